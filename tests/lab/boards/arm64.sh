@@ -2,6 +2,6 @@
 # A Cortex-A72: six counters of 32 bits and the cycle counter.
 ARCH=arm64 SUITE=trixie KERNEL=arm64 CONSOLE=ttyAMA0
 TRIPLET=aarch64-linux-gnu CPU_FAMILY=aarch64 CROSS_CFLAGS=(-mbranch-protection=none)
-QEMU=qemu-system-aarch64 QEMU_PACKAGE=qemu-system-arm MACHINE=virt CPU=cortex-a72
+QEMU=qemu-system-aarch64 QEMU_PACKAGES=(qemu-system-arm) MACHINE=virt CPU=cortex-a72
 EXTRA_PACKAGES=(systemd libpapi-dev)
 MODULES=(tests/lab/test-pmu) KERNEL_ARCH=arm64

@@ -2,7 +2,7 @@
 # A Cortex-A15. Bookworm, because trixie's armhf has a time_t that bookworm's cross compiler has not.
 ARCH=armhf SUITE=bookworm KERNEL=armmp CONSOLE=ttyAMA0
 TRIPLET=arm-linux-gnueabihf CPU_FAMILY=arm
-QEMU=qemu-system-arm QEMU_PACKAGE=qemu-system-arm MACHINE=virt,highmem=off CPU=cortex-a15
+QEMU=qemu-system-arm QEMU_PACKAGES=(qemu-system-arm) MACHINE=virt,highmem=off CPU=cortex-a15
 EDIT_TREE=describe_pmu
 MODULES=(daemon/module) KERNEL_ARCH=arm
 

@@ -2,6 +2,9 @@
 # Loads a board's description from tests/lab/boards/ (docs/lab.md lists the keys), and fetches what it names.
 
 . "$LAB/lib/debian.sh"
+. "$LAB/lib/x86-qemu.sh"
+
+declare -A CPU_MODELS
 
 list_boards() {
         basename -s .sh "$LAB"/boards/*.sh
@@ -21,20 +24,22 @@ load_board() {
         is_board "$1" || die_usage "there is no board '$1'; choose one of: $(list_boards | xargs)"
         BOARD=$1
         ARCH='' SUITE='' TRIPLET='' CPU_FAMILY='' KERNEL='' CONSOLE=''
-        QEMU='' QEMU_PACKAGE='' MACHINE='' CPU='' QEMU_OPTIONS=()
+        KERNEL_SUITES='bookworm trixie' KERNEL_OPTIONS='' DEBIAN_MODULES=()
+        QEMU='' PROVIDE_QEMU=true QEMU_PACKAGES=() MACHINE='' CPU='' CPU_MODELS=() QEMU_OPTIONS=()
         CPUS=2 EXACT_CPUS=1 FIXED_CPUS='' HIDDEN_CPUS=0
         CROSS_CFLAGS=() EXTRA_PACKAGES=() MODULES=() KERNEL_ARCH='' EDIT_TREE=''
         like "$BOARD"
+        KERNEL_SUITE=$SUITE
 }
 
 compiler_packages() {
         [[ $(dpkg --print-architecture 2>/dev/null) == "$ARCH" ]] ||
-                printf '%s\n' "gcc-$TRIPLET" "libc6-dev-$ARCH-cross"
+                printf '%s\n' "gcc-${TRIPLET//_/-}" "libc6-dev-$ARCH-cross"
 }
 
 board_packages() {
         compiler_packages
-        printf '%s\n' "${LAB_PACKAGES[@]}" "$QEMU_PACKAGE"
+        printf '%s\n' "${LAB_PACKAGES[@]}" "${QEMU_PACKAGES[@]}"
 }
 
 board_root() {
@@ -42,5 +47,5 @@ board_root() {
 }
 
 board_kernel() {
-        cached "kernel-$ARCH" make_kernel "$SUITE" "$ARCH" "$KERNEL"
+        cached "kernel-$ARCH" make_kernel "$KERNEL_SUITE" "$ARCH" "$KERNEL" "${DEBIAN_MODULES[@]}"
 }

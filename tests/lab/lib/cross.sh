@@ -28,6 +28,7 @@ strip = '$TRIPLET-strip'
 pkgconfig = 'pkg-config'
 
 [properties]
+needs_exe_wrapper = true
 sys_root = '$ROOT'
 pkg_config_libdir = ['$ROOT/usr/lib/$TRIPLET/pkgconfig', '$ROOT/usr/share/pkgconfig']
 

@@ -61,6 +61,21 @@ download() (
         awk -v folder="$PWD" '{ print folder "/" $2 }' <<<"$files"
 )
 
+# unpack_source PACKAGE FOLDER: the upstream source, with Debian's folder in it and no patch applied.
+unpack_source() (
+        mkdir -p "$2"
+        cd "$2" || exit
+        # Only this needs the large index of sources, so it has lists of its own.
+        sed 's/^deb /deb-src /' "$state/sources.list" >"$state/source-packages.list"
+        mkdir -p "$state/source-lists/partial"
+        options+=(-o "Dir::Etc::SourceList=$state/source-packages.list" -o "Dir::State::lists=$state/source-lists"
+                -o Dir::Cache::pkgcache=)
+        quietly apt-get "${options[@]}" update --error-on=any
+        quietly apt-get "${options[@]}" source --download-only "$1"
+        tar -x --no-same-owner --strip-components=1 -f "$1"_*.orig.tar.xz
+        tar -x --no-same-owner -f "$1"_*.debian.tar.xz
+)
+
 # unpack FOLDER [TAR-ARGUMENT]...: unpacks the package files named on standard input.
 unpack() {
         local file
@@ -93,13 +108,21 @@ make_root() {
         done
 }
 
-# make_kernel FOLDER SUITE ARCH FLAVOUR: leaves FOLDER/image and, if the package has any, FOLDER/dtbs.
+# make_kernel FOLDER SUITE ARCH FLAVOUR [MODULE]...: leaves FOLDER/image, FOLDER/MODULE.ko and, if the package
+# has any, FOLDER/dtbs.
 make_kernel() {
-        local folder=$1 package trees
+        local folder=$1 package trees module
         say "fetching Debian $2's $4 kernel"
         package=$(in_apt "$2" "$3" depends_of "linux-image-$4" '^linux-image-')
         in_apt "$2" "$3" download "$package" | unpack "$folder" --exclude='*/modules/*/kernel'
         mv "$folder"/boot/vmlinu[xz]-* "$folder/image"
+        if (($# > 4)); then
+                in_apt "$2" "$3" download "$package" | unpack "$folder" --wildcards '*/kernel/arch/*'
+                for module in "${@:5}"; do
+                        # Debian 13 compresses its modules, and Debian 12 does not.
+                        find "$folder" -mindepth 2 -name "$module.ko*" -exec xzcat -f {} + >"$folder/$module.ko"
+                done
+        fi
         echo "${package#linux-image-}" >"$folder/release"
         for trees in "$folder"/usr/lib/modules/*/dtb "$folder"/usr/lib/linux-image-*; do
                 [[ ! -d $trees || -L $trees ]] || mv "$trees" "$folder/dtbs"

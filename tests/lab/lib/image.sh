@@ -57,7 +57,7 @@ make_initramfs() {
         local image=$1/image files=("${GUEST_FILES[@]}") base
         mkdir -p "$image"/{dev,etc,lab,mnt,proc,root,run,sys,tmp,var/log,var/tmp}
         chmod 1777 "$image"/{tmp,var/tmp}
-        printf '%s\n' "$2" >"$image/lab/shell"
+        printf '%s\n' "export LAB_BOARD='$BOARD/$CPU'" "$2" >"$image/lab/shell"
         cp "$LAB/guest/init" "$image/"
         "$TRIPLET-gcc" -O2 -D_GNU_SOURCE "$LAB/guest/relay.c" -o "$image/lab/relay"
         add_accounts "$image"

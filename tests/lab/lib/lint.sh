@@ -26,11 +26,11 @@ check_python() {
                 sources -name '*.py' | each_batch /usr/bin/python3 -m mypy --strict --cache-dir build-test/mypy
 }
 
-# A kernel module, which has a Kbuild beside it, cannot be parsed without its kernel's build.
+# A kernel module cannot be parsed without its kernel's build, nor the x86 PMU without QEMU's. Those builds have -Werror.
 user_space_sources() {
         local file
         sources -name '*.c' | while read -r file; do
-                [[ -e ${file%/*}/Kbuild ]] || echo "$file"
+                [[ -e ${file%/*}/Kbuild || -e ${file%/*}/hook-in ]] || echo "$file"
         done
 }
 
@@ -55,6 +55,7 @@ check_tidy() {
         for board in $(list_boards); do
                 load_board "$board"
                 build=$native-$ARCH
+                [[ " ${builds[*]} " != *" $build "* ]] || continue
                 # shellcheck disable=SC2034 # cross.sh reads it
                 ROOT=$(board_root) && configure_cross "$build" && generate_headers "$build" || return
                 builds+=("$build")

@@ -39,12 +39,15 @@ make_module() {
 
 # board_headers KERNEL
 board_headers() {
-        cached "headers-$ARCH" make_headers "$SUITE" "$ARCH" "$(<"$1/release")"
+        cached "headers-$ARCH" make_headers "$KERNEL_SUITE" "$ARCH" "$(<"$1/release")"
 }
 
-# board_modules KERNEL: prints the paths of the built modules.
+# board_modules KERNEL: prints the paths of the modules that a guest gets: Debian's own, and the built ones.
 board_modules() {
         local module headers built MODULE_SOURCE
+        for module in "${DEBIAN_MODULES[@]}"; do
+                echo "$1/$module.ko"
+        done
         for module in "${MODULES[@]}"; do
                 MODULE_SOURCE=$TOP/$module
                 headers=$(board_headers "$1")

@@ -14,7 +14,8 @@ LINT_PACKAGES=(clang-format clang-tidy flake8 mypy shellcheck)
 DEBIAN_PACKAGES=(build-essential debhelper dh-dkms libcmocka-dev lintian)
 SHIPPING_PACKAGES=("${DEBIAN_PACKAGES[@]}" ccache clang cmake git jq procps python3)
 FETCH_PACKAGES=(debian-archive-keyring)
-LAB_PACKAGES=("${TOOL_PACKAGES[@]}" "${FETCH_PACKAGES[@]}" cpio device-tree-compiler make)
+LAB_PACKAGES=("${TOOL_PACKAGES[@]}" "${FETCH_PACKAGES[@]}" cpio device-tree-compiler make xz-utils)
+X86_QEMU_PACKAGES=(jq libfdt-dev libglib2.0-dev libpixman-1-dev patch python3 zlib1g-dev)
 
 # In every guest. Of these packages it gets only the files below, and the libraries that those need.
 GUEST_PACKAGES=("${LIBRARY_PACKAGES[@]}" libcmocka-dev base-passwd bash bsdutils busybox jq libgcc-s1

@@ -28,7 +28,7 @@ boot() {
         local work=$1 console status=0
         local qemu=("$QEMU" -M "$MACHINE" -smp "$((CPUS + HIDDEN_CPUS))${SOCKETS:+,sockets=$SOCKETS}" -m 1024
                 -nic none -display none -monitor none -serial stdio -no-reboot "${QEMU_OPTIONS[@]}")
-        [[ ! $CPU ]] || qemu+=(-cpu "$CPU")
+        [[ ! $CPU ]] || qemu+=(-cpu "${CPU_MODELS[$CPU]-$CPU}")
         [[ ! $SHIFT ]] || qemu+=(-icount "shift=$SHIFT,sleep=off")
         if [[ $EDIT_TREE ]]; then
                 quietly "${qemu[@]}" -M "dumpdtb=$work/tree.dtb" </dev/null
@@ -36,8 +36,9 @@ boot() {
                 qemu+=(-dtb "$work/tree.dtb")
         fi
         # The crypto self-tests and the tracing files take a good part of an emulated boot.
-        qemu+=(-kernel "$2/image" -initrd "$work/initramfs" -append
-                "console=$CONSOLE quiet panic=-1 oops=panic cryptomgr.notests initcall_blacklist=tracer_init_tracefs")
+        local quick='cryptomgr.notests initcall_blacklist=tracer_init_tracefs'
+        qemu+=(-kernel "$2/image" -initrd "$work/initramfs"
+                -append "console=$CONSOLE quiet panic=-1 oops=panic $quick $KERNEL_OPTIONS")
 
         GUEST_STATUS=''
         : >"$work/console"

@@ -1,0 +1,38 @@
+# shellcheck shell=bash
+# QEMU emulates no x86 PMU, so the lab builds its own emulator: Debian's source, with tests/lab/x86-pmu hooked in.
+
+X86_PMU=$LAB/x86-pmu
+
+# make_x86_qemu FOLDER DIGEST: leaves the emulator and its firmware in FOLDER. DIGEST names the cache's entry.
+make_x86_qemu() {
+        local source=$1/source native patch
+        say "building QEMU with an x86 PMU, for this and all later runs; that takes a few minutes"
+        native=$(dpkg --print-architecture)
+        in_apt bookworm "$native" download seabios qemu-system-data | unpack "$1" ./usr/share
+        in_apt bookworm "$native" unpack_source qemu "$source"
+        cd "$source" || exit
+        # Debian's other patches are for firmware and programs that are not built here.
+        grep -E '^(v[0-9.]+|skip-meson-pc-bios)\.diff$' debian/patches/series | while read -r patch; do
+                patch -s -p1 <"debian/patches/$patch"
+        done
+        "$X86_PMU/hook-in" .
+
+        # -O1 builds in half the time, and a guest spends its time in translated code anyway.
+        export CCACHE_BASEDIR=$source
+        quietly ./configure --cc="$(command -v ccache || true) gcc" --target-list=x86_64-softmmu \
+                --without-default-{features,devices} --with-devices-x86_64=lab --enable-{tcg,fdt=system} \
+                --disable-{debug-info,install-blobs,werror} --with-git-submodules=ignore --extra-cflags=-O1
+        quietly ninja --quiet -C build qemu-system-x86_64
+        # QEMU's own code has warnings at -O1. Ours may have none.
+        (cd build && eval "$(jq -r '.[] | select(.file | endswith("/lab-pmu.c")).command' compile_commands.json) -Werror")
+        mv build/qemu-system-x86_64 "$1"
+        rm -rf "$source"
+}
+
+# Sets QEMU, and adds the firmware's folders to QEMU_OPTIONS.
+provide_x86_qemu() {
+        local folder
+        folder=$(cached qemu-x86 make_x86_qemu "$(cat "$X86_PMU"/* | sha256sum)")
+        QEMU=$folder/qemu-system-x86_64
+        QEMU_OPTIONS+=(-L "$folder/usr/share/seabios" -L "$folder/usr/share/qemu")
+}

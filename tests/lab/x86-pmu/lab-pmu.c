@@ -1,0 +1,536 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * Performance counters for QEMU's x86 emulator, complete enough for Linux's own Intel and AMD drivers: the
+ * core PMU with its overflow NMI, RAPL, and the uncore of Skylake's desktop parts. It is compiled into QEMU,
+ * hence the licence. The processor's family and model choose the chip.
+ *
+ * QEMU runs translated blocks of instructions, each at one privilege level. Every CPU has a "budget" for
+ * each mode, user and kernel, and a block takes its length off that when it starts. Counters are worked out
+ * from what has been spent, and only when somebody looks ("settling"). The budgets are set to run out no
+ * later than the next overflow, and a block that finds its budget spent settles first.
+ */
+/* clang-format off */
+#include "qemu/osdep.h"
+#include "cpu.h"
+#include "exec/exec-all.h"
+#include "exec/helper-proto.h"
+#include "exec/helper-gen.h"
+#include "hw/boards.h"
+#include "hw/i386/apic_internal.h"
+#include "qemu/main-loop.h"
+#include "qemu/timer.h"
+#include "sysemu/cpu-timers.h"
+#include "tcg/helper-tcg.h"
+#include "tcg/tcg-op.h"
+#include "lab-pmu.h"
+/* clang-format on */
+
+#define CPUS_MAX 8
+#define GENERAL_MAX 8
+#define FIXED_MAX 4
+#define FIXED_BIT 32 /* of fixed counter 0, in the global control and status registers */
+#define WIDTH 48
+#define RANGE BIT_ULL(WIDTH)
+#define BUDGET_MAX BIT_ULL(28)
+
+/* Rates are in sixteenths of an event for each instruction. */
+#define RATE_ONE 16
+/* No chip has this event. It counts so fast that a test can see a 48-bit counter overflow. */
+#define EVENT_FAST 0xee
+#define RATE_FAST ((uint64_t)RATE_ONE << 24)
+
+#define SELECT_USER BIT_ULL(16)
+#define SELECT_KERNEL BIT_ULL(17)
+#define SELECT_INTERRUPT BIT_ULL(20)
+#define SELECT_ENABLE BIT_ULL(22)
+#define GLOBAL_METRICS BIT_ULL(48)
+
+enum mode {
+        KERNEL,
+        USER,
+        N_MODES
+};
+
+static const struct chip {
+        unsigned family, model;
+        unsigned version, general, fixed; /* as CPUID tells them */
+        bool amd;
+        bool hybrid; /* the first half of the CPUs are P cores, with two general and one fixed counter more */
+        bool metrics; /* it has the register of topdown fractions */
+        bool narrow;  /* counters take writes of 32 bits only, so Linux makes them overflow every 2^31 */
+} chips[] = {
+        { 6, 94, 4, 4, 3, .narrow = true },   /* Skylake */
+        { 6, 143, 5, 8, 4, .metrics = true }, /* Sapphire Rapids */
+        { 6, 151, 5, 6, 3, .hybrid = true },  /* Alder Lake */
+        { 25, 17, 2, 6, .amd = true },        /* Zen 4 */
+};
+
+struct counter {
+        unsigned bit; /* in the global registers */
+        uint64_t select;
+        uint64_t value, sixteenths;
+};
+
+static struct core {
+        const struct chip *chip;
+        bool efficient, metrics;
+        unsigned n_general, n_counters;
+        struct counter counters[GENERAL_MAX + FIXED_MAX]; /* the general ones first */
+        uint64_t fixed_control, control, status;
+        int64_t granted[N_MODES]; /* the budgets as they were last set */
+} cores[CPUS_MAX];
+
+static const struct chip *chip_of(const CPUX86State *env)
+{
+        unsigned family = extract32(env->cpuid_version, 8, 4) + extract32(env->cpuid_version, 20, 8);
+        unsigned model = extract32(env->cpuid_version, 4, 4) | extract32(env->cpuid_version, 16, 4) << 4;
+
+        for (const struct chip *chip = chips; chip < chips + ARRAY_SIZE(chips); chip++)
+                if (chip->family == family && chip->model == model)
+                        return chip;
+        fprintf(stderr, "the lab has no PMU for family %u, model %u; see docs/lab.md for --cpu\n", family,
+                model);
+        exit(1);
+}
+
+static struct core *core_of(CPUX86State *env)
+{
+        int index = env_cpu(env)->cpu_index;
+        struct core *core = &cores[index];
+
+        if (core->chip)
+                return core;
+
+        const struct chip *chip = core->chip = chip_of(env);
+        bool big = chip->hybrid && 2 * index < current_machine->smp.cpus;
+
+        core->efficient = chip->hybrid && !big;
+        core->metrics = chip->metrics || big;
+        core->n_general = chip->general + (big ? 2 : 0);
+        core->n_counters = core->n_general + chip->fixed + big;
+        for (unsigned i = 0; i < core->n_counters; i++)
+                core->counters[i].bit = i < core->n_general ? i : FIXED_BIT + i - core->n_general;
+        core->control = chip->amd ? 0 : BIT_ULL(core->n_general) - 1;
+        return core;
+}
+
+/* A fixed counter's four control bits, in the layout of a general counter's selector. */
+static uint64_t selector_of(const struct core *core, const struct counter *counter)
+{
+        static const uint64_t events[FIXED_MAX] = { 0x00c0, 0x003c, 0x013c, 0x01a4 };
+
+        if (counter->bit < FIXED_BIT)
+                return counter->select;
+
+        unsigned number = counter->bit - FIXED_BIT, bits = core->fixed_control >> 4 * number;
+        return events[number] | SELECT_ENABLE | (bits & 1 ? SELECT_KERNEL : 0) |
+               (bits & 2 ? SELECT_USER : 0) | (bits & 8 ? SELECT_INTERRUPT : 0);
+}
+
+static uint64_t rate_of(const struct core *core, const struct counter *counter, enum mode mode)
+{
+        uint64_t select = selector_of(core, counter);
+        uint64_t cycles = RATE_ONE * (icount_enabled() ? icount_to_ns(1) : 1);
+        unsigned event = select & 0xff;
+
+        if (!(core->control & BIT_ULL(counter->bit)) || !(select & SELECT_ENABLE) ||
+            !(select & (mode == USER ? SELECT_USER : SELECT_KERNEL)))
+                return 0;
+        /* On a real chip, event 0 on a general counter counts nothing either. */
+        if (event == 0)
+                return 0;
+        if (event == EVENT_FAST)
+                return RATE_FAST;
+        if (event == 0xc0)
+                return RATE_ONE;
+        if (event == (core->chip->amd ? 0x76 : 0x3c))
+                return cycles;
+        if (event == (core->chip->amd ? 0xc2 : 0xc4)) /* branches */
+                return RATE_ONE / 4;
+        if (event == 0xa4 && !core->chip->amd) /* issue slots */
+                return 4 * cycles;
+        return 1;
+}
+
+/* With -icount, QEMU aborts on the clock or an interrupt outside an instruction that it takes for I/O. */
+static void allow_io(CPUX86State *env)
+{
+        env_cpu(env)->can_do_io = 1;
+}
+
+static void raise_overflow(CPUX86State *env, const struct core *core)
+{
+        uint32_t *entry = &APIC_COMMON(env_archcpu(env)->apic_state)->lvt[APIC_LVT_PERFORM];
+        uint32_t could_do_io = env_cpu(env)->can_do_io;
+
+        qemu_mutex_lock_iothread();
+        if (!(*entry & APIC_LVT_MASKED) && extract32(*entry, 8, 3) == APIC_DM_NMI) {
+                /* Intel's masks itself, until the handler has run. */
+                *entry |= core->chip->amd ? 0 : APIC_LVT_MASKED;
+                allow_io(env);
+                cpu_interrupt(env_cpu(env), CPU_INTERRUPT_NMI);
+                env_cpu(env)->can_do_io = could_do_io;
+        }
+        qemu_mutex_unlock_iothread();
+}
+
+/* Brings the counters up to now. */
+static void settle(CPUX86State *env, struct core *core)
+{
+        bool interrupt = false;
+
+        for (struct counter *counter = core->counters; counter < core->counters + core->n_counters;
+             counter++) {
+                for (enum mode mode = KERNEL; mode < N_MODES; mode++)
+                        counter->sixteenths += (core->granted[mode] - env->lab_pmu_budget[mode]) *
+                                               rate_of(core, counter, mode);
+                counter->value += counter->sixteenths / RATE_ONE;
+                counter->sixteenths %= RATE_ONE;
+                if (counter->value >= RANGE) {
+                        counter->value %= RANGE;
+                        core->status |= BIT_ULL(counter->bit);
+                        interrupt |= (selector_of(core, counter) & SELECT_INTERRUPT) != 0;
+                }
+        }
+        memcpy(core->granted, env->lab_pmu_budget, sizeof(core->granted));
+        if (interrupt)
+                raise_overflow(env, core);
+}
+
+/* Each mode gets half of what is left before the nearest overflow, since both may spend theirs. */
+static void set_budgets(CPUX86State *env, struct core *core)
+{
+        for (enum mode mode = KERNEL; mode < N_MODES; mode++) {
+                uint64_t budget = BUDGET_MAX;
+
+                for (const struct counter *counter = core->counters;
+                     counter < core->counters + core->n_counters; counter++) {
+                        uint64_t rate = rate_of(core, counter, mode);
+
+                        if (rate > 0)
+                                budget = MIN(budget, (RANGE - counter->value) * (RATE_ONE / 2) / rate);
+                }
+                env->lab_pmu_budget[mode] = core->granted[mode] = budget;
+        }
+}
+
+void helper_lab_pmu_spent(CPUX86State *env)
+{
+        settle(env, core_of(env));
+        set_budgets(env, core_of(env));
+}
+
+/* Four fractions of 255 that add up, once any slots have been counted. */
+static uint64_t topdown_fractions(const struct core *core)
+{
+        return core->counters[core->n_counters - 1].value ? 0x4f302060 : 0;
+}
+
+/* Like the chip, it faults on a counter that this core lacks. */
+static struct counter *find_counter(CPUX86State *env, bool fixed, uint32_t number, uintptr_t caller)
+{
+        struct core *core = core_of(env);
+
+        if (number >= (fixed ? core->n_counters - core->n_general : core->n_general))
+                raise_exception_ra(env, EXCP0D_GPF, caller);
+        return &core->counters[(fixed ? core->n_general : 0) + number];
+}
+
+static void answer(CPUX86State *env, uint64_t value)
+{
+        env->regs[R_EAX] = (uint32_t)value;
+        env->regs[R_EDX] = value >> 32;
+}
+
+void helper_lab_pmu_rdpmc(CPUX86State *env)
+{
+        uint32_t index = env->regs[R_ECX];
+        struct core *core = core_of(env);
+
+        if ((env->hflags & HF_CPL_MASK) && !(env->cr[4] & CR4_PCE_MASK))
+                raise_exception_ra(env, EXCP0D_GPF, GETPC());
+
+        const struct counter *counter =
+                index == BIT(29) && core->metrics
+                        ? NULL
+                        : find_counter(env, index & BIT(30), index & ~BIT(30), GETPC());
+        settle(env, core);
+        answer(env, counter ? counter->value : topdown_fractions(core));
+}
+
+/* One rdmsr or wrmsr. */
+struct access {
+        CPUX86State *env;
+        uint32_t number;
+        bool write;
+        uint64_t value;
+        uintptr_t caller;
+};
+
+static bool transfer(struct access *access, uint64_t *stored)
+{
+        if (access->write)
+                *stored = access->value;
+        else
+                access->value = *stored;
+        return true;
+}
+
+static bool read_only(struct access *access, uint64_t value)
+{
+        access->value = value;
+        return true;
+}
+
+static bool transfer_count(struct access *access, bool fixed, uint32_t number)
+{
+        access->value %= RANGE;
+        return transfer(access, &find_counter(access->env, fixed, number, access->caller)->value);
+}
+
+static bool transfer_selector(struct access *access, uint32_t number)
+{
+        return transfer(access, &find_counter(access->env, false, number, access->caller)->select);
+}
+
+static bool transfer_control(struct access *access, struct core *core)
+{
+        uint64_t known = core->metrics ? GLOBAL_METRICS : 0;
+
+        for (unsigned i = 0; i < core->n_counters; i++)
+                known |= BIT_ULL(core->counters[i].bit);
+        if (access->write && (access->value & ~known))
+                raise_exception_ra(access->env, EXCP0D_GPF, access->caller);
+        return transfer(access, &core->control);
+}
+
+static bool acknowledge(struct access *access, struct core *core)
+{
+        core->status &= access->write ? ~access->value : UINT64_MAX;
+        return read_only(access, 0);
+}
+
+static bool intel_core_msr(struct access *access, struct core *core)
+{
+        switch (access->number) {
+        case 0xc1 ... 0xc8: /* the counters, taking 32 bits with their sign */
+                access->value = (int32_t)access->value;
+                return transfer_count(access, false, access->number - 0xc1);
+        case 0x4c1 ... 0x4c8: /* the same, at their full width */
+                return transfer_count(access, false, access->number - 0x4c1);
+        case 0x186 ... 0x18d:
+                return transfer_selector(access, access->number - 0x186);
+        case 0x309 ... 0x30c:
+                return transfer_count(access, true, access->number - 0x309);
+        case 0x329:
+                return read_only(access, core->metrics ? topdown_fractions(core) : 0);
+        case 0x345: /* capabilities: full-width writes, and the topdown register */
+                return read_only(access,
+                                 (core->chip->narrow ? 0 : BIT(13)) | (core->chip->metrics ? BIT(15) : 0));
+        case 0x38d:
+                return transfer(access, &core->fixed_control);
+        case 0x38e:
+                return read_only(access, core->status);
+        case 0x38f:
+                return transfer_control(access, core);
+        case 0x390:
+                return acknowledge(access, core);
+        default:
+                return false;
+        }
+}
+
+static bool amd_core_msr(struct access *access, struct core *core)
+{
+        switch (access->number) {
+        case 0xc0010200 ... 0xc001020b: /* selectors and counters take turns */
+                return access->number & 1 ? transfer_count(access, false, (access->number & 0xf) / 2)
+                                          : transfer_selector(access, (access->number & 0xf) / 2);
+        case 0xc0000300:
+                return read_only(access, core->status);
+        case 0xc0000301:
+                return transfer_control(access, core);
+        case 0xc0000302:
+                return acknowledge(access, core);
+        default:
+                return false;
+        }
+}
+
+/* Energy and uncore events follow the machine's clock. rdmsr and wrmsr end their block, so that is exact. */
+static uint64_t microseconds(CPUX86State *env)
+{
+        allow_io(env);
+        return qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL) / 1000;
+}
+
+/* In units of 2^-14 J. Linux ignores a domain that reads 0. */
+static bool read_energy(struct access *access, unsigned watts)
+{
+        return read_only(access, (uint32_t)(1 + (microseconds(access->env) * watts << 14) / 1000000));
+}
+
+static bool energy_msr(struct access *access)
+{
+        switch (access->number) {
+        case 0x606:
+        case 0xc0010299: /* the units of time, energy and power */
+                return read_only(access, 10 << 16 | 14 << 8 | 3);
+        case 0x611:
+        case 0xc001029b: /* the package */
+                return read_energy(access, 10);
+        case 0x639: /* its cores */
+                return read_energy(access, 5);
+        case 0x619: /* memory */
+                return read_energy(access, 2);
+        default:
+                return false;
+        }
+}
+
+#define CBOXES 4
+#define CBOX_COUNTERS 4
+#define UNCORE_WIDTH 44
+
+struct uncore_counter {
+        uint64_t select, value, settled_us;
+};
+
+/* Event N counts N in each microsecond, and the uncore's clock 800. */
+static bool transfer_uncore(struct access *access, struct uncore_counter *counter, bool selector, bool clock)
+{
+        uint64_t now = microseconds(access->env);
+
+        if (counter->select & SELECT_ENABLE)
+                counter->value += (now - counter->settled_us) * (clock ? 800 : counter->select & 0xff);
+        counter->value %= BIT_ULL(UNCORE_WIDTH);
+        counter->settled_us = now;
+        return transfer(access, selector ? &counter->select : &counter->value);
+}
+
+/* Linux uses these from one CPU at a time, so they need no lock. */
+static bool uncore_msr(struct access *access)
+{
+        static struct uncore_counter cboxes[CBOXES][CBOX_COUNTERS], arbiter[2], clock;
+        unsigned box = extract32(access->number, 4, 2), at = access->number & 0xf;
+
+        switch (access->number) {
+        case 0x394 ... 0x395:
+                return transfer_uncore(access, &clock, access->number == 0x394, true);
+        case 0x3b0 ... 0x3b3:
+                return transfer_uncore(access, &arbiter[at % 2], at >= 2, false);
+        case 0x700 ... 0x73f: /* in each box, selectors from 0 and counters from 6 */
+                if (at < CBOX_COUNTERS)
+                        return transfer_uncore(access, &cboxes[box][at], true, false);
+                return at - 6 < CBOX_COUNTERS && transfer_uncore(access, &cboxes[box][at - 6], false, false);
+        default:
+                return false;
+        }
+}
+
+bool lab_pmu_msr(CPUX86State *env, bool write, uintptr_t caller)
+{
+        struct access access = { env, env->regs[R_ECX], write,
+                                 deposit64(env->regs[R_EAX], 32, 32, env->regs[R_EDX]), caller };
+        struct core *core = core_of(env);
+
+        settle(env, core);
+        if (!(core->chip->amd ? amd_core_msr : intel_core_msr)(&access, core) && !energy_msr(&access) &&
+            !uncore_msr(&access))
+                return false;
+        if (write)
+                set_budgets(env, core);
+        else
+                answer(env, access.value);
+        return true;
+}
+
+void lab_pmu_cpuid(CPUX86State *env, uint32_t *eax, uint32_t *ebx, uint32_t *ecx, uint32_t *edx)
+{
+        const struct core *core = core_of(env);
+        const struct chip *chip = core->chip;
+        uint32_t leaf = env->regs[R_EAX];
+
+        if (chip->amd && leaf == 0x80000001)
+                *ecx |= BIT(23); /* six counters, at their newer addresses */
+        else if (chip->amd && leaf == 0x80000007)
+                *edx |= BIT(14); /* RAPL */
+        else if (chip->amd && leaf == 0x80000022) {
+                *eax = 1; /* the global control and status registers */
+                *ebx = chip->general;
+                *ecx = *edx = 0;
+        } else if (!chip->amd && leaf == 1)
+                *ecx |= BIT(15); /* the register of capabilities */
+        else if (!chip->amd && leaf == 0xa) {
+                *eax = chip->version | chip->general << 8 | WIDTH << 16 | (7 + chip->metrics) << 24;
+                *ebx = 0;
+                *ecx = chip->version >= 5 ? BIT(chip->fixed) - 1 : 0;
+                *edx = chip->fixed | WIDTH << 5 | (chip->version >= 5 ? BIT(15) : 0);
+        } else if (chip->hybrid && leaf == 7 && (uint32_t)env->regs[R_ECX] == 0)
+                *edx |= BIT(15);
+        else if (chip->hybrid && leaf == 0x1a) {
+                *eax = (core->efficient ? 0x20 : 0x40) << 24 | 1;
+                *ebx = *ecx = *edx = 0;
+        }
+}
+
+static enum mode mode_of(const TranslationBlock *block)
+{
+        return block->flags & HF_CPL_MASK ? USER : KERNEL;
+}
+
+static TCGv_i64 emit_load_budget(const TranslationBlock *block)
+{
+        TCGv_i64 budget = tcg_temp_new_i64();
+
+        tcg_gen_ld_i64(budget, cpu_env, offsetof(CPUX86State, lab_pmu_budget) + 8 * mode_of(block));
+        return budget;
+}
+
+/* Returns the subtraction, so that its amount can be filled in later. */
+static TCGOp *emit_spend(const TranslationBlock *block, int64_t amount)
+{
+        TCGv_i64 budget = emit_load_budget(block);
+
+        tcg_gen_sub_i64(budget, budget, tcg_constant_i64(amount));
+        TCGOp *subtraction = tcg_last_op();
+        tcg_gen_st_i64(budget, cpu_env, offsetof(CPUX86State, lab_pmu_budget) + 8 * mode_of(block));
+        tcg_temp_free_i64(budget);
+        return subtraction;
+}
+
+/* Each CPU's thread translates its own blocks. */
+static __thread TCGOp *spends_block;
+
+void lab_pmu_block_begins(const TranslationBlock *block)
+{
+        TCGv_i64 budget = emit_load_budget(block);
+        TCGLabel *some_left = gen_new_label();
+
+        tcg_gen_brcondi_i64(TCG_COND_GE, budget, 0, some_left);
+        tcg_temp_free_i64(budget);
+        gen_helper_lab_pmu_spent(cpu_env);
+        gen_set_label(some_left);
+        spends_block = emit_spend(block, 0);
+}
+
+void lab_pmu_block_ends(int n_instructions)
+{
+        tcg_set_insn_param(spends_block, 2, tcgv_i64_arg(tcg_constant_i64(n_instructions)));
+}
+
+/* QEMU runs a `rep` instruction anew for each element, and a chip retires it once. */
+void lab_pmu_string_repeats(const TranslationBlock *block)
+{
+        emit_spend(block, -1);
+}
+
+void lab_pmu_block_faults(CPUState *cpu, const TranslationBlock *block, int n_not_run)
+{
+        CPUX86State *env = cpu->env_ptr;
+        struct core *core = core_of(env);
+        enum mode mode = mode_of(block);
+
+        /* A faulting rdpmc or wrmsr may have settled already, and counters never run backwards. */
+        env->lab_pmu_budget[mode] = MIN(env->lab_pmu_budget[mode] + n_not_run, core->granted[mode]);
+}
