@@ -108,4 +108,10 @@ const struct control_bits control_bits[] = {
         { "*",            0x530000 },
         { 0 },
 };
+
+const struct fixed_code fixed_codes[] = {
+        { "unhalted_reference_cycles|cpu_clk_unhalted.ref_tsc", 0x0300 },
+        { "topdown.slots|topdown_m.slots",                      0x0400 },
+        { 0 },
+};
 /* clang-format on */

@@ -24,9 +24,22 @@ struct control_bits {
         uint64_t bits;
 };
 
+#define INTEL_EVENT_SELECT 0x00ff
+#define INTEL_EVENT_CODE 0xffff /* the event select and the unit mask */
+
+/*
+ * On Intel's cores, libpfm4 gives event select 0 to names that it has no real code for. These are the only
+ * ones that mean the same to every kernel, which puts them on a fixed counter.
+ */
+struct fixed_code {
+        const char *names;
+        uint64_t config;
+};
+
 extern const struct cpu_model cpu_models[];
 extern const struct box_model box_models[];
 extern const struct control_bits control_bits[];
+extern const struct fixed_code fixed_codes[];
 
 /* Has only the few events that Intel keeps the same on every chip. */
 #define FALLBACK_MODEL "ix86arch"

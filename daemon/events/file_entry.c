@@ -37,10 +37,13 @@ static const struct {
 
 /* Intel gives the events of fixed counters made-up codes, which older kernels do not take. */
 static const struct pair fixed_events[] = {
-        { "inst_retired.any", "event=0xc0" },
+        { "inst_retired.any|inst_retired.prec_dist", "event=0xc0" },
         { "cpu_clk_unhalted.thread|cpu_clk_unhalted.core", "event=0x3c" },
         { "cpu_clk_unhalted.thread_any", "event=0x3c,any=1" },
         { "cpu_clk_unhalted.ref", "event=0,umask=0x03" },
+        { "topdown_bad_speculation.all", "event=0x73" },
+        { "topdown_fe_bound.all", "event=0x9c,umask=0x01" },
+        { "topdown_retiring.all", "event=0xc2,umask=0x02" },
 };
 
 /* Units that are not simply a PMU's name or what follows its "uncore_". */

@@ -30,6 +30,7 @@ struct place {
         const char *path;
         uint64_t cores;
         bool only_standard; /* definitions for other files, not events */
+        bool mapped;        /* a mapfile chose it */
 };
 
 static void json_putp(json_object **object)
@@ -107,6 +108,7 @@ static int add_entry(struct loader *loader, const struct place *place, json_obje
         if (r <= 0)
                 return r;
         entry.cores = place->cores;
+        entry.mapped = place->mapped;
         entry.order = loader->files->count;
         slot = APPEND(loader->files->entries, loader->files->count);
         if (!slot) {
@@ -255,7 +257,7 @@ static void load_mapped(struct loader *loader, const char *folder, const char *m
                 uint64_t cores = cores_matching(loader, columns[0]) & ~served;
                 snprintf(path, sizeof(path), "%s/%s", folder, columns[2]);
                 if (cores)
-                        load_folder(loader, (struct place){ path, cores }, depth);
+                        load_folder(loader, (struct place){ path, cores, .mapped = true }, depth);
                 served |= cores;
         }
 }

@@ -46,6 +46,19 @@ static const struct file_entry *find_entry(struct catalog *catalog, const struct
         return NULL;
 }
 
+/* perf's tables lack bits that uncore events need, such as Broadwell's ExtSel, and libpfm4 has them. */
+static bool yields_to_libpfm4(const struct file_entry *entry, const struct pmu *pmu)
+{
+        return entry->mapped && pmu->kind != PMU_CORE;
+}
+
+const struct pmu_alias *file_find_override(struct catalog *catalog, const struct pmu *pmu, const char *name)
+{
+        const struct file_entry *entry = find_entry(catalog, pmu, name, false);
+
+        return entry && !yields_to_libpfm4(entry, pmu) ? &entry->alias : NULL;
+}
+
 /* SiFive's selectors are a class and a mask of that class's events; the counter steps on any of them. */
 static int find_sum(struct catalog *catalog, const struct pmu *pmu, const char *name, struct meaning *meaning,
                     struct pmud_error *error)
@@ -90,12 +103,21 @@ static int find(struct catalog *catalog, const struct pmu *pmu, const char *name
 {
         const struct file_entry *entry = find_entry(catalog, pmu, name, false);
 
-        if (!entry)
-                return pmu->kind == PMU_CORE && strchr(name, '+')
-                               ? find_sum(catalog, pmu, name, meaning, error)
-                               : 0;
-        meaning->alias = entry->alias;
-        return 1;
+        if (entry) {
+                int r = yields_to_libpfm4(entry, pmu) ? vendor_source.find(catalog, pmu, name, meaning, error)
+                                                      : 0;
+
+                if (r == 0)
+                        meaning->alias = entry->alias;
+                return r ?: 1;
+        }
+        if (pmu->kind != PMU_CORE)
+                return 0;
+        /* A file that defines a name for one kind of core must not take libpfm4's away from the others. */
+        for (size_t i = 0; i < catalog->n_cores; i++)
+                if (find_entry(catalog, catalog->pmus[i], name, false))
+                        return vendor_source.find(catalog, pmu, name, meaning, error);
+        return strchr(name, '+') ? find_sum(catalog, pmu, name, meaning, error) : 0;
 }
 
 static void list(struct catalog *catalog, catalog_visitor *visit, void *context)

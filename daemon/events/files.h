@@ -17,6 +17,7 @@ struct file_entry {
         uint64_t code;          /* what a member of a class adds to config */
         uint64_t cores;         /* a bit for each kind of core that the file is for */
         size_t order;           /* of two entries with one name, the earlier holds */
+        bool mapped;            /* from one of perf's tables, which a mapfile chose */
         bool recipe;
         double bytes_per_count, bytes_per_unit; /* a recipe has at most one; 0 is none */
 };

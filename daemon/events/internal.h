@@ -50,8 +50,8 @@ struct source {
         int (*resolve)(struct request *request, const char *name);
 };
 
-extern const struct source generic_source, alias_source, raw_source, recipe_source, vendor_source,
-        file_source;
+extern const struct source generic_source, alias_source, raw_source, recipe_source, file_source,
+        vendor_source;
 
 #define fail_syntax(error, ...) pmud_fail(error, -EINVAL, "bad-syntax", __VA_ARGS__)
 #define fail_unknown(error, ...) pmud_fail(error, -ENOENT, "unknown-event", __VA_ARGS__)
@@ -72,6 +72,9 @@ int resolve_event(struct catalog *catalog, char *text, struct event *event, stru
 /* generic.c: the names that mean the same on every machine. */
 bool generic_find(const char *name, struct meaning *meaning);
 
+/* file_names.c: an event file's definition of this name on this PMU, if it outranks libpfm4's; else NULL. */
+const struct pmu_alias *file_find_override(struct catalog *catalog, const struct pmu *pmu, const char *name);
+
 /* vendor.c */
 void vendor_free(struct vendor *vendor);
 /* Appends why libpfm4 could not help with a name, if it does not know the CPU or the name's model. */
@@ -79,6 +82,9 @@ void vendor_explain(struct catalog *catalog, const char *name, struct pmud_error
 
 /* terms.c: adds a part for `pmu` from a meaning, which may be NULL, and the request's terms. */
 int request_add_part(struct request *request, const struct pmu *pmu, const struct meaning *meaning);
+/* The config words of an alias by itself, with no terms of the user's. */
+int alias_encode(struct catalog *catalog, const struct pmu *pmu, const struct pmu_alias *alias,
+                 uint64_t config[3], struct pmud_error *error);
 
 /* modifiers.c */
 /* Adds the modes that "u", "uk" or "k=1" asks for. False if the text is something else. */

@@ -89,15 +89,23 @@ const char *pfm_detected_model(void)
         return NULL;
 }
 
-int pfm_encode(const char *model, const char *name, uint64_t codes[PFM_CODES_MAX], const char **problem)
+int pfm_encode(const char *model, const char *name, struct pfm_encoding *ret, const char **problem)
 {
-        pfm_pmu_encode_arg_t result = { .codes = codes, .count = PFM_CODES_MAX, .size = PFM_RAW_ENCODE_ABI0 };
-        char full[2 * EVENT_NAME_MAX];
+        char prefixed[2 * EVENT_NAME_MAX], *full = NULL;
+        pfm_pmu_encode_arg_t result = {
+                .codes = ret->codes, .count = PFM_CODES_MAX, .fstr = &full, .size = PFM_RAW_ENCODE_ABI0
+        };
 
-        snprintf(full, sizeof(full), "%s::%s", model, name);
-        int r = pfm.get_os_event_encoding(full, PFM_PLM3, PFM_OS_NONE, &result);
-        if (r == PFM_SUCCESS)
+        *ret = (struct pfm_encoding){ 0 };
+        snprintf(prefixed, sizeof(prefixed), "%s::%s", model, name);
+        int r = pfm.get_os_event_encoding(prefixed, PFM_PLM3, PFM_OS_NONE, &result);
+        if (r == PFM_SUCCESS) {
+                const char *mark = full ? strstr(full, "::") : NULL;
+
+                snprintf(ret->full_name, sizeof(ret->full_name), "%s", mark ? mark + 2 : name);
+                free(full);
                 return result.count;
+        }
         if (r != PFM_ERR_ATTR_VAL && r != PFM_ERR_ATTR_SET && r != PFM_ERR_FEATCOMB)
                 return 0;
         *problem = pfm.strerror(r);

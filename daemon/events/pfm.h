@@ -6,6 +6,13 @@
 #include <stdint.h>
 
 #define PFM_CODES_MAX 8
+#define PFM_NAME_MAX 512
+
+struct pfm_encoding {
+        uint64_t codes[PFM_CODES_MAX];
+        /* "EVENT:UMASK:c=0:i=1": with aliases replaced, default unit masks added, and every modifier. */
+        char full_name[PFM_NAME_MAX];
+};
 
 /* False if the library is not installed; nothing below finds anything then. */
 bool pfm_open(void);
@@ -22,7 +29,7 @@ const char *pfm_detected_model(void);
  * The number of codes; 0 for a name that the model lacks; -EINVAL with `problem` for a value that it
  * refuses.
  */
-int pfm_encode(const char *model, const char *name, uint64_t codes[PFM_CODES_MAX], const char **problem);
+int pfm_encode(const char *model, const char *name, struct pfm_encoding *ret, const char **problem);
 
 /* Visits each EVENT:UMASK, and each EVENT that needs none. */
 void pfm_list(const char *model, void (*visit)(void *context, const char *name, const char *description),

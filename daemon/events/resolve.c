@@ -4,7 +4,7 @@
 #include "daemon/events/internal.h"
 
 static const struct source *const sources[] = {
-        &generic_source, &alias_source, &raw_source, &recipe_source, &vendor_source, &file_source,
+        &generic_source, &alias_source, &raw_source, &recipe_source, &file_source, &vendor_source,
 };
 
 void catalog_list(struct catalog *catalog, catalog_visitor *visit, void *context)

@@ -134,6 +134,17 @@ static int encode_terms(struct request *request, const struct meaning *meaning, 
         return r;
 }
 
+int alias_encode(struct catalog *catalog, const struct pmu *pmu, const struct pmu_alias *alias,
+                 uint64_t config[3], struct pmud_error *error)
+{
+        struct request request = { .catalog = catalog, .error = error };
+        struct encoder encoder = { .request = &request, .pmu = pmu };
+        int r = set_alias(&encoder, alias);
+
+        memcpy(config, encoder.alias.bits, sizeof(encoder.alias.bits));
+        return r;
+}
+
 static int encode_generic(struct request *request, const struct meaning *meaning, struct event_part *part)
 {
         if (request->terms.count) {

@@ -1,4 +1,9 @@
-/* libpfm4's names: which of its models stands for each PMU of the machine, and what they encode to there. */
+/*
+ * libpfm4's names: which of its models stands for each PMU of the machine, and what they encode to there.
+ *
+ * Event files outrank libpfm4, but know each name in one spelling only. The others (with a model's prefix,
+ * with libpfm4's modifiers, by an alias or a default unit mask) arrive here, and get the file's code too.
+ */
 #include <inttypes.h>
 #include <string.h>
 
@@ -9,7 +14,8 @@
 struct binding {
         const char *model; /* whose table is used; NULL if libpfm4 does not know the PMU */
         const struct box_model *box;
-        char prefix[48]; /* what stands before "::" to mean this PMU alone */
+        char prefix[48];       /* what stands before "::" to mean this PMU alone */
+        bool has_placeholders; /* an Intel core, on which event 0 is no event */
 };
 
 struct vendor {
@@ -46,6 +52,7 @@ static const struct cpu_model *bind_core(const struct catalog *catalog, const st
         if (!binding->model || strcmp(binding->model, FALLBACK_MODEL) == 0)
                 snprintf(vendor->unknown_cpu, sizeof(vendor->unknown_cpu), "%s",
                          *id ? id : core->model ?: core->compatible ?: "of unknown model");
+        binding->has_placeholders = name_after(id, "GenuineIntel");
         if (!binding->model && name_after(id, "GenuineIntel"))
                 binding->model = pfm_find_model(FALLBACK_MODEL);
         snprintf(binding->prefix, sizeof(binding->prefix), "%s", binding->model ?: "");
@@ -132,13 +139,125 @@ static bool fit_box(const struct pmu *pmu, const struct box_model *box, uint64_t
         return !(codes[1] & ~fields[1]) && !(codes[2] & ~fields[2]);
 }
 
+/* What the kernel takes for a name: libpfm4's codes without the control bits. 0 if the model lacks it. */
+static int encode(const struct binding *binding, const struct pmu *pmu, const char *name,
+                  struct pfm_encoding *ret, struct pmud_error *error)
+{
+        const struct control_bits *control = control_bits;
+        const char *problem;
+        int r = pfm_encode(binding->model, name, ret, &problem);
+
+        if (r < 0)
+                return fail_syntax(error, "libpfm4 refuses %s: %s; check its unit masks and modifiers", name,
+                                   problem);
+        if (r == 0 || (r = check_attributes(name, error)) < 0)
+                return r;
+
+        while (!name_matches(control->models, binding->model))
+                control++;
+        if (!binding->box)
+                ret->codes[0] &= ~control->bits;
+        else if (!fit_box(pmu, binding->box, ret->codes))
+                return fail_syntax(
+                        error,
+                        "%s needs a filter that the driver of %s does not offer; choose an event without one",
+                        name, pmu->name);
+        return 1;
+}
+
+/*
+ * Copies the event and unit masks of `name` to `bare`, and leaves out the modifiers that `encoding` lists.
+ * Adds the bits of config that the modifiers c, e and i among them stand for to `modified`.
+ */
+static void strip_modifiers(const struct pmu *pmu, const char *name, const struct pfm_encoding *encoding,
+                            char bare[PFM_NAME_MAX], uint64_t *modified)
+{
+        static const struct term fields[] = { { ":c=", "cmask" }, { ":e=", "edge" }, { ":i=", "inv" } };
+        char copy[PFM_NAME_MAX], key[PFM_NAME_MAX], *rest = copy;
+        size_t used = 0;
+        uint64_t mask[3];
+
+        snprintf(copy, sizeof(copy), "%s", name);
+        bare[0] = '\0';
+        for (char *word; (word = strsep(&rest, ":."));) {
+                snprintf(key, sizeof(key), ":%.*s=", (int)strcspn(word, "="), word);
+                if (!strcasestr(encoding->full_name, key))
+                        used += snprintf(bare + used, PFM_NAME_MAX - used, "%s%s", used ? ":" : "", word);
+                for (size_t i = 0; modified && i < ARRAY_SIZE(fields); i++)
+                        if (name_is(key, fields[i].name) && pmu_field_mask(pmu, fields[i].value, mask))
+                                *modified |= mask[0];
+        }
+}
+
+/*
+ * If an event file defines the event that `name` spells, replaces the codes in `encoding` with the file's,
+ * but for the fields that the name's modifiers set. Returns 1 if so.
+ */
+static int prefer_file(struct catalog *catalog, const struct binding *binding, const struct pmu *pmu,
+                       const char *name, struct pfm_encoding *encoding, struct meaning *meaning,
+                       struct pmud_error *error)
+{
+        uint64_t config[3], modified[3] = { 0 }, *codes = encoding->codes;
+        struct pfm_encoding unmodified;
+        char bare[PFM_NAME_MAX];
+
+        strip_modifiers(pmu, name, encoding, bare, &modified[0]);
+        const struct pmu_alias *alias = file_find_override(catalog, pmu, bare);
+        if (!alias) {
+                strip_modifiers(pmu, encoding->full_name, encoding, bare, NULL);
+                alias = file_find_override(catalog, pmu, bare);
+        }
+        if (!alias || encode(binding, pmu, bare, &unmodified, NULL) <= 0)
+                return 0;
+
+        int r = alias_encode(catalog, pmu, alias, config, error);
+        if (r < 0)
+                return r;
+        for (const struct pmu_format *field = pmu->formats; field < pmu->formats + pmu->n_formats; field++)
+                if (field->mask & (codes[field->word] ^ unmodified.codes[field->word]))
+                        modified[field->word] |= field->mask;
+        for (size_t i = 0; i < ARRAY_SIZE(config); i++) {
+                modified[i] |= codes[i] ^ unmodified.codes[i];
+                codes[i] = (config[i] & ~modified[i]) | (codes[i] & modified[i]);
+        }
+        meaning->alias = *alias;
+        return 1;
+}
+
+/* The kernel would put a placeholder on a general counter, where it reads 0, or count another event. */
+static int check_placeholder(const struct pmu *pmu, const char *name, const struct pfm_encoding *encoding,
+                             bool from_file, struct pmud_error *error)
+{
+        uint64_t config = encoding->codes[0];
+        const struct fixed_code *fixed = fixed_codes;
+        char bare[PFM_NAME_MAX];
+
+        if (config & INTEL_EVENT_SELECT)
+                return 0;
+        strip_modifiers(pmu, encoding->full_name, encoding, bare, NULL);
+        while (fixed->names && !(fixed->config == (config & INTEL_EVENT_CODE) &&
+                                 (from_file || name_matches(fixed->names, bare))))
+                fixed++;
+        if (fixed->names && fixed->config != config)
+                return fail_syntax(error,
+                                   "%s has only a fixed counter, which takes no modifier but :u and :k; "
+                                   "leave out the others",
+                                   name);
+        if (fixed->names || from_file)
+                return 0;
+        return fail_syntax(error,
+                           "libpfm4 has only a placeholder for %s (0x%" PRIx64 "), which would not count it; "
+                           "give the code from the manual, as in %s/event=0xNN,umask=0xNN/, or put perf's "
+                           "JSON event files for the CPU in " EVENTS_FOLDER,
+                           name, config, pmu->name);
+}
+
 static int find(struct catalog *catalog, const struct pmu *pmu, const char *name, struct meaning *meaning,
                 struct pmud_error *error)
 {
         const struct vendor *vendor = vendor_get(catalog);
-        const char *mark = strstr(name, "::"), *event = mark ? mark + 2 : name, *problem;
-        const struct control_bits *control = control_bits;
-        uint64_t codes[PFM_CODES_MAX] = { 0 };
+        const char *mark = strstr(name, "::"), *event = mark ? mark + 2 : name;
+        struct pfm_encoding encoding;
         size_t index = 0;
 
         while (catalog->pmus[index] != pmu)
@@ -149,30 +268,23 @@ static int find(struct catalog *catalog, const struct pmu *pmu, const char *name
             strpbrk(event, ", ") || strstr(event, "::"))
                 return 0;
 
-        int r = pfm_encode(binding->model, event, codes, &problem);
-        if (r < 0)
-                return fail_syntax(error, "libpfm4 refuses %s: %s; check its unit masks and modifiers", name,
-                                   problem);
-        if (r == 0 || (r = check_attributes(event, error)) < 0)
+        int r = encode(binding, pmu, event, &encoding, error);
+        if (r <= 0)
                 return r;
-
-        while (!name_matches(control->models, binding->model))
-                control++;
-        if (!binding->box)
-                codes[0] &= ~control->bits;
-        else if (!fit_box(pmu, binding->box, codes))
-                return fail_syntax(
-                        error,
-                        "%s needs a filter that the driver of %s does not offer; choose an event without one",
-                        name, pmu->name);
+        r = prefer_file(catalog, binding, pmu, event, &encoding, meaning, error);
+        if (r >= 0 && binding->has_placeholders)
+                r = check_placeholder(pmu, name, &encoding, r > 0, error);
+        if (r < 0)
+                return r;
         snprintf(meaning->text, sizeof(meaning->text),
-                 "config=0x%" PRIx64 ",config1=0x%" PRIx64 ",config2=0x%" PRIx64, codes[0], codes[1],
-                 codes[2]);
+                 "config=0x%" PRIx64 ",config1=0x%" PRIx64 ",config2=0x%" PRIx64, encoding.codes[0],
+                 encoding.codes[1], encoding.codes[2]);
         meaning->alias.terms = meaning->text;
         return 1;
 }
 
 struct listener {
+        struct catalog *catalog;
         const struct pmu *pmu;
         catalog_visitor *visit;
         void *context;
@@ -183,6 +295,8 @@ static void list_event(void *context, const char *name, const char *description)
         const struct listener *listener = context;
         const struct pmu *pmu = listener->pmu;
 
+        if (file_find_override(listener->catalog, pmu, name))
+                return;
         listener->visit(listener->context,
                         &(struct catalog_entry){ name, name, pmu->sources ? pmu->family : NULL, "libpfm4",
                                                  description ?: "" });
@@ -195,7 +309,7 @@ static void list(struct catalog *catalog, catalog_visitor *visit, void *context)
         for (size_t i = 0; vendor && i < catalog->n_pmus; i++)
                 if (vendor->bindings[i].model && catalog_leads_family(catalog, i))
                         pfm_list(vendor->bindings[i].model, list_event,
-                                 &(struct listener){ catalog->pmus[i], visit, context });
+                                 &(struct listener){ catalog, catalog->pmus[i], visit, context });
 }
 
 const struct source vendor_source = { find, list };

@@ -57,7 +57,7 @@ static int check_encoding(const struct perf_event_attr *attr, const struct event
                         "\"%s\" is a topdown metric: its register holds 8-bit fractions of `slots`, not a "
                         "count, "
                         "and the kernel clears it at every read; count the plain events behind it, such as "
-                        "uops_retired.slots and topdown.backend_bound_slots",
+                        "uops_retired.slots (r02c2) and topdown.backend_bound_slots (r02a4)",
                         event->name);
         return 0;
 }

@@ -6,7 +6,7 @@ test('catalog', executable('catalog', 'catalog.c', dependencies: [cmocka, root_f
 )
 
 python = find_program('/usr/bin/python3', 'python3', required: get_option('tests'), disabler: true)
-foreach name : ['against_dtc', 'against_perf', 'captures', 'event_files', 'syntax', 'sysfs', 'trees']
+foreach name : ['against_dtc', 'against_perf', 'captures', 'event_files', 'intel', 'syntax', 'sysfs', 'trees']
   test(name, python,
     args: ['-B', files(name + '.py')],
     env: { 'PMUCTL': pmuctl.full_path() },
