@@ -25,6 +25,8 @@ struct event_part {
         const struct pmu *pmu; /* NULL only for a software event on a root that lists no software PMU */
         uint32_t type;
         uint64_t config[3]; /* a generic event on hybrid cores carries its PMU's type in bits 32-63 */
+        /* Set if this encoding counts only when sampled: the name of an event to count instead. */
+        const char *unsampled;
 };
 
 struct event {

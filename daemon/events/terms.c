@@ -1,10 +1,12 @@
 /*
  * Lays terms into a PMU's fields. Within one list, overlapping fields are ORed, as in perf. Unlike in perf,
- * a field that the user sets replaces the alias's: mem-loads,ldlat=30 is 30, not 3 | 30.
+ * a field that the user sets replaces the alias's: cmask=2 on an alias with cmask=1 is 2, not 3.
  */
 #include <inttypes.h>
 #include <string.h>
 
+#include "daemon/data/models.h"
+#include "daemon/data/sampled.h"
 #include "daemon/events/internal.h"
 
 struct fields {
@@ -17,9 +19,10 @@ struct encoder {
         const struct pmu *pmu;
         struct fields alias, user;
         uint32_t parameters; /* the user's terms that filled a parameter of the alias */
+        bool sampled_field;  /* SAMPLED_FIELD was set by name; other fields share its bits */
 };
 
-static int set_field(const struct encoder *encoder, struct fields *fields, const char *name, const char *text)
+static int set_field(struct encoder *encoder, struct fields *fields, const char *name, const char *text)
 {
         const struct pmu *pmu = encoder->pmu;
         const struct pmu_format *format = pmu_find_format(pmu, name);
@@ -44,6 +47,8 @@ static int set_field(const struct encoder *encoder, struct fields *fields, const
                                    " (0x%" PRIx64 ")",
                                    name, text, pmu->name, most, most);
 
+        if (name_is(name, SAMPLED_FIELD))
+                encoder->sampled_field = value != 0;
         for (uint64_t left = format->mask; value; left &= left - 1, value >>= 1)
                 if (value & 1)
                         fields->bits[format->word] |= left & -left;
@@ -121,6 +126,37 @@ static int set_user(struct encoder *encoder)
         return 0;
 }
 
+static bool core_has_sampled_event(struct catalog *catalog, const struct pmu *pmu,
+                                   const struct sampled_event *row)
+{
+        const struct pmu_alias *alias = pmu_find_alias(pmu, row->alias);
+        char id[CPU_ID_MAX], dashed[CPU_ID_MAX + 1];
+        uint64_t config[3];
+
+        if (alias && alias_encode(catalog, pmu, alias, config, &(struct pmud_error){ 0 }) == 0 &&
+            (config[0] & INTEL_EVENT_CODE) == row->code)
+                return true;
+        /* The driver hides its aliases where there is no PEBS, as in most virtual machines. */
+        if (!name_is(pmu->name, "cpu"))
+                return name_matches(row->cores, pmu->name);
+        if (!machine_cpu_id(catalog->machine, pmu, id))
+                return false;
+        snprintf(dashed, sizeof(dashed), "%s-", id);
+        return name_matches(row->cores, dashed);
+}
+
+/* What to count in place of an encoding that counts only when sampled; NULL for any other. */
+static const char *find_unsampled(const struct encoder *encoder, uint64_t config)
+{
+        if (encoder->pmu->kind != PMU_CORE)
+                return NULL;
+        for (const struct sampled_event *row = sampled_events; row->cores; row++)
+                if ((config & INTEL_EVENT_CODE) == row->code &&
+                    core_has_sampled_event(encoder->request->catalog, encoder->pmu, row))
+                        return row->instead;
+        return encoder->sampled_field ? SAMPLED_FIELD_INSTEAD : NULL;
+}
+
 static int encode_terms(struct request *request, const struct meaning *meaning, struct event_part *part)
 {
         struct encoder encoder = { .request = request, .pmu = part->pmu };
@@ -131,6 +167,7 @@ static int encode_terms(struct request *request, const struct meaning *meaning, 
         for (size_t i = 0; i < ARRAY_SIZE(part->config); i++)
                 part->config[i] = (encoder.alias.bits[i] & ~encoder.user.mask[i]) | encoder.user.bits[i];
         part->type = !part->pmu->has_type && part->pmu->kind == PMU_CORE ? PERF_TYPE_RAW : part->pmu->type;
+        part->unsampled = find_unsampled(&encoder, part->config[0]);
         return r;
 }
 

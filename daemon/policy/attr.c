@@ -35,8 +35,10 @@ static bool is_topdown(const struct perf_event_attr *attr, const struct pmu *pmu
 }
 
 static int check_encoding(const struct perf_event_attr *attr, const struct event *event,
-                          const struct pmu *pmu, struct pmud_error *error)
+                          const struct event_part *part, struct pmud_error *error)
 {
+        const struct pmu *pmu = part->pmu;
+
         if ((pmu && pmu->traces) || attr->type == PERF_TYPE_TRACEPOINT ||
             attr->type == PERF_TYPE_BREAKPOINT ||
             (attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_BPF_OUTPUT))
@@ -51,6 +53,11 @@ static int check_encoding(const struct perf_event_attr *attr, const struct event
                                  "\"%s\" would count whoever runs on the core's other hardware thread; drop "
                                  "its `any` bit",
                                  event->name);
+        if (part->unsampled)
+                return pmud_fail(error, -EOPNOTSUPP, "only-sampled",
+                                 "\"%s\" works only when it is sampled, and pmud only counts; count %s, or "
+                                 "sample it with `perf mem`",
+                                 event->name, part->unsampled);
         if (is_topdown(attr, pmu, INTEL_METRIC_MASK, INTEL_METRIC))
                 return pmud_fail(
                         error, -EOPNOTSUPP, "topdown-metric",
@@ -111,7 +118,7 @@ int attr_make(struct perf_event_attr *attr, const struct event *event, const str
                 set_flag(attr, part->pmu, "rdpmc", false);
         }
 
-        int r = check_encoding(attr, event, part->pmu, error);
+        int r = check_encoding(attr, event, part, error);
         return r < 0 ? r : set_modes(attr, event, core, rules, error);
 }
 

@@ -27,13 +27,13 @@ static const char root_hybrid[] =
         "@cpu_core/events/slots=event=0x00,umask=0x4\n"
         "@cpu_core/events/topdown-retiring=event=0x00,umask=0x80\n"
         "@cpu_core/events/topdown-mem-bound=event=0x00,umask=0x87\n"
-        "@cpu_core/events/mem-stores=event=0xcd,umask=0x2\n"
+        "@cpu_core/events/stores=event=0xd0,umask=0x82\n"
         "@cpu_core/events/mem-loads-aux=event=0x03,umask=0x82\n"
         "@cpu_atom/type=10\n"
         "@cpu_atom/cpus=4-7\n"
         FORMATS("cpu_atom")
         "@cpu_atom/events/topdown-retiring=event=0xc2,umask=0x0\n"
-        "@cpu_atom/events/mem-stores=event=0xd0,umask=0x6\n";
+        "@cpu_atom/events/stores=event=0xd0,umask=0x6\n";
 /* clang-format on */
 
 /* E cores have fewer counters, so a P core's register number can fault there. */
@@ -87,13 +87,13 @@ static void each_kind_of_core_gets_its_own_encoding(void)
         const struct plan *plan;
 
         boot();
-        check_equal(grant_plan(&plan, "instructions,mem-stores,L1-icache-load-misses", ANYWHERE, 0, NULL), 0);
+        check_equal(grant_plan(&plan, "instructions,stores,L1-icache-load-misses", ANYWHERE, 0, NULL), 0);
         check_equal(plan->groups, 1 << P | 1 << E);
         check_equal(plan->page_flags, PMUD_LEASE_MAY_TRAP);
         check_text(plan_method(plan), "inline");
         check_attr(plan, 0, P, PERF_TYPE_HARDWARE, 0x400000001);
         check_attr(plan, 0, E, PERF_TYPE_HARDWARE, 0xa00000001);
-        check_attr(plan, 1, P, 4, 0x02cd);
+        check_attr(plan, 1, P, 4, 0x82d0);
         check_attr(plan, 1, E, 10, 0x06d0);
         check_attr(plan, 2, P, PERF_TYPE_HW_CACHE, 0x400010001);
         check_attr(plan, 2, E, PERF_TYPE_HW_CACHE, 0xa00010001);

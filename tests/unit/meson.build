@@ -27,6 +27,7 @@ unit_tests = {
   'frame': proto_dep,
   'ledger': policy_dep,
   'plan': [policy_dep, root_fixture_dep],
+  'sampled': [policy_dep, root_fixture_dep],
 }
 foreach name, dependencies : unit_tests
   test(name, executable(name, name + '.c', dependencies: [cmocka, dependencies]),
