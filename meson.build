@@ -1,7 +1,7 @@
 project('pmud', 'c',
   version: '1.0.0',
   license: 'MIT',
-  meson_version: '>= 1.0.0',
+  meson_version: '>= 0.61.0',
   default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'],
 )
 

@@ -45,7 +45,7 @@ pmuctl_deps = [
   events_dep,
   libpmud_internal_dep,
   cc.find_library('m'),
-  dependency('json-c', version: '>= 0.15'),
+  dependency('json-c', version: '>= 0.14'),
   dependency('smartcols'),
 ]
 pmuctl_args = []

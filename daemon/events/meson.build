@@ -24,6 +24,6 @@ events_lib = static_library('events',
   'aliases.c', 'catalog.c', 'generic.c', 'list.c', 'modifiers.c', 'resolve.c', 'suggest.c', 'terms.c',
   'file_entry.c', 'file_load.c', 'file_names.c', 'pfm.c', 'recipes.c', 'vendor.c',
   '../data/models.c', '../data/sampled.c', shipped_events,
-  dependencies: [discovery_dep, dependency('json-c', version: '>= 0.15'), dependency('dl')],
+  dependencies: [discovery_dep, dependency('json-c', version: '>= 0.14'), cc.find_library('dl', required: false)],
 )
 events_dep = declare_dependency(link_with: events_lib, dependencies: discovery_dep)

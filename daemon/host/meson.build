@@ -1,4 +1,4 @@
-libsystemd = dependency('libsystemd')
+libsystemd = dependency('libsystemd', version: '>= 247')
 
 host_lib = static_library('host',
   'access.c', 'hardware.c', 'interrupt.c', 'log.c', 'page.c', 'perf.c', 'privilege.c', 'store.c', 'thread.c',

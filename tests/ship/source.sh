@@ -4,6 +4,8 @@
 source "$(dirname "$0")/lib.sh"
 
 readonly PREFIX=$scratch/prefix
+# The oldest versions that pmud supports, which admit Ubuntu 22.04 and RHEL 9.
+readonly OLDEST_MESON=0.61 OLDEST_JSON_C=0.14 OLDEST_SYSTEMD=247
 # Both builds use the same paths, so the second finds what the first has compiled.
 export CCACHE_DIR=$scratch/ccache CCACHE_NOHASHDIR=1 GIT_CONFIG_GLOBAL=/dev/null
 
@@ -36,6 +38,8 @@ test_a_clone_installs_and_runs_the_example() {
         matches "$(< "$PREFIX/lib/systemd/system/pmud.service")" "^ExecStart=$PREFIX/bin/pmud$"
         manual_has_every_option
         manual_has_every_key
+        needs_no_symbol_after JSONC "$OLDEST_JSON_C"
+        needs_no_symbol_after LIBSYSTEMD "$OLDEST_SYSTEMD"
         example_runs
 }
 
@@ -46,6 +50,41 @@ test_the_archive_installs_and_runs_the_example() {
         tar -x -C pmud --strip-components 1 -f dist/meson-dist/pmud-*.tar.gz
         build_and_install
         example_runs
+}
+
+test_the_oldest_versions_are_declared() {
+        local control docs
+        control=$(< "$TOP/debian/control") docs=$(< "$TOP/docs/operating.md")
+        matches "$(< "$TOP/meson.build")" "meson_version: '>= $OLDEST_MESON.0'"
+        matches "$control" "^ meson \(>= $OLDEST_MESON.0\),"
+        matches "$docs" "meson $OLDEST_MESON"
+        meson_asks_for json-c "$OLDEST_JSON_C"
+        matches "$control" "^ libjson-c-dev \(>= $OLDEST_JSON_C\),"
+        matches "$docs" "json-c $OLDEST_JSON_C"
+        meson_asks_for libsystemd "$OLDEST_SYSTEMD"
+        matches "$control" "^ libsystemd-dev \(>= $OLDEST_SYSTEMD\),"
+        matches "$docs" "libsystemd $OLDEST_SYSTEMD"
+}
+
+# meson warns of each feature that is newer than meson_version. The options make it read every meson.build.
+test_no_feature_is_newer_than_the_oldest_meson() {
+        expect 0 env CC=clang CXX=clang++ meson setup -Dboard_tests=true -Dfuzz=true build "$scratch/origin"
+        lacks "$out" 'WARNING: Project'
+}
+
+# meson_asks_for LIBRARY VERSION: wherever it asks for the library.
+meson_asks_for() {
+        expect 0 git -C "$scratch/origin" grep -hoE "dependency\('$1'[^)]*\)" -- '*meson.build'
+        [[ $(sort -u <<< "$out") == "dependency('$1', version: '>= $2')" ]] || fail "$1 is not at $2 in:" "$out"
+}
+
+# needs_no_symbol_after PREFIX VERSION: a library names each symbol's first release, as in JSONC_0.15.
+needs_no_symbol_after() {
+        local newest
+        expect 0 nm -D --undefined-only "$PREFIX/bin/pmud" "$PREFIX/bin/pmuctl"
+        matches "$out" "@$1_"
+        newest=$({ sed -n "s/.*@$1_//p" <<< "$out" && echo "$2"; } | sort -V | tail -n 1)
+        [[ $newest == "$2" ]] || fail "these are newer than $2:" "$(grep "@$1_$newest" <<< "$out")"
 }
 
 manual_has_every_option() {
