@@ -94,6 +94,16 @@ void pmud_region_reset(struct pmud_region *public)
                 PMUD_STORE(region->handle.page->resets, PMUD_LOAD(*region->handle.resets) - 1);
 }
 
+/*
+ * An empty span, compiled as it would be in a program's busy code. In a function that also calls the slow
+ * paths, the compiler would take it for cold and make it short instead of fast.
+ */
+static __attribute__((hot, noinline)) void empty_span(struct pmud_region *region)
+{
+        pmud_region_begin(region);
+        pmud_region_end(region);
+}
+
 /* Measures empty spans. It also brings in every page that a span touches, the slow paths' too. */
 static void calibrate(struct region *region)
 {
@@ -102,10 +112,8 @@ static void calibrate(struct region *region)
         clear(region);
         pmud_region_begin_slow(public);
         pmud_region_end_slow(public, NULL);
-        for (int i = 0; i < CALIBRATION_SPANS; i++) {
-                pmud_region_begin(public);
-                pmud_region_end(public);
-        }
+        for (int i = 0; i < CALIBRATION_SPANS; i++)
+                empty_span(public);
 
         struct pmud_region_page *page = region->handle.page;
         for (struct pmud_region_counter *counter = counters_of(page); counter != region->handle.end;
