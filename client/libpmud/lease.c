@@ -352,6 +352,26 @@ int pmud_lease_begin(struct lease *lease, struct pmud_error *error)
         return 0;
 }
 
+/*
+ * Where disabling could trap a reader, the daemon leaves a revoked lease running, and systemd closes its copy
+ * of the leader only a little later. The thread that is here is not in mid-read, so it can disable its own.
+ */
+static bool disable_revoked_leases(void)
+{
+        struct lease *lease;
+        bool any = false;
+
+        pmud_process_lock();
+        LIST_FOREACH(lease, &leases, link)
+                if (lease_if_owner(lease->handle) && lease->page &&
+                    PMUD_LOAD(lease->page->state) != PMUD_STATE_LIVE) {
+                        pmud_measure_switch(lease, lease->hardware, PERF_EVENT_IOC_DISABLE);
+                        any = true;
+                }
+        pmud_process_unlock();
+        return any;
+}
+
 static int request(struct lease *lease, const char *events, const struct pmud_options *options,
                    struct pmud_error *error)
 {
@@ -379,6 +399,8 @@ static int request(struct lease *lease, const char *events, const struct pmud_op
         lease->ref = grant_ref(frame_reply(&grant)->grant);
         r = pmud_lease_adopt(lease, &grant, error);
         if (r == 0)
+                r = pmud_lease_begin(lease, error);
+        if (r == -EBUSY && disable_revoked_leases())
                 r = pmud_lease_begin(lease, error);
         if (r != -EBUSY)
                 return r;

@@ -1,84 +1,9 @@
 #include <sched.h>
 
-#include "client/libpmud/arch/arch.h"
 #include "daemon/broker/admit.h"
+#include "daemon/broker/refusal.h"
+#include "daemon/host/perf.h"
 #include "daemon/host/trial.h"
-
-/* The list of holders at the end of a refusal. */
-struct telling {
-        struct pmud_error *error;
-        const struct capacity *capacity;
-        int fixed;
-        struct demand held;
-        bool begun;
-};
-
-/* Starts an entry, if the demand takes any of what is short. */
-static bool tell(struct telling *telling, const struct demand *demand)
-{
-        unsigned count = demand_general(&telling->held, telling->capacity);
-
-        demand_add(&telling->held, demand, 1);
-        count = telling->fixed >= 0 ? (unsigned)demand->fixed[telling->fixed]
-                                    : demand_general(&telling->held, telling->capacity) - count;
-        if (count == 0)
-                return false;
-
-        if (telling->begun)
-                pmud_error_append(telling->error, ", %u by ", count);
-        else
-                pmud_error_append(telling->error, ": %u %s held by ", count, count == 1 ? "is" : "are");
-        return telling->begun = true;
-}
-
-static int refuse_selector(struct pmud_error *error, const char *what)
-{
-        return pmud_fail(error, -EOPNOTSUPP, "no-selector",
-                         "firmware cannot program a counter's selector for %s; give OpenSBI a riscv,pmu node "
-                         "that lists the event (docs/hifive.md has one)",
-                         what);
-}
-
-/* `whose` says whose the thread's leases are. */
-static int refuse(const struct broker *broker, const struct asker *asker, unsigned kind,
-                  const struct ledger_thread *thread, const char *whose, const struct shortage *shortage,
-                  struct pmud_error *error)
-{
-        const struct core *core = &broker->hardware.cores.kinds[kind];
-        struct telling telling = { error, &core->capacity, shortage->fixed };
-        struct demand reserve = ledger_reserved(&broker->ledger, &core->capacity), watchdog = { 0 };
-
-        if (shortage->fixed < 0 && core->capacity.counters == 0 && pmud_arch.method == PMUD_METHOD_CSRR)
-                return refuse_selector(error, "any event but cycles and instructions");
-
-        if (shortage->fixed >= 0)
-                pmud_fail(error, -EBUSY, "busy", "need the one counter for %s on %s",
-                          fixed_names[shortage->fixed], core->name);
-        else
-                pmud_fail(error, -EBUSY, "busy", "need %u counter%s on %s, %u of %u are free",
-                          shortage->needed, shortage->needed == 1 ? "" : "s", core->name, shortage->free,
-                          core->capacity.counters);
-
-        /* The watchdog was first, so the cycle counter is its own. */
-        watchdog.fixed[FIXED_CYCLES] = core->capacity.watchdog;
-        if (tell(&telling, &watchdog))
-                pmud_error_append(error, "the NMI watchdog");
-        for (const struct claim *claim = thread ? LIST_FIRST(&thread->claims) : NULL; claim;
-             claim = LIST_NEXT(claim, link))
-                if (tell(&telling, &claim->demands[kind])) {
-                        holding_name(&lease_of_claim(claim)->holding, asker, error);
-                        pmud_error_append(error, "%s", whose);
-                }
-        if (tell(&telling, &broker->ledger.feeds[shortage->cpu]))
-                pmud_error_append(error, "feeds on CPU %d", shortage->cpu);
-        if (tell(&telling, &reserve))
-                pmud_error_append(error, "the reserve for other tools");
-
-        pmud_error_append(
-                error, telling.begun ? "; ask for fewer events, or end a holder that `pmuctl counters` shows"
-                                     : "; ask for fewer events");
-        return -EBUSY;
-}
 
 /* Nobody watches the thread of an offer, and its number may be another's by now. */
 static void drop_dead_offers(struct broker *broker, const struct ledger_thread *thread)
@@ -90,6 +15,44 @@ static void drop_dead_offers(struct broker *broker, const struct ledger_thread *
         }
 }
 
+/* The first event that the PMU refuses even alone, with the kernel's errno in `code`; or -1. */
+static int find_uncountable(const struct core *core, const struct demand *demand, int *code)
+{
+        for (unsigned i = 0; i < demand->count; i++)
+                if ((*code = capacity_fit(&core->capacity, &demand->events[i], 1)) < 0)
+                        return (int)i;
+        return -1;
+}
+
+/*
+ * Whether the demand fits on CPUs of one kind beside the thread's leases. An event that the PMU lacks sets
+ * `lacking`. `whose` follows the name of each lease in a refusal.
+ */
+static int admit(struct broker *broker, const struct asker *asker, unsigned kind, const struct cpus *cpus,
+                 const struct ledger_thread *thread, const char *whose, const struct demand *demand,
+                 bool *lacking, struct pmud_error *error)
+{
+        const struct core *core = &broker->hardware.cores.kinds[kind];
+        int cpu, code, r = ledger_check(&broker->ledger, &core->capacity, kind, thread, cpus, demand, &cpu);
+
+        if (r == -EBUSY && error && hardware_remeasure(&broker->hardware, kind, &broker->ledger))
+                r = ledger_check(&broker->ledger, &core->capacity, kind, thread, cpus, demand, &cpu);
+        if (r == 0 || !error)
+                return r;
+
+        int uncountable = find_uncountable(core, demand, &code);
+        if (uncountable >= 0) {
+                *lacking = perf_refused_event(code);
+                return perf_fail(error, code, demand->names[uncountable], core->name);
+        }
+        if (r != -EBUSY)
+                return perf_fail(error, r, demand->names[0], core->name);
+
+        struct load load;
+        ledger_load(&broker->ledger, &core->capacity, kind, cpu, thread, &load);
+        return refuse_shortage(&(struct refused){ asker, core, cpu, &load, demand, whose }, error);
+}
+
 int admit_lease(struct broker *broker, const struct asker *asker, pid_t tid, const struct plan *plan,
                 struct pmud_error *error)
 {
@@ -97,64 +60,58 @@ int admit_lease(struct broker *broker, const struct asker *asker, pid_t tid, con
 
         const struct ledger_thread *thread = ledger_find(&broker->ledger, tid);
         for (unsigned kind = 0; kind < plan->cores->count; kind++) {
-                const struct core *core = &plan->cores->kinds[kind];
-                const struct demand *demand = &plan->demands[kind];
                 struct cpus cpus = plan->wish->cpus;
-                struct shortage shortage;
+                bool lacking = false;
 
-                if (demand_is_empty(demand))
+                if (plan->demands[kind].count == 0)
                         continue;
-                pmud_cpus_and(&cpus, &core->pmu->cpus);
-                if (ledger_fits(&broker->ledger, &core->capacity, kind, thread, &cpus, demand, &shortage))
-                        continue;
-                if (!hardware_remeasure(&broker->hardware, kind, &broker->ledger) ||
-                    !ledger_fits(&broker->ledger, &core->capacity, kind, thread, &cpus, demand, &shortage))
-                        return refuse(broker, asker, kind, thread, " of this thread", &shortage, error);
+                pmud_cpus_and(&cpus, &plan->cores->kinds[kind].pmu->cpus);
+
+                /* Opening the group will find a lacking event too, and may do without this kind of core. */
+                int r = admit(broker, asker, kind, &cpus, thread, " of this thread", &plan->demands[kind],
+                              &lacking, error);
+                if (r < 0 && !lacking)
+                        return r;
         }
         return 0;
 }
 
-static int admit_beside(const struct broker *broker, const struct asker *asker,
-                        const struct ledger_thread *thread, const struct demand more[CPUS_MAX],
-                        struct pmud_error *error)
+static int admit_beside(struct broker *broker, const struct asker *asker, const struct ledger_thread *thread,
+                        struct cpus cpus, const struct demand *demands, struct pmud_error *error)
 {
-        const struct cores *cores = &broker->hardware.cores;
-        struct cpus cpus = cores->online;
+        struct cpus allowed = cpus;
+        int r = thread ? pmud_cpus_get_affinity(&allowed, thread->tid) : 0;
 
-        if (thread && pmud_cpus_get_affinity(&cpus, thread->tid) == -ESRCH)
+        if (r == -ESRCH)
                 return 0;
+        if (r == 0)
+                pmud_cpus_and(&cpus, &allowed);
 
         CPUS_FOREACH(cpu, &cpus) {
                 int kind = broker_kind_at(broker, cpu);
-                struct shortage shortage;
                 struct cpus one = { 0 };
 
-                if (kind < 0 || demand_is_empty(&more[cpu]))
-                        continue;
                 pmud_cpus_add(&one, cpu);
-                if (!ledger_fits(&broker->ledger, &cores->kinds[kind].capacity, kind, thread, &one,
-                                 &more[cpu], &shortage))
-                        return refuse(broker, asker, kind, thread, "", &shortage, error);
+                if (kind >= 0 && (r = admit(broker, asker, kind, &one, thread, "", &demands[cpu],
+                                            &(bool){ false }, error)) < 0)
+                        return r;
         }
         return 0;
 }
 
-int admit_cpu_wide(struct broker *broker, const struct asker *asker, const struct demand more[CPUS_MAX],
-                   struct pmud_error *error)
+int admit_cpu_wide(struct broker *broker, const struct asker *asker, const struct cpus *cpus,
+                   const struct demand *demands, struct pmud_error *error)
 {
         const struct ledger_thread *thread, *next;
+        int r = admit_beside(broker, asker, NULL, *cpus, demands, error);
 
         for (thread = LIST_FIRST(&broker->ledger.threads); thread; thread = next) {
                 next = LIST_NEXT(thread, link);
                 drop_dead_offers(broker, thread);
         }
-        LIST_FOREACH(thread, &broker->ledger.threads, link) {
-                int r = admit_beside(broker, asker, thread, more, error);
-
-                if (r < 0)
-                        return r;
-        }
-        return admit_beside(broker, asker, NULL, more, error);
+        for (thread = LIST_FIRST(&broker->ledger.threads); r == 0 && thread; thread = LIST_NEXT(thread, link))
+                r = admit_beside(broker, asker, thread, *cpus, demands, error);
+        return r;
 }
 
 static unsigned count_outside(const struct broker *broker, const struct trial *trial)
@@ -190,7 +147,7 @@ static int check_each_runs(const struct trial *trial, const Pmud__Wire__Holding 
                 if (catalog_parse(trial->catalog, name, &list, NULL) < 0 ||
                     trial_runs_alone(trial, list.events))
                         continue;
-                if (pmud_arch.method == PMUD_METHOD_CSRR)
+                if (!trial->core->capacity.ask_kernel)
                         return refuse_selector(error, name);
                 return pmud_fail(error, -EOPNOTSUPP, "no-such-counter",
                                  "no counter of %s takes \"%s\", even alone; `pmuctl events` lists the names "
@@ -216,6 +173,14 @@ static bool find_trial_cpus(struct cpus *cpus, pid_t tid)
         return true;
 }
 
+static bool claims_kind(const struct claim *claim, unsigned kind)
+{
+        for (size_t i = 0; i < claim->count; i++)
+                if (claim->counters[i].kind == kind)
+                        return true;
+        return false;
+}
+
 int admit_explain_unscheduled(const struct lease *lease, struct pmud_error *error)
 {
         CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
@@ -227,8 +192,7 @@ int admit_explain_unscheduled(const struct lease *lease, struct pmud_error *erro
                 CLEANUP(trial_end) struct trial trial = { 0 };
                 struct cpus cpus;
 
-                if (!core->pmu || demand_is_empty(&lease->claim.demands[kind]) ||
-                    !find_trial_cpus(&cpus, lease->tid))
+                if (!core->pmu || !claims_kind(&lease->claim, kind) || !find_trial_cpus(&cpus, lease->tid))
                         continue;
                 pmud_cpus_and(&cpus, &core->pmu->cpus);
                 if (!trial_begin(&trial, broker->hardware.catalog, core, &cpus))

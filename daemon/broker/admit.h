@@ -1,4 +1,5 @@
-/* Asks the ledger, and words its refusals. */
+/* Decides whether a new lease or feed gets its core counters: it does only if it pushes no earlier one out.
+ */
 #pragma once
 
 #include "daemon/broker/lease.h"
@@ -6,9 +7,9 @@
 /* Whether the plan fits on every CPU that the thread may use, beside what it holds already. */
 int admit_lease(struct broker *broker, const struct asker *asker, pid_t tid, const struct plan *plan,
                 struct pmud_error *error);
-/* Whether more CPU-wide counters, by CPU, fit beside every lease. */
-int admit_cpu_wide(struct broker *broker, const struct asker *asker, const struct demand more[CPUS_MAX],
-                   struct pmud_error *error);
+/* Whether more CPU-wide counters, `demands[cpu]` on each of `cpus`, fit beside every lease. */
+int admit_cpu_wide(struct broker *broker, const struct asker *asker, const struct cpus *cpus,
+                   const struct demand *demands, struct pmud_error *error);
 
 /* Why the kernel found no room for a lease that the ledger had admitted. Always an error. */
 int admit_explain_unscheduled(const struct lease *lease, struct pmud_error *error);

@@ -56,6 +56,12 @@ int broker_kind_at(const struct broker *broker, int cpu)
         return -1;
 }
 
+/* What has been measured of a core, in one word, to tell when it must be saved again. */
+static unsigned measures_of(const struct core *core)
+{
+        return core->capacity.counters << 8 | core->capacity.fixed << 2 | core->watchdog;
+}
+
 static void save_settings(struct broker *broker)
 {
         CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
@@ -73,7 +79,9 @@ static void save_settings(struct broker *broker)
                 settings.capacities[kind]->counters = capacity->counters;
                 settings.capacities[kind]->fixed = capacity->fixed;
                 settings.capacities[kind]->fixed_only = capacity->fixed_only;
-                broker->saved_capacities[kind] = *capacity;
+                PUT(settings.capacities[kind], watchdog_takes_none,
+                    cores->kinds[kind].watchdog == WATCHDOG_TAKES_NONE);
+                broker->saved_measures[kind] = measures_of(&cores->kinds[kind]);
         }
         settings.access_off = message_cpus(&arena, &cores->no_access);
         settings.configured_off = message_cpus(&arena, &broker->configured_off);
@@ -90,9 +98,12 @@ static void restore_settings(struct broker *broker, const Pmud__State__Settings 
                 const Pmud__State__Capacity *saved = settings->capacities[i];
                 int kind = broker_kind_named(broker, saved->pmu);
 
-                if (kind >= 0)
-                        cores->kinds[kind].capacity =
-                                (struct capacity){ saved->counters, saved->fixed, saved->fixed_only };
+                if (kind < 0)
+                        continue;
+                cores->kinds[kind].capacity =
+                        (struct capacity){ saved->counters, saved->fixed, saved->fixed_only };
+                if (saved->watchdog_takes_none)
+                        cores->kinds[kind].watchdog = WATCHDOG_TAKES_NONE;
         }
         pmud_cpus_parse(&cores->no_access, settings->access_off ?: "");
         pmud_cpus_parse(&broker->configured_off, settings->configured_off ?: "");
@@ -100,14 +111,10 @@ static void restore_settings(struct broker *broker, const Pmud__State__Settings 
 
 void broker_refresh(struct broker *broker)
 {
-        hardware_refresh(&broker->hardware);
-        for (unsigned kind = 0; kind < broker->hardware.cores.count; kind++) {
-                const struct capacity *now = &broker->hardware.cores.kinds[kind].capacity;
-
-                if (now->counters != broker->saved_capacities[kind].counters ||
-                    now->fixed != broker->saved_capacities[kind].fixed)
+        hardware_refresh(&broker->hardware, &broker->ledger);
+        for (unsigned kind = 0; kind < broker->hardware.cores.count; kind++)
+                if (measures_of(&broker->hardware.cores.kinds[kind]) != broker->saved_measures[kind])
                         save_settings(broker);
-        }
 }
 
 /* Turning access off under a reader would make its next read trap. */
@@ -150,7 +157,7 @@ void broker_set_policy(struct broker *broker, const struct policy *policy)
                 else
                         broker->hardware.cores.no_access = broker->configured_off = policy->no_access;
         }
-        hardware_refresh(&broker->hardware);
+        hardware_refresh(&broker->hardware, &broker->ledger);
         save_settings(broker);
 }
 
@@ -180,7 +187,7 @@ int broker_set_access(struct broker *broker, const char *text, bool on, struct p
                 return r;
 
         cores->no_access = off;
-        hardware_refresh(&broker->hardware);
+        hardware_refresh(&broker->hardware, &broker->ledger);
         save_settings(broker);
         log_message(LOG_NOTICE, "access is now %s on CPU %s", on ? "on" : "off",
                     pmud_cpus_format(&cpus, shown, sizeof(shown)));
@@ -189,18 +196,28 @@ int broker_set_access(struct broker *broker, const char *text, bool on, struct p
 
 void broker_start(struct broker *broker, struct relics *relics)
 {
-        /* They come oldest first, so a lease is there before its regions. */
-        for (size_t i = 0; i < relics->count; i++) {
-                CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
-                struct relic *relic = &relics->items[i];
-                const Pmud__State__Saved *saved = message_unpack(&arena, relic->bytes, relic->size);
+        /*
+         * The settings come first, and the leases once the cores have been measured. The records are in the
+         * order of their age, so a lease is there before its regions.
+         */
+        for (int pass = 0; pass < 2; pass++) {
+                for (size_t i = 0; i < relics->count; i++) {
+                        CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
+                        struct relic *relic = &relics->items[i];
+                        const Pmud__State__Saved *saved =
+                                (relic->key == STORE_SETTINGS) == (pass == 0)
+                                        ? message_unpack(&arena, relic->bytes, relic->size)
+                                        : NULL;
 
-                if (saved && saved->settings)
-                        restore_settings(broker, saved->settings);
-                else if (saved && saved->lease && saved->holding)
-                        lease_restore(broker, saved, relic);
-                else if (saved && saved->region)
-                        region_restore(broker, saved->region, relic);
+                        if (saved && saved->settings)
+                                restore_settings(broker, saved->settings);
+                        else if (saved && saved->lease && saved->holding)
+                                lease_restore(broker, saved, relic);
+                        else if (saved && saved->region)
+                                region_restore(broker, saved->region, relic);
+                }
+                if (pass == 0)
+                        hardware_refresh(&broker->hardware, &broker->ledger);
         }
         broker_set_policy(broker, &broker->policy);
 }

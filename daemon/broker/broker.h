@@ -41,7 +41,7 @@ struct broker {
 
         struct store store;
         struct record settings;
-        struct capacity saved_capacities[PMUD_MAX_KINDS];
+        unsigned saved_measures[PMUD_MAX_KINDS];
         struct cpus configured_off; /* the policy's CPUs without access, as last applied */
 };
 

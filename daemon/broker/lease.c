@@ -28,22 +28,35 @@ int lease_charge(struct lease *lease, const struct policy *policy, size_t n_coun
         return holding_charge(&lease->holding, policy, RESOURCE_LEASES, memory, error);
 }
 
+/* A record of version 1.0.0 says only whether the event may have a fixed counter. */
+static struct encoding encoding_of_seat(const Pmud__State__Seat *seat, const struct capacity *capacity)
+{
+        if (seat->encoding)
+                return message_load_encoding(seat->encoding);
+        return seat->has_fixed && seat->fixed < N_FIXED ? capacity->fixed_events[seat->fixed]
+                                                        : capacity->general_event;
+}
+
 int lease_claim(struct lease *lease, const Pmud__State__Lease *saved, struct pmud_error *error)
 {
         struct broker *broker = lease->holding.broker;
+        struct claim *claim = &lease->claim;
+
+        if (saved->n_seats == 0)
+                return 0;
+        if (!(claim->counters = calloc(saved->n_seats, sizeof(*claim->counters))))
+                return pmud_fail_memory(error);
 
         for (size_t i = 0; i < saved->n_seats; i++) {
-                const Pmud__State__Seat *seat = saved->seats[i];
-                int kind = broker_kind_named(broker, seat->pmu);
+                int kind = broker_kind_named(broker, saved->seats[i]->pmu);
 
-                if (kind >= 0 && seat->has_fixed && seat->fixed < N_FIXED)
-                        lease->claim.demands[kind].fixed[seat->fixed]++;
-                else if (kind >= 0)
-                        lease->claim.demands[kind].general++;
+                if (kind >= 0)
+                        claim->counters[claim->count++] = (struct claimed_counter){
+                                kind, encoding_of_seat(saved->seats[i],
+                                                       &broker->hardware.cores.kinds[kind].capacity)
+                        };
         }
-        if (saved->n_seats > 0 && ledger_enter(&broker->ledger, &lease->claim, lease->tid) < 0)
-                return pmud_fail_memory(error);
-        return 0;
+        return ledger_enter(&broker->ledger, claim, lease->tid) < 0 ? pmud_fail_memory(error) : 0;
 }
 
 static int map_pages(struct lease *lease, int page, int note, struct pmud_error *error)
@@ -215,13 +228,18 @@ static int revoke_lease(struct holding *holding, struct pmud_error *error)
         struct pmud_lease_page *page = lease->page.data;
         PMUD_STORE(page->state, PMUD_STATE_REVOKED);
         __atomic_store_n(&page->generation, 2, __ATOMIC_SEQ_CST);
+
         /*
-         * This sends the reader to its slow path. On RISC-V it would trap it, so there it looks at the
-         * page.
+         * Either request makes the kernel write the counters' pages, which sends a reader to its slow path.
+         * Disabling also frees the counters at once, but on Arm and RISC-V it closes their registers, under a
+         * reader that may be preempted just before its read.
          */
-        for (unsigned i = 0;
-             i < lease->n_leaders && !(pmud_arch.method == PMUD_METHOD_CSRR && lease->reads_registers); i++)
-                ioctl(lease->leaders[i], PERF_EVENT_IOC_DISABLE, 0);
+        bool may_trap = lease->reads_registers &&
+                        (pmud_arch.method == PMUD_METHOD_MRS || pmud_arch.method == PMUD_METHOD_MRC ||
+                         pmud_arch.method == PMUD_METHOD_CSRR);
+        for (unsigned i = 0; i < lease->n_leaders; i++)
+                ioctl(lease->leaders[i], may_trap ? PERF_EVENT_IOC_RESET : PERF_EVENT_IOC_DISABLE,
+                      may_trap ? PERF_IOC_FLAG_GROUP : 0);
         return 0;
 }
 
@@ -240,6 +258,7 @@ static void free_lease(struct holding *holding)
         page_unmap(&lease->page);
         page_unmap(&lease->note);
         ledger_leave(&holding->broker->ledger, &lease->claim);
+        free(lease->claim.counters);
         free(lease);
 }
 

@@ -8,7 +8,7 @@ saved_state = custom_target('state',
 wire_include = include_directories('../../proto')
 
 broker_lib = static_library('broker',
-  'admit.c', 'broker.c', 'holding.c', 'lease.c', 'message.c', 'offer.c', 'region.c', saved_state,
+  'admit.c', 'broker.c', 'holding.c', 'lease.c', 'message.c', 'offer.c', 'refusal.c', 'region.c', saved_state,
   include_directories: wire_include,
   dependencies: host_dep,
 )

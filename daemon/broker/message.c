@@ -67,3 +67,21 @@ void message_describe_counter(Pmud__Wire__Event *event, const struct pmud_page_c
                 PUT(event, config, counter->config[0]);
         }
 }
+
+void message_save_encoding(Pmud__State__Encoding *saved, const char *pmu, const struct encoding *encoding)
+{
+        pmud__state__encoding__init(saved);
+        saved->pmu = (char *)pmu;
+        saved->type = encoding->type;
+        saved->excludes = encoding->excludes;
+        saved->config = encoding->config[0];
+        saved->config1 = encoding->config[1];
+        saved->config2 = encoding->config[2];
+}
+
+struct encoding message_load_encoding(const Pmud__State__Encoding *saved)
+{
+        return (struct encoding){ saved->type,
+                                  saved->excludes,
+                                  { saved->config, saved->config1, saved->config2 } };
+}

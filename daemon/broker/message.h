@@ -6,6 +6,7 @@
 #include "base/cpus.h"
 #include "daemon/broker/state.pb-c.h"
 #include "daemon/host/store.h"
+#include "daemon/policy/encoding.h"
 #include "proto/frame.h"
 
 /* Sets an optional field that is not a string or a message. */
@@ -23,6 +24,10 @@ static inline Pmud__State__Saved *record_unpack(struct frame *arena, const struc
 {
         return message_unpack(arena, record->bytes, record->size);
 }
+
+/* The name stays the caller's. */
+void message_save_encoding(Pmud__State__Encoding *saved, const char *pmu, const struct encoding *encoding);
+struct encoding message_load_encoding(const Pmud__State__Encoding *saved);
 
 /* "cycles,instructions"; NULL too if there is no description. */
 char *message_event_names(struct frame *arena, const Pmud__Wire__Holding *description);

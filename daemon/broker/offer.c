@@ -124,7 +124,10 @@ static int plan_and_open(struct offer *offer, struct draft *draft, const struct 
         struct broker *broker = offer->lease->holding.broker;
         struct plan *plan = &draft->plan;
 
-        /* Only the kernel knows which kinds of core lack a generic event, so the plan may be made again. */
+        /*
+         * Only the kernel knows which kinds of core lack a generic event, so the plan may be made again
+         * without one. A kind that the thread cannot run on now is also dropped if its counters are too few.
+         */
         for (;;) {
                 int r = plan_make(plan, &draft->wish, &broker->hardware.cores, error);
                 bool lacking = false;
@@ -132,12 +135,17 @@ static int plan_and_open(struct offer *offer, struct draft *draft, const struct 
 
                 if (r == 0 && !offer->command)
                         r = admit_lease(broker, asker, offer->lease->tid, plan, error);
+                if (r < 0)
+                        return r;
                 for (; r == 0 && group < N_GROUPS; group += r == 0)
                         if (plan->groups & 1U << group)
                                 r = open_group(offer, plan, group, &lacking, error);
 
-                if (!lacking || group == GROUP_SOFTWARE ||
+                if (r == 0 || group == GROUP_SOFTWARE ||
                     (plan->groups & ~(1U << GROUP_SOFTWARE)) == 1U << group)
+                        return r;
+                if (!lacking && (r != -EBUSY ||
+                                 pmud_cpus_overlap(&plan->cores->kinds[group].pmu->cpus, &draft->wish.cpus)))
                         return r;
                 draft->wish.without |= 1U << group;
                 close_events(offer);
@@ -198,16 +206,26 @@ static bool list_seats(Pmud__State__Lease *saved, const struct plan *plan, struc
 
                         if (!plan_attr(plan, counter, kind, &attr))
                                 continue;
-                        struct demand demand = attr_demand(&attr, plan->cores->kinds[kind].pmu);
+                        part++;
+
+                        const struct core *core = &plan->cores->kinds[kind];
+                        struct encoding encoding = encoding_of(&attr);
                         Pmud__State__Seat *seat = saved->seats[saved->n_seats];
 
-                        seat->pmu = (char *)plan->cores->kinds[kind].name;
+                        if (!attr_takes_counter(&attr, core->pmu))
+                                continue;
+                        if (!(seat->encoding = pmud_frame_alloc(arena, sizeof(*seat->encoding))))
+                                return false;
+                        message_save_encoding(seat->encoding, core->name, &encoding);
+                        seat->pmu = (char *)core->name;
                         seat->counter = counter;
-                        seat->part = part++;
+                        seat->part = part - 1;
+                        /* For a daemon of version 1.0.0, which knows no encodings. */
                         for (unsigned i = 0; i < N_FIXED; i++)
-                                if (demand.fixed[i])
+                                if (attr.type == core->capacity.fixed_events[i].type &&
+                                    attr.config == core->capacity.fixed_events[i].config[0])
                                         PUT(seat, fixed, i);
-                        saved->n_seats += !demand_is_empty(&demand);
+                        saved->n_seats++;
                 }
         return true;
 }

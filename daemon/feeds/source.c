@@ -15,60 +15,26 @@ _Static_assert(sizeof(struct source_key) == 104, "a key has no padding");
 
 void source_key_make(struct source_key *key, const char *pmu, const struct perf_event_attr *attr)
 {
-        *key = (struct source_key){
-                .type = attr->type,
-                .excludes = (attr->exclude_user ? EXCLUDES_USER : 0) |
-                            (attr->exclude_kernel ? EXCLUDES_KERNEL : 0) |
-                            (attr->exclude_hv ? EXCLUDES_HV : 0) | (attr->exclude_guest ? EXCLUDES_GUEST : 0),
-                .config = { attr->config, attr->config1, attr->config2 },
-        };
+        *key = (struct source_key){ .event = encoding_of(attr) };
         text_copy(key->pmu, sizeof(key->pmu), pmu);
-}
-
-static struct perf_event_attr attr_of(const struct source_key *key)
-{
-        return (struct perf_event_attr){
-                .size = sizeof(struct perf_event_attr),
-                .type = key->type,
-                .config = key->config[0],
-                .config1 = key->config[1],
-                .config2 = key->config[2],
-                .read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING,
-                .pinned = 1,
-                .exclude_user = !!(key->excludes & EXCLUDES_USER),
-                .exclude_kernel = !!(key->excludes & EXCLUDES_KERNEL),
-                .exclude_hv = !!(key->excludes & EXCLUDES_HV),
-                .exclude_guest = !!(key->excludes & EXCLUDES_GUEST),
-        };
 }
 
 void source_key_save(const struct source_key *key, Pmud__State__Encoding *encoding)
 {
-        pmud__state__encoding__init(encoding);
-        encoding->pmu = (char *)key->pmu;
-        encoding->type = key->type;
-        encoding->excludes = key->excludes;
-        encoding->config = key->config[0];
-        encoding->config1 = key->config[1];
-        encoding->config2 = key->config[2];
+        message_save_encoding(encoding, key->pmu, &key->event);
 }
 
 void source_key_load(struct source_key *key, const Pmud__State__Encoding *encoding)
 {
-        *key = (struct source_key){
-                .type = encoding->type,
-                .excludes = encoding->excludes,
-                .config = { encoding->config, encoding->config1, encoding->config2 },
-        };
+        *key = (struct source_key){ .event = message_load_encoding(encoding) };
         text_copy(key->pmu, sizeof(key->pmu), encoding->pmu);
 }
 
-struct demand source_key_demand(const struct source_key *key, const struct broker *broker)
+bool source_key_takes_counter(const struct source_key *key, const struct broker *broker)
 {
-        const struct pmu *pmu = machine_find_pmu(broker->hardware.machine, key->pmu);
-        struct perf_event_attr attr = attr_of(key);
+        struct perf_event_attr attr = encoding_attr(&key->event);
 
-        return pmu && pmu->kind == PMU_CORE ? attr_demand(&attr, pmu) : (struct demand){ 0 };
+        return attr_takes_counter(&attr, machine_find_pmu(broker->hardware.machine, key->pmu));
 }
 
 struct cpus source_places(const struct machine *machine, const struct source_key *key)
@@ -76,7 +42,7 @@ struct cpus source_places(const struct machine *machine, const struct source_key
         const struct pmu *pmu = machine_find_pmu(machine, key->pmu);
         struct cpus places = machine->online;
 
-        if (key->type != PERF_TYPE_SOFTWARE)
+        if (key->event.type != PERF_TYPE_SOFTWARE)
                 pmud_cpus_and(&places, pmu && pmu->has_type ? &pmu->cpus : &(struct cpus){ 0 });
         return places;
 }
@@ -120,8 +86,8 @@ static struct source *source_new(struct sources *sources, const struct source_ke
         }
 
         source->fd = take_fd(fd);
-        source->demand = source_key_demand(key, sources->broker);
-        demand_add(&sources->broker->ledger.feeds[key->cpu], &source->demand, 1);
+        if (source_key_takes_counter(key, sources->broker))
+                ledger_enter_feed(&sources->broker->ledger, &source->claim, key->cpu, &source->key.event);
         LIST_INSERT_HEAD(&sources->live, source, link);
         sources->count++;
         return source;
@@ -138,7 +104,7 @@ static void source_close(struct source *source)
                 ioctl(source->fd, PERF_EVENT_IOC_DISABLE, 0);
         record_free(&sources->broker->store, &source->record);
         closep(&source->fd);
-        demand_add(&sources->broker->ledger.feeds[source->key.cpu], &source->demand, -1);
+        ledger_leave_feed(&source->claim);
         tdelete(source, &sources->by_key, compare_keys);
         LIST_REMOVE(source, link);
         sources->count--;
@@ -232,8 +198,9 @@ static int keep(struct source *source)
 int source_get(struct source **ret, struct sources *sources, const struct source_key *key)
 {
         struct source *source = sources_find(sources, key);
-        struct perf_event_attr attr = attr_of(key);
+        struct perf_event_attr attr = encoding_attr(&key->event);
 
+        attr.pinned = 1;
         if (source) {
                 source->references++;
                 *ret = source;

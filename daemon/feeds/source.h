@@ -6,19 +6,11 @@
 
 #include "daemon/broker/broker.h"
 
-enum {
-        EXCLUDES_USER = 1 << 0,
-        EXCLUDES_KERNEL = 1 << 1,
-        EXCLUDES_HV = 1 << 2,
-        EXCLUDES_GUEST = 1 << 3,
-};
-
 /* Compared as bytes, so it has no padding and its name is filled up with zeros. */
 struct source_key {
         char pmu[68];
         int32_t cpu;
-        uint32_t type, excludes;
-        uint64_t config[3];
+        struct encoding event;
 };
 
 struct source {
@@ -28,7 +20,7 @@ struct source {
         unsigned references;
         uint64_t stamp;
         int fd; /* -1 once it is dead */
-        struct demand demand;
+        struct cpu_claim claim;
         struct record record;
 
         uint64_t value, time_ns;
@@ -47,8 +39,8 @@ struct sources {
 void source_key_make(struct source_key *key, const char *pmu, const struct perf_event_attr *attr);
 void source_key_save(const struct source_key *key, Pmud__State__Encoding *encoding);
 void source_key_load(struct source_key *key, const Pmud__State__Encoding *encoding);
-/* What it takes in the ledger. */
-struct demand source_key_demand(const struct source_key *key, const struct broker *broker);
+/* Whether it takes a core's counter, and so belongs in the ledger. */
+bool source_key_takes_counter(const struct source_key *key, const struct broker *broker);
 
 /* Within a round, each source is read at most once. */
 void sources_begin_round(struct sources *sources);

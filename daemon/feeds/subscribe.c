@@ -30,7 +30,9 @@ static int add_part(struct feed *feed, const struct asker *asker, const struct e
                 r = policy_require(asker->rights, RIGHT_ENERGY, event->name, error);
         if (r == 0 && !shared_by_cpus)
                 r = policy_require(asker->rights, RIGHT_CPU_FEEDS, event->name, error);
-        if (r == 0 && core && core->broken.code)
+        /* A kind of core that the feed does not count on now is kept, for when its CPUs come online. */
+        if (r == 0 && core && core->broken.code &&
+            pmud_cpus_overlap(&pmu->cpus, pmud_cpus_empty(&feed->cpus) ? &pmu->cpus : &feed->cpus))
                 r = pmud_fail(error, core->broken.code, core->broken.reason, "%s", core->broken.message);
         if (r < 0 || (r = attr_make(attr, event, part, core, &rules, error)) < 0)
                 return r;

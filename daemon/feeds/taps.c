@@ -141,24 +141,33 @@ static bool wanted_before(const struct wants *wants, const struct want *want)
         return false;
 }
 
-/* Before anything is opened, since a pinned CPU-wide event pushes a lease out at once. */
+/*
+ * Before anything is opened, since a pinned CPU-wide event pushes a lease out at once. `counters` has the
+ * names for a refusal, and is NULL when `error` is.
+ */
 static int admit_wants(const struct feed *feed, const struct asker *asker, const struct wants *wants,
-                       struct pmud_error *error)
+                       const struct pmud_page_counter *counters, struct pmud_error *error)
 {
         struct broker *broker = feed->holding.broker;
-        CLEANUP(freep) struct demand *more = NULL;
+        CLEANUP(freep) struct demand *demands = NULL;
+        struct cpus cpus = { 0 };
 
         for (const struct want *want = wants->items; want < wants->items + wants->count; want++) {
-                struct demand demand = source_key_demand(&want->key, broker);
-
-                if (demand_is_empty(&demand) || sources_find(&feed->feeds->sources, &want->key) ||
-                    wanted_before(wants, want))
+                if (!source_key_takes_counter(&want->key, broker) ||
+                    sources_find(&feed->feeds->sources, &want->key) || wanted_before(wants, want))
                         continue;
-                if (!more && !(more = calloc(CPUS_MAX, sizeof(*more))))
+                if (!demands && !(demands = calloc(machine_of(feed)->n_places, sizeof(*demands))))
                         return pmud_fail_memory(error);
-                demand_add(&more[want->key.cpu], &demand, 1);
+
+                /* A CPU has one core PMU, so each event of the feed is there at most once. */
+                struct demand *demand = &demands[want->key.cpu];
+                if (demand->count < PMUD_MAX_EVENTS) {
+                        demand->names[demand->count] = counters ? counters[want->counter].name : NULL;
+                        demand->events[demand->count++] = want->key.event;
+                }
+                pmud_cpus_add(&cpus, want->key.cpu);
         }
-        return more ? admit_cpu_wide(broker, asker, more, error) : 0;
+        return demands ? admit_cpu_wide(broker, asker, &cpus, demands, error) : 0;
 }
 
 static unsigned held_in_box(const struct feed *feed, const struct source_key *box)
@@ -231,7 +240,7 @@ int taps_open(struct feed *feed, const struct asker *asker, const struct pmud_pa
                 return pmud_fail_memory(error);
 
         int r = feed_charge_taps(feed, &feed->holding.broker->policy, wants.count, error)
-                        ?: admit_wants(feed, asker, &wants, error);
+                        ?: admit_wants(feed, asker, &wants, counters, error);
         for (const struct want *want = wants.items; r == 0 && want < wants.items + wants.count; want++) {
                 const char *event = counters[want->counter].name;
 
@@ -275,7 +284,7 @@ void taps_mend(struct feed *feed)
         if (find_wants(feed, &wants) < 0 || !(taps = calloc(wants.count + 1, sizeof(*taps))))
                 return;
 
-        bool admitted = admit_wants(feed, &(struct asker){ 0 }, &wants, NULL) == 0;
+        bool admitted = admit_wants(feed, &(struct asker){ 0 }, &wants, NULL, NULL) == 0;
         for (size_t i = 0; i < n_old; i++)
                 shift_bias(feed, &old[i], 1);
         feed->taps = taps;

@@ -1,6 +1,7 @@
 #include <fcntl.h>
 #include <pwd.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/file.h"
 #include "client/libpmud/arch/arch.h"
@@ -108,14 +109,22 @@ int access_prepare(const char *user, struct pmud_error *error)
         if (read_switch(access.fd) == ACCESS_OFF)
                 return pmud_fail(error, -EACCES, "access-off", "cannot set %s; run this as root",
                                  access.path);
-        if (!user || faccessat(AT_FDCWD, MODULE_CPUS, F_OK, 0) < 0)
+
+        struct stat file;
+        bool hidden = access.path && fstat(access.fd, &file) == 0 && !(file.st_mode & S_IROTH);
+        bool module = faccessat(AT_FDCWD, MODULE_CPUS, F_OK, 0) == 0;
+        if (!user || (!hidden && !module))
                 return 0;
 
         const struct passwd *owner = getpwnam(user);
         if (!owner)
                 return pmud_fail(error, -ENOENT, "bad-option", "there is no user %s; run systemd-sysusers",
                                  user);
-        if (chown(MODULE_CPUS, owner->pw_uid, -1) < 0)
+        /* Only root may read x86's switch. The service must see it go off, and still may not write it. */
+        if (hidden &&
+            (fchown(access.fd, -1, owner->pw_gid) < 0 || fchmod(access.fd, file.st_mode | S_IRGRP) < 0))
+                return pmud_fail_system(error, -errno, "let the service read the access switch");
+        if (module && chown(MODULE_CPUS, owner->pw_uid, -1) < 0)
                 return pmud_fail_system(error, -errno, "hand over " MODULE_CPUS);
         return 0;
 }

@@ -29,5 +29,5 @@ enum access_state access_update(struct access *access, const struct cpus *off);
 void access_explain(const struct access *access, enum access_state state, const char *pmu,
                     struct pmud_error *why);
 
-/* Root's part of starting the service: raises the switch, and gives the module's to `user`. */
+/* Root's part of starting the service: raises the switch, lets `user` read it, and gives it the module's. */
 int access_prepare(const char *user, struct pmud_error *error);

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "client/libpmud/arch/arch.h"
+#include "daemon/host/fit.h"
 #include "daemon/host/hardware.h"
 #include "daemon/host/log.h"
 #include "daemon/host/trial.h"
@@ -12,15 +13,6 @@
 static void warn(void *context, const char *message)
 {
         log_message(LOG_WARNING, "%s", message);
-}
-
-static void keep_greater(struct capacity *known, const struct capacity *found)
-{
-        if (found->counters > known->counters)
-                known->counters = found->counters;
-        known->fixed_only = (known->fixed_only & ~found->fixed) | found->fixed_only;
-        known->fixed |= found->fixed;
-        known->watchdog = found->watchdog;
 }
 
 static void choose_method(struct hardware *hardware, struct core *core)
@@ -62,11 +54,44 @@ static void try_core(struct hardware *hardware, struct core *core)
                 return;
         }
         trial_prove_counting(&trial, core);
-        if (!core->broken.code) {
-                struct capacity found = trial_measure(&trial);
+        if (!core->broken.code)
+                trial_measure(&trial, &core->capacity);
+}
 
-                keep_greater(&core->capacity, &found);
+/* Feeds would make a trial come out short. */
+static struct cpus without_feeds(struct cpus cpus, const struct ledger *ledger)
+{
+        struct cpus free = { 0 };
+
+        CPUS_FOREACH(cpu, &cpus)
+                if (LIST_EMPTY(&ledger->feeds[cpu]))
+                        pmud_cpus_add(&free, cpu);
+        return free;
+}
+
+/* An outsider looks like a watchdog that takes a counter, so only the other answer is final. */
+static void try_watchdog(struct hardware *hardware, struct core *core, const struct ledger *ledger)
+{
+        struct cpus cpus = without_feeds(core->capacity.watchdog, ledger);
+        CLEANUP(trial_end) struct trial trial = { 0 };
+
+        core->watchdog = WATCHDOG_TAKES_COUNTER;
+        if (trial_begin(&trial, hardware->catalog, core, &cpus) && trial_gets_all_counters(&trial)) {
+                core->watchdog = WATCHDOG_TAKES_NONE;
+                core->capacity.watchdog = (struct cpus){ 0 };
         }
+}
+
+static void follow_watchdog(struct hardware *hardware, struct core *core, const struct ledger *ledger)
+{
+        /* A capacity that was measured by running is net of the watchdog already. */
+        if (core->watchdog == WATCHDOG_TAKES_NONE || !core->capacity.ask_kernel)
+                return;
+
+        watchdog_read(&hardware->watchdog, &core->capacity.watchdog);
+        pmud_cpus_and(&core->capacity.watchdog, &core->pmu->cpus);
+        if (core->watchdog == WATCHDOG_UNTRIED && !pmud_cpus_empty(&core->capacity.watchdog))
+                try_watchdog(hardware, core, ledger);
 }
 
 static bool may_try(struct hardware *hardware)
@@ -123,6 +148,7 @@ static int load(struct hardware *hardware, struct pmud_error *error)
         hardware->machine = machine;
         hardware->catalog = catalog;
         hardware->generation++;
+        fit_forget();
 
         /* A switch exists only once its driver has found a PMU. */
         if (match_cores(&hardware->cores, machine)) {
@@ -148,6 +174,7 @@ int hardware_open(struct hardware *hardware, const char *sysroot, bool may_switc
 {
         hardware->source = (struct machine_source){ .sysroot = sysroot, .warn = warn };
         hardware->access = (struct access){ .fd = -1, .may_switch = may_switch && !sysroot };
+        watchdog_open(&hardware->watchdog);
         hardware->uevents = open("/sys/kernel/uevent_seqnum", O_RDONLY | O_CLOEXEC);
         if (hardware->uevents < 0)
                 hardware->uevents = open("/sys/devices/system/cpu/online", O_RDONLY | O_CLOEXEC);
@@ -162,10 +189,12 @@ void hardware_close(struct hardware *hardware)
                 machine_free(take_pointer(&hardware->machine));
         }
         access_close(&hardware->access);
+        watchdog_close(&hardware->watchdog);
+        fit_forget();
         closep(&hardware->uevents);
 }
 
-void hardware_refresh(struct hardware *hardware)
+void hardware_refresh(struct hardware *hardware, const struct ledger *ledger)
 {
         struct pmud_error error;
         bool unsettled = false;
@@ -184,30 +213,44 @@ void hardware_refresh(struct hardware *hardware)
         /* What failed may have been a busy moment, or a switch that we cannot see. */
         for (struct core *core = hardware->cores.kinds; core < hardware->cores.kinds + hardware->cores.count;
              core++)
-                unsettled |= core->pmu && (!core->proved || core->method != pmud_arch.method);
+                unsettled |= core_is_online(core) && (!core->proved || core->method != pmud_arch.method);
         bool again = unsettled && may_try(hardware);
 
         for (struct core *core = hardware->cores.kinds; core < hardware->cores.kinds + hardware->cores.count;
              core++) {
-                if (!core->pmu)
+                if (!core_is_online(core))
                         continue;
                 if (again && !core->proved)
                         try_core(hardware, core);
                 if (hardware->access_state != before || (again && core->method == PMUD_METHOD_READ))
                         choose_method(hardware, core);
+                follow_watchdog(hardware, core, ledger);
         }
+}
+
+void hardware_recheck_access(struct hardware *hardware)
+{
+        if (hardware->access_state != ACCESS_UNKNOWN || !hardware->access.path || !may_try(hardware))
+                return;
+        for (unsigned kind = 0; kind < hardware->cores.count; kind++)
+                if (core_is_online(&hardware->cores.kinds[kind]))
+                        choose_method(hardware, &hardware->cores.kinds[kind]);
 }
 
 bool hardware_remeasure(struct hardware *hardware, unsigned kind, const struct ledger *ledger)
 {
         struct core *core = &hardware->cores.kinds[kind];
+        struct cpus cpus = without_feeds(core->pmu->cpus, ledger);
         CLEANUP(trial_end) struct trial trial = { 0 };
 
-        if (!may_try(hardware) || !trial_begin(&trial, hardware->catalog, core, &core->pmu->cpus) ||
-            !demand_is_empty(&ledger->feeds[trial.cpu]))
+        if (core->capacity.ask_kernel) {
+                if (pmud_cpus_empty(&core->capacity.watchdog) || !may_try(hardware))
+                        return false;
+                try_watchdog(hardware, core, ledger);
+                return core->watchdog == WATCHDOG_TAKES_NONE;
+        }
+        if (!may_try(hardware) || !trial_begin(&trial, hardware->catalog, core, &cpus))
                 return false;
-
-        struct capacity found = trial_measure(&trial);
-        keep_greater(&core->capacity, &found);
+        trial_measure(&trial, &core->capacity);
         return true;
 }

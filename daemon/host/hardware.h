@@ -3,6 +3,7 @@
 
 #include "daemon/events/event.h"
 #include "daemon/host/access.h"
+#include "daemon/host/watchdog.h"
 #include "daemon/policy/core.h"
 
 struct hardware {
@@ -14,6 +15,7 @@ struct hardware {
 
         struct access access;
         enum access_state access_state;
+        struct watchdog watchdog;
         int uevents; /* a file that changes whenever a CPU or a driver comes or goes */
         char uevents_seen[128];
         uint64_t next_trial;
@@ -23,10 +25,13 @@ int hardware_open(struct hardware *hardware, const char *sysroot, bool may_switc
 void hardware_close(struct hardware *hardware);
 
 /*
- * Catches up with hotplug, drivers and the access switch. It is asked whenever the answer matters, so an
- * idle daemon need not listen. Pointers to PMUs do not outlast it.
+ * Catches up with hotplug, drivers, the NMI watchdog and the access switch. It is asked whenever the answer
+ * matters, so an idle daemon need not listen. Pointers to PMUs do not outlast it.
  */
-void hardware_refresh(struct hardware *hardware);
+void hardware_refresh(struct hardware *hardware, const struct ledger *ledger);
+/* Where the daemon may not read the access switch, finds out by a trial how it stands. At most once a second.
+ */
+void hardware_recheck_access(struct hardware *hardware);
 
-/* Looks again for counters that an outsider held when they were measured. At most once a second. */
+/* Looks again at what an outsider may have distorted when it was measured. At most once a second. */
 bool hardware_remeasure(struct hardware *hardware, unsigned kind, const struct ledger *ledger);

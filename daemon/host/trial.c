@@ -1,12 +1,11 @@
-#include <fcntl.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
-#include "base/file.h"
 #include "client/libpmud/arch/arch.h"
 #include "client/libpmud/protect.h"
 #include "daemon/data/fillers.h"
+#include "daemon/host/fit.h"
 #include "daemon/host/perf.h"
 #include "daemon/host/trial.h"
 #include "daemon/policy/attr.h"
@@ -106,74 +105,114 @@ static bool fits(const struct perf_event_attr *attr, unsigned times, const struc
                group_start(&group);
 }
 
-static unsigned times_it_fits(const struct perf_event_attr *attr, unsigned at_least)
+/* Whether `times` of one event, and `extra` unless it is NULL, fit on the core together. */
+static bool capacity_holds(const struct capacity *capacity, const struct encoding *event, unsigned times,
+                           const struct encoding *extra)
 {
-        unsigned times = at_least;
+        struct perf_event_attr attr = encoding_attr(event), extra_attr = encoding_attr(extra ?: event);
+        struct load load = { 0 };
 
-        while (times < COUNTERS_MAX && fits(attr, times + 1, NULL))
-                times++;
-        return times;
-}
-
-static unsigned fill(const struct trial *trial, struct perf_event_attr *best)
-{
-        unsigned most = 0;
-
-        for (size_t i = 0; i < FILLERS_MAX; i++) {
-                struct perf_event_attr attr;
-                unsigned times = attr_named(trial, fillers[pmud_arch.method][i], &attr)
-                                         ? times_it_fits(&attr, most)
-                                         : 0;
-
-                if (times > most) {
-                        most = times;
-                        *best = attr;
-                }
-        }
-        return most;
+        if (!capacity->ask_kernel)
+                return fits(&attr, times, extra ? &extra_attr : NULL);
+        for (unsigned i = 0; i < times + !!extra; i++)
+                load_add(&load, i < times ? event : extra, (struct holder){ HOLDER_REQUEST });
+        return load_check(&load, capacity) == 0;
 }
 
 unsigned trial_count_free(const struct trial *trial)
 {
-        struct perf_event_attr filler;
+        const struct capacity *capacity = &trial->core->capacity;
+        struct perf_event_attr attr = encoding_attr(&capacity->general_event);
+        unsigned times = capacity->counters;
 
-        return fill(trial, &filler);
+        while (times > 0 && !fits(&attr, times, NULL))
+                times--;
+        return times;
 }
 
-static bool watchdog_is_on(void)
+bool trial_gets_all_counters(const struct trial *trial)
 {
-        long on = 0;
+        const struct capacity *capacity = &trial->core->capacity;
+        struct perf_event_attr general = encoding_attr(&capacity->general_event),
+                               cycles = encoding_attr(&capacity->fixed_events[FIXED_CYCLES]);
 
-        return pmud_file_read_long(AT_FDCWD, "/proc/sys/kernel/nmi_watchdog", &on) == 0 && on;
+        return fits(&general, capacity->counters, capacity->fixed & 1U << FIXED_CYCLES ? &cycles : NULL);
 }
 
-struct capacity trial_measure(const struct trial *trial)
+/* As a lease would ask for it: Arm keeps its instruction counter from events that are read inline. */
+static bool encoding_named(const struct trial *trial, const char *name, struct encoding *ret)
 {
-        struct perf_event_attr filler = { 0 }, attr;
-        struct capacity capacity = { .counters = fill(trial, &filler) };
+        struct perf_event_attr attr;
+
+        if (!attr_named(trial, name, &attr))
+                return false;
+        attr_want_register(&attr, trial->core->pmu);
+        *ret = encoding_of(&attr);
+        return true;
+}
+
+static bool driver_checks_groups(const struct encoding *cycles)
+{
+        struct encoding too_many[LOAD_MAX];
+
+        for (size_t i = 0; i < LOAD_MAX; i++)
+                too_many[i] = *cycles;
+
+        int fit = fit_ask_kernel(too_many, LOAD_MAX);
+        return fit > 0 && fit < LOAD_MAX;
+}
+
+static void count_general(const struct trial *trial, struct capacity *found)
+{
+        struct encoding event;
+
+        for (size_t i = 0; i < FILLERS_MAX; i++)
+                while (encoding_named(trial, fillers[pmud_arch.method][i], &event) &&
+                       found->counters < COUNTERS_MAX &&
+                       capacity_holds(found, &event, found->counters + 1, NULL)) {
+                        found->counters++;
+                        found->general_event = event;
+                }
+}
+
+void trial_measure(const struct trial *trial, struct capacity *capacity)
+{
+        struct capacity found = { .watchdog = capacity->watchdog };
+        unsigned named = 0;
+
+        for (unsigned i = 0; i < N_FIXED; i++)
+                named |= (unsigned)encoding_named(trial, fixed_names[i], &found.fixed_events[i]) << i;
+        if (driver_checks_groups(&found.fixed_events[FIXED_CYCLES]))
+                found.ask_kernel = fit_ask_kernel;
+        count_general(trial, &found);
 
         for (unsigned i = 0; i < N_FIXED; i++) {
-                if (!attr_named(trial, fixed_names[i], &attr) || !fits(&filler, capacity.counters, &attr))
+                if (!(named & 1U << i) ||
+                    !capacity_holds(&found, &found.general_event, found.counters, &found.fixed_events[i]))
                         continue;
-                capacity.fixed |= 1U << i;
-                if (!fits(&attr, 2, NULL))
-                        capacity.fixed_only |= 1U << i;
+                found.fixed |= 1U << i;
+                if (!capacity_holds(&found, &found.fixed_events[i], 2, NULL))
+                        found.fixed_only |= 1U << i;
         }
 
-        /* A watchdog that leaves the cycle counter free does not use the PMU. */
-        capacity.watchdog = !(capacity.fixed & 1U << FIXED_CYCLES) && watchdog_is_on();
-        if (capacity.watchdog && pmud_arch.method == PMUD_METHOD_RDPMC && !capacity.fixed)
-                capacity.counters++; /* AMD has no fixed counters, so the trial was one short. */
-        else if (capacity.watchdog)
-                capacity.fixed |= 1U << FIXED_CYCLES;
-
-        /*
-         * RISC-V firmware prefers a general counter, and falls back on a fixed one that ignores the mode
-         * filter. So an event that can take a general counter must find one.
-         */
-        if (pmud_arch.method == PMUD_METHOD_CSRR && capacity.counters > 0)
-                capacity.fixed = capacity.fixed_only;
-        return capacity;
+        if (!found.ask_kernel) {
+                if (found.counters < capacity->counters) {
+                        /* With general counters taken, an event may seem to have only its fixed one. */
+                        found.counters = capacity->counters;
+                        found.fixed_only = capacity->fixed_only;
+                } else
+                        found.fixed_only |= capacity->fixed_only & ~found.fixed;
+                /*
+                 * RISC-V firmware prefers a general counter, and falls back on a fixed one that ignores the
+                 * mode filter. So an event that can take a general counter must find one.
+                 */
+                found.fixed = found.fixed_only;
+                /* An outsider may have held them all. Counting needs no real event, only one that is not
+                 * fixed. */
+                if (found.general_event.type == PERF_TYPE_HARDWARE && found.general_event.config[0] == 0)
+                        found.general_event.type = PERF_TYPE_RAW;
+        }
+        *capacity = found;
 }
 
 bool trial_runs_alone(const struct trial *trial, const struct event *event)
@@ -197,13 +236,16 @@ void trial_prove_counting(const struct trial *trial, struct core *core)
         int r = -ENOENT;
 
         pmud_error_clear(&core->broken);
-        for (enum filter filter = FILTER_MODES; filter <= FILTER_NONE && perf_refused_event(r); filter++) {
-                core->filter = filter;
-                group_close(&group);
-                r = attr_named(trial, "cycles", &attr) ? group_add(&group, &attr, 1) : -ENOENT;
-        }
+        for (int no_generic = 0; no_generic <= 1 && perf_refused_event(r); no_generic++)
+                for (enum filter filter = 0; filter <= FILTER_NONE && perf_refused_event(r); filter++) {
+                        core->no_generic_events = no_generic;
+                        core->filter = filter;
+                        group_close(&group);
+                        r = attr_named(trial, "cycles", &attr) ? group_add(&group, &attr, 1) : -ENOENT;
+                }
         if (r < 0) {
-                core->filter = FILTER_MODES;
+                core->no_generic_events = false;
+                core->filter = FILTER_MODES_NO_GUEST;
                 perf_fail(&core->broken, r, "cycles", core->name);
                 return;
         }

@@ -1,6 +1,6 @@
 /*
- * Trial runs, on the daemon's own thread. No driver tells how many counters it has, and an open that
- * succeeds proves nothing, so the only way to know is to run a pinned group and see.
+ * Trial runs, on the daemon's own thread. An open that succeeds does not prove that a PMU counts, that its
+ * registers can be read or that nobody else holds them, so the only way to know is to run a pinned group.
  */
 #pragma once
 
@@ -27,6 +27,12 @@ void trial_prove_counting(const struct trial *trial, struct core *core);
 bool trial_prove_inline(const struct trial *trial, unsigned width);
 /* How many general counters are to be had now. */
 unsigned trial_count_free(const struct trial *trial);
-struct capacity trial_measure(const struct trial *trial);
+/* Whether every general counter and the cycle counter can be had now. */
+bool trial_gets_all_counters(const struct trial *trial);
+/*
+ * Finds how many counters the core has. A driver that checks groups tells that whoever holds them. Any other
+ * shows only the free ones, so there the figures in `capacity` can only rise.
+ */
+void trial_measure(const struct trial *trial, struct capacity *capacity);
 /* Whether the event can be scheduled when it is alone. */
 bool trial_runs_alone(const struct trial *trial, const struct event *event);

@@ -1,5 +1,6 @@
 #include "daemon/policy/attr.h"
 #include "base/text.h"
+#include "daemon/data/arm-generic.h"
 
 /* On Intel cores with a `slots` alias, event 0 is no event but a name for a special register. */
 #define INTEL_SELECTOR_MASK 0xffff
@@ -98,6 +99,19 @@ static int set_modes(struct perf_event_attr *attr, const struct event *event, co
         return attr->exclude_kernel ? 0 : policy_require(rules->rights, RIGHT_KERNEL, event->name, error);
 }
 
+/* An event that has no row stays generic, and the kernel refuses it. */
+static void replace_generic(struct perf_event_attr *attr, const struct pmu *pmu)
+{
+        for (const struct arm_generic *row = arm_generics; row < arm_generics + ARRAY_SIZE(arm_generics);
+             row++)
+                if (row->type == attr->type && row->config == (uint32_t)attr->config &&
+                    pmu_find_alias(pmu, row->alias)) {
+                        attr->type = pmu->type;
+                        attr->config = row->code;
+                        return;
+                }
+}
+
 int attr_make(struct perf_event_attr *attr, const struct event *event, const struct event_part *part,
               const struct core *core, const struct attr_rules *rules, struct pmud_error *error)
 {
@@ -110,6 +124,8 @@ int attr_make(struct perf_event_attr *attr, const struct event *event, const str
                 .read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING,
         };
         if (core) {
+                if (core->no_generic_events && is_generic(attr))
+                        replace_generic(attr, part->pmu);
                 /* One spelling for one event, so that feeds can share it. */
                 if (attr->type == PERF_TYPE_RAW)
                         attr->type = part->pmu->type;
@@ -139,22 +155,9 @@ const char *attr_why_not_inline(const struct perf_event_attr *attr, const struct
         return NULL;
 }
 
-struct demand attr_demand(const struct perf_event_attr *attr, const struct pmu *pmu)
+bool attr_takes_counter(const struct perf_event_attr *attr, const struct pmu *pmu)
 {
-        static const uint32_t generic[N_FIXED] = {
-                [FIXED_CYCLES] = PERF_COUNT_HW_CPU_CYCLES,
-                [FIXED_INSTRUCTIONS] = PERF_COUNT_HW_INSTRUCTIONS,
-                [FIXED_REF_CYCLES] = PERF_COUNT_HW_REF_CPU_CYCLES,
-        };
-        struct demand demand = { 0 };
-
-        if (attr_why_not_inline(attr, pmu))
-                return demand;
-        for (unsigned i = 0; i < N_FIXED; i++)
-                if (attr->type == PERF_TYPE_HARDWARE && (uint32_t)attr->config == generic[i])
-                        demand.fixed[i] = 1;
-        demand.general = demand_is_empty(&demand);
-        return demand;
+        return pmu && pmu->kind == PMU_CORE && !field_is_set(attr, pmu, "firmware");
 }
 
 void attr_publish(struct pmud_page_counter *counter, const struct event *event, const struct pmu *pmu,

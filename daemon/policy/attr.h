@@ -28,8 +28,8 @@ int attr_make(struct perf_event_attr *attr, const struct event *event, const str
 void attr_want_register(struct perf_event_attr *attr, const struct pmu *pmu);
 /* NULL if the event's count can be had from its register, else why not. */
 const char *attr_why_not_inline(const struct perf_event_attr *attr, const struct pmu *pmu);
-/* What a core event takes in the ledger. */
-struct demand attr_demand(const struct perf_event_attr *attr, const struct pmu *pmu);
+/* Whether the event takes one of a core's physical counters, and so belongs in the ledger. */
+bool attr_takes_counter(const struct perf_event_attr *attr, const struct pmu *pmu);
 
 /* An event as a lease page or a feed page shows it. The method, the width and the parts are left at 0. */
 void attr_publish(struct pmud_page_counter *counter, const struct event *event, const struct pmu *pmu,

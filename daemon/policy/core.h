@@ -4,18 +4,28 @@
 #include "daemon/discovery/machine.h"
 #include "daemon/policy/ledger.h"
 
-/* How a PMU wants to be told which modes to count. */
+/* How a PMU can be told which modes to count, from the best to the worst. */
 enum filter {
+        FILTER_MODES_NO_GUEST, /* it leaves out virtual machines too, which lets the kernel lend them the PMU
+                                */
         FILTER_MODES,
-        FILTER_MODES_NO_GUEST, /* it insists on exclude_guest */
-        FILTER_NONE,           /* it counts the kernel whatever is asked */
+        FILTER_NONE, /* it counts the kernel whatever is asked */
+};
+
+/* Whether the kernel's NMI watchdog takes a counter when it is on. Some kernels' use a timer instead. */
+enum watchdog_use {
+        WATCHDOG_UNTRIED,
+        WATCHDOG_TAKES_COUNTER,
+        WATCHDOG_TAKES_NONE,
 };
 
 struct core {
         char name[64];
         const struct pmu *pmu; /* NULL while its driver is gone */
         struct capacity capacity;
+        enum watchdog_use watchdog;
         enum filter filter;
+        bool no_generic_events;   /* the kernel cannot direct a generic event to this kind of core */
         bool proved;              /* it has been seen to count */
         struct pmud_error broken; /* why it serves nothing, if the code is not 0 */
 
@@ -31,6 +41,12 @@ struct cores {
         struct cpus online;
         struct cpus no_access;
 };
+
+/* x86 keeps a kind's PMU in sysfs while none of its CPUs is online, and opens nothing on it. */
+static inline bool core_is_online(const struct core *core)
+{
+        return core->pmu && !pmud_cpus_empty(&core->pmu->cpus);
+}
 
 static inline int cores_find(const struct cores *cores, const struct pmu *pmu)
 {

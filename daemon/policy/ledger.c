@@ -5,26 +5,66 @@
 
 const char *const fixed_names[N_FIXED] = { "cycles", "instructions", "ref-cycles" };
 
-void demand_add(struct demand *sum, const struct demand *more, int times)
+/* The bit of the fixed counter that can take the event, or 0. Modes do not matter to that. */
+static unsigned fixed_counter_for(const struct capacity *capacity, const struct encoding *event)
 {
-        sum->general = (int16_t)(sum->general + times * more->general);
         for (unsigned i = 0; i < N_FIXED; i++)
-                sum->fixed[i] = (int16_t)(sum->fixed[i] + times * more->fixed[i]);
+                if ((capacity->fixed & 1U << i) && event->type == capacity->fixed_events[i].type &&
+                    event->config[0] == capacity->fixed_events[i].config[0])
+                        return 1U << i;
+        return 0;
 }
 
-bool demand_is_empty(const struct demand *demand)
+int capacity_fit(const struct capacity *capacity, const struct encoding *events, unsigned count)
 {
-        return demand_general(demand, &(struct capacity){ 0 }) == 0;
+        unsigned fit = 0, general = 0, fixed_taken = 0;
+
+        if (capacity->ask_kernel && count > 0)
+                return capacity->ask_kernel(events, count);
+
+        for (; fit < count; fit++) {
+                unsigned fixed = fixed_counter_for(capacity, &events[fit]);
+
+                if (fixed & ~fixed_taken)
+                        fixed_taken |= fixed;
+                else if ((fixed & capacity->fixed_only) || ++general > capacity->counters)
+                        break;
+        }
+        return (int)fit;
 }
 
-unsigned demand_general(const struct demand *demand, const struct capacity *capacity)
+void load_add(struct load *load, const struct encoding *event, struct holder holder)
 {
-        unsigned count = demand->general;
+        if (load->count < LOAD_MAX) {
+                load->events[load->count] = *event;
+                load->holders[load->count++] = holder;
+        }
+}
 
-        for (unsigned i = 0; i < N_FIXED; i++)
-                if (demand->fixed[i] > 0 && !(capacity->fixed_only & 1U << i))
-                        count += demand->fixed[i] - (capacity->fixed >> i & 1);
-        return count;
+void load_add_demand(struct load *load, const struct demand *demand)
+{
+        for (unsigned i = 0; i < demand->count; i++)
+                load_add(load, &demand->events[i], (struct holder){ HOLDER_REQUEST });
+}
+
+int load_check(const struct load *load, const struct capacity *capacity)
+{
+        int fit = capacity_fit(capacity, load->events, load->count);
+
+        return fit < 0 ? fit : (unsigned)fit == load->count ? 0 : -EBUSY;
+}
+
+unsigned load_free(const struct load *load, unsigned count, const struct capacity *capacity)
+{
+        struct encoding events[LOAD_MAX];
+        unsigned total = count;
+
+        memcpy(events, load->events, count * sizeof(*events));
+        while (total < LOAD_MAX && total < count + capacity->counters)
+                events[total++] = capacity->general_event;
+
+        int fit = capacity_fit(capacity, events, total);
+        return fit > (int)count ? fit - count : 0;
 }
 
 static int compare_tids(const void *a, const void *b)
@@ -73,62 +113,73 @@ void ledger_leave(struct ledger *ledger, struct claim *claim)
         }
 }
 
-struct demand ledger_reserved(const struct ledger *ledger, const struct capacity *capacity)
+void ledger_enter_feed(struct ledger *ledger, struct cpu_claim *claim, int cpu, const struct encoding *event)
 {
-        return (struct demand){ (int16_t)(ledger->reserve < capacity->counters ? ledger->reserve
-                                                                               : capacity->counters) };
+        claim->event = event;
+        LIST_INSERT_HEAD(&ledger->feeds[cpu], claim, link);
 }
 
-/* What counts CPU-wide there: the watchdog, the reserve and feeds. */
-static struct demand cpu_wide(const struct ledger *ledger, const struct capacity *capacity, int cpu)
+void ledger_leave_feed(struct cpu_claim *claim)
 {
-        struct demand demand = ledger_reserved(ledger, capacity);
-
-        demand.fixed[FIXED_CYCLES] = capacity->watchdog;
-        demand_add(&demand, &ledger->feeds[cpu], 1);
-        return demand;
+        if (take_pointer(&claim->event))
+                LIST_REMOVE(claim, link);
 }
 
-static unsigned left_by(const struct demand *held, const struct capacity *capacity)
+void ledger_load(const struct ledger *ledger, const struct capacity *capacity, unsigned kind, int cpu,
+                 const struct ledger_thread *thread, struct load *ret)
 {
-        unsigned used = demand_general(held, capacity);
+        const struct cpu_claim *feed;
 
-        return used < capacity->counters ? capacity->counters - used : 0;
+        ret->count = 0;
+        if (pmud_cpus_has(&capacity->watchdog, cpu))
+                load_add(ret, &capacity->fixed_events[FIXED_CYCLES], (struct holder){ HOLDER_WATCHDOG });
+        LIST_FOREACH(feed, &ledger->feeds[cpu], link)
+                load_add(ret, feed->event, (struct holder){ HOLDER_FEEDS });
+
+        /* A reserve that is larger than what is left must not take the fixed counters out of use too. */
+        unsigned left = ledger->reserve > 0 ? load_free(ret, ret->count, capacity) : 0;
+        for (unsigned i = 0; i < ledger->reserve && i < left; i++)
+                load_add(ret, &capacity->general_event, (struct holder){ HOLDER_RESERVE });
+
+        for (const struct claim *claim = thread ? LIST_FIRST(&thread->claims) : NULL; claim;
+             claim = LIST_NEXT(claim, link))
+                for (size_t i = 0; i < claim->count; i++)
+                        if (claim->counters[i].kind == kind)
+                                load_add(ret, &claim->counters[i].event,
+                                         (struct holder){ HOLDER_LEASE, claim });
 }
 
 unsigned ledger_free(const struct ledger *ledger, const struct capacity *capacity, int cpu)
 {
-        struct demand held = cpu_wide(ledger, capacity, cpu);
+        struct load load;
 
-        return left_by(&held, capacity);
+        ledger_load(ledger, capacity, 0, cpu, NULL, &load);
+        return load_free(&load, load.count, capacity);
 }
 
-bool ledger_fits(const struct ledger *ledger, const struct capacity *capacity, unsigned kind,
-                 const struct ledger_thread *thread, const struct cpus *cpus, const struct demand *more,
-                 struct shortage *shortage)
+int ledger_check(const struct ledger *ledger, const struct capacity *capacity, unsigned kind,
+                 const struct ledger_thread *thread, const struct cpus *cpus, const struct demand *demand,
+                 int *where)
 {
-        struct demand own = { 0 };
-
-        for (const struct claim *claim = thread ? LIST_FIRST(&thread->claims) : NULL; claim;
-             claim = LIST_NEXT(claim, link))
-                demand_add(&own, &claim->demands[kind], 1);
+        bool checked[2] = { false }; /* a CPU with no feeds: without the watchdog, and with it */
+        struct load load;
 
         CPUS_FOREACH(cpu, cpus) {
-                struct demand held = cpu_wide(ledger, capacity, cpu);
+                if (LIST_EMPTY(&ledger->feeds[cpu])) {
+                        bool *alike = &checked[pmud_cpus_has(&capacity->watchdog, cpu)];
 
-                demand_add(&held, &own, 1);
-                struct demand all = held;
-                demand_add(&all, more, 1);
+                        if (*alike)
+                                continue;
+                        *alike = true;
+                }
+                ledger_load(ledger, capacity, kind, cpu, thread, &load);
+                load_add_demand(&load, demand);
 
-                *shortage =
-                        (struct shortage){ cpu, -1,
-                                           demand_general(&all, capacity) - demand_general(&held, capacity),
-                                           left_by(&held, capacity) };
-                for (int i = 0; i < N_FIXED; i++)
-                        if ((capacity->fixed_only & 1U << i) && more->fixed[i] > 0 && all.fixed[i] > 1)
-                                shortage->fixed = i;
-                if (shortage->fixed >= 0 || shortage->needed > shortage->free)
-                        return false;
+                int r = load_check(&load, capacity);
+                if (r < 0) {
+                        *where = cpu;
+                        return r;
+                }
         }
-        return true;
+        return 0;
 }

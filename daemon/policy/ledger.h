@@ -1,18 +1,25 @@
 /*
- * The ledger's account of core counters. Pure logic.
+ * The ledger's account of core counters. It does no I/O of its own.
  *
  * The kernel switches a thread's counters with the thread, so leases of different threads never compete.
- * What must fit on a CPU is all that counts there CPU-wide, plus the leases of any one thread that may run
- * there.
+ * What must fit on a CPU is its "load": all that counts there CPU-wide (the NMI watchdog, feeds and the
+ * policy's reserve), plus the leases of any one thread that may run there.
+ *
+ * Counters are not interchangeable. Some events have a fixed counter, some can use only a few of the general
+ * ones, and some share a filter register. Only the driver knows those rules, so the ledger keeps the events'
+ * encodings and has the kernel judge each load. Where the driver judges nothing (RISC-V), it counts instead.
  */
 #pragma once
 
-#include <pmud/layout.h>
+#include <pmud.h>
 #include <sys/queue.h>
 
 #include "base/cpus.h"
+#include "daemon/policy/encoding.h"
 
-/* Events that some PMUs count in a register of their own. */
+#define LOAD_MAX 64 /* more counters than any PMU has */
+
+/* Events that some PMUs count in a register of their own. These numbers are saved across a restart. */
 enum fixed {
         FIXED_CYCLES,
         FIXED_INSTRUCTIONS,
@@ -22,24 +29,44 @@ enum fixed {
 
 extern const char *const fixed_names[N_FIXED];
 
-struct demand {
-        int16_t general;
-        int16_t fixed[N_FIXED];
-};
-
-/* Of one kind of core. */
+/* What one kind of core can count at once, with nothing else on it. */
 struct capacity {
         unsigned counters;   /* general ones */
-        unsigned fixed;      /* a bit for each that it has */
+        unsigned fixed;      /* a bit for each `enum fixed` that it has */
         unsigned fixed_only; /* a bit for each whose event no general counter takes */
-        bool watchdog;       /* the NMI watchdog counts cycles on every CPU */
+
+        struct encoding general_event; /* any general counter takes it, and no fixed one */
+        struct encoding fixed_events[N_FIXED];
+        struct cpus watchdog; /* where the NMI watchdog holds a counter, for cycles */
+
+        /* The kernel's answer to capacity_fit(); NULL if the driver accepts any group. */
+        int (*ask_kernel)(const struct encoding *events, unsigned count);
 };
 
-/* One lease's counters, by kind of core. */
+/* The counters that one request wants on one kind of core, or on one CPU. */
+struct demand {
+        unsigned count;
+        struct encoding events[PMUD_MAX_EVENTS];
+        const char *names[PMUD_MAX_EVENTS]; /* for a refusal */
+};
+
+struct claimed_counter {
+        unsigned kind; /* of core */
+        struct encoding event;
+};
+
+/* One lease's counters. Its owner allocates and frees `counters`. */
 struct claim {
         LIST_ENTRY(claim) link;
         struct ledger_thread *thread; /* NULL while it is not in the ledger */
-        struct demand demands[PMUD_MAX_KINDS];
+        struct claimed_counter *counters;
+        size_t count;
+};
+
+/* One counter of a feed. */
+struct cpu_claim {
+        LIST_ENTRY(cpu_claim) link;
+        const struct encoding *event; /* NULL while it is not in the ledger */
 };
 
 struct ledger_thread {
@@ -49,37 +76,61 @@ struct ledger_thread {
 };
 
 struct ledger {
-        unsigned reserve;
-        struct demand feeds[CPUS_MAX];
+        unsigned reserve; /* general counters that the policy leaves to other tools on each CPU */
+        LIST_HEAD(, cpu_claim) feeds[CPUS_MAX];
         LIST_HEAD(, ledger_thread) threads;
         void *by_tid;
 };
 
-/* Why a demand does not fit. */
-struct shortage {
-        int cpu;
-        int fixed; /* the fixed counter that is taken, or -1 */
-        unsigned needed, free;
+struct holder {
+        enum {
+                HOLDER_WATCHDOG,
+                HOLDER_FEEDS,
+                HOLDER_RESERVE,
+                HOLDER_LEASE,
+                HOLDER_REQUEST,
+        } kind;
+        const struct claim *claim; /* of a lease */
 };
 
-void demand_add(struct demand *sum, const struct demand *more, int times);
-bool demand_is_empty(const struct demand *demand);
-/* How many general counters it takes on an empty PMU. */
-unsigned demand_general(const struct demand *demand, const struct capacity *capacity);
+/* Events that would be on one PMU at the same time. One holder's events lie side by side. */
+struct load {
+        unsigned count;
+        struct encoding events[LOAD_MAX];
+        struct holder holders[LOAD_MAX];
+};
+
+/*
+ * How many of the events, from the first on, fit on the PMU together. A negative errno if the kernel refuses
+ * the first even alone, or could not be asked.
+ */
+int capacity_fit(const struct capacity *capacity, const struct encoding *events, unsigned count);
+
+/* Adds an event, unless the load is at LOAD_MAX and so fits nowhere anyway. */
+void load_add(struct load *load, const struct encoding *event, struct holder holder);
+void load_add_demand(struct load *load, const struct demand *demand);
+/* 0 if all of it fits, -EBUSY if not, or the errno of capacity_fit(). */
+int load_check(const struct load *load, const struct capacity *capacity);
+/* How many general counters are left beside its first `count` events. */
+unsigned load_free(const struct load *load, unsigned count, const struct capacity *capacity);
 
 int ledger_enter(struct ledger *ledger, struct claim *claim, pid_t tid);
 void ledger_leave(struct ledger *ledger, struct claim *claim);
+/* The encoding must stay where it is until the claim leaves. */
+void ledger_enter_feed(struct ledger *ledger, struct cpu_claim *claim, int cpu, const struct encoding *event);
+void ledger_leave_feed(struct cpu_claim *claim);
 const struct ledger_thread *ledger_find(const struct ledger *ledger, pid_t tid);
 
-/* What the policy leaves to other tools on each CPU. */
-struct demand ledger_reserved(const struct ledger *ledger, const struct capacity *capacity);
-/* General counters that a new thread could lease there. */
+/* The load of a CPU of that kind while `thread` runs on it; with NULL, only what counts CPU-wide. */
+void ledger_load(const struct ledger *ledger, const struct capacity *capacity, unsigned kind, int cpu,
+                 const struct ledger_thread *thread, struct load *ret);
+/* General counters that a new thread could lease on that CPU. */
 unsigned ledger_free(const struct ledger *ledger, const struct capacity *capacity, int cpu);
 
 /*
- * Whether `more` fits on each of `cpus` beside what `thread` (which may be NULL) holds on that kind of
- * core.
+ * Whether `demand` fits on each of `cpus`, which are of one kind, beside what `thread` (or NULL) holds.
+ * Returns as load_check() does, with the CPU that decided in `where`.
  */
-bool ledger_fits(const struct ledger *ledger, const struct capacity *capacity, unsigned kind,
-                 const struct ledger_thread *thread, const struct cpus *cpus, const struct demand *more,
-                 struct shortage *shortage);
+int ledger_check(const struct ledger *ledger, const struct capacity *capacity, unsigned kind,
+                 const struct ledger_thread *thread, const struct cpus *cpus, const struct demand *demand,
+                 int *where);

@@ -25,8 +25,10 @@ static bool is_worth_a_group(const struct plan *plan, const struct event *event,
         const struct event_part *part = part_in(plan, event, kind);
         struct perf_event_attr attr;
 
-        return part && (event->n_parts == 1 || pmud_cpus_overlap(&part->pmu->cpus, &plan->wish->cpus) ||
-                        attr_make(&attr, event, part, core_of(plan, kind), &plan->wish->rules, NULL) == 0);
+        if (!part || !core_is_online(core_of(plan, kind)))
+                return false;
+        return (event->n_parts == 1 || pmud_cpus_overlap(&part->pmu->cpus, &plan->wish->cpus) ||
+                attr_make(&attr, event, part, core_of(plan, kind), &plan->wish->rules, NULL) == 0);
 }
 
 /* The kinds of core that have all of the core events, which must cover wherever the thread may run. */
@@ -70,6 +72,12 @@ static int choose_groups(struct plan *plan, struct pmud_error *error)
                         return pmud_fail(error, core->broken.code, core->broken.reason, "%s",
                                          core->broken.message);
         }
+        if (narrowest->n_parts == 1 && pmud_cpus_empty(&narrowest->parts->pmu->cpus))
+                return pmud_fail(
+                        error, -EOPNOTSUPP, "no-such-counter",
+                        "\"%s\" can be counted only by %s, which has no CPU online; name an event of "
+                        "the other cores, or bring one online",
+                        narrowest->name, narrowest->parts->pmu->name);
         if (pmud_cpus_empty(&covered))
                 return pmud_fail(error, -EOPNOTSUPP, "no-such-counter",
                                  "no kind of core here has all of these events; lease them apart, on threads "
@@ -144,7 +152,9 @@ static int plan_counter(struct plan *plan, unsigned number, struct pmud_error *e
         struct pmud_page_counter *counter = &plan->counters[number];
         struct pmud_error *why = plan->no_inline.code ? NULL : &plan->no_inline;
         bool inline_read = event->kind != EVENT_TICKS || plan_ticks(plan, event, counter, why) == 0;
-        unsigned parts = 0;
+        struct perf_event_attr attrs[N_GROUPS];
+        unsigned parts = 0,
+                 physical = 0; /* the second has a bit for each group in which it takes a counter */
 
         if (event->kind == EVENT_UNCORE)
                 attr_publish(counter, event, event->parts->pmu, &(struct perf_event_attr){ 0 });
@@ -153,26 +163,25 @@ static int plan_counter(struct plan *plan, unsigned number, struct pmud_error *e
                 const struct event_part *part =
                         plan->groups & 1U << group ? part_in(plan, event, group) : NULL;
                 const struct core *core = core_of(plan, group);
-                struct perf_event_attr attr;
+                struct perf_event_attr *attr = &attrs[group];
 
                 if (!part)
                         continue;
-                int r = attr_make(&attr, event, part, core, &plan->wish->rules, error);
+                int r = attr_make(attr, event, part, core, &plan->wish->rules, error);
                 if (r < 0)
                         return r;
 
                 if (parts++ == 0)
-                        attr_publish(counter, event, part->pmu, &attr);
-                inline_read = inline_read && check_inline(plan, event, core, &attr, why) == 0;
+                        attr_publish(counter, event, part->pmu, attr);
+                inline_read = inline_read && check_inline(plan, event, core, attr, why) == 0;
                 if (!core)
                         continue;
 
-                struct demand demand = attr_demand(&attr, core->pmu);
-                demand_add(&plan->demands[group], &demand, 1);
+                physical |= (unsigned)attr_takes_counter(attr, core->pmu) << group;
                 counter->method = core->method;
                 counter->width = core->width;
                 counter->flags |=
-                        (attr.exclude_kernel ? 0 : PMUD_COUNTS_KERNEL) |
+                        (attr->exclude_kernel ? 0 : PMUD_COUNTS_KERNEL) |
                         (core->method == PMUD_METHOD_MFSPR ? PMUD_COUNTS_UNSIGNED : 0) |
                         /* RISC-V gets its overflow interrupt and its mode filter from one extension. */
                         (core->method == PMUD_METHOD_CSRR && core->filter == FILTER_NONE ? PMUD_COUNTS_WRAP
@@ -183,6 +192,17 @@ static int plan_counter(struct plan *plan, unsigned number, struct pmud_error *e
         if (!inline_read || (plan->wish->flags & PMUD_NO_INLINE))
                 counter->method = PMUD_METHOD_READ;
         plan->n_inline += counter->method != PMUD_METHOD_READ;
+
+        /* Only now, because an event that is read inline may have fewer counters to choose from. */
+        for (; physical; physical &= physical - 1) {
+                unsigned kind = __builtin_ctz(physical);
+                struct demand *demand = &plan->demands[kind];
+
+                if (counter->method != PMUD_METHOD_READ)
+                        attr_want_register(&attrs[kind], plan->cores->kinds[kind].pmu);
+                demand->names[demand->count] = event->name;
+                demand->events[demand->count++] = encoding_of(&attrs[kind]);
+        }
         return 0;
 }
 
@@ -192,7 +212,8 @@ int plan_make(struct plan *plan, const struct wish *wish, const struct cores *co
         plan->wish = wish;
         plan->cores = cores;
         plan->groups = plan->page_flags = plan->n_inline = 0;
-        memset(plan->demands, 0, sizeof(plan->demands));
+        for (unsigned kind = 0; kind < PMUD_MAX_KINDS; kind++)
+                plan->demands[kind].count = 0;
         pmud_error_clear(&plan->no_inline);
 
         int r = choose_groups(plan, error);

@@ -16,7 +16,7 @@ struct wish {
         bool same_arch; /* the client has this machine's read instruction */
         bool has_ticks; /* the time base needs no system call */
         uint64_t ticks_hz;
-        unsigned without; /* kinds of core that the kernel says lack one of the events */
+        unsigned without; /* kinds of core on which the kernel has refused these events */
 };
 
 struct plan {

@@ -72,6 +72,7 @@ int check_serve(struct exchange *exchange, const Pmud__Wire__Check *check)
 
         if (r < 0)
                 return r;
+        hardware_recheck_access(&exchange->broker->hardware);
         if (!needs_feed(exchange->broker, check->events))
                 return offer_foresee(exchange->broker, &subject, (pid_t)check->pid, check->events,
                                      &exchange->reply, &exchange->arena, &exchange->error);

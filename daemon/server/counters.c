@@ -55,6 +55,7 @@ static Pmud__Wire__Cpu *describe_cpu(struct exchange *exchange, int cpu, bool su
 int cpus_serve(struct exchange *exchange, const Pmud__Wire__Query *query)
 {
         broker_refresh(exchange->broker);
+        hardware_recheck_access(&exchange->broker->hardware);
 
         struct cpus surveyed = cpus_to_survey(exchange, query);
         CPUS_FOREACH(cpu, &exchange->broker->hardware.cores.online)
@@ -98,9 +99,11 @@ static void list_others(struct listing *listing, const struct core *core, const 
         struct broker *broker = listing->exchange->broker;
         struct cpus taken[OUTSIDE_MAX] = { 0 };
 
-        add_rows(listing, core, "watchdog", "cycles", &core->pmu->cpus, core->capacity.watchdog);
+        add_rows(listing, core, "watchdog", "cycles", &core->capacity.watchdog,
+                 !pmud_cpus_empty(&core->capacity.watchdog));
         add_rows(listing, core, "reserved", NULL, &core->pmu->cpus,
-                 ledger_reserved(&broker->ledger, &core->capacity).general);
+                 broker->ledger.reserve < core->capacity.counters ? broker->ledger.reserve
+                                                                  : core->capacity.counters);
 
         /* The Nth row has the CPUs where outsiders hold at least N. */
         CPUS_FOREACH(cpu, &core->pmu->cpus)
@@ -160,7 +163,7 @@ static void list_feed(struct listing *listing, const struct feed *feed, const Pm
                 row.pmu = (char *)key->pmu;
                 PUT(&row, domain, machine_socket(listing->exchange->broker->hardware.machine, key->cpu));
                 pmud_cpus_add(&cpus, key->cpu);
-                if (key->type != PERF_TYPE_SOFTWARE)
+                if (key->event.type != PERF_TYPE_SOFTWARE)
                         add_row(listing, &row, &cpus);
         }
 }
@@ -175,7 +178,7 @@ int counters_serve(struct exchange *exchange, const Pmud__Wire__Query *query)
 
         struct cpus surveyed = cpus_to_survey(exchange, query);
         for (const struct core *core = cores->kinds; core < cores->kinds + cores->count; core++)
-                if (core->pmu)
+                if (core_is_online(core))
                         list_others(&listing, core, &surveyed);
 
         TAILQ_FOREACH(holding, &exchange->broker->holdings, link) {

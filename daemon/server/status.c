@@ -61,7 +61,7 @@ static bool describe_machine(const struct hardware *hardware, Pmud__Wire__Status
         if (!(status->cores = message_array(arena, &pmud__wire__core__descriptor, cores->count)))
                 return false;
         for (const struct core *core = cores->kinds; core < cores->kinds + cores->count; core++)
-                if (core->pmu && !describe_core(core, status->cores[status->n_cores++], arena))
+                if (core_is_online(core) && !describe_core(core, status->cores[status->n_cores++], arena))
                         return false;
         if (status->n_cores == 0 && catalog_parse(hardware->catalog, "cycles", &list, &why) < 0)
                 status->note = message_text(arena, why.message);
@@ -116,6 +116,7 @@ int status_serve(struct exchange *exchange)
         const struct server *server = exchange->server;
 
         broker_refresh(exchange->broker);
+        hardware_recheck_access(&exchange->broker->hardware);
         if (!status || !count_holdings(exchange->broker, status) ||
             !describe_machine(&exchange->broker->hardware, status, &exchange->arena) ||
             !list_tallies(&server->refusals, status, &exchange->arena) || !list_accounts(exchange, status))

@@ -1,14 +1,20 @@
-/* The ledger against a reference that hands out registers one by one, and the users' accounts. */
+/* The ledger against a reference that hands out registers one by one, its refusals, and the users' accounts.
+ */
 #include "daemon/policy/ledger.h"
 #include "daemon/policy/account.h"
+#include "daemon/policy/shortage.h"
 #include "tests/unit/unit.h"
 
 #define CYCLES (1U << FIXED_CYCLES)
 #define INSTRUCTIONS (1U << FIXED_INSTRUCTIONS)
 #define N_CPUS 4
 
+/* Events are letters: c, i and r have fixed counters, g is any other, and I is i when it is read inline. */
+#define FIXED_LETTERS "cir"
+#define EVENT(letter) ((struct encoding){ .config = { (letter) } })
+
 static struct ledger ledger;
-static struct shortage shortage;
+static int where;
 
 static int reset(void **state)
 {
@@ -16,43 +22,98 @@ static int reset(void **state)
         return 0;
 }
 
-static bool fits(const struct capacity *capacity, pid_t tid, const char *where, struct demand more)
+static struct capacity capacity_of(unsigned counters, unsigned fixed, unsigned fixed_only)
 {
+        return (struct capacity){
+                counters, fixed, fixed_only, EVENT('g'), { EVENT('c'), EVENT('i'), EVENT('r') }
+        };
+}
+
+static struct demand demand_of(const char *letters)
+{
+        struct demand demand = { 0 };
+
+        for (; *letters; letters++) {
+                demand.names[demand.count] = letters;
+                demand.events[demand.count++] = EVENT(*letters);
+        }
+        return demand;
+}
+
+struct lease {
+        pid_t tid; /* 0 while it holds nothing */
+        struct claim claim;
+        struct claimed_counter counters[PMUD_MAX_EVENTS];
+};
+
+static void hold(struct lease *lease, pid_t tid, unsigned kind, struct demand demand)
+{
+        *lease = (struct lease){ tid, { .counters = lease->counters, .count = demand.count } };
+        for (unsigned i = 0; i < demand.count; i++)
+                lease->counters[i] = (struct claimed_counter){ kind, demand.events[i] };
+        assert_int_equal(ledger_enter(&ledger, &lease->claim, tid), 0);
+}
+
+static bool fits(const struct capacity *capacity, pid_t tid, const char *list, const char *letters)
+{
+        struct demand demand = demand_of(letters);
         struct cpus cpus;
 
-        assert_int_equal(pmud_cpus_parse(&cpus, where), 0);
-        return ledger_fits(&ledger, capacity, 0, ledger_find(&ledger, tid), &cpus, &more, &shortage);
+        assert_int_equal(pmud_cpus_parse(&cpus, list), 0);
+        return ledger_check(&ledger, capacity, 0, ledger_find(&ledger, tid), &cpus, &demand, &where) == 0;
+}
+
+static struct shortage refused(const struct capacity *capacity, pid_t tid, const char *list,
+                               const char *letters)
+{
+        struct demand demand = demand_of(letters);
+        struct shortage shortage;
+        struct load load;
+
+        assert_false(fits(capacity, tid, list, letters));
+        ledger_load(&ledger, capacity, 0, where, ledger_find(&ledger, tid), &load);
+        shortage_explain(&shortage, capacity, &load, &demand);
+        return shortage;
 }
 
 static void test_threads_do_not_compete(void **state)
 {
-        struct capacity arm = { 6, CYCLES };
-        struct claim six = { .demands = { { .fixed[FIXED_INSTRUCTIONS] = 6 } } };
+        struct capacity arm = capacity_of(6, CYCLES, 0);
+        struct shortage shortage;
+        struct lease six;
 
-        assert_int_equal(ledger_enter(&ledger, &six, 10), 0);
-        assert_false(fits(&arm, 10, "0-3", (struct demand){ 1 }));
-        assert_true(shortage.needed == 1 && shortage.free == 0 && shortage.fixed == -1);
-        assert_true(fits(&arm, 10, "0-3", (struct demand){ .fixed[FIXED_CYCLES] = 1 }));
-        assert_false(fits(&arm, 10, "0-3", (struct demand){ .fixed[FIXED_CYCLES] = 2 }));
-        assert_true(fits(&arm, 11, "0-3", (struct demand){ 6 }));
+        hold(&six, 10, 0, demand_of("iiiiii"));
+        shortage = refused(&arm, 10, "0-3", "g");
+        assert_true(shortage.needed == 1 && shortage.free == 0 && !shortage.conflict && !shortage.never);
+        assert_true(fits(&arm, 10, "0-3", "c"));
+        assert_false(fits(&arm, 10, "0-3", "cc"));
+        assert_true(fits(&arm, 11, "0-3", "gggggg"));
         assert_int_equal(ledger_free(&ledger, &arm, 0), 6);
 
-        ledger_leave(&ledger, &six);
-        ledger_leave(&ledger, &six);
-        assert_true(fits(&arm, 10, "0-3", (struct demand){ 6 }));
+        ledger_leave(&ledger, &six.claim);
+        ledger_leave(&ledger, &six.claim);
+        assert_true(fits(&arm, 10, "0-3", "gggggg"));
         assert_null(ledger.by_tid);
 }
 
 static void test_the_fullest_cpu_within_reach_decides(void **state)
 {
-        struct capacity amd = { 6, .watchdog = true };
+        struct capacity amd = capacity_of(6, 0, 0);
+        struct cpu_claim feeds[2];
+        struct shortage shortage;
 
+        pmud_cpus_parse(&amd.watchdog, "0-2");
         ledger.reserve = 1;
-        ledger.feeds[2].general = 2;
+        ledger_enter_feed(&ledger, &feeds[0], 2, &amd.general_event);
+        ledger_enter_feed(&ledger, &feeds[1], 2, &amd.general_event);
         assert_int_equal(ledger_free(&ledger, &amd, 0), 4);
-        assert_true(fits(&amd, 1, "0-1,3", (struct demand){ 4 }));
-        assert_false(fits(&amd, 1, "0-3", (struct demand){ 3 }));
-        assert_true(shortage.cpu == 2 && shortage.needed == 3 && shortage.free == 2);
+        assert_int_equal(ledger_free(&ledger, &amd, 3), 5);
+        assert_true(fits(&amd, 1, "0-1,3", "gggg"));
+        assert_true(fits(&amd, 1, "3", "ggggg"));
+        shortage = refused(&amd, 1, "0-3", "ggg");
+        assert_true(where == 2 && shortage.needed == 3 && shortage.free == 2 && !shortage.never);
+        shortage = refused(&amd, 1, "0", "ggggg");
+        assert_true(shortage.never && shortage.fits_without_watchdog && shortage.held[0] == 1);
 
         ledger.reserve = 32;
         assert_int_equal(ledger_free(&ledger, &amd, 0), 0);
@@ -60,11 +121,47 @@ static void test_the_fullest_cpu_within_reach_decides(void **state)
 
 static void test_an_event_that_only_its_fixed_counter_takes(void **state)
 {
-        struct capacity fu540 = { 2, CYCLES | INSTRUCTIONS, CYCLES | INSTRUCTIONS };
+        struct capacity fu540 = capacity_of(2, CYCLES | INSTRUCTIONS, CYCLES | INSTRUCTIONS);
+        struct shortage shortage;
+        struct lease lease;
 
-        assert_true(fits(&fu540, 1, "0", (struct demand){ 2, { 1, 1 } }));
-        assert_false(fits(&fu540, 1, "0", (struct demand){ 0, { 1, 2 } }));
-        assert_int_equal(shortage.fixed, FIXED_INSTRUCTIONS);
+        assert_true(fits(&fu540, 1, "0", "ggci"));
+        hold(&lease, 1, 0, demand_of("ci"));
+        shortage = refused(&fu540, 1, "0", "gi");
+        assert_true(shortage.conflict && shortage.misfit == 1 && !shortage.never);
+        assert_true(shortage.held[0] == 0 && shortage.held[1] == 1 && shortage.held_by_demand == 0);
+        ledger_leave(&ledger, &lease.claim);
+}
+
+/* As Arm's driver with two general counters and the instruction counter, which it keeps from inline events.
+ */
+static int ask_arm_driver(const struct encoding *events, unsigned count)
+{
+        unsigned fit = 0, general = 0;
+
+        for (bool taken = false; fit < count; fit++)
+                if (events[fit].config[0] == 'i' && !taken)
+                        taken = true;
+                else if (++general > 2)
+                        break;
+        return (int)fit;
+}
+
+static void test_the_kernel_outranks_the_count_of_counters(void **state)
+{
+        struct capacity arm = capacity_of(2, INSTRUCTIONS, 0);
+        struct shortage shortage;
+        struct lease lease;
+
+        arm.ask_kernel = ask_arm_driver;
+        assert_true(fits(&arm, 1, "0", "ggi"));
+        shortage = refused(&arm, 1, "0", "ggI");
+        assert_true(shortage.needed == 3 && shortage.free == 2 && shortage.never);
+
+        hold(&lease, 1, 0, demand_of("i"));
+        shortage = refused(&arm, 1, "0", "ggi");
+        assert_true(shortage.held[0] == 0 && *shortage.holds_fixed_of[0] == 'i' && !shortage.never);
+        ledger_leave(&ledger, &lease.claim);
 }
 
 struct registers {
@@ -73,91 +170,89 @@ struct registers {
         unsigned fixed;
 };
 
-/* Places each event in turn, and tells whether all found a register. */
-static bool place(struct registers *left, struct demand demand)
+/* Whether the event finds a register. */
+static bool place(struct registers *left, struct encoding event)
 {
-        bool placed = true;
+        const char *letter = strchr(FIXED_LETTERS, (int)event.config[0]);
+        unsigned fixed = letter ? 1U << (letter - FIXED_LETTERS) : 0;
 
-        for (unsigned i = 0; i < N_FIXED; i++)
-                for (int n = 0; n < demand.fixed[i]; n++) {
-                        if (left->fixed & 1U << i)
-                                left->fixed &= ~(1U << i);
-                        else if (left->capacity->fixed_only & 1U << i)
-                                placed = false;
-                        else
-                                demand.general++;
-                }
-        for (int n = 0; n < demand.general; n++)
-                placed = left->general-- > 0 && placed;
-        return placed;
+        if (left->fixed & fixed) {
+                left->fixed &= ~fixed;
+                return true;
+        }
+        return !(left->capacity->fixed_only & fixed) && left->general-- > 0;
 }
 
-static struct demand random_demand(void)
+static struct encoding random_event(void)
 {
-        struct demand demand = { (int16_t)random_below(3) };
-
-        for (unsigned i = 0; i < N_FIXED; i++)
-                demand.fixed[i] = (int16_t)(random_below(3) ? 0 : 1 + random_below(2));
-        return demand;
+        return EVENT("gggcir"[random_below(6)]);
 }
 
-struct holder {
-        pid_t tid; /* 0 while it holds nothing */
-        struct claim claim;
+struct history {
+        struct lease leases[16];
+        struct cpu_claim claims[2 * N_CPUS]; /* two on each CPU */
+        struct encoding fed[2 * N_CPUS];
 };
 
-static bool fits_by_reference(const struct capacity *capacity, const struct holder holders[16], pid_t tid,
-                              unsigned kind, const struct cpus *cpus, struct demand more)
+static bool fits_by_reference(const struct capacity *capacity, const struct history *history, pid_t tid,
+                              unsigned kind, int cpu, const struct demand *more)
 {
-        CPUS_FOREACH(cpu, cpus) {
-                struct registers left = { capacity, (int)capacity->counters, capacity->fixed };
+        struct registers left = { capacity, (int)capacity->counters, capacity->fixed };
+        bool placed = !pmud_cpus_has(&capacity->watchdog, cpu) || place(&left, EVENT('c'));
 
-                place(&left, (struct demand){ (int16_t)ledger.reserve, { capacity->watchdog } });
-                place(&left, ledger.feeds[cpu]);
-                for (size_t i = 0; i < 16; i++)
-                        if (holders[i].tid == tid)
-                                place(&left, holders[i].claim.demands[kind]);
-                if (!place(&left, more))
-                        return false;
-        }
-        return true;
+        for (int i = 2 * cpu; i < 2 * cpu + 2; i++)
+                placed &= !history->claims[i].event || place(&left, history->fed[i]);
+        for (unsigned i = 0; i < ledger.reserve && left.general > 0; i++)
+                left.general--;
+        for (const struct lease *lease = history->leases; lease < history->leases + 16; lease++)
+                for (size_t i = 0; lease->tid == tid && i < lease->claim.count; i++)
+                        placed &= lease->counters[i].kind != kind || place(&left, lease->counters[i].event);
+        for (unsigned i = 0; i < more->count; i++)
+                placed &= place(&left, more->events[i]);
+        return placed;
 }
 
 static void test_random_histories_agree_with_the_reference(void **state)
 {
-        struct holder holders[16] = { 0 };
+        static struct history history;
         unsigned granted = 0, steps = 100000;
 
         for (unsigned step = 0; step < steps; step++) {
-                struct holder *holder = &holders[random_below(ARRAY_SIZE(holders))];
-                struct capacity capacity = { random_below(13), random_below(8), 0, random_below(2) };
+                struct lease *lease = &history.leases[random_below(ARRAY_SIZE(history.leases))];
+                unsigned fixed = random_below(8), kind = random_below(2), feed = random_below(2 * N_CPUS);
+                struct capacity capacity =
+                        capacity_of(random_below(13), fixed, fixed & random_below(8) & random_below(8));
                 struct cpus cpus = { { 1 + random_below((1 << N_CPUS) - 1) } };
-                unsigned kind = random_below(2);
-                struct demand more = random_demand();
+                struct demand more = { 1 + random_below(3),
+                                       { random_event(), random_event(), random_event() } };
                 pid_t tid = (pid_t)(1 + random_below(6));
+                bool fit = true;
 
-                capacity.fixed_only = capacity.fixed & random_below(8) & random_below(8);
+                capacity.watchdog.words[0] = random_below(1 << N_CPUS);
                 ledger.reserve = random_below(3);
-                ledger.feeds[random_below(N_CPUS)] = random_below(2) ? random_demand() : (struct demand){ 0 };
-                ledger_leave(&ledger, &holder->claim);
-                *holder = (struct holder){ 0 };
+                ledger_leave_feed(&history.claims[feed]);
+                history.fed[feed] = random_event();
+                if (random_below(2))
+                        ledger_enter_feed(&ledger, &history.claims[feed], (int)feed / 2, &history.fed[feed]);
+                ledger_leave(&ledger, &lease->claim);
+                lease->tid = 0;
 
-                bool fit = ledger_fits(&ledger, &capacity, kind, ledger_find(&ledger, tid), &cpus, &more,
-                                       &shortage);
-                assert_int_equal(fit, fits_by_reference(&capacity, holders, tid, kind, &cpus, more));
-                if (!fit) {
-                        assert_true(pmud_cpus_has(&cpus, shortage.cpu));
-                        continue;
-                }
-                granted++;
-                holder->tid = tid;
-                holder->claim.demands[kind] = more;
-                assert_int_equal(ledger_enter(&ledger, &holder->claim, tid), 0);
+                CPUS_FOREACH(cpu, &cpus)
+                        fit &= fits_by_reference(&capacity, &history, tid, kind, cpu, &more);
+                assert_int_equal(ledger_check(&ledger, &capacity, kind, ledger_find(&ledger, tid), &cpus,
+                                              &more, &where),
+                                 fit ? 0 : -EBUSY);
+                if (fit) {
+                        granted++;
+                        hold(lease, tid, kind, more);
+                } else
+                        assert_true(pmud_cpus_has(&cpus, where) &&
+                                    !fits_by_reference(&capacity, &history, tid, kind, where, &more));
         }
         assert_in_range(granted, steps / 5, steps - steps / 5);
 
-        for (size_t i = 0; i < ARRAY_SIZE(holders); i++)
-                ledger_leave(&ledger, &holders[i].claim);
+        for (size_t i = 0; i < ARRAY_SIZE(history.leases); i++)
+                ledger_leave(&ledger, &history.leases[i].claim);
         assert_true(LIST_EMPTY(&ledger.threads) && !ledger.by_tid);
 }
 
@@ -219,6 +314,7 @@ int main(void)
                 cmocka_unit_test_setup(test_threads_do_not_compete, reset),
                 cmocka_unit_test_setup(test_the_fullest_cpu_within_reach_decides, reset),
                 cmocka_unit_test_setup(test_an_event_that_only_its_fixed_counter_takes, reset),
+                cmocka_unit_test_setup(test_the_kernel_outranks_the_count_of_counters, reset),
                 cmocka_unit_test_setup(test_random_histories_agree_with_the_reference, reset),
                 cmocka_unit_test_setup(test_a_quota_is_per_user_and_its_refusal_names_the_key, reset),
                 cmocka_unit_test_setup(test_random_charges_balance, reset),

@@ -168,6 +168,7 @@ static void assert_only_counts(struct perf_event_attr attr)
                 .read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING,
                 .exclude_kernel = 1,
                 .exclude_hv = 1,
+                .exclude_guest = 1, /* or a newer kernel could not lend the PMU to a virtual machine */
         };
 
         assert_memory_equal(&attr, &plain, sizeof(attr));
@@ -246,7 +247,10 @@ static void test_each_counter_has_its_method_and_its_demand(void **state)
         assert_int_equal(make("cycles,cycles,r01c2,ticks,page-faults,cpu/firmware=2,event=5/"), 0);
         for (size_t i = 0; i < ARRAY_SIZE(methods); i++)
                 assert_int_equal(plan.counters[i].method, methods[i]);
-        assert_memory_equal(plan.demands, (&(struct demand){ 1, { 2 } }), sizeof(struct demand));
+        assert_int_equal(plan.demands[0].count, 3);
+        assert_string_equal(plan.demands[0].names[2], "r01c2");
+        /* With the bit that asks for a register, which keeps an event off Arm's instruction counter. */
+        assert_true(plan.demands[0].events[2].config[0] == 0x1c2 && plan.demands[0].events[2].config[1] == 2);
         assert_string_equal(plan_method(&plan), "mixed");
         assert_true(plan.counters[3].scale == 0.5 && plan.page_flags == 0);
 
