@@ -66,9 +66,9 @@ static void access_off(void)
         check_says("", "0 access-off read", "pmuctl access on");
         output_of("pmuctl access on " ONLINE);
 
-        root_set(USER_ACCESS, "0");
+        root_set(access_switch(), "0");
         check_says("", "0 access-off read", "systemctl restart pmud");
-        root_set(USER_ACCESS, "1");
+        root_set(access_switch(), "1");
         check_says("", "0 ok inline", "null");
 }
 

@@ -1,11 +1,10 @@
-/* Long exact counts, which only arm64 with one CPU gives. */
+/* Long exact counts, which only the x86 boards and arm64 with one CPU give. */
 #include <string.h>
 
 #include "tests/boards/harness/arch.h"
 #include "tests/boards/harness/leases.h"
 
-#define CYCLES_PER_INSTRUCTION 256 /* at --shift 8 */
-#define SLOW_PATH 2000             /* instructions, at most */
+#define SLOW_PATH 2000 /* instructions, at most */
 
 /* The sleeps come first and last, so that both reads of every run take the same path. */
 static __attribute__((noinline)) uint64_t count_with_sleeps(struct pmud_lease *lease, unsigned long turns,
@@ -50,12 +49,12 @@ static void counts_exactly_across_sleeps_by_read(void)
 
 static void each_name_of_an_event_gives_the_same_count(void)
 {
-        static const char *const names[] = { "armv8_pmuv3/inst_retired/", "r08", "arm_ac72::INST_RETIRED" };
+        const char *const *names = board()->other_names;
         struct pmud_lease *lease = must_open("instructions", PMUD_REQUIRE_INLINE);
         uint64_t wanted = least_count(lease, 0, 12345);
 
         check_range(wanted, 12345 * SPIN_LENGTH, 12345 * SPIN_LENGTH + 100);
-        for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+        for (size_t i = 0; i < ARRAY_SIZE(board()->other_names); i++) {
                 pmud_lease_close(lease);
                 lease = must_open(names[i], PMUD_REQUIRE_INLINE);
                 check_equal(least_count(lease, 0, 12345), wanted);
@@ -99,38 +98,41 @@ static void stat_counts_a_commands_children(void)
 
 static void stat_gives_no_total_of_a_multiplexed_count(void)
 {
-        check_text(stat_of_four_children(FOUR "," FOUR, 10000000, "map([.state, .value]) | unique"),
+        check_text(stat_of_four_children(general_events(board()->general + 2), 10000000,
+                                         "map([.state, .value]) | unique"),
                    "[[\"partial\",null]]");
 }
 
-/* At most one of the two has the 64-bit cycle counter, so the other's register wraps. */
-static void read_across_wraps(unsigned long turns, unsigned steps)
+/* Runs past the second overflow, in steps of that many turns or, with 0, in one. */
+static void read_across_wraps(unsigned long turns_per_step)
 {
-        struct pmud_lease *lease = must_open("cycles,cycles", PMUD_REQUIRE_INLINE);
-        int64_t step = (int64_t)turns * SPIN_LENGTH * CYCLES_PER_INSTRUCTION;
-        uint64_t last[2], now[2];
+        struct pmud_lease *lease = must_open(board()->fast, PMUD_REQUIRE_INLINE);
+        int64_t rate = (int64_t)board()->fast_per_instruction;
+        uint64_t range = board()->overflows_at, last[2], now[2];
+        unsigned long all_turns = 5 * range / 2 / (SPIN_LENGTH * rate), turns = turns_per_step ?: all_turns;
+        int64_t step = (int64_t)turns * SPIN_LENGTH * rate;
 
-        check(step * steps > INT64_C(2) << 32);
         forbid_system_calls();
         check_equal(pmud_read(lease, last), 0);
-        while (steps-- > 0) {
+        for (unsigned long steps = all_turns / turns; steps > 0; steps--) {
                 spin(turns);
                 check_equal(pmud_read(lease, now), 0);
                 for (int i = 0; i < 2; i++) {
-                        check_range(now[i] - last[i], step, step + 2 * SLOW_PATH * CYCLES_PER_INSTRUCTION);
+                        check_range(now[i] - last[i], step, step + 2 * SLOW_PATH * rate);
                         last[i] = now[i];
                 }
         }
+        check(last[0] > 2 * range);
 }
 
 static void wraps_between_two_reads(void)
 {
-        read_across_wraps(20000000, 1);
+        read_across_wraps(0);
 }
 
 static void wraps_under_a_reading_loop(void)
 {
-        read_across_wraps(200, 100000);
+        read_across_wraps(200);
 }
 
 static const struct test_case cases[] = {

@@ -291,14 +291,14 @@ static void a_feed_never_pushes_a_lease_out(void)
         struct pmud_lease *lease;
 
         start_daemon("");
-        lease = must_open(SIX, 0);
+        lease = must_open(general_events(board_free()), 0);
         check_contains(must_refuse_feed("instructions", -EBUSY)->message,
                        text("lease %ju", (uintmax_t)pmud_lease_id(lease)));
         check_counts_exactly(lease, 5);
         pmud_lease_close(lease);
 
         must_subscribe("instructions", 0);
-        check_contains(must_refuse(SIX, 0, -EBUSY)->message, "feed");
+        check_contains(must_refuse(general_events(board_free()), 0, -EBUSY)->message, "feed");
         check_text(pmuctl("cpus", "map(.free)"), "[5,5,5,5]");
 }
 

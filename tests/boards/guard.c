@@ -1,4 +1,4 @@
-/* The guard, on arm64 and riscv64: a counter is switched off under its reader. */
+/* The guard: a counter is switched off under its reader. */
 #include <setjmp.h>
 #include <signal.h>
 
@@ -11,7 +11,7 @@ static volatile sig_atomic_t own_fault_code;
 
 static void fault(void *unused)
 {
-        __asm__ volatile(".4byte 0");
+        TRAP();
 }
 
 static void on_own_fault(int signal, siginfo_t *info, void *context)
@@ -25,9 +25,9 @@ static void switch_access_off_and_on(void *unused)
 {
         for (int i = 0; i < 50; i++) {
                 await_reader();
-                root_set(USER_ACCESS, "0");
+                root_set(access_switch(), "0");
                 await_reader();
-                root_set(USER_ACCESS, "1");
+                root_set(access_switch(), "1");
                 await_reader();
                 move_to(reader_tid(), nth_cpu(i % 2)); /* access is back at the next schedule-in */
         }
@@ -38,14 +38,13 @@ static struct tally read_through(struct pmud_lease *lease, void (*task)(void *))
 {
         struct tally tally;
         uint64_t value;
-        int fd;
+        int fds[2];
 
         root_start(task, NULL, 0);
         tally = read_while_root_is_busy(lease);
         sleep_ms(1);
         check_range(read_when_back(lease, &value), 0, PMUD_GAP);
-        check_equal(find_perf_fds(&fd, 1), 1);
-        check(value <= kernel_count(&fd, 1));
+        check(value <= kernel_count(fds, find_perf_fds(fds, ARRAY_SIZE(fds))));
         check_against_kernel(lease);
         note("%lu reads, %lu gaps, %lu busy", tally.reads, tally.gaps, tally.busy);
         return tally;
@@ -79,7 +78,7 @@ static void dies_without_the_guard(void)
 {
         unsigned flags = PMUD_NO_GUARD;
 
-        check_equal(signal_of(read_with_access_off, &flags), SIGILL);
+        check_equal(signal_of(read_with_access_off, &flags), TRAP_SIGNAL);
 }
 
 static void passes_on_the_programs_own_faults(void)
@@ -87,13 +86,13 @@ static void passes_on_the_programs_own_faults(void)
         struct sigaction own = { .sa_sigaction = on_own_fault, .sa_flags = SA_SIGINFO };
         struct pmud_lease *lease;
 
-        check_call(sigaction(SIGILL, &own, NULL));
+        check_call(sigaction(TRAP_SIGNAL, &own, NULL));
         lease = must_open("cycles", PMUD_GUARD | PMUD_REQUIRE_INLINE);
         if (sigsetjmp(after_fault, 1) == 0)
                 fault(NULL);
         check(own_faults == 1 && own_fault_code > 0);
         if (sigsetjmp(after_fault, 1) == 0)
-                raise(SIGILL);
+                raise(TRAP_SIGNAL);
         check(own_faults == 2 && own_fault_code == SI_TKILL);
 
         if (sigsetjmp(after_fault, 1) == 0)
@@ -104,7 +103,7 @@ static void passes_on_the_programs_own_faults(void)
 static void a_fault_with_no_handler_still_kills(void)
 {
         must_open("cycles", PMUD_GUARD);
-        check_equal(signal_of(fault, NULL), SIGILL);
+        check_equal(signal_of(fault, NULL), TRAP_SIGNAL);
 }
 
 /*
@@ -169,7 +168,7 @@ static void on_trap(int signal)
 
 static void evictions_trap_without_the_guard(void)
 {
-        signal(SIGILL, on_trap);
+        signal(TRAP_SIGNAL, on_trap);
         for (int round = 0; round < 20; round++)
                 read_through_evictions(PMUD_NO_GUARD);
         fail("it never trapped");

@@ -1,6 +1,6 @@
-/* Who gets arm64's six general counters, and what pmuctl says of them. It needs `instructions`, so --exact.
- */
+/* Who gets the board's general counters, and what pmuctl says of them. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "tests/boards/harness/leases.h"
 #include "tests/boards/harness/root.h"
@@ -25,92 +25,128 @@ static long daemon_fds(void)
         return strtol(root_output_of(text("ls /proc/%d/fd | wc -l", pid)), NULL, 10);
 }
 
-static void check_seventh_is_refused(const struct pmud_lease *holder)
+static const char *free_of_all(unsigned free)
 {
-        const struct pmud_error *error = must_refuse("instructions", 0, -EBUSY);
-        int fds[16];
-
-        check_contains(error->message, "0 of 6");
-        check_contains(error->message, text("lease %" PRIu64 " (\"test-ledger\")", pmud_lease_id(holder)));
-        check_equal(find_perf_fds(fds, ARRAY_SIZE(fds)), 6);
+        return text("%u of %u are free", free, board_free() + board()->watchdog);
 }
 
-static void six_are_granted_and_a_seventh_is_not(void)
+static void check_one_more_is_refused(const struct pmud_lease *holder)
 {
-        struct pmud_lease *lease = must_open(SIX, PMUD_REQUIRE_INLINE);
+        const struct pmud_error *error = must_refuse(general_events(1), 0, -EBUSY);
+        int fds[32];
+
+        check_contains(error->message, free_of_all(0));
+        check_contains(error->message, text("lease %" PRIu64 " (\"test-ledger\")", pmud_lease_id(holder)));
+        check(!strstr(error->message, "waiting"));
+        check_equal(find_perf_fds(fds, ARRAY_SIZE(fds)), board_lease_fds(board_free()));
+}
+
+static void all_are_granted_and_one_more_is_not(void)
+{
+        unsigned all = board_free();
+        struct pmud_lease *lease = must_open(general_events(all), PMUD_REQUIRE_INLINE);
         long fds = daemon_fds();
 
-        for (unsigned i = 0; i < 6; i++)
+        for (unsigned i = 0; i < all; i++)
                 check_counts_exactly(lease, i);
-        check_seventh_is_refused(lease);
+        check_one_more_is_refused(lease);
         check_text(listed(), entry(lease, gettid(), "running"));
 
         check_equal(pmud_stop(lease), 0);
-        check_seventh_is_refused(lease);
+        check_one_more_is_refused(lease);
         check_text(listed(), entry(lease, gettid(), "stopped"));
         check_equal(daemon_fds(), fds);
 
         check_equal(pmud_start(lease), 0);
-        check_counts_exactly(lease, 5);
+        check_counts_exactly(lease, all - 1);
         pmud_lease_close(lease);
         check_text(listed(), "");
 
-        lease = must_open(SIX, 0);
-        check_counts_exactly(lease, 5);
+        lease = must_open(general_events(all), 0);
+        check_counts_exactly(lease, all - 1);
         check_text(listed(), entry(lease, gettid(), "running"));
         check_equal(daemon_fds(), fds);
 }
 
 static void a_lease_is_whole_or_nothing(void)
 {
-        check_contains(must_refuse(SIX ",instructions", 0, -EBUSY)->message, "6 of 6");
-        must_open(THREE, 0);
-        check_contains(must_refuse(THREE ",instructions", 0, -EBUSY)->message, "3 of 6");
-        check_counts_exactly(must_open(THREE ",cycles", 0), 3); /* cycles have a counter of their own */
+        unsigned all = board_free();
+        const struct pmud_error *error = must_refuse(general_events(all + 1), 0, -EBUSY);
+        const char *fixed = board()->fixed_events[0];
+
+        check_contains(error->message, free_of_all(all));
+        check_contains(error->message, "waiting will not help");
+        must_open(general_events(3), 0);
+        check_contains(must_refuse(general_events(all - 2), 0, -EBUSY)->message, free_of_all(all - 3));
+        if (fixed)
+                check_counts_exactly(must_open(text("%s,%s", general_events(all - 3), fixed), 0), all - 3);
+        else
+                must_open(general_events(all - 3), 0);
         check_equal(leases_held(), 2);
 }
 
-static void take_six_more(void *first)
+static void a_fixed_counter_serves_its_event_under_any_name(void)
 {
-        struct pmud_lease *lease = must_open(SIX, 0);
+        const char *const *name = board()->fixed_events;
 
-        check_counts_exactly(lease, 5);
+        must_open(general_events(board_free()), 0);
+        if (!*name)
+                must_refuse("cycles", 0, -EBUSY);
+        for (; *name; name++) {
+                struct pmud_lease *lease = must_open(*name, PMUD_REQUIRE_INLINE);
+
+                check_counts_exactly(lease, 0);
+                pmud_lease_close(lease);
+        }
+}
+
+static void take_all_again(void *first)
+{
+        struct pmud_lease *lease = must_open(general_events(board_free()), 0);
+
+        check_counts_exactly(lease, board_free() - 1);
         check_text(listed(),
                    text("%s, %s", entry(first, getpid(), "running"), entry(lease, gettid(), "running")));
         pmud_lease_close(lease);
 }
 
-static void another_thread_gets_its_own_six(void)
+static void another_thread_gets_its_own(void)
 {
-        struct pmud_lease *lease = must_open(SIX, 0);
+        struct pmud_lease *lease = must_open(general_events(board_free()), 0);
 
-        in_thread(take_six_more, lease);
-        check_counts_exactly(lease, 5);
+        in_thread(take_all_again, lease);
+        check_counts_exactly(lease, board_free() - 1);
         check_text(listed(), entry(lease, gettid(), "running"));
-        check_text(pmuctl("cpus", "map([.counters, .free])"), "[[6,6]]");
+        check_text(pmuctl("cpus", ".[] | select(.cpu == %d) | [.counters, .free]", nth_cpu(0)),
+                   text("[%u,%u]", board_free() + board()->watchdog, board_free()));
 }
 
 /* The registers of this process's three counters, from the kernel's own pages. */
 static const char *registers_in_use(void)
 {
-        unsigned registers[3];
-        int fds[3];
+        unsigned registers[6], n_registers = 0;
+        int fds[6];
 
-        check_equal(find_perf_fds(fds, ARRAY_SIZE(fds)), 3);
-        for (int i = 0; i < 3; i++) {
+        check_equal(find_perf_fds(fds, ARRAY_SIZE(fds)), board_lease_fds(3));
+        for (unsigned i = 0; i < board_lease_fds(3); i++) {
                 kernel_page *page = map_kernel_page(fds[i]);
 
                 check(page);
-                registers[i] = page->index - 1;
+                if (page->index)
+                        registers[n_registers++] = page->index - 1;
                 unmap_kernel_page(page);
         }
+        check_equal(n_registers, 3);
         return text("[%u,%u,%u]", registers[0], registers[1], registers[2]);
 }
 
-static void check_registers(struct pmud_lease *lease, const char *wanted)
+static void check_registers(struct pmud_lease *lease, unsigned first)
 {
         uint64_t values[3];
+        char wanted[32];
 
+        first += board()->watchdog;
+        snprintf(wanted, sizeof(wanted), "[%u,%u,%u]", first, first + 1, first + 2);
         sleep_ms(1);
         check_equal(pmud_read(lease, values), 0);
         check_text(registers_in_use(), wanted);
@@ -119,28 +155,32 @@ static void check_registers(struct pmud_lease *lease, const char *wanted)
 
 static void registers_are_shown_as_they_move(void)
 {
-        struct pmud_lease *lease = must_open(THREE, 0);
+        struct pmud_lease *lease = must_open(general_events(3), 0);
+        unsigned pushed_by = board_free() - 3;
 
-        check_registers(lease, "[0,1,2]");
-        outsider_take(-1, 2, PERF_TYPE_HARDWARE, PERF_COUNT_HW_INSTRUCTIONS);
-        check_registers(lease, "[2,3,4]");
+        check_registers(lease, 0);
+        outsider_take_all_but(3);
+        check_registers(lease, pushed_by);
         check_counts_exactly(lease, 2);
         outsider_leave();
-        check_registers(lease, "[0,1,2]");
+        check_registers(lease, board()->keeps_registers ? pushed_by : 0);
 }
 
 static void outsiders_are_named_in_a_refusal(void)
 {
-        outsider_take(-1, 4, PERF_TYPE_HARDWARE, PERF_COUNT_HW_INSTRUCTIONS);
-        check_contains(must_refuse(THREE, 0, -EBUSY)->message, "outside");
+        outsider_take_all_but(2);
+        check_contains(must_refuse(general_events(3), 0, -EBUSY)->message, "outside");
         check_soon(leases_held() == 0);
         outsider_leave();
-        check_counts_exactly(must_open(SIX, 0), 5);
+        check_counts_exactly(must_open(general_events(board_free()), 0), board_free() - 1);
 }
 
 static const struct test_case cases[] = {
-        CASE(six_are_granted_and_a_seventh_is_not, EXACT), CASE(a_lease_is_whole_or_nothing, EXACT),
-        CASE(another_thread_gets_its_own_six, EXACT),      CASE(registers_are_shown_as_they_move, EXACT),
+        CASE(all_are_granted_and_one_more_is_not, EXACT),
+        CASE(a_lease_is_whole_or_nothing, EXACT),
+        CASE(a_fixed_counter_serves_its_event_under_any_name, EXACT),
+        CASE(another_thread_gets_its_own, EXACT),
+        CASE(registers_are_shown_as_they_move, EXACT),
         CASE(outsiders_are_named_in_a_refusal, EXACT),
 };
 

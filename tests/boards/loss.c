@@ -1,11 +1,11 @@
-/* An outsider takes a lease's counters and gives them back. For arm64 --exact. */
+/* An outsider takes a lease's counters and gives them back. */
 #include "tests/boards/harness/arch.h"
 #include "tests/boards/harness/leases.h"
 #include "tests/boards/harness/root.h"
 
 static void evict(void)
 {
-        outsider_take(-1, 3, PERF_TYPE_HARDWARE, PERF_COUNT_HW_INSTRUCTIONS);
+        outsider_take_all_but(3);
 }
 
 static void check_is_lost(struct pmud_lease *lease, unsigned for_ms)
@@ -20,7 +20,7 @@ static void check_is_lost(struct pmud_lease *lease, unsigned for_ms)
 
 static void lose_and_recover(unsigned flags)
 {
-        struct pmud_lease *lease = must_open(FOUR, flags);
+        struct pmud_lease *lease = must_open(general_events(4), flags);
         uint64_t before = must_read(lease, 0), epoch = pmud_lease_epoch(lease), values[4];
 
         evict();
@@ -47,7 +47,7 @@ static void is_busy_then_recovers_with_one_gap_by_read(void)
 
 static void lose_between_reads(unsigned flags)
 {
-        struct pmud_lease *lease = must_open(FOUR, flags);
+        struct pmud_lease *lease = must_open(general_events(4), flags);
         uint64_t value;
         int r;
 
@@ -84,7 +84,7 @@ static void come_and_go(void *round)
 /* Every result of 0 must cover the whole loop before it, wherever in the read the counters are taken. */
 static void never_freeze(unsigned flags)
 {
-        struct pmud_lease *lease = must_open(FOUR, flags);
+        struct pmud_lease *lease = must_open(general_events(4), flags);
         uint64_t last[4], now[4];
 
         check_equal(pmud_read(lease, last), 0);
@@ -123,7 +123,7 @@ static void no_frozen_value_comes_with_0_by_read(void)
 
 static void no_recover_leaves_it_to_the_owner(void)
 {
-        struct pmud_lease *lease = must_open(FOUR, PMUD_NO_RECOVER);
+        struct pmud_lease *lease = must_open(general_events(4), PMUD_NO_RECOVER);
         uint64_t values[4];
 
         evict();
@@ -143,7 +143,7 @@ static void no_recover_leaves_it_to_the_owner(void)
 
 static void a_loss_while_stopped_is_not_hidden(void)
 {
-        struct pmud_lease *lease = must_open(FOUR, 0);
+        struct pmud_lease *lease = must_open(general_events(4), 0);
         uint64_t values[4];
 
         check_equal(pmud_stop(lease), 0);
@@ -161,13 +161,13 @@ static void open_flexible_counters(void *unused)
 {
         struct perf_event_attr attr = { .config = PERF_COUNT_HW_INSTRUCTIONS };
 
-        for (int i = 0; i < 8; i++)
-                check_call(open_perf_event(&attr, -1, 0, -1));
+        for (int i = 0; i < 16; i++)
+                check_call(open_perf_event(&attr, -1, nth_cpu(0), -1));
 }
 
 static void an_outsider_that_is_not_pinned_takes_nothing(void)
 {
-        struct pmud_lease *lease = must_open(FOUR, 0);
+        struct pmud_lease *lease = must_open(general_events(4), 0);
 
         as_root(open_flexible_counters, NULL, 0);
         spin(10000000); /* the kernel rotates them a few times */

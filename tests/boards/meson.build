@@ -3,7 +3,7 @@ if host_machine.cpu_family() not in ['aarch64', 'arm', 'ppc64', 'riscv64', 'x86_
 endif
 
 harness_lib = static_library('harness',
-  'harness/leases.c', 'harness/process.c', 'harness/root.c', 'harness/runner.c', 'harness/wire.c',
+  'harness/board.c', 'harness/leases.c', 'harness/process.c', 'harness/root.c', 'harness/runner.c', 'harness/wire.c',
   dependencies: proto_dep,
   build_by_default: false,
 )
@@ -30,7 +30,7 @@ install_data('suites', install_dir: get_option('bindir'))
 # NAME.c becomes test-NAME on the guest's PATH.
 board_programs = [
   'access', 'check', 'chips', 'clients', 'counts', 'feeds', 'guard', 'hybrid', 'lease', 'ledger', 'loss',
-  'module', 'regions', 'revoke', 'service',
+  'module', 'random', 'regions', 'revoke', 'service', 'x86',
 ]
 foreach name : board_programs
   executable('test-' + name, name + '.c', dependencies: [harness_dep, libpmud_dep], install: true)

@@ -103,14 +103,14 @@ static void a_known_mix_of_spans_is_exact(void)
 
 static void a_gap_drops_every_open_span_and_is_still_told(void)
 {
-        struct pmud_lease *lease = must_open(FOUR, PMUD_REQUIRE_INLINE);
+        struct pmud_lease *lease = must_open(general_events(4), PMUD_REQUIRE_INLINE);
         struct pmud_region *outer = must_open_region(lease, "outer"),
                            *inner = must_open_region(lease, "inner");
         uint64_t values[4];
 
         pmud_region_begin(outer);
         pmud_region_begin(inner);
-        outsider_take(-1, 3, PERF_TYPE_HARDWARE, PERF_COUNT_HW_INSTRUCTIONS);
+        outsider_take_all_but(3);
         pmud_region_end(inner);
         span(inner, 100);
         check_equal(pmud_summary_count(summarise(inner, 0)), 0);

@@ -86,8 +86,8 @@ static void every_index_names_its_register(void)
 {
         check_call(sigaction(SIGILL, &(struct sigaction){ .sa_sigaction = on_trap, .sa_flags = SA_SIGINFO },
                              NULL));
-        if (access(USER_ACCESS, F_OK) == 0)
-                root_set(USER_ACCESS, "0");
+        if (access(access_switch(), F_OK) == 0)
+                root_set(access_switch(), "0");
         for (uint32_t index = 1; index <= LAST_INDEX; index++)
                 for (unsigned way = 0; way < 4 && INDEX_IS_COUNTER(index); way++)
                         check_equal(read_in_way(way, index, 32, 1000), 1000 + index);

@@ -1,5 +1,6 @@
 /* pmuctl revoke, against a busy reader and against a client that will not let go. */
 #include <sys/ioctl.h>
+#include <sys/pidfd.h>
 
 #include "tests/boards/harness/leases.h"
 #include "tests/boards/harness/root.h"
@@ -58,26 +59,27 @@ static void enable_all(const int *fds, unsigned n_fds)
 
 static void kept_fds_cannot_hurt_a_new_lease_or_feed(void)
 {
-        struct pmud_lease *lease = must_open(SIX, 0);
+        struct pmud_lease *lease = must_open(general_events(board_free()), 0);
         uint64_t id = pmud_lease_id(lease), before, after;
         struct pmud_feed *feed;
-        int fds[6];
+        int fds[32];
+        unsigned n_fds = find_perf_fds(fds, ARRAY_SIZE(fds));
 
-        check_equal(find_perf_fds(fds, ARRAY_SIZE(fds)), 6);
+        check_equal(n_fds, board_lease_fds(board_free()));
         as_root(revoke_lease, &id, sizeof(id));
-        enable_all(fds, 6);
-        before = kernel_count(fds, 6);
-        check(kernel_count(fds, 6) > before);
+        enable_all(fds, n_fds);
+        before = kernel_count(fds, n_fds);
+        check(kernel_count(fds, n_fds) > before);
 
-        lease = must_open(SIX, PMUD_REQUIRE_INLINE);
-        enable_all(fds, 6);
+        lease = must_open(general_events(board_free()), PMUD_REQUIRE_INLINE);
+        enable_all(fds, n_fds);
         spin(5000000);
-        for (unsigned i = 0; i < 6; i++)
+        for (unsigned i = 0; i < board_free(); i++)
                 check_counts_exactly(lease, i);
         pmud_lease_close(lease);
 
         feed = must_subscribe("instructions", 0);
-        enable_all(fds, 6);
+        enable_all(fds, n_fds);
         check_equal(pmud_feed_read(feed, &before, NULL), 0);
         spin(10000000);
         check_equal(pmud_feed_refresh(feed, NULL), 0);
@@ -85,9 +87,61 @@ static void kept_fds_cannot_hurt_a_new_lease_or_feed(void)
         check(after - before >= 10000000 * SPIN_LENGTH);
 }
 
+/* As systemd's fd store does, for a moment after the daemon has closed its own. */
+static void copy_the_daemons_leaders(void *unused)
+{
+        int daemon = pidfd_open((pid_t)strtol(pmuctl("status", ".pid"), NULL, 10), 0), copies = 0;
+
+        check_call(daemon);
+        for (int fd = 3; fd < 128; fd++) {
+                int copy = pidfd_getfd(daemon, fd, 0);
+
+                if (copy >= 0 && ioctl(copy, PERF_EVENT_IOC_ID, &(uint64_t){ 0 }) == 0)
+                        copies++;
+                else
+                        closep(&copy);
+        }
+        check(copies > 0);
+}
+
+/* The steps of an inline read, with all that can happen between its check and its instruction. */
+static void a_preempted_reader_does_not_trap(void)
+{
+        /* A CPU stays open to reads after its last inline event has left, until the switch is thrown. */
+        root_set(access_switch(), "0");
+        root_set(access_switch(), "1");
+        move_to(0, nth_cpu(0));
+
+        struct pmud_lease *lease = must_open("cycles", PMUD_REQUIRE_INLINE | PMUD_NO_GUARD);
+        uint64_t id = pmud_lease_id(lease), value;
+        int fd;
+
+        check_equal(find_perf_fds(&fd, 1), 1);
+        kernel_page *page = map_kernel_page(fd);
+        check(page && page->index);
+        uint32_t index = page->index;
+
+        as_root(copy_the_daemons_leaders, NULL, 0);
+        as_root(revoke_lease, &id, sizeof(id));
+        move_to(0, nth_cpu(1));
+        read_register(index);
+        check_equal(pmud_read(lease, &value), -ECANCELED);
+}
+
+static void its_thread_gets_the_counters_again_at_once(void)
+{
+        uint64_t id = pmud_lease_id(must_open(general_events(board_free()), PMUD_REQUIRE_INLINE));
+
+        as_root(copy_the_daemons_leaders, NULL, 0);
+        as_root(revoke_lease, &id, sizeof(id));
+        check_counts_exactly(must_open(general_events(board_free()), PMUD_REQUIRE_INLINE), board_free() - 1);
+}
+
 static const struct test_case cases[] = {
         CASE(a_busy_reader_sees_it_at_once, NOT_EXACT | TWO_CPUS),
         CASE(a_busy_reader_sees_it_at_once_by_read, NOT_EXACT | TWO_CPUS),
+        CASE(a_preempted_reader_does_not_trap, BY_NAME | TWO_CPUS),
+        CASE(its_thread_gets_the_counters_again_at_once, EXACT),
         CASE(kept_fds_cannot_hurt_a_new_lease_or_feed, EXACT),
 };
 

@@ -22,7 +22,7 @@ static void starts(void)
 {
         output_of("systemctl start pmud");
         check_text(output_of("systemctl is-active pmud"), "active");
-        check_text(output_of("cat " USER_ACCESS), "1");
+        check_text(output_of("cat %s", access_switch()), "1");
         check(strcmp(output_of("systemctl show -P WatchdogUSec pmud"), "0") != 0);
 }
 
@@ -49,6 +49,19 @@ static void gives_up_sys_admin_where_the_kernel_allows(void)
         check_against_kernel(must_open("cycles", PMUD_REQUIRE_INLINE));
         root_set("/proc/sys/kernel/perf_event_paranoid", "3");
         output_of("systemctl restart pmud");
+}
+
+/* On x86 the switch is a file that only root may read. */
+static void shows_access_as_it_is(void)
+{
+        check_text(pmuctl("cpus", "map(.access) | unique"), "[true]");
+        root_set(access_switch(), "0");
+        check_text(pmuctl("cpus", "map(.access) | unique"), "[false]");
+        check_contains(pmuctl("status", ".cores[0].note"), text("%s is 0", access_switch()));
+        root_set(access_switch(), "1");
+        check_text(pmuctl("cpus", "map(.access) | unique"), "[true]");
+        check_contains(output_of("su -s /bin/sh pmud -c 'echo 1 >%s' 2>&1; true", access_switch()),
+                       "Permission denied");
 }
 
 static void is_rated_2_5_or_better(void)
@@ -191,19 +204,19 @@ static void keeps_all_through_20_restarts_and_20_kills(void)
 /* The watchdog is what restarts it here. The board skips the minute that this takes. */
 static void a_hung_daemon_is_replaced_by_one_that_knows_the_ledger(void)
 {
-        struct pmud_lease *lease = must_open(SIX, PMUD_REQUIRE_INLINE);
+        struct pmud_lease *lease = must_open(general_events(board_free()), PMUD_REQUIRE_INLINE);
         uintmax_t id = pmud_lease_id(lease);
         uint64_t value;
 
         output_of("kill -STOP " MAIN_PID);
         sleep_ms(70000);
-        check_contains(must_refuse("instructions", 0, -EBUSY)->message, text("lease %ju", id));
-        check_counts_exactly(lease, 5);
+        check_contains(must_refuse(general_events(1), 0, -EBUSY)->message, text("lease %ju", id));
+        check_counts_exactly(lease, board_free() - 1);
 
         output_of("pmuctl revoke %ju", id);
         check_equal(pmud_read_one(lease, 0, &value), -ECANCELED);
-        lease = must_open(SIX, PMUD_REQUIRE_INLINE);
-        check_counts_exactly(lease, 5);
+        lease = must_open(general_events(board_free()), PMUD_REQUIRE_INLINE);
+        check_counts_exactly(lease, board_free() - 1);
         pmud_lease_close(lease);
         /* Only its own log is left. */
         check_soon(strcmp(output_of("systemctl show -P NFileDescriptorStore pmud"), "1") == 0);
@@ -211,14 +224,14 @@ static void a_hung_daemon_is_replaced_by_one_that_knows_the_ledger(void)
 
 static void reads_stay_right_with_no_daemon(void)
 {
-        struct pmud_lease *lease = must_open("instructions", PMUD_REQUIRE_INLINE);
+        struct pmud_lease *lease = must_open(general_events(1), PMUD_REQUIRE_INLINE);
         uint64_t value;
 
         output_of("systemctl stop pmud.socket pmud.service");
         check_range(pmud_read(lease, &value), 0, PMUD_GAP);
         check_counts_exactly(lease, 0);
 
-        outsider_take(-1, 6, PERF_TYPE_HARDWARE, PERF_COUNT_HW_INSTRUCTIONS);
+        outsider_take_all_but(0);
         check_equal(pmud_read(lease, &value), -EBUSY);
         outsider_leave();
         check_equal(read_when_back(lease, &value), PMUD_GAP);
@@ -253,7 +266,7 @@ static void own_a_region(void *unused)
 
 static void the_exporter_sees_all_regions_without_privilege(void)
 {
-        output_of("insmod /pmud-test-pmu.ko shape=imc; systemctl restart pmud; systemctl start pmud-export");
+        output_of("systemctl restart pmud; systemctl start pmud-export");
         check_contains(scrape(), "\npmud_up 1\n");
         in_child(own_a_region, NULL);
         check_contains(scrape(), "pmud_region_span_count{user=\"nobody\",label=\"test-service\","
@@ -263,7 +276,14 @@ static void the_exporter_sees_all_regions_without_privilege(void)
         check_text(output_of("cd /proc/$(systemctl show -P MainPID pmud-export); stat -c %%U .; "
                              "awk '/^CapPrm/ { print $2 }' status"),
                    "pmud-export\n0000000000000000");
+}
 
+/* It needs the test PMU, for a memory controller. */
+static void the_exporter_shows_bandwidth_once_it_is_admitted(void)
+{
+        output_of(
+                "insmod /pmud-test-pmu.ko shape=imc; systemctl restart pmud; systemctl restart pmud-export");
+        check(!strstr(scrape(), "pmud_feed_total"));
         output_of("usermod -aG pmu pmud-export; systemctl restart pmud-export");
         check_contains(scrape(), "pmud_feed_total{event=\"mem-read\",unit=\"bytes\",socket=\"0\"} ");
 }
@@ -272,6 +292,7 @@ static const struct test_case cases[] = {
         CASE(starts, AS_ROOT),
         CASE(runs_with_least_privilege, AS_ROOT),
         CASE(gives_up_sys_admin_where_the_kernel_allows, AS_ROOT),
+        CASE(shows_access_as_it_is, AS_ROOT),
         CASE(is_rated_2_5_or_better, AS_ROOT),
         CASE(serves_a_member_of_pmu, AS_ROOT),
         CASE(tells_others_how_to_join, 0),
@@ -283,6 +304,7 @@ static const struct test_case cases[] = {
         CASE(reads_stay_right_with_no_daemon, AS_ROOT | EXACT),
         CASE(a_client_starts_it_through_the_socket, AS_ROOT),
         CASE(the_exporter_sees_all_regions_without_privilege, AS_ROOT),
+        CASE(the_exporter_shows_bandwidth_once_it_is_admitted, AS_ROOT),
 };
 
 int main(int argc, char **argv)

@@ -40,6 +40,10 @@
 #error "the tests have no loop for this architecture"
 #endif
 
+#ifndef TRAP_SIGNAL
+#define TRAP_SIGNAL SIGILL /* for reading a register that is closed */
+#define TRAP() __asm__ volatile(".4byte 0")
+#endif
 #ifndef INDEX_IS_COUNTER
 #define INDEX_IS_COUNTER(index) true
 #endif

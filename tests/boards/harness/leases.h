@@ -1,12 +1,7 @@
 /* Leases as the cases use them: a call that should work fails the case when it does not. */
 #pragma once
 
-#include "tests/boards/harness/harness.h"
-
-/* General counters: on the Arm boards only `cycles` has one of its own. */
-#define THREE "instructions,instructions,instructions"
-#define FOUR THREE ",instructions"
-#define SIX THREE "," THREE
+#include "tests/boards/harness/board.h"
 
 /* Its time-out allows for a busy host. */
 struct pmud_options patient_options(unsigned flags);

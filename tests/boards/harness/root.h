@@ -4,8 +4,6 @@
 #include "tests/boards/harness/harness.h"
 #include "tests/boards/harness/manual.h"
 
-#define USER_ACCESS "/proc/sys/kernel/perf_user_access"
-
 /* Runs `task` there on a copy of the argument, and copies that back. */
 void as_root(void (*task)(void *), void *argument, size_t size);
 

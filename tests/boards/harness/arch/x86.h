@@ -3,6 +3,8 @@
 #define INLINE_METHOD "rdpmc"
 #define CYCLES_INDEX ((1U << 30) + 2) /* on Intel */
 #define BOARD_EVENTS GENERIC(CPU_CYCLES), GENERIC(INSTRUCTIONS)
+#define TRAP_SIGNAL SIGSEGV
+#define TRAP() __asm__ volatile("hlt")
 
 static inline void spin(unsigned long turns)
 {
