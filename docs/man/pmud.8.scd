@@ -89,8 +89,8 @@ are served by *read*(2).
 	Leave the kernel's switches as they are.
 
 *--set-switches*[=_USER_]
-	Turn the kernel's switches on, hand the ARMv7 module's parameter to _USER_, and
-	exit. The service runs this as root before it starts the daemon.
+	Turn the kernel's switches on, let _USER_'s group read the x86 one, hand the
+	ARMv7 module's parameter to _USER_, and exit. The service runs this as root before it starts the daemon.
 
 *--check-config*
 	Check the configuration file, and exit. An error names its line.
