@@ -9,6 +9,7 @@
 static const struct verb *const verbs[] = {
         &verb_status,
         &verb_check,
+        &verb_selftest,
 
         /* The machine. */
         &verb_pmus,

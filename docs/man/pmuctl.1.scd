@@ -47,6 +47,52 @@ Options go before or after the verb. Without a verb, *status* is meant.
 
 	JSON: _ok_, _reason_, _message_, _fix_, _events_, _method_.
 
+*selftest*
+	Checks the counts on this machine, and prints a report for a bug tracker: the
+	versions, the processor, the kernel's settings, and a row for each check with
+	what was expected and what was seen. It names no host or user, needs no
+	privilege and changes no setting. It briefly leases all free counters of a CPU,
+	and the leases that it expects to be refused show in *refusals*.
+
+	These run on one CPU of each kind of core that pmuctl may use:
+
+	- *cycles*: a loop that is 40,000 turns longer than another takes between
+	  1/16 and 1,000 cycles more for each turn. Each count is the least of 31 runs.
+	- *instructions*: the same loops differ by 80,000 instructions, within 0.1%.
+	- *user-mode*: ten system calls add at most 800 instructions, so the kernel's
+	  are left out.
+	- *inline*, *inline-sleep*: each inline read lies between two by *read*(2) of
+	  the same kernel event, also straight after a sleep.
+	- *general*: all general counters that the ledger calls free can be leased at
+	  once, and the kernel runs them.
+	- *fixed*: the fixed counters count beside those.
+	- *one-more*: one more general counter is refused.
+	- *no-spare*: an unpinned event finds no room beside them, so the kernel has no
+	  counter that the ledger lacks.
+	- *pinned-group*: the largest pinned group that the kernel runs is as large as
+	  the ledger says. It needs the right to open perf events, as root has.
+
+	These carry one lease across every kind of core, or else across two CPUs:
+
+	- *migration*: there is no gap, and loops on all of the CPUs add up to their
+	  length, within 0.1%. Where instructions cannot be counted apart from the
+	  kernel's, cycles must advance on each CPU and agree with *read*(2).
+	- *migration-in-read*: while another thread moves the reader, no read faults,
+	  fails or goes backwards.
+
+	A check that cannot run is *skipped*, with the reason. The exit status is 1 if
+	a check failed. It is 0 only if *cycles* or *instructions* passed somewhere;
+	otherwise it is that of the refusal, such as 6 without a PMU. Counters that
+	another program pins make *general* fail, since the ledger then promises more
+	than the kernel has.
+
+	JSON, one object: _ok_, _passed_, _failed_, _skipped_, _version_,
+	_pmuctl_version_, _kernel_, _architecture_, _processor_, _board_, _virtual_,
+	_nmi_watchdog_, _perf_event_paranoid_, _access_switch_, _access_value_, and the
+	arrays _cores_ and _checks_. A check has _check_, _pmu_, _cpus_, _result_
+	(*passed*, *failed*, *skipped*), _expected_min_, _expected_max_, _seen_ and
+	_note_.
+
 *pmus* [*--sysroot* _DIR_] [*--dtb* _FILE_]
 	The PMUs in sysfs and in the device tree, also those that lack a driver. It
 	needs no daemon.
@@ -239,10 +285,10 @@ A verb refuses the options that it has no use for.
 	sysfs is left out.
 
 *-j*, *--json*
-	Print an array of objects; for *status* one object, and for a stream one object
-	on each line. Numbers are in base units, and what is not known is null. Bytes of
-	a name that are not UTF-8 are spelled *\\x*_NN_, as control characters are in
-	tables.
+	Print an array of objects; for *status* and *selftest* one object, and for a
+	stream one object on each line. Numbers are in base units, and what is not known
+	is null. Bytes of a name that are not UTF-8 are spelled *\\x*_NN_, as control
+	characters are in tables.
 
 *--socket* _PATH_
 	The daemon's socket.

@@ -1,0 +1,160 @@
+/* Checks of one lease whose thread moves between CPUs, and so between kinds of core where there are several.
+ */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "client/pmuctl/format.h"
+#include "client/pmuctl/selftest/arch/loop.h"
+#include "client/pmuctl/selftest/checks.h"
+
+/* Half of the usual, so that a tour of two CPUs is no longer than the long loop. */
+#define TOUR_EXTRA_TURNS (EXTRA_TURNS / 2)
+
+/* The forced moves end at the most, or at the deadline once the least are done. */
+#define LEAST_MOVES (2 * PMUD_MAX_KINDS)
+#define MOST_MOVES 1000
+#define MOVING_NS (100 * NS_PER_MS)
+#define MOVER_PAUSE_US 50
+
+/* The daemon grants a lease for the CPUs that its thread may use at the open. */
+static struct pmud_lease *open_for_route(const struct route *route, const char *event, struct result *result)
+{
+        struct cpus cpus = { 0 };
+
+        for (unsigned i = 0; i < route->n_cpus; i++)
+                pmud_cpus_add(&cpus, route->cpus[i]);
+
+        int r = pmud_cpus_set_affinity(&cpus, 0);
+        if (r < 0) {
+                result_skip(result, "cannot move to these CPUs: %s", strerror(-r));
+                return NULL;
+        }
+        return lease_require(route->target, event, result);
+}
+
+/*
+ * Counts a tour: a move to each CPU in turn, and the loop there. On each, the count must advance and agree
+ * with the kernel's. Not inlined, so that short and long tours differ only in their loops.
+ */
+static __attribute__((noinline)) bool count_tour(struct pmud_lease *lease, const struct route *route,
+                                                 unsigned long turns, uint64_t *least, struct result *result)
+{
+        uint64_t start = 0, arrived = 0, end = 0;
+        struct bracket bracket;
+
+        if (!read_succeeded(pmud_read_ordered(lease, &start), result))
+                return false;
+        for (unsigned i = 0; i < route->n_cpus; i++) {
+                if (!move_to_cpu(route->cpus[i], result) ||
+                    !read_succeeded(pmud_read_ordered(lease, &arrived), result))
+                        return false;
+                loop_run(turns);
+                if (!read_succeeded(pmud_read_ordered(lease, &end), result) ||
+                    !lease_agrees_with_kernel(lease, &bracket, result))
+                        return false;
+                if (end <= arrived) {
+                        result_fail(result, "the count stood still on CPU %d", route->cpus[i]);
+                        return false;
+                }
+        }
+        if (end - start < *least)
+                *least = end - start;
+        return true;
+}
+
+void check_migration(const struct route *route, struct result *result)
+{
+        const char *event = route->counts_instructions ? "instructions" : "cycles";
+        CLEANUP(lease_closep) struct pmud_lease *lease = open_for_route(route, event, result);
+        uint64_t of_short = UINT64_MAX, of_long = UINT64_MAX;
+        uint64_t turns = (uint64_t)route->n_cpus * TOUR_EXTRA_TURNS, expected = turns * loop_turn_length;
+
+        /* From the last CPU, so that the first tour has as many moves as the others. */
+        if (!lease || !move_to_cpu(route->cpus[route->n_cpus - 1], result))
+                return;
+        for (unsigned i = 0; i < RUNS; i++)
+                if (!count_tour(lease, route, SHORT_TURNS, &of_short, result) ||
+                    !count_tour(lease, route, SHORT_TURNS + TOUR_EXTRA_TURNS, &of_long, result))
+                        return;
+
+        /* The cycles of a move vary too much to be subtracted, so there only the whole tour has a bound. */
+        if (route->counts_instructions)
+                result_compare(result, expected - expected / TOLERANCE, expected + expected / TOLERANCE,
+                               of_long > of_short ? of_long - of_short : 0);
+        else
+                result_compare(result, turns / MOST_TURNS_PER_CYCLE, NO_LIMIT, of_long);
+        result_note(result, "%s, over %u moves with no gap", event, 2 * RUNS * route->n_cpus);
+}
+
+/* A second thread, which moves the reader wherever that happens to be in its read. */
+struct mover {
+        const struct route *route;
+        pid_t reader;
+        atomic_uint reads;
+        atomic_bool done; /* set by either thread */
+        unsigned moves;
+        int error;
+};
+
+static void *move_reader(void *context)
+{
+        struct mover *mover = context;
+        uint64_t deadline = clock_ns(CLOCK_MONOTONIC) + MOVING_NS;
+
+        while (!mover->done && mover->moves < MOST_MOVES &&
+               (mover->moves < LEAST_MOVES || clock_ns(CLOCK_MONOTONIC) < deadline)) {
+                struct cpus one = { 0 };
+
+                pmud_cpus_add(&one, mover->route->cpus[mover->moves % mover->route->n_cpus]);
+                if ((mover->error = pmud_cpus_set_affinity(&one, mover->reader)) < 0)
+                        break;
+                mover->moves++;
+
+                /* Two more reads mean that a whole one took place on the new CPU. */
+                for (unsigned reads = mover->reads; !mover->done && mover->reads - reads < 2;)
+                        usleep(MOVER_PAUSE_US);
+        }
+        mover->done = true;
+        return NULL;
+}
+
+void check_migration_in_read(const struct route *route, struct result *result)
+{
+        CLEANUP(lease_closep) struct pmud_lease *lease = open_for_route(route, "cycles", result);
+        struct mover mover = { .route = route, .reader = gettid() };
+        uint64_t last = 0, value = 0;
+        struct bracket bracket;
+        pthread_t thread;
+        int status = 0;
+
+        if (!lease)
+                return;
+        if ((errno = pthread_create(&thread, NULL, move_reader, &mover)) != 0) {
+                result_skip(result, "cannot start a thread: %m");
+                return;
+        }
+        /* A wrong value shows as a step back: at once if it is too low, and at the next read if too high. */
+        while (!mover.done && status == 0 && value >= last) {
+                last = value;
+                status = pmud_read_one(lease, 0, &value);
+                atomic_fetch_add_explicit(&mover.reads, 1, memory_order_relaxed);
+        }
+        mover.done = true;
+        pthread_join(thread, NULL);
+
+        if (!read_succeeded(status, result) || !lease_agrees_with_kernel(lease, &bracket, result))
+                return;
+        if (value < last) {
+                result_compare(result, last, NO_LIMIT, value);
+                result_fail(result, "cycles went backwards after %u moves", mover.moves);
+        } else if (mover.error < 0)
+                result_skip(result, "cannot move a thread: %s", strerror(-mover.error));
+        else if (value == 0)
+                result_fail(result, "cycles stood still");
+        else {
+                result_compare(result, bracket.before, bracket.after, bracket.value);
+                result_note(result, "after %s reads and %u forced moves with no gap or fault",
+                            format_count(mover.reads).text, mover.moves);
+        }
+}

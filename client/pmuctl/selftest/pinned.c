@@ -1,0 +1,94 @@
+/*
+ * The ledger's capacity against the kernel's, asked directly: a pinned group grows until it no longer runs.
+ * It needs the right to open perf events. It shares no code with the daemon's own probe, which it checks.
+ */
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#include "client/libpmud/arch/arch.h"
+#include "client/pmuctl/selftest/checks.h"
+#include "daemon/data/fillers.h"
+
+#define MOST_COUNTERS 64
+
+static bool make_attr(const struct target *target, const char *name, struct perf_event_attr *attr)
+{
+        CLEANUP(event_list_clear) struct event_list list = { 0 };
+        bool filters = target->core->excludes_kernel;
+
+        if (!name || catalog_parse(target->inspection->catalog, name, &list, NULL) < 0)
+                return false;
+        for (size_t i = 0; i < list.events->n_parts; i++) {
+                const struct event_part *part = &list.events->parts[i];
+
+                if (!part->pmu || strcmp(part->pmu->name, target->core->pmu) != 0)
+                        continue;
+                *attr = (struct perf_event_attr){
+                        .size = sizeof(*attr),
+                        .type = part->type == PERF_TYPE_RAW ? part->pmu->type : part->type,
+                        .config = part->config[0],
+                        .config1 = part->config[1],
+                        .config2 = part->config[2],
+                        .exclude_kernel = filters,
+                        .exclude_hv = filters,
+                        .exclude_guest = filters,
+                };
+                return true;
+        }
+        return false;
+}
+
+/* 0 if a pinned group of that many runs. An open that succeeds proves nothing, so the leader is read. */
+static int run_group(struct perf_event_attr attr, unsigned size)
+{
+        int fds[MOST_COUNTERS], r = 0;
+        unsigned opened = 0;
+        uint64_t value;
+
+        while (r == 0 && opened < size) {
+                attr.pinned = attr.disabled = opened == 0;
+
+                long fd = syscall(SYS_perf_event_open, &attr, 0, -1, opened ? fds[0] : -1,
+                                  PERF_FLAG_FD_CLOEXEC);
+                if (fd < 0)
+                        r = -errno;
+                else
+                        fds[opened++] = (int)fd;
+        }
+        if (r == 0 && opened > 0 &&
+            (ioctl(fds[0], PERF_EVENT_IOC_ENABLE, 0) < 0 ||
+             read(fds[0], &value, sizeof(value)) != sizeof(value)))
+                r = -EBUSY;
+        while (opened > 0)
+                close(fds[--opened]);
+        return r;
+}
+
+void check_pinned_group(const struct target *target, struct result *result)
+{
+        unsigned expected = target->ledger.free + target->ledger.reserved, most = 0;
+        struct perf_event_attr attr;
+
+        /* Without this, a group of none would agree with a ledger of none where nothing can be opened. */
+        int r = make_attr(target, "cycles", &attr) ? run_group(attr, 1) : -ENOENT;
+        if (r == -EACCES || r == -EPERM) {
+                result_skip(result, "this user may not open perf events; run it as root");
+                return;
+        }
+        if (r < 0) {
+                result_skip(result, "pmuctl cannot count cycles by itself: %s", strerror(-r));
+                return;
+        }
+
+        for (size_t i = 0; i < FILLERS_MAX; i++)
+                if (make_attr(target, fillers[pmud_arch.method][i], &attr))
+                        while (most < MOST_COUNTERS && run_group(attr, most + 1) == 0)
+                                most++;
+
+        result_compare(result, expected, expected, most);
+        if (target->ledger.reserved > 0)
+                result_note(result, "the reserve of %u included", target->ledger.reserved);
+        if (most < expected)
+                result_note(result, "another program may be pinning counters; see `pmuctl counters`");
+}
