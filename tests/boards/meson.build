@@ -30,7 +30,7 @@ install_data('suites', install_dir: get_option('bindir'))
 # NAME.c becomes test-NAME on the guest's PATH.
 board_programs = [
   'access', 'check', 'chips', 'clients', 'counts', 'feeds', 'guard', 'hybrid', 'lease', 'ledger', 'loss',
-  'module', 'random', 'regions', 'revoke', 'service', 'x86',
+  'module', 'random', 'regions', 'revoke', 'selftest', 'service', 'x86',
 ]
 foreach name : board_programs
   executable('test-' + name, name + '.c', dependencies: [harness_dep, libpmud_dep], install: true)

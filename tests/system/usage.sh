@@ -41,6 +41,7 @@ status --json=1|--json takes no value
 status extra|unexpected argument "extra"
 status -i 5|status does not take --interval
 status -- true|status runs no command
+selftest cycles|unexpected argument "cycles"
 show|argument is missing
 show twelve|bad id "twelve"
 show 99999999999999999999|bad id
@@ -69,7 +70,7 @@ test_an_error_does_not_echo_control_characters() {
 test_without_a_daemon_verbs_exit_with_3() {
         local words
         for words in '' list 'show 1' cpus 'access on 0' counters refusals 'revoke 1' 'watch ticks' bandwidth \
-                bench 'stat -e ticks -- touch ran' 'stat -- touch ran'; do
+                bench selftest 'stat -e ticks -- touch ran' 'stat -- touch ran'; do
                 # shellcheck disable=SC2086
                 expect 3 pmuctl $words
                 matches "$err" "$PMUD_SOCKET.*; .*(systemctl|pmud)"
@@ -118,6 +119,8 @@ test_completion_knows_verbs_options_events_and_ids() {
         matches "$out" '^u,page-faults$'
         complete_line 'pmuctl check task-'
         matches "$out" '^task-clock$'
+        complete_line 'pmuctl selftest --j'
+        matches "$out" '^--json$'
         complete_line 'pmuctl access o'
         matches "$out" '^off$'
 

@@ -24,6 +24,19 @@ test_status_counts_what_is_held() {
         matches "$out" '^USER +CONNECTIONS +LEASES +FEEDS +MEMORY'
 }
 
+test_selftest_without_a_pmu_says_so_and_does_not_pass() {
+        start_daemon
+        ! has_pmu || skip "this machine has a core PMU"
+        expect 6 pmuctl selftest
+        matches "$out" '^ *Result: no count could be checked'
+        matches "$out" '^cycles .* skipped .*PMU'
+        matches "$err" '^pmuctl: no count could be checked: .*PMU.*; '
+
+        expect 6 pmuctl selftest --json
+        json '.ok == false and .passed == 0 and .cores == [] and (.checks | map(.result)) == ["skipped"]'
+        json ".kernel == \"$(uname -r)\" and .architecture == \"$(uname -m)\" and .version == .pmuctl_version"
+}
+
 test_list_and_show_describe_a_lease() {
         need_level 2
         start_daemon
