@@ -13,7 +13,6 @@ add_project_arguments(
   '-D_GNU_SOURCE',
   '-DPMUD_VERSION="@0@"'.format(meson.project_version()),
   '-DPMUD_SYSCONFDIR="@0@"'.format(prefix / get_option('sysconfdir')),
-  '-DPMUD_DATADIR="@0@"'.format(prefix / get_option('datadir') / 'pmud'),
   cc.get_supported_arguments(
     '-Wformat=2', '-Wmissing-prototypes', '-Wshadow', '-Wstrict-prototypes', '-Wundef', '-Wvla',
     '-Wno-missing-field-initializers', '-Wno-unused-parameter', '-Wno-format-truncation',
@@ -33,6 +32,8 @@ subdir('base')
 subdir('proto')
 subdir('client/libpmud')
 if with_daemon
+  subdir('base/machine')
+  subdir('base/events')
   subdir('daemon')
   subdir('client/pmuctl')
   subdir('systemd')

@@ -37,8 +37,8 @@ int pmud_fail_system(struct pmud_error *error, int code, const char *doing)
 
         if (code == -EMFILE || code == -ENFILE)
                 return pmud_fail(error, code, "no-fds",
-                                 "cannot %s: %s is out of file descriptors; raise its limit (ulimit -n, or "
-                                 "LimitNOFILE= in its unit)",
+                                 "cannot %s: %s is out of file descriptors; "
+                                 "raise its limit (ulimit -n, or LimitNOFILE= in its unit)",
                                  doing, program_invocation_short_name);
 
         return pmud_fail(error, code, code == -ENOMEM ? "no-memory" : "system", "cannot %s: %s", doing,

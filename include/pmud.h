@@ -13,6 +13,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#pragma GCC visibility push(default)
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -163,6 +164,7 @@ bool pmud_feed_domain_counts(const struct pmud_feed *feed, unsigned domain, unsi
 #endif
 
 #include <pmud/inline.h>
+#pragma GCC visibility pop
 #include <pmud/scope.h>
 
 #endif

@@ -2,11 +2,11 @@
 #include <poll.h>
 #include <sys/mman.h>
 
+#include "base/arch/arch.h"
 #include "base/cpus.h"
-#include "client/libpmud/arch/arch.h"
-#include "client/libpmud/connection.h"
-#include "client/libpmud/page.h"
-#include "client/libpmud/process.h"
+#include "client/libpmud/options.h"
+#include "proto/connection.h"
+#include "proto/page.h"
 
 #define READ_TRIES 1000
 #define REFRESH_TRIES 100

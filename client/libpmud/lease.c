@@ -4,12 +4,13 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
+#include "base/arch/arch.h"
+#include "base/arch/protect.h"
 #include "base/cpus.h"
-#include "client/libpmud/arch/arch.h"
+#include "base/lock.h"
 #include "client/libpmud/lease.h"
-#include "client/libpmud/page.h"
-#include "client/libpmud/process.h"
-#include "client/libpmud/protect.h"
+#include "client/libpmud/options.h"
+#include "proto/page.h"
 
 #define OPEN_TRIES 3
 
@@ -195,8 +196,9 @@ static int add_counter(struct lease *lease, struct frame *grant, struct pmud_err
         if (!published || n_parts > PMUD_MAX_KINDS || 1 + lease->n_parts + n_parts > grant->n_fds)
                 return pmud_fail_protocol(error);
 
-        struct counter *counter = &lease->counters[number];
-        *counter = (struct counter){ published, &lease->parts[lease->n_parts], n_parts, PMUD_METHOD_READ };
+        struct lease_counter *counter = &lease->counters[number];
+        *counter =
+                (struct lease_counter){ published, &lease->parts[lease->n_parts], n_parts, PMUD_METHOD_READ };
         for (unsigned i = 0; i < n_parts; i++, lease->n_parts++)
                 counter->parts[i].fd = take_fd(&grant->fds[1 + lease->n_parts]);
         lease->n_counters++;
@@ -251,13 +253,13 @@ static int protect(struct lease *lease, struct pmud_error *error)
         if (may_trap && !restartable && !guard)
                 return fall_back_to_read(
                         lease,
-                        "a read can trap on this machine, and this thread has no rseq area that "
-                        "libpmud can use; open the lease with PMUD_GUARD",
+                        "a read can trap on this machine, and this thread has no rseq area that libpmud can use; "
+                        "open the lease with PMUD_GUARD",
                         error);
         return 0;
 }
 
-static int map_counter(struct counter *counter, struct pmud_error *error)
+static int map_counter(struct lease_counter *counter, struct pmud_error *error)
 {
         for (unsigned i = 0; i < counter->n_parts; i++) {
                 /* Any other file might map too, and fault at the first look. */
@@ -268,9 +270,9 @@ static int map_counter(struct counter *counter, struct pmud_error *error)
                 if (page == MAP_FAILED && errno == EPERM)
                         return pmud_fail(
                                 error, -ENOMEM, "no-locked-memory",
-                                "cannot map a counter's page: this user's kernel.perf_event_mlock_kb is "
-                                "spent, and so is the limit on locked memory; raise one (ulimit -l, "
-                                "LimitMEMLOCK=), or open the lease with PMUD_NO_INLINE");
+                                "cannot map a counter's page: this user's kernel.perf_event_mlock_kb is spent, and so is "
+                                "the limit on locked memory; raise one (ulimit -l, LimitMEMLOCK=), or open the lease "
+                                "with PMUD_NO_INLINE");
                 if (page == MAP_FAILED)
                         return pmud_fail_system(error, -errno, "map a counter's page");
                 counter->parts[i].page = page;
@@ -342,8 +344,8 @@ int pmud_lease_begin(struct lease *lease, struct pmud_error *error)
                                  "the kernel found no room for the counters; see `pmuctl counters`");
         if (lease->by_read && (lease->flags & PMUD_REQUIRE_INLINE))
                 return fall_back_to_read(lease,
-                                         "this program cannot read these counters inline; rebuild it for the "
-                                         "machine's own architecture",
+                                         "this program cannot read these counters inline; "
+                                         "rebuild it for the machine's own architecture",
                                          error);
 
         for (unsigned i = 0; i < lease->n_counters; i++)
@@ -487,6 +489,6 @@ int pmud_lease_describe(const struct pmud_lease *lease, unsigned number, struct 
         if (number >= pmud_lease_counters(lease))
                 return -EINVAL;
 
-        const struct counter *counter = &lease_of(lease)->counters[number];
+        const struct lease_counter *counter = &lease_of(lease)->counters[number];
         return pmud_counter_describe(counter->published, counter->method, ret);
 }

@@ -11,7 +11,7 @@
 #include <linux/perf_event.h>
 #include <sys/queue.h>
 
-#include "client/libpmud/connection.h"
+#include "proto/connection.h"
 
 /* One kernel event: a counter on one kind of core. */
 struct part {
@@ -21,7 +21,7 @@ struct part {
                             */
 };
 
-struct counter {
+struct lease_counter {
         const struct pmud_page_counter *published;
         struct part *parts;
         unsigned n_parts;
@@ -42,7 +42,7 @@ struct lease {
         size_t page_size;
         struct pmud_note_page *note;
 
-        struct counter counters[PMUD_MAX_EVENTS];
+        struct lease_counter counters[PMUD_MAX_EVENTS];
         struct part *parts;
         unsigned n_counters, n_parts;
         /* A bit per counter. */

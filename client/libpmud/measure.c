@@ -10,7 +10,7 @@
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
-#include "client/libpmud/arch/arch.h"
+#include "base/arch/arch.h"
 #include "client/libpmud/lease.h"
 
 /* Failed reads with no change in any page. One may be a signal that aborted an rseq; this many are traps. */
@@ -50,7 +50,7 @@ struct binding {
 
 static bool bind_counter(struct lease *lease, unsigned number, struct binding *binding)
 {
-        const struct counter *counter = &lease->counters[number];
+        const struct lease_counter *counter = &lease->counters[number];
         struct pmud_slot *slot = &lease->handle->slots[number];
         const volatile struct perf_event_mmap_page *active = NULL;
         uint64_t offset = counter->bias, running = 0;
@@ -116,7 +116,7 @@ static bool read_slot(struct lease *lease, unsigned number, uint64_t *value)
 }
 
 /* Raises every part's allowance to cover a gap, so that it is found once. */
-static void absorb_gap(struct counter *counter, int64_t growth)
+static void absorb_gap(struct lease_counter *counter, int64_t growth)
 {
         for (unsigned i = 0; i < counter->n_parts; i++)
                 counter->parts[i].uncounted += growth;
@@ -176,7 +176,7 @@ static int measure_registers(struct lease *lease, uint64_t *values)
 }
 
 /* Not by read(), which is a cancellation point. */
-static int read_parts(const struct counter *counter, struct reading *parts, struct reading *sum)
+static int read_parts(const struct lease_counter *counter, struct reading *parts, struct reading *sum)
 {
         *sum = (struct reading){ 0 };
         for (unsigned i = 0; i < counter->n_parts; i++) {
@@ -199,7 +199,7 @@ static int64_t uncounted(const struct reading *own, const struct reading *same_p
         return (int64_t)(own->enabled - own->running - (sum->running - same_part->running));
 }
 
-static int read_until_moving(const struct counter *counter, uint64_t running, struct reading *parts,
+static int read_until_moving(const struct lease_counter *counter, uint64_t running, struct reading *parts,
                              struct reading *sum)
 {
         uint64_t since = 0;
@@ -219,7 +219,7 @@ static int read_until_moving(const struct counter *counter, uint64_t running, st
         }
 }
 
-static int measure_by_read(struct counter *counter, bool prove_running, uint64_t *value)
+static int measure_by_read(struct lease_counter *counter, bool prove_running, uint64_t *value)
 {
         struct reading first[PMUD_MAX_KINDS], second[PMUD_MAX_KINDS], first_sum, second_sum;
         int64_t growth = 0;
@@ -262,7 +262,7 @@ int pmud_measure(struct lease *lease, unsigned wanted, uint64_t *values)
         int result = wanted & lease->in_registers ? measure_registers(lease, values) : 0;
 
         for (unsigned i = 0; i < lease->n_counters; i++) {
-                struct counter *counter = &lease->counters[i];
+                struct lease_counter *counter = &lease->counters[i];
 
                 if (lease->inline_ticks & BIT(i))
                         bind_ticks(lease, i);
@@ -283,7 +283,7 @@ int pmud_measure(struct lease *lease, unsigned wanted, uint64_t *values)
 int pmud_measure_lost(struct lease *lease, uint64_t *values)
 {
         for (unsigned i = 0; i < lease->n_counters; i++) {
-                const struct counter *counter = &lease->counters[i];
+                const struct lease_counter *counter = &lease->counters[i];
                 struct reading parts[PMUD_MAX_KINDS], sum;
                 int r = read_parts(counter, parts, &sum);
 
@@ -309,7 +309,7 @@ int pmud_measure_switch(struct lease *lease, unsigned wanted, unsigned long requ
 }
 
 /* The groups of a hybrid lease are enabled one after another, so their times differ by constants. */
-static void rebase_counter(struct counter *counter)
+static void rebase_counter(struct lease_counter *counter)
 {
         for (unsigned i = 0; i < counter->n_parts; i++)
                 counter->parts[i].uncounted = INT64_MAX / 2;

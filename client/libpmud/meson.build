@@ -1,15 +1,4 @@
-# The public header decides, so that it and the library cannot disagree about an ABI such as x32.
-arch_name = cc.get_define('PMUD_ARCH_NAME', prefix: '#include <pmud.h>', include_directories: public_include).strip('"')
-
-libpmud_sources = files(
-  'arch' / arch_name + '.c',
-  'connection.c', 'exported.c', 'feed.c', 'guard.c', 'lease.c', 'measure.c', 'odph.c', 'page.c',
-  'process.c', 'read.c', 'region.c', 'rseq.c', 'summary.c', 'ticks.c',
-)
-if arch_name not in ['power', 'other']
-  libpmud_sources += files('arch' / arch_name + '.S')
-endif
-threads = dependency('threads')
+libpmud_sources = files('exported.c', 'feed.c', 'lease.c', 'measure.c', 'odph.c', 'options.c', 'read.c', 'region.c')
 
 # The kernel keeps pointers into the library (rseq, the guard), so it is never unloaded; and nothing is
 # bound lazily, so a first read is like any other.
@@ -36,7 +25,7 @@ libpmud_dep = get_option('default_library') == 'static' ? libpmud_static_dep : d
 )
 meson.override_dependency('pmud', libpmud_dep)
 
-# With the internal functions, for pmud, pmuctl and tests.
+# With the internal functions, for pmuctl and tests.
 libpmud_internal_dep = declare_dependency(
   sources: wire[1],
   include_directories: tree_include,
@@ -45,7 +34,7 @@ libpmud_internal_dep = declare_dependency(
 
 if get_option('board_tests')
   libpmud_unprotected_dep = declare_dependency(
-    sources: files('rseq.c'),
+    sources: files('../../base/arch/rseq.c'),
     compile_args: '-DPMUD_UNPROTECTED',
     dependencies: libpmud_internal_dep,
   )

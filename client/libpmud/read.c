@@ -5,7 +5,7 @@
  * need no system call, and leave the counters reserved.
  */
 
-#include "client/libpmud/arch/arch.h"
+#include "base/arch/arch.h"
 #include "client/libpmud/lease.h"
 
 /* 100 ms, and a step of the coarse clock, which every architecture's vDSO has. */

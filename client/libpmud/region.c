@@ -3,8 +3,8 @@
 #include <sys/mman.h>
 
 #include "client/libpmud/lease.h"
-#include "client/libpmud/page.h"
-#include "client/libpmud/summary.h"
+#include "proto/page.h"
+#include "proto/summary.h"
 
 #define CALIBRATION_SPANS 32
 

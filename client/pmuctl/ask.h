@@ -1,9 +1,9 @@
 /* Asking the daemon. Each call uses the process's connection if one is held, else a short one. */
 #pragma once
 
-#include "client/libpmud/connection.h"
-#include "client/libpmud/page.h"
 #include "client/pmuctl/options.h"
+#include "proto/connection.h"
+#include "proto/page.h"
 
 #define QUERY(name)                                                                    \
         ((Pmud__Wire__Query){ PROTOBUF_C_MESSAGE_INIT(&pmud__wire__query__descriptor), \

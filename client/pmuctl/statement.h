@@ -1,8 +1,8 @@
 /* What stat found, and how that is told. A count that does not cover the whole run never reads as a total. */
 #pragma once
 
-#include "client/libpmud/connection.h"
 #include "client/pmuctl/window.h"
+#include "proto/connection.h"
 
 enum scope {
         SCOPE_COMMAND,

@@ -3,10 +3,10 @@
 #include "daemon/broker/admit.h"
 #include "daemon/broker/refusal.h"
 #include "daemon/host/perf.h"
-#include "daemon/host/trial.h"
+#include "daemon/host/probe.h"
 
-/* Nobody watches the thread of an offer, and its number may be another's by now. */
-static void drop_dead_offers(struct broker *broker, const struct ledger_thread *thread)
+/* Nobody watches the thread of an pending, and its number may be another's by now. */
+static void drop_dead_pending_leases(struct broker *broker, const struct ledger_thread *thread)
 {
         for (struct claim *claim = thread ? LIST_FIRST(&thread->claims) : NULL, *next; claim; claim = next) {
                 next = LIST_NEXT(claim, link);
@@ -28,7 +28,7 @@ static int find_uncountable(const struct core *core, const struct demand *demand
  * Whether the demand fits on CPUs of one kind beside the thread's leases. An event that the PMU lacks sets
  * `lacking`. `whose` follows the name of each lease in a refusal.
  */
-static int admit(struct broker *broker, const struct asker *asker, unsigned kind, const struct cpus *cpus,
+static int admit(struct broker *broker, const struct caller *caller, unsigned kind, const struct cpus *cpus,
                  const struct ledger_thread *thread, const char *whose, const struct demand *demand,
                  bool *lacking, struct pmud_error *error)
 {
@@ -50,17 +50,17 @@ static int admit(struct broker *broker, const struct asker *asker, unsigned kind
 
         struct load load;
         ledger_load(&broker->ledger, &core->capacity, kind, cpu, thread, &load);
-        return refuse_shortage(&(struct refused){ asker, core, cpu, &load, demand, whose }, error);
+        return refuse_shortage(&(struct refused){ caller, core, cpu, &load, demand, whose }, error);
 }
 
-int admit_lease(struct broker *broker, const struct asker *asker, pid_t tid, const struct plan *plan,
+int admit_lease(struct broker *broker, const struct caller *caller, pid_t tid, const struct plan *plan,
                 struct pmud_error *error)
 {
-        drop_dead_offers(broker, ledger_find(&broker->ledger, tid));
+        drop_dead_pending_leases(broker, ledger_find(&broker->ledger, tid));
 
         const struct ledger_thread *thread = ledger_find(&broker->ledger, tid);
         for (unsigned kind = 0; kind < plan->cores->count; kind++) {
-                struct cpus cpus = plan->wish->cpus;
+                struct cpus cpus = plan->request->cpus;
                 bool lacking = false;
 
                 if (plan->demands[kind].count == 0)
@@ -68,7 +68,7 @@ int admit_lease(struct broker *broker, const struct asker *asker, pid_t tid, con
                 pmud_cpus_and(&cpus, &plan->cores->kinds[kind].pmu->cpus);
 
                 /* Opening the group will find a lacking event too, and may do without this kind of core. */
-                int r = admit(broker, asker, kind, &cpus, thread, " of this thread", &plan->demands[kind],
+                int r = admit(broker, caller, kind, &cpus, thread, " of this thread", &plan->demands[kind],
                               &lacking, error);
                 if (r < 0 && !lacking)
                         return r;
@@ -76,8 +76,9 @@ int admit_lease(struct broker *broker, const struct asker *asker, pid_t tid, con
         return 0;
 }
 
-static int admit_beside(struct broker *broker, const struct asker *asker, const struct ledger_thread *thread,
-                        struct cpus cpus, const struct demand *demands, struct pmud_error *error)
+static int admit_beside(struct broker *broker, const struct caller *caller,
+                        const struct ledger_thread *thread, struct cpus cpus, const struct demand *demands,
+                        struct pmud_error *error)
 {
         struct cpus allowed = cpus;
         int r = thread ? pmud_cpus_get_affinity(&allowed, thread->tid) : 0;
@@ -92,33 +93,33 @@ static int admit_beside(struct broker *broker, const struct asker *asker, const 
                 struct cpus one = { 0 };
 
                 pmud_cpus_add(&one, cpu);
-                if (kind >= 0 && (r = admit(broker, asker, kind, &one, thread, "", &demands[cpu],
+                if (kind >= 0 && (r = admit(broker, caller, kind, &one, thread, "", &demands[cpu],
                                             &(bool){ false }, error)) < 0)
                         return r;
         }
         return 0;
 }
 
-int admit_cpu_wide(struct broker *broker, const struct asker *asker, const struct cpus *cpus,
+int admit_cpu_wide(struct broker *broker, const struct caller *caller, const struct cpus *cpus,
                    const struct demand *demands, struct pmud_error *error)
 {
         const struct ledger_thread *thread, *next;
-        int r = admit_beside(broker, asker, NULL, *cpus, demands, error);
+        int r = admit_beside(broker, caller, NULL, *cpus, demands, error);
 
         for (thread = LIST_FIRST(&broker->ledger.threads); thread; thread = next) {
                 next = LIST_NEXT(thread, link);
-                drop_dead_offers(broker, thread);
+                drop_dead_pending_leases(broker, thread);
         }
         for (thread = LIST_FIRST(&broker->ledger.threads); r == 0 && thread; thread = LIST_NEXT(thread, link))
-                r = admit_beside(broker, asker, thread, *cpus, demands, error);
+                r = admit_beside(broker, caller, thread, *cpus, demands, error);
         return r;
 }
 
-static unsigned count_outside(const struct broker *broker, const struct trial *trial)
+static unsigned count_outside(const struct broker *broker, const struct probe *probe)
 {
-        const struct capacity *capacity = &trial->core->capacity;
-        unsigned expected = ledger_free(&broker->ledger, capacity, trial->cpu),
-                 found = trial_count_free(trial);
+        const struct capacity *capacity = &probe->core->capacity;
+        unsigned expected = ledger_free(&broker->ledger, capacity, probe->cpu),
+                 found = probe_count_free(probe);
 
         /* What outsiders take of the reserve is theirs anyway. */
         return expected > found ? expected - found : 0;
@@ -126,33 +127,33 @@ static unsigned count_outside(const struct broker *broker, const struct trial *t
 
 unsigned admit_count_outside(struct broker *broker, int cpu)
 {
-        CLEANUP(trial_end) struct trial trial = { 0 };
+        CLEANUP(probe_end) struct probe probe = { 0 };
         int kind = broker_kind_at(broker, cpu);
         struct cpus one = { 0 };
 
         pmud_cpus_add(&one, cpu);
         if (kind < 0 || !broker->hardware.cores.kinds[kind].proved ||
-            !trial_begin(&trial, broker->hardware.catalog, &broker->hardware.cores.kinds[kind], &one))
+            !probe_begin(&probe, broker->hardware.catalog, &broker->hardware.cores.kinds[kind], &one))
                 return 0;
-        return count_outside(broker, &trial);
+        return count_outside(broker, &probe);
 }
 
-static int check_each_runs(const struct trial *trial, const Pmud__Wire__Holding *description,
+static int check_each_runs(const struct probe *probe, const Pmud__Wire__Holding *description,
                            struct pmud_error *error)
 {
         for (size_t i = 0; i < description->n_events; i++) {
                 CLEANUP(event_list_clear) struct event_list list = { 0 };
                 const char *name = description->events[i]->name;
 
-                if (catalog_parse(trial->catalog, name, &list, NULL) < 0 ||
-                    trial_runs_alone(trial, list.events))
+                if (catalog_parse(probe->catalog, name, &list, NULL) < 0 ||
+                    probe_runs_alone(probe, list.events))
                         continue;
-                if (!trial->core->capacity.ask_kernel)
+                if (!probe->core->capacity.ask_kernel)
                         return refuse_selector(error, name);
                 return pmud_fail(error, -EOPNOTSUPP, "no-such-counter",
-                                 "no counter of %s takes \"%s\", even alone; `pmuctl events` lists the names "
-                                 "for this machine",
-                                 trial->core->name, name);
+                                 "no counter of %s takes \"%s\", even alone; "
+                                 "`pmuctl events` lists the names for this machine",
+                                 probe->core->name, name);
         }
         return 0;
 }
@@ -161,7 +162,7 @@ static int check_each_runs(const struct trial *trial, const Pmud__Wire__Holding 
  * A client must not lure the daemon to a CPU that it keeps off, or where a real-time thread would
  * starve it.
  */
-static bool find_trial_cpus(struct cpus *cpus, pid_t tid)
+static bool find_probe_cpus(struct cpus *cpus, pid_t tid)
 {
         int policy = sched_getscheduler(tid) & ~SCHED_RESET_ON_FORK;
         struct cpus own;
@@ -189,23 +190,24 @@ int admit_explain_unscheduled(const struct lease *lease, struct pmud_error *erro
 
         for (unsigned kind = 0; saved && kind < broker->hardware.cores.count; kind++) {
                 const struct core *core = &broker->hardware.cores.kinds[kind];
-                CLEANUP(trial_end) struct trial trial = { 0 };
+                CLEANUP(probe_end) struct probe probe = { 0 };
                 struct cpus cpus;
 
-                if (!core->pmu || !claims_kind(&lease->claim, kind) || !find_trial_cpus(&cpus, lease->tid))
+                if (!core->pmu || !claims_kind(&lease->claim, kind) || !find_probe_cpus(&cpus, lease->tid))
                         continue;
                 pmud_cpus_and(&cpus, &core->pmu->cpus);
-                if (!trial_begin(&trial, broker->hardware.catalog, core, &cpus))
+                if (!probe_begin(&probe, broker->hardware.catalog, core, &cpus))
                         continue;
 
-                unsigned outside = count_outside(broker, &trial);
+                unsigned outside = count_outside(broker, &probe);
                 if (outside > 0)
-                        return pmud_fail(error, -EBUSY, "busy",
-                                         "the kernel found no room on %s: %u of %u counters are held outside "
-                                         "pmud, on CPU %d; end the program that pins them (`pmuctl "
-                                         "counters`, as root, shows where), or ask for fewer events",
-                                         core->name, outside, core->capacity.counters, trial.cpu);
-                int r = check_each_runs(&trial, saved->holding, error);
+                        return pmud_fail(
+                                error, -EBUSY, "busy",
+                                "the kernel found no room on %s: %u of %u counters are held outside pmud, on CPU %d; "
+                                "end the program that pins them (`pmuctl counters`, as root, shows where), or ask for "
+                                "fewer events",
+                                core->name, outside, core->capacity.counters, probe.cpu);
+                int r = check_each_runs(&probe, saved->holding, error);
                 if (r < 0)
                         return r;
         }

@@ -5,10 +5,10 @@
 #include "daemon/broker/lease.h"
 
 /* Whether the plan fits on every CPU that the thread may use, beside what it holds already. */
-int admit_lease(struct broker *broker, const struct asker *asker, pid_t tid, const struct plan *plan,
+int admit_lease(struct broker *broker, const struct caller *caller, pid_t tid, const struct plan *plan,
                 struct pmud_error *error);
 /* Whether more CPU-wide counters, `demands[cpu]` on each of `cpus`, fit beside every lease. */
-int admit_cpu_wide(struct broker *broker, const struct asker *asker, const struct cpus *cpus,
+int admit_cpu_wide(struct broker *broker, const struct caller *caller, const struct cpus *cpus,
                    const struct demand *demands, struct pmud_error *error);
 
 /* Why the kernel found no room for a lease that the ledger had admitted. Always an error. */

@@ -133,11 +133,11 @@ static int check_no_reader(struct broker *broker, const struct cpus *off, struct
                         continue;
                 pmud_cpus_and(&used, &newly);
                 if (!pmud_cpus_empty(&used))
-                        return pmud_fail(
-                                error, -EBUSY, "in-use",
-                                "lease %" PRIu64 " reads inline, and its thread may run on CPU %s; close or "
-                                "revoke it, or keep thread %d to other CPUs",
-                                holding->id, pmud_cpus_format(&used, shown, sizeof(shown)), lease->tid);
+                        return pmud_fail(error, -EBUSY, "in-use",
+                                         "lease %" PRIu64 " reads inline, and its thread may run on CPU %s; "
+                                         "close or revoke it, or keep thread %d to other CPUs",
+                                         holding->id, pmud_cpus_format(&used, shown, sizeof(shown)),
+                                         lease->tid);
         }
         return 0;
 }
@@ -194,27 +194,27 @@ int broker_set_access(struct broker *broker, const char *text, bool on, struct p
         return 0;
 }
 
-void broker_start(struct broker *broker, struct relics *relics)
+void broker_start(struct broker *broker, struct saved_entries *saved_entries)
 {
         /*
          * The settings come first, and the leases once the cores have been measured. The records are in the
          * order of their age, so a lease is there before its regions.
          */
         for (int pass = 0; pass < 2; pass++) {
-                for (size_t i = 0; i < relics->count; i++) {
+                for (size_t i = 0; i < saved_entries->count; i++) {
                         CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
-                        struct relic *relic = &relics->items[i];
+                        struct saved_entry *saved_entry = &saved_entries->items[i];
                         const Pmud__State__Saved *saved =
-                                (relic->key == STORE_SETTINGS) == (pass == 0)
-                                        ? message_unpack(&arena, relic->bytes, relic->size)
+                                (saved_entry->key == STORE_SETTINGS) == (pass == 0)
+                                        ? message_unpack(&arena, saved_entry->bytes, saved_entry->size)
                                         : NULL;
 
                         if (saved && saved->settings)
                                 restore_settings(broker, saved->settings);
                         else if (saved && saved->lease && saved->holding)
-                                lease_restore(broker, saved, relic);
+                                lease_restore(broker, saved, saved_entry);
                         else if (saved && saved->region)
-                                region_restore(broker, saved->region, relic);
+                                region_restore(broker, saved->region, saved_entry);
                 }
                 if (pass == 0)
                         hardware_refresh(&broker->hardware, &broker->ledger);

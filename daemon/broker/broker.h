@@ -13,7 +13,7 @@ struct lease;
 struct region;
 
 /* Whoever asks, with what the policy grants them at this moment. */
-struct asker {
+struct caller {
         uid_t uid;
         pid_t pid;
         unsigned rights;
@@ -34,7 +34,7 @@ struct broker {
         sd_event_source *leaderless_check;
 
         TAILQ_HEAD(, region) regions; /* by id */
-        LIST_HEAD(, estate) estates;
+        LIST_HEAD(, ended_regions) ended_by_process;
         /* Hears of each region that is new, reset or ended. */
         void (*on_region)(void *context, const struct region *region);
         void *context;
@@ -48,8 +48,8 @@ struct broker {
 /* The broker is large, and must be zeroed. It is to be closed after a failure too. */
 int broker_open(struct broker *broker, sd_event *loop, const struct policy *policy, const char *sysroot,
                 bool may_switch, struct pmud_error *error);
-/* Takes over the settings, leases and regions among the relics, and measures the machine. */
-void broker_start(struct broker *broker, struct relics *relics);
+/* Takes over the settings, leases and regions among the saved_entries, and measures the machine. */
+void broker_start(struct broker *broker, struct saved_entries *saved_entries);
 void broker_close(struct broker *broker);
 
 /* A number that no earlier call since boot has given, in any daemon. */
@@ -66,12 +66,12 @@ int broker_kind_named(const struct broker *broker, const char *pmu);
 /* The kind of core of that CPU, or -1. */
 int broker_kind_at(const struct broker *broker, int cpu);
 
-static inline bool asker_sees(const struct asker *asker, uid_t owner)
+static inline bool caller_sees(const struct caller *caller, uid_t owner)
 {
-        return asker->uid == owner || (asker->rights & RIGHT(OBSERVE));
+        return caller->uid == owner || (caller->rights & RIGHT(OBSERVE));
 }
 
-static inline struct attr_rules broker_rules(const struct broker *broker, const struct asker *asker)
+static inline struct attr_rules broker_rules(const struct broker *broker, const struct caller *caller)
 {
-        return (struct attr_rules){ asker->rights, broker->policy.implicit_kernel };
+        return (struct attr_rules){ caller->rights, broker->policy.implicit_kernel };
 }

@@ -14,14 +14,14 @@ static int compare_ids(const void *a, const void *b)
 }
 
 void holding_init(struct holding *holding, const struct holding_kind *kind, struct broker *broker,
-                  const struct asker *asker)
+                  const struct caller *caller)
 {
         *holding = (struct holding){
                 .kind = kind,
                 .broker = broker,
                 .token = broker_stamp(broker),
-                .uid = asker->uid,
-                .pid = asker->pid,
+                .uid = caller->uid,
+                .pid = caller->pid,
         };
 }
 
@@ -86,7 +86,7 @@ int holding_restore(struct holding *holding, const struct holding_kind *kind, st
                     const Pmud__State__Saved *saved)
 {
         holding_init(holding, kind, broker,
-                     &(struct asker){ saved->holding->uid, (pid_t)saved->holding->pid });
+                     &(struct caller){ saved->holding->uid, (pid_t)saved->holding->pid });
         holding->token = saved->token;
         holding->granted = true;
         return saved->holding->n_events > PMUD_MAX_EVENTS ? -EINVAL : enlist(holding, saved->holding->id);
@@ -153,11 +153,11 @@ struct holding *holding_require(const struct broker *broker, uint64_t id, struct
         return holding;
 }
 
-int holding_find_own(struct holding **ret, const struct broker *broker, const struct asker *asker,
+int holding_find_own(struct holding **ret, const struct broker *broker, const struct caller *caller,
                      const Pmud__Wire__Ref *ref, struct pmud_error *error)
 {
         *ret = holding_find(broker, ref->id);
-        if (*ret && (*ret)->token == ref->token && (*ret)->pid == asker->pid)
+        if (*ret && (*ret)->token == ref->token && (*ret)->pid == caller->pid)
                 return 0;
 
         pmud_fail(error, -ECANCELED, "gone",
@@ -167,7 +167,7 @@ int holding_find_own(struct holding **ret, const struct broker *broker, const st
         return -ECANCELED;
 }
 
-int holding_revoke(struct broker *broker, const struct asker *asker, uint64_t id, struct pmud_error *error)
+int holding_revoke(struct broker *broker, const struct caller *caller, uint64_t id, struct pmud_error *error)
 {
         CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
         struct holding *holding = holding_require(broker, id, error);
@@ -175,7 +175,7 @@ int holding_revoke(struct broker *broker, const struct asker *asker, uint64_t id
 
         if (!holding)
                 return -ESRCH;
-        if (holding->uid != asker->uid && !(asker->rights & RIGHT(ADMINISTER)))
+        if (holding->uid != caller->uid && !(caller->rights & RIGHT(ADMINISTER)))
                 return pmud_fail(error, -EACCES, "not-root",
                                  "that is another user's; only root may revoke it, so run this with sudo");
 
@@ -184,7 +184,7 @@ int holding_revoke(struct broker *broker, const struct asker *asker, uint64_t id
         if (r < 0)
                 return r;
 
-        snprintf(by, sizeof(by), "by user %u", asker->uid);
+        snprintf(by, sizeof(by), "by user %u", caller->uid);
         log_holding(holding, LOG_REVOCATION, description ? description->label : NULL,
                     message_event_names(&arena, description), "revoked", by);
         holding_end(holding);
@@ -201,12 +201,12 @@ Pmud__Wire__Holding *holding_describe(const struct holding *holding, struct fram
         return saved->holding;
 }
 
-void holding_name(const struct holding *holding, const struct asker *asker, struct pmud_error *error)
+void holding_name(const struct holding *holding, const struct caller *caller, struct pmud_error *error)
 {
         CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
         char label[48];
 
-        if (!asker_sees(asker, holding->uid)) {
+        if (!caller_sees(caller, holding->uid)) {
                 pmud_error_append(error, "another user's %s", holding->kind->name);
                 return;
         }

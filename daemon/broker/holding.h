@@ -31,7 +31,7 @@ struct holding {
 };
 
 void holding_init(struct holding *holding, const struct holding_kind *kind, struct broker *broker,
-                  const struct asker *asker);
+                  const struct caller *caller);
 int holding_check_label(const char *label, struct pmud_error *error);
 /* Charges for one of `resource`, and for that much shared memory. */
 int holding_charge(struct holding *holding, const struct policy *policy, enum resource resource,
@@ -52,11 +52,11 @@ struct holding *holding_find(const struct broker *broker, uint64_t id);
 /* The same, for an id that a user gave: NULL comes with -ESRCH in `error`. */
 struct holding *holding_require(const struct broker *broker, uint64_t id, struct pmud_error *error);
 /* The asking process's own, by the grant that it got. */
-int holding_find_own(struct holding **ret, const struct broker *broker, const struct asker *asker,
+int holding_find_own(struct holding **ret, const struct broker *broker, const struct caller *caller,
                      const Pmud__Wire__Ref *ref, struct pmud_error *error);
-int holding_revoke(struct broker *broker, const struct asker *asker, uint64_t id, struct pmud_error *error);
+int holding_revoke(struct broker *broker, const struct caller *caller, uint64_t id, struct pmud_error *error);
 
 /* NULL when the arena is spent. */
 Pmud__Wire__Holding *holding_describe(const struct holding *holding, struct frame *arena);
-/* Adds `lease 12 ("fwd")` to a message, or `another user's lease` if the asker may not know more. */
-void holding_name(const struct holding *holding, const struct asker *asker, struct pmud_error *error);
+/* Adds `lease 12 ("fwd")` to a message, or `another user's lease` if the caller may not know more. */
+void holding_name(const struct holding *holding, const struct caller *caller, struct pmud_error *error);

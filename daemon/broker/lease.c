@@ -2,7 +2,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
-#include "client/libpmud/arch/arch.h"
+#include "base/arch/arch.h"
 #include "daemon/broker/lease.h"
 #include "daemon/broker/region.h"
 #include "daemon/host/perf.h"
@@ -104,10 +104,10 @@ int lease_map_leader(struct lease *lease, struct pmud_error *error)
 
         int r = page_map(&lease->leader_page, lease->leaders[0], getpagesize(), false, error);
         if (r == -EPERM)
-                return pmud_fail(error, -ENOMEM, "no-locked-memory",
-                                 "pmud cannot map another lease's leader: its user's "
-                                 "kernel.perf_event_mlock_kb is spent, and so is its limit on locked memory; "
-                                 "raise that (LimitMEMLOCK=infinity, or ulimit -l)");
+                return pmud_fail(
+                        error, -ENOMEM, "no-locked-memory",
+                        "pmud cannot map another lease's leader: its user's kernel.perf_event_mlock_kb is spent, "
+                        "and so is its limit on locked memory; raise that (LimitMEMLOCK=infinity, or ulimit -l)");
         return r;
 }
 
@@ -277,7 +277,7 @@ void lease_reset_regions(struct lease *lease)
         }
 }
 
-static int take_over(struct lease *lease, const Pmud__State__Saved *saved, struct relic *relic)
+static int take_over(struct lease *lease, const Pmud__State__Saved *saved, struct saved_entry *saved_entry)
 {
         const Pmud__Wire__Holding *description = saved->holding;
         size_t size = lease_page_size(description->n_events);
@@ -288,7 +288,7 @@ static int take_over(struct lease *lease, const Pmud__State__Saved *saved, struc
                 lease->reads_registers |= description->events[i]->parts > 0 &&
                                           strcmp(description->events[i]->method ?: "read", "read") != 0;
 
-        for (int *fd = relic->fds; fd < relic->fds + relic->n_fds; fd++)
+        for (int *fd = saved_entry->fds; fd < saved_entry->fds + saved_entry->n_fds; fd++)
                 if (!lease->page.data && page_is_ours(*fd, size))
                         page_map(&lease->page, *fd, size, true, NULL);
                 else if (!lease->note.data && page_is_clients(*fd, sizeof(struct pmud_note_page)))
@@ -301,14 +301,14 @@ static int take_over(struct lease *lease, const Pmud__State__Saved *saved, struc
             lease_charge(lease, NULL, description->n_events, NULL) < 0 ||
             lease_claim(lease, saved->lease, NULL) < 0 || lease_watch(lease, NULL) < 0)
                 return -ESTALE;
-        return record_adopt(&lease->holding.broker->store, &lease->holding.record, relic);
+        return record_adopt(&lease->holding.broker->store, &lease->holding.record, saved_entry);
 }
 
-void lease_restore(struct broker *broker, const Pmud__State__Saved *saved, struct relic *relic)
+void lease_restore(struct broker *broker, const Pmud__State__Saved *saved, struct saved_entry *saved_entry)
 {
         struct lease *lease = calloc(1, sizeof(*lease));
 
         if (lease && (holding_restore(&lease->holding, &lease_kind, broker, saved) < 0 ||
-                      take_over(lease, saved, relic) < 0))
+                      take_over(lease, saved, saved_entry) < 0))
                 holding_end(&lease->holding);
 }

@@ -60,7 +60,7 @@ bool lease_is_over(const struct lease *lease);
 /* From here on it ends by itself when it is over. */
 int lease_watch(struct lease *lease, struct pmud_error *error);
 
-void lease_restore(struct broker *broker, const Pmud__State__Saved *saved, struct relic *relic);
+void lease_restore(struct broker *broker, const Pmud__State__Saved *saved, struct saved_entry *saved_entry);
 /* A lease with regions has its pages mapped. */
 void lease_reset_regions(struct lease *lease);
 /* As its thread last noted it, or -1. */

@@ -1,20 +1,5 @@
-saved_state = custom_target('state',
-  input: 'state.proto',
-  output: ['state.pb-c.c', 'state.pb-c.h'],
-  command: [protoc, '--proto_path=@CURRENT_SOURCE_DIR@', '--proto_path=' + meson.project_source_root() / 'proto',
-            '--c_out=@OUTDIR@', '@INPUT@'],
-  depend_files: '../../proto/pmud.proto',
-)
-wire_include = include_directories('../../proto')
-
 broker_lib = static_library('broker',
-  'admit.c', 'broker.c', 'holding.c', 'lease.c', 'message.c', 'offer.c', 'refusal.c', 'region.c', saved_state,
-  include_directories: wire_include,
-  dependencies: host_dep,
+  'admit.c', 'broker.c', 'holding.c', 'lease.c', 'message.c', 'pending.c', 'refusal.c', 'region.c',
+  dependencies: state_dep,
 )
-broker_dep = declare_dependency(
-  link_with: broker_lib,
-  sources: saved_state[1],
-  include_directories: wire_include,
-  dependencies: host_dep,
-)
+broker_dep = declare_dependency(link_with: broker_lib, dependencies: state_dep)

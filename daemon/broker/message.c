@@ -1,8 +1,8 @@
 #include <string.h>
 
-#include "client/libpmud/page.h"
 #include "daemon/broker/message.h"
 #include "proto/names.h"
+#include "proto/page.h"
 
 void *message_new(struct frame *arena, const ProtobufCMessageDescriptor *type)
 {

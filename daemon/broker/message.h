@@ -3,10 +3,10 @@
 
 #include <pmud/layout.h>
 
+#include "base/counter.h"
 #include "base/cpus.h"
-#include "daemon/broker/state.pb-c.h"
-#include "daemon/host/store.h"
-#include "daemon/policy/encoding.h"
+#include "daemon/state/state.pb-c.h"
+#include "daemon/state/store.h"
 #include "proto/frame.h"
 
 /* Sets an optional field that is not a string or a message. */

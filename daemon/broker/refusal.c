@@ -4,8 +4,8 @@
 int refuse_selector(struct pmud_error *error, const char *what)
 {
         return pmud_fail(error, -EOPNOTSUPP, "no-selector",
-                         "firmware cannot program a counter's selector for %s; give OpenSBI a riscv,pmu node "
-                         "that lists the event (docs/hifive.md has one)",
+                         "firmware cannot program a counter's selector for %s; "
+                         "give OpenSBI a riscv,pmu node that lists the event (docs/hifive.md has one)",
                          what);
 }
 
@@ -22,7 +22,7 @@ static void name_holder(const struct refused *refused, struct holder holder, str
                 pmud_error_append(error, "the reserve for other tools");
                 break;
         case HOLDER_LEASE:
-                holding_name(&lease_of_claim(holder.claim)->holding, refused->asker, error);
+                holding_name(&lease_of_claim(holder.claim)->holding, refused->caller, error);
                 pmud_error_append(error, "%s", refused->whose);
                 break;
         case HOLDER_REQUEST:
@@ -76,10 +76,10 @@ int refuse_shortage(const struct refused *refused, struct pmud_error *error)
 
         shortage_explain(&shortage, &core->capacity, refused->load, refused->demand);
         if (shortage.conflict)
-                pmud_fail(error, -EBUSY, "busy",
-                          "\"%s\" can use only some of the counters or filter registers of %s, and those are "
-                          "taken",
-                          refused->demand->names[shortage.misfit], core->name);
+                pmud_fail(
+                        error, -EBUSY, "busy",
+                        "\"%s\" can use only some of the counters or filter registers of %s, and those are taken",
+                        refused->demand->names[shortage.misfit], core->name);
         else if (core->capacity.counters == 0 && !core->capacity.ask_kernel)
                 return refuse_selector(error, "any event but cycles and instructions");
         else

@@ -4,7 +4,7 @@
 #include "daemon/broker/lease.h"
 
 struct refused {
-        const struct asker *asker;
+        const struct caller *caller;
         const struct core *core;
         int cpu; /* one on which the demand does not fit beside the load */
         const struct load *load;

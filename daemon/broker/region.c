@@ -1,13 +1,13 @@
 #include "daemon/broker/region.h"
-#include "client/libpmud/summary.h"
 #include "daemon/host/thread.h"
+#include "proto/summary.h"
 
 #define REGIONS_MAX 1024 /* of one lease */
 #define ENDED_MAX 1024   /* of one process; the oldest goes first */
 
 /* The ended regions of one process. */
-struct estate {
-        LIST_ENTRY(estate) link;
+struct ended_regions {
+        LIST_ENTRY(ended_regions) link;
         pid_t pid;
         sd_event_source *end;
         LIST_HEAD(, region) regions; /* newest first */
@@ -23,16 +23,16 @@ static void announce(const struct region *region)
 static void region_free(struct region *region)
 {
         struct broker *broker = region->broker;
-        struct estate *estate = region->estate;
+        struct ended_regions *ended = region->ended;
 
-        if (region->lease || estate)
+        if (region->lease || ended)
                 LIST_REMOVE(region, sibling);
         if (region->lease)
                 region->lease->n_regions--;
-        if (estate && --estate->n_regions == 0) {
-                LIST_REMOVE(estate, link);
-                sd_event_source_disable_unref(estate->end);
-                free(estate);
+        if (ended && --ended->n_regions == 0) {
+                LIST_REMOVE(ended, link);
+                sd_event_source_disable_unref(ended->end);
+                free(ended);
         }
         TAILQ_REMOVE(&broker->regions, region, link);
         record_free(&broker->store, &region->record);
@@ -43,44 +43,44 @@ static void region_free(struct region *region)
 
 static int on_process_end(sd_event_source *source, int fd, uint32_t events, void *context)
 {
-        const struct estate *estate = context;
+        const struct ended_regions *ended = context;
 
-        for (struct region *region = LIST_FIRST(&estate->regions), *next; region; region = next) {
+        for (struct region *region = LIST_FIRST(&ended->regions), *next; region; region = next) {
                 next = LIST_NEXT(region, sibling);
                 region_free(region);
         }
         return 0;
 }
 
-static struct estate *estate_of(struct broker *broker, pid_t pid)
+static struct ended_regions *ended_regions_of(struct broker *broker, pid_t pid)
 {
-        struct estate *estate;
+        struct ended_regions *ended;
 
-        LIST_FOREACH(estate, &broker->estates, link)
-                if (estate->pid == pid)
-                        return estate;
+        LIST_FOREACH(ended, &broker->ended_by_process, link)
+                if (ended->pid == pid)
+                        return ended;
 
-        if (!(estate = calloc(1, sizeof(*estate))) ||
-            process_watch(broker->loop, &estate->end, pid, on_process_end, estate) < 0) {
-                free(estate);
+        if (!(ended = calloc(1, sizeof(*ended))) ||
+            process_watch(broker->loop, &ended->end, pid, on_process_end, ended) < 0) {
+                free(ended);
                 return NULL;
         }
-        estate->pid = pid;
-        LIST_INSERT_HEAD(&broker->estates, estate, link);
-        return estate;
+        ended->pid = pid;
+        LIST_INSERT_HEAD(&broker->ended_by_process, ended, link);
+        return ended;
 }
 
-static void bequeath(struct region *region)
+static void keep_ended(struct region *region)
 {
-        struct estate *estate = estate_of(region->broker, region->pid);
+        struct ended_regions *ended = ended_regions_of(region->broker, region->pid);
 
-        if (!estate) {
+        if (!ended) {
                 region_free(region);
                 return;
         }
-        region->estate = estate;
-        LIST_INSERT_HEAD(&estate->regions, region, sibling);
-        if (++estate->n_regions <= ENDED_MAX)
+        region->ended = ended;
+        LIST_INSERT_HEAD(&ended->regions, region, sibling);
+        if (++ended->n_regions <= ENDED_MAX)
                 return;
 
         while (LIST_NEXT(region, sibling))
@@ -95,7 +95,7 @@ void regions_end(struct lease *lease)
                 LIST_REMOVE(region, sibling);
                 region->lease = NULL;
                 announce(region);
-                bequeath(region);
+                keep_ended(region);
         }
 }
 
@@ -117,7 +117,7 @@ static int charge_region(struct region *region, const struct policy *policy, siz
                 int r = charge_add(&region->charge, &region->broker->accounts, policy, region->uid,
                                    RESOURCE_MEMORY, page_round(size), error);
 
-                while (r == -EDQUOT && old && !(old->estate && old->uid == region->uid))
+                while (r == -EDQUOT && old && !(old->ended && old->uid == region->uid))
                         old = TAILQ_NEXT(old, link);
                 if (r != -EDQUOT || !old)
                         return r;
@@ -135,9 +135,9 @@ static int region_new(struct region **ret, struct broker *broker, const struct p
         struct region *region;
 
         if (!page_is_clients(*fd, size)) {
-                pmud_fail(error, -EINVAL, "bad-page",
-                          "the region's page is not a sealed memfd of the right size; open regions through "
-                          "libpmud");
+                pmud_fail(
+                        error, -EINVAL, "bad-page",
+                        "the region's page is not a sealed memfd of the right size; open regions through libpmud");
                 return -EINVAL;
         }
         if (!(region = malloc(sizeof(*region))))
@@ -214,19 +214,21 @@ int region_add(struct lease *lease, const char *name, struct frame *request, str
         return 0;
 }
 
-void region_restore(struct broker *broker, const Pmud__Wire__Region *description, struct relic *relic)
+void region_restore(struct broker *broker, const Pmud__Wire__Region *description,
+                    struct saved_entry *saved_entry)
 {
         struct lease *lease = lease_of(holding_find(broker, description->lease));
         struct region *region;
 
-        if (relic->n_fds != 1 || region_new(&region, broker, NULL, description, relic->fds, NULL) < 0)
+        if (saved_entry->n_fds != 1 ||
+            region_new(&region, broker, NULL, description, saved_entry->fds, NULL) < 0)
                 return;
-        if (record_adopt(&broker->store, &region->record, relic) < 0)
+        if (record_adopt(&broker->store, &region->record, saved_entry) < 0)
                 region_free(region);
         else if (lease && lease->holding.token < region->id) /* a younger lease has only its id */
                 attach(region, lease);
         else
-                bequeath(region);
+                keep_ended(region);
 }
 
 Pmud__Wire__Region *region_describe(const struct region *region, struct frame *arena)
@@ -251,23 +253,23 @@ static void note_reset(struct region *region)
         announce(region);
 }
 
-static bool may_reset(const struct asker *asker, pid_t wanted, uid_t uid, pid_t pid)
+static bool may_reset(const struct caller *caller, pid_t wanted, uid_t uid, pid_t pid)
 {
-        return (!wanted || wanted == pid) && (asker->uid == uid || (asker->rights & RIGHT(ADMINISTER)));
+        return (!wanted || wanted == pid) && (caller->uid == uid || (caller->rights & RIGHT(ADMINISTER)));
 }
 
-void regions_reset(struct broker *broker, const struct asker *asker, pid_t pid)
+void regions_reset(struct broker *broker, const struct caller *caller, pid_t pid)
 {
         struct holding *holding;
 
         TAILQ_FOREACH(holding, &broker->holdings, link)
                 if (lease_of(holding) && lease_of(holding)->n_regions > 0 &&
-                    may_reset(asker, pid, holding->uid, holding->pid))
+                    may_reset(caller, pid, holding->uid, holding->pid))
                         lease_reset_regions(lease_of(holding));
 
         for (struct region *region = TAILQ_FIRST(&broker->regions), *next; region; region = next) {
                 next = TAILQ_NEXT(region, link);
-                if (may_reset(asker, pid, region->uid, region->pid))
+                if (may_reset(caller, pid, region->uid, region->pid))
                         (region->lease ? note_reset : region_free)(region);
         }
 }

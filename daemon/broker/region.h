@@ -10,8 +10,8 @@ struct region {
         TAILQ_ENTRY(region) link;
         LIST_ENTRY(region) sibling;
         struct broker *broker;
-        struct lease *lease;   /* NULL once it has ended */
-        struct estate *estate; /* from then on */
+        struct lease *lease;         /* NULL once it has ended */
+        struct ended_regions *ended; /* from then on */
         uint64_t id;
         uid_t uid;
         pid_t pid;
@@ -22,13 +22,14 @@ struct region {
 
 /* Takes the fd out of `request`. */
 int region_add(struct lease *lease, const char *name, struct frame *request, struct pmud_error *error);
-void region_restore(struct broker *broker, const Pmud__Wire__Region *description, struct relic *relic);
+void region_restore(struct broker *broker, const Pmud__Wire__Region *description,
+                    struct saved_entry *saved_entry);
 /* NULL when the arena is spent. */
 Pmud__Wire__Region *region_describe(const struct region *region, struct frame *arena);
 
 /* For a lease that is going. */
 void regions_end(struct lease *lease);
-/* Those that the asker may reset, of one process or (0) of all. Ended ones are forgotten. */
-void regions_reset(struct broker *broker, const struct asker *asker, pid_t pid);
+/* Those that the caller may reset, of one process or (0) of all. Ended ones are forgotten. */
+void regions_reset(struct broker *broker, const struct caller *caller, pid_t pid);
 /* For a broker whose leases have all gone. */
 void regions_clear(struct broker *broker);

@@ -1,12 +1,12 @@
 #include <string.h>
 
-#include "client/libpmud/arch/arch.h"
+#include "base/arch/arch.h"
 #include "daemon/feeds/feed.h"
 #include "daemon/host/thread.h"
 
 #define GRACE_NS NS_PER_S /* for a busy machine, or a restart */
 #define CACHE_LINE 64
-#define TAP_BYTES 2048
+#define INPUT_BYTES 2048
 
 struct feed_layout {
         size_t domains_at, samples_at[2], size;
@@ -57,10 +57,11 @@ int feed_allocate(struct feed *feed, const struct policy *policy, struct pmud_er
         return 0;
 }
 
-int feed_charge_taps(struct feed *feed, const struct policy *policy, size_t n_taps, struct pmud_error *error)
+int feed_charge_inputs(struct feed *feed, const struct policy *policy, size_t n_inputs,
+                       struct pmud_error *error)
 {
         return charge_add(&feed->holding.charge, &feed->holding.broker->accounts, policy, feed->holding.uid,
-                          RESOURCE_MEMORY, n_taps * TAP_BYTES, error);
+                          RESOURCE_MEMORY, n_inputs * INPUT_BYTES, error);
 }
 
 int feed_make_page(struct feed *feed, const struct pmud_page_counter *counters, int *shared,
@@ -97,7 +98,7 @@ static void write_sample(struct feed *feed, struct pmud_feed_sample header)
 
         for (size_t i = 0; i < n_values(feed); i++)
                 totals[i % feed->n_counters] += feed->values[i];
-        header.breaks = feed->breaks;
+        header.breaks = feed->gaps;
 
         /* Whoever still reads this half must see the last move of the sequence first. */
         pmud_barrier_before_writing();
@@ -114,9 +115,9 @@ void feed_publish(struct feed *feed)
         uint64_t deadline_ns = (feed->due_ns > now ? feed->due_ns : now) + GRACE_NS;
 
         memcpy(feed->values, feed->biases, n_values(feed) * sizeof(uint64_t));
-        for (const struct tap *tap = feed->taps; tap < feed->taps + feed->n_taps; tap++) {
-                feed->values[tap->domain * feed->n_counters + tap->counter] += tap->source->value;
-                ages += now - tap->source->time_ns;
+        for (const struct feed_input *input = feed->inputs; input < feed->inputs + feed->n_inputs; input++) {
+                feed->values[input->domain * feed->n_counters + input->counter] += input->shared->value;
+                ages += now - input->shared->time_ns;
         }
 
         write_sample(feed, (struct pmud_feed_sample){
@@ -124,9 +125,9 @@ void feed_publish(struct feed *feed)
                                                           : ticks + (uint64_t)((double)(deadline_ns - now) *
                                                                                (double)pmud_ticks_hz() / 1e9),
                                    .deadline_ns = deadline_ns,
-                                   /* The sources were read one after another, and the mean of their times
-                                      gives the true rate. */
-                                   .time_ns = now - (feed->n_taps ? ages / feed->n_taps : 0),
+                                   /* The shared_events were read one after another, and the mean of their
+                                      times gives the true rate. */
+                                   .time_ns = now - (feed->n_inputs ? ages / feed->n_inputs : 0),
                                    .state = feed->lost ? PMUD_STATE_LOST : PMUD_STATE_LIVE,
                            });
 }
@@ -136,11 +137,11 @@ static void describe(const struct holding *holding, Pmud__Wire__Holding *descrip
         const struct feed *feed = feed_of(holding);
         struct cpus cpus = { 0 };
 
-        for (size_t i = 0; i < feed->n_taps; i++)
-                pmud_cpus_add(&cpus, feed->taps[i].source->key.cpu);
+        for (size_t i = 0; i < feed->n_inputs; i++)
+                pmud_cpus_add(&cpus, feed->inputs[i].shared->key.cpu);
         description->cpus = message_cpus(arena, &cpus);
         description->state = feed->lost ? "lost" : "running";
-        PUT(description, gaps, feed->breaks);
+        PUT(description, gaps, feed->gaps);
 }
 
 static int revoke_feed(struct holding *holding, struct pmud_error *error)
@@ -163,13 +164,13 @@ static void free_feed(struct holding *holding)
                 write_sample(feed, (struct pmud_feed_sample){ .state = PMUD_STATE_LIVE });
         page_unmap(&feed->page);
         sd_event_source_disable_unref(feed->end);
-        for (size_t i = 0; i < feed->n_taps; i++)
-                source_put(feed->taps[i].source);
+        for (size_t i = 0; i < feed->n_inputs; i++)
+                shared_event_put(feed->inputs[i].shared);
         LIST_REMOVE(feed, link);
         if (LIST_EMPTY(&feeds->all))
                 sd_event_source_set_enabled(feeds->timer, SD_EVENT_OFF);
 
-        free(feed->taps);
+        free(feed->inputs);
         free(feed->biases);
         free(feed->domains);
         free(feed->parts);
@@ -190,7 +191,7 @@ static bool save_terms(const struct feed *feed, Pmud__State__Feed *saved, struct
         for (size_t i = 0; i < feed->n_parts; i++) {
                 if (!(saved->parts[i]->encoding = pmud_frame_alloc(arena, sizeof(Pmud__State__Encoding))))
                         return false;
-                source_key_save(&feed->parts[i].key, saved->parts[i]->encoding);
+                shared_key_save(&feed->parts[i].key, saved->parts[i]->encoding);
                 saved->parts[i]->counter = feed->parts[i].counter;
                 PUT(saved->parts[i], per_package, feed->parts[i].per_package);
         }
@@ -213,18 +214,18 @@ int feed_save(struct feed *feed, Pmud__Wire__Holding *description)
         Pmud__State__Feed terms = PMUD__STATE__FEED__INIT;
 
         if ((!description && !old) || !save_terms(feed, &terms, &arena) ||
-            !(terms.taps = message_array(&arena, &pmud__state__tap__descriptor, feed->n_taps)))
+            !(terms.taps = message_array(&arena, &pmud__state__tap__descriptor, feed->n_inputs)))
                 return -ENOMEM;
 
-        terms.n_taps = feed->n_taps;
-        for (size_t i = 0; i < feed->n_taps; i++) {
-                terms.taps[i]->source = feed->taps[i].source->stamp;
-                terms.taps[i]->counter = feed->taps[i].counter;
-                terms.taps[i]->domain = feed->taps[i].domain;
+        terms.n_taps = feed->n_inputs;
+        for (size_t i = 0; i < feed->n_inputs; i++) {
+                terms.taps[i]->source = feed->inputs[i].shared->stamp;
+                terms.taps[i]->counter = feed->inputs[i].counter;
+                terms.taps[i]->domain = feed->inputs[i].domain;
         }
         terms.biases = feed->biases;
         terms.n_biases = n_values(feed);
-        PUT(&terms, breaks, feed->breaks);
+        PUT(&terms, breaks, feed->gaps);
 
         saved.holding = description ?: old->holding;
         saved.feed = &terms;
@@ -240,7 +241,7 @@ static int load_terms(struct feed *feed, const Pmud__State__Saved *saved)
         feed->interval_ns = saved->holding->interval_ms * NS_PER_MS;
         feed->per_cpu = terms->per_cpu;
         feed->snapshots = terms->snapshots;
-        feed->breaks = terms->breaks;
+        feed->gaps = terms->breaks;
         feed->n_parts = terms->n_parts;
         feed->n_domains = terms->n_domain_ids;
         if (!feed->n_counters || !feed->interval_ns || terms->n_domain_counters != feed->n_domains ||
@@ -251,7 +252,7 @@ static int load_terms(struct feed *feed, const Pmud__State__Saved *saved)
                 return -EINVAL;
 
         for (size_t i = 0; i < feed->n_parts; i++) {
-                source_key_load(&feed->parts[i].key, terms->parts[i]->encoding);
+                shared_key_load(&feed->parts[i].key, terms->parts[i]->encoding);
                 feed->parts[i].counter = terms->parts[i]->counter % feed->n_counters;
                 feed->parts[i].per_package = terms->parts[i]->per_package;
         }
@@ -262,61 +263,62 @@ static int load_terms(struct feed *feed, const Pmud__State__Saved *saved)
         return 0;
 }
 
-static int compare_stamps(const void *stamp, const void *source)
+static int compare_stamps(const void *stamp, const void *shared)
 {
-        uint64_t left = *(const uint64_t *)stamp, right = (*(struct source *const *)source)->stamp;
+        uint64_t left = *(const uint64_t *)stamp, right = (*(struct shared_event *const *)shared)->stamp;
 
         return (left > right) - (left < right);
 }
 
-static int load_taps(struct feed *feed, const Pmud__State__Feed *terms, struct source **sources,
-                     size_t n_sources)
+static int load_inputs(struct feed *feed, const Pmud__State__Feed *terms, struct shared_event **shared_events,
+                       size_t n_shared_events)
 {
-        if (!(feed->taps = calloc(terms->n_taps + 1, sizeof(*feed->taps))))
+        if (!(feed->inputs = calloc(terms->n_taps + 1, sizeof(*feed->inputs))))
                 return -ENOMEM;
 
         for (size_t i = 0; i < terms->n_taps; i++) {
-                const Pmud__State__Tap *tap = terms->taps[i];
-                struct source **source =
-                        bsearch(&tap->source, sources, n_sources, sizeof(struct source *), compare_stamps);
+                const Pmud__State__Tap *input = terms->taps[i];
+                struct shared_event **shared = bsearch(&input->source, shared_events, n_shared_events,
+                                                       sizeof(struct shared_event *), compare_stamps);
 
-                if (source && tap->counter < feed->n_counters && tap->domain <= feed->n_domains) {
-                        (*source)->references++;
-                        feed->taps[feed->n_taps++] = (struct tap){ *source, tap->counter, tap->domain };
+                if (shared && input->counter < feed->n_counters && input->domain <= feed->n_domains) {
+                        (*shared)->references++;
+                        feed->inputs[feed->n_inputs++] =
+                                (struct feed_input){ *shared, input->counter, input->domain };
                 }
         }
 
         /*
-         * The last daemon died between losing a source and saving that, so its share of the values is
+         * The last daemon died between losing a shared and saving that, so its share of the values is
          * gone.
          */
-        if (feed->n_taps < terms->n_taps) {
+        if (feed->n_inputs < terms->n_taps) {
                 memset(feed->biases, 0, n_values(feed) * sizeof(uint64_t));
-                feed->breaks++;
+                feed->gaps++;
         }
-        return feed_charge_taps(feed, NULL, terms->n_taps, NULL);
+        return feed_charge_inputs(feed, NULL, terms->n_taps, NULL);
 }
 
-static int on_process_end(sd_event_source *source, int fd, uint32_t events, void *feed)
+static int on_process_end(sd_event_source *watch, int fd, uint32_t events, void *feed)
 {
         holding_end(feed);
         return 0;
 }
 
-void feed_restore(struct feeds *feeds, const Pmud__State__Saved *saved, struct relic *relic,
-                  struct source **sources, size_t n_sources)
+void feed_restore(struct feeds *feeds, const Pmud__State__Saved *saved, struct saved_entry *saved_entry,
+                  struct shared_event **shared_events, size_t n_shared_events)
 {
-        struct broker *broker = feeds->sources.broker;
+        struct broker *broker = feeds->shared_events.broker;
         struct feed *feed = feed_new(feeds);
 
         if (!feed)
                 return;
         if (holding_restore(&feed->holding, &feed_kind, broker, saved) < 0 || load_terms(feed, saved) < 0 ||
-            load_taps(feed, saved->feed, sources, n_sources) < 0 || relic->n_fds != 1 ||
-            !page_is_ours(relic->fds[0], layout_of(feed).size) ||
-            page_map(&feed->page, relic->fds[0], layout_of(feed).size, true, NULL) < 0 ||
+            load_inputs(feed, saved->feed, shared_events, n_shared_events) < 0 || saved_entry->n_fds != 1 ||
+            !page_is_ours(saved_entry->fds[0], layout_of(feed).size) ||
+            page_map(&feed->page, saved_entry->fds[0], layout_of(feed).size, true, NULL) < 0 ||
             process_watch(broker->loop, &feed->end, feed->holding.pid, on_process_end, feed) < 0 ||
-            record_adopt(&broker->store, &feed->holding.record, relic) < 0) {
+            record_adopt(&broker->store, &feed->holding.record, saved_entry) < 0) {
                 holding_end(&feed->holding);
                 return;
         }

@@ -1,31 +1,31 @@
 /*
- * A feed is one subscriber's page, and the taps by which it sums shared sources. Each of its values is a bias
- * plus the raw values of its taps, so a restarted daemon needs no more than what is saved when the taps
- * change.
+ * A feed is one subscriber's page, and the inputs by which it sums shared shared_events. Each of its values
+ * is a bias plus the raw values of its inputs, so a restarted daemon needs no more than what is saved when
+ * the inputs change.
  */
 #pragma once
 
 #include "daemon/broker/holding.h"
-#include "daemon/feeds/source.h"
+#include "daemon/feeds/shared_event.h"
 #include "daemon/host/page.h"
 
 struct feeds {
-        struct sources sources;
+        struct shared_events shared_events;
         LIST_HEAD(, feed) all;
         sd_event_source *timer;
-        unsigned generation; /* of the machine that the taps were made for */
+        unsigned generation; /* of the machine that the inputs were made for */
         uint64_t n_samples;
 };
 
 /* What one counter counts on one PMU instance. */
 struct feed_part {
-        struct source_key key; /* without a CPU */
+        struct shared_key key; /* without a CPU */
         unsigned counter;
         bool per_package;
 };
 
-struct tap {
-        struct source *source;
+struct feed_input {
+        struct shared_event *shared;
         unsigned counter;
         unsigned domain; /* n_domains for a socket that came later: it counts in the totals only */
 };
@@ -44,15 +44,15 @@ struct feed {
         struct pmud_feed_domain *domains;
         unsigned n_domains;
 
-        struct tap *taps;
-        size_t n_taps;
+        struct feed_input *inputs;
+        size_t n_inputs;
         uint64_t *biases, *values; /* by domain, one more included, and counter */
-        uint32_t breaks;
+        uint32_t gaps;
         bool lost;
 
         struct page page;
         uint32_t sequence;
-        uint64_t interval_ns, due_ns, mend_ns;
+        uint64_t interval_ns, due_ns, reopen_ns;
 };
 
 extern const struct holding_kind feed_kind;
@@ -68,14 +68,15 @@ struct feed *feed_new(struct feeds *feeds);
 /* Once its counters and domains are known. */
 int feed_allocate(struct feed *feed, const struct policy *policy, struct pmud_error *error);
 /* Each may take a kernel event, which is charged as memory. */
-int feed_charge_taps(struct feed *feed, const struct policy *policy, size_t n_taps, struct pmud_error *error);
+int feed_charge_inputs(struct feed *feed, const struct policy *policy, size_t n_inputs,
+                       struct pmud_error *error);
 /* Makes its page, and returns the writable fd. */
 int feed_make_page(struct feed *feed, const struct pmud_page_counter *counters, int *shared,
                    struct pmud_error *error);
 /* With no description, it keeps the one that it has. */
 int feed_save(struct feed *feed, Pmud__Wire__Holding *description);
-void feed_restore(struct feeds *feeds, const Pmud__State__Saved *saved, struct relic *relic,
-                  struct source **sources, size_t n_sources);
+void feed_restore(struct feeds *feeds, const Pmud__State__Saved *saved, struct saved_entry *saved_entry,
+                  struct shared_event **shared_events, size_t n_shared_events);
 
-/* Writes a sample from what its sources last read. It is good until a little after the next is due. */
+/* Writes a sample from what its shared_events last read. It is good until a little after the next is due. */
 void feed_publish(struct feed *feed);

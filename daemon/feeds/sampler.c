@@ -1,7 +1,7 @@
 #include "daemon/feeds/sampler.h"
-#include "daemon/feeds/taps.h"
+#include "daemon/feeds/inputs.h"
 
-#define MEND_PAUSE_NS (100 * NS_PER_MS)
+#define REOPEN_PAUSE_NS (100 * NS_PER_MS)
 #define ACCURACY_US 1
 #define SETTLE_US 1000
 
@@ -22,34 +22,34 @@ static void arm(struct feeds *feeds)
         sd_event_source_set_enabled(feeds->timer, LIST_EMPTY(&feeds->all) ? SD_EVENT_OFF : SD_EVENT_ONESHOT);
 }
 
-static void read_taps(const struct feed *feed)
+static void read_inputs(const struct feed *feed)
 {
-        for (size_t i = 0; i < feed->n_taps; i++)
-                source_read(feed->taps[i].source);
+        for (size_t i = 0; i < feed->n_inputs; i++)
+                shared_event_read(feed->inputs[i].shared);
 }
 
-/* All at once, so that no feed's record names a dead source for long. */
-static void mend_all(struct feeds *feeds)
+/* All at once, so that no feed's record names a dead shared for long. */
+static void reopen_all(struct feeds *feeds)
 {
         struct feed *feed;
 
         LIST_FOREACH(feed, &feeds->all, link)
-                read_taps(feed);
-        feeds->sources.deaths = false;
+                read_inputs(feed);
+        feeds->shared_events.deaths = false;
         LIST_FOREACH(feed, &feeds->all, link)
-                taps_mend(feed);
+                inputs_reopen(feed);
 }
 
 void sampler_catch_up(struct feeds *feeds)
 {
-        struct broker *broker = feeds->sources.broker;
+        struct broker *broker = feeds->shared_events.broker;
 
         broker_refresh(broker);
-        sources_begin_round(&feeds->sources);
+        shared_events_begin_round(&feeds->shared_events);
         if (feeds->generation != broker->hardware.generation)
-                sources_check_places(&feeds->sources);
-        if (feeds->generation != broker->hardware.generation || feeds->sources.deaths)
-                mend_all(feeds);
+                shared_events_check_places(&feeds->shared_events);
+        if (feeds->generation != broker->hardware.generation || feeds->shared_events.deaths)
+                reopen_all(feeds);
         feeds->generation = broker->hardware.generation;
 }
 
@@ -63,16 +63,16 @@ static int on_timer(sd_event_source *timer, uint64_t usec, void *context)
         sampler_catch_up(feeds);
         LIST_FOREACH(feed, &feeds->all, link)
                 if (feed->due_ns <= now)
-                        read_taps(feed);
-        if (feeds->sources.deaths)
-                mend_all(feeds);
+                        read_inputs(feed);
+        if (feeds->shared_events.deaths)
+                reopen_all(feeds);
 
         LIST_FOREACH(feed, &feeds->all, link) {
                 if (feed->due_ns > now)
                         continue;
-                if (feed->lost && feed->mend_ns <= now) {
-                        feed->mend_ns = now + MEND_PAUSE_NS;
-                        taps_mend(feed);
+                if (feed->lost && feed->reopen_ns <= now) {
+                        feed->reopen_ns = now + REOPEN_PAUSE_NS;
+                        inputs_reopen(feed);
                 }
                 /*
                  * From the end of the work, so that a sampler which cannot keep up leaves time for
@@ -104,39 +104,43 @@ unsigned sampler_hurry(struct feed *feed)
         return (due - now) / NS_PER_MS + 1;
 }
 
-static void restore(struct feeds *feeds, struct relics *relics)
+static void restore(struct feeds *feeds, struct saved_entries *saved_entries)
 {
-        CLEANUP(freep) struct source **sources = calloc(relics->count + 1, sizeof(struct source *));
-        size_t n_sources = 0;
+        CLEANUP(freep)
+        struct shared_event **shared_events = calloc(saved_entries->count + 1, sizeof(struct shared_event *));
+        size_t n_shared_events = 0;
 
-        /* A feed may be older than its sources. They come in the order of their stamps. */
-        for (int pass = 0; sources && pass < 2; pass++)
-                for (size_t i = 0; i < relics->count; i++) {
+        /* A feed may be older than its shared_events. They come in the order of their stamps. */
+        for (int pass = 0; shared_events && pass < 2; pass++)
+                for (size_t i = 0; i < saved_entries->count; i++) {
                         CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
-                        struct relic *relic = &relics->items[i];
+                        struct saved_entry *saved_entry = &saved_entries->items[i];
                         const Pmud__State__Saved *saved =
-                                relic->key ? message_unpack(&arena, relic->bytes, relic->size) : NULL;
+                                saved_entry->key
+                                        ? message_unpack(&arena, saved_entry->bytes, saved_entry->size)
+                                        : NULL;
 
                         if (pass == 0 && saved && saved->source &&
-                            (sources[n_sources] = source_restore(&feeds->sources, saved->source, relic)))
-                                n_sources++;
+                            (shared_events[n_shared_events] =
+                                     shared_event_restore(&feeds->shared_events, saved->source, saved_entry)))
+                                n_shared_events++;
                         else if (pass == 1 && saved && saved->feed && saved->holding)
-                                feed_restore(feeds, saved, relic, sources, n_sources);
+                                feed_restore(feeds, saved, saved_entry, shared_events, n_shared_events);
                 }
-        while (n_sources > 0)
-                source_put(sources[--n_sources]);
+        while (n_shared_events > 0)
+                shared_event_put(shared_events[--n_shared_events]);
 }
 
-int sampler_open(struct feeds *feeds, struct broker *broker, struct relics *relics)
+int sampler_open(struct feeds *feeds, struct broker *broker, struct saved_entries *saved_entries)
 {
-        feeds->sources.broker = broker;
+        feeds->shared_events.broker = broker;
 
         int r = sd_event_add_time(broker->loop, &feeds->timer, CLOCK_MONOTONIC, UINT64_MAX, ACCURACY_US,
                                   on_timer, feeds);
         if (r < 0)
                 return r;
 
-        restore(feeds, relics);
+        restore(feeds, saved_entries);
         if (!LIST_EMPTY(&feeds->all)) {
                 /*
                  * Against a long life a recent death looks like drift. The first sample's reading

@@ -1,8 +1,8 @@
 #include <string.h>
 
+#include "daemon/feeds/inputs.h"
 #include "daemon/feeds/sampler.h"
 #include "daemon/feeds/subscribe.h"
-#include "daemon/feeds/taps.h"
 
 #define DEFAULT_INTERVAL_MS 100
 #define INTERVAL_MAX_MS 3600000
@@ -16,20 +16,20 @@ static bool measures_energy(const struct pmu *pmu)
         return strncmp(pmu->name, "power", strlen("power")) == 0;
 }
 
-static int add_part(struct feed *feed, const struct asker *asker, const struct event *event,
+static int add_part(struct feed *feed, const struct caller *caller, const struct event *event,
                     const struct event_part *part, struct perf_event_attr *attr, struct pmud_error *error)
 {
         const struct broker *broker = feed->holding.broker;
-        const struct attr_rules rules = broker_rules(broker, asker);
+        const struct attr_rules rules = broker_rules(broker, caller);
         const struct pmu *pmu = part->pmu;
         int kind = cores_find(&broker->hardware.cores, pmu), r = 0;
         const struct core *core = kind < 0 ? NULL : &broker->hardware.cores.kinds[kind];
         bool shared_by_cpus = pmu_is_shared(pmu);
 
         if (pmu && measures_energy(pmu))
-                r = policy_require(asker->rights, RIGHT_ENERGY, event->name, error);
+                r = policy_require(caller->rights, RIGHT_ENERGY, event->name, error);
         if (r == 0 && !shared_by_cpus)
-                r = policy_require(asker->rights, RIGHT_CPU_FEEDS, event->name, error);
+                r = policy_require(caller->rights, RIGHT_CPU_FEEDS, event->name, error);
         /* A kind of core that the feed does not count on now is kept, for when its CPUs come online. */
         if (r == 0 && core && core->broken.code &&
             pmud_cpus_overlap(&pmu->cpus, pmud_cpus_empty(&feed->cpus) ? &pmu->cpus : &feed->cpus))
@@ -38,14 +38,14 @@ static int add_part(struct feed *feed, const struct asker *asker, const struct e
                 return r;
 
         struct feed_part *added = &feed->parts[feed->n_parts++];
-        source_key_make(&added->key, pmu ? pmu->name : "software", attr);
+        shared_key_make(&added->key, pmu ? pmu->name : "software", attr);
         added->counter = feed->n_counters;
         added->per_package = event->per_package;
         feed->per_cpu &= !shared_by_cpus && !event->per_package;
         return 0;
 }
 
-static int add_counters(struct feed *feed, const struct asker *asker, const struct event_list *list,
+static int add_counters(struct feed *feed, const struct caller *caller, const struct event_list *list,
                         struct pmud_page_counter *counters, struct pmud_error *error)
 {
         size_t n_parts = 0;
@@ -60,12 +60,12 @@ static int add_counters(struct feed *feed, const struct asker *asker, const stru
                 struct pmud_page_counter *counter = &counters[feed->n_counters];
 
                 if (event->kind == EVENT_TICKS)
-                        return pmud_fail(error, -EINVAL, "bad-syntax",
-                                         "ticks need no feed; call pmud_ticks, and take a sample's time from "
-                                         "pmud_feed_read");
+                        return pmud_fail(
+                                error, -EINVAL, "bad-syntax",
+                                "ticks need no feed; call pmud_ticks, and take a sample's time from pmud_feed_read");
                 for (size_t i = 0; i < event->n_parts; i++) {
                         struct perf_event_attr attr;
-                        int r = add_part(feed, asker, event, &event->parts[i], &attr, error);
+                        int r = add_part(feed, caller, event, &event->parts[i], &attr, error);
 
                         if (r < 0)
                                 return r;
@@ -79,10 +79,11 @@ static int add_counters(struct feed *feed, const struct asker *asker, const stru
         return 0;
 }
 
-static int take_options(struct feed *feed, const Pmud__Wire__Subscribe *wish, struct pmud_error *error)
+static int take_options(struct feed *feed, const Pmud__Wire__Subscribe *request, struct pmud_error *error)
 {
         const struct broker *broker = feed->holding.broker;
-        uint64_t interval = wish->interval_ms ?: DEFAULT_INTERVAL_MS, floor = broker->policy.min_interval_ms;
+        uint64_t interval = request->interval_ms ?: DEFAULT_INTERVAL_MS,
+                 floor = broker->policy.min_interval_ms;
         char shown[128];
 
         if (interval > INTERVAL_MAX_MS)
@@ -92,41 +93,42 @@ static int take_options(struct feed *feed, const Pmud__Wire__Subscribe *wish, st
         /* Whole multiples, or two feeds with odd intervals would together see more than the floor allows. */
         feed->interval_ns = (interval + floor - 1) / floor * floor * NS_PER_MS;
 
-        if (!wish->cpus || !wish->cpus[0])
+        if (!request->cpus || !request->cpus[0])
                 return 0;
         feed->per_cpu = true;
-        if (strcmp(wish->cpus, "all") == 0)
+        if (strcmp(request->cpus, "all") == 0)
                 feed->cpus = broker->hardware.cores.online;
-        else if (pmud_cpus_parse(&feed->cpus, wish->cpus) < 0 || pmud_cpus_empty(&feed->cpus) ||
+        else if (pmud_cpus_parse(&feed->cpus, request->cpus) < 0 || pmud_cpus_empty(&feed->cpus) ||
                  !pmud_cpus_within(&feed->cpus, &broker->hardware.cores.online))
                 return pmud_fail(error, -EINVAL, "bad-cpus",
-                                 "\"%.64s\" is no list of online CPUs; choose among %s", wish->cpus,
+                                 "\"%.64s\" is no list of online CPUs; choose among %s", request->cpus,
                                  pmud_cpus_format(&broker->hardware.cores.online, shown, sizeof(shown)));
         return 0;
 }
 
-static int attach(struct feed *feed, const struct asker *asker, const Pmud__Wire__Subscribe *wish,
+static int attach(struct feed *feed, const struct caller *caller, const Pmud__Wire__Subscribe *request,
                   struct pmud_page_counter *counters, struct pmud_error *error)
 {
         CLEANUP(event_list_clear) struct event_list list = { 0 };
         struct broker *broker = feed->holding.broker;
         int r;
 
-        if ((r = holding_check_label(wish->label, error)) < 0 || (r = take_options(feed, wish, error)) < 0 ||
-            (r = catalog_parse(broker->hardware.catalog, wish->events, &list, error)) < 0 ||
-            (r = add_counters(feed, asker, &list, counters, error)) < 0 ||
-            (r = taps_find_domains(feed, counters, error)) < 0 ||
+        if ((r = holding_check_label(request->label, error)) < 0 ||
+            (r = take_options(feed, request, error)) < 0 ||
+            (r = catalog_parse(broker->hardware.catalog, request->events, &list, error)) < 0 ||
+            (r = add_counters(feed, caller, &list, counters, error)) < 0 ||
+            (r = inputs_find_domains(feed, counters, error)) < 0 ||
             (r = feed_allocate(feed, &broker->policy, error)) < 0)
                 return r;
-        return taps_open(feed, asker, counters, error);
+        return inputs_open(feed, caller, counters, error);
 }
 
-static int grant(struct feed *feed, const Pmud__Wire__Subscribe *wish,
+static int grant(struct feed *feed, const Pmud__Wire__Subscribe *request,
                  const struct pmud_page_counter *counters, int *shared, struct pmud_error *error)
 {
         Pmud__Wire__Holding description = PMUD__WIRE__HOLDING__INIT;
         CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
-        int r = holding_list(&feed->holding, wish->label, &description, error);
+        int r = holding_list(&feed->holding, request->label, &description, error);
 
         if (r < 0)
                 return r;
@@ -145,16 +147,16 @@ static int grant(struct feed *feed, const Pmud__Wire__Subscribe *wish,
                 return own;
         sampler_start(feed);
         record_keep(&feed->holding.broker->store, &feed->holding.record, &own, 1);
-        holding_grant(&feed->holding, wish->label, wish->events);
+        holding_grant(&feed->holding, request->label, request->events);
         return 0;
 }
 
 /* With no place for the feed, it is ended again before it is granted. */
-int subscribe(struct feed **ret, int *shared, struct feeds *feeds, const struct asker *asker,
-              const Pmud__Wire__Subscribe *wish, struct pmud_error *error)
+int subscribe(struct feed **ret, int *shared, struct feeds *feeds, const struct caller *caller,
+              const Pmud__Wire__Subscribe *request, struct pmud_error *error)
 {
         struct pmud_page_counter counters[PMUD_MAX_EVENTS] = { 0 };
-        int r = policy_require(asker->rights, RIGHT_FEEDS, NULL, error);
+        int r = policy_require(caller->rights, RIGHT_FEEDS, NULL, error);
         struct feed *feed;
 
         if (r < 0)
@@ -162,21 +164,21 @@ int subscribe(struct feed **ret, int *shared, struct feeds *feeds, const struct 
         sampler_catch_up(feeds);
         if (!(feed = feed_new(feeds)))
                 return pmud_fail_memory(error);
-        holding_init(&feed->holding, &feed_kind, feeds->sources.broker, asker);
+        holding_init(&feed->holding, &feed_kind, feeds->shared_events.broker, caller);
 
-        r = attach(feed, asker, wish, counters, error);
-        if (r == 0 && ret && (r = grant(feed, wish, counters, shared, error)) == 0)
+        r = attach(feed, caller, request, counters, error);
+        if (r == 0 && ret && (r = grant(feed, request, counters, shared, error)) == 0)
                 *ret = feed;
         else
                 holding_end(&feed->holding);
         return r;
 }
 
-int subscribe_foresee(struct feeds *feeds, const struct asker *asker, const char *events,
+int subscribe_dry_run(struct feeds *feeds, const struct caller *caller, const char *events,
                       struct pmud_error *error)
 {
-        Pmud__Wire__Subscribe wish = PMUD__WIRE__SUBSCRIBE__INIT;
+        Pmud__Wire__Subscribe request = PMUD__WIRE__SUBSCRIBE__INIT;
 
-        wish.events = (char *)events;
-        return subscribe(NULL, NULL, feeds, asker, &wish, error);
+        request.events = (char *)events;
+        return subscribe(NULL, NULL, feeds, caller, &request, error);
 }

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/arch/arch.h"
 #include "base/file.h"
-#include "client/libpmud/arch/arch.h"
 #include "daemon/host/access.h"
 #include "daemon/host/log.h"
 
@@ -81,23 +81,21 @@ void access_explain(const struct access *access, enum access_state state, const 
 {
         if (state == ACCESS_NO_MODULE)
                 pmud_fail(why, -EOPNOTSUPP, "no-module",
-                          "the ARMv7 driver lets no program read a register without the pmud module; install "
-                          "pmud-dkms (or build it with `./run module`), load it, and restart pmud");
+                          "the ARMv7 driver lets no program read a register without the pmud module; "
+                          "install pmud-dkms (or build it with `./run module`), load it, and restart pmud");
         else if (state == ACCESS_MODULE_LOCKED)
                 pmud_fail(why, -EOPNOTSUPP, "access-off",
                           "pmud may not write " MODULE_CPUS
                           "; run `systemctl restart pmud`, or run pmud as root");
         else if (state == ACCESS_OFF || (state == ACCESS_UNKNOWN && access->path))
                 pmud_fail(why, -EOPNOTSUPP, "access-off",
-                          "%s %s 0, so no program may read a register; run `systemctl restart pmud`, or "
-                          "write 1 "
-                          "to it as root",
+                          "%s %s 0, so no program may read a register; "
+                          "run `systemctl restart pmud`, or write 1 to it as root",
                           access->path, state == ACCESS_OFF ? "is" : "seems to be");
         else
                 pmud_fail(why, -EOPNOTSUPP, "no-inline",
                           "a register of %s could not be read from user mode, or disagreed with the kernel; "
-                          "leases "
-                          "use read(2) here",
+                          "leases use read(2) here",
                           pmu);
 }
 

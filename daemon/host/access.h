@@ -5,7 +5,7 @@
 #include "base/error.h"
 
 enum access_state {
-        ACCESS_UNKNOWN, /* there is no switch, or it cannot be read: only a trial tells */
+        ACCESS_UNKNOWN, /* there is no switch, or it cannot be read: only a probe tells */
         ACCESS_OFF,
         ACCESS_ON,
         ACCESS_NO_MODULE,

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "daemon/policy/encoding.h"
+#include "base/counter.h"
 
 /* As capacity_fit(). Answers are remembered, since most programs ask for the same few lists. */
 int fit_ask_kernel(const struct encoding *events, unsigned count);

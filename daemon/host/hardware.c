@@ -1,14 +1,14 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "base/arch/arch.h"
 #include "base/text.h"
-#include "client/libpmud/arch/arch.h"
 #include "daemon/host/fit.h"
 #include "daemon/host/hardware.h"
 #include "daemon/host/log.h"
-#include "daemon/host/trial.h"
+#include "daemon/host/probe.h"
 
-#define TRIAL_PAUSE_NS NS_PER_S
+#define PROBE_PAUSE_NS NS_PER_S
 
 static void warn(void *context, const char *message)
 {
@@ -18,7 +18,7 @@ static void warn(void *context, const char *message)
 static void choose_method(struct hardware *hardware, struct core *core)
 {
         enum access_state state = hardware->access_state;
-        CLEANUP(trial_end) struct trial trial = { 0 };
+        CLEANUP(probe_end) struct probe probe = { 0 };
         struct cpus cpus = core->pmu->cpus;
 
         /* The kernel publishes no width for the module's registers, or for POWER's. */
@@ -33,8 +33,8 @@ static void choose_method(struct hardware *hardware, struct core *core)
          * on it.
          */
         if (works && !(state == ACCESS_MODULE && pmud_cpus_empty(&cpus)))
-                works = trial_begin(&trial, hardware->catalog, core, &cpus) &&
-                        trial_prove_inline(&trial, core->width);
+                works = probe_begin(&probe, hardware->catalog, core, &cpus) &&
+                        probe_prove_inline(&probe, core->width);
 
         core->method = works ? pmud_arch.method : PMUD_METHOD_READ;
         if (works)
@@ -45,20 +45,20 @@ static void choose_method(struct hardware *hardware, struct core *core)
 
 static void try_core(struct hardware *hardware, struct core *core)
 {
-        CLEANUP(trial_end) struct trial trial = { 0 };
+        CLEANUP(probe_end) struct probe probe = { 0 };
 
-        if (!trial_begin(&trial, hardware->catalog, core, &core->pmu->cpus)) {
+        if (!probe_begin(&probe, hardware->catalog, core, &core->pmu->cpus)) {
                 pmud_fail(&core->broken, -EOPNOTSUPP, "no-trial",
                           "pmud may not run on any CPU of %s, so it cannot measure it; widen pmud's cpuset",
                           core->name);
                 return;
         }
-        trial_prove_counting(&trial, core);
+        probe_prove_counting(&probe, core);
         if (!core->broken.code)
-                trial_measure(&trial, &core->capacity);
+                probe_measure(&probe, &core->capacity);
 }
 
-/* Feeds would make a trial come out short. */
+/* Feeds would make a probe come out short. */
 static struct cpus without_feeds(struct cpus cpus, const struct ledger *ledger)
 {
         struct cpus free = { 0 };
@@ -73,10 +73,10 @@ static struct cpus without_feeds(struct cpus cpus, const struct ledger *ledger)
 static void try_watchdog(struct hardware *hardware, struct core *core, const struct ledger *ledger)
 {
         struct cpus cpus = without_feeds(core->capacity.watchdog, ledger);
-        CLEANUP(trial_end) struct trial trial = { 0 };
+        CLEANUP(probe_end) struct probe probe = { 0 };
 
         core->watchdog = WATCHDOG_TAKES_COUNTER;
-        if (trial_begin(&trial, hardware->catalog, core, &cpus) && trial_gets_all_counters(&trial)) {
+        if (probe_begin(&probe, hardware->catalog, core, &cpus) && probe_gets_all_counters(&probe)) {
                 core->watchdog = WATCHDOG_TAKES_NONE;
                 core->capacity.watchdog = (struct cpus){ 0 };
         }
@@ -98,9 +98,9 @@ static bool may_try(struct hardware *hardware)
 {
         uint64_t now = clock_ns(CLOCK_MONOTONIC_COARSE);
 
-        if (now < hardware->next_trial)
+        if (now < hardware->next_probe)
                 return false;
-        hardware->next_trial = now + TRIAL_PAUSE_NS;
+        hardware->next_probe = now + PROBE_PAUSE_NS;
         return true;
 }
 
@@ -155,7 +155,7 @@ static int load(struct hardware *hardware, struct pmud_error *error)
                 access_close(&hardware->access);
                 access_open(&hardware->access, hardware->access.may_switch);
         }
-        hardware->next_trial = 0;
+        hardware->next_probe = 0;
         return 0;
 }
 
@@ -241,7 +241,7 @@ bool hardware_remeasure(struct hardware *hardware, unsigned kind, const struct l
 {
         struct core *core = &hardware->cores.kinds[kind];
         struct cpus cpus = without_feeds(core->pmu->cpus, ledger);
-        CLEANUP(trial_end) struct trial trial = { 0 };
+        CLEANUP(probe_end) struct probe probe = { 0 };
 
         if (core->capacity.ask_kernel) {
                 if (pmud_cpus_empty(&core->capacity.watchdog) || !may_try(hardware))
@@ -249,8 +249,8 @@ bool hardware_remeasure(struct hardware *hardware, unsigned kind, const struct l
                 try_watchdog(hardware, core, ledger);
                 return core->watchdog == WATCHDOG_TAKES_NONE;
         }
-        if (!may_try(hardware) || !trial_begin(&trial, hardware->catalog, core, &cpus))
+        if (!may_try(hardware) || !probe_begin(&probe, hardware->catalog, core, &cpus))
                 return false;
-        trial_measure(&trial, &core->capacity);
+        probe_measure(&probe, &core->capacity);
         return true;
 }

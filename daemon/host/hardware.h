@@ -1,7 +1,7 @@
 /* The machine as it is now: its PMUs, their names, and what each kind of core can do. */
 #pragma once
 
-#include "daemon/events/event.h"
+#include "base/events/event.h"
 #include "daemon/host/access.h"
 #include "daemon/host/watchdog.h"
 #include "daemon/policy/core.h"
@@ -18,7 +18,7 @@ struct hardware {
         struct watchdog watchdog;
         int uevents; /* a file that changes whenever a CPU or a driver comes or goes */
         char uevents_seen[128];
-        uint64_t next_trial;
+        uint64_t next_probe;
 };
 
 int hardware_open(struct hardware *hardware, const char *sysroot, bool may_switch, struct pmud_error *error);
@@ -29,7 +29,7 @@ void hardware_close(struct hardware *hardware);
  * matters, so an idle daemon need not listen. Pointers to PMUs do not outlast it.
  */
 void hardware_refresh(struct hardware *hardware, const struct ledger *ledger);
-/* Where the daemon may not read the access switch, finds out by a trial how it stands. At most once a second.
+/* Where the daemon may not read the access switch, finds out by a probe how it stands. At most once a second.
  */
 void hardware_recheck_access(struct hardware *hardware);
 

@@ -65,21 +65,20 @@ int perf_fail(struct pmud_error *error, int code, const char *event, const char 
                 return pmud_fail(
                         error, -EACCES, "no-privilege",
                         "the kernel does not let pmud count \"%s\" (it runs as user %u, "
-                        "kernel.perf_event_paranoid is %ld, and without privilege it cannot count another "
-                        "user or a process that changed its user); run pmud with privilege, by `systemctl "
-                        "restart pmud` or under sudo, and outside any filter on perf_event_open",
+                        "kernel.perf_event_paranoid is %ld, and without privilege it cannot count another user "
+                        "or a process that changed its user); run pmud with privilege, by `systemctl restart "
+                        "pmud` or under sudo, and outside any filter on perf_event_open",
                         event, geteuid(), paranoid);
         case -ENOSYS:
-                return pmud_fail(
-                        error, -EOPNOTSUPP, "no-perf",
-                        "this kernel or sandbox has no perf_event_open; run pmud on the host, under a "
-                        "kernel with CONFIG_PERF_EVENTS");
+                return pmud_fail(error, -EOPNOTSUPP, "no-perf",
+                                 "this kernel or sandbox has no perf_event_open; "
+                                 "run pmud on the host, under a kernel with CONFIG_PERF_EVENTS");
         case -ESRCH:
                 return pmud_fail(error, -ESRCH, "no-thread", "the thread has ended; ask from a live one");
         case -EBUSY:
                 return pmud_fail(error, -EBUSY, "busy",
-                                 "firmware or another driver holds %s; end that, or free the counters in the "
-                                 "firmware's settings",
+                                 "firmware or another driver holds %s; "
+                                 "end that, or free the counters in the firmware's settings",
                                  pmu);
         default:
                 if (!perf_refused_event(code))

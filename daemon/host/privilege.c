@@ -38,8 +38,9 @@ static void shed_admin(cap_t caps)
         CLEANUP(closep) int fd = perf_open_leader(0);
         if (fd == -EACCES || fd == -EPERM) {
                 set_admin(caps, CAP_EFFECTIVE, CAP_SET);
-                log_message(LOG_INFO, "keeping CAP_SYS_ADMIN, since this kernel.perf_event_paranoid does not "
-                                      "take CAP_PERFMON");
+                log_message(
+                        LOG_INFO,
+                        "keeping CAP_SYS_ADMIN, since this kernel.perf_event_paranoid does not take CAP_PERFMON");
                 return;
         }
         set_admin(caps, CAP_INHERITABLE, CAP_CLEAR);

@@ -127,11 +127,10 @@ int thread_find(pid_t *ret, pid_t pid, uint32_t own_tid, bool nested, struct pmu
         if (tid < 0)
                 return pmud_fail_system(error, tid, "look for the client's thread");
         if (!thread_belongs(pid, tid))
-                return pmud_fail(
-                        error, -EACCES, "not-your-thread",
-                        "thread %u is not a thread of the process that asks; a process can lease counters "
-                        "only for its own threads",
-                        own_tid);
+                return pmud_fail(error, -EACCES, "not-your-thread",
+                                 "thread %u is not a thread of the process that asks; "
+                                 "a process can lease counters only for its own threads",
+                                 own_tid);
         *ret = tid;
         return 0;
 }

@@ -1,6 +1,6 @@
 #include "daemon/policy/attr.h"
+#include "base/events/generic_aliases.h"
 #include "base/text.h"
-#include "daemon/data/arm-generic.h"
 
 /* On Intel cores with a `slots` alias, event 0 is no event but a name for a special register. */
 #define INTEL_SELECTOR_MASK 0xffff
@@ -50,20 +50,19 @@ static int check_encoding(const struct perf_event_attr *attr, const struct event
                 return 0;
 
         if (field_is_set(attr, pmu, "any"))
-                return pmud_fail(error, -EACCES, "any-thread",
-                                 "\"%s\" would count whoever runs on the core's other hardware thread; drop "
-                                 "its `any` bit",
-                                 event->name);
+                return pmud_fail(
+                        error, -EACCES, "any-thread",
+                        "\"%s\" would count whoever runs on the core's other hardware thread; drop its `any` bit",
+                        event->name);
         if (part->unsampled)
                 return pmud_fail(error, -EOPNOTSUPP, "only-sampled",
-                                 "\"%s\" works only when it is sampled, and pmud only counts; count %s, or "
-                                 "sample it with `perf mem`",
+                                 "\"%s\" works only when it is sampled, and pmud only counts; "
+                                 "count %s, or sample it with `perf mem`",
                                  event->name, part->unsampled);
         if (is_topdown(attr, pmu, INTEL_METRIC_MASK, INTEL_METRIC))
                 return pmud_fail(
                         error, -EOPNOTSUPP, "topdown-metric",
-                        "\"%s\" is a topdown metric: its register holds 8-bit fractions of `slots`, not a "
-                        "count, "
+                        "\"%s\" is a topdown metric: its register holds 8-bit fractions of `slots`, not a count, "
                         "and the kernel clears it at every read; count the plain events behind it, such as "
                         "uops_retired.slots (r02c2) and topdown.backend_bound_slots (r02a4)",
                         event->name);

@@ -8,7 +8,7 @@
 
 #include <linux/perf_event.h>
 
-#include "daemon/events/event.h"
+#include "base/events/event.h"
 #include "daemon/policy/core.h"
 #include "daemon/policy/policy.h"
 

@@ -1,7 +1,7 @@
 /* What the daemon has found out about each kind of core, by trying it. */
 #pragma once
 
-#include "daemon/discovery/machine.h"
+#include "base/machine/machine.h"
 #include "daemon/policy/ledger.h"
 
 /* How a PMU can be told which modes to count, from the best to the worst. */

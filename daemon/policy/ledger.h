@@ -14,8 +14,8 @@
 #include <pmud.h>
 #include <sys/queue.h>
 
+#include "base/counter.h"
 #include "base/cpus.h"
-#include "daemon/policy/encoding.h"
 
 #define LOAD_MAX 64 /* more counters than any PMU has */
 

@@ -27,26 +27,25 @@ static bool is_worth_a_group(const struct plan *plan, const struct event *event,
 
         if (!part || !core_is_online(core_of(plan, kind)))
                 return false;
-        return (event->n_parts == 1 || pmud_cpus_overlap(&part->pmu->cpus, &plan->wish->cpus) ||
-                attr_make(&attr, event, part, core_of(plan, kind), &plan->wish->rules, NULL) == 0);
+        return (event->n_parts == 1 || pmud_cpus_overlap(&part->pmu->cpus, &plan->request->cpus) ||
+                attr_make(&attr, event, part, core_of(plan, kind), &plan->request->rules, NULL) == 0);
 }
 
 /* The kinds of core that have all of the core events, which must cover wherever the thread may run. */
 static int choose_groups(struct plan *plan, struct pmud_error *error)
 {
-        const struct event_list *list = plan->wish->events;
+        const struct event_list *list = plan->request->events;
         const struct event *narrowest = NULL;
-        unsigned kinds = ((1U << plan->cores->count) - 1) & ~plan->wish->without;
+        unsigned kinds = ((1U << plan->cores->count) - 1) & ~plan->request->without;
         struct cpus covered = { 0 };
         char shown[2][CPUS_SHOWN];
 
         for (const struct event *event = list->events; event < list->events + list->n_events; event++) {
-                if (event->kind == EVENT_UNCORE && !plan->wish->command)
-                        return pmud_fail(
-                                error, -EOPNOTSUPP, "needs-feed",
-                                "\"%s\" belongs to a socket or a CPU, not to a thread; read it as a feed "
-                                "(pmud_feed_open, or `pmuctl watch`)",
-                                event->name);
+                if (event->kind == EVENT_UNCORE && !plan->request->command)
+                        return pmud_fail(error, -EOPNOTSUPP, "needs-feed",
+                                         "\"%s\" belongs to a socket or a CPU, not to a thread; "
+                                         "read it as a feed (pmud_feed_open, or `pmuctl watch`)",
+                                         event->name);
                 if (event->kind == EVENT_SOFTWARE)
                         plan->groups |= 1U << GROUP_SOFTWARE;
                 if (event->kind != EVENT_CORE)
@@ -68,27 +67,25 @@ static int choose_groups(struct plan *plan, struct pmud_error *error)
                 if (!core->broken.code) {
                         plan->groups |= 1U << kind;
                         pmud_cpus_or(&covered, &core->pmu->cpus);
-                } else if (pmud_cpus_overlap(&core->pmu->cpus, &plan->wish->cpus))
+                } else if (pmud_cpus_overlap(&core->pmu->cpus, &plan->request->cpus))
                         return pmud_fail(error, core->broken.code, core->broken.reason, "%s",
                                          core->broken.message);
         }
         if (narrowest->n_parts == 1 && pmud_cpus_empty(&narrowest->parts->pmu->cpus))
-                return pmud_fail(
-                        error, -EOPNOTSUPP, "no-such-counter",
-                        "\"%s\" can be counted only by %s, which has no CPU online; name an event of "
-                        "the other cores, or bring one online",
-                        narrowest->name, narrowest->parts->pmu->name);
+                return pmud_fail(error, -EOPNOTSUPP, "no-such-counter",
+                                 "\"%s\" can be counted only by %s, which has no CPU online; "
+                                 "name an event of the other cores, or bring one online",
+                                 narrowest->name, narrowest->parts->pmu->name);
         if (pmud_cpus_empty(&covered))
                 return pmud_fail(error, -EOPNOTSUPP, "no-such-counter",
-                                 "no kind of core here has all of these events; lease them apart, on threads "
-                                 "that are confined to a kind which has them");
-        if (!pmud_cpus_within(&plan->wish->cpus, &covered))
-                return pmud_fail(
-                        error, -EOPNOTSUPP, "not-confined",
-                        "\"%s\" can be counted only on CPUs %s, and the thread may run on %s; confine it "
-                        "first, with `taskset -c %s`, sched_setaffinity or PMUD_PIN",
-                        narrowest->name, pmud_cpus_format(&covered, shown[0], CPUS_SHOWN),
-                        pmud_cpus_format(&plan->wish->cpus, shown[1], CPUS_SHOWN), shown[0]);
+                                 "no kind of core here has all of these events; "
+                                 "lease them apart, on threads that are confined to a kind which has them");
+        if (!pmud_cpus_within(&plan->request->cpus, &covered))
+                return pmud_fail(error, -EOPNOTSUPP, "not-confined",
+                                 "\"%s\" can be counted only on CPUs %s, and the thread may run on %s; "
+                                 "confine it first, with `taskset -c %s`, sched_setaffinity or PMUD_PIN",
+                                 narrowest->name, pmud_cpus_format(&covered, shown[0], CPUS_SHOWN),
+                                 pmud_cpus_format(&plan->request->cpus, shown[1], CPUS_SHOWN), shown[0]);
 
         if (plan->cores->count > 1 || !pmud_cpus_within(&plan->cores->online, &covered))
                 plan->page_flags |= PMUD_LEASE_MAY_TRAP;
@@ -98,24 +95,23 @@ static int choose_groups(struct plan *plan, struct pmud_error *error)
 /* Whether this lease may read that core's registers at all. */
 static int check_access(const struct plan *plan, const struct core *core, struct pmud_error *why)
 {
-        struct cpus off = plan->wish->cpus;
+        struct cpus off = plan->request->cpus;
         char shown[CPUS_SHOWN];
 
         if (core->method == PMUD_METHOD_READ)
                 return pmud_fail(why, -EOPNOTSUPP, core->no_inline.reason, "%s", core->no_inline.message);
-        if (!plan->wish->same_arch)
-                return pmud_fail(
-                        why, -EOPNOTSUPP, "no-inline",
-                        "the program lacks this machine's instruction for reading a counter; build it "
-                        "for the machine's own architecture");
+        if (!plan->request->same_arch)
+                return pmud_fail(why, -EOPNOTSUPP, "no-inline",
+                                 "the program lacks this machine's instruction for reading a counter; "
+                                 "build it for the machine's own architecture");
 
         pmud_cpus_and(&off, &plan->cores->no_access);
         if (pmud_cpus_empty(&off))
                 return 0;
         pmud_cpus_format(&off, shown, sizeof(shown));
         return pmud_fail(why, -EOPNOTSUPP, "access-off",
-                         "access is off on CPU %s, where the thread may run; keep it to other CPUs (taskset, "
-                         "PMUD_PIN), or have root run `pmuctl access on %s`",
+                         "access is off on CPU %s, where the thread may run; "
+                         "keep it to other CPUs (taskset, PMUD_PIN), or have root run `pmuctl access on %s`",
                          shown, shown);
 }
 
@@ -136,19 +132,20 @@ static int plan_ticks(struct plan *plan, const struct event *event, struct pmud_
 {
         attr_publish(counter, event, NULL, &(struct perf_event_attr){ 0 });
         snprintf(counter->unit, sizeof(counter->unit), "ns");
-        counter->scale = 1e9 / (double)plan->wish->ticks_hz;
+        counter->scale = 1e9 / (double)plan->request->ticks_hz;
         counter->width = 64;
         counter->method = PMUD_METHOD_TICKS;
-        return plan->wish->has_ticks
+        return plan->request->has_ticks
                        ? 0
-                       : pmud_fail(why, -EOPNOTSUPP, "no-inline",
-                                   "this processor has no time base that a program can read, so ticks "
-                                   "come from the clock; count cycles instead");
+                       : pmud_fail(
+                                 why, -EOPNOTSUPP, "no-inline",
+                                 "this processor has no time base that a program can read, so ticks come from the clock; "
+                                 "count cycles instead");
 }
 
 static int plan_counter(struct plan *plan, unsigned number, struct pmud_error *error)
 {
-        const struct event *event = &plan->wish->events->events[number];
+        const struct event *event = &plan->request->events->events[number];
         struct pmud_page_counter *counter = &plan->counters[number];
         struct pmud_error *why = plan->no_inline.code ? NULL : &plan->no_inline;
         bool inline_read = event->kind != EVENT_TICKS || plan_ticks(plan, event, counter, why) == 0;
@@ -167,7 +164,7 @@ static int plan_counter(struct plan *plan, unsigned number, struct pmud_error *e
 
                 if (!part)
                         continue;
-                int r = attr_make(attr, event, part, core, &plan->wish->rules, error);
+                int r = attr_make(attr, event, part, core, &plan->request->rules, error);
                 if (r < 0)
                         return r;
 
@@ -189,7 +186,7 @@ static int plan_counter(struct plan *plan, unsigned number, struct pmud_error *e
         }
 
         counter->parts = parts;
-        if (!inline_read || (plan->wish->flags & PMUD_NO_INLINE))
+        if (!inline_read || (plan->request->flags & PMUD_NO_INLINE))
                 counter->method = PMUD_METHOD_READ;
         plan->n_inline += counter->method != PMUD_METHOD_READ;
 
@@ -206,10 +203,11 @@ static int plan_counter(struct plan *plan, unsigned number, struct pmud_error *e
         return 0;
 }
 
-int plan_make(struct plan *plan, const struct wish *wish, const struct cores *cores, struct pmud_error *error)
+int plan_make(struct plan *plan, const struct plan_request *request, const struct cores *cores,
+              struct pmud_error *error)
 {
         /* Not the whole of it: it is large, and every open comes through here. */
-        plan->wish = wish;
+        plan->request = request;
         plan->cores = cores;
         plan->groups = plan->page_flags = plan->n_inline = 0;
         for (unsigned kind = 0; kind < PMUD_MAX_KINDS; kind++)
@@ -217,20 +215,20 @@ int plan_make(struct plan *plan, const struct wish *wish, const struct cores *co
         pmud_error_clear(&plan->no_inline);
 
         int r = choose_groups(plan, error);
-        for (unsigned i = 0; r == 0 && i < wish->events->n_events; i++)
+        for (unsigned i = 0; r == 0 && i < request->events->n_events; i++)
                 r = plan_counter(plan, i, error);
 
-        if (r == 0 && plan->no_inline.code && (wish->flags & PMUD_REQUIRE_INLINE))
+        if (r == 0 && plan->no_inline.code && (request->flags & PMUD_REQUIRE_INLINE))
                 return pmud_fail(error, -EOPNOTSUPP, plan->no_inline.reason, "%s", plan->no_inline.message);
         return r;
 }
 
 bool plan_attr(const struct plan *plan, unsigned counter, unsigned group, struct perf_event_attr *attr)
 {
-        const struct event *event = &plan->wish->events->events[counter];
+        const struct event *event = &plan->request->events->events[counter];
         const struct event_part *part = plan->groups & 1U << group ? part_in(plan, event, group) : NULL;
 
-        if (!part || attr_make(attr, event, part, core_of(plan, group), &plan->wish->rules, NULL) < 0)
+        if (!part || attr_make(attr, event, part, core_of(plan, group), &plan->request->rules, NULL) < 0)
                 return false;
         if (plan->counters[counter].method != PMUD_METHOD_READ)
                 attr_want_register(attr, part->pmu);
@@ -239,7 +237,7 @@ bool plan_attr(const struct plan *plan, unsigned counter, unsigned group, struct
 
 const char *plan_method(const struct plan *plan)
 {
-        if (plan->n_inline == plan->wish->events->n_events)
+        if (plan->n_inline == plan->request->events->n_events)
                 return "inline";
         return plan->n_inline ? "mixed" : "read";
 }

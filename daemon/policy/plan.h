@@ -7,7 +7,7 @@
 #define GROUP_SOFTWARE PMUD_MAX_KINDS
 #define N_GROUPS (PMUD_MAX_KINDS + 1)
 
-struct wish {
+struct plan_request {
         const struct event_list *events;
         struct attr_rules rules;
         struct cpus cpus; /* where the thread may run */
@@ -20,7 +20,7 @@ struct wish {
 };
 
 struct plan {
-        const struct wish *wish;
+        const struct plan_request *request;
         const struct cores *cores;
         unsigned groups; /* a bit for each */
         unsigned page_flags;
@@ -30,7 +30,7 @@ struct plan {
         struct pmud_error no_inline; /* why the first counter that goes by read(2) does */
 };
 
-int plan_make(struct plan *plan, const struct wish *wish, const struct cores *cores,
+int plan_make(struct plan *plan, const struct plan_request *request, const struct cores *cores,
               struct pmud_error *error);
 
 /* The attr of one counter in one group; false if it is not in that group. */

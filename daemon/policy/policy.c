@@ -83,8 +83,7 @@ int policy_require(unsigned rights, enum right right, const char *event, struct 
                         error, "join the group pmu (`sudo usermod -aG pmu $USER`, then log in again), or ");
         pmud_error_append(error,
                           "have root add the user to `%s` under [allow] in " POLICY_PATH
-                          " and run `systemctl "
-                          "reload pmud`",
+                          " and run `systemctl reload pmud`",
                           right_names[right]);
         return -EACCES;
 }

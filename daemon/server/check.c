@@ -29,27 +29,27 @@ static int identity_of_user(uid_t uid, struct identity *who)
         return 0;
 }
 
-static int find_subject(struct exchange *exchange, const Pmud__Wire__Check *check, struct asker *subject)
+static int find_subject(struct exchange *exchange, const Pmud__Wire__Check *check, struct caller *subject)
 {
         CLEANUP(identity_clear) struct identity who = { 0 };
-        const struct asker *asker = &exchange->asker;
+        const struct caller *caller = &exchange->caller;
         struct pmud_error *error = &exchange->error;
-        bool other_user = check->has_uid && check->uid != asker->uid;
+        bool other_user = check->has_uid && check->uid != caller->uid;
 
-        *subject = *asker;
+        *subject = *caller;
         if (check->pid && (check->pid > INT32_MAX || thread_identity((pid_t)check->pid, &who) < 0))
                 return pmud_fail(error, -ESRCH, "no-thread",
                                  "pmud sees no process or thread %u; give its number as the host sees it",
                                  check->pid);
-        if ((other_user || (check->pid && who.credentials.uid != asker->uid)) &&
-            policy_require(asker->rights, RIGHT_ADMINISTER, NULL, error) < 0)
+        if ((other_user || (check->pid && who.credentials.uid != caller->uid)) &&
+            policy_require(caller->rights, RIGHT_ADMINISTER, NULL, error) < 0)
                 return -EACCES;
         if (other_user && identity_of_user(check->uid, &who) < 0)
                 return pmud_fail_memory(error);
 
         if (other_user || check->pid)
-                *subject = (struct asker){ who.credentials.uid, who.credentials.pid,
-                                           policy_rights(&exchange->broker->policy, &who) };
+                *subject = (struct caller){ who.credentials.uid, who.credentials.pid,
+                                            policy_rights(&exchange->broker->policy, &who) };
         return 0;
 }
 
@@ -67,16 +67,16 @@ static bool needs_feed(struct broker *broker, const char *events)
 
 int check_serve(struct exchange *exchange, const Pmud__Wire__Check *check)
 {
-        struct asker subject;
+        struct caller subject;
         int r = find_subject(exchange, check, &subject);
 
         if (r < 0)
                 return r;
         hardware_recheck_access(&exchange->broker->hardware);
         if (!needs_feed(exchange->broker, check->events))
-                return offer_foresee(exchange->broker, &subject, (pid_t)check->pid, check->events,
-                                     &exchange->reply, &exchange->arena, &exchange->error);
+                return pending_dry_run(exchange->broker, &subject, (pid_t)check->pid, check->events,
+                                       &exchange->reply, &exchange->arena, &exchange->error);
 
         exchange->reply.method = "feed";
-        return subscribe_foresee(&exchange->server->feeds, &subject, check->events, &exchange->error);
+        return subscribe_dry_run(&exchange->server->feeds, &subject, check->events, &exchange->error);
 }

@@ -13,12 +13,12 @@
 /* Of all users whom the policy grants nothing, since one person may command many uids. */
 #define GUESTS_MAX 2048
 
-struct asker connection_asker(const struct connection *connection)
+struct caller connection_caller(const struct connection *connection)
 {
         const struct identity *who = &connection->who;
 
-        return (struct asker){ who->credentials.uid, who->credentials.pid,
-                               policy_rights(&connection->server->broker.policy, who) };
+        return (struct caller){ who->credentials.uid, who->credentials.pid,
+                                policy_rights(&connection->server->broker.policy, who) };
 }
 
 static bool has_unread_fds(struct connection *connection)
@@ -74,7 +74,7 @@ static void release_holdings(struct connection *connection)
         if (connection->watching)
                 LIST_REMOVE(connection, watcher);
         connection->watching = false;
-        offer_free(take_pointer(&connection->offer));
+        pending_free(take_pointer(&connection->pending));
         while (!LIST_EMPTY(&connection->ties))
                 holding_end(LIST_FIRST(&connection->ties));
 }
@@ -176,7 +176,7 @@ static void serve(struct connection *connection)
                 hear_failure(connection, r);
         user_close_strays(connection->user, &request);
         pmud_frame_clear(&request);
-        if (!free_of_charge && !(connection_asker(connection).rights & RIGHT(ADMINISTER)))
+        if (!free_of_charge && !(connection_caller(connection).rights & RIGHT(ADMINISTER)))
                 user_charge_time(connection->user, since);
 }
 
@@ -234,20 +234,20 @@ static int set_up(struct connection *connection, struct pmud_error *error)
                 return pmud_fail_system(error, r, "learn who connects");
 
         /* Root can always get in, to see what is wrong. */
-        struct asker asker = connection_asker(connection);
+        struct caller caller = connection_caller(connection);
         r = charge_add(&connection->charge, &server->broker.accounts,
-                       asker.uid == 0 ? NULL : &server->broker.policy, asker.uid, RESOURCE_CONNECTIONS, 1,
+                       caller.uid == 0 ? NULL : &server->broker.policy, caller.uid, RESOURCE_CONNECTIONS, 1,
                        error);
-        connection->guest = !asker.rights;
+        connection->guest = !caller.rights;
         server->n_guests += connection->guest;
         if (r == 0 && connection->guest && server->n_guests > GUESTS_MAX)
-                r = policy_require(asker.rights, RIGHT_LEASE, NULL, error);
+                r = policy_require(caller.rights, RIGHT_LEASE, NULL, error);
         if (r < 0) {
-                refusals_add(&server->refusals, &asker, "connection", NULL, NULL, error);
+                refusals_add(&server->refusals, &caller, "connection", NULL, NULL, error);
                 return r;
         }
 
-        r = user_get(&connection->user, server, asker.uid, on_turn);
+        r = user_get(&connection->user, server, caller.uid, on_turn);
         if (connection->user) {
                 LIST_INSERT_HEAD(&connection->user->connections, connection, link);
                 server->n_connections++;

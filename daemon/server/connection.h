@@ -1,7 +1,7 @@
 /* One client's socket: who it is, its turn, and how much it may leave unread. */
 #pragma once
 
-#include "daemon/broker/offer.h"
+#include "daemon/broker/pending.h"
 #include "daemon/server/server.h"
 
 /* Which regions a connection asks about. */
@@ -20,9 +20,9 @@ struct connection {
         bool guest, greeted, hung_up, draining;
         size_t unread_fds;
 
-        struct offer *offer;
+        struct pending *pending;
         struct ties ties;
-        /* The latest offer or grant, which its client may give up. */
+        /* The latest pending or grant, which its client may give up. */
         uint32_t last_serial;
         uint64_t last_id;
 
@@ -35,7 +35,7 @@ struct connection {
 int connection_new(struct server *server, int fd, struct pmud_error *error);
 void connections_clear(struct server *server);
 
-struct asker connection_asker(const struct connection *connection);
+struct caller connection_caller(const struct connection *connection);
 /* Never waits: a client that leaves too much unread gets -EAGAIN. */
 int connection_send(struct connection *connection, const Pmud__Wire__Reply *reply, const int *fds,
                     size_t n_fds);

@@ -19,7 +19,7 @@ static struct cpus cpus_to_survey(const struct exchange *exchange, const Pmud__W
         const struct ledger_thread *thread;
         struct cpus cpus = { 0 };
 
-        if (!query->survey || !(exchange->asker.rights & RIGHT(ADMINISTER)) ||
+        if (!query->survey || !(exchange->caller.rights & RIGHT(ADMINISTER)) ||
             pmud_cpus_get_affinity(&cpus, 0) < 0 ||
             pmud_cpus_count(&exchange->broker->hardware.cores.online) == 1)
                 return cpus;
@@ -121,7 +121,7 @@ static Pmud__Wire__Counter row_of(const struct listing *listing, const struct ho
         Pmud__Wire__Counter row = PMUD__WIRE__COUNTER__INIT;
 
         row.kind = (char *)holding->kind->name;
-        if (asker_sees(&listing->exchange->asker, holding->uid) && counter < saved->holding->n_events) {
+        if (caller_sees(&listing->exchange->caller, holding->uid) && counter < saved->holding->n_events) {
                 row.event = saved->holding->events[counter]->name;
                 row.label = saved->holding->label;
                 PUT(&row, id, holding->id);
@@ -155,9 +155,9 @@ static void list_lease(struct listing *listing, const struct lease *lease, const
 
 static void list_feed(struct listing *listing, const struct feed *feed, const Pmud__State__Saved *saved)
 {
-        for (const struct tap *tap = feed->taps; tap < feed->taps + feed->n_taps; tap++) {
-                Pmud__Wire__Counter row = row_of(listing, &feed->holding, saved, tap->counter);
-                const struct source_key *key = &tap->source->key;
+        for (const struct feed_input *input = feed->inputs; input < feed->inputs + feed->n_inputs; input++) {
+                Pmud__Wire__Counter row = row_of(listing, &feed->holding, saved, input->counter);
+                const struct shared_key *key = &input->shared->key;
                 struct cpus cpus = { 0 };
 
                 row.pmu = (char *)key->pmu;

@@ -32,8 +32,8 @@ static int show_holding(struct exchange *exchange, uint64_t id)
 
         if (!holding)
                 return -ESRCH;
-        if (!asker_sees(&exchange->asker, holding->uid))
-                return policy_require(exchange->asker.rights, RIGHT_OBSERVE, NULL, &exchange->error);
+        if (!caller_sees(&exchange->caller, holding->uid))
+                return policy_require(exchange->caller.rights, RIGHT_OBSERVE, NULL, &exchange->error);
         LISTING_ADD(exchange, holdings, holding_describe(holding, &exchange->arena), holding->id);
         return 0;
 }
@@ -44,7 +44,7 @@ static int list_holdings(struct exchange *exchange, const Pmud__Wire__Query *que
 
         TAILQ_FOREACH(holding, &exchange->broker->holdings, link)
                 if (holding->id > query->after && holding->granted &&
-                    asker_sees(&exchange->asker, holding->uid) &&
+                    caller_sees(&exchange->caller, holding->uid) &&
                     !LISTING_ADD(exchange, holdings, holding_describe(holding, &exchange->arena),
                                  holding->id))
                         break;
@@ -72,7 +72,7 @@ static int list_refusals(struct exchange *exchange, const Pmud__Wire__Query *que
 
         for (const struct refusal *refusal = refusals->latest; refusal < refusals->latest + refusals->count;
              refusal++)
-                if (refusal->number > query->after && asker_sees(&exchange->asker, refusal->uid) &&
+                if (refusal->number > query->after && caller_sees(&exchange->caller, refusal->uid) &&
                     !LISTING_ADD(exchange, refusals, describe_refusal(refusal, &exchange->arena),
                                  refusal->number))
                         break;
@@ -95,7 +95,7 @@ static int list_regions(struct exchange *exchange, const Pmud__Wire__Query *quer
                         break;
                 }
                 if (region->id <= query->after || !(region->lease || query->ended) ||
-                    !watch_matches(&filter, &exchange->asker, region, &lineage))
+                    !watch_matches(&filter, &exchange->caller, region, &lineage))
                         continue;
                 if (!LISTING_ADD(exchange, regions, region_describe(region, &exchange->arena), region->id))
                         break;

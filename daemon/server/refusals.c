@@ -43,20 +43,20 @@ static void make_room(struct refusals *refusals, uid_t uid)
                 forget(refusals, own >= KEPT_PER_USER ? oldest : 0);
 }
 
-void refusals_add(struct refusals *refusals, const struct asker *asker, const char *kind, const char *label,
+void refusals_add(struct refusals *refusals, const struct caller *caller, const char *kind, const char *label,
                   const char *events, const struct pmud_error *error)
 {
-        log_action(&(struct log_entry){ LOG_REFUSAL, asker->uid, asker->pid, 0, kind, label, events,
+        log_action(&(struct log_entry){ LOG_REFUSAL, caller->uid, caller->pid, 0, kind, label, events,
                                         error->reason, error->message });
         tally(refusals, error->reason);
-        make_room(refusals, asker->uid);
+        make_room(refusals, caller->uid);
 
         struct refusal *refusal = &refusals->latest[refusals->count++];
         *refusal = (struct refusal){
                 .number = ++refusals->total,
                 .time_ns = clock_ns(CLOCK_REALTIME),
-                .uid = asker->uid,
-                .pid = asker->pid,
+                .uid = caller->uid,
+                .pid = caller->pid,
                 .events = events ? strndup(events, EVENTS_KEPT) : NULL,
                 .message = strdup(error->message),
         };

@@ -26,6 +26,6 @@ struct refusals {
 };
 
 /* Logs it too. */
-void refusals_add(struct refusals *refusals, const struct asker *asker, const char *kind, const char *label,
+void refusals_add(struct refusals *refusals, const struct caller *caller, const char *kind, const char *label,
                   const char *events, const struct pmud_error *error);
 void refusals_clear(struct refusals *refusals);

@@ -21,7 +21,7 @@ static int refused(struct exchange *exchange, int code, const char *kind, const 
                    const char *events)
 {
         if (code < 0)
-                refusals_add(&exchange->server->refusals, &exchange->asker, kind, label, events,
+                refusals_add(&exchange->server->refusals, &exchange->caller, kind, label, events,
                              &exchange->error);
         return code;
 }
@@ -40,19 +40,19 @@ static void take_back(struct connection *connection, uint32_t serial)
         struct holding *holding = holding_find(&connection->server->broker, connection->last_id);
         if (holding)
                 holding_end(holding);
-        offer_free(take_pointer(&connection->offer));
+        pending_free(take_pointer(&connection->pending));
 }
 
 static int serve_open(struct exchange *exchange, const Pmud__Wire__Open *open)
 {
-        struct offer **offer = &exchange->connection->offer;
+        struct pending **pending = &exchange->connection->pending;
 
-        offer_free(take_pointer(offer));
+        pending_free(take_pointer(pending));
 
-        int r = offer_make(offer, exchange->broker, &exchange->asker, open, &exchange->error);
+        int r = pending_make(pending, exchange->broker, &exchange->caller, open, &exchange->error);
         if (r == 0) {
                 PUT(&exchange->reply, challenge,
-                    ((ProtobufCBinaryData){ CHALLENGE_SIZE, (*offer)->challenge }));
+                    ((ProtobufCBinaryData){ CHALLENGE_SIZE, (*pending)->challenge }));
                 remember(exchange, 0);
         }
         return refused(exchange, r, open->command ? "command" : "lease", open->label, open->events);
@@ -60,29 +60,29 @@ static int serve_open(struct exchange *exchange, const Pmud__Wire__Open *open)
 
 static int serve_answer(struct exchange *exchange, const Pmud__Wire__Answer *answer)
 {
-        struct offer *offer = take_pointer(&exchange->connection->offer);
+        struct pending *pending = take_pointer(&exchange->connection->pending);
 
-        if (!offer)
+        if (!pending)
                 return pmud_fail(&exchange->error, -EACCES, "bad-answer",
                                  "no challenge waits for an answer; ask through libpmud");
 
-        int r = policy_require(exchange->asker.rights, RIGHT_LEASE, NULL, &exchange->error)
-                        ?: offer_accept(offer, exchange->frame, &answer->challenge,
-                                        &exchange->connection->ties, &exchange->grant, &exchange->arena,
-                                        &exchange->error);
+        int r = policy_require(exchange->caller.rights, RIGHT_LEASE, NULL, &exchange->error)
+                        ?: pending_accept(pending, exchange->frame, &answer->challenge,
+                                          &exchange->connection->ties, &exchange->grant, &exchange->arena,
+                                          &exchange->error);
         if (r == 0) {
                 exchange->reply.grant = &exchange->grant;
                 remember(exchange, exchange->grant.id);
         }
-        refused(exchange, r, offer->command ? "command" : "lease", offer->label, offer->events);
-        offer_free(offer);
+        refused(exchange, r, pending->command ? "command" : "lease", pending->label, pending->events);
+        pending_free(pending);
         return r;
 }
 
-static int serve_subscribe(struct exchange *exchange, const Pmud__Wire__Subscribe *wish)
+static int serve_subscribe(struct exchange *exchange, const Pmud__Wire__Subscribe *request)
 {
         struct feed *feed = NULL;
-        int r = subscribe(&feed, exchange->arena.fds, &exchange->server->feeds, &exchange->asker, wish,
+        int r = subscribe(&feed, exchange->arena.fds, &exchange->server->feeds, &exchange->caller, request,
                           &exchange->error);
 
         if (feed) {
@@ -93,7 +93,7 @@ static int serve_subscribe(struct exchange *exchange, const Pmud__Wire__Subscrib
                 exchange->arena.n_fds = 1;
                 remember(exchange, feed->holding.id);
         }
-        return refused(exchange, r, "feed", wish->label, wish->events);
+        return refused(exchange, r, "feed", request->label, request->events);
 }
 
 static int serve_unscheduled(struct exchange *exchange, struct lease *lease)
@@ -111,7 +111,7 @@ static int serve_holder(struct exchange *exchange, const Pmud__Wire__Ref *ref)
 {
         const Pmud__Wire__Request *request = exchange->request;
         struct holding *holding;
-        int r = holding_find_own(&holding, exchange->broker, &exchange->asker, ref, &exchange->error);
+        int r = holding_find_own(&holding, exchange->broker, &exchange->caller, ref, &exchange->error);
 
         if (r < 0)
                 return r;
@@ -160,13 +160,13 @@ static int dispatch(struct exchange *exchange)
         case PMUD__WIRE__REQUEST__BODY_CHECK:
                 return check_serve(exchange, request->check);
         case PMUD__WIRE__REQUEST__BODY_REVOKE:
-                return holding_revoke(exchange->broker, &exchange->asker, request->revoke->id, error);
+                return holding_revoke(exchange->broker, &exchange->caller, request->revoke->id, error);
         case PMUD__WIRE__REQUEST__BODY_SET_ACCESS:
-                return policy_require(exchange->asker.rights, RIGHT_ADMINISTER, NULL, error)
+                return policy_require(exchange->caller.rights, RIGHT_ADMINISTER, NULL, error)
                                ?: broker_set_access(exchange->broker, request->set_access->cpus,
                                                     request->set_access->on, error);
         case PMUD__WIRE__REQUEST__BODY_RESET_REGIONS:
-                regions_reset(exchange->broker, &exchange->asker, (pid_t)request->reset_regions->pid);
+                regions_reset(exchange->broker, &exchange->caller, (pid_t)request->reset_regions->pid);
                 return 0;
         default:
                 return pmud_fail(error, -EOPNOTSUPP, "protocol",
@@ -204,16 +204,16 @@ static int check_sender(struct exchange *exchange)
         const struct ucred *sender = &exchange->frame->sender;
         struct identity now = { 0 };
 
-        if (!exchange->frame->has_sender || sender->pid != exchange->asker.pid)
+        if (!exchange->frame->has_sender || sender->pid != exchange->caller.pid)
                 return pmud_fail(&exchange->error, -EACCES, "not-your-socket",
                                  "this connection is another process's; make a new one");
 
         /* That is the real uid, which a setuid program does not share. */
-        if (sender->uid != exchange->asker.uid) {
+        if (sender->uid != exchange->caller.uid) {
                 int r = thread_identity(sender->pid, &now);
 
-                if (r < 0 || now.credentials.uid != exchange->asker.uid)
-                        exchange->asker = (struct asker){ sender->uid, sender->pid };
+                if (r < 0 || now.credentials.uid != exchange->caller.uid)
+                        exchange->caller = (struct caller){ sender->uid, sender->pid };
                 free(now.groups);
         }
         return 0;
@@ -226,7 +226,7 @@ bool request_serve(struct connection *connection, struct frame *frame)
                 .connection = connection,
                 .server = connection->server,
                 .broker = &connection->server->broker,
-                .asker = connection_asker(connection),
+                .caller = connection_caller(connection),
                 .frame = frame,
                 .request = request,
                 .reply = PMUD__WIRE__REPLY__INIT,

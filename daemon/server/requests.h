@@ -7,7 +7,7 @@ struct exchange {
         struct connection *connection;
         struct server *server;
         struct broker *broker;
-        struct asker asker;
+        struct caller caller;
         struct frame *frame; /* the request's */
         const Pmud__Wire__Request *request;
 

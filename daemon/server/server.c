@@ -33,17 +33,17 @@ int server_new(struct server **ret, sd_event *loop, const struct server_options 
         return r;
 }
 
-int server_start(struct server *server, struct relics *relics, struct pmud_error *error)
+int server_start(struct server *server, struct saved_entries *saved_entries, struct pmud_error *error)
 {
-        struct relics none = { 0 };
+        struct saved_entries none = { 0 };
 
-        relics = relics ?: &none;
-        broker_start(&server->broker, relics);
+        saved_entries = saved_entries ?: &none;
+        broker_start(&server->broker, saved_entries);
 
-        int r = sampler_open(&server->feeds, &server->broker, relics);
+        int r = sampler_open(&server->feeds, &server->broker, saved_entries);
         if (r < 0)
                 return pmud_fail_system(error, r, "set up the sampler");
-        store_settle(&server->broker.store, relics);
+        store_settle(&server->broker.store, saved_entries);
         return 0;
 }
 

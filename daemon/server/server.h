@@ -32,8 +32,8 @@ struct server_options {
 
 int server_new(struct server **ret, sd_event *loop, const struct server_options *options,
                struct pmud_error *error);
-/* Measures the machine, and takes over the relics, if any, that `broker.store` gave. */
-int server_start(struct server *server, struct relics *relics, struct pmud_error *error);
+/* Measures the machine, and takes over the saved_entries, if any, that `broker.store` gave. */
+int server_start(struct server *server, struct saved_entries *saved_entries, struct pmud_error *error);
 void server_free(struct server *server);
 
 /* Both take the fd, also when they fail. Any connected SOCK_SEQPACKET socket can be adopted. */

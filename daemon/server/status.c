@@ -1,5 +1,5 @@
-#include "client/libpmud/page.h"
 #include "daemon/server/queries.h"
+#include "proto/page.h"
 
 static int compare_pids(const void *a, const void *b)
 {
@@ -94,7 +94,7 @@ static bool list_accounts(struct exchange *exchange, Pmud__Wire__Status *status)
         if (!(status->accounts = pmud_frame_alloc(&exchange->arena, ROWS_MAX * sizeof(void *))))
                 return false;
         LIST_FOREACH(account, &exchange->broker->accounts, link) {
-                if (!asker_sees(&exchange->asker, account->uid) || status->n_accounts == ROWS_MAX)
+                if (!caller_sees(&exchange->caller, account->uid) || status->n_accounts == ROWS_MAX)
                         continue;
 
                 Pmud__Wire__Account *row = message_new(&exchange->arena, &pmud__wire__account__descriptor);
@@ -126,7 +126,7 @@ int status_serve(struct exchange *exchange)
         PUT(status, pid, getpid());
         PUT(status, started_ns, server->started_ns);
         PUT(status, connections, server->n_connections);
-        PUT(status, feed_counters, server->feeds.sources.count);
+        PUT(status, feed_counters, server->feeds.shared_events.count);
         PUT(status, grants, server->broker.n_grants);
         PUT(status, samples, server->feeds.n_samples);
         PUT(status, ticks_hz, pmud_ticks_hz());

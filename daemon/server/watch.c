@@ -17,14 +17,14 @@ static bool descends_from(struct lineage *lineage, pid_t pid, pid_t ancestor)
         return false;
 }
 
-bool watch_matches(const struct region_filter *filter, const struct asker *asker, const struct region *region,
-                   struct lineage *lineage)
+bool watch_matches(const struct region_filter *filter, const struct caller *caller,
+                   const struct region *region, struct lineage *lineage)
 {
         /* Its process may have gone, and a watcher ignores the end of a region that it does not know. */
-        bool ending = !region->lease && !region->estate;
+        bool ending = !region->lease && !region->ended;
 
-        return asker_sees(asker, region->uid) && (!filter->pid || filter->pid == region->pid) &&
-               (!filter->descendants || ending || descends_from(lineage, region->pid, asker->pid));
+        return caller_sees(caller, region->uid) && (!filter->pid || filter->pid == region->pid) &&
+               (!filter->descendants || ending || descends_from(lineage, region->pid, caller->pid));
 }
 
 void watch_begin(struct connection *connection, const struct region_filter *filter)
@@ -50,9 +50,9 @@ void watch_tell(void *server, const struct region *region)
         news.n_ended_regions = !region->lease;
 
         LIST_FOREACH(connection, &((struct server *)server)->watchers, watcher) {
-                struct asker asker = connection_asker(connection);
+                struct caller caller = connection_caller(connection);
 
-                if (connection->hung_up || !watch_matches(&connection->filter, &asker, region, &lineage))
+                if (connection->hung_up || !watch_matches(&connection->filter, &caller, region, &lineage))
                         continue;
                 /* A watcher that would miss something is told so, by the end of its connection. */
                 if (!(description = description ?: region_describe(region, &arena)) ||

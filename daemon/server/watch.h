@@ -12,8 +12,8 @@ struct lineage {
         unsigned count, walks;
 };
 
-bool watch_matches(const struct region_filter *filter, const struct asker *asker, const struct region *region,
-                   struct lineage *lineage);
+bool watch_matches(const struct region_filter *filter, const struct caller *caller,
+                   const struct region *region, struct lineage *lineage);
 void watch_begin(struct connection *connection, const struct region_filter *filter);
 /* The broker's `on_region`. */
 void watch_tell(void *server, const struct region *region);

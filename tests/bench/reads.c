@@ -5,7 +5,7 @@
 #include <sys/time.h>
 
 #include "tests/bench/measure.h"
-#include "tests/boards/harness/manual.h"
+#include "tests/harness/manual.h"
 
 #define TWO "cycles,instructions"
 #define SOFTWARE "task-clock,page-faults"

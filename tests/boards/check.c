@@ -3,9 +3,9 @@
 #include <string.h>
 #include <sys/mount.h>
 
-#include "tests/boards/harness/leases.h"
-#include "tests/boards/harness/root.h"
-#include "tests/boards/harness/wire.h"
+#include "tests/harness/leases.h"
+#include "tests/harness/root.h"
+#include "tests/harness/wire.h"
 
 #define CPU_CYCLES 0x11
 #define ONLINE "$(cat /sys/devices/system/cpu/online)"

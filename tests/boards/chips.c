@@ -2,10 +2,10 @@
 #include <setjmp.h>
 #include <signal.h>
 
-#include "tests/boards/harness/arch.h"
-#include "tests/boards/harness/leases.h"
-#include "tests/boards/harness/root.h"
-#include "tests/boards/harness/wire.h"
+#include "tests/harness/arch.h"
+#include "tests/harness/leases.h"
+#include "tests/harness/root.h"
+#include "tests/harness/wire.h"
 
 #define ILLEGAL_INSTRUCTIONS "cpu/event=4,firmware=2/"
 #define TLB_MISSES "dTLB-load-misses,dTLB-load-misses,dTLB-load-misses,dTLB-load-misses"

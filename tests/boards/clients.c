@@ -12,9 +12,9 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
-#include "tests/boards/harness/leases.h"
-#include "tests/boards/harness/root.h"
-#include "tests/boards/harness/wire.h"
+#include "tests/harness/leases.h"
+#include "tests/harness/root.h"
+#include "tests/harness/wire.h"
 
 #define SETUID_ECHO "/tmp/setuid-echo"
 

@@ -1,8 +1,8 @@
 /* Long exact counts, which only the x86 boards and arm64 with one CPU give. */
 #include <string.h>
 
-#include "tests/boards/harness/arch.h"
-#include "tests/boards/harness/leases.h"
+#include "tests/harness/arch.h"
+#include "tests/harness/leases.h"
 
 #define SLOW_PATH 2000 /* instructions, at most */
 

@@ -6,9 +6,9 @@
 #include <signal.h>
 #include <string.h>
 
-#include "tests/boards/harness/leases.h"
-#include "tests/boards/harness/root.h"
-#include "tests/boards/harness/wire.h"
+#include "tests/harness/leases.h"
+#include "tests/harness/root.h"
+#include "tests/harness/wire.h"
 
 #define RU0101_RATE (INT64_C(0x101) * 1000) /* on socket 0 */
 #define EIGHT "ru0101,ru0102,ru0103,ru0104,ru0105,ru0106,ru0107,ru0108"

@@ -2,8 +2,8 @@
 #include <setjmp.h>
 #include <signal.h>
 
-#include "tests/boards/harness/leases.h"
-#include "tests/boards/harness/root.h"
+#include "tests/harness/leases.h"
+#include "tests/harness/root.h"
 
 static sigjmp_buf after_fault;
 static volatile sig_atomic_t own_faults;

@@ -6,9 +6,9 @@
 #include <signal.h>
 #include <sys/rseq.h>
 
-#include "tests/boards/harness/arch.h"
-#include "tests/boards/harness/leases.h"
-#include "tests/boards/harness/root.h"
+#include "tests/harness/arch.h"
+#include "tests/harness/leases.h"
+#include "tests/harness/root.h"
 
 #define MIGRATIONS 5000
 

@@ -7,10 +7,10 @@
 #include <sys/resource.h>
 
 #include "base/cpus.h"
-#include "tests/boards/harness/arch.h"
-#include "tests/boards/harness/leases.h"
-#include "tests/boards/harness/root.h"
-#include "tests/boards/harness/wire.h"
+#include "tests/harness/arch.h"
+#include "tests/harness/leases.h"
+#include "tests/harness/root.h"
+#include "tests/harness/wire.h"
 
 #define TURNS 20000
 #define FAR (INT64_C(1) << 40) /* more than any case counts */

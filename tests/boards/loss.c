@@ -1,7 +1,7 @@
 /* An outsider takes a lease's counters and gives them back. */
-#include "tests/boards/harness/arch.h"
-#include "tests/boards/harness/leases.h"
-#include "tests/boards/harness/root.h"
+#include "tests/harness/arch.h"
+#include "tests/harness/leases.h"
+#include "tests/harness/root.h"
 
 static void evict(void)
 {

@@ -3,7 +3,7 @@ if host_machine.cpu_family() not in ['aarch64', 'arm', 'ppc64', 'riscv64', 'x86_
 endif
 
 harness_lib = static_library('harness',
-  'harness/board.c', 'harness/leases.c', 'harness/process.c', 'harness/root.c', 'harness/runner.c', 'harness/wire.c',
+  '../harness/board.c', '../harness/leases.c', '../harness/process.c', '../harness/root.c', '../harness/runner.c', '../harness/wire.c',
   dependencies: proto_dep,
   build_by_default: false,
 )

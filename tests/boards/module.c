@@ -4,8 +4,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "tests/boards/harness/arch.h"
-#include "tests/boards/harness/root.h"
+#include "tests/harness/arch.h"
+#include "tests/harness/root.h"
 
 #define PARAMETERS "/sys/module/pmud/parameters/"
 #define ARMV7_CPU_CYCLES 0x11 /* cycles on a general counter */

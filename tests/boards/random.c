@@ -12,8 +12,8 @@
 #include <sys/ioctl.h>
 
 #include "base/cpus.h"
-#include "tests/boards/harness/leases.h"
-#include "tests/boards/harness/root.h"
+#include "tests/harness/leases.h"
+#include "tests/harness/root.h"
 #include "tests/unit/random.h"
 
 #define STEPS 400

@@ -4,9 +4,9 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "tests/boards/harness/arch.h"
-#include "tests/boards/harness/leases.h"
-#include "tests/boards/harness/root.h"
+#include "tests/harness/arch.h"
+#include "tests/harness/leases.h"
+#include "tests/harness/root.h"
 
 #define SPANS 10000
 #define ROUNDS 100

@@ -1,8 +1,8 @@
 /* Each index of the kernel's page leads the library to its own register, alone and in a read of all. */
-#include "client/libpmud/arch/arch.h"
-#include "client/libpmud/protect.h"
-#include "tests/boards/harness/leases.h"
-#include "tests/boards/harness/root.h"
+#include "base/arch/arch.h"
+#include "base/arch/protect.h"
+#include "tests/harness/leases.h"
+#include "tests/harness/root.h"
 
 static const uint32_t zero; /* a lock that never moves, and a lease page's state */
 

@@ -2,9 +2,9 @@
 #include <sys/ioctl.h>
 #include <sys/pidfd.h>
 
-#include "tests/boards/harness/leases.h"
-#include "tests/boards/harness/root.h"
-#include "tests/boards/harness/wire.h"
+#include "tests/harness/leases.h"
+#include "tests/harness/root.h"
+#include "tests/harness/wire.h"
 
 static void revoke_lease(void *id)
 {

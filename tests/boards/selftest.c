@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "base/cpus.h"
-#include "tests/boards/harness/leases.h"
-#include "tests/boards/harness/root.h"
-#include "tests/boards/harness/wire.h"
+#include "tests/harness/leases.h"
+#include "tests/harness/root.h"
+#include "tests/harness/wire.h"
 
 #define ARM_SOFTWARE_INCREMENT 0x00
 

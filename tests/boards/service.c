@@ -3,8 +3,8 @@
 #include <linux/capability.h>
 #include <string.h>
 
-#include "tests/boards/harness/leases.h"
-#include "tests/boards/harness/root.h"
+#include "tests/harness/leases.h"
+#include "tests/harness/root.h"
 
 #define MAIN_PID "$(systemctl show -P MainPID pmud)"
 

@@ -4,9 +4,9 @@
  */
 #include <string.h>
 
-#include "tests/boards/harness/leases.h"
-#include "tests/boards/harness/root.h"
-#include "tests/boards/harness/wire.h"
+#include "tests/harness/leases.h"
+#include "tests/harness/root.h"
+#include "tests/harness/wire.h"
 
 #define WATCHDOG "/proc/sys/kernel/nmi_watchdog"
 #define WATCHDOG_CPUS "/proc/sys/kernel/watchdog_cpumask"

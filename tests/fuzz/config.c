@@ -5,7 +5,7 @@
 #include <pwd.h>
 #include <string.h>
 
-#include "daemon/policy/config.h"
+#include "daemon/config.h"
 #include "tests/fuzz/fuzz.h"
 
 /* Names are looked up here, so that random ones never reach the machine's directory service. */

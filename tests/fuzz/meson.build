@@ -5,7 +5,7 @@ write_seeds = executable('write-seeds', 'write-seeds.c', dependencies: proto_dep
 # A target is NAME.c and a line here. It starts from the files in seeds/NAME/, and from any 'seeds' given.
 # The functions named in 'wraps' are replaced by the target's own.
 fuzz_targets = {
-  'config': { 'dependencies': policy_dep, 'wraps': ['getgrnam', 'getpwnam'] },
+  'config': { 'dependencies': config_dep, 'wraps': ['getgrnam', 'getpwnam'] },
   'events': { 'dependencies': names_fuzz_dep },
   'reply': {
     'dependencies': script_dep,
@@ -13,7 +13,7 @@ fuzz_targets = {
     'seeds': custom_target(output: 'reply-seeds', command: [write_seeds, 'reply', '@OUTPUT@'], build_by_default: true),
   },
   'request': {
-    'dependencies': [script_dep, server_dep, root_fixture_dep],
+    'dependencies': [script_dep, config_dep, server_dep, root_fixture_dep],
     'wraps': ['getpwuid', 'getsockopt', 'perf_open', 'thread_identity'],
     'seeds': custom_target(output: 'request-seeds', command: [write_seeds, 'request', '@OUTPUT@'], build_by_default: true),
   },

@@ -11,12 +11,12 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
-#include "client/libpmud/connection.h"
-#include "client/libpmud/page.h"
-#include "client/libpmud/summary.h"
 #include "daemon/host/log.h"
 #include "daemon/host/perf.h"
 #include "daemon/server/server.h"
+#include "proto/connection.h"
+#include "proto/page.h"
+#include "proto/summary.h"
 #include "tests/fixtures/root.h"
 #include "tests/fuzz/script.h"
 

@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "client/libpmud/arch/arch.h"
+#include "base/arch/arch.h"
 
 #if defined(__x86_64__)
 #include "tests/model/arch/x86-64.h"

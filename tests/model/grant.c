@@ -1,7 +1,7 @@
 #include <sys/mman.h>
 
 #include "client/libpmud/lease.h"
-#include "client/libpmud/page.h"
+#include "proto/page.h"
 #include "tests/fixtures/root.h"
 #include "tests/model/arch.h"
 #include "tests/model/grant.h"
@@ -67,21 +67,21 @@ int grant_plan(const struct plan **ret, const char *events, const char *cpus, un
                struct pmud_error *error)
 {
         static struct event_list list;
-        static struct wish wish;
+        static struct plan_request request;
         static struct plan plan;
 
-        wish = (struct wish){ &list,
-                              { RIGHT(LEASE), true },
-                              .flags = flags,
-                              .same_arch = true,
-                              .has_ticks = true,
-                              .ticks_hz = NS_PER_S };
-        check_equal(pmud_cpus_parse(&wish.cpus, cpus), 0);
+        request = (struct plan_request){ &list,
+                                         { RIGHT(LEASE), true },
+                                         .flags = flags,
+                                         .same_arch = true,
+                                         .has_ticks = true,
+                                         .ticks_hz = NS_PER_S };
+        check_equal(pmud_cpus_parse(&request.cpus, cpus), 0);
         event_list_clear(&list);
         *ret = &plan;
 
         int r = catalog_parse(catalog, events, &list, error);
-        return r < 0 ? r : plan_make(&plan, &wish, &cores, error);
+        return r < 0 ? r : plan_make(&plan, &request, &cores, error);
 }
 
 static int write_lease_page(const struct plan *plan)
@@ -89,7 +89,7 @@ static int write_lease_page(const struct plan *plan)
         struct pmud_lease_page header = {
                 .version = PMUD_LAYOUT_VERSION,
                 .flags = plan->page_flags,
-                .n_counters = plan->wish->events->n_events,
+                .n_counters = plan->request->events->n_events,
                 .counters_at = sizeof(header),
                 .counter_size = sizeof(*plan->counters),
         };
@@ -110,7 +110,7 @@ struct pmud_lease *grant_lease(const char *events, const char *cpus, unsigned fl
 
         check_ok(grant_plan(&plan, events, cpus, flags, &error), &error);
         grant.fds[grant.n_fds++] = write_lease_page(plan);
-        for (unsigned counter = 0; counter < plan->wish->events->n_events; counter++)
+        for (unsigned counter = 0; counter < plan->request->events->n_events; counter++)
                 for (unsigned group = 0; group < N_GROUPS; group++)
                         if (plan_attr(plan, counter, group, &attr))
                                 grant.fds[grant.n_fds++] = model_open(&attr, group, counter + 1);

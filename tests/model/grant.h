@@ -6,7 +6,7 @@
 #pragma once
 
 #include "daemon/policy/plan.h"
-#include "tests/boards/harness/harness.h"
+#include "tests/harness/harness.h"
 #include "tests/model/kernel.h"
 #include "tests/model/trap.h"
 

@@ -1,7 +1,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-#include "tests/boards/harness/harness.h"
+#include "tests/harness/harness.h"
 #include "tests/model/arch.h"
 #include "tests/model/kernel.h"
 #include "tests/model/trap.h"

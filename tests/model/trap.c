@@ -3,7 +3,7 @@
  * the handlers then go back into it, and abort it themselves when the modelled thread is switched.
  */
 #include "tests/model/trap.h"
-#include "tests/boards/harness/harness.h"
+#include "tests/harness/harness.h"
 #include "tests/model/arch.h"
 #include "tests/model/kernel.h"
 

@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "daemon/events/event.h"
+#include "base/events/event.h"
 #include "tests/fixtures/root.h"
 
 #include <cmocka.h>

@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 
 #include "base/file.h"
-#include "client/libpmud/connection.h"
+#include "proto/connection.h"
 #include "tests/system/instance.h"
 
 #define BALANCE_MS 10000

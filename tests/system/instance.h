@@ -1,8 +1,8 @@
 /* A real pmud on a scratch socket, for cases of the boards' harness. It ends with its case. */
 #pragma once
 
-#include "tests/boards/harness/leases.h"
-#include "tests/boards/harness/wire.h"
+#include "tests/harness/leases.h"
+#include "tests/harness/wire.h"
 
 #define TSC "msr/tsc/"
 #define ALICE 61001

@@ -20,7 +20,7 @@
 #include <string.h>
 
 #include "client/libpmud/lease.h"
-#include "client/libpmud/summary.h"
+#include "proto/summary.h"
 #include "tests/system/faults.h"
 
 #define PATIENCE_MS 60000

@@ -3,7 +3,7 @@
 #include <grp.h>
 #include <pwd.h>
 
-#include "daemon/policy/config.h"
+#include "daemon/config.h"
 #include "tests/unit/unit.h"
 
 enum {

@@ -22,7 +22,7 @@ unit_tests = {
   'config': declare_dependency(
     compile_args: '-DSHIPPED_CONFIG="@0@"'.format(meson.project_source_root() / 'systemd/pmud.conf'),
     link_args: '-Wl,--wrap=getgrnam,--wrap=getpwnam',
-    dependencies: policy_dep,
+    dependencies: config_dep,
   ),
   'frame': proto_dep,
   'ledger': policy_dep,

@@ -27,7 +27,7 @@ static struct catalog *catalog;
 static struct event_list list;
 static struct pmud_error error;
 static struct cores cores;
-static struct wish wish;
+static struct plan_request request;
 static struct plan plan;
 
 static int load(void **state)
@@ -54,12 +54,12 @@ static int reset(void **state)
         cores = (struct cores){ { { .pmu = machine_find_pmu(machine, "cpu"), .method = PMUD_METHOD_RDPMC } },
                                 1,
                                 machine->online };
-        wish = (struct wish){ &list,
-                              { RIGHT(LEASE), true },
-                              machine->online,
-                              .same_arch = true,
-                              .has_ticks = true,
-                              .ticks_hz = 2 * NS_PER_S };
+        request = (struct plan_request){ &list,
+                                         { RIGHT(LEASE), true },
+                                         machine->online,
+                                         .same_arch = true,
+                                         .has_ticks = true,
+                                         .ticks_hz = 2 * NS_PER_S };
         return 0;
 }
 
@@ -68,7 +68,7 @@ static int make(const char *events)
         event_list_clear(&list);
 
         int r = catalog_parse(catalog, events, &list, &error);
-        return r < 0 ? r : plan_make(&plan, &wish, &cores, &error);
+        return r < 0 ? r : plan_make(&plan, &request, &cores, &error);
 }
 
 static struct perf_event_attr attr_of(const char *event)
@@ -106,7 +106,7 @@ static void test_the_any_bit_is_refused_however_it_is_spelt(void **state)
                 "UNHALTED_CORE_CYCLES:t=1",
         };
 
-        wish.rules.rights = ~0U;
+        request.rules.rights = ~0U;
         for (size_t i = 0; i < ARRAY_SIZE(spellings); i++)
                 assert_refused(spellings[i], -EACCES, "any-thread");
         assert_int_equal(attr_of("cpu/both-threads,any=0/").config, 0x3c);
@@ -132,7 +132,7 @@ static void test_nothing_traces_or_samples_even_for_root(void **state)
                 "cpu/event=1,freq=9/",
         };
 
-        wish.rules.rights = ~0U;
+        request.rules.rights = ~0U;
         for (size_t i = 0; i < ARRAY_SIZE(spellings); i++)
                 if (make(spellings[i]) == 0)
                         fail_msg("%s is granted", spellings[i]);
@@ -214,7 +214,7 @@ static void test_kernel_mode_needs_its_right(void **state)
         assert_false(attr_of("context-switches").exclude_kernel);
         assert_refused("context-switches:u", -EINVAL, "bad-syntax");
 
-        wish.rules.rights |= RIGHT(KERNEL);
+        request.rules.rights |= RIGHT(KERNEL);
         assert_true(attr_of("cycles:k").exclude_user && !attr_of("cycles:k").exclude_kernel);
         assert_true(!attr_of("cycles:uk").exclude_user && attr_of("cycles").exclude_kernel);
 }
@@ -228,14 +228,14 @@ static void test_a_pmu_with_no_mode_filter(void **state)
         assert_int_equal(plan.counters[0].flags, PMUD_COUNTS_USER | PMUD_COUNTS_KERNEL);
         assert_refused("cycles:u", -EOPNOTSUPP, "no-mode-filter");
         assert_refused("cycles:uk", -EACCES, "no-kernel-mode");
-        wish.rules.implicit_kernel = false;
+        request.rules.implicit_kernel = false;
         assert_refused("cycles", -EACCES, "no-kernel-mode");
 }
 
 static void test_only_the_daemon_asks_for_a_register(void **state)
 {
         assert_int_equal(attr_of("cpu/event=8,long/").config1, 2);
-        wish.flags = PMUD_NO_INLINE;
+        request.flags = PMUD_NO_INLINE;
         assert_int_equal(attr_of("cpu/event=8,rdpmc/").config1, 0);
 }
 
@@ -254,7 +254,7 @@ static void test_each_counter_has_its_method_and_its_demand(void **state)
         assert_string_equal(plan_method(&plan), "mixed");
         assert_true(plan.counters[3].scale == 0.5 && plan.page_flags == 0);
 
-        wish.flags = PMUD_REQUIRE_INLINE;
+        request.flags = PMUD_REQUIRE_INLINE;
         assert_refused("cycles,page-faults", -EOPNOTSUPP, "no-inline");
         assert_refused("uncore_imc/cas_count_read/", -EOPNOTSUPP, "needs-feed");
 }
@@ -265,12 +265,12 @@ static void test_a_cpu_that_is_off_means_read(void **state)
         assert_int_equal(make("cycles"), 0);
         assert_string_equal(plan_method(&plan), "read");
 
-        wish.flags = PMUD_REQUIRE_INLINE;
+        request.flags = PMUD_REQUIRE_INLINE;
         assert_refused("cycles", -EOPNOTSUPP, "access-off");
         assert_contains(error.message, "pmuctl access on 1");
-        pmud_cpus_remove(&wish.cpus, &cores.no_access);
+        pmud_cpus_remove(&request.cpus, &cores.no_access);
         assert_int_equal(make("cycles"), 0);
-        wish.same_arch = false;
+        request.same_arch = false;
         assert_refused("cycles", -EOPNOTSUPP, "no-inline");
 }
 

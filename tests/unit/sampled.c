@@ -1,5 +1,5 @@
 /* Events that count only when sampled are refused, and their codes stay usable on other cores. */
-#include "daemon/events/pfm.h"
+#include "base/events/pfm.h"
 #include "daemon/policy/attr.h"
 #include "tests/fixtures/root.h"
 #include "tests/unit/unit.h"

@@ -9,7 +9,7 @@
 #include <cmocka.h>
 
 #include "base/util.h"
-#include "client/libpmud/summary.h"
+#include "proto/summary.h"
 
 #define SEED UINT64_C(0x5eed0007)
 #define MAX_VALUES 5000

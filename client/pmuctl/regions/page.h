@@ -1,8 +1,8 @@
 /* One region as pmuctl sees it: what the daemon says about it, and its page, which nobody vouches for. */
 #pragma once
 
-#include "client/libpmud/summary.h"
 #include "proto/frame.h"
+#include "proto/summary.h"
 
 struct region_event {
         char *name, *unit;

@@ -3,9 +3,9 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "client/libpmud/connection.h"
 #include "client/pmuctl/grow.h"
 #include "client/pmuctl/regions/watcher.h"
+#include "proto/connection.h"
 
 /* Of news in one go, so that a busy machine cannot keep a caller from its other work. */
 #define MAX_PACKETS 256

@@ -6,10 +6,10 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
-#include "client/libpmud/arch/arch.h"
+#include "base/arch/arch.h"
+#include "base/arch/traits.h"
 #include "client/pmuctl/selftest/arch/loop.h"
 #include "client/pmuctl/selftest/checks.h"
-#include "daemon/data/fillers.h"
 
 #define MOST_LEASES 16
 #define SLEEP_US 1000
@@ -94,10 +94,10 @@ static bool held_all_run(const struct held *held, struct result *result)
 /* Leases all free general counters with the first probe event that can. Else `error` has the best cause. */
 static int fill(struct held *held, const struct target *target, struct pmud_error *error)
 {
-        const char *const *probes = fillers[pmud_arch.method];
+        const char *const *probes = pmud_arch_traits(pmud_arch.method)->probe_events;
 
         pmud_fail(error, -EOPNOTSUPP, "no-such-counter", "no probe event is known for this processor");
-        for (size_t i = 0; i < FILLERS_MAX && probes[i]; i++) {
+        for (size_t i = 0; i < PROBE_EVENTS_MAX && probes[i]; i++) {
                 struct pmud_error refusal;
 
                 held->probe = probes[i];

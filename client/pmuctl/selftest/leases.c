@@ -29,7 +29,7 @@ struct pmud_lease *lease_require(const struct target *target, const char *events
         return lease;
 }
 
-static const struct counter *counter_of(struct pmud_lease *lease, unsigned number)
+static const struct lease_counter *counter_of(struct pmud_lease *lease, unsigned number)
 {
         return &lease_unless_forked(lease_handle(lease))->counters[number];
 }

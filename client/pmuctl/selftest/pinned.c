@@ -6,9 +6,9 @@
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
-#include "client/libpmud/arch/arch.h"
+#include "base/arch/arch.h"
+#include "base/arch/traits.h"
 #include "client/pmuctl/selftest/checks.h"
-#include "daemon/data/fillers.h"
 
 #define MOST_COUNTERS 64
 
@@ -81,8 +81,8 @@ void check_pinned_group(const struct target *target, struct result *result)
                 return;
         }
 
-        for (size_t i = 0; i < FILLERS_MAX; i++)
-                if (make_attr(target, fillers[pmud_arch.method][i], &attr))
+        for (size_t i = 0; i < PROBE_EVENTS_MAX; i++)
+                if (make_attr(target, pmud_arch_traits(pmud_arch.method)->probe_events[i], &attr))
                         while (most < MOST_COUNTERS && run_group(attr, most + 1) == 0)
                                 most++;
 

@@ -127,8 +127,8 @@ static int measure_lease(struct table *table, const struct options *options, con
         }
         if (subject.failed || pmud_read(subject.lease, subject.values) < 0)
                 return pmud_fail(error, -EBUSY, "busy",
-                                 "the counters were taken away, so the times are those of failed reads; see "
-                                 "pmuctl counters, and try again");
+                                 "the counters were taken away, so the times are those of failed reads; "
+                                 "see pmuctl counters, and try again");
         return 0;
 }
 

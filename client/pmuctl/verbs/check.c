@@ -46,8 +46,8 @@ static int judge_still(const struct pmud_counter *counter, struct pmud_error *ve
         if (always_moves(counter))
                 return pmud_fail(
                         verdict, -EOPNOTSUPP, "counts-nothing",
-                        "%s was granted but stays at zero, as on a PMU that a hypervisor only pretends "
-                        "to have; give this VM a real PMU, or count ticks and software events",
+                        "%s was granted but stays at zero, as on a PMU that a hypervisor only pretends to have; "
+                        "give this VM a real PMU, or count ticks and software events",
                         counter->name);
         note_still(counter, verdict);
         return 0;
@@ -56,8 +56,8 @@ static int judge_still(const struct pmud_counter *counter, struct pmud_error *ve
 static int fail_taken(struct pmud_error *verdict)
 {
         return pmud_fail(verdict, -EBUSY, "busy",
-                         "the counters were granted, and taken away during the trial; pmuctl counters, as "
-                         "root, shows who holds them");
+                         "the counters were granted, and taken away during the trial; "
+                         "pmuctl counters, as root, shows who holds them");
 }
 
 static int try_lease(const struct options *options, const char *events, struct verdict *verdict)

@@ -1,9 +1,9 @@
 #include <string.h>
 
+#include "base/machine/words.h"
 #include "base/text.h"
 #include "client/pmuctl/inspect.h"
 #include "client/pmuctl/verb.h"
-#include "daemon/discovery/words.h"
 
 static const struct column columns[] = {
         { "name", "EVENT" },

@@ -220,10 +220,10 @@ static int give_verdict(const struct selftest *test, struct pmud_error *error)
         unsigned failed = test->report.outcomes[OUTCOME_FAILED];
 
         if (failed > 0)
-                return pmud_fail(error, -EIO, "selftest",
-                                 "%u check%s failed; unless the notes explain it, send this report to pmud's "
-                                 "bug tracker",
-                                 failed, failed == 1 ? "" : "s");
+                return pmud_fail(
+                        error, -EIO, "selftest",
+                        "%u check%s failed; unless the notes explain it, send this report to pmud's bug tracker",
+                        failed, failed == 1 ? "" : "s");
         if (test->counted)
                 return 0;
         if (test->refusal.code)

@@ -1,8 +1,8 @@
 /* Counts a command in three ways: its own counters, a feed for the sockets' events, and the time base. */
+#include "base/events/event.h"
 #include "client/pmuctl/statement.h"
 #include "client/pmuctl/tally.h"
 #include "client/pmuctl/verb.h"
-#include "daemon/events/event.h"
 
 #define SOFTWARE_EVENTS "task-clock,page-faults"
 #define HARDWARE_EVENTS "cycles,instructions"

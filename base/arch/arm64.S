@@ -1,0 +1,102 @@
+/* A reader and two links for each register; <pmud/arch-arm64.h> has their convention. Index n is entry n - 1. */
+#include "base/arch/asm.h"
+
+#ifdef __ARM_FEATURE_BTI_DEFAULT
+#define LANDING hint 38 /* bti jc */
+        .pushsection .note.gnu.property, "a"
+        .p2align 3
+        .long 4, 16, 5
+        .asciz "GNU"
+        .long 0xc0000000, 4, 3, 0 /* BTI and PAC: no return address is ever stored here */
+        .popsection
+#else
+#define LANDING
+#endif
+
+.macro reader register, add:vararg
+        .p2align 4
+        LANDING
+        mrs x9, \register
+        add x13, x13, \add
+        ret
+.endm
+
+/* Reads one counter of many. The flags gather the checks. */
+.macro step register, add:vararg
+        LANDING
+        mrs x9, \register
+        ldp x13, x11, [x15, #SLOT_SIZE]!
+        ldr w14, [x15, x11]
+        ccmp w14, w12, #0, eq
+        add x13, x13, \add
+        str x13, [x17], #8
+.endm
+
+.macro link register, add:vararg
+        .p2align 6
+        step \register, \add
+        ldp x16, x12, [x15, #SLOT_NEXT]
+        br x16
+.endm
+
+.macro last_link register, add:vararg
+        .p2align 5
+        step \register, \add
+        ret
+.endm
+
+.macro general what, number
+        \what pmevcntr\number\()_el0, w9, sxtw
+.endm
+
+.macro each_register what
+        .irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30
+        general \what, \n
+        .endr
+        \what pmccntr_el0, w9, sxtw
+        \what cntvct_el0, x9
+.endm
+
+        .p2align 6
+        .cfi_startproc
+label pmud_readers_start
+label pmud_arm64_readers
+        each_register reader
+
+        .p2align 6
+label pmud_arm64_links
+        each_register link
+
+        .p2align 6
+label pmud_arm64_last_links
+        each_register last_link
+
+/* From the store on, a preemption aborts; so what the check after it finds still holds at the mrs. */
+label pmud_arm64_protected_reader
+        LANDING
+        ldp x9, x10, [x15, #SLOT_RSEQ]
+        str x10, [x9]
+        ldr w14, [x15, x11]
+        cmp w14, w12
+        b.ne pmud_readers_abort
+        ldr x16, [x15, #SLOT_INNER]
+        br x16
+
+/* The first slot lies one slot's size into the handle; the handle names its link. */
+label pmud_arm64_protected_entry
+        LANDING
+        ldp x9, x10, [x15, #SLOT_SIZE + SLOT_RSEQ]
+        str x10, [x9]
+        ldr w14, [x15, x11]
+        cmp x14, x12, lsr #32
+        b.ne pmud_readers_abort
+        ldr x16, [x15, #HANDLE_FIRST_LINK]
+        br x16
+
+label pmud_readers_end
+        .inst 0xd428bc00
+label pmud_readers_abort
+        mov w12, #1
+        cmp w12, #0
+        ret
+        .cfi_endproc

@@ -1,0 +1,85 @@
+#include "base/arch/asm.h"
+
+#define READER_SIZE 16
+#define LINK_SIZE 64
+#define LAST_LINK_SIZE 32
+#define CYCLES_INDEX 32
+#define TICKS_ENTRY 32
+
+HIDDEN_CODE pmud_arm64_readers[], pmud_arm64_links[], pmud_arm64_last_links[], pmud_arm64_protected_reader[],
+        pmud_arm64_protected_entry[];
+
+PMUD_PIN_LAYOUT(offsetof(struct pmud_lease_handle, slots) == SLOT_SIZE &&
+                offsetof(struct pmud_lease_handle, for_library[4]) == HANDLE_FIRST_LINK);
+
+const struct arch pmud_arch = {
+        .method = PMUD_METHOD_MRS,
+        READERS_RANGE,
+        .rseq_signature = 0xd428bc00,
+        .trap_signal = SIGILL,
+};
+
+static void bind_entry(struct pmud_slot *slot, unsigned entry, bool protect)
+{
+        SLOT_FIELD(slot, SLOT_SELF) = (uintptr_t)slot;
+        SLOT_FIELD(slot, SLOT_INNER) = (uintptr_t)pmud_arm64_readers + (uintptr_t)entry * READER_SIZE;
+        slot->reader = protect ? (uintptr_t)pmud_arm64_protected_reader : SLOT_FIELD(slot, SLOT_INNER);
+        slot->selector = entry;
+}
+
+/* The daemon never asks for a long counter, so the readers know one width. */
+bool pmud_arch_bind(struct pmud_slot *slot, uint32_t index, unsigned width, bool protect)
+{
+        if (index > CYCLES_INDEX || width != 32)
+                return false;
+        bind_entry(slot, index - 1, protect);
+        return true;
+}
+
+void pmud_arch_bind_ticks(struct pmud_slot *slot)
+{
+        bind_entry(slot, TICKS_ENTRY, false);
+}
+
+void pmud_arch_link(struct pmud_lease_handle *lease, unsigned check, bool protect)
+{
+        uint64_t next = 0;
+        uint32_t sequence = 0;
+
+        for (unsigned i = lease->n_counters; i-- > 0;) {
+                struct pmud_slot *slot = &lease->slots[i];
+
+                slot->next = next;
+                slot->next_sequence = sequence;
+                next = next ? (uintptr_t)pmud_arm64_links + (uintptr_t)slot->selector * LINK_SIZE
+                            : (uintptr_t)pmud_arm64_last_links + (uintptr_t)slot->selector * LAST_LINK_SIZE;
+                sequence = slot->sequence;
+        }
+        lease->for_library[4] = next;
+
+        for (struct pmud_gate *gate = &lease->reads; gate;
+             gate = gate == &lease->reads ? &lease->spans : NULL) {
+                gate->lock = lease->slots[check].lock + ((char *)&lease->slots[check] - (char *)lease);
+                gate->entry = protect ? (uintptr_t)pmud_arm64_protected_entry : next;
+                gate->first_sequence = sequence;
+                gate->sequence = lease->slots[check].sequence;
+        }
+}
+
+bool pmud_arch_has_ticks(void)
+{
+        return true;
+}
+
+uint64_t pmud_arch_ticks_hz(void)
+{
+        uint64_t hz;
+
+        __asm__("mrs %0, cntfrq_el0" : "=r"(hz));
+        return hz;
+}
+
+uintptr_t *pmud_arch_pc(ucontext_t *context)
+{
+        return (uintptr_t *)&context->uc_mcontext.pc;
+}

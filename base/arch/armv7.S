@@ -1,0 +1,70 @@
+/*
+ * <pmud/arch-armv7.h> has the readers' convention. They are always restartable sequences, because access
+ * is per CPU here and a migration can end on a CPU that is off.
+ */
+#include "base/arch/asm.h"
+
+        .syntax unified
+        .arch armv7-a
+        .arm
+
+/* Leaves the sequence number in r2, the selector in r3 and the lock's distance in r4. */
+.macro enter
+        ldr r0, [r5, #SLOT_RSEQ]
+        ldr r1, [r5, #SLOT_SECTION]
+        str r1, [r0]
+        ldrd r2, r3, [r5, #SLOT_SEQUENCE]
+        ldr r4, [r5, #SLOT_LOCK]
+        ldr r0, [r5, r4]
+        cmp r0, r2
+        bne pmud_readers_abort
+.endm
+
+/* Adds the sign-extended ip to the offset, and checks the lock again. */
+.macro leave
+        ldrd r0, r1, [r5, #SLOT_OFFSET]
+        adds r0, r0, ip
+        adc r1, r1, ip, asr #31
+        ldr r3, [r5, r4]
+        eor r2, r2, r3
+        bx lr
+.endm
+
+        .p2align 5
+label pmud_readers_start
+label pmud_armv7_cycles
+        enter
+        mrc p15, 0, ip, c9, c13, 0 /* PMCCNTR */
+        leave
+
+/*
+ * An interrupt may leave another counter selected, so the selector is read back. To hide that, a second
+ * interrupt would have to select this counter again, and the kernel does so only to reload it, which
+ * moves the lock, or for a read(2) from another thread, which nobody makes.
+ */
+label pmud_armv7_counter
+        enter
+        mcr p15, 0, r3, c9, c12, 5 /* PMSELR */
+        isb
+        mrc p15, 0, ip, c9, c13, 2 /* PMXEVCNTR */
+        mrc p15, 0, r0, c9, c12, 5
+        cmp r0, r3
+        bne pmud_readers_abort
+        leave
+label pmud_readers_end
+
+label pmud_armv7_ticks
+        mrrc p15, 1, r2, r3, c14 /* CNTVCT */
+        ldrd r0, r1, [r5, #SLOT_OFFSET]
+        adds r0, r0, r2
+        adc r1, r1, r3
+        ldr r2, [r5, #SLOT_SEQUENCE]
+        ldr r4, [r5, #SLOT_LOCK]
+        ldr r3, [r5, r4]
+        eor r2, r2, r3
+        bx lr
+
+        .inst 0xe7f5def3
+label pmud_readers_abort
+        mov r2, #1
+        bx lr

@@ -1,0 +1,52 @@
+/*
+ * A reader for each CSR from 0xc00 on; <pmud/arch-riscv64.h> has their convention. They are always
+ * restartable sequences, because a CSR traps as soon as its event has moved to another.
+ */
+#include "base/arch/asm.h"
+
+.macro reader number
+        .p2align 7
+        ld t0, SLOT_RSEQ(t3)
+        ld t1, SLOT_SECTION(t3)
+        sd t1, (t0)
+        lw t5, SLOT_SEQUENCE(t3)
+        ld t2, SLOT_LOCK(t3)
+        add t2, t2, t3
+        lw t0, (t2)
+        bne t0, t5, 1f
+        csrr t4, 0xc00 + \number
+        lw t0, SLOT_SHIFT(t3)
+        sll t4, t4, t0
+        sra t4, t4, t0
+        ld t0, SLOT_OFFSET(t3)
+        add t4, t4, t0
+        ld t1, SLOT_LAST(t3)
+        lw t0, (t2)
+        bne t0, t5, 1f
+        /* By the difference: a wrap can take the value below 0. */
+        sub t1, t4, t1
+        bltz t1, 1f
+        sd t4, SLOT_LAST(t3)
+        /* A revocation cannot stop the counter here, since that would trap the reader. */
+        ld t0, SLOT_STATE(t3)
+        lw t5, (t0)
+        ret
+1:      li t5, 1
+        ret
+.endm
+
+        .option norelax
+        .p2align 7
+        .cfi_startproc
+label pmud_readers_start
+        .irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31
+        reader \n
+        .endr
+label pmud_readers_end
+
+        .p2align 2
+        .word 0xf1401073
+label pmud_readers_abort
+        li t5, 1
+        ret
+        .cfi_endproc

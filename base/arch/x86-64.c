@@ -1,0 +1,48 @@
+#include "base/arch/asm.h"
+
+#define METRICS_REGISTER (1U << 29) /* packed fractions, not a count */
+
+const struct arch pmud_arch = {
+        .method = PMUD_METHOD_RDPMC,
+        READERS_RANGE,
+        .rseq_signature = 0x53053053,
+        .trap_signal = SIGSEGV,
+};
+
+bool pmud_arch_bind(struct pmud_slot *slot, uint32_t index, unsigned width, bool protect)
+{
+        slot->selector = index - 1;
+        slot->reader = protect ? (uintptr_t)pmud_readers_start : 0;
+        return !(slot->selector & METRICS_REGISTER);
+}
+
+static struct pmud_reading read_ticks(const struct pmud_slot *slot)
+{
+        return (struct pmud_reading){ slot->offset + pmud_arch_ticks(),
+                                      pmud_slot_lock(slot) ^ slot->sequence };
+}
+
+void pmud_arch_bind_ticks(struct pmud_slot *slot)
+{
+        slot->reader = (uintptr_t)read_ticks;
+}
+
+void pmud_arch_link(struct pmud_lease_handle *lease, unsigned check, bool protect)
+{
+}
+
+bool pmud_arch_has_ticks(void)
+{
+        return true;
+}
+
+/* CPUID's figure is nominal, and absent on AMD and in most VMs. */
+uint64_t pmud_arch_ticks_hz(void)
+{
+        return 0;
+}
+
+uintptr_t *pmud_arch_pc(ucontext_t *context)
+{
+        return (uintptr_t *)&context->uc_mcontext.gregs[REG_RIP];
+}

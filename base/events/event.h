@@ -1,0 +1,96 @@
+/* Event names to encodings. Pure but for reading event files and the machine's root. */
+#pragma once
+
+#include <linux/perf_event.h>
+
+#include "base/machine/machine.h"
+
+#define EVENT_NAME_MAX 255 /* bytes in one event as typed */
+#define EVENT_LIST_MAX 4096
+
+enum event_kind {
+        EVENT_TICKS, /* has no parts */
+        EVENT_SOFTWARE,
+        EVENT_CORE,
+        EVENT_UNCORE,
+};
+
+enum {
+        EVENT_USER = 1 << 0,
+        EVENT_KERNEL = 1 << 1,
+};
+
+/* What to open on one PMU instance. */
+struct event_part {
+        const struct pmu *pmu; /* NULL only for a software event on a root that lists no software PMU */
+        uint32_t type;
+        uint64_t config[3]; /* a generic event on hybrid cores carries its PMU's type in bits 32-63 */
+        /* Set if this encoding counts only when sampled: the name of an event to count instead. */
+        const char *unsampled;
+};
+
+struct event {
+        char *name; /* as typed and trimmed, or its name= term */
+        enum event_kind kind;
+        unsigned modes;   /* as the modifiers ask; 0 when there are none */
+        bool kernel_only; /* context-switches and its kin: always with the kernel, and `:u` is refused */
+        bool snapshot;    /* a level, not a total */
+        bool per_package; /* one CPU of each socket counts for all */
+        double scale;     /* the same for every part; 1 by default */
+        char *unit;       /* "" by default */
+        /* Core: one per kind of core that has the event. Uncore: all that are summed. */
+        struct event_part *parts;
+        size_t n_parts;
+};
+
+/* Of a software event's config. */
+static inline bool software_happens_in_kernel(uint64_t config)
+{
+        return config == PERF_COUNT_SW_CONTEXT_SWITCHES || config == PERF_COUNT_SW_CPU_MIGRATIONS ||
+               config == PERF_COUNT_SW_CGROUP_SWITCHES;
+}
+
+struct event_list {
+        struct event events[PMUD_MAX_EVENTS];
+        size_t n_events;
+};
+
+/* Every source of names for one machine, which must outlive it. */
+struct catalog;
+
+int catalog_new(struct catalog **ret, const struct machine *machine, struct pmud_error *error);
+void catalog_free(struct catalog *catalog);
+
+/*
+ * Fails with -EINVAL "bad-syntax", -ENOENT "unknown-event", -E2BIG "too-many-events" or "too-long", or
+ * -EOPNOTSUPP "no-pmu" or "no-driver" when the name is known and the machine has nothing to count it on.
+ */
+int catalog_parse(struct catalog *catalog, const char *text, struct event_list *ret,
+                  struct pmud_error *error);
+void event_list_clear(struct event_list *list);
+
+#define EVENT_PICKED_MAX (PMUD_MAX_EVENTS * (EVENT_NAME_MAX + 8))
+/* The list, as it was typed, of only those events that have a bit in `wanted`. */
+int event_list_pick(const char *text, unsigned wanted, char picked[EVENT_PICKED_MAX],
+                    struct pmud_error *error);
+
+/*
+ * The same, for showing and not for opening: an event is encoded even if its PMU has no driver. Without any
+ * core PMU, core events get a stand-in whose `sources` is 0.
+ */
+int catalog_encode(struct catalog *catalog, const char *text, struct event_list *ret,
+                   struct pmud_error *error);
+
+struct catalog_entry {
+        const char *name; /* as it can be typed */
+        const char *word; /* the name without its PMU */
+        const char *pmu;  /* a PMU or a family; NULL if there is none */
+        const char *source;
+        const char *description;
+};
+
+/* The entry lives until the visitor returns. */
+typedef void catalog_visitor(void *context, const struct catalog_entry *entry);
+
+/* Visits every name, in the order in which names are looked up. */
+void catalog_list(struct catalog *catalog, catalog_visitor *visit, void *context);

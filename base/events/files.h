@@ -1,0 +1,46 @@
+/* Event files, in perf's JSON format: those that ship and those that an operator adds. */
+#pragma once
+
+#include <json.h>
+
+#include "base/events/internal.h"
+
+#define EVENT_FILE_MAX (32 << 20)
+#define EVENT_FILES_MAX 1024
+#define RECIPE_SUM_MAX 8
+
+struct file_entry {
+        struct pmu_alias alias; /* a recipe's terms are its addends, separated by ';' */
+        char *pmus;             /* patterns for names and families; NULL for the core */
+        char *compat;           /* a regular expression for the PMU's identifier, or NULL */
+        char *class;            /* events of one class can share a counter; or NULL */
+        uint64_t code;          /* what a member of a class adds to config */
+        uint64_t cores;         /* a bit for each kind of core that the file is for */
+        size_t order;           /* of two entries with one name, the earlier holds */
+        bool mapped;            /* from one of perf's tables, which a mapfile chose */
+        bool recipe;
+        double bytes_per_count, bytes_per_unit; /* a recipe has at most one; 0 is none */
+};
+
+struct event_files {
+        struct file_entry *entries; /* by name, then order */
+        size_t count;
+};
+
+/* file_entry.c: 1 for an event, 0 for a metric or the like, -EINVAL with what is wrong, or -ENOMEM. */
+int file_entry_read(struct file_entry *entry, json_object *object, json_object *standard, char *problem,
+                    size_t size);
+void file_entry_clear(struct file_entry *entry);
+/* A member as text, also if it is a number; NULL if it is absent or null. */
+const char *json_text(json_object *object, const char *key);
+
+/* file_load.c: never NULL, but empty without memory. */
+const struct event_files *event_files_get(struct catalog *catalog);
+void event_files_free(struct event_files *files);
+/* Whether an extended regular expression matches all of `text`, or all up to a '-'. */
+bool regex_matches(const char *expression, const char *text);
+
+/* file_names.c: the entries of one name lie from the result up to `end`. */
+const struct file_entry *event_files_find(struct catalog *catalog, const char *name,
+                                          const struct file_entry **end);
+bool file_entry_fits(const struct catalog *catalog, const struct file_entry *entry, const struct pmu *pmu);

@@ -1,0 +1,114 @@
+/*
+ * How a name becomes an event. list.c cuts the text into events, resolve.c asks each source in turn what a
+ * name means on each PMU, and terms.c lays the answer and the user's own terms into the PMU's fields.
+ */
+#pragma once
+
+#include <linux/perf_event.h>
+
+#include "base/events/event.h"
+#include "base/machine/internal.h"
+
+#define EVENTS_FOLDER PMUD_SYSCONFDIR "/pmud/events"
+
+struct catalog {
+        const struct machine *machine;
+        /* The machine's PMUs, cores first, with a stand-in if it has no core PMU. */
+        const struct pmu **pmus;
+        size_t n_pmus, n_cores;
+        bool hybrid;
+        const struct pmu *software;
+        struct pmu stand_in;
+        /* Each is loaded on first use. */
+        struct event_files *files;
+        struct vendor *vendor;
+};
+
+/* What a name means on one PMU. Its strings are borrowed. */
+struct meaning {
+        struct pmu_alias alias;
+        bool generic; /* `type` and `config` are the kernel's own numbers, and there are no terms */
+        uint32_t type;
+        uint64_t config;
+        char text[96]; /* for terms that a source makes up */
+};
+
+/* One event on its way from text to encoding. */
+struct request {
+        struct catalog *catalog;
+        struct event *event;
+        struct terms terms; /* the user's */
+        struct pmud_error *error;
+};
+
+struct source {
+        /* 1 if the name means something on this PMU, 0 if not, or an error that ends the search. */
+        int (*find)(struct catalog *catalog, const struct pmu *pmu, const char *name, struct meaning *meaning,
+                    struct pmud_error *error);
+        void (*list)(struct catalog *catalog, catalog_visitor *visit, void *context);
+        /* In place of `find`, for bare names that choose their own PMUs: adds the parts itself. */
+        int (*resolve)(struct request *request, const char *name);
+};
+
+extern const struct source generic_source, alias_source, raw_source, recipe_source, file_source,
+        vendor_source;
+
+#define fail_syntax(error, ...) pmud_fail(error, -EINVAL, "bad-syntax", __VA_ARGS__)
+#define fail_unknown(error, ...) pmud_fail(error, -ENOENT, "unknown-event", __VA_ARGS__)
+
+/* catalog.c */
+/* Fails with why nothing can be counted on a PMU that has no type. */
+int catalog_fail_absent(const struct catalog *catalog, const struct pmu *pmu, const char *name,
+                        struct pmud_error *error);
+/* Whether this PMU speaks for its family in a listing. */
+bool catalog_leads_family(const struct catalog *catalog, size_t index);
+/* Visits an alias under the name by which this PMU's family is asked for it. */
+void catalog_visit_alias(const struct pmu *pmu, const struct pmu_alias *alias, const char *source,
+                         catalog_visitor *visit, void *context);
+
+/* resolve.c: fills the event from one name, which it cuts up. */
+int resolve_event(struct catalog *catalog, char *text, struct event *event, struct pmud_error *error);
+
+/* generic.c: the names that mean the same on every machine. */
+bool generic_find(const char *name, struct meaning *meaning);
+
+/* file_names.c: an event file's definition of this name on this PMU, if it outranks libpfm4's; else NULL. */
+const struct pmu_alias *file_find_override(struct catalog *catalog, const struct pmu *pmu, const char *name);
+
+/* vendor.c */
+void vendor_free(struct vendor *vendor);
+/* Appends why libpfm4 could not help with a name, if it does not know the CPU or the name's model. */
+void vendor_explain(struct catalog *catalog, const char *name, struct pmud_error *error);
+
+/* terms.c: adds a part for `pmu` from a meaning, which may be NULL, and the request's terms. */
+int request_add_part(struct request *request, const struct pmu *pmu, const struct meaning *meaning);
+/* The config words of an alias by itself, with no terms of the user's. */
+int alias_encode(struct catalog *catalog, const struct pmu *pmu, const struct pmu_alias *alias,
+                 uint64_t config[3], struct pmud_error *error);
+
+/* modifiers.c */
+/* Adds the modes that "u", "uk" or "k=1" asks for. False if the text is something else. */
+bool modifier_to_modes(const char *text, unsigned *modes);
+/* Why one of perf's or libpfm4's modifiers or terms is not served; NULL if it is none of theirs. */
+const char *modifier_refusal(const char *text);
+/* The same, leaving out perf's single letters, which libpfm4 has as unit masks. */
+const char *modifier_word_refusal(const char *text);
+int modifier_fail(const char *text, struct pmud_error *error);
+int event_check_modes(struct event *event, struct pmud_error *error);
+
+/* suggest.c: keeps the few names that are nearest to a misspelt one. */
+struct nearest {
+        const char *typed;
+        size_t count;
+        struct {
+                unsigned distance;
+                char name[EVENT_NAME_MAX + 1];
+        } best[3];
+};
+
+void nearest_offer(struct nearest *nearest, const char *word, const char *name);
+/* Appends "; did you mean a, b or c?" and tells whether there was any. */
+bool nearest_append(const struct nearest *nearest, struct pmud_error *error);
+int suggest_event(struct catalog *catalog, const char *name, struct pmud_error *error);
+int suggest_term(struct catalog *catalog, const struct pmu *pmu, const char *name, struct pmud_error *error);
+int suggest_pmu(struct catalog *catalog, const char *name, struct pmud_error *error);

@@ -1,0 +1,29 @@
+shipped_events = custom_target('shipped-events',
+  input: files(
+    'tables/bandwidth.json',
+    'tables/intel.json',
+    'tables/intel-amx.json',
+    'tables/intel-goldencove.json',
+    'tables/intel-goldmont.json',
+    'tables/intel-icelake.json',
+    'tables/intel-ivybridge.json',
+    'tables/intel-nehalem.json',
+    'tables/libpfm4-names.json',
+    'tables/sifive.json',
+    'tables/sifive-u74.json',
+  ),
+  output: 'shipped.c',
+  command: [find_program('embed.sh'), '@INPUT@'],
+  capture: true,
+)
+
+# libpfm4 is opened on first use: its tables cost megabytes of relocated memory.
+cc.has_header('perfmon/pfmlib.h', required: true)
+
+events_lib = static_library('events',
+  'aliases.c', 'catalog.c', 'generic.c', 'list.c', 'modifiers.c', 'resolve.c', 'suggest.c', 'terms.c',
+  'file_entry.c', 'file_load.c', 'file_names.c', 'pfm.c', 'recipes.c', 'vendor.c',
+  'models.c', 'sampled.c', shipped_events,
+  dependencies: [machine_dep, dependency('json-c', version: '>= 0.14'), cc.find_library('dl', required: false)],
+)
+events_dep = declare_dependency(link_with: events_lib, dependencies: machine_dep)

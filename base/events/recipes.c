@@ -1,0 +1,121 @@
+/*
+ * Recipes: names for a sum of events over a family of PMUs, such as mem-read. A name has one recipe for each
+ * kind of hardware, and the first that fits the machine holds.
+ */
+#include <string.h>
+
+#include "base/events/files.h"
+
+/* Takes each of a recipe's events on one PMU; without a request it only looks whether they are all there. */
+struct cook {
+        const struct file_entry *recipe;
+        struct request *request;
+};
+
+static int add_part(const struct cook *cook, const struct pmu *pmu, const struct pmu_alias *alias,
+                    const char *more)
+{
+        const struct file_entry *recipe = cook->recipe;
+        struct meaning meaning = { *alias };
+        char terms[2 * ALIAS_TEXT_MAX];
+
+        if (!cook->request)
+                return 1;
+        snprintf(terms, sizeof(terms), "%s,%s", alias->terms, more ?: "");
+        meaning.alias.terms = terms;
+        if (recipe->bytes_per_count || recipe->bytes_per_unit) {
+                meaning.alias.scale = recipe->bytes_per_count ?: recipe->bytes_per_unit * alias->scale;
+                meaning.alias.unit = "B";
+        }
+        return request_add_part(cook->request, pmu, &meaning) ?: 1;
+}
+
+/* An addend is "TERMS" or "PATTERN[,TERMS]", where the pattern stands for every alias that it matches. */
+static int add_addend(const struct cook *cook, const struct pmu *pmu, char *addend)
+{
+        int r = 0;
+
+        if (addend[strcspn(addend, ",=")] == '=')
+                return add_part(cook, pmu,
+                                &(struct pmu_alias){ cook->recipe->alias.name, addend, .scale = 1 }, NULL);
+
+        const char *pattern = strsep(&addend, ",");
+        for (size_t i = 0; i < pmu->n_aliases && r >= 0; i++)
+                if (name_matches(pattern, pmu->aliases[i].name))
+                        r = add_part(cook, pmu, &pmu->aliases[i], addend);
+        return r;
+}
+
+/* 0 unless there is such a PMU and every one has every addend: a sum with a box missing would be wrong. */
+static int follow(const struct catalog *catalog, const struct cook *cook, const struct pmu **first)
+{
+        *first = NULL;
+        for (size_t i = 0; i < catalog->n_pmus; i++) {
+                const struct pmu *pmu = catalog->pmus[i];
+                char copy[ALIAS_TEXT_MAX], *rest = copy;
+
+                if (!file_entry_fits(catalog, cook->recipe, pmu))
+                        continue;
+                *first = *first ?: pmu;
+                snprintf(copy, sizeof(copy), "%s", cook->recipe->alias.terms);
+                for (char *addend; (addend = strsep(&rest, ";"));) {
+                        int r = add_addend(cook, pmu, addend);
+
+                        if (r <= 0)
+                                return r;
+                }
+        }
+        return *first != NULL;
+}
+
+static bool fits(const struct catalog *catalog, const struct file_entry *entry, const struct pmu **first)
+{
+        return entry->recipe && follow(catalog, &(struct cook){ entry }, first) > 0;
+}
+
+static int resolve(struct request *request, const char *name)
+{
+        struct catalog *catalog = request->catalog;
+        const struct file_entry *end;
+        const struct pmu *first;
+        bool known = false;
+
+        for (const struct file_entry *entry = event_files_find(catalog, name, &end); entry != end; entry++) {
+                if (fits(catalog, entry, &first))
+                        return follow(catalog, &(struct cook){ entry, request }, &first);
+                known |= entry->recipe;
+        }
+        if (!known)
+                return 0;
+        pmud_fail(request->error, -EOPNOTSUPP, "no-pmu", "this machine has no PMU that a recipe for %s fits",
+                  name);
+        for (size_t i = catalog->n_cores; i < catalog->n_pmus; i++)
+                if (catalog->pmus[i]->kernel_option && !catalog->pmus[i]->traces) {
+                        pmud_error_append(request->error, "; `pmuctl pmus` shows those that lack a driver");
+                        return -EOPNOTSUPP;
+                }
+        pmud_error_append(
+                request->error,
+                " (virtual machines have none); if `pmuctl pmus` shows the right one, add a recipe for "
+                "it in " EVENTS_FOLDER);
+        return -EOPNOTSUPP;
+}
+
+static void list(struct catalog *catalog, catalog_visitor *visit, void *context)
+{
+        const struct event_files *files = event_files_get(catalog);
+        const char *last = "";
+
+        for (size_t i = 0; i < files->count; i++) {
+                const struct pmu_alias *alias = &files->entries[i].alias;
+                const struct pmu *first;
+
+                if (name_is(alias->name, last) || !fits(catalog, &files->entries[i], &first))
+                        continue;
+                last = alias->name;
+                visit(context, &(struct catalog_entry){ alias->name, alias->name, first->family, "recipe",
+                                                        alias->description ?: alias->terms });
+        }
+}
+
+const struct source recipe_source = { .list = list, .resolve = resolve };

@@ -1,0 +1,127 @@
+/* Which model a CPU is, from the machine's root and never from the CPU that we run on. */
+#include <string.h>
+
+#include "base/file.h"
+#include "base/machine/internal.h"
+
+#define CPUINFO_LINES_MAX (CPUS_MAX * 64)
+
+enum {
+        VENDOR,
+        FAMILY,
+        MODEL,
+        STEPPING,
+        IMPLEMENTER,
+        PART,
+        REVISION,
+        MVENDORID,
+        MARCHID,
+        MIMPID,
+        N_FACTS
+};
+
+struct facts {
+        char text[N_FACTS][64];
+};
+
+static void read_cpuinfo(const struct machine *machine, int cpu, struct facts *facts)
+{
+        static const char *const keys[N_FACTS] = {
+                "vendor_id", "cpu family", "model",     "stepping", "CPU implementer",
+                "CPU part",  "revision",   "mvendorid", "marchid",  "mimpid",
+        };
+        CLEANUP(closep) int fd = machine_open(machine, "proc/cpuinfo", 0);
+        CLEANUP(fclosep) FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+        bool wanted = false;
+        char line[256];
+
+        if (!file)
+                return;
+        take_fd(&fd);
+        for (int n = 0; n < CPUINFO_LINES_MAX && fgets(line, sizeof(line), file); n++) {
+                char *value = line, *key = word_trim(strsep(&value, ":"));
+                uint64_t number;
+
+                if (!value)
+                        continue;
+                value = word_trim(value);
+                if (strcmp(key, "processor") == 0) {
+                        if (wanted)
+                                return;
+                        wanted = word_to_number(value, &number) == 0 && (cpu < 0 || number == (uint64_t)cpu);
+                }
+                for (size_t i = 0; wanted && i < N_FACTS; i++)
+                        if (strcmp(key, keys[i]) == 0 && !facts->text[i][0])
+                                snprintf(facts->text[i], sizeof(facts->text[i]), "%s", value);
+        }
+}
+
+static unsigned long fact(const struct facts *facts, int which)
+{
+        return strtoul(facts->text[which], NULL, 0);
+}
+
+/* The hex number after `mark`, or -1. */
+static long number_after(const char *text, const char *mark)
+{
+        const char *at = strstr(text, mark);
+        char digits[5];
+
+        if (!at)
+                return -1;
+        snprintf(digits, sizeof(digits), "%s", at + strlen(mark));
+        return strtol(digits, NULL, 16);
+}
+
+/* For a capture of sysfs alone. x86's modalias has no stepping. */
+static bool identify_by_sysfs(const struct machine *machine, int cpu, char id[CPU_ID_MAX])
+{
+        CLEANUP(closep) int dir = machine_open(machine, CPUS_PATH, 0);
+        char path[64], text[64];
+        uint64_t midr;
+
+        snprintf(path, sizeof(path), "cpu%d/regs/identification/midr_el1", cpu);
+        if (dir >= 0 && pmud_file_read(dir, path, text, sizeof(text)) > 0 && word_to_hex(text, &midr) == 0) {
+                snprintf(id, CPU_ID_MAX, "0x%016llx", (unsigned long long)midr & 0xff0ffff0);
+                return true;
+        }
+        if (dir < 0 || pmud_file_read(dir, "modalias", text, sizeof(text)) <= 0 ||
+            !name_after(text, "cpu:type:x86,"))
+                return false;
+
+        long vendor = number_after(text, "ven");
+        if (vendor != 0 && vendor != 2)
+                return false;
+        snprintf(id, CPU_ID_MAX, "%s-%ld-%lX", vendor ? "AuthenticAMD" : "GenuineIntel",
+                 number_after(text, "fam"), number_after(text, "mod"));
+        return true;
+}
+
+bool machine_cpu_id(const struct machine *machine, const struct pmu *core, char id[CPU_ID_MAX])
+{
+        struct cpus cpus = core->cpus;
+        struct facts facts = { 0 };
+
+        pmud_cpus_and(&cpus, &machine->online);
+        int cpu = pmud_cpus_next(&cpus, 0);
+        id[0] = '\0';
+        if (cpu < 0 && !pmud_cpus_empty(&machine->online))
+                return false;
+        read_cpuinfo(machine, cpu, &facts);
+
+        const char *pvr = strstr(facts.text[REVISION], "(pvr ");
+        if (facts.text[VENDOR][0] && facts.text[FAMILY][0])
+                snprintf(id, CPU_ID_MAX, "%s-%lu-%lX-%lX", facts.text[VENDOR], fact(&facts, FAMILY),
+                         fact(&facts, MODEL), fact(&facts, STEPPING));
+        else if (facts.text[IMPLEMENTER][0])
+                snprintf(id, CPU_ID_MAX, "0x00000000%02lx0f%03lx0", fact(&facts, IMPLEMENTER),
+                         fact(&facts, PART));
+        else if (pvr && strlen(pvr) >= strlen("(pvr 004d 0200"))
+                snprintf(id, CPU_ID_MAX, "0x%.4s%.4s", pvr + 5, pvr + 10);
+        else if (facts.text[MVENDORID][0])
+                snprintf(id, CPU_ID_MAX, "%s-%s-%s", facts.text[MVENDORID], facts.text[MARCHID],
+                         facts.text[MIMPID]);
+        else
+                return identify_by_sysfs(machine, cpu, id);
+        return true;
+}

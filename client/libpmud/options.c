@@ -1,0 +1,54 @@
+#include <string.h>
+
+#include "client/libpmud/options.h"
+
+#define KNOWN_FLAGS \
+        (PMUD_REQUIRE_INLINE | PMUD_NO_INLINE | PMUD_PIN | PMUD_GUARD | PMUD_NO_GUARD | PMUD_NO_RECOVER)
+#define EVENTS_MAX 4096
+
+static bool both(unsigned flags, unsigned a, unsigned b)
+{
+        return (flags & a) && (flags & b);
+}
+
+int pmud_options_take(struct pmud_options *ret, const struct pmud_options *given, const char *events,
+                      struct pmud_error *error)
+{
+        *ret = (struct pmud_options){ 0 };
+
+        if (given && given->size != 0 && given->size < sizeof(*ret))
+                return pmud_fail(error, -EINVAL, "bad-option",
+                                 "options.size is %zu; set it to sizeof(struct pmud_options)", given->size);
+        for (size_t i = sizeof(*ret); given && i < given->size; i++)
+                if (((const char *)given)[i])
+                        return pmud_fail(error, -EINVAL, "bad-option",
+                                         "an option is newer than libpmud " PMUD_VERSION
+                                         "; upgrade the library");
+        if (given)
+                *ret = *given;
+
+        if (ret->flags & ~KNOWN_FLAGS)
+                return pmud_fail(error, -EINVAL, "bad-option",
+                                 "unknown flag 0x%x; libpmud(3) lists those of version " PMUD_VERSION,
+                                 ret->flags & ~KNOWN_FLAGS);
+        if (both(ret->flags, PMUD_REQUIRE_INLINE, PMUD_NO_INLINE) ||
+            both(ret->flags, PMUD_GUARD, PMUD_NO_GUARD))
+                return pmud_fail(error, -EINVAL, "bad-option",
+                                 "the flags 0x%x contradict each other; drop one", ret->flags);
+
+        if (!ret->label || !ret->label[0])
+                ret->label = strlen(program_invocation_short_name) <= PMUD_MAX_NAME
+                                     ? program_invocation_short_name
+                                     : "";
+        if (strlen(ret->label) > PMUD_MAX_NAME)
+                return pmud_fail(error, -E2BIG, "too-long", "the label has more than %d bytes; shorten it",
+                                 PMUD_MAX_NAME);
+
+        if (!events || !events[strspn(events, " \t\r\n,")])
+                return pmud_fail(error, -EINVAL, "bad-syntax",
+                                 "the list of events is empty; name at least one, such as \"cycles\"");
+        if (strnlen(events, EVENTS_MAX + 1) > EVENTS_MAX)
+                return pmud_fail(error, -E2BIG, "too-long",
+                                 "the list of events has more than %d bytes; name fewer", EVENTS_MAX);
+        return 0;
+}

@@ -1,1 +1,0 @@
-pmud = executable('pmud', 'command.c', 'listener.c', 'main.c', 'options.c', dependencies: server_dep, install: true)

@@ -1,0 +1,68 @@
+/*
+ * What outlives the daemon. Each thing has a record and some fds: the fds go to systemd's fd store under
+ * the record's key, and the records into a log in a memfd that no client gets, which is stored there too.
+ *
+ * A record is written before its fds are stored, and a later record with the same key replaces it. A thing
+ * ends when its fds leave the store, so a crash at any point leaves it whole or absent.
+ */
+#pragma once
+
+#include <protobuf-c/protobuf-c.h>
+#include <sys/queue.h>
+
+#include "base/error.h"
+
+#define STORE_FDS_MAX 16
+#define STORE_SETTINGS 1 /* the key of the one record that has no fds */
+
+struct record {
+        LIST_ENTRY(record) link;
+        uint64_t key; /* 0 while it is not in the store */
+        size_t n_fds;
+        uint8_t *bytes;
+        size_t size;
+};
+
+struct store {
+        bool active;
+        bool handed_on; /* it was active until it was detached */
+        bool adopting;  /* from store_open to store_settle: the last daemon's log stands */
+        int log;
+        uint64_t log_generation;
+        size_t log_size, live_size;
+        uint64_t last_key;
+        size_t names_size, n_fds;
+        bool warned;
+        LIST_HEAD(, record) records;
+};
+
+/* A thing from before the restart. Whoever takes one of its fds sets it to -1. */
+struct saved_entry {
+        uint64_t key;
+        const uint8_t *bytes;
+        size_t size;
+        int fds[STORE_FDS_MAX];
+        size_t n_fds;
+};
+
+struct saved_entries {
+        struct saved_entry *items; /* oldest first */
+        size_t count;
+        uint8_t *log;
+};
+
+/* Sorts the fds that systemd passed. Returns the listening socket among them, or -1. */
+int store_open(struct store *store, struct saved_entries *saved_entries);
+/* Saves what has been adopted, and drops the rest from the store. */
+void store_settle(struct store *store, struct saved_entries *saved_entries);
+/* Leaves the store as it is for the next daemon, whatever is freed afterwards. */
+void store_detach(struct store *store);
+
+/* Sets a record's content, and saves it if it is in the store. It works without a store too. */
+int record_set(struct store *store, struct record *record, const ProtobufCMessage *message);
+/* Puts a record and copies of its fds in the store, if there is one and it has room. */
+void record_keep(struct store *store, struct record *record, const int *fds, size_t n_fds);
+int record_adopt(struct store *store, struct record *record, struct saved_entry *saved_entry);
+/* Takes it out of the store, and keeps its content. */
+void record_release(struct store *store, struct record *record);
+void record_free(struct store *store, struct record *record);

@@ -1,0 +1,382 @@
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/queue.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include "base/lock.h"
+#include "proto/connection.h"
+#include "proto/page.h"
+
+#define RECONNECTS 3
+
+struct connection {
+        LIST_ENTRY(connection) link;
+        unsigned references;
+        /* The daemon takes credentials at connect, so a change of these needs a new connection. */
+        pid_t pid;
+        uid_t uid;
+        gid_t gid;
+
+        pthread_mutex_t turn; /* guards the rest, for the length of an exchange */
+        int fd;
+        ino_t inode; /* a program may close every fd, and ours may then name something else */
+        bool greeted, nested;
+        uint32_t serial;
+        char path[];
+};
+
+/* One caller's turn on a connection. */
+struct exchange {
+        struct connection *connection;
+        unsigned timeout_ms;
+        uint64_t deadline;
+        struct pmud_error *error;
+        int cancel_state;
+};
+
+static LIST_HEAD(, connection) connections;
+
+const char *pmud_socket_path(const char *path)
+{
+        if (!path || !path[0])
+                path = secure_getenv("PMUD_SOCKET");
+        return path && path[0] ? path : PMUD_DEFAULT_SOCKET;
+}
+
+static int fail_timeout(const char *path, unsigned timeout_ms, struct pmud_error *error)
+{
+        return pmud_fail(error, -ETIMEDOUT, "timeout",
+                         "pmud at %s did not answer within %u ms; "
+                         "see whether it is stopped or stuck (systemctl status pmud)",
+                         path, timeout_ms);
+}
+
+static int fail_connect(int code, const char *path, struct pmud_error *error)
+{
+        if (code == -EACCES || code == -EPERM)
+                return pmud_fail(error, -EACCES, "no-socket-access",
+                                 "may not connect to %s; check the permissions of the socket and its folders",
+                                 path);
+        if (code == -ENOENT || code == -ECONNREFUSED || code == -ENOTDIR || code == -EPROTOTYPE)
+                return pmud_fail(
+                        error, -ECONNREFUSED, "no-daemon",
+                        "pmud is not running (nobody listens at %s); "
+                        "start it with `systemctl start pmud`, or run one program with `pmud -- COMMAND`",
+                        path);
+        return pmud_fail_system(error, code, "connect to pmud");
+}
+
+static int connect_by(const char *path, uint64_t deadline, unsigned timeout_ms, struct pmud_error *error)
+{
+        struct sockaddr_un address = { .sun_family = AF_UNIX };
+
+        if (strlen(path) >= sizeof(address.sun_path))
+                return pmud_fail(error, -EINVAL, "bad-option",
+                                 "the socket's path has more than %zu bytes; use a shorter one",
+                                 sizeof(address.sun_path) - 1);
+        memcpy(address.sun_path, path, strlen(path));
+
+        CLEANUP(closep) int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+        if (fd < 0)
+                return pmud_fail_system(error, -errno, "make a socket");
+
+        while (connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0) {
+                if (errno != EAGAIN && errno != EINTR)
+                        return fail_connect(-errno, path, error);
+
+                uint64_t now = clock_ns(CLOCK_MONOTONIC);
+                if (now >= deadline)
+                        return fail_timeout(path, timeout_ms, error);
+
+                /*
+                 * A full backlog cannot be polled for, and only a blocking connect keeps its place in
+                 * line.
+                 */
+                uint64_t left_us = (deadline - now) / 1000 + 1;
+                struct timeval left = { (time_t)(left_us / 1000000), (suseconds_t)(left_us % 1000000) };
+                if (setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &left, sizeof(left)) < 0 ||
+                    fcntl(fd, F_SETFL, 0) < 0)
+                        return pmud_fail_system(error, -errno, "wait for pmud");
+        }
+        return take_fd(&fd);
+}
+
+int pmud_connect(const char *path, unsigned timeout_ms, struct pmud_error *error)
+{
+        timeout_ms = timeout_ms ?: DEFAULT_TIMEOUT_MS;
+        return connect_by(pmud_socket_path(path), clock_ns(CLOCK_MONOTONIC) + timeout_ms * NS_PER_MS,
+                          timeout_ms, error);
+}
+
+int pmud_connection_get(struct connection **ret, const char *path, struct pmud_error *error)
+{
+        struct connection *connection;
+        pid_t pid = getpid();
+        uid_t uid = geteuid();
+        gid_t gid = getegid();
+
+        path = pmud_socket_path(path);
+        pmud_process_lock();
+        LIST_FOREACH(connection, &connections, link)
+                if (connection->pid == pid && connection->uid == uid && connection->gid == gid &&
+                    strcmp(connection->path, path) == 0)
+                        break;
+        if (!connection && (connection = malloc(sizeof(*connection) + strlen(path) + 1))) {
+                *connection = (struct connection){
+                        .pid = pid, .uid = uid, .gid = gid, .turn = PTHREAD_MUTEX_INITIALIZER, .fd = -1
+                };
+                memcpy(connection->path, path, strlen(path) + 1);
+                LIST_INSERT_HEAD(&connections, connection, link);
+        }
+        if (connection)
+                connection->references++;
+        pmud_process_unlock();
+
+        *ret = connection;
+        return connection ? 0 : pmud_fail_memory(error);
+}
+
+static void forget_foreign_fd(struct connection *connection)
+{
+        struct stat file;
+
+        if (connection->fd >= 0 &&
+            (fstat(connection->fd, &file) < 0 ? errno == EBADF
+                                              : !S_ISSOCK(file.st_mode) || file.st_ino != connection->inode))
+                connection->fd = -1;
+}
+
+void pmud_connection_put(struct connection *connection)
+{
+        if (!connection)
+                return;
+
+        pmud_process_lock();
+        bool last = --connection->references == 0;
+        if (last)
+                LIST_REMOVE(connection, link);
+        pmud_process_unlock();
+
+        if (last) {
+                forget_foreign_fd(connection);
+                closep(&connection->fd);
+                free(connection);
+        }
+}
+
+static int exchange_begin(struct exchange *exchange, struct connection *connection, unsigned timeout_ms,
+                          struct pmud_error *error)
+{
+        timeout_ms = timeout_ms ?: DEFAULT_TIMEOUT_MS;
+        *exchange = (struct exchange){ connection, timeout_ms,
+                                       clock_ns(CLOCK_MONOTONIC) + timeout_ms * NS_PER_MS, error };
+        struct timespec until = { (time_t)(exchange->deadline / NS_PER_S),
+                                  (long)(exchange->deadline % NS_PER_S) };
+
+        if (connection->pid != getpid())
+                return pmud_fail(error, -EPERM, "forked",
+                                 "this handle belongs to the parent process; open a new one");
+        if (pthread_mutex_clocklock(&connection->turn, CLOCK_MONOTONIC, &until) != 0)
+                return fail_timeout(connection->path, timeout_ms, error);
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &exchange->cancel_state);
+        forget_foreign_fd(connection);
+        return 0;
+}
+
+static void exchange_end(struct exchange *exchange)
+{
+        pthread_mutex_unlock(&exchange->connection->turn);
+        pthread_setcancelstate(exchange->cancel_state, NULL);
+}
+
+static int ensure_connected(struct exchange *exchange)
+{
+        struct connection *connection = exchange->connection;
+        struct ucred daemon = { 0 };
+        struct stat file;
+
+        if (connection->fd >= 0)
+                return 0;
+
+        CLEANUP(closep)
+        int fd = connect_by(connection->path, exchange->deadline, exchange->timeout_ms, exchange->error);
+        if (fd < 0)
+                return fd;
+        if (fstat(fd, &file) < 0 ||
+            getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &daemon, &(socklen_t){ sizeof(daemon) }) < 0)
+                return pmud_fail_system(exchange->error, -errno, "inspect the socket");
+
+        connection->fd = take_fd(&fd);
+        connection->inode = file.st_ino;
+        connection->nested = daemon.pid == 0;
+        connection->greeted = false;
+        return 0;
+}
+
+static int wait_for(struct exchange *exchange, short events)
+{
+        for (;;) {
+                struct pollfd watch = { exchange->connection->fd, events, 0 };
+                uint64_t now = clock_ns(CLOCK_MONOTONIC);
+
+                if (now >= exchange->deadline)
+                        return -ETIMEDOUT;
+                uint64_t left_ms = (exchange->deadline - now) / NS_PER_MS + 1;
+                int r = poll(&watch, 1, left_ms < INT32_MAX ? (int)left_ms : INT32_MAX);
+                if (r > 0)
+                        return 0;
+                if (r < 0 && errno != EINTR)
+                        return -errno;
+        }
+}
+
+static int receive_reply(struct exchange *exchange, uint32_t serial, struct frame *reply)
+{
+        /* A reset is reported ahead of the daemon's last words, so look once more. */
+        for (int resets = 0; resets < 2;) {
+                int r = wait_for(exchange, POLLIN);
+
+                if (r == 0)
+                        r = pmud_frame_receive(exchange->connection->fd, &pmud__wire__reply__descriptor,
+                                               FRAME_MAX, reply);
+                if (r == -ECONNRESET)
+                        resets++;
+                else if (r < 0 && r != -EAGAIN)
+                        return r;
+                else if (r == 0 && (frame_reply(reply)->serial == serial ||
+                                    (frame_reply(reply)->serial == 0 && frame_reply(reply)->error)))
+                        return 0;
+        }
+        return -ECONNRESET;
+}
+
+int pmud_reply_error(const Pmud__Wire__Reply *reply, struct pmud_error *error)
+{
+        if (!reply->error)
+                return 0;
+        if (reply->error->code >= 0 || reply->error->code < -4095)
+                return pmud_fail_protocol(error);
+        return pmud_fail(error, reply->error->code, reply->error->reason, "%s", reply->error->message);
+}
+
+static int fail_exchange(struct exchange *exchange, int code, uint32_t serial)
+{
+        struct connection *connection = exchange->connection;
+        Pmud__Wire__Request abandon = PMUD__WIRE__REQUEST__INIT;
+
+        if (code == -ECONNRESET) {
+                closep(&connection->fd);
+                return pmud_fail(exchange->error, code, "no-daemon",
+                                 "pmud at %s hung up; see its log (journalctl -u pmud)", connection->path);
+        }
+
+        /* The daemon may yet grant what nobody waits for. */
+        abandon.serial = ++connection->serial;
+        abandon.body_case = PMUD__WIRE__REQUEST__BODY_ABANDON;
+        abandon.abandon = serial;
+        pmud_frame_send(connection->fd, &abandon.base, NULL, 0);
+
+        if (code == -ETIMEDOUT)
+                return fail_timeout(connection->path, exchange->timeout_ms, exchange->error);
+        if (code == -EBADMSG || code == -EMSGSIZE)
+                return pmud_fail_protocol(exchange->error);
+        return pmud_fail_system(exchange->error, code, "talk to pmud");
+}
+
+static int round_trip(struct exchange *exchange, Pmud__Wire__Request *request, int fd, struct frame *reply)
+{
+        struct connection *connection = exchange->connection;
+        int r;
+
+        request->serial = ++connection->serial ?: ++connection->serial;
+        request->has_version = !connection->greeted;
+        request->version = PROTOCOL_VERSION;
+
+        while ((r = pmud_frame_send(connection->fd, &request->base, &fd, fd >= 0)) == -EAGAIN)
+                if ((r = wait_for(exchange, POLLOUT)) < 0)
+                        break;
+        if (r == 0 || r == -EPIPE || r == -ECONNRESET)
+                r = receive_reply(exchange, request->serial, reply);
+        if (r == 0 && reply->fds_cut)
+                r = -EMFILE;
+        if (r < 0)
+                return fail_exchange(exchange, r, request->serial);
+
+        connection->greeted = true;
+        if (frame_reply(reply)->serial == 0)
+                closep(&connection->fd);
+        return pmud_reply_error(frame_reply(reply), exchange->error);
+}
+
+static int call(struct exchange *exchange, Pmud__Wire__Request *request, int fd, struct frame *reply)
+{
+        int r = -ECONNRESET;
+
+        for (int i = 0; i < RECONNECTS && r == -ECONNRESET; i++) {
+                r = ensure_connected(exchange);
+                if (r < 0)
+                        return r;
+                if (request->body_case == PMUD__WIRE__REQUEST__BODY_OPEN)
+                        request->open->nested = exchange->connection->nested;
+                r = round_trip(exchange, request, fd, reply);
+        }
+        if (r == -ECONNRESET && exchange->error)
+                exchange->error->code = -ECONNREFUSED;
+        return r == -ECONNRESET ? -ECONNREFUSED : r;
+}
+
+int pmud_connection_call(struct connection *connection, Pmud__Wire__Request *request, int fd,
+                         unsigned timeout_ms, struct frame *reply, struct pmud_error *error)
+{
+        struct exchange exchange;
+        int r = exchange_begin(&exchange, connection, timeout_ms, error);
+
+        if (r < 0)
+                return r;
+        r = call(&exchange, request, fd, reply);
+        exchange_end(&exchange);
+        return r;
+}
+
+int pmud_connection_tell(struct connection *connection, Pmud__Wire__Request__BodyCase what,
+                         Pmud__Wire__Ref *ref, unsigned timeout_ms, struct pmud_error *error)
+{
+        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
+        Pmud__Wire__Request request = PMUD__WIRE__REQUEST__INIT;
+
+        request.body_case = what;
+        request.close = ref; /* every body of this type shares the place */
+        int r = pmud_connection_call(connection, &request, -1, timeout_ms, &reply, error);
+        return r < 0 ? r : (int)(frame_reply(&reply)->retry_ms & INT32_MAX);
+}
+
+int pmud_connection_open(struct connection *connection, Pmud__Wire__Open *open, int fd, unsigned timeout_ms,
+                         struct frame *grant, struct pmud_error *error)
+{
+        CLEANUP(pmud_frame_clear) struct frame challenge = { 0 };
+        Pmud__Wire__Request request = PMUD__WIRE__REQUEST__INIT;
+        Pmud__Wire__Answer answer = PMUD__WIRE__ANSWER__INIT;
+        struct exchange exchange;
+        int r = exchange_begin(&exchange, connection, timeout_ms, error);
+
+        if (r < 0)
+                return r;
+
+        open->tid = gettid();
+        open->has_nested = true;
+        open->arch = (char *)PMUD_ARCH_NAME;
+        request.body_case = PMUD__WIRE__REQUEST__BODY_OPEN;
+        request.open = open;
+        r = call(&exchange, &request, -1, &challenge);
+        if (r == 0) {
+                answer.challenge = frame_reply(&challenge)->challenge;
+                request.body_case = PMUD__WIRE__REQUEST__BODY_ANSWER;
+                request.answer = &answer;
+                r = round_trip(&exchange, &request, fd, grant);
+        }
+        exchange_end(&exchange);
+        return r == 0 && !frame_reply(grant)->grant ? pmud_fail_protocol(error) : r;
+}

@@ -1,0 +1,201 @@
+/*
+ * Summaries: copies of a region's distribution, and the statistics on them.
+ *
+ * The region's thread never waits for a reader, and may be preempted, dead or hostile. So a reader tries a
+ * bounded number of times, and nothing that it has read is ever used as an index, a size or a divisor.
+ */
+#include <errno.h>
+#include <float.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/summary.h"
+
+#define EXACT_BUCKETS 32
+#define BUCKETS_PER_OCTAVE 16
+#define TOTALS_ATTEMPTS 1000
+#define COPY_ATTEMPTS 4
+
+static unsigned bucket_shift(unsigned bucket)
+{
+        return bucket < EXACT_BUCKETS ? 0 : bucket / BUCKETS_PER_OCTAVE - 1;
+}
+
+uint64_t pmud_bucket_low(unsigned bucket)
+{
+        unsigned shift = bucket_shift(bucket);
+
+        return (uint64_t)(bucket - shift * BUCKETS_PER_OCTAVE) << shift;
+}
+
+uint64_t pmud_bucket_high(unsigned bucket)
+{
+        return pmud_bucket_low(bucket) + ((UINT64_C(1) << bucket_shift(bucket)) - 1);
+}
+
+uint64_t pmud_bucket_middle(unsigned bucket)
+{
+        return pmud_bucket_low(bucket) + (pmud_bucket_high(bucket) - pmud_bucket_low(bucket)) / 2;
+}
+
+/* A 32-bit machine loads in halves, which may straddle a carry; a second look tells. */
+static uint64_t load(const volatile uint64_t *field)
+{
+        uint64_t value = *field;
+
+        if (sizeof(long) < sizeof(value))
+                for (unsigned attempt = 0; attempt < COPY_ATTEMPTS && value != *field; attempt++)
+                        value = *field;
+        return value;
+}
+
+/* Whether a guard was even before the loads above, and has not moved. Pairs with the writer's barriers. */
+static bool held_still(const uint32_t *guard, uint32_t before)
+{
+        __atomic_thread_fence(__ATOMIC_ACQUIRE);
+        return before % 2 == 0 && __atomic_load_n(guard, __ATOMIC_RELAXED) == before;
+}
+
+static uint64_t buckets_total(const struct pmud_summary *summary)
+{
+        uint64_t total = 0;
+
+        for (unsigned i = 0; i < PMUD_BUCKETS; i++)
+                total += summary->buckets[i];
+        return total;
+}
+
+static void copy(struct pmud_summary *summary, const struct pmud_region_page *page,
+                 const struct pmud_region_counter *counter)
+{
+        bool whole = false;
+
+        for (unsigned attempt = 0; attempt < TOTALS_ATTEMPTS && !whole; attempt++) {
+                uint32_t sequence = __atomic_load_n(&page->sequence, __ATOMIC_ACQUIRE);
+
+                summary->count = load(&page->count);
+                summary->sum = load(&counter->sum);
+                summary->min = load(&counter->min);
+                summary->max = load(&counter->max);
+                whole = held_still(&page->sequence, sequence);
+        }
+        summary->dropped = load(&page->dropped);
+        for (unsigned i = 0; i < PMUD_BUCKETS; i++)
+                summary->buckets[i] = load(&counter->buckets[i]);
+
+        /* The writer stands in mid-span. If it has passed this counter, the span is in all but the count. */
+        if (!whole && buckets_total(summary) == summary->count + 1)
+                summary->count++;
+}
+
+uint32_t pmud_summary_take(struct pmud_summary *summary, const struct pmud_region_page *page,
+                           unsigned counter)
+{
+        const struct pmud_region_counter *counters = (const void *)(page + 1);
+        uint32_t clears = 0;
+
+        for (unsigned attempt = 0; attempt < COPY_ATTEMPTS; attempt++) {
+                clears = __atomic_load_n(&page->clears, __ATOMIC_ACQUIRE);
+                if (clears % 2)
+                        break;
+                copy(summary, page, &counters[counter]);
+                if (held_still(&page->clears, clears))
+                        return clears;
+        }
+        pmud_summary_clear(summary);
+        return clears | 1;
+}
+
+int pmud_summary_new(struct pmud_summary **ret)
+{
+        if (!ret)
+                return -EINVAL;
+        *ret = calloc(1, sizeof(**ret));
+        return *ret ? 0 : -ENOMEM;
+}
+
+void pmud_summary_free(struct pmud_summary *summary)
+{
+        free(summary);
+}
+
+void pmud_summary_clear(struct pmud_summary *summary)
+{
+        memset(summary, 0, sizeof(*summary));
+}
+
+void pmud_summary_merge(struct pmud_summary *summary, const struct pmud_summary *other)
+{
+        if (other->count > 0) {
+                if (summary->count == 0 || other->min < summary->min)
+                        summary->min = other->min;
+                if (summary->count == 0 || other->max > summary->max)
+                        summary->max = other->max;
+        }
+        summary->count += other->count;
+        summary->dropped += other->dropped;
+        summary->sum += other->sum;
+        for (unsigned i = 0; i < PMUD_BUCKETS; i++)
+                summary->buckets[i] += other->buckets[i];
+}
+
+uint64_t pmud_summary_count(const struct pmud_summary *summary)
+{
+        return summary->count;
+}
+
+uint64_t pmud_summary_dropped(const struct pmud_summary *summary)
+{
+        return summary->dropped;
+}
+
+uint64_t pmud_summary_sum(const struct pmud_summary *summary)
+{
+        return summary->sum;
+}
+
+uint64_t pmud_summary_min(const struct pmud_summary *summary)
+{
+        return summary->count ? summary->min : 0;
+}
+
+uint64_t pmud_summary_max(const struct pmud_summary *summary)
+{
+        return summary->count ? summary->max : 0;
+}
+
+double pmud_summary_mean(const struct pmud_summary *summary)
+{
+        return summary->count ? (double)summary->sum / (double)summary->count : 0;
+}
+
+/* The ceiling of q * total for 0 < q < 1, where 0.07 * 100 is 7 although the product is a hair more. */
+static uint64_t nearest_rank(double q, uint64_t total)
+{
+        double place = q * (double)total * (1 - 2 * DBL_EPSILON);
+        uint64_t rank = (uint64_t)place;
+
+        return (double)rank < place ? rank + 1 : rank;
+}
+
+uint64_t pmud_summary_quantile(const struct pmud_summary *summary, double q)
+{
+        uint64_t total = buckets_total(summary), rank, middle;
+        unsigned bucket = 0;
+
+        if (summary->count == 0 || !(q > 0))
+                return pmud_summary_min(summary);
+        /* Spans that ended during the copy are in the buckets but not in the count. */
+        rank = q < 1 ? nearest_rank(q, total) : total;
+        if (rank >= total)
+                return summary->max;
+        if (rank <= 1)
+                return summary->min;
+
+        while (bucket < PMUD_BUCKETS - 1 && rank > summary->buckets[bucket])
+                rank -= summary->buckets[bucket++];
+        middle = pmud_bucket_middle(bucket);
+        if (middle < summary->min)
+                return summary->min;
+        return middle > summary->max ? summary->max : middle;
+}
