@@ -68,3 +68,8 @@ static inline struct perf_event_attr encoding_attr(const struct encoding *encodi
                 .exclude_guest = !!(encoding->excludes & EXCLUDES_GUEST),
         };
 }
+
+/* What read(2) gives for such an event. The times are in nanoseconds: switched on, and really on the PMU. */
+struct perf_reading {
+        uint64_t value, enabled, running;
+};

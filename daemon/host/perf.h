@@ -4,11 +4,8 @@
 #include <linux/perf_event.h>
 #include <sys/types.h>
 
+#include "base/counter.h"
 #include "base/error.h"
-
-struct perf_reading {
-        uint64_t value, enabled, running;
-};
 
 /* Returns the fd. A `tid` of 0 is the caller, and -1 with a `cpu` is CPU-wide. */
 int perf_open(const struct perf_event_attr *attr, pid_t tid, int cpu, int leader);
