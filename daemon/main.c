@@ -77,7 +77,7 @@ static int start(struct daemon *daemon, const struct policy *policy, struct pmud
 {
         const struct options *options = &daemon->options;
         struct server_options wanted = { policy, options->sysroot, !options->no_switch };
-        struct saved_entries saved_entries = { 0 };
+        struct saved_entries entries = { 0 };
         int r = make_loop(daemon), fd = -1;
 
         if (r < 0)
@@ -89,7 +89,7 @@ static int start(struct daemon *daemon, const struct policy *policy, struct pmud
 
         /* Whatever systemd passes to a private instance is meant for its command. */
         if (!options->command)
-                fd = store_open(&daemon->server->broker.store, &saved_entries);
+                fd = store_open(&daemon->server->broker.store, &entries);
         if (fd < 0 && (fd = listener_open(&daemon->listener,
                                           options->socket
                                                   ?: options->command ? NULL
@@ -100,10 +100,10 @@ static int start(struct daemon *daemon, const struct policy *policy, struct pmud
                 r = server_listen(daemon->server, fd, error);
         if (r < 0) {
                 store_detach(&daemon->server->broker.store);
-                store_settle(&daemon->server->broker.store, &saved_entries);
+                store_settle(&daemon->server->broker.store, &entries);
                 return r;
         }
-        if ((r = server_start(daemon->server, &saved_entries, error)) < 0)
+        if ((r = server_start(daemon->server, &entries, error)) < 0)
                 return r;
 
         if (options->command)

@@ -1,10 +1,19 @@
 subdir('policy')
 subdir('host')
 subdir('state')
-subdir('broker')
-subdir('feeds')
-subdir('server')
 
+server_lib = static_library('server',
+  'broker/admit.c', 'broker/broker.c', 'broker/description.c', 'broker/holding.c', 'broker/lease.c', 'broker/message.c',
+  'broker/pending.c', 'broker/refusal.c', 'broker/region.c', 'broker/target_command.c', 'broker/target_thread.c',
+  'feeds/feed.c', 'feeds/inputs.c', 'feeds/sampler.c', 'feeds/shared_event.c', 'feeds/subscribe.c',
+  'server/check.c', 'server/connection.c', 'server/counters.c', 'server/listing.c', 'server/queries.c',
+  'server/refusals.c', 'server/requests.c', 'server/scheduler.c', 'server/server.c', 'server/status.c', 'server/user.c',
+  'server/watch.c',
+  'state/restore.c', 'state/save.c', 'state/store.c', saved_state,
+  include_directories: wire_include,
+  dependencies: host_dep,
+)
+server_dep = declare_dependency(link_with: server_lib, dependencies: host_dep)
 config_dep = declare_dependency(sources: files('config.c'), dependencies: [policy_dep, dependency('inih')])
 pmud = executable('pmud', 'command.c', 'listener.c', 'main.c', 'options.c',
   dependencies: [config_dep, server_dep],

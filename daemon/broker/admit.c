@@ -1,12 +1,14 @@
 #include <sched.h>
 
+#include "base/arch/arch.h"
+#include "base/arch/traits.h"
 #include "daemon/broker/admit.h"
 #include "daemon/broker/refusal.h"
 #include "daemon/host/perf.h"
 #include "daemon/host/probe.h"
 
-/* Nobody watches the thread of an pending, and its number may be another's by now. */
-static void drop_dead_pending_leases(struct broker *broker, const struct ledger_thread *thread)
+/* Nobody watches the thread of a pending lease, so its number may be another thread's by now. */
+static void drop_dead_claims(struct broker *broker, const struct ledger_thread *thread)
 {
         for (struct claim *claim = thread ? LIST_FIRST(&thread->claims) : NULL, *next; claim; claim = next) {
                 next = LIST_NEXT(claim, link);
@@ -53,14 +55,16 @@ static int admit(struct broker *broker, const struct caller *caller, unsigned ki
         return refuse_shortage(&(struct refused){ caller, core, cpu, &load, demand, whose }, error);
 }
 
-int admit_lease(struct broker *broker, const struct caller *caller, pid_t tid, const struct plan *plan,
+int admit_lease(struct broker *broker, const struct caller *caller, const struct plan *plan,
                 struct pmud_error *error)
 {
-        drop_dead_pending_leases(broker, ledger_find(&broker->ledger, tid));
+        pid_t tid = plan->request->target->tid;
+
+        drop_dead_claims(broker, ledger_find(&broker->ledger, tid));
 
         const struct ledger_thread *thread = ledger_find(&broker->ledger, tid);
         for (unsigned kind = 0; kind < plan->cores->count; kind++) {
-                struct cpus cpus = plan->request->cpus;
+                struct cpus cpus = plan->request->target->cpus;
                 bool lacking = false;
 
                 if (plan->demands[kind].count == 0)
@@ -89,7 +93,7 @@ static int admit_beside(struct broker *broker, const struct caller *caller,
                 pmud_cpus_and(&cpus, &allowed);
 
         CPUS_FOREACH(cpu, &cpus) {
-                int kind = broker_kind_at(broker, cpu);
+                int kind = cores_find_at(&broker->hardware.cores, cpu);
                 struct cpus one = { 0 };
 
                 pmud_cpus_add(&one, cpu);
@@ -108,7 +112,7 @@ int admit_cpu_wide(struct broker *broker, const struct caller *caller, const str
 
         for (thread = LIST_FIRST(&broker->ledger.threads); thread; thread = next) {
                 next = LIST_NEXT(thread, link);
-                drop_dead_pending_leases(broker, thread);
+                drop_dead_claims(broker, thread);
         }
         for (thread = LIST_FIRST(&broker->ledger.threads); r == 0 && thread; thread = LIST_NEXT(thread, link))
                 r = admit_beside(broker, caller, thread, *cpus, demands, error);
@@ -128,7 +132,7 @@ static unsigned count_outside(const struct broker *broker, const struct probe *p
 unsigned admit_count_outside(struct broker *broker, int cpu)
 {
         CLEANUP(probe_end) struct probe probe = { 0 };
-        int kind = broker_kind_at(broker, cpu);
+        int kind = cores_find_at(&broker->hardware.cores, cpu);
         struct cpus one = { 0 };
 
         pmud_cpus_add(&one, cpu);
@@ -138,17 +142,17 @@ unsigned admit_count_outside(struct broker *broker, int cpu)
         return count_outside(broker, &probe);
 }
 
-static int check_each_runs(const struct probe *probe, const Pmud__Wire__Holding *description,
+static int check_each_runs(const struct probe *probe, const struct description *description,
                            struct pmud_error *error)
 {
         for (size_t i = 0; i < description->n_events; i++) {
                 CLEANUP(event_list_clear) struct event_list list = { 0 };
-                const char *name = description->events[i]->name;
+                const char *name = description->events[i].name;
 
                 if (catalog_parse(probe->catalog, name, &list, NULL) < 0 ||
                     probe_runs_alone(probe, list.events))
                         continue;
-                if (!probe->core->capacity.ask_kernel)
+                if (pmud_arch_traits(pmud_arch.method)->placed_by_firmware)
                         return refuse_selector(error, name);
                 return pmud_fail(error, -EOPNOTSUPP, "no-such-counter",
                                  "no counter of %s takes \"%s\", even alone; "
@@ -158,10 +162,8 @@ static int check_each_runs(const struct probe *probe, const Pmud__Wire__Holding 
         return 0;
 }
 
-/*
- * A client must not lure the daemon to a CPU that it keeps off, or where a real-time thread would
- * starve it.
- */
+/* A client must not lure the daemon to a CPU that it keeps off, or to where a real-time thread would starve
+ * it. */
 static bool find_probe_cpus(struct cpus *cpus, pid_t tid)
 {
         int policy = sched_getscheduler(tid) & ~SCHED_RESET_ON_FORK;
@@ -184,16 +186,15 @@ static bool claims_kind(const struct claim *claim, unsigned kind)
 
 int admit_explain_unscheduled(const struct lease *lease, struct pmud_error *error)
 {
-        CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
         struct broker *broker = lease->holding.broker;
-        const Pmud__State__Saved *saved = record_unpack(&arena, &lease->holding.record);
 
-        for (unsigned kind = 0; saved && kind < broker->hardware.cores.count; kind++) {
+        for (unsigned kind = 0; kind < broker->hardware.cores.count; kind++) {
                 const struct core *core = &broker->hardware.cores.kinds[kind];
                 CLEANUP(probe_end) struct probe probe = { 0 };
                 struct cpus cpus;
 
-                if (!core->pmu || !claims_kind(&lease->claim, kind) || !find_probe_cpus(&cpus, lease->tid))
+                if (!core->pmu || !claims_kind(&lease->claim, kind) ||
+                    !find_probe_cpus(&cpus, lease->holding.target.tid))
                         continue;
                 pmud_cpus_and(&cpus, &core->pmu->cpus);
                 if (!probe_begin(&probe, broker->hardware.catalog, core, &cpus))
@@ -207,7 +208,7 @@ int admit_explain_unscheduled(const struct lease *lease, struct pmud_error *erro
                                 "end the program that pins them (`pmuctl counters`, as root, shows where), or ask for "
                                 "fewer events",
                                 core->name, outside, core->capacity.counters, probe.cpu);
-                int r = check_each_runs(&probe, saved->holding, error);
+                int r = check_each_runs(&probe, lease->holding.description, error);
                 if (r < 0)
                         return r;
         }

@@ -3,9 +3,10 @@
 #pragma once
 
 #include "daemon/broker/lease.h"
+#include "daemon/policy/plan.h"
 
 /* Whether the plan fits on every CPU that the thread may use, beside what it holds already. */
-int admit_lease(struct broker *broker, const struct caller *caller, pid_t tid, const struct plan *plan,
+int admit_lease(struct broker *broker, const struct caller *caller, const struct plan *plan,
                 struct pmud_error *error);
 /* Whether more CPU-wide counters, `demands[cpu]` on each of `cpus`, fit beside every lease. */
 int admit_cpu_wide(struct broker *broker, const struct caller *caller, const struct cpus *cpus,
@@ -14,5 +15,5 @@ int admit_cpu_wide(struct broker *broker, const struct caller *caller, const str
 /* Why the kernel found no room for a lease that the ledger had admitted. Always an error. */
 int admit_explain_unscheduled(const struct lease *lease, struct pmud_error *error);
 
-/* How many general counters programs outside pmud hold on that CPU. It runs there to find out. */
+/* How many general counters programs outside pmud hold on that CPU. The daemon runs there to find out. */
 unsigned admit_count_outside(struct broker *broker, int cpu);

@@ -1,4 +1,5 @@
-/* All that the daemon knows: the policy, the machine, the ledger, and who holds what. It knows no socket. */
+/* The broker is all that the daemon knows: the policy, the machine, the ledger, and who holds what. It knows
+ * no socket. */
 #pragma once
 
 #include <systemd/sd-event.h>
@@ -7,12 +8,13 @@
 #include "daemon/host/hardware.h"
 #include "daemon/policy/account.h"
 #include "daemon/policy/attr.h"
+#include "daemon/state/store.h"
 
 struct holding;
 struct lease;
 struct region;
 
-/* Whoever asks, with what the policy grants them at this moment. */
+/* The process behind a request, with the rights that the policy gives it at this moment. */
 struct caller {
         uid_t uid;
         pid_t pid;
@@ -29,8 +31,8 @@ struct broker {
 
         TAILQ_HEAD(holdings, holding) holdings; /* by id */
         void *holdings_by_id;
-        unsigned n_unmapped; /* leases that hold their pages as fds */
-        LIST_HEAD(, lease) leaderless;
+        unsigned n_unmapped;           /* leases that hold their pages as fds */
+        LIST_HEAD(, lease) leaderless; /* those whose threads have to be polled for */
         sd_event_source *leaderless_check;
 
         TAILQ_HEAD(, region) regions; /* by id */
@@ -48,23 +50,22 @@ struct broker {
 /* The broker is large, and must be zeroed. It is to be closed after a failure too. */
 int broker_open(struct broker *broker, sd_event *loop, const struct policy *policy, const char *sysroot,
                 bool may_switch, struct pmud_error *error);
-/* Takes over the settings, leases and regions among the saved_entries, and measures the machine. */
-void broker_start(struct broker *broker, struct saved_entries *saved_entries);
 void broker_close(struct broker *broker);
 
-/* A number that no earlier call since boot has given, in any daemon. */
-uint64_t broker_stamp(struct broker *broker);
 /* Catches up with the machine. Pointers to PMUs do not outlast it. */
 void broker_refresh(struct broker *broker);
 
-/* What has been granted stays. */
+/* Applies a new policy. What has been granted under the old one stays. */
 void broker_set_policy(struct broker *broker, const struct policy *policy);
 int broker_set_access(struct broker *broker, const char *cpus, bool on, struct pmud_error *error);
 
-/* The kind of core with that PMU, or -1. */
-int broker_kind_named(const struct broker *broker, const char *pmu);
-/* The kind of core of that CPU, or -1. */
-int broker_kind_at(const struct broker *broker, int cpu);
+/* A number that no earlier call since boot has given, in any daemon. */
+static inline uint64_t broker_stamp(struct broker *broker)
+{
+        uint64_t now = clock_ns(CLOCK_BOOTTIME);
+
+        return broker->last_stamp = now > broker->last_stamp ? now : broker->last_stamp + 1;
+}
 
 static inline bool caller_sees(const struct caller *caller, uid_t owner)
 {

@@ -8,29 +8,22 @@
 
 static int compare_ids(const void *a, const void *b)
 {
-        uint64_t left = ((const struct holding *)a)->id, right = ((const struct holding *)b)->id;
-
-        return (left > right) - (left < right);
+        return COMPARE(((const struct holding *)a)->id, ((const struct holding *)b)->id);
 }
 
-void holding_init(struct holding *holding, const struct holding_kind *kind, struct broker *broker,
-                  const struct caller *caller)
+struct holding *holding_new(const struct holding_kind *kind, struct broker *broker,
+                            const struct caller *caller)
 {
-        *holding = (struct holding){
-                .kind = kind,
-                .broker = broker,
-                .token = broker_stamp(broker),
-                .uid = caller->uid,
-                .pid = caller->pid,
-        };
-}
+        struct holding *holding = calloc(1, kind->size);
 
-int holding_check_label(const char *label, struct pmud_error *error)
-{
-        if (label && strlen(label) > PMUD_MAX_NAME)
-                return pmud_fail(error, -E2BIG, "too-long",
-                                 "a label or a name has more than %d bytes; shorten it", PMUD_MAX_NAME);
-        return 0;
+        if (holding)
+                *holding = (struct holding){ kind,
+                                             broker,
+                                             .token = broker_stamp(broker),
+                                             .since_ns = clock_ns(CLOCK_REALTIME),
+                                             caller->uid,
+                                             caller->pid };
+        return holding;
 }
 
 int holding_charge(struct holding *holding, const struct policy *policy, enum resource resource,
@@ -44,18 +37,21 @@ int holding_charge(struct holding *holding, const struct policy *policy, enum re
                                   error);
 }
 
-static int enlist(struct holding *holding, uint64_t id)
+int holding_list(struct holding *holding, uint64_t id, struct description *description,
+                 struct pmud_error *error)
 {
         struct broker *broker = holding->broker;
         struct holding **listed, *before = TAILQ_LAST(&broker->holdings, holdings);
 
-        holding->id = id;
-        if (!(listed = tsearch(holding, &broker->holdings_by_id, compare_ids)) || *listed != holding) {
+        holding->description = description;
+        holding->id = id = id ?: broker->last_id + 1;
+        if (!description || !(listed = tsearch(holding, &broker->holdings_by_id, compare_ids)) ||
+            *listed != holding) {
                 holding->id = 0;
-                return -ENOMEM;
+                return pmud_fail_memory(error);
         }
 
-        /* Only a restart brings them out of order. */
+        /* The list is by id, and only a restart adds holdings out of order. */
         while (before && before->id > id)
                 before = TAILQ_PREV(before, holdings, link);
         if (before)
@@ -67,52 +63,18 @@ static int enlist(struct holding *holding, uint64_t id)
         return 0;
 }
 
-int holding_list(struct holding *holding, const char *label, Pmud__Wire__Holding *description,
-                 struct pmud_error *error)
+static void log_holding(const struct holding *holding, enum log_action action, const char *events,
+                        const char *reason, const char *message)
 {
-        if (enlist(holding, holding->broker->last_id + 1) < 0)
-                return pmud_fail_memory(error);
-
-        description->id = holding->id;
-        description->kind = (char *)holding->kind->name;
-        description->label = (char *)(label ?: "");
-        PUT(description, uid, holding->uid);
-        PUT(description, pid, holding->pid);
-        PUT(description, since_ns, clock_ns(CLOCK_REALTIME));
-        return 0;
+        log_action(&(struct log_entry){ action, holding->uid, holding->pid, holding->id, holding->kind->name,
+                                        holding->description->label, events, reason, message });
 }
 
-int holding_restore(struct holding *holding, const struct holding_kind *kind, struct broker *broker,
-                    const Pmud__State__Saved *saved)
-{
-        holding_init(holding, kind, broker,
-                     &(struct caller){ saved->holding->uid, (pid_t)saved->holding->pid });
-        holding->token = saved->token;
-        holding->granted = true;
-        return saved->holding->n_events > PMUD_MAX_EVENTS ? -EINVAL : enlist(holding, saved->holding->id);
-}
-
-static void log_holding(const struct holding *holding, enum log_action action, const char *label,
-                        const char *events, const char *reason, const char *message)
-{
-        log_action(&(struct log_entry){
-                .action = action,
-                .uid = holding->uid,
-                .pid = holding->pid,
-                .id = holding->id,
-                .kind = holding->kind->name,
-                .label = label,
-                .events = events,
-                .reason = reason,
-                .message = message,
-        });
-}
-
-void holding_grant(struct holding *holding, const char *label, const char *events)
+void holding_grant(struct holding *holding, const char *events)
 {
         holding->granted = true;
         holding->broker->n_grants++;
-        log_holding(holding, LOG_GRANT, label, events, "granted", NULL);
+        log_holding(holding, LOG_GRANT, events, "granted", NULL);
 }
 
 void holding_tie(struct holding *holding, struct ties *ties)
@@ -133,7 +95,11 @@ void holding_end(struct holding *holding)
                 LIST_REMOVE(holding, tie);
         record_free(&broker->store, &holding->record);
         charge_refund(&holding->charge);
-        holding->kind->free(holding);
+        if (holding->kind->clear)
+                holding->kind->clear(holding);
+        description_put(holding->description);
+        free(holding->note);
+        free(holding);
 }
 
 struct holding *holding_find(const struct broker *broker, uint64_t id)
@@ -169,9 +135,8 @@ int holding_find_own(struct holding **ret, const struct broker *broker, const st
 
 int holding_revoke(struct broker *broker, const struct caller *caller, uint64_t id, struct pmud_error *error)
 {
-        CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
         struct holding *holding = holding_require(broker, id, error);
-        char by[48];
+        char by[48], names[1024];
 
         if (!holding)
                 return -ESRCH;
@@ -179,41 +144,57 @@ int holding_revoke(struct broker *broker, const struct caller *caller, uint64_t 
                 return pmud_fail(error, -EACCES, "not-root",
                                  "that is another user's; only root may revoke it, so run this with sudo");
 
-        const Pmud__Wire__Holding *description = holding_describe(holding, &arena);
         int r = holding->kind->revoke(holding, error);
         if (r < 0)
                 return r;
 
         snprintf(by, sizeof(by), "by user %u", caller->uid);
-        log_holding(holding, LOG_REVOCATION, description ? description->label : NULL,
-                    message_event_names(&arena, description), "revoked", by);
+        log_holding(holding, LOG_REVOCATION, description_names(holding->description, names, sizeof(names)),
+                    "revoked", by);
         holding_end(holding);
         return 0;
 }
 
+Pmud__Wire__Holding *holding_describe_grant(const struct holding *holding, struct frame *arena)
+{
+        Pmud__Wire__Holding *row = message_new(arena, &pmud__wire__holding__descriptor);
+        struct description *description = holding->description;
+
+        if (!row || !(row->events = description_events(description, arena)))
+                return NULL;
+        row->n_events = description->n_events;
+        row->id = holding->id;
+        row->kind = (char *)holding->kind->name;
+        row->label = description->label;
+        row->method = (char *)counters_method(description->events, description->n_events);
+        row->note = holding->note;
+        PUT(row, uid, holding->uid);
+        PUT(row, pid, holding->pid);
+        PUT(row, since_ns, holding->since_ns);
+        if (holding->target.tid)
+                PUT(row, tid, holding->target.tid);
+        return row;
+}
+
 Pmud__Wire__Holding *holding_describe(const struct holding *holding, struct frame *arena)
 {
-        Pmud__State__Saved *saved = record_unpack(arena, &holding->record);
+        Pmud__Wire__Holding *row = holding_describe_grant(holding, arena);
 
-        if (!saved)
-                return NULL;
-        holding->kind->describe(holding, saved->holding, arena);
-        return saved->holding;
+        if (row)
+                holding->kind->describe(holding, row, arena);
+        return row;
 }
 
 void holding_name(const struct holding *holding, const struct caller *caller, struct pmud_error *error)
 {
-        CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
         char label[48];
 
         if (!caller_sees(caller, holding->uid)) {
                 pmud_error_append(error, "another user's %s", holding->kind->name);
                 return;
         }
-
-        const Pmud__State__Saved *saved = record_unpack(&arena, &holding->record);
         pmud_error_append(error, "%s %" PRIu64, holding->kind->name, holding->id);
-        if (saved && saved->holding->label && saved->holding->label[0])
+        if (holding->description && holding->description->label[0])
                 pmud_error_append(error, " (\"%s\")",
-                                  pmud_text_escape(saved->holding->label, label, sizeof(label)));
+                                  pmud_text_escape(holding->description->label, label, sizeof(label)));
 }

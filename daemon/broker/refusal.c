@@ -1,4 +1,6 @@
 #include "daemon/broker/refusal.h"
+#include "base/arch/arch.h"
+#include "base/arch/traits.h"
 #include "daemon/policy/shortage.h"
 
 int refuse_selector(struct pmud_error *error, const char *what)
@@ -80,7 +82,7 @@ int refuse_shortage(const struct refused *refused, struct pmud_error *error)
                         error, -EBUSY, "busy",
                         "\"%s\" can use only some of the counters or filter registers of %s, and those are taken",
                         refused->demand->names[shortage.misfit], core->name);
-        else if (core->capacity.counters == 0 && !core->capacity.ask_kernel)
+        else if (core->capacity.counters == 0 && pmud_arch_traits(pmud_arch.method)->placed_by_firmware)
                 return refuse_selector(error, "any event but cycles and instructions");
         else
                 pmud_fail(error, -EBUSY, "busy", "need %u counter%s on %s, %u of %u are free",

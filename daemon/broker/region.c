@@ -1,5 +1,6 @@
 #include "daemon/broker/region.h"
 #include "daemon/host/thread.h"
+#include "daemon/state/save.h"
 #include "proto/summary.h"
 
 #define REGIONS_MAX 1024 /* of one lease */
@@ -38,6 +39,7 @@ static void region_free(struct region *region)
         record_free(&broker->store, &region->record);
         charge_refund(&region->charge);
         closep(&region->fd);
+        description_put(region->description);
         free(region);
 }
 
@@ -72,7 +74,7 @@ static struct ended_regions *ended_regions_of(struct broker *broker, pid_t pid)
 
 static void keep_ended(struct region *region)
 {
-        struct ended_regions *ended = ended_regions_of(region->broker, region->pid);
+        struct ended_regions *ended = ended_regions_of(region->broker, region->origin.pid);
 
         if (!ended) {
                 region_free(region);
@@ -107,17 +109,17 @@ void regions_clear(struct broker *broker)
         }
 }
 
-/* What has ended makes room for what is new. */
+/* A user's ended regions are given up, oldest first, to make room in the quota for a new one. */
 static int charge_region(struct region *region, const struct policy *policy, size_t size,
                          struct pmud_error *error)
 {
         struct region *old = TAILQ_FIRST(&region->broker->regions);
 
         for (;;) {
-                int r = charge_add(&region->charge, &region->broker->accounts, policy, region->uid,
+                int r = charge_add(&region->charge, &region->broker->accounts, policy, region->origin.uid,
                                    RESOURCE_MEMORY, page_round(size), error);
 
-                while (r == -EDQUOT && old && !(old->ended && old->uid == region->uid))
+                while (r == -EDQUOT && old && !(old->ended && old->origin.uid == region->origin.uid))
                         old = TAILQ_NEXT(old, link);
                 if (r != -EDQUOT || !old)
                         return r;
@@ -128,8 +130,9 @@ static int charge_region(struct region *region, const struct policy *policy, siz
         }
 }
 
-static int region_new(struct region **ret, struct broker *broker, const struct policy *policy,
-                      const Pmud__Wire__Region *description, int *fd, struct pmud_error *error)
+int region_new(struct region **ret, struct broker *broker, const struct policy *policy,
+               const struct region_origin *origin, struct description *description, const char *name, int *fd,
+               struct pmud_error *error)
 {
         size_t size = pmud_region_page_size(description->n_events);
         struct region *region;
@@ -140,16 +143,12 @@ static int region_new(struct region **ret, struct broker *broker, const struct p
                         "the region's page is not a sealed memfd of the right size; open regions through libpmud");
                 return -EINVAL;
         }
-        if (!(region = malloc(sizeof(*region))))
+        if (!(region = malloc(sizeof(*region) + strlen(name) + 1)))
                 return pmud_fail_memory(error);
 
-        *region = (struct region){
-                .broker = broker,
-                .id = description->id,
-                .uid = description->uid,
-                .pid = (pid_t)description->pid,
-                .fd = take_fd(fd),
-        };
+        *region = (struct region){ .broker = broker, .origin = *origin, description, take_fd(fd) };
+        memcpy(region->name, name, strlen(name) + 1);
+        description->references++;
         TAILQ_INSERT_TAIL(&broker->regions, region, link);
 
         int r = charge_region(region, policy, size, error);
@@ -161,8 +160,12 @@ static int region_new(struct region **ret, struct broker *broker, const struct p
         return 0;
 }
 
-static void attach(struct region *region, struct lease *lease)
+void region_place(struct region *region, struct lease *lease)
 {
+        if (!lease) {
+                keep_ended(region);
+                return;
+        }
         region->lease = lease;
         LIST_INSERT_HEAD(&lease->regions, region, sibling);
         lease->n_regions++;
@@ -170,106 +173,39 @@ static void attach(struct region *region, struct lease *lease)
 
 int region_add(struct lease *lease, const char *name, struct frame *request, struct pmud_error *error)
 {
-        Pmud__Wire__Region description = PMUD__WIRE__REGION__INIT;
-        Pmud__State__Saved saved = PMUD__STATE__SAVED__INIT;
-        CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
-        const Pmud__State__Saved *of_lease = record_unpack(&arena, &lease->holding.record);
-        struct broker *broker = lease->holding.broker;
+        struct holding *holding = &lease->holding;
+        struct region_origin origin = {
+                broker_stamp(holding->broker), holding->id,  holding->uid, holding->pid,
+                holding->target.tid,           lease->resets
+        };
         struct region *region;
-        int r = holding_check_label(name, error), none = -1;
+        int r = description_check_name(name, error), none = -1;
 
-        if (r < 0 || (r = lease_map_pages(lease, error)) < 0)
+        if (r < 0)
                 return r;
         if (request->fds_cut)
                 return pmud_fail_system(error, -EMFILE, "receive the region's page");
         if (lease->n_regions >= REGIONS_MAX)
                 return pmud_fail(error, -E2BIG, "too-many-regions",
                                  "a lease has at most %d regions; use fewer names", REGIONS_MAX);
-        if (!of_lease)
-                return pmud_fail_memory(error);
 
-        description.id = broker_stamp(broker);
-        description.name = (char *)name;
-        description.label = of_lease->holding->label;
-        description.events = of_lease->holding->events;
-        description.n_events = of_lease->holding->n_events;
-        PUT(&description, lease, lease->holding.id);
-        PUT(&description, uid, lease->holding.uid);
-        PUT(&description, pid, lease->holding.pid);
-        PUT(&description, tid, lease->tid);
-        PUT(&description, resets, lease->resets);
-        r = region_new(&region, broker, &broker->policy, &description,
-                       request->n_fds == 1 ? request->fds : &none, error);
+        r = region_new(&region, holding->broker, &holding->broker->policy, &origin, holding->description,
+                       name, request->n_fds == 1 ? request->fds : &none, error);
         if (r < 0)
                 return r;
-
-        saved.region = &description;
-        if (record_set(&broker->store, &region->record, &saved.base) < 0) {
-                region_free(region);
-                return pmud_fail_memory(error);
-        }
-        record_keep(&broker->store, &region->record, &region->fd, 1);
-        attach(region, lease);
+        region_place(region, lease);
+        save_region(region, region->fd);
         announce(region);
         return 0;
 }
 
-void region_restore(struct broker *broker, const Pmud__Wire__Region *description,
-                    struct saved_entry *saved_entry)
+void region_reset(struct region *region)
 {
-        struct lease *lease = lease_of(holding_find(broker, description->lease));
-        struct region *region;
-
-        if (saved_entry->n_fds != 1 ||
-            region_new(&region, broker, NULL, description, saved_entry->fds, NULL) < 0)
-                return;
-        if (record_adopt(&broker->store, &region->record, saved_entry) < 0)
+        if (!region->lease) {
                 region_free(region);
-        else if (lease && lease->holding.token < region->id) /* a younger lease has only its id */
-                attach(region, lease);
-        else
-                keep_ended(region);
-}
-
-Pmud__Wire__Region *region_describe(const struct region *region, struct frame *arena)
-{
-        Pmud__State__Saved *saved = record_unpack(arena, &region->record);
-
-        if (!saved)
-                return NULL;
-        PUT(saved->region, ended, !region->lease);
-        return saved->region;
-}
-
-static void note_reset(struct region *region)
-{
-        CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
-        Pmud__State__Saved *saved = record_unpack(&arena, &region->record);
-
-        if (!saved)
                 return;
-        PUT(saved->region, resets, region->lease->resets);
-        record_set(&region->broker->store, &region->record, &saved->base);
-        announce(region);
-}
-
-static bool may_reset(const struct caller *caller, pid_t wanted, uid_t uid, pid_t pid)
-{
-        return (!wanted || wanted == pid) && (caller->uid == uid || (caller->rights & RIGHT(ADMINISTER)));
-}
-
-void regions_reset(struct broker *broker, const struct caller *caller, pid_t pid)
-{
-        struct holding *holding;
-
-        TAILQ_FOREACH(holding, &broker->holdings, link)
-                if (lease_of(holding) && lease_of(holding)->n_regions > 0 &&
-                    may_reset(caller, pid, holding->uid, holding->pid))
-                        lease_reset_regions(lease_of(holding));
-
-        for (struct region *region = TAILQ_FIRST(&broker->regions), *next; region; region = next) {
-                next = TAILQ_NEXT(region, link);
-                if (may_reset(caller, pid, region->uid, region->pid))
-                        (region->lease ? note_reset : region_free)(region);
         }
+        region->origin.resets = region->lease->resets;
+        save_region(region, -1);
+        announce(region);
 }

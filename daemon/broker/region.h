@@ -1,35 +1,65 @@
 /*
- * Regions, as the daemon keeps them: a name and an fd, which it passes on and never maps. A region outlasts
- * its lease for as long as its process lives, so that totals do not fall when a thread ends.
+ * Regions, as the daemon keeps them: a name and the fd of a page, which it passes on to viewers and never
+ * maps. A region has "ended" once its lease has. It is then kept for as long as its process lives, so that
+ * totals do not fall when a thread ends.
  */
 #pragma once
 
 #include "daemon/broker/lease.h"
+
+struct region_origin {
+        uint64_t id, lease;
+        uid_t uid;
+        pid_t pid, tid;
+        uint32_t resets; /* that have been asked for */
+};
 
 struct region {
         TAILQ_ENTRY(region) link;
         LIST_ENTRY(region) sibling;
         struct broker *broker;
         struct lease *lease;         /* NULL once it has ended */
-        struct ended_regions *ended; /* from then on */
-        uint64_t id;
-        uid_t uid;
-        pid_t pid;
+        struct ended_regions *ended; /* of its process, from then on */
+        struct region_origin origin;
+        struct description *description; /* its lease's */
         int fd;
         struct charge charge;
         struct record record;
+        char name[];
 };
 
-/* Takes the fd out of `request`. */
+/* Adds a region to a lease whose pages are mapped. It takes the fd out of `request`. */
 int region_add(struct lease *lease, const char *name, struct frame *request, struct pmud_error *error);
-void region_restore(struct broker *broker, const Pmud__Wire__Region *description,
-                    struct saved_entry *saved_entry);
-/* NULL when the arena is spent. */
-Pmud__Wire__Region *region_describe(const struct region *region, struct frame *arena);
+/* The two halves of that, for a restart. With no policy there is no quota; with no lease, the region has
+ * ended. */
+int region_new(struct region **ret, struct broker *broker, const struct policy *policy,
+               const struct region_origin *origin, struct description *description, const char *name, int *fd,
+               struct pmud_error *error);
+void region_place(struct region *region, struct lease *lease);
 
+/* Passes its lease's new count of resets on. An ended region has nobody to empty it, and is freed. */
+void region_reset(struct region *region);
 /* For a lease that is going. */
 void regions_end(struct lease *lease);
-/* Those that the caller may reset, of one process or (0) of all. Ended ones are forgotten. */
-void regions_reset(struct broker *broker, const struct caller *caller, pid_t pid);
 /* For a broker whose leases have all gone. */
 void regions_clear(struct broker *broker);
+
+/* NULL when the arena is spent. */
+static inline Pmud__Wire__Region *region_describe(const struct region *region, struct frame *arena)
+{
+        Pmud__Wire__Region *row = message_new(arena, &pmud__wire__region__descriptor);
+
+        if (!row || !(row->events = description_events(region->description, arena)))
+                return NULL;
+        row->n_events = region->description->n_events;
+        row->id = region->origin.id;
+        row->name = (char *)region->name;
+        row->label = region->description->label;
+        PUT(row, lease, region->origin.lease);
+        PUT(row, uid, region->origin.uid);
+        PUT(row, pid, region->origin.pid);
+        PUT(row, tid, region->origin.tid);
+        PUT(row, resets, region->origin.resets);
+        PUT(row, ended, !region->lease);
+        return row;
+}

@@ -17,28 +17,25 @@ static size_t line_up(size_t at)
         return (at + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
 }
 
-static size_t n_values(const struct feed *feed)
-{
-        return (size_t)feed->n_counters * (1 + feed->n_domains);
-}
-
-/* The page says the same, but its subscriber may have written to it. */
+/* The page has these offsets too, but the daemon trusts nothing there: its subscriber may have written to it.
+ */
 static struct feed_layout layout_of(const struct feed *feed)
 {
         size_t domains_at =
                 sizeof(struct pmud_feed_page) + feed->n_counters * sizeof(struct pmud_page_counter);
         size_t first = line_up(domains_at + feed->n_domains * sizeof(struct pmud_feed_domain));
-        size_t size = line_up(sizeof(struct pmud_feed_sample) + n_values(feed) * sizeof(uint64_t));
+        size_t size = line_up(sizeof(struct pmud_feed_sample) + feed_n_values(feed) * sizeof(uint64_t));
 
         return (struct feed_layout){ domains_at, { first, first + size }, first + 2 * size };
 }
 
-struct feed *feed_new(struct feeds *feeds)
+struct feed *feed_new(struct feeds *feeds, const struct caller *caller)
 {
-        struct feed *feed = calloc(1, sizeof(*feed));
+        struct feed *feed = feed_of(holding_new(&feed_kind, feeds->shared.broker, caller));
 
         if (feed) {
                 feed->feeds = feeds;
+                feed->holding.target.kind = TARGET_CPUS;
                 LIST_INSERT_HEAD(&feeds->all, feed, link);
         }
         return feed;
@@ -51,9 +48,9 @@ int feed_allocate(struct feed *feed, const struct policy *policy, struct pmud_er
 
         if (r < 0)
                 return r;
-        if (!(feed->biases = calloc(2 * n_values(feed) + 1, sizeof(uint64_t))))
+        if (!(feed->biases = calloc(2 * feed_n_values(feed) + 1, sizeof(uint64_t))))
                 return pmud_fail_memory(error);
-        feed->values = feed->biases + n_values(feed);
+        feed->values = feed->biases + feed_n_values(feed);
         return 0;
 }
 
@@ -64,9 +61,9 @@ int feed_charge_inputs(struct feed *feed, const struct policy *policy, size_t n_
                           RESOURCE_MEMORY, n_inputs * INPUT_BYTES, error);
 }
 
-int feed_make_page(struct feed *feed, const struct pmud_page_counter *counters, int *shared,
-                   struct pmud_error *error)
+int feed_make_page(struct feed *feed, int *shared, struct pmud_error *error)
 {
+        const struct pmud_page_counter *counters = feed->holding.description->events;
         struct feed_layout layout = layout_of(feed);
         int own = -1, r = page_create(&feed->page, "pmud-feed", layout.size, &own, shared, error);
 
@@ -96,7 +93,7 @@ static void write_sample(struct feed *feed, struct pmud_feed_sample header)
                 (void *)((char *)page + layout_of(feed).samples_at[(feed->sequence + 1) & 1]);
         uint64_t totals[PMUD_MAX_EVENTS] = { 0 };
 
-        for (size_t i = 0; i < n_values(feed); i++)
+        for (size_t i = 0; i < feed_n_values(feed); i++)
                 totals[i % feed->n_counters] += feed->values[i];
         header.breaks = feed->gaps;
 
@@ -105,7 +102,7 @@ static void write_sample(struct feed *feed, struct pmud_feed_sample header)
         *sample = header;
         memcpy(sample + 1, totals, feed->n_counters * sizeof(uint64_t));
         memcpy((uint64_t *)(sample + 1) + feed->n_counters, feed->values,
-               (n_values(feed) - feed->n_counters) * sizeof(uint64_t));
+               (feed_n_values(feed) - feed->n_counters) * sizeof(uint64_t));
         __atomic_store_n(&page->sequence, ++feed->sequence, __ATOMIC_RELEASE);
 }
 
@@ -114,10 +111,10 @@ void feed_publish(struct feed *feed)
         uint64_t ticks = pmud_ticks(), now = clock_ns(CLOCK_MONOTONIC), ages = 0;
         uint64_t deadline_ns = (feed->due_ns > now ? feed->due_ns : now) + GRACE_NS;
 
-        memcpy(feed->values, feed->biases, n_values(feed) * sizeof(uint64_t));
+        memcpy(feed->values, feed->biases, feed_n_values(feed) * sizeof(uint64_t));
         for (const struct feed_input *input = feed->inputs; input < feed->inputs + feed->n_inputs; input++) {
-                feed->values[input->domain * feed->n_counters + input->counter] += input->shared->value;
-                ages += now - input->shared->time_ns;
+                feed->values[input->domain * feed->n_counters + input->number] += input->event->value;
+                ages += now - input->event->time_ns;
         }
 
         write_sample(feed, (struct pmud_feed_sample){
@@ -125,23 +122,24 @@ void feed_publish(struct feed *feed)
                                                           : ticks + (uint64_t)((double)(deadline_ns - now) *
                                                                                (double)pmud_ticks_hz() / 1e9),
                                    .deadline_ns = deadline_ns,
-                                   /* The shared_events were read one after another, and the mean of their
-                                      times gives the true rate. */
+                                   /* The inputs were read one after another; the mean of their times gives
+                                      the true rate. */
                                    .time_ns = now - (feed->n_inputs ? ages / feed->n_inputs : 0),
                                    .state = feed->lost ? PMUD_STATE_LOST : PMUD_STATE_LIVE,
                            });
 }
 
-static void describe(const struct holding *holding, Pmud__Wire__Holding *description, struct frame *arena)
+static void describe(const struct holding *holding, Pmud__Wire__Holding *row, struct frame *arena)
 {
         const struct feed *feed = feed_of(holding);
         struct cpus cpus = { 0 };
 
         for (size_t i = 0; i < feed->n_inputs; i++)
-                pmud_cpus_add(&cpus, feed->inputs[i].shared->key.cpu);
-        description->cpus = message_cpus(arena, &cpus);
-        description->state = feed->lost ? "lost" : "running";
-        PUT(description, gaps, feed->gaps);
+                pmud_cpus_add(&cpus, feed->inputs[i].event->key.cpu);
+        row->cpus = message_cpus(arena, &cpus);
+        row->state = feed->lost ? "lost" : "running";
+        PUT(row, gaps, feed->gaps);
+        PUT(row, interval_ms, feed->interval_ns / NS_PER_MS);
 }
 
 static int revoke_feed(struct holding *holding, struct pmud_error *error)
@@ -151,21 +149,19 @@ static int revoke_feed(struct holding *holding, struct pmud_error *error)
         return 0;
 }
 
-static void free_feed(struct holding *holding)
+static void clear_feed(struct holding *holding)
 {
         struct feed *feed = feed_of(holding);
         struct feeds *feeds = feed->feeds;
 
-        /*
-         * Unless the next daemon goes on with it, whoever still has the page learns at once that it is
-         * over.
-         */
+        /* Unless the next daemon goes on with the feed, whoever still has the page learns at once that it is
+         * over. */
         if (feed->page.data && holding->granted && !holding->broker->store.handed_on)
                 write_sample(feed, (struct pmud_feed_sample){ .state = PMUD_STATE_LIVE });
         page_unmap(&feed->page);
         sd_event_source_disable_unref(feed->end);
         for (size_t i = 0; i < feed->n_inputs; i++)
-                shared_event_put(feed->inputs[i].shared);
+                shared_event_put(feed->inputs[i].event);
         LIST_REMOVE(feed, link);
         if (LIST_EMPTY(&feeds->all))
                 sd_event_source_set_enabled(feeds->timer, SD_EVENT_OFF);
@@ -174,154 +170,23 @@ static void free_feed(struct holding *holding)
         free(feed->biases);
         free(feed->domains);
         free(feed->parts);
-        free(feed);
 }
 
-const struct holding_kind feed_kind = { "feed", describe, revoke_feed, free_feed };
+const struct holding_kind feed_kind = { "feed", sizeof(struct feed), describe, revoke_feed, clear_feed };
 
-static bool save_terms(const struct feed *feed, Pmud__State__Feed *saved, struct frame *arena)
-{
-        saved->n_parts = feed->n_parts;
-        saved->n_domain_ids = saved->n_domain_counters = feed->n_domains;
-        if (!(saved->parts = message_array(arena, &pmud__state__part__descriptor, feed->n_parts)) ||
-            !(saved->domain_ids = pmud_frame_alloc(arena, 2 * sizeof(uint32_t) * feed->n_domains)) ||
-            !(saved->cpus = message_cpus(arena, &feed->cpus)))
-                return false;
-
-        for (size_t i = 0; i < feed->n_parts; i++) {
-                if (!(saved->parts[i]->encoding = pmud_frame_alloc(arena, sizeof(Pmud__State__Encoding))))
-                        return false;
-                shared_key_save(&feed->parts[i].key, saved->parts[i]->encoding);
-                saved->parts[i]->counter = feed->parts[i].counter;
-                PUT(saved->parts[i], per_package, feed->parts[i].per_package);
-        }
-        saved->domain_counters = saved->domain_ids + feed->n_domains;
-        for (unsigned i = 0; i < feed->n_domains; i++) {
-                saved->domain_ids[i] = feed->domains[i].id;
-                saved->domain_counters[i] = feed->domains[i].counters;
-        }
-        PUT(saved, per_cpu, feed->per_cpu);
-        PUT(saved, snapshots, feed->snapshots);
-        return true;
-}
-
-int feed_save(struct feed *feed, Pmud__Wire__Holding *description)
-{
-        CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
-        CLEANUP(pmud_frame_clear) struct frame old_arena = { 0 };
-        const Pmud__State__Saved *old = record_unpack(&old_arena, &feed->holding.record);
-        Pmud__State__Saved saved = PMUD__STATE__SAVED__INIT;
-        Pmud__State__Feed terms = PMUD__STATE__FEED__INIT;
-
-        if ((!description && !old) || !save_terms(feed, &terms, &arena) ||
-            !(terms.taps = message_array(&arena, &pmud__state__tap__descriptor, feed->n_inputs)))
-                return -ENOMEM;
-
-        terms.n_taps = feed->n_inputs;
-        for (size_t i = 0; i < feed->n_inputs; i++) {
-                terms.taps[i]->source = feed->inputs[i].shared->stamp;
-                terms.taps[i]->counter = feed->inputs[i].counter;
-                terms.taps[i]->domain = feed->inputs[i].domain;
-        }
-        terms.biases = feed->biases;
-        terms.n_biases = n_values(feed);
-        PUT(&terms, breaks, feed->gaps);
-
-        saved.holding = description ?: old->holding;
-        saved.feed = &terms;
-        PUT(&saved, token, feed->holding.token);
-        return record_set(&feed->holding.broker->store, &feed->holding.record, &saved.base);
-}
-
-static int load_terms(struct feed *feed, const Pmud__State__Saved *saved)
-{
-        const Pmud__State__Feed *terms = saved->feed;
-
-        feed->n_counters = saved->holding->n_events;
-        feed->interval_ns = saved->holding->interval_ms * NS_PER_MS;
-        feed->per_cpu = terms->per_cpu;
-        feed->snapshots = terms->snapshots;
-        feed->gaps = terms->breaks;
-        feed->n_parts = terms->n_parts;
-        feed->n_domains = terms->n_domain_ids;
-        if (!feed->n_counters || !feed->interval_ns || terms->n_domain_counters != feed->n_domains ||
-            terms->n_biases != n_values(feed) || pmud_cpus_parse(&feed->cpus, terms->cpus ?: "") < 0 ||
-            !(feed->parts = calloc(feed->n_parts + 1, sizeof(*feed->parts))) ||
-            !(feed->domains = calloc(feed->n_domains + 1, sizeof(*feed->domains))) ||
-            feed_allocate(feed, NULL, NULL) < 0)
-                return -EINVAL;
-
-        for (size_t i = 0; i < feed->n_parts; i++) {
-                shared_key_load(&feed->parts[i].key, terms->parts[i]->encoding);
-                feed->parts[i].counter = terms->parts[i]->counter % feed->n_counters;
-                feed->parts[i].per_package = terms->parts[i]->per_package;
-        }
-        for (unsigned i = 0; i < feed->n_domains; i++)
-                feed->domains[i] =
-                        (struct pmud_feed_domain){ (int32_t)terms->domain_ids[i], terms->domain_counters[i] };
-        memcpy(feed->biases, terms->biases, terms->n_biases * sizeof(uint64_t));
-        return 0;
-}
-
-static int compare_stamps(const void *stamp, const void *shared)
-{
-        uint64_t left = *(const uint64_t *)stamp, right = (*(struct shared_event *const *)shared)->stamp;
-
-        return (left > right) - (left < right);
-}
-
-static int load_inputs(struct feed *feed, const Pmud__State__Feed *terms, struct shared_event **shared_events,
-                       size_t n_shared_events)
-{
-        if (!(feed->inputs = calloc(terms->n_taps + 1, sizeof(*feed->inputs))))
-                return -ENOMEM;
-
-        for (size_t i = 0; i < terms->n_taps; i++) {
-                const Pmud__State__Tap *input = terms->taps[i];
-                struct shared_event **shared = bsearch(&input->source, shared_events, n_shared_events,
-                                                       sizeof(struct shared_event *), compare_stamps);
-
-                if (shared && input->counter < feed->n_counters && input->domain <= feed->n_domains) {
-                        (*shared)->references++;
-                        feed->inputs[feed->n_inputs++] =
-                                (struct feed_input){ *shared, input->counter, input->domain };
-                }
-        }
-
-        /*
-         * The last daemon died between losing a shared and saving that, so its share of the values is
-         * gone.
-         */
-        if (feed->n_inputs < terms->n_taps) {
-                memset(feed->biases, 0, n_values(feed) * sizeof(uint64_t));
-                feed->gaps++;
-        }
-        return feed_charge_inputs(feed, NULL, terms->n_taps, NULL);
-}
-
-static int on_process_end(sd_event_source *watch, int fd, uint32_t events, void *feed)
+static int on_process_end(sd_event_source *source, int fd, uint32_t events, void *feed)
 {
         holding_end(feed);
         return 0;
 }
 
-void feed_restore(struct feeds *feeds, const Pmud__State__Saved *saved, struct saved_entry *saved_entry,
-                  struct shared_event **shared_events, size_t n_shared_events)
+int feed_resume(struct feed *feed, int page)
 {
-        struct broker *broker = feeds->shared_events.broker;
-        struct feed *feed = feed_new(feeds);
-
-        if (!feed)
-                return;
-        if (holding_restore(&feed->holding, &feed_kind, broker, saved) < 0 || load_terms(feed, saved) < 0 ||
-            load_inputs(feed, saved->feed, shared_events, n_shared_events) < 0 || saved_entry->n_fds != 1 ||
-            !page_is_ours(saved_entry->fds[0], layout_of(feed).size) ||
-            page_map(&feed->page, saved_entry->fds[0], layout_of(feed).size, true, NULL) < 0 ||
-            process_watch(broker->loop, &feed->end, feed->holding.pid, on_process_end, feed) < 0 ||
-            record_adopt(&broker->store, &feed->holding.record, saved_entry) < 0) {
-                holding_end(&feed->holding);
-                return;
-        }
-        /* The one word that is read back: a false one can tear only its own subscriber's samples. */
+        if (!page_is_ours(page, layout_of(feed).size) ||
+            page_map(&feed->page, page, layout_of(feed).size, true, NULL) < 0)
+                return -EINVAL;
+        /* This is the one word that is read back from a page. A false one can tear only its own subscriber's
+         * samples. */
         feed->sequence = PMUD_LOAD(((struct pmud_feed_page *)feed->page.data)->sequence);
+        return process_watch(feed->holding.broker->loop, &feed->end, feed->holding.pid, on_process_end, feed);
 }

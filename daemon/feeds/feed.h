@@ -1,7 +1,13 @@
 /*
- * A feed is one subscriber's page, and the inputs by which it sums shared shared_events. Each of its values
- * is a bias plus the raw values of its inputs, so a restarted daemon needs no more than what is saved when
- * the inputs change.
+ * A feed is one subscriber's page, and the shared events that it sums. Its terms:
+ *
+ *   part     what one of its counters counts on one PMU instance, such as one memory controller
+ *   domain   a socket, or a CPU: the page has a value for each domain and counter, and the totals
+ *   input    one part on one CPU: a reference to a shared event, and the value that it adds to
+ *   bias     what is added to a value's inputs, so that it starts at 0 and survives an event's replacement
+ *
+ * A value is its bias plus its inputs' raw counts, so a restart needs only what is saved when the inputs
+ * change.
  */
 #pragma once
 
@@ -10,23 +16,22 @@
 #include "daemon/host/page.h"
 
 struct feeds {
-        struct shared_events shared_events;
+        struct shared_events shared;
         LIST_HEAD(, feed) all;
         sd_event_source *timer;
-        unsigned generation; /* of the machine that the inputs were made for */
+        unsigned generation; /* of the machine that the inputs were opened for */
         uint64_t n_samples;
 };
 
-/* What one counter counts on one PMU instance. */
 struct feed_part {
-        struct shared_key key; /* without a CPU */
-        unsigned counter;
+        struct counter counter;
+        unsigned number; /* of the feed's counter that it belongs to */
         bool per_package;
 };
 
 struct feed_input {
-        struct shared_event *shared;
-        unsigned counter;
+        struct shared_event *event;
+        unsigned number;
         unsigned domain; /* n_domains for a socket that came later: it counts in the totals only */
 };
 
@@ -38,9 +43,9 @@ struct feed {
 
         struct feed_part *parts;
         size_t n_parts;
-        struct cpus cpus; /* empty for all */
-        bool per_cpu;
-        unsigned n_counters, snapshots;
+        bool per_cpu; /* the domains are CPUs */
+        unsigned n_counters;
+        unsigned snapshots; /* a bit for each counter that is a level, not a total */
         struct pmud_feed_domain *domains;
         unsigned n_domains;
 
@@ -48,7 +53,7 @@ struct feed {
         size_t n_inputs;
         uint64_t *biases, *values; /* by domain, one more included, and counter */
         uint32_t gaps;
-        bool lost;
+        bool lost; /* an input is missing */
 
         struct page page;
         uint32_t sequence;
@@ -57,26 +62,28 @@ struct feed {
 
 extern const struct holding_kind feed_kind;
 
-/* NULL for a lease. */
+/* NULL for any other holding. */
 static inline struct feed *feed_of(const struct holding *holding)
 {
         return holding && holding->kind == &feed_kind ? (struct feed *)holding : NULL;
 }
 
-/* To be enlisted as a holding, and ended as one. */
-struct feed *feed_new(struct feeds *feeds);
-/* Once its counters and domains are known. */
+static inline size_t feed_n_values(const struct feed *feed)
+{
+        return (size_t)feed->n_counters * (1 + feed->n_domains);
+}
+
+/* NULL without memory. It is ended as any holding. */
+struct feed *feed_new(struct feeds *feeds, const struct caller *caller);
+/* Charges for the feed and makes room for its values, once its counters and domains are known. */
 int feed_allocate(struct feed *feed, const struct policy *policy, struct pmud_error *error);
-/* Each may take a kernel event, which is charged as memory. */
+/* Each input may take a kernel event, which is charged as memory. */
 int feed_charge_inputs(struct feed *feed, const struct policy *policy, size_t n_inputs,
                        struct pmud_error *error);
-/* Makes its page, and returns the writable fd. */
-int feed_make_page(struct feed *feed, const struct pmud_page_counter *counters, int *shared,
-                   struct pmud_error *error);
-/* With no description, it keeps the one that it has. */
-int feed_save(struct feed *feed, Pmud__Wire__Holding *description);
-void feed_restore(struct feeds *feeds, const Pmud__State__Saved *saved, struct saved_entry *saved_entry,
-                  struct shared_event **shared_events, size_t n_shared_events);
+/* Makes the page of a listed feed. Returns the writable fd; `shared` gets the subscriber's. */
+int feed_make_page(struct feed *feed, int *shared, struct pmud_error *error);
+/* Goes on with the page that an earlier daemon made. */
+int feed_resume(struct feed *feed, int page);
 
-/* Writes a sample from what its shared_events last read. It is good until a little after the next is due. */
+/* Writes a sample from what the inputs last read. It is good until a little after the next is due. */
 void feed_publish(struct feed *feed);

@@ -1,14 +1,17 @@
 #include <string.h>
 
+#include "base/array.h"
 #include "daemon/broker/admit.h"
 #include "daemon/feeds/inputs.h"
 #include "daemon/host/perf.h"
+#include "daemon/state/save.h"
 
 #define HOLDERS_NAMED 8
 
+/* An input that a feed should have on the machine as it is now. */
 struct want {
         struct shared_key key;
-        unsigned counter, domain;
+        unsigned number, domain;
 };
 
 struct wants {
@@ -35,16 +38,18 @@ static bool any_in_package(const struct machine *machine, const struct cpus *cpu
         return false;
 }
 
+/* The CPUs on which the feed has to read that part. */
 static struct cpus places_of(const struct feed *feed, const struct feed_part *part)
 {
         const struct machine *machine = machine_of(feed);
-        struct cpus all = shared_event_places(machine, &part->key), places = { 0 };
-        bool masked = pmu_is_shared(machine_find_pmu(machine, part->key.pmu));
+        struct cpus all = counter_cpus(&part->counter, machine), places = { 0 };
+        bool masked = pmu_is_shared(machine_find_pmu(machine, part->counter.pmu));
 
         CPUS_FOREACH(cpu, &all) {
-                bool wanted =
-                        pmud_cpus_empty(&feed->cpus) || pmud_cpus_has(&feed->cpus, cpu) ||
-                        ((masked || part->per_package) && any_in_package(machine, &feed->cpus, cpu, false));
+                bool wanted = pmud_cpus_empty(&feed->holding.target.cpus) ||
+                              pmud_cpus_has(&feed->holding.target.cpus, cpu) ||
+                              ((masked || part->per_package) &&
+                               any_in_package(machine, &feed->holding.target.cpus, cpu, false));
 
                 if (wanted && !(part->per_package && !masked && any_in_package(machine, &places, cpu, true)))
                         pmud_cpus_add(&places, cpu);
@@ -94,8 +99,8 @@ int inputs_find_domains(struct feed *feed, const struct pmud_page_counter *count
                                         (feed->domains + feed->n_domains++ - domain) * sizeof(*domain));
                                 *domain = (struct pmud_feed_domain){ .id = domain_id(feed, cpu) };
                         }
-                        domain->counters |= 1U << part->counter;
-                        placed |= 1U << part->counter;
+                        domain->counters |= 1U << part->number;
+                        placed |= 1U << part->number;
                         n_inputs++;
                 }
         }
@@ -118,15 +123,13 @@ static int find_wants(const struct feed *feed, struct wants *wants)
 {
         for (const struct feed_part *part = feed->parts; part < feed->parts + feed->n_parts; part++) {
                 struct cpus places = places_of(feed, part);
-                struct want *more = reallocarray(wants->items, wants->count + pmud_cpus_count(&places) + 1,
-                                                 sizeof(*more));
 
-                if (!more)
-                        return -ENOMEM;
-                wants->items = more;
                 CPUS_FOREACH(cpu, &places) {
-                        more[wants->count] = (struct want){ part->key, part->counter, domain_of(feed, cpu) };
-                        more[wants->count++].key.cpu = cpu;
+                        struct want *want = APPEND(wants->items, wants->count);
+
+                        if (!want)
+                                return -ENOMEM;
+                        *want = (struct want){ { part->counter, cpu }, part->number, domain_of(feed, cpu) };
                 }
         }
         return 0;
@@ -142,8 +145,8 @@ static bool wanted_before(const struct wants *wants, const struct want *want)
 }
 
 /*
- * Before anything is opened, since a pinned CPU-wide event pushes a lease out at once. `counters` has the
- * names for a refusal, and is NULL when `error` is.
+ * Asks the ledger before anything is opened, since a pinned CPU-wide event pushes a lease out at once.
+ * `counters` has the names for a refusal, and is NULL when `error` is.
  */
 static int admit_wants(const struct feed *feed, const struct caller *caller, const struct wants *wants,
                        const struct pmud_page_counter *counters, struct pmud_error *error)
@@ -153,8 +156,8 @@ static int admit_wants(const struct feed *feed, const struct caller *caller, con
         struct cpus cpus = { 0 };
 
         for (const struct want *want = wants->items; want < wants->items + wants->count; want++) {
-                if (!shared_key_takes_counter(&want->key, broker) ||
-                    shared_events_find(&feed->feeds->shared_events, &want->key) || wanted_before(wants, want))
+                if (!counter_is_physical(&want->key.counter, machine_of(feed)) ||
+                    shared_events_find(&feed->feeds->shared, &want->key) || wanted_before(wants, want))
                         continue;
                 if (!demands && !(demands = calloc(machine_of(feed)->n_places, sizeof(*demands))))
                         return pmud_fail_memory(error);
@@ -162,8 +165,8 @@ static int admit_wants(const struct feed *feed, const struct caller *caller, con
                 /* A CPU has one core PMU, so each event of the feed is there at most once. */
                 struct demand *demand = &demands[want->key.cpu];
                 if (demand->count < PMUD_MAX_EVENTS) {
-                        demand->names[demand->count] = counters ? counters[want->counter].name : NULL;
-                        demand->events[demand->count++] = want->key.event;
+                        demand->names[demand->count] = counters ? counters[want->number].name : NULL;
+                        demand->events[demand->count++] = want->key.counter.encoding;
                 }
                 pmud_cpus_add(&cpus, want->key.cpu);
         }
@@ -175,7 +178,8 @@ static unsigned held_in_box(const struct feed *feed, const struct shared_key *bo
         unsigned count = 0;
 
         for (const struct feed_input *input = feed->inputs; input < feed->inputs + feed->n_inputs; input++)
-                count += input->shared->key.cpu == box->cpu && strcmp(input->shared->key.pmu, box->pmu) == 0;
+                count += input->event->key.cpu == box->cpu &&
+                         strcmp(input->event->key.counter.pmu, box->counter.pmu) == 0;
         return count;
 }
 
@@ -185,8 +189,8 @@ static int refuse_full(const struct feed *feed, const struct caller *caller, con
         const struct feed *other;
         unsigned holders = 0;
 
-        pmud_fail(error, -EBUSY, "busy", "%s has no counter left for \"%s\" on CPU %d: ", box->pmu, event,
-                  box->cpu);
+        pmud_fail(error, -EBUSY, "busy", "%s has no counter left for \"%s\" on CPU %d: ", box->counter.pmu,
+                  event, box->cpu);
         LIST_FOREACH(other, &feed->feeds->all, link) {
                 unsigned count = held_in_box(other, box);
 
@@ -206,24 +210,24 @@ static int refuse_full(const struct feed *feed, const struct caller *caller, con
         return -EBUSY;
 }
 
-/* Adds the input's raw value to its bias that many times. A level has no bias. */
+/* Adds the input's raw count to its value's bias that many times. A level has no bias. */
 static void shift_bias(struct feed *feed, const struct feed_input *input, int times)
 {
-        if (!(feed->snapshots & 1U << input->counter))
-                feed->biases[input->domain * feed->n_counters + input->counter] +=
-                        (uint64_t)(int64_t)times * input->shared->value;
+        if (!(feed->snapshots & 1U << input->number))
+                feed->biases[input->domain * feed->n_counters + input->number] +=
+                        (uint64_t)(int64_t)times * input->event->value;
 }
 
 static int add_input(struct feed *feed, const struct want *want)
 {
-        struct shared_events *shared_events = &feed->feeds->shared_events;
-        struct shared_event *shared = shared_events_find(shared_events, &want->key);
-        struct feed_input input = { NULL, want->counter, want->domain };
+        struct shared_events *all = &feed->feeds->shared;
+        struct shared_event *shared = shared_events_find(all, &want->key);
+        struct feed_input input = { NULL, want->number, want->domain };
 
         if (shared)
                 shared_event_read(shared);
 
-        int r = shared_event_get(&input.shared, shared_events, &want->key);
+        int r = shared_event_get(&input.event, all, &want->key);
         if (r == 0) {
                 shift_bias(feed, &input, -1);
                 feed->inputs[feed->n_inputs++] = input;
@@ -242,12 +246,12 @@ int inputs_open(struct feed *feed, const struct caller *caller, const struct pmu
         int r = feed_charge_inputs(feed, &feed->holding.broker->policy, wants.count, error)
                         ?: admit_wants(feed, caller, &wants, counters, error);
         for (const struct want *want = wants.items; r == 0 && want < wants.items + wants.count; want++) {
-                const char *event = counters[want->counter].name;
+                const char *event = counters[want->number].name;
 
                 r = add_input(feed, want);
                 if (r < 0)
                         return r == -EBUSY ? refuse_full(feed, caller, &want->key, event, error)
-                                           : perf_fail(error, r, event, want->key.pmu);
+                                           : perf_fail(error, r, event, want->key.counter.pmu);
         }
         return r;
 }
@@ -260,7 +264,7 @@ static bool covers_its_domains(const struct feed *feed)
                 for (const struct feed_input *input = feed->inputs; input < feed->inputs + feed->n_inputs;
                      input++)
                         if (input->domain == domain)
-                                lacking &= ~(1U << input->counter);
+                                lacking &= ~(1U << input->number);
                 if (lacking)
                         return false;
         }
@@ -270,7 +274,7 @@ static bool covers_its_domains(const struct feed *feed)
 static bool same_inputs(const struct feed *feed, const struct feed_input *old, size_t n_old)
 {
         for (size_t i = 0; n_old == feed->n_inputs && i < n_old; i++)
-                if (old[i].shared != feed->inputs[i].shared)
+                if (old[i].event != feed->inputs[i].event)
                         return false;
         return n_old == feed->n_inputs;
 }
@@ -291,16 +295,16 @@ void inputs_reopen(struct feed *feed)
         feed->inputs = inputs;
         feed->n_inputs = 0;
         for (const struct want *want = wants.items; want < wants.items + wants.count; want++)
-                if (admitted || shared_events_find(&feed->feeds->shared_events, &want->key))
+                if (admitted || shared_events_find(&feed->feeds->shared, &want->key))
                         add_input(feed, want);
 
         bool changed = !same_inputs(feed, old, n_old);
         for (size_t i = 0; i < n_old; i++)
-                shared_event_put(old[i].shared);
+                shared_event_put(old[i].event);
         free(old);
 
         feed->lost = feed->n_inputs < wants.count || !covers_its_domains(feed);
         feed->gaps += changed;
-        if (changed && feed_save(feed, NULL) < 0)
-                record_release(&feed->holding.broker->store, &feed->holding.record);
+        if (changed)
+                save_feed(feed, -1);
 }

@@ -1,10 +1,13 @@
-/* One timer for all feeds, which runs only while there are any. */
+/* The sampler reads the shared events and writes each feed's page. It is one timer, which runs only while
+ * there are feeds. */
 #pragma once
 
 #include "daemon/feeds/feed.h"
 
-/* `feeds` must be zeroed. It takes over the feeds among the saved_entries. */
-int sampler_open(struct feeds *feeds, struct broker *broker, struct saved_entries *saved_entries);
+/* `feeds` must be zeroed. */
+int sampler_open(struct feeds *feeds, struct broker *broker);
+/* Starts on the feeds that a restart has found. */
+void sampler_resume(struct feeds *feeds);
 /* After the broker has ended the feeds. */
 void sampler_close(struct feeds *feeds);
 

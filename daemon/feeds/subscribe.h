@@ -3,9 +3,7 @@
 
 #include "daemon/feeds/feed.h"
 
-/* `shared` gets the page's read-only fd. */
+/* `shared` gets the page's read-only fd. With no `ret` it is a dry run: the events are opened, and closed
+ * again. */
 int subscribe(struct feed **ret, int *shared, struct feeds *feeds, const struct caller *caller,
               const Pmud__Wire__Subscribe *request, struct pmud_error *error);
-/* Whether it would be granted, which only opening its events can tell. */
-int subscribe_dry_run(struct feeds *feeds, const struct caller *caller, const char *events,
-                      struct pmud_error *error);

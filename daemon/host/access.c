@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/arch/arch.h"
+#include "base/arch/traits.h"
 #include "base/file.h"
 #include "daemon/host/access.h"
 #include "daemon/host/log.h"
@@ -11,13 +12,7 @@
 #define MODULE_CPUS "/sys/module/pmud/parameters/cpus"
 #define POSSIBLE_CPUS "/sys/devices/system/cpu/possible"
 
-/* 0 is off and 1 is what we need. 2 opens more, and is left to whoever wanted it. */
-static const char *const switches[] = {
-        "/proc/sys/kernel/perf_user_access",
-        "/sys/bus/event_source/devices/cpu/rdpmc",
-        "/sys/bus/event_source/devices/cpu_core/rdpmc",
-};
-
+/* 0 is off and 1 is what pmud needs. 2 opens more, and is left to whoever wanted it. */
 static enum access_state read_switch(int fd)
 {
         char value[8];
@@ -29,10 +24,12 @@ static enum access_state read_switch(int fd)
 
 void access_open(struct access *access, bool may_switch)
 {
+        const struct arch_traits *traits = pmud_arch_traits(pmud_arch.method);
+
         *access = (struct access){ .fd = -1, .may_switch = may_switch };
-        for (size_t i = 0; !access->path && i < ARRAY_SIZE(switches); i++)
-                if (faccessat(AT_FDCWD, switches[i], F_OK, 0) == 0)
-                        access->path = switches[i];
+        for (size_t i = 0; !access->path && i < ARRAY_SIZE(traits->switches); i++)
+                if (traits->switches[i] && faccessat(AT_FDCWD, traits->switches[i], F_OK, 0) == 0)
+                        access->path = traits->switches[i];
         if (!access->path)
                 return;
 
@@ -54,7 +51,8 @@ static enum access_state update_module(const struct access *access, const struct
 
         if (pmud_file_read(AT_FDCWD, MODULE_CPUS, text, sizeof(text)) < 0)
                 return ACCESS_NO_MODULE;
-        /* Offline CPUs too: a reader may be moved to one before we hear that it is back. */
+        /* Offline CPUs are switched on too: a reader may be moved to one before the daemon hears that it is
+         * back. */
         if (pmud_cpus_parse(&now, text) < 0 ||
             pmud_file_read(AT_FDCWD, POSSIBLE_CPUS, text, sizeof(text)) < 0 || pmud_cpus_parse(&on, text) < 0)
                 return ACCESS_MODULE_LOCKED;
@@ -70,8 +68,7 @@ static enum access_state update_module(const struct access *access, const struct
 
 enum access_state access_update(struct access *access, const struct cpus *off)
 {
-        /* A 32-bit kernel with the PMUv3 driver has the sysctl, and needs no module. */
-        if (!access->path && pmud_arch.method == PMUD_METHOD_MRC)
+        if (!access->path && pmud_arch_traits(pmud_arch.method)->needs_module)
                 return update_module(access, off);
         return read_switch(access->fd);
 }

@@ -4,6 +4,8 @@
 #include "base/cpus.h"
 #include "base/error.h"
 
+#define MODULE_WIDTH 32 /* of the ARMv7 module's registers, for which the kernel publishes none */
+
 enum access_state {
         ACCESS_UNKNOWN, /* there is no switch, or it cannot be read: only a probe tells */
         ACCESS_OFF,
@@ -23,7 +25,8 @@ struct access {
 void access_open(struct access *access, bool may_switch);
 void access_close(struct access *access);
 
-/* How things stand. The module, if there is one, is first set to every CPU but `off`. */
+/* Whether registers can be read now. The ARMv7 module, if there is one, is first set to every CPU but `off`.
+ */
 enum access_state access_update(struct access *access, const struct cpus *off);
 /* Why no register can be read in that state. */
 void access_explain(const struct access *access, enum access_state state, const char *pmu,

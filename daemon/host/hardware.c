@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/arch/arch.h"
+#include "base/arch/traits.h"
 #include "base/text.h"
 #include "daemon/host/fit.h"
 #include "daemon/host/hardware.h"
@@ -21,17 +22,13 @@ static void choose_method(struct hardware *hardware, struct core *core)
         CLEANUP(probe_end) struct probe probe = { 0 };
         struct cpus cpus = core->pmu->cpus;
 
-        /* The kernel publishes no width for the module's registers, or for POWER's. */
-        core->width = state == ACCESS_MODULE || pmud_arch.method == PMUD_METHOD_MFSPR ? 32 : 0;
+        core->width = state == ACCESS_MODULE ? MODULE_WIDTH : pmud_arch_traits(pmud_arch.method)->width;
         if (state == ACCESS_MODULE)
                 pmud_cpus_remove(&cpus, &hardware->cores.no_access);
 
         bool works = pmud_arch.method != PMUD_METHOD_READ && core->proved &&
                      (state == ACCESS_UNKNOWN || state == ACCESS_ON || state == ACCESS_MODULE);
-        /*
-         * With the module off on all of them there is nothing to prove, and no grant that would rely
-         * on it.
-         */
+        /* With the module off on all of its CPUs there is nothing to prove, and no grant would rely on it. */
         if (works && !(state == ACCESS_MODULE && pmud_cpus_empty(&cpus)))
                 works = probe_begin(&probe, hardware->catalog, core, &cpus) &&
                         probe_prove_inline(&probe, core->width);
@@ -43,7 +40,7 @@ static void choose_method(struct hardware *hardware, struct core *core)
                 access_explain(&hardware->access, state, core->name, &core->no_inline);
 }
 
-static void try_core(struct hardware *hardware, struct core *core)
+static void probe_core(struct hardware *hardware, struct core *core)
 {
         CLEANUP(probe_end) struct probe probe = { 0 };
 
@@ -70,7 +67,7 @@ static struct cpus without_feeds(struct cpus cpus, const struct ledger *ledger)
 }
 
 /* An outsider looks like a watchdog that takes a counter, so only the other answer is final. */
-static void try_watchdog(struct hardware *hardware, struct core *core, const struct ledger *ledger)
+static void probe_watchdog(struct hardware *hardware, struct core *core, const struct ledger *ledger)
 {
         struct cpus cpus = without_feeds(core->capacity.watchdog, ledger);
         CLEANUP(probe_end) struct probe probe = { 0 };
@@ -91,10 +88,11 @@ static void follow_watchdog(struct hardware *hardware, struct core *core, const 
         watchdog_read(&hardware->watchdog, &core->capacity.watchdog);
         pmud_cpus_and(&core->capacity.watchdog, &core->pmu->cpus);
         if (core->watchdog == WATCHDOG_UNTRIED && !pmud_cpus_empty(&core->capacity.watchdog))
-                try_watchdog(hardware, core, ledger);
+                probe_watchdog(hardware, core, ledger);
 }
 
-static bool may_try(struct hardware *hardware)
+/* A probe moves the daemon to another CPU and back, so a client must not be able to cause many. */
+static bool may_probe(struct hardware *hardware)
 {
         uint64_t now = clock_ns(CLOCK_MONOTONIC_COARSE);
 
@@ -104,7 +102,7 @@ static bool may_try(struct hardware *hardware)
         return true;
 }
 
-/* Returns whether a kind of core is new. */
+/* Points each kind of core at its PMU in a machine that was just loaded. Returns whether a kind is new. */
 static bool match_cores(struct cores *cores, const struct machine *machine)
 {
         unsigned known = cores->count;
@@ -210,18 +208,19 @@ void hardware_refresh(struct hardware *hardware, const struct ledger *ledger)
         enum access_state before = hardware->access_state;
         hardware->access_state = access_update(&hardware->access, &hardware->cores.no_access);
 
-        /* What failed may have been a busy moment, or a switch that we cannot see. */
+        /* A probe that failed may have met a busy moment, or a switch that the daemon cannot read; so it is
+         * repeated. */
         for (struct core *core = hardware->cores.kinds; core < hardware->cores.kinds + hardware->cores.count;
              core++)
                 unsettled |= core_is_online(core) && (!core->proved || core->method != pmud_arch.method);
-        bool again = unsettled && may_try(hardware);
+        bool again = unsettled && may_probe(hardware);
 
         for (struct core *core = hardware->cores.kinds; core < hardware->cores.kinds + hardware->cores.count;
              core++) {
                 if (!core_is_online(core))
                         continue;
                 if (again && !core->proved)
-                        try_core(hardware, core);
+                        probe_core(hardware, core);
                 if (hardware->access_state != before || (again && core->method == PMUD_METHOD_READ))
                         choose_method(hardware, core);
                 follow_watchdog(hardware, core, ledger);
@@ -230,7 +229,7 @@ void hardware_refresh(struct hardware *hardware, const struct ledger *ledger)
 
 void hardware_recheck_access(struct hardware *hardware)
 {
-        if (hardware->access_state != ACCESS_UNKNOWN || !hardware->access.path || !may_try(hardware))
+        if (hardware->access_state != ACCESS_UNKNOWN || !hardware->access.path || !may_probe(hardware))
                 return;
         for (unsigned kind = 0; kind < hardware->cores.count; kind++)
                 if (core_is_online(&hardware->cores.kinds[kind]))
@@ -244,12 +243,12 @@ bool hardware_remeasure(struct hardware *hardware, unsigned kind, const struct l
         CLEANUP(probe_end) struct probe probe = { 0 };
 
         if (core->capacity.ask_kernel) {
-                if (pmud_cpus_empty(&core->capacity.watchdog) || !may_try(hardware))
+                if (pmud_cpus_empty(&core->capacity.watchdog) || !may_probe(hardware))
                         return false;
-                try_watchdog(hardware, core, ledger);
+                probe_watchdog(hardware, core, ledger);
                 return core->watchdog == WATCHDOG_TAKES_NONE;
         }
-        if (!may_try(hardware) || !probe_begin(&probe, hardware->catalog, core, &cpus))
+        if (!may_probe(hardware) || !probe_begin(&probe, hardware->catalog, core, &cpus))
                 return false;
         probe_measure(&probe, &core->capacity);
         return true;

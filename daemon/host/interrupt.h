@@ -5,7 +5,7 @@
  */
 #pragma once
 
-/* Without it, the other two do nothing. It takes SIGALRM. */
+/* Takes SIGALRM. Without this call, the other two do nothing. They enclose the serving of one request. */
 void interrupt_open(void);
 void interrupt_begin(void);
 void interrupt_end(void);

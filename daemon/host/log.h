@@ -1,4 +1,4 @@
-/* To the journal, with fields, when stderr is connected to it; else to stderr. */
+/* The daemon's log: the journal, with fields, when stderr is connected to it; else stderr. */
 #pragma once
 
 #include <sys/socket.h>

@@ -7,7 +7,7 @@
 
 #include "daemon/host/page.h"
 
-/* Without F_SEAL_FUTURE_WRITE, which would lock a restarted daemon out. */
+/* The daemon's pages go without F_SEAL_FUTURE_WRITE, which would lock a restarted daemon out. */
 #define OUR_SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 #define CLIENT_SEALS (OUR_SEALS | F_SEAL_FUTURE_WRITE)
 

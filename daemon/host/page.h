@@ -26,5 +26,5 @@ bool page_is_clients(int fd, size_t size);
 /* Whether it is a page that the daemon made, of at least that size. */
 bool page_is_ours(int fd, size_t size);
 
-/* What it costs in a quota. */
+/* What a page of that size costs in a quota. */
 size_t page_round(size_t size);

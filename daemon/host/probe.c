@@ -78,6 +78,7 @@ static void group_close(struct group *group)
                 close(group->fds[--group->count]);
 }
 
+/* Adds the event that many times, and first a leader if the group is empty. */
 static int group_add(struct group *group, const struct perf_event_attr *attr, unsigned times)
 {
         for (size_t until = group->count + !group->count + times; group->count < until;) {
@@ -97,7 +98,8 @@ static bool group_start(const struct group *group)
         return ioctl(group->fds[0], PERF_EVENT_IOC_ENABLE, 0) == 0 && perf_read(group->fds[0], &reading) == 0;
 }
 
-static bool fits(const struct perf_event_attr *attr, unsigned times, const struct perf_event_attr *extra)
+/* Whether `times` of one event, and `extra` unless it is NULL, can run together now. */
+static bool runs(const struct perf_event_attr *attr, unsigned times, const struct perf_event_attr *extra)
 {
         CLEANUP(group_close) struct group group = { 0 };
 
@@ -113,7 +115,7 @@ static bool capacity_holds(const struct capacity *capacity, const struct encodin
         struct load load = { 0 };
 
         if (!capacity->ask_kernel)
-                return fits(&attr, times, extra ? &extra_attr : NULL);
+                return runs(&attr, times, extra ? &extra_attr : NULL);
         for (unsigned i = 0; i < times + !!extra; i++)
                 load_add(&load, i < times ? event : extra, (struct holder){ HOLDER_REQUEST });
         return load_check(&load, capacity) == 0;
@@ -125,7 +127,7 @@ unsigned probe_count_free(const struct probe *probe)
         struct perf_event_attr attr = encoding_attr(&capacity->general_event);
         unsigned times = capacity->counters;
 
-        while (times > 0 && !fits(&attr, times, NULL))
+        while (times > 0 && !runs(&attr, times, NULL))
                 times--;
         return times;
 }
@@ -136,7 +138,7 @@ bool probe_gets_all_counters(const struct probe *probe)
         struct perf_event_attr general = encoding_attr(&capacity->general_event),
                                cycles = encoding_attr(&capacity->fixed_events[FIXED_CYCLES]);
 
-        return fits(&general, capacity->counters, capacity->fixed & 1U << FIXED_CYCLES ? &cycles : NULL);
+        return runs(&general, capacity->counters, capacity->fixed & 1U << FIXED_CYCLES ? &cycles : NULL);
 }
 
 /* As a lease would ask for it: Arm keeps its instruction counter from events that are read inline. */
@@ -203,10 +205,11 @@ void probe_measure(const struct probe *probe, struct capacity *capacity)
                 } else
                         found.fixed_only |= capacity->fixed_only & ~found.fixed;
                 /*
-                 * RISC-V firmware prefers a general counter, and falls back on a fixed one that ignores the
-                 * mode filter. So an event that can take a general counter must find one.
+                 * Such firmware falls back on a fixed counter that ignores the mode filter. So an event that
+                 * can take a general counter must find one.
                  */
-                found.fixed = found.fixed_only;
+                if (pmud_arch_traits(pmud_arch.method)->placed_by_firmware)
+                        found.fixed = found.fixed_only;
                 /* An outsider may have held them all. Counting needs no real event, only one that is not
                  * fixed. */
                 if (found.general_event.type == PERF_TYPE_HARDWARE && found.general_event.config[0] == 0)
@@ -219,13 +222,28 @@ bool probe_runs_alone(const struct probe *probe, const struct event *event)
 {
         struct perf_event_attr attr;
 
-        return !attr_of(probe, event, &attr) || fits(&attr, 1, NULL);
+        return !attr_of(probe, event, &attr) || runs(&attr, 1, NULL);
 }
 
 static void spin(void)
 {
         for (int i = 0; i < SPIN_ROUNDS; i++)
                 PMUD_COMPILER_FENCE();
+}
+
+static void find_aliases(const struct probe *probe, struct core *core)
+{
+        struct perf_event_attr attr;
+        char name[2 * NAME_MAX];
+
+        for (size_t row = 0; row < N_GENERIC_ALIASES; row++)
+                for (size_t i = ARRAY_SIZE(generic_aliases[row].names); i-- > 0;) {
+                        const char *alias = generic_aliases[row].names[i];
+
+                        snprintf(name, sizeof(name), "%s/%s/", core->name, alias ?: "");
+                        if (alias && pmu_find_alias(core->pmu, alias) && attr_named(probe, name, &attr))
+                                core->aliased[row] = attr.config;
+                }
 }
 
 void probe_prove_counting(const struct probe *probe, struct core *core)
@@ -236,6 +254,7 @@ void probe_prove_counting(const struct probe *probe, struct core *core)
         int r = -ENOENT;
 
         pmud_error_clear(&core->broken);
+        find_aliases(probe, core);
         for (int no_generic = 0; no_generic <= 1 && perf_refused_event(r); no_generic++)
                 for (enum filter filter = 0; filter <= FILTER_NONE && perf_refused_event(r); filter++) {
                         core->no_generic_events = no_generic;
@@ -265,28 +284,6 @@ void probe_prove_counting(const struct probe *probe, struct core *core)
                           core->name);
 }
 
-static bool read_register(const volatile struct perf_event_mmap_page *page, unsigned width, uint64_t *value)
-{
-        static const uint32_t live = PMUD_STATE_LIVE;
-
-        for (int i = 0; i < READ_TRIES; i++) {
-                struct pmud_slot slot = { .sequence = page->lock };
-                uint32_t index = page->index;
-
-                width = width ?: page->pmc_width;
-                if (index == 0 || width == 0 || width > 64)
-                        return false;
-                slot.lock = (intptr_t)((uintptr_t)&page->lock - (uintptr_t)&slot);
-                slot.offset = page->offset;
-                slot.shift = 64 - width;
-                SLOT_FIELD(&slot, SLOT_STATE) = (uintptr_t)&live;
-                pmud_rseq_attach(&slot, false);
-                if (pmud_arch_bind(&slot, index, width, true) && pmud_arch_read_one(&slot, 0, value))
-                        return true;
-        }
-        return false;
-}
-
 bool probe_prove_inline(const struct probe *probe, unsigned width)
 {
         CLEANUP(group_close) struct group group = { 0 };
@@ -306,8 +303,8 @@ bool probe_prove_inline(const struct probe *probe, unsigned width)
 
         bool read = group_start(&group);
         spin();
-        read = read && read_register(page, width, &before) && perf_read(group.fds[1], &reading) == 0 &&
-               read_register(page, width, &after);
+        read = read && pmud_arch_read_page(page, width, &before) && perf_read(group.fds[1], &reading) == 0 &&
+               pmud_arch_read_page(page, width, &after);
 
         /* On RISC-V, unmapping a running event closes its register under other readers. */
         ioctl(group.fds[0], PERF_EVENT_IOC_DISABLE, 0);

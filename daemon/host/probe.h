@@ -1,6 +1,7 @@
 /*
- * Trial runs, on the daemon's own thread. An open that succeeds does not prove that a PMU counts, that its
- * registers can be read or that nobody else holds them, so the only way to know is to run a pinned group.
+ * A "probe" is a short run of counters on the daemon's own thread, on a CPU of the kind in question. An open
+ * that succeeds does not prove that a PMU counts, that its registers can be read or that nobody else holds
+ * them, so the only way to know is to run a pinned group and see.
  */
 #pragma once
 
@@ -21,7 +22,7 @@ bool probe_begin(struct probe *probe, struct catalog *catalog, const struct core
                  const struct cpus *cpus);
 void probe_end(struct probe *probe);
 
-/* Finds the core's filter and whether it counts; sets `broken` and `proved`. */
+/* Finds how the core wants its events spelt, and whether it counts; sets `broken` and `proved`. */
 void probe_prove_counting(const struct probe *probe, struct core *core);
 /* Whether a register can be read, and agrees with read(2). */
 bool probe_prove_inline(const struct probe *probe, unsigned width);

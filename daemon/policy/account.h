@@ -1,5 +1,5 @@
 /*
- * The ledger's account of what each user holds. Whatever a client makes the daemon keep has a charge
+ * What each user holds, against the quotas. Whatever a client makes the daemon keep has a charge
  * embedded in it, so freeing the thing is the refund, and an account ends with its last charge.
  */
 #pragma once

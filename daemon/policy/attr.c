@@ -1,38 +1,26 @@
 #include "daemon/policy/attr.h"
-#include "base/events/generic_aliases.h"
+#include "base/events/quirks.h"
 #include "base/text.h"
 
-/* On Intel cores with a `slots` alias, event 0 is no event but a name for a special register. */
-#define INTEL_SELECTOR_MASK 0xffff
-#define INTEL_SLOTS 0x0400
-#define INTEL_METRIC_MASK 0x80ff
-#define INTEL_METRIC 0x8000
-
-static bool is_generic(const struct perf_event_attr *attr)
+static bool is_generic(uint32_t type)
 {
-        return attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE;
+        return type == PERF_TYPE_HARDWARE || type == PERF_TYPE_HW_CACHE;
 }
 
-static bool field_is_set(const struct perf_event_attr *attr, const struct pmu *pmu, const char *field)
+static const struct event_quirk *find_quirk(struct encoding encoding, const struct pmu *pmu, unsigned effect)
 {
-        uint64_t mask[3];
-
-        return pmu && !is_generic(attr) && pmu_field_mask(pmu, field, mask) &&
-               ((attr->config & mask[0]) || (attr->config1 & mask[1]) || (attr->config2 & mask[2]));
+        return pmu && pmu->kind == PMU_CORE && !is_generic(encoding.type)
+                       ? event_quirk_find(pmu, encoding.config, effect)
+                       : NULL;
 }
 
+/* Sets or clears a flag in config1, if the PMU has one of that name. */
 static void set_flag(struct perf_event_attr *attr, const struct pmu *pmu, const char *field, bool on)
 {
         uint64_t mask[3];
 
         if (pmu_field_mask(pmu, field, mask))
                 attr->config1 = on ? attr->config1 | mask[1] : attr->config1 & ~mask[1];
-}
-
-static bool is_topdown(const struct perf_event_attr *attr, const struct pmu *pmu, uint64_t mask,
-                       uint64_t value)
-{
-        return !is_generic(attr) && (attr->config & mask) == value && pmu_find_alias(pmu, "slots");
 }
 
 static int check_encoding(const struct perf_event_attr *attr, const struct event *event,
@@ -46,26 +34,15 @@ static int check_encoding(const struct perf_event_attr *attr, const struct event
                 return pmud_fail(error, -EACCES, "not-a-counter",
                                  "\"%s\" traces or samples, and pmud only counts; use perf for it",
                                  event->name);
-        if (event->kind != EVENT_CORE)
-                return 0;
 
-        if (field_is_set(attr, pmu, "any"))
-                return pmud_fail(
-                        error, -EACCES, "any-thread",
-                        "\"%s\" would count whoever runs on the core's other hardware thread; drop its `any` bit",
-                        event->name);
+        const struct event_quirk *quirk = find_quirk(encoding_of(attr), pmu, QUIRK_REFUSED);
+        if (quirk)
+                return pmud_fail(error, quirk->code, quirk->reason, "\"%s\" %s", event->name, quirk->why);
         if (part->unsampled)
                 return pmud_fail(error, -EOPNOTSUPP, "only-sampled",
                                  "\"%s\" works only when it is sampled, and pmud only counts; "
                                  "count %s, or sample it with `perf mem`",
                                  event->name, part->unsampled);
-        if (is_topdown(attr, pmu, INTEL_METRIC_MASK, INTEL_METRIC))
-                return pmud_fail(
-                        error, -EOPNOTSUPP, "topdown-metric",
-                        "\"%s\" is a topdown metric: its register holds 8-bit fractions of `slots`, not a count, "
-                        "and the kernel clears it at every read; count the plain events behind it, such as "
-                        "uops_retired.slots (r02c2) and topdown.backend_bound_slots (r02a4)",
-                        event->name);
         return 0;
 }
 
@@ -98,37 +75,29 @@ static int set_modes(struct perf_event_attr *attr, const struct event *event, co
         return attr->exclude_kernel ? 0 : policy_require(rules->rights, RIGHT_KERNEL, event->name, error);
 }
 
-/* An event that has no row stays generic, and the kernel refuses it. */
-static void replace_generic(struct perf_event_attr *attr, const struct pmu *pmu)
+/* An event that the PMU has no alias for stays generic, and the kernel refuses it. */
+static void replace_generic(struct perf_event_attr *attr, const struct core *core)
 {
-        for (const struct arm_generic *row = arm_generics; row < arm_generics + ARRAY_SIZE(arm_generics);
-             row++)
-                if (row->type == attr->type && row->config == (uint32_t)attr->config &&
-                    pmu_find_alias(pmu, row->alias)) {
-                        attr->type = pmu->type;
-                        attr->config = row->code;
-                        return;
+        for (size_t i = 0; i < N_GENERIC_ALIASES && is_generic(attr->type); i++)
+                if (core->aliased[i] && generic_aliases[i].generic == GENERIC_ID(attr->type, attr->config)) {
+                        attr->type = core->pmu->type;
+                        attr->config = core->aliased[i];
                 }
 }
 
 int attr_make(struct perf_event_attr *attr, const struct event *event, const struct event_part *part,
               const struct core *core, const struct attr_rules *rules, struct pmud_error *error)
 {
-        *attr = (struct perf_event_attr){
-                .size = sizeof(*attr),
-                .type = part->type,
-                .config = part->config[0],
-                .config1 = part->config[1],
-                .config2 = part->config[2],
-                .read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING,
-        };
+        *attr = encoding_attr(
+                &(struct encoding){ part->type, 0, { part->config[0], part->config[1], part->config[2] } });
         if (core) {
-                if (core->no_generic_events && is_generic(attr))
-                        replace_generic(attr, part->pmu);
+                if (core->no_generic_events)
+                        replace_generic(attr, core);
                 /* One spelling for one event, so that feeds can share it. */
                 if (attr->type == PERF_TYPE_RAW)
                         attr->type = part->pmu->type;
-                /* Values have 64 bits anyway, and a long counter would take two registers or fail. */
+                /* Arm's flags are the daemon's to set. Values have 64 bits anyway, and `long` would take two
+                 * registers or fail. */
                 set_flag(attr, part->pmu, "long", false);
                 set_flag(attr, part->pmu, "rdpmc", false);
         }
@@ -144,28 +113,39 @@ void attr_want_register(struct perf_event_attr *attr, const struct pmu *pmu)
 
 const char *attr_why_not_inline(const struct perf_event_attr *attr, const struct pmu *pmu)
 {
+        const struct event_quirk *quirk = find_quirk(encoding_of(attr), pmu, QUIRK_NOT_INLINE);
+
         if (attr->type == PERF_TYPE_SOFTWARE)
                 return "is a software event, which has no register";
-        /* The kernel's page would name the cycle counter for it. */
-        if (field_is_set(attr, pmu, "firmware"))
-                return "is counted by firmware, and has no register";
-        if (is_topdown(attr, pmu, INTEL_SELECTOR_MASK, INTEL_SLOTS))
-                return "has a register that the kernel clears without saying so";
-        return NULL;
+        return quirk ? quirk->why : NULL;
 }
 
-bool attr_takes_counter(const struct perf_event_attr *attr, const struct pmu *pmu)
+bool encoding_takes_counter(const struct encoding *encoding, const struct pmu *pmu)
 {
-        return pmu && pmu->kind == PMU_CORE && !field_is_set(attr, pmu, "firmware");
+        return pmu && pmu->kind == PMU_CORE && !find_quirk(*encoding, pmu, QUIRK_TAKES_NO_COUNTER);
 }
 
-void attr_publish(struct pmud_page_counter *counter, const struct event *event, const struct pmu *pmu,
-                  const struct perf_event_attr *attr)
+static uint32_t generic_of(const struct event_part *part, const struct core *core,
+                           const struct perf_event_attr *attr)
 {
+        if (part && is_generic(part->type))
+                return GENERIC_ID(part->type, part->config[0]);
+        for (size_t i = 0; core && i < N_GENERIC_ALIASES; i++)
+                if (core->aliased[i] && core->aliased[i] == attr->config && !attr->config1 && !attr->config2)
+                        return generic_aliases[i].generic;
+        return 0;
+}
+
+void attr_publish(struct pmud_page_counter *counter, const struct event *event, const struct event_part *part,
+                  const struct core *core, const struct perf_event_attr *attr)
+{
+        const struct pmu *pmu = part ? part->pmu : NULL;
+
         *counter = (struct pmud_page_counter){
                 .scale = event->scale,
                 .config = { attr->config, attr->config1, attr->config2 },
                 .type = attr->type,
+                .generic = generic_of(part, core, attr),
                 .flags = (attr->exclude_user ? 0 : PMUD_COUNTS_USER) |
                          (attr->exclude_kernel ? 0 : PMUD_COUNTS_KERNEL) |
                          (event->kind == EVENT_SOFTWARE ? PMUD_COUNTS_SOFTWARE : 0) |
@@ -176,4 +156,15 @@ void attr_publish(struct pmud_page_counter *counter, const struct event *event, 
         if (pmu)
                 text_copy(counter->pmu, sizeof(counter->pmu),
                           event->kind == EVENT_UNCORE && event->n_parts > 1 ? pmu->family : pmu->name);
+}
+
+const char *counters_method(const struct pmud_page_counter *counters, size_t count)
+{
+        size_t by_read = 0;
+
+        for (size_t i = 0; i < count; i++)
+                by_read += counters[i].method == PMUD_METHOD_READ;
+        if (by_read > 0)
+                return by_read == count ? "read" : "mixed";
+        return count > 0 && counters[0].method == PMUD_METHOD_FEED ? "feed" : "inline";
 }

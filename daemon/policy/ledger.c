@@ -5,14 +5,14 @@
 
 const char *const fixed_names[N_FIXED] = { "cycles", "instructions", "ref-cycles" };
 
-/* The bit of the fixed counter that can take the event, or 0. Modes do not matter to that. */
-static unsigned fixed_counter_for(const struct capacity *capacity, const struct encoding *event)
+unsigned capacity_fixed_event(const struct capacity *capacity, const struct encoding *event)
 {
-        for (unsigned i = 0; i < N_FIXED; i++)
-                if ((capacity->fixed & 1U << i) && event->type == capacity->fixed_events[i].type &&
-                    event->config[0] == capacity->fixed_events[i].config[0])
-                        return 1U << i;
-        return 0;
+        unsigned i = 0;
+
+        while (i < N_FIXED && (event->type != capacity->fixed_events[i].type ||
+                               event->config[0] != capacity->fixed_events[i].config[0]))
+                i++;
+        return i;
 }
 
 int capacity_fit(const struct capacity *capacity, const struct encoding *events, unsigned count)
@@ -23,7 +23,7 @@ int capacity_fit(const struct capacity *capacity, const struct encoding *events,
                 return capacity->ask_kernel(events, count);
 
         for (; fit < count; fit++) {
-                unsigned fixed = fixed_counter_for(capacity, &events[fit]);
+                unsigned fixed = capacity->fixed & 1U << capacity_fixed_event(capacity, &events[fit]);
 
                 if (fixed & ~fixed_taken)
                         fixed_taken |= fixed;

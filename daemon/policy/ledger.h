@@ -48,18 +48,22 @@ struct demand {
         unsigned count;
         struct encoding events[PMUD_MAX_EVENTS];
         const char *names[PMUD_MAX_EVENTS]; /* for a refusal */
+        unsigned numbers[PMUD_MAX_EVENTS];  /* their places in the request */
 };
 
-struct claimed_counter {
-        unsigned kind; /* of core */
+/* One physical counter that a lease takes on one kind of core. */
+struct assignment {
+        unsigned kind;
         struct encoding event;
+        unsigned number,
+                part; /* of the lease's counter; and of this kind among those that the lease counts on */
 };
 
 /* One lease's counters. Its owner allocates and frees `counters`. */
 struct claim {
         LIST_ENTRY(claim) link;
         struct ledger_thread *thread; /* NULL while it is not in the ledger */
-        struct claimed_counter *counters;
+        struct assignment *counters;
         size_t count;
 };
 
@@ -100,6 +104,8 @@ struct load {
         struct holder holders[LOAD_MAX];
 };
 
+/* The `enum fixed` that the event is, whatever its modes; N_FIXED for any other. */
+unsigned capacity_fixed_event(const struct capacity *capacity, const struct encoding *event);
 /*
  * How many of the events, from the first on, fit on the PMU together. A negative errno if the kernel refuses
  * the first even alone, or could not be asked.

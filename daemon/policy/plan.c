@@ -1,6 +1,5 @@
-#include <string.h>
-
 #include "daemon/policy/plan.h"
+#include "base/arch/traits.h"
 
 #define CPUS_SHOWN 128
 
@@ -19,7 +18,8 @@ static const struct core *core_of(const struct plan *plan, unsigned group)
         return group == GROUP_SOFTWARE ? NULL : &plan->cores->kinds[group];
 }
 
-/* A kind that is out of the thread's reach gets a group too, but must not be the cause of a refusal. */
+/* A kind of core that the thread cannot run on now gets a group too, in case it moves; but must cause no
+ * refusal. */
 static bool is_worth_a_group(const struct plan *plan, const struct event *event, unsigned kind)
 {
         const struct event_part *part = part_in(plan, event, kind);
@@ -27,7 +27,7 @@ static bool is_worth_a_group(const struct plan *plan, const struct event *event,
 
         if (!part || !core_is_online(core_of(plan, kind)))
                 return false;
-        return (event->n_parts == 1 || pmud_cpus_overlap(&part->pmu->cpus, &plan->request->cpus) ||
+        return (event->n_parts == 1 || pmud_cpus_overlap(&part->pmu->cpus, &plan->request->target->cpus) ||
                 attr_make(&attr, event, part, core_of(plan, kind), &plan->request->rules, NULL) == 0);
 }
 
@@ -41,7 +41,7 @@ static int choose_groups(struct plan *plan, struct pmud_error *error)
         char shown[2][CPUS_SHOWN];
 
         for (const struct event *event = list->events; event < list->events + list->n_events; event++) {
-                if (event->kind == EVENT_UNCORE && !plan->request->command)
+                if (event->kind == EVENT_UNCORE && plan->request->target->kind == TARGET_THREAD)
                         return pmud_fail(error, -EOPNOTSUPP, "needs-feed",
                                          "\"%s\" belongs to a socket or a CPU, not to a thread; "
                                          "read it as a feed (pmud_feed_open, or `pmuctl watch`)",
@@ -67,7 +67,7 @@ static int choose_groups(struct plan *plan, struct pmud_error *error)
                 if (!core->broken.code) {
                         plan->groups |= 1U << kind;
                         pmud_cpus_or(&covered, &core->pmu->cpus);
-                } else if (pmud_cpus_overlap(&core->pmu->cpus, &plan->request->cpus))
+                } else if (pmud_cpus_overlap(&core->pmu->cpus, &plan->request->target->cpus))
                         return pmud_fail(error, core->broken.code, core->broken.reason, "%s",
                                          core->broken.message);
         }
@@ -80,12 +80,13 @@ static int choose_groups(struct plan *plan, struct pmud_error *error)
                 return pmud_fail(error, -EOPNOTSUPP, "no-such-counter",
                                  "no kind of core here has all of these events; "
                                  "lease them apart, on threads that are confined to a kind which has them");
-        if (!pmud_cpus_within(&plan->request->cpus, &covered))
+        if (!pmud_cpus_within(&plan->request->target->cpus, &covered))
                 return pmud_fail(error, -EOPNOTSUPP, "not-confined",
                                  "\"%s\" can be counted only on CPUs %s, and the thread may run on %s; "
                                  "confine it first, with `taskset -c %s`, sched_setaffinity or PMUD_PIN",
                                  narrowest->name, pmud_cpus_format(&covered, shown[0], CPUS_SHOWN),
-                                 pmud_cpus_format(&plan->request->cpus, shown[1], CPUS_SHOWN), shown[0]);
+                                 pmud_cpus_format(&plan->request->target->cpus, shown[1], CPUS_SHOWN),
+                                 shown[0]);
 
         if (plan->cores->count > 1 || !pmud_cpus_within(&plan->cores->online, &covered))
                 plan->page_flags |= PMUD_LEASE_MAY_TRAP;
@@ -95,7 +96,7 @@ static int choose_groups(struct plan *plan, struct pmud_error *error)
 /* Whether this lease may read that core's registers at all. */
 static int check_access(const struct plan *plan, const struct core *core, struct pmud_error *why)
 {
-        struct cpus off = plan->request->cpus;
+        struct cpus off = plan->request->target->cpus;
         char shown[CPUS_SHOWN];
 
         if (core->method == PMUD_METHOD_READ)
@@ -130,7 +131,7 @@ static int check_inline(const struct plan *plan, const struct event *event, cons
 static int plan_ticks(struct plan *plan, const struct event *event, struct pmud_page_counter *counter,
                       struct pmud_error *why)
 {
-        attr_publish(counter, event, NULL, &(struct perf_event_attr){ 0 });
+        attr_publish(counter, event, NULL, NULL, &(struct perf_event_attr){ 0 });
         snprintf(counter->unit, sizeof(counter->unit), "ns");
         counter->scale = 1e9 / (double)plan->request->ticks_hz;
         counter->width = 64;
@@ -154,7 +155,7 @@ static int plan_counter(struct plan *plan, unsigned number, struct pmud_error *e
                  physical = 0; /* the second has a bit for each group in which it takes a counter */
 
         if (event->kind == EVENT_UNCORE)
-                attr_publish(counter, event, event->parts->pmu, &(struct perf_event_attr){ 0 });
+                attr_publish(counter, event, event->parts, NULL, &(struct perf_event_attr){ 0 });
 
         for (unsigned group = 0; group < N_GROUPS; group++) {
                 const struct event_part *part =
@@ -169,26 +170,26 @@ static int plan_counter(struct plan *plan, unsigned number, struct pmud_error *e
                         return r;
 
                 if (parts++ == 0)
-                        attr_publish(counter, event, part->pmu, attr);
+                        attr_publish(counter, event, part, core, attr);
                 inline_read = inline_read && check_inline(plan, event, core, attr, why) == 0;
                 if (!core)
                         continue;
 
-                physical |= (unsigned)attr_takes_counter(attr, core->pmu) << group;
+                const struct arch_traits *traits = pmud_arch_traits(core->method);
+                struct encoding encoding = encoding_of(attr);
+
+                physical |= (unsigned)encoding_takes_counter(&encoding, core->pmu) << group;
                 counter->method = core->method;
                 counter->width = core->width;
                 counter->flags |=
                         (attr->exclude_kernel ? 0 : PMUD_COUNTS_KERNEL) |
-                        (core->method == PMUD_METHOD_MFSPR ? PMUD_COUNTS_UNSIGNED : 0) |
-                        /* RISC-V gets its overflow interrupt and its mode filter from one extension. */
-                        (core->method == PMUD_METHOD_CSRR && core->filter == FILTER_NONE ? PMUD_COUNTS_WRAP
-                                                                                         : 0);
+                        (traits->zero_extended ? PMUD_COUNTS_UNSIGNED : 0) |
+                        (traits->interrupt_with_filter && core->filter == FILTER_NONE ? PMUD_COUNTS_WRAP : 0);
         }
 
         counter->parts = parts;
         if (!inline_read || (plan->request->flags & PMUD_NO_INLINE))
                 counter->method = PMUD_METHOD_READ;
-        plan->n_inline += counter->method != PMUD_METHOD_READ;
 
         /* Only now, because an event that is read inline may have fewer counters to choose from. */
         for (; physical; physical &= physical - 1) {
@@ -197,6 +198,7 @@ static int plan_counter(struct plan *plan, unsigned number, struct pmud_error *e
 
                 if (counter->method != PMUD_METHOD_READ)
                         attr_want_register(&attrs[kind], plan->cores->kinds[kind].pmu);
+                demand->numbers[demand->count] = number;
                 demand->names[demand->count] = event->name;
                 demand->events[demand->count++] = encoding_of(&attrs[kind]);
         }
@@ -206,10 +208,10 @@ static int plan_counter(struct plan *plan, unsigned number, struct pmud_error *e
 int plan_make(struct plan *plan, const struct plan_request *request, const struct cores *cores,
               struct pmud_error *error)
 {
-        /* Not the whole of it: it is large, and every open comes through here. */
+        /* The plan is large and every open makes one, so only what will be read is cleared. */
         plan->request = request;
         plan->cores = cores;
-        plan->groups = plan->page_flags = plan->n_inline = 0;
+        plan->groups = plan->page_flags = 0;
         for (unsigned kind = 0; kind < PMUD_MAX_KINDS; kind++)
                 plan->demands[kind].count = 0;
         pmud_error_clear(&plan->no_inline);
@@ -233,11 +235,4 @@ bool plan_attr(const struct plan *plan, unsigned counter, unsigned group, struct
         if (plan->counters[counter].method != PMUD_METHOD_READ)
                 attr_want_register(attr, part->pmu);
         return true;
-}
-
-const char *plan_method(const struct plan *plan)
-{
-        if (plan->n_inline == plan->request->events->n_events)
-                return "inline";
-        return plan->n_inline ? "mixed" : "read";
 }

@@ -1,18 +1,25 @@
-/* What a lease would open, on which kinds of core, and how each counter would be read. Pure logic. */
+/*
+ * The "plan" of a request: which kernel events it would open, and how each counter would be read. It does no
+ * I/O.
+ *
+ * The kernel schedules events in "groups", and a group can hold only one PMU's. So there is a group for each
+ * kind of core and one for software events, and on a hybrid machine one counter has a "part" in several
+ * groups.
+ */
 #pragma once
 
 #include "daemon/policy/attr.h"
+#include "daemon/policy/target.h"
 
-/* A lease has a group on each kind of core, and one for its software events. */
+/* The other groups have the numbers of their kinds of core. */
 #define GROUP_SOFTWARE PMUD_MAX_KINDS
 #define N_GROUPS (PMUD_MAX_KINDS + 1)
 
 struct plan_request {
         const struct event_list *events;
         struct attr_rules rules;
-        struct cpus cpus; /* where the thread may run */
-        unsigned flags;
-        bool command;   /* for `pmuctl stat`, which takes uncore events from a feed */
+        const struct target *target;
+        unsigned flags; /* of pmud_options */
         bool same_arch; /* the client has this machine's read instruction */
         bool has_ticks; /* the time base needs no system call */
         uint64_t ticks_hz;
@@ -26,7 +33,6 @@ struct plan {
         unsigned page_flags;
         struct pmud_page_counter counters[PMUD_MAX_EVENTS];
         struct demand demands[PMUD_MAX_KINDS];
-        unsigned n_inline;
         struct pmud_error no_inline; /* why the first counter that goes by read(2) does */
 };
 
@@ -35,6 +41,3 @@ int plan_make(struct plan *plan, const struct plan_request *request, const struc
 
 /* The attr of one counter in one group; false if it is not in that group. */
 bool plan_attr(const struct plan *plan, unsigned counter, unsigned group, struct perf_event_attr *attr);
-
-/* "inline", "read" or "mixed". */
-const char *plan_method(const struct plan *plan);

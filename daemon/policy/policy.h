@@ -1,4 +1,4 @@
-/* Who may do what, and how much. Pure logic; config.c fills it from a file. */
+/* Who may do what, and how much. It does no I/O: daemon/config.c fills it in from pmud.conf. */
 #pragma once
 
 #include <sys/socket.h>

@@ -12,7 +12,7 @@ static void identity_clear(struct identity *who)
         free(who->groups);
 }
 
-/* As the user would be after logging in anew. */
+/* The credentials that the user would have after logging in anew. */
 static int identity_of_user(uid_t uid, struct identity *who)
 {
         const struct passwd *user = getpwuid(uid);
@@ -74,9 +74,11 @@ int check_serve(struct exchange *exchange, const Pmud__Wire__Check *check)
                 return r;
         hardware_recheck_access(&exchange->broker->hardware);
         if (!needs_feed(exchange->broker, check->events))
-                return pending_dry_run(exchange->broker, &subject, (pid_t)check->pid, check->events,
-                                       &exchange->reply, &exchange->arena, &exchange->error);
+                return pending_dry_run(&thread_steps, exchange->broker, &subject, (pid_t)check->pid,
+                                       check->events, &exchange->reply, &exchange->arena, &exchange->error);
 
+        Pmud__Wire__Subscribe request = PMUD__WIRE__SUBSCRIBE__INIT;
+        request.events = check->events;
         exchange->reply.method = "feed";
-        return subscribe_dry_run(&exchange->server->feeds, &subject, check->events, &exchange->error);
+        return subscribe(NULL, NULL, &exchange->server->feeds, &subject, &request, &exchange->error);
 }

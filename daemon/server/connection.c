@@ -1,17 +1,12 @@
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 
-#include "daemon/host/interrupt.h"
 #include "daemon/server/connection.h"
-#include "daemon/server/requests.h"
 #include "daemon/server/user.h"
 
 /* Fds in flight count against the daemon's own limit, whoever leaves them unread. */
 #define UNREAD_FDS_MAX 16384
 #define EMPTY_QUEUE_BYTES 64 /* less than any packet takes */
-
-/* Of all users whom the policy grants nothing, since one person may command many uids. */
-#define GUESTS_MAX 2048
 
 struct caller connection_caller(const struct connection *connection)
 {
@@ -21,7 +16,7 @@ struct caller connection_caller(const struct connection *connection)
                                 policy_rights(&connection->server->broker.policy, who) };
 }
 
-static bool has_unread_fds(struct connection *connection)
+bool connection_has_unread_fds(struct connection *connection)
 {
         int queued = 0;
 
@@ -41,7 +36,7 @@ int connection_send(struct connection *connection, const Pmud__Wire__Reply *repl
 
         if (user->unread_fds + n_fds > UNREAD_FDS_MAX)
                 LIST_FOREACH(other, &user->connections, link)
-                        has_unread_fds(other);
+                        connection_has_unread_fds(other);
         if (user->unread_fds + n_fds > UNREAD_FDS_MAX)
                 return -EAGAIN;
 
@@ -51,6 +46,15 @@ int connection_send(struct connection *connection, const Pmud__Wire__Reply *repl
                 user->unread_fds += n_fds;
         }
         return r;
+}
+
+void reply_set_error(Pmud__Wire__Reply *reply, Pmud__Wire__Error *words, const struct pmud_error *error)
+{
+        pmud__wire__error__init(words);
+        words->code = error->code;
+        words->reason = (char *)error->reason;
+        words->message = (char *)error->message;
+        reply->error = words;
 }
 
 void connection_turn_away(int fd, const struct pmud_error *error)
@@ -67,207 +71,4 @@ void connection_hang_up(struct connection *connection)
 {
         connection->hung_up = true;
         shutdown(connection->fd, SHUT_RDWR);
-}
-
-static void release_holdings(struct connection *connection)
-{
-        if (connection->watching)
-                LIST_REMOVE(connection, watcher);
-        connection->watching = false;
-        pending_free(take_pointer(&connection->pending));
-        while (!LIST_EMPTY(&connection->ties))
-                holding_end(LIST_FIRST(&connection->ties));
-}
-
-/* Leaves its fd open. */
-static void connection_free(struct connection *connection)
-{
-        struct user *user = connection->user;
-
-        release_holdings(connection);
-        if (user) {
-                LIST_REMOVE(connection, link);
-                user->unread_fds -= connection->unread_fds;
-                connection->server->n_connections--;
-                if (LIST_EMPTY(&user->connections))
-                        user_free(user);
-        }
-        connection->server->n_guests -= connection->guest;
-        charge_refund(&connection->charge);
-        free(connection->who.groups);
-        free(connection);
-}
-
-static void connection_close(struct connection *connection)
-{
-        int fd = connection->fd;
-
-        /* Closing would not do: the client may hold this end too, if it made the pair. */
-        epoll_ctl(connection->user->epoll, EPOLL_CTL_DEL, fd, NULL);
-        connection_free(connection);
-        close(fd);
-}
-
-/* While fds wait in its queue it stays charged, or hanging up would be a way round the limit. */
-static void connection_end(struct connection *connection)
-{
-        struct epoll_event drained = { EPOLLOUT | EPOLLET, { .ptr = connection } };
-
-        if (has_unread_fds(connection)) {
-                release_holdings(connection);
-                if (connection->draining)
-                        return;
-                connection->draining = true;
-                connection_hang_up(connection);
-                if (epoll_ctl(connection->user->epoll, EPOLL_CTL_MOD, connection->fd, &drained) == 0)
-                        return;
-        }
-        connection_close(connection);
-}
-
-void connections_clear(struct server *server)
-{
-        for (struct user *user = LIST_FIRST(&server->users), *next_user; user; user = next_user) {
-                next_user = LIST_NEXT(user, link);
-                for (struct connection *connection = LIST_FIRST(&user->connections), *next; connection;
-                     connection = next) {
-                        next = LIST_NEXT(connection, link);
-                        connection_close(connection);
-                }
-        }
-}
-
-static int receive(int fd, struct frame *request)
-{
-        int r = -ECONNRESET;
-
-        /* A client that left a reply unread is reported gone ahead of its last requests. */
-        for (int tries = 0; tries < 2 && r == -ECONNRESET; tries++)
-                r = pmud_frame_receive(fd, &pmud__wire__request__descriptor, FRAME_REQUEST_MAX, request);
-        return r;
-}
-
-static void hear_failure(struct connection *connection, int r)
-{
-        struct pmud_error error;
-
-        if (r == -EAGAIN || r == -EINTR || r == -ENOMEM)
-                return;
-
-        if (r == -EMSGSIZE)
-                pmud_fail(&error, -E2BIG, "too-long", "a request has more than %d bytes; ask through libpmud",
-                          FRAME_REQUEST_MAX);
-        else if (r == -EBADMSG)
-                pmud_fail(&error, -EINVAL, "protocol",
-                          "that is no request of pmud's protocol; ask through libpmud");
-        if (r == -EMSGSIZE || r == -EBADMSG)
-                connection_turn_away(connection->fd, &error);
-        connection->hung_up = true;
-}
-
-static void serve(struct connection *connection)
-{
-        struct frame request = { 0 };
-        uint64_t since = clock_ns(CLOCK_MONOTONIC);
-        int r = receive(connection->fd, &request);
-        bool free_of_charge = r == -ECONNRESET || (r == 0 && request_serve(connection, &request));
-
-        if (r < 0)
-                hear_failure(connection, r);
-        user_close_strays(connection->user, &request);
-        pmud_frame_clear(&request);
-        if (!free_of_charge && !(connection_caller(connection).rights & RIGHT(ADMINISTER)))
-                user_charge_time(connection->user, since);
-}
-
-static int on_turn(sd_event_source *source, int epoll, uint32_t events, void *user)
-{
-        struct epoll_event ready;
-
-        /* One at a time, which epoll serves round robin. */
-        if (epoll_wait(epoll, &ready, 1, 0) != 1)
-                return 0;
-
-        struct connection *connection = ready.data.ptr;
-        interrupt_begin();
-        if (!connection->hung_up)
-                serve(connection);
-        /* A pause would end with its user's last connection. */
-        if (connection->hung_up && connection->user->pause)
-                connection_hang_up(connection);
-        else if (connection->hung_up)
-                connection_end(connection);
-        interrupt_end();
-        return 0;
-}
-
-static int identify(struct identity *who, int fd)
-{
-        socklen_t size = 32 * sizeof(gid_t);
-
-        if (setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &(int){ 1 }, sizeof(int)) < 0 ||
-            getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &who->credentials,
-                       &(socklen_t){ sizeof(who->credentials) }) < 0)
-                return -errno;
-
-        /* Too small a buffer sets the size that is needed. */
-        for (;;) {
-                free(who->groups);
-                if (!(who->groups = malloc(size)))
-                        return -ENOMEM;
-                if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, who->groups, &size) == 0)
-                        break;
-                if (errno != ERANGE)
-                        return -errno;
-        }
-        who->n_groups = size / sizeof(gid_t);
-        return 0;
-}
-
-static int set_up(struct connection *connection, struct pmud_error *error)
-{
-        struct epoll_event readable = { EPOLLIN, { .ptr = connection } };
-        struct server *server = connection->server;
-        int r = identify(&connection->who, connection->fd);
-
-        if (r < 0)
-                return pmud_fail_system(error, r, "learn who connects");
-
-        /* Root can always get in, to see what is wrong. */
-        struct caller caller = connection_caller(connection);
-        r = charge_add(&connection->charge, &server->broker.accounts,
-                       caller.uid == 0 ? NULL : &server->broker.policy, caller.uid, RESOURCE_CONNECTIONS, 1,
-                       error);
-        connection->guest = !caller.rights;
-        server->n_guests += connection->guest;
-        if (r == 0 && connection->guest && server->n_guests > GUESTS_MAX)
-                r = policy_require(caller.rights, RIGHT_LEASE, NULL, error);
-        if (r < 0) {
-                refusals_add(&server->refusals, &caller, "connection", NULL, NULL, error);
-                return r;
-        }
-
-        r = user_get(&connection->user, server, caller.uid, on_turn);
-        if (connection->user) {
-                LIST_INSERT_HEAD(&connection->user->connections, connection, link);
-                server->n_connections++;
-                r = epoll_ctl(connection->user->epoll, EPOLL_CTL_ADD, connection->fd, &readable) < 0 ? -errno
-                                                                                                     : 0;
-        }
-        return r < 0 ? pmud_fail_system(error, r, "take another connection") : 0;
-}
-
-int connection_new(struct server *server, int fd, struct pmud_error *error)
-{
-        struct connection *connection = calloc(1, sizeof(*connection));
-
-        if (!connection)
-                return pmud_fail_memory(error);
-        connection->server = server;
-        connection->fd = fd;
-
-        int r = set_up(connection, error);
-        if (r < 0)
-                connection_free(connection);
-        return r;
 }

@@ -1,4 +1,4 @@
-/* One client's socket: who it is, its turn, and how much it may leave unread. */
+/* One client's socket: who is behind it, and sending to it without ever waiting. */
 #pragma once
 
 #include "daemon/broker/pending.h"
@@ -17,12 +17,16 @@ struct connection {
         int fd;
         struct identity who;
         struct charge charge;
-        bool guest, greeted, hung_up, draining;
+        bool guest;    /* its user has no right at all */
+        bool greeted;  /* its first request has come */
+        bool hung_up;  /* it is to be freed */
+        bool draining; /* but waits until its unread fds are gone */
         size_t unread_fds;
 
         struct pending *pending;
         struct ties ties;
-        /* The latest pending or grant, which its client may give up. */
+        /* The latest request that opened or granted something, which the client may give up after a time-out.
+         */
         uint32_t last_serial;
         uint64_t last_id;
 
@@ -31,15 +35,15 @@ struct connection {
         struct region_filter filter;
 };
 
-/* On success the fd is the connection's. */
-int connection_new(struct server *server, int fd, struct pmud_error *error);
-void connections_clear(struct server *server);
-
 struct caller connection_caller(const struct connection *connection);
 /* Never waits: a client that leaves too much unread gets -EAGAIN. */
 int connection_send(struct connection *connection, const Pmud__Wire__Reply *reply, const int *fds,
                     size_t n_fds);
-/* It is freed at its next turn, so this is safe from anywhere. */
+/* Whether fds that were sent to it are still in its queue. */
+bool connection_has_unread_fds(struct connection *connection);
+/* The connection is freed only at its next turn, so this is safe from anywhere. */
 void connection_hang_up(struct connection *connection);
 /* Last words, for a socket that is about to be closed. */
 void connection_turn_away(int fd, const struct pmud_error *error);
+/* `words` is the place for the error's message, which borrows its text. */
+void reply_set_error(Pmud__Wire__Reply *reply, Pmud__Wire__Error *words, const struct pmud_error *error);

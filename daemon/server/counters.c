@@ -1,4 +1,6 @@
 /* The listings of CPUs and of physical counters. */
+#include "base/arch/arch.h"
+#include "base/arch/traits.h"
 #include "daemon/broker/admit.h"
 #include "daemon/server/queries.h"
 
@@ -37,7 +39,7 @@ static Pmud__Wire__Cpu *describe_cpu(struct exchange *exchange, int cpu, bool su
 {
         Pmud__Wire__Cpu *row = message_new(&exchange->arena, &pmud__wire__cpu__descriptor);
         const struct cores *cores = &exchange->broker->hardware.cores;
-        int kind = broker_kind_at(exchange->broker, cpu);
+        int kind = cores_find_at(cores, cpu);
         const struct core *core = kind < 0 ? &(const struct core){ 0 } : &cores->kinds[kind];
 
         if (!row)
@@ -116,54 +118,54 @@ static void list_others(struct listing *listing, const struct core *core, const 
 
 /* Only who may see the holding learns more than that the counter is held. */
 static Pmud__Wire__Counter row_of(const struct listing *listing, const struct holding *holding,
-                                  const Pmud__State__Saved *saved, unsigned counter)
+                                  const char *pmu, unsigned number)
 {
         Pmud__Wire__Counter row = PMUD__WIRE__COUNTER__INIT;
 
+        row.pmu = (char *)pmu;
         row.kind = (char *)holding->kind->name;
-        if (caller_sees(&listing->exchange->caller, holding->uid) && counter < saved->holding->n_events) {
-                row.event = saved->holding->events[counter]->name;
-                row.label = saved->holding->label;
+        if (caller_sees(&listing->exchange->caller, holding->uid)) {
+                row.event = holding->description->events[number].name;
+                row.label = holding->description->label;
                 PUT(&row, id, holding->id);
                 PUT(&row, uid, holding->uid);
         }
         return row;
 }
 
-static void list_lease(struct listing *listing, const struct lease *lease, const Pmud__State__Saved *saved)
+static void list_lease(struct listing *listing, const struct lease *lease)
 {
-        const struct machine *machine = listing->exchange->broker->hardware.machine;
         struct cpus affinity = { 0 };
 
-        pmud_cpus_get_affinity(&affinity, lease->tid);
-        for (size_t i = 0; i < saved->lease->n_seats; i++) {
-                const Pmud__State__Seat *seat = saved->lease->seats[i];
-                Pmud__Wire__Counter row = row_of(listing, &lease->holding, saved, seat->counter);
-                const struct pmu *pmu = machine_find_pmu(machine, seat->pmu);
-                int64_t number = lease_register(lease, seat);
+        pmud_cpus_get_affinity(&affinity, lease->holding.target.tid);
+        for (size_t i = 0; i < lease->claim.count; i++) {
+                const struct assignment *assignment = &lease->claim.counters[i];
+                const struct core *core = &lease->holding.broker->hardware.cores.kinds[assignment->kind];
+                Pmud__Wire__Counter row = row_of(listing, &lease->holding, core->name, assignment->number);
+                /* The kernel's index of the register, as the lease's thread last saw it; 0 for none. */
+                uint32_t index = lease_status(lease)->registers[assignment->part][assignment->number];
                 struct cpus cpus = affinity;
 
-                row.pmu = seat->pmu;
-                if (row.has_id && number >= 0)
-                        PUT(&row, hardware_register, number);
-                if (pmu)
-                        pmud_cpus_and(&cpus, &pmu->cpus);
+                if (row.has_id && index > 0)
+                        PUT(&row, hardware_register,
+                            index - 1 + pmud_arch_traits(pmud_arch.method)->first_register);
+                if (core->pmu)
+                        pmud_cpus_and(&cpus, &core->pmu->cpus);
                 if (!pmud_cpus_empty(&cpus))
                         add_row(listing, &row, &cpus);
         }
 }
 
-static void list_feed(struct listing *listing, const struct feed *feed, const Pmud__State__Saved *saved)
+static void list_feed(struct listing *listing, const struct feed *feed)
 {
         for (const struct feed_input *input = feed->inputs; input < feed->inputs + feed->n_inputs; input++) {
-                Pmud__Wire__Counter row = row_of(listing, &feed->holding, saved, input->counter);
-                const struct shared_key *key = &input->shared->key;
+                const struct shared_key *key = &input->event->key;
+                Pmud__Wire__Counter row = row_of(listing, &feed->holding, key->counter.pmu, input->number);
                 struct cpus cpus = { 0 };
 
-                row.pmu = (char *)key->pmu;
                 PUT(&row, domain, machine_socket(listing->exchange->broker->hardware.machine, key->cpu));
                 pmud_cpus_add(&cpus, key->cpu);
-                if (key->event.type != PERF_TYPE_SOFTWARE)
+                if (key->counter.encoding.type != PERF_TYPE_SOFTWARE)
                         add_row(listing, &row, &cpus);
         }
 }
@@ -182,22 +184,15 @@ int counters_serve(struct exchange *exchange, const Pmud__Wire__Query *query)
                         list_others(&listing, core, &surveyed);
 
         TAILQ_FOREACH(holding, &exchange->broker->holdings, link) {
-                const struct lease *lease = lease_of(holding);
-
                 if (listing.full)
                         break;
-                if (!holding->granted || holding->id < query->after >> ROW_BITS ||
-                    (lease && !lease->claim.thread))
+                if (!holding->granted || holding->id < query->after >> ROW_BITS)
                         continue;
-
-                const Pmud__State__Saved *saved = record_unpack(&exchange->arena, &holding->record);
                 listing.position = holding->id << ROW_BITS;
-                if (!saved)
-                        listing.full = !LISTING_ADD(exchange, counters, NULL, 0);
-                else if (lease)
-                        list_lease(&listing, lease, saved);
-                else
-                        list_feed(&listing, feed_of(holding), saved);
+                if (lease_of(holding) && lease_of(holding)->claim.thread)
+                        list_lease(&listing, lease_of(holding));
+                else if (feed_of(holding))
+                        list_feed(&listing, feed_of(holding));
         }
         return 0;
 }

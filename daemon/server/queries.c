@@ -1,30 +1,8 @@
 #include "daemon/server/queries.h"
 #include "daemon/server/watch.h"
 
-#define PAGE_BYTES 32768 /* and one more row, which leaves room in a frame */
-#define PAGE_FDS 128
+/* Each walk up a process's ancestors reads /proc, so a page ends after this many. */
 #define PAGE_WALKS 32
-
-bool listing_add(struct exchange *exchange, void *rows, size_t *n_rows, void *row, uint64_t position)
-{
-        void ***list = rows;
-
-        if (*n_rows == ROWS_MAX || exchange->listed_bytes >= PAGE_BYTES ||
-            exchange->arena.n_fds == PAGE_FDS) {
-                exchange->reply.has_next = true;
-                return false;
-        }
-        if (!row || !(*list = *list ?: pmud_frame_alloc(&exchange->arena, ROWS_MAX * sizeof(void *)))) {
-                exchange->reply.has_next = true;
-                if (*n_rows == 0)
-                        pmud_fail_memory(&exchange->error);
-                return false;
-        }
-        (*list)[(*n_rows)++] = row;
-        exchange->listed_bytes += protobuf_c_message_get_packed_size(row) + 4;
-        exchange->reply.next = position;
-        return true;
-}
 
 static int show_holding(struct exchange *exchange, uint64_t id)
 {
@@ -91,13 +69,14 @@ static int list_regions(struct exchange *exchange, const Pmud__Wire__Query *quer
         exchange->borrowed_fds = true;
         TAILQ_FOREACH(region, &exchange->broker->regions, link) {
                 if (lineage.walks == PAGE_WALKS) {
-                        PUT(&exchange->reply, next, region->id - 1);
+                        PUT(&exchange->reply, next, region->origin.id - 1);
                         break;
                 }
-                if (region->id <= query->after || !(region->lease || query->ended) ||
+                if (region->origin.id <= query->after || !(region->lease || query->ended) ||
                     !watch_matches(&filter, &exchange->caller, region, &lineage))
                         continue;
-                if (!LISTING_ADD(exchange, regions, region_describe(region, &exchange->arena), region->id))
+                if (!LISTING_ADD(exchange, regions, region_describe(region, &exchange->arena),
+                                 region->origin.id))
                         break;
                 exchange->arena.fds[exchange->arena.n_fds++] = region->fd;
         }

@@ -7,18 +7,18 @@
 #define EVENTS_KEPT 512
 #define KEPT_PER_USER 64 /* so that a flood does not push out another user's */
 
-static void tally(struct refusals *refusals, const char *reason)
+static void count_reason(struct refusals *refusals, const char *reason)
 {
         size_t at = 0;
 
-        while (at < refusals->n_tallies && strcmp(refusals->tallies[at].reason, reason) != 0)
+        while (at < refusals->n_reasons && strcmp(refusals->reasons[at].reason, reason) != 0)
                 at++;
         if (at == REASONS_MAX)
                 return;
-        if (at == refusals->n_tallies)
-                text_copy(refusals->tallies[refusals->n_tallies++].reason, sizeof(refusals->tallies->reason),
+        if (at == refusals->n_reasons)
+                text_copy(refusals->reasons[refusals->n_reasons++].reason, sizeof(refusals->reasons->reason),
                           reason);
-        refusals->tallies[at].count++;
+        refusals->reasons[at].count++;
 }
 
 static void forget(struct refusals *refusals, size_t at)
@@ -48,7 +48,7 @@ void refusals_add(struct refusals *refusals, const struct caller *caller, const 
 {
         log_action(&(struct log_entry){ LOG_REFUSAL, caller->uid, caller->pid, 0, kind, label, events,
                                         error->reason, error->message });
-        tally(refusals, error->reason);
+        count_reason(refusals, error->reason);
         make_room(refusals, caller->uid);
 
         struct refusal *refusal = &refusals->latest[refusals->count++];

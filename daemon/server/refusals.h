@@ -21,11 +21,11 @@ struct refusals {
         struct {
                 char reason[32];
                 uint64_t count;
-        } tallies[REASONS_MAX];
-        size_t n_tallies;
+        } reasons[REASONS_MAX];
+        size_t n_reasons;
 };
 
-/* Logs it too. */
+/* Keeps the refusal, and logs it. */
 void refusals_add(struct refusals *refusals, const struct caller *caller, const char *kind, const char *label,
                   const char *events, const struct pmud_error *error);
 void refusals_clear(struct refusals *refusals);

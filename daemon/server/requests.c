@@ -7,15 +7,6 @@
 #include "daemon/server/check.h"
 #include "daemon/server/queries.h"
 
-void reply_set_error(Pmud__Wire__Reply *reply, Pmud__Wire__Error *words, const struct pmud_error *error)
-{
-        pmud__wire__error__init(words);
-        words->code = error->code;
-        words->reason = (char *)error->reason;
-        words->message = (char *)error->message;
-        reply->error = words;
-}
-
 /* Passes `code` on, and notes a refusal. */
 static int refused(struct exchange *exchange, int code, const char *kind, const char *label,
                    const char *events)
@@ -26,6 +17,7 @@ static int refused(struct exchange *exchange, int code, const char *kind, const 
         return code;
 }
 
+/* So that take_back() can undo the request. */
 static void remember(struct exchange *exchange, uint64_t id)
 {
         exchange->connection->last_serial = exchange->request->serial;
@@ -49,13 +41,14 @@ static int serve_open(struct exchange *exchange, const Pmud__Wire__Open *open)
 
         pending_free(take_pointer(pending));
 
-        int r = pending_make(pending, exchange->broker, &exchange->caller, open, &exchange->error);
+        const struct target_steps *steps = open->command ? &command_steps : &thread_steps;
+        int r = pending_make(pending, steps, exchange->broker, &exchange->caller, open, &exchange->error);
         if (r == 0) {
                 PUT(&exchange->reply, challenge,
                     ((ProtobufCBinaryData){ CHALLENGE_SIZE, (*pending)->challenge }));
                 remember(exchange, 0);
         }
-        return refused(exchange, r, open->command ? "command" : "lease", open->label, open->events);
+        return refused(exchange, r, steps->holding_kind->name, open->label, open->events);
 }
 
 static int serve_answer(struct exchange *exchange, const Pmud__Wire__Answer *answer)
@@ -74,7 +67,9 @@ static int serve_answer(struct exchange *exchange, const Pmud__Wire__Answer *ans
                 exchange->reply.grant = &exchange->grant;
                 remember(exchange, exchange->grant.id);
         }
-        refused(exchange, r, pending->command ? "command" : "lease", pending->label, pending->events);
+        if (r < 0)
+                refused(exchange, r, pending->steps->holding_kind->name, pending->holding->description->label,
+                        pending->events);
         pending_free(pending);
         return r;
 }
@@ -96,14 +91,17 @@ static int serve_subscribe(struct exchange *exchange, const Pmud__Wire__Subscrib
         return refused(exchange, r, "feed", request->label, request->events);
 }
 
+/* The client has found that its new lease does not run, and wants to know why. */
 static int serve_unscheduled(struct exchange *exchange, struct lease *lease)
 {
-        const Pmud__Wire__Holding *description = holding_describe(&lease->holding, &exchange->arena);
+        const struct description *description = lease->holding.description;
         int r = admit_explain_unscheduled(lease, &exchange->error);
+        char names[1024];
 
+        refused(exchange, r, "lease", description->label,
+                description_names(description, names, sizeof(names)));
         holding_end(&lease->holding);
-        return refused(exchange, r, "lease", description ? description->label : NULL,
-                       message_event_names(&exchange->arena, description));
+        return r;
 }
 
 /* A request about something that the asking process holds. */
@@ -123,8 +121,9 @@ static int serve_holder(struct exchange *exchange, const Pmud__Wire__Ref *ref)
         else if (request->body_case == PMUD__WIRE__REQUEST__BODY_UNSCHEDULED && lease_of(holding))
                 r = serve_unscheduled(exchange, lease_of(holding));
         else if (request->body_case == PMUD__WIRE__REQUEST__BODY_ADD_REGION && lease_of(holding)) {
-                r = region_add(lease_of(holding), request->add_region->name, exchange->frame,
-                               &exchange->error);
+                r = lease_map_pages(lease_of(holding), &exchange->error)
+                            ?: region_add(lease_of(holding), request->add_region->name, exchange->frame,
+                                          &exchange->error);
                 refused(exchange, r, "region", request->add_region->name, NULL);
         } else
                 r = pmud_fail(&exchange->error, -EINVAL, "protocol",
@@ -166,7 +165,7 @@ static int dispatch(struct exchange *exchange)
                                ?: broker_set_access(exchange->broker, request->set_access->cpus,
                                                     request->set_access->on, error);
         case PMUD__WIRE__REQUEST__BODY_RESET_REGIONS:
-                regions_reset(exchange->broker, &exchange->caller, (pid_t)request->reset_regions->pid);
+                leases_reset_regions(exchange->broker, &exchange->caller, (pid_t)request->reset_regions->pid);
                 return 0;
         default:
                 return pmud_fail(error, -EOPNOTSUPP, "protocol",
@@ -195,9 +194,7 @@ static bool is_for_a_holder(const Pmud__Wire__Request *request)
                request->body_case == PMUD__WIRE__REQUEST__BODY_ADD_REGION;
 }
 
-/*
- * A socket may be inherited, and a process may give up root: neither keeps the rights of whoever
- * connected.
+/* A socket may be inherited, and a process may give up root. Neither keeps the rights of whoever connected.
  */
 static int check_sender(struct exchange *exchange)
 {
@@ -208,7 +205,8 @@ static int check_sender(struct exchange *exchange)
                 return pmud_fail(&exchange->error, -EACCES, "not-your-socket",
                                  "this connection is another process's; make a new one");
 
-        /* That is the real uid, which a setuid program does not share. */
+        /* A packet carries the real uid, which in a setuid program differs anyway; /proc has the effective
+         * one. */
         if (sender->uid != exchange->caller.uid) {
                 int r = thread_identity(sender->pid, &now);
 
@@ -252,7 +250,7 @@ bool request_serve(struct connection *connection, struct frame *frame)
                 take_back(connection, request->serial);
                 pmud_fail_system(&exchange.error, r == -ETOOMANYREFS ? -EMFILE : r, "send the reply");
         }
-        /* A client that has gone is heard to the end: it may have closed a lease. */
+        /* The requests of a client that has gone are still served: one of them may close a lease. */
         int sent = r < 0 ? send_error(&exchange) : 0;
         if (sent < 0 && sent != -EPIPE && sent != -ECONNRESET)
                 connection_hang_up(connection);

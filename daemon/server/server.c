@@ -2,8 +2,9 @@
 
 #include "daemon/feeds/sampler.h"
 #include "daemon/host/interrupt.h"
-#include "daemon/server/connection.h"
+#include "daemon/server/scheduler.h"
 #include "daemon/server/watch.h"
+#include "daemon/state/restore.h"
 
 #define LISTENER_PAUSE_US 100000
 
@@ -33,17 +34,20 @@ int server_new(struct server **ret, sd_event *loop, const struct server_options 
         return r;
 }
 
-int server_start(struct server *server, struct saved_entries *saved_entries, struct pmud_error *error)
+int server_start(struct server *server, struct saved_entries *entries, struct pmud_error *error)
 {
         struct saved_entries none = { 0 };
+        int r = sampler_open(&server->feeds, &server->broker);
 
-        saved_entries = saved_entries ?: &none;
-        broker_start(&server->broker, saved_entries);
-
-        int r = sampler_open(&server->feeds, &server->broker, saved_entries);
         if (r < 0)
                 return pmud_fail_system(error, r, "set up the sampler");
-        store_settle(&server->broker.store, saved_entries);
+        entries = entries ?: &none;
+        restore_settings(&server->broker, entries);
+        hardware_refresh(&server->broker.hardware, &server->broker.ledger);
+        restore_holdings(&server->feeds, entries);
+        broker_set_policy(&server->broker, &server->broker.policy);
+        sampler_resume(&server->feeds);
+        store_settle(&server->broker.store, entries);
         return 0;
 }
 
@@ -52,7 +56,7 @@ void server_free(struct server *server)
         if (!server)
                 return;
         store_detach(&server->broker.store);
-        connections_clear(server);
+        scheduler_clear(server);
         broker_close(&server->broker);
         sampler_close(&server->feeds);
         refusals_clear(&server->refusals);
@@ -65,7 +69,7 @@ void server_free(struct server *server)
 int server_adopt(struct server *server, int fd)
 {
         struct pmud_error error;
-        int r = connection_new(server, fd, &error);
+        int r = scheduler_add(server, fd, &error);
 
         if (r < 0) {
                 connection_turn_away(fd, &error);
@@ -101,7 +105,8 @@ static bool turn_away_with_spare(struct server *server, int listener, int code)
         return fd >= 0;
 }
 
-/* It never fails: sd-event would switch it off, and leave a live daemon that accepts nobody. */
+/* This never returns an error: sd-event would switch the listener off, and leave a live daemon that accepts
+ * nobody. */
 static int on_listener(sd_event_source *source, int listener, uint32_t events, void *context)
 {
         struct server *server = context;

@@ -1,7 +1,5 @@
-/*
- * The daemon as clients see it. Each user's connections share one place in the event loop, and each turn
- * serves one request, so a user who floods the socket delays another by one request at most.
- */
+/* The whole of the daemon but for its start-up: the broker, the feeds, the listening socket and the
+ * connections. */
 #pragma once
 
 #include "daemon/feeds/feed.h"
@@ -20,7 +18,8 @@ struct server {
         LIST_HEAD(, user) users;
         LIST_HEAD(, connection) watchers;
         size_t n_connections, n_guests;
-        /* By uid, and not by connection: when a user will have waited for all the time that they took. */
+        /* When each user will have paid for the time that they took (see user.h). By a hash of the uid, so
+         * that it outlasts connections. */
         uint64_t paid_ns[DEBT_SLOTS];
 };
 
@@ -32,8 +31,8 @@ struct server_options {
 
 int server_new(struct server **ret, sd_event *loop, const struct server_options *options,
                struct pmud_error *error);
-/* Measures the machine, and takes over the saved_entries, if any, that `broker.store` gave. */
-int server_start(struct server *server, struct saved_entries *saved_entries, struct pmud_error *error);
+/* Measures the machine, and takes over the entries, if any, that `broker.store` gave. */
+int server_start(struct server *server, struct saved_entries *entries, struct pmud_error *error);
 void server_free(struct server *server);
 
 /* Both take the fd, also when they fail. Any connected SOCK_SEQPACKET socket can be adopted. */

@@ -1,3 +1,4 @@
+#include "daemon/broker/lease.h"
 #include "daemon/server/queries.h"
 #include "proto/page.h"
 
@@ -75,14 +76,14 @@ static bool describe_machine(const struct hardware *hardware, Pmud__Wire__Status
         return true;
 }
 
-static bool list_tallies(const struct refusals *refusals, Pmud__Wire__Status *status, struct frame *arena)
+static bool list_reasons(const struct refusals *refusals, Pmud__Wire__Status *status, struct frame *arena)
 {
-        if (!(status->refusals = message_array(arena, &pmud__wire__tally__descriptor, refusals->n_tallies)))
+        if (!(status->refusals = message_array(arena, &pmud__wire__tally__descriptor, refusals->n_reasons)))
                 return false;
-        status->n_refusals = refusals->n_tallies;
-        for (size_t i = 0; i < refusals->n_tallies; i++) {
-                status->refusals[i]->reason = (char *)refusals->tallies[i].reason;
-                status->refusals[i]->count = refusals->tallies[i].count;
+        status->n_refusals = refusals->n_reasons;
+        for (size_t i = 0; i < refusals->n_reasons; i++) {
+                status->refusals[i]->reason = (char *)refusals->reasons[i].reason;
+                status->refusals[i]->count = refusals->reasons[i].count;
         }
         return true;
 }
@@ -119,14 +120,14 @@ int status_serve(struct exchange *exchange)
         hardware_recheck_access(&exchange->broker->hardware);
         if (!status || !count_holdings(exchange->broker, status) ||
             !describe_machine(&exchange->broker->hardware, status, &exchange->arena) ||
-            !list_tallies(&server->refusals, status, &exchange->arena) || !list_accounts(exchange, status))
+            !list_reasons(&server->refusals, status, &exchange->arena) || !list_accounts(exchange, status))
                 return pmud_fail_memory(&exchange->error);
 
         status->version = PMUD_VERSION;
         PUT(status, pid, getpid());
         PUT(status, started_ns, server->started_ns);
         PUT(status, connections, server->n_connections);
-        PUT(status, feed_counters, server->feeds.shared_events.count);
+        PUT(status, feed_counters, server->feeds.shared.count);
         PUT(status, grants, server->broker.n_grants);
         PUT(status, samples, server->feeds.n_samples);
         PUT(status, ticks_hz, pmud_ticks_hz());

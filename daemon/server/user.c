@@ -47,7 +47,7 @@ void user_free(struct user *user)
         free(user);
 }
 
-/* If it fails, the pause fires again. */
+/* If the user cannot be switched on again, the pause stays, and fires once more. */
 static int resume(struct user *user)
 {
         if (sd_event_source_set_enabled(user->turn, SD_EVENT_ON) >= 0)
@@ -97,7 +97,7 @@ static bool may_block(int fd)
                getsockopt(fd, SOL_SOCKET, SO_TYPE, &(int){ 0 }, &(socklen_t){ sizeof(int) }) < 0;
 }
 
-/* The pipe's other end is closed last. */
+/* The closing thread closes a pipe's other end last, and that ends the pause. */
 static void pause_until_closed(struct user *user, struct strays *strays)
 {
         int ends[2];

@@ -1,4 +1,7 @@
-/* One user's place in the event loop, which all of their connections share, and what makes them wait. */
+/*
+ * One user's place in the event loop, which all their connections share. A user is "paused", and gets no
+ * turns, while they owe time for refusals and queries, or while stray fds that they sent are being closed.
+ */
 #pragma once
 
 #include "daemon/server/server.h"
@@ -17,7 +20,8 @@ struct user {
 int user_get(struct user **ret, struct server *server, uid_t uid, sd_event_io_handler_t on_turn);
 void user_free(struct user *user);
 
-/* Refusals and queries get a quarter of the daemon's time, after a burst. */
+/* Charges the time since `since_ns`. A user's refusals and queries get a quarter of the daemon's time, after
+ * a burst. */
 void user_charge_time(struct user *user, uint64_t since_ns);
 /* Takes out of the frame the fds whose close might block. The user waits for that, and nobody else. */
 void user_close_strays(struct user *user, struct frame *frame);

@@ -20,11 +20,13 @@ static bool descends_from(struct lineage *lineage, pid_t pid, pid_t ancestor)
 bool watch_matches(const struct region_filter *filter, const struct caller *caller,
                    const struct region *region, struct lineage *lineage)
 {
-        /* Its process may have gone, and a watcher ignores the end of a region that it does not know. */
+        /* An ending region's process may have gone, so all hear of it; a watcher ignores the end of a region
+         * that it does not know. */
         bool ending = !region->lease && !region->ended;
 
-        return caller_sees(caller, region->uid) && (!filter->pid || filter->pid == region->pid) &&
-               (!filter->descendants || ending || descends_from(lineage, region->pid, caller->pid));
+        return caller_sees(caller, region->origin.uid) &&
+               (!filter->pid || filter->pid == region->origin.pid) &&
+               (!filter->descendants || ending || descends_from(lineage, region->origin.pid, caller->pid));
 }
 
 void watch_begin(struct connection *connection, const struct region_filter *filter)
@@ -42,7 +44,7 @@ void watch_tell(void *server, const struct region *region)
         Pmud__Wire__Region *description = NULL;
         struct connection *connection;
         struct lineage lineage = { 0 };
-        uint64_t id = region->id;
+        uint64_t id = region->origin.id;
 
         news.regions = &description;
         news.n_regions = region->lease != NULL;

@@ -6,11 +6,3 @@ saved_state = custom_target('state',
   depend_files: '../../proto/pmud.proto',
 )
 wire_include = include_directories('../../proto')
-
-state_lib = static_library('state', 'store.c', saved_state, include_directories: wire_include, dependencies: host_dep)
-state_dep = declare_dependency(
-  link_with: state_lib,
-  sources: saved_state[1],
-  include_directories: wire_include,
-  dependencies: host_dep,
-)

@@ -95,39 +95,34 @@ static void enlist(struct store *store, struct record *record, uint64_t key, siz
         store->names_size += n_fds * name_size(key);
 }
 
-int record_set(struct store *store, struct record *record, const ProtobufCMessage *message)
+static bool has_room(const struct store *store, uint64_t key, size_t n_fds)
 {
-        size_t size = protobuf_c_message_get_packed_size(message);
-        uint8_t *bytes = malloc(size + 1);
-
-        if (!bytes)
-                return -ENOMEM;
-        protobuf_c_message_pack(message, bytes);
-        free(record->bytes);
-        record->bytes = bytes;
-        record->size = size;
-
-        /* Better forgotten than remembered wrongly. */
-        if (record->key && store->active && save(store, record) < 0)
-                record_release(store, record);
-        return 0;
+        return store->n_fds + n_fds <= STORED_FDS_MAX &&
+               store->names_size + n_fds * name_size(key) <= NAMES_MAX;
 }
 
-void record_keep(struct store *store, struct record *record, const int *fds, size_t n_fds)
+void record_save(struct store *store, struct record *record, const ProtobufCMessage *message, const int *fds,
+                 size_t n_fds)
 {
         uint64_t key = n_fds ? store->last_key + 1 : STORE_SETTINGS;
+        bool is_new = !record->key;
 
-        if (!store->active || record->key)
+        if (!store->active)
                 return;
 
-        if (store->n_fds + n_fds <= STORED_FDS_MAX &&
-            store->names_size + n_fds * name_size(key) <= NAMES_MAX) {
-                enlist(store, record, key, n_fds);
-                store->last_key += n_fds > 0;
-                if (save(store, record) == 0 && (n_fds == 0 || send_fds("", key, fds, n_fds) > 0))
+        free(record->bytes);
+        record->size = message ? protobuf_c_message_get_packed_size(message) : 0;
+        record->bytes = message && (!is_new || has_room(store, key, n_fds)) ? malloc(record->size + 1) : NULL;
+        if (record->bytes) {
+                protobuf_c_message_pack(message, record->bytes);
+                if (is_new) {
+                        enlist(store, record, key, n_fds);
+                        store->last_key += n_fds > 0;
+                }
+                if (save(store, record) == 0 && (!is_new || n_fds == 0 || send_fds("", key, fds, n_fds) > 0))
                         return;
-                record_release(store, record);
         }
+        record_free(store, record);
         if (!store->warned)
                 log_message(
                         LOG_WARNING,
@@ -135,19 +130,20 @@ void record_keep(struct store *store, struct record *record, const int *fds, siz
         store->warned = true;
 }
 
-int record_adopt(struct store *store, struct record *record, struct saved_entry *saved_entry)
+void record_adopt(struct store *store, struct record *record, struct saved_entry *entry)
 {
-        if (!(record->bytes = malloc(saved_entry->size + 1)))
-                return -ENOMEM;
-        memcpy(record->bytes, saved_entry->bytes, saved_entry->size);
-        record->size = saved_entry->size;
-        enlist(store, record, saved_entry->key, saved_entry->n_fds);
-        saved_entry->key = 0;
-        return 0;
+        /* Without memory the thing still works, and the next restart forgets it. */
+        if (!(record->bytes = malloc(entry->size + 1)))
+                return;
+        memcpy(record->bytes, entry->bytes, entry->size);
+        record->size = entry->size;
+        enlist(store, record, entry->key, entry->n_fds);
+        entry->key = 0;
 }
 
-void record_release(struct store *store, struct record *record)
+void record_free(struct store *store, struct record *record)
 {
+        free(take_pointer(&record->bytes));
         if (!record->key)
                 return;
         if (store->active && record->n_fds > 0)
@@ -158,60 +154,52 @@ void record_release(struct store *store, struct record *record)
         record->key = 0;
 }
 
-void record_free(struct store *store, struct record *record)
-{
-        record_release(store, record);
-        free(take_pointer(&record->bytes));
-}
-
 static int compare_keys(const void *a, const void *b)
 {
-        uint64_t left = ((const struct saved_entry *)a)->key, right = ((const struct saved_entry *)b)->key;
-
-        return (left > right) - (left < right);
+        return COMPARE(((const struct saved_entry *)a)->key, ((const struct saved_entry *)b)->key);
 }
 
-/* They arrive with one fd each, in any order. */
-static void merge_saved_entries(struct saved_entries *saved_entries)
+/* systemd passes the fds one by one, in any order. This joins those of one key into one entry. */
+static void merge_saved_entries(struct saved_entries *entries)
 {
         size_t kept = 0;
 
-        qsort(saved_entries->items, saved_entries->count, sizeof(*saved_entries->items), compare_keys);
-        for (size_t i = 1; i < saved_entries->count; i++) {
-                struct saved_entry *last = &saved_entries->items[kept];
+        qsort(entries->items, entries->count, sizeof(*entries->items), compare_keys);
+        for (size_t i = 1; i < entries->count; i++) {
+                struct saved_entry *last = &entries->items[kept];
 
-                if (saved_entries->items[i].key != last->key)
-                        saved_entries->items[++kept] = saved_entries->items[i];
+                if (entries->items[i].key != last->key)
+                        entries->items[++kept] = entries->items[i];
                 else if (last->n_fds < STORE_FDS_MAX)
-                        last->fds[last->n_fds++] = saved_entries->items[i].fds[0];
+                        last->fds[last->n_fds++] = entries->items[i].fds[0];
                 else
-                        close(saved_entries->items[i].fds[0]);
+                        close(entries->items[i].fds[0]);
         }
-        saved_entries->count = kept + 1;
+        entries->count = kept + 1;
 }
 
 /* A crash may have cut the last record short. */
-static void read_log(int log, struct saved_entries *saved_entries)
+static void read_log(int log, struct saved_entries *entries)
 {
         struct log_header header;
         struct stat file;
 
-        if (log < 0 || fstat(log, &file) < 0 || !(saved_entries->log = malloc(file.st_size + 1)) ||
-            pread(log, saved_entries->log, file.st_size, 0) != file.st_size)
+        if (log < 0 || fstat(log, &file) < 0 || !(entries->log = malloc(file.st_size + 1)) ||
+            pread(log, entries->log, file.st_size, 0) != file.st_size)
                 return;
 
         for (size_t at = 0, size = file.st_size; size - at >= sizeof(header); at += header.size) {
-                memcpy(&header, saved_entries->log + at, sizeof(header));
+                memcpy(&header, entries->log + at, sizeof(header));
                 at += sizeof(header);
                 if (header.size > size - at)
                         return;
 
-                struct saved_entry *saved_entry =
-                        bsearch(&(struct saved_entry){ .key = header.key }, saved_entries->items,
-                                saved_entries->count, sizeof(*saved_entry), compare_keys);
-                if (saved_entry) {
-                        saved_entry->bytes = saved_entries->log + at;
-                        saved_entry->size = header.size;
+                struct saved_entry *entry =
+                        bsearch(&(struct saved_entry){ .key = header.key }, entries->items, entries->count,
+                                sizeof(*entry), compare_keys);
+                if (entry) {
+                        entry->bytes = entries->log + at;
+                        entry->size = header.size;
                 }
         }
 }
@@ -230,18 +218,18 @@ static void keep_newest_log(struct store *store, int fd, uint64_t generation)
         store->log_generation = generation;
 }
 
-int store_open(struct store *store, struct saved_entries *saved_entries)
+int store_open(struct store *store, struct saved_entries *entries)
 {
         const char *room = getenv("FDSTORE");
         CLEANUP(freep) char **names = NULL;
         int listener = -1, count = sd_listen_fds_with_names(true, &names);
 
         *store = (struct store){ .adopting = true, .log = -1, .last_key = STORE_SETTINGS };
-        *saved_entries = (struct saved_entries){ .items = calloc(1 + (count > 0 ? count : 0),
-                                                                 sizeof(*saved_entries->items)) };
-        store->active = saved_entries->items && getenv("NOTIFY_SOCKET") && !(room && strcmp(room, "0") == 0);
-        if (saved_entries->items)
-                saved_entries->items[saved_entries->count++].key = STORE_SETTINGS;
+        *entries = (struct saved_entries){ .items = calloc(1 + (count > 0 ? count : 0),
+                                                           sizeof(*entries->items)) };
+        store->active = entries->items && getenv("NOTIFY_SOCKET") && !(room && strcmp(room, "0") == 0);
+        if (entries->items)
+                entries->items[entries->count++].key = STORE_SETTINGS;
 
         for (int i = 0; i < count; i++) {
                 int fd = SD_LISTEN_FDS_START + i;
@@ -252,8 +240,8 @@ int store_open(struct store *store, struct saved_entries *saved_entries)
 
                 if (is_log && ours)
                         keep_newest_log(store, fd, key);
-                else if (ours && saved_entries->items) {
-                        saved_entries->items[saved_entries->count++] =
+                else if (ours && entries->items) {
+                        entries->items[entries->count++] =
                                 (struct saved_entry){ .key = key, .fds = { fd }, .n_fds = 1 };
                         store->last_key = key > store->last_key ? key : store->last_key;
                 } else if (listener < 0 && sd_is_socket_unix(fd, SOCK_SEQPACKET, 1, NULL, 0) > 0)
@@ -263,32 +251,32 @@ int store_open(struct store *store, struct saved_entries *saved_entries)
                 free(names[i]);
         }
 
-        if (saved_entries->items) {
-                merge_saved_entries(saved_entries);
-                read_log(store->log, saved_entries);
+        if (entries->items) {
+                merge_saved_entries(entries);
+                read_log(store->log, entries);
         }
         /* The old log may end in half a record, so store_settle starts a new one. */
         closep(&store->log);
         return listener;
 }
 
-void store_settle(struct store *store, struct saved_entries *saved_entries)
+void store_settle(struct store *store, struct saved_entries *entries)
 {
         /* If this fails the old log stands, and the next change tries again. */
         if (store->active && store->adopting)
                 rewrite_log(store);
         store->adopting = false;
 
-        for (struct saved_entry *saved_entry = saved_entries->items;
-             saved_entry && saved_entry < saved_entries->items + saved_entries->count; saved_entry++) {
-                if (store->active && saved_entry->key && saved_entry->n_fds > 0)
-                        remove_fds("", saved_entry->key);
-                for (size_t i = 0; i < saved_entry->n_fds; i++)
-                        closep(&saved_entry->fds[i]);
+        for (struct saved_entry *entry = entries->items; entry && entry < entries->items + entries->count;
+             entry++) {
+                if (store->active && entry->key && entry->n_fds > 0)
+                        remove_fds("", entry->key);
+                for (size_t i = 0; i < entry->n_fds; i++)
+                        closep(&entry->fds[i]);
         }
-        free(saved_entries->items);
-        free(saved_entries->log);
-        *saved_entries = (struct saved_entries){ 0 };
+        free(entries->items);
+        free(entries->log);
+        *entries = (struct saved_entries){ 0 };
 }
 
 void store_detach(struct store *store)

@@ -24,19 +24,19 @@ struct record {
 };
 
 struct store {
-        bool active;
+        bool active;    /* there is an fd store */
         bool handed_on; /* it was active until it was detached */
         bool adopting;  /* from store_open to store_settle: the last daemon's log stands */
         int log;
         uint64_t log_generation;
-        size_t log_size, live_size;
+        size_t log_size, live_size; /* now, and when it was last written afresh */
         uint64_t last_key;
         size_t names_size, n_fds;
         bool warned;
         LIST_HEAD(, record) records;
 };
 
-/* A thing from before the restart. Whoever takes one of its fds sets it to -1. */
+/* A record from before the restart, with its fds. Whoever takes one of the fds sets it to -1. */
 struct saved_entry {
         uint64_t key;
         const uint8_t *bytes;
@@ -46,23 +46,25 @@ struct saved_entry {
 };
 
 struct saved_entries {
-        struct saved_entry *items; /* oldest first */
+        struct saved_entry *items; /* the settings, then all others, oldest first */
         size_t count;
         uint8_t *log;
 };
 
 /* Sorts the fds that systemd passed. Returns the listening socket among them, or -1. */
-int store_open(struct store *store, struct saved_entries *saved_entries);
+int store_open(struct store *store, struct saved_entries *entries);
 /* Saves what has been adopted, and drops the rest from the store. */
-void store_settle(struct store *store, struct saved_entries *saved_entries);
+void store_settle(struct store *store, struct saved_entries *entries);
 /* Leaves the store as it is for the next daemon, whatever is freed afterwards. */
 void store_detach(struct store *store);
 
-/* Sets a record's content, and saves it if it is in the store. It works without a store too. */
-int record_set(struct store *store, struct record *record, const ProtobufCMessage *message);
-/* Puts a record and copies of its fds in the store, if there is one and it has room. */
-void record_keep(struct store *store, struct record *record, const int *fds, size_t n_fds);
-int record_adopt(struct store *store, struct record *record, struct saved_entry *saved_entry);
-/* Takes it out of the store, and keeps its content. */
-void record_release(struct store *store, struct record *record);
+/*
+ * Saves a record. The first time, copies of its fds go to the store, if that has room; the settings have
+ * none. With no message, or on a failure, the thing is taken out of the store: better forgotten than
+ * remembered wrongly.
+ */
+void record_save(struct store *store, struct record *record, const ProtobufCMessage *message, const int *fds,
+                 size_t n_fds);
+/* Makes an entry of the last daemon's this one's record. */
+void record_adopt(struct store *store, struct record *record, struct saved_entry *entry);
 void record_free(struct store *store, struct record *record);

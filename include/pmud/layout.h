@@ -49,8 +49,9 @@ struct pmud_page_counter {
         uint32_t method;
         uint32_t width; /* bits; 0 where the kernel's page tells */
         uint32_t flags;
-        uint32_t parts; /* leases: how many kernel events, one per kind of core */
-        uint32_t reserved[3];
+        uint32_t parts;   /* leases: how many kernel events, one per kind of core */
+        uint32_t generic; /* the generic event that it counts under whatever name, or 0 */
+        uint32_t reserved[2];
 };
 
 enum pmud_state {

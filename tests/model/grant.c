@@ -67,16 +67,18 @@ int grant_plan(const struct plan **ret, const char *events, const char *cpus, un
                struct pmud_error *error)
 {
         static struct event_list list;
+        static struct target thread;
         static struct plan_request request;
         static struct plan plan;
 
         request = (struct plan_request){ &list,
                                          { RIGHT(LEASE), true },
-                                         .flags = flags,
+                                         &thread,
+                                         flags,
                                          .same_arch = true,
                                          .has_ticks = true,
                                          .ticks_hz = NS_PER_S };
-        check_equal(pmud_cpus_parse(&request.cpus, cpus), 0);
+        check_equal(pmud_cpus_parse(&thread.cpus, cpus), 0);
         event_list_clear(&list);
         *ret = &plan;
 

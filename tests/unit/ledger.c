@@ -43,14 +43,14 @@ static struct demand demand_of(const char *letters)
 struct lease {
         pid_t tid; /* 0 while it holds nothing */
         struct claim claim;
-        struct claimed_counter counters[PMUD_MAX_EVENTS];
+        struct assignment counters[PMUD_MAX_EVENTS];
 };
 
 static void hold(struct lease *lease, pid_t tid, unsigned kind, struct demand demand)
 {
         *lease = (struct lease){ tid, { .counters = lease->counters, .count = demand.count } };
         for (unsigned i = 0; i < demand.count; i++)
-                lease->counters[i] = (struct claimed_counter){ kind, demand.events[i] };
+                lease->counters[i] = (struct assignment){ kind, demand.events[i] };
         assert_int_equal(ledger_enter(&ledger, &lease->claim, tid), 0);
 }
 

@@ -27,6 +27,7 @@ static struct catalog *catalog;
 static struct event_list list;
 static struct pmud_error error;
 static struct cores cores;
+static struct target thread;
 static struct plan_request request;
 static struct plan plan;
 
@@ -54,9 +55,10 @@ static int reset(void **state)
         cores = (struct cores){ { { .pmu = machine_find_pmu(machine, "cpu"), .method = PMUD_METHOD_RDPMC } },
                                 1,
                                 machine->online };
+        thread = (struct target){ TARGET_THREAD, 0, machine->online };
         request = (struct plan_request){ &list,
                                          { RIGHT(LEASE), true },
-                                         machine->online,
+                                         &thread,
                                          .same_arch = true,
                                          .has_ticks = true,
                                          .ticks_hz = 2 * NS_PER_S };
@@ -251,7 +253,7 @@ static void test_each_counter_has_its_method_and_its_demand(void **state)
         assert_string_equal(plan.demands[0].names[2], "r01c2");
         /* With the bit that asks for a register, which keeps an event off Arm's instruction counter. */
         assert_true(plan.demands[0].events[2].config[0] == 0x1c2 && plan.demands[0].events[2].config[1] == 2);
-        assert_string_equal(plan_method(&plan), "mixed");
+        assert_string_equal(counters_method(plan.counters, list.n_events), "mixed");
         assert_true(plan.counters[3].scale == 0.5 && plan.page_flags == 0);
 
         request.flags = PMUD_REQUIRE_INLINE;
@@ -259,16 +261,27 @@ static void test_each_counter_has_its_method_and_its_demand(void **state)
         assert_refused("uncore_imc/cas_count_read/", -EOPNOTSUPP, "needs-feed");
 }
 
+static void test_a_counter_says_which_generic_event_it_is_under_any_name(void **state)
+{
+        cores.kinds[0].aliased[1] = 0xc0;
+        assert_int_equal(make("PAPI_TOT_INS,rc0,cpu/event=0xc0/,r1c0,L1-dcache-load-misses,page-faults"), 0);
+        for (size_t i = 0; i < 3; i++)
+                assert_int_equal(plan.counters[i].generic, GENERIC_HARDWARE(INSTRUCTIONS));
+        assert_int_equal(plan.counters[3].generic, 0);
+        assert_int_equal(plan.counters[4].generic, GENERIC_READS(L1D, MISS));
+        assert_int_equal(plan.counters[5].generic, 0);
+}
+
 static void test_a_cpu_that_is_off_means_read(void **state)
 {
         pmud_cpus_add(&cores.no_access, 1);
         assert_int_equal(make("cycles"), 0);
-        assert_string_equal(plan_method(&plan), "read");
+        assert_string_equal(counters_method(plan.counters, list.n_events), "read");
 
         request.flags = PMUD_REQUIRE_INLINE;
         assert_refused("cycles", -EOPNOTSUPP, "access-off");
         assert_contains(error.message, "pmuctl access on 1");
-        pmud_cpus_remove(&request.cpus, &cores.no_access);
+        pmud_cpus_remove(&thread.cpus, &cores.no_access);
         assert_int_equal(make("cycles"), 0);
         request.same_arch = false;
         assert_refused("cycles", -EOPNOTSUPP, "no-inline");
@@ -292,6 +305,7 @@ int main(void)
                 cmocka_unit_test_setup(test_a_pmu_with_no_mode_filter, reset),
                 cmocka_unit_test_setup(test_only_the_daemon_asks_for_a_register, reset),
                 cmocka_unit_test_setup(test_each_counter_has_its_method_and_its_demand, reset),
+                cmocka_unit_test_setup(test_a_counter_says_which_generic_event_it_is_under_any_name, reset),
                 cmocka_unit_test_setup(test_a_cpu_that_is_off_means_read, reset),
                 cmocka_unit_test_setup(test_a_broken_pmu_refuses_only_its_own_events, reset),
         };

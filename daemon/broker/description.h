@@ -1,0 +1,28 @@
+/* A holder's label and its events. A lease shares them with its regions, which may outlast it. */
+#pragma once
+
+#include <pmud.h>
+
+#include "daemon/broker/message.h"
+
+struct description {
+        unsigned references;
+        char label[PMUD_MAX_NAME + 1];
+        size_t n_events;
+        struct pmud_page_counter events[];
+};
+
+/* Checks the length of a label or a region's name, which may be NULL. */
+int description_check_name(const char *name, struct pmud_error *error);
+
+/* With one reference. The events are zeroed if `events` is NULL. NULL without memory. */
+struct description *description_new(const char *label, const struct pmud_page_counter *events,
+                                    size_t n_events);
+/* The reverse of description_events(), for what a restart finds. */
+struct description *description_load(const char *label, Pmud__Wire__Event *const *events, size_t n_events);
+void description_put(struct description *description);
+
+/* The events as messages, whose strings stay the description's. NULL when the arena is spent. */
+Pmud__Wire__Event **description_events(const struct description *description, struct frame *arena);
+/* Writes as much of "cycles,instructions" as fits, and returns `buffer`. */
+char *description_names(const struct description *description, char *buffer, size_t size);

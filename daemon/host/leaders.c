@@ -1,0 +1,44 @@
+#include <poll.h>
+
+#include "daemon/host/leaders.h"
+#include "daemon/host/perf.h"
+#include "daemon/host/thread.h"
+
+int leaders_add(struct leaders *leaders, pid_t tid)
+{
+        int fd = perf_open_leader(tid);
+
+        if (fd >= 0)
+                leaders->fds[leaders->count++] = fd;
+        return fd;
+}
+
+int leaders_map_first(struct leaders *leaders, struct pmud_error *error)
+{
+        int r = leaders->count ? page_map(&leaders->first_page, leaders->fds[0], getpagesize(), false, error)
+                               : 0;
+
+        if (r == -EPERM)
+                return pmud_fail(
+                        error, -ENOMEM, "no-locked-memory",
+                        "pmud cannot map another lease's leader: "
+                        "its user's kernel.perf_event_mlock_kb is spent, and so is its limit on locked memory; "
+                        "raise that (LimitMEMLOCK=infinity, or ulimit -l)");
+        return r;
+}
+
+bool leaders_thread_is_over(const struct leaders *leaders, pid_t pid, pid_t tid)
+{
+        struct pollfd first = { .fd = leaders->fds[0] };
+
+        if (leaders->count == 0)
+                return !thread_belongs(pid, tid);
+        return TEMP_FAILURE_RETRY(poll(&first, 1, 0)) < 0 || (first.revents & POLLHUP);
+}
+
+void leaders_close(struct leaders *leaders)
+{
+        page_unmap(&leaders->first_page);
+        while (leaders->count > 0)
+                close(leaders->fds[--leaders->count]);
+}
