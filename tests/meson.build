@@ -1,7 +1,7 @@
-subdir('boards') # first, for its harness
+subdir('harness')
+subdir('boards')
 subdir('fixtures')
-cmocka = dependency('cmocka', required: get_option('tests'))
-if cmocka.found()
+if not get_option('tests').disabled()
   subdir('names')
   subdir('unit')
   subdir('system')

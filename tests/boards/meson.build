@@ -1,13 +1,6 @@
-if host_machine.cpu_family() not in ['aarch64', 'arm', 'ppc64', 'riscv64', 'x86_64']
+if not is_variable('harness_dep')
   subdir_done()
 endif
-
-harness_lib = static_library('harness',
-  '../harness/board.c', '../harness/leases.c', '../harness/process.c', '../harness/root.c', '../harness/runner.c', '../harness/wire.c',
-  dependencies: proto_dep,
-  build_by_default: false,
-)
-harness_dep = declare_dependency(link_with: harness_lib, dependencies: [proto_dep, dependency('threads')])
 
 if not get_option('board_tests')
   # The sanitizers make system calls of their own, which some cases forbid.

@@ -13,8 +13,8 @@
 
 #include "base/cpus.h"
 #include "tests/harness/leases.h"
+#include "tests/harness/random.h"
 #include "tests/harness/root.h"
-#include "tests/unit/random.h"
 
 #define STEPS 400
 #define N_CPUS 2

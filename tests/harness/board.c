@@ -20,9 +20,9 @@ static const struct board boards[] = {
           .fixed_events = { "cycles", "r11", "cpu_cycles" },
           .other_names = { "armv8_pmuv3/inst_retired/", "r08", "arm_ac72::INST_RETIRED" },
           .outsider_type = PERF_TYPE_HARDWARE, .outsider_config = PERF_COUNT_HW_INSTRUCTIONS,
-          /* At most one of the two has the 64-bit cycle counter, so the other's register wraps. */
+          /* At most one `fast` event has the 64-bit cycle counter, so the other's register wraps. */
           .fast = "cycles,cycles", .fast_per_instruction = 256, .overflows_at = UINT64_C(1) << 32 },
-        /* Its counters take writes of 32 bits only. One of the two is a fixed counter. */
+        /* Skylake's counters take writes of 32 bits only. One of the `fast` events is on a fixed counter. */
         { "intel/skylake", 4, INTEL, .other_names = { "INST_RETIRED.ANY", "rc0", "skl::INST_RETIRED:ANY_P" },
           .fast = "ref-cycles,cycles", .fast_per_instruction = 256, .overflows_at = UINT64_C(1) << 31 },
         { "intel/*", 8, INTEL, FAST_EVENT,

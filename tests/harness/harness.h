@@ -1,15 +1,18 @@
 /*
- * The harness of the tests that run inside a board. It prints TAP.
+ * The harness of all tests that are written in C, natively and inside a board. It prints TAP.
  *
  * Each case runs in a process of its own, as `nobody`. Beside it waits a process that stays root and plays
- * the rest of the machine (root.h). When the case ends, all that it started is killed and the settings that
+ * the rest of the machine (tasks.h). When the case ends, all that it started is killed and the settings that
  * it changed are put back. Checks and notes make no system call, so they work after forbid_system_calls().
+ *
+ * A UNIT_CASE keeps the user who ran the program, and under ASan it fails if it leaks memory.
  *
  *      test-NAME [--exact] [--by-read] [!PATTERN-TO-LEAVE-OUT...] [CASE-PATTERN...]
  */
 #pragma once
 
 #include <pmud.h>
+#include <string.h>
 
 #include "base/util.h"
 
@@ -20,18 +23,28 @@ enum {
         INLINE = 1 << 3,    /* is left out with --by-read */
         NOT_EXACT = 1 << 4, /* is left out with --exact, where CPUs take turns */
         BY_NAME = 1 << 5,   /* runs only when a pattern names it: it needs a certain board or boot */
+        NO_LEAKS = 1 << 6,  /* under ASan, fails if it ends with memory that nothing points to */
 };
 
 struct test_case {
         const char *name;
         void (*run)(void);
         unsigned flags;
+        void (*set_up)(void); /* these two run in the case's process, before and after it; or NULL */
+        void (*tear_down)(void);
 };
 
 #define CASE(function, case_flags)                                          \
         {                                                                   \
                 .name = #function, .run = (function), .flags = (case_flags) \
         }
+
+#define UNIT_CASE_WITH(function, before, after)                                                        \
+        {                                                                                              \
+                .name = #function, .run = (function), .flags = AS_ROOT | NO_LEAKS, .set_up = (before), \
+                .tear_down = (after)                                                                   \
+        }
+#define UNIT_CASE(function) UNIT_CASE_WITH(function, NULL, NULL)
 
 extern bool board_is_exact;  /* --exact: the board counts instructions, and its clock follows them */
 extern bool board_is_inline; /* no --by-read */
@@ -40,8 +53,9 @@ int run_cases(int argc, char **argv, const struct test_case *cases, size_t n_cas
 
 _Noreturn void fail_at(const char *file, int line, const char *format, ...) PRINTF(3, 4);
 _Noreturn void skip(const char *why);
-/* Not marked _Noreturn, or ASan would make a system call ahead of it. */
+/* Ends the case. It is not marked _Noreturn, or ASan would make a system call ahead of it. */
 void pass(void);
+/* Adds a comment below the case's line of TAP. */
 void note(const char *format, ...) PRINTF(1, 2);
 
 void check_range_at(const char *file, int line, const char *what, int64_t value, int64_t low, int64_t high);
@@ -56,10 +70,11 @@ void check_text_at(const char *file, int line, const char *got, const char *want
                 int64_t wanted_ = (wanted);                                            \
                 check_range_at(__FILE__, __LINE__, #value, (value), wanted_, wanted_); \
         } while (0)
+#define check_bytes(bytes, wanted, size) check(memcmp((bytes), (wanted), (size)) == 0)
 #define check_text(text, wanted) check_text_at(__FILE__, __LINE__, (text), (wanted), true)
 #define check_contains(text, part) check_text_at(__FILE__, __LINE__, (text), (part), false)
 
-/* Polls: a second where the board's clock follows its instructions, else for as long as a busy host needs. */
+/* Waits for the condition: for a second with --exact, else for as long as a busy host may need. */
 #define check_soon(condition)                                                   \
         for (unsigned waited_ = 0; !(condition); waited_ += 100, sleep_ms(100)) \
                 if (waited_ >= (board_is_exact ? 1000 : PATIENCE_MS))           \
@@ -82,7 +97,7 @@ void in_thread(void (*function)(void *), void *argument);
 void in_child(void (*function)(void *), void *argument);
 pid_t start_child(void (*function)(void *), void *argument);
 void await_child(pid_t pid);
-/* The same for a child that may die: returns the signal, or 0. */
+/* Runs the function in a child that may be killed, and returns the signal, or 0. */
 int signal_of(void (*function)(void *), void *argument);
 
 /* Runs a shell command. Its output, without the last newline, is valid until the next call. */

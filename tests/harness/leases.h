@@ -3,7 +3,7 @@
 
 #include "tests/harness/board.h"
 
-/* Its time-out allows for a busy host. */
+/* Options whose time-out allows for a busy host. */
 struct pmud_options patient_options(unsigned flags);
 
 struct pmud_lease *must_open(const char *events, unsigned flags);

@@ -34,7 +34,7 @@ static inline int open_own_counter(uint32_t type, uint64_t config, int group)
         return fd < 0 && errno == EINVAL ? open_perf_event(&attr, 0, -1, group) : fd;
 }
 
-/* NULL if it fails. */
+/* Maps the page through which the kernel describes the counter. Returns NULL if that fails. */
 static inline kernel_page *map_kernel_page(int fd)
 {
         void *page = mmap(NULL, (size_t)sysconf(_SC_PAGESIZE), PROT_READ, MAP_SHARED, fd, 0);
@@ -47,7 +47,7 @@ static inline void unmap_kernel_page(kernel_page *page)
         munmap((void *)page, (size_t)sysconf(_SC_PAGESIZE));
 }
 
-/* It has no status and no owner check, and can fault after a migration. */
+/* Unlike pmud_read, this read has no status and no owner check, and can fault after a migration. */
 static inline uint64_t manual_read(kernel_page *page)
 {
         uint32_t sequence, index;

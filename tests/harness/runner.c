@@ -94,6 +94,11 @@ int nth_cpu(unsigned n)
         fail("too few CPUs");
 }
 
+/* LeakSanitizer's own check comes at exit(), which a case never reaches. Without the sanitizer this is NULL.
+ */
+/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+__attribute__((weak)) int __lsan_do_recoverable_leak_check(void);
+
 static void run_case(const struct test_case *test)
 {
         alarm(CASE_SECONDS);
@@ -101,11 +106,18 @@ static void run_case(const struct test_case *test)
                 skip("one CPU");
         if (!(test->flags & AS_ROOT) && geteuid() == 0)
                 become(NOBODY);
+        if (test->set_up)
+                test->set_up();
         test->run();
+        if (test->tear_down)
+                test->tear_down();
+        if ((test->flags & NO_LEAKS) && __lsan_do_recoverable_leak_check &&
+            __lsan_do_recoverable_leak_check())
+                fail("the case leaked memory; the sanitizer's report is on standard error");
         pass();
 }
 
-/* Returns the status of whichever of the two processes ended first. */
+/* Runs the case and its root process, and returns the status of the one that ended first. */
 static int supervise(const struct test_case *test)
 {
         int bell[2], status = 0;
@@ -177,7 +189,7 @@ static bool is_chosen(const struct test_case *test, char **patterns)
         return !*patterns && !(test->flags & BY_NAME);
 }
 
-/* Or a case that is renamed would stop running, unnoticed. */
+/* Every pattern must match a case, or one that is renamed would stop running, unnoticed. */
 static void check_patterns(char **patterns, const struct test_case *cases, size_t n_cases)
 {
         for (; *patterns; patterns++) {

@@ -1,4 +1,4 @@
-/* The memory that the runner, a case and its root process share. For the harness alone. */
+/* The memory that the runner, a case and its root process share. Only the harness includes this. */
 #pragma once
 
 #include <stdatomic.h>

@@ -1,6 +1,6 @@
 #include "tests/model/trials.h"
+#include "tests/harness/random.h"
 #include "tests/model/arch.h"
-#include "tests/unit/random.h"
 
 #define ALL PMUD_MAX_EVENTS
 #define WORK_IN_MID_READ 1000

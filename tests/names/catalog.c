@@ -1,12 +1,9 @@
 /* What the daemon asks of names and pmuctl does not: whether an event can be opened, and what has changed. */
-#include <setjmp.h>
-#include <stdarg.h>
 #include <string.h>
 
 #include "base/events/event.h"
 #include "tests/fixtures/root.h"
-
-#include <cmocka.h>
+#include "tests/harness/harness.h"
 
 struct fixture {
         char *root;
@@ -26,10 +23,10 @@ static void load(struct fixture *fixture, const char *files, const char *more)
         *fixture = (struct fixture){ root_new() };
         change(fixture, files);
         change(fixture, more);
-        assert_int_equal(
+        check_equal(
                 machine_load(&fixture->machine, &(struct machine_source){ .sysroot = fixture->root }, NULL),
                 0);
-        assert_int_equal(catalog_new(&fixture->catalog, fixture->machine, NULL), 0);
+        check_equal(catalog_new(&fixture->catalog, fixture->machine, NULL), 0);
 }
 
 static void unload(struct fixture *fixture)
@@ -49,14 +46,14 @@ static int parse(struct fixture *fixture, const char *text)
 static void expect_refusal(struct fixture *fixture, const char *text, int code, const char *reason,
                            const char *words)
 {
-        assert_int_equal(parse(fixture, text), code);
-        assert_int_equal(fixture->list.n_events, 0);
-        assert_string_equal(fixture->error.reason, reason);
+        check_equal(parse(fixture, text), code);
+        check_equal(fixture->list.n_events, 0);
+        check_text(fixture->error.reason, reason);
         if (!strstr(fixture->error.message, words))
-                fail_msg("\"%s\" is not in \"%s\"", words, fixture->error.message);
+                fail("\"%s\" is not in \"%s\"", words, fixture->error.message);
 }
 
-static void without_a_core_pmu_only_core_events_are_refused(void **state)
+static void without_a_core_pmu_only_core_events_are_refused(void)
 {
         CLEANUP(unload) struct fixture fixture;
 
@@ -65,32 +62,32 @@ static void without_a_core_pmu_only_core_events_are_refused(void **state)
         expect_refusal(&fixture, "r01c2", -EOPNOTSUPP, "no-pmu", "virtual machine");
         expect_refusal(&fixture, "cpu/event=0xc0/", -EOPNOTSUPP, "no-pmu", "virtual machine");
         expect_refusal(&fixture, "cylces", -ENOENT, "unknown-event", "cycles");
-        assert_int_equal(parse(&fixture, "ticks,cs"), 0);
-        assert_int_equal(fixture.list.events[0].kind, EVENT_TICKS);
-        assert_true(fixture.list.events[1].kernel_only);
+        check_equal(parse(&fixture, "ticks,cs"), 0);
+        check_equal(fixture.list.events[0].kind, EVENT_TICKS);
+        check(fixture.list.events[1].kernel_only);
 }
 
-static void a_sum_is_refused_when_one_box_has_no_driver(void **state)
+static void a_sum_is_refused_when_one_box_has_no_driver(void)
 {
         CLEANUP(unload) struct fixture fixture;
 
         load(&fixture, root_server, "@uncore_imc_1/type=");
         expect_refusal(&fixture, "mem-read", -EOPNOTSUPP, "no-driver", "uncore_imc_1");
-        assert_int_equal(parse(&fixture, "imc_0/cas_count_read/"), 0);
+        check_equal(parse(&fixture, "imc_0/cas_count_read/"), 0);
 }
 
-static void a_core_without_a_driver_is_left_out(void **state)
+static void a_core_without_a_driver_is_left_out(void)
 {
         CLEANUP(unload) struct fixture fixture;
 
         load(&fixture, "#online=0-1\n@cpu_core/type=4\n@cpu_core/cpus=0", "@cpu_atom/cpus=1");
-        assert_int_equal(parse(&fixture, "cycles:k=0"), 0);
-        assert_int_equal(fixture.list.events[0].modes, EVENT_USER);
-        assert_int_equal(fixture.list.events[0].n_parts, 1);
-        assert_string_equal(fixture.list.events[0].parts[0].pmu->name, "cpu_core");
+        check_equal(parse(&fixture, "cycles:k=0"), 0);
+        check_equal(fixture.list.events[0].modes, EVENT_USER);
+        check_equal(fixture.list.events[0].n_parts, 1);
+        check_text(fixture.list.events[0].parts[0].pmu->name, "cpu_core");
 }
 
-static void hotplug_and_new_pmus_are_noticed(void **state)
+static void hotplug_and_new_pmus_are_noticed(void)
 {
         static const char *const changes[] = { "#online=0-2", "@uncore_imc_1/cpumask=0,3", "@new/type=30",
                                                "@uncore_qpi_0/type=31" };
@@ -99,20 +96,20 @@ static void hotplug_and_new_pmus_are_noticed(void **state)
                 CLEANUP(unload) struct fixture fixture;
 
                 load(&fixture, root_server, "");
-                assert_false(machine_changed(fixture.machine));
+                check(!machine_changed(fixture.machine));
                 change(&fixture, changes[i]);
-                assert_true(machine_changed(fixture.machine));
+                check(machine_changed(fixture.machine));
         }
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
-        const struct CMUnitTest tests[] = {
-                cmocka_unit_test(without_a_core_pmu_only_core_events_are_refused),
-                cmocka_unit_test(a_sum_is_refused_when_one_box_has_no_driver),
-                cmocka_unit_test(a_core_without_a_driver_is_left_out),
-                cmocka_unit_test(hotplug_and_new_pmus_are_noticed),
+        const struct test_case cases[] = {
+                UNIT_CASE(without_a_core_pmu_only_core_events_are_refused),
+                UNIT_CASE(a_sum_is_refused_when_one_box_has_no_driver),
+                UNIT_CASE(a_core_without_a_driver_is_left_out),
+                UNIT_CASE(hotplug_and_new_pmus_are_noticed),
         };
 
-        return cmocka_run_group_tests(tests, NULL, NULL);
+        return run_cases(argc, argv, cases, ARRAY_SIZE(cases));
 }

@@ -1,6 +1,5 @@
-test('catalog', executable('catalog', 'catalog.c', dependencies: [cmocka, root_fixture_dep]),
+test('catalog', executable('catalog', 'catalog.c', dependencies: [cases_dep, root_fixture_dep]),
   protocol: 'tap',
-  env: { 'CMOCKA_MESSAGE_OUTPUT': 'TAP' },
   suite: 'names',
   timeout: 300,
 )

@@ -31,14 +31,13 @@ endif
 
 if add_languages('cpp', native: false, required: get_option('tests'))
   region_calls = executable('region-calls', 'region-calls.c', 'guard.cpp',
-    dependencies: [cmocka, libpmud_internal_dep],
+    dependencies: [cases_dep, libpmud_internal_dep],
     override_options: 'cpp_std=c++17',
   )
   test('region-calls', pmud,
     args: ['--no-switch', '--config', '/dev/null', '--allow=all', '--', region_calls],
     protocol: 'tap',
     suite: 'system',
-    env: { 'CMOCKA_MESSAGE_OUTPUT': 'TAP' },
     timeout: 600,
   )
 endif

@@ -3,9 +3,7 @@
 #include <linux/seccomp.h>
 #include <pmud.h>
 #include <pthread.h>
-#include <setjmp.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -13,9 +11,8 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include <cmocka.h>
-
 #include "base/util.h"
+#include "tests/harness/harness.h"
 #include "tests/system/faults.h"
 
 void guarded_span(struct pmud_region *region, size_t faults, bool cancel);
@@ -32,17 +29,17 @@ static int open_regions(const char *events, unsigned flags)
         if (pmud_lease_open(&lease, events, &options, &error) < 0 ||
             pmud_region_open(&outer, lease, "outer", &error) < 0 ||
             pmud_region_open(&inner, lease, "inner", &error) < 0) {
-                print_error("%s\n", error.message);
+                note("%s", error.message);
                 return -1;
         }
         return pmud_summary_new(&summary);
 }
 
-static int on_faults(void **state)
+static void on_faults(void)
 {
         guarded_span(NULL, 1, false); /* the faults of the code itself */
         cause_faults(1);
-        return open_regions("page-faults", 0);
+        check_equal(open_regions("page-faults", 0), 0);
 }
 
 /* Ticks need no privilege, but the kernel may refuse this user's daemon every event. */
@@ -57,29 +54,28 @@ static bool may_count(void)
         return strcmp(error.reason, "no-privilege") != 0;
 }
 
-static int on_ticks(void **state)
+static void on_ticks(void)
 {
-        return open_regions("ticks,ticks", PMUD_REQUIRE_INLINE);
+        check_equal(open_regions("ticks,ticks", PMUD_REQUIRE_INLINE), 0);
 }
 
-static int close_regions(void **state)
+static void close_regions(void)
 {
         pmud_summary_free(summary);
         pmud_lease_close(lease);
-        return 0;
 }
 
 static const struct pmud_summary *summarise(const struct pmud_region *region)
 {
         pmud_summary_clear(summary);
-        assert_int_equal(pmud_summary_add(summary, region, 0), 0);
+        check_equal(pmud_summary_add(summary, region, 0), 0);
         return summary;
 }
 
-#define assert_spans(region, count, dropped)                                    \
-        do {                                                                    \
-                assert_int_equal(pmud_summary_count(summarise(region)), count); \
-                assert_int_equal(pmud_summary_dropped(summary), dropped);       \
+#define check_spans(region, count, dropped)                                \
+        do {                                                               \
+                check_equal(pmud_summary_count(summarise(region)), count); \
+                check_equal(pmud_summary_dropped(summary), dropped);       \
         } while (0)
 
 static void span(struct pmud_region *region, size_t faults)
@@ -89,15 +85,15 @@ static void span(struct pmud_region *region, size_t faults)
         pmud_region_end(region);
 }
 
-static void in_thread(void *(*function)(void *))
+static void run_thread(void *(*function)(void *))
 {
         pthread_t thread;
 
-        assert_int_equal(pthread_create(&thread, NULL, function, NULL), 0);
-        assert_int_equal(pthread_join(thread, NULL), 0);
+        check_equal(pthread_create(&thread, NULL, function, NULL), 0);
+        check_equal(pthread_join(thread, NULL), 0);
 }
 
-static void test_regions_nest(void **state)
+static void test_regions_nest(void)
 {
         pmud_region_begin(outer);
         cause_faults(2);
@@ -105,17 +101,17 @@ static void test_regions_nest(void **state)
         span(inner, 5);
         pmud_region_end(outer);
 
-        assert_spans(outer, 1, 0);
-        assert_int_equal(pmud_summary_max(summary), 10);
-        assert_spans(inner, 2, 0);
-        assert_int_equal(pmud_summary_min(summary), 3);
-        assert_int_equal(pmud_summary_max(summary), 5);
-        assert_int_equal(pmud_summary_add(summary, outer, 0), 0);
-        assert_int_equal(pmud_summary_sum(summary), 18);
-        assert_int_equal(pmud_summary_add(summary, outer, 1), -EINVAL);
+        check_spans(outer, 1, 0);
+        check_equal(pmud_summary_max(summary), 10);
+        check_spans(inner, 2, 0);
+        check_equal(pmud_summary_min(summary), 3);
+        check_equal(pmud_summary_max(summary), 5);
+        check_equal(pmud_summary_add(summary, outer, 0), 0);
+        check_equal(pmud_summary_sum(summary), 18);
+        check_equal(pmud_summary_add(summary, outer, 1), -EINVAL);
 }
 
-static void test_a_cancelled_span_is_neither_a_value_nor_dropped(void **state)
+static void test_a_cancelled_span_is_neither_a_value_nor_dropped(void)
 {
         pmud_region_begin(outer);
         pmud_region_begin(inner);
@@ -123,43 +119,43 @@ static void test_a_cancelled_span_is_neither_a_value_nor_dropped(void **state)
         pmud_region_cancel(inner);
         pmud_region_end(inner);
         pmud_region_end(outer);
-        assert_spans(inner, 0, 0);
-        assert_spans(outer, 1, 0);
+        check_spans(inner, 0, 0);
+        check_spans(outer, 1, 0);
 
         span(inner, 1);
-        assert_spans(inner, 1, 0);
-        assert_int_equal(pmud_summary_max(summary), 1);
+        check_spans(inner, 1, 0);
+        check_equal(pmud_summary_max(summary), 1);
 }
 
-static void test_a_write_or_a_stop_drops_every_open_span(void **state)
+static void test_a_write_or_a_stop_drops_every_open_span(void)
 {
         pmud_region_begin(outer);
         pmud_region_begin(inner);
-        assert_int_equal(pmud_write(lease, 0, 1000000), 0);
+        check_equal(pmud_write(lease, 0, 1000000), 0);
         pmud_region_end(inner);
         span(inner, 1); /* it began afterwards */
         pmud_region_end(outer);
-        assert_spans(outer, 0, 1);
-        assert_spans(inner, 1, 1);
+        check_spans(outer, 0, 1);
+        check_spans(inner, 1, 1);
 
         pmud_region_begin(outer);
-        assert_int_equal(pmud_stop(lease), 0);
+        check_equal(pmud_stop(lease), 0);
         span(inner, 4);
         pmud_region_begin(inner);
-        assert_int_equal(pmud_start(lease), 0);
+        check_equal(pmud_start(lease), 0);
         pmud_region_end(inner);
         pmud_region_end(outer);
-        assert_spans(outer, 0, 2);
-        assert_spans(inner, 1, 3);
-        assert_int_equal(pmud_summary_sum(summary), 1);
+        check_spans(outer, 0, 2);
+        check_spans(inner, 1, 3);
+        check_equal(pmud_summary_sum(summary), 1);
 }
 
-static void test_an_end_without_a_begin_is_no_value(void **state)
+static void test_an_end_without_a_begin_is_no_value(void)
 {
         pmud_region_end(outer);
         span(outer, 0);
         pmud_region_end(outer);
-        assert_int_equal(pmud_summary_count(summarise(outer)), 1);
+        check_equal(pmud_summary_count(summarise(outer)), 1);
 }
 
 static void *reset_outer(void *unused)
@@ -168,20 +164,20 @@ static void *reset_outer(void *unused)
         return NULL;
 }
 
-static void test_a_reset_from_another_thread_empties_one_region(void **state)
+static void test_a_reset_from_another_thread_empties_one_region(void)
 {
         uint64_t overhead = pmud_region_overhead(outer, 0);
 
         span(outer, 0);
         span(outer, 0);
         span(inner, 0);
-        in_thread(reset_outer);
-        assert_spans(outer, 0, 0);
-        assert_spans(inner, 1, 0);
+        run_thread(reset_outer);
+        check_spans(outer, 0, 0);
+        check_spans(inner, 1, 0);
         span(outer, 0);
-        assert_spans(outer, 1, 0);
-        assert_int_equal(pmud_summary_min(summary), pmud_summary_sum(summary));
-        assert_int_equal(pmud_region_overhead(outer, 0), overhead);
+        check_spans(outer, 1, 0);
+        check_equal(pmud_summary_min(summary), pmud_summary_sum(summary));
+        check_equal(pmud_region_overhead(outer, 0), overhead);
 }
 
 static void *intrude(void *unused)
@@ -190,16 +186,16 @@ static void *intrude(void *unused)
         return NULL;
 }
 
-static void test_another_thread_adds_no_span(void **state)
+static void test_another_thread_adds_no_span(void)
 {
         pmud_region_begin(outer);
-        in_thread(intrude);
-        assert_spans(outer, 0, 0);
+        run_thread(intrude);
+        check_spans(outer, 0, 0);
         pmud_region_end(outer);
-        assert_spans(outer, 1, 0);
+        check_spans(outer, 1, 0);
 }
 
-static void test_a_forked_child_leaves_the_page_alone(void **state)
+static void test_a_forked_child_leaves_the_page_alone(void)
 {
         int status = -1;
         pid_t child;
@@ -212,9 +208,9 @@ static void test_a_forked_child_leaves_the_page_alone(void **state)
                 pmud_region_reset(outer);
                 _exit(0);
         }
-        assert_int_equal(waitpid(child, &status, 0), child);
-        assert_int_equal(status, 0);
-        assert_spans(outer, 1, 0);
+        check_equal(waitpid(child, &status, 0), child);
+        check_equal(status, 0);
+        check_spans(outer, 1, 0);
 }
 
 static atomic_uint looks, bad_looks;
@@ -232,7 +228,7 @@ static void *look(void *unused)
         return NULL;
 }
 
-static void test_another_thread_summarises_while_the_owner_writes(void **state)
+static void test_another_thread_summarises_while_the_owner_writes(void)
 {
         struct pmud_region_handle *writer = (struct pmud_region_handle *)outer;
         uint64_t spans = 0;
@@ -240,15 +236,15 @@ static void test_another_thread_summarises_while_the_owner_writes(void **state)
 
         /* Straight into the page: real spans of a known cost would leave it at rest most of the time. */
         writer->start[0] = 0;
-        assert_int_equal(pthread_create(&thread, NULL, look, NULL), 0);
+        check_equal(pthread_create(&thread, NULL, look, NULL), 0);
         for (; looks < 2000; spans++) {
                 pmud_region_record(writer, &(uint64_t){ 2 });
                 for (volatile int i = 0; i < 50; i++)
                         continue;
         }
-        assert_int_equal(pthread_join(thread, NULL), 0);
-        assert_int_equal(bad_looks, 0);
-        assert_spans(outer, spans, 0);
+        check_equal(pthread_join(thread, NULL), 0);
+        check_equal(bad_looks, 0);
+        check_spans(outer, spans, 0);
 }
 
 static int scoped(size_t faults, bool early)
@@ -263,42 +259,42 @@ static int scoped(size_t faults, bool early)
         return 0;
 }
 
-static void test_the_macro_and_the_guard_end_with_their_block(void **state)
+static void test_the_macro_and_the_guard_end_with_their_block(void)
 {
         scoped(3, true);
         scoped(3, false);
-        assert_spans(outer, 2, 0);
-        assert_int_equal(pmud_summary_sum(summary), 9);
+        check_spans(outer, 2, 0);
+        check_equal(pmud_summary_sum(summary), 9);
 
         guarded_span(inner, 4, false);
         guarded_span(inner, 100, true);
-        assert_spans(inner, 3, 0);
-        assert_int_equal(pmud_summary_sum(summary), 13);
+        check_spans(inner, 3, 0);
+        check_equal(pmud_summary_sum(summary), 13);
 }
 
-static void test_no_lease_gives_a_region_that_does_nothing(void **state)
+static void test_no_lease_gives_a_region_that_does_nothing(void)
 {
         struct pmud_region *none = outer;
 
-        assert_int_equal(pmud_region_open(&none, NULL, "none", NULL), 0);
-        assert_null(none);
+        check_equal(pmud_region_open(&none, NULL, "none", NULL), 0);
+        check(!none);
         span(none, 1);
         pmud_region_cancel(none);
         pmud_region_reset(none);
-        assert_spans(none, 0, 0);
+        check_spans(none, 0, 0);
 }
 
-static void test_bad_names_are_refused(void **state)
+static void test_bad_names_are_refused(void)
 {
         char name[PMUD_MAX_NAME + 2] = "";
         struct pmud_region *region;
 
-        assert_int_equal(pmud_region_open(&region, lease, name, NULL), -EINVAL);
+        check_equal(pmud_region_open(&region, lease, name, NULL), -EINVAL);
         memset(name, 'x', PMUD_MAX_NAME + 1);
-        assert_int_equal(pmud_region_open(&region, lease, name, NULL), -E2BIG);
-        assert_null(region);
-        assert_int_equal(pmud_region_open(&region, lease, name + 1, NULL), 0);
-        assert_string_equal(pmud_region_name(region), name + 1);
+        check_equal(pmud_region_open(&region, lease, name, NULL), -E2BIG);
+        check(!region);
+        check_equal(pmud_region_open(&region, lease, name + 1, NULL), 0);
+        check_text(pmud_region_name(region), name + 1);
 }
 
 /* Fast and slow paths: nested, cancelled, and the clear after a reset. */
@@ -316,14 +312,14 @@ static void exercise(void)
         }
 }
 
-static void test_spans_on_ticks_take_no_page_fault(void **state)
+static void test_spans_on_ticks_take_no_page_fault(void)
 {
         struct pmud_region *regions[] = { outer, inner };
         struct rusage before, after;
 
         /* The test's own code and stack. */
-        assert_int_equal(pmud_region_open(&outer, lease, "warm", NULL), 0);
-        assert_int_equal(pmud_region_open(&inner, lease, "up", NULL), 0);
+        check_equal(pmud_region_open(&outer, lease, "warm", NULL), 0);
+        check_equal(pmud_region_open(&inner, lease, "up", NULL), 0);
         exercise();
         outer = regions[0];
         inner = regions[1];
@@ -331,8 +327,8 @@ static void test_spans_on_ticks_take_no_page_fault(void **state)
         getrusage(RUSAGE_THREAD, &before);
         exercise();
         getrusage(RUSAGE_THREAD, &after);
-        assert_int_equal(after.ru_minflt + after.ru_majflt, before.ru_minflt + before.ru_majflt);
-        assert_spans(outer, 1000, 0);
+        check_equal(after.ru_minflt + after.ru_majflt, before.ru_minflt + before.ru_majflt);
+        check_spans(outer, 1000, 0);
 }
 
 static int status_without_system_calls(unsigned flags)
@@ -360,17 +356,17 @@ static int status_without_system_calls(unsigned flags)
         return status;
 }
 
-static void test_spans_on_ticks_make_no_system_call(void **state)
+static void test_spans_on_ticks_make_no_system_call(void)
 {
-        assert_int_equal(status_without_system_calls(PMUD_REQUIRE_INLINE), 0);
-        assert_int_equal(status_without_system_calls(PMUD_NO_INLINE), SIGSYS); /* the filter works */
+        check_equal(status_without_system_calls(PMUD_REQUIRE_INLINE), 0);
+        check_equal(status_without_system_calls(PMUD_NO_INLINE), SIGSYS); /* the filter works */
 }
 
-#define ON(set_up, test) cmocka_unit_test_setup_teardown(test, set_up, close_regions)
+#define ON(set_up, test) UNIT_CASE_WITH(test, set_up, close_regions)
 
-int main(void)
+int main(int argc, char **argv)
 {
-        const struct CMUnitTest tests[] = {
+        const struct test_case cases[] = {
                 ON(on_faults, test_regions_nest),
                 ON(on_faults, test_a_cancelled_span_is_neither_a_value_nor_dropped),
                 ON(on_faults, test_a_write_or_a_stop_drops_every_open_span),
@@ -383,12 +379,12 @@ int main(void)
                 ON(on_ticks, test_no_lease_gives_a_region_that_does_nothing),
                 ON(on_ticks, test_bad_names_are_refused),
                 ON(on_ticks, test_spans_on_ticks_take_no_page_fault),
-                cmocka_unit_test(test_spans_on_ticks_make_no_system_call),
+                UNIT_CASE(test_spans_on_ticks_make_no_system_call),
         };
 
         if (!may_count()) {
                 puts("1..0 # SKIP perf_event_paranoid lets this user count nothing");
                 return 0;
         }
-        return cmocka_run_group_tests(tests, NULL, NULL);
+        return run_cases(argc, argv, cases, ARRAY_SIZE(cases));
 }

@@ -1,6 +1,7 @@
 /* Sets of CPUs, users' text, errors and one-line files. */
 #include <fcntl.h>
 #include <locale.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <wchar.h>
 
@@ -8,11 +9,12 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "tests/unit/unit.h"
+#include "tests/harness/harness.h"
+#include "tests/harness/random.h"
 
-static char text[CPUS_TEXT_MAX];
+static char buffer[CPUS_TEXT_MAX];
 
-static void test_cpu_lists_as_people_type_them(void **state)
+static void test_cpu_lists_as_people_type_them(void)
 {
         static const char *const good[][2] = {
                 { "", "" },         { "0-3,8\n", "0-3,8" }, { " 8 , 0 - 3 ", "0-3,8" },
@@ -22,15 +24,15 @@ static void test_cpu_lists_as_people_type_them(void **state)
         struct cpus set, before;
 
         for (size_t i = 0; i < ARRAY_SIZE(good); i++) {
-                assert_int_equal(pmud_cpus_parse(&set, good[i][0]), 0);
-                assert_string_equal(pmud_cpus_format(&set, text, sizeof(text)), good[i][1]);
+                check_equal(pmud_cpus_parse(&set, good[i][0]), 0);
+                check_text(pmud_cpus_format(&set, buffer, sizeof(buffer)), good[i][1]);
         }
         before = set;
         for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
-                assert_int_equal(pmud_cpus_parse(&set, bad[i]), -EINVAL);
-        assert_int_equal(pmud_cpus_parse(&set, "0-4096"), -ERANGE);
-        assert_int_equal(pmud_cpus_parse(&set, "18446744073709551616"), -ERANGE);
-        assert_true(pmud_cpus_equal(&set, &before));
+                check_equal(pmud_cpus_parse(&set, bad[i]), -EINVAL);
+        check_equal(pmud_cpus_parse(&set, "0-4096"), -ERANGE);
+        check_equal(pmud_cpus_parse(&set, "18446744073709551616"), -ERANGE);
+        check(pmud_cpus_equal(&set, &before));
 }
 
 static struct cpus random_set(void)
@@ -44,15 +46,15 @@ static struct cpus random_set(void)
         return set;
 }
 
-static void assert_survives_text(const struct cpus *set)
+static void check_survives_text(const struct cpus *set)
 {
         struct cpus parsed;
 
-        assert_int_equal(pmud_cpus_parse(&parsed, pmud_cpus_format(set, text, sizeof(text))), 0);
-        assert_true(pmud_cpus_equal(&parsed, set));
+        check_equal(pmud_cpus_parse(&parsed, pmud_cpus_format(set, buffer, sizeof(buffer))), 0);
+        check(pmud_cpus_equal(&parsed, set));
 }
 
-static void test_random_sets_agree_with_their_members(void **state)
+static void test_random_sets_agree_with_their_members(void)
 {
         for (int round = 0; round < 200; round++) {
                 struct cpus a = random_set(), b = random_set(), both = a, either = a, only = a;
@@ -64,41 +66,41 @@ static void test_random_sets_agree_with_their_members(void **state)
                 for (int cpu = -1; cpu <= CPUS_MAX; cpu++) {
                         bool in_a = pmud_cpus_has(&a, cpu), in_b = pmud_cpus_has(&b, cpu);
 
-                        assert_true(pmud_cpus_has(&both, cpu) == (in_a && in_b) &&
-                                    pmud_cpus_has(&either, cpu) == (in_a || in_b) &&
-                                    pmud_cpus_has(&only, cpu) == (in_a && !in_b));
+                        check(pmud_cpus_has(&both, cpu) == (in_a && in_b) &&
+                              pmud_cpus_has(&either, cpu) == (in_a || in_b) &&
+                              pmud_cpus_has(&only, cpu) == (in_a && !in_b));
                         count += in_a;
                 }
-                assert_int_equal(pmud_cpus_count(&a), count);
-                assert_int_equal(pmud_cpus_overlap(&a, &b), pmud_cpus_count(&both) > 0);
-                assert_int_equal(pmud_cpus_within(&a, &b), pmud_cpus_empty(&only));
-                assert_survives_text(&a);
+                check_equal(pmud_cpus_count(&a), count);
+                check_equal(pmud_cpus_overlap(&a, &b), pmud_cpus_count(&both) > 0);
+                check_equal(pmud_cpus_within(&a, &b), pmud_cpus_empty(&only));
+                check_survives_text(&a);
         }
 }
 
-static void test_the_longest_cpu_list_fits(void **state)
+static void test_the_longest_cpu_list_fits(void)
 {
         struct cpus pairs = { 0 };
 
         for (int cpu = 0; cpu < CPUS_MAX; cpu++)
                 if (cpu % 3 != 2)
                         pmud_cpus_add(&pairs, cpu);
-        assert_survives_text(&pairs);
+        check_survives_text(&pairs);
 }
 
 /* A list that is cut in mid-number would name other CPUs. */
-static void test_a_cpu_list_that_does_not_fit_says_so(void **state)
+static void test_a_cpu_list_that_does_not_fit_says_so(void)
 {
         struct cpus set;
 
-        assert_int_equal(pmud_cpus_parse(&set, "0-3,100-127,200"), 0);
-        assert_string_equal(pmud_cpus_format(&set, text, 16), "0-3,100-127,200");
-        assert_string_equal(pmud_cpus_format(&set, text, 15), "0-3,...");
-        assert_string_equal(pmud_cpus_format(&set, text, 7), "...");
+        check_equal(pmud_cpus_parse(&set, "0-3,100-127,200"), 0);
+        check_text(pmud_cpus_format(&set, buffer, 16), "0-3,100-127,200");
+        check_text(pmud_cpus_format(&set, buffer, 15), "0-3,...");
+        check_text(pmud_cpus_format(&set, buffer, 7), "...");
         for (size_t size = 1; size < 20; size++) {
                 CLEANUP(freep) char *exact = malloc(size);
 
-                assert_true(strlen(pmud_cpus_format(&set, exact, size)) < size);
+                check(strlen(pmud_cpus_format(&set, exact, size)) < size);
         }
 }
 
@@ -113,9 +115,9 @@ static void random_text(char *bytes, size_t size)
         bytes[size - 1] = '\0';
 }
 
-static void test_decoding_agrees_with_the_c_library(void **state)
+static void test_decoding_agrees_with_the_c_library(void)
 {
-        assert_non_null(setlocale(LC_CTYPE, "C.UTF-8"));
+        check(setlocale(LC_CTYPE, "C.UTF-8"));
         for (int i = 0; i < 200000; i++) {
                 uint32_t ours = 0;
                 wchar_t theirs = 0;
@@ -124,17 +126,17 @@ static void test_decoding_agrees_with_the_c_library(void **state)
                 random_text(bytes, sizeof(bytes));
                 size_t length = mbrtowc(&theirs, bytes, sizeof(bytes), &(mbstate_t){ 0 });
                 bool valid = length <= 4 && theirs <= 0x10ffff;
-                assert_int_equal(pmud_text_decode(bytes, &ours), valid ? length : 0);
-                assert_true(!valid || ours == (uint32_t)theirs);
+                check_equal(pmud_text_decode(bytes, &ours), valid ? length : 0);
+                check(!valid || ours == (uint32_t)theirs);
         }
 }
 
-static void test_escaped_text_is_one_printable_line(void **state)
+static void test_escaped_text_is_one_printable_line(void)
 {
-        assert_string_equal(pmud_text_escape("caf\xc3\xa9 \033[2J\n\xff", text, 64),
-                            "caf\xc3\xa9 \\x1b[2J\\x0a\\xff");
-        assert_string_equal(pmud_text_escape("\xc2\x9b\xe2\x80\xa8", text, 64), "\\xc2\\x9b\\xe2\\x80\\xa8");
-        assert_string_equal(pmud_text_escape("a\xc3\xa9", text, 3), "a");
+        check_text(pmud_text_escape("caf\xc3\xa9 \033[2J\n\xff", buffer, 64),
+                   "caf\xc3\xa9 \\x1b[2J\\x0a\\xff");
+        check_text(pmud_text_escape("\xc2\x9b\xe2\x80\xa8", buffer, 64), "\\xc2\\x9b\\xe2\\x80\\xa8");
+        check_text(pmud_text_escape("a\xc3\xa9", buffer, 3), "a");
 
         for (int i = 0; i < 20000; i++) {
                 size_t size = 1 + random_below(40);
@@ -145,27 +147,27 @@ static void test_escaped_text_is_one_printable_line(void **state)
                 random_text(bytes, sizeof(bytes));
                 for (const char *at = pmud_text_escape(bytes, exact, size); *at;
                      at += pmud_text_decode(at, &c))
-                        assert_true(pmud_text_decode(at, &c) > 0 && c >= ' ' && (c < 0x7f || c > 0x9f));
+                        check(pmud_text_decode(at, &c) > 0 && c >= ' ' && (c < 0x7f || c > 0x9f));
         }
 }
 
-static void test_an_error_is_cut_and_names_a_spent_limit(void **state)
+static void test_an_error_is_cut_and_names_a_spent_limit(void)
 {
         struct pmud_error error;
 
-        assert_int_equal(pmud_fail(NULL, -EBUSY, "busy", "nobody asks"), -EBUSY);
-        assert_int_equal(pmud_fail(&error, -EBUSY, "busy", "%1000d", 1), -EBUSY);
+        check_equal(pmud_fail(NULL, -EBUSY, "busy", "nobody asks"), -EBUSY);
+        check_equal(pmud_fail(&error, -EBUSY, "busy", "%1000d", 1), -EBUSY);
         pmud_error_append(&error, "%100d", 2);
         pmud_error_append(&error, "more");
-        assert_int_equal(strlen(error.message), sizeof(error.message) - 1);
+        check_equal(strlen(error.message), sizeof(error.message) - 1);
 
-        assert_int_equal(pmud_fail_system(&error, -EMFILE, "open it"), -EMFILE);
-        assert_contains(error.message, "ulimit -n");
+        check_equal(pmud_fail_system(&error, -EMFILE, "open it"), -EMFILE);
+        check_contains(error.message, "ulimit -n");
         pmud_fail_system(&error, -EIO, "open it");
-        assert_string_equal(error.message, "cannot open it: Input/output error");
+        check_text(error.message, "cannot open it: Input/output error");
 }
 
-static void test_one_line_files(void **state)
+static void test_one_line_files(void)
 {
         CLEANUP(closep) int fd = memfd_create("file", 0);
         static const char *const bad[] = { "", "\n", "12 kB\n", "99999999999999999999\n" };
@@ -173,29 +175,29 @@ static void test_one_line_files(void **state)
         long value;
 
         snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-        assert_int_equal(pmud_file_write(AT_FDCWD, path, "-1 \r\n"), 0);
-        assert_int_equal(pmud_file_read(AT_FDCWD, path, text, sizeof(text)), 2);
-        assert_int_equal(pmud_file_read_long(AT_FDCWD, path, &value), 0);
+        check_equal(pmud_file_write(AT_FDCWD, path, "-1 \r\n"), 0);
+        check_equal(pmud_file_read(AT_FDCWD, path, buffer, sizeof(buffer)), 2);
+        check_equal(pmud_file_read_long(AT_FDCWD, path, &value), 0);
         for (size_t i = 0; i < ARRAY_SIZE(bad); i++) {
-                assert_int_equal(pmud_file_write(AT_FDCWD, path, bad[i]), 0);
-                assert_int_equal(pmud_file_read_long(AT_FDCWD, path, &value), -EINVAL);
+                check_equal(pmud_file_write(AT_FDCWD, path, bad[i]), 0);
+                check_equal(pmud_file_read_long(AT_FDCWD, path, &value), -EINVAL);
         }
-        assert_int_equal(value, -1);
-        assert_int_equal(pmud_file_read(AT_FDCWD, ".", text, sizeof(text)), -EISDIR);
+        check_equal(value, -1);
+        check_equal(pmud_file_read(AT_FDCWD, ".", buffer, sizeof(buffer)), -EISDIR);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
-        const struct CMUnitTest tests[] = {
-                cmocka_unit_test(test_cpu_lists_as_people_type_them),
-                cmocka_unit_test(test_random_sets_agree_with_their_members),
-                cmocka_unit_test(test_the_longest_cpu_list_fits),
-                cmocka_unit_test(test_a_cpu_list_that_does_not_fit_says_so),
-                cmocka_unit_test(test_decoding_agrees_with_the_c_library),
-                cmocka_unit_test(test_escaped_text_is_one_printable_line),
-                cmocka_unit_test(test_an_error_is_cut_and_names_a_spent_limit),
-                cmocka_unit_test(test_one_line_files),
+        const struct test_case cases[] = {
+                UNIT_CASE(test_cpu_lists_as_people_type_them),
+                UNIT_CASE(test_random_sets_agree_with_their_members),
+                UNIT_CASE(test_the_longest_cpu_list_fits),
+                UNIT_CASE(test_a_cpu_list_that_does_not_fit_says_so),
+                UNIT_CASE(test_decoding_agrees_with_the_c_library),
+                UNIT_CASE(test_escaped_text_is_one_printable_line),
+                UNIT_CASE(test_an_error_is_cut_and_names_a_spent_limit),
+                UNIT_CASE(test_one_line_files),
         };
 
-        return cmocka_run_group_tests(tests, NULL, NULL);
+        return run_cases(argc, argv, cases, ARRAY_SIZE(cases));
 }

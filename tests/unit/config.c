@@ -2,9 +2,11 @@
 #include <ctype.h>
 #include <grp.h>
 #include <pwd.h>
+#include <string.h>
 
 #include "daemon/config.h"
-#include "tests/unit/unit.h"
+#include "tests/harness/harness.h"
+#include "tests/harness/random.h"
 
 enum {
         ALICE = 1000,
@@ -66,7 +68,7 @@ static int parse_bytes(struct policy *policy, const char *text, size_t size)
 {
         CLEANUP(fclosep) FILE *file = tmpfile();
 
-        assert_int_equal(fwrite(text, 1, size, file), size);
+        check_equal(fwrite(text, 1, size, file), size);
         rewind(file);
         return config_parse(policy, file, "pmud.conf", &error);
 }
@@ -76,7 +78,7 @@ static struct policy parse(const char *text)
         struct policy policy;
 
         if (parse_bytes(&policy, text, strlen(text)) < 0)
-                fail_msg("%s, in:\n%s", error.message, text);
+                fail("%s, in:\n%s", error.message, text);
         return policy;
 }
 
@@ -87,57 +89,56 @@ static unsigned rights_of(struct policy policy, uid_t uid, gid_t gid, gid_t supp
                              &(struct identity){ { 1, uid, gid }, (gid_t[]){ 7, supplementary }, 2 });
 }
 
-static void assert_is_sample(struct policy policy)
+static void check_is_sample(struct policy policy)
 {
         char cpus[CPUS_TEXT_MAX];
 
-        assert_int_equal(rights_of(policy, ALICE, 1, 1), RIGHT(LEASE) | RIGHT(KERNEL) | RIGHT(FEEDS));
-        assert_int_equal(rights_of(policy, BOB, PMU, 1), RIGHT(FEEDS) | RIGHT(CPU_FEEDS));
-        assert_int_equal(rights_of(policy, EXPORTER, 1, PERF), RIGHT(LEASE) | RIGHT(FEEDS) | RIGHT(ENERGY));
-        assert_string_equal(pmud_cpus_format(&policy.no_access, cpus, sizeof(cpus)), "4-7,9-4095");
-        assert_int_equal(policy.reserve, 2);
-        assert_false(policy.implicit_kernel);
-        assert_int_equal(policy.min_interval_ms, 10);
-        assert_memory_equal(policy.quota, ((uint64_t[]){ 5, 6, 0, 64 << 20 }), sizeof(policy.quota));
+        check_equal(rights_of(policy, ALICE, 1, 1), RIGHT(LEASE) | RIGHT(KERNEL) | RIGHT(FEEDS));
+        check_equal(rights_of(policy, BOB, PMU, 1), RIGHT(FEEDS) | RIGHT(CPU_FEEDS));
+        check_equal(rights_of(policy, EXPORTER, 1, PERF), RIGHT(LEASE) | RIGHT(FEEDS) | RIGHT(ENERGY));
+        check_text(pmud_cpus_format(&policy.no_access, cpus, sizeof(cpus)), "4-7,9-4095");
+        check_equal(policy.reserve, 2);
+        check(!policy.implicit_kernel);
+        check_equal(policy.min_interval_ms, 10);
+        check_bytes(policy.quota, ((uint64_t[]){ 5, 6, 0, 64 << 20 }), sizeof(policy.quota));
 }
 
-static void assert_is_default(struct policy policy)
+static void check_is_default(struct policy policy)
 {
-        assert_int_equal(rights_of(policy, 0, 0, 0), ~0U);
-        assert_int_equal(rights_of(policy, ALICE, 1, 1), 0);
-        assert_int_equal(rights_of(policy, ALICE, PMU, 1), RIGHT(LEASE) | RIGHT(FEEDS));
-        assert_int_equal(rights_of(policy, ALICE, 1, PMU), RIGHT(LEASE) | RIGHT(FEEDS));
-        assert_int_equal(rights_of(policy, PMU, 1, EXPORTER), 0);
-        assert_int_equal(rights_of(policy, EXPORTER, 1, 1), RIGHT(OBSERVE));
-        assert_true(pmud_cpus_empty(&policy.no_access) && policy.implicit_kernel);
-        assert_true(policy.reserve == 0 && policy.min_interval_ms == 1);
-        assert_memory_equal(policy.quota, ((uint64_t[]){ 1024, 16384, 256, 256 << 20 }),
-                            sizeof(policy.quota));
+        check_equal(rights_of(policy, 0, 0, 0), ~0U);
+        check_equal(rights_of(policy, ALICE, 1, 1), 0);
+        check_equal(rights_of(policy, ALICE, PMU, 1), RIGHT(LEASE) | RIGHT(FEEDS));
+        check_equal(rights_of(policy, ALICE, 1, PMU), RIGHT(LEASE) | RIGHT(FEEDS));
+        check_equal(rights_of(policy, PMU, 1, EXPORTER), 0);
+        check_equal(rights_of(policy, EXPORTER, 1, 1), RIGHT(OBSERVE));
+        check(pmud_cpus_empty(&policy.no_access) && policy.implicit_kernel);
+        check(policy.reserve == 0 && policy.min_interval_ms == 1);
+        check_bytes(policy.quota, ((uint64_t[]){ 1024, 16384, 256, 256 << 20 }), sizeof(policy.quota));
 }
 
-static void test_every_key_takes_effect(void **state)
+static void test_every_key_takes_effect(void)
 {
-        assert_is_sample(parse(sample));
+        check_is_sample(parse(sample));
 }
 
-static void test_the_shipped_file_shows_the_true_defaults(void **state)
+static void test_the_shipped_file_shows_the_true_defaults(void)
 {
         CLEANUP(fclosep) FILE *file = fopen(SHIPPED_CONFIG, "re");
         char text[4096] = "", line[256];
         struct policy policy;
         unsigned keys = 0;
 
-        assert_int_equal(config_load(&policy, SHIPPED_CONFIG, false, &error), 0);
-        assert_is_default(policy);
+        check_equal(config_load(&policy, SHIPPED_CONFIG, false, &error), 0);
+        check_is_default(policy);
         for (size_t used = 0; fgets(line, sizeof(line), file);) {
                 bool key = line[0] == '#' && islower(line[1]);
 
                 keys += key;
                 used += snprintf(text + used, sizeof(text) - used, "%s", line + key);
         }
-        assert_int_equal(keys, 14);
-        assert_is_default(parse(text));
-        assert_is_default(parse(""));
+        check_equal(keys, 14);
+        check_is_default(parse(text));
+        check_is_default(parse(""));
 }
 
 #define ONE_OF(...) \
@@ -166,7 +167,7 @@ static void retype(FILE *out, const char *newline)
         }
 }
 
-static void test_bom_line_ends_spaces_and_case_make_no_difference(void **state)
+static void test_bom_line_ends_spaces_and_case_make_no_difference(void)
 {
         for (int i = 0; i < 1000; i++) {
                 CLEANUP(freep) char *text = NULL;
@@ -175,11 +176,11 @@ static void test_bom_line_ends_spaces_and_case_make_no_difference(void **state)
 
                 retype(out, ONE_OF("\n", "\r\n", "\r"));
                 fclose(out);
-                assert_is_sample(parse(text));
+                check_is_sample(parse(text));
         }
 }
 
-static void test_values_have_several_spellings(void **state)
+static void test_values_have_several_spellings(void)
 {
         static const struct {
                 const char *text;
@@ -192,36 +193,36 @@ static void test_values_have_several_spellings(void **state)
 
         for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
                 snprintf(text, sizeof(text), "[quota]\nmemory: %s", sizes[i].text);
-                assert_int_equal(parse(text).quota[RESOURCE_MEMORY], sizes[i].bytes);
+                check_equal(parse(text).quota[RESOURCE_MEMORY], sizes[i].bytes);
         }
-        assert_false(parse("[counters]\nimplicit-kernel = Off").implicit_kernel);
-        assert_int_equal(parse("[counters]\nreserve = 010").reserve, 10);
-        assert_int_equal(rights_of(parse("[allow]\nkernel = Bob alice"), BOB, 1, 1), RIGHT(KERNEL));
+        check(!(parse("[counters]\nimplicit-kernel = Off").implicit_kernel));
+        check_equal(parse("[counters]\nreserve = 010").reserve, 10);
+        check_equal(rights_of(parse("[allow]\nkernel = Bob alice"), BOB, 1, 1), RIGHT(KERNEL));
 }
 
-static void test_a_list_replaces_the_default_and_may_go_on(void **state)
+static void test_a_list_replaces_the_default_and_may_go_on(void)
 {
         struct policy policy = parse("[allow]\nlease = alice\nfeeds =\n\xef\xbb\xbf[allow]\nlease = Bob\n");
 
-        assert_int_equal(rights_of(policy, ALICE, 1, 1), RIGHT(LEASE));
-        assert_int_equal(rights_of(policy, BOB, 1, 1), RIGHT(LEASE));
-        assert_int_equal(rights_of(policy, 5, PMU, PMU), 0);
+        check_equal(rights_of(policy, ALICE, 1, 1), RIGHT(LEASE));
+        check_equal(rights_of(policy, BOB, 1, 1), RIGHT(LEASE));
+        check_equal(rights_of(policy, 5, PMU, PMU), 0);
 }
 
-static void assert_refused(const char *text, size_t size, int line, const char *why)
+static void check_refused(const char *text, size_t size, int line, const char *why)
 {
         struct policy policy = parse(sample);
         char place[32];
 
         if (parse_bytes(&policy, text, size) != -EINVAL)
-                fail_msg("accepted: %s", text);
+                fail("accepted: %s", text);
         snprintf(place, sizeof(place), "pmud.conf:%d: ", line);
-        assert_contains(error.message, place);
-        assert_contains(error.message, why);
-        assert_is_sample(policy);
+        check_contains(error.message, place);
+        check_contains(error.message, why);
+        check_is_sample(policy);
 }
 
-static void test_a_bad_line_is_refused_with_its_number_and_changes_nothing(void **state)
+static void test_a_bad_line_is_refused_with_its_number_and_changes_nothing(void)
 {
         static const char *const lines[][3] = {
                 { "allow", "lease = carol", "\"carol\" is not a user" },
@@ -258,75 +259,75 @@ static void test_a_bad_line_is_refused_with_its_number_and_changes_nothing(void 
                         int size = snprintf(text, sizeof(text), "# first%s%s[%s]%s%s%sjunk = later%s", end,
                                             end, lines[i][0], end, lines[i][1], end, end);
 
-                        assert_refused(text, size, 4, lines[i][2]);
+                        check_refused(text, size, 4, lines[i][2]);
                 }
-        assert_refused("lease = all", 11, 1, "before any section");
-        assert_refused("\xff\xfe[\0a\0", 6, 1, "save the file as UTF-8");
+        check_refused("lease = all", 11, 1, "before any section");
+        check_refused("\xff\xfe[\0a\0", 6, 1, "save the file as UTF-8");
 }
 
-static void test_limits_are_refusals_and_cut_nothing(void **state)
+static void test_limits_are_refusals_and_cut_nothing(void)
 {
         char text[2048];
         int size = snprintf(text, sizeof(text), "[allow]\nlease = alice%200sBob\n", "");
 
-        assert_refused(text, size, 2, "too long");
+        check_refused(text, size, 2, "too long");
         snprintf(text, sizeof(text), "# %1000s\n[allow]\nkernel = alice%300s# %500s\n", "x", "", "x");
-        assert_int_equal(rights_of(parse(text), ALICE, 1, 1), RIGHT(KERNEL));
+        check_equal(rights_of(parse(text), ALICE, 1, 1), RIGHT(KERNEL));
 
         size = snprintf(text, sizeof(text), "[allow]\n");
         for (int uid = 1; uid <= MEMBERS_MAX + 1; uid++)
                 size += snprintf(text + size, sizeof(text) - size, "lease = %d\n", uid);
-        assert_refused(text, size, MEMBERS_MAX + 2, "put the users in a group");
+        check_refused(text, size, MEMBERS_MAX + 2, "put the users in a group");
 }
 
-static void test_only_an_optional_file_may_be_missing(void **state)
+static void test_only_an_optional_file_may_be_missing(void)
 {
         struct policy policy;
 
-        assert_int_equal(config_load(&policy, SHIPPED_CONFIG ".absent", true, &error), 0);
-        assert_is_default(policy);
-        assert_int_equal(config_load(&policy, SHIPPED_CONFIG ".absent", false, &error), -ENOENT);
-        assert_contains(error.message, "pmud.conf.absent: No such file");
-        assert_int_equal(config_load(&policy, ".", true, &error), -EIO);
+        check_equal(config_load(&policy, SHIPPED_CONFIG ".absent", true, &error), 0);
+        check_is_default(policy);
+        check_equal(config_load(&policy, SHIPPED_CONFIG ".absent", false, &error), -ENOENT);
+        check_contains(error.message, "pmud.conf.absent: No such file");
+        check_equal(config_load(&policy, ".", true, &error), -EIO);
 }
 
-static void test_allow_gives_all_but_the_sight_of_others(void **state)
+static void test_allow_gives_all_but_the_sight_of_others(void)
 {
         struct policy policy = parse("");
 
-        assert_int_equal(config_allow(&policy, "alice,@perf", &error), 0);
-        assert_int_equal(rights_of(policy, ALICE, 1, 1), RIGHT(OBSERVE) - 1);
-        assert_int_equal(rights_of(policy, BOB, 1, PERF), RIGHT(OBSERVE) - 1);
-        assert_int_equal(rights_of(policy, BOB, 1, 1), 0);
-        assert_int_equal(config_allow(&policy, "carol", &error), -EINVAL);
+        check_equal(config_allow(&policy, "alice,@perf", &error), 0);
+        check_equal(rights_of(policy, ALICE, 1, 1), RIGHT(OBSERVE) - 1);
+        check_equal(rights_of(policy, BOB, 1, PERF), RIGHT(OBSERVE) - 1);
+        check_equal(rights_of(policy, BOB, 1, 1), 0);
+        check_equal(config_allow(&policy, "carol", &error), -EINVAL);
 }
 
-static void test_a_denial_says_how_to_be_admitted(void **state)
+static void test_a_denial_says_how_to_be_admitted(void)
 {
-        assert_int_equal(policy_require(RIGHT(LEASE), RIGHT_LEASE, NULL, &error), 0);
-        assert_int_equal(policy_require(RIGHT(FEEDS), RIGHT_LEASE, NULL, &error), -EACCES);
-        assert_contains(error.message, "usermod -aG pmu");
+        check_equal(policy_require(RIGHT(LEASE), RIGHT_LEASE, NULL, &error), 0);
+        check_equal(policy_require(RIGHT(FEEDS), RIGHT_LEASE, NULL, &error), -EACCES);
+        check_contains(error.message, "usermod -aG pmu");
         for (unsigned right = 0; right < N_RIGHTS; right++) {
-                assert_int_equal(policy_require(~(1U << right), right, "cycles", &error), -EACCES);
-                assert_contains(error.message, right_names[right]);
+                check_equal(policy_require(~(1U << right), right, "cycles", &error), -EACCES);
+                check_contains(error.message, right_names[right]);
         }
-        assert_int_equal(policy_require(RIGHT(ADMINISTER) - 1, RIGHT_ADMINISTER, NULL, &error), -EACCES);
+        check_equal(policy_require(RIGHT(ADMINISTER) - 1, RIGHT_ADMINISTER, NULL, &error), -EACCES);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
-        const struct CMUnitTest tests[] = {
-                cmocka_unit_test(test_every_key_takes_effect),
-                cmocka_unit_test(test_the_shipped_file_shows_the_true_defaults),
-                cmocka_unit_test(test_bom_line_ends_spaces_and_case_make_no_difference),
-                cmocka_unit_test(test_values_have_several_spellings),
-                cmocka_unit_test(test_a_list_replaces_the_default_and_may_go_on),
-                cmocka_unit_test(test_a_bad_line_is_refused_with_its_number_and_changes_nothing),
-                cmocka_unit_test(test_limits_are_refusals_and_cut_nothing),
-                cmocka_unit_test(test_only_an_optional_file_may_be_missing),
-                cmocka_unit_test(test_allow_gives_all_but_the_sight_of_others),
-                cmocka_unit_test(test_a_denial_says_how_to_be_admitted),
+        const struct test_case cases[] = {
+                UNIT_CASE(test_every_key_takes_effect),
+                UNIT_CASE(test_the_shipped_file_shows_the_true_defaults),
+                UNIT_CASE(test_bom_line_ends_spaces_and_case_make_no_difference),
+                UNIT_CASE(test_values_have_several_spellings),
+                UNIT_CASE(test_a_list_replaces_the_default_and_may_go_on),
+                UNIT_CASE(test_a_bad_line_is_refused_with_its_number_and_changes_nothing),
+                UNIT_CASE(test_limits_are_refusals_and_cut_nothing),
+                UNIT_CASE(test_only_an_optional_file_may_be_missing),
+                UNIT_CASE(test_allow_gives_all_but_the_sight_of_others),
+                UNIT_CASE(test_a_denial_says_how_to_be_admitted),
         };
 
-        return cmocka_run_group_tests(tests, NULL, NULL);
+        return run_cases(argc, argv, cases, ARRAY_SIZE(cases));
 }

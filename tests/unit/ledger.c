@@ -1,9 +1,12 @@
 /* The ledger against a reference that hands out registers one by one, its refusals, and the users' accounts.
  */
-#include "daemon/policy/ledger.h"
+#include <string.h>
+
 #include "daemon/policy/account.h"
+#include "daemon/policy/ledger.h"
 #include "daemon/policy/shortage.h"
-#include "tests/unit/unit.h"
+#include "tests/harness/harness.h"
+#include "tests/harness/random.h"
 
 #define CYCLES (1U << FIXED_CYCLES)
 #define INSTRUCTIONS (1U << FIXED_INSTRUCTIONS)
@@ -16,10 +19,9 @@
 static struct ledger ledger;
 static int where;
 
-static int reset(void **state)
+static void reset(void)
 {
         ledger = (struct ledger){ 0 };
-        return 0;
 }
 
 static struct capacity capacity_of(unsigned counters, unsigned fixed, unsigned fixed_only)
@@ -51,7 +53,7 @@ static void hold(struct lease *lease, pid_t tid, unsigned kind, struct demand de
         *lease = (struct lease){ tid, { .counters = lease->counters, .count = demand.count } };
         for (unsigned i = 0; i < demand.count; i++)
                 lease->counters[i] = (struct assignment){ kind, demand.events[i] };
-        assert_int_equal(ledger_enter(&ledger, &lease->claim, tid), 0);
+        check_equal(ledger_enter(&ledger, &lease->claim, tid), 0);
 }
 
 static bool fits(const struct capacity *capacity, pid_t tid, const char *list, const char *letters)
@@ -59,7 +61,7 @@ static bool fits(const struct capacity *capacity, pid_t tid, const char *list, c
         struct demand demand = demand_of(letters);
         struct cpus cpus;
 
-        assert_int_equal(pmud_cpus_parse(&cpus, list), 0);
+        check_equal(pmud_cpus_parse(&cpus, list), 0);
         return ledger_check(&ledger, capacity, 0, ledger_find(&ledger, tid), &cpus, &demand, &where) == 0;
 }
 
@@ -70,13 +72,13 @@ static struct shortage refused(const struct capacity *capacity, pid_t tid, const
         struct shortage shortage;
         struct load load;
 
-        assert_false(fits(capacity, tid, list, letters));
+        check(!fits(capacity, tid, list, letters));
         ledger_load(&ledger, capacity, 0, where, ledger_find(&ledger, tid), &load);
         shortage_explain(&shortage, capacity, &load, &demand);
         return shortage;
 }
 
-static void test_threads_do_not_compete(void **state)
+static void test_threads_do_not_compete(void)
 {
         struct capacity arm = capacity_of(6, CYCLES, 0);
         struct shortage shortage;
@@ -84,19 +86,19 @@ static void test_threads_do_not_compete(void **state)
 
         hold(&six, 10, 0, demand_of("iiiiii"));
         shortage = refused(&arm, 10, "0-3", "g");
-        assert_true(shortage.needed == 1 && shortage.free == 0 && !shortage.conflict && !shortage.never);
-        assert_true(fits(&arm, 10, "0-3", "c"));
-        assert_false(fits(&arm, 10, "0-3", "cc"));
-        assert_true(fits(&arm, 11, "0-3", "gggggg"));
-        assert_int_equal(ledger_free(&ledger, &arm, 0), 6);
+        check(shortage.needed == 1 && shortage.free == 0 && !shortage.conflict && !shortage.never);
+        check(fits(&arm, 10, "0-3", "c"));
+        check(!fits(&arm, 10, "0-3", "cc"));
+        check(fits(&arm, 11, "0-3", "gggggg"));
+        check_equal(ledger_free(&ledger, &arm, 0), 6);
 
         ledger_leave(&ledger, &six.claim);
         ledger_leave(&ledger, &six.claim);
-        assert_true(fits(&arm, 10, "0-3", "gggggg"));
-        assert_null(ledger.by_tid);
+        check(fits(&arm, 10, "0-3", "gggggg"));
+        check(!ledger.by_tid);
 }
 
-static void test_the_fullest_cpu_within_reach_decides(void **state)
+static void test_the_fullest_cpu_within_reach_decides(void)
 {
         struct capacity amd = capacity_of(6, 0, 0);
         struct cpu_claim feeds[2];
@@ -106,30 +108,30 @@ static void test_the_fullest_cpu_within_reach_decides(void **state)
         ledger.reserve = 1;
         ledger_enter_feed(&ledger, &feeds[0], 2, &amd.general_event);
         ledger_enter_feed(&ledger, &feeds[1], 2, &amd.general_event);
-        assert_int_equal(ledger_free(&ledger, &amd, 0), 4);
-        assert_int_equal(ledger_free(&ledger, &amd, 3), 5);
-        assert_true(fits(&amd, 1, "0-1,3", "gggg"));
-        assert_true(fits(&amd, 1, "3", "ggggg"));
+        check_equal(ledger_free(&ledger, &amd, 0), 4);
+        check_equal(ledger_free(&ledger, &amd, 3), 5);
+        check(fits(&amd, 1, "0-1,3", "gggg"));
+        check(fits(&amd, 1, "3", "ggggg"));
         shortage = refused(&amd, 1, "0-3", "ggg");
-        assert_true(where == 2 && shortage.needed == 3 && shortage.free == 2 && !shortage.never);
+        check(where == 2 && shortage.needed == 3 && shortage.free == 2 && !shortage.never);
         shortage = refused(&amd, 1, "0", "ggggg");
-        assert_true(shortage.never && shortage.fits_without_watchdog && shortage.held[0] == 1);
+        check(shortage.never && shortage.fits_without_watchdog && shortage.held[0] == 1);
 
         ledger.reserve = 32;
-        assert_int_equal(ledger_free(&ledger, &amd, 0), 0);
+        check_equal(ledger_free(&ledger, &amd, 0), 0);
 }
 
-static void test_an_event_that_only_its_fixed_counter_takes(void **state)
+static void test_an_event_that_only_its_fixed_counter_takes(void)
 {
         struct capacity fu540 = capacity_of(2, CYCLES | INSTRUCTIONS, CYCLES | INSTRUCTIONS);
         struct shortage shortage;
         struct lease lease;
 
-        assert_true(fits(&fu540, 1, "0", "ggci"));
+        check(fits(&fu540, 1, "0", "ggci"));
         hold(&lease, 1, 0, demand_of("ci"));
         shortage = refused(&fu540, 1, "0", "gi");
-        assert_true(shortage.conflict && shortage.misfit == 1 && !shortage.never);
-        assert_true(shortage.held[0] == 0 && shortage.held[1] == 1 && shortage.held_by_demand == 0);
+        check(shortage.conflict && shortage.misfit == 1 && !shortage.never);
+        check(shortage.held[0] == 0 && shortage.held[1] == 1 && shortage.held_by_demand == 0);
         ledger_leave(&ledger, &lease.claim);
 }
 
@@ -147,20 +149,20 @@ static int ask_arm_driver(const struct encoding *events, unsigned count)
         return (int)fit;
 }
 
-static void test_the_kernel_outranks_the_count_of_counters(void **state)
+static void test_the_kernel_outranks_the_count_of_counters(void)
 {
         struct capacity arm = capacity_of(2, INSTRUCTIONS, 0);
         struct shortage shortage;
         struct lease lease;
 
         arm.ask_kernel = ask_arm_driver;
-        assert_true(fits(&arm, 1, "0", "ggi"));
+        check(fits(&arm, 1, "0", "ggi"));
         shortage = refused(&arm, 1, "0", "ggI");
-        assert_true(shortage.needed == 3 && shortage.free == 2 && shortage.never);
+        check(shortage.needed == 3 && shortage.free == 2 && shortage.never);
 
         hold(&lease, 1, 0, demand_of("i"));
         shortage = refused(&arm, 1, "0", "ggi");
-        assert_true(shortage.held[0] == 0 && *shortage.holds_fixed_of[0] == 'i' && !shortage.never);
+        check(shortage.held[0] == 0 && *shortage.holds_fixed_of[0] == 'i' && !shortage.never);
         ledger_leave(&ledger, &lease.claim);
 }
 
@@ -212,7 +214,7 @@ static bool fits_by_reference(const struct capacity *capacity, const struct hist
         return placed;
 }
 
-static void test_random_histories_agree_with_the_reference(void **state)
+static void test_random_histories_agree_with_the_reference(void)
 {
         static struct history history;
         unsigned granted = 0, steps = 100000;
@@ -239,45 +241,45 @@ static void test_random_histories_agree_with_the_reference(void **state)
 
                 CPUS_FOREACH(cpu, &cpus)
                         fit &= fits_by_reference(&capacity, &history, tid, kind, cpu, &more);
-                assert_int_equal(ledger_check(&ledger, &capacity, kind, ledger_find(&ledger, tid), &cpus,
-                                              &more, &where),
-                                 fit ? 0 : -EBUSY);
+                check_equal(ledger_check(&ledger, &capacity, kind, ledger_find(&ledger, tid), &cpus, &more,
+                                         &where),
+                            fit ? 0 : -EBUSY);
                 if (fit) {
                         granted++;
                         hold(lease, tid, kind, more);
                 } else
-                        assert_true(pmud_cpus_has(&cpus, where) &&
-                                    !fits_by_reference(&capacity, &history, tid, kind, where, &more));
+                        check(pmud_cpus_has(&cpus, where) &&
+                              !fits_by_reference(&capacity, &history, tid, kind, where, &more));
         }
-        assert_in_range(granted, steps / 5, steps - steps / 5);
+        check_range(granted, steps / 5, steps - steps / 5);
 
         for (size_t i = 0; i < ARRAY_SIZE(history.leases); i++)
                 ledger_leave(&ledger, &history.leases[i].claim);
-        assert_true(LIST_EMPTY(&ledger.threads) && !ledger.by_tid);
+        check(LIST_EMPTY(&ledger.threads) && !ledger.by_tid);
 }
 
-static void test_a_quota_is_per_user_and_its_refusal_names_the_key(void **state)
+static void test_a_quota_is_per_user_and_its_refusal_names_the_key(void)
 {
         struct policy policy = { .quota[RESOURCE_MEMORY] = 8192 };
         struct charge first = { 0 }, second = { 0 };
         struct accounts accounts = { 0 };
         struct pmud_error error;
 
-        assert_int_equal(charge_add(&first, &accounts, &policy, 1000, RESOURCE_MEMORY, 8192, &error), 0);
-        assert_int_equal(charge_add(&second, &accounts, &policy, 1000, RESOURCE_MEMORY, 1, &error), -EDQUOT);
-        assert_contains(error.message, "holds 8192 of the 8192 bytes");
-        assert_contains(error.message, "`memory` under [quota]");
-        assert_null(second.account);
-        assert_int_equal(charge_add(&second, &accounts, &policy, 1001, RESOURCE_MEMORY, 1, &error), 0);
-        assert_int_equal(charge_add(&first, &accounts, NULL, 1000, RESOURCE_MEMORY, 1, &error), 0);
+        check_equal(charge_add(&first, &accounts, &policy, 1000, RESOURCE_MEMORY, 8192, &error), 0);
+        check_equal(charge_add(&second, &accounts, &policy, 1000, RESOURCE_MEMORY, 1, &error), -EDQUOT);
+        check_contains(error.message, "holds 8192 of the 8192 bytes");
+        check_contains(error.message, "`memory` under [quota]");
+        check(!second.account);
+        check_equal(charge_add(&second, &accounts, &policy, 1001, RESOURCE_MEMORY, 1, &error), 0);
+        check_equal(charge_add(&first, &accounts, NULL, 1000, RESOURCE_MEMORY, 1, &error), 0);
 
         charge_refund(&first);
         charge_refund(&second);
         charge_refund(&second);
-        assert_true(LIST_EMPTY(&accounts));
+        check(LIST_EMPTY(&accounts));
 }
 
-static void test_random_charges_balance(void **state)
+static void test_random_charges_balance(void)
 {
         struct policy policy = { .quota = { 10, 20, 5, 40 } };
         uint64_t held[24][N_RESOURCES] = { 0 };
@@ -299,26 +301,26 @@ static void test_random_charges_balance(void **state)
                         used += held[i][resource];
 
                 bool within = used + amount <= policy.quota[resource];
-                assert_int_equal(charge_add(&charges[n], &accounts, &policy, uid, resource, amount, NULL),
-                                 within ? 0 : -EDQUOT);
+                check_equal(charge_add(&charges[n], &accounts, &policy, uid, resource, amount, NULL),
+                            within ? 0 : -EDQUOT);
                 held[n][resource] += within ? amount : 0;
         }
         for (size_t n = 0; n < ARRAY_SIZE(charges); n++)
                 charge_refund(&charges[n]);
-        assert_true(LIST_EMPTY(&accounts));
+        check(LIST_EMPTY(&accounts));
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
-        const struct CMUnitTest tests[] = {
-                cmocka_unit_test_setup(test_threads_do_not_compete, reset),
-                cmocka_unit_test_setup(test_the_fullest_cpu_within_reach_decides, reset),
-                cmocka_unit_test_setup(test_an_event_that_only_its_fixed_counter_takes, reset),
-                cmocka_unit_test_setup(test_the_kernel_outranks_the_count_of_counters, reset),
-                cmocka_unit_test_setup(test_random_histories_agree_with_the_reference, reset),
-                cmocka_unit_test_setup(test_a_quota_is_per_user_and_its_refusal_names_the_key, reset),
-                cmocka_unit_test_setup(test_random_charges_balance, reset),
+        const struct test_case cases[] = {
+                UNIT_CASE_WITH(test_threads_do_not_compete, reset, NULL),
+                UNIT_CASE_WITH(test_the_fullest_cpu_within_reach_decides, reset, NULL),
+                UNIT_CASE_WITH(test_an_event_that_only_its_fixed_counter_takes, reset, NULL),
+                UNIT_CASE_WITH(test_the_kernel_outranks_the_count_of_counters, reset, NULL),
+                UNIT_CASE_WITH(test_random_histories_agree_with_the_reference, reset, NULL),
+                UNIT_CASE_WITH(test_a_quota_is_per_user_and_its_refusal_names_the_key, reset, NULL),
+                UNIT_CASE_WITH(test_random_charges_balance, reset, NULL),
         };
 
-        return cmocka_run_group_tests(tests, NULL, NULL);
+        return run_cases(argc, argv, cases, ARRAY_SIZE(cases));
 }

@@ -1,17 +1,15 @@
 test('statement', executable('statement', 'statement.c',
     objects: pmuctl.extract_objects('amount.c', 'child.c', 'format.c', 'statement.c', 'table.c', 'tally.c', 'verb.c', 'window.c'),
-    dependencies: [cmocka, pmuctl_deps],
+    dependencies: [cases_dep, pmuctl_deps],
   ),
   protocol: 'tap',
-  env: { 'CMOCKA_MESSAGE_OUTPUT': 'TAP' },
   suite: 'unit',
   timeout: 300,
 )
 
 foreach name, objects : { 'summary': [], 'region-page': pmuctl.extract_objects('regions/page.c') }
-  test(name, executable(name, name + '.c', objects: objects, dependencies: [cmocka, libpmud_internal_dep]),
+  test(name, executable(name, name + '.c', objects: objects, dependencies: [cases_dep, libpmud_internal_dep]),
     protocol: 'tap',
-    env: { 'CMOCKA_MESSAGE_OUTPUT': 'TAP' },
     suite: 'unit',
     timeout: 300,
   )
@@ -25,14 +23,14 @@ unit_tests = {
     dependencies: config_dep,
   ),
   'frame': proto_dep,
+  'harness': declare_dependency(compile_args: get_option('b_sanitize').contains('address') ? '-DWITH_ASAN' : []),
   'ledger': policy_dep,
   'plan': [policy_dep, root_fixture_dep],
   'sampled': [policy_dep, root_fixture_dep],
 }
 foreach name, dependencies : unit_tests
-  test(name, executable(name, name + '.c', dependencies: [cmocka, dependencies]),
+  test(name, executable(name, name + '.c', dependencies: [cases_dep, dependencies]),
     protocol: 'tap',
-    env: { 'CMOCKA_MESSAGE_OUTPUT': 'TAP' },
     suite: 'unit',
     timeout: 300,
   )

@@ -1,7 +1,10 @@
 /* From what a client types to the attrs that the kernel would get. */
+#include <string.h>
+
 #include "daemon/policy/plan.h"
 #include "tests/fixtures/root.h"
-#include "tests/unit/unit.h"
+#include "tests/harness/harness.h"
+#include "tests/harness/random.h"
 
 #define ANY_BIT (1 << 21)
 
@@ -22,6 +25,7 @@ static const char more_files[] =
         "@arm_spe_0/type=12\n";
 /* clang-format on */
 
+static char *root;
 static struct machine *machine;
 static struct catalog *catalog;
 static struct event_list list;
@@ -31,27 +35,26 @@ static struct target thread;
 static struct plan_request request;
 static struct plan plan;
 
-static int load(void **state)
+static void load(void)
 {
-        char *root = *state = root_new();
-
+        root = root_new();
         root_write(root, root_server, strlen(root_server));
         root_write(root, more_files, strlen(more_files));
-        return machine_load(&machine, &(struct machine_source){ .sysroot = root }, &error) < 0 ||
-               catalog_new(&catalog, machine, &error) < 0;
+        check(machine_load(&machine, &(struct machine_source){ .sysroot = root }, &error) >= 0);
+        check(catalog_new(&catalog, machine, &error) >= 0);
 }
 
-static int unload(void **state)
+static void unload(void)
 {
         event_list_clear(&list);
         catalog_free(catalog);
         machine_free(machine);
-        root_free(*state);
-        return 0;
+        root_free(root);
 }
 
-static int reset(void **state)
+static void reset(void)
 {
+        load();
         cores = (struct cores){ { { .pmu = machine_find_pmu(machine, "cpu"), .method = PMUD_METHOD_RDPMC } },
                                 1,
                                 machine->online };
@@ -62,7 +65,6 @@ static int reset(void **state)
                                          .same_arch = true,
                                          .has_ticks = true,
                                          .ticks_hz = 2 * NS_PER_S };
-        return 0;
 }
 
 static int make(const char *events)
@@ -78,20 +80,20 @@ static struct perf_event_attr attr_of(const char *event)
         struct perf_event_attr attr;
 
         if (make(event) < 0)
-                fail_msg("%s: %s", event, error.message);
-        assert_true(plan_attr(&plan, 0, 0, &attr) || plan_attr(&plan, 0, GROUP_SOFTWARE, &attr));
+                fail("%s: %s", event, error.message);
+        check(plan_attr(&plan, 0, 0, &attr) || plan_attr(&plan, 0, GROUP_SOFTWARE, &attr));
         return attr;
 }
 
-static void assert_refused(const char *events, int code, const char *reason)
+static void check_refused(const char *events, int code, const char *reason)
 {
         int r = make(events);
 
         if (r != code || strcmp(error.reason, reason) != 0)
-                fail_msg("%s: %d, not %d (%s); %s", events, r, code, reason, r < 0 ? error.message : "");
+                fail("%s: %d, not %d (%s); %s", events, r, code, reason, r < 0 ? error.message : "");
 }
 
-static void test_the_any_bit_is_refused_however_it_is_spelt(void **state)
+static void test_the_any_bit_is_refused_however_it_is_spelt(void)
 {
         static const char *const spellings[] = {
                 "r20003c",
@@ -110,11 +112,11 @@ static void test_the_any_bit_is_refused_however_it_is_spelt(void **state)
 
         request.rules.rights = ~0U;
         for (size_t i = 0; i < ARRAY_SIZE(spellings); i++)
-                assert_refused(spellings[i], -EACCES, "any-thread");
-        assert_int_equal(attr_of("cpu/both-threads,any=0/").config, 0x3c);
+                check_refused(spellings[i], -EACCES, "any-thread");
+        check_equal(attr_of("cpu/both-threads,any=0/").config, 0x3c);
 }
 
-static void test_nothing_traces_or_samples_even_for_root(void **state)
+static void test_nothing_traces_or_samples_even_for_root(void)
 {
         static const char *const spellings[] = {
                 "sched:sched_switch",
@@ -137,11 +139,11 @@ static void test_nothing_traces_or_samples_even_for_root(void **state)
         request.rules.rights = ~0U;
         for (size_t i = 0; i < ARRAY_SIZE(spellings); i++)
                 if (make(spellings[i]) == 0)
-                        fail_msg("%s is granted", spellings[i]);
+                        fail("%s is granted", spellings[i]);
 }
 
 /* Should the parser ever let one through, policy looks at the encoding itself. */
-static void test_policy_refuses_a_tracing_encoding_under_any_name(void **state)
+static void test_policy_refuses_a_tracing_encoding_under_any_name(void)
 {
         const struct event_part parts[] = {
                 { .type = PERF_TYPE_TRACEPOINT },
@@ -154,12 +156,12 @@ static void test_policy_refuses_a_tracing_encoding_under_any_name(void **state)
 
         for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
                 for (enum event_kind kind = EVENT_SOFTWARE; kind <= EVENT_UNCORE; kind++)
-                        assert_int_equal(attr_make(&attr, &(struct event){ "cycles", kind }, &parts[i], NULL,
-                                                   &(struct attr_rules){ ~0U }, NULL),
-                                         -EACCES);
+                        check_equal(attr_make(&attr, &(struct event){ "cycles", kind }, &parts[i], NULL,
+                                              &(struct attr_rules){ ~0U }, NULL),
+                                    -EACCES);
 }
 
-static void assert_only_counts(struct perf_event_attr attr)
+static void check_only_counts(struct perf_event_attr attr)
 {
         struct perf_event_attr plain = {
                 .size = sizeof(plain),
@@ -173,11 +175,11 @@ static void assert_only_counts(struct perf_event_attr attr)
                 .exclude_guest = 1, /* or a newer kernel could not lend the PMU to a virtual machine */
         };
 
-        assert_memory_equal(&attr, &plain, sizeof(attr));
-        assert_true(attr.type == PERF_TYPE_RAW && !(attr.config & ANY_BIT));
+        check_bytes(&attr, &plain, sizeof(attr));
+        check(attr.type == PERF_TYPE_RAW && !(attr.config & ANY_BIT));
 }
 
-static void test_random_terms_only_ever_count_the_user_mode_of_one_thread(void **state)
+static void test_random_terms_only_ever_count_the_user_mode_of_one_thread(void)
 {
         static const char *const terms[] = {
                 "event",   "umask",  "any",  "inv",         "cmask",   "config",       "config1",
@@ -203,112 +205,112 @@ static void test_random_terms_only_ever_count_the_user_mode_of_one_thread(void *
                 granted += r == 0;
                 denied += r == -EACCES;
                 if (r == 0)
-                        assert_only_counts(attr_of(text));
+                        check_only_counts(attr_of(text));
         }
-        assert_true(granted > 1000 && denied > 1000);
+        check(granted > 1000 && denied > 1000);
 }
 
-static void test_kernel_mode_needs_its_right(void **state)
+static void test_kernel_mode_needs_its_right(void)
 {
-        assert_refused("cycles:k", -EACCES, "no-kernel-mode");
-        assert_refused("cycles,page-faults:uk", -EACCES, "no-kernel-mode");
-        assert_contains(error.message, "\"page-faults:uk\"");
-        assert_false(attr_of("context-switches").exclude_kernel);
-        assert_refused("context-switches:u", -EINVAL, "bad-syntax");
+        check_refused("cycles:k", -EACCES, "no-kernel-mode");
+        check_refused("cycles,page-faults:uk", -EACCES, "no-kernel-mode");
+        check_contains(error.message, "\"page-faults:uk\"");
+        check(!(attr_of("context-switches").exclude_kernel));
+        check_refused("context-switches:u", -EINVAL, "bad-syntax");
 
         request.rules.rights |= RIGHT(KERNEL);
-        assert_true(attr_of("cycles:k").exclude_user && !attr_of("cycles:k").exclude_kernel);
-        assert_true(!attr_of("cycles:uk").exclude_user && attr_of("cycles").exclude_kernel);
+        check(attr_of("cycles:k").exclude_user && !attr_of("cycles:k").exclude_kernel);
+        check(!attr_of("cycles:uk").exclude_user && attr_of("cycles").exclude_kernel);
 }
 
-static void test_a_pmu_with_no_mode_filter(void **state)
+static void test_a_pmu_with_no_mode_filter(void)
 {
         cores.kinds[0].filter = FILTER_NONE;
         struct perf_event_attr attr = attr_of("cycles");
 
-        assert_false(attr.exclude_kernel || attr.exclude_user || attr.exclude_hv || attr.exclude_guest);
-        assert_int_equal(plan.counters[0].flags, PMUD_COUNTS_USER | PMUD_COUNTS_KERNEL);
-        assert_refused("cycles:u", -EOPNOTSUPP, "no-mode-filter");
-        assert_refused("cycles:uk", -EACCES, "no-kernel-mode");
+        check(!(attr.exclude_kernel || attr.exclude_user || attr.exclude_hv || attr.exclude_guest));
+        check_equal(plan.counters[0].flags, PMUD_COUNTS_USER | PMUD_COUNTS_KERNEL);
+        check_refused("cycles:u", -EOPNOTSUPP, "no-mode-filter");
+        check_refused("cycles:uk", -EACCES, "no-kernel-mode");
         request.rules.implicit_kernel = false;
-        assert_refused("cycles", -EACCES, "no-kernel-mode");
+        check_refused("cycles", -EACCES, "no-kernel-mode");
 }
 
-static void test_only_the_daemon_asks_for_a_register(void **state)
+static void test_only_the_daemon_asks_for_a_register(void)
 {
-        assert_int_equal(attr_of("cpu/event=8,long/").config1, 2);
+        check_equal(attr_of("cpu/event=8,long/").config1, 2);
         request.flags = PMUD_NO_INLINE;
-        assert_int_equal(attr_of("cpu/event=8,rdpmc/").config1, 0);
+        check_equal(attr_of("cpu/event=8,rdpmc/").config1, 0);
 }
 
-static void test_each_counter_has_its_method_and_its_demand(void **state)
+static void test_each_counter_has_its_method_and_its_demand(void)
 {
         static const unsigned methods[] = { PMUD_METHOD_RDPMC, PMUD_METHOD_RDPMC, PMUD_METHOD_RDPMC,
                                             PMUD_METHOD_TICKS, PMUD_METHOD_READ,  PMUD_METHOD_READ };
 
-        assert_int_equal(make("cycles,cycles,r01c2,ticks,page-faults,cpu/firmware=2,event=5/"), 0);
+        check_equal(make("cycles,cycles,r01c2,ticks,page-faults,cpu/firmware=2,event=5/"), 0);
         for (size_t i = 0; i < ARRAY_SIZE(methods); i++)
-                assert_int_equal(plan.counters[i].method, methods[i]);
-        assert_int_equal(plan.demands[0].count, 3);
-        assert_string_equal(plan.demands[0].names[2], "r01c2");
+                check_equal(plan.counters[i].method, methods[i]);
+        check_equal(plan.demands[0].count, 3);
+        check_text(plan.demands[0].names[2], "r01c2");
         /* With the bit that asks for a register, which keeps an event off Arm's instruction counter. */
-        assert_true(plan.demands[0].events[2].config[0] == 0x1c2 && plan.demands[0].events[2].config[1] == 2);
-        assert_string_equal(counters_method(plan.counters, list.n_events), "mixed");
-        assert_true(plan.counters[3].scale == 0.5 && plan.page_flags == 0);
+        check(plan.demands[0].events[2].config[0] == 0x1c2 && plan.demands[0].events[2].config[1] == 2);
+        check_text(counters_method(plan.counters, list.n_events), "mixed");
+        check(plan.counters[3].scale == 0.5 && plan.page_flags == 0);
 
         request.flags = PMUD_REQUIRE_INLINE;
-        assert_refused("cycles,page-faults", -EOPNOTSUPP, "no-inline");
-        assert_refused("uncore_imc/cas_count_read/", -EOPNOTSUPP, "needs-feed");
+        check_refused("cycles,page-faults", -EOPNOTSUPP, "no-inline");
+        check_refused("uncore_imc/cas_count_read/", -EOPNOTSUPP, "needs-feed");
 }
 
-static void test_a_counter_says_which_generic_event_it_is_under_any_name(void **state)
+static void test_a_counter_says_which_generic_event_it_is(void)
 {
         cores.kinds[0].aliased[1] = 0xc0;
-        assert_int_equal(make("PAPI_TOT_INS,rc0,cpu/event=0xc0/,r1c0,L1-dcache-load-misses,page-faults"), 0);
+        check_equal(make("PAPI_TOT_INS,rc0,cpu/event=0xc0/,r1c0,L1-dcache-load-misses,page-faults"), 0);
         for (size_t i = 0; i < 3; i++)
-                assert_int_equal(plan.counters[i].generic, GENERIC_HARDWARE(INSTRUCTIONS));
-        assert_int_equal(plan.counters[3].generic, 0);
-        assert_int_equal(plan.counters[4].generic, GENERIC_READS(L1D, MISS));
-        assert_int_equal(plan.counters[5].generic, 0);
+                check_equal(plan.counters[i].generic, GENERIC_HARDWARE(INSTRUCTIONS));
+        check_equal(plan.counters[3].generic, 0);
+        check_equal(plan.counters[4].generic, GENERIC_READS(L1D, MISS));
+        check_equal(plan.counters[5].generic, 0);
 }
 
-static void test_a_cpu_that_is_off_means_read(void **state)
+static void test_a_cpu_that_is_off_means_read(void)
 {
         pmud_cpus_add(&cores.no_access, 1);
-        assert_int_equal(make("cycles"), 0);
-        assert_string_equal(counters_method(plan.counters, list.n_events), "read");
+        check_equal(make("cycles"), 0);
+        check_text(counters_method(plan.counters, list.n_events), "read");
 
         request.flags = PMUD_REQUIRE_INLINE;
-        assert_refused("cycles", -EOPNOTSUPP, "access-off");
-        assert_contains(error.message, "pmuctl access on 1");
+        check_refused("cycles", -EOPNOTSUPP, "access-off");
+        check_contains(error.message, "pmuctl access on 1");
         pmud_cpus_remove(&thread.cpus, &cores.no_access);
-        assert_int_equal(make("cycles"), 0);
+        check_equal(make("cycles"), 0);
         request.same_arch = false;
-        assert_refused("cycles", -EOPNOTSUPP, "no-inline");
+        check_refused("cycles", -EOPNOTSUPP, "no-inline");
 }
 
-static void test_a_broken_pmu_refuses_only_its_own_events(void **state)
+static void test_a_broken_pmu_refuses_only_its_own_events(void)
 {
         pmud_fail(&cores.kinds[0].broken, -EOPNOTSUPP, "counts-nothing", "it counts nothing");
-        assert_refused("ticks,cycles", -EOPNOTSUPP, "counts-nothing");
-        assert_int_equal(make("ticks,task-clock"), 0);
+        check_refused("ticks,cycles", -EOPNOTSUPP, "counts-nothing");
+        check_equal(make("ticks,task-clock"), 0);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
-        const struct CMUnitTest tests[] = {
-                cmocka_unit_test_setup(test_the_any_bit_is_refused_however_it_is_spelt, reset),
-                cmocka_unit_test_setup(test_nothing_traces_or_samples_even_for_root, reset),
-                cmocka_unit_test_setup(test_policy_refuses_a_tracing_encoding_under_any_name, reset),
-                cmocka_unit_test_setup(test_random_terms_only_ever_count_the_user_mode_of_one_thread, reset),
-                cmocka_unit_test_setup(test_kernel_mode_needs_its_right, reset),
-                cmocka_unit_test_setup(test_a_pmu_with_no_mode_filter, reset),
-                cmocka_unit_test_setup(test_only_the_daemon_asks_for_a_register, reset),
-                cmocka_unit_test_setup(test_each_counter_has_its_method_and_its_demand, reset),
-                cmocka_unit_test_setup(test_a_counter_says_which_generic_event_it_is_under_any_name, reset),
-                cmocka_unit_test_setup(test_a_cpu_that_is_off_means_read, reset),
-                cmocka_unit_test_setup(test_a_broken_pmu_refuses_only_its_own_events, reset),
+        const struct test_case cases[] = {
+                UNIT_CASE_WITH(test_the_any_bit_is_refused_however_it_is_spelt, reset, unload),
+                UNIT_CASE_WITH(test_nothing_traces_or_samples_even_for_root, reset, unload),
+                UNIT_CASE_WITH(test_policy_refuses_a_tracing_encoding_under_any_name, reset, unload),
+                UNIT_CASE_WITH(test_random_terms_only_ever_count_the_user_mode_of_one_thread, reset, unload),
+                UNIT_CASE_WITH(test_kernel_mode_needs_its_right, reset, unload),
+                UNIT_CASE_WITH(test_a_pmu_with_no_mode_filter, reset, unload),
+                UNIT_CASE_WITH(test_only_the_daemon_asks_for_a_register, reset, unload),
+                UNIT_CASE_WITH(test_each_counter_has_its_method_and_its_demand, reset, unload),
+                UNIT_CASE_WITH(test_a_counter_says_which_generic_event_it_is, reset, unload),
+                UNIT_CASE_WITH(test_a_cpu_that_is_off_means_read, reset, unload),
+                UNIT_CASE_WITH(test_a_broken_pmu_refuses_only_its_own_events, reset, unload),
         };
 
-        return cmocka_run_group_tests(tests, load, unload);
+        return run_cases(argc, argv, cases, ARRAY_SIZE(cases));
 }

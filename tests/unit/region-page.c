@@ -1,13 +1,10 @@
 /* pmuctl's own check of a page, should a daemon ever hand it one that is unsafe. */
 #include <fcntl.h>
-#include <setjmp.h>
-#include <stdarg.h>
 #include <sys/mman.h>
-
-#include <cmocka.h>
 
 #include "base/util.h"
 #include "client/pmuctl/regions/page.h"
+#include "tests/harness/harness.h"
 
 static int try_page(size_t n_events, size_t size, int seals)
 {
@@ -16,8 +13,8 @@ static int try_page(size_t n_events, size_t size, int seals)
         CLEANUP(closep) int fd = memfd_create("page", MFD_ALLOW_SEALING);
         struct region *region;
 
-        assert_int_equal(ftruncate(fd, (off_t)size), 0);
-        assert_int_equal(fcntl(fd, F_ADD_SEALS, seals), 0);
+        check_equal(ftruncate(fd, (off_t)size), 0);
+        check_equal(fcntl(fd, F_ADD_SEALS, seals), 0);
         for (size_t i = 0; i < ARRAY_SIZE(events); i++)
                 events[i] = &event;
         description.events = events;
@@ -29,20 +26,20 @@ static int try_page(size_t n_events, size_t size, int seals)
         return r;
 }
 
-static void test_only_a_whole_and_sealed_page_is_mapped(void **state)
+static void test_only_a_whole_and_sealed_page_is_mapped(void)
 {
         size_t size = pmud_region_page_size(2), too_many = PMUD_MAX_EVENTS + 1;
 
-        assert_int_equal(try_page(2, size, F_SEAL_SHRINK), 0);
-        assert_int_equal(try_page(2, size, F_SEAL_GROW | F_SEAL_SEAL), -EBADF);
-        assert_int_equal(try_page(2, size - 1, F_SEAL_SHRINK), -EBADF);
-        assert_int_equal(try_page(0, size, F_SEAL_SHRINK), -EBADF);
-        assert_int_equal(try_page(too_many, pmud_region_page_size(too_many), F_SEAL_SHRINK), -EBADF);
+        check_equal(try_page(2, size, F_SEAL_SHRINK), 0);
+        check_equal(try_page(2, size, F_SEAL_GROW | F_SEAL_SEAL), -EBADF);
+        check_equal(try_page(2, size - 1, F_SEAL_SHRINK), -EBADF);
+        check_equal(try_page(0, size, F_SEAL_SHRINK), -EBADF);
+        check_equal(try_page(too_many, pmud_region_page_size(too_many), F_SEAL_SHRINK), -EBADF);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
-        const struct CMUnitTest tests[] = { cmocka_unit_test(test_only_a_whole_and_sealed_page_is_mapped) };
+        const struct test_case cases[] = { UNIT_CASE(test_only_a_whole_and_sealed_page_is_mapped) };
 
-        return cmocka_run_group_tests(tests, NULL, NULL);
+        return run_cases(argc, argv, cases, ARRAY_SIZE(cases));
 }

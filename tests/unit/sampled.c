@@ -1,8 +1,10 @@
 /* Events that count only when sampled are refused, and their codes stay usable on other cores. */
+#include <string.h>
+
 #include "base/events/pfm.h"
 #include "daemon/policy/attr.h"
 #include "tests/fixtures/root.h"
-#include "tests/unit/unit.h"
+#include "tests/harness/harness.h"
 
 #define CPU(vendor, family, model) \
         "#online=0-1\n"            \
@@ -25,7 +27,7 @@ static int make_attr(struct catalog *catalog, const char *name, struct pmud_erro
         struct perf_event_attr attr;
 
         if (catalog_parse(catalog, name, &list, error) < 0)
-                fail_msg("%s: %s", name, error->message);
+                fail("%s: %s", name, error->message);
 
         int r = attr_make(&attr, list.events, list.events->parts, NULL, &(struct attr_rules){ ~0U }, error);
         event_list_clear(&list);
@@ -40,23 +42,23 @@ static void expect(const char *files, const char *const *refused, const char *co
         char *root = root_new();
 
         root_write(root, files, strlen(files));
-        assert_int_equal(machine_load(&machine, &(struct machine_source){ .sysroot = root }, &error), 0);
-        assert_int_equal(catalog_new(&catalog, machine, &error), 0);
+        check_equal(machine_load(&machine, &(struct machine_source){ .sysroot = root }, &error), 0);
+        check_equal(catalog_new(&catalog, machine, &error), 0);
         for (; refused && *refused; refused++) {
                 if (make_attr(catalog, *refused, &error) != -EOPNOTSUPP)
-                        fail_msg("%s is not refused", *refused);
-                assert_string_equal(error.reason, "only-sampled");
-                assert_non_null(strstr(error.message, "; count L1-dcache-"));
+                        fail("%s is not refused", *refused);
+                check_text(error.reason, "only-sampled");
+                check(strstr(error.message, "; count L1-dcache-"));
         }
         for (; granted && *granted; granted++)
                 if (make_attr(catalog, *granted, &error) < 0)
-                        fail_msg("%s: %s", *granted, error.message);
+                        fail("%s: %s", *granted, error.message);
         catalog_free(catalog);
         machine_free(machine);
         root_free(root);
 }
 
-static void test_every_spelling_is_refused(void **state)
+static void test_every_spelling_is_refused(void)
 {
         expect(INTEL("143") CORE("cpu", "4") MEM_LOADS "@cpu/events/mem-stores=event=0xcd,umask=0x2\n",
                NAMES("mem-loads", "MEM-LOADS:k", "cpu/mem-loads,ldlat=30/", "mem-loads/ldlat=0/", "r1cd",
@@ -66,31 +68,29 @@ static void test_every_spelling_is_refused(void **state)
                      "cpu/event=0x2a,umask=1,offcore_rsp=0x10001/", "cpu/event=0xc6,umask=1,frontend=0x11/"));
 }
 
-static void test_libpfm4s_names_are_refused(void **state)
+static void test_libpfm4s_names_are_refused(void)
 {
-        if (!pfm_open() || !pfm_find_model("skl")) {
-                print_message("libpfm4 has Intel's tables only on x86\n");
-                skip();
-        }
+        if (!pfm_open() || !pfm_find_model("skl"))
+                skip("libpfm4 has Intel's tables only on x86");
         expect(INTEL("94") CORE("cpu", "4"),
                NAMES("MEM_TRANS_RETIRED", "MEM_TRANS_RETIRED:LOAD_LATENCY:ldlat=30",
                      "skl::MEM_TRANS_RETIRED:LATENCY_ABOVE_THRESHOLD"),
                NAMES("MEM_INST_RETIRED.ALL_LOADS", "FRONTEND_RETIRED.L2_MISS"));
 }
 
-static void test_a_listed_core_needs_no_alias(void **state)
+static void test_a_listed_core_needs_no_alias(void)
 {
         expect(INTEL("26") CORE("cpu", "4"), NAMES("r100b"), NAMES("r010b", "r1cd"));
         expect(INTEL("58") CORE("cpu", "4"), NAMES("r1cd", "r2cd"), NAMES("r100b", "r5d0"));
         expect(INTEL("190") CORE("cpu", "4"), NAMES("r5d0"), NAMES("r6d0", "r1cd"));
 }
 
-static void test_an_unlisted_core_is_judged_by_its_aliases(void **state)
+static void test_an_unlisted_core_is_judged_by_its_aliases(void)
 {
         expect(INTEL("254") CORE("cpu", "4") MEM_LOADS, NAMES("mem-loads", "r1cd"), NAMES("r2cd"));
 }
 
-static void test_each_kind_of_core_has_its_own(void **state)
+static void test_each_kind_of_core_has_its_own(void)
 {
         expect(INTEL("151") CORE("cpu_core", "4")
                        CORE("cpu_atom", "10") "@cpu_core/cpus=0\n@cpu_atom/cpus=1\n",
@@ -98,7 +98,7 @@ static void test_each_kind_of_core_has_its_own(void **state)
                NAMES("cpu_atom/r1cd/", "cpu_atom/r2cd/", "cpu_atom/r6d0/"));
 }
 
-static void test_the_same_names_and_codes_count_elsewhere(void **state)
+static void test_the_same_names_and_codes_count_elsewhere(void)
 {
         expect(INTEL("94") CORE("cpu", "4") "@cpu/events/mem-stores=event=0xd0,umask=0x82\n", NULL,
                NAMES("mem-stores"));
@@ -106,16 +106,16 @@ static void test_the_same_names_and_codes_count_elsewhere(void **state)
         expect(CPU("AuthenticAMD", "25", "17") CORE("cpu", "4"), NULL, NAMES("r1cd", "r100b", "r5d0"));
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
-        const struct CMUnitTest tests[] = {
-                cmocka_unit_test(test_every_spelling_is_refused),
-                cmocka_unit_test(test_libpfm4s_names_are_refused),
-                cmocka_unit_test(test_a_listed_core_needs_no_alias),
-                cmocka_unit_test(test_an_unlisted_core_is_judged_by_its_aliases),
-                cmocka_unit_test(test_each_kind_of_core_has_its_own),
-                cmocka_unit_test(test_the_same_names_and_codes_count_elsewhere),
+        const struct test_case cases[] = {
+                UNIT_CASE(test_every_spelling_is_refused),
+                UNIT_CASE(test_libpfm4s_names_are_refused),
+                UNIT_CASE(test_a_listed_core_needs_no_alias),
+                UNIT_CASE(test_an_unlisted_core_is_judged_by_its_aliases),
+                UNIT_CASE(test_each_kind_of_core_has_its_own),
+                UNIT_CASE(test_the_same_names_and_codes_count_elsewhere),
         };
 
-        return cmocka_run_group_tests(tests, NULL, NULL);
+        return run_cases(argc, argv, cases, ARRAY_SIZE(cases));
 }

@@ -1,15 +1,12 @@
 /* Summaries against sorted data, and against pages whose writer is stuck or hostile. */
 #include <inttypes.h>
 #include <math.h>
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stddef.h>
 #include <string.h>
 
-#include <cmocka.h>
-
 #include "base/util.h"
 #include "proto/summary.h"
+#include "tests/harness/harness.h"
 
 #define SEED UINT64_C(0x5eed0007)
 #define MAX_VALUES 5000
@@ -66,7 +63,7 @@ static uint64_t draw(unsigned shape, unsigned bits)
         }
 }
 
-static void test_quantiles_hold_the_bound_against_sorted_data(void **state)
+static void test_quantiles_hold_the_bound_against_sorted_data(void)
 {
         static uint64_t values[MAX_VALUES];
 
@@ -89,38 +86,38 @@ static void test_quantiles_hold_the_bound_against_sorted_data(void **state)
                 }
                 qsort(values, n, sizeof(values[0]), compare_values);
 
-                assert_int_equal(pmud_summary_count(&merged), n);
-                assert_int_equal(pmud_summary_sum(&merged), sum);
-                assert_int_equal(pmud_summary_min(&merged), values[0]);
-                assert_int_equal(pmud_summary_max(&merged), values[n - 1]);
+                check_equal(pmud_summary_count(&merged), n);
+                check_equal(pmud_summary_sum(&merged), sum);
+                check_equal(pmud_summary_min(&merged), values[0]);
+                check_equal(pmud_summary_max(&merged), values[n - 1]);
                 for (size_t permille = 1; permille <= 1000; permille += permille < 980 ? 7 : 1) {
                         uint64_t want = values[(permille * n + 999) / 1000 - 1];
                         uint64_t got = pmud_summary_quantile(&merged, (double)permille / 1000);
 
                         if ((double)(got > want ? got - want : want - got) > BOUND * (double)want)
-                                fail_msg("round %u, %zu/1000 of %zu: %" PRIu64 " for %" PRIu64, round,
-                                         permille, n, got, want);
+                                fail("round %u, %zu/1000 of %zu: %" PRIu64 " for %" PRIu64, round, permille,
+                                     n, got, want);
                 }
         }
 }
 
-static void test_buckets_tile_all_values_as_the_writer_fills_them(void **state)
+static void test_buckets_tile_all_values_as_the_writer_fills_them(void)
 {
         struct page page;
 
         page_clear(&page);
-        assert_int_equal(pmud_bucket_low(0), 0);
-        assert_int_equal(pmud_bucket_high(PMUD_BUCKETS - 1), UINT64_MAX);
+        check_equal(pmud_bucket_low(0), 0);
+        check_equal(pmud_bucket_high(PMUD_BUCKETS - 1), UINT64_MAX);
         for (unsigned i = 0; i < PMUD_BUCKETS; i++) {
                 if (i > 0)
-                        assert_int_equal(pmud_bucket_low(i), pmud_bucket_high(i - 1) + 1);
+                        check_equal(pmud_bucket_low(i), pmud_bucket_high(i - 1) + 1);
                 page_add(&page, pmud_bucket_low(i));
                 page_add(&page, pmud_bucket_high(i));
-                assert_int_equal(page.counter.buckets[i], 2);
+                check_equal(page.counter.buckets[i], 2);
         }
 }
 
-static void test_huge_values_keep_max_exact(void **state)
+static void test_huge_values_keep_max_exact(void)
 {
         for (unsigned bits = 41; bits <= 64; bits++) {
                 uint64_t huge = (UINT64_MAX >> (64 - bits)) - next_random() % 1000;
@@ -132,33 +129,33 @@ static void test_huge_values_keep_max_exact(void **state)
                 page_add(&page, huge);
                 page_add(&page, huge - 1);
                 pmud_summary_take(&summary, &page.header, 0);
-                assert_int_equal(pmud_summary_max(&summary), huge);
-                assert_int_equal(pmud_summary_quantile(&summary, 1), huge);
+                check_equal(pmud_summary_max(&summary), huge);
+                check_equal(pmud_summary_quantile(&summary, 1), huge);
         }
 }
 
-static void test_odd_quantiles_and_empty_summaries(void **state)
+static void test_odd_quantiles_and_empty_summaries(void)
 {
         struct pmud_summary summary;
         struct page page;
 
         page_clear(&page);
         pmud_summary_take(&summary, &page.header, 0);
-        assert_int_equal(pmud_summary_min(&summary), 0);
-        assert_int_equal(pmud_summary_quantile(&summary, 0.5), 0);
-        assert_true(pmud_summary_mean(&summary) == 0);
+        check_equal(pmud_summary_min(&summary), 0);
+        check_equal(pmud_summary_quantile(&summary, 0.5), 0);
+        check(pmud_summary_mean(&summary) == 0);
 
         for (unsigned i = 1; i <= 100; i++)
                 page_add(&page, i);
         pmud_summary_take(&summary, &page.header, 0);
-        assert_true(pmud_summary_mean(&summary) == 50.5);
-        assert_int_equal(pmud_summary_quantile(&summary, 0.07), 7);
-        assert_int_equal(pmud_summary_quantile(&summary, -1), 1);
-        assert_int_equal(pmud_summary_quantile(&summary, NAN), 1);
-        assert_int_equal(pmud_summary_quantile(&summary, INFINITY), 100);
+        check(pmud_summary_mean(&summary) == 50.5);
+        check_equal(pmud_summary_quantile(&summary, 0.07), 7);
+        check_equal(pmud_summary_quantile(&summary, -1), 1);
+        check_equal(pmud_summary_quantile(&summary, NAN), 1);
+        check_equal(pmud_summary_quantile(&summary, INFINITY), 100);
 }
 
-static void test_a_writer_that_died_in_mid_write_is_not_waited_for(void **state)
+static void test_a_writer_that_died_in_mid_write_is_not_waited_for(void)
 {
         struct pmud_summary summary;
         struct page page;
@@ -168,16 +165,16 @@ static void test_a_writer_that_died_in_mid_write_is_not_waited_for(void **state)
         page_add(&page, 30);
         page.header.sequence--;
         page.header.count--;
-        assert_int_equal(pmud_summary_take(&summary, &page.header, 0), 0);
-        assert_int_equal(pmud_summary_count(&summary), 2);
-        assert_true(pmud_summary_mean(&summary) == 20);
+        check_equal(pmud_summary_take(&summary, &page.header, 0), 0);
+        check_equal(pmud_summary_count(&summary), 2);
+        check(pmud_summary_mean(&summary) == 20);
 
         page.header.clears = 1;
-        assert_int_equal(pmud_summary_take(&summary, &page.header, 0), 1);
-        assert_int_equal(pmud_summary_count(&summary), 0);
+        check_equal(pmud_summary_take(&summary, &page.header, 0), 1);
+        check_equal(pmud_summary_count(&summary), 0);
 }
 
-static void test_quantiles_of_a_scribbled_page_stay_in_its_range(void **state)
+static void test_quantiles_of_a_scribbled_page_stay_in_its_range(void)
 {
         for (unsigned round = 0; round < 200; round++) {
                 struct pmud_summary summary;
@@ -190,20 +187,20 @@ static void test_quantiles_of_a_scribbled_page_stay_in_its_range(void **state)
                 page.counter.min = page.counter.max / 2;
                 pmud_summary_take(&summary, &page.header, 0);
                 value = pmud_summary_quantile(&summary, 1 - 1.0 / (1 + round * round));
-                assert_true(value >= page.counter.min && value <= page.counter.max);
+                check(value >= page.counter.min && value <= page.counter.max);
         }
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
-        const struct CMUnitTest tests[] = {
-                cmocka_unit_test(test_quantiles_hold_the_bound_against_sorted_data),
-                cmocka_unit_test(test_buckets_tile_all_values_as_the_writer_fills_them),
-                cmocka_unit_test(test_huge_values_keep_max_exact),
-                cmocka_unit_test(test_odd_quantiles_and_empty_summaries),
-                cmocka_unit_test(test_a_writer_that_died_in_mid_write_is_not_waited_for),
-                cmocka_unit_test(test_quantiles_of_a_scribbled_page_stay_in_its_range),
+        const struct test_case cases[] = {
+                UNIT_CASE(test_quantiles_hold_the_bound_against_sorted_data),
+                UNIT_CASE(test_buckets_tile_all_values_as_the_writer_fills_them),
+                UNIT_CASE(test_huge_values_keep_max_exact),
+                UNIT_CASE(test_odd_quantiles_and_empty_summaries),
+                UNIT_CASE(test_a_writer_that_died_in_mid_write_is_not_waited_for),
+                UNIT_CASE(test_quantiles_of_a_scribbled_page_stay_in_its_range),
         };
 
-        return cmocka_run_group_tests(tests, NULL, NULL);
+        return run_cases(argc, argv, cases, ARRAY_SIZE(cases));
 }

@@ -1,4 +1,4 @@
-/* The same numbers on every run and every machine (xorshift64*). */
+/* Random numbers that are the same on every run and every machine (xorshift64*). */
 #pragma once
 
 #include <stdint.h>
