@@ -9,11 +9,13 @@ if not get_option('board_tests')
       args: [
         '--no-switch', '--allow=all', '--', files('native'), pmuctl,
         executable('test-lease', 'lease.c', dependencies: [harness_dep, libpmud_static_dep]),
+        executable('direct-open', 'direct-open.c'),
       ],
       protocol: 'tap',
       suite: 'system',
       timeout: 900,
     )
+    test('real-pmu-skips', find_program('native-test.sh'), protocol: 'tap', suite: 'system')
   endif
   subdir_done()
 endif
