@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The linters, over every source file of the tree, tests included. They run in $TOP.
 
-# sources FIND-TEST...
+# sources FIND-TEST...: prints the tree's files that pass these tests of find(1).
 sources() {
         find . \( -path './build*' -o -path ./.git -o -path './obj-*' -o -path './debian/*/usr' \) -prune -o \
                 -type f \( "$@" \) -printf '%P\n' | sort
@@ -20,7 +20,7 @@ check_shell() {
                 each_batch shellcheck
 }
 
-# Debian's own interpreter, since that is the one that its packages are for.
+# These run under Debian's own Python, since that is the one that Debian's flake8 and mypy are installed for.
 check_python() {
         sources -name '*.py' | each_batch /usr/bin/python3 -m flake8 --max-line-length 110 &&
                 sources -name '*.py' | each_batch /usr/bin/python3 -m mypy --strict --cache-dir build-test/mypy
@@ -47,7 +47,7 @@ compiled_in() {
                 awk -v build="$1" '{ print $0 "\t" build }'
 }
 
-# Each file is checked once: natively if it can be, else for the first board that compiles it.
+# clang-tidy checks each file once: natively if it can be, else for the first board that compiles it.
 check_tidy() {
         local native=$TOP/build-test/lint build board builds=()
         CC=clang configure "$native" -Dboard_tests=true -Dfuzz=true -Dtests=enabled || return
@@ -73,5 +73,7 @@ lint() {
         check_job 'lint: clang-format' check_format || true
         check_job 'lint: shellcheck' check_shell || true
         check_job 'lint: flake8 and mypy' check_python || true
+        check_job 'lint: layers' /usr/bin/python3 tests/lint/layers.py . || true
+        tap_job 'lint: the check of layers' tests/lint/layers-test.sh || true
         check_job 'lint: clang-tidy' check_tidy || true
 }
