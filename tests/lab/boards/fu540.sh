@@ -4,7 +4,8 @@ like riscv64
 MACHINE=sifive_u CPU='' CONSOLE=ttySIF0 HIDDEN_CPUS=1 EXACT_CPUS=''
 EDIT_TREE=disable_hart_0
 
-# As in the real board's tree. Otherwise firmware leaves it spinning, on a whole processor of the host.
+# Hart 0 is disabled, as in the real board's tree. Otherwise firmware leaves it spinning, on a whole
+# processor of the host.
 disable_hart_0() {
         fdtput -t s "$1" /cpus/cpu@0 status disabled
 }

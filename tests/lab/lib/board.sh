@@ -14,7 +14,7 @@ is_board() {
         [[ $1 != */* && -f $LAB/boards/$1.sh ]]
 }
 
-# In a description: start from another board's.
+# like BOARD: lets a board's description start from that of another board.
 like() {
         # shellcheck source=/dev/null
         . "$LAB/boards/$1.sh"

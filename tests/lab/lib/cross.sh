@@ -44,7 +44,7 @@ endian = 'little'
 END
 }
 
-# configure_cross FOLDER
+# configure_cross FOLDER: sets a meson build up there, for the loaded board.
 configure_cross() {
         local settings
         settings=$(cached "cross-$ARCH" write_cross_file "$(cross_file)")

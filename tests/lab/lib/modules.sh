@@ -37,7 +37,7 @@ make_module() {
         "$TRIPLET-strip" --strip-debug "$1"/*.ko
 }
 
-# board_headers KERNEL
+# board_headers KERNEL: prints the cache's folder with that kernel's headers.
 board_headers() {
         cached "headers-$ARCH" make_headers "$KERNEL_SUITE" "$ARCH" "$(<"$1/release")"
 }
