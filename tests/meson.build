@@ -1,6 +1,5 @@
 subdir('harness')
 subdir('boards')
-subdir('fixtures')
 if not get_option('tests').disabled()
   subdir('names')
   subdir('unit')

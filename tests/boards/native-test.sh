@@ -1,7 +1,7 @@
 #!/bin/bash
 # When the real-PMU test (native) passes, skips and fails. Stand-ins play pmuctl, the lease suite and the kernel.
-# shellcheck source=tests/system/lib.sh
-source "$(dirname "$0")/../system/lib.sh"
+# shellcheck source=tests/harness/lib.sh
+source "$(dirname "$0")/../harness/lib.sh"
 
 NATIVE=$(realpath "$(dirname "$0")/native")
 

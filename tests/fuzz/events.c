@@ -2,9 +2,9 @@
 #include <err.h>
 #include <string.h>
 
-#include "tests/fixtures/root.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/names.h"
+#include "tests/harness/fixtures/root.h"
 
 static const char event_file[] = "etc/pmud/events/own.json=[{\"EventName\": \"own.hits\", \"EventCode\": "
                                  "\"0x2e\", \"UMask\": \"0x4f\"},"

@@ -17,8 +17,8 @@
 #include "proto/connection.h"
 #include "proto/page.h"
 #include "proto/summary.h"
-#include "tests/fixtures/root.h"
 #include "tests/fuzz/script.h"
+#include "tests/harness/fixtures/root.h"
 
 #define COUNTERS 2
 #define FDS_MAX 8

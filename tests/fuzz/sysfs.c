@@ -1,7 +1,10 @@
-/* The readers of sysfs, cpuinfo and event files. An input describes a root, as in tests/fixtures/root.h. */
-#include "tests/fixtures/root.h"
+/*
+ * The readers of sysfs, cpuinfo and event files. An input describes a root, as in
+ * tests/harness/fixtures/root.h.
+ */
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/names.h"
+#include "tests/harness/fixtures/root.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -14,3 +14,5 @@ if host_machine.cpu_family() in ['aarch64', 'arm', 'ppc64', 'riscv64', 'x86_64']
     dependencies: [cases_dep, proto_dep],
   )
 endif
+
+subdir('fixtures')

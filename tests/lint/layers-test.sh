@@ -1,7 +1,7 @@
 #!/bin/bash
 # layers.py passes a sound tree, and finds each kind of violation that is planted in it.
-# shellcheck source=tests/system/lib.sh
-source "$(dirname "$0")/../system/lib.sh"
+# shellcheck source=tests/harness/lib.sh
+source "$(dirname "$0")/../harness/lib.sh"
 
 LAYERS=$(realpath "$(dirname "$0")/layers.py")
 

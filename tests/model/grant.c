@@ -2,7 +2,7 @@
 
 #include "client/libpmud/lease.h"
 #include "proto/page.h"
-#include "tests/fixtures/root.h"
+#include "tests/harness/fixtures/root.h"
 #include "tests/model/arch.h"
 #include "tests/model/grant.h"
 

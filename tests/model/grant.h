@@ -10,7 +10,7 @@
 #include "tests/model/kernel.h"
 #include "tests/model/trap.h"
 
-/* Reads the root (tests/fixtures/root.h), and boots a kind of core for each of these PMUs. */
+/* Reads the root (tests/harness/fixtures/root.h), and boots a kind of core for each of these PMUs. */
 void grant_boot(const char *root, const struct model_pmu *pmus, unsigned count);
 /* For a thread that may run on `cpus`. The plan lasts until the next call. */
 int grant_plan(const struct plan **ret, const char *events, const char *cpus, unsigned flags,

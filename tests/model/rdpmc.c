@@ -1,5 +1,5 @@
 /* The x86 read, with its real rdpmc, on one kind of core. */
-#include "tests/fixtures/root.h"
+#include "tests/harness/fixtures/root.h"
 #include "tests/model/trials.h"
 
 #define EVENTS "cycles,instructions,cache-misses,r01c2"

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/events/event.h"
-#include "tests/fixtures/root.h"
+#include "tests/harness/fixtures/root.h"
 #include "tests/harness/harness.h"
 
 struct fixture {

@@ -4,7 +4,7 @@ from pathlib import Path
 from harness import CPUS, PMUS, USAGE, Machine, compile_tree, machine, main, pick, same, says, scratch
 from machines import pmu
 
-FIXTURES = Path(__file__).parent.parent / "fixtures"
+FIXTURES = Path(__file__).parent.parent / "harness" / "fixtures"
 board = compile_tree((FIXTURES / "board.dts").read_text())
 harts = compile_tree((FIXTURES / "harts.dts").read_text())
 

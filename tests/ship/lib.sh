@@ -6,8 +6,8 @@ source "$(dirname "$0")/../lab/lib/common.sh"
 set +e
 shopt -u nullglob
 unset PMUD PMUD_SOCKET CC CXX CFLAGS LDFLAGS DESTDIR
-# shellcheck source=tests/system/lib.sh
-source "$TOP/tests/system/lib.sh"
+# shellcheck source=tests/harness/lib.sh
+source "$TOP/tests/harness/lib.sh"
 
 readonly STRICT=(-Wall -Wextra -Werror)
 

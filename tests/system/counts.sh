@@ -1,7 +1,7 @@
 #!/bin/bash
 # The verbs that count: stat, watch and bandwidth.
-# shellcheck source=tests/system/lib.sh
-source "$(dirname "$0")/lib.sh"
+# shellcheck source=tests/harness/lib.sh
+source "$(dirname "$0")/../harness/lib.sh"
 
 # Touches 16 MiB, a small page at a time.
 readonly TOUCH='dd if=/dev/zero bs=16M count=1 conv=swab status=none | tail -c 16000000 > /dev/null'

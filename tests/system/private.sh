@@ -1,8 +1,8 @@
 #!/bin/bash
 # The private instance: pmud -- COMMAND.
-# shellcheck source=tests/system/lib.sh
+# shellcheck source=tests/harness/lib.sh
 # shellcheck disable=SC2016
-source "$(dirname "$0")/lib.sh"
+source "$(dirname "$0")/../harness/lib.sh"
 
 private() {
         env -u PMUD_SOCKET pmud --no-switch --config /dev/null "$@"

@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # On top of lib.sh, for tests with regions. $SPANS names the client, whose steps spans.c lists.
 
-# shellcheck source=tests/system/lib.sh
-. "$(dirname "$0")/lib.sh"
+# shellcheck source=tests/harness/lib.sh
+. "$(dirname "$0")/../harness/lib.sh"
 install -m 755 "${SPANS:?}" "$scratch/bin"
 # shellcheck disable=SC2034
 tree=$(realpath "$(dirname "$0")/../..")

@@ -1,7 +1,7 @@
 #!/bin/bash
 # pmuctl's command line, its manual and its completion, and what it says when no daemon answers.
-# shellcheck source=tests/system/lib.sh
-source "$(dirname "$0")/lib.sh"
+# shellcheck source=tests/harness/lib.sh
+source "$(dirname "$0")/../harness/lib.sh"
 
 top=$(realpath "$(dirname "$0")/../..")
 

@@ -1,7 +1,7 @@
 #!/bin/bash
 # What pmuctl shows of the daemon and its clients: tables, JSON keys and exit codes.
-# shellcheck source=tests/system/lib.sh
-source "$(dirname "$0")/lib.sh"
+# shellcheck source=tests/harness/lib.sh
+source "$(dirname "$0")/../harness/lib.sh"
 
 has_pmu() {
         status_is '.cores != []'

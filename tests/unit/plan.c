@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "daemon/policy/plan.h"
-#include "tests/fixtures/root.h"
+#include "tests/harness/fixtures/root.h"
 #include "tests/harness/harness.h"
 #include "tests/harness/random.h"
 

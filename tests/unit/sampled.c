@@ -3,7 +3,7 @@
 
 #include "base/events/pfm.h"
 #include "daemon/policy/attr.h"
-#include "tests/fixtures/root.h"
+#include "tests/harness/fixtures/root.h"
 #include "tests/harness/harness.h"
 
 #define CPU(vendor, family, model) \
