@@ -12,7 +12,7 @@ LAB_PACKAGES=("${TOOL_PACKAGES[@]}" "${FETCH_PACKAGES[@]}" cpio device-tree-comp
 X86_QEMU_PACKAGES=(jq libfdt-dev libglib2.0-dev libpixman-1-dev patch python3 zlib1g-dev)
 
 # Of these packages a guest gets only the files below, and the libraries that those files need.
-GUEST_PACKAGES=("${LIBRARY_PACKAGES[@]}" libcmocka-dev base-passwd bash bsdutils busybox jq libgcc-s1
+GUEST_PACKAGES=("${LIBRARY_PACKAGES[@]}" base-passwd bash bsdutils busybox jq libgcc-s1
         libpam-modules ncurses-base passwd util-linux)
 GUEST_FILES=(usr/bin/{bash,busybox,chrt,flock,jq,nsenter,prlimit,script,setpriv,su,taskset,unshare}
         usr/sbin/{groupadd,runuser,useradd,usermod} 'usr/lib/*/security/pam_'{permit,rootok}.so

@@ -13,6 +13,7 @@
 #include "qemu/osdep.h"
 #include "cpu.h"
 #include "exec/exec-all.h"
+#include "exec/cpu_ldst.h"
 #include "exec/helper-proto.h"
 #include "exec/helper-gen.h"
 #include "hw/boards.h"
@@ -533,4 +534,17 @@ void lab_pmu_block_faults(CPUState *cpu, const TranslationBlock *block, int n_no
 
         /* A faulting rdpmc or wrmsr may have settled already, and counters never run backwards. */
         env->lab_pmu_budget[mode] = MIN(env->lab_pmu_budget[mode] + n_not_run, core->granted[mode]);
+}
+
+/*
+ * Linux patches its own code, as at the first perf_event_open, by way of an int3. With a thread for each CPU,
+ * QEMU can translate that int3 just as another CPU overwrites it, and keep the translation. Linux would die
+ * of it.
+ */
+void lab_pmu_check_int3(CPUX86State *env)
+{
+        if (!(env->hflags & HF_CPL_MASK) && cpu_ldub_data(env, env->segs[R_CS].base + env->eip) != 0xcc) {
+                tb_flush(env_cpu(env));
+                cpu_loop_exit(env_cpu(env));
+        }
 }
