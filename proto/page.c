@@ -1,16 +1,19 @@
 #include <fcntl.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 
 #include "proto/page.h"
 
 #define PAGE_SIZE_MAX (16 << 20)
+/* The size of pmud_counter in the first release, where it ended with `snapshot` and a byte of padding. */
+#define RELEASED_COUNTER_SIZE (offsetof(struct pmud_counter, snapshot) + 2)
 
 int pmud_fail_protocol(struct pmud_error *error)
 {
         pmud_fail(error, -EPROTO, "protocol",
-                  "pmud's answer makes no sense to libpmud " PMUD_VERSION
-                  "; check that the socket is pmud's");
+                  "pmud's answer makes no sense to libpmud %s; check that the socket is pmud's", PMUD_VERSION);
         return -EPROTO;
 }
 
@@ -68,11 +71,11 @@ const struct pmud_page_counter *pmud_page_counter(const void *page, size_t size,
 
 int pmud_counter_describe(const struct pmud_page_counter *counter, unsigned method, struct pmud_counter *ret)
 {
-        if (!counter || (ret->size != 0 && ret->size < sizeof(*ret)))
+        if (!counter || (ret->size != 0 && ret->size < RELEASED_COUNTER_SIZE))
                 return -EINVAL;
 
-        *ret = (struct pmud_counter){
-                .size = sizeof(*ret),
+        const struct pmud_counter whole = {
+                .size = MIN(ret->size ?: RELEASED_COUNTER_SIZE, sizeof(whole)),
                 .name = counter->name,
                 .pmu = counter->pmu,
                 .method = pmud_method_name(method),
@@ -84,5 +87,6 @@ int pmud_counter_describe(const struct pmud_page_counter *counter, unsigned meth
                 .kernel = counter->flags & PMUD_COUNTS_KERNEL,
                 .snapshot = counter->flags & PMUD_COUNTS_SNAPSHOT,
         };
+        memcpy(ret, &whole, whole.size);
         return 0;
 }

@@ -6,6 +6,7 @@ if cmocka.found()
   subdir('unit')
   subdir('system')
 endif
+subdir('library')
 subdir('model')
 subdir('bench')
 if get_option('fuzz')

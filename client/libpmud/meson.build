@@ -1,8 +1,8 @@
-libpmud_sources = files('exported.c', 'feed.c', 'lease.c', 'measure.c', 'odph.c', 'options.c', 'read.c', 'region.c')
+libpmud_sources = files('feed.c', 'lease.c', 'measure.c', 'odph.c', 'options.c', 'read.c', 'region.c')
 
 # The kernel keeps pointers into the library (rseq, the guard), so it is never unloaded; and nothing is
 # bound lazily, so a first read is like any other.
-libpmud = both_libraries('pmud', libpmud_sources, wire[1],
+libpmud = both_libraries('pmud', libpmud_sources, 'exported.c', wire[1],
   objects: [base_lib.extract_all_objects(recursive: false), proto_lib.extract_all_objects(recursive: false)],
   include_directories: tree_include,
   dependencies: [protobuf_c, threads],

@@ -1,10 +1,13 @@
 #include <string.h>
+#include <sys/param.h>
 
 #include "client/libpmud/options.h"
 
 #define KNOWN_FLAGS \
         (PMUD_REQUIRE_INLINE | PMUD_NO_INLINE | PMUD_PIN | PMUD_GUARD | PMUD_NO_GUARD | PMUD_NO_RECOVER)
 #define EVENTS_MAX 4096
+/* The struct's size in the first release, where it ended with `cpus`. */
+#define RELEASED_SIZE (offsetof(struct pmud_options, cpus) + sizeof(const char *))
 
 static bool both(unsigned flags, unsigned a, unsigned b)
 {
@@ -14,18 +17,18 @@ static bool both(unsigned flags, unsigned a, unsigned b)
 int pmud_options_take(struct pmud_options *ret, const struct pmud_options *given, const char *events,
                       struct pmud_error *error)
 {
-        *ret = (struct pmud_options){ 0 };
+        size_t size = given && given->size ? given->size : RELEASED_SIZE;
 
-        if (given && given->size != 0 && given->size < sizeof(*ret))
+        *ret = (struct pmud_options){ 0 };
+        if (size < RELEASED_SIZE)
                 return pmud_fail(error, -EINVAL, "bad-option",
-                                 "options.size is %zu; set it to sizeof(struct pmud_options)", given->size);
-        for (size_t i = sizeof(*ret); given && i < given->size; i++)
+                                 "options.size is %zu; set it to sizeof(struct pmud_options)", size);
+        for (size_t i = sizeof(*ret); given && i < size; i++)
                 if (((const char *)given)[i])
                         return pmud_fail(error, -EINVAL, "bad-option",
-                                         "an option is newer than libpmud " PMUD_VERSION
-                                         "; upgrade the library");
+                                         "an option is newer than libpmud %s; upgrade the library", PMUD_VERSION);
         if (given)
-                *ret = *given;
+                memcpy(ret, given, MIN(size, sizeof(*ret)));
 
         if (ret->flags & ~KNOWN_FLAGS)
                 return pmud_fail(error, -EINVAL, "bad-option",

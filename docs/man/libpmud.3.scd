@@ -60,10 +60,10 @@ A read of inline counters that returns 0 makes no system call, takes no lock and
 allocates nothing. After a negative result the values mean nothing.
 
 *0*
-	Exact, and counted without a break since the previous read.
+	Exact, and counted without a gap since the previous read.
 
 *PMUD_GAP*
-	Valid from here on, but counting had a break since the previous read. This is
+	Valid from here on, but counting had a gap since the previous read. This is
 	said once for each counter.
 
 *-EBUSY*
@@ -104,14 +104,18 @@ A lease is inline if none of its counters needs *read*(2). Its id is the one tha
 *pmuctl list* shows. Before *pmud_lease_describe*, set _ret->size_ to
 *sizeof(struct pmud_counter)*. It fills in _name_, _pmu_, _method_, _scale_,
 _unit_ (of the value times _scale_), _type_, _config_, and whether the counter
-counts _user_ and _kernel_ mode. The strings live as long as the lease.
+counts _user_ and _kernel_ mode. The strings live as long as the lease. The struct
+may grow at its end: the library writes no more than _size_ bytes, and sets _size_
+to how many it wrote. A _size_ of 0 stands for the size in the first release.
 
 # OPTIONS
 
 In *struct pmud_options*, zero means the default.
 
 _size_
-	*sizeof(struct pmud_options)*.
+	*sizeof(struct pmud_options)*. The struct may grow at its end, and the library
+	reads no more than _size_ bytes. 0 stands for the size in the first release,
+	which ends with _cpus_. A field that the library does not know must be 0.
 
 _label_
 	What *pmuctl*(1) calls the holder, in up to *PMUD_MAX_NAME* (127) bytes. The
@@ -223,7 +227,7 @@ as _values_[domain \* counters + counter], with an _epoch_ that rises at each
 break. _time_ns_ and _epoch_ may be NULL. *pmud_feed_refresh* has the daemon take
 a sample now, and waits for it.
 
-A read returns 0, *PMUD_GAP* (once for each break, to one reader), *-EBUSY* (the
+A read returns 0, *PMUD_GAP* (once for each gap, to one reader), *-EBUSY* (the
 counters are taken, or their CPUs are offline), *-ECANCELED* (revoked), *-ESTALE*
 (the daemon has stopped sampling) or *-EAGAIN* (every try met a newer sample).
 
@@ -318,7 +322,7 @@ int main(int argc, char **argv)
         errx(1, "the counter is lost");
     puts("hello");
     if (pmud_read_one(lease, 0, &after) != 0)
-        errx(1, "counting had a break");
+        errx(1, "counting had a gap");
     printf("%" PRIu64 " %s\\n", after - before, event);
     pmud_lease_close(lease);
     return 0;

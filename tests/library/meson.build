@@ -1,0 +1,20 @@
+# The library as it will be one day: compiled against a header in which both structs have one more field.
+grown_header = custom_target('grown-header',
+  input: '../../include/pmud.h',
+  output: 'grown-pmud.h',
+  command: ['sed', '-E', '/^struct pmud_(options|counter) [{]/,/^[}];/s/^[}];/uint64_t added; };/', '@INPUT@'],
+  capture: true,
+)
+test('library-growth',
+  executable('test-library-growth', 'growth.c', '../../proto/page.c', libpmud_sources, grown_header,
+    c_args: ['-include', grown_header.full_path()],
+    dependencies: harness_dep,
+  ),
+  protocol: 'tap',
+  suite: 'unit',
+)
+
+test('library-methods', executable('test-library-methods', 'methods.c', dependencies: harness_dep),
+  protocol: 'tap',
+  suite: 'unit',
+)
