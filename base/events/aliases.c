@@ -32,7 +32,7 @@ static void list_aliases(struct catalog *catalog, catalog_visitor *visit, void *
         }
 }
 
-const struct source alias_source = { find_alias, list_aliases };
+const struct name_source alias_source = { find_alias, list_aliases };
 
 /* r01c2 on any PMU that is asked by name, else on the core; ru0101 on the PMU named "uncore". */
 static int find_raw(struct catalog *catalog, const struct pmu *pmu, const char *name, struct meaning *meaning,
@@ -61,4 +61,4 @@ static int find_raw(struct catalog *catalog, const struct pmu *pmu, const char *
         return 1;
 }
 
-const struct source raw_source = { find_raw };
+const struct name_source raw_source = { find_raw };

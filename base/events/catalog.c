@@ -1,8 +1,12 @@
-#include <string.h>
-
+/* Sets up a catalog: the PMUs on which names are looked for, and the sources that are asked. */
 #include "base/events/files.h"
 
-/* The kernel always has it, whether or not a capture lists it. */
+/* This is the documented order in which a name is looked up. */
+static const struct name_source *const name_sources[] = {
+        &generic_source, &alias_source, &raw_source, &recipe_source, &file_source, &vendor_source, NULL,
+};
+
+/* The kernel always has the software PMU, whether or not a capture lists it. */
 static const struct pmu unlisted_software = {
         .name = "software",
         .family = "software",
@@ -22,6 +26,7 @@ int catalog_new(struct catalog **ret, const struct machine *machine, struct pmud
         if (!catalog || !catalog->pmus)
                 return pmud_fail_memory(error);
         catalog->machine = machine;
+        catalog->name_sources = name_sources;
 
         if (machine->n_pmus == 0 || machine->pmus[0]->kind != PMU_CORE) {
                 catalog->stand_in = (struct pmu){
@@ -49,48 +54,7 @@ void catalog_free(struct catalog *catalog)
         if (!catalog)
                 return;
         event_files_free(catalog->files);
-        vendor_free(catalog->vendor);
+        free(catalog->vendor);
         free(catalog->pmus);
         free(catalog);
-}
-
-int catalog_fail_absent(const struct catalog *catalog, const struct pmu *pmu, const char *name,
-                        struct pmud_error *error)
-{
-        if (!pmu->sources)
-                return pmud_fail(
-                        error, -EOPNOTSUPP, "no-pmu",
-                        "%s needs a core PMU, and this machine has none, as is usual in a virtual machine "
-                        "without a virtual PMU; turn that on in the hypervisor, or count ticks and software "
-                        "events such as task-clock",
-                        name);
-        if (pmu->sources & PMU_IN_SYSFS)
-                return pmud_fail(
-                        error, -EOPNOTSUPP, "no-driver",
-                        "%s needs the PMU %s, which has no type in sysfs; see the kernel's log for its driver",
-                        name, pmu->name);
-        pmud_fail(error, -EOPNOTSUPP, "no-driver",
-                  "%s needs the PMU %s, which is in the device tree but has no driver", name, pmu->name);
-        if (pmu->kernel_option)
-                pmud_error_append(error, "; load it, or boot a kernel with %s", pmu->kernel_option);
-        return -EOPNOTSUPP;
-}
-
-bool catalog_leads_family(const struct catalog *catalog, size_t index)
-{
-        return index == 0 || strcmp(catalog->pmus[index]->family, catalog->pmus[index - 1]->family) != 0;
-}
-
-void catalog_visit_alias(const struct pmu *pmu, const struct pmu_alias *alias, const char *source,
-                         catalog_visitor *visit, void *context)
-{
-        struct catalog_entry entry = { alias->name, alias->name, pmu->sources ? pmu->family : NULL, source,
-                                       alias->description ?: alias->terms };
-        char name[2 * NAME_MAX + 3];
-
-        if (pmu->kind != PMU_CORE) {
-                snprintf(name, sizeof(name), "%s/%s/", pmu->family, alias->name);
-                entry.name = name;
-        }
-        visit(context, &entry);
 }

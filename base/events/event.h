@@ -43,7 +43,7 @@ struct event {
         size_t n_parts;
 };
 
-/* Of a software event's config. */
+/* Whether the software event with this config occurs only in kernel mode. */
 static inline bool software_happens_in_kernel(uint64_t config)
 {
         return config == PERF_COUNT_SW_CONTEXT_SWITCHES || config == PERF_COUNT_SW_CPU_MIGRATIONS ||
@@ -62,8 +62,9 @@ int catalog_new(struct catalog **ret, const struct machine *machine, struct pmud
 void catalog_free(struct catalog *catalog);
 
 /*
- * Fails with -EINVAL "bad-syntax", -ENOENT "unknown-event", -E2BIG "too-many-events" or "too-long", or
- * -EOPNOTSUPP "no-pmu" or "no-driver" when the name is known and the machine has nothing to count it on.
+ * Encodes a list of events for opening. Fails with -EINVAL "bad-syntax", -ENOENT "unknown-event", -E2BIG
+ * "too-many-events" or "too-long", or -EOPNOTSUPP "no-pmu" or "no-driver" when the name is known and the
+ * machine has nothing to count it on.
  */
 int catalog_parse(struct catalog *catalog, const char *text, struct event_list *ret,
                   struct pmud_error *error);
@@ -75,8 +76,8 @@ int event_list_pick(const char *text, unsigned wanted, char picked[EVENT_PICKED_
                     struct pmud_error *error);
 
 /*
- * The same, for showing and not for opening: an event is encoded even if its PMU has no driver. Without any
- * core PMU, core events get a stand-in whose `sources` is 0.
+ * As catalog_parse(), but for showing and not for opening: an event is encoded even if its PMU has no driver.
+ * Without any core PMU, core events get a stand-in whose `sources` is 0.
  */
 int catalog_encode(struct catalog *catalog, const char *text, struct event_list *ret,
                    struct pmud_error *error);

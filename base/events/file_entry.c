@@ -56,7 +56,7 @@ static const struct pair units[] = {
 struct reader {
         json_object *object, *standard;
         char terms[ALIAS_TEXT_MAX];
-        char *problem; /* the first one; reading goes on regardless */
+        char *problem; /* the first thing found wrong; reading goes on regardless */
         size_t size;
 };
 
@@ -84,7 +84,7 @@ static json_object *member(const struct reader *reader, const char *key)
         return json_object_object_get(reader->object, key) ?: json_object_object_get(reader->standard, key);
 }
 
-/* NULL also for an empty one. */
+/* A member's text; NULL if it is absent or empty. */
 static const char *text_of(const struct reader *reader, const char *key)
 {
         const char *text = json_object_get_string(member(reader, key));

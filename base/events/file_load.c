@@ -11,9 +11,9 @@
 
 #include "base/events/files.h"
 #include "base/events/shipped.h"
+#include "base/machine/files.h"
 
 #define EVERY_CORE UINT64_MAX
-#define CORE_KINDS_MAX 8
 #define FOLDER_DEPTH_MAX 4
 
 struct loader {
@@ -22,7 +22,7 @@ struct loader {
         json_object *standard; /* what ArchStdEvent refers to, by folded name */
         unsigned n_files;
         size_t n_cores;
-        char ids[CORE_KINDS_MAX][CPU_ID_MAX];
+        char ids[PMUD_MAX_KINDS][CPU_ID_MAX];
 };
 
 /* A file or folder, and what its events are for. */
@@ -209,9 +209,11 @@ static void load_file(struct loader *loader, struct place place)
                 load_text(loader, place, text, size);
 }
 
-/* Calls `load` on each folder, or else on each JSON file, within a folder. */
-static void load_each(struct loader *loader, struct place place, bool folders, int depth,
-                      void (*load)(struct loader *, struct place, int))
+static void load_folder(struct loader *loader, struct place place, int depth);
+
+/* Loads each folder, or else each JSON file, within a folder. */
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static void load_each(struct loader *loader, struct place place, bool folders, int depth)
 {
         CLEANUP(listing_clear) struct listing listing = { 0 };
         const char *folder = place.path;
@@ -229,14 +231,12 @@ static void load_each(struct loader *loader, struct place place, bool folders, i
                 snprintf(path, sizeof(path), "%s/%s", folder, name);
                 bool is_folder = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
                 if (folders && is_folder)
-                        load(loader, place, depth);
+                        load_folder(loader, place, depth);
                 else if (!folders && !is_folder && name_matches("*.json", name) &&
                          !name_is(name, "metricgroups.json"))
                         load_file(loader, place);
         }
 }
-
-static void load_folder(struct loader *loader, struct place place, int depth);
 
 /* perf's mapfile.csv: "CPU expression,version,folder,type". Each kind of core takes its first match. */
 static void load_mapped(struct loader *loader, const char *folder, const char *mapfile, int depth)
@@ -271,13 +271,13 @@ static void load_folder(struct loader *loader, struct place place, int depth) /*
 
         /* Beside a mapfile, perf keeps the architecture's standard events; at the top, all files count. */
         place.only_standard = mapped && depth > 0;
-        load_each(loader, place, false, depth, NULL);
+        load_each(loader, place, false, depth);
         if (depth == FOLDER_DEPTH_MAX)
                 return;
         if (mapped)
                 load_mapped(loader, place.path, mapfile, depth + 1);
         else
-                load_each(loader, place, true, depth + 1, load_folder);
+                load_each(loader, place, true, depth + 1);
 }
 
 static void load_dropped(struct loader *loader)
@@ -319,7 +319,7 @@ const struct event_files *event_files_get(struct catalog *catalog)
         struct loader loader = { catalog, standard ? calloc(1, sizeof(struct event_files)) : NULL, standard };
         if (!loader.files)
                 return &none;
-        for (; loader.n_cores < catalog->n_cores && loader.n_cores < CORE_KINDS_MAX; loader.n_cores++)
+        for (; loader.n_cores < catalog->n_cores && loader.n_cores < PMUD_MAX_KINDS; loader.n_cores++)
                 machine_cpu_id(catalog->machine, catalog->pmus[loader.n_cores], loader.ids[loader.n_cores]);
 
         load_dropped(&loader);

@@ -4,61 +4,6 @@
 
 #include "base/events/files.h"
 
-const struct file_entry *event_files_find(struct catalog *catalog, const char *name,
-                                          const struct file_entry **end)
-{
-        const struct event_files *files = event_files_get(catalog);
-        size_t low = 0, high = files->count;
-
-        while (low < high) {
-                size_t middle = low + (high - low) / 2;
-
-                if (name_compare(files->entries[middle].alias.name, name) < 0)
-                        low = middle + 1;
-                else
-                        high = middle;
-        }
-        while (high < files->count && name_is(files->entries[high].alias.name, name))
-                high++;
-        *end = low == high ? NULL : &files->entries[high];
-        return low == high ? NULL : &files->entries[low];
-}
-
-bool file_entry_fits(const struct catalog *catalog, const struct file_entry *entry, const struct pmu *pmu)
-{
-        if (entry->pmus ? !name_matches(entry->pmus, pmu->family) && !name_matches(entry->pmus, pmu->name)
-                        : pmu->kind != PMU_CORE)
-                return false;
-        for (size_t i = 0; i < catalog->n_cores && i < 64; i++)
-                if (catalog->pmus[i] == pmu && !(entry->cores >> i & 1))
-                        return false;
-        return !entry->compat || regex_matches(entry->compat, pmu->identifier);
-}
-
-static const struct file_entry *find_entry(struct catalog *catalog, const struct pmu *pmu, const char *name,
-                                           bool with_class)
-{
-        const struct file_entry *end;
-
-        for (const struct file_entry *entry = event_files_find(catalog, name, &end); entry != end; entry++)
-                if (!entry->recipe && (entry->class || !with_class) && file_entry_fits(catalog, entry, pmu))
-                        return entry;
-        return NULL;
-}
-
-/* perf's tables lack bits that uncore events need, such as Broadwell's ExtSel, and libpfm4 has them. */
-static bool yields_to_libpfm4(const struct file_entry *entry, const struct pmu *pmu)
-{
-        return entry->mapped && pmu->kind != PMU_CORE;
-}
-
-const struct pmu_alias *file_find_override(struct catalog *catalog, const struct pmu *pmu, const char *name)
-{
-        const struct file_entry *entry = find_entry(catalog, pmu, name, false);
-
-        return entry && !yields_to_libpfm4(entry, pmu) ? &entry->alias : NULL;
-}
-
 /* SiFive's selectors are a class and a mask of that class's events; the counter steps on any of them. */
 static int find_sum(struct catalog *catalog, const struct pmu *pmu, const char *name, struct meaning *meaning,
                     struct pmud_error *error)
@@ -70,7 +15,7 @@ static int find_sum(struct catalog *catalog, const struct pmu *pmu, const char *
 
         snprintf(copy, sizeof(copy), "%s", name);
         for (char *word; (word = strsep(&rest, "+"));) {
-                const struct file_entry *entry = find_entry(catalog, pmu, word = word_trim(word), true);
+                const struct file_entry *entry = file_entry_find(catalog, pmu, word = word_trim(word), true);
 
                 if (!entry) {
                         stranger = stranger ?: word;
@@ -80,8 +25,8 @@ static int find_sum(struct catalog *catalog, const struct pmu *pmu, const char *
                 if (strcmp(first->class, entry->class) != 0)
                         return fail_syntax(
                                 error,
-                                "%s is of the class \"%s\" and %s of the class \"%s\", and a counter takes events of one "
-                                "class; put a comma between them to use two counters",
+                                "%s is of the class \"%s\" and %s of the class \"%s\", "
+                                "and a counter takes events of one class; put a comma between them to use two counters",
                                 first->alias.name, first->class, entry->alias.name, entry->class);
                 config |= entry->code;
         }
@@ -101,10 +46,10 @@ static int find_sum(struct catalog *catalog, const struct pmu *pmu, const char *
 static int find(struct catalog *catalog, const struct pmu *pmu, const char *name, struct meaning *meaning,
                 struct pmud_error *error)
 {
-        const struct file_entry *entry = find_entry(catalog, pmu, name, false);
+        const struct file_entry *entry = file_entry_find(catalog, pmu, name, false);
 
         if (entry) {
-                int r = yields_to_libpfm4(entry, pmu) ? vendor_source.find(catalog, pmu, name, meaning, error)
+                int r = file_entry_yields(entry, pmu) ? vendor_source.find(catalog, pmu, name, meaning, error)
                                                       : 0;
 
                 if (r == 0)
@@ -115,7 +60,7 @@ static int find(struct catalog *catalog, const struct pmu *pmu, const char *name
                 return 0;
         /* A file that defines a name for one kind of core must not take libpfm4's away from the others. */
         for (size_t i = 0; i < catalog->n_cores; i++)
-                if (find_entry(catalog, catalog->pmus[i], name, false))
+                if (file_entry_find(catalog, catalog->pmus[i], name, false))
                         return vendor_source.find(catalog, pmu, name, meaning, error);
         return strchr(name, '+') ? find_sum(catalog, pmu, name, meaning, error) : 0;
 }
@@ -141,4 +86,4 @@ static void list(struct catalog *catalog, catalog_visitor *visit, void *context)
         }
 }
 
-const struct source file_source = { find, list };
+const struct name_source file_source = { find, list };

@@ -34,13 +34,18 @@ void file_entry_clear(struct file_entry *entry);
 /* A member as text, also if it is a number; NULL if it is absent or null. */
 const char *json_text(json_object *object, const char *key);
 
-/* file_load.c: never NULL, but empty without memory. */
+/* file_load.c: the catalog's entries, loaded on first use. Never NULL, but empty without memory. */
 const struct event_files *event_files_get(struct catalog *catalog);
 void event_files_free(struct event_files *files);
 /* Whether an extended regular expression matches all of `text`, or all up to a '-'. */
 bool regex_matches(const char *expression, const char *text);
 
-/* file_names.c: the entries of one name lie from the result up to `end`. */
+/* file_find.c: the entries of one name lie from the result up to `end`. */
 const struct file_entry *event_files_find(struct catalog *catalog, const char *name,
                                           const struct file_entry **end);
 bool file_entry_fits(const struct catalog *catalog, const struct file_entry *entry, const struct pmu *pmu);
+/* The first entry of this name that fits the PMU and is no recipe, or NULL. */
+const struct file_entry *file_entry_find(struct catalog *catalog, const struct pmu *pmu, const char *name,
+                                         bool with_class);
+/* Whether libpfm4's definition of the same name goes before this entry. */
+bool file_entry_yields(const struct file_entry *entry, const struct pmu *pmu);

@@ -188,4 +188,4 @@ static void list(struct catalog *catalog, catalog_visitor *visit, void *context)
         list_cache_events(core, visit, context);
 }
 
-const struct source generic_source = { find, list };
+const struct name_source generic_source = { find, list };

@@ -1,25 +1,30 @@
 /*
  * How a name becomes an event. list.c cuts the text into events, resolve.c asks each source in turn what a
  * name means on each PMU, and terms.c lays the answer and the user's own terms into the PMU's fields.
+ *
+ *   catalog   all the event names of one machine
+ *   source    one place where names are defined: the kernel's generic events, sysfs, event files, libpfm4
+ *   meaning   a source's answer for one name on one PMU
+ *   part      the encoding of an event on one PMU; an event has one for each kind of core, or each box
  */
 #pragma once
 
-#include <linux/perf_event.h>
-
+#include "base/array.h"
 #include "base/events/event.h"
-#include "base/machine/internal.h"
+#include "base/machine/words.h"
 
 #define EVENTS_FOLDER PMUD_SYSCONFDIR "/pmud/events"
 
 struct catalog {
         const struct machine *machine;
+        const struct name_source *const *name_sources; /* in the order of lookup; NULL ends them */
         /* The machine's PMUs, cores first, with a stand-in if it has no core PMU. */
         const struct pmu **pmus;
         size_t n_pmus, n_cores;
         bool hybrid;
         const struct pmu *software;
         struct pmu stand_in;
-        /* Each is loaded on first use. */
+        /* The event files and libpfm4's models are each loaded on first use. */
         struct event_files *files;
         struct vendor *vendor;
 };
@@ -37,30 +42,29 @@ struct meaning {
 struct request {
         struct catalog *catalog;
         struct event *event;
-        struct terms terms; /* the user's */
+        struct terms terms; /* those that the user wrote */
         struct pmud_error *error;
 };
 
-struct source {
+struct name_source {
         /* 1 if the name means something on this PMU, 0 if not, or an error that ends the search. */
         int (*find)(struct catalog *catalog, const struct pmu *pmu, const char *name, struct meaning *meaning,
                     struct pmud_error *error);
         void (*list)(struct catalog *catalog, catalog_visitor *visit, void *context);
         /* In place of `find`, for bare names that choose their own PMUs: adds the parts itself. */
         int (*resolve)(struct request *request, const char *name);
+        /* Appends to the error for an unknown name why this source could not help. May be NULL. */
+        void (*explain)(struct catalog *catalog, const char *name, struct pmud_error *error);
 };
 
-extern const struct source generic_source, alias_source, raw_source, recipe_source, file_source,
+extern const struct name_source generic_source, alias_source, raw_source, recipe_source, file_source,
         vendor_source;
 
 #define fail_syntax(error, ...) pmud_fail(error, -EINVAL, "bad-syntax", __VA_ARGS__)
 #define fail_unknown(error, ...) pmud_fail(error, -ENOENT, "unknown-event", __VA_ARGS__)
 
-/* catalog.c */
-/* Fails with why nothing can be counted on a PMU that has no type. */
-int catalog_fail_absent(const struct catalog *catalog, const struct pmu *pmu, const char *name,
-                        struct pmud_error *error);
-/* Whether this PMU speaks for its family in a listing. */
+/* listing.c */
+/* Whether this PMU is the first of its family, whose events are listed only once. */
 bool catalog_leads_family(const struct catalog *catalog, size_t index);
 /* Visits an alias under the name by which this PMU's family is asked for it. */
 void catalog_visit_alias(const struct pmu *pmu, const struct pmu_alias *alias, const char *source,
@@ -72,13 +76,8 @@ int resolve_event(struct catalog *catalog, char *text, struct event *event, stru
 /* generic.c: the names that mean the same on every machine. */
 bool generic_find(const char *name, struct meaning *meaning);
 
-/* file_names.c: an event file's definition of this name on this PMU, if it outranks libpfm4's; else NULL. */
+/* file_find.c: an event file's definition of this name on this PMU, if it outranks libpfm4's; else NULL. */
 const struct pmu_alias *file_find_override(struct catalog *catalog, const struct pmu *pmu, const char *name);
-
-/* vendor.c */
-void vendor_free(struct vendor *vendor);
-/* Appends why libpfm4 could not help with a name, if it does not know the CPU or the name's model. */
-void vendor_explain(struct catalog *catalog, const char *name, struct pmud_error *error);
 
 /* terms.c: adds a part for `pmu` from a meaning, which may be NULL, and the request's terms. */
 int request_add_part(struct request *request, const struct pmu *pmu, const struct meaning *meaning);
@@ -96,19 +95,10 @@ const char *modifier_word_refusal(const char *text);
 int modifier_fail(const char *text, struct pmud_error *error);
 int event_check_modes(struct event *event, struct pmud_error *error);
 
-/* suggest.c: keeps the few names that are nearest to a misspelt one. */
-struct nearest {
-        const char *typed;
-        size_t count;
-        struct {
-                unsigned distance;
-                char name[EVENT_NAME_MAX + 1];
-        } best[3];
-};
-
-void nearest_offer(struct nearest *nearest, const char *word, const char *name);
-/* Appends "; did you mean a, b or c?" and tells whether there was any. */
-bool nearest_append(const struct nearest *nearest, struct pmud_error *error);
+/* suggest.c: each fails with what is wrong with an unknown name, and the nearest known ones. */
 int suggest_event(struct catalog *catalog, const char *name, struct pmud_error *error);
 int suggest_term(struct catalog *catalog, const struct pmu *pmu, const char *name, struct pmud_error *error);
 int suggest_pmu(struct catalog *catalog, const char *name, struct pmud_error *error);
+/* Fails with why nothing can be counted on a PMU that has no type. */
+int catalog_fail_absent(const struct catalog *catalog, const struct pmu *pmu, const char *name,
+                        struct pmud_error *error);

@@ -7,7 +7,8 @@
 #include "base/events/internal.h"
 #include "base/text.h"
 
-struct span {
+/* Where one event stands in the list. */
+struct item {
         const char *start;
         size_t length;
         unsigned group_modes;
@@ -15,7 +16,7 @@ struct span {
 
 struct scanner {
         const char *text, *at;
-        struct span spans[PMUD_MAX_EVENTS];
+        struct item items[PMUD_MAX_EVENTS];
         size_t count;
         struct pmud_error *error;
 };
@@ -32,7 +33,7 @@ static int fail_at(const struct scanner *scanner, const char *place, const char 
                            advice);
 }
 
-/* Blanks may stand inside an event only beside these. */
+/* Blanks may stand inside an event only beside these characters. */
 static bool is_joint(char c)
 {
         return c == '+' || c == '/';
@@ -98,7 +99,7 @@ static int scan_event(struct scanner *scanner)
         if (scanner->count == PMUD_MAX_EVENTS)
                 return pmud_fail(scanner->error, -E2BIG, "too-many-events",
                                  "a list may have at most %d events; ask for fewer", PMUD_MAX_EVENTS);
-        scanner->spans[scanner->count++] = (struct span){ start, length };
+        scanner->items[scanner->count++] = (struct item){ start, length };
         return 0;
 }
 
@@ -144,7 +145,7 @@ static int scan_group(struct scanner *scanner)
                 scanner->at += length;
         }
         for (size_t i = first; i < scanner->count; i++)
-                scanner->spans[i].group_modes = modes;
+                scanner->items[i].group_modes = modes;
         return 0;
 }
 
@@ -177,30 +178,30 @@ int event_list_pick(const char *text, unsigned wanted, char picked[EVENT_PICKED_
         int r = scan_list(&scanner), used = 0;
 
         picked[0] = '\0';
-        for (const struct span *span = scanner.spans; r >= 0 && span < scanner.spans + scanner.count; span++)
-                if (wanted & 1U << (span - scanner.spans))
+        for (const struct item *item = scanner.items; r >= 0 && item < scanner.items + scanner.count; item++)
+                if (wanted & 1U << (item - scanner.items))
                         used += snprintf(
                                 picked + used, EVENT_PICKED_MAX - used, "%s%s%.*s%s", used ? "," : "",
-                                span->group_modes ? "{" : "", (int)span->length, span->start,
-                                span->group_modes ? endings[span->group_modes & (EVENT_USER | EVENT_KERNEL)]
+                                item->group_modes ? "{" : "", (int)item->length, item->start,
+                                item->group_modes ? endings[item->group_modes & (EVENT_USER | EVENT_KERNEL)]
                                                   : "");
         return r;
 }
 
-static int encode_span(struct catalog *catalog, const struct span *span, struct event *event,
+static int encode_item(struct catalog *catalog, const struct item *item, struct event *event,
                        struct pmud_error *error)
 {
         char name[EVENT_NAME_MAX + 1];
 
         /* Line breaks between terms become spaces, so that a name is always one printable line. */
-        for (size_t i = 0; i < span->length; i++)
-                name[i] = (char)(span->start[i] < ' ' ? ' ' : span->start[i]);
-        name[span->length] = '\0';
+        for (size_t i = 0; i < item->length; i++)
+                name[i] = (char)(item->start[i] < ' ' ? ' ' : item->start[i]);
+        name[item->length] = '\0';
 
         int r = resolve_event(catalog, word_trim(name), event, error);
         if (r < 0)
                 return r;
-        event->modes |= span->group_modes;
+        event->modes |= item->group_modes;
         return event_check_modes(event, error);
 }
 
@@ -212,7 +213,7 @@ int catalog_encode(struct catalog *catalog, const char *text, struct event_list 
 
         ret->n_events = 0;
         for (size_t i = 0; r >= 0 && i < scanner.count; i++)
-                r = encode_span(catalog, &scanner.spans[i], &ret->events[ret->n_events++], error);
+                r = encode_item(catalog, &scanner.items[i], &ret->events[ret->n_events++], error);
         if (r < 0)
                 event_list_clear(ret);
         return r;

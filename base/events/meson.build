@@ -21,8 +21,8 @@ shipped_events = custom_target('shipped-events',
 cc.has_header('perfmon/pfmlib.h', required: true)
 
 events_lib = static_library('events',
-  'aliases.c', 'catalog.c', 'generic.c', 'list.c', 'modifiers.c', 'resolve.c', 'suggest.c', 'terms.c',
-  'file_entry.c', 'file_load.c', 'file_names.c', 'pfm.c', 'recipes.c', 'vendor.c',
+  'aliases.c', 'catalog.c', 'generic.c', 'list.c', 'listing.c', 'modifiers.c', 'resolve.c', 'suggest.c', 'terms.c',
+  'file_entry.c', 'file_find.c', 'file_load.c', 'file_names.c', 'pfm.c', 'recipes.c', 'vendor.c',
   'models.c', 'sampled.c', shipped_events,
   dependencies: [machine_dep, dependency('json-c', version: '>= 0.14'), cc.find_library('dl', required: false)],
 )

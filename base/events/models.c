@@ -1,3 +1,4 @@
+/* The tables of models.h: libpfm4's model for each CPU and each kind of box. */
 #include "base/events/models.h"
 
 #define INTEL(model) "GenuineIntel-6-" model "-*"

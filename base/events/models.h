@@ -41,5 +41,5 @@ extern const struct box_model box_models[];
 extern const struct control_bits control_bits[];
 extern const struct fixed_code fixed_codes[];
 
-/* Has only the few events that Intel keeps the same on every chip. */
+/* The model that has only the few events that Intel keeps the same on every chip. */
 #define FALLBACK_MODEL "ix86arch"

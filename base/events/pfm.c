@@ -1,3 +1,4 @@
+/* Opens libpfm4 with dlopen, and wraps the few calls that pmud makes to it. */
 #include <dlfcn.h>
 #include <perfmon/pfmlib.h>
 #include <string.h>

@@ -18,7 +18,7 @@ struct pfm_encoding {
 bool pfm_open(void);
 
 /*
- * Models are the library's own strings. This one takes names separated by '|', and gives the first
+ * Models are the library's own strings. This function takes names separated by '|', and gives the first
  * there is.
  */
 const char *pfm_find_model(const char *names);
@@ -26,8 +26,8 @@ const char *pfm_find_model(const char *names);
 const char *pfm_detected_model(void);
 
 /*
- * The number of codes; 0 for a name that the model lacks; -EINVAL with `problem` for a value that it
- * refuses.
+ * Encodes a name. Returns the number of codes; 0 for a name that the model lacks; -EINVAL with `problem` for
+ * a value that it refuses.
  */
 int pfm_encode(const char *model, const char *name, struct pfm_encoding *ret, const char **problem);
 

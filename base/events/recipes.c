@@ -6,20 +6,22 @@
 
 #include "base/events/files.h"
 
-/* Takes each of a recipe's events on one PMU; without a request it only looks whether they are all there. */
-struct cook {
+/*
+ * One pass over a recipe's events. It adds them to the request, or without one only checks that they exist.
+ */
+struct walk {
         const struct file_entry *recipe;
         struct request *request;
 };
 
-static int add_part(const struct cook *cook, const struct pmu *pmu, const struct pmu_alias *alias,
+static int add_part(const struct walk *walk, const struct pmu *pmu, const struct pmu_alias *alias,
                     const char *more)
 {
-        const struct file_entry *recipe = cook->recipe;
+        const struct file_entry *recipe = walk->recipe;
         struct meaning meaning = { *alias };
         char terms[2 * ALIAS_TEXT_MAX];
 
-        if (!cook->request)
+        if (!walk->request)
                 return 1;
         snprintf(terms, sizeof(terms), "%s,%s", alias->terms, more ?: "");
         meaning.alias.terms = terms;
@@ -27,39 +29,41 @@ static int add_part(const struct cook *cook, const struct pmu *pmu, const struct
                 meaning.alias.scale = recipe->bytes_per_count ?: recipe->bytes_per_unit * alias->scale;
                 meaning.alias.unit = "B";
         }
-        return request_add_part(cook->request, pmu, &meaning) ?: 1;
+        return request_add_part(walk->request, pmu, &meaning) ?: 1;
 }
 
 /* An addend is "TERMS" or "PATTERN[,TERMS]", where the pattern stands for every alias that it matches. */
-static int add_addend(const struct cook *cook, const struct pmu *pmu, char *addend)
+static int add_addend(const struct walk *walk, const struct pmu *pmu, char *addend)
 {
         int r = 0;
 
         if (addend[strcspn(addend, ",=")] == '=')
-                return add_part(cook, pmu,
-                                &(struct pmu_alias){ cook->recipe->alias.name, addend, .scale = 1 }, NULL);
+                return add_part(walk, pmu,
+                                &(struct pmu_alias){ walk->recipe->alias.name, addend, .scale = 1 }, NULL);
 
         const char *pattern = strsep(&addend, ",");
         for (size_t i = 0; i < pmu->n_aliases && r >= 0; i++)
                 if (name_matches(pattern, pmu->aliases[i].name))
-                        r = add_part(cook, pmu, &pmu->aliases[i], addend);
+                        r = add_part(walk, pmu, &pmu->aliases[i], addend);
         return r;
 }
 
-/* 0 unless there is such a PMU and every one has every addend: a sum with a box missing would be wrong. */
-static int follow(const struct catalog *catalog, const struct cook *cook, const struct pmu **first)
+/*
+ * Walks every PMU that the recipe fits. 0 if there is none, or one lacks an addend: that sum would be wrong.
+ */
+static int follow(const struct catalog *catalog, const struct walk *walk, const struct pmu **first)
 {
         *first = NULL;
         for (size_t i = 0; i < catalog->n_pmus; i++) {
                 const struct pmu *pmu = catalog->pmus[i];
                 char copy[ALIAS_TEXT_MAX], *rest = copy;
 
-                if (!file_entry_fits(catalog, cook->recipe, pmu))
+                if (!file_entry_fits(catalog, walk->recipe, pmu))
                         continue;
                 *first = *first ?: pmu;
-                snprintf(copy, sizeof(copy), "%s", cook->recipe->alias.terms);
+                snprintf(copy, sizeof(copy), "%s", walk->recipe->alias.terms);
                 for (char *addend; (addend = strsep(&rest, ";"));) {
-                        int r = add_addend(cook, pmu, addend);
+                        int r = add_addend(walk, pmu, addend);
 
                         if (r <= 0)
                                 return r;
@@ -70,7 +74,7 @@ static int follow(const struct catalog *catalog, const struct cook *cook, const 
 
 static bool fits(const struct catalog *catalog, const struct file_entry *entry, const struct pmu **first)
 {
-        return entry->recipe && follow(catalog, &(struct cook){ entry }, first) > 0;
+        return entry->recipe && follow(catalog, &(struct walk){ entry }, first) > 0;
 }
 
 static int resolve(struct request *request, const char *name)
@@ -82,7 +86,7 @@ static int resolve(struct request *request, const char *name)
 
         for (const struct file_entry *entry = event_files_find(catalog, name, &end); entry != end; entry++) {
                 if (fits(catalog, entry, &first))
-                        return follow(catalog, &(struct cook){ entry, request }, &first);
+                        return follow(catalog, &(struct walk){ entry, request }, &first);
                 known |= entry->recipe;
         }
         if (!known)
@@ -94,10 +98,9 @@ static int resolve(struct request *request, const char *name)
                         pmud_error_append(request->error, "; `pmuctl pmus` shows those that lack a driver");
                         return -EOPNOTSUPP;
                 }
-        pmud_error_append(
-                request->error,
-                " (virtual machines have none); if `pmuctl pmus` shows the right one, add a recipe for "
-                "it in " EVENTS_FOLDER);
+        pmud_error_append(request->error,
+                          " (virtual machines have none); if `pmuctl pmus` shows the right one, "
+                          "add a recipe for it in " EVENTS_FOLDER);
         return -EOPNOTSUPP;
 }
 
@@ -118,4 +121,4 @@ static void list(struct catalog *catalog, catalog_visitor *visit, void *context)
         }
 }
 
-const struct source recipe_source = { .list = list, .resolve = resolve };
+const struct name_source recipe_source = { .list = list, .resolve = resolve };

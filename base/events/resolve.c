@@ -1,18 +1,15 @@
-/* Finds what one name means. The order of `sources` is the documented order of names. */
+/*
+ * Finds what one name means, by asking the catalog's sources in order until one knows it. internal.h defines
+ * source, meaning and part.
+ *
+ *   bare name      "cycles:u", "INST_RETIRED:ANY_P:c=1": looked for on every PMU
+ *   slashed name   "cpu/event=0x3c/u": looked for on the PMUs that the text before the slash stands for
+ *   scope          those PMUs: one by its name, a family, or all that match a pattern
+ *   modifier       what follows a colon or the last slash: a mode such as "u", or a term in short form
+ */
 #include <string.h>
 
 #include "base/events/internal.h"
-
-static const struct source *const sources[] = {
-        &generic_source, &alias_source, &raw_source, &recipe_source, &file_source, &vendor_source,
-};
-
-void catalog_list(struct catalog *catalog, catalog_visitor *visit, void *context)
-{
-        for (size_t i = 0; i < ARRAY_SIZE(sources); i++)
-                if (sources[i]->list)
-                        sources[i]->list(catalog, visit, context);
-}
 
 /* The PMUs on which a name is looked for: all, or those that the text before the slash stands for. */
 struct scope {
@@ -55,7 +52,7 @@ static const struct pmu *scope_choose(const struct catalog *catalog, const char 
 }
 
 /* Adds a part for each PMU in scope on which the source knows the name. Returns 1 if there was one. */
-static int ask_source(struct request *request, const struct source *source, const struct scope *scope,
+static int ask_source(struct request *request, const struct name_source *source, const struct scope *scope,
                       const char *name)
 {
         struct catalog *catalog = request->catalog;
@@ -65,15 +62,13 @@ static int ask_source(struct request *request, const struct source *source, cons
                 return scope->match == EVERY_PMU ? source->resolve(request, name) : 0;
         for (size_t i = 0; i < catalog->n_pmus; i++) {
                 const struct pmu *pmu = catalog->pmus[i];
-                struct meaning meaning;
+                struct meaning meaning = { .alias = { .name = (char *)name, .scale = 1 } };
 
                 /* A bare name that a core has is a core event. */
                 if (first && first->kind != pmu->kind && scope->match == EVERY_PMU)
                         break;
                 if (!scope_has(scope, pmu))
                         continue;
-                meaning.alias = (struct pmu_alias){ .name = (char *)name, .scale = 1 };
-                meaning.generic = false;
 
                 int r = source->find(catalog, pmu, name, &meaning, request->error);
                 if (r > 0 && first && scope->match == EVERY_PMU && pmu->kind != PMU_CORE &&
@@ -96,8 +91,9 @@ static int ask_sources(struct request *request, const struct scope *scope, const
 {
         int r = 0;
 
-        for (size_t i = 0; i < ARRAY_SIZE(sources) && r == 0; i++)
-                r = ask_source(request, sources[i], scope, name);
+        for (const struct name_source *const *source = request->catalog->name_sources; *source && r == 0;
+             source++)
+                r = ask_source(request, *source, scope, name);
         return r;
 }
 
@@ -296,12 +292,7 @@ static int resolve_slashed(struct request *request, char *text, char *open)
 int resolve_event(struct catalog *catalog, char *text, struct event *event, struct pmud_error *error)
 {
         char *slash = strchr(text, '/');
-        struct request request;
-
-        request.catalog = catalog;
-        request.event = event;
-        request.terms.count = 0;
-        request.error = error;
+        struct request request = { .catalog = catalog, .event = event, .error = error };
 
         *event = (struct event){ .name = strdup(text), .scale = 1 };
         if (!event->name)

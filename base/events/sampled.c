@@ -1,3 +1,4 @@
+/* The table of sampled.h: events that count only while they are sampled. */
 #include "base/events/sampled.h"
 
 #define INTEL(model) "GenuineIntel-6-" model "-*|"

@@ -1,9 +1,9 @@
-/* The event files of data/events/, compiled in so that they are there without an install. */
+/* The event files of tables/, compiled in so that they are there without an install. */
 #pragma once
 
 struct shipped_file {
         const char *name, *text;
 };
 
-/* The last has no name. */
+/* The last file has no name. */
 extern const struct shipped_file shipped_files[];

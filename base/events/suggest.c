@@ -1,4 +1,4 @@
-/* What to say about a name that nothing knows. */
+/* The messages for a name that no source knows, or whose PMU is missing. */
 #include <string.h>
 #include <sys/param.h>
 
@@ -6,6 +6,16 @@
 
 #define FAR UINT_MAX
 #define EDITS_MAX 4
+
+/* The few names that are nearest to a misspelt one. */
+struct nearest {
+        const char *typed;
+        size_t count;
+        struct {
+                unsigned distance;
+                char name[EVENT_NAME_MAX + 1];
+        } best[3];
+};
 
 static bool alike(char a, char b)
 {
@@ -47,7 +57,8 @@ static unsigned edit_distance(const char *a, size_t rows, const char *b, size_t 
         return table[rows % 3][columns] <= most ? table[rows % 3][columns] : FAR;
 }
 
-void nearest_offer(struct nearest *nearest, const char *word, const char *name)
+/* Keeps `name` if its `word`, the part that is compared, is among the nearest so far. */
+static void nearest_offer(struct nearest *nearest, const char *word, const char *name)
 {
         size_t length = strlen(nearest->typed), at = 0;
         unsigned distance =
@@ -72,7 +83,8 @@ void nearest_offer(struct nearest *nearest, const char *word, const char *name)
         snprintf(nearest->best[at].name, sizeof(nearest->best[at].name), "%s", name);
 }
 
-bool nearest_append(const struct nearest *nearest, struct pmud_error *error)
+/* Appends "; did you mean a, b or c?" and tells whether there was any. */
+static bool nearest_append(const struct nearest *nearest, struct pmud_error *error)
 {
         for (size_t i = 0; i < nearest->count; i++) {
                 bool last = i + 1 == nearest->count;
@@ -120,6 +132,28 @@ static const char *explain_foreign(const char *name)
         return NULL;
 }
 
+int catalog_fail_absent(const struct catalog *catalog, const struct pmu *pmu, const char *name,
+                        struct pmud_error *error)
+{
+        if (!pmu->sources)
+                return pmud_fail(
+                        error, -EOPNOTSUPP, "no-pmu",
+                        "%s needs a core PMU, and this machine has none, "
+                        "as is usual in a virtual machine without a virtual PMU; "
+                        "turn that on in the hypervisor, or count ticks and software events such as task-clock",
+                        name);
+        if (pmu->sources & PMU_IN_SYSFS)
+                return pmud_fail(
+                        error, -EOPNOTSUPP, "no-driver",
+                        "%s needs the PMU %s, which has no type in sysfs; see the kernel's log for its driver",
+                        name, pmu->name);
+        pmud_fail(error, -EOPNOTSUPP, "no-driver",
+                  "%s needs the PMU %s, which is in the device tree but has no driver", name, pmu->name);
+        if (pmu->kernel_option)
+                pmud_error_append(error, "; load it, or boot a kernel with %s", pmu->kernel_option);
+        return -EOPNOTSUPP;
+}
+
 int suggest_event(struct catalog *catalog, const char *name, struct pmud_error *error)
 {
         const char *prefix = strstr(name, "::");
@@ -134,7 +168,9 @@ int suggest_event(struct catalog *catalog, const char *name, struct pmud_error *
         catalog_list(catalog, offer_entry, &search);
         if (!nearest_append(&search.nearest, error))
                 pmud_error_append(error, "; `pmuctl events` lists the names");
-        vendor_explain(catalog, name, error);
+        for (const struct name_source *const *source = catalog->name_sources; *source; source++)
+                if ((*source)->explain)
+                        (*source)->explain(catalog, name, error);
         return -ENOENT;
 }
 

@@ -2,7 +2,6 @@
  * Lays terms into a PMU's fields. Within one list, overlapping fields are ORed, as in perf. Unlike in perf,
  * a field that the user sets replaces the alias's: cmask=2 on an alias with cmask=1 is 2, not 3.
  */
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/events/internal.h"
@@ -36,16 +35,15 @@ static int set_field(struct encoder *encoder, struct fields *fields, const char 
                         error, "the field %s of %s is not within config, config1 or config2; leave it out",
                         name, pmu->name);
 
-        uint64_t most = UINT64_MAX >> (64 - __builtin_popcountll(format->mask));
+        unsigned long long most = UINT64_MAX >> (64 - __builtin_popcountll(format->mask));
         int r = text ? word_to_number(text, &value) : 0;
         if (r == -EINVAL)
                 return fail_syntax(error, "%s=%s is not a number; write it in decimal, or in hex after 0x",
                                    name, text);
         if (r < 0 || value > most)
                 return fail_syntax(error,
-                                   "%s=%s is too big for its field on %s; the maximum is %" PRIu64
-                                   " (0x%" PRIx64 ")",
-                                   name, text, pmu->name, most, most);
+                                   "%s=%s is too big for its field on %s; the maximum is %llu (0x%llx)", name,
+                                   text, pmu->name, most, most);
 
         if (name_is(name, SAMPLED_FIELD))
                 encoder->sampled_field = value != 0;

@@ -11,6 +11,7 @@
 #include "base/events/models.h"
 #include "base/events/pfm.h"
 
+/* Which of libpfm4's tables, called models, serves one PMU. */
 struct binding {
         const char *model; /* whose table is used; NULL if libpfm4 does not know the PMU */
         const struct box_model *box;
@@ -80,7 +81,7 @@ static void bind_box(const struct pmu *pmu, const char *stem, struct binding *bi
                 snprintf(binding->prefix, sizeof(binding->prefix), "%s", binding->model);
 }
 
-/* NULL without libpfm4. */
+/* Binds each PMU to its model on first use. NULL without libpfm4. */
 static const struct vendor *vendor_get(struct catalog *catalog)
 {
         const char *stem = NULL;
@@ -98,12 +99,7 @@ static const struct vendor *vendor_get(struct catalog *catalog)
         return catalog->vendor = vendor;
 }
 
-void vendor_free(struct vendor *vendor)
-{
-        free(vendor);
-}
-
-/* libpfm4 would take these, and only the register value is kept: they must not be dropped in silence. */
+/* Refuses modifiers that libpfm4 accepts but that leave no trace in the code, and so would be ignored. */
 static int check_attributes(const char *name, struct pmud_error *error)
 {
         char copy[EVENT_NAME_MAX + 1], *rest = copy;
@@ -245,12 +241,11 @@ static int check_placeholder(const struct pmu *pmu, const char *name, const stru
                         name);
         if (fixed->names || from_file)
                 return 0;
-        return fail_syntax(
-                error,
-                "libpfm4 has only a placeholder for %s (0x%" PRIx64
-                "), which would not count it; give the code from the manual, as in "
-                "%s/event=0xNN,umask=0xNN/, or put perf's JSON event files for the CPU in " EVENTS_FOLDER,
-                name, config, pmu->name);
+        return fail_syntax(error,
+                           "libpfm4 has only a placeholder for %s (0x%llx), which would not count it; "
+                           "give the code from the manual, as in %s/event=0xNN,umask=0xNN/, "
+                           "or put perf's JSON event files for the CPU in " EVENTS_FOLDER,
+                           name, (unsigned long long)config, pmu->name);
 }
 
 static int find(struct catalog *catalog, const struct pmu *pmu, const char *name, struct meaning *meaning,
@@ -313,8 +308,6 @@ static void list(struct catalog *catalog, catalog_visitor *visit, void *context)
                                  &(struct listener){ catalog, catalog->pmus[i], visit, context });
 }
 
-const struct source vendor_source = { find, list };
-
 static bool has_prefix(const struct catalog *catalog, const char *name, const char *mark)
 {
         for (size_t i = 0; i < catalog->n_pmus; i++)
@@ -323,7 +316,8 @@ static bool has_prefix(const struct catalog *catalog, const char *name, const ch
         return name_after(name, "perf") == mark;
 }
 
-void vendor_explain(struct catalog *catalog, const char *name, struct pmud_error *error)
+/* Appends why libpfm4 could not help with a name, if it does not know the CPU or the name's model. */
+static void explain(struct catalog *catalog, const char *name, struct pmud_error *error)
 {
         const struct vendor *vendor = vendor_get(catalog);
         const char *mark = strstr(name, "::");
@@ -345,9 +339,10 @@ void vendor_explain(struct catalog *catalog, const char *name, struct pmud_error
                         vendor->unknown_cpu);
         else
                 pmud_error_append(error, " (libpfm4, which has the vendors' names, is not installed");
-        pmud_error_append(
-                error,
-                "; give the code from the manual, as in %s/event=0xNN/ or rNNNN, or put perf's JSON "
-                "event files for the CPU in " EVENTS_FOLDER ")",
-                catalog->pmus[0]->name);
+        pmud_error_append(error,
+                          "; give the code from the manual, as in %s/event=0xNN/ or rNNNN, "
+                          "or put perf's JSON event files for the CPU in " EVENTS_FOLDER ")",
+                          catalog->pmus[0]->name);
 }
+
+const struct name_source vendor_source = { find, list, .explain = explain };

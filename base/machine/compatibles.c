@@ -1,3 +1,4 @@
+/* The tables of compatibles.h: which device-tree nodes are PMUs, and what their drivers call them. */
 #include "base/machine/compatibles.h"
 
 #define PMUV3 "CONFIG_ARM_PMUV3"

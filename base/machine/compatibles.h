@@ -23,7 +23,7 @@ struct hart_model {
         unsigned counters;
 };
 
-/* In both, the first row that matches holds, and the last has no patterns. */
+/* In both tables, the first row that matches holds, and the last has no patterns. */
 extern const struct compatible compatibles[];
 extern const struct hart_model hart_models[];
 

@@ -5,6 +5,8 @@
 
 #include "base/machine/internal.h"
 
+typedef char file_block[4096];
+
 int machine_open(const struct machine *machine, const char *path, int flags)
 {
         char full[PATH_MAX];
@@ -56,27 +58,22 @@ bool machine_linked_node(const struct machine *machine, const char *device, char
 
 int file_slurp(int fd, size_t most, char **ret, size_t *size)
 {
-        CLEANUP(freep) char *data = NULL;
+        /* New blocks are zeroed, and the last read leaves room in one, so a NUL follows the data. */
+        CLEANUP(freep) file_block *blocks = NULL;
         struct stat status;
-        size_t room = 0;
+        size_t n_blocks = 0;
 
         if (fstat(fd, &status) == 0 && (uint64_t)status.st_size > most)
                 return -EFBIG;
         for (*size = 0; *size <= most;) {
-                if (*size == room) {
-                        room = room ? 2 * room : 4096;
-                        char *grown = realloc(data, room + 1);
-                        if (!grown)
-                                return -ENOMEM;
-                        data = grown;
-                }
+                if (*size == n_blocks * sizeof(*blocks) && !APPEND(blocks, n_blocks))
+                        return -ENOMEM;
 
-                ssize_t got = read(fd, data + *size, room - *size);
+                ssize_t got = read(fd, (char *)blocks + *size, n_blocks * sizeof(*blocks) - *size);
                 if (got < 0)
                         return -errno;
                 if (got == 0) {
-                        data[*size] = '\0';
-                        *ret = take_pointer(&data);
+                        *ret = take_pointer(&blocks);
                         return 0;
                 }
                 *size += got;

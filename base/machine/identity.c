@@ -73,7 +73,7 @@ static long number_after(const char *text, const char *mark)
         return strtol(digits, NULL, 16);
 }
 
-/* For a capture of sysfs alone. x86's modalias has no stepping. */
+/* Tells the model without /proc/cpuinfo, for a capture of sysfs alone. x86's modalias has no stepping. */
 static bool identify_by_sysfs(const struct machine *machine, int cpu, char id[CPU_ID_MAX])
 {
         CLEANUP(closep) int dir = machine_open(machine, CPUS_PATH, 0);

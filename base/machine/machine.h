@@ -1,6 +1,10 @@
 /*
- * The PMUs and CPUs of one machine, from sysfs and the device tree. It reads the given root and
- * nothing else.
+ * The PMUs and CPUs of one machine, from sysfs and the device tree. Nothing is read but the machine's root:
+ * "/", or a folder that holds a captured sys/ and proc/.
+ *
+ *   box      one of several like PMUs outside the cores, such as uncore_imc_3
+ *   family   all the boxes of one kind, such as uncore_imc
+ *   term     a value for a field of an event's encoding: "umask=0x03"
  */
 #pragma once
 
@@ -8,6 +12,7 @@
 #include "base/error.h"
 
 #define CPU_ID_MAX 96
+#define ALIAS_TEXT_MAX 512 /* bytes in an alias's terms */
 
 enum pmu_kind {
         PMU_CORE,
@@ -53,8 +58,8 @@ struct pmu {
         char *name;
         char *family; /* the name without its box number */
         enum pmu_kind kind;
-        unsigned sources;
-        bool has_type; /* false: no driver, so nothing can be opened on it */
+        unsigned sources; /* where it was found: PMU_IN_SYSFS, PMU_IN_TREE or both */
+        bool has_type;    /* false: no driver, so nothing can be opened on it */
         uint32_t type;
         bool traces;      /* tracepoints, probes, breakpoints, trace and sampling units: never served */
         bool per_core;    /* reading it interrupts every core */
@@ -74,7 +79,7 @@ struct pmu {
         size_t n_routes;
 };
 
-/* Whether one CPU reads it for several cores. */
+/* Whether the PMU serves several cores, and one CPU reads it for all of them. */
 static inline bool pmu_is_shared(const struct pmu *pmu)
 {
         return pmu && pmu->kind == PMU_UNCORE && pmu->has_cpumask && !pmu->per_core;
@@ -97,10 +102,11 @@ struct machine {
         void *context;
 };
 
+/* Where a machine is read from. */
 struct machine_source {
         const char *sysroot; /* holds sys/ and proc/; NULL is "/", unless `dtb` alone is given */
         const char *dtb;
-        /* Gets one printable line. The machine keeps both, since event files are read on first use. */
+        /* Gets each warning as one line. It is kept with its context, since event files are read later. */
         void (*warn)(void *context, const char *message);
         void *context;
 };
@@ -122,9 +128,13 @@ int machine_die(const struct machine *machine, int cpu);
 bool machine_cpu_id(const struct machine *machine, const struct pmu *core, char id[CPU_ID_MAX]);
 void machine_warn(const struct machine *machine, const char *format, ...) PRINTF(2, 3);
 
-/* Both ignore case. config, config1 and config2 are fields of every PMU. */
+/* Both lookups ignore case. config, config1 and config2 are fields of every PMU. */
 const struct pmu_format *pmu_find_format(const struct pmu *pmu, const char *name);
 const struct pmu_alias *pmu_find_alias(const struct pmu *pmu, const char *name);
+
+/* Copies the alias with its strings, which pmu_alias_clear() frees. Returns 0 or -ENOMEM. */
+int pmu_alias_copy(struct pmu_alias *copy, const struct pmu_alias *alias);
+void pmu_alias_clear(struct pmu_alias *alias);
 
 /* The bits that a format field takes in config, config1 and config2. False if the PMU has no such field. */
 bool pmu_field_mask(const struct pmu *pmu, const char *field, uint64_t mask[3]);

@@ -1,3 +1,4 @@
+/* The table of traits.h: what sysfs does not say about a PMU. */
 #include "base/machine/traits.h"
 
 const struct pmu_traits pmu_traits[] = {

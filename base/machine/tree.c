@@ -1,6 +1,13 @@
 /*
- * Finds the PMUs of a device tree and joins them with those of sysfs. Where the kernel has a driver, its word
- * holds and the tree only adds to it; a node that no driver claimed becomes a PMU without a type.
+ * Finds the PMUs of a device tree and joins them with those of sysfs.
+ *
+ *   compatible   a string by which a node says what hardware it is; compatibles.c lists those of PMUs
+ *   unit         an enabled node that has such a compatible
+ *   join         to find the PMU of sysfs that drives a unit, and add what the tree knows to it
+ *   hart         a RISC-V CPU
+ *
+ * Where the kernel has a driver, sysfs is believed and the tree only adds to it. A unit that no driver
+ * claimed becomes a PMU without a type, which can be listed but not opened.
  */
 #include <string.h>
 

@@ -13,7 +13,7 @@
 struct tree_cpu {
         int node;
         uint32_t phandle;
-        int number; /* Linux's, or -1 */
+        int number; /* Linux's number for the CPU, or -1 */
 };
 
 struct tree {
@@ -39,7 +39,7 @@ static inline struct cells tree_cells(const struct tree *tree, int node, const c
         return (struct cells){ at, at ? length / sizeof(*at) : 0 };
 }
 
-/* 0 beyond the end. */
+/* One cell's value; 0 beyond the end. */
 static inline uint32_t cell(struct cells cells, size_t index)
 {
         return index < cells.count ? fdt32_ld(&cells.at[index]) : 0;

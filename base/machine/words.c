@@ -1,3 +1,4 @@
+/* Matches names, and parses numbers and lists of terms. */
 #include <fnmatch.h>
 #include <locale.h>
 #include <math.h>
@@ -43,20 +44,13 @@ bool name_matches(const char *patterns, const char *name)
         }
 }
 
-static bool is_blank(char c)
-{
-        return c == ' ' || c == '\t' || c == '\r' || c == '\n';
-}
-
 char *word_trim(char *text)
 {
         char *end = text + strlen(text);
 
-        while (end > text && is_blank(end[-1]))
+        while (end > text && strchr(BLANKS, end[-1]))
                 *--end = '\0';
-        while (is_blank(*text))
-                text++;
-        return text;
+        return text + strspn(text, BLANKS);
 }
 
 static int read_digits(const char *text, const char *digits, unsigned base, uint64_t *value)

@@ -31,7 +31,7 @@ static inline bool name_is(const char *a, const char *b)
         return name_compare(a, b) == 0;
 }
 
-/* False, and "", if it does not fit. */
+/* Copies a name in its folded form. False, and "", if it does not fit. */
 bool name_fold_copy(char *buffer, size_t size, const char *text, size_t length);
 /* What follows `prefix` in `name`, or NULL. */
 const char *name_after(const char *name, const char *prefix);
@@ -43,7 +43,7 @@ char *word_trim(char *text);
 /* -EINVAL if the text is not a number, -ERANGE if it needs more than 64 bits. */
 int word_to_hex(const char *text, uint64_t *value);    /* with or without 0x */
 int word_to_number(const char *text, uint64_t *value); /* decimal, or hex after 0x */
-/* A positive, finite factor. With `rest`, other text may follow it. */
+/* Parses a positive, finite factor. With `rest`, other text may follow it. */
 int word_to_scale(const char *text, double *value, const char **rest);
 
 struct term {
