@@ -43,6 +43,6 @@ int pmud_cpus_parse(struct cpus *set, const char *text);
 /* Writes "0-3,8" and returns `buffer`. What does not fit becomes "...". */
 char *pmud_cpus_format(const struct cpus *set, char *buffer, size_t size);
 
-/* A thread's affinity; 0 is the caller. */
+/* Get and set a thread's affinity; thread 0 is the caller. */
 int pmud_cpus_get_affinity(struct cpus *set, pid_t tid);
 int pmud_cpus_set_affinity(const struct cpus *set, pid_t tid);

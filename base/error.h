@@ -20,7 +20,11 @@ static inline int pmud_fail_memory(struct pmud_error *error)
         return -ENOMEM;
 }
 
-/* Returns 0. */
+/* For an open that was given NULL as the place for its result. */
+#define fail_no_place(error, what) \
+        pmud_fail(error, -EINVAL, "bad-option", "there is no place for the %s; pass a pointer", what)
+
+/* Marks `error` (which may be NULL) as a success, and returns 0. */
 static inline int pmud_error_clear(struct pmud_error *error)
 {
         if (error) {

@@ -14,7 +14,7 @@
 /* A received packet. Zero it before its first use. */
 struct frame {
         ProtobufCMessage *message;
-        int fds[FRAME_MAX_FDS]; /* set one to -1 to keep it */
+        int fds[FRAME_MAX_FDS]; /* closed with the frame; a caller that takes one leaves -1 */
         size_t n_fds;
         bool fds_cut; /* more were sent than could be received */
         bool has_sender;
@@ -23,16 +23,22 @@ struct frame {
         size_t allocated;
 };
 
-/* Never blocks or raises SIGPIPE. -EAGAIN when the peer's queue is full, -EMSGSIZE beyond FRAME_MAX. */
+/*
+ * Sends one packet. Never blocks or raises SIGPIPE. -EAGAIN when the peer's queue is full, -EMSGSIZE beyond
+ * FRAME_MAX.
+ */
 int pmud_frame_send(int fd, const ProtobufCMessage *message, const int *fds, size_t n_fds);
 
 /*
- * Never blocks: -EAGAIN when nothing waits, -ECONNRESET at the end, -EMSGSIZE beyond `limit` bytes and
- * -EBADMSG for junk. It clears the frame first; the caller clears it afterwards, after a failure too.
+ * Receives one packet. Never blocks: -EAGAIN when nothing waits, -ECONNRESET at the end, -EMSGSIZE beyond
+ * `limit` bytes and -EBADMSG for junk. It clears the frame first; the caller clears it afterwards, after a
+ * failure too.
  */
 int pmud_frame_receive(int fd, const ProtobufCMessageDescriptor *type, size_t limit, struct frame *frame);
+/* Decodes a message that is in memory already into the frame's arena. */
 int pmud_frame_decode(const ProtobufCMessageDescriptor *type, const void *data, size_t size,
                       struct frame *frame);
+/* Frees the message and closes the fds. */
 void pmud_frame_clear(struct frame *frame);
 
 /* Memory that lasts until the frame is cleared; NULL when the arena is spent. */

@@ -13,7 +13,8 @@
 int pmud_fail_protocol(struct pmud_error *error)
 {
         pmud_fail(error, -EPROTO, "protocol",
-                  "pmud's answer makes no sense to libpmud %s; check that the socket is pmud's", PMUD_VERSION);
+                  "pmud's answer makes no sense to libpmud %s; check that the socket is pmud's",
+                  PMUD_VERSION);
         return -EPROTO;
 }
 

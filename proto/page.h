@@ -1,4 +1,4 @@
-/* Shared pages, from the client's side. */
+/* The pages of <pmud/layout.h>, from the client's side: mapping and checking the daemon's, making its own. */
 #pragma once
 
 #include "base/arch/traits.h"
@@ -19,6 +19,8 @@ static inline bool pmud_page_holds(size_t size, uint32_t at, uint32_t count, uin
 /* One counter of a lease page or a feed page; NULL if it is not well formed. */
 const struct pmud_page_counter *pmud_page_counter(const void *page, size_t size, uint32_t at,
                                                   uint32_t counter_size, unsigned counter);
+/* Fills the caller's struct, up to the size that it states. -EINVAL for too small a size, or no counter. */
 int pmud_counter_describe(const struct pmud_page_counter *counter, unsigned method, struct pmud_counter *ret);
 
+/* Fails with -EPROTO, for an answer or a page of the daemon's that is not well formed. */
 int pmud_fail_protocol(struct pmud_error *error);

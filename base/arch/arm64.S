@@ -1,4 +1,13 @@
-/* A reader and two links for each register; <pmud/arch-arm64.h> has their convention. Index n is entry n - 1. */
+/*
+ * The register's number is part of the mrs instruction, so each register has three pieces of code.
+ * <pmud/arch-arm64.h> has their calling convention.
+ *
+ *   reader      reads one counter, for pmud_read_one
+ *   link        reads one counter of a pmud_read, stores it, and jumps to the next slot's link
+ *   last link   the same for the lease's last counter; it returns
+ *
+ * Each kind is an array, in which the kernel's index n is entry n - 1, and the time base is the last.
+ */
 #include "base/arch/asm.h"
 
 #ifdef __ARM_FEATURE_BTI_DEFAULT
@@ -21,7 +30,7 @@
         ret
 .endm
 
-/* Reads one counter of many. The flags gather the checks. */
+/* The body of a link. The flags stay "equal" only while every slot so far was valid. */
 .macro step register, add:vararg
         LANDING
         mrs x9, \register
@@ -71,7 +80,7 @@ label pmud_arm64_links
 label pmud_arm64_last_links
         each_register last_link
 
-/* From the store on, a preemption aborts; so what the check after it finds still holds at the mrs. */
+/* Announces the rseq and checks the slot again. A preemption now aborts, so the check holds at the mrs. */
 label pmud_arm64_protected_reader
         LANDING
         ldp x9, x10, [x15, #SLOT_RSEQ]
@@ -82,7 +91,7 @@ label pmud_arm64_protected_reader
         ldr x16, [x15, #SLOT_INNER]
         br x16
 
-/* The first slot lies one slot's size into the handle; the handle names its link. */
+/* The same in front of the first link. The first slot lies one slot's size into the handle. */
 label pmud_arm64_protected_entry
         LANDING
         ldp x9, x10, [x15, #SLOT_SIZE + SLOT_RSEQ]

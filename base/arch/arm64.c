@@ -1,3 +1,4 @@
+/* arm64: chooses among the readers and links of arm64.S, which defines both terms. */
 #include "base/arch/asm.h"
 
 #define READER_SIZE 16
@@ -12,13 +13,6 @@ HIDDEN_CODE pmud_arm64_readers[], pmud_arm64_links[], pmud_arm64_last_links[], p
 PMUD_PIN_LAYOUT(offsetof(struct pmud_lease_handle, slots) == SLOT_SIZE &&
                 offsetof(struct pmud_lease_handle, for_library[4]) == HANDLE_FIRST_LINK);
 
-const struct arch pmud_arch = {
-        .method = PMUD_METHOD_MRS,
-        READERS_RANGE,
-        .rseq_signature = 0xd428bc00,
-        .trap_signal = SIGILL,
-};
-
 static void bind_entry(struct pmud_slot *slot, unsigned entry, bool protect)
 {
         SLOT_FIELD(slot, SLOT_SELF) = (uintptr_t)slot;
@@ -27,7 +21,7 @@ static void bind_entry(struct pmud_slot *slot, unsigned entry, bool protect)
         slot->selector = entry;
 }
 
-/* The daemon never asks for a long counter, so the readers know one width. */
+/* The daemon never asks the kernel for a 64-bit counter, so the readers handle only 32 bits. */
 bool pmud_arch_bind(struct pmud_slot *slot, uint32_t index, unsigned width, bool protect)
 {
         if (index > CYCLES_INDEX || width != 32)
@@ -41,7 +35,8 @@ void pmud_arch_bind_ticks(struct pmud_slot *slot)
         bind_entry(slot, TICKS_ENTRY, false);
 }
 
-void pmud_arch_link(struct pmud_lease_handle *lease, unsigned check, bool protect)
+/* Chains the slots' links from the last to the first, and points both gates at the first. */
+static void link_slots(struct pmud_lease_handle *lease, unsigned check, bool protect)
 {
         uint64_t next = 0;
         uint32_t sequence = 0;
@@ -57,21 +52,16 @@ void pmud_arch_link(struct pmud_lease_handle *lease, unsigned check, bool protec
         }
         lease->for_library[4] = next;
 
-        for (struct pmud_gate *gate = &lease->reads; gate;
-             gate = gate == &lease->reads ? &lease->spans : NULL) {
-                gate->lock = lease->slots[check].lock + ((char *)&lease->slots[check] - (char *)lease);
-                gate->entry = protect ? (uintptr_t)pmud_arm64_protected_entry : next;
-                gate->first_sequence = sequence;
-                gate->sequence = lease->slots[check].sequence;
-        }
+        /* The gates are shut now, and stay so: their owner is 0. */
+        lease->reads = lease->spans = (struct pmud_gate){
+                .lock = lease->slots[check].lock + ((char *)&lease->slots[check] - (char *)lease),
+                .entry = protect ? (uintptr_t)pmud_arm64_protected_entry : next,
+                .first_sequence = sequence,
+                .sequence = lease->slots[check].sequence,
+        };
 }
 
-bool pmud_arch_has_ticks(void)
-{
-        return true;
-}
-
-uint64_t pmud_arch_ticks_hz(void)
+static uint64_t ticks_hz(void)
 {
         uint64_t hz;
 
@@ -79,7 +69,12 @@ uint64_t pmud_arch_ticks_hz(void)
         return hz;
 }
 
-uintptr_t *pmud_arch_pc(ucontext_t *context)
-{
-        return (uintptr_t *)&context->uc_mcontext.pc;
-}
+const struct arch pmud_arch = {
+        .method = PMUD_METHOD_MRS,
+        READERS_RANGE,
+        .rseq_signature = 0xd428bc00,
+        .trap_signal = SIGILL,
+        .pc_offset = offsetof(ucontext_t, uc_mcontext.pc),
+        .link = link_slots,
+        .ticks_hz = ticks_hz,
+};

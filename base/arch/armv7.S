@@ -1,6 +1,7 @@
 /*
- * <pmud/arch-armv7.h> has the readers' convention. They are always restartable sequences, because access
- * is per CPU here and a migration can end on a CPU that is off.
+ * Three readers (see arch.h): for the cycle counter, for the general counter that a slot's selector names,
+ * and for the time base. <pmud/arch-armv7.h> has their calling convention. Those of counters are always
+ * restartable sequences, because access is per CPU here and a migration can end on a CPU where it is off.
  */
 #include "base/arch/asm.h"
 

@@ -1,4 +1,4 @@
-/* Shared by the readers in assembly. */
+/* What the readers in assembly share with the C files that bind slots to them. */
 #pragma once
 
 #include "base/arch/arch.h"

@@ -1,6 +1,9 @@
 /*
- * The guard. A program may put its own handler in front of ours and pass signals on to it, and a later
- * lease puts ours in front again. Each such layer is a function of its own, so that the chain cannot loop.
+ * The guard: a signal handler that turns a trap in a reader into a failed read, and passes every other
+ * signal on.
+ *
+ * A program may put its own handler in front of ours and pass signals on to it, and a later lease puts ours
+ * in front again. Each such layer is a function of its own, so that the chain cannot loop.
  */
 #include <pthread.h>
 
@@ -11,9 +14,10 @@
 
 #define LAYERS 4
 
-static struct sigaction behind[LAYERS];
+static struct sigaction behind[LAYERS]; /* the action that each layer replaced */
 static unsigned layers_used;
 
+/* Does what would have happened to the signal without the guard. */
 static void pass_on(struct sigaction *next, int number, siginfo_t *info, void *context)
 {
         struct sigaction action = *next;
@@ -39,7 +43,7 @@ static void pass_on(struct sigaction *next, int number, siginfo_t *info, void *c
 
 static void handle(unsigned layer, int number, siginfo_t *info, void *context)
 {
-        uintptr_t *pc = pmud_arch_pc(context);
+        uintptr_t *pc = (uintptr_t *)((char *)context + pmud_arch.pc_offset);
 
         /* Inside a restartable sequence, the kernel has moved the thread to `abort` already. */
         if (info->si_code > 0 && *pc >= (uintptr_t)pmud_arch.start && *pc <= (uintptr_t)pmud_arch.abort)
@@ -90,7 +94,7 @@ int pmud_guard_install(void)
 {
         sigset_t trap;
 
-        if (pmud_arch.needs_no_protection)
+        if (!pmud_arch.abort)
                 return 0;
 
         pmud_process_lock();

@@ -1,15 +1,13 @@
-/* The PMCs are readable at all times, so a check after the read is all that a reader needs. */
+/*
+ * POWER: a reader for each PMC, in C. The PMCs are readable at all times, so a read cannot trap, and one
+ * check of the slot after it is enough.
+ */
 #include <sys/platform/ppc.h>
 
 #include "base/arch/arch.h"
 #include "base/util.h"
 
 typedef struct pmud_reading (*reader)(const struct pmud_slot *slot);
-
-const struct arch pmud_arch = {
-        .method = PMUD_METHOD_MFSPR,
-        .needs_no_protection = true,
-};
 
 #define READER(name, spr, type)                                                         \
         static struct pmud_reading name(const struct pmud_slot *slot)                   \
@@ -48,21 +46,7 @@ void pmud_arch_bind_ticks(struct pmud_slot *slot)
         slot->reader = (uintptr_t)pmud_power_ticks;
 }
 
-void pmud_arch_link(struct pmud_lease_handle *lease, unsigned check, bool protect)
-{
-}
-
-bool pmud_arch_has_ticks(void)
-{
-        return true;
-}
-
-uint64_t pmud_arch_ticks_hz(void)
-{
-        return __ppc_get_timebase_freq();
-}
-
-uintptr_t *pmud_arch_pc(ucontext_t *context)
-{
-        return NULL;
-}
+const struct arch pmud_arch = {
+        .method = PMUD_METHOD_MFSPR,
+        .ticks_hz = __ppc_get_timebase_freq,
+};

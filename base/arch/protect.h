@@ -1,4 +1,8 @@
-/* The two ways to keep a read from killing the program. Both send it to the architecture's `abort`. */
+/*
+ * A read instruction traps if the kernel closes the register after the reader has checked its slot. There
+ * are two ways to survive that: rseq, which keeps it from happening, and the guard, which catches the
+ * signal. Both send the thread to the architecture's `abort`, where the read fails.
+ */
 #pragma once
 
 #include <pmud.h>

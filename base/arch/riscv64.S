@@ -1,6 +1,8 @@
 /*
- * A reader for each CSR from 0xc00 on; <pmud/arch-riscv64.h> has their convention. They are always
- * restartable sequences, because a CSR traps as soon as its event has moved to another.
+ * A reader (see arch.h) for each CSR from 0xc00 on, since the number is part of csrr. <pmud/arch-riscv64.h>
+ * has their calling convention. A reader fails if its slot is out of date, the register has wrapped, or the
+ * lease is revoked. They are always restartable sequences, because a CSR traps as soon as its event has
+ * moved to another.
  */
 #include "base/arch/asm.h"
 
@@ -23,11 +25,11 @@
         ld t1, SLOT_LAST(t3)
         lw t0, (t2)
         bne t0, t5, 1f
-        /* By the difference: a wrap can take the value below 0. */
+        /* Fail if the value went down. Test the difference, since a wrap can take the value below 0. */
         sub t1, t4, t1
         bltz t1, 1f
         sd t4, SLOT_LAST(t3)
-        /* A revocation cannot stop the counter here, since that would trap the reader. */
+        /* Fail once revoked. The daemon cannot stop the counter instead: that would trap the reader. */
         ld t0, SLOT_STATE(t3)
         lw t5, (t0)
         ret

@@ -1,3 +1,4 @@
+/* RISC-V: chooses among the readers of riscv64.S. The time base is a CSR like the counters. */
 #include <endian.h>
 #include <fcntl.h>
 
@@ -7,15 +8,6 @@
 #define READER_SIZE 128
 #define TIME_INDEX 2
 #define LAST_INDEX 32
-
-const struct arch pmud_arch = {
-        .method = PMUD_METHOD_CSRR,
-        .guard_by_default = true,
-        .always_restartable = true,
-        READERS_RANGE,
-        .rseq_signature = 0xf1401073,
-        .trap_signal = SIGILL,
-};
 
 static void bind_index(struct pmud_slot *slot, uint32_t index)
 {
@@ -35,16 +27,7 @@ void pmud_arch_bind_ticks(struct pmud_slot *slot)
         bind_index(slot, TIME_INDEX);
 }
 
-void pmud_arch_link(struct pmud_lease_handle *lease, unsigned check, bool protect)
-{
-}
-
-bool pmud_arch_has_ticks(void)
-{
-        return true;
-}
-
-uint64_t pmud_arch_ticks_hz(void)
+static uint64_t ticks_hz(void)
 {
         CLEANUP(closep)
         int fd = open("/sys/firmware/devicetree/base/cpus/timebase-frequency", O_RDONLY | O_CLOEXEC);
@@ -53,7 +36,13 @@ uint64_t pmud_arch_ticks_hz(void)
         return fd >= 0 && read(fd, &hz, sizeof(hz)) == sizeof(hz) ? be32toh(hz) : 0;
 }
 
-uintptr_t *pmud_arch_pc(ucontext_t *context)
-{
-        return (uintptr_t *)&context->uc_mcontext.__gregs[0];
-}
+const struct arch pmud_arch = {
+        .method = PMUD_METHOD_CSRR,
+        .guard_by_default = true,
+        .always_restartable = true,
+        READERS_RANGE,
+        .rseq_signature = 0xf1401073,
+        .trap_signal = SIGILL,
+        .pc_offset = offsetof(ucontext_t, uc_mcontext.__gregs[0]),
+        .ticks_hz = ticks_hz,
+};

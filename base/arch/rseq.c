@@ -1,3 +1,8 @@
+/*
+ * Makes the readers a restartable sequence: when the thread is preempted or gets a signal among them, the
+ * kernel sends it to their `abort`. A reader announces the sequence by a store to the thread's rseq area.
+ * Where there is no area, the store goes to the slot itself, so readers need no branch for it.
+ */
 #include <linux/rseq.h>
 #include <sys/syscall.h>
 

@@ -1,3 +1,4 @@
+/* The time base where it takes more than an instruction, and its rate. */
 #include "base/arch/arch.h"
 #include "base/util.h"
 
@@ -51,8 +52,10 @@ uint64_t pmud_ticks_hz(void)
 
         if (hz)
                 return hz;
-        hz = !pmud_arch_has_ticks() ? NS_PER_S : pmud_arch_ticks_hz() ?: measure_hz();
-        /* Every thread gets the same answer. */
+        if (!pmud_arch_has_ticks())
+                return NS_PER_S;
+        hz = (pmud_arch.ticks_hz ? pmud_arch.ticks_hz() : 0) ?: measure_hz();
+        /* The first result is kept, so that every thread gets the same rate. */
         return __atomic_compare_exchange_n(&known, &none, hz, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)
                        ? hz
                        : none;

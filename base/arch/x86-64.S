@@ -1,4 +1,7 @@
-/* The read for hybrid cores and for the guard. It follows the C convention: slot in, value and failure out. */
+/*
+ * The protected reader (see arch.h), for hybrid cores and for the guard. It follows the C calling
+ * convention: it takes a slot and returns a struct pmud_reading.
+ */
 #include <cet.h>
 
 #include "base/arch/asm.h"

@@ -1,13 +1,7 @@
+/* x86-64: an unprotected slot has no reader, since inline code runs rdpmc itself. x86-64.S has the other. */
 #include "base/arch/asm.h"
 
 #define METRICS_REGISTER (1U << 29) /* packed fractions, not a count */
-
-const struct arch pmud_arch = {
-        .method = PMUD_METHOD_RDPMC,
-        READERS_RANGE,
-        .rseq_signature = 0x53053053,
-        .trap_signal = SIGSEGV,
-};
 
 bool pmud_arch_bind(struct pmud_slot *slot, uint32_t index, unsigned width, bool protect)
 {
@@ -27,22 +21,11 @@ void pmud_arch_bind_ticks(struct pmud_slot *slot)
         slot->reader = (uintptr_t)read_ticks;
 }
 
-void pmud_arch_link(struct pmud_lease_handle *lease, unsigned check, bool protect)
-{
-}
-
-bool pmud_arch_has_ticks(void)
-{
-        return true;
-}
-
-/* CPUID's figure is nominal, and absent on AMD and in most VMs. */
-uint64_t pmud_arch_ticks_hz(void)
-{
-        return 0;
-}
-
-uintptr_t *pmud_arch_pc(ucontext_t *context)
-{
-        return (uintptr_t *)&context->uc_mcontext.gregs[REG_RIP];
-}
+/* The time base's rate is measured: CPUID's figure is nominal, and absent on AMD and in most VMs. */
+const struct arch pmud_arch = {
+        .method = PMUD_METHOD_RDPMC,
+        READERS_RANGE,
+        .rseq_signature = 0x53053053,
+        .trap_signal = SIGSEGV,
+        .pc_offset = offsetof(ucontext_t, uc_mcontext.gregs[REG_RIP]),
+};

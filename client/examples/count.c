@@ -64,7 +64,7 @@ static uint64_t now_ns(void)
         return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
 }
 
-/* With its loop, in the least disturbed of a few rounds. */
+/* The time of one read and its turn of the loop, in the least disturbed of a few rounds. */
 static double ns_per_read(struct pmud_lease *lease, unsigned index)
 {
         uint64_t least = UINT64_MAX, value;
@@ -82,7 +82,7 @@ static double ns_per_read(struct pmud_lease *lease, unsigned index)
         return (double)least / READS;
 }
 
-/* For a lease that has nothing to read by read(2), such as one of ticks alone. */
+/* The time of a bare read(2), to compare with where no counter is read that way, as with ticks alone. */
 static double ns_per_bare_read(void)
 {
         int fd = open("/dev/zero", O_RDONLY | O_CLOEXEC);
@@ -96,7 +96,7 @@ static double ns_per_bare_read(void)
         return (double)spent / READS;
 }
 
-/* Leaves 0 for a counter that is never served by read(2). Returns whether any is. */
+/* Times each counter by read(2), and leaves 0 for one that is never read so. Returns whether any is. */
 static bool time_system_calls(const char *events, double *ns)
 {
         struct pmud_lease *lease = open_lease(events, PMUD_NO_INLINE);

@@ -1,4 +1,8 @@
-/* Feeds, from the subscriber's side. */
+/*
+ * Feeds, from the subscriber's side. The daemon writes a sample of the counters into the feed's page at each
+ * interval: the totals, then the values of each domain, which is a socket or a CPU. A sample has a deadline,
+ * so that a reader notices a daemon that has stopped.
+ */
 #include <poll.h>
 #include <sys/mman.h>
 
@@ -14,7 +18,7 @@
 struct pmud_feed {
         struct pmud_feed_handle handle;
         struct connection *connection;
-        Pmud__Wire__Ref ref;
+        Pmud__Wire__Ref ref; /* its id is 0 while the daemon holds nothing */
         unsigned timeout_ms;
 
         /* Checked copies of what the page says about itself. */
@@ -24,7 +28,7 @@ struct pmud_feed {
         const struct pmud_page_counter *counters[PMUD_MAX_EVENTS];
         const struct pmud_feed_domain *domains;
         unsigned n_domains;
-        bool same_ticks;
+        bool same_ticks; /* the daemon and this process have the same time base */
 };
 
 static int check_page(struct pmud_feed *feed)
@@ -58,38 +62,24 @@ static int check_page(struct pmud_feed *feed)
         return 0;
 }
 
-static int adopt(struct pmud_feed **ret, int fd, struct pmud_error *error)
-{
-        struct pmud_feed *feed = calloc(1, sizeof(*feed));
-
-        if (!feed)
-                return pmud_fail_memory(error);
-
-        int r = pmud_page_map((const void **)&feed->page, &feed->page_size, fd, sizeof(*feed->page), error);
-        if (r == 0 && check_page(feed) < 0)
-                r = pmud_fail_protocol(error);
-        if (r < 0)
-                pmud_feed_close(feed);
-        else
-                *ret = feed;
-        return r;
-}
-
-static int subscribe(struct pmud_feed **ret, struct connection *connection, const char *events,
-                     const struct pmud_options *options, struct pmud_error *error)
+static int subscribe(struct pmud_feed *feed, const char *events, const struct pmud_options *options,
+                     struct pmud_error *error)
 {
         CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
         Pmud__Wire__Request request = PMUD__WIRE__REQUEST__INIT;
-        Pmud__Wire__Subscribe wish = PMUD__WIRE__SUBSCRIBE__INIT;
+        Pmud__Wire__Subscribe subscription = PMUD__WIRE__SUBSCRIBE__INIT;
 
-        wish.events = (char *)events;
-        wish.label = (char *)options->label;
-        wish.cpus = (char *)options->cpus;
-        wish.has_interval_ms = options->interval_ms > 0;
-        wish.interval_ms = options->interval_ms;
+        subscription.events = (char *)events;
+        subscription.label = (char *)options->label;
+        subscription.cpus = (char *)options->cpus;
+        subscription.has_interval_ms = options->interval_ms > 0;
+        subscription.interval_ms = options->interval_ms;
         request.body_case = PMUD__WIRE__REQUEST__BODY_SUBSCRIBE;
-        request.subscribe = &wish;
-        int r = pmud_connection_call(connection, &request, -1, options->timeout_ms, &reply, error);
+        request.subscribe = &subscription;
+        feed->timeout_ms = options->timeout_ms;
+        int r = pmud_connection_get(&feed->connection, options->socket, error);
+        if (r == 0)
+                r = pmud_connection_call(feed->connection, &request, -1, feed->timeout_ms, &reply, error);
         if (r < 0)
                 return r;
 
@@ -97,38 +87,33 @@ static int subscribe(struct pmud_feed **ret, struct connection *connection, cons
         if (!grant || reply.n_fds == 0)
                 return pmud_fail_protocol(error);
 
-        Pmud__Wire__Ref ref = grant_ref(grant);
-        r = adopt(ret, reply.fds[0], error);
-        if (*ret)
-                (*ret)->ref = ref;
-        else
-                pmud_connection_tell(connection, PMUD__WIRE__REQUEST__BODY_CLOSE, &ref, options->timeout_ms,
-                                     NULL);
-        return r;
+        feed->ref = grant_ref(grant);
+        r = pmud_page_map((const void **)&feed->page, &feed->page_size, reply.fds[0], sizeof(*feed->page),
+                          error);
+        return r == 0 && check_page(feed) < 0 ? pmud_fail_protocol(error) : r;
 }
 
 int pmud_feed_open(struct pmud_feed **ret, const char *events, const struct pmud_options *given,
                    struct pmud_error *error)
 {
-        struct connection *connection = NULL;
         struct pmud_options options;
 
         if (!ret)
-                return pmud_fail(error, -EINVAL, "bad-option",
-                                 "there is no place for the feed; pass a pointer");
+                return fail_no_place(error, "feed");
         *ret = NULL;
 
         int r = pmud_options_take(&options, given, events, error);
-        if (r == 0)
-                r = pmud_connection_get(&connection, options.socket, error);
-        if (r == 0)
-                r = subscribe(ret, connection, events, &options, error);
-        if (!*ret) {
-                pmud_connection_put(connection);
+        if (r < 0)
+                return r;
+
+        struct pmud_feed *feed = calloc(1, sizeof(*feed));
+        if (!feed)
+                return pmud_fail_memory(error);
+        if ((r = subscribe(feed, events, &options, error)) < 0) {
+                pmud_feed_close(feed);
                 return r;
         }
-        (*ret)->connection = connection;
-        (*ret)->timeout_ms = options.timeout_ms;
+        *ret = feed;
         return pmud_error_clear(error);
 }
 
@@ -138,7 +123,7 @@ void pmud_feed_close(struct pmud_feed *feed)
                 return;
 
         /* In a forked child the connection refuses, and the parent's feed lives on. */
-        if (feed->connection)
+        if (feed->ref.id)
                 pmud_connection_tell(feed->connection, PMUD__WIRE__REQUEST__BODY_CLOSE, &feed->ref,
                                      feed->timeout_ms, NULL);
         pmud_connection_put(feed->connection);
@@ -147,13 +132,13 @@ void pmud_feed_close(struct pmud_feed *feed)
         free(feed);
 }
 
-/* The count of breaks only rises, and whoever moves the handle's copy up reports the gap. */
-static int report_gap(const struct pmud_feed *feed, uint32_t breaks)
+/* A sample's count of gaps only rises. The one thread that raises the handle's copy reports the gap. */
+static int report_gap(const struct pmud_feed *feed, uint32_t gaps)
 {
         uint32_t *reported = (uint32_t *)&feed->handle.breaks, seen = PMUD_LOAD(*reported);
 
-        while ((int32_t)(breaks - seen) > 0)
-                if (__atomic_compare_exchange_n(reported, &seen, breaks, false, __ATOMIC_RELAXED,
+        while ((int32_t)(gaps - seen) > 0)
+                if (__atomic_compare_exchange_n(reported, &seen, gaps, false, __ATOMIC_RELAXED,
                                                 __ATOMIC_RELAXED))
                         return PMUD_GAP;
         return 0;

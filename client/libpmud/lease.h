@@ -1,10 +1,24 @@
 /*
- * A lease, from the client's side. `struct pmud_lease` is a page that holds the inline code's handle and
- * reads as zero in a forked child; all the rest is here.
+ * A lease, from the client's side. What a program holds as `struct pmud_lease` is the handle that inline
+ * code reads (<pmud/handle.h> defines slot, gate, owner and epoch). All the rest is in `struct lease`.
  *
- *   lease.c    opening, closing, describing
- *   measure.c  getting values, from registers or by read(2), and noticing a loss
- *   read.c     what a loss, a gap, a stop or a write means to the caller
+ *   part          one kernel event. A counter has one for each kind of core, and `ticks` has none
+ *   group         the parts that the kernel runs together: those of one kind of core, or the software ones
+ *   kernel page   the kernel's page for a part, which names its register
+ *   lease page    the daemon's page for the lease: its state, and what its counters are
+ *   status page   the client's page for the lease, from which pmuctl learns of stops and gaps
+ *   lost          the kernel is not running the hardware counters now
+ *   gap           time during which they were lost, which one read reports
+ *
+ * Each file calls only those below it:
+ *
+ *   lease.c      the public open, close and describe
+ *   adopt.c      from the daemon's grant to running counters
+ *   release.c    giving everything back
+ *   region.c     regions
+ *   registry.c   the process's leases and handles, across forks and the ends of threads
+ *   read.c       what a loss, a gap, a stop or a write means to the caller
+ *   measure.c    getting values, from registers or by read(2), and noticing a loss
  */
 #pragma once
 
@@ -16,13 +30,13 @@
 /* One kernel event: a counter on one kind of core. */
 struct part {
         int fd;
-        const volatile struct perf_event_mmap_page *page; /* NULL when it goes by read(2) */
-        int64_t uncounted; /* the most that its time_enabled can exceed all parts' time_running without a gap
-                            */
+        const volatile struct perf_event_mmap_page *kernel_page; /* NULL when it is read by read(2) */
+        /* The most by which its time_enabled can exceed all parts' time_running without a new gap. */
+        int64_t uncounted;
 };
 
 struct lease_counter {
-        const struct pmud_page_counter *published;
+        const struct pmud_page_counter *published; /* in the lease page */
         struct part *parts;
         unsigned n_parts;
         unsigned method;
@@ -33,29 +47,33 @@ struct lease_counter {
 struct lease {
         LIST_ENTRY(lease) link;
         struct pmud_lease_handle *handle;
-        uintptr_t owner; /* its thread pointer; 0 once it has ended, since the next thread may get the same */
+        uintptr_t owner; /* the opening thread's pointer; 0 once that thread has ended */
         struct connection *connection;
         unsigned flags, timeout_ms;
         Pmud__Wire__Ref ref; /* its id is 0 while the daemon holds nothing */
 
         const struct pmud_lease_page *page;
         size_t page_size;
-        struct pmud_note_page *note;
+        struct pmud_note_page *status;
 
         struct lease_counter counters[PMUD_MAX_EVENTS];
         struct part *parts;
         unsigned n_counters, n_parts;
-        /* A bit per counter. */
-        unsigned all, hardware, in_registers, by_read, inline_ticks;
-        unsigned gaps; /* not yet reported */
+        /* Sets of counters, with a bit for each. */
+        unsigned all, hardware;
+        unsigned in_registers, by_read, inline_ticks; /* how it is read: every counter is in one of these */
+        unsigned
+                one_per_group; /* the first hardware and the first software counter, which reach all groups */
+        unsigned gaps;         /* those with a gap that no read has reported yet */
 
         bool protect; /* reads go through the readers that rseq and the guard cover */
-        bool hybrid;
+        bool hybrid;  /* some counter has several parts */
         bool stopped, lost, revoked;
-        bool busy; /* in the slow path, where a signal handler must not follow */
-        bool trapped;
-        uint32_t trapped_at; /* the sum of the pages' sequence numbers then */
-        uint64_t recover_after;
+        bool busy;              /* in the slow path, where a signal handler must not follow */
+        int saved_errno;        /* the caller's, while busy */
+        bool trapped;           /* reads trap, so none is tried until a kernel page changes */
+        uint32_t trapped_at;    /* the sum of the kernel pages' sequence numbers then */
+        uint64_t recover_after; /* no read tries to win lost counters back before this time */
 
         SLIST_HEAD(, region) regions;
 };
@@ -65,13 +83,13 @@ static inline struct pmud_lease_handle *lease_handle(const struct pmud_lease *le
         return (struct pmud_lease_handle *)lease;
 }
 
-/* NULL in a forked child. */
+/* The lease behind a handle; NULL in a forked child. */
 static inline struct lease *lease_unless_forked(const struct pmud_lease_handle *handle)
 {
         return (struct lease *)(uintptr_t)handle->for_library[0];
 }
 
-/* NULL unless the caller is the owner. */
+/* The lease behind a handle; NULL unless the calling thread is its owner. */
 static inline struct lease *lease_if_owner(const struct pmud_lease_handle *handle)
 {
         struct lease *lease = lease_unless_forked(handle);
@@ -81,26 +99,43 @@ static inline struct lease *lease_if_owner(const struct pmud_lease_handle *handl
 
 #define BIT(counter) (1U << (counter))
 
-/* lease.c */
+/* registry.c */
 
-/* A lease with no counters yet, owned by the calling thread. */
+/* A lease with a handle and no counters yet, owned by the calling thread. */
 int pmud_lease_new(struct lease **ret, unsigned flags, struct pmud_error *error);
+/* Takes the lease off the process's list, and frees its handle. */
+void pmud_lease_unregister(struct lease *lease);
+/* The lease behind a handle, in a forked child too. */
+struct lease *pmud_lease_find(const struct pmud_lease *public);
+/* Disables the calling thread's revoked leases, to make room on the PMU. Returns whether it has any. */
+bool pmud_leases_disable_revoked(void);
+
+/* adopt.c */
+
 /* Takes over the fds of a grant and maps its pages. */
 int pmud_lease_adopt(struct lease *lease, struct frame *grant, struct pmud_error *error);
 /* Starts the counters, from zero. -EBUSY if they do not run. */
 int pmud_lease_begin(struct lease *lease, struct pmud_error *error);
+
+/* release.c */
+
+/*
+ * Frees a lease at any stage of its opening. `forked`: the caller is a child of the process that opened it.
+ */
 void pmud_lease_free(struct lease *lease, bool forked);
 
 /* measure.c */
 
-/* Fills values[] for the `wanted` counters. 0, PMUD_GAP if time went uncounted since the last call, or
- * -EBUSY. */
+/*
+ * Fills values[] for the `wanted` counters. 0, PMUD_GAP if time went uncounted since the last call, or
+ * -EBUSY.
+ */
 int pmud_measure(struct lease *lease, unsigned wanted, uint64_t *values);
-/* The values at which lost counters stand. */
+/* Fills values[] with the counts at which lost counters stand. */
 int pmud_measure_lost(struct lease *lease, uint64_t *values);
 /* Sends PERF_EVENT_IOC_ENABLE or _DISABLE to the groups of the `wanted` counters. */
 int pmud_measure_switch(struct lease *lease, unsigned wanted, unsigned long request);
-/* After groups were enabled: the time so far is no gap. */
+/* Called after groups were enabled, so that the time they have missed so far is not taken for a gap. */
 void pmud_measure_rebase(struct lease *lease);
 /* Adds to a counter's value from now on. */
 void pmud_measure_shift(struct lease *lease, unsigned counter, uint64_t by);
@@ -108,9 +143,9 @@ void pmud_measure_shift(struct lease *lease, unsigned counter, uint64_t by);
 /* read.c */
 
 /* The owner's read of all counters for a region, which leaves gaps to be reported. 0 or an error. */
-int pmud_lease_read_span(struct lease *lease, uint64_t *values);
+int pmud_lease_read_span(const struct pmud_lease_handle *handle, uint64_t *values);
 /* Opens or shuts the inline path, to fit the lease's state. */
-void pmud_lease_arm(struct lease *lease);
+void pmud_lease_update_gates(struct lease *lease);
 
 /* region.c */
 

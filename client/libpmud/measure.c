@@ -1,6 +1,9 @@
 /*
- * Getting a lease's values, and noticing when the kernel has not been counting. The kernel shows a loss in
- * three ways, and no one of them covers every case:
+ * Gets a lease's values, and notices when the kernel has not been counting. lease.h defines part, group, loss
+ * and gap. A counter's value is the sum of its parts plus its bias, which makes it start from 0 or from what
+ * was written. A part's uncounted time is its time_enabled less the time_running of all the counter's parts.
+ *
+ * The kernel shows a loss in three ways, and no one of them covers every case:
  *
  *   - no part of a counter has a register: its group was pushed off the PMU;
  *   - time_enabled has gained on the parts' time_running: the thread ran on a kind of core where its group
@@ -11,24 +14,15 @@
 #include <sys/syscall.h>
 
 #include "base/arch/arch.h"
+#include "base/counter.h"
 #include "client/libpmud/lease.h"
 
 /* Failed reads with no change in any page. One may be a signal that aborted an rseq; this many are traps. */
-#define STRIKES 8
-/* Only a debugger that steps through the read can use these up. */
+#define FAILURES_MAX 8
+/* Tries at binding and reading. Only a debugger that steps through the read can use them up. */
 #define ATTEMPTS 1000
-/* Longer than a step of the coarsest clock that perf is known to run on, 32,768 Hz. */
+/* A time_running that stands still this long is a loss. perf's coarsest known clock has 32,768 Hz. */
 #define STANDSTILL_NS 100000
-
-struct reading {
-        uint64_t value, enabled, running;
-};
-
-static void point_slot(struct pmud_slot *slot, const volatile uint32_t *lock, uint32_t sequence)
-{
-        slot->lock = (intptr_t)((uintptr_t)lock - (uintptr_t)slot);
-        slot->sequence = sequence;
-}
 
 /* Sequence numbers only rise, so their sum stands still only if they all do. */
 static uint32_t sum_locks(const struct lease *lease)
@@ -36,12 +30,12 @@ static uint32_t sum_locks(const struct lease *lease)
         uint32_t sum = 0;
 
         for (unsigned i = 0; i < lease->n_parts; i++)
-                if (lease->parts[i].page)
-                        sum += lease->parts[i].page->lock;
+                if (lease->parts[i].kernel_page)
+                        sum += lease->parts[i].kernel_page->lock;
         return sum;
 }
 
-/* What one pass over the pages found. It counts only if no page changed meanwhile. */
+/* Where a counter was found running. It is valid only if no kernel page changed during the pass. */
 struct binding {
         unsigned part;
         uint32_t index;
@@ -56,7 +50,7 @@ static bool bind_counter(struct lease *lease, unsigned number, struct binding *b
         uint64_t offset = counter->bias, running = 0;
 
         for (unsigned i = 0; i < counter->n_parts; i++) {
-                const volatile struct perf_event_mmap_page *page = counter->parts[i].page;
+                const volatile struct perf_event_mmap_page *page = counter->parts[i].kernel_page;
                 uint32_t index = page->index;
 
                 /* Off the PMU, a part's offset is its whole count. */
@@ -71,14 +65,12 @@ static bool bind_counter(struct lease *lease, unsigned number, struct binding *b
         if (!active)
                 return false;
 
-        unsigned width = counter->published->width ?: active->pmc_width;
-        if (width == 0 || width > 64)
-                return false;
         binding->uncounted = (int64_t)(active->time_enabled - running);
-        point_slot(slot, &active->lock, active->lock);
-        slot->offset = offset;
-        slot->shift = 64 - width;
-        return pmud_arch_bind(slot, binding->index, width, lease->protect);
+        if (!pmud_slot_bind(slot, binding->index, counter->published->width ?: active->pmc_width, offset,
+                            lease->protect))
+                return false;
+        pmud_slot_watch(slot, &active->lock, active->lock);
+        return true;
 }
 
 /*
@@ -105,7 +97,7 @@ static bool read_slot(struct lease *lease, unsigned number, uint64_t *value)
         struct pmud_slot *slot = &lease->handle->slots[number];
         uint64_t last = SLOT_FIELD(slot, SLOT_LAST);
 
-        /* So far back that the reader lets a wrapped value through. */
+        /* RISC-V's reader refuses a value below the last. Move that far back, to get a wrapped value too. */
         SLOT_FIELD(slot, SLOT_LAST) = last - (UINT64_C(1) << 62);
         if (!pmud_arch_read_one(slot, slot->owner, value)) {
                 SLOT_FIELD(slot, SLOT_LAST) = last;
@@ -115,13 +107,14 @@ static bool read_slot(struct lease *lease, unsigned number, uint64_t *value)
         return true;
 }
 
-/* Raises every part's allowance to cover a gap, so that it is found once. */
+/* Adds a gap to every part's known uncounted time, so that the gap is found only once. */
 static void absorb_gap(struct lease_counter *counter, int64_t growth)
 {
         for (unsigned i = 0; i < counter->n_parts; i++)
                 counter->parts[i].uncounted += growth;
 }
 
+/* Publishes the registers in the status page. Returns PMUD_GAP if any uncounted time has grown, else 0. */
 static int accept_bindings(struct lease *lease, const struct binding *bindings)
 {
         int result = 0;
@@ -132,7 +125,7 @@ static int accept_bindings(struct lease *lease, const struct binding *bindings)
 
                 const struct binding *binding = &bindings[i];
                 int64_t growth = binding->uncounted - lease->counters[i].parts[binding->part].uncounted;
-                lease->note->registers[binding->part][i] = binding->index;
+                lease->status->registers[binding->part][i] = binding->index;
                 if (growth > 0) {
                         absorb_gap(&lease->counters[i], growth);
                         result = PMUD_GAP;
@@ -141,11 +134,12 @@ static int accept_bindings(struct lease *lease, const struct binding *bindings)
         return result;
 }
 
+/* Binds and reads every counter that is in a register, again if the kernel changes a page meanwhile. */
 static int measure_registers(struct lease *lease, uint64_t *values)
 {
         struct binding bindings[PMUD_MAX_EVENTS] = { 0 };
 
-        for (unsigned attempt = 0, strikes = 0; attempt < ATTEMPTS; attempt++) {
+        for (unsigned attempt = 0, failures = 0; attempt < ATTEMPTS; attempt++) {
                 uint32_t locks = sum_locks(lease);
                 bool bound = true, read = true;
 
@@ -167,7 +161,7 @@ static int measure_registers(struct lease *lease, uint64_t *values)
                         lease->trapped = false;
                         return accept_bindings(lease, bindings);
                 }
-                if (sum_locks(lease) == locks && ++strikes >= STRIKES) {
+                if (sum_locks(lease) == locks && ++failures >= FAILURES_MAX) {
                         lease->trapped = true;
                         lease->trapped_at = locks;
                 }
@@ -175,40 +169,48 @@ static int measure_registers(struct lease *lease, uint64_t *values)
         return -EBUSY;
 }
 
-/* Not by read(), which is a cancellation point. */
-static int read_parts(const struct lease_counter *counter, struct reading *parts, struct reading *sum)
+/* One read(2) of each part of a counter. */
+struct pass {
+        struct perf_reading parts[PMUD_MAX_KINDS], sum;
+};
+
+/* Reads each part by a raw system call, because read() is a cancellation point. */
+static int read_parts(const struct lease_counter *counter, struct pass *pass)
 {
-        *sum = (struct reading){ 0 };
+        pass->sum = (struct perf_reading){ 0 };
         for (unsigned i = 0; i < counter->n_parts; i++) {
-                if (syscall(SYS_read, counter->parts[i].fd, &parts[i], sizeof(parts[i])) != sizeof(parts[i]))
+                struct perf_reading *part = &pass->parts[i];
+
+                if (syscall(SYS_read, counter->parts[i].fd, part, sizeof(*part)) != sizeof(*part))
                         return -EBUSY;
-                sum->value += parts[i].value;
-                sum->running += parts[i].running;
+                pass->sum.value += part->value;
+                pass->sum.running += part->running;
         }
         return 0;
 }
 
 /*
- * Parts cannot be read at one instant. With a part's own times from one pass and the others' from another,
- * this is a lower bound if the others' are the later ones, and else an upper bound. For the part that is
- * running it is exact, since the others then stand still.
+ * A part's uncounted time. Parts cannot be read at one instant. With a part's own times from one pass and the
+ * others' from another, this is a lower bound if the others' are the later ones, and else an upper bound. For
+ * the part that is running it is exact, since the others then stand still.
  */
-static int64_t uncounted(const struct reading *own, const struct reading *same_part,
-                         const struct reading *sum)
+static int64_t uncounted(unsigned part, const struct pass *own, const struct pass *others)
 {
-        return (int64_t)(own->enabled - own->running - (sum->running - same_part->running));
+        uint64_t others_running = others->sum.running - others->parts[part].running;
+
+        return (int64_t)(own->parts[part].enabled - own->parts[part].running - others_running);
 }
 
-static int read_until_moving(const struct lease_counter *counter, uint64_t running, struct reading *parts,
-                             struct reading *sum)
+/* Reads the parts again until their time_running differs from `running`. -EBUSY if it stands still. */
+static int read_until_moving(const struct lease_counter *counter, uint64_t running, struct pass *pass)
 {
         uint64_t since = 0;
 
-        /* Processor time, because the times also stand still while the thread is preempted. */
+        /* Wait in processor time, because the times also stand still while the thread is preempted. */
         for (bool last = false;;) {
-                if (read_parts(counter, parts, sum) < 0)
+                if (read_parts(counter, pass) < 0)
                         return -EBUSY;
-                if (sum->running != running)
+                if (pass->sum.running != running)
                         return 0;
                 if (last)
                         return -EBUSY;
@@ -221,22 +223,21 @@ static int read_until_moving(const struct lease_counter *counter, uint64_t runni
 
 static int measure_by_read(struct lease_counter *counter, bool prove_running, uint64_t *value)
 {
-        struct reading first[PMUD_MAX_KINDS], second[PMUD_MAX_KINDS], first_sum, second_sum;
+        struct pass first, second;
         int64_t growth = 0;
 
-        if (read_parts(counter, first, &first_sum) < 0)
+        if (read_parts(counter, &first) < 0)
                 return -EBUSY;
-        *value = first_sum.value + counter->bias;
+        *value = first.sum.value + counter->bias;
         if (counter->published->flags & PMUD_COUNTS_SOFTWARE)
                 return 0;
 
         bool twice = prove_running || counter->n_parts > 1;
-        if (twice && read_until_moving(counter, first_sum.running, second, &second_sum) < 0)
+        if (twice && read_until_moving(counter, first.sum.running, &second) < 0)
                 return -EBUSY;
 
         for (unsigned i = 0; i < counter->n_parts; i++) {
-                int64_t least = twice ? uncounted(&first[i], &second[i], &second_sum)
-                                      : uncounted(&first[i], &first[i], &first_sum);
+                int64_t least = uncounted(i, &first, twice ? &second : &first);
 
                 if (least - counter->parts[i].uncounted > growth)
                         growth = least - counter->parts[i].uncounted;
@@ -245,13 +246,16 @@ static int measure_by_read(struct lease_counter *counter, bool prove_running, ui
         return growth > 0 ? PMUD_GAP : 0;
 }
 
-/* The generation is bound before the caller looks at the state, so a later revocation fails the slot. */
+/*
+ * A slot of ticks has no kernel page, so it watches the lease page's generation. That is read before the
+ * caller looks at the lease's state, so a later revocation fails the slot.
+ */
 static void bind_ticks(struct lease *lease, unsigned number)
 {
         struct pmud_slot *slot = &lease->handle->slots[number];
 
-        point_slot(slot, &lease->page->generation,
-                   __atomic_load_n(&lease->page->generation, __ATOMIC_ACQUIRE));
+        pmud_slot_watch(slot, &lease->page->generation,
+                        __atomic_load_n(&lease->page->generation, __ATOMIC_ACQUIRE));
         slot->offset = lease->counters[number].bias;
         pmud_arch_bind_ticks(slot);
 }
@@ -284,12 +288,12 @@ int pmud_measure_lost(struct lease *lease, uint64_t *values)
 {
         for (unsigned i = 0; i < lease->n_counters; i++) {
                 const struct lease_counter *counter = &lease->counters[i];
-                struct reading parts[PMUD_MAX_KINDS], sum;
-                int r = read_parts(counter, parts, &sum);
+                struct pass pass;
+                int r = read_parts(counter, &pass);
 
                 if (r < 0)
                         return r;
-                values[i] = (counter->n_parts ? sum.value : pmud_ticks()) + counter->bias;
+                values[i] = (counter->n_parts ? pass.sum.value : pmud_ticks()) + counter->bias;
                 if (lease->in_registers & BIT(i))
                         values[i] = carry_wraps(lease, i, values[i],
                                                 SLOT_FIELD(&lease->handle->slots[i], SLOT_LAST));
@@ -315,12 +319,11 @@ static void rebase_counter(struct lease_counter *counter)
                 counter->parts[i].uncounted = INT64_MAX / 2;
 
         for (int tries = 0; tries < 2; tries++) {
-                struct reading first[PMUD_MAX_KINDS], second[PMUD_MAX_KINDS], first_sum, second_sum;
-                bool read = read_parts(counter, first, &first_sum) == 0 &&
-                            read_parts(counter, second, &second_sum) == 0;
+                struct pass first, second;
+                bool read = read_parts(counter, &first) == 0 && read_parts(counter, &second) == 0;
 
                 for (unsigned i = 0; i < counter->n_parts; i++) {
-                        int64_t most = read ? uncounted(&second[i], &first[i], &first_sum) : 0;
+                        int64_t most = read ? uncounted(i, &second, &first) : 0;
 
                         if (most < counter->parts[i].uncounted)
                                 counter->parts[i].uncounted = most;

@@ -1,4 +1,7 @@
-libpmud_sources = files('feed.c', 'lease.c', 'measure.c', 'odph.c', 'options.c', 'read.c', 'region.c')
+libpmud_sources = files(
+  'adopt.c', 'feed.c', 'lease.c', 'measure.c', 'odph.c', 'options.c', 'read.c', 'region.c',
+  'registry.c', 'release.c',
+)
 
 # The kernel keeps pointers into the library (rseq, the guard), so it is never unloaded; and nothing is
 # bound lazily, so a first read is like any other.

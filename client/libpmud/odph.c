@@ -1,3 +1,4 @@
+/* <pmud/odph_perf.h>: one lease of `cycles` for each thread. */
 #include <errno.h>
 #include <pmud.h>
 #include <pmud/odph_perf.h>

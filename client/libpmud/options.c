@@ -1,3 +1,4 @@
+/* Checks the options and the event list of an open. The caller's struct may be older or newer than ours. */
 #include <string.h>
 #include <sys/param.h>
 
@@ -26,7 +27,8 @@ int pmud_options_take(struct pmud_options *ret, const struct pmud_options *given
         for (size_t i = sizeof(*ret); given && i < size; i++)
                 if (((const char *)given)[i])
                         return pmud_fail(error, -EINVAL, "bad-option",
-                                         "an option is newer than libpmud %s; upgrade the library", PMUD_VERSION);
+                                         "an option is newer than libpmud %s; upgrade the library",
+                                         PMUD_VERSION);
         if (given)
                 memcpy(ret, given, MIN(size, sizeof(*ret)));
 

@@ -1,17 +1,21 @@
 /*
- * The slow path: what losses, gaps, stops and writes mean to the caller.
+ * The slow path: what losses, gaps, stops and writes mean to the caller. lease.h defines the terms.
+ *
+ * Every call here has the same steps. It shuts the gates and slots, so that a signal handler cannot read
+ * them half written; it measures, which binds the slots anew; and it opens again those that the lease's
+ * state allows. To recover is to disable and enable lost groups, so that the kernel tries them on the PMU
+ * again.
  *
  * A stop never reaches the kernel. It holds the values, and a start moves the baselines, so both are exact,
  * need no system call, and leave the counters reserved.
  */
-
 #include "base/arch/arch.h"
 #include "client/libpmud/lease.h"
 
-/* 100 ms, and a step of the coarse clock, which every architecture's vDSO has. */
+/* The least time between recoveries: 100 ms, plus a step of the coarse clock, which every vDSO has. */
 #define RECOVER_PAUSE_NS (110 * NS_PER_MS)
 
-static void shut(struct lease *lease)
+static void shut_gates(struct lease *lease)
 {
         struct pmud_lease_handle *handle = lease->handle;
 
@@ -20,18 +24,19 @@ static void shut(struct lease *lease)
                 handle->slots[i].owner = 0;
 }
 
-void pmud_lease_arm(struct lease *lease)
+void pmud_lease_update_gates(struct lease *lease)
 {
         struct pmud_lease_handle *handle = lease->handle;
         unsigned usable = lease->inline_ticks | (lease->lost ? 0 : lease->in_registers);
 
-        shut(lease);
+        shut_gates(lease);
         if (lease->stopped || lease->revoked || !lease->owner)
                 return;
 
         if (usable == lease->all) {
-                pmud_arch_link(handle, lease->in_registers ? __builtin_ctz(lease->in_registers) : 0,
-                               lease->protect);
+                if (pmud_arch.link)
+                        pmud_arch.link(handle, lease->in_registers ? __builtin_ctz(lease->in_registers) : 0,
+                                       lease->protect);
                 PMUD_COMPILER_FENCE();
                 handle->spans.owner = lease->owner;
                 handle->reads.owner = lease->gaps ? 0 : lease->owner;
@@ -41,39 +46,38 @@ void pmud_lease_arm(struct lease *lease)
                         handle->slots[i].owner = lease->owner;
 }
 
-/* The time between enter and leave, during which the slots are in flux. */
-struct visit {
-        struct lease *lease;
-        int saved_errno;
-};
-
-static int enter(struct visit *visit, struct lease *lease)
+/* Begins a call of the slow path, and sets `*ret` if the caller may go on. Else -EPERM or -EBUSY. */
+static int enter(struct lease **ret, const struct pmud_lease_handle *handle)
 {
+        struct lease *lease = lease_if_owner(handle);
+
         if (!lease)
                 return -EPERM;
         if (lease->busy)
                 return -EBUSY;
 
-        *visit = (struct visit){ lease, errno };
         lease->busy = true;
         PMUD_COMPILER_FENCE();
-        shut(lease);
+        lease->saved_errno = errno;
+        shut_gates(lease);
+        *ret = lease;
         return 0;
 }
 
-static void leave(struct visit *visit)
+/* Ends the call that enter() began, if it did. */
+static void leave(struct lease **entered)
 {
-        struct lease *lease = visit->lease;
+        struct lease *lease = *entered;
 
         if (!lease)
                 return;
 
-        lease->note->flags = (lease->note->flags & ~(PMUD_NOTE_STOPPED | PMUD_NOTE_LOST)) |
-                             (lease->stopped ? PMUD_NOTE_STOPPED : 0) | (lease->lost ? PMUD_NOTE_LOST : 0);
-        pmud_lease_arm(lease);
+        lease->status->flags = (lease->status->flags & ~(PMUD_NOTE_STOPPED | PMUD_NOTE_LOST)) |
+                               (lease->stopped ? PMUD_NOTE_STOPPED : 0) | (lease->lost ? PMUD_NOTE_LOST : 0);
+        pmud_lease_update_gates(lease);
+        errno = lease->saved_errno;
         PMUD_COMPILER_FENCE();
         lease->busy = false;
-        errno = visit->saved_errno;
 }
 
 static bool revoked(struct lease *lease)
@@ -92,7 +96,7 @@ static void begin_gap(struct lease *lease)
         lease->lost = true;
         lease->gaps |= lease->hardware;
         lease->handle->epoch++;
-        lease->note->gaps++;
+        lease->status->gaps++;
 }
 
 /* Disabling first makes the kernel write the pages anew, and open the registers again after a trap. */
@@ -111,7 +115,7 @@ static bool may_recover(const struct lease *lease)
 }
 
 /* Current values of the wanted counters: 0, -EBUSY or -ECANCELED. Any gap is left in lease->gaps. */
-static int take(struct lease *lease, unsigned wanted, uint64_t *values)
+static int get_values(struct lease *lease, unsigned wanted, uint64_t *values)
 {
         bool hardware = wanted & lease->hardware;
 
@@ -125,12 +129,12 @@ static int take(struct lease *lease, unsigned wanted, uint64_t *values)
                 bool recovering = (r < 0 || lease->hybrid) && may_recover(lease);
                 if (recovering)
                         recover(lease);
-                /* All of them, so that none finds the same gap again. */
+                /* Measure all hardware counters, so that none finds the same gap again. */
                 if (recovering || r > 0)
                         r = pmud_measure(lease, wanted | lease->hardware, values);
         }
 
-        /* After the slots were bound: a revocation that this misses has yet to move their locks. */
+        /* Check again now that the slots are bound: any later revocation will move their locks. */
         if (revoked(lease))
                 return -ECANCELED;
         if (r >= 0 && hardware)
@@ -138,20 +142,20 @@ static int take(struct lease *lease, unsigned wanted, uint64_t *values)
         return r < 0 ? r : 0;
 }
 
-/* As take, but lost counters give the values at which they stand. */
-static int take_anyway(struct lease *lease, uint64_t *values)
+/* The values of all counters, where lost ones give the counts at which they stand. */
+static int get_values_even_if_lost(struct lease *lease, uint64_t *values)
 {
-        int r = take(lease, lease->all, values);
+        int r = get_values(lease, lease->all, values);
 
         return r == -EBUSY ? pmud_measure_lost(lease, values) : r;
 }
 
+/* Reads `count` counters from `first` on, or all of them if `count` is 0, and reports their gaps. */
 static int read_counters(struct pmud_lease *public, unsigned first, unsigned count, uint64_t *out)
 {
-        CLEANUP(leave) struct visit visit = { 0 };
-        struct lease *lease = lease_if_owner(lease_handle(public));
+        CLEANUP(leave) struct lease *lease = NULL;
         uint64_t values[PMUD_MAX_EVENTS] = { 0 };
-        int r = enter(&visit, lease);
+        int r = enter(&lease, lease_handle(public));
 
         if (r < 0)
                 return r;
@@ -163,7 +167,7 @@ static int read_counters(struct pmud_lease *public, unsigned first, unsigned cou
         if (lease->stopped)
                 r = revoked(lease) ? -ECANCELED : 0;
         else
-                r = take(lease, wanted, values);
+                r = get_values(lease, wanted, values);
         if (r < 0)
                 return r;
 
@@ -184,22 +188,21 @@ int pmud_read_one_slow(struct pmud_lease *lease, unsigned counter, uint64_t *val
         return read_counters(lease, counter, 1, value);
 }
 
-int pmud_lease_read_span(struct lease *lease, uint64_t *values)
+int pmud_lease_read_span(const struct pmud_lease_handle *handle, uint64_t *values)
 {
-        CLEANUP(leave) struct visit visit = { 0 };
-        int r = enter(&visit, lease);
+        CLEANUP(leave) struct lease *lease = NULL;
+        int r = enter(&lease, handle);
 
         if (r < 0)
                 return r;
-        return lease->stopped ? -EAGAIN : take(lease, lease->all, values);
+        return lease->stopped ? -EAGAIN : get_values(lease, lease->all, values);
 }
 
 int pmud_write(struct pmud_lease *public, unsigned counter, uint64_t value)
 {
-        CLEANUP(leave) struct visit visit = { 0 };
-        struct lease *lease = lease_if_owner(lease_handle(public));
+        CLEANUP(leave) struct lease *lease = NULL;
         uint64_t values[PMUD_MAX_EVENTS] = { 0 };
-        int r = enter(&visit, lease);
+        int r = enter(&lease, lease_handle(public));
 
         if (r < 0)
                 return r;
@@ -210,7 +213,7 @@ int pmud_write(struct pmud_lease *public, unsigned counter, uint64_t value)
 
         if (lease->stopped)
                 lease->counters[counter].held = value;
-        else if ((r = take_anyway(lease, values)) < 0)
+        else if ((r = get_values_even_if_lost(lease, values)) < 0)
                 return r;
         else
                 pmud_measure_shift(lease, counter, value - values[counter]);
@@ -220,16 +223,15 @@ int pmud_write(struct pmud_lease *public, unsigned counter, uint64_t value)
 
 int pmud_stop(struct pmud_lease *public)
 {
-        CLEANUP(leave) struct visit visit = { 0 };
-        struct lease *lease = lease_if_owner(lease_handle(public));
+        CLEANUP(leave) struct lease *lease = NULL;
         uint64_t values[PMUD_MAX_EVENTS] = { 0 };
-        int r = enter(&visit, lease);
+        int r = enter(&lease, lease_handle(public));
 
         if (r < 0)
                 return r;
         if (lease->stopped)
                 return revoked(lease) ? -ECANCELED : 0;
-        if ((r = take_anyway(lease, values)) < 0)
+        if ((r = get_values_even_if_lost(lease, values)) < 0)
                 return r;
 
         for (unsigned i = 0; i < lease->n_counters; i++)
@@ -241,10 +243,9 @@ int pmud_stop(struct pmud_lease *public)
 
 int pmud_start(struct pmud_lease *public)
 {
-        CLEANUP(leave) struct visit visit = { 0 };
-        struct lease *lease = lease_if_owner(lease_handle(public));
+        CLEANUP(leave) struct lease *lease = NULL;
         uint64_t values[PMUD_MAX_EVENTS] = { 0 };
-        int r = enter(&visit, lease);
+        int r = enter(&lease, lease_handle(public));
 
         if (r < 0)
                 return r;
@@ -252,7 +253,7 @@ int pmud_start(struct pmud_lease *public)
                 return revoked(lease) ? -ECANCELED : 0;
 
         unsigned gaps = lease->gaps;
-        if ((r = take_anyway(lease, values)) < 0)
+        if ((r = get_values_even_if_lost(lease, values)) < 0)
                 return r;
 
         for (unsigned i = 0; i < lease->n_counters; i++)
@@ -265,15 +266,14 @@ int pmud_start(struct pmud_lease *public)
 
 int pmud_lease_recover(struct pmud_lease *public)
 {
-        CLEANUP(leave) struct visit visit = { 0 };
-        struct lease *lease = lease_if_owner(lease_handle(public));
+        CLEANUP(leave) struct lease *lease = NULL;
         uint64_t values[PMUD_MAX_EVENTS];
-        int r = enter(&visit, lease);
+        int r = enter(&lease, lease_handle(public));
 
         if (r < 0)
                 return r;
 
-        r = take(lease, lease->all, values);
+        r = get_values(lease, lease->all, values);
         if (r == 0 && lease->hybrid) {
                 /* Another kind's group may be off unseen. Enabling a healthy one changes nothing. */
                 pmud_measure_switch(lease, lease->hardware, PERF_EVENT_IOC_ENABLE);
@@ -282,5 +282,5 @@ int pmud_lease_recover(struct pmud_lease *public)
                 recover(lease);
         else
                 return r;
-        return take(lease, lease->all, values);
+        return get_values(lease, lease->all, values);
 }

@@ -1,4 +1,10 @@
-/* Regions, from the writer's side. Only the owner writes a page, but for the word that asks for a reset. */
+/*
+ * Regions, from the writer's side. A span is one pass from a begin to an end, and the region's page holds a
+ * histogram of the spans for each counter. A span is dropped if the lease's epoch changed during it.
+ *
+ * Only the owner writes the page, but for `resets`: a reset is pending while that differs from the lease
+ * page's count, and the owner obeys it at its next end.
+ */
 #include <string.h>
 #include <sys/mman.h>
 
@@ -37,7 +43,7 @@ static void clear(struct region *region)
 
         PMUD_STORE(page->clears, page->clears + 1);
         pmud_barrier_before_writing();
-        /* First, so that a reset that is asked for from here on is obeyed too. */
+        /* Acknowledge the reset first, so that one that is asked for during the clearing is obeyed too. */
         PMUD_STORE(page->resets, PMUD_LOAD(*region->handle.resets));
         for (struct pmud_region_counter *counter = counters_of(page); counter != region->handle.end;
              counter++) {
@@ -52,11 +58,10 @@ static void clear(struct region *region)
 void pmud_region_begin_slow(struct pmud_region *public)
 {
         struct pmud_region_handle *region = &region_of(public)->handle;
-        struct lease *lease = lease_if_owner(region->lease);
 
-        if (lease)
-                region->epoch = pmud_lease_read_span(lease, region->start) == 0 ? region->lease->epoch
-                                                                                : PMUD_SPAN_NONE;
+        if (lease_if_owner(region->lease))
+                region->epoch = pmud_lease_read_span(region->lease, region->start) == 0 ? region->lease->epoch
+                                                                                        : PMUD_SPAN_NONE;
 }
 
 void pmud_region_end_slow(struct pmud_region *public, const uint64_t *now)
@@ -72,7 +77,7 @@ void pmud_region_end_slow(struct pmud_region *public, const uint64_t *now)
                 return;
         }
 
-        if (!now && pmud_lease_read_span(lease, values) == 0)
+        if (!now && pmud_lease_read_span(lease->handle, values) == 0)
                 now = values;
         if (reset_pending(region))
                 clear(region);
@@ -89,7 +94,7 @@ void pmud_region_reset(struct pmud_region *public)
 {
         struct region *region = region_of(public);
 
-        /* The daemon's count only rises, so it will not catch up with this. */
+        /* Put the region's count of resets behind the lease page's, which only rises, so they differ. */
         if (region && lease_unless_forked(region->handle.lease))
                 PMUD_STORE(region->handle.page->resets, PMUD_LOAD(*region->handle.resets) - 1);
 }
@@ -131,14 +136,13 @@ static void region_free(struct region *region)
 
 void pmud_regions_free(struct lease *lease)
 {
-        while (!SLIST_EMPTY(&lease->regions)) {
-                struct region *region = SLIST_FIRST(&lease->regions);
-
+        for (struct region *region; (region = SLIST_FIRST(&lease->regions));) {
                 SLIST_REMOVE_HEAD(&lease->regions, link);
                 region_free(region);
         }
 }
 
+/* Makes the region's page, and hands it to the daemon so that pmuctl can read it. */
 static int publish(struct region *region, struct lease *lease, struct pmud_error *error)
 {
         CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
@@ -169,8 +173,7 @@ int pmud_region_open(struct pmud_region **ret, struct pmud_lease *public, const 
                      struct pmud_error *error)
 {
         if (!ret)
-                return pmud_fail(error, -EINVAL, "bad-option",
-                                 "there is no place for the region; pass a pointer");
+                return fail_no_place(error, "region");
         *ret = NULL;
         if (!public)
                 return 0;

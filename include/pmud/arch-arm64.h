@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
+ * arm64. <pmud/handle.h> defines slot, lock, reader and gate.
+ *
  * The register's number is part of the mrs instruction, so the library has a few instructions for each
  * register, and the slot points at the right ones. They may use x9 to x17 and the flags, and no stack:
  *
@@ -56,7 +58,10 @@ PMUD_HELPER bool pmud_arch_read_one(const struct pmud_slot *slot, uintptr_t self
         return equal;
 }
 
-/* A macro, so that the gate's place is a constant without the optimiser. */
+/*
+ * Checks a gate and calls its entry. It is a macro so that the gate's place is a constant without the
+ * optimiser.
+ */
 #define PMUD_ARM64_READ_ALL(gate)                                                 \
         __asm__ __volatile__("ldp x16, x12, [%[lease], %[at] + 16]\n\t"           \
                              "ldp x11, x10, [%[lease], %[at]]\n\t"                \

@@ -1,4 +1,8 @@
 /* SPDX-License-Identifier: MIT */
+/*
+ * ARMv7. Every slot has a reader in the library (see <pmud/handle.h>), which is a restartable sequence. It
+ * is called in assembly, so that the caller saves fewer registers than for a C function.
+ */
 #ifndef PMUD_ARCH_ARMV7_H
 #define PMUD_ARCH_ARMV7_H
 
@@ -12,8 +16,10 @@ PMUD_HELPER uintptr_t pmud_arch_self(void)
         return self;
 }
 
-/* A reader takes the slot in r5, may use r0 to r4 and ip, and leaves the value in r0:r1 and 0 in r2 unless it
- * failed. */
+/*
+ * A reader takes the slot in r5, may use r0 to r4 and ip, and leaves the value in r0:r1 and 0 in r2 unless it
+ * failed.
+ */
 PMUD_HELPER bool pmud_arch_sample(const struct pmud_slot *slot, uint64_t *value)
 {
         register const struct pmud_slot *r5 __asm__("r5") = slot;

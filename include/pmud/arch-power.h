@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* POWER. Every slot has a reader in the library (see <pmud/handle.h>), which is a plain C function. */
 #ifndef PMUD_ARCH_POWER_H
 #define PMUD_ARCH_POWER_H
 

@@ -1,4 +1,8 @@
 /* SPDX-License-Identifier: MIT */
+/*
+ * RISC-V. Every slot has a reader in the library (see <pmud/handle.h>), which is a restartable sequence. It
+ * is called in assembly, so that the caller saves fewer registers than for a C function.
+ */
 #ifndef PMUD_ARCH_RISCV64_H
 #define PMUD_ARCH_RISCV64_H
 

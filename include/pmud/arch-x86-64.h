@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* x86-64. rdpmc takes the register's number as data, so inline code reads a slot (<pmud/handle.h>) itself. */
 #ifndef PMUD_ARCH_X86_64_H
 #define PMUD_ARCH_X86_64_H
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Picks the architecture's header. Each one gives:
+ * Picks the architecture's header, which reads the slots of <pmud/handle.h>. Each one gives:
  *
  *   pmud_arch_self()          the thread pointer, read anew each time, since a fiber may change threads
  *   pmud_arch_sample()        one counter's value; false when the slot is out of date

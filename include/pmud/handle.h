@@ -2,6 +2,15 @@
 /*
  * The part of each handle that inline code sees. It is compiled into programs, so it never changes.
  *
+ *   slot     what is needed to read one counter: its register, and the offset to add. The library fills it
+ *            from the kernel's page for the event
+ *   lock     the sequence number in that page. The kernel raises it whenever it moves the event, so a slot
+ *            is valid only while the lock equals the slot's own `sequence`
+ *   reader   the library's few instructions for one register, which inline code calls
+ *   gate     the one check in front of a read of all the slots
+ *   owner    the thread pointer of the thread that opened the lease; 0 in a slot or gate that is shut
+ *   epoch    a number that rises whenever values before and after may not be subtracted
+ *
  * Inline code goes past a gate or a slot only while its `owner` is the calling thread's pointer, and
  * otherwise calls the library. That one compare stands for many: right thread, not a forked child (where
  * this memory reads as zero), started, no gap to report, and a layout that the library still keeps up.
@@ -47,7 +56,7 @@ struct pmud_slot {
         uint64_t for_readers[9];
 };
 
-/* All counters at once. */
+/* The check in front of a read of all counters. */
 struct pmud_gate {
         int64_t lock; /* arm64: from the handle to a sequence number that shows the registers readable */
         uint64_t owner;
@@ -61,8 +70,8 @@ struct pmud_lease_handle {
         uint32_t n_counters, reserved;
         uint64_t epoch;
         uint64_t for_library[5];
-        struct pmud_gate reads;
-        struct pmud_gate spans; /* stays open while a gap waits to be reported */
+        struct pmud_gate reads; /* for pmud_read */
+        struct pmud_gate spans; /* for regions; stays open while a gap waits to be reported */
         struct pmud_slot slots[PMUD_MAX_EVENTS];
 };
 
@@ -83,7 +92,7 @@ struct pmud_feed_handle {
         const uint32_t *sequence;
         const struct pmud_feed_sample *samples[2]; /* long expired, when only the library may read */
         uint32_t n_counters;
-        uint32_t breaks; /* as last reported */
+        uint32_t breaks; /* the sample's count of gaps, as last reported */
 };
 
 PMUD_PIN_LAYOUT(sizeof(struct pmud_slot) == 128 && offsetof(struct pmud_slot, lock) == 8 &&

@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: MIT */
-/* The fast paths. All that is rare is left to the library's *_slow functions. Include <pmud.h>, not this. */
+/*
+ * The fast paths. Include <pmud.h>, not this. <pmud/handle.h> defines slot, gate, owner and epoch.
+ *
+ * Each function tries the common case in a few instructions, and leaves all else to the library's function
+ * of the same name with _slow: a shut gate, a slot that is out of date, a span to drop, a region to reset, a
+ * feed's sample that has expired. A span is one pass from a region's begin to its end.
+ */
 #ifndef PMUD_INLINE_H
 #define PMUD_INLINE_H
-
-#ifdef __cplusplus
-extern "C" {
-#endif
 
 #include <pmud/arch.h>
 #include <pmud/barrier.h>
@@ -45,7 +47,7 @@ PMUD_INLINE int pmud_read_one(struct pmud_lease *lease, unsigned counter, uint64
                 return 0;
         }
 
-        /* Through a variable of its own, so that the caller's can stay in a register. */
+        /* The slow path writes to a variable of its own, so that the caller's can stay in a register. */
         slow = 0;
         int result = pmud_read_one_slow(lease, counter, &slow);
         *value = slow;
@@ -65,6 +67,7 @@ PMUD_INLINE uint64_t pmud_lease_epoch(const struct pmud_lease *lease)
         return PMUD_AS(const struct pmud_lease_handle *, lease)->epoch;
 }
 
+/* The histogram's bucket for a value; see PMUD_BUCKETS. */
 PMUD_HELPER uint64_t pmud_bucket_of(uint64_t value)
 {
         uint64_t shift = PMUD_TO(uint64_t, 59 - __builtin_clzll(value | 16));
@@ -72,7 +75,7 @@ PMUD_HELPER uint64_t pmud_bucket_of(uint64_t value)
         return (shift << 4) + (value >> shift);
 }
 
-/* A word that another thread may store. For an atomic load, gcc would spend an instruction on the address. */
+/* Loads a word that another thread may store. An atomic load would cost gcc one more instruction. */
 PMUD_HELPER uint32_t pmud_peek(const volatile uint32_t *word)
 {
         return *word;
@@ -169,10 +172,6 @@ PMUD_INLINE int pmud_feed_read(const struct pmud_feed *feed, uint64_t *values, u
         return pmud_feed_read_slow(feed, values, time_ns);
 }
 
-#endif
-
-#ifdef __cplusplus
-}
 #endif
 
 #endif

@@ -18,6 +18,7 @@
 #define PMUD_LAYOUT_VERSION 1
 #define PMUD_MAX_KINDS 8 /* of cores in one machine */
 
+/* How a counter is read. Each has a row of traits in the library. */
 enum pmud_method {
         PMUD_METHOD_READ,
         PMUD_METHOD_TICKS,
@@ -80,10 +81,10 @@ enum {
         PMUD_NOTE_STOPPED = 1 << 0,
         PMUD_NOTE_LOST = 1 << 1,
         PMUD_NOTE_BY_READ = 1 << 2, /* the library could not take up the inline method on offer */
-        PMUD_NOTE_CLOSED = 1 << 3,  /* for a daemon that was restarting when it was told so */
+        PMUD_NOTE_CLOSED = 1 << 3,  /* the lease is closed; a daemon that was restarting missed the message */
 };
 
-/* Written by the lease's thread, for pmuctl, and trusted by nobody. */
+/* The client status page: written by the lease's thread, for pmuctl, and trusted by nobody. */
 struct pmud_note_page {
         uint32_t version, size;
         uint32_t flags;
@@ -129,7 +130,7 @@ struct pmud_feed_domain {
 struct pmud_feed_sample {
         uint64_t deadline; /* in pmud_ticks; 0 unless the state is live */
         uint64_t time_ns;
-        uint32_t breaks;
+        uint32_t breaks; /* how many gaps the feed has had */
         uint32_t state;
         uint64_t deadline_ns; /* in CLOCK_MONOTONIC, for a reader with another time base */
 };

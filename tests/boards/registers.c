@@ -1,26 +1,23 @@
 /* Each index of the kernel's page leads the library to its own register, alone and in a read of all. */
 #include "base/arch/arch.h"
-#include "base/arch/protect.h"
 #include "tests/harness/leases.h"
 #include "tests/harness/root.h"
 
 static const uint32_t zero; /* a lock that never moves, and a lease page's state */
 
-/* A lease of one counter, bound by hand. */
+/* A lease of one counter, without a daemon. */
 static struct pmud_lease *lease_on(uint32_t index, unsigned width, uint64_t offset, bool protect)
 {
         static struct pmud_lease_handle handle;
         struct pmud_slot *slot = handle.slots;
 
         handle = (struct pmud_lease_handle){ .n_counters = 1 };
-        pmud_rseq_attach(slot, false);
-        SLOT_FIELD(slot, SLOT_STATE) = (uintptr_t)&zero;
-        slot->lock = (intptr_t)&zero - (intptr_t)slot;
-        slot->offset = offset;
-        slot->shift = 64 - width;
-        if (!pmud_arch_bind(slot, index, width, protect))
+        pmud_slot_prepare(slot, &zero, false);
+        pmud_slot_watch(slot, &zero, 0);
+        if (!pmud_slot_bind(slot, index, width, offset, protect))
                 return NULL;
-        pmud_arch_link(&handle, 0, protect);
+        if (pmud_arch.link)
+                pmud_arch.link(&handle, 0, protect);
         slot->owner = handle.reads.owner = pmud_arch_self();
         return (struct pmud_lease *)&handle;
 }
@@ -48,6 +45,8 @@ static void compare_with_the_kernel(int fd, kernel_page *page, unsigned way)
         } while (page->lock != sequence);
         check(before > 0);
         check_range(value, before, after);
+        check(pmud_arch_read_page(page, PAGE_WIDTH(page), &value));
+        check_range(value, after, kernel_count(&fd, 1));
 }
 
 /* The counters start at different times, so no two registers hold the same value. */

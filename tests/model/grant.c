@@ -116,7 +116,7 @@ struct pmud_lease *grant_lease(const char *events, const char *cpus, unsigned fl
                                 grant.fds[grant.n_fds++] = model_open(&attr, group, counter + 1);
 
         check_ok(pmud_lease_new(&lease, flags, &error), &error);
-        check_ok(pmud_page_create((void **)&lease->note, "note", sizeof(*lease->note), &error), &error);
+        check_ok(pmud_page_create((void **)&lease->status, "status", sizeof(*lease->status), &error), &error);
         check_ok(pmud_lease_adopt(lease, &grant, &error), &error);
         trap_install();
         check_ok(pmud_lease_begin(lease, &error), &error);

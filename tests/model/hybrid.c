@@ -1,5 +1,5 @@
 /* Intel's P and E cores: from a made-up sysfs, through the daemon's plan, to the library's summed read. */
-#include "tests/model/trials.h"
+#include "tests/model/scenarios.h"
 
 #define EVENTS "cycles,instructions,cache-misses"
 #define ANYWHERE "0-7"

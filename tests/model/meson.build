@@ -5,7 +5,7 @@ if model_tests.length() == 0
 endif
 
 model_dep = declare_dependency(
-  link_with: static_library('model', 'grant.c', 'kernel.c', 'trap.c', 'trials.c',
+  link_with: static_library('model', 'grant.c', 'kernel.c', 'trap.c', 'scenarios.c',
     c_args: get_option('b_sanitize') == 'none' ? [] : '-DSANITIZED',
     dependencies: [harness_dep, policy_dep],
   ),

@@ -1,6 +1,6 @@
 /* The x86 read, with its real rdpmc, on one kind of core. */
 #include "tests/fixtures/root.h"
-#include "tests/model/trials.h"
+#include "tests/model/scenarios.h"
 
 #define EVENTS "cycles,instructions,cache-misses,r01c2"
 #define PERIOD ((UINT64_C(1) << 47) - 1)

@@ -16,6 +16,11 @@ static volatile struct hook before_read, after_read, after_steps;
 static volatile bool faulted, in_sequence;
 static struct sigaction behind;
 
+static uintptr_t *pc_of(void *context)
+{
+        return (uintptr_t *)((char *)context + pmud_arch.pc_offset);
+}
+
 /* Whether the hook ran, and aborted a restartable sequence. */
 static bool run_hook(volatile struct hook *hook, ucontext_t *context)
 {
@@ -28,7 +33,7 @@ static bool run_hook(volatile struct hook *hook, ucontext_t *context)
         action();
         if (!in_sequence || model.switches == switches)
                 return false;
-        *pmud_arch_pc(context) = (uintptr_t)pmud_arch.abort;
+        *pc_of(context) = (uintptr_t)pmud_arch.abort;
         in_sequence = false;
         return true;
 }
@@ -46,7 +51,7 @@ static void step(ucontext_t *context)
 
 static void on_fault(int number, siginfo_t *info, void *context)
 {
-        uintptr_t *pc = pmud_arch_pc(context);
+        uintptr_t *pc = pc_of(context);
         const char *instruction = arch_find_read(info, (const char *)*pc);
         uint64_t value = 0;
 
@@ -73,7 +78,7 @@ static void on_fault(int number, siginfo_t *info, void *context)
 static void on_probe(int number, siginfo_t *info, void *context)
 {
         faulted = true;
-        *pmud_arch_pc(context) += ARCH_READ_SIZE;
+        *pc_of(context) += ARCH_READ_SIZE;
 }
 
 static void handle(int number, void (*handler)(int, siginfo_t *, void *), struct sigaction *old)
@@ -111,7 +116,7 @@ void trap_after_read(unsigned n, void (*action)(void))
 static void on_step(int number, siginfo_t *info, void *context)
 {
         const char *next = info->si_addr;
-        uintptr_t *pc = pmud_arch_pc(context);
+        uintptr_t *pc = pc_of(context);
 
         in_sequence =
                 (in_sequence || *pc != (uintptr_t)next) && next >= pmud_arch.start && next < pmud_arch.end;

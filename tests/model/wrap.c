@@ -2,7 +2,7 @@
  * Counters of 40 bits with no overflow interrupt, as on the FU540. This runs on a RISC-V board, with the real
  * csrr, since the emulated counters have 64 bits. Totals are right while reads are less than a range apart.
  */
-#include "tests/model/trials.h"
+#include "tests/model/scenarios.h"
 
 #define RANGE (UINT64_C(1) << 40)
 

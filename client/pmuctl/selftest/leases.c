@@ -1,7 +1,7 @@
 #include <sched.h>
 #include <string.h>
 
-#include "client/libpmud/lease.h"
+#include "client/lease_events.h"
 #include "client/pmuctl/selftest/leases.h"
 
 /* Longer than the default, so that a loaded machine does not look like a dead daemon. */
@@ -29,17 +29,12 @@ struct pmud_lease *lease_require(const struct target *target, const char *events
         return lease;
 }
 
-static const struct lease_counter *counter_of(struct pmud_lease *lease, unsigned number)
-{
-        return &lease_unless_forked(lease_handle(lease))->counters[number];
-}
-
 struct event_fds lease_fds(struct pmud_lease *lease, unsigned counter)
 {
-        struct event_fds event = { .count = counter_of(lease, counter)->n_parts };
+        struct lease_events events = pmud_lease_events(lease, counter);
+        struct event_fds event = { .count = events.count };
 
-        for (unsigned i = 0; i < event.count; i++)
-                event.fds[i] = counter_of(lease, counter)->parts[i].fd;
+        memcpy(event.fds, events.fds, sizeof(events.fds));
         return event;
 }
 
@@ -88,14 +83,14 @@ static bool bracket_read(struct pmud_lease *lease, unsigned counter, bool alone,
                 return false;
 
         /* A lease counts from its open, so libpmud has added a bias to the kernel's count. */
-        *ret = (struct bracket){ before.value, values[counter] - counter_of(lease, counter)->bias,
+        *ret = (struct bracket){ before.value, values[counter] - pmud_lease_events(lease, counter).bias,
                                  after.value };
         if (ret->before <= ret->value && ret->value <= ret->after)
                 return true;
         result_compare(result, ret->before, ret->after, ret->value);
         result_fail(result, "%s of %s (counter %u) on CPU %d disagrees with read(2)",
-                    alone ? "pmud_read_one" : "pmud_read", counter_of(lease, counter)->published->name,
-                    counter, sched_getcpu());
+                    alone ? "pmud_read_one" : "pmud_read", pmud_lease_events(lease, counter).name, counter,
+                    sched_getcpu());
         return false;
 }
 

@@ -1,4 +1,4 @@
-#include "tests/model/trials.h"
+#include "tests/model/scenarios.h"
 #include "tests/model/arch.h"
 #include "tests/unit/random.h"
 
@@ -75,7 +75,7 @@ static unsigned try_steps(struct pmud_lease *lease, unsigned which, bool slow)
 {
         uint64_t values[PMUD_MAX_EVENTS];
 
-        for (unsigned steps = 0, trials = 0;; steps += STRIDE(steps), trials++) {
+        for (unsigned steps = 0, places = 0;; steps += STRIDE(steps), places++) {
                 uint64_t before = prepare(lease, slow);
 
                 trap_steps_begin(steps, interrupt);
@@ -85,7 +85,7 @@ static unsigned try_steps(struct pmud_lease *lease, unsigned which, bool slow)
                 check_equal(r, 0);
                 check_either(lease, which, values, before);
                 if (!interrupted)
-                        return trials;
+                        return places;
         }
 }
 

@@ -1,4 +1,4 @@
-/* Trials that suit any lease of hardware counters that has done no work yet. */
+/* Scenarios that suit any lease of hardware counters that has done no work yet. */
 #pragma once
 
 #include "tests/model/grant.h"

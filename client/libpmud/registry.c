@@ -1,0 +1,137 @@
+/*
+ * The process's list of leases, and their handles. The list is for the moments when no handle leads to a
+ * lease: a thread ends, and must stop being the owner of its leases; a forked child, whose handles read as
+ * zero, closes or describes one.
+ */
+#include <pthread.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/lock.h"
+#include "client/libpmud/lease.h"
+
+static LIST_HEAD(, lease) leases;
+static pthread_key_t thread_end;
+static bool has_thread_end;
+/* The last closed lease's handle, zeroed for reuse: mapping one costs as much as opening two counters. */
+static struct pmud_lease_handle *spare_handle;
+
+/*
+ * Runs when a thread ends. The next thread may get the same thread pointer, and must not pass for the owner.
+ */
+static void disown_leases(void *unused)
+{
+        struct lease *lease;
+
+        pmud_process_lock();
+        LIST_FOREACH(lease, &leases, link)
+                if (lease->owner == pmud_arch_self()) {
+                        PMUD_STORE(lease->owner, 0);
+                        pmud_lease_update_gates(lease);
+                }
+        pmud_process_unlock();
+}
+
+struct lease *pmud_lease_find(const struct pmud_lease *public)
+{
+        struct lease *lease = lease_unless_forked(lease_handle(public));
+
+        if (lease)
+                return lease;
+        pmud_process_lock();
+        LIST_FOREACH(lease, &leases, link)
+                if (lease->handle == lease_handle(public))
+                        break;
+        pmud_process_unlock();
+        return lease;
+}
+
+/* A handle has a mapping to itself, so that the kernel can wipe it in a forked child. */
+static int handle_new(struct pmud_lease_handle **ret)
+{
+        if ((*ret = __atomic_exchange_n(&spare_handle, NULL, __ATOMIC_ACQUIRE)))
+                return 0;
+
+        void *page = mmap(NULL, sizeof(**ret), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (page == MAP_FAILED)
+                return -ENOMEM;
+        if (madvise(page, sizeof(**ret), MADV_WIPEONFORK) < 0) {
+                int r = -errno;
+
+                munmap(page, sizeof(**ret));
+                return r;
+        }
+        *ret = page;
+        return 0;
+}
+
+static void handle_free(struct pmud_lease_handle *handle)
+{
+        memset(handle, 0, sizeof(*handle));
+        if ((handle = __atomic_exchange_n(&spare_handle, handle, __ATOMIC_ACQ_REL)))
+                munmap(handle, sizeof(*handle));
+}
+
+/* Arranges for disown_leases() to run when the calling thread ends. */
+static int watch_thread_end(void)
+{
+        pmud_process_lock();
+        int r = has_thread_end ? 0 : -pthread_key_create(&thread_end, disown_leases);
+        has_thread_end = r == 0;
+        pmud_process_unlock();
+        return r ?: -pthread_setspecific(thread_end, &leases);
+}
+
+int pmud_lease_new(struct lease **ret, unsigned flags, struct pmud_error *error)
+{
+        CLEANUP(freep) struct lease *lease = calloc(1, sizeof(*lease));
+
+        if (!lease)
+                return pmud_fail_memory(error);
+
+        int r = watch_thread_end() ?: handle_new(&lease->handle);
+        if (r != 0) {
+                pmud_fail_system(error, r, "set up a lease's handle");
+                return r;
+        }
+        lease->owner = pmud_arch_self();
+        lease->flags = flags;
+        lease->handle->version = PMUD_LAYOUT_VERSION;
+        lease->handle->size = sizeof(*lease->handle);
+        lease->handle->epoch = 1;
+        lease->handle->for_library[0] = (uintptr_t)lease;
+
+        pmud_process_lock();
+        LIST_INSERT_HEAD(&leases, lease, link);
+        pmud_process_unlock();
+        *ret = take_pointer(&lease);
+        return 0;
+}
+
+void pmud_lease_unregister(struct lease *lease)
+{
+        pmud_process_lock();
+        LIST_REMOVE(lease, link);
+        pmud_process_unlock();
+        handle_free(lease->handle);
+}
+
+/*
+ * Where disabling could trap a reader, the daemon leaves a revoked lease running, and systemd closes its copy
+ * of the leader only a little later. The calling thread is not in mid-read, so it can disable its own.
+ */
+bool pmud_leases_disable_revoked(void)
+{
+        struct lease *lease;
+        bool any = false;
+
+        pmud_process_lock();
+        LIST_FOREACH(lease, &leases, link)
+                if (lease_if_owner(lease->handle) && lease->page &&
+                    PMUD_LOAD(lease->page->state) != PMUD_STATE_LIVE) {
+                        pmud_measure_switch(lease, lease->hardware, PERF_EVENT_IOC_DISABLE);
+                        any = true;
+                }
+        pmud_process_unlock();
+        return any;
+}
