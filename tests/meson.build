@@ -1,7 +1,6 @@
-subdir('boards') # first, for its harness
-subdir('fixtures')
-cmocka = dependency('cmocka', required: get_option('tests'))
-if cmocka.found()
+subdir('harness')
+subdir('boards')
+if not get_option('tests').disabled()
   subdir('names')
   subdir('unit')
   subdir('system')
