@@ -90,7 +90,7 @@ int pmud_lease_new(struct lease **ret, unsigned flags, struct pmud_error *error)
                 return pmud_fail_memory(error);
 
         int r = watch_thread_end() ?: handle_new(&lease->handle);
-        if (r != 0) {
+        if (!lease->handle) {
                 pmud_fail_system(error, r, "set up a lease's handle");
                 return r;
         }

@@ -90,7 +90,8 @@ static void each_kind_of_core_gets_its_own_encoding(void)
         check_equal(grant_plan(&plan, "instructions,stores,L1-icache-load-misses", ANYWHERE, 0, NULL), 0);
         check_equal(plan->groups, 1 << P | 1 << E);
         check_equal(plan->page_flags, PMUD_LEASE_MAY_TRAP);
-        check_text(plan_method(plan), "inline");
+        for (unsigned i = 0; i < 3; i++)
+                check_equal(plan->counters[i].method, PMUD_METHOD_RDPMC);
         check_attr(plan, 0, P, PERF_TYPE_HARDWARE, 0x400000001);
         check_attr(plan, 0, E, PERF_TYPE_HARDWARE, 0xa00000001);
         check_attr(plan, 1, P, 4, 0x82d0);
