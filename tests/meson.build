@@ -5,6 +5,7 @@ if not get_option('tests').disabled()
   subdir('unit')
   subdir('system')
 endif
+subdir('library')
 subdir('model')
 subdir('bench')
 if get_option('fuzz')
