@@ -35,6 +35,7 @@ if with_daemon
   subdir('base/machine')
   subdir('base/events')
   subdir('daemon')
+  subdir('client/report')
   subdir('client/pmuctl')
   subdir('systemd')
 endif

@@ -19,6 +19,8 @@ struct connection {
         pid_t pid;
         uid_t uid;
         gid_t gid;
+        page_handler *on_news; /* only a watcher's connection has one */
+        void *context;
 
         pthread_mutex_t turn; /* guards the rest, for the length of an exchange */
         int fd;
@@ -111,7 +113,8 @@ int pmud_connect(const char *path, unsigned timeout_ms, struct pmud_error *error
                           timeout_ms, error);
 }
 
-int pmud_connection_get(struct connection **ret, const char *path, struct pmud_error *error)
+int pmud_connection_get_for_watcher(struct connection **ret, const char *path, page_handler *on_news,
+                                    void *context, struct pmud_error *error)
 {
         struct connection *connection;
         pid_t pid = getpid();
@@ -121,13 +124,15 @@ int pmud_connection_get(struct connection **ret, const char *path, struct pmud_e
         path = pmud_socket_path(path);
         pmud_process_lock();
         LIST_FOREACH(connection, &connections, link)
-                if (connection->pid == pid && connection->uid == uid && connection->gid == gid &&
-                    strcmp(connection->path, path) == 0)
+                if (connection->pid == pid && connection->uid == uid && connection->gid == gid && !on_news &&
+                    !connection->on_news && strcmp(connection->path, path) == 0)
                         break;
         if (!connection && (connection = malloc(sizeof(*connection) + strlen(path) + 1))) {
                 *connection = (struct connection){
                         .pid = pid, .uid = uid, .gid = gid, .turn = PTHREAD_MUTEX_INITIALIZER, .fd = -1
                 };
+                connection->on_news = on_news;
+                connection->context = context;
                 memcpy(connection->path, path, strlen(path) + 1);
                 LIST_INSERT_HEAD(&connections, connection, link);
         }
@@ -139,6 +144,17 @@ int pmud_connection_get(struct connection **ret, const char *path, struct pmud_e
         return connection ? 0 : pmud_fail_memory(error);
 }
 
+int pmud_connection_get(struct connection **ret, const char *path, struct pmud_error *error)
+{
+        return pmud_connection_get_for_watcher(ret, path, NULL, NULL, error);
+}
+
+int pmud_connection_fd(const struct connection *connection)
+{
+        return connection->fd;
+}
+
+/* If the program has closed the connection's fd, that number is no longer ours to use or close. */
 static void forget_foreign_fd(struct connection *connection)
 {
         struct stat file;
@@ -249,6 +265,8 @@ static int receive_reply(struct exchange *exchange, uint32_t serial, struct fram
                 else if (r == 0 && (frame_reply(reply)->serial == serial ||
                                     (frame_reply(reply)->serial == 0 && frame_reply(reply)->error)))
                         return 0;
+                else if (r == 0 && exchange->connection->on_news)
+                        exchange->connection->on_news(reply, exchange->connection->context, NULL);
         }
         return -ECONNRESET;
 }
@@ -260,6 +278,17 @@ int pmud_reply_error(const Pmud__Wire__Reply *reply, struct pmud_error *error)
         if (reply->error->code >= 0 || reply->error->code < -4095)
                 return pmud_fail_protocol(error);
         return pmud_fail(error, reply->error->code, reply->error->reason, "%s", reply->error->message);
+}
+
+int pmud_connection_take_news(struct connection *connection)
+{
+        CLEANUP(pmud_frame_clear) struct frame news = { 0 };
+        int r = pmud_frame_receive(connection->fd, &pmud__wire__reply__descriptor, FRAME_MAX, &news);
+
+        if (r < 0)
+                return r;
+        return frame_reply(&news)->error ? -ECONNRESET
+                                         : connection->on_news(&news, connection->context, NULL);
 }
 
 static int fail_exchange(struct exchange *exchange, int code, uint32_t serial)
@@ -300,7 +329,8 @@ static int round_trip(struct exchange *exchange, Pmud__Wire__Request *request, i
                         break;
         if (r == 0 || r == -EPIPE || r == -ECONNRESET)
                 r = receive_reply(exchange, request->serial, reply);
-        if (r == 0 && reply->fds_cut)
+        /* A watcher counts the pages whose fds it did not get, and goes on. */
+        if (r == 0 && reply->fds_cut && !connection->on_news)
                 r = -EMFILE;
         if (r < 0)
                 return fail_exchange(exchange, r, request->serial);
@@ -313,9 +343,9 @@ static int round_trip(struct exchange *exchange, Pmud__Wire__Request *request, i
 
 static int call(struct exchange *exchange, Pmud__Wire__Request *request, int fd, struct frame *reply)
 {
-        int r = -ECONNRESET;
+        int r = -ECONNRESET, tries = exchange->connection->on_news ? 1 : RECONNECTS;
 
-        for (int i = 0; i < RECONNECTS && r == -ECONNRESET; i++) {
+        for (int i = 0; i < tries && r == -ECONNRESET; i++) {
                 r = ensure_connected(exchange);
                 if (r < 0)
                         return r;
@@ -339,6 +369,30 @@ int pmud_connection_call(struct connection *connection, Pmud__Wire__Request *req
         r = call(&exchange, request, fd, reply);
         exchange_end(&exchange);
         return r;
+}
+
+int pmud_connection_list(struct connection *connection, Pmud__Wire__Query query, unsigned timeout_ms,
+                         page_handler *handle, void *context, struct pmud_error *error)
+{
+        CLEANUP(pmud_frame_clear) struct frame page = { 0 };
+        Pmud__Wire__Request request = PMUD__WIRE__REQUEST__INIT;
+
+        request.body_case = PMUD__WIRE__REQUEST__BODY_QUERY;
+        request.query = &query;
+        for (;;) {
+                int r = pmud_connection_call(connection, &request, -1, timeout_ms, &page, error);
+
+                if (r >= 0)
+                        r = handle(&page, context, error);
+                if (r < 0 || !frame_reply(&page)->has_next)
+                        return r < 0 ? r : 0;
+                if (query.has_after && frame_reply(&page)->next <= query.after)
+                        return pmud_fail_protocol(error);
+                query.has_after = true;
+                query.after = frame_reply(&page)->next;
+                /* A survey of counters lists all outsiders on the first page, and need not be repeated. */
+                query.survey &= query.topic == PMUD__WIRE__QUERY__TOPIC__CPUS;
+        }
 }
 
 int pmud_connection_tell(struct connection *connection, Pmud__Wire__Request__BodyCase what,

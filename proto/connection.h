@@ -1,7 +1,7 @@
 /*
- * A process's way to the daemon. Handles that use the same socket and credentials share one connection,
- * which ends with the last of them and is made again when a restarted daemon has dropped it.
- * pmuctl uses it too.
+ * A process's connection to the daemon, for libpmud and pmuctl. Handles that use the same socket and
+ * credentials share one connection, which ends with the last of them and is made again when a restarted
+ * daemon has dropped it. "News" is a reply that answers no request; the daemon sends it only to a watcher.
  */
 #pragma once
 
@@ -16,12 +16,36 @@ struct connection;
 int pmud_connection_get(struct connection **ret, const char *path, struct pmud_error *error);
 void pmud_connection_put(struct connection *connection);
 
+static inline void pmud_connection_putp(struct connection **connection)
+{
+        pmud_connection_put(*connection);
+}
+
+/* Sees one page of a listing, or one piece of news, and may keep its fds. A negative result ends a listing.
+ */
+typedef int page_handler(struct frame *page, void *context, struct pmud_error *error);
+
+/*
+ * A watcher's connection is the caller's alone, and passes news to `on_news`. Put it after any failure, since
+ * the daemon's side of the watch has ended with the socket.
+ */
+int pmud_connection_get_for_watcher(struct connection **ret, const char *path, page_handler *on_news,
+                                    void *context, struct pmud_error *error);
+/* Readable when news waits. */
+int pmud_connection_fd(const struct connection *connection);
+/* Handles one piece of news without blocking. -EAGAIN if none waits; any other error ends the watch. */
+int pmud_connection_take_news(struct connection *connection);
+
 /*
  * Sends a request, with `fd` unless that is -1, and waits for its reply. A refusal is returned as an
  * error. The caller clears `reply` in any case. A `timeout_ms` of 0 is the default.
  */
 int pmud_connection_call(struct connection *connection, Pmud__Wire__Request *request, int fd,
                          unsigned timeout_ms, struct frame *reply, struct pmud_error *error);
+
+/* Asks for a whole listing, page by page. */
+int pmud_connection_list(struct connection *connection, Pmud__Wire__Query query, unsigned timeout_ms,
+                         page_handler *handle, void *context, struct pmud_error *error);
 
 /* A call whose body is a Ref. Returns the reply's retry_ms. */
 int pmud_connection_tell(struct connection *connection, Pmud__Wire__Request__BodyCase what,
@@ -34,7 +58,7 @@ int pmud_connection_tell(struct connection *connection, Pmud__Wire__Request__Bod
 int pmud_connection_open(struct connection *connection, Pmud__Wire__Open *open, int fd, unsigned timeout_ms,
                          struct frame *grant, struct pmud_error *error);
 
-/* Connects a socket that is the caller's alone, for a watcher. Returns the fd. */
+/* Connects a bare socket, for a caller that frames its own messages. Returns the fd. */
 int pmud_connect(const char *path, unsigned timeout_ms, struct pmud_error *error);
 
 /* The socket in use: `path`, else $PMUD_SOCKET, else the default. */

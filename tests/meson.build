@@ -7,6 +7,7 @@ if cmocka.found()
   subdir('system')
 endif
 subdir('model')
+subdir('report')
 subdir('bench')
 if get_option('fuzz')
   subdir('fuzz')

@@ -1,4 +1,4 @@
-libpmud_sources = files('exported.c', 'feed.c', 'lease.c', 'measure.c', 'odph.c', 'options.c', 'read.c', 'region.c')
+libpmud_sources = files('exported.c', 'feed.c', 'lease.c', 'lease_events.c', 'measure.c', 'odph.c', 'options.c', 'read.c', 'region.c')
 
 # The kernel keeps pointers into the library (rseq, the guard), so it is never unloaded; and nothing is
 # bound lazily, so a first read is like any other.

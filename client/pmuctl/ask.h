@@ -1,4 +1,4 @@
-/* Asking the daemon. Each call uses the process's connection if one is held, else a short one. */
+/* Requests to the daemon. Each uses the process's connection if one is held, else one of its own. */
 #pragma once
 
 #include "client/pmuctl/options.h"
@@ -13,9 +13,6 @@
         ((Pmud__Wire__Request){ PROTOBUF_C_MESSAGE_INIT(&pmud__wire__request__descriptor), \
                                 .body_case = PMUD__WIRE__REQUEST__BODY_##name })
 
-/* Sees one page of a listing; it may keep the frame's fds. A negative result ends the listing. */
-typedef int page_handler(struct frame *page, void *context, struct pmud_error *error);
-
 /* One request. The caller clears `reply` in any case. */
 int ask(const struct options *options, Pmud__Wire__Request *request, struct frame *reply,
         struct pmud_error *error);
@@ -28,10 +25,5 @@ int ask_pages(const struct options *options, Pmud__Wire__Query query, page_handl
 
 /* On success frame_reply(reply)->status is there. */
 int ask_status(const struct options *options, struct frame *reply, struct pmud_error *error);
-/* For whatever reason. */
+/* How many requests the daemon has refused, for all reasons together. */
 uint64_t status_refusals(const Pmud__Wire__Status *status);
-
-static inline void connection_putp(struct connection **connection)
-{
-        pmud_connection_put(*connection);
-}

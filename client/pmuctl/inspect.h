@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/events/event.h"
-#include "client/pmuctl/table.h"
+#include "client/pmuctl/output/table.h"
 
 #define OPTIONS_OF_INSPECTION (OPTION_SYSROOT | OPTION_DTB | OPTION_JSON)
 
@@ -14,8 +14,3 @@ struct inspection {
 /* Warnings go to stderr. */
 int inspection_open(struct inspection *inspection, const struct options *options, struct pmud_error *error);
 void inspection_close(struct inspection *inspection);
-
-/* "0-3,8"; null for none. */
-void inspection_cell_cpus(struct table *table, const struct cpus *cpus);
-/* "0x304", as a string, since JSON's numbers do not hold 64 bits. */
-void inspection_cell_hex(struct table *table, bool known, uint64_t value);

@@ -1,37 +1,32 @@
 pmuctl_sources = files(
-  'amount.c',
   'ask.c',
-  'capacity.c',
   'child.c',
-  'format.c',
-  'holdings.c',
+  'command_counters.c',
+  'feed_monitor.c',
   'inspect.c',
+  'interval.c',
   'main.c',
-  'meter.c',
   'options.c',
-  'pace.c',
-  'regions/digest.c',
-  'regions/histogram.c',
-  'regions/page.c',
-  'regions/prometheus.c',
-  'regions/series.c',
-  'regions/watcher.c',
-  'selftest/arch' / arch_name + '.c',
+  'output/capacity.c',
+  'output/counts.c',
+  'output/distributions.c',
+  'output/format.c',
+  'output/histogram.c',
+  'output/holdings.c',
+  'output/prometheus.c',
+  'output/series.c',
+  'output/stream.c',
+  'output/table.c',
   'selftest/capacity.c',
+  'selftest/core.c',
   'selftest/counts.c',
   'selftest/host.c',
   'selftest/leases.c',
   'selftest/migration.c',
+  'selftest/outcome.c',
   'selftest/pinned.c',
-  'selftest/report.c',
-  'selftest/result.c',
-  'selftest/target.c',
-  'statement.c',
-  'stream.c',
-  'table.c',
-  'tally.c',
+  'selftest/printout.c',
   'verb.c',
-  'window.c',
   'verbs/access.c',
   'verbs/bandwidth.c',
   'verbs/bench.c',
@@ -51,11 +46,11 @@ pmuctl_sources = files(
   'verbs/stat.c',
   'verbs/status.c',
   'verbs/watch.c',
+  'selftest/arch' / arch_name + '.c',
 )
 pmuctl_deps = [
   events_dep,
-  libpmud_internal_dep,
-  cc.find_library('m'),
+  report_dep,
   dependency('json-c', version: '>= 0.14'),
   dependency('smartcols'),
 ]
@@ -63,7 +58,7 @@ pmuctl_args = []
 
 ncurses = dependency('ncursesw', required: get_option('top'))
 if ncurses.found()
-  pmuctl_sources += files('top/grid.c', 'top/view.c', 'verbs/top.c')
+  pmuctl_sources += files('output/grid.c', 'output/screen.c', 'verbs/top.c')
   pmuctl_deps += ncurses
   pmuctl_args += '-DHAVE_TOP'
 endif

@@ -176,11 +176,13 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	These counters are no lease, and the kernel may multiplex them or push them
 	out. Such a count is never shown as a total: it reads "unavailable", with what
 	was seen of it in a note. Instructions per cycle and miss ratios are worked out
-	from whole counts only.
+	from whole counts only, where both of their events were named. An event counts
+	in user mode only unless it ends in *:k* or *:uk*; each row shows its modes.
 
 	JSON: _event_, _value_, _unit_, _rate_, _scope_ (*command*, *socket*, *clock*),
 	_state_ (*whole*, *partial*, *not-counted*, *gap*), _share_ (of the time that
-	was counted), _partial_value_, _elapsed_ns_, _ratio_, _ratio_name_, and for an
+	was counted), _partial_value_, _elapsed_ns_, _ratio_, _ratio_name_, _modes_
+	(*user*, *kernel*, *user,kernel*, or null where they do not apply), and for an
 	uncore event the array _domains_.
 
 *watch* _EVENTS_ [*-C* _CPUS_] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_]
@@ -214,7 +216,7 @@ Options go before or after the verb. Without a verb, *status* is meant.
 
 	JSON: _pid_, _tid_, _label_, _region_, _event_, _unit_, _count_, _dropped_,
 	_min_, _mean_, _p50_, _p99_, _p999_, _max_, _sum_, _overhead_, _ipc_, _uid_,
-	_threads_, _time_ns_, _buckets_.
+	_threads_, _time_ns_, _buckets_, _modes_, _pmu_.
 
 *top* [*--pid* _PID_] [*--merge*] [*-e* _EVENTS_] [*-C* _CPUS_] [*-i* _MS_] [*-n* _N_]
 	A full-screen view of the counters free on each CPU, memory bandwidth (or the

@@ -57,11 +57,19 @@ test_stat_passes_a_signal_on_and_reports() {
         matches "$(< report)" '^page-faults +[0-9]'
 }
 
-test_stat_says_which_ratios_it_lacks() {
-        start_daemon
-        expect 0 pmuctl stat -e ticks -- true
-        matches "$err" '^instructions per cycle: unavailable'
-        matches "$err" '^cache miss ratio: unavailable'
+test_stat_prints_no_ratio_that_was_not_asked_for() {
+	start_daemon
+	expect 0 pmuctl stat -e ticks -- true
+	lacks "$err" unavailable
+}
+
+test_stat_shows_the_modes_of_each_row() {
+	need_level 1
+	start_daemon
+	expect 0 pmuctl stat -e '{page-faults}:k,page-faults,page-faults:uk,ticks' --json -- true
+	json 'map(.modes) == ["kernel", "user", "user,kernel", null]'
+	expect 0 pmuctl stat -e page-faults -- true
+	matches "$err" '^page-faults .* command +user'
 }
 
 test_stat_runs_nothing_that_it_cannot_count() {

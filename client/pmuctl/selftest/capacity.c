@@ -30,7 +30,7 @@ static void held_close(struct held *held)
 }
 
 /* Leases `event` that many times more, in as few leases as can be. */
-static int held_add(struct held *held, const struct target *target, const char *event, unsigned times,
+static int held_add(struct held *held, const struct tested_core *core, const char *event, unsigned times,
                     struct pmud_error *error)
 {
         while (times > 0) {
@@ -44,7 +44,7 @@ static int held_add(struct held *held, const struct target *target, const char *
                         used += snprintf(events + used, sizeof(events) - used, "%s%.*s", i ? "," : "",
                                          EVENT_NAME_MAX, event);
 
-                int r = lease_open(&held->leases[held->n_leases], target, events, 0, error);
+                int r = lease_open(&held->leases[held->n_leases], core, events, 0, error);
                 if (r < 0)
                         return r;
                 held->n_leases++;
@@ -55,35 +55,35 @@ static int held_add(struct held *held, const struct target *target, const char *
 }
 
 /* Whether the kernel has the event on the PMU: 1, 0, or -1 after failing the check. */
-static int is_running(const struct event_fds *event, struct result *result)
+static int is_running(const struct event_fds *event, struct outcome *outcome)
 {
-        struct kernel_reading before, after;
+        struct perf_reading before, after;
 
-        if (!kernel_read(event, &before, result))
+        if (!kernel_read(event, &before, outcome))
                 return -1;
         loop_run(EXTRA_TURNS);
-        if (!kernel_read(event, &after, result))
+        if (!kernel_read(event, &after, outcome))
                 return -1;
-        return after.running_ns > before.running_ns;
+        return after.running > before.running;
 }
 
 /* After a sleep, since the kernel then has to find room for all of the leases anew. */
-static bool held_all_run(const struct held *held, struct result *result)
+static bool held_all_run(const struct held *held, struct outcome *outcome)
 {
         usleep(SLEEP_US);
         for (unsigned i = 0; i < held->n_leases; i++) {
                 struct bracket bracket;
 
-                if (!lease_agrees_with_kernel(held->leases[i], &bracket, result))
+                if (!lease_agrees_with_kernel(held->leases[i], &bracket, outcome))
                         return false;
                 for (unsigned counter = 0; counter < pmud_lease_counters(held->leases[i]); counter++) {
-                        struct event_fds event = lease_fds(held->leases[i], counter);
-                        int running = is_running(&event, result);
+                        struct event_fds event = pmud_lease_events(held->leases[i], counter);
+                        int running = is_running(&event, outcome);
 
                         if (running == 0)
-                                result_fail(result,
-                                            "%u counters were granted, and the kernel does not run all",
-                                            held->n_counters);
+                                outcome_fail(outcome,
+                                             "%u counters were granted, and the kernel does not run all",
+                                             held->n_counters);
                         if (running <= 0)
                                 return false;
                 }
@@ -92,7 +92,7 @@ static bool held_all_run(const struct held *held, struct result *result)
 }
 
 /* Leases all free general counters with the first probe event that can. Else `error` has the best cause. */
-static int fill(struct held *held, const struct target *target, struct pmud_error *error)
+static int fill(struct held *held, const struct tested_core *core, struct pmud_error *error)
 {
         const char *const *probes = pmud_arch_traits(pmud_arch.method)->probe_events;
 
@@ -101,7 +101,7 @@ static int fill(struct held *held, const struct target *target, struct pmud_erro
                 struct pmud_error refusal;
 
                 held->probe = probes[i];
-                if (held_add(held, target, held->probe, target->ledger.free, &refusal) == 0)
+                if (held_add(held, core, held->probe, core->ledger.free, &refusal) == 0)
                         return 0;
                 held_close(held);
                 if (error->code != -EBUSY)
@@ -111,129 +111,129 @@ static int fill(struct held *held, const struct target *target, struct pmud_erro
 }
 
 /* For the checks that come after check_general, which reports it if the counters cannot be had. */
-static bool fill_or_skip(struct held *held, const struct target *target, struct result *result)
+static bool fill_or_skip(struct held *held, const struct tested_core *core, struct outcome *outcome)
 {
         struct pmud_error error;
 
-        if (fill(held, target, &error) == 0)
+        if (fill(held, core, &error) == 0)
                 return true;
-        result_skip(result, "the free general counters could not all be leased");
+        outcome_skip(outcome, "the free general counters could not all be leased");
         return false;
 }
 
-void check_general(const struct target *target, struct result *result)
+void check_general(const struct tested_core *core, struct outcome *outcome)
 {
         CLEANUP(held_close) struct held held = { 0 };
-        unsigned expected = target->ledger.free;
+        unsigned expected = core->ledger.free;
         struct pmud_error error, unused;
 
         if (expected == 0) {
-                result_skip(result, "the ledger has no general counter free");
+                outcome_skip(outcome, "the ledger has no general counter free");
                 return;
         }
 
-        int r = fill(&held, target, &error);
-        if (r == 0 && held_all_run(&held, result)) {
-                result_compare(result, expected, expected, held.n_counters);
-                result_note(result, "each counting %s", held.probe);
+        int r = fill(&held, core, &error);
+        if (r == 0 && held_all_run(&held, outcome)) {
+                outcome_compare(outcome, expected, expected, held.n_counters);
+                outcome_note(outcome, "each counting %s", held.probe);
         } else if (r == -EBUSY || r == -EOPNOTSUPP) {
                 /* The ledger has promised these, so any refusal is a failure. Say how many can be had. */
-                struct target fewer = *target;
+                struct tested_core fewer = *core;
 
                 do
                         fewer.ledger.free--;
                 while (fill(&held, &fewer, &unused) < 0 && fewer.ledger.free > 0);
-                result_compare(result, expected, expected, held.n_counters);
-                result_fail(result, "%s", error.message);
+                outcome_compare(outcome, expected, expected, held.n_counters);
+                outcome_fail(outcome, "%s", error.message);
         } else if (r < 0)
-                result_refused(result, &error);
+                outcome_refused(outcome, &error);
 }
 
-static bool watchdog_holds(const struct target *target, const char *event)
+static bool watchdog_holds(const struct tested_core *core, const char *event)
 {
-        return target->ledger.watchdog && strcmp(event, "cycles") == 0;
+        return core->ledger.watchdog && strcmp(event, "cycles") == 0;
 }
 
 /* The events of fixed counters count in any code, so they must move as well as be scheduled. */
-static bool advances(struct pmud_lease *lease, const char *event, struct result *result)
+static bool advances(struct pmud_lease *lease, const char *event, struct outcome *outcome)
 {
         uint64_t start = 0, end = 0;
         int first = pmud_read(lease, &start);
 
         loop_run(EXTRA_TURNS);
-        if (!read_succeeded(first ?: pmud_read(lease, &end), result))
+        if (!read_succeeded(first ?: pmud_read(lease, &end), outcome))
                 return false;
         if (end <= start)
-                result_note(result, "%s stood still", event);
+                outcome_note(outcome, "%s stood still", event);
         return end > start;
 }
 
-void check_fixed(const struct target *target, struct result *result)
+void check_fixed(const struct tested_core *core, struct outcome *outcome)
 {
         CLEANUP(held_close) struct held held = { 0 };
         unsigned expected = 0, counting = 0;
 
-        if (target->core->n_fixed == 0) {
-                result_skip(result, "the ledger has no fixed counter");
+        if (core->about->n_fixed == 0) {
+                outcome_skip(outcome, "the ledger has no fixed counter");
                 return;
         }
-        if (!fill_or_skip(&held, target, result))
+        if (!fill_or_skip(&held, core, outcome))
                 return;
 
-        for (size_t i = 0; i < target->core->n_fixed; i++) {
-                const char *event = target->core->fixed[i];
+        for (size_t i = 0; i < core->about->n_fixed; i++) {
+                const char *event = core->about->fixed[i];
                 struct pmud_error error;
 
-                if (watchdog_holds(target, event)) {
-                        result_note(result, "the NMI watchdog holds %s", event);
+                if (watchdog_holds(core, event)) {
+                        outcome_note(outcome, "the NMI watchdog holds %s", event);
                         continue;
                 }
 
-                int r = held_add(&held, target, event, 1, &error);
-                if (r == -EBUSY && target->ledger.feeds > 0) {
+                int r = held_add(&held, core, event, 1, &error);
+                if (r == -EBUSY && core->ledger.feeds > 0) {
                         /* Users are not told what the feeds of others count. */
-                        result_note(result, "a feed may hold %s", event);
+                        outcome_note(outcome, "a feed may hold %s", event);
                         continue;
                 }
                 if (r < 0 && r != -EBUSY && r != -EOPNOTSUPP) {
-                        result_refused(result, &error);
+                        outcome_refused(outcome, &error);
                         return;
                 }
                 expected++;
                 if (r < 0)
-                        result_note(result, "%s: %s", event, error.message);
+                        outcome_note(outcome, "%s: %s", event, error.message);
                 else
-                        counting += advances(held.leases[held.n_leases - 1], event, result);
+                        counting += advances(held.leases[held.n_leases - 1], event, outcome);
         }
 
         if (expected == 0)
-                result_skip(result, "no fixed counter is left");
-        else if (held_all_run(&held, result) && result_compare(result, expected, expected, counting))
-                result_note(result, "beside %u general counters", target->ledger.free);
+                outcome_skip(outcome, "no fixed counter is left");
+        else if (held_all_run(&held, outcome) && outcome_compare(outcome, expected, expected, counting))
+                outcome_note(outcome, "beside %u general counters", core->ledger.free);
 }
 
-void check_one_more(const struct target *target, struct result *result)
+void check_one_more(const struct tested_core *core, struct outcome *outcome)
 {
         CLEANUP(held_close) struct held held = { 0 };
-        unsigned expected = target->ledger.free;
+        unsigned expected = core->ledger.free;
         struct pmud_error error;
 
-        if (!fill_or_skip(&held, target, result))
+        if (!fill_or_skip(&held, core, outcome))
                 return;
 
         /* Where there are no general counters at all, the refusal says that waiting will not help. */
-        int r = held_add(&held, target, held.probe, 1, &error);
-        if (r < 0 && r != -EBUSY && !(r == -EOPNOTSUPP && target->core->counters == 0)) {
-                result_refused(result, &error);
+        int r = held_add(&held, core, held.probe, 1, &error);
+        if (r < 0 && r != -EBUSY && !(r == -EOPNOTSUPP && core->about->counters == 0)) {
+                outcome_refused(outcome, &error);
                 return;
         }
-        if (!held_all_run(&held, result))
+        if (!held_all_run(&held, outcome))
                 return;
-        result_compare(result, expected, expected, held.n_counters);
+        outcome_compare(outcome, expected, expected, held.n_counters);
         if (r < 0)
-                result_note(result, "the next was refused as %s", error.reason);
+                outcome_note(outcome, "the next was refused as %s", error.reason);
         else
-                result_note(result, "one more than the ledger called free was granted");
+                outcome_note(outcome, "one more than the ledger called free was granted");
 }
 
 static void event_fds_close(struct event_fds *event)
@@ -243,17 +243,17 @@ static void event_fds_close(struct event_fds *event)
 }
 
 /* Leases a counter and ends the lease, but keeps the event, and waits until that runs by itself. */
-static bool open_unreserved(struct event_fds *kept, const struct target *target, const char *probe,
-                            struct result *result)
+static bool open_unreserved(struct event_fds *kept, const struct tested_core *core, const char *probe,
+                            struct outcome *outcome)
 {
         struct pmud_lease *lease;
         struct pmud_error error;
 
-        if (lease_open(&lease, target, probe, PMUD_NO_INLINE, &error) < 0) {
-                result_refused(result, &error);
+        if (lease_open(&lease, core, probe, PMUD_NO_INLINE, &error) < 0) {
+                outcome_refused(outcome, &error);
                 return false;
         }
-        *kept = lease_fds(lease, 0);
+        *kept = pmud_lease_events(lease, 0);
         for (unsigned i = 0; i < kept->count; i++)
                 kept->fds[i] = fcntl(kept->fds[i], F_DUPFD_CLOEXEC, 0);
         pmud_lease_close(lease);
@@ -264,11 +264,11 @@ static bool open_unreserved(struct event_fds *kept, const struct target *target,
                         ioctl(kept->fds[i], PERF_EVENT_IOC_ENABLE, 0);
                 usleep(SLEEP_US);
 
-                int running = is_running(kept, result);
+                int running = is_running(kept, outcome);
                 if (running != 0)
                         return running > 0;
         }
-        result_skip(result, "an event outside the ledger does not run here, even alone");
+        outcome_skip(outcome, "an event outside the ledger does not run here, even alone");
         return false;
 }
 
@@ -277,30 +277,30 @@ static bool open_unreserved(struct event_fds *kept, const struct target *target,
  * that nobody has reserved. If it still runs once the ledger is full, the kernel has a counter more than the
  * ledger.
  */
-void check_no_spare(const struct target *target, struct result *result)
+void check_no_spare(const struct tested_core *core, struct outcome *outcome)
 {
         CLEANUP(event_fds_close) struct event_fds kept = { 0 };
         CLEANUP(held_close) struct held held = { 0 };
 
-        if (target->ledger.free == 0 || target->ledger.reserved > 0) {
-                result_skip(result, "%s",
-                            target->ledger.free == 0 ? "the ledger has no general counter free"
-                                                     : "the policy keeps counters spare for other tools");
+        if (core->ledger.free == 0 || core->ledger.reserved > 0) {
+                outcome_skip(outcome, "%s",
+                             core->ledger.free == 0 ? "the ledger has no general counter free"
+                                                    : "the policy keeps counters spare for other tools");
                 return;
         }
 
         /* The first filling only finds the probe event. */
-        if (!fill_or_skip(&held, target, result))
+        if (!fill_or_skip(&held, core, outcome))
                 return;
         held_close(&held);
-        if (!open_unreserved(&kept, target, held.probe, result) || !fill_or_skip(&held, target, result) ||
-            !held_all_run(&held, result))
+        if (!open_unreserved(&kept, core, held.probe, outcome) || !fill_or_skip(&held, core, outcome) ||
+            !held_all_run(&held, outcome))
                 return;
 
-        int running = is_running(&kept, result);
+        int running = is_running(&kept, outcome);
         if (running < 0)
                 return;
-        result_compare(result, 0, 0, running);
-        result_note(result, "an unpinned event found %s beside the %u leased",
-                    running ? "a counter" : "no room", held.n_counters);
+        outcome_compare(outcome, 0, 0, running);
+        outcome_note(outcome, "an unpinned event found %s beside the %u leased",
+                     running ? "a counter" : "no room", held.n_counters);
 }

@@ -3,7 +3,7 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
-#include "client/pmuctl/format.h"
+#include "client/pmuctl/output/format.h"
 #include "client/pmuctl/selftest/arch/loop.h"
 #include "client/pmuctl/selftest/checks.h"
 
@@ -37,7 +37,7 @@ struct runs {
 
 /* Not inlined, so that both loops have the very same instructions around them. */
 static __attribute__((noinline)) bool count_loop(struct pmud_lease *lease, const struct loops *loops,
-                                                 unsigned long turns, uint64_t *ret, struct result *result)
+                                                 unsigned long turns, uint64_t *ret, struct outcome *outcome)
 {
         uint64_t start = 0, end = 0;
         int first = pmud_read_ordered(lease, &start);
@@ -45,7 +45,7 @@ static __attribute__((noinline)) bool count_loop(struct pmud_lease *lease, const
         loops->run(turns);
         int second = pmud_read_ordered(lease, &end);
         *ret = end - start;
-        return read_succeeded(first ?: second, result);
+        return read_succeeded(first ?: second, outcome);
 }
 
 static int compare_counts(const void *a, const void *b)
@@ -53,43 +53,43 @@ static int compare_counts(const void *a, const void *b)
         return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
 }
 
-static bool count_loops(const struct target *target, const char *event, const struct loops *loops,
-                        struct runs *runs, struct result *result)
+static bool count_loops(const struct tested_core *core, const char *event, const struct loops *loops,
+                        struct runs *runs, struct outcome *outcome)
 {
-        CLEANUP(lease_closep) struct pmud_lease *lease = lease_require(target, event, result);
+        CLEANUP(lease_closep) struct pmud_lease *lease = lease_require(core, event, outcome);
 
         if (!lease)
                 return false;
         for (unsigned i = 0; i < RUNS; i++)
-                if (!count_loop(lease, loops, loops->short_turns, &runs->of_short[i], result) ||
+                if (!count_loop(lease, loops, loops->short_turns, &runs->of_short[i], outcome) ||
                     !count_loop(lease, loops, loops->short_turns + loops->extra_turns, &runs->of_long[i],
-                                result))
+                                outcome))
                         return false;
         qsort(runs->of_short, RUNS, sizeof(uint64_t), compare_counts);
         qsort(runs->of_long, RUNS, sizeof(uint64_t), compare_counts);
         return true;
 }
 
-static void compare_loops(const struct target *target, const struct runs *runs, uint64_t least, uint64_t most,
-                          struct result *result)
+static void compare_loops(const struct tested_core *core, const struct runs *runs, uint64_t least,
+                          uint64_t most, struct outcome *outcome)
 {
         uint64_t of_short = runs->of_short[0], of_long = runs->of_long[0];
 
-        result_compare(result, least, most, of_long > of_short ? of_long - of_short : 0);
-        result_note(result, "the loops counted %s and %s%s", format_count(of_short).text,
-                    format_count(of_long).text,
-                    target->core->excludes_kernel ? "" : ", kernel mode included");
+        outcome_compare(outcome, least, most, of_long > of_short ? of_long - of_short : 0);
+        outcome_note(outcome, "the loops counted %s and %s%s", format_count(of_short).text,
+                     format_count(of_long).text,
+                     core->about->excludes_kernel ? "" : ", kernel mode included");
         if (of_short == 0)
-                result_fail(result, "the counter stood still");
+                outcome_fail(outcome, "the counter stood still");
 }
 
-void check_cycles(const struct target *target, struct result *result)
+void check_cycles(const struct tested_core *core, struct outcome *outcome)
 {
         struct runs runs;
 
-        if (count_loops(target, "cycles", &plain_loops, &runs, result))
-                compare_loops(target, &runs, EXTRA_TURNS / MOST_TURNS_PER_CYCLE,
-                              (uint64_t)EXTRA_TURNS * MOST_CYCLES_PER_TURN, result);
+        if (count_loops(core, "cycles", &plain_loops, &runs, outcome))
+                compare_loops(core, &runs, EXTRA_TURNS / MOST_TURNS_PER_CYCLE,
+                              (uint64_t)EXTRA_TURNS * MOST_CYCLES_PER_TURN, outcome);
 }
 
 /* QEMU's RISC-V cores have no vendor, and give QEMU's version as both their architecture and revision. */
@@ -105,65 +105,65 @@ static bool is_qemu_riscv(const char *cpu_id)
  * Without -icount, QEMU grants `instructions` and does not count them. Only its known symptom on a machine
  * known to be QEMU is excused: the same counts on silicon are a failure.
  */
-static const char *emulator_symptom(const struct target *target, const struct runs *runs)
+static const char *emulator_symptom(const struct tested_core *core, const struct runs *runs)
 {
-        if (target->host->is_qemu_virt && runs->of_long[RUNS - 1] == 0)
+        if (core->host->is_qemu_virt && runs->of_long[RUNS - 1] == 0)
                 return "stays at 0";
-        if (is_qemu_riscv(target->cpu_id) && runs->of_short[0] != runs->of_short[RUNS / 2] &&
+        if (is_qemu_riscv(core->cpu_id) && runs->of_short[0] != runs->of_short[RUNS / 2] &&
             runs->of_long[0] != runs->of_long[RUNS / 2])
                 return "follows the host's clock";
         return NULL;
 }
 
-void check_instructions(const struct target *target, struct result *result)
+void check_instructions(const struct tested_core *core, struct outcome *outcome)
 {
         uint64_t expected = (uint64_t)EXTRA_TURNS * loop_turn_length;
         struct runs runs;
 
         if (expected == 0) {
-                result_skip(result, "pmuctl has no loop of known length for this architecture");
+                outcome_skip(outcome, "pmuctl has no loop of known length for this architecture");
                 return;
         }
-        if (!count_loops(target, "instructions", &plain_loops, &runs, result))
+        if (!count_loops(core, "instructions", &plain_loops, &runs, outcome))
                 return;
 
-        const char *symptom = emulator_symptom(target, &runs);
+        const char *symptom = emulator_symptom(core, &runs);
         if (symptom)
-                result_skip(result, "the count %s, as it does in QEMU without -icount", symptom);
+                outcome_skip(outcome, "the count %s, as it does in QEMU without -icount", symptom);
         else
-                compare_loops(target, &runs, expected - expected / TOLERANCE, expected + expected / TOLERANCE,
-                              result);
+                compare_loops(core, &runs, expected - expected / TOLERANCE, expected + expected / TOLERANCE,
+                              outcome);
 }
 
 /* QEMU's POWER and RISC-V cores take a mode filter, and count the kernel's instructions all the same. */
-static bool emulator_ignores_modes(const struct target *target)
+static bool emulator_ignores_modes(const struct tested_core *core)
 {
-        return is_qemu_riscv(target->cpu_id) || strstr(target->host->board, "pSeries (emulated by qemu)");
+        return is_qemu_riscv(core->cpu_id) || strstr(core->host->board, "pSeries (emulated by qemu)");
 }
 
-void check_user_mode(const struct target *target, struct result *result)
+void check_user_mode(const struct tested_core *core, struct outcome *outcome)
 {
         struct runs runs;
 
-        if (!target->core->excludes_kernel) {
-                result_skip(result, "this PMU cannot leave the kernel out");
+        if (!core->about->excludes_kernel) {
+                outcome_skip(outcome, "this PMU cannot leave the kernel out");
                 return;
         }
-        if (!target->counts_instructions) {
-                result_skip(result, "it needs a right count of instructions");
+        if (!core->counts_instructions) {
+                outcome_skip(outcome, "it needs a right count of instructions");
                 return;
         }
-        if (!count_loops(target, "instructions", &calling_loops, &runs, result))
+        if (!count_loops(core, "instructions", &calling_loops, &runs, outcome))
                 return;
 
-        compare_loops(target, &runs, EXTRA_CALLS, EXTRA_CALLS * MOST_USER_INSTRUCTIONS_PER_CALL, result);
-        if (result->seen > result->most && emulator_ignores_modes(target))
-                result_skip(result, "the kernel's instructions are counted too, as they are in QEMU");
-        else if (result->seen > result->most)
-                result_note(result, "the kernel's instructions are counted too");
+        compare_loops(core, &runs, EXTRA_CALLS, EXTRA_CALLS * MOST_USER_INSTRUCTIONS_PER_CALL, outcome);
+        if (outcome->seen > outcome->most && emulator_ignores_modes(core))
+                outcome_skip(outcome, "the kernel's instructions are counted too, as they are in QEMU");
+        else if (outcome->seen > outcome->most)
+                outcome_note(outcome, "the kernel's instructions are counted too");
 }
 
-static void compare_inline(const struct target *target, bool across_sleep, struct result *result)
+static void compare_inline(const struct tested_core *core, bool across_sleep, struct outcome *outcome)
 {
         /* The first that is granted. The longer lists reach general counters as well as fixed ones. */
         static const char *const lists[] = { "cycles,instructions,branches", "cycles,instructions",
@@ -174,9 +174,9 @@ static void compare_inline(const struct target *target, bool across_sleep, struc
         const char *events = NULL;
 
         for (size_t i = 0; i < ARRAY_SIZE(lists) && !lease; i++)
-                lease_open(&lease, target, events = lists[i], PMUD_REQUIRE_INLINE, &error);
+                lease_open(&lease, core, events = lists[i], PMUD_REQUIRE_INLINE, &error);
         if (!lease) {
-                result_refused(result, &error);
+                outcome_refused(outcome, &error);
                 return;
         }
 
@@ -186,24 +186,24 @@ static void compare_inline(const struct target *target, bool across_sleep, struc
                 loop_run(SHORT_TURNS);
                 if (across_sleep)
                         usleep(SLEEP_US);
-                if (!lease_agrees_with_kernel(lease, &bracket, result))
+                if (!lease_agrees_with_kernel(lease, &bracket, outcome))
                         return;
                 if (bracket.value <= last) {
-                        result_fail(result, "cycles stood still at %s", format_count(last).text);
+                        outcome_fail(outcome, "cycles stood still at %s", format_count(last).text);
                         return;
                 }
         }
-        result_compare(result, bracket.before, bracket.after, bracket.value);
-        result_note(result, "the last of %d rounds of %s", INLINE_ROUNDS, events);
+        outcome_compare(outcome, bracket.before, bracket.after, bracket.value);
+        outcome_note(outcome, "the last of %d rounds of %s", INLINE_ROUNDS, events);
 }
 
-void check_inline(const struct target *target, struct result *result)
+void check_inline(const struct tested_core *core, struct outcome *outcome)
 {
-        compare_inline(target, false, result);
+        compare_inline(core, false, outcome);
 }
 
 /* The kernel takes the counters off the PMU meanwhile, and may bring them back in other registers. */
-void check_inline_sleep(const struct target *target, struct result *result)
+void check_inline_sleep(const struct tested_core *core, struct outcome *outcome)
 {
-        compare_inline(target, true, result);
+        compare_inline(core, true, outcome);
 }

@@ -1,4 +1,4 @@
-/* What the report says of the machine. Nothing here names the host or a user. Unknown text is "". */
+/* What the printout says of the machine. Nothing here names the host or a user. Unknown text is "". */
 #pragma once
 
 #include <stdbool.h>

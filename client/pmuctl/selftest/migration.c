@@ -1,10 +1,9 @@
-/* Checks of one lease whose thread moves between CPUs, and so between kinds of core where there are several.
- */
+/* Checks of one lease whose thread moves between CPUs, and between kinds of core where there are several. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 
-#include "client/pmuctl/format.h"
+#include "client/pmuctl/output/format.h"
 #include "client/pmuctl/selftest/arch/loop.h"
 #include "client/pmuctl/selftest/checks.h"
 
@@ -18,7 +17,8 @@
 #define MOVER_PAUSE_US 50
 
 /* The daemon grants a lease for the CPUs that its thread may use at the open. */
-static struct pmud_lease *open_for_route(const struct route *route, const char *event, struct result *result)
+static struct pmud_lease *open_for_route(const struct route *route, const char *event,
+                                         struct outcome *outcome)
 {
         struct cpus cpus = { 0 };
 
@@ -27,10 +27,10 @@ static struct pmud_lease *open_for_route(const struct route *route, const char *
 
         int r = pmud_cpus_set_affinity(&cpus, 0);
         if (r < 0) {
-                result_skip(result, "cannot move to these CPUs: %s", strerror(-r));
+                outcome_skip(outcome, "cannot move to these CPUs: %s", strerror(-r));
                 return NULL;
         }
-        return lease_require(route->target, event, result);
+        return lease_require(route->core, event, outcome);
 }
 
 /*
@@ -38,23 +38,24 @@ static struct pmud_lease *open_for_route(const struct route *route, const char *
  * with the kernel's. Not inlined, so that short and long tours differ only in their loops.
  */
 static __attribute__((noinline)) bool count_tour(struct pmud_lease *lease, const struct route *route,
-                                                 unsigned long turns, uint64_t *least, struct result *result)
+                                                 unsigned long turns, uint64_t *least,
+                                                 struct outcome *outcome)
 {
         uint64_t start = 0, arrived = 0, end = 0;
         struct bracket bracket;
 
-        if (!read_succeeded(pmud_read_ordered(lease, &start), result))
+        if (!read_succeeded(pmud_read_ordered(lease, &start), outcome))
                 return false;
         for (unsigned i = 0; i < route->n_cpus; i++) {
-                if (!move_to_cpu(route->cpus[i], result) ||
-                    !read_succeeded(pmud_read_ordered(lease, &arrived), result))
+                if (!move_to_cpu(route->cpus[i], outcome) ||
+                    !read_succeeded(pmud_read_ordered(lease, &arrived), outcome))
                         return false;
                 loop_run(turns);
-                if (!read_succeeded(pmud_read_ordered(lease, &end), result) ||
-                    !lease_agrees_with_kernel(lease, &bracket, result))
+                if (!read_succeeded(pmud_read_ordered(lease, &end), outcome) ||
+                    !lease_agrees_with_kernel(lease, &bracket, outcome))
                         return false;
                 if (end <= arrived) {
-                        result_fail(result, "the count stood still on CPU %d", route->cpus[i]);
+                        outcome_fail(outcome, "the count stood still on CPU %d", route->cpus[i]);
                         return false;
                 }
         }
@@ -63,28 +64,28 @@ static __attribute__((noinline)) bool count_tour(struct pmud_lease *lease, const
         return true;
 }
 
-void check_migration(const struct route *route, struct result *result)
+void check_migration(const struct route *route, struct outcome *outcome)
 {
         const char *event = route->counts_instructions ? "instructions" : "cycles";
-        CLEANUP(lease_closep) struct pmud_lease *lease = open_for_route(route, event, result);
+        CLEANUP(lease_closep) struct pmud_lease *lease = open_for_route(route, event, outcome);
         uint64_t of_short = UINT64_MAX, of_long = UINT64_MAX;
         uint64_t turns = (uint64_t)route->n_cpus * TOUR_EXTRA_TURNS, expected = turns * loop_turn_length;
 
         /* From the last CPU, so that the first tour has as many moves as the others. */
-        if (!lease || !move_to_cpu(route->cpus[route->n_cpus - 1], result))
+        if (!lease || !move_to_cpu(route->cpus[route->n_cpus - 1], outcome))
                 return;
         for (unsigned i = 0; i < RUNS; i++)
-                if (!count_tour(lease, route, SHORT_TURNS, &of_short, result) ||
-                    !count_tour(lease, route, SHORT_TURNS + TOUR_EXTRA_TURNS, &of_long, result))
+                if (!count_tour(lease, route, SHORT_TURNS, &of_short, outcome) ||
+                    !count_tour(lease, route, SHORT_TURNS + TOUR_EXTRA_TURNS, &of_long, outcome))
                         return;
 
         /* The cycles of a move vary too much to be subtracted, so there only the whole tour has a bound. */
         if (route->counts_instructions)
-                result_compare(result, expected - expected / TOLERANCE, expected + expected / TOLERANCE,
-                               of_long > of_short ? of_long - of_short : 0);
+                outcome_compare(outcome, expected - expected / TOLERANCE, expected + expected / TOLERANCE,
+                                of_long > of_short ? of_long - of_short : 0);
         else
-                result_compare(result, turns / MOST_TURNS_PER_CYCLE, NO_LIMIT, of_long);
-        result_note(result, "%s, over %u moves with no gap", event, 2 * RUNS * route->n_cpus);
+                outcome_compare(outcome, turns / MOST_TURNS_PER_CYCLE, NO_LIMIT, of_long);
+        outcome_note(outcome, "%s, over %u moves with no gap", event, 2 * RUNS * route->n_cpus);
 }
 
 /* A second thread, which moves the reader wherever that happens to be in its read. */
@@ -119,9 +120,9 @@ static void *move_reader(void *context)
         return NULL;
 }
 
-void check_migration_in_read(const struct route *route, struct result *result)
+void check_migration_in_read(const struct route *route, struct outcome *outcome)
 {
-        CLEANUP(lease_closep) struct pmud_lease *lease = open_for_route(route, "cycles", result);
+        CLEANUP(lease_closep) struct pmud_lease *lease = open_for_route(route, "cycles", outcome);
         struct mover mover = { .route = route, .reader = gettid() };
         uint64_t last = 0, value = 0;
         struct bracket bracket;
@@ -131,7 +132,7 @@ void check_migration_in_read(const struct route *route, struct result *result)
         if (!lease)
                 return;
         if ((errno = pthread_create(&thread, NULL, move_reader, &mover)) != 0) {
-                result_skip(result, "cannot start a thread: %m");
+                outcome_skip(outcome, "cannot start a thread: %m");
                 return;
         }
         /* A wrong value shows as a step back: at once if it is too low, and at the next read if too high. */
@@ -143,18 +144,18 @@ void check_migration_in_read(const struct route *route, struct result *result)
         mover.done = true;
         pthread_join(thread, NULL);
 
-        if (!read_succeeded(status, result) || !lease_agrees_with_kernel(lease, &bracket, result))
+        if (!read_succeeded(status, outcome) || !lease_agrees_with_kernel(lease, &bracket, outcome))
                 return;
         if (value < last) {
-                result_compare(result, last, NO_LIMIT, value);
-                result_fail(result, "cycles went backwards after %u moves", mover.moves);
+                outcome_compare(outcome, last, NO_LIMIT, value);
+                outcome_fail(outcome, "cycles went backwards after %u moves", mover.moves);
         } else if (mover.error < 0)
-                result_skip(result, "cannot move a thread: %s", strerror(-mover.error));
+                outcome_skip(outcome, "cannot move a thread: %s", strerror(-mover.error));
         else if (value == 0)
-                result_fail(result, "cycles stood still");
+                outcome_fail(outcome, "cycles stood still");
         else {
-                result_compare(result, bracket.before, bracket.after, bracket.value);
-                result_note(result, "after %s reads and %u forced moves with no gap or fault",
-                            format_count(mover.reads).text, mover.moves);
+                outcome_compare(outcome, bracket.before, bracket.after, bracket.value);
+                outcome_note(outcome, "after %s reads and %u forced moves with no gap or fault",
+                             format_count(mover.reads).text, mover.moves);
         }
 }

@@ -12,28 +12,22 @@
 
 #define MOST_COUNTERS 64
 
-static bool make_attr(const struct target *target, const char *name, struct perf_event_attr *attr)
+static bool make_attr(const struct tested_core *core, const char *name, struct perf_event_attr *attr)
 {
         CLEANUP(event_list_clear) struct event_list list = { 0 };
-        bool filters = target->core->excludes_kernel;
+        uint32_t excludes = core->about->excludes_kernel ? EXCLUDES_KERNEL | EXCLUDES_HV | EXCLUDES_GUEST : 0;
 
-        if (!name || catalog_parse(target->inspection->catalog, name, &list, NULL) < 0)
+        if (!name || catalog_parse(core->inspection->catalog, name, &list, NULL) < 0)
                 return false;
         for (size_t i = 0; i < list.events->n_parts; i++) {
                 const struct event_part *part = &list.events->parts[i];
 
-                if (!part->pmu || strcmp(part->pmu->name, target->core->pmu) != 0)
+                if (!part->pmu || strcmp(part->pmu->name, core->about->pmu) != 0)
                         continue;
-                *attr = (struct perf_event_attr){
-                        .size = sizeof(*attr),
-                        .type = part->type == PERF_TYPE_RAW ? part->pmu->type : part->type,
-                        .config = part->config[0],
-                        .config1 = part->config[1],
-                        .config2 = part->config[2],
-                        .exclude_kernel = filters,
-                        .exclude_hv = filters,
-                        .exclude_guest = filters,
-                };
+                *attr = encoding_attr(
+                        &(struct encoding){ part->type == PERF_TYPE_RAW ? part->pmu->type : part->type,
+                                            excludes,
+                                            { part->config[0], part->config[1], part->config[2] } });
                 return true;
         }
         return false;
@@ -44,7 +38,7 @@ static int run_group(struct perf_event_attr attr, unsigned size)
 {
         int fds[MOST_COUNTERS], r = 0;
         unsigned opened = 0;
-        uint64_t value;
+        struct perf_reading reading;
 
         while (r == 0 && opened < size) {
                 attr.pinned = attr.disabled = opened == 0;
@@ -58,37 +52,37 @@ static int run_group(struct perf_event_attr attr, unsigned size)
         }
         if (r == 0 && opened > 0 &&
             (ioctl(fds[0], PERF_EVENT_IOC_ENABLE, 0) < 0 ||
-             read(fds[0], &value, sizeof(value)) != sizeof(value)))
+             read(fds[0], &reading, sizeof(reading)) != sizeof(reading)))
                 r = -EBUSY;
         while (opened > 0)
                 close(fds[--opened]);
         return r;
 }
 
-void check_pinned_group(const struct target *target, struct result *result)
+void check_pinned_group(const struct tested_core *core, struct outcome *outcome)
 {
-        unsigned expected = target->ledger.free + target->ledger.reserved, most = 0;
+        unsigned expected = core->ledger.free + core->ledger.reserved, most = 0;
         struct perf_event_attr attr;
 
         /* Without this, a group of none would agree with a ledger of none where nothing can be opened. */
-        int r = make_attr(target, "cycles", &attr) ? run_group(attr, 1) : -ENOENT;
+        int r = make_attr(core, "cycles", &attr) ? run_group(attr, 1) : -ENOENT;
         if (r == -EACCES || r == -EPERM) {
-                result_skip(result, "this user may not open perf events; run it as root");
+                outcome_skip(outcome, "this user may not open perf events; run it as root");
                 return;
         }
         if (r < 0) {
-                result_skip(result, "pmuctl cannot count cycles by itself: %s", strerror(-r));
+                outcome_skip(outcome, "pmuctl cannot count cycles by itself: %s", strerror(-r));
                 return;
         }
 
         for (size_t i = 0; i < PROBE_EVENTS_MAX; i++)
-                if (make_attr(target, pmud_arch_traits(pmud_arch.method)->probe_events[i], &attr))
+                if (make_attr(core, pmud_arch_traits(pmud_arch.method)->probe_events[i], &attr))
                         while (most < MOST_COUNTERS && run_group(attr, most + 1) == 0)
                                 most++;
 
-        result_compare(result, expected, expected, most);
-        if (target->ledger.reserved > 0)
-                result_note(result, "the reserve of %u included", target->ledger.reserved);
+        outcome_compare(outcome, expected, expected, most);
+        if (core->ledger.reserved > 0)
+                outcome_note(outcome, "the reserve of %u included", core->ledger.reserved);
         if (most < expected)
-                result_note(result, "another program may be pinning counters; see `pmuctl counters`");
+                outcome_note(outcome, "another program may be pinning counters; see `pmuctl counters`");
 }

@@ -4,7 +4,7 @@
  */
 #include <string.h>
 
-#include "client/pmuctl/table.h"
+#include "client/pmuctl/output/table.h"
 #include "client/pmuctl/verb.h"
 
 #define BATCHES 51
@@ -134,7 +134,7 @@ static int measure_lease(struct table *table, const struct options *options, con
 
 static int run(const struct options *options, struct pmud_error *error)
 {
-        CLEANUP(table_freep) struct table *table = table_new(TABLE_LIST, columns, ARRAY_SIZE(columns));
+        CLEANUP(table_freep) struct table *table = TABLE(TABLE_LIST, columns);
         struct subject none = { 0 };
         const char *named = NULL;
         int r = options_events(options, &named, error);
@@ -165,10 +165,8 @@ const struct verb verb_bench = {
         .name = "bench",
         .synopsis = "[EVENTS]",
         .summary = "what a read costs on this machine",
-        .help = "Times a read of EVENTS (cycles by default; ticks where there is no PMU) and an empty "
-                "region,\n"
-                "beside the same read by read(2) and clock_gettime. Calls follow each other with warm "
-                "caches,\n"
+        .help = "Times a read of EVENTS (cycles by default; ticks where there is no PMU) and an empty region,\n"
+                "beside the same read by read(2) and clock_gettime. Calls follow each other with warm caches,\n"
                 "and the figures include the loop around them.\n",
         .options = OPTION_JSON | OPTION_EVENTS,
         .max_arguments = 1,

@@ -4,8 +4,9 @@
 #include <string.h>
 
 #include "client/pmuctl/ask.h"
+#include "client/pmuctl/output/table.h"
 #include "client/pmuctl/verb.h"
-#include "client/pmuctl/window.h"
+#include "client/report/feed.h"
 
 #define DEFAULT_EVENTS "cycles"
 #define TRIAL_LOOPS 1000000
@@ -36,9 +37,9 @@ static bool always_moves(const struct pmud_counter *counter)
                 event == PERF_COUNT_HW_INSTRUCTIONS || event == PERF_COUNT_HW_BRANCH_INSTRUCTIONS);
 }
 
-static void note_still(const struct pmud_counter *counter, struct pmud_error *verdict)
+static void note_still(const char *name, struct pmud_error *verdict)
 {
-        pmud_error_append(verdict, " (%s did not occur in this short trial)", counter->name);
+        pmud_error_append(verdict, " (%s did not occur in this short trial)", name);
 }
 
 static int judge_still(const struct pmud_counter *counter, struct pmud_error *verdict)
@@ -49,7 +50,7 @@ static int judge_still(const struct pmud_counter *counter, struct pmud_error *ve
                         "%s was granted but stays at zero, as on a PMU that a hypervisor only pretends to have; "
                         "give this VM a real PMU, or count ticks and software events",
                         counter->name);
-        note_still(counter, verdict);
+        note_still(counter->name, verdict);
         return 0;
 }
 
@@ -104,26 +105,27 @@ static int try_lease(const struct options *options, const char *events, struct v
 
 static int try_feed(const struct options *options, const char *events, struct verdict *verdict)
 {
-        CLEANUP(window_close) struct window window = { 0 };
-        int r = window_open(&window, options, events, &verdict->error);
+        CLEANUP(feed_delta_close) struct feed_delta delta = { 0 };
+        CLEANUP(report_clear) struct report report = { 0 };
+        int r = feed_delta_open(&delta, options->socket, events, options->cpus, &verdict->error);
 
         if (r < 0)
                 return r;
         strcpy(verdict->method, "feed");
         usleep(TRIAL_FEED_US);
-        r = window_advance(&window, &verdict->error);
+        r = feed_delta_advance(&delta, &verdict->error);
         if (r < 0)
                 return r;
-        if (!window_is_whole(&window))
+        for (unsigned i = 0; i < delta.n_counters; i++)
+                if (feed_delta_report_sum(&delta, i, &report) < 0)
+                        return pmud_fail_memory(&verdict->error);
+        if (report.lost.feed)
                 return fail_taken(&verdict->error);
 
         pmud_fail(&verdict->error, 0, "ok", "a feed was granted and read");
-        for (unsigned i = 0; i < window.n_counters; i++) {
-                uint64_t count;
-
-                if (window_count(&window, ALL_DOMAINS, i, &count) && count == 0)
-                        note_still(&window.counters[i], &verdict->error);
-        }
+        for (size_t i = 0; i < report.n_rows; i++)
+                if (report.rows[i]->target.domain == ALL_DOMAINS && report.rows[i]->count == 0)
+                        note_still(report.rows[i]->counter.name, &verdict->error);
         return 0;
 }
 
@@ -186,9 +188,7 @@ static const char *default_fix(const struct pmud_error *error)
 static int print_verdict(const struct options *options, const char *events, const struct verdict *verdict,
                          struct pmud_error *error)
 {
-        CLEANUP(table_freep)
-        struct table *table =
-                table_new(options->json ? TABLE_LIST : TABLE_RECORD, columns, ARRAY_SIZE(columns));
+        CLEANUP(table_freep) struct table *table = TABLE(options->json ? TABLE_LIST : TABLE_RECORD, columns);
         const char *message = verdict->error.message, *cut = strstr(message, "; ");
         bool ok = verdict->error.code == 0;
 

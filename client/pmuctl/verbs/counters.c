@@ -1,5 +1,5 @@
 #include "client/pmuctl/ask.h"
-#include "client/pmuctl/table.h"
+#include "client/pmuctl/output/table.h"
 #include "client/pmuctl/verb.h"
 
 #define FIXED_REGISTERS (UINT32_C(1) << 30) /* rdpmc's numbers for these read better in hexadecimal */
@@ -38,7 +38,7 @@ static int add_page(struct frame *page, void *table, struct pmud_error *error)
 
 static int run(const struct options *options, struct pmud_error *error)
 {
-        CLEANUP(table_freep) struct table *table = table_new(TABLE_LIST, columns, ARRAY_SIZE(columns));
+        CLEANUP(table_freep) struct table *table = TABLE(TABLE_LIST, columns);
         Pmud__Wire__Query query = QUERY(COUNTERS);
 
         query.has_survey = query.survey = true;

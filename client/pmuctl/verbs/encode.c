@@ -39,9 +39,9 @@ static void add_row(struct table *table, const struct machine *machine, const st
         /* A driver gets its type when it is loaded; only the core's is fixed. */
         table_uint_if(table, part && (!pmu || pmu->has_type || pmu->kind == PMU_CORE), part ? part->type : 0);
         for (size_t i = 0; i < 3; i++)
-                inspection_cell_hex(table, part, part ? part->config[i] : 0);
+                table_hex(table, part, part ? part->config[i] : 0);
         table_text(table, modes_of(event));
-        inspection_cell_cpus(table, pmu ? &pmu->cpus : &machine->online);
+        table_cpus(table, pmu ? &pmu->cpus : &machine->online);
         table_double(table, event->scale);
         table_shown_as(table, "%.9g", event->scale);
         table_text(table, *event->unit ? event->unit : NULL);
@@ -68,7 +68,7 @@ static int add_list(struct table *table, const struct inspection *inspection, co
 
 static int run(const struct options *options, struct pmud_error *error)
 {
-        CLEANUP(table_freep) struct table *table = table_new(TABLE_LIST, columns, ARRAY_SIZE(columns));
+        CLEANUP(table_freep) struct table *table = TABLE(TABLE_LIST, columns);
         CLEANUP(inspection_close) struct inspection inspection = { 0 };
         int r = inspection_open(&inspection, options, error);
 
@@ -81,8 +81,7 @@ const struct verb verb_encode = {
         .name = "encode",
         .synopsis = "EVENTS...",
         .summary = "what a name means: its PMU, type and config",
-        .help = "Shows what each event is opened as, with a row for each PMU that takes part. A count times "
-                "SCALE\n"
+        .help = "Shows what each event is opened as, with a row for each PMU that takes part. A count times SCALE\n"
                 "is in UNIT. An event is also encoded where the machine cannot count it; pmuctl check tells\n"
                 "whether it can. Needs no daemon.\n",
         .options = OPTIONS_OF_INSPECTION,

@@ -56,7 +56,7 @@ static void add_entry(void *context, const struct catalog_entry *entry)
 
 static int run(const struct options *options, struct pmud_error *error)
 {
-        CLEANUP(table_freep) struct table *table = table_new(TABLE_LIST, columns, ARRAY_SIZE(columns));
+        CLEANUP(table_freep) struct table *table = TABLE(TABLE_LIST, columns);
         CLEANUP(inspection_close) struct inspection inspection = { 0 };
         struct search search = { options, table };
         int r = inspection_open(&inspection, options, error);

@@ -6,9 +6,9 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "client/pmuctl/meter.h"
-#include "client/pmuctl/regions/prometheus.h"
-#include "client/pmuctl/regions/series.h"
+#include "client/pmuctl/feed_monitor.h"
+#include "client/pmuctl/output/prometheus.h"
+#include "client/pmuctl/output/series.h"
 #include "client/pmuctl/verb.h"
 
 #define DEFAULT_ADDRESS "127.0.0.1:9841"
@@ -21,9 +21,9 @@ struct exporter {
         const struct options *options;
         struct watcher watcher;
         struct series_set series;
-        struct meter meter;
+        struct feed_monitor monitor;
         size_t unsent_bytes;
-        bool down, no_feed; /* as last said */
+        bool down, no_feed; /* what stderr was last told */
 };
 
 /* One request, from its headers until its answer is sent. */
@@ -40,72 +40,72 @@ static void stop(int number)
 }
 
 /* Prometheus counts in seconds, bytes and joules. */
-static struct measure prometheus_measure(struct measure measure)
-{
-        static const struct {
-                const char *unit;
-                struct measure base;
-        } units[] = { { "B", { 1, "bytes" } }, { "ns", { 1e-9, "seconds" } }, { "Joules", { 1, "joules" } } };
+static const struct {
+        const char *ours, *theirs;
+        double factor;
+} units[] = { { "B", "bytes", 1 }, { "ns", "seconds", 1e-9 }, { "Joules", "joules", 1 } };
 
-        for (size_t i = 0; i < ARRAY_SIZE(units); i++)
-                if (strcmp(measure.unit, units[i].unit) == 0)
-                        return (struct measure){ measure.scale * units[i].base.scale, units[i].base.unit };
-        return measure;
-}
-
-static bool counter_repeats(const struct window *window, unsigned counter)
+/* Whether an earlier row has the same labels, which Prometheus would refuse. */
+static bool is_repeat(const struct report *report, size_t at)
 {
-        for (unsigned i = 0; i < counter; i++)
-                if (strcmp(window->counters[i].name, window->counters[counter].name) == 0)
+        const struct row *row = report->rows[at];
+
+        while (at-- > 0 && report->rows[at]->target.domain == row->target.domain)
+                if (strcmp(report->rows[at]->counter.name, row->counter.name) == 0 &&
+                    report->rows[at]->counter.id.encoding.excludes == row->counter.id.encoding.excludes)
                         return true;
         return false;
 }
 
-static void write_feed_values(FILE *out, const char *name, const struct window *window, bool levels)
+static void write_feed_values(FILE *out, const char *name, const struct report *report, bool levels)
 {
-        for (size_t at = 0; at < (size_t)window->n_domains * window->n_counters; at++) {
-                unsigned domain = at / window->n_counters, counter = at % window->n_counters;
-                struct measure measure = prometheus_measure(window_measure(window, counter));
-                CLEANUP(freep) char *labels = NULL;
+        for (size_t i = 0; i < report->n_rows; i++) {
+                const struct row *row = report->rows[i];
+                const char *unit = row->counter.unit;
+                double value = (double)row->feed_total * row->counter.scale;
 
-                if (window->counters[counter].snapshot != levels || counter_repeats(window, counter) ||
-                    !pmud_feed_domain_counts(window->feed, domain, counter))
-                        continue;
-                labels = prometheus_labels("event", window->counters[counter].name, "unit", measure.unit,
-                                           NULL);
-                if (labels)
+                for (size_t j = 0; j < ARRAY_SIZE(units); j++)
+                        if (strcmp(unit, units[j].ours) == 0) {
+                                unit = units[j].theirs;
+                                value *= units[j].factor;
+                        }
+
+                CLEANUP(freep)
+                char *labels = prometheus_labels("event", row->counter.name, "unit", unit,
+                                                 named_counter_hides_kernel(&row->counter) ? "modes" : NULL,
+                                                 named_counter_modes(&row->counter), NULL);
+                if (labels && row->counter.is_level == levels && !is_repeat(report, i))
                         fprintf(out, "%s{%s,%s=\"%d\"} %.17g\n", name, labels,
-                                pmud_feed_domain_kind(window->feed),
-                                pmud_feed_domain_id(window->feed, domain),
-                                (double)window->last.values[at] * measure.scale);
+                                target_kind_name(row->target.kind), row->target.domain, value);
         }
 }
 
 static void write_feed(FILE *out, struct exporter *exporter)
 {
-        const struct window *window = &exporter->meter.window;
-        bool there = meter_advance(&exporter->meter, exporter->options);
+        const struct feed_delta *delta = &exporter->monitor.delta;
+        CLEANUP(report_clear) struct report report = { 0 };
+        bool there = feed_monitor_advance(&exporter->monitor, exporter->options);
 
         if (!there && !exporter->no_feed)
-                say("exporting no feed: %s", exporter->meter.error.message);
+                say("exporting no feed: %s", exporter->monitor.error.message);
         exporter->no_feed = !there;
-        if (!there || !window->last.taken)
+        if (!there || !delta->last.taken || feed_delta_report(delta, &report) < 0)
                 return;
 
         prometheus_family(out, "pmud_feed_total", "counter", "What the exporter's feed has counted.");
-        write_feed_values(out, "pmud_feed_total", window, false);
+        write_feed_values(out, "pmud_feed_total", &report, false);
         prometheus_family(out, "pmud_feed_level", "gauge",
                           "Events of the feed that are a level, not a total.");
-        write_feed_values(out, "pmud_feed_level", window, true);
+        write_feed_values(out, "pmud_feed_level", &report, true);
         prometheus_family(out, "pmud_feed_gaps_total", "counter", "Breaks in which the feed missed counts.");
-        fprintf(out, "pmud_feed_gaps_total %" PRIu64 "\n", window->last.epoch);
+        fprintf(out, "pmud_feed_gaps_total %" PRIu64 "\n", delta->last.epoch);
 }
 
 static void write_metrics(FILE *out, struct exporter *exporter)
 {
         struct pmud_error error;
         bool down = prometheus_write_daemon(out, exporter->options, &error) < 0 ||
-                    (exporter->watcher.fd < 0 && watcher_list(&exporter->watcher, &error) < 0);
+                    (!exporter->watcher.connection && watcher_list(&exporter->watcher, &error) < 0);
 
         if (down != exporter->down)
                 say("%s", down ? error.message : "pmud answers again");
@@ -260,7 +260,7 @@ static void exporter_clear(struct exporter *exporter)
 {
         watcher_clear(&exporter->watcher);
         series_clear(&exporter->series);
-        meter_close(&exporter->meter);
+        feed_delta_close(&exporter->monitor.delta);
 }
 
 static int run(const struct options *options, struct pmud_error *error)
@@ -268,10 +268,10 @@ static int run(const struct options *options, struct pmud_error *error)
         CLEANUP(exporter_clear)
         struct exporter exporter = {
                 .options = options,
-                .watcher = { .fd = -1, .socket = options->socket, .ended = true, .follow = true },
+                .watcher = { .socket = options->socket, .ended = true, .follow = true },
         };
         struct MHD_Daemon *server;
-        int fd, r = meter_start(&exporter.meter, options, error);
+        int fd, r = feed_monitor_start(&exporter.monitor, options, error);
 
         if (r < 0)
                 return r;
@@ -299,8 +299,7 @@ static int run(const struct options *options, struct pmud_error *error)
 const struct verb verb_export = {
         .name = "export",
         .summary = "serve Prometheus over HTTP",
-        .help = "Serves what pmuctl metrics prints at /metrics, on " DEFAULT_ADDRESS
-                " by default, to anyone who\n"
+        .help = "Serves what pmuctl metrics prints at /metrics, on 127.0.0.1:9841 by default, to anyone who\n"
                 "can connect. Its histograms never fall, whether threads end, regions are reset or pmud\n"
                 "restarts. It adds a feed: of the events of -e, or else of memory bandwidth where the\n"
                 "machine counts that. pmud-export.service runs it as a user who may see all regions.\n",

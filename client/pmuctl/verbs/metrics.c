@@ -1,12 +1,12 @@
 /* pmuctl metrics: one scrape, for a textfile collector or a look. */
-#include "client/pmuctl/regions/prometheus.h"
-#include "client/pmuctl/regions/series.h"
+#include "client/pmuctl/output/prometheus.h"
+#include "client/pmuctl/output/series.h"
 #include "client/pmuctl/verb.h"
 
 static int run(const struct options *options, struct pmud_error *error)
 {
         CLEANUP(watcher_clear)
-        struct watcher watcher = { .fd = -1, .socket = options->socket, .ended = true };
+        struct watcher watcher = { .socket = options->socket, .ended = true };
         CLEANUP(series_clear) struct series_set series = { 0 };
         int r = watcher_list(&watcher, error);
 

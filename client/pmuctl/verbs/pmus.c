@@ -23,7 +23,7 @@ static const struct column columns[] = {
 static void add_domains(struct table *parent, const struct machine *machine, const struct pmu *pmu)
 {
         static const struct column keys[] = { { "cpu" }, { "socket" }, { "die" } };
-        CLEANUP(table_freep) struct table *table = table_new(TABLE_LIST, keys, ARRAY_SIZE(keys));
+        CLEANUP(table_freep) struct table *table = TABLE(TABLE_LIST, keys);
 
         if (pmu->has_cpumask)
                 CPUS_FOREACH(cpu, &pmu->cpus) {
@@ -38,14 +38,14 @@ static void add_formats(struct table *parent, const struct pmu *pmu)
 {
         static const struct column keys[] = { { "name" }, { "word" }, { "mask" } };
         static const char *const words[] = { "config", "config1", "config2" };
-        CLEANUP(table_freep) struct table *table = table_new(TABLE_LIST, keys, ARRAY_SIZE(keys));
+        CLEANUP(table_freep) struct table *table = TABLE(TABLE_LIST, keys);
 
         for (size_t i = 0; i < pmu->n_formats; i++) {
                 const struct pmu_format *format = &pmu->formats[i];
 
                 table_text(table, format->name);
                 table_text(table, format->mask ? words[format->word] : NULL);
-                inspection_cell_hex(table, format->mask, format->mask);
+                table_hex(table, format->mask, format->mask);
         }
         table_nest(parent, table);
 }
@@ -59,17 +59,17 @@ static void add_routes(struct table *parent, const struct pmu *pmu)
                 [ROUTE_EVENTS] = "event-to-mhpmcounters",
                 [ROUTE_RAW] = "raw-event-to-mhpmcounters",
         };
-        CLEANUP(table_freep) struct table *table = table_new(TABLE_LIST, keys, ARRAY_SIZE(keys));
+        CLEANUP(table_freep) struct table *table = TABLE(TABLE_LIST, keys);
 
         for (size_t i = 0; i < pmu->n_routes; i++) {
                 const struct pmu_route *route = &pmu->routes[i];
 
                 table_text(table, tables[route->kind]);
-                inspection_cell_hex(table, route->kind != ROUTE_RAW, route->first);
-                inspection_cell_hex(table, route->kind != ROUTE_RAW, route->last);
-                inspection_cell_hex(table, route->kind != ROUTE_EVENTS, route->selector);
-                inspection_cell_hex(table, route->kind == ROUTE_RAW, route->mask);
-                inspection_cell_hex(table, route->kind != ROUTE_SELECTOR, route->counters);
+                table_hex(table, route->kind != ROUTE_RAW, route->first);
+                table_hex(table, route->kind != ROUTE_RAW, route->last);
+                table_hex(table, route->kind != ROUTE_EVENTS, route->selector);
+                table_hex(table, route->kind == ROUTE_RAW, route->mask);
+                table_hex(table, route->kind != ROUTE_SELECTOR, route->counters);
         }
         table_nest(parent, table);
 }
@@ -89,7 +89,7 @@ static void add_pmu(struct table *table, const struct machine *machine, const st
         table_text(table, kinds[pmu->kind]);
         table_uint_if(table, pmu->has_type, pmu->type);
         table_text(table, sources[pmu->sources]);
-        inspection_cell_cpus(table, &pmu->cpus);
+        table_cpus(table, &pmu->cpus);
         table_uint(table, pmu->n_aliases);
         table_uint_if(table, pmu->counters, pmu->counters);
         table_text(table, pmu->compatible);
@@ -105,7 +105,7 @@ static void add_pmu(struct table *table, const struct machine *machine, const st
 
 static int run(const struct options *options, struct pmud_error *error)
 {
-        CLEANUP(table_freep) struct table *table = table_new(TABLE_LIST, columns, ARRAY_SIZE(columns));
+        CLEANUP(table_freep) struct table *table = TABLE(TABLE_LIST, columns);
         CLEANUP(inspection_close) struct inspection inspection = { 0 };
         int r = inspection_open(&inspection, options, error);
 

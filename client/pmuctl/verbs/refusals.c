@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
 #include "client/pmuctl/ask.h"
-#include "client/pmuctl/table.h"
+#include "client/pmuctl/output/table.h"
 #include "client/pmuctl/verb.h"
 
 static const struct column columns[] = {
@@ -42,7 +42,7 @@ static int print_rest(const struct options *options, size_t shown, struct pmud_e
 
 static int run(const struct options *options, struct pmud_error *error)
 {
-        CLEANUP(table_freep) struct table *table = table_new(TABLE_LIST, columns, ARRAY_SIZE(columns));
+        CLEANUP(table_freep) struct table *table = TABLE(TABLE_LIST, columns);
         int r = ask_pages(options, QUERY(REFUSALS), add_page, table, error);
         size_t shown = table_rows(table);
 

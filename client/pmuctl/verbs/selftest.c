@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 
 #include "client/pmuctl/selftest/checks.h"
-#include "client/pmuctl/selftest/report.h"
+#include "client/pmuctl/selftest/printout.h"
 #include "client/pmuctl/verb.h"
 
 #define CHECK_SECONDS 60
@@ -14,8 +14,8 @@
 /* It has one of the two functions. */
 struct check {
         const char *name;
-        void (*on_core)(const struct target *target, struct result *result);
-        void (*on_route)(const struct route *route, struct result *result);
+        void (*on_core)(const struct tested_core *core, struct outcome *outcome);
+        void (*on_route)(const struct route *route, struct outcome *outcome);
 };
 
 static const struct check core_checks[] = {
@@ -37,9 +37,9 @@ static const struct check route_checks[] = {
 };
 
 struct selftest {
-        struct report report;
-        struct result *result; /* shared with the process of each check */
-        struct target targets[PMUD_MAX_KINDS];
+        struct printout printout;
+        struct outcome *outcome; /* shared with the process of each check */
+        struct tested_core cores[PMUD_MAX_KINDS];
         struct route route;
         bool counted;              /* some loop gave the right count */
         struct pmud_error refusal; /* the first, which says why if none did */
@@ -47,15 +47,15 @@ struct selftest {
 
 static void selftest_clear(struct selftest *test)
 {
-        report_clear(&test->report);
-        if (test->result)
-                munmap(test->result, sizeof(*test->result));
+        printout_clear(&test->printout);
+        if (test->outcome)
+                munmap(test->outcome, sizeof(*test->outcome));
 }
 
-static int run_in_child(struct selftest *test, const struct check *check, const struct target *target,
+static int run_in_child(struct selftest *test, const struct check *check, const struct tested_core *core,
                         struct pmud_error *error)
 {
-        struct result *result = memset(test->result, 0, sizeof(*result));
+        struct outcome *outcome = memset(test->outcome, 0, sizeof(*outcome));
         pid_t pid = fork();
         int status;
 
@@ -64,41 +64,41 @@ static int run_in_child(struct selftest *test, const struct check *check, const 
         if (pid == 0) {
                 alarm(CHECK_SECONDS);
                 if (check->on_route)
-                        check->on_route(&test->route, result);
-                else if (move_to_cpu(target->cpu, result))
-                        check->on_core(target, result);
+                        check->on_route(&test->route, outcome);
+                else if (move_to_cpu(core->cpu, outcome))
+                        check->on_core(core, outcome);
                 _exit(EXIT_SUCCESS);
         }
         if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
                 return pmud_fail_system(error, -errno, "wait for a check");
 
         if (WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM)
-                result_fail(result, "it did not end in %d seconds", CHECK_SECONDS);
+                outcome_fail(outcome, "it did not end in %d seconds", CHECK_SECONDS);
         else if (WIFSIGNALED(status))
-                result_fail(result, "it died of signal %d (%s)", WTERMSIG(status),
-                            strsignal(WTERMSIG(status)));
+                outcome_fail(outcome, "it died of signal %d (%s)", WTERMSIG(status),
+                             strsignal(WTERMSIG(status)));
         else if (WEXITSTATUS(status) != EXIT_SUCCESS)
-                result_fail(result, "it ended with status %d", WEXITSTATUS(status));
+                outcome_fail(outcome, "it ended with status %d", WEXITSTATUS(status));
         return 0;
 }
 
 /* Feeds come and go. A check that failed while the ledger changed was held to stale figures, and is repeated.
  */
-static int run_on_core(struct selftest *test, const struct check *check, struct target *target,
+static int run_on_core(struct selftest *test, const struct check *check, struct tested_core *core,
                        struct pmud_error *error)
 {
-        int r = target_read_ledger(target, &target->ledger, error);
+        int r = core_read_ledger(core, error);
 
         for (unsigned tries = 1; r >= 0; tries++) {
-                struct ledger_view before = target->ledger;
+                struct ledger_view before = core->ledger;
 
-                r = run_in_child(test, check, target, error);
+                r = run_in_child(test, check, core, error);
                 if (r >= 0 && tries > 1)
-                        result_note(test->result, "try %u, since the ledger changed", tries);
-                if (r < 0 || test->result->outcome != OUTCOME_FAILED || tries == TRIES)
+                        outcome_note(test->outcome, "try %u, since the ledger changed", tries);
+                if (r < 0 || test->outcome->verdict != VERDICT_FAILED || tries == TRIES)
                         break;
-                r = target_read_ledger(target, &target->ledger, error);
-                if (target->ledger.free == before.free && target->ledger.feeds == before.feeds)
+                r = core_read_ledger(core, error);
+                if (core->ledger.free == before.free && core->ledger.feeds == before.feeds)
                         break;
         }
         return r;
@@ -106,23 +106,23 @@ static int run_on_core(struct selftest *test, const struct check *check, struct 
 
 static void skip_check(struct selftest *test, const char *name, const char *pmu, const char *why)
 {
-        struct result result = { 0 };
+        struct outcome outcome = { 0 };
 
-        result_skip(&result, "%s", why);
-        report_add_check(&test->report, name, pmu, &(struct cpus){ 0 }, &result);
+        outcome_skip(&outcome, "%s", why);
+        printout_add_check(&test->printout, name, pmu, &(struct cpus){ 0 }, &outcome);
 }
 
-static int test_core(struct selftest *test, struct target *target, struct pmud_error *error)
+static int test_core(struct selftest *test, struct tested_core *core, struct pmud_error *error)
 {
-        const struct result *result = test->result;
-        const char *pmu = target->core->pmu;
+        const struct outcome *outcome = test->outcome;
+        const char *pmu = core->about->pmu;
         bool counts_user_mode = false;
         const char *obstacle = NULL;
         struct cpus cpus = { 0 };
 
-        if (target->cpu < 0)
+        if (core->cpu < 0)
                 obstacle = "pmuctl may not run on any CPU of this PMU";
-        pmud_cpus_add(&cpus, target->cpu);
+        pmud_cpus_add(&cpus, core->cpu);
 
         for (const struct check *check = core_checks; check < core_checks + ARRAY_SIZE(core_checks);
              check++) {
@@ -131,28 +131,28 @@ static int test_core(struct selftest *test, struct target *target, struct pmud_e
                         continue;
                 }
 
-                int r = run_on_core(test, check, target, error);
+                int r = run_on_core(test, check, core, error);
                 if (r < 0)
                         return r;
-                report_add_check(&test->report, check->name, pmu, &cpus, result);
+                printout_add_check(&test->printout, check->name, pmu, &cpus, outcome);
 
-                bool passed = result->outcome == OUTCOME_PASSED;
+                bool passed = outcome->verdict == VERDICT_PASSED;
                 if (check->on_core == check_instructions)
-                        target->counts_instructions = passed;
+                        core->counts_instructions = passed;
                 if (check->on_core == check_user_mode)
                         counts_user_mode = passed;
                 if (check->on_core == check_instructions || check->on_core == check_cycles)
                         test->counted |= passed;
                 if (!test->refusal.code)
-                        test->refusal = result->refusal;
+                        test->refusal = outcome->refusal;
                 /* The daemon names no method for a PMU that it has given up on. The first check says why. */
-                if (!target->core->method)
+                if (!core->about->method)
                         obstacle = "the daemon grants no lease on this PMU";
         }
 
         if (!obstacle) {
-                test->route.target = target;
-                test->route.cpus[test->route.n_cpus++] = target->cpu;
+                test->route.core = core;
+                test->route.cpus[test->route.n_cpus++] = core->cpu;
                 test->route.counts_instructions &= counts_user_mode;
         }
         return 0;
@@ -161,11 +161,11 @@ static int test_core(struct selftest *test, struct target *target, struct pmud_e
 static int test_route(struct selftest *test, struct pmud_error *error)
 {
         struct route *route = &test->route;
-        const char *pmu = route->n_cpus == 1 ? route->target->core->pmu : NULL;
+        const char *pmu = route->n_cpus == 1 ? route->core->about->pmu : NULL;
         struct cpus cpus = { 0 };
 
-        if (route->n_cpus == 1 && route->target->second_cpu >= 0)
-                route->cpus[route->n_cpus++] = route->target->second_cpu;
+        if (route->n_cpus == 1 && route->core->second_cpu >= 0)
+                route->cpus[route->n_cpus++] = route->core->second_cpu;
         for (unsigned i = 0; i < route->n_cpus; i++)
                 pmud_cpus_add(&cpus, route->cpus[i]);
 
@@ -179,14 +179,14 @@ static int test_route(struct selftest *test, struct pmud_error *error)
                 int r = run_in_child(test, &route_checks[i], NULL, error);
                 if (r < 0)
                         return r;
-                report_add_check(&test->report, route_checks[i].name, pmu, &cpus, test->result);
+                printout_add_check(&test->printout, route_checks[i].name, pmu, &cpus, test->outcome);
         }
         return 0;
 }
 
-/* `common` has what the targets share. */
-static int test_machine(struct selftest *test, const Pmud__Wire__Status *status, const struct target *common,
-                        struct pmud_error *error)
+/* `common` has what the cores share. */
+static int test_machine(struct selftest *test, const Pmud__Wire__Status *status,
+                        const struct tested_core *common, struct pmud_error *error)
 {
         if (status->n_cores > PMUD_MAX_KINDS)
                 return pmud_fail_protocol(error);
@@ -199,16 +199,16 @@ static int test_machine(struct selftest *test, const Pmud__Wire__Status *status,
 
         test->route.counts_instructions = true;
         for (size_t i = 0; i < status->n_cores; i++) {
-                struct target *target = &test->targets[i];
+                struct tested_core *core = &test->cores[i];
 
-                *target = *common;
-                target->core = status->cores[i];
+                *core = *common;
+                core->about = status->cores[i];
 
-                int r = target_choose_cpus(target, error);
+                int r = core_choose_cpus(core, error);
                 if (r < 0)
                         return r;
-                report_add_core(&test->report, target);
-                r = test_core(test, target, error);
+                printout_add_core(&test->printout, core);
+                r = test_core(test, core, error);
                 if (r < 0)
                         return r;
         }
@@ -217,7 +217,7 @@ static int test_machine(struct selftest *test, const Pmud__Wire__Status *status,
 
 static int give_verdict(const struct selftest *test, struct pmud_error *error)
 {
-        unsigned failed = test->report.outcomes[OUTCOME_FAILED];
+        unsigned failed = test->printout.verdicts[VERDICT_FAILED];
 
         if (failed > 0)
                 return pmud_fail(
@@ -246,22 +246,22 @@ static int run(const struct options *options, struct pmud_error *error)
                 return r;
 
         void *shared =
-                mmap(NULL, sizeof(*test.result), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+                mmap(NULL, sizeof(*test.outcome), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
         if (shared == MAP_FAILED)
                 return pmud_fail_memory(error);
-        test.result = shared;
-        report_init(&test.report);
+        test.outcome = shared;
+        printout_init(&test.printout);
         host_read(&host);
         /* If pmuctl's parent left it ignored, waitpid could not tell how a check ended. */
         signal(SIGCHLD, SIG_DFL);
 
         const Pmud__Wire__Status *status = frame_reply(&reply)->status;
-        r = test_machine(&test, status, &(struct target){ options, &host, &inspection }, error);
+        r = test_machine(&test, status, &(struct tested_core){ options, &host, &inspection }, error);
         if (r < 0)
                 return r;
 
         int verdict = give_verdict(&test, error);
-        r = report_print(&test.report, options, &host, status->version, verdict == 0, error);
+        r = printout_print(&test.printout, options, &host, status->version, verdict == 0, error);
         return r < 0 ? r : verdict;
 }
 

@@ -1,25 +1,29 @@
 /* Counts a command in three ways: its own counters, a feed for the sockets' events, and the time base. */
+#include <math.h>
+
 #include "base/events/event.h"
-#include "client/pmuctl/statement.h"
-#include "client/pmuctl/tally.h"
+#include "client/pmuctl/command_counters.h"
+#include "client/pmuctl/output/counts.h"
 #include "client/pmuctl/verb.h"
+#include "client/report/feed.h"
+#include "client/report/ratio.h"
 
 #define SOFTWARE_EVENTS "task-clock,page-faults"
 #define HARDWARE_EVENTS "cycles,instructions"
 
 struct session {
         struct child child;
-        struct tally tally;
-        struct window window;
+        struct command_counters counters;
+        struct feed_delta delta;
         uint64_t ticks, elapsed_ns;
-        bool escapes;
+        bool detached; /* by the kernel, at the exec */
 };
 
 static void session_clear(struct session *session)
 {
         child_clear(&session->child);
-        tally_close(&session->tally);
-        window_close(&session->window);
+        pmud_frame_clear(&session->counters.frame);
+        feed_delta_close(&session->delta);
 }
 
 static int choose_events(const struct options *options, const char **events, struct pmud_error *error)
@@ -33,61 +37,54 @@ static int choose_events(const struct options *options, const char **events, str
         return r;
 }
 
-/* The uncore events as they were typed, since a name= term hides an event's text from the grant. */
-static int open_window(struct session *session, const struct options *options, const char *events,
-                       struct pmud_error *error)
+/* Subscribes to the uncore events as they were typed, since a name= term hides their text from the grant. */
+static int open_feed(struct session *session, const struct options *options, const char *events,
+                     struct pmud_error *error)
 {
         char uncore[EVENT_PICKED_MAX];
         unsigned wanted = 0;
 
-        for (size_t i = 0; i < session->tally.n_events; i++)
-                wanted |= (unsigned)!!session->tally.events[i]->uncore << i;
+        for (size_t i = 0; i < session->counters.n_events; i++)
+                wanted |= (unsigned)!!session->counters.events[i]->uncore << i;
         if (!wanted)
                 return 0;
         return event_list_pick(events, wanted, uncore, error)
-                       ?: window_open(&session->window, options, uncore, error);
+                       ?: feed_delta_open(&session->delta, options->socket, uncore, NULL, error);
 }
 
-static int find_own_count(const struct session *session, size_t event, struct finding *finding,
-                          struct pmud_error *error)
+static int print_report(const struct session *session, const struct options *options,
+                        struct pmud_error *error)
 {
-        struct tally_count count;
-        int r = tally_read(&session->tally, event, &count, error);
+        CLEANUP(report_clear) struct report report = { .elapsed_ns = session->elapsed_ns };
+        struct row *own[PMUD_MAX_EVENTS] = { 0 };
+        double values[PMUD_MAX_EVENTS] = { 0 };
+        int r = 0;
 
-        if (r < 0 || session->escapes || count.enabled_ns == 0)
-                return r;
-        finding->count = count.value;
-        finding->share = tally_is_whole(&count) ? 1 : (double)count.running_ns / (double)count.enabled_ns;
-        return 0;
-}
+        for (unsigned i = 0, in_feed = 0; r >= 0 && i < session->counters.n_events; i++) {
+                const Pmud__Wire__Event *event = session->counters.events[i];
+                struct row row = { .counter = named_counter_of(event),
+                                   .place = i,
+                                   .elapsed_ns = session->elapsed_ns };
 
-static int report(const struct session *session, const struct options *options, struct pmud_error *error)
-{
-        struct statement statement = { .elapsed_ns = session->elapsed_ns, .window = &session->window };
-        unsigned in_feed = 0;
-
-        for (size_t i = 0; i < session->tally.n_events; i++) {
-                const Pmud__Wire__Event *event = session->tally.events[i];
-                struct finding *finding = &statement.findings[statement.n_findings++];
-
-                finding->event = event;
-                finding->measure = base_measure(event->has_scale ? event->scale : 1, event->unit);
                 if (event->uncore) {
-                        if (in_feed == session->window.n_counters)
+                        if (in_feed == session->delta.n_counters)
                                 return pmud_fail_protocol(error);
-                        finding->scope = SCOPE_SOCKET;
-                        finding->counter = in_feed++;
-                        finding->measure = window_measure(&session->window, finding->counter);
-                        finding->share = window_count(&session->window, ALL_DOMAINS, finding->counter,
-                                                      &finding->count);
-                } else if (event->parts == 0) {
-                        finding->scope = SCOPE_CLOCK;
-                        finding->count = session->ticks;
-                        finding->share = 1;
-                } else if (find_own_count(session, i, finding, error) < 0)
-                        return error->code;
+                        r = feed_delta_report_sum(&session->delta, in_feed++, &report);
+                        continue;
+                }
+                if (event->parts == 0) {
+                        row.target.kind = TARGET_CLOCK;
+                        row.count = session->ticks;
+                        row.share = 1;
+                } else if (!session->detached)
+                        r = command_counters_read(&session->counters, i, &row, error);
+                own[i] = report_add(&report, &row);
+                if (!own[i])
+                        return pmud_fail_memory(error);
+                values[i] = row_is_whole(&row) ? (double)row.count : NAN;
         }
-        return statement_print(&statement, options, error);
+        ratios_add(own, values, PMUD_MAX_EVENTS);
+        return r < 0 ? r : counts_print(&report, options, error);
 }
 
 static int run(const struct options *options, struct pmud_error *error)
@@ -97,13 +94,13 @@ static int run(const struct options *options, struct pmud_error *error)
 
         if (!options->command)
                 return fail_usage(error, "no command is given; run pmuctl stat -e EVENTS -- COMMAND");
-        session.escapes = tally_escapes(options->command[0]);
+        session.detached = exec_detaches_counters(options->command[0]);
 
         int r = events ? 0 : choose_events(options, &events, error);
         if (r >= 0)
-                r = tally_open(&session.tally, &session.child, options, events, error);
+                r = command_counters_open(&session.counters, &session.child, options, events, error);
         if (r >= 0)
-                r = open_window(&session, options, events, error);
+                r = open_feed(&session, options, events, error);
         if (r < 0)
                 return r;
 
@@ -119,14 +116,14 @@ static int run(const struct options *options, struct pmud_error *error)
          * From here on the exit code is the command's, and a failure costs only the numbers that it
          * touches.
          */
-        tally_stop(&session.tally);
-        if (session.window.feed && window_advance(&session.window, error) < 0)
+        command_counters_stop(&session.counters);
+        if (session.delta.feed && feed_delta_advance(&session.delta, error) < 0)
                 say("%s", error->message);
-        if (session.escapes)
+        if (session.detached)
                 say("%s is not counted: the kernel detaches counters from a program that is setuid, setgid, "
                     "unreadable or has capabilities; run pmuctl as the user that it becomes",
                     options->command[0]);
-        r = report(&session, options, error);
+        r = print_report(&session, options, error);
         return r < 0 ? r : status;
 }
 
@@ -134,8 +131,9 @@ const struct verb verb_stat = {
         .name = "stat",
         .synopsis = "-- COMMAND...",
         .summary = "count a command and its children",
-        .help = "Runs COMMAND and counts EVENTS for it and its children. By default they "
-                "are\n" SOFTWARE_EVENTS " and, where there is a PMU, " HARDWARE_EVENTS ".\n"
+        .help = "Runs COMMAND and counts EVENTS for it and its children. By default they are\n"
+                "task-clock,page-faults and, where there is a PMU, cycles,instructions.\n"
+                "An event counts in user mode only, as MODES shows; add :uk to count the kernel too.\n"
                 "Uncore events are counted once for each socket, whoever causes them. A count that was\n"
                 "multiplexed or pushed out is \"unavailable\", with what was seen of it in a note.\n"
                 "The table goes to stderr and JSON to stdout. The exit code is the command's.\n",

@@ -1,8 +1,8 @@
 #include <inttypes.h>
 
 #include "client/pmuctl/ask.h"
-#include "client/pmuctl/format.h"
-#include "client/pmuctl/table.h"
+#include "client/pmuctl/output/format.h"
+#include "client/pmuctl/output/table.h"
 #include "client/pmuctl/verb.h"
 
 static const struct column status_columns[] = {
@@ -52,7 +52,7 @@ static const struct column account_columns[] = {
 
 static struct table *list_cores(const Pmud__Wire__Status *status)
 {
-        struct table *table = table_new(TABLE_LIST, core_columns, ARRAY_SIZE(core_columns));
+        struct table *table = TABLE(TABLE_LIST, core_columns);
 
         for (size_t i = 0; i < status->n_cores; i++) {
                 const Pmud__Wire__Core *core = status->cores[i];
@@ -70,7 +70,7 @@ static struct table *list_cores(const Pmud__Wire__Status *status)
 
 static struct table *list_refusals(const Pmud__Wire__Status *status)
 {
-        struct table *table = table_new(TABLE_LIST, refusal_columns, ARRAY_SIZE(refusal_columns));
+        struct table *table = TABLE(TABLE_LIST, refusal_columns);
 
         for (size_t i = 0; i < status->n_refusals; i++) {
                 table_text(table, status->refusals[i]->reason);
@@ -81,7 +81,7 @@ static struct table *list_refusals(const Pmud__Wire__Status *status)
 
 static struct table *list_accounts(const Pmud__Wire__Status *status)
 {
-        struct table *table = table_new(TABLE_LIST, account_columns, ARRAY_SIZE(account_columns));
+        struct table *table = TABLE(TABLE_LIST, account_columns);
 
         for (size_t i = 0; i < status->n_accounts; i++) {
                 const Pmud__Wire__Account *account = status->accounts[i];
@@ -98,7 +98,7 @@ static struct table *list_accounts(const Pmud__Wire__Status *status)
 
 static struct table *describe_daemon(const Pmud__Wire__Status *status, const char *socket)
 {
-        struct table *table = table_new(TABLE_RECORD, status_columns, ARRAY_SIZE(status_columns));
+        struct table *table = TABLE(TABLE_RECORD, status_columns);
 
         table_text(table, status->version);
         table_uint_if(table, status->pid != 0, status->pid);

@@ -4,8 +4,8 @@
 #include <sys/param.h>
 #include <sys/ttydefaults.h>
 
-#include "client/pmuctl/pace.h"
-#include "client/pmuctl/top/view.h"
+#include "client/pmuctl/interval.h"
+#include "client/pmuctl/output/screen.h"
 #include "client/pmuctl/verb.h"
 
 #define MAX_KEYS 64
@@ -25,7 +25,7 @@ static void put_line(int y, const char *text, attr_t style)
         attroff(style);
 }
 
-/* Of any length: ncurses would fold it. Two blanks part its items, which go whole, so no number is cut. */
+/* Draws a line that ncurses must not fold. Items, which two blanks part, are dropped whole if need be. */
 static void put_bar(int y, const char *text, attr_t style)
 {
         static const struct grid_column column[] = { { "", true } };
@@ -125,7 +125,7 @@ static void obey(struct screen *screen, int key)
         }
 }
 
-/* Also the key that ncurses makes of a resize. */
+/* Handles the waiting keys and returns their number. ncurses reports a resize as a key too. */
 static unsigned obey_keys(struct screen *screen)
 {
         unsigned n = 0;
@@ -137,7 +137,7 @@ static unsigned obey_keys(struct screen *screen)
         return n;
 }
 
-static void show_on_screen(struct view *view, struct pace *pace)
+static void show_on_screen(struct view *view, struct interval *interval)
 {
         struct screen screen = { .view = view };
         int keyboard = STDIN_FILENO;
@@ -148,9 +148,9 @@ static void show_on_screen(struct view *view, struct pace *pace)
         keypad(stdscr, true);
         curs_set(0);
 
-        for (draw(&screen); pace_next(pace); draw(&screen)) {
-                while (clock_ns(CLOCK_MONOTONIC) < pace->next_ns) {
-                        bool typed = view_wait(view, keyboard, pace->next_ns);
+        for (draw(&screen); interval_next(interval); draw(&screen)) {
+                while (clock_ns(CLOCK_MONOTONIC) < interval->next_ns) {
+                        bool typed = view_wait(view, keyboard, interval->next_ns);
 
                         if (obey_keys(&screen) == 0 && typed)
                                 keyboard = -1;                     /* the end of the input */
@@ -173,11 +173,11 @@ static void print_text(struct view *view, FILE *out)
         }
 }
 
-static void show_as_text(struct view *view, struct pace *pace, FILE *out)
+static void show_as_text(struct view *view, struct interval *interval, FILE *out)
 {
-        for (print_text(view, out); fflush(out) == 0 && pace_next(pace); print_text(view, out)) {
-                while (clock_ns(CLOCK_MONOTONIC) < pace->next_ns)
-                        view_wait(view, -1, pace->next_ns);
+        for (print_text(view, out); fflush(out) == 0 && interval_next(interval); print_text(view, out)) {
+                while (clock_ns(CLOCK_MONOTONIC) < interval->next_ns)
+                        view_wait(view, -1, interval->next_ns);
                 view_refresh(view);
                 fputc('\n', out);
         }
@@ -185,25 +185,25 @@ static void show_as_text(struct view *view, struct pace *pace, FILE *out)
 
 static int run(const struct options *options, struct pmud_error *error)
 {
-        CLEANUP(view_clear) struct view view = { .watcher.fd = -1 };
-        struct pace pace = pace_start(options);
+        CLEANUP(view_clear) struct view view = { 0 };
+        struct interval interval = interval_start(options);
         SCREEN *terminal = NULL;
         int r = view_start(&view, options, error);
 
         if (r < 0)
                 return r;
-        pace.done = 1; /* the first report needs no wait */
+        interval.done = 1; /* the first report needs no wait */
         if (isatty(STDOUT_FILENO))
                 terminal = newterm(NULL, stdout, stdin);
         if (terminal) {
-                show_on_screen(&view, &pace);
+                show_on_screen(&view, &interval);
                 endwin();
                 delscreen(terminal);
                 return 0;
         }
         if (!options->count && !options->interval_ms)
-                pace.count = 1;
-        show_as_text(&view, &pace, options->out);
+                interval.count = 1;
+        show_as_text(&view, &interval, options->out);
         return 0;
 }
 

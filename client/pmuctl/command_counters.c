@@ -1,0 +1,147 @@
+#include <limits.h>
+#include <linux/perf_event.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/xattr.h>
+
+#include "client/pmuctl/command_counters.h"
+
+struct open_request {
+        const char *socket, *events, *label;
+};
+
+/* In the child: passes the daemon's answer on to pmuctl, as a reply with the counters' fds. */
+static void ask_for_counters(int channel, const void *context)
+{
+        const struct open_request *request = context;
+        CLEANUP(pmud_connection_putp) struct connection *connection = NULL;
+        CLEANUP(pmud_frame_clear) struct frame grant = { 0 };
+        Pmud__Wire__Open open = PMUD__WIRE__OPEN__INIT;
+        struct pmud_error error = { 0 };
+
+        open.events = (char *)request->events;
+        open.label = (char *)request->label;
+        open.has_command = open.command = true;
+
+        int r = pmud_connection_get(&connection, request->socket, &error);
+        if (r >= 0)
+                r = pmud_connection_open(connection, &open, channel, 0, &grant, &error);
+        if (r >= 0) {
+                r = pmud_frame_send(channel, grant.message, grant.fds, grant.n_fds);
+                if (r >= 0)
+                        return;
+                pmud_fail_system(&error, r, "pass the counters on");
+        }
+
+        Pmud__Wire__Reply reply = PMUD__WIRE__REPLY__INIT;
+        Pmud__Wire__Error refusal = PMUD__WIRE__ERROR__INIT;
+        refusal.code = r;
+        refusal.reason = error.reason;
+        refusal.message = error.message;
+        reply.error = &refusal;
+        pmud_frame_send(channel, &reply.base, NULL, 0);
+        _exit(EXIT_FAILURE);
+}
+
+static size_t first_fd(const struct command_counters *counters, size_t event)
+{
+        size_t at = 0;
+
+        for (size_t i = 0; i < event; i++)
+                at += counters->events[i]->parts;
+        return at;
+}
+
+int command_counters_open(struct command_counters *counters, struct child *child,
+                          const struct options *options, const char *events, struct pmud_error *error)
+{
+        struct open_request request = { options->socket, events, "pmuctl stat" };
+        int r = child_fork(child, options->command, ask_for_counters, &request, error);
+
+        if (r < 0)
+                return r;
+        TEMP_FAILURE_RETRY(poll(&(struct pollfd){ .fd = child->channel, .events = POLLIN }, 1, -1));
+        r = pmud_frame_receive(child->channel, &pmud__wire__reply__descriptor, FRAME_MAX, &counters->frame);
+        if (r < 0 || counters->frame.fds_cut)
+                return pmud_fail_system(error, r < 0 ? r : -EMFILE, "receive the command's counters");
+
+        const Pmud__Wire__Reply *reply = frame_reply(&counters->frame);
+        if (reply->error)
+                return pmud_reply_error(reply, error);
+        if (!reply->grant || reply->grant->n_events > PMUD_MAX_EVENTS)
+                return pmud_fail_protocol(error);
+        counters->events = reply->grant->events;
+        counters->n_events = reply->grant->n_events;
+        return first_fd(counters, counters->n_events) == counters->frame.n_fds ? 0
+                                                                               : pmud_fail_protocol(error);
+}
+
+void command_counters_stop(const struct command_counters *counters)
+{
+        for (size_t i = 0; i < counters->frame.n_fds; i++)
+                ioctl(counters->frame.fds[i], PERF_EVENT_IOC_DISABLE, 0);
+}
+
+int command_counters_read(const struct command_counters *counters, size_t event, struct row *row,
+                          struct pmud_error *error)
+{
+        const int *fds = counters->frame.fds + first_fd(counters, event);
+        struct perf_reading sum = { .enabled = UINT64_MAX };
+
+        for (size_t i = 0; i < counters->events[event]->parts; i++) {
+                struct perf_reading part;
+                ssize_t size = read(fds[i], &part, sizeof(part));
+
+                if (size != sizeof(part))
+                        return pmud_fail_system(error, size < 0 ? -errno : -EIO,
+                                                "read the command's counters");
+                sum.value += part.value;
+                sum.running += part.running;
+                /* The parts were stopped one by one; the first shows the time that they have in common. */
+                if (part.enabled < sum.enabled)
+                        sum.enabled = part.enabled;
+        }
+        row->count = sum.value;
+        if (sum.enabled > 0)
+                row->share = sum.running >= sum.enabled ? 1 : (double)sum.running / (double)sum.enabled;
+        return 0;
+}
+
+/* Finds the file that execvp would run. */
+static bool find_program(const char *program, char path[PATH_MAX], struct stat *file)
+{
+        const char *folder = strchr(program, '/') ? "" : getenv("PATH") ?: "/bin:/usr/bin";
+
+        for (;;) {
+                int length = (int)strcspn(folder, ":");
+
+                snprintf(path, PATH_MAX, "%.*s%s%s", length, folder, length ? "/" : "", program);
+                if (stat(path, file) == 0 && S_ISREG(file->st_mode) && access(path, X_OK) == 0)
+                        return true;
+                if (!folder[length])
+                        return false;
+                folder += length + 1;
+        }
+}
+
+bool exec_detaches_counters(const char *program)
+{
+        char path[PATH_MAX];
+        struct statvfs mount;
+        struct stat file;
+
+        if (!find_program(program, path, &file))
+                return false;
+        if (access(path, R_OK) < 0)
+                return true;
+        if (prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1 ||
+            (statvfs(path, &mount) == 0 && (mount.f_flag & ST_NOSUID)))
+                return false;
+        return ((file.st_mode & S_ISUID) && file.st_uid != geteuid()) ||
+               ((file.st_mode & S_ISGID) && file.st_gid != getegid()) ||
+               (geteuid() != 0 && getxattr(path, "security.capability", NULL, 0) > 0);
+}

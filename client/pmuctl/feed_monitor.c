@@ -1,0 +1,71 @@
+#include "client/pmuctl/feed_monitor.h"
+#include "client/pmuctl/ask.h"
+
+/* Retries are rare, since each refusal goes into the daemon's log. */
+#define RETRY_AFTER_REFUSAL_NS (60 * NS_PER_S)
+#define NEVER UINT64_MAX
+
+/* The user has not asked for bandwidth, so its absence must not count as a refusal. A check never does. */
+static int check_bandwidth(const struct options *options, struct pmud_error *error)
+{
+        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
+        Pmud__Wire__Check check = PMUD__WIRE__CHECK__INIT;
+        Pmud__Wire__Request request = REQUEST(CHECK);
+
+        check.events = (char *)BANDWIDTH_EVENTS;
+        request.check = &check;
+        return ask(options, &request, &reply, error);
+}
+
+static int subscribe(struct feed_monitor *monitor, const struct options *options)
+{
+        int r = options->events ? 0 : check_bandwidth(options, &monitor->error);
+
+        if (r >= 0)
+                r = feed_delta_open(&monitor->delta, options->socket, options->events ?: BANDWIDTH_EVENTS,
+                                    options->cpus, &monitor->error);
+
+        if (r == -ENOENT || r == -EINVAL || r == -E2BIG || r == -EOPNOTSUPP)
+                monitor->retry_ns = NEVER;
+        else if (r < 0 && r != -ECONNREFUSED && r != -ETIMEDOUT)
+                monitor->retry_ns = clock_ns(CLOCK_MONOTONIC) + RETRY_AFTER_REFUSAL_NS;
+        return r;
+}
+
+/* A new daemon has refused and revoked nothing yet, so it is asked at once. */
+static void notice_new_daemon(struct feed_monitor *monitor, const struct options *options)
+{
+        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
+        struct pmud_error ignored;
+
+        if (ask_status(options, &reply, &ignored) < 0 ||
+            frame_reply(&reply)->status->started_ns == monitor->daemon_started_ns)
+                return;
+        monitor->daemon_started_ns = frame_reply(&reply)->status->started_ns;
+        monitor->retry_ns = 0;
+}
+
+bool feed_monitor_advance(struct feed_monitor *monitor, const struct options *options)
+{
+        if (monitor->delta.feed) {
+                int r = feed_delta_advance(&monitor->delta, &monitor->error);
+
+                if (r >= 0)
+                        return true;
+                feed_delta_close(&monitor->delta);
+                if (r == -ECANCELED)
+                        monitor->retry_ns = clock_ns(CLOCK_MONOTONIC) + RETRY_AFTER_REFUSAL_NS;
+        }
+        notice_new_daemon(monitor, options);
+        if (clock_ns(CLOCK_MONOTONIC) >= monitor->retry_ns && subscribe(monitor, options) < 0)
+                feed_delta_close(&monitor->delta);
+        return monitor->delta.feed != NULL;
+}
+
+int feed_monitor_start(struct feed_monitor *monitor, const struct options *options, struct pmud_error *error)
+{
+        if (feed_monitor_advance(monitor, options) || !options->events || monitor->retry_ns != NEVER)
+                return 0;
+        *error = monitor->error;
+        return error->code;
+}

@@ -1,0 +1,6 @@
+/* The counts of a run, as stat prints them. A count that misses a part of the run never reads as a total. */
+#pragma once
+
+#include "client/pmuctl/output/table.h"
+
+int counts_print(const struct report *report, const struct options *options, struct pmud_error *error);

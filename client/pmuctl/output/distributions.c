@@ -1,0 +1,138 @@
+#include <math.h>
+
+#include "client/pmuctl/output/distributions.h"
+#include "client/pmuctl/output/histogram.h"
+#include "client/pmuctl/verb.h"
+#include "client/report/ratio.h"
+
+#define NUMBER (COLUMN_RIGHT)
+#define DETAIL (COLUMN_RIGHT | COLUMN_OPTIONAL)
+
+static const struct column columns[] = {
+        { "time_ns", "TIME", COLUMN_OPTIONAL },
+        { "uid" },
+        { "pid", "PID", DETAIL },
+        { "tid", "TID", DETAIL },
+        { "threads", "THREADS", DETAIL },
+        { "label", "LABEL" },
+        { "region", "REGION" },
+        { "event", "EVENT" },
+        { "modes", "MODES", COLUMN_OPTIONAL },
+        { "pmu" },
+        { "unit" },
+        { "count", "COUNT", NUMBER },
+        { "dropped", "DROPPED", NUMBER },
+        { "sum" },
+        { "min", "MIN", NUMBER },
+        { "mean", "MEAN", NUMBER },
+        { "p50", "P50", NUMBER },
+        { "p99", "P99", NUMBER },
+        { "p999", "P99.9", NUMBER },
+        { "max", "MAX", NUMBER },
+        { "overhead", "EMPTY", NUMBER },
+        { "ipc", "IPC", DETAIL },
+        { "buckets" },
+};
+
+static const struct column bucket_columns[] = { { "low" }, { "high" }, { "count" } };
+
+static void add_span(struct table *table, const struct row *row, bool known, uint64_t value)
+{
+        if (!known || row->counter.scale == 1)
+                table_uint_if(table, known, value);
+        else
+                table_double(table, (double)value * row->counter.scale);
+        if (known)
+                table_shown_as(table, "%s", format_span(row, value).text);
+}
+
+static void add_mean(struct table *table, const struct row *row)
+{
+        double mean = pmud_summary_mean(&row->spans->summary);
+
+        table_double(table, row->spans->summary.count > 0 ? mean * row->counter.scale : NAN);
+        if (row->spans->summary.count == 0)
+                return;
+        if (mean < 1000 && row->counter.scale == 1 && !row->counter.unit[0])
+                table_shown_as(table, "%.*f", mean < 1 ? 3 : 1, mean);
+        else
+                table_shown_as(table, "%s", format_span(row, (uint64_t)fmin(mean + 0.5, 0x1p63)).text);
+}
+
+static void add_buckets(struct table *table, const struct row *row)
+{
+        CLEANUP(table_freep) struct table *buckets = TABLE(TABLE_LIST, bucket_columns);
+
+        for (unsigned i = 0; i < PMUD_BUCKETS; i++)
+                if (row->spans->summary.buckets[i] > 0) {
+                        add_span(buckets, row, true, pmud_bucket_low(i));
+                        add_span(buckets, row, true, pmud_bucket_high(i));
+                        table_uint(buckets, row->spans->summary.buckets[i]);
+                }
+        table_nest(table, buckets);
+}
+
+static void add_row(struct table *table, const struct row *row, uint64_t time_ns,
+                    const struct options *options)
+{
+        const struct pmud_summary *summary = &row->spans->summary;
+        bool any = summary->count > 0;
+
+        table_time(table, time_ns);
+        table_uid(table, true, row->target.uid);
+        table_uint_if(table, row->target.pid != 0, row->target.pid);
+        table_uint_if(table, row->target.tid != 0, row->target.tid);
+        table_uint_if(table, options->merge, row->spans->threads);
+        table_text(table, row->target.label);
+        table_text(table, row->target.region);
+        table_text(table, row->counter.name);
+        table_text(table, named_counter_modes(&row->counter));
+        table_text(table, row->counter.id.pmu[0] ? row->counter.id.pmu : NULL);
+        table_text(table, row->counter.unit);
+        table_count(table, summary->count);
+        table_count(table, summary->dropped);
+        add_span(table, row, true, summary->sum);
+        add_span(table, row, any, summary->min);
+        add_mean(table, row);
+        add_span(table, row, any, pmud_summary_quantile(summary, 0.5));
+        add_span(table, row, any, pmud_summary_quantile(summary, 0.99));
+        add_span(table, row, any, pmud_summary_quantile(summary, 0.999));
+        add_span(table, row, any, summary->max);
+        add_span(table, row, true, row->spans->overhead);
+        table_double(table, row_instructions_per_cycle(row));
+        if (!isnan(row_instructions_per_cycle(row)))
+                table_shown_as(table, "%.2f", row_instructions_per_cycle(row));
+        if (options->histogram && options->json)
+                add_buckets(table, row);
+        else
+                table_null(table);
+}
+
+int distributions_print(const struct report *report, bool periodic, const struct options *options,
+                        struct pmud_error *error)
+{
+        /* Each interval has a table of its own, which has titles and fits its numbers. */
+        CLEANUP(table_freep) struct table *table = TABLE(periodic ? TABLE_STREAM : TABLE_LIST, columns);
+        uint64_t time_ns = periodic ? clock_ns(CLOCK_REALTIME) : 0;
+
+        for (size_t i = 0; i < report->n_rows; i++)
+                add_row(table, report->rows[i], time_ns, options);
+
+        int r = table_print(table, options, error);
+        if (!options->json) {
+                for (size_t i = 0; options->histogram && i < report->n_rows; i++)
+                        histogram_draw(report->rows[i], options->out);
+                if (report->n_rows == 0)
+                        say(options->command ? "the command has opened no region; see pmud_region_open(3)"
+                                             : "no regions that you may see; see pmud_region_open(3)");
+                else if (periodic)
+                        fputc('\n', options->out);
+                fflush(options->out);
+        }
+        if (report->lost.regions > 0)
+                say("left out %s regions whose pages could not be mapped; see ulimit -n and vm.max_map_count",
+                    format_count(report->lost.regions).text);
+        if (report->lost.connections > 0)
+                say("lost the connection to pmud; regions that began and ended meanwhile are left out");
+        return r;
+}

@@ -1,0 +1,296 @@
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/cpus.h"
+#include "base/text.h"
+#include "client/pmuctl/ask.h"
+#include "client/pmuctl/output/histogram.h"
+#include "client/pmuctl/output/screen.h"
+#include "client/report/ratio.h"
+#include "proto/names.h"
+
+#define MAX_CPU_GROUPS 32
+#define SHAPE_WIDTH 16
+
+static const struct grid_column cpu_columns[] = {
+        { "CPUS", true, 0 },  { "PMU", true, 2 },     { "COUNTERS", false, 1 },
+        { "FREE", false, 0 }, { "ACCESS", false, 3 },
+};
+
+static const struct grid_column rate_columns[] = { { "FEED", true, 0 },
+                                                   { "DOMAIN", true, 1 },
+                                                   { "RATE", false, 0 } };
+
+static const struct grid_column region_columns[] = {
+        { "LABEL", true, 3 },  { "REGION", true, 0 },     { "TID", false, 4 },     { "EVENT", true, 1 },
+        { "COUNT", false, 2 }, { "SPANS", false, 2 },     { "DROPPED", false, 3 }, { "MEAN", false, 8 },
+        { "P50", false, 2 },   { "P99", false, 0 },       { "P99.9", false, 6 },   { "MAX", false, 1 },
+        { "IPC", false, 5 },   { "MIN TO MAX", true, 7 },
+};
+
+static const struct grid_column holding_columns[] = {
+        { "ID", false, 3 },   { "KIND", true, 1 },   { "USER", true, 4 },   { "PID", false, 5 },
+        { "TID", false, 7 },  { "LABEL", true, 0 },  { "METHOD", true, 6 }, { "STATE", true, 2 },
+        { "GAPS", false, 2 }, { "EVENTS", true, 1 },
+};
+
+/* CPUs that are alike share a row. */
+struct cpu_groups {
+        struct cpu_group {
+                struct cpus cpus;
+                char pmu[64];
+                uint32_t counters, free;
+                bool access;
+        } all[MAX_CPU_GROUPS];
+        size_t n;
+};
+
+static void add_number_if(struct grid *grid, uint64_t number)
+{
+        /* With a precision of 0, a 0 prints as nothing. */
+        grid_add(grid, "%.0" PRIu64, number);
+}
+
+static int group_cpus(struct frame *page, void *context, struct pmud_error *error)
+{
+        struct cpu_groups *groups = context;
+
+        for (size_t i = 0; i < frame_reply(page)->n_cpus; i++) {
+                const Pmud__Wire__Cpu *cpu = frame_reply(page)->cpus[i];
+                struct cpu_group like = { .counters = cpu->counters,
+                                          .free = cpu->free,
+                                          .access = cpu->access };
+                struct cpu_group *group = groups->all;
+
+                snprintf(like.pmu, sizeof(like.pmu), "%s", cpu->pmu ?: "none");
+                while (group < groups->all + groups->n &&
+                       (strcmp(group->pmu, like.pmu) != 0 || group->counters != like.counters ||
+                        group->free != like.free || group->access != like.access))
+                        group++;
+                if (group == groups->all + MAX_CPU_GROUPS)
+                        continue;
+                if (group == groups->all + groups->n)
+                        groups->all[groups->n++] = like;
+                pmud_cpus_add(&group->cpus, (int)cpu->cpu);
+        }
+        return 0;
+}
+
+static int add_cpus(struct view *view, struct pmud_error *error)
+{
+        struct grid *grid = &view->grids[GRID_CPUS];
+        struct cpu_groups groups = { 0 };
+        int r = ask_pages(view->options, QUERY(CPUS), group_cpus, &groups, error);
+
+        for (const struct cpu_group *group = groups.all; group < groups.all + groups.n; group++) {
+                char cpus[CPUS_TEXT_MAX];
+
+                grid_add(grid, "%s", pmud_cpus_format(&group->cpus, cpus, sizeof(cpus)));
+                grid_add(grid, "%s", group->pmu);
+                grid_add(grid, "%" PRIu32, group->counters);
+                grid_add(grid, "%" PRIu32, group->free);
+                grid_add(grid, "%s", group->access ? "on" : "off");
+        }
+        return r;
+}
+
+static int add_holdings(struct frame *page, void *context, struct pmud_error *error)
+{
+        struct view *view = context;
+        struct grid *grid = &view->grids[GRID_HOLDINGS];
+
+        for (size_t i = 0; i < frame_reply(page)->n_holdings; i++) {
+                const Pmud__Wire__Holding *holding = frame_reply(page)->holdings[i];
+                char events[256];
+
+                if (view->options->pid && holding->pid != view->options->pid)
+                        continue;
+                holding_event_names(holding, events, sizeof(events));
+                grid_add(grid, "%" PRIu64, holding->id);
+                grid_add(grid, "%s", holding->kind);
+                grid_add(grid, "%s", format_user(holding->uid).text);
+                add_number_if(grid, holding->pid);
+                add_number_if(grid, holding->tid);
+                grid_add(grid, "%s", holding->label ?: "");
+                grid_add(grid, "%s", holding->method ?: "");
+                grid_add(grid, "%s", holding->state ?: "");
+                add_number_if(grid, holding->gaps);
+                grid_add(grid, "%s", events);
+        }
+        return 0;
+}
+
+/* Two rows may have one name, so a row that counts the kernel says so. User mode is the default. */
+static void add_event(struct grid *grid, const struct named_counter *counter)
+{
+        if (named_counter_hides_kernel(counter))
+                grid_add(grid, "%s:%s", counter->name,
+                         counter->id.encoding.excludes & EXCLUDES_USER ? "k" : "uk");
+        else
+                grid_add(grid, "%s", counter->name);
+}
+
+static void add_rates(struct view *view, bool sample)
+{
+        const struct feed_delta *delta = &view->monitor.delta;
+        CLEANUP(report_clear) struct report report = { 0 };
+        struct grid *grid = &view->grids[GRID_RATES];
+
+        if (sample)
+                feed_monitor_advance(&view->monitor, view->options);
+        if (!delta->feed && (view->options->events || view->monitor.error.code != -EOPNOTSUPP)) {
+                grid_add(grid, "%s: %s", view->options->events ?: "bandwidth", view->monitor.error.message);
+                grid_add(grid, "%s", "");
+                grid_add(grid, "%s", "");
+        }
+        feed_delta_report(delta, &report);
+        for (size_t i = 0; i < report.n_rows; i++) {
+                const struct row *row = report.rows[i];
+
+                add_event(grid, &row->counter);
+                grid_add(grid, "%s %d", target_kind_name(row->target.kind), row->target.domain);
+                if (row->counter.is_level && row_is_whole(row))
+                        grid_add(grid, "%s",
+                                 format_quantity((double)row->count * row->counter.scale, row->counter.unit)
+                                         .text);
+                else if (!isnan(row_rate(row)))
+                        grid_add(grid, "%s", format_rate(row_rate(row), row->counter.unit).text);
+                else
+                        grid_add(grid, "%s",
+                                 delta->first.time_ns && report.lost.feed ? report.lost.feed : "-");
+        }
+}
+
+static void add_span(struct grid *grid, const struct row *row, double value)
+{
+        /* Counts are shown in full while they are short. */
+        if (row->spans->summary.count == 0)
+                grid_add(grid, "-");
+        else if (value < 1e6)
+                grid_add(grid, "%s", format_span(row, (uint64_t)(value + 0.5)).text);
+        else
+                grid_add(grid, "%s", format_quantity(value * row->counter.scale, row->counter.unit).text);
+}
+
+/* `seconds` is 0 for the spans so far. */
+static void add_region(struct grid *grid, const struct row *row, double seconds)
+{
+        const struct pmud_summary *summary = &row->spans->summary;
+        double count = (double)summary->count;
+
+        grid_add(grid, "%s", row->target.label);
+        grid_add(grid, "%s", row->target.region);
+        add_number_if(grid, row->target.tid);
+        add_event(grid, &row->counter);
+        grid_add(grid, "%s", seconds > 0 ? "" : format_quantity(count, "").text);
+        grid_add(grid, "%s", seconds > 0 ? format_quantity(count / seconds, "/s").text : "");
+        add_number_if(grid, summary->dropped);
+        add_span(grid, row, pmud_summary_mean(summary));
+        add_span(grid, row, (double)pmud_summary_quantile(summary, 0.5));
+        add_span(grid, row, (double)pmud_summary_quantile(summary, 0.99));
+        add_span(grid, row, (double)pmud_summary_quantile(summary, 0.999));
+        add_span(grid, row, (double)summary->max);
+        if (!isnan(row_instructions_per_cycle(row)))
+                grid_add(grid, "%.2f", row_instructions_per_cycle(row));
+        else
+                grid_add(grid, "%s", "");
+        grid_add(grid, "%s", summary->count > 0 ? histogram_sketch(row, SHAPE_WIDTH).text : "");
+}
+
+static void add_regions(struct view *view)
+{
+        uint64_t now = clock_ns(CLOCK_MONOTONIC);
+        struct region_report *regions = &view->regions;
+
+        /* The threads that ended in this interval were filed under the old choices. */
+        if (regions->merge != view->merge || regions->only_new == view->so_far)
+                region_report_clear(regions);
+        regions->merge = view->merge;
+        regions->only_new = !view->so_far;
+        if (view->so_far)
+                watcher_list(&view->watcher, NULL); /* for the resets that have been asked for */
+        region_report_add_all(regions, &view->watcher);
+
+        /* The first interval reaches back to each region's start. */
+        bool recent = regions->only_new && view->interval_began_ns != 0;
+        for (size_t i = 0; i < regions->report.n_rows; i++)
+                add_region(&view->grids[GRID_REGIONS], regions->report.rows[i],
+                           recent ? (double)(now - view->interval_began_ns) / (double)NS_PER_S : 0);
+        if (regions->only_new)
+                view->interval_began_ns = now;
+        region_report_clear(regions);
+}
+
+static int add_daemon(struct view *view, struct pmud_error *error)
+{
+        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
+        int r = ask_status(view->options, &reply, error);
+        const Pmud__Wire__Status *status;
+
+        if (r < 0)
+                return r;
+        status = frame_reply(&reply)->status;
+        snprintf(view->headline, sizeof(view->headline),
+                 "pmud  leases %" PRIu32 "  feeds %" PRIu32 "  regions %" PRIu32 "  clients %" PRIu32
+                 "  refusals %" PRIu64,
+                 status->leases, status->feeds, status->regions, status->clients, status_refusals(status));
+
+        r = add_cpus(view, error);
+        return r < 0 ? r : ask_pages(view->options, QUERY(HOLDINGS), add_holdings, view, error);
+}
+
+static int fill(struct view *view, bool sample, struct pmud_error *error)
+{
+        int r;
+
+        for (size_t i = 0; i < N_GRIDS; i++)
+                grid_clear(&view->grids[i]);
+        add_regions(view);
+        r = add_daemon(view, error);
+        if (r >= 0)
+                add_rates(view, sample);
+        return r;
+}
+
+int view_start(struct view *view, const struct options *options, struct pmud_error *error)
+{
+        int r;
+
+        *view = (struct view){
+                .options = options,
+                .merge = options->merge,
+                .grids = { GRID(cpu_columns), GRID(rate_columns), GRID(region_columns),
+                           GRID(holding_columns) },
+                .watcher = { .socket = options->socket, .pid = options->pid, .follow = true },
+        };
+        r = watcher_list(&view->watcher, error);
+        if (r >= 0)
+                r = feed_monitor_start(&view->monitor, options, error);
+        return r < 0 ? r : fill(view, false, error);
+}
+
+void view_refresh(struct view *view)
+{
+        struct pmud_error error;
+
+        if (fill(view, true, &error) < 0)
+                pmud_text_escape(error.message, view->headline, sizeof(view->headline));
+}
+
+bool view_wait(struct view *view, int fd, uint64_t deadline_ns)
+{
+        bool readable = watcher_wait(&view->watcher, fd, deadline_ns);
+
+        region_report_add_ended(&view->regions, &view->watcher);
+        return readable;
+}
+
+void view_clear(struct view *view)
+{
+        for (size_t i = 0; i < N_GRIDS; i++)
+                grid_clear(&view->grids[i]);
+        watcher_clear(&view->watcher);
+        region_report_clear(&view->regions);
+        feed_delta_close(&view->monitor.delta);
+}

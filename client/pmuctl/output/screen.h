@@ -1,0 +1,36 @@
+/* What top shows, gathered anew for each refresh. It asks for nothing that would interrupt a counting CPU. */
+#pragma once
+
+#include "client/pmuctl/feed_monitor.h"
+#include "client/pmuctl/output/grid.h"
+#include "client/report/regions.h"
+
+enum {
+        GRID_CPUS,
+        GRID_RATES,
+        GRID_REGIONS,
+        GRID_HOLDINGS,
+        N_GRIDS,
+};
+
+struct view {
+        const struct options *options;
+        bool merge, so_far; /* the user's choices */
+
+        char headline[256]; /* escaped, so that it cannot steer a terminal */
+        struct grid grids[N_GRIDS];
+
+        struct watcher watcher;
+        struct region_report regions;
+        struct feed_monitor monitor;
+        uint64_t interval_began_ns;
+};
+
+/* Fails if there is no daemon. The caller clears the view in any case. */
+int view_start(struct view *view, const struct options *options, struct pmud_error *error);
+void view_clear(struct view *view);
+
+/* If the daemon has gone, the headline says so. */
+void view_refresh(struct view *view);
+/* As watcher_wait. */
+bool view_wait(struct view *view, int fd, uint64_t deadline_ns);

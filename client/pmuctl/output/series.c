@@ -1,0 +1,236 @@
+#include <inttypes.h>
+#include <search.h>
+#include <string.h>
+
+#include "base/array.h"
+#include "client/pmuctl/output/format.h"
+#include "client/pmuctl/output/prometheus.h"
+#include "client/pmuctl/output/series.h"
+
+/* Two to each power of two: 0, 1, 2, 3, 5, 7, 11, 15, 23 ... 2^36 - 1, and then +Inf. */
+#define BOUNDS 72
+
+/* Users choose the names, so what their series may add to a scrape is limited, and for each apart. */
+#define MAX_BYTES ((size_t)32 << 20)
+#define MAX_BYTES_PER_USER ((size_t)8 << 20)
+
+struct series {
+        char *labels;
+        uint32_t uid;
+        unsigned regions; /* that still add to it */
+        uint64_t used;    /* when the last of them left */
+        size_t bytes;
+        struct named_counter counter;
+        uint64_t buckets[BOUNDS + 1]; /* not cumulative */
+        uint64_t sum, dropped;
+};
+
+/* Each bound is the last value of one of a page's buckets, so that unscaled counts fold exactly. */
+static uint64_t bound(unsigned i)
+{
+        return i < 2 ? i : ((i % 2 ? UINT64_C(4) : UINT64_C(3)) << (i / 2 - 1)) - 1;
+}
+
+static void add_saturating(uint64_t *total, uint64_t more)
+{
+        if (__builtin_add_overflow(*total, more, total))
+                *total = UINT64_MAX;
+}
+
+static void add_spans(struct series *series, const struct pmud_summary *spans)
+{
+        add_saturating(&series->sum, spans->sum);
+        add_saturating(&series->dropped, spans->dropped);
+        for (unsigned i = 0, place = 0; i < PMUD_BUCKETS; i++) {
+                while (place < BOUNDS &&
+                       (double)pmud_bucket_middle(i) * series->counter.scale > (double)bound(place))
+                        place++;
+                add_saturating(&series->buckets[place], spans->buckets[i]);
+        }
+}
+
+static int compare_series(const void *a, const void *b)
+{
+        return strcmp(((const struct series *)a)->labels, ((const struct series *)b)->labels);
+}
+
+static void free_series(void *series)
+{
+        free(((struct series *)series)->labels);
+        free(series);
+}
+
+/* The most that it adds to a scrape: beside the labels, a line has a name, a bound and a number. */
+static size_t bytes_of(const struct series *series)
+{
+        return (BOUNDS + 4) * (strlen(series->labels) + 64);
+}
+
+/* Forgets series whose regions are all gone, the longest unused first, until `wanted` fits. */
+static bool make_room(struct series_set *set, const struct series *wanted)
+{
+        for (;;) {
+                size_t all = wanted->bytes, users = all, idle = SIZE_MAX;
+
+                for (size_t i = 0; i < set->n_series; i++) {
+                        all += set->series[i]->bytes;
+                        if (set->series[i]->uid == wanted->uid)
+                                users += set->series[i]->bytes;
+                }
+                if (all <= MAX_BYTES && users <= MAX_BYTES_PER_USER)
+                        return true;
+
+                for (size_t i = 0; i < set->n_series; i++) {
+                        const struct series *series = set->series[i];
+
+                        if (series->regions == 0 &&
+                            (series->uid == wanted->uid || users <= MAX_BYTES_PER_USER) &&
+                            (idle == SIZE_MAX || series->used < set->series[idle]->used))
+                                idle = i;
+                }
+                if (idle == SIZE_MAX)
+                        return false;
+                tdelete(set->series[idle], &set->index, compare_series);
+                free_series(set->series[idle]);
+                set->series[idle] = set->series[--set->n_series];
+        }
+}
+
+/*
+ * Series are found by their labels as written, since two names may be escaped alike. The label `modes` is
+ * there only where the event's name does not tell that the kernel is counted.
+ */
+static struct series *find_series(struct series_set *set, const struct target *target,
+                                  const struct named_counter *counter)
+{
+        CLEANUP(freep)
+        char *labels = prometheus_labels("user", format_user(target->uid).text, "label", target->label,
+                                         "region", target->region, "event", counter->name,
+                                         named_counter_hides_kernel(counter) ? "modes" : NULL,
+                                         named_counter_modes(counter), NULL);
+        struct series key = { .labels = labels, .uid = target->uid, .counter = *counter };
+        CLEANUP(freep) struct series *series = NULL;
+        struct series **found;
+
+        if (!labels)
+                return NULL;
+        found = tfind(&key, &set->index, compare_series);
+        if (found)
+                return *found;
+
+        key.bytes = bytes_of(&key);
+        series = make_room(set, &key) ? malloc(sizeof(*series)) : NULL;
+        if (!series || !APPEND(set->series, set->n_series))
+                return NULL;
+        *series = key;
+        if (!tsearch(series, &set->index, compare_series)) {
+                set->n_series--;
+                return NULL;
+        }
+        labels = NULL;
+        return set->series[set->n_series - 1] = take_pointer(&series);
+}
+
+/* A series may add one event up over kinds of core, but not two events that a name= term has named alike. */
+static bool count_the_same(const struct named_counter *a, const struct named_counter *b)
+{
+        return a->id.encoding.excludes == b->id.encoding.excludes &&
+               ((a->generic && a->generic == b->generic) ||
+                memcmp(a->id.encoding.config, b->id.encoding.config, sizeof(a->id.encoding.config)) == 0);
+}
+
+static bool adds_to(const struct region *region, const struct series *series)
+{
+        for (unsigned i = 0; i < region->n_counters; i++)
+                if (region->series[i] == series)
+                        return true;
+        return false;
+}
+
+/* Returns how many of the region's counters were left out. */
+static unsigned add_region(struct series_set *set, struct region *region)
+{
+        struct pmud_summary spans;
+        unsigned left_out = 0;
+
+        for (unsigned i = 0; i < region->n_counters; i++) {
+                struct series *series = region->series[i];
+
+                if (!series) {
+                        series = find_series(set, &region->target, &region->counters[i]);
+                        bool fits = series && count_the_same(&series->counter, &region->counters[i]);
+
+                        left_out += !fits;
+                        if (!fits || adds_to(region, series))
+                                continue;
+                        region->series[i] = series;
+                        series->regions++;
+                        if (region->seen_before) /* its spans so far are in the series already */
+                                region_read_new(region, i, &spans);
+                }
+                if (region_read_new(region, i, &spans) == 0)
+                        add_spans(series, &spans);
+                else
+                        left_out++;
+                if (region->ended) {
+                        series->regions--;
+                        series->used = ++set->clock;
+                }
+        }
+        return left_out;
+}
+
+void series_add_ended(struct series_set *set, struct watcher *watcher)
+{
+        for (size_t i = 0; i < watcher->n_regions; i++)
+                if (watcher->regions[i]->ended)
+                        set->missed += add_region(set, watcher->regions[i]);
+        watcher_prune(watcher);
+}
+
+static void write_histogram(FILE *out, const struct series *series)
+{
+        uint64_t count = 0;
+
+        for (unsigned i = 0; i < BOUNDS; i++) {
+                add_saturating(&count, series->buckets[i]);
+                fprintf(out, "pmud_region_span_bucket{%s,le=\"%" PRIu64 "\"} %" PRIu64 "\n", series->labels,
+                        bound(i), count);
+        }
+        add_saturating(&count, series->buckets[BOUNDS]);
+        fprintf(out, "pmud_region_span_bucket{%s,le=\"+Inf\"} %" PRIu64 "\n", series->labels, count);
+        fprintf(out, "pmud_region_span_sum{%s} %.17g\n", series->labels,
+                (double)series->sum * series->counter.scale);
+        fprintf(out, "pmud_region_span_count{%s} %" PRIu64 "\n", series->labels, count);
+}
+
+void series_write(struct series_set *set, struct watcher *watcher, FILE *out)
+{
+        uint64_t left_out = watcher->lost.regions;
+
+        series_add_ended(set, watcher);
+        for (size_t i = 0; i < watcher->n_regions; i++)
+                left_out += add_region(set, watcher->regions[i]);
+
+        prometheus_family(out, "pmud_region_span", "histogram",
+                          "What each span of a region counted: events, or nanoseconds for ticks and clocks.");
+        for (size_t i = 0; i < set->n_series; i++)
+                write_histogram(out, set->series[i]);
+
+        prometheus_family(out, "pmud_region_dropped_total", "counter",
+                          "Spans that had a gap, a write or a stop in them.");
+        for (size_t i = 0; i < set->n_series; i++)
+                fprintf(out, "pmud_region_dropped_total{%s} %" PRIu64 "\n", set->series[i]->labels,
+                        set->series[i]->dropped);
+
+        prometheus_family(out, "pmud_regions_left_out", "gauge",
+                          "Events of regions, past and present, that the histograms have no room for.");
+        fprintf(out, "pmud_regions_left_out %" PRIu64 "\n", left_out + set->missed);
+}
+
+void series_clear(struct series_set *set)
+{
+        tdestroy(set->index, free_series);
+        free(set->series);
+        *set = (struct series_set){ 0 };
+}

@@ -1,0 +1,22 @@
+/*
+ * Regions as Prometheus histograms: one series per user, label, region, event and modes. It only rises.
+ * A series is the sum of what its regions' pages have gained, so it outlasts threads and resets.
+ */
+#pragma once
+
+#include "client/report/watcher.h"
+
+/* Zero it before its first use. */
+struct series_set {
+        struct series **series;
+        size_t n_series;
+        void *index;
+        uint64_t clock;  /* orders the series by their last use */
+        uint64_t missed; /* events of ended regions that found no room */
+};
+
+/* Adds the last gains of the regions that have ended, and has the watcher free them. */
+void series_add_ended(struct series_set *set, struct watcher *watcher);
+/* Adds the gains of all regions, and writes every series. */
+void series_write(struct series_set *set, struct watcher *watcher, FILE *out);
+void series_clear(struct series_set *set);

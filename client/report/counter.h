@@ -1,0 +1,31 @@
+/* A counter as a report holds it: what tells it from other counters, and how its values are shown. */
+#pragma once
+
+#include "base/counter.h"
+#include "proto/pmud.pb-c.h"
+
+struct named_counter {
+        struct counter id;
+        bool id_is_partial; /* it lacks config1 and config2, so the name must help to tell counters apart */
+        uint32_t generic;   /* the GENERIC_ID of what it counts, or 0 */
+        bool is_level;      /* its value is a level, not a running total */
+        char name[256];     /* as the user spelled it, which need not show the modes */
+        double scale;
+        char unit[32]; /* of count * scale, and a base unit: "B" where sysfs says MiB. "" for a plain count */
+};
+
+/* Takes the description of a daemon of any version. */
+struct named_counter named_counter_of(const Pmud__Wire__Event *event);
+
+/* Orders counters, and returns 0 for two spellings of one. */
+int named_counter_compare(const struct named_counter *a, const struct named_counter *b);
+
+/* "user", "kernel" or "user,kernel". NULL where modes mean nothing, as for ticks and uncore events. */
+const char *named_counter_modes(const struct named_counter *counter);
+const char *modes_name(bool user, bool kernel);
+
+/*
+ * Whether it counts the kernel although its name does not say so, as the cycles of "{cycles}:k" do. An output
+ * that has only names must then add the modes.
+ */
+bool named_counter_hides_kernel(const struct named_counter *counter);

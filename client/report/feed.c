@@ -1,0 +1,139 @@
+#include "client/report/feed.h"
+
+/* A delta asks for each sample when it is due, so the daemon's own sampling may be slow. */
+#define FEED_INTERVAL_MS 1000
+#define READ_TRIES 100
+
+static int read_sample(const struct pmud_feed *feed, struct feed_sample *sample)
+{
+        int r = -EAGAIN;
+
+        for (int i = 0; r == -EAGAIN && i < READ_TRIES; i++)
+                r = pmud_feed_read_domains(feed, sample->values, &sample->time_ns, &sample->epoch);
+        return r;
+}
+
+int feed_delta_advance(struct feed_delta *delta, struct pmud_error *error)
+{
+        struct feed_sample *sample = &delta->last, spare = delta->first;
+        int refreshed = pmud_feed_refresh(delta->feed, error);
+
+        delta->first = *sample;
+        *sample = (struct feed_sample){ .values = spare.values, .time_ns = clock_ns(CLOCK_MONOTONIC) };
+
+        int r = read_sample(delta->feed, sample);
+        if (r == -ECANCELED)
+                return pmud_fail(error, r, "revoked", "the feed was revoked; ask the operator why");
+        if (refreshed < 0 && refreshed != -EBUSY)
+                return refreshed;
+        if (r < 0 && r != -EBUSY)
+                return pmud_fail(error, -ESTALE, "stale",
+                                 "the daemon has stopped sampling; see pmuctl status");
+
+        sample->taken = r >= 0 && refreshed >= 0;
+        if (!sample->taken)
+                sample->time_ns = clock_ns(CLOCK_MONOTONIC);
+        return 0;
+}
+
+static struct named_counter describe(const struct pmud_feed *feed, unsigned number)
+{
+        struct pmud_counter about = { .size = sizeof(about) };
+
+        pmud_feed_describe(feed, number, &about);
+        struct named_counter counter = named_counter_of(&(Pmud__Wire__Event){ .name = (char *)about.name,
+                                                                              .unit = (char *)about.unit,
+                                                                              .scale = about.scale,
+                                                                              .pmu = (char *)about.pmu,
+                                                                              .user = about.user,
+                                                                              .kernel = about.kernel,
+                                                                              .has_type = true,
+                                                                              .type = about.type,
+                                                                              .config = about.config });
+        counter.is_level = about.snapshot;
+        return counter;
+}
+
+int feed_delta_open(struct feed_delta *delta, const char *socket, const char *events, const char *cpus,
+                    struct pmud_error *error)
+{
+        const struct pmud_options wanted = {
+                .size = sizeof(wanted), .socket = socket, .cpus = cpus, .interval_ms = FEED_INTERVAL_MS
+        };
+        int r = pmud_feed_open(&delta->feed, events, &wanted, error);
+
+        if (r < 0)
+                return r;
+        delta->n_counters = pmud_feed_counters(delta->feed);
+        delta->n_domains = pmud_feed_domains(delta->feed);
+        for (unsigned i = 0; i < delta->n_counters; i++)
+                delta->counters[i] = describe(delta->feed, i);
+
+        size_t n_values = (size_t)delta->n_domains * delta->n_counters ?: 1;
+        delta->first.values = calloc(n_values, sizeof(uint64_t));
+        delta->last.values = calloc(n_values, sizeof(uint64_t));
+        if (!delta->first.values || !delta->last.values)
+                return pmud_fail_memory(error);
+
+        r = feed_delta_advance(delta, error);
+        delta->opened_ns = delta->last.time_ns;
+        return r;
+}
+
+void feed_delta_close(struct feed_delta *delta)
+{
+        pmud_feed_close(delta->feed);
+        free(delta->first.values);
+        free(delta->last.values);
+        *delta = (struct feed_delta){ 0 };
+}
+
+/* Adds a row unless the counter does not count in the domain with that index. */
+static int add_row(const struct feed_delta *delta, unsigned domain, unsigned counter, struct report *report)
+{
+        bool whole = delta->first.taken && delta->last.taken && delta->first.epoch == delta->last.epoch;
+        size_t at = (size_t)domain * delta->n_counters + counter;
+        bool by_cpu = strcmp(pmud_feed_domain_kind(delta->feed), "cpu") == 0;
+        struct row row = {
+                .target = { by_cpu ? TARGET_CPU : TARGET_SOCKET, pmud_feed_domain_id(delta->feed, domain) },
+                .counter = delta->counters[counter],
+                .place = counter,
+                .elapsed_ns = delta->last.time_ns - delta->first.time_ns,
+                .share = delta->counters[counter].is_level ? delta->last.taken : whole,
+                .feed_total = delta->last.values[at],
+        };
+
+        if (!whole)
+                report->lost.feed = delta->last.taken ? "gap" : "lost";
+        if (row_is_whole(&row))
+                row.count = row.feed_total - (row.counter.is_level ? 0 : delta->first.values[at]);
+        return !pmud_feed_domain_counts(delta->feed, domain, counter) || report_add(report, &row) ? 0
+                                                                                                  : -ENOMEM;
+}
+
+int feed_delta_report(const struct feed_delta *delta, struct report *report)
+{
+        report->elapsed_ns = delta->last.time_ns - delta->first.time_ns;
+        for (unsigned domain = 0; domain < delta->n_domains; domain++)
+                for (unsigned counter = 0; counter < delta->n_counters; counter++)
+                        if (add_row(delta, domain, counter, report) < 0)
+                                return -ENOMEM;
+        return 0;
+}
+
+int feed_delta_report_sum(const struct feed_delta *delta, unsigned counter, struct report *report)
+{
+        struct row *sum =
+                report_add(report, &(struct row){ { TARGET_SOCKET, ALL_DOMAINS }, delta->counters[counter] });
+        size_t first = report->n_rows;
+        int r = sum ? 0 : -ENOMEM;
+
+        for (unsigned domain = 0; r == 0 && domain < delta->n_domains; domain++)
+                r = add_row(delta, domain, counter, report);
+        for (size_t i = first; r == 0 && i < report->n_rows; i++) {
+                sum->count += report->rows[i]->count;
+                sum->share = report->rows[i]->share;
+                sum->elapsed_ns = report->rows[i]->elapsed_ns;
+        }
+        return r;
+}

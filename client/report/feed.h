@@ -1,0 +1,37 @@
+/*
+ * A feed delta is what a feed counted between its last two samples. A feed counts in domains, which are
+ * sockets or CPUs. A delta with a gap in it has no counts, only levels.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "client/report/report.h"
+
+#define BANDWIDTH_EVENTS "mem-read,mem-write"
+
+struct feed_sample {
+        uint64_t *values; /* for each domain, each counter */
+        uint64_t time_ns, epoch;
+        bool taken; /* false while the feed has lost its counters */
+};
+
+struct feed_delta {
+        struct pmud_feed *feed;
+        unsigned n_counters, n_domains;
+        struct named_counter counters[PMUD_MAX_EVENTS];
+        struct feed_sample first, last;
+        uint64_t opened_ns;
+};
+
+/* Subscribes and takes a sample. `socket` and `cpus` may be NULL. The caller closes `delta` in any case. */
+int feed_delta_open(struct feed_delta *delta, const char *socket, const char *events, const char *cpus,
+                    struct pmud_error *error);
+void feed_delta_close(struct feed_delta *delta);
+
+/* Takes a sample, which ends the delta that began with the one before. Lost counters are no failure. */
+int feed_delta_advance(struct feed_delta *delta, struct pmud_error *error);
+
+/* Adds a row for each domain, and in it for each counter that counts there. 0 or -ENOMEM. */
+int feed_delta_report(const struct feed_delta *delta, struct report *report);
+/* Adds a row with one counter's sum over ALL_DOMAINS, followed by a row for each domain in that sum. */
+int feed_delta_report_sum(const struct feed_delta *delta, unsigned counter, struct report *report);

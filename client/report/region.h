@@ -1,0 +1,36 @@
+/*
+ * One region as a reader sees it: the daemon's description, which is trusted, and the page that the region's
+ * thread writes, which is not.
+ */
+#pragma once
+
+#include "client/report/report.h"
+
+/* One counter of the page, as far as region_read_new() has returned it. */
+struct region_position {
+        bool is_set;
+        uint32_t clears;
+        struct pmud_summary summary;
+};
+
+struct region {
+        struct target target;
+        uint32_t resets;  /* how many have been asked for, as of the last listing */
+        bool ended;       /* the page is final */
+        bool listed;      /* named by the listing that is under way */
+        bool seen_before; /* an earlier connection may have accounted for its spans so far */
+        const struct pmud_region_page *page;
+        struct region_position *positions;      /* one for each counter */
+        struct series *series[PMUD_MAX_EVENTS]; /* for the exporter: where each counter's spans go */
+        unsigned n_counters;
+        struct named_counter counters[];
+};
+
+/* Maps `fd`, which stays the caller's. -EBADF for a file that could fault under a reader. */
+int region_new(struct region **ret, const Pmud__Wire__Region *description, int fd);
+void region_free(struct region *region);
+
+/* One counter's spans so far. There are none while the region's thread has yet to carry out a reset. */
+void region_read_all(const struct region *region, unsigned counter, struct pmud_summary *spans);
+/* The spans that no earlier call has returned. 0 or -ENOMEM. */
+int region_read_new(struct region *region, unsigned counter, struct pmud_summary *spans);

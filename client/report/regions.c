@@ -1,0 +1,120 @@
+#include <search.h>
+#include <sys/param.h>
+
+#include "client/report/ratio.h"
+#include "client/report/regions.h"
+
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
+static int compare_targets(const struct target *a, const struct target *b)
+{
+        int order = strcmp(a->label, b->label) ?: COMPARE(a->uid, b->uid);
+
+        return order ?: strcmp(a->region, b->region) ?: COMPARE(a->region_id, b->region_id);
+}
+
+static int compare_keys(const void *left, const void *right)
+{
+        const struct row *a = left, *b = right;
+
+        return compare_targets(&a->target, &b->target) ?: named_counter_compare(&a->counter, &b->counter);
+}
+
+static int compare_for_display(const void *left, const void *right)
+{
+        const struct row *a = *(struct row *const *)left, *b = *(struct row *const *)right;
+        int order = compare_targets(&a->target, &b->target) ?: COMPARE(a->place, b->place);
+
+        return order ?: strcmp(a->counter.name, b->counter.name) ?: compare_keys(a, b);
+}
+
+static struct row *find_row(struct region_report *regions, const struct region *region, unsigned counter)
+{
+        struct row key = { .target = region->target, .counter = region->counters[counter], .place = counter };
+
+        if (regions->merge)
+                key.target.region_id = key.target.tid = 0;
+
+        struct row **found = tfind(&key, &regions->index, compare_keys);
+        if (found)
+                return *found;
+
+        struct row *row = report_add(&regions->report, &key);
+        return row && tsearch(row, &regions->index, compare_keys) ? row : NULL;
+}
+
+/* Whether the lease has this counter earlier too. Its spans must not go into their row twice. */
+static bool is_repeat(const struct region *region, unsigned counter)
+{
+        for (unsigned i = 0; i < counter; i++)
+                if (named_counter_compare(&region->counters[i], &region->counters[counter]) == 0)
+                        return true;
+        return false;
+}
+
+static int add_region(struct region_report *regions, struct region *region)
+{
+        const volatile struct pmud_region_counter *on_page = (const void *)(region->page + 1);
+        struct row *rows[PMUD_MAX_EVENTS] = { 0 };
+        double sums[PMUD_MAX_EVENTS] = { 0 }, count = 0;
+        struct pmud_summary spans;
+
+        for (unsigned i = 0; i < region->n_counters; i++) {
+                uint64_t overhead = on_page[i].overhead;
+
+                if (is_repeat(region, i))
+                        continue;
+                rows[i] = find_row(regions, region, i);
+                if (!rows[i] || (regions->only_new && region_read_new(region, i, &spans) < 0))
+                        return -ENOMEM;
+                if (!regions->only_new)
+                        region_read_all(region, i, &spans);
+
+                struct distribution *all = rows[i]->spans;
+                pmud_summary_merge(&all->summary, &spans);
+                all->overhead = all->threads++ == 0 ? overhead : MIN(all->overhead, overhead);
+                if (rows[i]->target.pid != region->target.pid)
+                        rows[i]->target.pid = 0;
+
+                /* A running thread adds spans between two readings, so all sums are scaled to one count. */
+                count = count ?: (double)spans.count;
+                sums[i] = pmud_summary_mean(&spans) * count;
+        }
+        ratios_add(rows, sums, region->n_counters);
+        return 0;
+}
+
+static int add_regions(struct region_report *regions, struct watcher *watcher, bool live_too)
+{
+        int r = 0;
+
+        for (size_t i = 0; i < watcher->n_regions && r == 0; i++)
+                if (live_too || watcher->regions[i]->ended)
+                        r = add_region(regions, watcher->regions[i]);
+        watcher_prune(watcher);
+        return r;
+}
+
+int region_report_add_ended(struct region_report *regions, struct watcher *watcher)
+{
+        return add_regions(regions, watcher, false);
+}
+
+int region_report_add_all(struct region_report *regions, struct watcher *watcher)
+{
+        struct report *report = &regions->report;
+        int r = add_regions(regions, watcher, true);
+
+        report->lost = watcher->lost;
+        watcher->lost = (struct losses){ 0 };
+        if (report->n_rows > 0)
+                qsort(report->rows, report->n_rows, sizeof(struct row *), compare_for_display);
+        return r;
+}
+
+void region_report_clear(struct region_report *regions)
+{
+        for (size_t i = 0; i < regions->report.n_rows; i++)
+                tdelete(regions->report.rows[i], &regions->index, compare_keys);
+        report_clear(&regions->report);
+}

@@ -1,0 +1,45 @@
+#include <math.h>
+
+#include "base/array.h"
+#include "base/util.h"
+#include "client/report/report.h"
+
+struct row *report_add(struct report *report, const struct row *row)
+{
+        size_t spans_size = row->target.kind == TARGET_REGION ? sizeof(struct distribution) : 0;
+        struct row *copy = calloc(1, sizeof(*row) + spans_size);
+
+        if (!copy || !APPEND(report->rows, report->n_rows)) {
+                free(copy);
+                return NULL;
+        }
+        if (report->n_rows == 1)
+                uname(&report->machine);
+        *copy = *row;
+        return report->rows[report->n_rows - 1] = copy;
+}
+
+void report_clear(struct report *report)
+{
+        while (report->n_rows > 0)
+                free(report->rows[--report->n_rows]);
+        free(report->rows);
+        *report = (struct report){ 0 };
+}
+
+const char *target_kind_name(enum target_kind kind)
+{
+        static const char *const names[] = {
+                [TARGET_COMMAND] = "command", [TARGET_CLOCK] = "clock",   [TARGET_SOCKET] = "socket",
+                [TARGET_CPU] = "cpu",         [TARGET_REGION] = "region",
+        };
+
+        return names[kind];
+}
+
+double row_rate(const struct row *row)
+{
+        if (!row_is_whole(row) || row->counter.is_level || row->elapsed_ns == 0)
+                return NAN;
+        return (double)row->count * row->counter.scale * (double)NS_PER_S / (double)row->elapsed_ns;
+}

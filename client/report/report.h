@@ -1,0 +1,89 @@
+/*
+ * A report is results as data: a list of rows, with the machine and what was lost. A row says what one
+ * counter counted for one target: a count, or for a region the distribution of its spans.
+ *
+ *   makers    feed.c and regions.c here, and pmuctl's command_counters.c, add rows
+ *   ratio.c   derives figures from rows, and is where other metrics go
+ *   readers   client/pmuctl/output/ prints reports
+ *
+ * A new kind of target is a value of enum target_kind and a maker. Code that saves, loads or compares reports
+ * belongs in this folder. Nothing here prints.
+ */
+#pragma once
+
+#include <sys/utsname.h>
+
+#include "base/util.h"
+#include "client/report/counter.h"
+#include "proto/summary.h"
+
+enum target_kind {
+        TARGET_COMMAND, /* with its children */
+        TARGET_CLOCK,   /* the time base, which runs whatever else does */
+        TARGET_SOCKET,
+        TARGET_CPU,
+        TARGET_REGION,
+};
+
+#define ALL_DOMAINS (-1)
+
+/* What was counted. Fields that its kind lacks are 0. */
+struct target {
+        enum target_kind kind;
+        int domain;             /* the number of the socket or CPU, or ALL_DOMAINS for their sum */
+        uint64_t region_id;     /* 0 for regions that are merged by name */
+        uint32_t uid, pid, tid; /* the last two are 0 where a merge covers several */
+        char label[PMUD_MAX_NAME + 1], region[PMUD_MAX_NAME + 1];
+};
+
+struct distribution {
+        unsigned threads;
+        uint64_t overhead; /* what an empty span measures: the least of the merged regions' */
+        struct pmud_summary summary;
+};
+
+struct row {
+        struct target target;
+        struct named_counter counter;
+        unsigned place; /* of the counter in the user's list of events */
+
+        uint64_t count, elapsed_ns;
+        double share;        /* of elapsed_ns that `count` covers: 1 for all of it, 0 for none */
+        uint64_t feed_total; /* a feed's count since its start */
+
+        const struct ratio *ratio; /* set if the user asked for its divisor too; see ratio.h */
+        double dividend, divisor;
+
+        struct distribution spans[]; /* a region's row has one, in place of a count */
+};
+
+/* What is missing from a report. A count that is incomplete says so itself, in its share. */
+struct losses {
+        const char *feed;     /* NULL, "gap" if the feed missed counts, or "lost" if it still does */
+        uint64_t regions;     /* whose pages could not be mapped */
+        uint64_t connections; /* to the daemon; regions may have come and gone meanwhile */
+};
+
+/* It starts as zeros. */
+struct report {
+        struct utsname machine;
+        uint64_t elapsed_ns;
+        struct losses lost;
+        struct row **rows;
+        size_t n_rows;
+};
+
+/* Adds a copy of `row`, with an empty distribution if it is a region's. NULL without memory. */
+struct row *report_add(struct report *report, const struct row *row);
+void report_clear(struct report *report);
+
+/* The JSON value of `scope` and `domain_kind`. */
+const char *target_kind_name(enum target_kind kind);
+
+static inline bool row_is_whole(const struct row *row)
+{
+        return row->share >= 1;
+}
+
+/* In the counter's unit, per second. NAN for a level, and for a count that is not whole. */
+double row_rate(const struct row *row);

@@ -1,0 +1,18 @@
+/*
+ * What libpmud shows of a lease to pmuctl selftest, which checks the library's reads against read(2). The
+ * shared library does not export it.
+ */
+#pragma once
+
+#include <pmud.h>
+#include <pmud/layout.h>
+
+/* The kernel events behind one counter, one for each kind of core. */
+struct event_fds {
+        int fds[PMUD_MAX_KINDS];
+        unsigned count;
+        uint64_t bias; /* what libpmud adds to their sum, so that the lease counts from its open */
+};
+
+/* The fds stay the lease's own. */
+struct event_fds pmud_lease_events(struct pmud_lease *lease, unsigned counter);

@@ -1,0 +1,174 @@
+/* What stat prints of counts that no test machine can be made to give: multiplexed ones, and ratios. */
+#include <linux/perf_event.h>
+#include <math.h>
+#include <string.h>
+
+#include "client/pmuctl/command_counters.h"
+#include "client/pmuctl/output/counts.h"
+#include "client/pmuctl/output/format.h"
+#include "client/report/ratio.h"
+#include "tests/harness/harness.h"
+
+static struct report report = { .elapsed_ns = NS_PER_S };
+static char printed[8192];
+
+static Pmud__Wire__Event event_of(const char *name, uint64_t config)
+{
+        return (Pmud__Wire__Event){
+                .name = (char *)name, .pmu = (char *)"cpu", .has_type = true, .config = config, .user = true
+        };
+}
+
+static struct row *add_event(Pmud__Wire__Event event, uint64_t count, double share)
+{
+        return report_add(
+                &report,
+                &(struct row){ .counter = named_counter_of(&event), .count = count, .share = share });
+}
+
+static struct row *add(const char *name, uint64_t config, uint64_t count, double share)
+{
+        return add_event(event_of(name, config), count, share);
+}
+
+static bool says(bool json, const char *words)
+{
+        CLEANUP(fclosep) FILE *out = fmemopen(printed, sizeof(printed), "w");
+        double values[PMUD_MAX_EVENTS] = { 0 };
+
+        for (size_t i = 0; i < report.n_rows; i++)
+                values[i] = row_is_whole(report.rows[i]) ? (double)report.rows[i]->count : NAN;
+        ratios_add(report.rows, values, report.n_rows);
+        check_equal(counts_print(&report, &(struct options){ .json = json, .out = out }, NULL), 0);
+        fflush(out);
+        return strstr(printed, words) != NULL;
+}
+
+static void ratios_find_counters_under_any_spelling(void)
+{
+        Pmud__Wire__Event cycles = event_of("cpu_cycles", 0x11),
+                          instructions = event_of("inst_retired", 0x08);
+
+        cycles.type = instructions.type = PERF_TYPE_RAW;
+        cycles.has_generic = instructions.has_generic = true;
+        cycles.generic = GENERIC_ID(PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES);
+        instructions.generic = GENERIC_ID(PERF_TYPE_HARDWARE, PERF_COUNT_HW_INSTRUCTIONS);
+        add_event(cycles, 2000, 1);
+        add_event(instructions, 3000, 1);
+        check(says(false, "instructions per cycle: 1.50\n"));
+        check(row_instructions_per_cycle(report.rows[1]) == 1.5);
+}
+
+static int compare(Pmud__Wire__Event a, Pmud__Wire__Event b)
+{
+        return named_counter_compare(&add_event(a, 0, 1)->counter, &add_event(b, 0, 1)->counter);
+}
+
+static void names_tell_counters_apart_only_under_an_older_daemon(void)
+{
+        Pmud__Wire__Event a = event_of("cycles", 0), b = event_of("cpu-cycles", 0);
+
+        check(compare(a, b) != 0);
+        a.has_config1 = b.has_config1 = true;
+        check(compare(a, b) == 0);
+        b.kernel = true;
+        check(compare(a, b) != 0);
+}
+
+static void ratios_come_from_whole_counts(void)
+{
+        add("cycles", PERF_COUNT_HW_CPU_CYCLES | UINT64_C(8) << 32, 2000, 1);
+        add("instructions", PERF_COUNT_HW_INSTRUCTIONS, 3000, 1);
+        add("branches", PERF_COUNT_HW_BRANCH_INSTRUCTIONS, 400, 1);
+        add("branch-misses", PERF_COUNT_HW_BRANCH_MISSES, 10, 1);
+        check(says(false, "instructions per cycle: 1.50\n"));
+        check(says(false, "branch miss ratio: 2.50%\n"));
+        check(!says(false, "unavailable"));
+        check(says(true, "\"ratio\":1.5,\"ratio_name\":\"instructions per cycle\""));
+}
+
+static void a_ratio_needs_the_same_modes_and_a_divisor(void)
+{
+        add("cycles:uk", PERF_COUNT_HW_CPU_CYCLES, 2000, 1)->counter.id.encoding.excludes = 0;
+        add("cycles", PERF_COUNT_HW_CPU_CYCLES, 0, 1);
+        add("instructions", PERF_COUNT_HW_INSTRUCTIONS, 3000, 1);
+        check(says(false, "instructions per cycle: unavailable"));
+}
+
+static void a_multiplexed_count_is_no_total(void)
+{
+        add("cycles", PERF_COUNT_HW_CPU_CYCLES, 2000, 0.99999);
+        add("instructions", PERF_COUNT_HW_INSTRUCTIONS, 3000, 1);
+        add("branches", PERF_COUNT_HW_BRANCH_INSTRUCTIONS, 0, 0);
+        check(says(false, "multiplexed or pushed out: 2,000 in 99.9% of the time"));
+        check(says(false, "instructions per cycle: unavailable"));
+        check(says(true, "\"event\":\"cycles\",\"value\":null"));
+        check(says(true, "\"partial_value\":2000"));
+        check(says(true, "\"event\":\"branches\",\"value\":null"));
+}
+
+/* Pipes stand in for the counters of two kinds of core. */
+static bool parts_are_whole(struct perf_reading big, struct perf_reading little)
+{
+        Pmud__Wire__Event event = { .parts = 2 }, *list[] = { &event };
+        struct command_counters counters = { .events = list, .n_events = 1 };
+        const struct perf_reading parts[] = { big, little };
+        struct row sum = { 0 };
+
+        for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
+                int ends[2];
+
+                check_equal(pipe(ends), 0);
+                check_equal(write(ends[1], &parts[i], sizeof(parts[i])), sizeof(parts[i]));
+                close(ends[1]);
+                counters.frame.fds[counters.frame.n_fds++] = ends[0];
+        }
+        check_equal(command_counters_read(&counters, 0, &sum, NULL), 0);
+        check_equal(sum.count, big.value + little.value);
+        pmud_frame_clear(&counters.frame);
+        return row_is_whole(&sum);
+}
+
+static void parts_are_whole_when_their_times_add_up(void)
+{
+        check(parts_are_whole((struct perf_reading){ 5, 100, 30 }, (struct perf_reading){ 7, 100, 70 }));
+        check(parts_are_whole((struct perf_reading){ 5, 100, 100 }, (struct perf_reading){ 0, 103, 0 }));
+        check(!parts_are_whole((struct perf_reading){ 5, 100, 30 }, (struct perf_reading){ 7, 100, 69 }));
+        check(!parts_are_whole((struct perf_reading){ 0 }, (struct perf_reading){ 0 }));
+}
+
+static void values_are_exact_and_in_base_units(void)
+{
+        add("big", 100, UINT64_MAX, 1);
+        add_event((Pmud__Wire__Event){ .scale = 6.103515625e-5, .unit = (char *)"MiB" }, 3, 1);
+        check(says(true, "\"value\":18446744073709551615,\"unit\":\"\""));
+        check(says(true, "\"value\":192,\"unit\":\"B\""));
+        check(says(false, "18,446,744,073,709,551,615"));
+}
+
+static void quantities_have_three_digits(void)
+{
+        check_text(format_quantity(0, "").text, "0");
+        check_text(format_quantity(999.4, "B/s").text, "999 B/s");
+        check_text(format_quantity(999.6, "B/s").text, "1.00 kB/s");
+        check_text(format_quantity(12345678901, "B/s").text, "12.3 GB/s");
+        check_text(format_quantity(4560000, "ns").text, "4.56 ms");
+        check_text(format_quantity(7.2e12, "ns").text, "7200 s");
+        check_text(format_quantity(2500, "Joules").text, "2500 Joules");
+}
+
+int main(int argc, char **argv)
+{
+        static const struct test_case cases[] = {
+                CASE(ratios_find_counters_under_any_spelling, 0),
+                CASE(names_tell_counters_apart_only_under_an_older_daemon, 0),
+                CASE(ratios_come_from_whole_counts, 0),
+                CASE(a_ratio_needs_the_same_modes_and_a_divisor, 0),
+                CASE(a_multiplexed_count_is_no_total, 0),
+                CASE(parts_are_whole_when_their_times_add_up, 0),
+                CASE(values_are_exact_and_in_base_units, 0),
+                CASE(quantities_have_three_digits, 0),
+        };
+
+        return run_cases(argc, argv, cases, ARRAY_SIZE(cases));
+}

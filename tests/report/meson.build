@@ -1,0 +1,15 @@
+if not is_variable('harness_dep') or get_option('tests').disabled()
+  subdir_done()
+endif
+
+report_tests = {
+  'counts': pmuctl.extract_objects('child.c', 'command_counters.c', 'output/counts.c', 'output/format.c', 'output/table.c', 'verb.c'),
+  'regions': [],
+}
+foreach name, objects : report_tests
+  test('report-' + name, executable('report-' + name, name + '.c', objects: objects, dependencies: [harness_dep, pmuctl_deps]),
+    protocol: 'tap',
+    suite: 'unit',
+    timeout: 300,
+  )
+endforeach

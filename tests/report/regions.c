@@ -1,0 +1,73 @@
+/* Reading regions: which pages are mapped, and which spans are new. */
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "base/util.h"
+#include "client/report/region.h"
+#include "client/report/regions.h"
+#include "tests/harness/harness.h"
+
+static int try_page(size_t n_events, size_t size, int seals)
+{
+        Pmud__Wire__Event event = PMUD__WIRE__EVENT__INIT, *events[PMUD_MAX_EVENTS + 1];
+        Pmud__Wire__Region description = PMUD__WIRE__REGION__INIT;
+        CLEANUP(closep) int fd = memfd_create("page", MFD_ALLOW_SEALING);
+        struct region *region;
+
+        check_equal(ftruncate(fd, (off_t)size), 0);
+        check_equal(fcntl(fd, F_ADD_SEALS, seals), 0);
+        for (size_t i = 0; i < ARRAY_SIZE(events); i++)
+                events[i] = &event;
+        description.events = events;
+        description.n_events = n_events;
+
+        int r = region_new(&region, &description, fd);
+        if (r == 0)
+                region_free(region);
+        return r;
+}
+
+static void only_a_whole_and_sealed_page_is_mapped(void)
+{
+        size_t size = pmud_region_page_size(2), too_many = PMUD_MAX_EVENTS + 1;
+
+        check_equal(try_page(2, size, F_SEAL_SHRINK), 0);
+        check_equal(try_page(2, size, F_SEAL_GROW | F_SEAL_SEAL), -EBADF);
+        check_equal(try_page(2, size - 1, F_SEAL_SHRINK), -EBADF);
+        check_equal(try_page(0, size, F_SEAL_SHRINK), -EBADF);
+        check_equal(try_page(too_many, pmud_region_page_size(too_many), F_SEAL_SHRINK), -EBADF);
+}
+
+static void new_spans_are_returned_once(void)
+{
+        struct pmud_region_page *page = shared_memory(pmud_region_page_size(1));
+        struct pmud_region_counter *counter = (void *)(page + 1);
+        struct region region = { .page = page, .n_counters = 1 };
+        struct pmud_summary spans;
+
+        page->count = counter->buckets[5] = 2;
+        counter->sum = 10;
+        counter->min = counter->max = 5;
+        check_equal(region_read_new(&region, 0, &spans), 0);
+        check_equal(spans.count, 2);
+
+        page->count = 3;
+        counter->buckets[9] = 1;
+        counter->sum = 19;
+        counter->max = 9;
+        check_equal(region_read_new(&region, 0, &spans), 0);
+        check(spans.count == 1 && spans.sum == 9 && spans.min == 9 && spans.max == 9);
+        check_equal(region_read_new(&region, 0, &spans), 0);
+        check_equal(spans.count, 0);
+        free(region.positions);
+}
+
+int main(int argc, char **argv)
+{
+        static const struct test_case cases[] = {
+                CASE(only_a_whole_and_sealed_page_is_mapped, 0),
+                CASE(new_spans_are_returned_once, 0),
+        };
+
+        return run_cases(argc, argv, cases, ARRAY_SIZE(cases));
+}
