@@ -19,7 +19,7 @@ test_a_live_region_has_its_figures() {
               .min == 2 and .mean == 3.26 and .p50 == 2 and .p99 == 20 and .max == 200 and
               (.p999 - 200 | fabs) <= 6.4 and .overhead == 0)"
         expect 0 pmuctl regions --histogram
-        matches "$out" 'app +rx +page-faults +user +1,000 +1 +2 +3\.3 +2 +20 +20. +200 +0$'
+        matches "$out" 'app +rx +page-faults +1,000 +1 +2 +3\.3 +2 +20 +20. +200 +0$'
         matches "$out" '^ +2 - +[0-9]+ +980 #+ p50$'
         matches "$out" ' - 200 +5 \| p99.9$'
         [[ $(grep -cE '^ +[0-9]+ - +[0-9]+ +0 $' <<< "$out") == 2 ]] # a run of empty bars is one line
@@ -34,6 +34,8 @@ test_kernel_counts_are_never_added_to_user_counts() {
         start_client spans '{page-faults}:k' app rx 5x3 wait
         expect 0 pmuctl regions --merge --json
         json 'map([.modes, .count, .sum]) == [["kernel", 15, 0], ["user", 10, 30]]'
+        expect 0 pmuctl regions --merge
+        matches "$out" ' page-faults +kernel +15 '
         expect 0 pmuctl top --merge
         matches "$out" ' page-faults:k +15 '
         expect 0 pmuctl metrics

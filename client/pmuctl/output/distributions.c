@@ -72,7 +72,7 @@ static void add_buckets(struct table *table, const struct row *row)
         table_nest(table, buckets);
 }
 
-static void add_row(struct table *table, const struct row *row, uint64_t time_ns,
+static void add_row(struct table *table, const struct row *row, uint64_t time_ns, bool show_modes,
                     const struct options *options)
 {
         const struct pmud_summary *summary = &row->spans->summary;
@@ -87,6 +87,8 @@ static void add_row(struct table *table, const struct row *row, uint64_t time_ns
         table_text(table, row->target.region);
         table_text(table, row->counter.name);
         table_text(table, named_counter_modes(&row->counter));
+        if (!show_modes)
+                table_shown_as(table, "%s", "");
         table_text(table, row->counter.id.pmu[0] ? row->counter.id.pmu : NULL);
         table_text(table, row->counter.unit);
         table_count(table, summary->count);
@@ -114,9 +116,13 @@ int distributions_print(const struct report *report, bool periodic, const struct
         /* Each interval has a table of its own, which has titles and fits its numbers. */
         CLEANUP(table_freep) struct table *table = TABLE(periodic ? TABLE_STREAM : TABLE_LIST, columns);
         uint64_t time_ns = periodic ? clock_ns(CLOCK_REALTIME) : 0;
+        bool show_modes = false; /* in text, only where the names would mislead */
 
         for (size_t i = 0; i < report->n_rows; i++)
-                add_row(table, report->rows[i], time_ns, options);
+                show_modes |= named_counter_hides_kernel(&report->rows[i]->counter);
+
+        for (size_t i = 0; i < report->n_rows; i++)
+                add_row(table, report->rows[i], time_ns, show_modes, options);
 
         int r = table_print(table, options, error);
         if (!options->json) {
