@@ -41,12 +41,16 @@ static struct named_counter describe(const struct pmud_feed *feed, unsigned numb
         struct pmud_counter about = { .size = sizeof(about) };
 
         pmud_feed_describe(feed, number, &about);
+
+        /* A feed describes an uncore event, which has no modes, as counting both on a PMU of its own type. */
+        bool uncore = about.user && about.kernel && about.type >= PERF_TYPE_MAX;
         struct named_counter counter = named_counter_of(&(Pmud__Wire__Event){ .name = (char *)about.name,
                                                                               .unit = (char *)about.unit,
                                                                               .scale = about.scale,
                                                                               .pmu = (char *)about.pmu,
                                                                               .user = about.user,
                                                                               .kernel = about.kernel,
+                                                                              .uncore = uncore,
                                                                               .has_type = true,
                                                                               .type = about.type,
                                                                               .config = about.config });

@@ -45,6 +45,12 @@ static const struct {
         double factor;
 } units[] = { { "B", "bytes", 1 }, { "ns", "seconds", 1e-9 }, { "Joules", "joules", 1 } };
 
+/* The value of the label `modes`, or "" where the event's name says enough. */
+static const char *modes_label(const struct row *row)
+{
+        return named_counter_hides_kernel(&row->counter) ? named_counter_modes(&row->counter) : "";
+}
+
 /* Whether an earlier row has the same labels, which Prometheus would refuse. */
 static bool is_repeat(const struct report *report, size_t at)
 {
@@ -52,7 +58,7 @@ static bool is_repeat(const struct report *report, size_t at)
 
         while (at-- > 0 && report->rows[at]->target.domain == row->target.domain)
                 if (strcmp(report->rows[at]->counter.name, row->counter.name) == 0 &&
-                    report->rows[at]->counter.id.encoding.excludes == row->counter.id.encoding.excludes)
+                    strcmp(modes_label(report->rows[at]), modes_label(row)) == 0)
                         return true;
         return false;
 }
@@ -72,8 +78,7 @@ static void write_feed_values(FILE *out, const char *name, const struct report *
 
                 CLEANUP(freep)
                 char *labels = prometheus_labels("event", row->counter.name, "unit", unit,
-                                                 named_counter_hides_kernel(&row->counter) ? "modes" : NULL,
-                                                 named_counter_modes(&row->counter), NULL);
+                                                 *modes_label(row) ? "modes" : NULL, modes_label(row), NULL);
                 if (labels && row->counter.is_level == levels && !is_repeat(report, i))
                         fprintf(out, "%s{%s,%s=\"%d\"} %.17g\n", name, labels,
                                 target_kind_name(row->target.kind), row->target.domain, value);
