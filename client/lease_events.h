@@ -1,14 +1,18 @@
-/* The one call that the static libpmud has beyond <pmud.h>, so that pmuctl selftest can check its reads. */
+/*
+ * What libpmud shows of a lease to pmuctl selftest, which checks the library's reads against read(2). The
+ * shared library does not export it.
+ */
 #pragma once
 
 #include <pmud.h>
+#include <pmud/layout.h>
 
-/* The kernel's events behind one counter. The lease keeps the fds and the name. */
-struct lease_events {
-        const char *name;
+/* The kernel events behind one counter, one for each kind of core. */
+struct event_fds {
         int fds[PMUD_MAX_KINDS];
         unsigned count;
-        uint64_t bias; /* a read gives the sum of the events' counts, plus this */
+        uint64_t bias; /* what libpmud adds to their sum, so that the lease counts from its open */
 };
 
-struct lease_events pmud_lease_events(const struct pmud_lease *lease, unsigned number);
+/* The fds stay the lease's own. */
+struct event_fds pmud_lease_events(struct pmud_lease *lease, unsigned number);

@@ -7,6 +7,7 @@ if not get_option('tests').disabled()
 endif
 subdir('library')
 subdir('model')
+subdir('report')
 subdir('bench')
 if get_option('fuzz')
   subdir('fuzz')

@@ -130,10 +130,10 @@ int pmud_lease_describe(const struct pmud_lease *lease, unsigned number, struct 
         return pmud_counter_describe(counter->published, counter->method, ret);
 }
 
-struct lease_events pmud_lease_events(const struct pmud_lease *lease, unsigned number)
+struct event_fds pmud_lease_events(struct pmud_lease *lease, unsigned number)
 {
         const struct lease_counter *counter = &pmud_lease_find(lease)->counters[number];
-        struct lease_events events = { .name = counter->published->name, .bias = counter->bias };
+        struct event_fds events = { .bias = counter->bias };
 
         for (; events.count < counter->n_parts; events.count++)
                 events.fds[events.count] = counter->parts[events.count].fd;

@@ -27,6 +27,22 @@ test_a_live_region_has_its_figures() {
         json '.[0].buckets | map([.low, .high, .count]) == [[2, 2, 980], [20, 20, 15], [200, 207, 5]]'
 }
 
+test_kernel_counts_are_never_added_to_user_counts() {
+        need_level 1
+        start
+        start_client spans '{page-faults}:k,page-faults' app rx 10x3 wait
+        start_client spans '{page-faults}:k' app rx 5x3 wait
+        expect 0 pmuctl regions --merge --json
+        json 'map([.modes, .count, .sum]) == [["kernel", 15, 0], ["user", 10, 30]]'
+        expect 0 pmuctl regions --merge
+        matches "$out" ' page-faults +kernel +15 '
+        expect 0 pmuctl top --merge
+        matches "$out" ' page-faults:k +15 '
+        expect 0 pmuctl metrics
+        matches "$out" '^pmud_region_span_count.*event="page-faults",modes="kernel"} 15$'
+        matches "$out" '^pmud_region_span_count.*event="page-faults"} 10$'
+}
+
 test_no_regions_and_no_daemon() {
         expect 3 pmuctl regions
         expect 3 pmuctl regions -- touch ran

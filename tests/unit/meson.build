@@ -1,13 +1,4 @@
-test('statement', executable('statement', 'statement.c',
-    objects: pmuctl.extract_objects('amount.c', 'child.c', 'format.c', 'statement.c', 'table.c', 'tally.c', 'verb.c', 'window.c'),
-    dependencies: [cases_dep, pmuctl_deps],
-  ),
-  protocol: 'tap',
-  suite: 'unit',
-  timeout: 300,
-)
-
-foreach name, objects : { 'summary': [], 'region-page': pmuctl.extract_objects('regions/page.c') }
+foreach name, objects : { 'summary': [] }
   test(name, executable(name, name + '.c', objects: objects, dependencies: [cases_dep, libpmud_internal_dep]),
     protocol: 'tap',
     suite: 'unit',
