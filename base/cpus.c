@@ -154,3 +154,11 @@ int pmud_cpus_set_affinity(const struct cpus *set, pid_t tid)
 {
         return sched_setaffinity(tid, sizeof(*set), (const cpu_set_t *)set) < 0 ? -errno : 0;
 }
+
+int pmud_cpus_pin(int cpu, pid_t tid)
+{
+        struct cpus one = { 0 };
+
+        pmud_cpus_add(&one, cpu);
+        return pmud_cpus_set_affinity(&one, tid);
+}

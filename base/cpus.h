@@ -46,3 +46,5 @@ char *pmud_cpus_format(const struct cpus *set, char *buffer, size_t size);
 /* Get and set a thread's affinity; thread 0 is the caller. */
 int pmud_cpus_get_affinity(struct cpus *set, pid_t tid);
 int pmud_cpus_set_affinity(const struct cpus *set, pid_t tid);
+/* Lets the thread run on that CPU only. */
+int pmud_cpus_pin(int cpu, pid_t tid);

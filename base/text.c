@@ -1,5 +1,4 @@
-#include <stdio.h>
-#include <string.h>
+#include <stdarg.h>
 
 #include "base/text.h"
 
@@ -54,4 +53,16 @@ char *pmud_text_escape(const char *text, char *buffer, size_t size)
         }
         buffer[used] = '\0';
         return buffer;
+}
+
+void pmud_text_join(char *buffer, size_t size, const char *separator, const char *format, ...)
+{
+        size_t used = strlen(buffer);
+        va_list arguments;
+
+        text_copy(buffer + used, size - used, used ? separator : "");
+        used += strlen(buffer + used);
+        va_start(arguments, format);
+        vsnprintf(buffer + used, size - used, format, arguments);
+        va_end(arguments);
 }

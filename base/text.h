@@ -3,8 +3,9 @@
 
 #include <stdbool.h>
 #include <stddef.h>
-#include <stdint.h>
 #include <string.h>
+
+#include "base/util.h"
 
 /* The length of the well-formed UTF-8 character at `text`, or 0 if there is none. */
 size_t pmud_text_decode(const char *text, uint32_t *character);
@@ -14,6 +15,9 @@ size_t pmud_text_decode(const char *text, uint32_t *character);
  * `buffer`. The result is one printable line, cut at a whole character if it does not fit.
  */
 char *pmud_text_escape(const char *text, char *buffer, size_t size);
+
+/* Adds to the text in `buffer` as much as fits, after `separator` unless the text is empty. */
+void pmud_text_join(char *buffer, size_t size, const char *separator, const char *format, ...) PRINTF(4, 5);
 
 /* Copies as much as fits, and ends it with a NUL. */
 static inline void text_copy(char *to, size_t size, const char *from)

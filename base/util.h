@@ -14,6 +14,10 @@
 #define CLEANUP(function) __attribute__((cleanup(function)))
 #define PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 
+/* Exit codes as a shell gives them: for a wait(2) status, and for the errno of a failed exec. */
+#define EXIT_CODE_OF_STATUS(status) (WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status))
+#define EXIT_CODE_OF_EXEC(code) ((code) == ENOENT ? 127 : 126)
+
 #define NS_PER_MS UINT64_C(1000000)
 #define NS_PER_S UINT64_C(1000000000)
 
@@ -60,6 +64,11 @@ static inline void *take_pointer(void *pointer)
 
         *(void **)pointer = NULL;
         return taken;
+}
+
+static inline int compare_uint64(const void *a, const void *b)
+{
+        return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
 static inline uint64_t clock_ns(clockid_t clock)

@@ -3,10 +3,6 @@
 
 #include "daemon/command.h"
 
-#define EXIT_CANNOT_RUN 126
-#define EXIT_NOT_FOUND 127
-#define EXIT_SIGNALLED 128
-
 void command_note_inheritance(struct inheritance *inheritance)
 {
         sigprocmask(SIG_SETMASK, NULL, &inheritance->blocked);
@@ -35,14 +31,12 @@ pid_t command_start(char **command, const char *socket, const struct inheritance
 
         int code = errno;
         fprintf(stderr, "pmud: cannot run %s: %s\n", command[0], strerror(code));
-        _exit(code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
+        _exit(EXIT_CODE_OF_EXEC(code));
 }
 
 int command_status(pid_t pid)
 {
         int status;
 
-        if (waitpid(pid, &status, WNOHANG) != pid)
-                return -1;
-        return WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_SIGNALLED + WTERMSIG(status);
+        return waitpid(pid, &status, WNOHANG) == pid ? EXIT_CODE_OF_STATUS(status) : -1;
 }

@@ -158,7 +158,7 @@ static int set_allow(struct parser *parser, const char *key, const char *value)
         for (unsigned right = 0; right < N_RIGHTS; right++) {
                 if (!is(key, right_names[right]))
                         continue;
-                /* The first line replaces the default, and further ones add to it. */
+                /* A key's first line replaces its default list, and further lines add to it. */
                 if (!(parser->lists_seen & 1U << right))
                         parser->policy.allowed[right] = (struct members){ 0 };
                 parser->lists_seen |= 1U << right;
@@ -247,7 +247,7 @@ static char *next_line(char *line, int size, void *context)
                                 parser, "this is not UTF-8 text (UTF-16, perhaps); save the file as UTF-8");
                 bool full = used >= size - 2 || used >= WORD_MAX - 2;
 
-                /* Not within a word, where "0-3;8" would lose its end in silence. */
+                /* A comment cannot start within a word, or "0-3;8" would lose its end in silence. */
                 comment |= (c == '#' || c == ';') && (used == 0 || isblank(line[used - 1]));
                 if (comment || (isblank(c) && (used == 0 || full)))
                         continue;
@@ -268,7 +268,7 @@ static char *next_line(char *line, int size, void *context)
         return line;
 }
 
-/* A machine that lacks these names simply has nobody in them. */
+/* If the machine lacks the default group or user, nobody gets their rights. */
 static void set_defaults(struct policy *policy)
 {
         policy_init(policy, geteuid());

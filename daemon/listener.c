@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "daemon/listener.h"
 
-/* Short, so that a client's turn comes soon behind a flood. A client that finds it full waits in line. */
+/* The backlog is short, so that a client's turn comes soon behind a flood. When it is full, clients wait. */
 #define BACKLOG 64
 
 static int fail_path(struct pmud_error *error, int code, const char *path)
@@ -37,7 +37,7 @@ static int clear_path(const struct sockaddr_un *address, struct pmud_error *erro
 
 static int bind_to(int fd, const struct sockaddr_un *address)
 {
-        /* Everybody may ask; the policy decides who is served. */
+        /* The socket is open to all users, and the policy decides who is served. */
         mode_t mask = umask(0);
         char folder[sizeof(address->sun_path)];
 
@@ -55,7 +55,7 @@ int listener_open(struct listener *listener, const char *path, struct pmud_error
         struct sockaddr_un address = { .sun_family = AF_UNIX };
 
         if (!path) {
-                /* Not $TMPDIR, which is often closed to the other users whom --allow names. */
+                /* The folder is not under $TMPDIR, which the users of --allow often cannot enter. */
                 char folder[] = "/tmp/pmud-XXXXXX";
 
                 if (!mkdtemp(folder))

@@ -1,3 +1,4 @@
+/* pmud: reads its options and policy, starts the server on one event loop, and runs until a signal. */
 #include <systemd/sd-daemon.h>
 
 #include "daemon/command.h"
@@ -65,7 +66,7 @@ static int make_loop(struct daemon *daemon)
                 sigprocmask(SIG_BLOCK, &set, NULL);
                 if ((r = sd_event_add_signal(daemon->loop, &source, numbers[i], on_signal, daemon)) < 0)
                         break;
-                /* A request that follows a reload meets the new policy. */
+                /* Signals are served first, so a request that follows a reload meets the new policy. */
                 r = sd_event_source_set_priority(source, SD_EVENT_PRIORITY_IMPORTANT);
                 sd_event_source_set_floating(source, true);
                 sd_event_source_unref(source);
@@ -78,6 +79,7 @@ static int start(struct daemon *daemon, const struct policy *policy, struct pmud
         const struct options *options = &daemon->options;
         struct server_options wanted = { policy, options->sysroot, !options->no_switch };
         struct saved_entries entries = { 0 };
+        const char *usual_socket = options->command ? NULL : PMUD_DEFAULT_SOCKET;
         int r = make_loop(daemon), fd = -1;
 
         if (r < 0)
@@ -90,14 +92,9 @@ static int start(struct daemon *daemon, const struct policy *policy, struct pmud
         /* Whatever systemd passes to a private instance is meant for its command. */
         if (!options->command)
                 fd = store_open(&daemon->server->broker.store, &entries);
-        if (fd < 0 && (fd = listener_open(&daemon->listener,
-                                          options->socket
-                                                  ?: options->command ? NULL
-                                                                      : PMUD_DEFAULT_SOCKET,
-                                          error)) < 0)
-                r = fd;
-        else
-                r = server_listen(daemon->server, fd, error);
+        if (fd < 0)
+                fd = listener_open(&daemon->listener, options->socket ?: usual_socket, error);
+        r = fd < 0 ? fd : server_listen(daemon->server, fd, error);
         if (r < 0) {
                 store_detach(&daemon->server->broker.store);
                 store_settle(&daemon->server->broker.store, &entries);

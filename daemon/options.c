@@ -33,14 +33,14 @@ static int fail_usage(const char *what, const char *word)
 
 int options_parse(struct options *options, int argc, char **argv)
 {
-        static const struct option known[] = {
+        const struct option known[] = {
                 { "socket", required_argument, NULL, 's' },
                 { "config", required_argument, NULL, 'c' },
                 { "allow", required_argument, NULL, 'a' },
                 { "sysroot", required_argument, NULL, 'r' },
-                { "no-switch", no_argument, NULL, 'n' },
+                { "no-switch", no_argument, &options->no_switch, true },
                 { "verbose", no_argument, NULL, 'v' },
-                { "check-config", no_argument, NULL, 'k' },
+                { "check-config", no_argument, &options->check_config, true },
                 { "set-switches", optional_argument, NULL, 'w' },
                 { "version", no_argument, NULL, 'V' },
                 { "help", no_argument, NULL, 'h' },
@@ -63,14 +63,8 @@ int options_parse(struct options *options, int argc, char **argv)
                 case 'r':
                         options->sysroot = optarg;
                         break;
-                case 'n':
-                        options->no_switch = true;
-                        break;
                 case 'v':
                         options->verbose = true;
-                        break;
-                case 'k':
-                        options->check_config = true;
                         break;
                 case 'w':
                         options->set_switches = true;
@@ -82,7 +76,7 @@ int options_parse(struct options *options, int argc, char **argv)
                 case 'h':
                         fputs(help, stdout);
                         return EXIT_SUCCESS;
-                default:
+                case '?':
                         return fail_usage(NULL, NULL);
                 }
 

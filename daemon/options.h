@@ -9,7 +9,7 @@ struct options {
         const char *socket, *config, *sysroot;
         const char *allows[ALLOWS_MAX];
         size_t n_allows;
-        bool no_switch, verbose, check_config, set_switches;
+        int no_switch, verbose, check_config, set_switches; /* true or false, in getopt's type */
         const char *switch_user;
         char **command; /* or NULL */
 };

@@ -294,7 +294,7 @@ int pmud_connection_take_news(struct connection *connection)
 static int fail_exchange(struct exchange *exchange, int code, uint32_t serial)
 {
         struct connection *connection = exchange->connection;
-        Pmud__Wire__Request abandon = PMUD__WIRE__REQUEST__INIT;
+        Pmud__Wire__Request abandon = REQUEST(ABANDON, .abandon = serial);
 
         if (code == -ECONNRESET) {
                 closep(&connection->fd);
@@ -304,8 +304,6 @@ static int fail_exchange(struct exchange *exchange, int code, uint32_t serial)
 
         /* The daemon may yet grant what nobody waits for. */
         abandon.serial = ++connection->serial;
-        abandon.body_case = PMUD__WIRE__REQUEST__BODY_ABANDON;
-        abandon.abandon = serial;
         pmud_frame_send(connection->fd, &abandon.base, NULL, 0);
 
         if (code == -ETIMEDOUT)
@@ -375,10 +373,8 @@ int pmud_connection_list(struct connection *connection, Pmud__Wire__Query query,
                          page_handler *handle, void *context, struct pmud_error *error)
 {
         CLEANUP(pmud_frame_clear) struct frame page = { 0 };
-        Pmud__Wire__Request request = PMUD__WIRE__REQUEST__INIT;
+        Pmud__Wire__Request request = REQUEST(QUERY, .query = &query);
 
-        request.body_case = PMUD__WIRE__REQUEST__BODY_QUERY;
-        request.query = &query;
         for (;;) {
                 int r = pmud_connection_call(connection, &request, -1, timeout_ms, &page, error);
 
@@ -411,7 +407,6 @@ int pmud_connection_open(struct connection *connection, Pmud__Wire__Open *open, 
                          struct frame *grant, struct pmud_error *error)
 {
         CLEANUP(pmud_frame_clear) struct frame challenge = { 0 };
-        Pmud__Wire__Request request = PMUD__WIRE__REQUEST__INIT;
         Pmud__Wire__Answer answer = PMUD__WIRE__ANSWER__INIT;
         struct exchange exchange;
         int r = exchange_begin(&exchange, connection, timeout_ms, error);
@@ -422,14 +417,10 @@ int pmud_connection_open(struct connection *connection, Pmud__Wire__Open *open, 
         open->tid = gettid();
         open->has_nested = true;
         open->arch = (char *)PMUD_ARCH_NAME;
-        request.body_case = PMUD__WIRE__REQUEST__BODY_OPEN;
-        request.open = open;
-        r = call(&exchange, &request, -1, &challenge);
+        r = call(&exchange, &REQUEST(OPEN, .open = open), -1, &challenge);
         if (r == 0) {
                 answer.challenge = frame_reply(&challenge)->challenge;
-                request.body_case = PMUD__WIRE__REQUEST__BODY_ANSWER;
-                request.answer = &answer;
-                r = round_trip(&exchange, &request, fd, grant);
+                r = round_trip(&exchange, &REQUEST(ANSWER, .answer = &answer), fd, grant);
         }
         exchange_end(&exchange);
         return r == 0 && !frame_reply(grant)->grant ? pmud_fail_protocol(error) : r;

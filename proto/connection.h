@@ -8,6 +8,11 @@
 #include "base/error.h"
 #include "proto/frame.h"
 
+/* A request with its body: REQUEST(QUERY, .query = &query). */
+#define REQUEST(name, body)                                                                \
+        ((Pmud__Wire__Request){ PROTOBUF_C_MESSAGE_INIT(&pmud__wire__request__descriptor), \
+                                .body_case = PMUD__WIRE__REQUEST__BODY_##name, body })
+
 #define DEFAULT_TIMEOUT_MS 2000
 
 struct connection;
@@ -21,7 +26,8 @@ static inline void pmud_connection_putp(struct connection **connection)
         pmud_connection_put(*connection);
 }
 
-/* Sees one page of a listing, or one piece of news, and may keep its fds. A negative result ends a listing.
+/*
+ * Sees one page of a listing, or one piece of news, and may keep its fds. A negative result ends a listing.
  */
 typedef int page_handler(struct frame *page, void *context, struct pmud_error *error);
 

@@ -38,7 +38,7 @@ uint64_t pmud_bucket_middle(unsigned bucket)
         return pmud_bucket_low(bucket) + (pmud_bucket_high(bucket) - pmud_bucket_low(bucket)) / 2;
 }
 
-/* A 32-bit machine loads in halves, which may straddle a carry; a second look tells. */
+/* A 32-bit machine loads 64 bits in halves, which may straddle a carry. A second load shows that. */
 static uint64_t load(const volatile uint64_t *field)
 {
         uint64_t value = *field;

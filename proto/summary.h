@@ -21,7 +21,7 @@ static inline size_t pmud_region_page_size(size_t n_counters)
 /* The least and the greatest value that a bucket holds. */
 uint64_t pmud_bucket_low(unsigned bucket);
 uint64_t pmud_bucket_high(unsigned bucket);
-/* The value that stands for all of them. */
+/* The middle of a bucket, which stands for all the values in it. */
 uint64_t pmud_bucket_middle(unsigned bucket);
 
 /*

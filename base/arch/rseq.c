@@ -8,7 +8,6 @@
 
 #include "base/arch/arch.h"
 #include "base/arch/protect.h"
-#include "base/util.h"
 
 #define RSEQ_FIRST_SIZE 32
 

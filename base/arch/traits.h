@@ -10,7 +10,8 @@ struct arch_traits {
         enum pmud_method method;
         const char *name; /* of the method, as pmud_counter.method and pmuctl give it */
 
-        /* Events that any general counter takes and no fixed one. The one that fits most often counts them.
+        /*
+         * Events that any general counter takes and no fixed one. The one that fits most often counts them.
          */
         const char *probe_events[PROBE_EVENTS_MAX];
         /* The kernel's switch for reads from user mode, in the first of these places that exists. */
@@ -21,7 +22,8 @@ struct arch_traits {
         bool zero_extended;      /* a register is not a signed number */
         unsigned first_register; /* the manuals' number for the register that has the kernel's index 1 */
         bool closes_with_event;  /* a read traps once the thread's events have left the PMU */
-        /* The mode filter and the overflow interrupt are one extension, so a PMU with no filter wraps unseen.
+        /*
+         * The mode filter and the overflow interrupt are one extension, so a PMU with no filter wraps unseen.
          */
         bool interrupt_with_filter;
         /* Firmware places the events: only those that it has a table for, and on a general counter first. */

@@ -304,8 +304,7 @@ static int compare_entries(const void *a, const void *b)
 {
         const struct file_entry *left = a, *right = b;
 
-        return name_compare(left->alias.name, right->alias.name)
-                       ?: (left->order > right->order) - (left->order < right->order);
+        return name_compare(left->alias.name, right->alias.name) ?: COMPARE(left->order, right->order);
 }
 
 const struct event_files *event_files_get(struct catalog *catalog)

@@ -175,16 +175,16 @@ int event_list_pick(const char *text, unsigned wanted, char picked[EVENT_PICKED_
 {
         static const char *const endings[] = { "}", "}:u", "}:k", "}:uk" };
         struct scanner scanner = { .text = text, .error = error };
-        int r = scan_list(&scanner), used = 0;
+        int r = scan_list(&scanner);
 
         picked[0] = '\0';
         for (const struct item *item = scanner.items; r >= 0 && item < scanner.items + scanner.count; item++)
                 if (wanted & 1U << (item - scanner.items))
-                        used += snprintf(
-                                picked + used, EVENT_PICKED_MAX - used, "%s%s%.*s%s", used ? "," : "",
-                                item->group_modes ? "{" : "", (int)item->length, item->start,
-                                item->group_modes ? endings[item->group_modes & (EVENT_USER | EVENT_KERNEL)]
-                                                  : "");
+                        pmud_text_join(picked, EVENT_PICKED_MAX, ",", "%s%.*s%s",
+                                       item->group_modes ? "{" : "", (int)item->length, item->start,
+                                       item->group_modes
+                                               ? endings[item->group_modes & (EVENT_USER | EVENT_KERNEL)]
+                                               : "");
         return r;
 }
 

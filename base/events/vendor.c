@@ -5,11 +5,11 @@
  * with libpfm4's modifiers, by an alias or a default unit mask) arrive here, and get the file's code too.
  */
 #include <inttypes.h>
-#include <string.h>
 
 #include "base/events/internal.h"
 #include "base/events/models.h"
 #include "base/events/pfm.h"
+#include "base/text.h"
 
 /* Which of libpfm4's tables, called models, serves one PMU. */
 struct binding {
@@ -170,7 +170,6 @@ static void strip_modifiers(const struct pmu *pmu, const char *name, const struc
 {
         static const struct term fields[] = { { ":c=", "cmask" }, { ":e=", "edge" }, { ":i=", "inv" } };
         char copy[PFM_NAME_MAX], key[PFM_NAME_MAX], *rest = copy;
-        size_t used = 0;
         uint64_t mask[3];
 
         snprintf(copy, sizeof(copy), "%s", name);
@@ -178,7 +177,7 @@ static void strip_modifiers(const struct pmu *pmu, const char *name, const struc
         for (char *word; (word = strsep(&rest, ":."));) {
                 snprintf(key, sizeof(key), ":%.*s=", (int)strcspn(word, "="), word);
                 if (!strcasestr(encoding->full_name, key))
-                        used += snprintf(bare + used, PFM_NAME_MAX - used, "%s%s", used ? ":" : "", word);
+                        pmud_text_join(bare, PFM_NAME_MAX, ":", "%s", word);
                 for (size_t i = 0; modified && i < ARRAY_SIZE(fields); i++)
                         if (name_is(key, fields[i].name) && pmu_field_mask(pmu, fields[i].value, mask))
                                 *modified |= mask[0];

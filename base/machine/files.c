@@ -1,6 +1,5 @@
 /* Files, folders and links under a machine's root. */
 #include <fcntl.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #include "base/machine/internal.h"

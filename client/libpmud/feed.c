@@ -66,7 +66,6 @@ static int subscribe(struct pmud_feed *feed, const char *events, const struct pm
                      struct pmud_error *error)
 {
         CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
-        Pmud__Wire__Request request = PMUD__WIRE__REQUEST__INIT;
         Pmud__Wire__Subscribe subscription = PMUD__WIRE__SUBSCRIBE__INIT;
 
         subscription.events = (char *)events;
@@ -74,12 +73,11 @@ static int subscribe(struct pmud_feed *feed, const char *events, const struct pm
         subscription.cpus = (char *)options->cpus;
         subscription.has_interval_ms = options->interval_ms > 0;
         subscription.interval_ms = options->interval_ms;
-        request.body_case = PMUD__WIRE__REQUEST__BODY_SUBSCRIBE;
-        request.subscribe = &subscription;
         feed->timeout_ms = options->timeout_ms;
         int r = pmud_connection_get(&feed->connection, options->socket, error);
         if (r == 0)
-                r = pmud_connection_call(feed->connection, &request, -1, feed->timeout_ms, &reply, error);
+                r = pmud_connection_call(feed->connection, &REQUEST(SUBSCRIBE, .subscribe = &subscription),
+                                         -1, feed->timeout_ms, &reply, error);
         if (r < 0)
                 return r;
 

@@ -58,12 +58,8 @@ static int request(struct lease *lease, const char *events, const struct pmud_op
 /* Pins the thread to its current CPU, and leaves its old affinity in `before`. */
 static int pin_here(struct cpus *before, struct pmud_error *error)
 {
-        struct cpus here = { 0 };
-        int r = pmud_cpus_get_affinity(before, 0);
+        int r = pmud_cpus_get_affinity(before, 0) ?: pmud_cpus_pin(sched_getcpu(), 0);
 
-        pmud_cpus_add(&here, sched_getcpu());
-        if (r == 0)
-                r = pmud_cpus_set_affinity(&here, 0);
         return r < 0 ? pmud_fail_system(error, r, "pin the thread") : 0;
 }
 

@@ -146,7 +146,6 @@ void pmud_regions_free(struct lease *lease)
 static int publish(struct region *region, struct lease *lease, struct pmud_error *error)
 {
         CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
-        Pmud__Wire__Request request = PMUD__WIRE__REQUEST__INIT;
         Pmud__Wire__AddRegion add = PMUD__WIRE__ADD_REGION__INIT;
         struct pmud_region_handle *handle = &region->handle;
 
@@ -164,9 +163,8 @@ static int publish(struct region *region, struct lease *lease, struct pmud_error
 
         add.lease = &lease->ref;
         add.name = region->name;
-        request.body_case = PMUD__WIRE__REQUEST__BODY_ADD_REGION;
-        request.add_region = &add;
-        return pmud_connection_call(lease->connection, &request, fd, lease->timeout_ms, &reply, error);
+        return pmud_connection_call(lease->connection, &REQUEST(ADD_REGION, .add_region = &add), fd,
+                                    lease->timeout_ms, &reply, error);
 }
 
 int pmud_region_open(struct pmud_region **ret, struct pmud_lease *public, const char *name,

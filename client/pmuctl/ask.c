@@ -15,10 +15,7 @@ int ask(const struct options *options, Pmud__Wire__Request *request, struct fram
 int ask_query(const struct options *options, Pmud__Wire__Query *query, struct frame *reply,
               struct pmud_error *error)
 {
-        Pmud__Wire__Request request = REQUEST(QUERY);
-
-        request.query = query;
-        return ask(options, &request, reply, error);
+        return ask(options, &REQUEST(QUERY, .query = query), reply, error);
 }
 
 int ask_pages(const struct options *options, Pmud__Wire__Query query, page_handler *handle, void *context,

@@ -9,10 +9,6 @@
         ((Pmud__Wire__Query){ PROTOBUF_C_MESSAGE_INIT(&pmud__wire__query__descriptor), \
                               .topic = PMUD__WIRE__QUERY__TOPIC__##name })
 
-#define REQUEST(name)                                                                      \
-        ((Pmud__Wire__Request){ PROTOBUF_C_MESSAGE_INIT(&pmud__wire__request__descriptor), \
-                                .body_case = PMUD__WIRE__REQUEST__BODY_##name })
-
 /* One request. The caller clears `reply` in any case. */
 int ask(const struct options *options, Pmud__Wire__Request *request, struct frame *reply,
         struct pmud_error *error);

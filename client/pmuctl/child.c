@@ -7,12 +7,6 @@
 #include "client/pmuctl/child.h"
 #include "client/pmuctl/verb.h"
 
-enum {
-        EXIT_CANNOT_RUN = 126,
-        EXIT_NOT_FOUND = 127,
-        EXIT_SIGNAL_BASE = 128,
-};
-
 static const int passed_signals[] = { SIGHUP, SIGINT, SIGQUIT, SIGTERM };
 static struct sigaction saved_actions[ARRAY_SIZE(passed_signals)];
 static volatile sig_atomic_t running_pidfd = -1;
@@ -37,7 +31,7 @@ static _Noreturn void hold_then_exec(char **command, int channel)
 
         int cause = errno;
         send(channel, &cause, sizeof(cause), MSG_NOSIGNAL);
-        _exit(cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
+        _exit(EXIT_CODE_OF_EXEC(cause));
 }
 
 int child_fork(struct child *child, char **command, void (*prepare)(int channel, const void *context),
@@ -94,7 +88,7 @@ int child_wait(struct child *child)
         for (size_t i = 0; running_pidfd >= 0 && i < ARRAY_SIZE(passed_signals); i++)
                 sigaction(passed_signals[i], &saved_actions[i], NULL);
         running_pidfd = -1;
-        return WIFSIGNALED(status) ? EXIT_SIGNAL_BASE + WTERMSIG(status) : WEXITSTATUS(status);
+        return EXIT_CODE_OF_STATUS(status);
 }
 
 void child_clear(struct child *child)

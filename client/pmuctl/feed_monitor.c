@@ -10,11 +10,9 @@ static int check_bandwidth(const struct options *options, struct pmud_error *err
 {
         CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
         Pmud__Wire__Check check = PMUD__WIRE__CHECK__INIT;
-        Pmud__Wire__Request request = REQUEST(CHECK);
 
         check.events = (char *)BANDWIDTH_EVENTS;
-        request.check = &check;
-        return ask(options, &request, &reply, error);
+        return ask(options, &REQUEST(CHECK, .check = &check), &reply, error);
 }
 
 static int subscribe(struct feed_monitor *monitor, const struct options *options)

@@ -62,9 +62,7 @@ static void print_help(void)
 static void print_verb_help(const struct verb *verb)
 {
         printf("Usage: pmuctl %s [OPTIONS]%s%s\n\n%s", verb->name, verb->synopsis ? " " : "",
-               verb->synopsis ?: "", verb->help ?: verb->summary);
-        if (!verb->help)
-                putchar('\n');
+               verb->synopsis ?: "", verb->help);
         options_print_help((verb->options | OPTIONS_OF_EVERY_VERB) & ~OPTION_VERSION);
 }
 

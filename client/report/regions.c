@@ -4,8 +4,6 @@
 #include "client/report/ratio.h"
 #include "client/report/regions.h"
 
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
-
 static int compare_targets(const struct target *a, const struct target *b)
 {
         int order = strcmp(a->label, b->label) ?: COMPARE(a->uid, b->uid);

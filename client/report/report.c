@@ -1,7 +1,6 @@
 #include <math.h>
 
 #include "base/array.h"
-#include "base/util.h"
 #include "client/report/report.h"
 
 struct row *report_add(struct report *report, const struct row *row)

@@ -1,4 +1,5 @@
-/* Decides whether a new lease or feed gets its core counters: it does only if it pushes no earlier one out.
+/*
+ * Decides whether a new lease or feed gets its core counters: it does only if it pushes no earlier one out.
  */
 #pragma once
 

@@ -89,8 +89,7 @@ Pmud__Wire__Event **description_events(const struct description *description, st
 char *description_names(const struct description *description, char *buffer, size_t size)
 {
         buffer[0] = '\0';
-        for (size_t i = 0, used = 0; i < description->n_events && used < size; i++)
-                used += snprintf(buffer + used, size - used, "%s%s", i ? "," : "",
-                                 description->events[i].name);
+        for (size_t i = 0; i < description->n_events; i++)
+                pmud_text_join(buffer, size, ",", "%s", description->events[i].name);
         return buffer;
 }

@@ -1,6 +1,5 @@
 #include <inttypes.h>
 #include <search.h>
-#include <string.h>
 
 #include "base/text.h"
 #include "daemon/broker/holding.h"

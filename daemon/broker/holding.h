@@ -47,7 +47,8 @@ struct holding {
 /* NULL without memory. */
 struct holding *holding_new(const struct holding_kind *kind, struct broker *broker,
                             const struct caller *caller);
-/* Charges its user for one of `resource` and for that much shared memory. With no policy there is no quota.
+/*
+ * Charges its user for one of `resource` and for that much shared memory. With no policy there is no quota.
  */
 int holding_charge(struct holding *holding, const struct policy *policy, enum resource resource,
                    size_t memory, struct pmud_error *error);

@@ -93,7 +93,8 @@ static int watch_leaderless(struct lease *lease)
 
 int lease_watch(struct lease *lease, struct pmud_error *error)
 {
-        /* Edge-triggered, since a leader that has been pushed out may poll as an error for as long as it is.
+        /*
+         * Edge-triggered, since a leader that has been pushed out may poll as an error for as long as it is.
          */
         int r = lease->leaders.count == 0 ? watch_leaderless(lease)
                                           : sd_event_add_io(lease->holding.broker->loop, &lease->end,
@@ -101,7 +102,8 @@ int lease_watch(struct lease *lease, struct pmud_error *error)
 
         if (r < 0)
                 return pmud_fail_system(error, r, "watch the lease's thread");
-        /* A thread's end is served before requests, so that a new thread with the same number starts afresh.
+        /*
+         * A thread's end is served before requests, so that a new thread with the same number starts afresh.
          */
         if (lease->end)
                 sd_event_source_set_priority(lease->end, SD_EVENT_PRIORITY_NORMAL - 1);

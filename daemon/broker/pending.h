@@ -70,7 +70,8 @@ static inline int pending_fail_thread_gone(struct pmud_error *error)
                          "the thread has ended or called exec since it asked; ask again");
 }
 
-/* What a lease for that thread (0: one that may run anywhere) would get. The method and a note go to `reply`.
+/*
+ * What a lease for that thread (0: one that may run anywhere) would get. The method and a note go to `reply`.
  */
 int pending_dry_run(const struct target_steps *steps, struct broker *broker, const struct caller *caller,
                     pid_t tid, const char *events, Pmud__Wire__Reply *reply, struct frame *arena,

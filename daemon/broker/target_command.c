@@ -27,7 +27,8 @@ static int grant_command(struct pending *pending, int *fd, struct ties *ties, Pm
         if (!copy || !(grant->events = description_events(memcpy(copy, description, size), reply)))
                 return pmud_fail_memory(error);
         grant->n_events = description->n_events;
-        /* An event that has a PMU and no kernel event here belongs to a socket. pmuctl reads it from a feed.
+        /*
+         * An event that has a PMU and no kernel event here belongs to a socket. pmuctl reads it from a feed.
          */
         for (size_t i = 0; i < grant->n_events; i++)
                 if (grant->events[i]->pmu && grant->events[i]->parts == 0)

@@ -17,7 +17,8 @@ static size_t line_up(size_t at)
         return (at + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
 }
 
-/* The page has these offsets too, but the daemon trusts nothing there: its subscriber may have written to it.
+/*
+ * The page has these offsets too, but the daemon trusts nothing there: its subscriber may have written to it.
  */
 static struct feed_layout layout_of(const struct feed *feed)
 {

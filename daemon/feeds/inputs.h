@@ -1,4 +1,5 @@
-/* Opens a feed's inputs on the CPUs where its parts are counted now, and keeps them so. feed.h has the terms.
+/*
+ * Opens a feed's inputs on the CPUs where its parts are counted now, and keeps them so. feed.h has the terms.
  */
 #pragma once
 
@@ -12,6 +13,7 @@ int inputs_find_domains(struct feed *feed, const struct pmud_page_counter *count
 /* Opens a new feed's inputs: all of them, or an error. Its values start at 0. */
 int inputs_open(struct feed *feed, const struct caller *caller, const struct pmud_page_counter *counters,
                 struct pmud_error *error);
-/* Replaces dead events and follows hotplug. Any change is a gap; while an input is missing, the feed is lost.
+/*
+ * Replaces dead events and follows hotplug. Any change is a gap; while an input is missing, the feed is lost.
  */
 void inputs_reopen(struct feed *feed);

@@ -43,7 +43,8 @@ void shared_events_begin_round(struct shared_events *all)
 {
         uint64_t before;
 
-        /* Only one of the two clocks counts a suspend. They are read again if a preemption came between them.
+        /*
+         * Only one of the two clocks counts a suspend. They are read again if a preemption came between them.
          */
         do {
                 before = clock_ns(CLOCK_MONOTONIC);

@@ -23,7 +23,8 @@ struct shared_event {
         struct cpu_claim claim;
         struct record record;
 
-        /* The last reading, and when it was taken: by the feeds' clock, by the raw one, and in running time.
+        /*
+         * The last reading, and when it was taken: by the feeds' clock, by the raw one, and in running time.
          */
         uint64_t value, round, time_ns, read_ns, running_ns;
         uint64_t slept_ns; /* how long the machine had been suspended in all when it was opened */

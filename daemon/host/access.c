@@ -12,7 +12,7 @@
 #define MODULE_CPUS "/sys/module/pmud/parameters/cpus"
 #define POSSIBLE_CPUS "/sys/devices/system/cpu/possible"
 
-/* 0 is off and 1 is what pmud needs. 2 opens more, and is left to whoever wanted it. */
+/* A switch at 0 is off, and at 1 allows what pmud needs. At 2 it allows more, and pmud leaves it so. */
 static enum access_state read_switch(int fd)
 {
         char value[8];
@@ -60,7 +60,7 @@ static enum access_state update_module(const struct access *access, const struct
         if (pmud_cpus_equal(&now, &on))
                 return ACCESS_MODULE;
 
-        /* With the newline, an empty set is still a write. */
+        /* The newline makes an empty list of CPUs a write of one byte, which reaches the module. */
         memcpy(text + strlen(pmud_cpus_format(&on, text, sizeof(text) - 1)), "\n", 2);
         return access->may_switch && pmud_file_write(AT_FDCWD, MODULE_CPUS, text) == 0 ? ACCESS_MODULE
                                                                                        : ACCESS_MODULE_LOCKED;

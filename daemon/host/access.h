@@ -25,10 +25,11 @@ struct access {
 void access_open(struct access *access, bool may_switch);
 void access_close(struct access *access);
 
-/* Whether registers can be read now. The ARMv7 module, if there is one, is first set to every CPU but `off`.
+/*
+ * Whether registers can be read now. The ARMv7 module, if there is one, is first set to every CPU but `off`.
  */
 enum access_state access_update(struct access *access, const struct cpus *off);
-/* Why no register can be read in that state. */
+/* Fills `why` with the reason that no register can be read in that state, and the fix. */
 void access_explain(const struct access *access, enum access_state state, const char *pmu,
                     struct pmud_error *why);
 

@@ -29,7 +29,8 @@ void hardware_close(struct hardware *hardware);
  * matters, so an idle daemon need not listen. Pointers to PMUs do not outlast it.
  */
 void hardware_refresh(struct hardware *hardware, const struct ledger *ledger);
-/* Where the daemon may not read the access switch, finds out by a probe how it stands. At most once a second.
+/*
+ * Where the daemon may not read the access switch, finds out by a probe how it stands. At most once a second.
  */
 void hardware_recheck_access(struct hardware *hardware);
 

@@ -19,7 +19,8 @@ struct leaders {
         struct page first_page; /* only a mapped event reports its thread's end */
 };
 
-/* Opens one more on that thread, or on the daemon's own with 0. Returns its fd, which stays with `leaders`.
+/*
+ * Opens one more on that thread, or on the daemon's own with 0. Returns its fd, which stays with `leaders`.
  */
 int leaders_add(struct leaders *leaders, pid_t tid);
 int leaders_map_first(struct leaders *leaders, struct pmud_error *error);

@@ -92,7 +92,7 @@ bool page_is_clients(int fd, size_t size)
 {
         struct statfs system;
 
-        /* A missing huge page would be a SIGBUS. */
+        /* Huge pages are refused, since touching one that the kernel cannot supply raises SIGBUS. */
         return sealed_size(fd, CLIENT_SEALS) == (off_t)size && fstatfs(fd, &system) == 0 &&
                system.f_type == TMPFS_MAGIC;
 }

@@ -14,7 +14,7 @@ struct page {
  */
 int page_create(struct page *page, const char *name, size_t size, int *own, int *shared,
                 struct pmud_error *error);
-/* The same, unmapped, and filled with `content` unless that is NULL. */
+/* Makes such a page without mapping it, filled with `content` unless that is NULL. */
 int page_publish(const char *name, const void *content, size_t size, int *own, int *shared,
                  struct pmud_error *error);
 int page_map(struct page *page, int fd, size_t size, bool writable, struct pmud_error *error);
@@ -23,7 +23,7 @@ void page_unmap(struct page *page);
 /* Whether `fd` is a client's page of exactly that size, which can neither shrink nor be written by its
  * viewers. */
 bool page_is_clients(int fd, size_t size);
-/* Whether it is a page that the daemon made, of at least that size. */
+/* Whether `fd` is a page that the daemon made, of at least that size. */
 bool page_is_ours(int fd, size_t size);
 
 /* What a page of that size costs in a quota. */

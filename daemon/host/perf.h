@@ -9,9 +9,9 @@
 
 /* Returns the fd. A `tid` of 0 is the caller, and -1 with a `cpu` is CPU-wide. */
 int perf_open(const struct perf_event_attr *attr, pid_t tid, int cpu, int leader);
-/* A pinned, disabled dummy, which takes no counter and ends at exec. */
+/* Opens a group's leader: a pinned, disabled dummy event, which takes no counter and ends at exec. */
 int perf_open_leader(pid_t tid);
-/* -EBUSY for a pinned event that did not fit. */
+/* Reads an event. Returns -EBUSY for a pinned event that the kernel had no room for. */
 int perf_read(int fd, struct perf_reading *reading);
 bool perf_is_event(int fd);
 

@@ -28,7 +28,7 @@ static bool set_admin(cap_t caps, cap_flag_t set, cap_flag_value_t value)
                cap_set_proc(caps) == 0;
 }
 
-/* Debian's and Ubuntu's highest perf_event_paranoid admit nothing less, so the kernel is asked. */
+/* Debian's and Ubuntu's highest perf_event_paranoid demand CAP_SYS_ADMIN, so a test open decides. */
 static void shed_admin(cap_t caps)
 {
         if (!has(caps, CAP_SYS_ADMIN) || !has(caps, CAP_PERFMON) ||
@@ -52,7 +52,7 @@ void privilege_settle(void)
         raise_limit(RLIMIT_NOFILE);
         raise_limit(RLIMIT_MEMLOCK);
 
-        /* Root would gain nothing by it: it owns the files that matter. */
+        /* A daemon that runs as root keeps its capabilities: it owns the files that matter anyway. */
         cap_t caps = geteuid() == 0 ? NULL : cap_get_proc();
         if (caps) {
                 shed_admin(caps);

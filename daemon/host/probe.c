@@ -21,11 +21,8 @@ struct group {
 
 static bool move_to(struct probe *probe, int cpu)
 {
-        struct cpus one = { 0 };
-
-        pmud_cpus_add(&one, cpu);
         probe->cpu = cpu;
-        return probe->moved = pmud_cpus_set_affinity(&one, 0) == 0;
+        return probe->moved = pmud_cpus_pin(cpu, 0) == 0;
 }
 
 bool probe_begin(struct probe *probe, struct catalog *catalog, const struct core *core,

@@ -4,7 +4,7 @@
 
 #include "daemon/host/thread.h"
 
-/* Signal 0 tests membership without privilege: a refusal to signal is a yes too. */
+/* Signal 0 tests without privilege whether a thread belongs to a process: EPERM means that it does. */
 bool thread_belongs(pid_t pid, pid_t tid)
 {
         return pid > 0 && tid > 0 && (tgkill(pid, tid, 0) == 0 || errno == EPERM || errno == EACCES);
@@ -38,7 +38,7 @@ int thread_status(pid_t tid, const char *key, long *value)
         return r;
 }
 
-/* The second of the line's numbers. */
+/* Reads the second number of a line such as "Uid:", which is the effective id. */
 static int effective_id(pid_t tid, const char *key, uint32_t *id)
 {
         CLEANUP(freep) char *line = NULL;
@@ -91,7 +91,7 @@ static int find_nested(pid_t pid, uint32_t own_tid)
 
         if (r < 0)
                 return r;
-        /* Both namespaces often count in step, which saves the search. */
+        /* Thread ids often rise in step in both namespaces, so a first guess can save the search. */
         if (calls_itself(pid, pid + ((long)own_tid - own_pid), own_tid))
                 return (int)(pid + ((long)own_tid - own_pid));
 

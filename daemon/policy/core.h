@@ -1,4 +1,5 @@
-/* What the daemon has found out about each kind of core. A machine has one kind, or several if it is hybrid.
+/*
+ * What the daemon has found out about each kind of core. A machine has one kind, or several if it is hybrid.
  */
 #pragma once
 

@@ -91,7 +91,8 @@ void shortage_explain(struct shortage *ret, const struct capacity *capacity, con
                 .fits_without_watchdog = fits_beside(capacity, *load, 1U << HOLDER_RESERVE, demand),
         };
 
-        /* On a PMU with fixed counters only, an event that fits alone can lack nothing but its own counter.
+        /*
+         * On a PMU with fixed counters only, an event that fits alone can lack nothing but its own counter.
          */
         ret->conflict =
                 fit >= 0 &&

@@ -11,7 +11,8 @@ struct shortage {
         unsigned misfit;       /* the first event of the demand that does not fit */
         /* There are counters enough, but none that this event can use; or its filter register is taken. */
         bool conflict;
-        /* The demand would not fit with every lease and feed gone; and whether it would without the watchdog.
+        /*
+         * The demand would not fit with every lease and feed gone; and whether it would without the watchdog.
          */
         bool never, fits_without_watchdog;
 

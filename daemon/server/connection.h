@@ -25,7 +25,8 @@ struct connection {
 
         struct pending *pending;
         struct ties ties;
-        /* The latest request that opened or granted something, which the client may give up after a time-out.
+        /*
+         * The latest request that opened or granted something, which the client may give up after a time-out.
          */
         uint32_t last_serial;
         uint64_t last_id;

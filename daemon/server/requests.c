@@ -194,7 +194,8 @@ static bool is_for_a_holder(const Pmud__Wire__Request *request)
                request->body_case == PMUD__WIRE__REQUEST__BODY_ADD_REGION;
 }
 
-/* A socket may be inherited, and a process may give up root. Neither keeps the rights of whoever connected.
+/*
+ * A socket may be inherited, and a process may give up root. Neither keeps the rights of whoever connected.
  */
 static int check_sender(struct exchange *exchange)
 {

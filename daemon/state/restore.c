@@ -176,7 +176,8 @@ static bool load_inputs(struct feed *feed, const Pmud__State__Feed *saved, const
                 }
         }
 
-        /* The last daemon died between losing an event and saving that, so its share of the values is gone.
+        /*
+         * The last daemon died between losing an event and saving that, so its share of the values is gone.
          */
         if (feed->n_inputs < saved->n_taps) {
                 memset(feed->biases, 0, feed_n_values(feed) * sizeof(uint64_t));

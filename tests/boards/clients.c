@@ -1,4 +1,5 @@
-/* Clients that are not plain processes: in a container, setuid, or out of locked memory. For arm64 --exact.
+/*
+ * Clients that are not plain processes: in a container, setuid, or out of locked memory. For arm64 --exact.
  */
 #include <fcntl.h>
 #include <linux/filter.h>

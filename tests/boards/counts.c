@@ -86,6 +86,18 @@ static const char *stat_of_four_children(const char *events, unsigned long turns
                       "%s", filter);
 }
 
+static void stat_gives_instructions_per_cycle_under_each_name(void)
+{
+        for (size_t i = 0; i < ARRAY_SIZE(board()->other_names); i++)
+                check_text(pmuctl(text("stat -e cpu-cycles,%s -- test-counts --spin 1000",
+                                       board()->other_names[i]),
+                                  "map(select(.ratio > 0) | .ratio_name)"),
+                           "[\"instructions per cycle\"]");
+        check_text(
+                pmuctl("stat -e PAPI_TOT_CYC,PAPI_TOT_INS -- true", "map(select(.ratio > 0) | .ratio_name)"),
+                "[\"instructions per cycle\"]");
+}
+
 static void stat_counts_a_commands_children(void)
 {
         int64_t shorter = strtoll(stat_of_four_children("instructions", 1000000, ".[0].value"), NULL, 10);
@@ -141,6 +153,7 @@ static const struct test_case cases[] = {
         CASE(counts_exactly_across_sleeps_by_read, EXACT),
         CASE(each_name_of_an_event_gives_the_same_count, EXACT),
         CASE(keeps_four_counters_in_the_order_asked, EXACT),
+        CASE(stat_gives_instructions_per_cycle_under_each_name, EXACT),
         CASE(stat_counts_a_commands_children, EXACT),
         CASE(stat_gives_no_total_of_a_multiplexed_count, EXACT),
         CASE(wraps_between_two_reads, BY_NAME),

@@ -244,7 +244,8 @@ static void hybrid_holds_a_pinned_thread_to_its_own_kind_of_core(void)
         check_still_counts(must_open(six_loads, PMUD_REQUIRE_INLINE));
 }
 
-/* The lab's package draws 10 W and its cores 5 W. An uncore event N counts N in a microsecond, in each box.
+/*
+ * The lab's package draws 10 W and its cores 5 W. An uncore event N counts N in a microsecond, in each box.
  */
 static void check_rate(const char *event, double wanted)
 {

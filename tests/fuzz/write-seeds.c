@@ -110,7 +110,7 @@ static void write_replies(void)
         grant_feed();
 }
 
-#define REQUEST(kind, ...)                                                                          \
+#define WRITE_REQUEST(kind, ...)                                                                    \
         packet(REQUEST_FITTED, &MESSAGE(Request, request, .serial = ++serial, .has_version = true,  \
                                         .version = PROTOCOL_VERSION,                                \
                                         .body_case = PMUD__WIRE__REQUEST__BODY_##kind, __VA_ARGS__) \
@@ -124,18 +124,19 @@ static void choose(enum request_verb verb, uint8_t choice)
 
 static void ask_for(char *events, bool command)
 {
-        REQUEST(OPEN, .open = MESSAGE(Open, open, .events = events, .label = "label", .has_flags = true,
-                                      .has_nested = true, .has_command = true, .command = command));
+        WRITE_REQUEST(OPEN, .open = MESSAGE(Open, open, .events = events, .label = "label", .has_flags = true,
+                                            .has_nested = true, .has_command = true, .command = command));
         choose(REQUEST_FD, 0);
-        REQUEST(ANSWER, .answer = MESSAGE(Answer, answer));
+        WRITE_REQUEST(ANSWER, .answer = MESSAGE(Answer, answer));
 }
 
 static void ask_about(Pmud__Wire__Query__Topic topic)
 {
-        REQUEST(QUERY, .query = MESSAGE(Query, query, .topic = topic, .has_after = true, .has_id = true,
-                                        .has_pid = true, .has_ended = true, .ended = true, .has_watch = true,
-                                        .watch = topic == PMUD__WIRE__QUERY__TOPIC__REGIONS,
-                                        .has_survey = true, .has_descendants = true));
+        WRITE_REQUEST(QUERY,
+                      .query = MESSAGE(Query, query, .topic = topic, .has_after = true, .has_id = true,
+                                       .has_pid = true, .has_ended = true, .ended = true, .has_watch = true,
+                                       .watch = topic == PMUD__WIRE__QUERY__TOPIC__REGIONS,
+                                       .has_survey = true, .has_descendants = true));
 }
 
 static void write_requests(enum request_user user)
@@ -148,24 +149,26 @@ static void write_requests(enum request_user user)
         choose(REQUEST_AS, user);
         ask_for("cycles,task-clock", false);
         choose(REQUEST_FD, 2);
-        REQUEST(ADD_REGION, .add_region = MESSAGE(AddRegion, add_region, .lease = REF(1), .name = "region"));
-        REQUEST(RESET_REGIONS, .reset_regions = MESSAGE(ResetRegions, reset_regions, .has_pid = true));
+        WRITE_REQUEST(ADD_REGION,
+                      .add_region = MESSAGE(AddRegion, add_region, .lease = REF(1), .name = "region"));
+        WRITE_REQUEST(RESET_REGIONS, .reset_regions = MESSAGE(ResetRegions, reset_regions, .has_pid = true));
         choose(REQUEST_AS, USER_MEMBER);
         for (int topic = PMUD__WIRE__QUERY__TOPIC__STATUS; topic <= PMUD__WIRE__QUERY__TOPIC__REGIONS;
              topic++)
                 ask_about(topic);
         choose(REQUEST_AS, user);
-        REQUEST(CLOSE, .close = REF(1));
+        WRITE_REQUEST(CLOSE, .close = REF(1));
 
         snprintf(name, sizeof(name), "feed-%d", user);
         begin(name);
         choose(REQUEST_AS, user);
-        REQUEST(SUBSCRIBE, .subscribe = MESSAGE(Subscribe, subscribe, .events = "imc/reads/"));
-        REQUEST(SUBSCRIBE, .subscribe = MESSAGE(Subscribe, subscribe, .events = "cycles,cpu-clock",
-                                                .cpus = "0-1", .has_interval_ms = true, .interval_ms = 1));
-        REQUEST(REFRESH, .refresh = REF(1));
+        WRITE_REQUEST(SUBSCRIBE, .subscribe = MESSAGE(Subscribe, subscribe, .events = "imc/reads/"));
+        WRITE_REQUEST(SUBSCRIBE,
+                      .subscribe = MESSAGE(Subscribe, subscribe, .events = "cycles,cpu-clock", .cpus = "0-1",
+                                           .has_interval_ms = true, .interval_ms = 1));
+        WRITE_REQUEST(REFRESH, .refresh = REF(1));
         ask_about(PMUD__WIRE__QUERY__TOPIC__COUNTERS);
-        REQUEST(REVOKE, .revoke = REF(1));
+        WRITE_REQUEST(REVOKE, .revoke = REF(1));
         step(REQUEST_HANG_UP, "", 0);
 
         snprintf(name, sizeof(name), "busy-%d", user);
@@ -173,20 +176,21 @@ static void write_requests(enum request_user user)
         choose(REQUEST_AS, user);
         ask_for("r1,r2", false);
         ask_for("r3", false);
-        REQUEST(SUBSCRIBE, .subscribe = MESSAGE(Subscribe, subscribe, .events = "r4"));
-        REQUEST(CHECK, .check = MESSAGE(Check, check, .events = "imc/reads/"));
+        WRITE_REQUEST(SUBSCRIBE, .subscribe = MESSAGE(Subscribe, subscribe, .events = "r4"));
+        WRITE_REQUEST(CHECK, .check = MESSAGE(Check, check, .events = "imc/reads/"));
         choose(REQUEST_AS, USER_ROOT);
-        REQUEST(REVOKE, .revoke = REF(1));
+        WRITE_REQUEST(REVOKE, .revoke = REF(1));
 
         snprintf(name, sizeof(name), "others-%d", user);
         begin(name);
         choose(REQUEST_AS, user);
         ask_for("cpu/event=0x3c/k,ticks", false);
-        REQUEST(UNSCHEDULED, .unscheduled = REF(1));
+        WRITE_REQUEST(UNSCHEDULED, .unscheduled = REF(1));
         ask_for("instructions,imc/reads/", true);
-        REQUEST(ABANDON, .abandon = 5);
-        REQUEST(CHECK, .check = MESSAGE(Check, check, .events = "cycles", .has_uid = true, .uid = 1001));
-        REQUEST(SET_ACCESS, .set_access = MESSAGE(SetAccess, set_access, .cpus = "1"));
+        WRITE_REQUEST(ABANDON, .abandon = 5);
+        WRITE_REQUEST(CHECK,
+                      .check = MESSAGE(Check, check, .events = "cycles", .has_uid = true, .uid = 1001));
+        WRITE_REQUEST(SET_ACCESS, .set_access = MESSAGE(SetAccess, set_access, .cpus = "1"));
         choose(REQUEST_FD, 5);
         step(REQUEST_BYTES, "", 0);
 }

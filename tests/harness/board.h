@@ -27,7 +27,8 @@ const struct board *board(void);
 unsigned board_counters_on(int cpu);
 /* The general counters that a lease can have on every CPU that the case may use. */
 unsigned board_free(void);
-/* How many kernel events a lease of that many general counters has: each kind of core with room gets a set.
+/*
+ * How many kernel events a lease of that many general counters has: each kind of core with room gets a set.
  */
 unsigned board_lease_fds(unsigned counters);
 

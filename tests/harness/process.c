@@ -22,7 +22,8 @@
                 va_end(arguments);                                    \
         } while (0)
 
-/* The filter kills the process even for its exit. That does no harm: by then the verdict is in shared memory.
+/*
+ * The filter kills the process even for its exit. That does no harm: by then the verdict is in shared memory.
  */
 void forbid_system_calls(void)
 {

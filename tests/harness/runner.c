@@ -94,7 +94,8 @@ int nth_cpu(unsigned n)
         fail("too few CPUs");
 }
 
-/* LeakSanitizer's own check comes at exit(), which a case never reaches. Without the sanitizer this is NULL.
+/*
+ * LeakSanitizer's own check comes at exit(), which a case never reaches. Without the sanitizer this is NULL.
  */
 /* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 __attribute__((weak)) int __lsan_do_recoverable_leak_check(void);

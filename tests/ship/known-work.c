@@ -75,7 +75,8 @@ static void check_region(struct pmud_lease *lease)
         pmud_summary_free(summary);
 }
 
-/* A lease of ticks alone is read by the code that the headers inline, from memory that the library lays out.
+/*
+ * A lease of ticks alone is read by the code that the headers inline, from memory that the library lays out.
  */
 static void check_inline_read(void)
 {

@@ -1,4 +1,5 @@
-/* The ledger against a reference that hands out registers one by one, its refusals, and the users' accounts.
+/*
+ * The ledger against a reference that hands out registers one by one, its refusals, and the users' accounts.
  */
 #include <string.h>
 
@@ -135,7 +136,8 @@ static void test_an_event_that_only_its_fixed_counter_takes(void)
         ledger_leave(&ledger, &lease.claim);
 }
 
-/* As Arm's driver with two general counters and the instruction counter, which it keeps from inline events.
+/*
+ * As Arm's driver with two general counters and the instruction counter, which it keeps from inline events.
  */
 static int ask_arm_driver(const struct encoding *events, unsigned count)
 {

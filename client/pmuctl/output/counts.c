@@ -75,7 +75,8 @@ static void add_count(struct table *table, const struct row *row)
         table_text(table, isnan(row_ratio(row)) ? NULL : row->ratio->name);
 }
 
-/* The sockets of a sum are an array in JSON. In text they are rows under it, if there is more than socket 0.
+/*
+ * The sockets of a sum are an array in JSON. In text they are rows under it, if there is more than socket 0.
  */
 static void add_domains(struct table *table, struct row *const *parts, size_t n_parts, bool json)
 {

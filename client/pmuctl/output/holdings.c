@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
+#include "base/text.h"
 #include "client/pmuctl/output/holdings.h"
-#include "proto/names.h"
 
 static const struct column holding_columns[] = {
         { "id", "ID", COLUMN_RIGHT },
@@ -106,4 +106,12 @@ int holding_find(const struct options *options, struct frame *reply, Pmud__Wire_
         }
         *ret = frame_reply(reply)->holdings[0];
         return 0;
+}
+
+char *holding_event_names(const Pmud__Wire__Holding *holding, char *buffer, size_t size)
+{
+        buffer[0] = '\0';
+        for (size_t i = 0; i < holding->n_events; i++)
+                pmud_text_join(buffer, size, ",", "%s", holding->events[i]->name);
+        return buffer;
 }

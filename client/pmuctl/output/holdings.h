@@ -8,6 +8,8 @@
 struct table *holdings_table_new(enum table_shape shape);
 void holdings_table_add(struct table *table, const Pmud__Wire__Holding *holding);
 
+/* Writes as much of "cycles,instructions" as fits, and returns `buffer`. */
+char *holding_event_names(const Pmud__Wire__Holding *holding, char *buffer, size_t size);
 /* A row for each counter of a lease or feed. */
 struct table *holding_counters(const Pmud__Wire__Holding *holding);
 

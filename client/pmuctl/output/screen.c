@@ -4,11 +4,10 @@
 
 #include "base/cpus.h"
 #include "base/text.h"
-#include "client/pmuctl/ask.h"
 #include "client/pmuctl/output/histogram.h"
+#include "client/pmuctl/output/holdings.h"
 #include "client/pmuctl/output/screen.h"
 #include "client/report/ratio.h"
-#include "proto/names.h"
 
 #define MAX_CPU_GROUPS 32
 #define SHAPE_WIDTH 16

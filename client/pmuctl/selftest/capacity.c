@@ -35,14 +35,12 @@ static int held_add(struct held *held, const struct tested_core *core, const cha
 {
         while (times > 0) {
                 unsigned count = times < PMUD_MAX_EVENTS ? times : PMUD_MAX_EVENTS;
-                char events[EVENT_PICKED_MAX];
-                size_t used = 0;
+                char events[EVENT_PICKED_MAX] = "";
 
                 if (held->n_leases == MOST_LEASES)
                         return pmud_fail(error, -E2BIG, "too-many-events", "no PMU has that many counters");
                 for (unsigned i = 0; i < count; i++)
-                        used += snprintf(events + used, sizeof(events) - used, "%s%.*s", i ? "," : "",
-                                         EVENT_NAME_MAX, event);
+                        pmud_text_join(events, sizeof(events), ",", "%s", event);
 
                 int r = lease_open(&held->leases[held->n_leases], core, events, 0, error);
                 if (r < 0)

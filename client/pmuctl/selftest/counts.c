@@ -48,11 +48,6 @@ static __attribute__((noinline)) bool count_loop(struct pmud_lease *lease, const
         return read_succeeded(first ?: second, outcome);
 }
 
-static int compare_counts(const void *a, const void *b)
-{
-        return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
-}
-
 static bool count_loops(const struct tested_core *core, const char *event, const struct loops *loops,
                         struct runs *runs, struct outcome *outcome)
 {
@@ -65,8 +60,8 @@ static bool count_loops(const struct tested_core *core, const char *event, const
                     !count_loop(lease, loops, loops->short_turns + loops->extra_turns, &runs->of_long[i],
                                 outcome))
                         return false;
-        qsort(runs->of_short, RUNS, sizeof(uint64_t), compare_counts);
-        qsort(runs->of_long, RUNS, sizeof(uint64_t), compare_counts);
+        qsort(runs->of_short, RUNS, sizeof(uint64_t), compare_uint64);
+        qsort(runs->of_long, RUNS, sizeof(uint64_t), compare_uint64);
         return true;
 }
 

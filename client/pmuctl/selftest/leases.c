@@ -95,10 +95,8 @@ bool lease_agrees_with_kernel(struct pmud_lease *lease, struct bracket *first, s
 
 bool move_to_cpu(int cpu, struct outcome *outcome)
 {
-        struct cpus one = { 0 };
+        int r = pmud_cpus_pin(cpu, 0);
 
-        pmud_cpus_add(&one, cpu);
-        int r = pmud_cpus_set_affinity(&one, 0);
         if (r < 0)
                 outcome_skip(outcome, "cannot move to CPU %d: %s", cpu, strerror(-r));
         return r == 0;

@@ -105,10 +105,9 @@ static void *move_reader(void *context)
 
         while (!mover->done && mover->moves < MOST_MOVES &&
                (mover->moves < LEAST_MOVES || clock_ns(CLOCK_MONOTONIC) < deadline)) {
-                struct cpus one = { 0 };
+                int cpu = mover->route->cpus[mover->moves % mover->route->n_cpus];
 
-                pmud_cpus_add(&one, mover->route->cpus[mover->moves % mover->route->n_cpus]);
-                if ((mover->error = pmud_cpus_set_affinity(&one, mover->reader)) < 0)
+                if ((mover->error = pmud_cpus_pin(cpu, mover->reader)) < 0)
                         break;
                 mover->moves++;
 

@@ -1,4 +1,3 @@
-#include <stdarg.h>
 #include <string.h>
 
 #include "client/pmuctl/selftest/outcome.h"
@@ -14,18 +13,6 @@ bool outcome_compare(struct outcome *outcome, uint64_t least, uint64_t most, uin
         outcome->most = most;
         outcome->seen = seen;
         return within;
-}
-
-void outcome_note(struct outcome *outcome, const char *format, ...)
-{
-        char clause[sizeof(outcome->note)];
-        size_t used = strlen(outcome->note);
-        va_list arguments;
-
-        va_start(arguments, format);
-        vsnprintf(clause, sizeof(clause), format, arguments);
-        va_end(arguments);
-        snprintf(outcome->note + used, sizeof(outcome->note) - used, "%s%s", used ? "; " : "", clause);
 }
 
 void outcome_refused(struct outcome *outcome, const struct pmud_error *refusal)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/text.h"
 
 #define NO_LIMIT UINT64_MAX
 
@@ -24,7 +25,7 @@ struct outcome {
 bool outcome_compare(struct outcome *outcome, uint64_t least, uint64_t most, uint64_t seen);
 
 /* Each adds a clause to the note. */
-void outcome_note(struct outcome *outcome, const char *format, ...) PRINTF(2, 3);
+#define outcome_note(checked, ...) pmud_text_join((checked)->note, sizeof((checked)->note), "; ", __VA_ARGS__)
 #define outcome_fail(checked, ...) ((checked)->verdict = VERDICT_FAILED, outcome_note(checked, __VA_ARGS__))
 #define outcome_skip(checked, ...) ((checked)->verdict = VERDICT_SKIPPED, outcome_note(checked, __VA_ARGS__))
 

@@ -7,7 +7,6 @@
 static int run(const struct options *options, struct pmud_error *error)
 {
         CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
-        Pmud__Wire__Request request = REQUEST(SET_ACCESS);
         Pmud__Wire__SetAccess access = PMUD__WIRE__SET_ACCESS__INIT;
         const char *word = options->arguments[0];
         struct cpus cpus;
@@ -18,11 +17,10 @@ static int run(const struct options *options, struct pmud_error *error)
                 return fail_usage(error, "\"%.64s\" is neither on nor off; run pmuctl access on|off CPUS",
                                   word);
 
-        request.set_access = &access;
         bool all = strcmp(access.cpus, "all") == 0;
         int r = all ? 0 : parse_cpus(access.cpus, &cpus, error);
         if (r >= 0)
-                r = ask(options, &request, &reply, error);
+                r = ask(options, &REQUEST(SET_ACCESS, .set_access = &access), &reply, error);
         return r < 0 ? r : capacity_print(options, all ? NULL : &cpus, false, error);
 }
 

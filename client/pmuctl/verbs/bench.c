@@ -59,11 +59,6 @@ static uint64_t time_batch(batch *run, struct subject *subject, unsigned calls)
         return clock_ns(CLOCK_MONOTONIC) - start;
 }
 
-static int compare_times(const void *a, const void *b)
-{
-        return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
-}
-
 static void add_time(struct table *table, uint64_t batch_ns, unsigned calls)
 {
         table_double(table, (double)batch_ns / calls);
@@ -84,7 +79,7 @@ static void measure(struct table *table, const char *operation, batch *run, stru
                         calls *= 2;
         for (size_t i = 0; i < BATCHES; i++)
                 times[i] = time_batch(run, subject, calls);
-        qsort(times, BATCHES, sizeof(times[0]), compare_times);
+        qsort(times, BATCHES, sizeof(times[0]), compare_uint64);
 
         table_text(table, operation);
         table_text(table, events);

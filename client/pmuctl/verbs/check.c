@@ -146,10 +146,8 @@ static int parse_user(const char *text, uint32_t *ret, struct pmud_error *error)
 static int ask_daemon(const struct options *options, Pmud__Wire__Check *check, struct verdict *verdict)
 {
         CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
-        Pmud__Wire__Request request = REQUEST(CHECK);
 
-        request.check = check;
-        int r = ask(options, &request, &frame, &verdict->error);
+        int r = ask(options, &REQUEST(CHECK, .check = check), &frame, &verdict->error);
         if (r < 0)
                 return r;
 

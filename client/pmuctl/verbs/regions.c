@@ -22,13 +22,11 @@ static int print_report(struct region_report *regions, struct watcher *watcher, 
 static int reset(const struct options *options, struct pmud_error *error)
 {
         Pmud__Wire__ResetRegions which = PMUD__WIRE__RESET_REGIONS__INIT;
-        Pmud__Wire__Request request = REQUEST(RESET_REGIONS);
         CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
 
         which.has_pid = options->pid != 0;
         which.pid = options->pid;
-        request.reset_regions = &which;
-        return ask(options, &request, &reply, error);
+        return ask(options, &REQUEST(RESET_REGIONS, .reset_regions = &which), &reply, error);
 }
 
 /* Reports each interval, until the last or until the command, if there is one, has ended. */
@@ -46,7 +44,8 @@ static int follow(struct region_report *regions, struct watcher *watcher, int pi
                         break;
                 while (clock_ns(CLOCK_MONOTONIC) < deadline_ns) {
                         if (watcher_wait(watcher, pidfd, deadline_ns)) {
-                                /* The listing arrives after all news of the command, so no region is missed.
+                                /*
+                                 * The listing arrives after all news of the command, so no region is missed.
                                  */
                                 watcher->lost.connections += watcher_list(watcher, NULL) < 0;
                                 return due || !regions->only_new

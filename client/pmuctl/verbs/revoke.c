@@ -5,7 +5,6 @@ static int run(const struct options *options, struct pmud_error *error)
 {
         CLEANUP(pmud_frame_clear) struct frame found = { 0 };
         CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
-        Pmud__Wire__Request request = REQUEST(REVOKE);
         Pmud__Wire__Ref ref = PMUD__WIRE__REF__INIT;
         Pmud__Wire__Holding *holding = NULL;
         int r = parse_id(options, &ref.id, error);
@@ -17,8 +16,7 @@ static int run(const struct options *options, struct pmud_error *error)
         r = holding_find(options, &found, &holding, error);
         if (r < 0 && r != -ENOENT && r != -EACCES)
                 return r;
-        request.revoke = &ref;
-        r = ask(options, &request, &reply, error);
+        r = ask(options, &REQUEST(REVOKE, .revoke = &ref), &reply, error);
         if (r < 0)
                 return r;
 

@@ -82,7 +82,8 @@ static int run_in_child(struct selftest *test, const struct check *check, const 
         return 0;
 }
 
-/* Feeds come and go. A check that failed while the ledger changed was held to stale figures, and is repeated.
+/*
+ * Feeds come and go. A check that failed while the ledger changed was held to stale figures, and is repeated.
  */
 static int run_on_core(struct selftest *test, const struct check *check, struct tested_core *core,
                        struct pmud_error *error)

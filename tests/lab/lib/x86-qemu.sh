@@ -33,6 +33,7 @@ make_x86_qemu() {
 provide_x86_qemu() {
         local folder
         folder=$(cached qemu-x86 make_x86_qemu "$(cat "$X86_PMU"/* | sha256sum)")
+        # shellcheck disable=SC2034 # the guest command runs it
         QEMU=$folder/qemu-system-x86_64
         QEMU_OPTIONS+=(-L "$folder/usr/share/seabios" -L "$folder/usr/share/qemu")
 }
