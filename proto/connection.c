@@ -265,8 +265,11 @@ static int receive_reply(struct exchange *exchange, uint32_t serial, struct fram
                 else if (r == 0 && (frame_reply(reply)->serial == serial ||
                                     (frame_reply(reply)->serial == 0 && frame_reply(reply)->error)))
                         return 0;
-                else if (r == 0 && exchange->connection->on_news)
+                else if (r == 0 && exchange->connection->on_news) {
                         exchange->connection->on_news(reply, exchange->connection->context, NULL);
+                        /* The answer waits behind all news, however much there is. */
+                        exchange->deadline = clock_ns(CLOCK_MONOTONIC) + exchange->timeout_ms * NS_PER_MS;
+                }
         }
         return -ECONNRESET;
 }

@@ -38,7 +38,7 @@ struct broker {
         TAILQ_HEAD(, region) regions; /* by id */
         LIST_HEAD(, ended_regions) ended_by_process;
         /* Hears of each region that is new, reset or ended. */
-        void (*on_region)(void *context, const struct region *region);
+        void (*on_region)(void *context, struct region *region);
         void *context;
 
         struct store store;

@@ -15,7 +15,7 @@ struct ended_regions {
         unsigned n_regions;
 };
 
-static void announce(const struct region *region)
+static void announce(struct region *region)
 {
         if (region->broker->on_region)
                 region->broker->on_region(region->broker->context, region);
@@ -38,6 +38,14 @@ static void region_free(struct region *region)
         TAILQ_REMOVE(&broker->regions, region, link);
         record_free(&broker->store, &region->record);
         charge_refund(&region->charge);
+        region->forgotten = true;
+        region_unref(region);
+}
+
+void region_unref(struct region *region)
+{
+        if (!region || --region->references > 0)
+                return;
         closep(&region->fd);
         description_put(region->description);
         free(region);
@@ -149,6 +157,7 @@ int region_new(struct region **ret, struct broker *broker, const struct policy *
         *region = (struct region){ .broker = broker, .origin = *origin, description, take_fd(fd) };
         memcpy(region->name, name, strlen(name) + 1);
         description->references++;
+        region_ref(region);
         TAILQ_INSERT_TAIL(&broker->regions, region, link);
 
         int r = charge_region(region, policy, size, error);

@@ -25,6 +25,8 @@ struct region {
         int fd;
         struct charge charge;
         struct record record;
+        unsigned references; /* the broker's, and those of region_ref() */
+        bool forgotten;      /* the broker has let go of it, and it is in no list */
         char name[];
 };
 
@@ -43,6 +45,22 @@ void region_reset(struct region *region);
 void regions_end(struct lease *lease);
 /* For a broker whose leases have all gone. */
 void regions_clear(struct broker *broker);
+
+/* A reference keeps the region's description and page, but neither its charge nor its record. */
+static inline struct region *region_ref(struct region *region)
+{
+        region->references++;
+        return region;
+}
+
+/* Takes NULL too. */
+void region_unref(struct region *region);
+
+/* The fd that a viewer gets. It stays the region's. */
+static inline int region_fd(const struct region *region)
+{
+        return region->fd;
+}
 
 /* NULL when the arena is spent. */
 static inline Pmud__Wire__Region *region_describe(const struct region *region, struct frame *arena)

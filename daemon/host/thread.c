@@ -49,6 +49,19 @@ static int effective_id(pid_t tid, const char *key, uint32_t *id)
         return r;
 }
 
+int thread_uids(pid_t tid, uid_t *real, uid_t *effective)
+{
+        CLEANUP(freep) char *line = NULL;
+        int r = status_line(tid, "Uid", &line);
+        char *rest;
+
+        if (line) {
+                *real = strtoul(line, &rest, 10);
+                *effective = strtoul(rest, NULL, 10);
+        }
+        return r;
+}
+
 int thread_identity(pid_t tid, struct identity *ret)
 {
         CLEANUP(freep) char *line = NULL;

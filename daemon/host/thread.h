@@ -13,6 +13,8 @@ int thread_find(pid_t *ret, pid_t pid, uint32_t own_tid, bool nested, struct pmu
 /* The last number on a line of /proc/TID/status, such as "PPid". */
 int thread_status(pid_t tid, const char *key, long *value);
 
+int thread_uids(pid_t tid, uid_t *real, uid_t *effective);
+
 /* Its process, and the credentials that a connection of its would have. The caller frees the groups. */
 int thread_identity(pid_t tid, struct identity *ret);
 

@@ -16,12 +16,23 @@ struct caller connection_caller(const struct connection *connection)
                                 policy_rights(&connection->server->broker.policy, who) };
 }
 
-bool connection_has_unread_fds(struct connection *connection)
+size_t connection_unread_bytes(const struct connection *connection)
 {
         int queued = 0;
 
-        if (connection->unread_fds > 0 &&
-            (ioctl(connection->fd, SIOCOUTQ, &queued) < 0 || queued < EMPTY_QUEUE_BYTES)) {
+        return ioctl(connection->fd, SIOCOUTQ, &queued) < 0 ? 0 : (size_t)queued;
+}
+
+int connection_wait_for_reader(struct connection *connection, bool reader)
+{
+        struct epoll_event event = { reader ? EPOLLOUT | EPOLLET : EPOLLIN, { .ptr = connection } };
+
+        return epoll_ctl(connection->user->epoll, EPOLL_CTL_MOD, connection->fd, &event) < 0 ? -errno : 0;
+}
+
+bool connection_has_unread_fds(struct connection *connection)
+{
+        if (connection->unread_fds > 0 && connection_unread_bytes(connection) < EMPTY_QUEUE_BYTES) {
                 connection->user->unread_fds -= connection->unread_fds;
                 connection->unread_fds = 0;
         }

@@ -4,12 +4,6 @@
 #include "daemon/broker/pending.h"
 #include "daemon/server/server.h"
 
-/* Which regions a connection asks about. */
-struct region_filter {
-        pid_t pid;
-        bool descendants;
-};
-
 struct connection {
         struct server *server;
         struct user *user;
@@ -30,9 +24,9 @@ struct connection {
         uint32_t last_serial;
         uint64_t last_id;
 
-        bool watching;
-        LIST_ENTRY(connection) watcher;
-        struct region_filter filter;
+        struct watch *watch;        /* NULL unless it has asked for news */
+        struct region *next_region; /* a reference to where its listing of regions goes on, or NULL */
+        uint64_t listed_up_to;      /* the `after` that asks for that page */
 };
 
 struct caller connection_caller(const struct connection *connection);
@@ -41,6 +35,10 @@ int connection_send(struct connection *connection, const Pmud__Wire__Reply *repl
                     size_t n_fds);
 /* Whether fds that were sent to it are still in its queue. */
 bool connection_has_unread_fds(struct connection *connection);
+/* What its unread packets take of the socket's buffer. */
+size_t connection_unread_bytes(const struct connection *connection);
+/* Chooses what gives the connection a turn: a request, as at first, or each time that its client reads. */
+int connection_wait_for_reader(struct connection *connection, bool reader);
 /* The connection is freed only at its next turn, so this is safe from anywhere. */
 void connection_hang_up(struct connection *connection);
 /* Last words, for a socket that is about to be closed. */

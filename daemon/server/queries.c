@@ -57,17 +57,29 @@ static int list_refusals(struct exchange *exchange, const Pmud__Wire__Query *que
         return 0;
 }
 
+/* A listing goes on where its last page stopped, since a search from the start would make it quadratic. */
+static struct region *first_to_list(const struct exchange *exchange, uint64_t after)
+{
+        struct region *next = exchange->connection->next_region;
+
+        return next && !next->forgotten && after > 0 && after == exchange->connection->listed_up_to
+                       ? next
+                       : TAILQ_FIRST(&exchange->broker->regions);
+}
+
 static int list_regions(struct exchange *exchange, const Pmud__Wire__Query *query)
 {
         struct region_filter filter = { (pid_t)query->pid, query->descendants };
+        struct connection *connection = exchange->connection;
+        struct region *region = first_to_list(exchange, query->after);
         struct lineage lineage = { 0 };
-        const struct region *region;
+        int r = query->watch ? watch_begin(connection, &exchange->caller, &filter, query->tell_missed) : 0;
 
-        if (query->watch)
-                watch_begin(exchange->connection, &filter);
+        if (r < 0)
+                return pmud_fail_system(&exchange->error, r, "watch regions");
 
         exchange->borrowed_fds = true;
-        TAILQ_FOREACH(region, &exchange->broker->regions, link) {
+        for (; region; region = TAILQ_NEXT(region, link)) {
                 if (lineage.walks == PAGE_WALKS) {
                         PUT(&exchange->reply, next, region->origin.id - 1);
                         break;
@@ -78,8 +90,11 @@ static int list_regions(struct exchange *exchange, const Pmud__Wire__Query *quer
                 if (!LISTING_ADD(exchange, regions, region_describe(region, &exchange->arena),
                                  region->origin.id))
                         break;
-                exchange->arena.fds[exchange->arena.n_fds++] = region->fd;
+                exchange->arena.fds[exchange->arena.n_fds++] = region_fd(region);
         }
+        region_unref(connection->next_region);
+        connection->next_region = region ? region_ref(region) : NULL;
+        connection->listed_up_to = exchange->reply.next;
         return 0;
 }
 

@@ -2,15 +2,15 @@
 #include "daemon/host/interrupt.h"
 #include "daemon/server/requests.h"
 #include "daemon/server/user.h"
+#include "daemon/server/watch.h"
 
 /* The most connections of all the users who have no right at all, since one person may command many uids. */
 #define GUESTS_MAX 2048
 
 static void release_holdings(struct connection *connection)
 {
-        if (connection->watching)
-                LIST_REMOVE(connection, watcher);
-        connection->watching = false;
+        watch_free(take_pointer(&connection->watch));
+        region_unref(take_pointer(&connection->next_region));
         pending_free(take_pointer(&connection->pending));
         while (!LIST_EMPTY(&connection->ties))
                 holding_end(LIST_FIRST(&connection->ties));
@@ -50,15 +50,13 @@ static void connection_close(struct connection *connection)
  * limit. */
 static void connection_end(struct connection *connection)
 {
-        struct epoll_event drained = { EPOLLOUT | EPOLLET, { .ptr = connection } };
-
         if (connection_has_unread_fds(connection)) {
                 release_holdings(connection);
                 if (connection->draining)
                         return;
                 connection->draining = true;
                 connection_hang_up(connection);
-                if (epoll_ctl(connection->user->epoll, EPOLL_CTL_MOD, connection->fd, &drained) == 0)
+                if (connection_wait_for_reader(connection, true) == 0)
                         return;
         }
         connection_close(connection);
@@ -129,7 +127,9 @@ static int on_turn(sd_event_source *source, int epoll, uint32_t events, void *us
 
         struct connection *connection = ready.data.ptr;
         interrupt_begin();
-        if (!connection->hung_up)
+        /* A watcher's request waits behind its news, so that an answer says that all earlier news has come.
+         */
+        if (!connection->hung_up && (!connection->watch || watch_flush(connection->watch)))
                 serve(connection);
         /* Keep the user's entry while it is paused, or reconnecting would lift the pause. */
         if (connection->hung_up && connection->user->pause)

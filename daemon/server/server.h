@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/feeds/feed.h"
+#include "daemon/server/backlog.h"
 #include "daemon/server/refusals.h"
 
 #define DEBT_SLOTS 251
@@ -16,7 +17,8 @@ struct server {
         sd_event_source *listener, *listener_pause;
         int spare; /* given up for a moment to tell a client that there is no fd for it */
         LIST_HEAD(, user) users;
-        LIST_HEAD(, connection) watchers;
+        LIST_HEAD(, watch) watches;
+        struct backlog_size backlogs; /* of all watches together */
         size_t n_connections, n_guests;
         /* When each user will have paid for the time that they took (see user.h). By a hash of the uid, so
          * that it outlasts connections. */

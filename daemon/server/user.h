@@ -14,6 +14,7 @@ struct user {
         sd_event_source *turn, *pause;
         LIST_HEAD(, connection) connections;
         size_t unread_fds;
+        struct backlog_size backlogs; /* of all their watches together */
 };
 
 /* A new user's `on_turn` is called whenever its epoll has something. */

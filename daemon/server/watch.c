@@ -1,5 +1,41 @@
-#include "daemon/server/watch.h"
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
 #include "daemon/host/thread.h"
+#include "daemon/server/user.h"
+#include "daemon/server/watch.h"
+
+/* One packet of news. A last region may go beyond the bytes. */
+#define BATCH_REGIONS 128
+#define BATCH_ENDS 1024
+#define BATCH_BYTES 32768
+/* No news is sent while this much is unread, which leaves room for answers, and fds for the user's grants. */
+#define UNREAD_BYTES 32768
+#define UNREAD_FDS 256
+
+#define USER_NEWS_MAX 262144 /* in all of one user's backlogs */
+#define TURN_PACKETS 8
+#define RETRY_US 100000
+
+struct watch {
+        LIST_ENTRY(watch) link;
+        struct connection *connection;
+        struct region_filter filter;
+        bool tell_missed;
+        uid_t uid;          /* the user that its process was when last looked at */
+        int process;        /* a pidfd, or -1 for a process outside the daemon's PID namespace */
+        uint64_t newest_id; /* a region with a greater id is new to the watcher */
+        struct backlog backlog;
+        bool waiting;           /* for the client to read */
+        sd_event_source *retry; /* after a shortage that the client's reading would not end */
+};
+
+struct batch {
+        Pmud__Wire__Region *regions[BATCH_REGIONS];
+        int fds[BATCH_REGIONS];
+        uint64_t ends[BATCH_ENDS];
+};
 
 static bool descends_from(struct lineage *lineage, pid_t pid, pid_t ancestor)
 {
@@ -29,36 +65,228 @@ bool watch_matches(const struct region_filter *filter, const struct caller *call
                (!filter->descendants || ending || descends_from(lineage, region->origin.pid, caller->pid));
 }
 
-void watch_begin(struct connection *connection, const struct region_filter *filter)
+static struct caller watch_caller(const struct watch *watch)
 {
-        if (!connection->watching)
-                LIST_INSERT_HEAD(&connection->server->watchers, connection, watcher);
-        connection->watching = true;
-        connection->filter = *filter;
+        struct caller caller = connection_caller(watch->connection);
+
+        return caller.uid == watch->uid ? caller : (struct caller){ watch->uid, caller.pid };
 }
 
-void watch_tell(void *server, const struct region *region)
+/*
+ * Does for news what check_sender() does for a request: the right to see others' regions ends when the
+ * process that connected changes its user, and does not pass to an heir of its socket. News answers no packet
+ * whose credentials could tell, so /proc is asked. Where that hides the process, its latest query stands.
+ */
+static int check_receiver(struct watch *watch)
+{
+        struct caller connected = connection_caller(watch->connection);
+        uid_t real = 0, effective = 0;
+
+        if (!(connected.rights & RIGHT(OBSERVE)) || watch->process < 0)
+                return 0;
+        if (thread_uids(connected.pid, &real, &effective) == 0)
+                watch->uid = effective == connected.uid ? effective : real;
+        /* This comes second, since the pid of a process that has ended may be another's. */
+        return poll(&(struct pollfd){ .fd = watch->process, .events = POLLIN }, 1, 0) > 0 ? -ESRCH : 0;
+}
+
+/* Fills `reply` from the start of the backlog, and returns how many pieces of news that has used up. */
+static size_t fill_batch(const struct watch *watch, Pmud__Wire__Reply *reply, struct batch *batch,
+                         struct frame *arena)
+{
+        struct caller caller = watch_caller(watch);
+        size_t used = 0, bytes = 0;
+
+        reply->regions = batch->regions;
+        reply->ended_regions = batch->ends;
+        for (const struct news *news = TAILQ_FIRST(&watch->backlog.queue);
+             news && reply->n_regions < BATCH_REGIONS && reply->n_ended_regions < BATCH_ENDS &&
+             bytes < BATCH_BYTES;
+             news = TAILQ_NEXT(news, link), used++) {
+                if (!caller_sees(&caller, news->uid))
+                        continue;
+                if (!news->region) {
+                        batch->ends[reply->n_ended_regions++] = news->id;
+                        continue;
+                }
+
+                Pmud__Wire__Region *description = region_describe(news->region, arena);
+                if (!description)
+                        break;
+                /* Its end is told in its turn. Told early, later news of it would seem to be of a new region.
+                 */
+                description->ended = false;
+                bytes += protobuf_c_message_get_packed_size(&description->base);
+                batch->fds[reply->n_regions] = region_fd(news->region);
+                batch->regions[reply->n_regions++] = description;
+        }
+        return used;
+}
+
+static int send_batch(struct watch *watch)
 {
         CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
-        Pmud__Wire__Reply news = PMUD__WIRE__REPLY__INIT;
-        Pmud__Wire__Region *description = NULL;
-        struct connection *connection;
+        Pmud__Wire__Reply reply = PMUD__WIRE__REPLY__INIT;
+        struct batch batch;
+        size_t used = fill_batch(watch, &reply, &batch, &arena);
+        int r = used > 0 ? 0 : -ENOMEM;
+
+        if (reply.n_regions + reply.n_ended_regions > 0)
+                r = connection_send(watch->connection, &reply, batch.fds, reply.n_regions);
+        while (r == 0 && used-- > 0)
+                backlog_remove_oldest(&watch->backlog);
+        return r;
+}
+
+static int send_missed(struct watch *watch)
+{
+        Pmud__Wire__Reply reply = PMUD__WIRE__REPLY__INIT;
+        Pmud__Wire__Missed missed = PMUD__WIRE__MISSED__INIT;
+
+        /* A client that would ignore the message learns of its loss by the end of its connection. */
+        if (!watch->tell_missed)
+                return -EOVERFLOW;
+        PUT(&missed, regions, watch->backlog.missed.regions);
+        PUT(&missed, first_id, watch->backlog.missed.first_id);
+        PUT(&missed, last_id, watch->backlog.missed.last_id);
+        reply.missed = &missed;
+
+        int r = connection_send(watch->connection, &reply, NULL, 0);
+        if (r == 0)
+                watch->backlog.missed = (struct missed){ 0 };
+        return r;
+}
+
+static bool has_news(const struct watch *watch)
+{
+        return !TAILQ_EMPTY(&watch->backlog.queue) || watch->backlog.missed.any;
+}
+
+static bool has_room(struct connection *connection)
+{
+        return (connection->unread_fds < UNREAD_FDS || !connection_has_unread_fds(connection)) &&
+               connection_unread_bytes(connection) < UNREAD_BYTES;
+}
+
+static int on_retry(sd_event_source *source, uint64_t now, void *watch)
+{
+        watch_flush(watch);
+        return 0;
+}
+
+static int retry_later(struct watch *watch)
+{
+        watch->retry = sd_event_source_disable_unref(watch->retry);
+        return sd_event_add_time_relative(watch->connection->server->broker.loop, &watch->retry,
+                                          CLOCK_MONOTONIC, RETRY_US, RETRY_US, on_retry, watch);
+}
+
+bool watch_flush(struct watch *watch)
+{
+        struct connection *connection = watch->connection;
+        int r = 0;
+
+        if (connection->hung_up)
+                return false;
+        for (unsigned packets = 0;
+             packets < TURN_PACKETS && r == 0 && has_news(watch) && has_room(connection); packets++)
+                if ((r = check_receiver(watch)) == 0)
+                        r = TAILQ_EMPTY(&watch->backlog.queue) ? send_missed(watch) : send_batch(watch);
+
+        if (r == -EAGAIN || r == -ETOOMANYREFS || r == -ENOMEM || r == -ENOBUFS)
+                r = retry_later(watch);
+        else if (r == 0 && has_news(watch) && has_room(connection))
+                watch->waiting = false; /* its turn is over, and waiting anew gives it another */
+        if (r >= 0 && watch->waiting != has_news(watch)) {
+                watch->waiting = has_news(watch);
+                r = connection_wait_for_reader(connection, watch->waiting);
+        }
+        if (r < 0)
+                connection_hang_up(connection);
+        return r >= 0 && !watch->waiting;
+}
+
+int watch_begin(struct connection *connection, const struct caller *caller,
+                const struct region_filter *filter, bool tell_missed)
+{
+        struct server *server = connection->server;
+        struct watch *watch = connection->watch;
+
+        if (!watch) {
+                CLEANUP(closep) int process = caller->pid ? (int)syscall(SYS_pidfd_open, caller->pid, 0) : -1;
+
+                if (process < 0 && caller->pid && errno != ENOSYS)
+                        return -errno;
+                if (!(watch = connection->watch = calloc(1, sizeof(*watch))))
+                        return -ENOMEM;
+                watch->connection = connection;
+                watch->process = take_fd(&process);
+                watch->newest_id = broker_stamp(&server->broker);
+                backlog_init(&watch->backlog, &connection->user->backlogs, &server->backlogs);
+                LIST_INSERT_HEAD(&server->watches, watch, link);
+        }
+        watch->filter = *filter;
+        watch->tell_missed = tell_missed;
+        watch->uid = caller->uid;
+        return 0;
+}
+
+void watch_free(struct watch *watch)
+{
+        if (!watch)
+                return;
+        LIST_REMOVE(watch, link);
+        backlog_clear(&watch->backlog);
+        sd_event_source_disable_unref(watch->retry);
+        closep(&watch->process);
+        free(watch);
+}
+
+/* Among one user's, or with NULL among all. */
+static struct backlog *longest_backlog(struct server *server, const struct user *user)
+{
+        struct backlog *longest = NULL;
+        struct watch *watch;
+
+        LIST_FOREACH(watch, &server->watches, link)
+                if ((!user || watch->connection->user == user) &&
+                    (!longest || watch->backlog.size.news > longest->size.news))
+                        longest = &watch->backlog;
+        return longest;
+}
+
+/*
+ * The bounds are on all of a user's backlogs, or more connections would be a way round them. The longest
+ * backlog gives way, so that a stopped watcher costs one that keeps up nothing.
+ */
+static void keep_bounds(struct server *server, const struct user *user)
+{
+        struct rlimit files = { 0 };
+
+        getrlimit(RLIMIT_NOFILE, &files);
+        while (user->backlogs.news > USER_NEWS_MAX || user->backlogs.fds > files.rlim_cur / 4 ||
+               user->backlogs.bytes > server->broker.policy.quota[RESOURCE_MEMORY])
+                backlog_drop_newest(longest_backlog(server, user));
+        while (server->backlogs.fds > files.rlim_cur / 2)
+                backlog_drop_newest(longest_backlog(server, NULL));
+}
+
+void watch_tell(void *context, struct region *region)
+{
+        struct server *server = context;
         struct lineage lineage = { 0 };
-        uint64_t id = region->origin.id;
+        struct watch *watch;
 
-        news.regions = &description;
-        news.n_regions = region->lease != NULL;
-        news.ended_regions = &id;
-        news.n_ended_regions = !region->lease;
+        LIST_FOREACH(watch, &server->watches, link) {
+                struct caller caller = watch_caller(watch);
+                bool is_new = region->lease && region->origin.id > watch->newest_id;
 
-        LIST_FOREACH(connection, &((struct server *)server)->watchers, watcher) {
-                struct caller caller = connection_caller(connection);
-
-                if (connection->hung_up || !watch_matches(&connection->filter, &caller, region, &lineage))
+                if (is_new)
+                        watch->newest_id = region->origin.id;
+                if (watch->connection->hung_up || !watch_matches(&watch->filter, &caller, region, &lineage))
                         continue;
-                /* A watcher that would miss something is told so, by the end of its connection. */
-                if (!(description = description ?: region_describe(region, &arena)) ||
-                    connection_send(connection, &news, &region->fd, news.n_regions) < 0)
-                        connection_hang_up(connection);
+                backlog_add(&watch->backlog, region, is_new);
+                if (watch->waiting || !watch_flush(watch))
+                        keep_bounds(server, watch->connection->user);
         }
 }
