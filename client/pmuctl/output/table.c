@@ -386,13 +386,15 @@ static bool lay_out_record(const struct table *table, struct libscols_table *tex
 
 static bool lay_out_rows(const struct table *table, struct libscols_table *text, bool terminal)
 {
+        CLEANUP(freep) size_t *shown = calloc(table->n_columns, sizeof(*shown));
+        size_t n_shown = 0;
+
+        if (!shown)
+                return false;
         scols_table_enable_noheadings(text, table->titled);
         scols_table_set_column_separator(text, "  ");
-        for (size_t row = 0; row < table_rows(table); row++)
-                if (!scols_table_new_line(text, NULL))
-                        return false;
 
-        for (size_t i = 0, shown = 0; i < table->n_columns; i++) {
+        for (size_t i = 0; i < table->n_columns; i++) {
                 const struct column *column = &table->columns[i];
                 bool wrap = terminal && (column->flags & COLUMN_WRAP);
                 int flags = (column->flags & COLUMN_RIGHT ? SCOLS_FL_RIGHT : 0) | (wrap ? SCOLS_FL_WRAP : 0);
@@ -403,11 +405,17 @@ static bool lay_out_rows(const struct table *table, struct libscols_table *text,
                         scols_table_set_termforce(text, SCOLS_TERMFORCE_AUTO);
                 if (!scols_table_new_column(text, column->title, column->width, flags))
                         return false;
-                for (size_t row = 0; row < table_rows(table); row++)
-                        if (scols_line_set_data(scols_table_get_line(text, row), shown,
-                                                cell_at(table, row, i)->text ?: "-") < 0)
+                shown[n_shown++] = i;
+        }
+
+        /* Each line is filled as it is made, since libsmartcols finds a line by walking from the first. */
+        for (size_t row = 0; row < table_rows(table); row++) {
+                struct libscols_line *line = scols_table_new_line(text, NULL);
+
+                for (size_t i = 0; i < n_shown; i++)
+                        if (!line ||
+                            scols_line_set_data(line, i, cell_at(table, row, shown[i])->text ?: "-") < 0)
                                 return false;
-                shown++;
         }
         return true;
 }
