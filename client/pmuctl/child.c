@@ -1,5 +1,6 @@
 #include <signal.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -15,7 +16,7 @@ enum {
 
 static const int passed_signals[] = { SIGHUP, SIGINT, SIGQUIT, SIGTERM };
 static struct sigaction saved_actions[ARRAY_SIZE(passed_signals)];
-static volatile sig_atomic_t running_pidfd = -1;
+static volatile sig_atomic_t running_pidfd = -1, command_pid;
 
 static void pass_signal(int number, siginfo_t *info, void *context)
 {
@@ -67,6 +68,35 @@ int child_fork(struct child *child, char **command, void (*prepare)(int channel,
 
         child->pidfd = (int)syscall(SYS_pidfd_open, child->pid, 0);
         return child->pidfd < 0 ? pmud_fail_system(error, -errno, "watch the command") : 0;
+}
+
+/* The command itself is left for child_wait(), which needs its status. */
+static void collect_orphans(int number)
+{
+        int saved = errno;
+
+        for (;;) {
+                siginfo_t ended = { 0 };
+
+                if (waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT) < 0 || ended.si_pid == 0 ||
+                    ended.si_pid == command_pid)
+                        break;
+                waitpid(ended.si_pid, NULL, WNOHANG);
+        }
+        errno = saved;
+}
+
+void child_adopt_orphans(const struct child *child)
+{
+        struct sigaction collect = { .sa_handler = collect_orphans, .sa_flags = SA_RESTART | SA_NOCLDSTOP };
+        sigset_t set;
+
+        command_pid = child->pid;
+        sigaction(SIGCHLD, &collect, NULL);
+        sigemptyset(&set);
+        sigaddset(&set, SIGCHLD);
+        sigprocmask(SIG_UNBLOCK, &set, NULL);
+        prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0);
 }
 
 bool child_exec(struct child *child)

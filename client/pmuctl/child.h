@@ -22,6 +22,10 @@ struct child {
 int child_fork(struct child *child, char **command, void (*prepare)(int channel, const void *context),
                const void *context, struct pmud_error *error);
 
+/* Makes pmuctl the parent of the command's orphans, and collects each as it ends, so that none stays a
+ * zombie. */
+void child_adopt_orphans(const struct child *child);
+
 /* Lets it exec. If it cannot, says why and returns false; child_wait then gives 126 or 127. */
 bool child_exec(struct child *child);
 

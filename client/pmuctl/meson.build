@@ -12,6 +12,7 @@ pmuctl_sources = files(
   'output/distributions.c',
   'output/format.c',
   'output/histogram.c',
+  'output/losses.c',
   'output/holdings.c',
   'output/prometheus.c',
   'output/series.c',

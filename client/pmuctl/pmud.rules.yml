@@ -26,6 +26,13 @@ groups:
         annotations:
           summary: "{{ $labels.label }}/{{ $labels.region }} drops spans; see pmuctl counters"
 
+      - alert: PmudRegionsLost
+        expr: increase(pmud_regions_lost_total[15m]) > 0 or increase(pmud_connections_lost_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "the histograms may lack spans; see journalctl -u pmud-export"
+
       - alert: PmudDown
         expr: pmud_up == 0
         for: 5m

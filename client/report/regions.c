@@ -97,7 +97,7 @@ static int add_regions(struct region_report *regions, struct watcher *watcher, b
 
 int region_report_add_ended(struct region_report *regions, struct watcher *watcher)
 {
-        return add_regions(regions, watcher, false);
+        return watcher->any_ended ? add_regions(regions, watcher, false) : 0;
 }
 
 int region_report_add_all(struct region_report *regions, struct watcher *watcher)
@@ -106,7 +106,8 @@ int region_report_add_all(struct region_report *regions, struct watcher *watcher
         int r = add_regions(regions, watcher, true);
 
         report->lost = watcher->lost;
-        watcher->lost = (struct losses){ 0 };
+        /* While there is no connection, the next report misses regions too. */
+        watcher->lost = (struct losses){ .connections = watcher->follow && !watcher->connection };
         if (report->n_rows > 0)
                 qsort(report->rows, report->n_rows, sizeof(struct row *), compare_for_display);
         return r;

@@ -61,8 +61,14 @@ struct row {
 struct losses {
         const char *feed;     /* NULL, "gap" if the feed missed counts, or "lost" if it still does */
         uint64_t regions;     /* whose pages could not be mapped */
+        uint64_t missed;      /* regions that came and went while the daemon's backlog for us was full */
         uint64_t connections; /* to the daemon; regions may have come and gone meanwhile */
 };
+
+static inline bool losses_of_regions(const struct losses *lost)
+{
+        return lost->regions > 0 || lost->missed > 0 || lost->connections > 0;
+}
 
 /* It starts as zeros. */
 struct report {

@@ -9,6 +9,9 @@
 
 /* News is taken in batches of this size, so that a busy machine cannot keep a caller from its other work. */
 #define MAX_PACKETS 256
+#define MAX_NEWS 4096
+#define MAX_LISTINGS 3 /* in a row, while the daemon goes on leaving news out */
+#define CATCH_UP_MS 10 /* for the daemon to send the next part of its backlog */
 
 /* Where a region with that id is, or would go. */
 static size_t position(const struct watcher *watcher, uint64_t id)
@@ -55,32 +58,61 @@ static struct region *insert(struct watcher *watcher, const Pmud__Wire__Region *
         return region;
 }
 
+static void mark_ended(struct watcher *watcher, struct region *region)
+{
+        region->ended = watcher->any_ended = true;
+}
+
+static void note_missed(struct watcher *watcher, const Pmud__Wire__Missed *missed)
+{
+        watcher->missed.to_list = true;
+        if (missed->regions == 0)
+                return;
+        watcher->missed.regions += missed->regions;
+        watcher->missed.first_id = watcher->missed.first_id ?: missed->first_id;
+        watcher->missed.last_id = missed->last_id;
+}
+
+/* `fd` is -1 if it could not be received. */
+static void update_region(struct watcher *watcher, const Pmud__Wire__Region *description, int fd)
+{
+        struct region *region = find(watcher, description->id);
+
+        if (!region) {
+                if (watcher->missed.regions > 0 && description->id >= watcher->missed.first_id &&
+                    description->id <= watcher->missed.last_id)
+                        watcher->missed.regions--;
+                else if (description->ended && watcher->has_listed && watcher->follow)
+                        return; /* it has been read for the last time, or had ended before we looked */
+                region = fd < 0 ? NULL : insert(watcher, description, fd);
+        }
+        if (!region) {
+                watcher->lost.regions++;
+                return;
+        }
+        region->resets = description->resets;
+        region->listed = true;
+        if (description->ended)
+                mark_ended(watcher, region);
+}
+
 /* Takes a page of the listing, or news. */
 static int update(struct frame *frame, void *context, struct pmud_error *error)
 {
         struct watcher *watcher = context;
         const Pmud__Wire__Reply *reply = frame_reply(frame);
 
-        for (size_t i = 0; i < reply->n_regions; i++) {
-                const Pmud__Wire__Region *description = reply->regions[i];
-                struct region *region = find(watcher, description->id);
-
-                if (!region && i < frame->n_fds)
-                        region = insert(watcher, description, frame->fds[i]);
-                if (!region) {
-                        watcher->lost.regions++;
-                        continue;
-                }
-                region->resets = description->resets;
-                region->ended |= description->ended;
-                region->listed = true;
-        }
+        for (size_t i = 0; i < reply->n_regions; i++)
+                update_region(watcher, reply->regions[i], i < frame->n_fds ? frame->fds[i] : -1);
         for (size_t i = 0; i < reply->n_ended_regions; i++) {
                 struct region *region = find(watcher, reply->ended_regions[i]);
 
                 if (region)
-                        region->ended = true;
+                        mark_ended(watcher, region);
         }
+        if (reply->missed)
+                note_missed(watcher, reply->missed);
+        watcher->n_news += reply->n_regions + reply->n_ended_regions;
         return 0;
 }
 
@@ -92,9 +124,48 @@ static int ms_until(uint64_t deadline_ns)
         return deadline_ns > now ? (int)MIN((deadline_ns - now) / NS_PER_MS + 1, INT_MAX) : 0;
 }
 
-int watcher_list(struct watcher *watcher, struct pmud_error *error)
+static int list_once(struct watcher *watcher, struct pmud_error *error)
 {
         Pmud__Wire__Query query = PMUD__WIRE__QUERY__INIT;
+
+        query.topic = PMUD__WIRE__QUERY__TOPIC__REGIONS;
+        query.has_pid = watcher->pid != 0;
+        query.pid = watcher->pid;
+        query.has_descendants = query.descendants = watcher->descendants;
+        query.has_ended = query.ended = watcher->ended || watcher->missed.regions > 0;
+        query.has_watch = query.watch = watcher->follow;
+        query.has_tell_missed = query.tell_missed = watcher->follow;
+
+        watcher->missed.to_list = false;
+        for (size_t i = 0; i < watcher->n_regions; i++)
+                watcher->regions[i]->listed = false;
+
+        int r = pmud_connection_list(watcher->connection, query, 0, update, watcher, error);
+        if (r < 0)
+                return r;
+        for (size_t i = 0; i < watcher->n_regions; i++)
+                if (!watcher->regions[i]->listed)
+                        mark_ended(watcher, watcher->regions[i]);
+        watcher->has_listed = true;
+        return 0;
+}
+
+static void give_up_missed(struct watcher *watcher)
+{
+        watcher->lost.missed += watcher->missed.regions;
+        watcher->missed.regions = watcher->missed.first_id = watcher->missed.last_id = 0;
+}
+
+static void disconnect(struct watcher *watcher)
+{
+        pmud_connection_put(take_pointer(&watcher->connection));
+        give_up_missed(watcher);
+        watcher->lost.connections += watcher->has_listed;
+        watcher->has_listed = watcher->missed.to_list = false;
+}
+
+int watcher_list(struct watcher *watcher, struct pmud_error *error)
+{
         int r = 0;
 
         if (!watcher->connection) {
@@ -103,25 +174,12 @@ int watcher_list(struct watcher *watcher, struct pmud_error *error)
                 r = pmud_connection_get_for_watcher(&watcher->connection, watcher->socket, update, watcher,
                                                     error);
         }
-        for (size_t i = 0; i < watcher->n_regions; i++)
-                watcher->regions[i]->listed = false;
-
-        query.topic = PMUD__WIRE__QUERY__TOPIC__REGIONS;
-        query.has_pid = watcher->pid != 0;
-        query.pid = watcher->pid;
-        query.has_descendants = query.descendants = watcher->descendants;
-        query.has_ended = query.ended = watcher->ended;
-        query.has_watch = query.watch = watcher->follow;
-        if (r >= 0)
-                r = pmud_connection_list(watcher->connection, query, 0, update, watcher, error);
-        if (r < 0) {
-                pmud_connection_put(take_pointer(&watcher->connection));
-                return r;
-        }
-
-        for (size_t i = 0; i < watcher->n_regions; i++)
-                watcher->regions[i]->ended |= !watcher->regions[i]->listed;
-        return 0;
+        for (unsigned i = 0; r >= 0 && i < MAX_LISTINGS && (i == 0 || watcher->missed.to_list); i++)
+                r = list_once(watcher, error);
+        give_up_missed(watcher);
+        if (r < 0)
+                disconnect(watcher);
+        return r;
 }
 
 bool watcher_wait(struct watcher *watcher, int fd, uint64_t deadline_ns)
@@ -129,17 +187,28 @@ bool watcher_wait(struct watcher *watcher, int fd, uint64_t deadline_ns)
         int news_fd = watcher->connection ? pmud_connection_fd(watcher->connection) : -1, r = 0;
         struct pollfd fds[] = { { .fd = fd, .events = POLLIN }, { .fd = news_fd, .events = POLLIN } };
         uint64_t retry_ns = watcher->connect_ns + NS_PER_S;
+        size_t before = watcher->n_news;
 
+        if (watcher->missed.to_list)
+                deadline_ns = 0;
         poll(fds, ARRAY_SIZE(fds), ms_until(news_fd < 0 ? MIN(retry_ns, deadline_ns) : deadline_ns));
-        for (unsigned packets = 0; fds[1].revents && r >= 0 && packets < MAX_PACKETS; packets++)
+        for (unsigned packets = 0;
+             fds[1].revents && r >= 0 && packets < MAX_PACKETS && watcher->n_news - before < MAX_NEWS;
+             packets++)
                 r = pmud_connection_take_news(watcher->connection);
-        if (r < 0 && r != -EAGAIN) {
-                pmud_connection_put(take_pointer(&watcher->connection));
-                watcher->lost.connections++;
-        }
-        if (!watcher->connection && clock_ns(CLOCK_MONOTONIC) >= retry_ns)
+        if (r < 0 && r != -EAGAIN)
+                disconnect(watcher);
+        if (watcher->connection ? watcher->missed.to_list : clock_ns(CLOCK_MONOTONIC) >= retry_ns)
                 watcher_list(watcher, NULL);
         return fds[0].revents != 0;
+}
+
+bool watcher_catch_up(struct watcher *watcher)
+{
+        size_t before = watcher->n_news;
+
+        watcher_wait(watcher, -1, clock_ns(CLOCK_MONOTONIC) + CATCH_UP_MS * NS_PER_MS);
+        return watcher->n_news != before;
 }
 
 void watcher_prune(struct watcher *watcher)
@@ -152,6 +221,7 @@ void watcher_prune(struct watcher *watcher)
                 else
                         watcher->regions[kept++] = watcher->regions[i];
         watcher->n_regions = kept;
+        watcher->any_ended = false;
 }
 
 void watcher_clear(struct watcher *watcher)

@@ -1,6 +1,9 @@
 /*
  * The regions that the caller may see, mapped, and kept current over a connection of their own. The daemon
  * pushes each new region's page, so a thread that lives for a millisecond is not missed.
+ *
+ * The daemon keeps that news for a slow reader, up to a bound. Beyond it, it says which regions it has left
+ * out; the watcher then lists the regions again, and counts as lost those that the daemon no longer has.
  */
 #pragma once
 
@@ -20,6 +23,13 @@ struct watcher {
         size_t n_regions;
         uint64_t greatest_id, greatest_earlier_id; /* seen so far, and before this connection */
         uint64_t connect_ns;                       /* when it last tried to connect */
+        bool has_listed;                           /* on this connection */
+        bool any_ended;                            /* among `regions` */
+        size_t n_news;                             /* regions and ends heard of so far */
+        struct {
+                bool to_list;                        /* news was left out since the last listing began */
+                uint64_t regions, first_id, last_id; /* those that no listing has yet made up for */
+        } missed;
         struct losses lost;
 };
 
@@ -35,6 +45,8 @@ int watcher_list(struct watcher *watcher, struct pmud_error *error);
  * deadline, and returns whether `fd` is readable. A lost connection is made again, once a second.
  */
 bool watcher_wait(struct watcher *watcher, int fd, uint64_t deadline_ns);
+/* Takes some news if it comes at once, and returns whether it did. */
+bool watcher_catch_up(struct watcher *watcher);
 /* Frees the regions that have ended, once the caller has read them for the last time. */
 void watcher_prune(struct watcher *watcher);
 void watcher_clear(struct watcher *watcher);

@@ -25,6 +25,10 @@ if get_option('examples') and ncurses.found()
   system_programs += examples
   system_env += { 'EXAMPLES': meson.project_build_root() / 'client/examples', 'LIBPMUD': libpmud.get_shared_lib().full_path() }
 endif
+if microhttpd.found() and ncurses.found()
+  system_tests += { 'readers': find_program('readers.sh') }
+endif
+system_tests += { 'news': executable('news', 'news.c', dependencies: instance_dep) }
 if microhttpd.found()
   system_tests += { 'prometheus': find_program('prometheus.sh') }
 endif

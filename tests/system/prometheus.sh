@@ -10,33 +10,6 @@ start() {
         start_daemon
 }
 
-get() {
-        curl --noproxy '*' --fail --silent --show-error --max-time 60 "$@"
-}
-
-# start_exporter [PREFIX...] pmuctl export [OPTIONS...]: leaves its pid in $exporter, its address in $address.
-start_exporter() {
-        background "$@" --listen 127.0.0.1:0 2> exporter.log
-        exporter=$!
-        soon grep -q serving exporter.log
-        address=$(grep -o '127.0.0.1:[0-9]*' exporter.log)
-}
-
-# A sanitizer's finding shows in its exit code.
-stop_exporter() {
-        kill "$exporter"
-        wait "$exporter" || fail "the exporter ended with $?" "$(< exporter.log)"
-}
-
-scrape() {
-        expect 0 get "http://$address/metrics"
-}
-
-scrape_has() {
-        scrape
-        grep -Eq -- "$1" <<< "$out"
-}
-
 # spans_are COUNT SUM, of the one series in $out.
 spans_are() {
         matches "$out" "^pmud_region_span_count\{.*\} $1$"

@@ -13,7 +13,14 @@ tests:
       - { series: 'pmud_region_span_count{label="fwd",region="rx",event="cycles"}', values: 0+1000x150 }
       - { series: 'pmud_region_dropped_total{label="fwd",region="rx",event="cycles"}', values: 0x120 50+50x29 }
       - { series: pmud_up, values: 1x120 0x29 }
+      - { series: pmud_regions_lost_total, values: 0x130 9x19 }
     alert_rule_test:
+      - { eval_time: 115m, alertname: PmudRegionsLost, exp_alerts: [] }
+      - eval_time: 140m
+        alertname: PmudRegionsLost
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: the histograms may lack spans; see journalctl -u pmud-export }
       - { eval_time: 115m, alertname: PmudRegionP99Doubled, exp_alerts: [] }
       - { eval_time: 115m, alertname: PmudRegionSpansDropped, exp_alerts: [] }
       - { eval_time: 115m, alertname: PmudDown, exp_alerts: [] }

@@ -5,6 +5,7 @@
  *
  *      COUNTxFAULTS    spans with so many page faults each
  *      +COUNTxFAULTS   the same in a new thread, which closes its lease and ends
+ *      more=COUNT      opens so many more regions, r0, r1 ..., with ten empty spans each
  *      nap             a span that sleeps for 20 ms
  *      drop            a span with a write in it
  *      reset           pmud_region_reset
@@ -70,6 +71,23 @@ static void *run_thread(void *step)
         run_spans(client.region, step);
         pmud_lease_close(client.lease);
         return NULL;
+}
+
+static void open_more(struct pmud_lease *lease, unsigned long count)
+{
+        for (unsigned long i = 0; i < count; i++) {
+                struct pmud_region *region;
+                struct pmud_error error;
+                char numbered[32];
+
+                snprintf(numbered, sizeof(numbered), "r%lu", i);
+                if (pmud_region_open(&region, lease, numbered, &error) < 0)
+                        errx(1, "%s", error.message);
+                for (unsigned span = 0; span < 10; span++) {
+                        pmud_region_begin(region);
+                        pmud_region_end(region);
+                }
+        }
 }
 
 /* In turns: all noise, noise that claims to be at rest, and all ones. */
@@ -146,6 +164,8 @@ static void run_step(struct client client, char *step, const sigset_t *go)
                 sigwait(go, &(int){ 0 });
         } else if (strcmp(step, "reset") == 0)
                 pmud_region_reset(client.region);
+        else if (strncmp(step, "more=", 5) == 0)
+                open_more(client.lease, strtoul(step + 5, NULL, 10));
         else if (strcmp(step, "scribble") == 0)
                 scribble(client);
         else if (strcmp(step, "shrink") == 0)

@@ -37,3 +37,30 @@ resume_client() {
         kill -USR1 "$client"
         soon has_paused
 }
+
+get() {
+        curl --noproxy '*' --fail --silent --show-error --max-time 60 "$@"
+}
+
+# start_exporter [PREFIX...] pmuctl export [OPTIONS...]: leaves its pid in $exporter, its address in $address.
+start_exporter() {
+        background "$@" --listen 127.0.0.1:0 2> exporter.log
+        exporter=$!
+        soon grep -q serving exporter.log
+        address=$(grep -o '127.0.0.1:[0-9]*' exporter.log)
+}
+
+# A sanitizer's finding shows in its exit code.
+stop_exporter() {
+        kill "$exporter"
+        wait "$exporter" || fail "the exporter ended with $?" "$(< exporter.log)"
+}
+
+scrape() {
+        expect 0 get "http://$address/metrics"
+}
+
+scrape_has() {
+        scrape
+        grep -Eq -- "$1" <<< "$out"
+}

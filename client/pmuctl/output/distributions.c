@@ -2,6 +2,7 @@
 
 #include "client/pmuctl/output/distributions.h"
 #include "client/pmuctl/output/histogram.h"
+#include "client/pmuctl/output/losses.h"
 #include "client/pmuctl/verb.h"
 #include "client/report/ratio.h"
 
@@ -135,10 +136,6 @@ int distributions_print(const struct report *report, bool periodic, const struct
                         fputc('\n', options->out);
                 fflush(options->out);
         }
-        if (report->lost.regions > 0)
-                say("left out %s regions whose pages could not be mapped; see ulimit -n and vm.max_map_count",
-                    format_count(report->lost.regions).text);
-        if (report->lost.connections > 0)
-                say("lost the connection to pmud; regions that began and ended meanwhile are left out");
+        losses_say(&report->lost, NULL);
         return r;
 }

@@ -211,6 +211,7 @@ static void add_regions(struct view *view)
         if (view->so_far)
                 watcher_list(&view->watcher, NULL); /* for the resets that have been asked for */
         region_report_add_all(regions, &view->watcher);
+        view->lost = regions->report.lost;
 
         /* The first interval reaches back to each region's start. */
         bool recent = regions->only_new && view->interval_began_ns != 0;
@@ -232,9 +233,10 @@ static int add_daemon(struct view *view, struct pmud_error *error)
                 return r;
         status = frame_reply(&reply)->status;
         snprintf(view->headline, sizeof(view->headline),
-                 "pmud  leases %" PRIu32 "  feeds %" PRIu32 "  regions %" PRIu32 "  clients %" PRIu32
+                 "pmud%s  leases %" PRIu32 "  feeds %" PRIu32 "  regions %" PRIu32 "  clients %" PRIu32
                  "  refusals %" PRIu64,
-                 status->leases, status->feeds, status->regions, status->clients, status_refusals(status));
+                 losses_of_regions(&view->lost) ? "  REGIONS LOST" : "", status->leases, status->feeds,
+                 status->regions, status->clients, status_refusals(status));
 
         r = add_cpus(view, error);
         return r < 0 ? r : ask_pages(view->options, QUERY(HOLDINGS), add_holdings, view, error);

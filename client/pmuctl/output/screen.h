@@ -24,6 +24,7 @@ struct view {
         struct region_report regions;
         struct feed_monitor monitor;
         uint64_t interval_began_ns;
+        struct losses lost; /* of the last refresh */
 };
 
 /* Fails if there is no daemon. The caller clears the view in any case. */

@@ -182,6 +182,8 @@ static unsigned add_region(struct series_set *set, struct region *region)
 
 void series_add_ended(struct series_set *set, struct watcher *watcher)
 {
+        if (!watcher->any_ended)
+                return;
         for (size_t i = 0; i < watcher->n_regions; i++)
                 if (watcher->regions[i]->ended)
                         set->missed += add_region(set, watcher->regions[i]);
@@ -226,6 +228,15 @@ void series_write(struct series_set *set, struct watcher *watcher, FILE *out)
         prometheus_family(out, "pmud_regions_left_out", "gauge",
                           "Events of regions, past and present, that the histograms have no room for.");
         fprintf(out, "pmud_regions_left_out %" PRIu64 "\n", left_out + set->missed);
+        if (!watcher->follow)
+                return;
+
+        prometheus_family(out, "pmud_regions_lost_total", "counter",
+                          "Regions that began and ended while the exporter was too far behind.");
+        fprintf(out, "pmud_regions_lost_total %" PRIu64 "\n", watcher->lost.missed);
+        prometheus_family(out, "pmud_connections_lost_total", "counter",
+                          "Times without the daemon, in which regions may have begun and ended unseen.");
+        fprintf(out, "pmud_connections_lost_total %" PRIu64 "\n", watcher->lost.connections);
 }
 
 void series_clear(struct series_set *set)

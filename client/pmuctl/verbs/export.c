@@ -7,6 +7,7 @@
 #include <sys/param.h>
 
 #include "client/pmuctl/feed_monitor.h"
+#include "client/pmuctl/output/losses.h"
 #include "client/pmuctl/output/prometheus.h"
 #include "client/pmuctl/output/series.h"
 #include "client/pmuctl/verb.h"
@@ -24,6 +25,7 @@ struct exporter {
         struct feed_monitor monitor;
         size_t unsent_bytes;
         bool down, no_feed; /* what stderr was last told */
+        struct losses said;
 };
 
 /* One request, from its headers until its answer is sent. */
@@ -257,6 +259,7 @@ static void serve_until_stopped(struct exporter *exporter, struct MHD_Daemon *se
                 MHD_get_timeout(server, &ms);
                 watcher_wait(&exporter->watcher, fd, clock_ns(CLOCK_MONOTONIC) + MIN(ms, 1000) * NS_PER_MS);
                 series_add_ended(&exporter->series, &exporter->watcher);
+                losses_say(&exporter->watcher.lost, &exporter->said);
                 MHD_run(server);
         }
 }
@@ -281,6 +284,7 @@ static int run(const struct options *options, struct pmud_error *error)
         if (r < 0)
                 return r;
         exporter.down = watcher_list(&exporter.watcher, error) < 0;
+        exporter.said.connections = exporter.watcher.lost.connections = exporter.down;
         signal(SIGTERM, stop);
         signal(SIGINT, stop);
         signal(SIGPIPE, SIG_IGN);

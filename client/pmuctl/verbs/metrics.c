@@ -1,4 +1,5 @@
 /* pmuctl metrics: one scrape, for a textfile collector or a look. */
+#include "client/pmuctl/output/losses.h"
 #include "client/pmuctl/output/prometheus.h"
 #include "client/pmuctl/output/series.h"
 #include "client/pmuctl/verb.h"
@@ -12,9 +13,11 @@ static int run(const struct options *options, struct pmud_error *error)
 
         if (r >= 0)
                 r = prometheus_write_daemon(options->out, options, error);
-        if (r >= 0)
-                series_write(&series, &watcher, options->out);
-        return r;
+        if (r < 0)
+                return r;
+        series_write(&series, &watcher, options->out);
+        losses_say(&watcher.lost, NULL);
+        return losses_of_regions(&watcher.lost) ? EXIT_FAILURE : 0;
 }
 
 const struct verb verb_metrics = {

@@ -1,20 +1,25 @@
 /* pmuctl regions: distributions so far, per interval, or at the end of a command. */
-#include <sys/prctl.h>
-
+#include "client/report/regions.h"
 #include "client/pmuctl/ask.h"
 #include "client/pmuctl/child.h"
 #include "client/pmuctl/interval.h"
 #include "client/pmuctl/output/distributions.h"
 #include "client/pmuctl/verb.h"
-#include "client/report/regions.h"
 
-/* Completes the report with all that the pages hold, prints it, and leaves it empty. */
+#define CATCH_UP_ROUNDS 4096 /* a command's orphans may make news for ever */
+
+/*
+ * Completes the report with all that the pages hold, prints it, and leaves it empty. Returns EXIT_FAILURE if
+ * regions are missing from it.
+ */
 static int print_report(struct region_report *regions, struct watcher *watcher, const struct options *options,
                         struct pmud_error *error)
 {
         int r = region_report_add_all(regions, watcher)
                         ?: distributions_print(&regions->report, regions->only_new, options, error);
 
+        if (r >= 0 && losses_of_regions(&regions->report.lost))
+                r = EXIT_FAILURE;
         region_report_clear(regions);
         return r;
 }
@@ -31,53 +36,77 @@ static int reset(const struct options *options, struct pmud_error *error)
         return ask(options, &request, &reply, error);
 }
 
-/* Reports each interval, until the last or until the command, if there is one, has ended. */
+/* Takes what the daemon still has of a command that has ended. */
+static int take_last_news(struct region_report *regions, struct watcher *watcher)
+{
+        /* Regions are freed on the way, since a long backlog could use up the mappings of a process. */
+        for (unsigned i = 0; i < CATCH_UP_ROUNDS && watcher_catch_up(watcher); i++)
+                if (region_report_add_ended(regions, watcher) < 0)
+                        return -ENOMEM;
+        /* The listing arrives after all news of the command, so no region is missed. */
+        watcher_list(watcher, NULL);
+        return 0;
+}
+
+/* Gathers ended regions until the deadline. Returns 1 if the command has ended first, else 0 or -ENOMEM. */
+static int gather(struct region_report *regions, struct watcher *watcher, int pidfd, uint64_t deadline_ns)
+{
+        /* At least once, or a reader whose reports take longer than its interval would never take news. */
+        do {
+                if (watcher_wait(watcher, pidfd, deadline_ns))
+                        return take_last_news(regions, watcher) ?: 1;
+                if (region_report_add_ended(regions, watcher) < 0)
+                        return -ENOMEM;
+        } while (clock_ns(CLOCK_MONOTONIC) < deadline_ns);
+        return 0;
+}
+
+/*
+ * Reports each interval, until the last or until the command, if there is one, has ended. Returns
+ * EXIT_FAILURE if regions were missing from any report.
+ */
 static int follow(struct region_report *regions, struct watcher *watcher, int pidfd,
                   const struct options *options, struct pmud_error *error)
 {
         struct interval interval = interval_start(options);
-        int r = 0;
+        int status = 0;
 
-        while (r >= 0) {
+        for (int ended = 0; !ended;) {
                 bool due = regions->only_new && interval_next(&interval);
-                uint64_t deadline_ns = due ? interval.next_ns : NO_DEADLINE;
 
                 if (!due && pidfd < 0)
                         break;
-                while (clock_ns(CLOCK_MONOTONIC) < deadline_ns) {
-                        if (watcher_wait(watcher, pidfd, deadline_ns)) {
-                                /* The listing arrives after all news of the command, so no region is missed.
-                                 */
-                                watcher->lost.connections += watcher_list(watcher, NULL) < 0;
-                                return due || !regions->only_new
-                                               ? print_report(regions, watcher, options, error)
-                                               : 0;
-                        }
-                        if (region_report_add_ended(regions, watcher) < 0)
-                                return pmud_fail_memory(error);
-                }
-                r = print_report(regions, watcher, options, error);
+                ended = gather(regions, watcher, pidfd, due ? interval.next_ns : NO_DEADLINE);
+                if (ended < 0)
+                        return pmud_fail_memory(error);
+                /* The last report has none after it that could take what is still in the daemon's backlog. */
+                if (!ended && interval.count > 0 && interval.done == interval.count)
+                        watcher_list(watcher, NULL);
+
+                int r = due || !regions->only_new ? print_report(regions, watcher, options, error) : 0;
+                if (r < 0)
+                        return r;
+                status = status ?: r;
         }
-        return r;
+        return status;
 }
 
 static int run_command(struct region_report *regions, struct watcher *watcher, const struct options *options,
                        struct pmud_error *error)
 {
         CLEANUP(child_clear) struct child child = CHILD_INIT;
-        int r;
+        int r = child_fork(&child, options->command, NULL, NULL, error);
 
-        /* So that the command's orphans remain our descendants. */
-        prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0);
-        r = child_fork(&child, options->command, NULL, NULL, error);
         if (r < 0)
                 return r;
+        /* The daemon tells us only of our descendants, which orphans would cease to be. */
+        child_adopt_orphans(&child);
         if (child_exec(&child))
                 r = follow(regions, watcher, child.pidfd, options, error);
 
         /* A report that cannot be written is no reason to end the command. */
         int status = child_wait(&child);
-        return r < 0 ? r : status;
+        return r < 0 || status == 0 ? r : status;
 }
 
 static int run(const struct options *options, struct pmud_error *error)

@@ -5,6 +5,7 @@
 #include <sys/ttydefaults.h>
 
 #include "client/pmuctl/interval.h"
+#include "client/pmuctl/output/losses.h"
 #include "client/pmuctl/output/screen.h"
 #include "client/pmuctl/verb.h"
 
@@ -161,7 +162,8 @@ static void show_on_screen(struct view *view, struct interval *interval)
         }
 }
 
-static void print_text(struct view *view, FILE *out)
+/* Returns whether regions are missing from it. */
+static bool print_text(struct view *view, FILE *out)
 {
         char line[GRID_LINE_SIZE];
 
@@ -171,16 +173,23 @@ static void print_text(struct view *view, FILE *out)
                 for (size_t i = 0; i < grid_lines(grid); i++)
                         fprintf(out, "%s%s\n", i == 0 ? "\n" : "", grid_line(grid, i, line));
         }
+        losses_say(&view->lost, NULL);
+        return losses_of_regions(&view->lost);
 }
 
-static void show_as_text(struct view *view, struct interval *interval, FILE *out)
+/* Returns the exit code. */
+static int show_as_text(struct view *view, struct interval *interval, FILE *out)
 {
-        for (print_text(view, out); fflush(out) == 0 && interval_next(interval); print_text(view, out)) {
+        bool lost = print_text(view, out);
+
+        while (fflush(out) == 0 && interval_next(interval)) {
                 while (clock_ns(CLOCK_MONOTONIC) < interval->next_ns)
                         view_wait(view, -1, interval->next_ns);
                 view_refresh(view);
                 fputc('\n', out);
+                lost |= print_text(view, out);
         }
+        return lost ? EXIT_FAILURE : 0;
 }
 
 static int run(const struct options *options, struct pmud_error *error)
@@ -203,8 +212,7 @@ static int run(const struct options *options, struct pmud_error *error)
         }
         if (!options->count && !options->interval_ms)
                 interval.count = 1;
-        show_as_text(&view, &interval, options->out);
-        return 0;
+        return show_as_text(&view, &interval, options->out);
 }
 
 const struct verb verb_top = {

@@ -4,7 +4,7 @@
 
 # On the build machine.
 TEST_PACKAGES=(g++ clang libclang-rt-dev jq curl device-tree-compiler linux-perf locales
-        python3 tmux)
+        python3 tmux valgrind)
 LINT_PACKAGES=(clang-format clang-tidy flake8 mypy shellcheck)
 SHIPPING_PACKAGES=("${DEBIAN_PACKAGES[@]}" ccache clang cmake git jq procps python3)
 FETCH_PACKAGES=(debian-archive-keyring)
