@@ -214,6 +214,10 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	within 3.2%. What an empty span measures is shown, and is part of every value.
 	A dropped span had a gap, a write or a stop in it, and is part of none.
 
+	The daemon keeps a bounded backlog of regions for a pmuctl that is slow or
+	stopped; see *pmud.conf*(5). If regions are lost beyond that, with the connection, or
+	because their pages cannot be mapped, pmuctl says so and the exit status is 1.
+
 	JSON: _pid_, _tid_, _label_, _region_, _event_, _unit_, _count_, _dropped_,
 	_min_, _mean_, _p50_, _p99_, _p999_, _max_, _sum_, _overhead_, _ipc_, _uid_,
 	_threads_, _time_ns_, _buckets_, _modes_, _pmu_.
@@ -234,7 +238,9 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	Serves the same at _/metrics_, on 127.0.0.1:9841 by default, to anyone who can
 	connect. Its histograms never fall. It adds a feed: of _EVENTS_, or else of
 	memory bandwidth where the machine counts that. *pmud-export.service* runs it
-	as a user who may see all regions.
+	as a user who may see all regions. *pmud_regions_lost_total* counts the regions
+	that it lost by falling too far behind, and *pmud_connections_lost_total* the
+	times that it was without the daemon. Each is also said on stderr.
 
 *top* and *export* are there only if pmuctl was built with ncurses and
 libmicrohttpd.
@@ -312,7 +318,7 @@ A verb refuses the options that it has no use for.
 [[ 0
 :[ Done.
 |  1
-:  Failed.
+:  Failed, or regions are missing from the report.
 |  2
 :  Bad usage, or a bad event.
 |  3
@@ -326,6 +332,7 @@ A verb refuses the options that it has no use for.
 
 Once a command has been started, the exit status is the command's: 128 plus the
 signal if one ended it, 127 if it was not found, and 126 if it could not be run.
+If the command succeeded but regions were lost, it is 1.
 
 # EXAMPLES
 

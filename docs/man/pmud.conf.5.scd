@@ -102,6 +102,9 @@ it fails with *-EDQUOT*. *pmuctl status* shows what is in use.
 	*G* (powers of 1024). A region takes about 8 KiB for each counter, and a feed
 	2 KiB for each kernel event that it reads. The default is *256M*.
 
+	Apart from that, it bounds the regions that the daemon keeps for the user's
+	*pmuctl*(1) while that is slow or stopped.
+
 # EXAMPLE
 
 Everybody counts their own threads, one group counts kernel mode and whole CPUs
