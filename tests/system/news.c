@@ -158,7 +158,7 @@ static void watch_and_hand_over(void *channel)
         wire_send(*(int *)channel, wire_status_request(), start_watching());
 }
 
-static void the_heir_of_roots_watch_hears_nothing(void)
+static void a_watch_ends_with_the_process_that_began_it(void)
 {
         CLEANUP(pmud_frame_clear) struct frame handed = { 0 };
         int pair[2];
@@ -180,7 +180,7 @@ int main(int argc, char **argv)
                 SYSTEM_CASE(news_waits_for_its_reader_and_no_answer_overtakes_it),
                 SYSTEM_CASE(an_older_watcher_learns_of_a_loss_by_a_hang_up),
                 SYSTEM_CASE(a_watcher_that_drops_root_hears_only_of_its_own),
-                SYSTEM_CASE(the_heir_of_roots_watch_hears_nothing),
+                SYSTEM_CASE(a_watch_ends_with_the_process_that_began_it),
         };
 
         return run_system_cases(argc, argv, cases, ARRAY_SIZE(cases));

@@ -66,33 +66,48 @@ static size_t bytes_of(const struct series *series)
         return (BOUNDS + 4) * (strlen(series->labels) + 64);
 }
 
+/* What the user's series add to a scrape. NULL without memory. */
+static size_t *bytes_of_user(struct series_set *set, uint32_t uid)
+{
+        struct series_user *user;
+
+        for (size_t i = 0; i < set->n_users; i++)
+                if (set->users[i].uid == uid)
+                        return &set->users[i].bytes;
+        if (!(user = APPEND(set->users, set->n_users)))
+                return NULL;
+        user->uid = uid;
+        return &user->bytes;
+}
+
 /* Forgets series whose regions are all gone, the longest unused first, until `wanted` fits. */
-static bool make_room(struct series_set *set, const struct series *wanted)
+static bool make_room(struct series_set *set, const struct series *wanted, const size_t *user_bytes)
 {
         for (;;) {
-                size_t all = wanted->bytes, users = all, idle = SIZE_MAX;
+                bool user_has_room = *user_bytes + wanted->bytes <= MAX_BYTES_PER_USER;
+                size_t idle = SIZE_MAX;
 
-                for (size_t i = 0; i < set->n_series; i++) {
-                        all += set->series[i]->bytes;
-                        if (set->series[i]->uid == wanted->uid)
-                                users += set->series[i]->bytes;
-                }
-                if (all <= MAX_BYTES && users <= MAX_BYTES_PER_USER)
+                if (user_has_room && set->bytes + wanted->bytes <= MAX_BYTES)
                         return true;
 
-                for (size_t i = 0; i < set->n_series; i++) {
+                for (size_t i = 0; set->n_idle > 0 && i < set->n_series; i++) {
                         const struct series *series = set->series[i];
 
-                        if (series->regions == 0 &&
-                            (series->uid == wanted->uid || users <= MAX_BYTES_PER_USER) &&
+                        if (series->regions == 0 && (series->uid == wanted->uid || user_has_room) &&
                             (idle == SIZE_MAX || series->used < set->series[idle]->used))
                                 idle = i;
                 }
                 if (idle == SIZE_MAX)
                         return false;
-                tdelete(set->series[idle], &set->index, compare_series);
-                free_series(set->series[idle]);
+
+                struct series *series = set->series[idle];
+                for (size_t i = 0; i < set->n_users; i++)
+                        set->users[i].bytes -= set->users[i].uid == series->uid ? series->bytes : 0;
+                set->bytes -= series->bytes;
+                set->n_idle--;
                 set->series[idle] = set->series[--set->n_series];
+                tdelete(series, &set->index, compare_series);
+                free_series(series);
         }
 }
 
@@ -119,7 +134,9 @@ static struct series *find_series(struct series_set *set, const struct target *t
                 return *found;
 
         key.bytes = bytes_of(&key);
-        series = make_room(set, &key) ? malloc(sizeof(*series)) : NULL;
+
+        size_t *user_bytes = bytes_of_user(set, key.uid);
+        series = user_bytes && make_room(set, &key, user_bytes) ? malloc(sizeof(*series)) : NULL;
         if (!series || !APPEND(set->series, set->n_series))
                 return NULL;
         *series = key;
@@ -128,6 +145,9 @@ static struct series *find_series(struct series_set *set, const struct target *t
                 return NULL;
         }
         labels = NULL;
+        *user_bytes += key.bytes;
+        set->bytes += key.bytes;
+        set->n_idle++;
         return set->series[set->n_series - 1] = take_pointer(&series);
 }
 
@@ -164,7 +184,7 @@ static unsigned add_region(struct series_set *set, struct region *region)
                         if (!fits || adds_to(region, series))
                                 continue;
                         region->series[i] = series;
-                        series->regions++;
+                        set->n_idle -= series->regions++ == 0;
                         if (region->seen_before) /* its spans so far are in the series already */
                                 region_read_new(region, i, &spans);
                 }
@@ -173,7 +193,7 @@ static unsigned add_region(struct series_set *set, struct region *region)
                 else
                         left_out++;
                 if (region->ended) {
-                        series->regions--;
+                        set->n_idle += --series->regions == 0;
                         series->used = ++set->clock;
                 }
         }
@@ -243,5 +263,6 @@ void series_clear(struct series_set *set)
 {
         tdestroy(set->index, free_series);
         free(set->series);
+        free(set->users);
         *set = (struct series_set){ 0 };
 }

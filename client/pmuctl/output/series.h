@@ -6,11 +6,20 @@
 
 #include "client/report/watcher.h"
 
+struct series_user {
+        uint32_t uid;
+        size_t bytes;
+};
+
 /* Zero it before its first use. */
 struct series_set {
         struct series **series;
         size_t n_series;
         void *index;
+        size_t n_idle; /* series that no region adds to */
+        size_t bytes;  /* that all series add to a scrape, and below, each user's */
+        struct series_user *users;
+        size_t n_users;
         uint64_t clock;  /* orders the series by their last use */
         uint64_t missed; /* events of ended regions that found no room */
 };
