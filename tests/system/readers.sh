@@ -95,12 +95,14 @@ test_beyond_the_bound_the_exporter_counts_the_lost_and_finds_the_live() {
         stop_exporter
 }
 
-test_a_stopped_reader_costs_another_nothing() {
+# shellcheck disable=SC2016
+test_a_full_backlog_makes_room_for_a_shorter_one() {
         start_with_a_small_bound
         start_exporter pmuctl export
         kill -STOP "$exporter"
-        expect 0 pmuctl regions --json --merge -- run_jobs 3
-        json '(map(.count) | add) == 12000'
+        run_jobs 2
+        expect 0 pmuctl regions --json -- sh -c 'kill -STOP $PPID; spans ticks job idle more=150; kill -CONT $PPID'
+        json '(map(.count) | add) == 1500'
         kill -CONT "$exporter"
         stop_exporter
 }
