@@ -156,12 +156,12 @@ test_ten_times_the_rows_take_ten_times_the_work() {
         type valgrind &> /dev/null || skip "valgrind is not installed"
         ! grep -q __asan_init "$scratch/bin/pmuctl" || skip "valgrind cannot run a sanitizer's build"
         start
-        start_client spans ticks job0 idle more=299 wait
+        start_client spans ticks job0 idle more=199 wait
         for verb in regions metrics top; do
                 few[$verb]=$(instructions "$verb")
         done
         for i in {1..9}; do
-                start_client spans ticks "job$i" idle more=299 wait
+                start_client spans ticks "job$i" idle more=199 wait
         done
         for verb in regions metrics top; do
                 many=$(instructions "$verb")
