@@ -111,7 +111,7 @@ test_a_lost_daemon_is_no_silent_loss() {
         local reader code=0
         start
         start_exporter pmuctl export
-        background pmuctl regions -- sh -c 'touch began; until [ -e over ]; do sleep 0.02; done' 2> said
+        background pmuctl regions -- sh -c 'touch began; until [ -e over ]; do sleep 0.02; done' 2> told
         reader=$!
         soon test -e began
         stop_daemon
@@ -119,7 +119,7 @@ test_a_lost_daemon_is_no_silent_loss() {
         touch over
         wait "$reader" || code=$?
         ((code == 1)) || fail "exit code $code"
-        matches "$(< said)" 'lost the connection'
+        matches "$(< told)" 'lost the connection'
         soon scrape_has '^pmud_connections_lost_total 1$'
         soon grep -q 'lost the connection' exporter.log
         stop_exporter
@@ -145,8 +145,8 @@ test_orphans_of_a_command_are_collected() {
 
 # instructions VERB: what pmuctl executes, which unlike its time does not depend on the machine's load.
 instructions() {
-        valgrind --tool=cachegrind --cache-sim=no --cachegrind-out-file=profile pmuctl "$1" &> said ||
-                fail "$(tail said)"
+        valgrind --tool=cachegrind --cache-sim=no --cachegrind-out-file=profile pmuctl "$1" &> told ||
+                fail "$(tail told)"
         awk '/^summary:/ { print $2 }' profile
 }
 
