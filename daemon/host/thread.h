@@ -13,8 +13,9 @@ int thread_find(pid_t *ret, pid_t pid, uint32_t own_tid, bool nested, struct pmu
 /* The last number on a line of /proc/TID/status, such as "PPid". */
 int thread_status(pid_t tid, const char *key, long *value);
 
-/* Finds a thread's process, and the credentials that its connection would have. The caller frees the groups.
- */
+int thread_uids(pid_t tid, uid_t *real, uid_t *effective);
+
+/* Finds a thread's process, and the credentials that its connection would have. The caller frees the groups. */
 int thread_identity(pid_t tid, struct identity *ret);
 
 /* Calls `handler` once the process has ended. */
