@@ -16,6 +16,7 @@ if not get_option('board_tests')
       timeout: 900,
     )
     test('real-pmu-skips', find_program('native-test.sh'), protocol: 'tap', suite: 'system')
+    test('lab-boot', find_program('../lab/boot-test.sh'), protocol: 'tap', suite: 'system', timeout: 300)
   endif
   subdir_done()
 endif

@@ -3,6 +3,18 @@
 
 # The status of ./run guest when the guest itself failed, as with timeout(1) and env(1).
 GUEST_FAILED=125
+# The seconds that a first boot may take to reach guest/init. A second boot has all of $TIMEOUT.
+BOOT_TIMEOUT=120
+
+# await_init LOG SECONDS: logs the console until guest/init speaks. Fails if the console ends or the time is up.
+await_init() {
+        local line end=$((SECONDS + $2)) LC_ALL=C
+        while ((SECONDS < end)) && IFS= read -r -t $((end - SECONDS)) line; do
+                [[ $line != *@lab:init* ]] || return 0
+                printf '%s\n' "${line//$'\r'/}" >>"$1"
+        done
+        return 1
+}
 
 # read_console LOG: replays the frames of guest/relay.c, logs all else, and sets GUEST_STATUS.
 read_console() {
@@ -17,15 +29,22 @@ read_console() {
                         return
                 elif [[ $frame == 1* ]]; then
                         printf '%b' "${frame:1}"
-                else
+                elif [[ $frame == 2* ]]; then
                         printf '%b' "${frame:1}" >&2
                 fi
         done
 }
 
+# start_emulator LOG COMMAND...: sets EMULATOR, and CONSOLE_FD to what it prints.
+start_emulator() {
+        : >"$1"
+        exec {CONSOLE_FD}< <(exec timeout --foreground -k 5 "$TIMEOUT" "${@:2}" </dev/null 2>>"$1")
+        EMULATOR=$!
+}
+
 # boot WORK KERNEL: runs WORK/initramfs, and returns the status of its command.
 boot() {
-        local work=$1 console status=0
+        local work=$1 status=0
         local qemu=("$QEMU" -M "$MACHINE" -smp "$((CPUS + HIDDEN_CPUS))${SOCKETS:+,sockets=$SOCKETS}" -m 1024
                 -nic none -display none -monitor none -serial stdio -no-reboot "${QEMU_OPTIONS[@]}")
         [[ ! $CPU ]] || qemu+=(-cpu "${CPU_MODELS[$CPU]-$CPU}")
@@ -41,10 +60,16 @@ boot() {
                 -append "console=$CONSOLE quiet panic=-1 oops=panic $quick $KERNEL_OPTIONS")
 
         GUEST_STATUS=''
-        : >"$work/console"
-        exec {console}< <(exec timeout --foreground -k 5 "$TIMEOUT" "${qemu[@]}" </dev/null 2>>"$work/console")
-        EMULATOR=$!
-        read_console "$work/console" <&"$console"
+        start_emulator "$work/console" "${qemu[@]}"
+        # Firmware and kernels now and then hang on a busy host. From guest/init on, a failure may be ours, and stands.
+        if ! await_init "$work/console" "$BOOT_TIMEOUT" <&"$CONSOLE_FD"; then
+                stop_emulator
+                exec {CONSOLE_FD}<&-
+                tail -n 20 "$work/console" >&2
+                say "$BOARD died or hung before any of our code ran, as its console above shows; booting it once more"
+                start_emulator "$work/console" "${qemu[@]}"
+        fi
+        read_console "$work/console" <&"$CONSOLE_FD"
         [[ ! $GUEST_STATUS ]] || return "$GUEST_STATUS"
 
         wait "$EMULATOR" || status=$?
@@ -62,4 +87,5 @@ stop_emulator() {
         [[ ${EMULATOR-} ]] || return 0
         kill "$EMULATOR" 2>/dev/null || true
         wait "$EMULATOR" || true
+        EMULATOR=''
 }

@@ -16,6 +16,8 @@ record() {
         fi
         printf '%-6s %4d passed %2d failed %2d skipped %4d s  %.100s\n' \
                 "$verdict" "$passed" "$failed" "$skipped" "${4-0}" "$1"
+        # A second boot is shown even if it went well.
+        grep -as 'booting it once more$' "$3.err" || true
 }
 
 new_log() {
