@@ -1,6 +1,7 @@
 /*
  * Clients open and close without pause and are killed at random points. The daemon must end where it
- * began.
+ * began. The test is bounded by its work: on a busy machine it takes longer, and fails only if it stands
+ * still.
  */
 #include <signal.h>
 #include <stdatomic.h>
@@ -10,7 +11,9 @@
 
 #define OPENS 100000
 #define WORKERS 3
-#define KEPT 4 /* leases that a worker holds at a time */
+#define KEPT 4             /* leases that a worker holds at a time */
+#define OPENS_PER_KILL 200 /* at most, roughly */
+#define STANDSTILL_SECONDS 600
 #define SEED 20240229
 
 struct worker {
@@ -69,6 +72,16 @@ static void kill_worker(pid_t pid)
         check_equal(status, SIGKILL);
 }
 
+/* Each open puts off the alarm with which the harness ends a case. */
+static void await_opens(atomic_uint *opens, unsigned count)
+{
+        for (unsigned seen = atomic_load(opens), wanted = seen + count; seen < wanted; usleep(1000))
+                if (atomic_load(opens) != seen) {
+                        seen = atomic_load(opens);
+                        alarm(STANDSTILL_SECONDS);
+                }
+}
+
 static void opens_and_kills_leave_the_balance_as_it_was(void)
 {
         struct worker worker = { .opens = shared_memory(sizeof(*worker.opens)),
@@ -89,7 +102,8 @@ static void opens_and_kills_leave_the_balance_as_it_was(void)
                 }
                 worker.seed = (unsigned)rand_r(&seed);
                 *pid = start_child(work, &worker);
-                usleep((unsigned)rand_r(&seed) % 40000);
+                /* Kills go by the work done. By the clock, slow workers would die before their first open. */
+                await_opens(worker.opens, (unsigned)rand_r(&seed) % OPENS_PER_KILL);
         }
         for (size_t i = 0; i < WORKERS; i++)
                 if (pids[i])

@@ -49,6 +49,6 @@ foreach name, program : system_tests
     priority: name == 'churn' ? 1 : 0,
     env: system_env,
     depends: system_programs,
-    timeout: 900,
+    timeout: name == 'churn' ? 0 : 900, # churn ends itself if it makes no progress
   )
 endforeach
