@@ -195,6 +195,13 @@ PMUD_MUST_CHECK int pmud_feed_read(const struct pmud_feed *feed, uint64_t *value
 /* As pmud_feed_read, by domain: values[domain * counters + counter]. `epoch` (or NULL) rises at each gap. */
 PMUD_MUST_CHECK int pmud_feed_read_domains(const struct pmud_feed *feed, uint64_t *values, uint64_t *time_ns,
                                            uint64_t *epoch);
+/*
+ * As pmud_feed_read_domains, but a domain that is lost or has a gap does not spoil the others. `statuses` and
+ * `epochs` have room for pmud_feed_domains(). A status is 0, or -EBUSY if that domain's values mean nothing.
+ * Subtract a domain's values only between equal epochs. Returns 0, -ECANCELED, -ESTALE or -EAGAIN.
+ */
+PMUD_MUST_CHECK int pmud_feed_read_each(const struct pmud_feed *feed, uint64_t *values, uint64_t *time_ns,
+                                        int *statuses, uint64_t *epochs);
 /* Has the daemon take a sample now, and waits for it. */
 int pmud_feed_refresh(struct pmud_feed *feed, struct pmud_error *error);
 

@@ -93,6 +93,13 @@ static int resolve(struct request *request, const char *name)
                 return 0;
         pmud_fail(request->error, -EOPNOTSUPP, "no-pmu", "this machine has no PMU that a recipe for %s fits",
                   name);
+
+        const char *module = machine_missing_module(catalog->machine, NULL);
+        if (module) {
+                pmud_error_append(request->error,
+                                  " (virtual machines have none); on hardware, run `modprobe %s`", module);
+                return -EOPNOTSUPP;
+        }
         for (size_t i = catalog->n_cores; i < catalog->n_pmus; i++)
                 if (catalog->pmus[i]->kernel_option && !catalog->pmus[i]->traces) {
                         pmud_error_append(request->error, "; `pmuctl pmus` shows those that lack a driver");

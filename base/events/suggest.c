@@ -203,9 +203,14 @@ int suggest_term(struct catalog *catalog, const struct pmu *pmu, const char *nam
 
 int suggest_pmu(struct catalog *catalog, const char *name, struct pmud_error *error)
 {
+        const char *module = machine_missing_module(catalog->machine, name);
         struct nearest nearest = { .typed = name };
 
         fail_unknown(error, "this machine has no PMU \"%s\"", name);
+        if (module) {
+                pmud_error_append(error, "; load its driver with `modprobe %s`", module);
+                return -ENOENT;
+        }
         for (size_t i = 0; i < catalog->n_pmus; i++) {
                 const struct pmu *pmu = catalog->pmus[i];
 

@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/machine/internal.h"
+#include "base/machine/traits.h"
 
 #define CPUINFO_LINES_MAX (CPUS_MAX * 64)
 
@@ -124,4 +125,25 @@ bool machine_cpu_id(const struct machine *machine, const struct pmu *core, char 
         else
                 return identify_by_sysfs(machine, cpu, id);
         return true;
+}
+
+static bool has_pmu(const struct machine *machine, const char *patterns)
+{
+        for (size_t i = 0; i < machine->n_pmus; i++)
+                if (name_matches(patterns, machine->pmus[i]->name))
+                        return true;
+        return false;
+}
+
+const char *machine_missing_module(const struct machine *machine, const char *pmu)
+{
+        char id[CPU_ID_MAX];
+
+        if (!machine_cpu_id(machine, &(struct pmu){ .cpus = machine->online }, id))
+                return NULL;
+        for (const struct pmu_module *module = pmu_modules; module->name; module++)
+                if (name_matches(module->cpu_ids, id) && (!pmu || name_matches(module->pmus, pmu)) &&
+                    !has_pmu(machine, module->pmus))
+                        return module->name;
+        return NULL;
 }

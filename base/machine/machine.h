@@ -64,6 +64,8 @@ struct pmu {
         bool traces;      /* tracepoints, probes, breakpoints, trace and sampling units: never served */
         bool per_core;    /* reading it interrupts every core */
         bool has_cpumask; /* `cpus` holds one CPU per domain; else every CPU that the PMU covers */
+        bool resets_box;  /* opening or closing one event upsets the box's others */
+        uint64_t ceiling; /* the count at which a counter stops instead of wrapping, or 0 */
         struct cpus cpus;
         char *compatible;    /* or NULL */
         char *kernel_option; /* what a PMU without a driver needs, or NULL */
@@ -126,6 +128,11 @@ int machine_die(const struct machine *machine, int cpu);
  * RISC-V's three numbers. Reads the root on every call; false, and "", if that does not tell.
  */
 bool machine_cpu_id(const struct machine *machine, const struct pmu *core, char id[CPU_ID_MAX]);
+/*
+ * The kernel module that this machine's processor has PMUs in and that is not loaded, or NULL. With a `pmu`,
+ * only a module that would bring a PMU of that name.
+ */
+const char *machine_missing_module(const struct machine *machine, const char *pmu);
 void machine_warn(const struct machine *machine, const char *format, ...) PRINTF(2, 3);
 
 /* Both lookups ignore case. config, config1 and config2 are fields of every PMU. */

@@ -36,6 +36,8 @@ struct pmu *machine_add_pmu(struct machine *machine, const char *name, bool core
                 pmu->kind = PMU_UNCORE;
         pmu->traces = traits->flags & TRAIT_TRACES;
         pmu->per_core = traits->flags & TRAIT_PER_CORE;
+        pmu->resets_box = traits->flags & TRAIT_RESETS_BOX;
+        pmu->ceiling = traits->ceiling;
         pmu->has_cpumask = traits->flags & TRAIT_GLOBAL;
         if (pmu->has_cpumask)
                 pmud_cpus_add(&pmu->cpus, pmud_cpus_next(&machine->online, 0));

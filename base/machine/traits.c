@@ -1,4 +1,4 @@
-/* The table of traits.h: what sysfs does not say about a PMU. */
+/* The tables of traits.h: what sysfs does not say about a PMU. */
 #include "base/machine/traits.h"
 
 const struct pmu_traits pmu_traits[] = {
@@ -9,6 +9,8 @@ const struct pmu_traits pmu_traits[] = {
           TRAIT_TRACES },
         { "hv_24x7|hv_gpci", TRAIT_GLOBAL },
         { "cstate_core|cstate_module|core_imc|power_core", TRAIT_PER_CORE },
+        { "ali_drw_*", TRAIT_RESETS_BOX },
+        { "amd_umc_*", .ceiling = (UINT64_C(1) << 48) - 1 },
 
         { "CCI_400*", 0, "CCI_400" },
         { "CCI_500", 0, "CCI_500" },
@@ -32,5 +34,10 @@ const struct pmu_traits pmu_traits[] = {
         { "nest_xlink[0-9]*_imc", 0, "nest_xlink_imc" },
         { "nest_alink[0-9]*_imc", 0, "nest_alink_imc" },
         { "nest_nvlink[0-9]*_imc", 0, "nest_nvlink_imc" },
+        { 0 },
+};
+
+const struct pmu_module pmu_modules[] = {
+        { "amd_uncore", "amd_umc*|amd_df|amd_nb|amd_l3|amd_l2", "AuthenticAMD-*|HygonGenuine-*" },
         { 0 },
 };

@@ -25,6 +25,7 @@ struct pmud_feed {
         const struct pmud_feed_page *page;
         size_t page_size;
         const struct pmud_feed_sample *samples[2];
+        const struct pmud_feed_states *states[2]; /* NULL if the page has none */
         const struct pmud_page_counter *counters[PMUD_MAX_EVENTS];
         const struct pmud_feed_domain *domains;
         unsigned n_domains;
@@ -54,6 +55,12 @@ static int check_page(struct pmud_feed *feed)
                         return -EPROTO;
                 feed->samples[i] = (const void *)(base + header.samples_at[i]);
                 feed->handle.samples[i] = feed->same_ticks ? feed->samples[i] : &expired;
+
+                size = sizeof(struct pmud_feed_states) +
+                       sizeof(struct pmud_feed_domain_state) * header.n_domains;
+                if (header.states_at[i] && !pmud_page_holds(feed->page_size, header.states_at[i], 1, size))
+                        return -EPROTO;
+                feed->states[i] = header.states_at[i] ? (const void *)(base + header.states_at[i]) : NULL;
         }
         feed->handle.sequence = &feed->page->sequence;
         feed->handle.n_counters = header.n_counters;
@@ -144,8 +151,25 @@ static int report_gap(const struct pmud_feed *feed, uint32_t gaps)
         return 0;
 }
 
+/* Where the daemon has not written the domains' states, each has that of the whole sample. */
+static void read_states(const struct pmud_feed *feed, const volatile struct pmud_feed_states *states,
+                        const struct pmud_feed_sample *sample, int *statuses, uint64_t *epochs)
+{
+        bool written = states && states->deadline_ns == sample->deadline_ns;
+
+        for (unsigned i = 0; i < feed->n_domains; i++) {
+                struct pmud_feed_domain_state domain = { sample->breaks, sample->state };
+
+                if (written)
+                        domain = ((const volatile struct pmud_feed_domain_state *)(states + 1))[i];
+                statuses[i] = domain.state == PMUD_STATE_LIVE ? 0 : -EBUSY;
+                epochs[i] = domain.breaks;
+        }
+}
+
+/* With `statuses`, `epoch` has room for each domain's. */
 static int read_sample(const struct pmud_feed *feed, size_t first, size_t count, uint64_t *values,
-                       uint64_t *time_ns, uint64_t *epoch)
+                       uint64_t *time_ns, uint64_t *epoch, int *statuses)
 {
         for (int tries = 0; tries < READ_TRIES; tries++) {
                 uint64_t now = feed->same_ticks ? pmud_ticks() : clock_ns(CLOCK_MONOTONIC);
@@ -155,18 +179,25 @@ static int read_sample(const struct pmud_feed *feed, size_t first, size_t count,
 
                 for (size_t i = 0; i < count; i++)
                         values[i] = ((const volatile uint64_t *)(shared + 1))[first + i];
+                if (statuses)
+                        read_states(feed, feed->states[sequence & 1], &sample, statuses, epoch);
                 pmud_barrier_after_reading();
                 if (PMUD_LOAD(feed->page->sequence) != sequence)
                         continue;
 
                 if (sample.state == PMUD_STATE_REVOKED)
                         return -ECANCELED;
-                if (sample.state != PMUD_STATE_LIVE)
-                        return clock_ns(CLOCK_MONOTONIC) < sample.deadline_ns ? -EBUSY : -ESTALE;
-                if (now >= (feed->same_ticks ? sample.deadline : sample.deadline_ns))
+
+                bool live = sample.state == PMUD_STATE_LIVE;
+                if (live ? now >= (feed->same_ticks ? sample.deadline : sample.deadline_ns)
+                         : clock_ns(CLOCK_MONOTONIC) >= sample.deadline_ns)
                         return -ESTALE;
+                if (!live && !statuses)
+                        return -EBUSY;
                 if (time_ns)
                         *time_ns = sample.time_ns;
+                if (statuses)
+                        return 0;
                 if (epoch)
                         *epoch = sample.breaks;
                 return report_gap(feed, sample.breaks);
@@ -176,14 +207,22 @@ static int read_sample(const struct pmud_feed *feed, size_t first, size_t count,
 
 int pmud_feed_read_slow(const struct pmud_feed *feed, uint64_t *values, uint64_t *time_ns)
 {
-        return read_sample(feed, 0, feed->handle.n_counters, values, time_ns, NULL);
+        return read_sample(feed, 0, feed->handle.n_counters, values, time_ns, NULL, NULL);
 }
 
 int pmud_feed_read_domains(const struct pmud_feed *feed, uint64_t *values, uint64_t *time_ns, uint64_t *epoch)
 {
         size_t n_counters = feed->handle.n_counters;
 
-        return read_sample(feed, n_counters, n_counters * feed->n_domains, values, time_ns, epoch);
+        return read_sample(feed, n_counters, n_counters * feed->n_domains, values, time_ns, epoch, NULL);
+}
+
+int pmud_feed_read_each(const struct pmud_feed *feed, uint64_t *values, uint64_t *time_ns, int *statuses,
+                        uint64_t *epochs)
+{
+        size_t n_counters = feed->handle.n_counters;
+
+        return read_sample(feed, n_counters, n_counters * feed->n_domains, values, time_ns, epochs, statuses);
 }
 
 int pmud_feed_refresh(struct pmud_feed *feed, struct pmud_error *error)

@@ -1,3 +1,5 @@
+#include <sys/param.h>
+
 #include "client/report/feed.h"
 
 /* A delta asks for each sample when it is due, so the daemon's own sampling may be slow. */
@@ -9,7 +11,8 @@ static int read_sample(const struct pmud_feed *feed, struct feed_sample *sample)
         int r = -EAGAIN;
 
         for (int i = 0; r == -EAGAIN && i < READ_TRIES; i++)
-                r = pmud_feed_read_domains(feed, sample->values, &sample->time_ns, &sample->epoch);
+                r = pmud_feed_read_each(feed, sample->values, &sample->time_ns, sample->statuses,
+                                        sample->epochs);
         return r;
 }
 
@@ -19,21 +22,46 @@ int feed_delta_advance(struct feed_delta *delta, struct pmud_error *error)
         int refreshed = pmud_feed_refresh(delta->feed, error);
 
         delta->first = *sample;
-        *sample = (struct feed_sample){ .values = spare.values, .time_ns = clock_ns(CLOCK_MONOTONIC) };
+        *sample = spare;
 
         int r = read_sample(delta->feed, sample);
+        if (r < 0 || refreshed < 0) {
+                sample->time_ns = clock_ns(CLOCK_MONOTONIC);
+                for (unsigned domain = 0; domain < delta->n_domains; domain++)
+                        sample->statuses[domain] = -EBUSY;
+        }
         if (r == -ECANCELED)
                 return pmud_fail(error, r, "revoked", "the feed was revoked; ask the operator why");
         if (refreshed < 0 && refreshed != -EBUSY)
                 return refreshed;
-        if (r < 0 && r != -EBUSY)
+        if (r < 0)
                 return pmud_fail(error, -ESTALE, "stale",
                                  "the daemon has stopped sampling; see pmuctl status");
-
-        sample->taken = r >= 0 && refreshed >= 0;
-        if (!sample->taken)
-                sample->time_ns = clock_ns(CLOCK_MONOTONIC);
         return 0;
+}
+
+uint64_t feed_delta_gaps(const struct feed_delta *delta)
+{
+        uint64_t gaps = 0;
+
+        for (unsigned domain = 0; domain < delta->n_domains; domain++)
+                gaps = MAX(gaps, delta->last.epochs[domain]);
+        return gaps;
+}
+
+static bool allocate_sample(const struct feed_delta *delta, struct feed_sample *sample)
+{
+        sample->values = calloc((size_t)delta->n_domains * delta->n_counters + 1, sizeof(*sample->values));
+        sample->epochs = calloc(delta->n_domains + 1, sizeof(*sample->epochs));
+        sample->statuses = calloc(delta->n_domains + 1, sizeof(*sample->statuses));
+        return sample->values && sample->epochs && sample->statuses;
+}
+
+static void free_sample(struct feed_sample *sample)
+{
+        free(sample->values);
+        free(sample->epochs);
+        free(sample->statuses);
 }
 
 static struct named_counter describe(const struct pmud_feed *feed, unsigned number)
@@ -73,10 +101,7 @@ int feed_delta_open(struct feed_delta *delta, const char *socket, const char *ev
         for (unsigned i = 0; i < delta->n_counters; i++)
                 delta->counters[i] = describe(delta->feed, i);
 
-        size_t n_values = (size_t)delta->n_domains * delta->n_counters ?: 1;
-        delta->first.values = calloc(n_values, sizeof(uint64_t));
-        delta->last.values = calloc(n_values, sizeof(uint64_t));
-        if (!delta->first.values || !delta->last.values)
+        if (!allocate_sample(delta, &delta->first) || !allocate_sample(delta, &delta->last))
                 return pmud_fail_memory(error);
 
         r = feed_delta_advance(delta, error);
@@ -87,15 +112,17 @@ int feed_delta_open(struct feed_delta *delta, const char *socket, const char *ev
 void feed_delta_close(struct feed_delta *delta)
 {
         pmud_feed_close(delta->feed);
-        free(delta->first.values);
-        free(delta->last.values);
+        free_sample(&delta->first);
+        free_sample(&delta->last);
         *delta = (struct feed_delta){ 0 };
 }
 
 /* Adds a row unless the counter does not count in the domain with that index. */
 static int add_row(const struct feed_delta *delta, unsigned domain, unsigned counter, struct report *report)
 {
-        bool whole = delta->first.taken && delta->last.taken && delta->first.epoch == delta->last.epoch;
+        bool counting = delta->last.statuses[domain] == 0;
+        bool whole = counting && delta->first.time_ns && delta->first.statuses[domain] == 0 &&
+                     delta->first.epochs[domain] == delta->last.epochs[domain];
         size_t at = (size_t)domain * delta->n_counters + counter;
         bool by_cpu = strcmp(pmud_feed_domain_kind(delta->feed), "cpu") == 0;
         struct row row = {
@@ -103,16 +130,19 @@ static int add_row(const struct feed_delta *delta, unsigned domain, unsigned cou
                 .counter = delta->counters[counter],
                 .place = counter,
                 .elapsed_ns = delta->last.time_ns - delta->first.time_ns,
-                .share = delta->counters[counter].is_level ? delta->last.taken : whole,
+                .share = delta->counters[counter].is_level ? counting : whole,
                 .feed_total = delta->last.values[at],
         };
 
+        if (!pmud_feed_domain_counts(delta->feed, domain, counter))
+                return 0;
         if (!whole)
-                report->lost.feed = delta->last.taken ? "gap" : "lost";
+                row.lost = counting ? "gap" : "lost";
+        if (!counting || !report->lost.feed)
+                report->lost.feed = row.lost;
         if (row_is_whole(&row))
                 row.count = row.feed_total - (row.counter.is_level ? 0 : delta->first.values[at]);
-        return !pmud_feed_domain_counts(delta->feed, domain, counter) || report_add(report, &row) ? 0
-                                                                                                  : -ENOMEM;
+        return report_add(report, &row) ? 0 : -ENOMEM;
 }
 
 int feed_delta_report(const struct feed_delta *delta, struct report *report)
@@ -136,8 +166,10 @@ int feed_delta_report_sum(const struct feed_delta *delta, unsigned counter, stru
                 r = add_row(delta, domain, counter, report);
         for (size_t i = first; r == 0 && i < report->n_rows; i++) {
                 sum->count += report->rows[i]->count;
-                sum->share = report->rows[i]->share;
+                sum->share = i == first ? report->rows[i]->share : MIN(sum->share, report->rows[i]->share);
                 sum->elapsed_ns = report->rows[i]->elapsed_ns;
         }
+        if (sum && !row_is_whole(sum))
+                sum->count = 0;
         return r;
 }

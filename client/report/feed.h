@@ -1,6 +1,6 @@
 /*
  * A feed delta is what a feed counted between its last two samples. A feed counts in domains, which are
- * sockets or CPUs. A delta with a gap in it has no counts, only levels.
+ * sockets or CPUs. A domain with a gap in that time has no counts, only levels.
  */
 #pragma once
 
@@ -11,8 +11,9 @@
 
 struct feed_sample {
         uint64_t *values; /* for each domain, each counter */
-        uint64_t time_ns, epoch;
-        bool taken; /* false while the feed has lost its counters */
+        uint64_t *epochs; /* for each domain */
+        int *statuses;    /* for each domain: 0, or -EBUSY while it has lost its counters */
+        uint64_t time_ns; /* 0 if no sample was taken yet */
 };
 
 struct feed_delta {
@@ -30,6 +31,9 @@ void feed_delta_close(struct feed_delta *delta);
 
 /* Takes a sample, which ends the delta that began with the one before. Lost counters are no failure. */
 int feed_delta_advance(struct feed_delta *delta, struct pmud_error *error);
+
+/* How many gaps the feed has had, in any of its domains. */
+uint64_t feed_delta_gaps(const struct feed_delta *delta);
 
 /* Adds a row for each domain, and in it for each counter that counts there. 0 or -ENOMEM. */
 int feed_delta_report(const struct feed_delta *delta, struct report *report);

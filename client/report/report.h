@@ -50,6 +50,7 @@ struct row {
         uint64_t count, elapsed_ns;
         double share;        /* of elapsed_ns that `count` covers: 1 for all of it, 0 for none */
         uint64_t feed_total; /* a feed's count since its start */
+        const char *lost;    /* as `feed` in struct losses, for this row's socket or CPU alone */
 
         const struct ratio *ratio; /* set if the user asked for its divisor too; see ratio.h */
         double dividend, divisor;

@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "base/arch/arch.h"
-#include "daemon/feeds/feed.h"
+#include "daemon/feeds/inputs.h"
 #include "daemon/host/thread.h"
 
 #define GRACE_NS NS_PER_S /* for a busy machine, or a restart */
@@ -9,7 +9,7 @@
 #define INPUT_BYTES 2048
 
 struct feed_layout {
-        size_t domains_at, samples_at[2], size;
+        size_t domains_at, samples_at[2], states_at[2], size;
 };
 
 static size_t line_up(size_t at)
@@ -25,8 +25,12 @@ static struct feed_layout layout_of(const struct feed *feed)
                 sizeof(struct pmud_feed_page) + feed->n_counters * sizeof(struct pmud_page_counter);
         size_t first = line_up(domains_at + feed->n_domains * sizeof(struct pmud_feed_domain));
         size_t size = line_up(sizeof(struct pmud_feed_sample) + feed_n_values(feed) * sizeof(uint64_t));
+        size_t states_at = first + 2 * size;
+        size_t states = line_up(sizeof(struct pmud_feed_states) + feed->n_domains * sizeof(*feed->states));
 
-        return (struct feed_layout){ domains_at, { first, first + size }, first + 2 * size };
+        return (struct feed_layout){
+                domains_at, { first, first + size }, { states_at, states_at + states }, states_at + 2 * states
+        };
 }
 
 struct feed *feed_new(struct feeds *feeds, const struct caller *caller)
@@ -48,7 +52,8 @@ int feed_allocate(struct feed *feed, const struct policy *policy, struct pmud_er
 
         if (r < 0)
                 return r;
-        if (!(feed->biases = calloc(2 * feed_n_values(feed) + 1, sizeof(uint64_t))))
+        if (!(feed->biases = calloc(2 * feed_n_values(feed) + 1, sizeof(uint64_t))) ||
+            !(feed->states = calloc(feed->n_domains + 1, sizeof(*feed->states))))
                 return pmud_fail_memory(error);
         feed->values = feed->biases + feed_n_values(feed);
         return 0;
@@ -75,6 +80,9 @@ int feed_make_page(struct feed *feed, int *shared, struct pmud_error *error)
         page->id = feed->holding.id;
         page->samples_at[0] = layout.samples_at[0];
         page->samples_at[1] = layout.samples_at[1];
+        page->states_at[0] = layout.states_at[0];
+        page->states_at[1] = layout.states_at[1];
+        feed->has_states = true;
         page->n_counters = feed->n_counters;
         page->n_domains = feed->n_domains;
         page->counters_at = sizeof(*page);
@@ -89,8 +97,9 @@ int feed_make_page(struct feed *feed, int *shared, struct pmud_error *error)
 static void write_sample(struct feed *feed, struct pmud_feed_sample header)
 {
         struct pmud_feed_page *page = feed->page.data;
-        struct pmud_feed_sample *sample =
-                (void *)((char *)page + layout_of(feed).samples_at[(feed->sequence + 1) & 1]);
+        struct feed_layout layout = layout_of(feed);
+        unsigned half = (feed->sequence + 1) & 1;
+        struct pmud_feed_sample *sample = (void *)((char *)page + layout.samples_at[half]);
         uint64_t totals[PMUD_MAX_EVENTS] = { 0 };
 
         for (size_t i = 0; i < feed_n_values(feed); i++)
@@ -103,6 +112,12 @@ static void write_sample(struct feed *feed, struct pmud_feed_sample header)
         memcpy(sample + 1, totals, feed->n_counters * sizeof(uint64_t));
         memcpy((uint64_t *)(sample + 1) + feed->n_counters, feed->values,
                (feed_n_values(feed) - feed->n_counters) * sizeof(uint64_t));
+        if (feed->has_states) {
+                struct pmud_feed_states *states = (void *)((char *)page + layout.states_at[half]);
+
+                states->deadline_ns = header.deadline_ns;
+                memcpy(states + 1, feed->states, feed->n_domains * sizeof(*feed->states));
+        }
         __atomic_store_n(&page->sequence, ++feed->sequence, __ATOMIC_RELEASE);
 }
 
@@ -166,6 +181,9 @@ static void clear_feed(struct holding *holding)
         if (LIST_EMPTY(&feeds->all))
                 sd_event_source_set_enabled(feeds->timer, SD_EVENT_OFF);
 
+        inputs_note_gaps(feeds);
+
+        free(feed->states);
         free(feed->inputs);
         free(feed->biases);
         free(feed->domains);
@@ -182,9 +200,16 @@ static int on_process_end(sd_event_source *source, int fd, uint32_t events, void
 
 int feed_resume(struct feed *feed, int page)
 {
-        if (!page_is_ours(page, layout_of(feed).size) ||
-            page_map(&feed->page, page, layout_of(feed).size, true, NULL) < 0)
+        struct feed_layout layout = layout_of(feed);
+
+        feed->has_states = page_is_ours(page, layout.size);
+
+        size_t size = feed->has_states ? layout.size : layout.states_at[0];
+        if (!page_is_ours(page, size) || page_map(&feed->page, page, size, true, NULL) < 0)
                 return -EINVAL;
+        /* Which domains had the gaps is not saved, so the latest counts for all. */
+        for (unsigned domain = 0; domain < feed->n_domains; domain++)
+                feed->states[domain].breaks = feed->gaps;
         /* This is the one word that is read back from a page. A false one can tear only its own subscriber's
          * samples. */
         feed->sequence = PMUD_LOAD(((struct pmud_feed_page *)feed->page.data)->sequence);

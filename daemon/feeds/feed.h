@@ -7,7 +7,9 @@
  *   bias     what is added to a value's inputs, so that it starts at 0 and survives an event's replacement
  *
  * A value is its bias plus its inputs' raw counts, so a restart needs only what is saved when the inputs
- * change.
+ * change or have a gap.
+ *
+ * A gap, or a missing input, spoils the totals and its own domain. The other domains go on.
  */
 #pragma once
 
@@ -33,6 +35,10 @@ struct feed_input {
         struct shared_event *event;
         unsigned number;
         unsigned domain; /* n_domains for a socket that came later: it counts in the totals only */
+
+        /* The event's, when the feed last took note of them. */
+        uint32_t gaps;
+        uint64_t false_counts;
 };
 
 struct feed {
@@ -53,11 +59,14 @@ struct feed {
         size_t n_inputs;
         uint64_t *biases, *values; /* by domain, one more included, and counter */
         uint32_t gaps;
-        bool lost; /* an input is missing */
+        bool lost;                             /* an input is missing */
+        struct pmud_feed_domain_state *states; /* by domain, one more included */
 
         struct page page;
+        bool has_states; /* false for a page that version 1.0.0 made */
         uint32_t sequence;
         uint64_t interval_ns, due_ns, reopen_ns;
+        unsigned refusals; /* how many times in a row the kernel has refused to reopen an input */
 };
 
 extern const struct holding_kind feed_kind;

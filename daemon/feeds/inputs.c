@@ -210,12 +210,25 @@ static int refuse_full(const struct feed *feed, const struct caller *caller, con
         return -EBUSY;
 }
 
-/* Adds the input's raw count to its value's bias that many times. A level has no bias. */
-static void shift_bias(struct feed *feed, const struct feed_input *input, int times)
+/* A level has no bias. */
+static void add_to_bias(struct feed *feed, const struct feed_input *input, uint64_t amount)
 {
         if (!(feed->snapshots & 1U << input->number))
-                feed->biases[input->domain * feed->n_counters + input->number] +=
-                        (uint64_t)(int64_t)times * input->event->value;
+                feed->biases[input->domain * feed->n_counters + input->number] += amount;
+}
+
+/* From here on, the input adds what its event counts. */
+static void start_input(struct feed *feed, struct feed_input *input)
+{
+        input->gaps = input->event->gaps;
+        input->false_counts = input->event->false_counts;
+        add_to_bias(feed, input, -input->event->value);
+}
+
+/* Moves what the input has truly counted into the bias. */
+static void stop_input(struct feed *feed, const struct feed_input *input)
+{
+        add_to_bias(feed, input, input->event->value - (input->event->false_counts - input->false_counts));
 }
 
 static int add_input(struct feed *feed, const struct want *want)
@@ -228,10 +241,8 @@ static int add_input(struct feed *feed, const struct want *want)
                 shared_event_read(shared);
 
         int r = shared_event_get(&input.event, all, &want->key);
-        if (r == 0) {
-                shift_bias(feed, &input, -1);
+        if (r == 0)
                 feed->inputs[feed->n_inputs++] = input;
-        }
         return r;
 }
 
@@ -253,10 +264,23 @@ int inputs_open(struct feed *feed, const struct caller *caller, const struct pmu
                         return r == -EBUSY ? refuse_full(feed, caller, &want->key, event, error)
                                            : perf_fail(error, r, event, want->key.counter.pmu);
         }
+
+        /* An open may upset the events that were opened before it, so counting starts after the last. */
+        shared_events_begin_round(&feed->feeds->shared);
+        for (struct feed_input *input = feed->inputs; input < feed->inputs + feed->n_inputs; input++) {
+                shared_event_read(input->event);
+                start_input(feed, input);
+        }
         return r;
 }
 
-static bool covers_its_domains(const struct feed *feed)
+static void mark_lost(struct feed *feed, unsigned domain)
+{
+        feed->states[domain].state = PMUD_STATE_LOST;
+        feed->lost = true;
+}
+
+static void mark_uncovered_domains(struct feed *feed)
 {
         for (unsigned domain = 0; domain < feed->n_domains; domain++) {
                 uint32_t lacking = feed->domains[domain].counters;
@@ -266,17 +290,41 @@ static bool covers_its_domains(const struct feed *feed)
                         if (input->domain == domain)
                                 lacking &= ~(1U << input->number);
                 if (lacking)
-                        return false;
+                        mark_lost(feed, domain);
         }
-        return true;
 }
 
-static bool same_inputs(const struct feed *feed, const struct feed_input *old, size_t n_old)
+/* Gives the input's domain a share in the gap that commit_gap() then counts. */
+static void mark_gap(struct feed *feed, const struct feed_input *input)
 {
-        for (size_t i = 0; n_old == feed->n_inputs && i < n_old; i++)
-                if (old[i].event != feed->inputs[i].event)
-                        return false;
-        return n_old == feed->n_inputs;
+        feed->states[input->domain].breaks = feed->gaps + 1;
+}
+
+static void commit_gap(struct feed *feed)
+{
+        for (unsigned domain = 0; domain <= feed->n_domains; domain++)
+                if (feed->states[domain].breaks == feed->gaps + 1) {
+                        feed->gaps++;
+                        save_feed(feed, -1);
+                        return;
+                }
+}
+
+/* Marks the domains of the events that only one of the two lists has, or that had a gap meanwhile. */
+static void mark_changes(struct feed *feed, const struct feed_input *old, size_t n_old)
+{
+        for (size_t i = 0; i < n_old; i++)
+                old[i].event->balance--;
+        for (size_t i = 0; i < feed->n_inputs; i++)
+                feed->inputs[i].event->balance++;
+
+        for (size_t i = 0; i < n_old + feed->n_inputs; i++) {
+                const struct feed_input *input = i < n_old ? &old[i] : &feed->inputs[i - n_old];
+
+                if (input->event->balance != 0 || input->gaps != input->event->gaps)
+                        mark_gap(feed, input);
+                input->event->balance = 0;
+        }
 }
 
 void inputs_reopen(struct feed *feed)
@@ -285,26 +333,61 @@ void inputs_reopen(struct feed *feed)
         struct feed_input *old = feed->inputs, *inputs = NULL;
         size_t n_old = feed->n_inputs;
 
-        feed->lost = true;
-        if (find_wants(feed, &wants) < 0 || !(inputs = calloc(wants.count + 1, sizeof(*inputs))))
+        if (find_wants(feed, &wants) < 0 || !(inputs = calloc(wants.count + 1, sizeof(*inputs)))) {
+                for (unsigned domain = 0; domain <= feed->n_domains; domain++)
+                        mark_lost(feed, domain);
                 return;
+        }
 
         bool admitted = admit_wants(feed, &(struct caller){ 0 }, &wants, NULL, NULL) == 0;
-        for (size_t i = 0; i < n_old; i++)
-                shift_bias(feed, &old[i], 1);
+        bool refused = false;
         feed->inputs = inputs;
         feed->n_inputs = 0;
-        for (const struct want *want = wants.items; want < wants.items + wants.count; want++)
-                if (admitted || shared_events_find(&feed->feeds->shared, &want->key))
-                        add_input(feed, want);
+        feed->lost = false;
+        for (unsigned domain = 0; domain <= feed->n_domains; domain++)
+                feed->states[domain].state = PMUD_STATE_LIVE;
+        for (const struct want *want = wants.items; want < wants.items + wants.count; want++) {
+                bool allowed = admitted || shared_events_find(&feed->feeds->shared, &want->key);
 
-        bool changed = !same_inputs(feed, old, n_old);
+                if (!allowed || add_input(feed, want) < 0) {
+                        mark_lost(feed, want->domain);
+                        refused |= allowed;
+                }
+        }
+        feed->refusals = refused ? feed->refusals + 1 : 0;
+        mark_uncovered_domains(feed);
+
+        /* No event is read between these two loops, so one that stays loses nothing. */
+        for (size_t i = 0; i < n_old; i++)
+                stop_input(feed, &old[i]);
+        for (size_t i = 0; i < feed->n_inputs; i++)
+                start_input(feed, &feed->inputs[i]);
+
+        mark_changes(feed, old, n_old);
         for (size_t i = 0; i < n_old; i++)
                 shared_event_put(old[i].event);
         free(old);
+        commit_gap(feed);
+}
 
-        feed->lost = feed->n_inputs < wants.count || !covers_its_domains(feed);
-        feed->gaps += changed;
-        if (changed)
-                save_feed(feed, -1);
+void inputs_note_gaps(struct feeds *feeds)
+{
+        struct feed *feed;
+
+        if (!feeds->shared.gaps)
+                return;
+        feeds->shared.gaps = false;
+        LIST_FOREACH(feed, &feeds->all, link) {
+                bool any = false;
+
+                for (struct feed_input *input = feed->inputs; input < feed->inputs + feed->n_inputs; input++)
+                        if (input->gaps != input->event->gaps) {
+                                mark_gap(feed, input);
+                                stop_input(feed, input);
+                                start_input(feed, input);
+                                any = true;
+                        }
+                if (any)
+                        commit_gap(feed);
+        }
 }

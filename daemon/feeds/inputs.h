@@ -12,6 +12,9 @@ int inputs_find_domains(struct feed *feed, const struct pmud_page_counter *count
 /* Opens a new feed's inputs: all of them, or an error. Its values start at 0. */
 int inputs_open(struct feed *feed, const struct caller *caller, const struct pmud_page_counter *counters,
                 struct pmud_error *error);
-/* Replaces dead events and follows hotplug. Any change is a gap; while an input is missing, the feed is lost.
- */
+/* Replaces dead events and follows hotplug. A change is a gap in its domain, which is lost while it lacks an
+ * input. */
 void inputs_reopen(struct feed *feed);
+/* Passes the shared events' gaps on to all feeds. Due after events were read, opened or closed, and before
+ * any feed is published. */
+void inputs_note_gaps(struct feeds *feeds);

@@ -1,7 +1,10 @@
-#include "daemon/feeds/sampler.h"
+#include <sys/param.h>
+
 #include "daemon/feeds/inputs.h"
+#include "daemon/feeds/sampler.h"
 
 #define REOPEN_PAUSE_NS (100 * NS_PER_MS)
+#define REOPEN_DOUBLINGS 7U
 #define ACCURACY_US 1
 #define SETTLE_US 1000
 
@@ -28,16 +31,28 @@ static void read_inputs(const struct feed *feed)
                 shared_event_read(feed->inputs[i].event);
 }
 
+static void read_all(struct feeds *feeds)
+{
+        const struct feed *feed;
+
+        LIST_FOREACH(feed, &feeds->all, link)
+                read_inputs(feed);
+}
+
 /* All feeds are seen to at once, so that no feed's record names a dead event for long. */
 static void reopen_all(struct feeds *feeds)
 {
         struct feed *feed;
 
-        LIST_FOREACH(feed, &feeds->all, link)
-                read_inputs(feed);
+        read_all(feeds);
         feeds->shared.deaths = false;
         LIST_FOREACH(feed, &feeds->all, link)
                 inputs_reopen(feed);
+
+        /* What the opens cost the other events then belongs to this gap, and does not spoil the next sample.
+         */
+        shared_events_begin_round(&feeds->shared);
+        read_all(feeds);
 }
 
 void sampler_catch_up(struct feeds *feeds)
@@ -51,6 +66,7 @@ void sampler_catch_up(struct feeds *feeds)
         if (feeds->generation != broker->hardware.generation || feeds->shared.deaths)
                 reopen_all(feeds);
         feeds->generation = broker->hardware.generation;
+        inputs_note_gaps(feeds);
 }
 
 static int on_timer(sd_event_source *timer, uint64_t usec, void *context)
@@ -67,13 +83,17 @@ static int on_timer(sd_event_source *timer, uint64_t usec, void *context)
         if (feeds->shared.deaths)
                 reopen_all(feeds);
 
+        LIST_FOREACH(feed, &feeds->all, link)
+                if (feed->due_ns <= now && feed->lost && feed->reopen_ns <= now) {
+                        inputs_reopen(feed);
+                        /* An open that fails may still give other feeds a gap, so the tries get rarer. */
+                        feed->reopen_ns = now + (REOPEN_PAUSE_NS << MIN(feed->refusals, REOPEN_DOUBLINGS));
+                }
+        inputs_note_gaps(feeds);
+
         LIST_FOREACH(feed, &feeds->all, link) {
                 if (feed->due_ns > now)
                         continue;
-                if (feed->lost && feed->reopen_ns <= now) {
-                        feed->reopen_ns = now + REOPEN_PAUSE_NS;
-                        inputs_reopen(feed);
-                }
                 /* Counted from the end of the work, so that a sampler which cannot keep up leaves time for
                  * requests. */
                 feed->due_ns = next_multiple(clock_ns(CLOCK_MONOTONIC), feed->interval_ns);

@@ -54,6 +54,7 @@ void shared_events_begin_round(struct shared_events *all)
 
 struct shared_event *shared_event_new(struct shared_events *all, const struct shared_key *key, int *fd)
 {
+        const struct pmu *pmu = machine_find_pmu(all->broker->hardware.machine, key->counter.pmu);
         struct shared_event *event = malloc(sizeof(*event)), **listed;
 
         if (!event)
@@ -65,12 +66,39 @@ struct shared_event *shared_event_new(struct shared_events *all, const struct sh
         }
 
         event->fd = take_fd(fd);
+        event->resets_box = pmu && pmu->resets_box;
+        event->ceiling = pmu ? pmu->ceiling : 0;
         if (counter_is_physical(&key->counter, all->broker->hardware.machine))
                 ledger_enter_feed(&all->broker->ledger, &event->claim, key->cpu,
                                   &event->key.counter.encoding);
         LIST_INSERT_HEAD(&all->live, event, link);
         all->count++;
         return event;
+}
+
+static void add_gap(struct shared_event *event)
+{
+        event->gaps++;
+        event->all->gaps = true;
+}
+
+/* The CPU is left out of this: a driver sends every event of such a box to the one CPU that reads it now. */
+static bool is_in_box(const struct shared_event *event, const struct shared_key *key)
+{
+        return event->resets_box && strcmp(event->key.counter.pmu, key->counter.pmu) == 0;
+}
+
+/* The close of one event has stopped its whole box, and only the start of an event sets that going again. */
+static void restart_box(struct shared_events *all, const struct shared_key *key)
+{
+        struct shared_event *other;
+
+        LIST_FOREACH(other, &all->live, link)
+                if (is_in_box(other, key)) {
+                        ioctl(other->fd, PERF_EVENT_IOC_DISABLE, 0);
+                        ioctl(other->fd, PERF_EVENT_IOC_ENABLE, 0);
+                        add_gap(other);
+                }
 }
 
 static void close_event(struct shared_event *event)
@@ -88,11 +116,14 @@ static void close_event(struct shared_event *event)
         tdelete(event, &event->all->by_key, compare_keys);
         LIST_REMOVE(event, link);
         event->all->count--;
+        if (event->resets_box && !store->handed_on)
+                restart_box(event->all, &event->key);
 }
 
 static void mark_dead(struct shared_event *event)
 {
         event->all->deaths = true;
+        add_gap(event);
         close_event(event);
 }
 
@@ -124,16 +155,35 @@ static int64_t take_reading(struct shared_event *event)
         return least > ran ? (int64_t)(least - ran) : 0;
 }
 
-void shared_event_read(struct shared_event *event)
+static bool is_running(struct shared_event *event)
 {
-        if (event->fd < 0 || event->round == event->all->round)
-                return;
+        uint64_t before = event->running_ns;
 
+        return take_reading(event) >= 0 && event->running_ns > before;
+}
+
+/* False if the event cannot go on. */
+static bool update(struct shared_event *event)
+{
         /* A suspend may reset a counter, and the kernel would take that for a wrap, so the event is not read
          * again. */
-        int64_t lag =
-                event->all->slept_ns > event->slept_ns + SLEEP_NOTICED_NS ? -ESTALE : take_reading(event);
-        if (lag < 0 || lag > LAG_ALLOWED_NS)
+        if (event->all->slept_ns > event->slept_ns + SLEEP_NOTICED_NS)
+                return false;
+
+        int64_t lag = take_reading(event);
+        if (lag > LAG_ALLOWED_NS) {
+                add_gap(event);
+                if (!is_running(event))
+                        return false;
+        }
+        /* Only a new event starts from 0 again. Half of the range lasts for hours, longer than any interval.
+         */
+        return lag >= 0 && (!event->ceiling || event->value < event->ceiling / 2);
+}
+
+void shared_event_read(struct shared_event *event)
+{
+        if (event->fd >= 0 && event->round != event->all->round && !update(event))
                 mark_dead(event);
 }
 
@@ -150,10 +200,45 @@ void shared_events_check_cpus(struct shared_events *all)
         }
 }
 
+/* Reads the box's events. What they have gained since just before a reset is false. */
+static void read_box(struct shared_events *all, const struct shared_key *key, bool was_reset)
+{
+        for (struct shared_event *event = LIST_FIRST(&all->live), *next; event; event = next) {
+                uint64_t before = event->value;
+
+                next = LIST_NEXT(event, link);
+                if (!is_in_box(event, key))
+                        continue;
+
+                bool alive = update(event);
+                if (was_reset) {
+                        event->false_counts += event->value - before;
+                        add_gap(event);
+                }
+                if (!alive)
+                        mark_dead(event);
+        }
+}
+
+static int open_event(struct shared_events *all, const struct shared_key *key)
+{
+        const struct pmu *pmu = machine_find_pmu(all->broker->hardware.machine, key->counter.pmu);
+        struct perf_event_attr attr = encoding_attr(&key->counter.encoding);
+
+        attr.pinned = 1;
+        if (!pmu || !pmu->resets_box)
+                return perf_open(&attr, -1, key->cpu, -1);
+
+        /* The driver resets the box even if the open then fails. */
+        read_box(all, key, false);
+        int fd = perf_open(&attr, -1, key->cpu, -1);
+        read_box(all, key, true);
+        return fd;
+}
+
 int shared_event_get(struct shared_event **ret, struct shared_events *all, const struct shared_key *key)
 {
         struct shared_event *event = shared_events_find(all, key);
-        struct perf_event_attr attr = encoding_attr(&key->counter.encoding);
 
         if (event) {
                 event->references++;
@@ -161,8 +246,7 @@ int shared_event_get(struct shared_event **ret, struct shared_events *all, const
                 return 0;
         }
 
-        attr.pinned = 1;
-        CLEANUP(closep) int fd = perf_open(&attr, -1, key->cpu, -1);
+        CLEANUP(closep) int fd = open_event(all, key);
         if (fd < 0)
                 return fd == -ENOSPC ? -EBUSY : fd;
         if (!(event = shared_event_new(all, key, &fd)))

@@ -1,7 +1,10 @@
 /*
  * A "shared event" is one pinned kernel event on one CPU, used by every feed that wants that counter there.
- * It never changes: once its count has a hole it is "dead", and its feeds carry its last value over to a new
- * one. The sampler works in "rounds", and reads each event at most once in a round.
+ * The sampler works in "rounds", and reads each event at most once in a round.
+ *
+ * An event that has missed counts and runs again has had a "gap". It is kept, because an open is itself a
+ * common cause of gaps in other events, so that replacing them might never end. An event that cannot go on is
+ * "dead", and its feeds carry its last value over to a new one.
  */
 #pragma once
 
@@ -22,6 +25,12 @@ struct shared_event {
         int fd;         /* -1 once it is dead */
         struct cpu_claim claim;
         struct record record;
+        bool resets_box; /* these two are its PMU's */
+        uint64_t ceiling;
+
+        uint32_t gaps;
+        uint64_t false_counts; /* how much of `value` comes from resets of its box */
+        int balance;           /* 0, except while inputs_reopen() compares two lists of inputs */
 
         /* The last reading, and when it was taken: by the feeds' clock, by the raw one, and in running time.
          */
@@ -36,6 +45,7 @@ struct shared_events {
         size_t count;
         uint64_t round, slept_ns;
         bool deaths; /* since the feeds' inputs were last reopened */
+        bool gaps;   /* since the feeds last took note of them */
 };
 
 void shared_events_begin_round(struct shared_events *all);

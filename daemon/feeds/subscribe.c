@@ -160,5 +160,6 @@ int subscribe(struct feed **ret, int *shared, struct feeds *feeds, const struct 
                 *ret = feed;
         else
                 holding_end(&feed->holding);
+        inputs_note_gaps(feeds);
         return r;
 }

@@ -216,6 +216,9 @@ int pmud_feed_read(const struct pmud_feed *feed, uint64_t *values,
         uint64_t *time_ns);
 int pmud_feed_read_domains(const struct pmud_feed *feed,
         uint64_t *values, uint64_t *time_ns, uint64_t *epoch);
+int pmud_feed_read_each(const struct pmud_feed *feed,
+        uint64_t *values, uint64_t *time_ns, int *statuses,
+        uint64_t *epochs);
 int pmud_feed_refresh(struct pmud_feed *feed,
         struct pmud_error *error);
 ```
@@ -230,6 +233,12 @@ a sample now, and waits for it.
 A read returns 0, *PMUD_GAP* (once for each gap, to one reader), *-EBUSY* (the
 counters are taken, or their CPUs are offline), *-ECANCELED* (revoked), *-ESTALE*
 (the daemon has stopped sampling) or *-EAGAIN* (every try met a newer sample).
+
+*pmud_feed_read_each* stores the same values as *pmud_feed_read_domains*, and a
+status and an epoch for each domain, so that an offline CPU does not spoil the
+others. A status is 0, or *-EBUSY* if that domain's values mean nothing. Subtract
+a domain's values only between equal epochs. The call itself returns neither
+*PMUD_GAP* nor *-EBUSY*.
 
 ```
 uint64_t pmud_feed_id(const struct pmud_feed *feed);

@@ -136,6 +136,17 @@ struct pmud_feed_sample {
         uint64_t deadline_ns; /* in CLOCK_MONOTONIC, for a reader with another time base */
 };
 
+struct pmud_feed_domain_state {
+        uint32_t breaks; /* the feed's count of gaps, as of the last that may have touched this domain */
+        uint32_t state;  /* live or lost */
+};
+
+/* Goes with one sample. A state for each domain follows it. */
+struct pmud_feed_states {
+        /* That sample's. It differs when a daemon that knows no states has taken the page over. */
+        uint64_t deadline_ns;
+};
+
 /*
  * Written by the daemon, read by one subscriber. The low bit of `sequence` picks the current one of two
  * samples and the daemon fills the other, so a daemon that stalls or dies in mid-write holds nobody up.
@@ -149,8 +160,8 @@ struct pmud_feed_page {
         uint32_t n_counters, n_domains;
         uint32_t counters_at, counter_size;
         uint32_t domains_at;
-        uint32_t per_cpu; /* domains are CPUs, not sockets */
-        uint32_t reserved[2];
+        uint32_t per_cpu;      /* domains are CPUs, not sockets */
+        uint32_t states_at[2]; /* 0 from a daemon that knows no states */
 };
 
 PMUD_PIN_LAYOUT(sizeof(struct pmud_page_counter) == 416 && offsetof(struct pmud_page_counter, scale) == 352);
@@ -163,5 +174,6 @@ PMUD_PIN_LAYOUT(sizeof(struct pmud_region_page) == 64 && offsetof(struct pmud_re
                 offsetof(struct pmud_region_page, count) == 24);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_feed_page) == 64 && offsetof(struct pmud_feed_page, sequence) == 8);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_feed_sample) == 32 && offsetof(struct pmud_feed_sample, breaks) == 16);
+PMUD_PIN_LAYOUT(sizeof(struct pmud_feed_states) == 8 && sizeof(struct pmud_feed_domain_state) == 8);
 
 #endif

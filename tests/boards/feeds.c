@@ -164,6 +164,175 @@ static void a_cpu_wide_feed_follows_hotplug(void)
         }
 }
 
+/* The states of the rows that `pmuctl watch` has printed for a CPU or socket, without repeats. */
+static const char *states_of(int domain)
+{
+        return output_of("jq -r 'select(.domain == %d) | .state' /tmp/watched | uniq | xargs", domain);
+}
+
+static void an_offline_cpu_leaves_the_others_their_values(void)
+{
+        start_daemon("");
+        output_of("pmuctl watch --json -C 0-1 -i 500 -n 12 cpu-clock >/tmp/watched 2>&1 &");
+        sleep_ms(1750);
+        set_cpu_online(1, false);
+        sleep_ms(1500);
+        set_cpu_online(1, true);
+        sleep_ms(4000);
+        check_text(states_of(0), "counting");
+        check_text(states_of(1), "counting lost gap counting");
+        check_text(output_of("jq -s 'map(select((.value != null) != (.state == \"counting\"))) | length' "
+                             "/tmp/watched"),
+                   "0");
+        check_text(output_of("jq -s 'map(select(.domain == 0 and (.rate / 1e9 - 1 | fabs) < 0.01)) | length' "
+                             "/tmp/watched"),
+                   "12");
+}
+
+static void each_cpu_has_a_status_and_an_epoch(void)
+{
+        struct pmud_options options = patient_options(0);
+        uint64_t before[2], after[2], epochs[2], since, until;
+        struct pmud_feed *feed;
+        int statuses[2];
+
+        start_daemon("");
+        options.cpus = "0-1";
+        check_equal(pmud_feed_open(&feed, "cpu-clock", &options, NULL), 0);
+        check_equal(pmud_feed_read_each(feed, before, &since, statuses, epochs), 0);
+        for (int online = 0; online <= 1; online++) {
+                set_cpu_online(1, online);
+                sleep_ms(1000);
+                check_equal(pmud_feed_read_each(feed, after, &until, statuses, epochs), 0);
+                check(statuses[0] == 0 && epochs[0] == 0);
+                check_within_a_percent(after[0] - before[0], until - since);
+                check_equal(statuses[1], online ? 0 : -EBUSY);
+                check(epochs[1] > 0);
+
+                /* The other two reads cannot say which CPU is missing, so they must give nothing. */
+                check_equal(pmud_feed_read_domains(feed, after, NULL, NULL), online ? PMUD_GAP : -EBUSY);
+                check_equal(pmud_feed_read(feed, after, NULL), online ? 0 : -EBUSY);
+        }
+}
+
+/* A feed of one event, and its last sample. */
+struct reader {
+        struct pmud_feed *feed;
+        double rate; /* of both sockets */
+        uint64_t value, time_ns;
+};
+
+static struct reader start_reader(const char *event, double rate_on_socket_0)
+{
+        struct reader reader = { must_subscribe(event, 0), 3 * rate_on_socket_0 };
+
+        check_equal(pmud_feed_read(reader.feed, &reader.value, &reader.time_ns), 0);
+        return reader;
+}
+
+/* Reads five times a second. A step without a gap has the true count, and no step has more. */
+static unsigned count_gaps(struct reader *reader, unsigned steps)
+{
+        unsigned gaps = 0;
+
+        while (steps-- > 0) {
+                struct reader before = *reader;
+
+                sleep_ms(200);
+
+                int r = pmud_feed_read(reader->feed, &reader->value, &reader->time_ns);
+                double wanted = reader->rate * (double)(reader->time_ns - before.time_ns) / 1e9;
+
+                check_range(r, 0, PMUD_GAP);
+                check_range(reader->value - before.value, r ? 0 : (int64_t)(0.99 * wanted),
+                            (int64_t)(1.01 * wanted));
+                gaps += r == PMUD_GAP;
+        }
+        return gaps;
+}
+
+static void opens_that_stall_other_events_cause_one_gap(void)
+{
+        set_up("nehalem,imc stall_us=500", ADMIT_ALL);
+
+        struct reader first = start_reader("uncore_imc/cas_count_read/", 3 * 0x304 * 1000);
+        check_equal(count_gaps(&first, 5), 0);
+
+        struct reader second = start_reader("uncore/config=0x101/", RU0101_RATE);
+        check_equal(count_gaps(&second, 5), 0);
+        check_equal(count_gaps(&first, 5), 1);
+
+        /* The daemon's own opens, as it replaces a socket's events, stall those that it has just opened. */
+        set_cpu_online(2, false);
+        check_range(count_gaps(&first, 2), 1, 2);
+        check_equal(count_gaps(&first, 10), 0);
+}
+
+static void tries_for_a_full_box_get_rarer(void)
+{
+        output_of("rmmod pmud_test_pmu 2>/dev/null; insmod /pmud-test-pmu.ko shape=nehalem,imc stall_us=500");
+
+        pid_t daemon = start_daemon("");
+        struct pmud_feed *lost = must_subscribe("uncore/config=0x101/", 0);
+        struct reader other = start_reader("uncore_imc/cas_count_read/", 3 * 0x304 * 1000);
+        uint64_t value;
+
+        /* A socket's events end with its CPUs, and an outsider fills the box before the daemon can. */
+        check_call(kill(daemon, SIGSTOP));
+        set_cpu_online(2, false);
+        set_cpu_online(3, false);
+        set_cpu_online(2, true);
+        outsider_take(2, 8, strtoul(output_of("cat /sys/bus/event_source/devices/uncore/type"), NULL, 10), 1);
+        check_call(kill(daemon, SIGCONT));
+        sleep_ms(4000);
+        check_equal(pmud_feed_read(lost, &value, NULL), -EBUSY);
+        check_equal(pmud_feed_read(other.feed, &other.value, &other.time_ns), PMUD_GAP);
+        check_range(count_gaps(&other, 25), 0, 2);
+
+        outsider_leave();
+        sleep_ms(14000);
+        check_equal(pmud_feed_read(lost, &value, NULL), PMUD_GAP);
+}
+
+/* The counters of the two sockets would be full after four seconds and after two. */
+static void a_counter_that_saturates_is_replaced_in_time(void)
+{
+        set_up("umc", ADMIT_ALL);
+
+        struct reader reader = start_reader("mem-read", 0x10a * 0x1p38);
+        check_range(count_gaps(&reader, 50), 1, 20);
+        check(reader.value > UINT64_C(4) << 48);
+}
+
+static void an_open_that_resets_its_box_is_a_gap(void)
+{
+        set_up("yitian", ADMIT_ALL);
+
+        struct reader reads = start_reader("mem-read", 2 * 100000);
+        check_equal(count_gaps(&reads, 3), 0);
+
+        /* This recipe has two events in the box, so the second open resets the first. */
+        struct reader writes = start_reader("mem-write", (1 + 3) * 100000);
+        check_equal(writes.value, 0);
+        check_equal(count_gaps(&writes, 3), 0);
+        check_equal(count_gaps(&reads, 3), 1);
+
+        set_cpu_online(2, false);
+        check_equal(count_gaps(&reads, 5), 1);
+        check_equal(count_gaps(&writes, 5), 1);
+}
+
+static void a_close_that_stops_its_box_is_a_gap(void)
+{
+        set_up("yitian", ADMIT_ALL);
+
+        struct pmud_feed *writes = must_subscribe("mem-write", 0);
+        struct reader reads = start_reader("mem-read", 2 * 100000);
+        check_equal(count_gaps(&reads, 3), 0);
+        pmud_feed_close(writes);
+        check_equal(count_gaps(&reads, 5), 1);
+}
+
 static void a_dead_daemon_gives_no_old_value(void)
 {
         pid_t daemon = start_daemon("");
@@ -310,6 +479,13 @@ static const struct test_case cases[] = {
         CASE(a_ninth_event_is_refused_and_the_holders_named, AS_ROOT | EXACT),
         CASE(hotplug_loses_nothing_silently, AS_ROOT | EXACT),
         CASE(a_cpu_wide_feed_follows_hotplug, AS_ROOT | EXACT),
+        CASE(an_offline_cpu_leaves_the_others_their_values, AS_ROOT | EXACT),
+        CASE(each_cpu_has_a_status_and_an_epoch, AS_ROOT | EXACT),
+        CASE(opens_that_stall_other_events_cause_one_gap, AS_ROOT | EXACT),
+        CASE(tries_for_a_full_box_get_rarer, AS_ROOT | EXACT),
+        CASE(a_counter_that_saturates_is_replaced_in_time, AS_ROOT | EXACT),
+        CASE(an_open_that_resets_its_box_is_a_gap, AS_ROOT | EXACT),
+        CASE(a_close_that_stops_its_box_is_a_gap, AS_ROOT | EXACT),
         CASE(a_dead_daemon_gives_no_old_value, AS_ROOT | EXACT),
         CASE(a_snapshot_is_a_level, AS_ROOT | EXACT),
         CASE(a_read_makes_no_system_call, AS_ROOT | EXACT),

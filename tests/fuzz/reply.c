@@ -160,6 +160,11 @@ static void use_feed(const struct pmud_options *options)
                         pmud_feed_domain_id(feed, i);
         check_read(pmud_feed_read(feed, totals, &time_ns));
         check_read(pmud_feed_read_domains(feed, values, &time_ns, &epoch));
+
+        CLEANUP(freep) uint64_t *epochs = calloc(n_domains + 1, sizeof(*epochs));
+        CLEANUP(freep) int *statuses = calloc(n_domains + 1, sizeof(*statuses));
+        assert(epochs && statuses);
+        check_read(pmud_feed_read_each(feed, values, &time_ns, statuses, epochs));
         assert(pmud_feed_refresh(feed, &error) <= 0);
         pmud_feed_close(feed);
 }

@@ -2,7 +2,7 @@
 import json
 
 from harness import EVENT_FILES, PMUS, UNSUPPORTED, Files, Machine, machine, main, pick, same, says
-from machines import BOX_FORMATS, CAS_COUNTS, HYBRID, SERVER, pmu
+from machines import BOX_FORMATS, CAS_COUNTS, CORE_FORMATS, HYBRID, SERVER, TWO_SOCKETS, pmu, x86
 
 
 def dropped(name: str, content: object) -> Files:
@@ -111,6 +111,18 @@ def test_free_running_counters_serve_alone_and_are_never_added_to_the_others() -
 def test_amd_bandwidth() -> None:
     expect_bandwidth(boxes(["amd_umc_0", "amd_umc_1"], {}, {"event": "config:0-7", "rdwrmask": "config:8-9"}),
                      [0x10a] * 2, [0x20a] * 2, 64)
+
+
+def test_amd_without_its_module_names_it() -> None:
+    core = pmu("cpu", 4, CORE_FORMATS)
+    unloaded = machine(TWO_SOCKETS, core, x86("AuthenticAMD", 25, 17))
+    unloaded.refuses("mem-read", "modprobe amd_uncore", status=UNSUPPORTED)
+    unloaded.refuses("amd_umc_0/event=0x0a/", "modprobe amd_uncore")
+    unloaded.refuses("amd_l3/event=4/", "modprobe amd_uncore")
+    assert "modprobe" not in unloaded.refuses("nonesuch/event=4/")
+    loaded = machine(TWO_SOCKETS, core, x86("AuthenticAMD", 23, 49), pmu("amd_df", 20, cpumask="0,2"))
+    for other in loaded, machine(TWO_SOCKETS, core, x86("GenuineIntel", 6, 85)):
+        assert "modprobe" not in other.refuses("mem-read", status=UNSUPPORTED)
 
 
 def test_power_bandwidth_and_libpfm4s_names_for_it() -> None:

@@ -157,8 +157,7 @@ static void add_rates(struct view *view, bool sample)
                 else if (!isnan(row_rate(row)))
                         grid_add(grid, "%s", format_rate(row_rate(row), row->counter.unit).text);
                 else
-                        grid_add(grid, "%s",
-                                 delta->first.time_ns && report.lost.feed ? report.lost.feed : "-");
+                        grid_add(grid, "%s", delta->first.time_ns && row->lost ? row->lost : "-");
         }
 }
 

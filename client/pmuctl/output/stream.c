@@ -41,8 +41,8 @@ static void add_events(struct table *table, const struct feed_delta *delta, cons
                 table_amount(table, row_is_whole(row), row);
                 table_rate(table, row_rate(row), row->counter.unit);
                 table_text(table, named_counter_modes(&row->counter));
-                table_text(table, report->lost.feed ?: "counting");
-                table_shown_as(table, "%s", report->lost.feed ?: "");
+                table_text(table, row->lost ?: "counting");
+                table_shown_as(table, "%s", row->lost ?: "");
                 table_text(table, row->counter.unit);
                 table_uint(table, row->elapsed_ns);
                 table_text(table, target_kind_name(row->target.kind));
@@ -53,6 +53,7 @@ static void add_bandwidth(struct table *table, const struct feed_delta *delta, c
 {
         for (size_t i = 0; i < report->n_rows;) {
                 const struct target *target = &report->rows[i]->target;
+                const char *lost = report->rows[i]->lost;
                 double reads = NAN, writes = NAN;
 
                 for (; i < report->n_rows && report->rows[i]->target.domain == target->domain; i++)
@@ -61,7 +62,7 @@ static void add_bandwidth(struct table *table, const struct feed_delta *delta, c
                 table_rate(table, reads, "B");
                 table_rate(table, writes, "B");
                 table_rate(table, reads + writes, "B");
-                table_text(table, report->lost.feed ?: "");
+                table_text(table, lost ?: "");
         }
 }
 

@@ -70,6 +70,8 @@ static void write_feed_values(FILE *out, const char *name, const struct report *
                 const char *unit = row->counter.unit;
                 double value = (double)row->feed_total * row->counter.scale;
 
+                if (row->lost && strcmp(row->lost, "lost") == 0)
+                        continue;
                 for (size_t j = 0; j < ARRAY_SIZE(units); j++)
                         if (strcmp(unit, units[j].ours) == 0) {
                                 unit = units[j].theirs;
@@ -94,7 +96,7 @@ static void write_feed(FILE *out, struct exporter *exporter)
         if (!there && !exporter->no_feed)
                 say("exporting no feed: %s", exporter->monitor.error.message);
         exporter->no_feed = !there;
-        if (!there || !delta->last.taken || feed_delta_report(delta, &report) < 0)
+        if (!there || feed_delta_report(delta, &report) < 0)
                 return;
 
         prometheus_family(out, "pmud_feed_total", "counter", "What the exporter's feed has counted.");
@@ -103,7 +105,7 @@ static void write_feed(FILE *out, struct exporter *exporter)
                           "Events of the feed that are a level, not a total.");
         write_feed_values(out, "pmud_feed_level", &report, true);
         prometheus_family(out, "pmud_feed_gaps_total", "counter", "Breaks in which the feed missed counts.");
-        fprintf(out, "pmud_feed_gaps_total %" PRIu64 "\n", delta->last.epoch);
+        fprintf(out, "pmud_feed_gaps_total %" PRIu64 "\n", feed_delta_gaps(delta));
 }
 
 static void write_metrics(FILE *out, struct exporter *exporter)

@@ -5,16 +5,20 @@
  * domain, and refuses task events, sampling and mode filters.
  *
  * On socket S, an event rises by (config & 0xffff) * rate * (S + 1) in a second of CLOCK_MONOTONIC.
+ * Some shapes have the bad habits of the driver that they stand for, and `stall_us` gives one of the
+ * kernel's.
  */
 #define pr_fmt(format) KBUILD_MODNAME ": " format
 
 #include <linux/cpu.h>
+#include <linux/delay.h>
 #include <linux/module.h>
 #include <linux/perf_event.h>
 #include <linux/topology.h>
 
 #define DOMAINS 8
 #define COUNTERS 8
+#define SHAPES "nehalem, imc, nest, power, snapshot, umc, yitian, mute"
 
 struct box {
         const char *shape;
@@ -23,10 +27,13 @@ struct box {
         int counters;
         u64 rate;
         bool snapshot; /* the value is a level: it stays at what one second would count */
+        u64 ceiling;   /* AMD's UMC: a counter starts at 0, and stays here once it has got here */
+        bool resets;   /* Yitian: an open zeroes every counter, and the stop of one stops all until a start */
 
         struct pmu pmu;
         const struct attribute_group *groups[4];
         atomic_t used[DOMAINS];
+        bool halted[DOMAINS];
         bool registered;
 };
 
@@ -82,6 +89,17 @@ static struct box boxes[] = {
                 EVENTS(SCALED("occupancy", "event=0x01", "64", "Bytes"), FILE_WITH("occupancy.snapshot", "1")),
                 .counters = COUNTERS, .rate = 1000, .snapshot = true,
         },
+        {
+                "umc", "amd_umc_0", FORMATS(FILE_WITH("event", "config:0-7"), FILE_WITH("rdwrmask", "config:8-9")),
+                EVENTS(FILE_WITH("clocks", "event=0x00")),
+                .counters = COUNTERS, .rate = 1ULL << 38, .ceiling = (1ULL << 48) - 1,
+        },
+        {
+                "yitian", "ali_drw_21000", FORMATS(FILE_WITH("event", "config:0-7")),
+                EVENTS(FILE_WITH("hif_wr", "event=0x01"), FILE_WITH("hif_rd", "event=0x02"),
+                       FILE_WITH("hif_rmw", "event=0x03")),
+                .counters = COUNTERS, .rate = 100000, .resets = true,
+        },
 };
 /* clang-format on */
 
@@ -90,7 +108,19 @@ static struct box boxes[] = {
 static char *shapes[8] = { "nehalem" };
 static int shape_count = 1;
 module_param_array_named(shape, shapes, charp, &shape_count, 0444);
-MODULE_PARM_DESC(shape, "Any of nehalem, imc, nest, power, snapshot and mute, with commas between");
+MODULE_PARM_DESC(shape, "Any of " SHAPES ", with commas between");
+
+static unsigned int stall_us;
+module_param(stall_us, uint, 0444);
+MODULE_PARM_DESC(stall_us, "For how long an open stops the other events of its CPU, as Linux 6.2 to 6.11 do");
+
+/* The events that have a counter. The lock also guards their counts. */
+static LIST_HEAD(active);
+static DEFINE_RAW_SPINLOCK(active_lock);
+
+#define for_each_in_domain(other, event)                  \
+        list_for_each_entry(other, &active, active_entry) \
+                if (other->hw.idx == (event)->hw.idx)
 
 static struct cpumask readers;
 static int hotplug_state;
@@ -126,28 +156,89 @@ static u64 raw_count(struct perf_event *event)
         return mul_u64_u64_div_u64(ktime_get_ns(), rate_of(event), NSEC_PER_SEC);
 }
 
-static void box_read(struct perf_event *event)
+static void update_count(struct perf_event *event)
 {
-        u64 now = raw_count(event);
+        struct box *box = box_of(event);
+        u64 now = raw_count(event), delta = now - local64_xchg(&event->hw.prev_count, now);
 
-        if (event->hw.state & PERF_HES_STOPPED)
+        if ((event->hw.state & PERF_HES_STOPPED) || box->halted[event->hw.idx])
                 return;
-        if (box_of(event)->snapshot)
+        if (box->snapshot)
                 local64_set(&event->count, rate_of(event));
         else
-                local64_add(now - local64_xchg(&event->hw.prev_count, now), &event->count);
+                local64_set(&event->count, min(local64_read(&event->count) + delta, box->ceiling ?: U64_MAX));
+}
+
+static void set_halted(struct perf_event *event, bool halted)
+{
+        struct perf_event *other;
+
+        for_each_in_domain(other, event)
+                if (other->pmu == event->pmu)
+                        update_count(other);
+        box_of(event)->halted[event->hw.idx] = halted;
+}
+
+/* The driver takes a counter that was zeroed for one that has wrapped at 32 bits. */
+static void reset_box(struct perf_event *event)
+{
+        struct perf_event *other;
+
+        guard(raw_spinlock_irqsave)(&active_lock);
+        for_each_in_domain(other, event)
+                if (other->pmu == event->pmu) {
+                        update_count(other);
+                        local64_set(&other->count, round_up(local64_read(&other->count) + 1, 1ULL << 32));
+                }
+}
+
+/* Neither the counts nor the times of the CPU's other events go on meanwhile. */
+static void stall_others(struct perf_event *event)
+{
+        struct perf_event *other;
+
+        for_each_in_domain(other, event)
+                update_count(other);
+        udelay(stall_us);
+        for_each_in_domain(other, event) {
+                local64_set(&other->hw.prev_count, raw_count(other));
+                other->total_time_enabled -= stall_us * NSEC_PER_USEC;
+                other->total_time_running -= stall_us * NSEC_PER_USEC;
+        }
+}
+
+static void box_read(struct perf_event *event)
+{
+        guard(raw_spinlock_irqsave)(&active_lock);
+        update_count(event);
 }
 
 static void box_start(struct perf_event *event, int flags)
 {
+        guard(raw_spinlock_irqsave)(&active_lock);
+        if (box_of(event)->resets)
+                set_halted(event, false);
         local64_set(&event->hw.prev_count, raw_count(event));
         event->hw.state = 0;
 }
 
 static void box_stop(struct perf_event *event, int flags)
 {
-        box_read(event);
+        guard(raw_spinlock_irqsave)(&active_lock);
+        update_count(event);
+        if (box_of(event)->resets)
+                set_halted(event, true);
         event->hw.state = PERF_HES_STOPPED | PERF_HES_UPTODATE;
+}
+
+static void enlist(struct perf_event *event)
+{
+        guard(raw_spinlock_irqsave)(&active_lock);
+        /* The kernel also removes and adds old events; the flag tells them from one that is being opened. */
+        if (stall_us && !event->hw.flags)
+                stall_others(event);
+        event->hw.flags = 1;
+        list_add(&event->active_entry, &active);
 }
 
 static int box_add(struct perf_event *event, int flags)
@@ -157,6 +248,7 @@ static int box_add(struct perf_event *event, int flags)
         if (!atomic_add_unless(&box->used[event->hw.idx], 1, box->counters))
                 return -EINVAL;
         event->hw.state = PERF_HES_STOPPED | PERF_HES_UPTODATE;
+        enlist(event);
         if (flags & PERF_EF_START)
                 box_start(event, flags);
         return 0;
@@ -166,6 +258,8 @@ static void box_del(struct perf_event *event, int flags)
 {
         box_stop(event, PERF_EF_UPDATE);
         atomic_dec(&box_of(event)->used[event->hw.idx]);
+        guard(raw_spinlock_irqsave)(&active_lock);
+        list_del(&event->active_entry);
 }
 
 static bool group_fits(struct perf_event *event)
@@ -194,6 +288,8 @@ static int box_event_init(struct perf_event *event)
         if (reader < 0)
                 return -EINVAL;
         event->cpu = reader;
+        if (box_of(event)->resets)
+                reset_box(event);
         return 0;
 }
 
@@ -298,7 +394,7 @@ static int register_shape(const char *shape)
                         return result;
         }
         if (result)
-                pr_err("there is no shape '%s'; choose nehalem, imc, nest, power, snapshot or mute\n", shape);
+                pr_err("there is no shape '%s'; choose from " SHAPES "\n", shape);
         return result;
 }
 
