@@ -32,7 +32,8 @@ struct shared_event {
         uint64_t false_counts; /* how much of `value` comes from resets of its box */
         int balance;           /* 0, except while inputs_reopen() compares two lists of inputs */
 
-        /* The last reading, and when it was taken: by the feeds' clock, by the raw one, and in running time.
+        /*
+         * The last reading, and when it was taken: by the feeds' clock, by the raw one, and in running time.
          */
         uint64_t value, round, time_ns, read_ns, running_ns;
         uint64_t slept_ns; /* how long the machine had been suspended in all when it was opened */
