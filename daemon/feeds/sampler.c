@@ -49,8 +49,7 @@ static void reopen_all(struct feeds *feeds)
         LIST_FOREACH(feed, &feeds->all, link)
                 inputs_reopen(feed);
 
-        /* What the opens cost the other events then belongs to this gap, and does not spoil the next sample.
-         */
+        /* What the opens cost the other events then falls into this gap, and spares the next sample. */
         shared_events_begin_round(&feeds->shared);
         read_all(feeds);
 }

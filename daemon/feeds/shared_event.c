@@ -177,8 +177,7 @@ static bool update(struct shared_event *event)
                 if (!is_running(event))
                         return false;
         }
-        /* Only a new event starts from 0 again. Half of the range lasts for hours, longer than any interval.
-         */
+        /* Only a new event starts from 0 again. Half of the range outlasts the longest interval. */
         return lag >= 0 && (!event->ceiling || event->value < event->ceiling / 2);
 }
 

@@ -90,7 +90,8 @@ static struct box boxes[] = {
                 .counters = COUNTERS, .rate = 1000, .snapshot = true,
         },
         {
-                "umc", "amd_umc_0", FORMATS(FILE_WITH("event", "config:0-7"), FILE_WITH("rdwrmask", "config:8-9")),
+                "umc", "amd_umc_0",
+                FORMATS(FILE_WITH("event", "config:0-7"), FILE_WITH("rdwrmask", "config:8-9")),
                 EVENTS(FILE_WITH("clocks", "event=0x00")),
                 .counters = COUNTERS, .rate = 1ULL << 38, .ceiling = (1ULL << 48) - 1,
         },
