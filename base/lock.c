@@ -1,6 +1,7 @@
 #include <pthread.h>
 
 #include "base/lock.h"
+#include "base/util.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -25,4 +26,25 @@ void pmud_process_lock(void)
 
         pthread_once(&once, hold_across_fork);
         acquire();
+}
+
+/*
+ * The wait is by the wall clock. A step forward only makes it start again, and after a step back it still
+ * ends when the holder lets go.
+ */
+int pmud_mutex_lock_until(pthread_mutex_t *mutex, const struct timespec *until)
+{
+        uint64_t deadline = (uint64_t)until->tv_sec * NS_PER_S + (uint64_t)until->tv_nsec;
+
+        if (pthread_mutex_trylock(mutex) == 0)
+                return 0;
+        for (uint64_t now; (now = clock_ns(CLOCK_MONOTONIC)) < deadline;) {
+                uint64_t wall = clock_ns(CLOCK_REALTIME) + (deadline - now);
+                int r = pthread_mutex_timedlock(
+                        mutex, &(struct timespec){ (time_t)(wall / NS_PER_S), (long)(wall % NS_PER_S) });
+
+                if (r != ETIMEDOUT)
+                        return r;
+        }
+        return ETIMEDOUT;
 }

@@ -4,5 +4,27 @@
  */
 #pragma once
 
+#include <pthread.h>
+
 void pmud_process_lock(void);
 void pmud_process_unlock(void);
+
+/* pthread_mutex_clocklock with CLOCK_MONOTONIC, in a form that ThreadSanitizer knows for a lock. */
+int pmud_mutex_lock_until(pthread_mutex_t *mutex, const struct timespec *until);
+
+static inline int cancellation_disable(void)
+{
+        int state;
+
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+        return state;
+}
+
+static inline void cancellation_restore(const int *state)
+{
+        pthread_setcancelstate(*state, NULL);
+}
+
+/* Holds off pthread_cancel to the end of the block. Even close() would act on it, and leak all else. */
+#define DEFER_CANCELLATION \
+        __attribute__((cleanup(cancellation_restore), unused)) const int cancellation = cancellation_disable()

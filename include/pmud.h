@@ -5,9 +5,11 @@
  * Results: a call that returns int gives 0 or a negative errno, unless it says otherwise. Where it takes an
  * `error`, that may be NULL; else it is filled with the cause and the next step, or cleared on success.
  *
- * Threads: a lease's owner is the thread that opened it. A call marked "owner only" gives -EPERM, or does
- * nothing, in any other thread and in a forked child. All else works from any thread, also after the owner
- * has ended. A close must not race with any other use of the handle.
+ * Threads: a lease's owner is the thread that opened it. A call marked "owner only" gives -EPERM in any other
+ * thread and in a forked child. All else works from any thread, also after the owner has ended. A close must
+ * not race with any other use of the handle. No open or close is a cancellation point.
+ *
+ * Signals: a handler may read, begin and end, and may leave those calls by siglongjmp.
  *
  * Memory: the library keeps no pointer to its arguments, but for the handles that it made itself.
  */
@@ -78,8 +80,8 @@ void pmud_lease_close(struct pmud_lease *lease);
 
 /*
  * Stores each counter's value in `values`, which has room for pmud_lease_counters(). Returns 0, PMUD_GAP,
- * -EBUSY (the counters are taken) or -ECANCELED (revoked). After an error the values mean nothing. Owner
- * only.
+ * -EBUSY (the counters are taken), -ECANCELED (revoked) or -EBADF (the program has closed the lease's fds).
+ * After an error the values mean nothing. Owner only.
  */
 PMUD_MUST_CHECK int pmud_read(struct pmud_lease *lease, uint64_t *values);
 /* As pmud_read, for one counter; -EINVAL if the lease has no such counter. Owner only. */
@@ -137,9 +139,12 @@ uint64_t pmud_ticks_hz(void);
  */
 int pmud_region_open(struct pmud_region **ret, struct pmud_lease *lease, const char *name,
                      struct pmud_error *error);
-/* Begins a span, in place of any that is open in this region. Owner only. */
+/*
+ * Begins a span, in place of any that is open in this region. On a thread other than the owner, a begin or an
+ * end counts as dropped, and the owner's open span is not recorded.
+ */
 void pmud_region_begin(struct pmud_region *region);
-/* Ends the span and records it. It counts as dropped if it had no begin, or the epoch rose. Owner only. */
+/* Ends the span and records it. It counts as dropped if it had no begin, or the epoch rose. */
 void pmud_region_end(struct pmud_region *region);
 /* Forgets the open span. An end that follows does nothing. Only the owner may call it. */
 void pmud_region_cancel(struct pmud_region *region);

@@ -177,6 +177,8 @@ void pmud_connection_put(struct connection *connection)
         pmud_process_unlock();
 
         if (last) {
+                DEFER_CANCELLATION;
+
                 forget_foreign_fd(connection);
                 closep(&connection->fd);
                 free(connection);
@@ -195,7 +197,7 @@ static int exchange_begin(struct exchange *exchange, struct connection *connecti
         if (connection->pid != getpid())
                 return pmud_fail(error, -EPERM, "forked",
                                  "this handle belongs to the parent process; open a new one");
-        if (pthread_mutex_clocklock(&connection->turn, CLOCK_MONOTONIC, &until) != 0)
+        if (pmud_mutex_lock_until(&connection->turn, &until) != 0)
                 return fail_timeout(connection->path, timeout_ms, error);
         pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &exchange->cancel_state);
         forget_foreign_fd(connection);

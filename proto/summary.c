@@ -38,8 +38,11 @@ uint64_t pmud_bucket_middle(unsigned bucket)
         return pmud_bucket_low(bucket) + (pmud_bucket_high(bucket) - pmud_bucket_low(bucket)) / 2;
 }
 
-/* A 32-bit machine loads 64 bits in halves, which may straddle a carry. A second load shows that. */
-static uint64_t load(const volatile uint64_t *field)
+/*
+ * A 32-bit machine loads 64 bits in halves, which may straddle a carry. A second load shows that. The loads
+ * race with the writer by design, and the page's guards tell whether they count.
+ */
+static __attribute__((no_sanitize("thread"))) uint64_t load(const volatile uint64_t *field)
 {
         uint64_t value = *field;
 
@@ -52,7 +55,7 @@ static uint64_t load(const volatile uint64_t *field)
 /* Whether a guard was even before the loads above, and has not moved. Pairs with the writer's barriers. */
 static bool held_still(const uint32_t *guard, uint32_t before)
 {
-        __atomic_thread_fence(__ATOMIC_ACQUIRE);
+        pmud_barrier_after_reading();
         return before % 2 == 0 && __atomic_load_n(guard, __ATOMIC_RELAXED) == before;
 }
 
@@ -79,6 +82,10 @@ static void copy(struct pmud_summary *summary, const struct pmud_region_page *pa
                 summary->max = load(&counter->max);
                 whole = held_still(&page->sequence, sequence);
         }
+        for (unsigned i = 0; i < PMUD_DROP_REASONS; i++)
+                summary->dropped_by[i] = load(&page->dropped_by[i]);
+        /* The total rises before a reason does, and is read after, so that it covers them. */
+        pmud_barrier_after_reading();
         summary->dropped = load(&page->dropped);
         for (unsigned i = 0; i < PMUD_BUCKETS; i++)
                 summary->buckets[i] = load(&counter->buckets[i]);
@@ -134,6 +141,8 @@ void pmud_summary_merge(struct pmud_summary *summary, const struct pmud_summary 
         }
         summary->count += other->count;
         summary->dropped += other->dropped;
+        for (unsigned i = 0; i < PMUD_DROP_REASONS; i++)
+                summary->dropped_by[i] += other->dropped_by[i];
         summary->sum += other->sum;
         for (unsigned i = 0; i < PMUD_BUCKETS; i++)
                 summary->buckets[i] += other->buckets[i];

@@ -9,7 +9,8 @@
 
 struct pmud_summary {
         uint64_t count, dropped, sum;
-        uint64_t min, max; /* mean nothing while count is 0 */
+        uint64_t dropped_by[PMUD_DROP_REASONS]; /* parts of `dropped` */
+        uint64_t min, max;                      /* mean nothing while count is 0 */
         uint64_t buckets[PMUD_BUCKETS];
 };
 

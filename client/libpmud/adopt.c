@@ -25,8 +25,15 @@ static int add_counter(struct lease *lease, struct frame *grant, struct pmud_err
         struct lease_counter *counter = &lease->counters[number];
         *counter =
                 (struct lease_counter){ published, &lease->parts[lease->n_parts], n_parts, PMUD_METHOD_READ };
-        for (unsigned i = 0; i < n_parts; i++, lease->n_parts++)
-                counter->parts[i].fd = take_fd(&grant->fds[1 + lease->n_parts]);
+        for (unsigned i = 0; i < n_parts; i++, lease->n_parts++) {
+                int *fd = &grant->fds[1 + lease->n_parts];
+
+                /* Only a perf event has an id. Another file might map too, and fault when it is read. */
+                if (ioctl(*fd, PERF_EVENT_IOC_ID, &counter->parts[i].id) < 0)
+                        return errno == ENOTTY ? pmud_fail_protocol(error)
+                                               : pmud_fail_system(error, -errno, "identify a counter");
+                counter->parts[i].fd = take_fd(fd);
+        }
         lease->n_counters++;
         lease->all |= BIT(number);
         lease->hybrid |= n_parts > 1;
@@ -91,12 +98,6 @@ static int protect(struct lease *lease, struct pmud_error *error)
 static int map_counter(struct lease_counter *counter, struct pmud_error *error)
 {
         for (unsigned i = 0; i < counter->n_parts; i++) {
-                /*
-                 * Check that the fd is a perf event: another file might map too, and fault when it is read.
-                 */
-                if (ioctl(counter->parts[i].fd, PERF_EVENT_IOC_ID, &(uint64_t){ 0 }) < 0 && errno == ENOTTY)
-                        return pmud_fail_protocol(error);
-
                 void *page = mmap(NULL, getpagesize(), PROT_READ, MAP_SHARED, counter->parts[i].fd, 0);
                 if (page == MAP_FAILED && errno == EPERM)
                         return pmud_fail(

@@ -8,6 +8,7 @@
 
 #include "base/arch/arch.h"
 #include "base/cpus.h"
+#include "base/lock.h"
 #include "client/libpmud/options.h"
 #include "proto/connection.h"
 #include "proto/page.h"
@@ -94,6 +95,7 @@ static int subscribe(struct pmud_feed *feed, const char *events, const struct pm
 int pmud_feed_open(struct pmud_feed **ret, const char *events, const struct pmud_options *given,
                    struct pmud_error *error)
 {
+        DEFER_CANCELLATION;
         struct pmud_options options;
 
         if (!ret)
@@ -117,6 +119,8 @@ int pmud_feed_open(struct pmud_feed **ret, const char *events, const struct pmud
 
 void pmud_feed_close(struct pmud_feed *feed)
 {
+        DEFER_CANCELLATION;
+
         if (!feed)
                 return;
 

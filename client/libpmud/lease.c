@@ -2,6 +2,7 @@
 #include <sched.h>
 
 #include "base/cpus.h"
+#include "base/lock.h"
 #include "client/lease_events.h"
 #include "client/libpmud/lease.h"
 #include "client/libpmud/options.h"
@@ -66,6 +67,7 @@ static int pin_here(struct cpus *before, struct pmud_error *error)
 int pmud_lease_open(struct pmud_lease **ret, const char *events, const struct pmud_options *given,
                     struct pmud_error *error)
 {
+        DEFER_CANCELLATION;
         struct pmud_options options;
         struct cpus affinity;
 
@@ -98,6 +100,8 @@ int pmud_lease_open(struct pmud_lease **ret, const char *events, const struct pm
 
 void pmud_lease_close(struct pmud_lease *public)
 {
+        DEFER_CANCELLATION;
+
         if (public)
                 pmud_lease_free(pmud_lease_find(public), !lease_unless_forked(lease_handle(public)));
 }

@@ -14,15 +14,17 @@
  *
  *   lease.c      the public open, close and describe
  *   adopt.c      from the daemon's grant to running counters
- *   release.c    giving everything back
- *   region.c     regions
  *   registry.c   the process's leases and handles, across forks and the ends of threads
+ *   release.c    giving back fds and mappings
+ *   region.c     regions
  *   read.c       what a loss, a gap, a stop or a write means to the caller
  *   measure.c    getting values, from registers or by read(2), and noticing a loss
+ *   signals.c    telling a call that a signal handler interrupts from one that it jumped out of
  */
 #pragma once
 
 #include <linux/perf_event.h>
+#include <signal.h>
 #include <sys/queue.h>
 
 #include "proto/connection.h"
@@ -30,6 +32,7 @@
 /* One kernel event: a counter on one kind of core. */
 struct part {
         int fd;
+        uint64_t id; /* the kernel's, which tells whether `fd` still names this event */
         const volatile struct perf_event_mmap_page *kernel_page; /* NULL when it is read by read(2) */
         /* The most by which its time_enabled can exceed all parts' time_running without a new gap. */
         int64_t uncounted;
@@ -48,6 +51,8 @@ struct lease {
         LIST_ENTRY(lease) link;
         struct pmud_lease_handle *handle;
         uintptr_t owner; /* the opening thread's pointer; 0 once that thread has ended */
+        pid_t ending;    /* the owner's id once its key destructors have begun, else 0 */
+        sigset_t blocked_at_open;
         struct connection *connection;
         unsigned flags, timeout_ms;
         Pmud__Wire__Ref ref; /* its id is 0 while the daemon holds nothing */
@@ -68,11 +73,13 @@ struct lease {
 
         bool protect; /* reads go through the readers that rseq and the guard cover */
         bool hybrid;  /* some counter has several parts */
-        bool stopped, lost, revoked;
-        bool busy;              /* in the slow path, where a signal handler must not follow */
-        int saved_errno;        /* the caller's, while busy */
-        bool trapped;           /* reads trap, so none is tried until a kernel page changes */
-        uint32_t trapped_at;    /* the sum of the kernel pages' sequence numbers then */
+        bool stopped, lost;
+        int ended;           /* 0; or for good, -ECANCELED if it is revoked and -EBADF after `fds_closed` */
+        bool fds_closed;     /* the program has closed an fd of the lease */
+        uintptr_t busy;      /* the stack pointer of the call that is in the slow path, or 0 */
+        int saved_errno;     /* the caller's, while busy */
+        bool trapped;        /* reads trap, so none is tried until a kernel page changes */
+        uint32_t trapped_at; /* the sum of the kernel pages' sequence numbers then */
         uint64_t recover_after; /* no read tries to win lost counters back before this time */
 
         SLIST_HEAD(, region) regions;
@@ -94,8 +101,17 @@ static inline struct lease *lease_if_owner(const struct pmud_lease_handle *handl
 {
         struct lease *lease = lease_unless_forked(handle);
 
-        return lease && PMUD_LOAD(lease->owner) == pmud_arch_self() ? lease : NULL;
+        if (!lease || PMUD_LOAD(lease->owner) != pmud_arch_self())
+                return NULL;
+
+        /* A thread may end before it has disowned its leases, and the next may get its pointer. */
+        pid_t ending = PMUD_LOAD(lease->ending);
+        return !ending || ending == gettid() ? lease : NULL;
 }
+
+/* The round of key destructors in which a thread's leases are released. Sanitizers end the thread in the
+ * fourth. */
+#define LAST_DESTRUCTOR_ROUND 3
 
 #define BIT(counter) (1U << (counter))
 
@@ -103,8 +119,9 @@ static inline struct lease *lease_if_owner(const struct pmud_lease_handle *handl
 
 /* A lease with a handle and no counters yet, owned by the calling thread. */
 int pmud_lease_new(struct lease **ret, unsigned flags, struct pmud_error *error);
-/* Takes the lease off the process's list, and frees its handle. */
-void pmud_lease_unregister(struct lease *lease);
+/* Frees a lease at any stage of its opening. `forked`: the caller is a child of the process that opened it.
+ */
+void pmud_lease_free(struct lease *lease, bool forked);
 /* The lease behind a handle, in a forked child too. */
 struct lease *pmud_lease_find(const struct pmud_lease *public);
 /* Disables the calling thread's revoked leases, to make room on the PMU. Returns whether it has any. */
@@ -119,16 +136,18 @@ int pmud_lease_begin(struct lease *lease, struct pmud_error *error);
 
 /* release.c */
 
-/*
- * Frees a lease at any stage of its opening. `forked`: the caller is a child of the process that opened it.
- */
-void pmud_lease_free(struct lease *lease, bool forked);
+/* Gives back the kernel events and the pages, for a close. */
+void pmud_lease_release(struct lease *lease, bool forked);
+/* The same for an owner's end, after which other threads may still use the handle and the regions. */
+void pmud_lease_retire(struct lease *lease);
 
 /* measure.c */
 
+/* Whether a part's fd still names its event. A program may close every fd, and reuse the numbers. */
+bool pmud_part_is_open(const struct part *part);
 /*
- * Fills values[] for the `wanted` counters. 0, PMUD_GAP if time went uncounted since the last call, or
- * -EBUSY.
+ * Fills values[] for the `wanted` counters. 0, PMUD_GAP if time went uncounted since the last call,
+ * -EBUSY or -EBADF.
  */
 int pmud_measure(struct lease *lease, unsigned wanted, uint64_t *values);
 /* Fills values[] with the counts at which lost counters stand. */
@@ -142,11 +161,21 @@ void pmud_measure_shift(struct lease *lease, unsigned counter, uint64_t by);
 
 /* read.c */
 
-/* The owner's read of all counters for a region, which leaves gaps to be reported. 0 or an error. */
-int pmud_lease_read_span(const struct pmud_lease_handle *handle, uint64_t *values);
+/* The owner's read of all counters for a region, which leaves gaps to be reported. Sets `*epoch` on success.
+ */
+int pmud_lease_read_span(const struct pmud_lease_handle *handle, uint64_t *values, uint64_t *epoch,
+                         uintptr_t stack);
 /* Opens or shuts the inline path, to fit the lease's state. */
 void pmud_lease_update_gates(struct lease *lease);
 
 /* region.c */
 
 void pmud_regions_free(struct lease *lease);
+
+/* signals.c */
+
+/* The stack pointer of the program's code that called this function, give or take a few words. */
+#define CALLER_STACK ((uintptr_t)__builtin_dwarf_cfa())
+
+/* Whether the owner's unfinished call at stack pointer `earlier` will never go on, seen from one at `now`. */
+bool pmud_call_is_abandoned(const struct lease *lease, uintptr_t earlier, uintptr_t now);

@@ -169,6 +169,28 @@ static int measure_registers(struct lease *lease, uint64_t *values)
         return -EBUSY;
 }
 
+bool pmud_part_is_open(const struct part *part)
+{
+        uint64_t id = 0;
+        int r = ioctl(part->fd, PERF_EVENT_IOC_ID, &id);
+
+        /* Any other error may come from a security module or a filter, and say nothing about the file. */
+        if (r < 0 && errno != EBADF && errno != ENOTTY)
+                r = ioctl(part->fd, PERF_EVENT_IOC_ID, &id);
+        return r == 0 && id == part->id;
+}
+
+/* Comes before any use of a counter's fds. */
+static bool fds_are_open(struct lease *lease, const struct lease_counter *counter)
+{
+        for (unsigned i = 0; i < counter->n_parts; i++)
+                if (!pmud_part_is_open(&counter->parts[i])) {
+                        lease->fds_closed = true;
+                        return false;
+                }
+        return true;
+}
+
 /* One read(2) of each part of a counter. */
 struct pass {
         struct perf_reading parts[PMUD_MAX_KINDS], sum;
@@ -277,6 +299,8 @@ int pmud_measure(struct lease *lease, unsigned wanted, uint64_t *values)
                         values[i] = pmud_ticks() + counter->bias;
                         continue;
                 }
+                if (!fds_are_open(lease, counter))
+                        return -EBADF;
                 /* A loss lasts until we end it, so the last counter's proof covers those before it. */
                 int r = measure_by_read(counter, hardware_by_read >> i == 1, &values[i]);
                 result = r < 0 ? r : result | r;
@@ -289,7 +313,7 @@ int pmud_measure_lost(struct lease *lease, uint64_t *values)
         for (unsigned i = 0; i < lease->n_counters; i++) {
                 const struct lease_counter *counter = &lease->counters[i];
                 struct pass pass;
-                int r = read_parts(counter, &pass);
+                int r = fds_are_open(lease, counter) ? read_parts(counter, &pass) : -EBADF;
 
                 if (r < 0)
                         return r;
@@ -306,9 +330,15 @@ int pmud_measure_switch(struct lease *lease, unsigned wanted, unsigned long requ
         int result = 0;
 
         for (unsigned i = 0; i < lease->n_counters; i++)
-                for (unsigned k = 0; (wanted & BIT(i)) && k < lease->counters[i].n_parts; k++)
-                        if (ioctl(lease->counters[i].parts[k].fd, request, PERF_IOC_FLAG_GROUP) < 0)
+                for (unsigned k = 0; (wanted & BIT(i)) && k < lease->counters[i].n_parts; k++) {
+                        const struct part *part = &lease->counters[i].parts[k];
+
+                        if (!pmud_part_is_open(part)) {
+                                lease->fds_closed = true;
+                                result = -EBADF;
+                        } else if (ioctl(part->fd, request, PERF_IOC_FLAG_GROUP) < 0)
                                 result = -errno;
+                }
         return result;
 }
 
@@ -334,7 +364,7 @@ static void rebase_counter(struct lease_counter *counter)
 void pmud_measure_rebase(struct lease *lease)
 {
         for (unsigned i = 0; i < lease->n_counters; i++)
-                if (lease->counters[i].n_parts > 1)
+                if (lease->counters[i].n_parts > 1 && fds_are_open(lease, &lease->counters[i]))
                         rebase_counter(&lease->counters[i]);
 }
 

@@ -14,9 +14,11 @@ static int fail(int code)
         return -1;
 }
 
-static void close_at_thread_end(void *unused)
+/* The program's own key destructors may still read, so the close waits for the second round of them. */
+static void close_at_thread_end(void *value)
 {
-        odph_perf_counter_close();
+        if (value != &thread_end || pthread_setspecific(thread_end, &key_error) != 0)
+                odph_perf_counter_close();
 }
 
 static void create_key(void)

@@ -15,13 +15,19 @@
 /* The least time between recoveries: 100 ms, plus a step of the coarse clock, which every vDSO has. */
 #define RECOVER_PAUSE_NS (110 * NS_PER_MS)
 
+static void raise_epoch(struct lease *lease)
+{
+        PMUD_SET(lease->handle->epoch, lease->handle->epoch + 1);
+}
+
 static void shut_gates(struct lease *lease)
 {
         struct pmud_lease_handle *handle = lease->handle;
 
-        handle->reads.owner = handle->spans.owner = 0;
+        PMUD_SET(handle->reads.owner, 0);
+        PMUD_SET(handle->spans.owner, 0);
         for (unsigned i = 0; i < lease->n_counters; i++)
-                handle->slots[i].owner = 0;
+                PMUD_SET(handle->slots[i].owner, 0);
 }
 
 void pmud_lease_update_gates(struct lease *lease)
@@ -30,7 +36,7 @@ void pmud_lease_update_gates(struct lease *lease)
         unsigned usable = lease->inline_ticks | (lease->lost ? 0 : lease->in_registers);
 
         shut_gates(lease);
-        if (lease->stopped || lease->revoked || !lease->owner)
+        if (lease->stopped || lease->ended || lease->ending)
                 return;
 
         if (usable == lease->all) {
@@ -38,28 +44,35 @@ void pmud_lease_update_gates(struct lease *lease)
                         pmud_arch.link(handle, lease->in_registers ? __builtin_ctz(lease->in_registers) : 0,
                                        lease->protect);
                 PMUD_COMPILER_FENCE();
-                handle->spans.owner = lease->owner;
-                handle->reads.owner = lease->gaps ? 0 : lease->owner;
+                PMUD_SET(handle->spans.owner, lease->owner);
+                PMUD_SET(handle->reads.owner, lease->gaps ? 0 : lease->owner);
         }
         for (unsigned i = 0; i < lease->n_counters; i++)
                 if (usable & ~lease->gaps & BIT(i))
-                        handle->slots[i].owner = lease->owner;
+                        PMUD_SET(handle->slots[i].owner, lease->owner);
 }
 
 /* Begins a call of the slow path, and sets `*ret` if the caller may go on. Else -EPERM or -EBUSY. */
-static int enter(struct lease **ret, const struct pmud_lease_handle *handle)
+static int enter(struct lease **ret, const struct pmud_lease_handle *handle, uintptr_t stack)
 {
         struct lease *lease = lease_if_owner(handle);
 
         if (!lease)
                 return -EPERM;
-        if (lease->busy)
+
+        uintptr_t earlier = lease->busy;
+        if (earlier && !pmud_call_is_abandoned(lease, earlier, stack))
                 return -EBUSY;
 
-        lease->busy = true;
+        lease->busy = stack;
         PMUD_COMPILER_FENCE();
         lease->saved_errno = errno;
         shut_gates(lease);
+        /* The abandoned call may have found a gap that it never noted, or have been in mid-write. */
+        if (earlier) {
+                lease->gaps |= lease->hardware;
+                raise_epoch(lease);
+        }
         *ret = lease;
         return 0;
 }
@@ -77,16 +90,21 @@ static void leave(struct lease **entered)
         pmud_lease_update_gates(lease);
         errno = lease->saved_errno;
         PMUD_COMPILER_FENCE();
-        lease->busy = false;
+        lease->busy = 0;
 }
 
-static bool revoked(struct lease *lease)
+/* Whether the lease is over for good. If so, lease->ended says why. */
+static bool has_ended(struct lease *lease)
 {
-        if (!lease->revoked && __atomic_load_n(&lease->page->state, __ATOMIC_ACQUIRE) != PMUD_STATE_LIVE) {
-                lease->revoked = true;
-                lease->handle->epoch++;
+        if (lease->ended)
+                return true;
+
+        bool revoked = __atomic_load_n(&lease->page->state, __ATOMIC_ACQUIRE) != PMUD_STATE_LIVE;
+        if (revoked || lease->fds_closed) {
+                raise_epoch(lease);
+                lease->ended = revoked ? -ECANCELED : -EBADF;
         }
-        return lease->revoked;
+        return lease->ended;
 }
 
 static void begin_gap(struct lease *lease)
@@ -95,7 +113,7 @@ static void begin_gap(struct lease *lease)
                 return;
         lease->lost = true;
         lease->gaps |= lease->hardware;
-        lease->handle->epoch++;
+        raise_epoch(lease);
         lease->status->gaps++;
 }
 
@@ -114,16 +132,16 @@ static bool may_recover(const struct lease *lease)
         return !(lease->flags & PMUD_NO_RECOVER) && clock_ns(CLOCK_MONOTONIC_COARSE) >= lease->recover_after;
 }
 
-/* Current values of the wanted counters: 0, -EBUSY or -ECANCELED. Any gap is left in lease->gaps. */
+/* Current values of the wanted counters: 0, -EBUSY or lease->ended. Any gap is left in lease->gaps. */
 static int get_values(struct lease *lease, unsigned wanted, uint64_t *values)
 {
         bool hardware = wanted & lease->hardware;
 
-        if (revoked(lease))
-                return -ECANCELED;
+        if (has_ended(lease))
+                return lease->ended;
 
         int r = pmud_measure(lease, hardware && lease->lost ? wanted | lease->hardware : wanted, values);
-        if (r != 0 && hardware && !revoked(lease)) {
+        if (r != 0 && hardware && !has_ended(lease)) {
                 begin_gap(lease);
                 /* On hybrid cores, a gap means that another kind's group may be off for good. */
                 bool recovering = (r < 0 || lease->hybrid) && may_recover(lease);
@@ -135,8 +153,8 @@ static int get_values(struct lease *lease, unsigned wanted, uint64_t *values)
         }
 
         /* Check again now that the slots are bound: any later revocation will move their locks. */
-        if (revoked(lease))
-                return -ECANCELED;
+        if (has_ended(lease))
+                return lease->ended;
         if (r >= 0 && hardware)
                 lease->lost = false;
         return r < 0 ? r : 0;
@@ -151,11 +169,12 @@ static int get_values_even_if_lost(struct lease *lease, uint64_t *values)
 }
 
 /* Reads `count` counters from `first` on, or all of them if `count` is 0, and reports their gaps. */
-static int read_counters(struct pmud_lease *public, unsigned first, unsigned count, uint64_t *out)
+static int read_counters(struct pmud_lease *public, unsigned first, unsigned count, uint64_t *out,
+                         uintptr_t stack)
 {
         CLEANUP(leave) struct lease *lease = NULL;
         uint64_t values[PMUD_MAX_EVENTS] = { 0 };
-        int r = enter(&lease, lease_handle(public));
+        int r = enter(&lease, lease_handle(public), stack);
 
         if (r < 0)
                 return r;
@@ -165,7 +184,7 @@ static int read_counters(struct pmud_lease *public, unsigned first, unsigned cou
         count = count ?: lease->n_counters;
         unsigned wanted = (BIT(count) - 1) << first;
         if (lease->stopped)
-                r = revoked(lease) ? -ECANCELED : 0;
+                r = has_ended(lease) ? lease->ended : 0;
         else
                 r = get_values(lease, wanted, values);
         if (r < 0)
@@ -180,36 +199,40 @@ static int read_counters(struct pmud_lease *public, unsigned first, unsigned cou
 
 int pmud_read_slow(struct pmud_lease *lease, uint64_t *values)
 {
-        return read_counters(lease, 0, 0, values);
+        return read_counters(lease, 0, 0, values, CALLER_STACK);
 }
 
 int pmud_read_one_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value)
 {
-        return read_counters(lease, counter, 1, value);
+        return read_counters(lease, counter, 1, value, CALLER_STACK);
 }
 
-int pmud_lease_read_span(const struct pmud_lease_handle *handle, uint64_t *values)
+int pmud_lease_read_span(const struct pmud_lease_handle *handle, uint64_t *values, uint64_t *epoch,
+                         uintptr_t stack)
 {
         CLEANUP(leave) struct lease *lease = NULL;
-        int r = enter(&lease, handle);
+        int r = enter(&lease, handle, stack);
 
         if (r < 0)
                 return r;
-        return lease->stopped ? -EAGAIN : get_values(lease, lease->all, values);
+        r = lease->stopped ? -EAGAIN : get_values(lease, lease->all, values);
+        if (r == 0)
+                *epoch = handle->epoch;
+        return r;
 }
 
 int pmud_write(struct pmud_lease *public, unsigned counter, uint64_t value)
 {
         CLEANUP(leave) struct lease *lease = NULL;
         uint64_t values[PMUD_MAX_EVENTS] = { 0 };
-        int r = enter(&lease, lease_handle(public));
+        int r = enter(&lease, lease_handle(public), CALLER_STACK);
 
         if (r < 0)
                 return r;
         if (counter >= lease->n_counters)
                 return -EINVAL;
-        if (revoked(lease))
-                return -ECANCELED;
+        if (has_ended(lease))
+                return lease->ended;
 
         if (lease->stopped)
                 lease->counters[counter].held = value;
@@ -217,7 +240,7 @@ int pmud_write(struct pmud_lease *public, unsigned counter, uint64_t value)
                 return r;
         else
                 pmud_measure_shift(lease, counter, value - values[counter]);
-        lease->handle->epoch++;
+        raise_epoch(lease);
         return 0;
 }
 
@@ -225,19 +248,19 @@ int pmud_stop(struct pmud_lease *public)
 {
         CLEANUP(leave) struct lease *lease = NULL;
         uint64_t values[PMUD_MAX_EVENTS] = { 0 };
-        int r = enter(&lease, lease_handle(public));
+        int r = enter(&lease, lease_handle(public), CALLER_STACK);
 
         if (r < 0)
                 return r;
         if (lease->stopped)
-                return revoked(lease) ? -ECANCELED : 0;
+                return has_ended(lease) ? lease->ended : 0;
         if ((r = get_values_even_if_lost(lease, values)) < 0)
                 return r;
 
         for (unsigned i = 0; i < lease->n_counters; i++)
                 lease->counters[i].held = values[i];
         lease->stopped = true;
-        lease->handle->epoch++;
+        raise_epoch(lease);
         return 0;
 }
 
@@ -245,12 +268,12 @@ int pmud_start(struct pmud_lease *public)
 {
         CLEANUP(leave) struct lease *lease = NULL;
         uint64_t values[PMUD_MAX_EVENTS] = { 0 };
-        int r = enter(&lease, lease_handle(public));
+        int r = enter(&lease, lease_handle(public), CALLER_STACK);
 
         if (r < 0)
                 return r;
         if (!lease->stopped)
-                return revoked(lease) ? -ECANCELED : 0;
+                return has_ended(lease) ? lease->ended : 0;
 
         unsigned gaps = lease->gaps;
         if ((r = get_values_even_if_lost(lease, values)) < 0)
@@ -268,7 +291,7 @@ int pmud_lease_recover(struct pmud_lease *public)
 {
         CLEANUP(leave) struct lease *lease = NULL;
         uint64_t values[PMUD_MAX_EVENTS];
-        int r = enter(&lease, lease_handle(public));
+        int r = enter(&lease, lease_handle(public), CALLER_STACK);
 
         if (r < 0)
                 return r;

@@ -2,24 +2,41 @@
  * Regions, from the writer's side. A span is one pass from a begin to an end, and the region's page holds a
  * histogram of the spans for each counter. A span is dropped if the lease's epoch changed during it.
  *
- * Only the owner writes the page, but for `resets`: a reset is pending while that differs from the lease
- * page's count, and the owner obeys it at its next end.
+ * Only the owner writes the page, but for the counts of dropped spans and for `resets`: a reset is pending
+ * while that differs from the lease page's count, and the owner obeys it at its next end.
+ *
+ * An end that writes the page is the region's "recorder". A signal handler that finds a recorder leaves the
+ * region alone, and counts its span as dropped. If a handler has jumped out of the recorder, the next call
+ * finishes its work.
  */
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/lock.h"
 #include "client/libpmud/lease.h"
 #include "proto/page.h"
 #include "proto/summary.h"
 
 #define CALIBRATION_SPANS 32
+/* In a region's `epoch`: the begin could not read the counters. */
+#define SPAN_UNREAD (PMUD_SPAN_CANCELLED - 1)
+/* After the reasons that the page names: a gap, a write, a stop or a failed read. */
+#define DROP_UNMEASURED PMUD_DROP_REASONS
 
 struct region {
         struct pmud_region_handle handle;
+        struct pmud_region_work work;
+        /* Drops that are not on the page yet, by reason. During a pending reset, the clear would wipe them.
+         */
+        uint64_t waiting[DROP_UNMEASURED + 1];
+        uint32_t waiting_resets; /* the lease page's count of resets when they were dropped */
+        bool clearing;           /* taken by the thread that clears the page of an owner who has ended */
         SLIST_ENTRY(region) link;
         unsigned n_counters;
         char name[];
 };
+
+PMUD_PIN_LAYOUT(offsetof(struct region, work) == sizeof(struct pmud_region_handle));
 
 static struct region *region_of(const struct pmud_region *public)
 {
@@ -34,69 +51,263 @@ static struct pmud_region_counter *counters_of(struct pmud_region_page *page)
 static bool reset_pending(const struct region *region)
 {
         return PMUD_LOAD(*region->handle.resets) !=
-               __atomic_load_n(&region->handle.page->resets, __ATOMIC_ACQUIRE);
+               __atomic_load_n(&region->handle.page->resets, __ATOMIC_SEQ_CST);
+}
+
+static void forget_waiting_drops(struct region *region)
+{
+        for (unsigned reason = 0; reason <= DROP_UNMEASURED; reason++)
+                PMUD_STORE(region->waiting[reason], 0);
+}
+
+/* Forgets the waiting drops if the daemon has asked for a reset since they came. */
+static void expire_waiting_drops(struct region *region)
+{
+        uint32_t resets = PMUD_LOAD(*region->handle.resets);
+
+        if (PMUD_LOAD(region->waiting_resets) != resets) {
+                forget_waiting_drops(region);
+                PMUD_STORE(region->waiting_resets, resets);
+        }
+}
+
+static void add_drops(struct pmud_region_page *page, unsigned reason, uint64_t count)
+{
+        __atomic_fetch_add(&page->dropped, count, __ATOMIC_RELAXED);
+        if (reason != DROP_UNMEASURED)
+                __atomic_fetch_add(&page->dropped_by[reason], count, __ATOMIC_RELEASE);
+}
+
+static void publish_waiting_drops(struct region *region)
+{
+        expire_waiting_drops(region);
+        for (unsigned reason = 0; reason <= DROP_UNMEASURED; reason++)
+                add_drops(region->handle.page, reason,
+                          __atomic_exchange_n(&region->waiting[reason], 0, __ATOMIC_SEQ_CST));
+}
+
+/* Counts a dropped span. Any thread of the process may call it. */
+static void drop(struct region *region, unsigned reason)
+{
+        if (!reset_pending(region)) {
+                add_drops(region->handle.page, reason, 1);
+                return;
+        }
+        expire_waiting_drops(region);
+        __atomic_fetch_add(&region->waiting[reason], 1, __ATOMIC_SEQ_CST);
+        if (!reset_pending(region))
+                publish_waiting_drops(region);
 }
 
 static void clear(struct region *region)
 {
         struct pmud_region_page *page = region->handle.page;
 
-        PMUD_STORE(page->clears, page->clears + 1);
+        /* It is odd already if a signal handler has jumped out of a clear. */
+        PMUD_STORE(page->clears, page->clears | 1);
         pmud_barrier_before_writing();
-        /* Acknowledge the reset first, so that one that is asked for during the clearing is obeyed too. */
-        PMUD_STORE(page->resets, PMUD_LOAD(*region->handle.resets));
+        PMUD_STORE(page->dropped, 0);
+        for (unsigned reason = 0; reason < PMUD_DROP_REASONS; reason++)
+                PMUD_STORE(page->dropped_by[reason], 0);
+        /* Acknowledge the reset early, so that one that is asked for during the clearing is obeyed too. */
+        __atomic_store_n(&page->resets, PMUD_LOAD(*region->handle.resets), __ATOMIC_SEQ_CST);
         for (struct pmud_region_counter *counter = counters_of(page); counter != region->handle.end;
              counter++) {
                 counter->min = UINT64_MAX;
                 counter->max = counter->sum = 0;
                 memset(counter->buckets, 0, sizeof(counter->buckets));
         }
-        page->count = page->dropped = 0;
+        page->count = 0;
+        publish_waiting_drops(region);
         __atomic_store_n(&page->clears, page->clears + 1, __ATOMIC_RELEASE);
+}
+
+static uint64_t span_value(const struct region *region, unsigned counter)
+{
+        return region->work.now[counter] - region->handle.start[counter];
+}
+
+/*
+ * Finishes a span that is in the first `done` counters, while the page's sequence is odd. A value is negative
+ * if a signal handler began the region anew after the end had read the counters. Then the span is taken out.
+ */
+static void finish_span(struct region *region, unsigned done)
+{
+        struct pmud_region_page *page = region->handle.page;
+        struct pmud_region_counter *counters = counters_of(page);
+        bool negative = false;
+
+        for (unsigned i = done; i < region->n_counters; i++)
+                negative |= (int64_t)span_value(region, i) < 0;
+
+        if (negative) {
+                while (done-- > 0) {
+                        counters[done].buckets[pmud_bucket_of(span_value(region, done))]--;
+                        counters[done].sum -= span_value(region, done);
+                }
+                drop(region, PMUD_DROP_UNPAIRED);
+        } else {
+                for (; done < region->n_counters; done++) {
+                        pmud_region_widen(&counters[done], span_value(region, done));
+                        PMUD_COMPILER_FENCE();
+                        pmud_region_add(&counters[done], span_value(region, done));
+                }
+                PMUD_COMPILER_FENCE();
+                page->count++;
+        }
+        __atomic_store_n(&page->sequence, page->sequence + 1, __ATOMIC_RELEASE);
+}
+
+static uint64_t spans_in_buckets(const struct pmud_region_counter *counter)
+{
+        uint64_t spans = 0;
+
+        for (unsigned i = 0; i < PMUD_BUCKETS; i++)
+                spans += counter->buckets[i];
+        return spans;
+}
+
+/* Finishes what an abandoned recorder left half done. Its span is then in all counters or in none. */
+static void repair(struct region *region)
+{
+        struct pmud_region_page *page = region->handle.page;
+        unsigned done = 0;
+
+        if (page->clears % 2)
+                clear(region);
+        if (page->sequence % 2 == 0)
+                return;
+
+        while (done < region->n_counters && spans_in_buckets(&counters_of(page)[done]) > page->count)
+                done++;
+        if (done > 0)
+                finish_span(region, done);
+        else
+                __atomic_store_n(&page->sequence, page->sequence + 1, __ATOMIC_RELEASE);
+}
+
+static void set_recorder(struct region *region, uintptr_t stack)
+{
+        PMUD_COMPILER_FENCE();
+        PMUD_SET(region->work.recorder, stack);
+        PMUD_COMPILER_FENCE();
+}
+
+/* Whether the owner's call at `stack` runs in a signal handler that has interrupted the recorder. */
+static bool interrupts_recorder(struct region *region, const struct lease *lease, uintptr_t stack)
+{
+        uintptr_t recorder = region->work.recorder;
+
+        if (!recorder)
+                return false;
+        if (!pmud_call_is_abandoned(lease, recorder, stack))
+                return true;
+        set_recorder(region, stack);
+        repair(region);
+        set_recorder(region, 0);
+        return false;
+}
+
+/*
+ * Counts a begin or an end on another thread, and puts `epoch` in place of the owner's open span: that span's
+ * own end may be this call, and the owner's next end another span's. The store may race with the owner's,
+ * and either order is right.
+ */
+static void drop_stranger(struct region *region, uint64_t epoch)
+{
+        const struct lease *lease = lease_unless_forked(region->handle.lease);
+
+        /* A forked child shares the page, but its calls are not this process's. */
+        if (!lease)
+                return;
+        PMUD_STORE(region->handle.epoch, epoch);
+        drop(region, PMUD_DROP_OTHER_THREAD);
+
+        /* An owner who has ended will never obey a reset. */
+        if (!__atomic_load_n(&lease->owner, __ATOMIC_ACQUIRE) && reset_pending(region) &&
+            !__atomic_test_and_set(&region->clearing, __ATOMIC_ACQUIRE)) {
+                if (reset_pending(region))
+                        clear(region);
+                __atomic_clear(&region->clearing, __ATOMIC_RELEASE);
+        }
 }
 
 void pmud_region_begin_slow(struct pmud_region *public)
 {
-        struct pmud_region_handle *region = &region_of(public)->handle;
+        struct region *region = region_of(public);
+        const struct lease *lease = lease_if_owner(region->handle.lease);
+        uint64_t epoch = SPAN_UNREAD;
 
-        if (lease_if_owner(region->lease))
-                region->epoch = pmud_lease_read_span(region->lease, region->start) == 0 ? region->lease->epoch
-                                                                                        : PMUD_SPAN_NONE;
+        /* This span is counted now, so if its end comes on the owner, that must not count it again. */
+        if (!lease)
+                drop_stranger(region, PMUD_SPAN_CANCELLED);
+        else if (!interrupts_recorder(region, lease, CALLER_STACK)) {
+                pmud_lease_read_span(lease->handle, region->handle.start, &epoch, CALLER_STACK);
+                PMUD_SET(region->handle.epoch, epoch);
+        }
+}
+
+/* The recorder's work, in every case. `now` is NULL if the counters could not be read. */
+static void end_span(struct region *region, const uint64_t *now)
+{
+        struct pmud_region_handle *handle = &region->handle;
+        uint64_t epoch = PMUD_GET(handle->epoch);
+        struct pmud_region_counter *next;
+
+        PMUD_SET(handle->epoch, PMUD_SPAN_NONE);
+        if (reset_pending(region))
+                clear(region);
+        if (epoch == PMUD_SPAN_CANCELLED)
+                return;
+        if (!now || epoch != handle->lease->epoch) {
+                drop(region, epoch == PMUD_SPAN_NONE ? PMUD_DROP_UNPAIRED : DROP_UNMEASURED);
+                return;
+        }
+
+        for (unsigned i = 0; i < region->n_counters; i++)
+                region->work.now[i] = now[i];
+        PMUD_COMPILER_FENCE();
+        if (!pmud_region_record(handle, region->work.now, &next))
+                finish_span(region, next - counters_of(handle->page));
 }
 
 void pmud_region_end_slow(struct pmud_region *public, const uint64_t *now)
 {
         struct region *region = region_of(public);
-        struct lease *lease = lease_if_owner(region->handle.lease);
-        uint64_t values[PMUD_MAX_EVENTS];
+        const struct lease *lease = lease_if_owner(region->handle.lease);
+        uint64_t values[PMUD_MAX_EVENTS], epoch;
 
         if (!lease)
-                return;
-        if (region->handle.epoch == PMUD_SPAN_CANCELLED) {
-                region->handle.epoch = PMUD_SPAN_NONE;
-                return;
-        }
-
-        if (!now && pmud_lease_read_span(lease->handle, values) == 0)
-                now = values;
-        if (reset_pending(region))
-                clear(region);
-
-        if (now && region->handle.epoch == lease->handle->epoch)
-                pmud_region_record(&region->handle, now);
+                drop_stranger(region, PMUD_SPAN_NONE);
+        else if (interrupts_recorder(region, lease, CALLER_STACK))
+                drop(region, PMUD_DROP_UNPAIRED);
         else {
-                region->handle.page->dropped++;
-                region->handle.epoch = PMUD_SPAN_NONE;
+                if (!now && PMUD_GET(region->handle.epoch) != PMUD_SPAN_CANCELLED &&
+                    pmud_lease_read_span(lease->handle, values, &epoch, CALLER_STACK) == 0)
+                        now = values;
+                set_recorder(region, CALLER_STACK);
+                end_span(region, now);
+                set_recorder(region, 0);
         }
+}
+
+void pmud_region_record_slow(struct pmud_region *public, const struct pmud_region_counter *next)
+{
+        struct region *region = region_of(public);
+
+        finish_span(region, next - counters_of(region->handle.page));
+        set_recorder(region, 0);
 }
 
 void pmud_region_reset(struct pmud_region *public)
 {
         struct region *region = region_of(public);
 
+        if (!region || !lease_unless_forked(region->handle.lease))
+                return;
+        forget_waiting_drops(region);
         /* Put the region's count of resets behind the lease page's, which only rises, so they differ. */
-        if (region && lease_unless_forked(region->handle.lease))
-                PMUD_STORE(region->handle.page->resets, PMUD_LOAD(*region->handle.resets) - 1);
+        PMUD_STORE(region->handle.page->resets, PMUD_LOAD(*region->handle.resets) - 1);
 }
 
 /*
@@ -170,6 +381,8 @@ static int publish(struct region *region, struct lease *lease, struct pmud_error
 int pmud_region_open(struct pmud_region **ret, struct pmud_lease *public, const char *name,
                      struct pmud_error *error)
 {
+        DEFER_CANCELLATION;
+
         if (!ret)
                 return fail_no_place(error, "region");
         *ret = NULL;

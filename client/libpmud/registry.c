@@ -3,6 +3,8 @@
  * lease: a thread ends, and must stop being the owner of its leases; a forked child, whose handles read as
  * zero, closes or describes one.
  */
+#include <dlfcn.h>
+#include <link.h>
 #include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -13,23 +15,74 @@
 static LIST_HEAD(, lease) leases;
 static pthread_key_t thread_end;
 static bool has_thread_end;
+/* The key's value points into this, and so counts the rounds of destructors. */
+static const char rounds[LAST_DESTRUCTOR_ROUND];
 /* The last closed lease's handle, zeroed for reuse: mapping one costs as much as opening two counters. */
 static struct pmud_lease_handle *spare_handle;
 
 /*
- * Runs when a thread ends. The next thread may get the same thread pointer, and must not pass for the owner.
+ * The key's destructor, the guard and the kernel's rseq all point into this code, so it must stay loaded.
+ * libpmud.so is linked that way. This does the same for a plugin that has libpmud.a in it.
  */
-static void disown_leases(void *unused)
+static __attribute__((constructor)) void stay_loaded(void)
 {
+        struct link_map *object = NULL;
+        Dl_info unused;
+
+        if (!dladdr1(&leases, &unused, (void **)&object, RTLD_DL_LINKMAP) || !object || !object->l_name[0])
+                return;
+
+        /* By name, since a reference to dlopen makes the linker warn about every static program. */
+        void *(*open_object)(const char *, int) = (void *(*)(const char *, int))dlsym(RTLD_DEFAULT, "dlopen");
+        if (open_object)
+                open_object(object->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+}
+
+/*
+ * Releases one lease of the calling thread, and returns whether it had any. The lock keeps a close on another
+ * thread away. The daemon is not told: it sees the thread end, and a stuck one must not hold that up.
+ */
+static bool retire_one(void)
+{
+        CLEANUP(pmud_connection_putp) struct connection *connection = NULL;
         struct lease *lease;
 
         pmud_process_lock();
         LIST_FOREACH(lease, &leases, link)
-                if (lease->owner == pmud_arch_self()) {
-                        PMUD_STORE(lease->owner, 0);
+                if (lease_if_owner(lease->handle)) {
+                        __atomic_store_n(&lease->owner, 0, __ATOMIC_RELEASE);
+                        pmud_lease_retire(lease);
+                        connection = lease->connection;
+                        lease->connection = NULL;
+                        break;
+                }
+        pmud_process_unlock();
+        return lease;
+}
+
+/*
+ * Runs when a thread ends. The program's own key destructors may still use its leases, so this one sets its
+ * key again, to be called after them. The gates are shut at once: the next thread may get the same thread
+ * pointer, and a lease that was opened in a late round never sees the last.
+ */
+static void on_thread_end(void *value)
+{
+        DEFER_CANCELLATION;
+        const char *next = (const char *)value + 1;
+        struct lease *lease;
+
+        pmud_process_lock();
+        LIST_FOREACH(lease, &leases, link)
+                if (lease_if_owner(lease->handle)) {
+                        PMUD_STORE(lease->ending, gettid());
                         pmud_lease_update_gates(lease);
                 }
         pmud_process_unlock();
+
+        if (next < rounds + sizeof(rounds) && pthread_setspecific(thread_end, next) == 0)
+                return;
+        while (retire_one())
+                continue;
 }
 
 struct lease *pmud_lease_find(const struct pmud_lease *public)
@@ -72,14 +125,14 @@ static void handle_free(struct pmud_lease_handle *handle)
                 munmap(handle, sizeof(*handle));
 }
 
-/* Arranges for disown_leases() to run when the calling thread ends. */
+/* Arranges for on_thread_end() to run when the calling thread ends. */
 static int watch_thread_end(void)
 {
         pmud_process_lock();
-        int r = has_thread_end ? 0 : -pthread_key_create(&thread_end, disown_leases);
+        int r = has_thread_end ? 0 : -pthread_key_create(&thread_end, on_thread_end);
         has_thread_end = r == 0;
         pmud_process_unlock();
-        return r ?: -pthread_setspecific(thread_end, &leases);
+        return r ?: -pthread_setspecific(thread_end, pthread_getspecific(thread_end) ?: rounds);
 }
 
 int pmud_lease_new(struct lease **ret, unsigned flags, struct pmud_error *error)
@@ -96,6 +149,7 @@ int pmud_lease_new(struct lease **ret, unsigned flags, struct pmud_error *error)
         }
         lease->owner = pmud_arch_self();
         lease->flags = flags;
+        pthread_sigmask(SIG_BLOCK, NULL, &lease->blocked_at_open);
         lease->handle->version = PMUD_LAYOUT_VERSION;
         lease->handle->size = sizeof(*lease->handle);
         lease->handle->epoch = 1;
@@ -108,12 +162,22 @@ int pmud_lease_new(struct lease **ret, unsigned flags, struct pmud_error *error)
         return 0;
 }
 
-void pmud_lease_unregister(struct lease *lease)
+void pmud_lease_free(struct lease *lease, bool forked)
 {
         pmud_process_lock();
         LIST_REMOVE(lease, link);
         pmud_process_unlock();
         handle_free(lease->handle);
+
+        pmud_lease_release(lease, forked);
+        pmud_regions_free(lease);
+        if (lease->connection && lease->ref.id && !forked)
+                pmud_connection_tell(lease->connection, PMUD__WIRE__REQUEST__BODY_CLOSE, &lease->ref,
+                                     lease->timeout_ms, NULL);
+        pmud_connection_put(lease->connection);
+
+        free(lease->parts);
+        free(lease);
 }
 
 /*

@@ -1,7 +1,8 @@
 /*
- * Gives back all that a lease holds: its kernel events, its mappings, its regions and its entry in the
- * daemon. A forked child gives back only its own copies, and the parent's lease lives on.
+ * Gives back a lease's kernel events and mappings. A forked child gives back only its own copies, and the
+ * parent's lease lives on.
  */
+#include <string.h>
 #include <sys/mman.h>
 
 #include "client/libpmud/lease.h"
@@ -45,29 +46,63 @@ static void unmap_pages(struct lease *lease, bool forked)
                 range_add(&range, lease->parts[i].kernel_page, 1);
 }
 
-void pmud_lease_free(struct lease *lease, bool forked)
+/*
+ * Disables the events before they are unmapped. On RISC-V, unmapping a running event closes its register on
+ * other harts too, under other readers. And anywhere, a forked child's copies of the fds would keep the
+ * events counting.
+ */
+static void stop_counting(struct lease *lease)
 {
-        pmud_lease_unregister(lease);
-
-        /*
-         * Disable the events first. On RISC-V, unmapping a running event closes its register on other harts
-         * too, under other readers. And anywhere, a forked child's copies of the fds would keep the events
-         * counting.
-         */
-        if (!forked)
-                pmud_measure_switch(lease, lease->one_per_group, PERF_EVENT_IOC_DISABLE);
-        if (lease->status && !forked)
+        pmud_measure_switch(lease, lease->one_per_group, PERF_EVENT_IOC_DISABLE);
+        if (lease->status)
                 lease->status->flags |= PMUD_NOTE_CLOSED;
+}
+
+static void close_parts(struct lease *lease)
+{
+        for (unsigned i = 0; i < lease->n_parts; i++) {
+                struct part *part = &lease->parts[i];
+
+                if (pmud_part_is_open(part))
+                        close(part->fd);
+                part->fd = -1;
+        }
+}
+
+void pmud_lease_release(struct lease *lease, bool forked)
+{
+        if (!forked)
+                stop_counting(lease);
         unmap_pages(lease, forked);
+        close_parts(lease);
+}
+
+/* Puts a private copy in a mapping's place, in one step. Without memory for that, the mapping stays. */
+static void replace_with_copy(const volatile void *mapping, size_t size)
+{
+        void *copy = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+        if (copy == MAP_FAILED)
+                return;
+        memcpy(copy, (const void *)mapping, size);
+        if (mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)mapping) == MAP_FAILED)
+                munmap(copy, size);
+}
+
+/*
+ * Two kinds of address must stay readable until the close. Regions and the counters' names point into the
+ * lease page. And on arm64, inline code loads a kernel page's lock before it learns that it is not the owner;
+ * zeros do for that, and take no memory.
+ */
+void pmud_lease_retire(struct lease *lease)
+{
+        stop_counting(lease);
+        munmap(lease->status, sizeof(*lease->status));
+        lease->status = NULL;
+        replace_with_copy(lease->page, lease->page_size);
         for (unsigned i = 0; i < lease->n_parts; i++)
-                close(lease->parts[i].fd);
-        pmud_regions_free(lease);
-
-        if (lease->ref.id && !forked)
-                pmud_connection_tell(lease->connection, PMUD__WIRE__REQUEST__BODY_CLOSE, &lease->ref,
-                                     lease->timeout_ms, NULL);
-        pmud_connection_put(lease->connection);
-
-        free(lease->parts);
-        free(lease);
+                if (lease->parts[i].kernel_page)
+                        (void)mmap((void *)lease->parts[i].kernel_page, getpagesize(), PROT_READ,
+                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+        close_parts(lease);
 }

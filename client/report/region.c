@@ -92,6 +92,8 @@ static void subtract(struct pmud_summary *spans, struct pmud_summary *before)
         before->max = spans->max;
         keep_rise(&spans->count, &before->count);
         keep_rise(&spans->dropped, &before->dropped);
+        for (unsigned i = 0; i < PMUD_DROP_REASONS; i++)
+                keep_rise(&spans->dropped_by[i], &before->dropped_by[i]);
         keep_rise(&spans->sum, &before->sum);
         for (unsigned i = 0; i < PMUD_BUCKETS; i++) {
                 keep_rise(&spans->buckets[i], &before->buckets[i]);

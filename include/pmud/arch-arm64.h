@@ -35,6 +35,14 @@ PMUD_HELPER uintptr_t pmud_arch_self(void)
         return self;
 }
 
+PMUD_HELPER uintptr_t pmud_arch_stack(void)
+{
+        uintptr_t stack;
+
+        __asm__ __volatile__("mov %0, sp" : "=r"(stack));
+        return stack;
+}
+
 PMUD_HELPER bool pmud_arch_read_one(const struct pmud_slot *slot, uintptr_t self, uint64_t *value)
 {
         register uintptr_t x9 __asm__("x9") = self;

@@ -16,6 +16,14 @@ PMUD_HELPER uintptr_t pmud_arch_self(void)
         return self;
 }
 
+PMUD_HELPER uintptr_t pmud_arch_stack(void)
+{
+        uintptr_t stack;
+
+        __asm__ __volatile__("mov %0, sp" : "=r"(stack));
+        return stack;
+}
+
 /*
  * A reader takes the slot in r5, may use r0 to r4 and ip, and leaves the value in r0:r1 and 0 in r2 unless it
  * failed.

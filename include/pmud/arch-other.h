@@ -12,6 +12,11 @@ PMUD_HELPER uintptr_t pmud_arch_self(void)
         return (uintptr_t)pthread_self();
 }
 
+PMUD_HELPER uintptr_t pmud_arch_stack(void)
+{
+        return (uintptr_t)__builtin_frame_address(0);
+}
+
 PMUD_HELPER bool pmud_arch_sample(const struct pmud_slot *slot, uint64_t *value)
 {
         (void)slot;

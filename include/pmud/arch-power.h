@@ -13,6 +13,14 @@ PMUD_HELPER uintptr_t pmud_arch_self(void)
         return self;
 }
 
+PMUD_HELPER uintptr_t pmud_arch_stack(void)
+{
+        uintptr_t stack;
+
+        __asm__ __volatile__("mr %0, 1" : "=r"(stack));
+        return stack;
+}
+
 /* The register's number is part of mfspr, so each has its reader. */
 PMUD_HELPER bool pmud_arch_sample(const struct pmud_slot *slot, uint64_t *value)
 {

@@ -16,6 +16,14 @@ PMUD_HELPER uintptr_t pmud_arch_self(void)
         return self;
 }
 
+PMUD_HELPER uintptr_t pmud_arch_stack(void)
+{
+        uintptr_t stack;
+
+        __asm__ __volatile__("mv %0, sp" : "=r"(stack));
+        return stack;
+}
+
 /*
  * The register's number is part of csrr, so each has its reader. A reader takes the slot in t3, may use t0
  * to t6, and leaves the value in t4 and 0 in t5 unless it failed.

@@ -13,6 +13,14 @@ PMUD_HELPER uintptr_t pmud_arch_self(void)
         return self;
 }
 
+PMUD_HELPER uintptr_t pmud_arch_stack(void)
+{
+        uintptr_t stack;
+
+        __asm__ __volatile__("{movq %%rsp, %0|mov %0, rsp}" : "=r"(stack));
+        return stack;
+}
+
 /*
  * rdpmc stays legal as long as the page is mapped, and sequence numbers only rise, so one check after the
  * read is enough. A slot has a reader only for ticks, on hybrid cores and under the guard.

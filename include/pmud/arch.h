@@ -3,6 +3,7 @@
  * Picks the architecture's header, which reads the slots of <pmud/handle.h>. Each one gives:
  *
  *   pmud_arch_self()          the thread pointer, read anew each time, since a fiber may change threads
+ *   pmud_arch_stack()         the stack pointer
  *   pmud_arch_sample()        one counter's value; false when the slot is out of date
  *   pmud_arch_ticks()         the time base
  *   pmud_arch_fence()         earlier instructions finish before later ones start
@@ -34,14 +35,15 @@ uint64_t pmud_ticks_slow(void);
 #ifndef PMUD_ARCH_FUSED
 PMUD_HELPER bool pmud_arch_read_one(const struct pmud_slot *slot, uintptr_t self, uint64_t *value)
 {
-        return PMUD_LIKELY(PMUD_TO(uintptr_t, slot->owner) == self) && pmud_arch_sample(slot, value);
+        return PMUD_LIKELY(PMUD_TO(uintptr_t, PMUD_GET(slot->owner)) == self) &&
+               pmud_arch_sample(slot, value);
 }
 
 PMUD_HELPER bool pmud_arch_read_all(const struct pmud_lease_handle *lease, bool for_span, uint64_t *values)
 {
         const struct pmud_gate *gate = for_span ? &lease->spans : &lease->reads;
 
-        if (PMUD_UNLIKELY(PMUD_TO(uintptr_t, gate->owner) != pmud_arch_self()))
+        if (PMUD_UNLIKELY(PMUD_TO(uintptr_t, PMUD_GET(gate->owner)) != pmud_arch_self()))
                 return false;
 
         const struct pmud_slot *slot = lease->slots, *end = slot + lease->n_counters;

@@ -13,6 +13,8 @@ PMUD_HELPER void pmud_barrier_before_writing(void)
 {
 #if defined(__aarch64__) || (defined(__arm__) && __ARM_ARCH >= 7)
         __asm__ __volatile__("dmb ishst" ::: "memory");
+#elif defined(__x86_64__)
+        PMUD_COMPILER_FENCE(); /* the same as a thread fence here, at which gcc's ThreadSanitizer warns */
 #else
         __atomic_thread_fence(__ATOMIC_RELEASE);
 #endif
@@ -21,7 +23,11 @@ PMUD_HELPER void pmud_barrier_before_writing(void)
 /* The reader, after it copies the data and before it checks the sequence number again. */
 PMUD_HELPER void pmud_barrier_after_reading(void)
 {
+#ifdef __x86_64__
+        PMUD_COMPILER_FENCE();
+#else
         __atomic_thread_fence(__ATOMIC_ACQUIRE);
+#endif
 }
 
 #endif

@@ -32,6 +32,26 @@
 #define PMUD_STORE(field, value) __atomic_store_n(&(field), (value), __ATOMIC_RELAXED)
 #define PMUD_COMPILER_FENCE() __asm__ __volatile__("" ::: "memory")
 
+#if defined(__SANITIZE_THREAD__)
+#define PMUD_THREAD_SANITIZER 1
+#elif defined(__has_feature)
+#if __has_feature(thread_sanitizer)
+#define PMUD_THREAD_SANITIZER 1
+#endif
+#endif
+
+/*
+ * For a field that a thread other than the owner may touch, on its way to being refused. A plain access does
+ * no harm there and takes fewer instructions than an atomic one, but ThreadSanitizer would report it.
+ */
+#ifdef PMUD_THREAD_SANITIZER
+#define PMUD_GET(field) PMUD_LOAD(field)
+#define PMUD_SET(field, value) PMUD_STORE(field, value)
+#else
+#define PMUD_GET(field) (field)
+#define PMUD_SET(field, value) ((field) = (value))
+#endif
+
 #ifdef __cplusplus
 #define PMUD_AS(type, pointer) reinterpret_cast<type>(pointer)
 #define PMUD_TO(type, value) static_cast<type>(value)
@@ -88,6 +108,13 @@ struct pmud_region_handle {
         uint64_t start[PMUD_MAX_EVENTS];
 };
 
+/* Follows a region's handle in memory. Only code that links pmud_region_record_slow() may expect it. */
+struct pmud_region_work {
+        /* The stack pointer of the end that is writing the page, or 0. It keeps signal handlers out. */
+        uint64_t recorder;
+        uint64_t now[PMUD_MAX_EVENTS]; /* that end's values, which must outlive a jump out of it */
+};
+
 struct pmud_feed_handle {
         const uint32_t *sequence;
         const struct pmud_feed_sample *samples[2]; /* long expired, when only the library may read */
@@ -99,6 +126,7 @@ PMUD_PIN_LAYOUT(sizeof(struct pmud_slot) == 128 && offsetof(struct pmud_slot, lo
                 offsetof(struct pmud_slot, reader) == 16 && offsetof(struct pmud_slot, sequence) == 24 &&
                 offsetof(struct pmud_slot, next) == 32 && offsetof(struct pmud_slot, shift) == 44 &&
                 offsetof(struct pmud_slot, owner) == 48);
+PMUD_PIN_LAYOUT(sizeof(struct pmud_region_work) == 136 && offsetof(struct pmud_region_work, now) == 8);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_gate) == 32 && offsetof(struct pmud_gate, entry) == 16);
 PMUD_PIN_LAYOUT(offsetof(struct pmud_lease_handle, epoch) == 16 &&
                 offsetof(struct pmud_lease_handle, reads) == 64 &&

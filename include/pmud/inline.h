@@ -19,6 +19,8 @@ PMUD_COLD int pmud_read_one_slow(struct pmud_lease *lease, unsigned counter, uin
 PMUD_COLD void pmud_region_begin_slow(struct pmud_region *region);
 /* `now` is NULL if the counters are still to be read. */
 PMUD_COLD void pmud_region_end_slow(struct pmud_region *region, const uint64_t *now);
+/* Finishes the end that pmud_region_record() left at `next`. */
+PMUD_COLD void pmud_region_record_slow(struct pmud_region *region, const struct pmud_region_counter *next);
 PMUD_COLD int pmud_feed_read_slow(const struct pmud_feed *feed, uint64_t *values, uint64_t *time_ns);
 
 /* A static analyser cannot follow values through assembly, and would call them uninitialised. */
@@ -64,7 +66,7 @@ PMUD_INLINE int pmud_read_ordered(struct pmud_lease *lease, uint64_t *values)
 
 PMUD_INLINE uint64_t pmud_lease_epoch(const struct pmud_lease *lease)
 {
-        return PMUD_AS(const struct pmud_lease_handle *, lease)->epoch;
+        return PMUD_GET(PMUD_AS(const struct pmud_lease_handle *, lease)->epoch);
 }
 
 /* The histogram's bucket for a value; see PMUD_BUCKETS. */
@@ -78,11 +80,35 @@ PMUD_HELPER uint64_t pmud_bucket_of(uint64_t value)
 /* Loads a word that another thread may store. An atomic load would cost gcc one more instruction. */
 PMUD_HELPER uint32_t pmud_peek(const volatile uint32_t *word)
 {
-        return *word;
+        return PMUD_GET(*word);
 }
 
-/* Adds the span that ends at `now`. */
-PMUD_HELPER void pmud_region_record(struct pmud_region_handle *region, const uint64_t *now)
+/* Makes a counter's min and max cover a value. */
+PMUD_HELPER void pmud_region_widen(struct pmud_region_counter *counter, uint64_t value)
+{
+        if (value < counter->min)
+                counter->min = value;
+        if (value > counter->max)
+                counter->max = value;
+}
+
+/* Adds a value that lies between the counter's min and max. */
+PMUD_HELPER void pmud_region_add(struct pmud_region_counter *counter, uint64_t value)
+{
+        uint64_t *bucket = &counter->buckets[pmud_bucket_of(value)];
+        uint64_t sum = counter->sum + value, spans = *bucket + 1;
+
+        /* The stores stand together, since a jump between them leaves one value too many in the sum. */
+        counter->sum = sum;
+        *bucket = spans;
+}
+
+/*
+ * Adds the span that ends at `now`, and returns true. At a value outside its counter's min and max it stops,
+ * with the page's sequence odd and that counter in `*next`: only such a value can be negative, and false.
+ */
+PMUD_HELPER bool pmud_region_record(struct pmud_region_handle *region, const uint64_t *now,
+                                    struct pmud_region_counter **next)
 {
         struct pmud_region_page *page = region->page;
         struct pmud_region_counter *counter = PMUD_AS(struct pmud_region_counter *, page + 1);
@@ -90,22 +116,22 @@ PMUD_HELPER void pmud_region_record(struct pmud_region_handle *region, const uin
         const uint64_t *start = region->start;
         uint32_t sequence = page->sequence;
 
+        PMUD_SET(region->epoch, PMUD_SPAN_NONE);
         PMUD_STORE(page->sequence, sequence + 1);
         pmud_barrier_before_writing();
         do {
                 uint64_t value = *now++ - *start++;
-                uint64_t min = counter->min, max = counter->max;
 
-                if (PMUD_UNLIKELY((value < min) | (value > max))) {
-                        counter->min = value < min ? value : min;
-                        counter->max = value > max ? value : max;
+                if (PMUD_UNLIKELY((value < counter->min) | (value > counter->max))) {
+                        *next = counter;
+                        return false;
                 }
-                counter->sum += value;
-                counter->buckets[pmud_bucket_of(value)]++;
+                pmud_region_add(counter, value);
         } while (++counter != end);
+        PMUD_COMPILER_FENCE();
         page->count++;
         __atomic_store_n(&page->sequence, sequence + 2, __ATOMIC_RELEASE);
-        region->epoch = PMUD_SPAN_NONE;
+        return true;
 }
 
 PMUD_INLINE void pmud_region_begin(struct pmud_region *region)
@@ -115,9 +141,14 @@ PMUD_INLINE void pmud_region_begin(struct pmud_region *region)
         if (PMUD_UNLIKELY(!handle))
                 return;
 
+        const struct pmud_region_work *work = PMUD_AS(struct pmud_region_work *, handle + 1);
         const struct pmud_lease_handle *lease = handle->lease;
-        if (PMUD_LIKELY(pmud_arch_read_all(lease, true, handle->start)))
-                handle->epoch = lease->epoch;
+        /* The epoch comes before the values, in case a signal handler raises it in between. */
+        uint64_t epoch = PMUD_GET(lease->epoch);
+
+        if (PMUD_LIKELY(!PMUD_GET(work->recorder)) &&
+            PMUD_LIKELY(pmud_arch_read_all(lease, true, handle->start)))
+                PMUD_SET(handle->epoch, epoch);
         else
                 pmud_region_begin_slow(region);
 }
@@ -125,25 +156,38 @@ PMUD_INLINE void pmud_region_begin(struct pmud_region *region)
 PMUD_INLINE void pmud_region_end(struct pmud_region *region)
 {
         struct pmud_region_handle *handle = PMUD_AS(struct pmud_region_handle *, region);
-        uint64_t now[PMUD_MAX_EVENTS];
+        struct pmud_region_counter *next;
 
         if (PMUD_UNLIKELY(!handle))
                 return;
 
+        struct pmud_region_work *work = PMUD_AS(struct pmud_region_work *, handle + 1);
         const struct pmud_lease_handle *lease = handle->lease;
-        if (PMUD_UNLIKELY(!pmud_arch_read_all(lease, true, now)))
+        if (PMUD_UNLIKELY(PMUD_GET(work->recorder)) ||
+            PMUD_UNLIKELY(!pmud_arch_read_all(lease, true, work->now))) {
                 pmud_region_end_slow(region, PMUD_NULL);
-        else if (PMUD_UNLIKELY(handle->epoch != lease->epoch) ||
-                 PMUD_UNLIKELY(pmud_peek(handle->resets) != pmud_peek(&handle->page->resets)))
-                pmud_region_end_slow(region, now);
-        else
-                pmud_region_record(handle, now);
+                return;
+        }
+
+        /* A handler that ends the span before this store fails the check of the epoch after it. */
+        PMUD_SET(work->recorder, pmud_arch_stack());
+        PMUD_COMPILER_FENCE();
+        if (PMUD_UNLIKELY(PMUD_GET(handle->epoch) != lease->epoch) ||
+            PMUD_UNLIKELY(pmud_peek(handle->resets) != pmud_peek(&handle->page->resets))) {
+                PMUD_SET(work->recorder, 0);
+                pmud_region_end_slow(region, work->now);
+        } else if (PMUD_UNLIKELY(!pmud_region_record(handle, work->now, &next)))
+                pmud_region_record_slow(region, next);
+        else {
+                PMUD_COMPILER_FENCE();
+                PMUD_SET(work->recorder, 0);
+        }
 }
 
 PMUD_INLINE void pmud_region_cancel(struct pmud_region *region)
 {
         if (region)
-                PMUD_AS(struct pmud_region_handle *, region)->epoch = PMUD_SPAN_CANCELLED;
+                PMUD_SET(PMUD_AS(struct pmud_region_handle *, region)->epoch, PMUD_SPAN_CANCELLED);
 }
 
 PMUD_INLINE int pmud_feed_read(const struct pmud_feed *feed, uint64_t *values, uint64_t *time_ns)

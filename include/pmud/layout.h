@@ -106,6 +106,14 @@ struct pmud_region_counter {
         uint64_t buckets[PMUD_BUCKETS];
 };
 
+/* Why a span was dropped. One that has none of these reasons had a gap, a write, a stop or a failed read. */
+enum pmud_drop_reason {
+        PMUD_DROP_OTHER_THREAD, /* a begin or an end on a thread that does not own the lease */
+        PMUD_DROP_UNPAIRED, /* an end with no begin of its own, as when a signal handler enters the region */
+};
+
+#define PMUD_DROP_REASONS 2
+
 /*
  * Written by the region's thread, and trusted by nobody; n_counters counters follow it. `sequence` is odd
  * while a span is being added, and guards the count and each counter's min, max and sum. Buckets only rise
@@ -118,8 +126,9 @@ struct pmud_region_page {
         uint32_t sequence;
         uint32_t resets; /* the lease page's, as last obeyed; while they differ the region reads as empty */
         uint64_t count;
-        uint64_t dropped;
-        uint64_t reserved[3];
+        uint64_t dropped;                       /* for all reasons, those below too */
+        uint64_t dropped_by[PMUD_DROP_REASONS]; /* by enum pmud_drop_reason */
+        uint64_t reserved[1];
 };
 
 struct pmud_feed_domain {

@@ -34,9 +34,9 @@ static void page_clear(struct page *page)
 
 static void page_add(struct page *page, uint64_t value)
 {
-        struct pmud_region_handle writer = { .page = &page->header, .end = &page->counter + 1 };
-
-        pmud_region_record(&writer, &value);
+        pmud_region_widen(&page->counter, value);
+        pmud_region_add(&page->counter, value);
+        page->header.count++;
 }
 
 static int compare_values(const void *a, const void *b)

@@ -22,6 +22,8 @@ static const struct column columns[] = {
         { "unit" },
         { "count", "COUNT", NUMBER },
         { "dropped", "DROPPED", NUMBER },
+        { "dropped_other_thread" },
+        { "dropped_unpaired" },
         { "sum" },
         { "min", "MIN", NUMBER },
         { "mean", "MEAN", NUMBER },
@@ -93,6 +95,8 @@ static void add_row(struct table *table, const struct row *row, uint64_t time_ns
         table_text(table, row->counter.unit);
         table_count(table, summary->count);
         table_count(table, summary->dropped);
+        table_count(table, summary->dropped_by[PMUD_DROP_OTHER_THREAD]);
+        table_count(table, summary->dropped_by[PMUD_DROP_UNPAIRED]);
         add_span(table, row, true, summary->sum);
         add_span(table, row, any, summary->min);
         add_mean(table, row);
@@ -108,6 +112,23 @@ static void add_row(struct table *table, const struct row *row, uint64_t time_ns
                 add_buckets(table, row);
         else
                 table_null(table);
+}
+
+/* Says why spans were dropped, where the program is the cause. A region's rows all tell the same. */
+static void explain_drops(const struct row *row)
+{
+        static const char *const reasons[PMUD_DROP_REASONS] = {
+                [PMUD_DROP_OTHER_THREAD] = "for a begin or end on another thread than the lease's; "
+                                           "give each thread its own lease, and keep a span on one thread",
+                [PMUD_DROP_UNPAIRED] =
+                        "for an end without a begin of its own; "
+                        "pair them, and give a signal handler or a recursive call its own region",
+        };
+
+        for (unsigned i = 0; row->place == 0 && i < PMUD_DROP_REASONS; i++)
+                if (row->spans->summary.dropped_by[i] > 0)
+                        say("%s: %s: %s dropped %s", row->target.label, row->target.region,
+                            format_count(row->spans->summary.dropped_by[i]).text, reasons[i]);
 }
 
 int distributions_print(const struct report *report, bool periodic, const struct options *options,
@@ -134,6 +155,8 @@ int distributions_print(const struct report *report, bool periodic, const struct
                 else if (periodic)
                         fputc('\n', options->out);
                 fflush(options->out);
+                for (size_t i = 0; i < report->n_rows; i++)
+                        explain_drops(report->rows[i]);
         }
         if (report->lost.regions > 0)
                 say("left out %s regions whose pages could not be mapped; see ulimit -n and vm.max_map_count",
