@@ -29,6 +29,40 @@ The library never prints, exits, forks or starts a thread, and installs no
 signal handler but the guard. The header is for C11 and C++17. Each inline
 function is also an exported symbol, for other languages.
 
+# INSIDE A PROGRAM
+
+Threads
+	A begin or an end on a thread other than the owner counts as a dropped span, and
+	the owner's open span is not recorded. No open or close is a cancellation point.
+
+The end of a thread
+	The owner keeps its leases through two rounds of key destructors. Then their
+	file descriptors and counters are released. The handles and their regions stay,
+	to be summarised, until *pmud_lease_close*.
+
+Signals
+	A handler may read, begin and end. Where it interrupts the library's work on
+	the same lease, a read fails with *-EBUSY* and a span is dropped. Where it
+	enters a region whose span is open, one of the two spans is dropped. It must
+	not unblock its own signal before such a call, or switch stacks.
+
+	A handler may leave those calls by *siglongjmp*(3). The next call takes over,
+	and may report a gap. If a signal with a handler is blocked then, or a handler
+	has *SA_NODEFER*, that takes a call from no deeper in the stack than the one
+	that was left. The span of an end that was left is recorded or not; if the
+	jump came between two neighbouring stores, a sum has one value too many.
+
+File descriptors
+	A program may close the library's descriptors and reuse their numbers, though
+	not during a call. The library checks each before it uses or closes it, a
+	counter's with *ioctl*(2), which a seccomp filter must therefore allow
+	wherever a counter is read by *read*(2). A lease that needs a closed one fails
+	with *-EBADF*. A feed ends with the connection.
+
+Plugins
+	*dlclose*(3) unloads neither libpmud.so nor a plugin with the leases of
+	libpmud.a in it, since threads and the kernel keep pointers into that code.
+
 # LEASES
 
 ```
@@ -72,6 +106,10 @@ allocates nothing. After a negative result the values mean nothing.
 
 *-ECANCELED*
 	The lease was revoked.
+
+*-EBADF*
+	The program has closed the lease's file descriptors. Close the lease, and open
+	another.
 
 *-EPERM*
 	The caller is another thread, or a forked child.
@@ -173,7 +211,7 @@ uint64_t pmud_region_overhead(const struct pmud_region *region,
 
 Each span from a begin to an end adds to the region's histograms, which *pmuctl
 regions* shows while the program runs. A span with a gap, a write or a stop in it
-is counted as dropped. The same _name_ in one lease gives the same region. A NULL
+is counted as dropped, as is an end without a begin. The same _name_ in one lease gives the same region. A NULL
 lease gives a NULL region, and a NULL region does nothing, so a program can run
 on without counters.
 

@@ -212,11 +212,14 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	its thread. With *-i* or *-n*: the spans of each window. With a command: those
 	of the command and its children, once it has ended or crashed. Quantiles are
 	within 3.2%. What an empty span measures is shown, and is part of every value.
-	A dropped span had a gap, a write or a stop in it, and is part of none.
+	A dropped span is part of none. It had a gap, a write or a stop in it; or it
+	was a begin or an end on another thread than the lease's, or an end without a
+	begin of its own. A line on standard error names each of the last two causes.
 
 	JSON: _pid_, _tid_, _label_, _region_, _event_, _unit_, _count_, _dropped_,
 	_min_, _mean_, _p50_, _p99_, _p999_, _max_, _sum_, _overhead_, _ipc_, _uid_,
-	_threads_, _time_ns_, _buckets_, _modes_, _pmu_.
+	_threads_, _time_ns_, _buckets_, _modes_, _pmu_, _dropped_other_thread_,
+	_dropped_unpaired_ (both are part of _dropped_).
 
 *top* [*--pid* _PID_] [*--merge*] [*-e* _EVENTS_] [*-C* _CPUS_] [*-i* _MS_] [*-n* _N_]
 	A full-screen view of the counters free on each CPU, memory bandwidth (or the
