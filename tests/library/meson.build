@@ -18,3 +18,20 @@ test('library-methods', executable('test-library-methods', 'methods.c', dependen
   protocol: 'tap',
   suite: 'unit',
 )
+
+# The library inside programs that close its fds, take signals and end threads. These need a daemon.
+if is_variable('instance_dep')
+  plugin = shared_module('plugin', 'plugin.c', dependencies: libpmud_static_dep)
+  guests = []
+  foreach name : ['books', 'fds', 'signals', 'threads']
+    guests += executable('test-library-' + name, name + '.c', dependencies: instance_dep)
+    test('library-' + name, guests[-1],
+      protocol: 'tap',
+      suite: ['system', 'library'],
+      env: system_env + { 'PLUGIN': plugin.full_path() },
+      depends: [plugin, pmuctl, pmud],
+      timeout: 900,
+    )
+  endforeach
+  alias_target('library-tests', guests, plugin)
+endif

@@ -1,0 +1,67 @@
+/* What the tests of the library as a guest in a program share. */
+#pragma once
+
+#include <signal.h>
+
+#include "proto/summary.h"
+#include "tests/system/instance.h"
+
+#define GUEST_CASE(function)                                                                      \
+        {                                                                                         \
+                .name = #function, .run = (function), .flags = AS_ROOT, .set_up = start_instance, \
+                .tear_down = stop_instance                                                        \
+        }
+
+static inline struct pmud_region *must_open_region(struct pmud_lease *lease, const char *name)
+{
+        struct pmud_region *region;
+        struct pmud_error error;
+
+        if (pmud_region_open(&region, lease, name, &error) < 0)
+                fail("%s", error.message);
+        return region;
+}
+
+static inline void empty_span(struct pmud_region *region)
+{
+        pmud_region_begin(region);
+        pmud_region_end(region);
+}
+
+/* Valid until the next call. */
+static inline const struct pmud_summary *spans_of(const struct pmud_region *region, unsigned counter)
+{
+        static struct pmud_summary summary;
+
+        pmud_summary_clear(&summary);
+        check_equal(pmud_summary_add(&summary, region, counter), 0);
+        return &summary;
+}
+
+#define check_spans(region, n_counted, n_dropped)                     \
+        do {                                                          \
+                check_equal(spans_of(region, 0)->count, n_counted);   \
+                check_equal(spans_of(region, 0)->dropped, n_dropped); \
+        } while (0)
+
+static inline void handle_signal(int number, void (*handler)(int), int flags)
+{
+        check_call(sigaction(number, &(struct sigaction){ .sa_handler = handler, .sa_flags = flags }, NULL));
+}
+
+/* A timer that signals the calling thread. */
+static inline timer_t new_timer(int number)
+{
+        struct sigevent event = { .sigev_notify = SIGEV_THREAD_ID, .sigev_signo = number };
+        timer_t timer;
+
+        event._sigev_un._tid = gettid();
+        check_call(timer_create(CLOCK_MONOTONIC, &event, &timer));
+        return timer;
+}
+
+/* One signal at a time: with a period, a slow machine would run nothing but handlers. */
+static inline void signal_after(timer_t timer, long ns)
+{
+        check_call(timer_settime(timer, 0, &(struct itimerspec){ .it_value.tv_nsec = ns }, NULL));
+}
