@@ -22,6 +22,9 @@ struct connection {
         page_handler *on_news; /* only a watcher's connection has one */
         void *context;
 
+        /* When the daemon last answered. Threads that wait for their turn read it, so it is atomic. */
+        uint64_t answered_ns;
+
         pthread_mutex_t turn; /* guards the rest, for the length of an exchange */
         int fd;
         ino_t inode; /* a program may close every fd, and ours may then name something else */
@@ -183,19 +186,46 @@ void pmud_connection_put(struct connection *connection)
         }
 }
 
+/*
+ * The time-out is for a daemon that does not answer, so each answer to another thread starts it afresh. When
+ * the answers stop, all the threads that wait fail together. Returns whether the deadline has moved.
+ */
+static bool extend_deadline(struct exchange *exchange)
+{
+        uint64_t deadline = __atomic_load_n(&exchange->connection->answered_ns, __ATOMIC_RELAXED) +
+                            exchange->timeout_ms * NS_PER_MS;
+
+        if (deadline <= exchange->deadline)
+                return false;
+        exchange->deadline = deadline;
+        return true;
+}
+
+static bool wait_for_turn(struct exchange *exchange)
+{
+        for (;;) {
+                struct timespec until = { (time_t)(exchange->deadline / NS_PER_S),
+                                          (long)(exchange->deadline % NS_PER_S) };
+                bool ours =
+                        pthread_mutex_clocklock(&exchange->connection->turn, CLOCK_MONOTONIC, &until) == 0;
+                bool extended = extend_deadline(exchange);
+
+                if (ours || !extended)
+                        return ours;
+        }
+}
+
 static int exchange_begin(struct exchange *exchange, struct connection *connection, unsigned timeout_ms,
                           struct pmud_error *error)
 {
         timeout_ms = timeout_ms ?: DEFAULT_TIMEOUT_MS;
         *exchange = (struct exchange){ connection, timeout_ms,
                                        clock_ns(CLOCK_MONOTONIC) + timeout_ms * NS_PER_MS, error };
-        struct timespec until = { (time_t)(exchange->deadline / NS_PER_S),
-                                  (long)(exchange->deadline % NS_PER_S) };
 
         if (connection->pid != getpid())
                 return pmud_fail(error, -EPERM, "forked",
                                  "this handle belongs to the parent process; open a new one");
-        if (pthread_mutex_clocklock(&connection->turn, CLOCK_MONOTONIC, &until) != 0)
+        if (!wait_for_turn(exchange))
                 return fail_timeout(connection->path, timeout_ms, error);
         pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &exchange->cancel_state);
         forget_foreign_fd(connection);
@@ -333,6 +363,7 @@ static int round_trip(struct exchange *exchange, Pmud__Wire__Request *request, i
         if (r < 0)
                 return fail_exchange(exchange, r, request->serial);
 
+        __atomic_store_n(&connection->answered_ns, clock_ns(CLOCK_MONOTONIC), __ATOMIC_RELAXED);
         connection->greeted = true;
         if (frame_reply(reply)->serial == 0)
                 closep(&connection->fd);

@@ -13,7 +13,7 @@ system_tests = {}
 foreach name : ['counts', 'private', 'usage', 'verbs']
   system_tests += { name: find_program(name + '.sh') }
 endforeach
-foreach name : ['churn', 'clients', 'faults', 'feeds', 'strangers']
+foreach name : ['churn', 'clients', 'faults', 'feeds', 'queue', 'strangers']
   system_tests += { name: executable(name, name + '.c', dependencies: instance_dep) }
 endforeach
 
