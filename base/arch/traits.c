@@ -21,6 +21,7 @@ static const struct arch_traits rows[] = {
           { "branch-misses", "cache-misses", "dTLB-load-misses", "r200" },
           { SYSCTL },
           .closes_with_event = true,
+          .closes_with_mapping = true,
           .interrupt_with_filter = true,
           .placed_by_firmware = true },
         /* Most POWER events name their counter. Instruction fetches from L1 do not. */

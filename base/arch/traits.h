@@ -18,10 +18,11 @@ struct arch_traits {
         const char *switches[2];
         bool needs_module; /* where there is no such switch, pmud's own module opens the registers */
 
-        unsigned width;          /* of the registers, where the kernel's page does not say */
-        bool zero_extended;      /* a register is not a signed number */
-        unsigned first_register; /* the manuals' number for the register that has the kernel's index 1 */
-        bool closes_with_event;  /* a read traps once the thread's events have left the PMU */
+        unsigned width;           /* of the registers, where the kernel's page does not say */
+        bool zero_extended;       /* a register is not a signed number */
+        unsigned first_register;  /* the manuals' number for the register that has the kernel's index 1 */
+        bool closes_with_event;   /* a read traps once the thread's events have left the PMU */
+        bool closes_with_mapping; /* and once any process has unmapped the event's page */
         /*
          * The mode filter and the overflow interrupt are one extension, so a PMU with no filter wraps unseen.
          */

@@ -2,7 +2,7 @@
  * Turns a grant into running counters. A grant is the daemon's answer to an open: the fd of the lease page,
  * then a disabled kernel event for each part of each counter. This file chooses how each counter is read,
  * protects the reads that could trap, maps the kernel's pages, and starts the counters. Where registers turn
- * out not to be usable, it falls back to read(2).
+ * out not to be usable, or their pages cannot be mapped, it falls back to read(2).
  */
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -88,6 +88,7 @@ static int protect(struct lease *lease, struct pmud_error *error)
         return 0;
 }
 
+/* -EPERM, with no message, when locked memory is spent. */
 static int map_counter(struct lease_counter *counter, struct pmud_error *error)
 {
         for (unsigned i = 0; i < counter->n_parts; i++) {
@@ -99,16 +100,41 @@ static int map_counter(struct lease_counter *counter, struct pmud_error *error)
 
                 void *page = mmap(NULL, getpagesize(), PROT_READ, MAP_SHARED, counter->parts[i].fd, 0);
                 if (page == MAP_FAILED && errno == EPERM)
-                        return pmud_fail(
-                                error, -ENOMEM, "no-locked-memory",
-                                "cannot map a counter's page: this user's kernel.perf_event_mlock_kb is spent, "
-                                "and so is the limit on locked memory; "
-                                "raise one (ulimit -l, LimitMEMLOCK=), or open the lease with PMUD_NO_INLINE");
+                        return -EPERM;
                 if (page == MAP_FAILED)
                         return pmud_fail_system(error, -errno, "map a counter's page");
                 counter->parts[i].kernel_page = page;
         }
         return 0;
+}
+
+/* Fails if the caller should ask again with a loan, or if the lease must be inline. */
+static int do_without_pages(struct lease *lease, const Pmud__Wire__Grant *grant, struct pmud_error *error)
+{
+        if (grant->offers_loan || (lease->flags & PMUD_REQUIRE_INLINE))
+                return pmud_fail(
+                        error, -ENOMEM, "no-locked-memory",
+                        "cannot map a counter's page: this user's kernel.perf_event_mlock_kb is spent, "
+                        "and so is the limit on locked memory; "
+                        "raise one (ulimit -l, LimitMEMLOCK=), or drop PMUD_REQUIRE_INLINE");
+
+        /* A smaller lease may have a use for the pages that were mapped so far. */
+        for (unsigned i = 0; i < lease->n_parts; i++)
+                if (lease->parts[i].kernel_page) {
+                        munmap((void *)lease->parts[i].kernel_page, getpagesize());
+                        lease->parts[i].kernel_page = NULL;
+                }
+        return fall_back_to_read(lease, "locked memory is spent", error);
+}
+
+static int map_counters(struct lease *lease, const struct frame *grant, struct pmud_error *error)
+{
+        int r = 0;
+
+        for (unsigned i = 0; r == 0 && i < lease->n_counters; i++)
+                if (lease->in_registers & BIT(i))
+                        r = map_counter(&lease->counters[i], error);
+        return r == -EPERM ? do_without_pages(lease, frame_reply(grant)->grant, error) : r;
 }
 
 int pmud_lease_adopt(struct lease *lease, struct frame *grant, struct pmud_error *error)
@@ -134,10 +160,7 @@ int pmud_lease_adopt(struct lease *lease, struct frame *grant, struct pmud_error
         if (r == 0)
                 r = protect(lease, error);
         /* Map the events before they are enabled: RISC-V opens a register when a mapped event starts. */
-        for (unsigned i = 0; r == 0 && i < lease->n_counters; i++)
-                if (lease->in_registers & BIT(i))
-                        r = map_counter(&lease->counters[i], error);
-        return r;
+        return r < 0 ? r : map_counters(lease, grant, error);
 }
 
 /* Whether counters that show no register are counting all the same. */

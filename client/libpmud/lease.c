@@ -7,11 +7,11 @@
 #include "client/libpmud/options.h"
 #include "proto/page.h"
 
-/* An open starts again when the daemon hangs up, as it does when it restarts. */
+/* An open starts again when the daemon hangs up, as it does when it restarts, or locked memory is spent. */
 #define OPEN_TRIES 3
 
-/* Asks the daemon for the counters, and starts them. */
-static int request(struct lease *lease, const char *events, const struct pmud_options *options,
+/* Asks the daemon for the counters, and starts them. With `loan`, it pays for their pages. */
+static int request(struct lease *lease, const char *events, const struct pmud_options *options, bool loan,
                    struct pmud_error *error)
 {
         CLEANUP(pmud_frame_clear) struct frame grant = { 0 };
@@ -31,6 +31,7 @@ static int request(struct lease *lease, const char *events, const struct pmud_op
         open.label = (char *)options->label;
         open.has_flags = true;
         open.flags = options->flags;
+        open.has_loan = open.loan = loan;
         r = pmud_connection_open(lease->connection, &open, status_fd, options->timeout_ms, &grant, error);
         if (r < 0)
                 return r;
@@ -68,6 +69,7 @@ int pmud_lease_open(struct pmud_lease **ret, const char *events, const struct pm
 {
         struct pmud_options options;
         struct cpus affinity;
+        bool loan = false;
 
         if (!ret)
                 return fail_no_place(error, "lease");
@@ -82,12 +84,14 @@ int pmud_lease_open(struct pmud_lease **ret, const char *events, const struct pm
 
                 if ((r = pmud_lease_new(&lease, options.flags, error)) < 0)
                         break;
-                if ((r = request(lease, events, &options, error)) == 0) {
+                if ((r = request(lease, events, &options, loan, error)) == 0) {
                         *ret = (struct pmud_lease *)lease->handle;
                         return pmud_error_clear(error);
                 }
                 pmud_lease_free(lease, false);
-                if (r != -ECONNRESET)
+                if (r == -ENOMEM && !loan)
+                        loan = true;
+                else if (r != -ECONNRESET)
                         break;
         }
 

@@ -26,6 +26,7 @@ static void ask_for_counters(int channel, const void *context)
         open.events = (char *)request->events;
         open.label = (char *)request->label;
         open.has_command = open.command = true;
+        open.has_line = open.line = true;
 
         int r = pmud_connection_get(&connection, request->socket, &error);
         if (r >= 0)
@@ -49,7 +50,7 @@ static void ask_for_counters(int channel, const void *context)
 
 static size_t first_fd(const struct command_counters *counters, size_t event)
 {
-        size_t at = 0;
+        size_t at = counters->has_line;
 
         for (size_t i = 0; i < event; i++)
                 at += counters->events[i]->parts;
@@ -74,6 +75,7 @@ int command_counters_open(struct command_counters *counters, struct child *child
                 return pmud_reply_error(reply, error);
         if (!reply->grant || reply->grant->n_events > PMUD_MAX_EVENTS)
                 return pmud_fail_protocol(error);
+        counters->has_line = reply->grant->line;
         counters->events = reply->grant->events;
         counters->n_events = reply->grant->n_events;
         return first_fd(counters, counters->n_events) == counters->frame.n_fds ? 0
@@ -82,8 +84,15 @@ int command_counters_open(struct command_counters *counters, struct child *child
 
 void command_counters_stop(const struct command_counters *counters)
 {
-        for (size_t i = 0; i < counters->frame.n_fds; i++)
+        for (size_t i = first_fd(counters, 0); i < counters->frame.n_fds; i++)
                 ioctl(counters->frame.fds[i], PERF_EVENT_IOC_DISABLE, 0);
+}
+
+bool command_counters_were_revoked(const struct command_counters *counters)
+{
+        /* A line that has only been closed means that the daemon has gone, which stops no counter. */
+        return counters->has_line &&
+               recv(counters->frame.fds[0], &(char){ 0 }, 1, MSG_DONTWAIT | MSG_PEEK) > 0;
 }
 
 int command_counters_read(const struct command_counters *counters, size_t event, struct row *row,

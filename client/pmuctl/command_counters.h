@@ -11,6 +11,7 @@
 
 struct command_counters {
         struct frame frame; /* the grant and its fds */
+        bool has_line;      /* the first fd is a socket, on which the daemon tells of a revocation */
         Pmud__Wire__Event **events;
         size_t n_events;
 };
@@ -21,6 +22,9 @@ int command_counters_open(struct command_counters *counters, struct child *child
 
 /* Stops the counters, so that children which outlive the command add nothing. */
 void command_counters_stop(const struct command_counters *counters);
+
+/* Ask once they are stopped. If so, they hold only a part of the count. */
+bool command_counters_were_revoked(const struct command_counters *counters);
 
 /* Sets the row's count and share from the parts of one event. */
 int command_counters_read(const struct command_counters *counters, size_t event, struct row *row,

@@ -175,6 +175,7 @@ static void clear_lease(struct holding *holding)
         close_pages(lease);
         page_unmap(&lease->page);
         page_unmap(&lease->status);
+        loan_end(&lease->loan);
         ledger_leave(&holding->broker->ledger, &lease->claim);
         free(lease->claim.counters);
 }

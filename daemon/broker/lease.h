@@ -8,6 +8,7 @@
 
 #include "daemon/broker/holding.h"
 #include "daemon/host/leaders.h"
+#include "daemon/host/loan.h"
 
 struct lease {
         struct holding holding;
@@ -20,6 +21,7 @@ struct lease {
         struct page page, status;
         bool unmapped; /* those two are still these fds */
         int page_fd, status_fd;
+        struct loan loan;
 
         uint32_t resets; /* of its regions, as on the lease page */
         LIST_HEAD(, region) regions;

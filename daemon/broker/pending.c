@@ -11,6 +11,7 @@ struct draft {
         struct event_list events;
         struct plan_request request;
         struct plan plan;
+        struct mover **mover; /* NULL in a dry run */
 };
 
 static struct pending *pending_new(const struct target_steps *steps, struct broker *broker,
@@ -30,9 +31,10 @@ static struct pending *pending_new(const struct target_steps *steps, struct brok
         return pending;
 }
 
+/* Whatever leads a group goes last, or its siblings would start to count. */
 static void close_events(struct pending *pending)
 {
-        for (unsigned counter = 0; counter < PMUD_MAX_EVENTS; counter++)
+        for (unsigned counter = PMUD_MAX_EVENTS; counter-- > 0;)
                 for (unsigned group = 0; group < N_GROUPS; group++)
                         if (pending->parts[counter][group] >= 0)
                                 close(take_fd(&pending->parts[counter][group]));
@@ -62,16 +64,25 @@ static pid_t thread_to_count(const struct pending *pending)
         return pending->dry_run ? 0 : pending->holding->target.tid;
 }
 
+static int add_leader(struct pending *pending, const struct mover *mover, unsigned group)
+{
+        int moved = mover_leader(mover, thread_to_count(pending), group);
+
+        return moved >= 0 ? leaders_add_copy(&pending->leaders, moved)
+                          : leaders_add(&pending->leaders, thread_to_count(pending));
+}
+
 /* Sets `lacking` if the PMU refuses an event itself, and not only beside the others. */
-static int open_group(struct pending *pending, const struct plan *plan, unsigned group, bool *lacking,
+static int open_group(struct pending *pending, const struct draft *draft, unsigned group, bool *lacking,
                       struct pmud_error *error)
 {
+        const struct plan *plan = &draft->plan;
         const struct event_list *list = plan->request->events;
         const char *pmu = group == GROUP_SOFTWARE ? "the kernel" : plan->cores->kinds[group].name;
         int leader = -1;
 
-        if (pending->steps->grouped &&
-            (leader = leaders_add(&pending->leaders, thread_to_count(pending))) < 0)
+        if (pending->steps->grouped && draft->mover &&
+            (leader = add_leader(pending, *draft->mover, group)) < 0)
                 return perf_fail(error, leader, list->events[0].name, pmu);
 
         for (unsigned counter = 0; counter < list->n_events; counter++) {
@@ -81,8 +92,19 @@ static int open_group(struct pending *pending, const struct plan *plan, unsigned
                         continue;
                 pending->steps->adjust(&attr);
 
+                /*
+                 * A dry run's first counter leads the group, so that there is no leader to move. It never
+                 * runs, but Arm's driver counts a disabled leader only if an exec would enable it.
+                 */
+                bool leads = pending->steps->grouped && leader < 0;
+                if (leads) {
+                        attr.disabled = attr.enable_on_exec = 1;
+                        attr.remove_on_exec = 0;
+                }
+
                 int fd = perf_open(&attr, thread_to_count(pending), -1, leader);
                 if (fd >= 0) {
+                        leader = leads ? fd : leader;
                         pending->parts[counter][group] = fd;
                         continue;
                 }
@@ -102,6 +124,28 @@ static int open_group(struct pending *pending, const struct plan *plan, unsigned
         return 0;
 }
 
+/* Whether the request has to wait for a new mover. Without memory for one, the daemon sleeps instead. */
+static bool make_mover(const struct pending *pending, const struct draft *draft)
+{
+        const struct plan *plan = &draft->plan;
+        struct perf_event_attr attr;
+
+        if (!draft->mover || *draft->mover || !pending->steps->grouped ||
+            !(plan->groups & ~(1U << GROUP_SOFTWARE)) || !mover_is_needed() ||
+            !(*draft->mover = mover_new(thread_to_count(pending))))
+                return false;
+
+        for (unsigned kind = 0; kind < plan->cores->count; kind++)
+                for (unsigned counter = 0; (plan->groups & 1U << kind) && counter < draft->events.n_events;
+                     counter++)
+                        if (plan_attr(plan, counter, kind, &attr)) {
+                                pending->steps->adjust(&attr);
+                                mover_add(*draft->mover, kind, &attr);
+                                break;
+                        }
+        return true;
+}
+
 /*
  * Only the kernel knows which kinds of core lack a generic event, so the plan may be made again without one.
  * A kind that the thread cannot run on now is also dropped if its counters are too few.
@@ -119,9 +163,11 @@ static int plan_and_open(struct pending *pending, struct draft *draft, const str
                 if (r < 0 ||
                     (pending->steps->admit && (r = pending->steps->admit(pending, caller, plan, error)) < 0))
                         return r;
+                if (make_mover(pending, draft))
+                        return -EINPROGRESS;
                 for (; r == 0 && group < N_GROUPS; group += r == 0)
                         if (plan->groups & 1U << group)
-                                r = open_group(pending, plan, group, &lacking, error);
+                                r = open_group(pending, draft, group, &lacking, error);
 
                 if (r == 0 || group == GROUP_SOFTWARE ||
                     (plan->groups & ~(1U << GROUP_SOFTWARE)) == 1U << group)
@@ -201,18 +247,22 @@ static int prepare(struct pending *pending, struct draft *draft, const struct ca
             (plan->no_inline.code && !(holding->note = strdup(plan->no_inline.message))))
                 return pmud_fail_memory(error);
 
+        pending->wants_loan = open->loan;
+        pending->wants_line = open->line;
         r = holding_list(holding, 0, description_new(open->label, plan->counters, draft->events.n_events),
                          error);
         return r < 0 || !pending->steps->prepare ? r : pending->steps->prepare(pending, plan, error);
 }
 
 int pending_make(struct pending **ret, const struct target_steps *steps, struct broker *broker,
-                 const struct caller *caller, const Pmud__Wire__Open *open, struct pmud_error *error)
+                 const struct caller *caller, const Pmud__Wire__Open *open, struct mover **mover,
+                 struct pmud_error *error)
 {
         CLEANUP(pending_freep) struct pending *pending = pending_new(steps, broker, caller);
         struct draft draft;
 
         draft.events = (struct event_list){ 0 };
+        draft.mover = mover;
         int r = pending ? prepare(pending, &draft, caller, open, error) : pmud_fail_memory(error);
         event_list_clear(&draft.events);
         if (r == 0)

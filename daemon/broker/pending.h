@@ -12,6 +12,7 @@
 
 #include "daemon/broker/holding.h"
 #include "daemon/host/leaders.h"
+#include "daemon/host/mover.h"
 #include "daemon/policy/plan.h"
 
 #define CHALLENGE_SIZE 16
@@ -21,6 +22,7 @@ struct pending {
         struct holding *holding; /* NULL once it has been granted */
         struct leaders leaders;
         bool dry_run; /* the events are opened on the daemon's own thread, so as to disturb nobody */
+        bool wants_loan, wants_line; /* as in the request */
         uint8_t challenge[CHALLENGE_SIZE];
         char *events; /* as they were asked for */
 
@@ -50,8 +52,13 @@ struct target_steps {
 
 extern const struct target_steps thread_steps, command_steps;
 
+/*
+ * Where the kernel would sleep and `*mover` is NULL, this only makes a mover and returns -EINPROGRESS, which
+ * is no refusal. Run the mover, and call again with it: all is then decided afresh.
+ */
 int pending_make(struct pending **ret, const struct target_steps *steps, struct broker *broker,
-                 const struct caller *caller, const Pmud__Wire__Open *open, struct pmud_error *error);
+                 const struct caller *caller, const Pmud__Wire__Open *open, struct mover **mover,
+                 struct pmud_error *error);
 /* Frees what has not been granted. */
 void pending_free(struct pending *pending);
 

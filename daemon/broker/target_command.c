@@ -1,31 +1,132 @@
-/*
- * A command's counters, for `pmuctl stat`. pmuctl forks, and the child asks for them just before it execs the
- * command. They start at that exec and follow every child. They are no lease: they are not pinned and not in
- * the ledger, so they yield to leases and feeds, and the kernel multiplexes them. The daemon keeps nothing of
- * them.
- */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#include "base/array.h"
 #include "daemon/broker/pending.h"
+#include "daemon/broker/target_command.h"
+#include "daemon/state/save.h"
 
-static const struct holding_kind command_kind = { "command", sizeof(struct holding) };
-
-static void start_at_exec(struct perf_event_attr *attr)
+static void describe(const struct holding *holding, Pmud__Wire__Holding *row, struct frame *arena)
 {
-        attr->disabled = attr->inherit = attr->enable_on_exec = 1;
+        row->state = "running";
 }
 
-static int grant_command(struct pending *pending, int *fd, struct ties *ties, Pmud__Wire__Grant *grant,
-                         struct frame *reply, struct pmud_error *error)
+static void stop_counters(const struct command *command)
 {
-        struct holding *holding = pending->holding;
-        const struct description *description = holding->description;
-        /* The reply outlasts the holding, so it gets a copy of the names. */
+        for (size_t i = 0; i < command->n_counters; i++)
+                ioctl(command->counters[i], PERF_EVENT_IOC_DISABLE, 0);
+}
+
+static int revoke_command(struct holding *holding, struct pmud_error *error)
+{
+        struct command *command = command_of(holding);
+
+        if (!command->has_line)
+                return pmud_fail(
+                        error, -EOPNOTSUPP, "not-revocable",
+                        "the client of command %" PRIu64 " would not hear of a revocation, "
+                        "and would show a part of the count as the whole; end the command with `kill %d`",
+                        holding->id, holding->pid);
+        if (send(command->end_fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 && errno != EPIPE)
+                return pmud_fail_system(error, -errno, "tell the command's client");
+        stop_counters(command);
+        return 0;
+}
+
+/* This leaves the counters running, since a daemon that exits clears its holdings too. */
+static void clear_command(struct holding *holding)
+{
+        struct command *command = command_of(holding);
+
+        sd_event_source_disable_unref(command->end);
+        while (command->n_counters > 0)
+                close(command->counters[--command->n_counters]);
+        free(command->counters);
+}
+
+const struct holding_kind command_kind = { "command", sizeof(struct command), describe, revoke_command,
+                                           clear_command };
+
+int command_keep_counter(struct command *command, int *fd)
+{
+        int *kept = APPEND(command->counters, command->n_counters);
+
+        if (!kept)
+                return -ENOMEM;
+        *kept = take_fd(fd);
+        return 0;
+}
+
+static int on_end(sd_event_source *source, int fd, uint32_t events, void *command)
+{
+        stop_counters(command);
+        holding_end(command);
+        return 0;
+}
+
+int command_watch(struct command *command, int *end_fd)
+{
+        /* A line always polls as readable, so only its hang-up is waited for. */
+        int r = sd_event_add_io(command->holding.broker->loop, &command->end, *end_fd,
+                                command->has_line ? 0 : EPOLLIN, on_end, command);
+
+        if (r < 0)
+                return r;
+        sd_event_source_set_io_fd_own(command->end, true);
+        /* Ahead of requests, so that a script's next command finds the quota free. */
+        sd_event_source_set_priority(command->end, SD_EVENT_PRIORITY_NORMAL - 1);
+        command->end_fd = take_fd(end_fd);
+        return 0;
+}
+
+static int watch_process(struct command *command)
+{
+        CLEANUP(closep) int pidfd = (int)syscall(SYS_pidfd_open, command->holding.pid, 0);
+
+        return pidfd < 0 ? -errno : command_watch(command, &pidfd);
+}
+
+/* Sets `theirs` to the client's end. */
+static int open_line(struct command *command, int *theirs)
+{
+        int ends[2];
+
+        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+                return -errno;
+
+        CLEANUP(closep) int ours = ends[0];
+        *theirs = ends[1];
+        command->has_line = true;
+        /* The client may send nothing: closing an fd that it had left in the queue could block. */
+        return shutdown(ours, SHUT_RD) < 0 ? -errno : command_watch(command, &ours);
+}
+
+static int copy_counters(struct command *command, const struct pending *pending)
+{
+        for (unsigned counter = 0; counter < PMUD_MAX_EVENTS; counter++)
+                for (unsigned group = 0; group < N_GROUPS; group++) {
+                        if (pending->parts[counter][group] < 0)
+                                continue;
+
+                        CLEANUP(closep) int copy = fcntl(pending->parts[counter][group], F_DUPFD_CLOEXEC, 0);
+                        int r = copy < 0 ? -errno : command_keep_counter(command, &copy);
+                        if (r < 0)
+                                return r;
+                }
+        return 0;
+}
+
+/* The reply may outlast the holding, so it gets a copy of the names. */
+static bool describe_events(const struct description *description, Pmud__Wire__Grant *grant,
+                            struct frame *reply)
+{
         size_t size = sizeof(*description) + description->n_events * sizeof(description->events[0]);
         struct description *copy = pmud_frame_alloc(reply, size);
 
-        if (leaders_thread_is_over(&pending->leaders, holding->pid, holding->target.tid))
-                return pending_fail_thread_gone(error);
         if (!copy || !(grant->events = description_events(memcpy(copy, description, size), reply)))
-                return pmud_fail_memory(error);
+                return false;
         grant->n_events = description->n_events;
         /*
          * An event that has a PMU and no kernel event here belongs to a socket. pmuctl reads it from a feed.
@@ -33,8 +134,41 @@ static int grant_command(struct pending *pending, int *fd, struct ties *ties, Pm
         for (size_t i = 0; i < grant->n_events; i++)
                 if (grant->events[i]->pmu && grant->events[i]->parts == 0)
                         PUT(grant->events[i], uncore, true);
+        return true;
+}
+
+static int grant_command(struct pending *pending, int *fd, struct ties *ties, Pmud__Wire__Grant *grant,
+                         struct frame *reply, struct pmud_error *error)
+{
+        struct command *command = command_of(pending->holding);
+        struct holding *holding = &command->holding;
+        CLEANUP(closep) int line = -1;
+        int r = pending->wants_line ? copy_counters(command, pending) ?: open_line(command, &line)
+                                    : watch_process(command);
+
+        /* Only now, so that it also proves the pidfd to be of the process that asked. */
+        if (leaders_thread_is_over(&pending->leaders, holding->pid, holding->target.tid))
+                return pending_fail_thread_gone(error);
+        if (r < 0)
+                return pmud_fail_system(error, r, "keep track of the command");
+        if (!describe_events(holding->description, grant, reply))
+                return pmud_fail_memory(error);
+        save_command(command);
         holding_grant(holding, pending->events);
+
+        PUT(grant, id, holding->id);
+        PUT(grant, token, holding->token);
+        if (command->has_line) {
+                PUT(grant, line, true);
+                reply->fds[reply->n_fds++] = take_fd(&line);
+        }
+        pending->holding = NULL;
         return 0;
+}
+
+static void start_at_exec(struct perf_event_attr *attr)
+{
+        attr->disabled = attr->inherit = attr->enable_on_exec = 1;
 }
 
 const struct target_steps command_steps = {

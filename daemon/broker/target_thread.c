@@ -71,6 +71,30 @@ static int prepare_lease(struct pending *pending, const struct plan *plan, struc
                             error);
 }
 
+/* A loan that cannot be made is no refusal: the client can still use read(2). */
+static void lend_pages(struct lease *lease, const struct pending *pending)
+{
+        struct holding *holding = &lease->holding;
+        int fds[PMUD_MAX_EVENTS * N_GROUPS];
+        size_t count = 0;
+
+        for (unsigned counter = 0; counter < holding->description->n_events; counter++)
+                for (unsigned group = 0; group < N_GROUPS; group++)
+                        if (pending->parts[counter][group] >= 0 &&
+                            holding->description->events[counter].method != PMUD_METHOD_READ)
+                                fds[count++] = pending->parts[counter][group];
+
+        if (!loan_is_affordable(count) ||
+            charge_add(&holding->charge, &holding->broker->accounts, &holding->broker->policy, holding->uid,
+                       RESOURCE_MEMORY, (uint64_t)count * getpagesize(), NULL) < 0)
+                return;
+        for (size_t i = 0; i < count; i++)
+                if (loan_add(&lease->loan, fds[i]) < 0) {
+                        loan_end(&lease->loan);
+                        return;
+                }
+}
+
 static int grant_lease(struct pending *pending, int *status, struct ties *ties, Pmud__Wire__Grant *grant,
                        struct frame *reply, struct pmud_error *error)
 {
@@ -88,6 +112,10 @@ static int grant_lease(struct pending *pending, int *status, struct ties *ties, 
                 return r;
         if (lease->leaders.count == 0)
                 holding_tie(&lease->holding, ties);
+        if (loans_work() && pending->wants_loan)
+                lend_pages(lease, pending);
+        else if (loans_work())
+                PUT(grant, offers_loan, true);
         save_lease(lease, page_fd, status_fd);
         holding_grant(&lease->holding, pending->events);
 

@@ -1,16 +1,27 @@
+#include <fcntl.h>
 #include <poll.h>
 
 #include "daemon/host/leaders.h"
 #include "daemon/host/perf.h"
 #include "daemon/host/thread.h"
 
-int leaders_add(struct leaders *leaders, pid_t tid)
+static int keep(struct leaders *leaders, int fd)
 {
-        int fd = perf_open_leader(tid);
-
         if (fd >= 0)
                 leaders->fds[leaders->count++] = fd;
         return fd;
+}
+
+int leaders_add(struct leaders *leaders, pid_t tid)
+{
+        return keep(leaders, perf_open_leader(tid));
+}
+
+int leaders_add_copy(struct leaders *leaders, int leader)
+{
+        int fd = fcntl(leader, F_DUPFD_CLOEXEC, 0);
+
+        return keep(leaders, fd < 0 ? -errno : fd);
 }
 
 int leaders_map_first(struct leaders *leaders, struct pmud_error *error)

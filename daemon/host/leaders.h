@@ -23,6 +23,8 @@ struct leaders {
  * Opens one more on that thread, or on the daemon's own with 0. Returns its fd, which stays with `leaders`.
  */
 int leaders_add(struct leaders *leaders, pid_t tid);
+/* The same with a copy of one that is open already. */
+int leaders_add_copy(struct leaders *leaders, int leader);
 int leaders_map_first(struct leaders *leaders, struct pmud_error *error);
 /* Whether the thread has ended or called exec. With no leader, only whether it is still in that process. */
 bool leaders_thread_is_over(const struct leaders *leaders, pid_t pid, pid_t tid);

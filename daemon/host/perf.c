@@ -2,6 +2,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 
 #include "base/file.h"
 #include "daemon/host/perf.h"
@@ -30,6 +31,19 @@ int perf_open_leader(pid_t tid)
         };
 
         return perf_open(&leader, tid, -1, -1);
+}
+
+bool perf_kernel_is_before(long major, long minor)
+{
+        static long own_major, own_minor;
+        struct utsname name;
+        char *dot;
+
+        if (own_major == 0 && uname(&name) == 0) {
+                own_major = strtol(name.release, &dot, 10);
+                own_minor = *dot == '.' ? strtol(dot + 1, NULL, 10) : 0;
+        }
+        return own_major < major || (own_major == major && own_minor < minor);
 }
 
 int perf_read(int fd, struct perf_reading *reading)

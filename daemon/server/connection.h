@@ -23,6 +23,11 @@ struct connection {
         bool draining; /* but waits until its unread fds are gone */
         size_t unread_fds;
 
+        /* An open that waits for its mover. The connection has no turn meanwhile, so its requests keep their
+         * order. */
+        struct mover *mover;
+        struct frame postponed;
+
         struct pending *pending;
         struct ties ties;
         /*

@@ -42,7 +42,10 @@ static int serve_open(struct exchange *exchange, const Pmud__Wire__Open *open)
         pending_free(take_pointer(pending));
 
         const struct target_steps *steps = open->command ? &command_steps : &thread_steps;
-        int r = pending_make(pending, steps, exchange->broker, &exchange->caller, open, &exchange->error);
+        int r = pending_make(pending, steps, exchange->broker, &exchange->caller, open,
+                             &exchange->connection->mover, &exchange->error);
+        if (r == -EINPROGRESS)
+                return r;
         if (r == 0) {
                 PUT(&exchange->reply, challenge,
                     ((ProtobufCBinaryData){ CHALLENGE_SIZE, (*pending)->challenge }));
@@ -246,6 +249,8 @@ bool request_serve(struct connection *connection, struct frame *frame)
         exchange.reply.version = PROTOCOL_VERSION;
 
         int r = check_sender(&exchange) ?: dispatch(&exchange);
+        if (r == -EINPROGRESS)
+                return true;
         if (r >= 0 && (r = connection_send(connection, &exchange.reply, exchange.arena.fds,
                                            exchange.arena.n_fds)) < 0) {
                 take_back(connection, request->serial);

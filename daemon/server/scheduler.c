@@ -11,6 +11,8 @@ static void release_holdings(struct connection *connection)
         if (connection->watching)
                 LIST_REMOVE(connection, watcher);
         connection->watching = false;
+        mover_free(take_pointer(&connection->mover));
+        pmud_frame_clear(&connection->postponed);
         pending_free(take_pointer(&connection->pending));
         while (!LIST_EMPTY(&connection->ties))
                 holding_end(LIST_FIRST(&connection->ties));
@@ -104,16 +106,48 @@ static void handle_bad_packet(struct connection *connection, int r)
         connection->hung_up = true;
 }
 
+static void wait_for_events(struct connection *connection, uint32_t events)
+{
+        epoll_ctl(connection->user->epoll, EPOLL_CTL_MOD, connection->fd,
+                  &(struct epoll_event){ events, { .ptr = connection } });
+}
+
+/* The postponed open needs a turn though no request has come, so room for its reply will do. */
+static void on_moved(void *connection)
+{
+        wait_for_events(connection, EPOLLIN | EPOLLOUT);
+}
+
+/* If the mover cannot start, the open is served without its help. */
+static void postpone(struct connection *connection, struct frame *request)
+{
+        connection->postponed = *request;
+        *request = (struct frame){ 0 };
+        /* epoll reports a hang-up unasked, but this way only once. */
+        wait_for_events(connection, EPOLLONESHOT);
+        if (mover_start(connection->mover, connection->server->broker.loop, on_moved, connection) < 0)
+                on_moved(connection);
+}
+
 static void serve(struct connection *connection)
 {
-        struct frame request = { 0 };
+        bool resumed = connection->mover;
+        struct frame request = connection->postponed;
         uint64_t since = clock_ns(CLOCK_MONOTONIC);
-        int r = receive(connection->fd, &request);
+
+        connection->postponed = (struct frame){ 0 };
+
+        int r = resumed ? 0 : receive(connection->fd, &request);
         bool free_of_charge = r == -ECONNRESET || (r == 0 && request_serve(connection, &request));
 
         if (r < 0)
                 handle_bad_packet(connection, r);
         user_close_strays(connection->user, &request);
+        if (resumed) {
+                mover_free(take_pointer(&connection->mover));
+                wait_for_events(connection, EPOLLIN);
+        } else if (connection->mover)
+                postpone(connection, &request);
         pmud_frame_clear(&request);
         if (!free_of_charge && !(connection_caller(connection).rights & RIGHT(ADMINISTER)))
                 user_charge_time(connection->user, since);
@@ -128,6 +162,9 @@ static int on_turn(sd_event_source *source, int epoll, uint32_t events, void *us
                 return 0;
 
         struct connection *connection = ready.data.ptr;
+        if (mover_is_running(connection->mover))
+                return 0;
+
         interrupt_begin();
         if (!connection->hung_up)
                 serve(connection);

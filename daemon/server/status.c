@@ -25,7 +25,7 @@ static bool count_holdings(const struct broker *broker, Pmud__Wire__Status *stat
                         continue;
                 pids[count++] = holding->pid;
                 status->feeds += feed_of(holding) != NULL;
-                status->leases += lease_of(holding) != NULL;
+                status->leases += !feed_of(holding); /* with commands, as in the accounts */
                 status->regions += lease_of(holding) ? lease_of(holding)->n_regions : 0;
         }
         qsort(pids, count, sizeof(pid_t), compare_pids);

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "daemon/broker/lease.h"
 #include "daemon/broker/region.h"
+#include "daemon/broker/target_command.h"
 #include "daemon/host/perf.h"
 #include "daemon/state/state.pb-c.h"
 
@@ -218,20 +219,34 @@ static bool load_feed(struct feed *feed, const Pmud__State__Saved *whole, struct
                feed_resume(feed, entry->fds[0]) == 0;
 }
 
+static bool load_command(struct command *command, const Pmud__State__Command *saved,
+                         struct saved_entry *entry)
+{
+        command->has_line = saved->line;
+        for (int *fd = entry->fds; fd < entry->fds + entry->n_fds; fd++)
+                if (perf_is_event(*fd))
+                        command_keep_counter(command, fd);
+                else if (!command->end)
+                        command_watch(command, fd);
+        return command->end && holding_charge(&command->holding, NULL, RESOURCE_LEASES, 0, NULL) == 0;
+}
+
 static void restore_holding(struct feeds *feeds, const Pmud__State__Saved *saved, struct saved_entry *entry,
                             const struct restored *restored)
 {
         struct broker *broker = feeds->shared.broker;
         struct caller holder = { saved->holding->uid, (pid_t)saved->holding->pid };
-        struct holding *holding = saved->lease ? holding_new(&lease_kind, broker, &holder)
-                                               : (struct holding *)feed_new(feeds, &holder);
+        struct holding *holding = saved->lease     ? holding_new(&lease_kind, broker, &holder)
+                                  : saved->command ? holding_new(&command_kind, broker, &holder)
+                                                   : (struct holding *)feed_new(feeds, &holder);
 
         if (!holding)
                 return;
         holding->granted = true;
         if (load_holding(holding, saved) &&
-            (saved->lease ? load_lease(lease_of(holding), saved->lease, entry)
-                          : load_feed(feed_of(holding), saved, entry, restored)))
+            (saved->lease     ? load_lease(lease_of(holding), saved->lease, entry)
+             : saved->command ? load_command(command_of(holding), saved->command, entry)
+                              : load_feed(feed_of(holding), saved, entry, restored)))
                 record_adopt(&broker->store, &holding->record, entry);
         else
                 holding_end(holding);
@@ -250,7 +265,7 @@ void restore_holdings(struct feeds *feeds, struct saved_entries *entries)
                         const Pmud__State__Saved *saved = unpack(&arena, entry);
 
                         if (saved && saved->holding &&
-                            (pass == 0 ? !!saved->lease : saved->feed && !saved->lease))
+                            (saved->lease || saved->command ? pass == 0 : saved->feed && pass == 1))
                                 restore_holding(feeds, saved, entry, &restored);
                         else if (saved && saved->region && pass == 0)
                                 restore_region(feeds->shared.broker, saved->region, entry);

@@ -1,6 +1,7 @@
 #include "daemon/state/save.h"
 #include "daemon/broker/lease.h"
 #include "daemon/broker/region.h"
+#include "daemon/broker/target_command.h"
 #include "daemon/feeds/feed.h"
 #include "daemon/state/state.pb-c.h"
 
@@ -137,6 +138,25 @@ void save_feed(struct feed *feed, int page)
 
         saved.feed = &terms;
         save_holding(&feed->holding, &saved, describe_feed(feed, &terms, &arena), &arena, &page, 1);
+}
+
+void save_command(struct command *command)
+{
+        if (!is_wanted(&command->holding.broker->store, &command->holding.record, command->end_fd))
+                return;
+
+        CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
+        Pmud__State__Saved saved = PMUD__STATE__SAVED__INIT;
+        Pmud__State__Command terms = PMUD__STATE__COMMAND__INIT;
+        int fds[STORE_FDS_MAX] = { command->end_fd };
+        size_t n_fds = 1;
+
+        /* Counters beyond a record's fds go on counting, and the next daemon cannot stop them. */
+        for (size_t i = 0; i < command->n_counters && n_fds < STORE_FDS_MAX; i++)
+                fds[n_fds++] = command->counters[i];
+        saved.command = &terms;
+        PUT(&terms, line, command->has_line);
+        save_holding(&command->holding, &saved, true, &arena, fds, n_fds);
 }
 
 void save_shared_event(struct shared_event *event)

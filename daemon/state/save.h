@@ -5,6 +5,7 @@
 #pragma once
 
 struct broker;
+struct command;
 struct feed;
 struct lease;
 struct region;
@@ -14,6 +15,7 @@ struct shared_event;
 void save_lease(struct lease *lease, int page, int status);
 void save_region(struct region *region, int page);
 void save_feed(struct feed *feed, int page);
+void save_command(struct command *command);
 void save_shared_event(struct shared_event *event);
 /* What `pmuctl access` has set, and what has been measured of the cores. */
 void save_settings(struct broker *broker);

@@ -126,7 +126,8 @@ _socket_
 	ignores, or else _/run/pmud/pmud.sock_.
 
 _timeout_ms_
-	How long to wait for the daemon; 2000 by default.
+	How long to wait for the daemon; 2000 by default. The threads of a process take
+	turns, and the time starts afresh whenever the daemon answers one of them.
 
 _interval_ms_
 	For a feed, the time between samples; 100 by default.
@@ -299,7 +300,10 @@ next step.
 	There is no daemon; it does not answer.
 
 *-ENOMEM*, *-EMFILE*
-	Memory, locked memory or file descriptors have run out.
+	Memory, locked memory or file descriptors have run out. Each inline counter takes
+	a page of locked memory. When the process has none left, the daemon pays for
+	the pages if it can: up to Linux 6.12, and not on RISC-V. Failing that, the lease
+	is served by *read*(2), and fails only with *PMUD_REQUIRE_INLINE*.
 
 # EXAMPLE
 

@@ -134,9 +134,11 @@ Options go before or after the verb. Without a verb, *status* is meant.
 # WHO HOLDS WHAT
 
 *list*
-	Leases and feeds, with a row for each subscriber of a feed.
+	Leases and feeds, with a row for each subscriber of a feed. The counters of a
+	running *stat* have a row of the kind *command*, with the command's _pid_. In
+	quotas, totals and metrics they count as one lease.
 
-	JSON: _id_, _kind_ (*lease*, *feed*), _uid_, _pid_, _tid_, _label_, _events_,
+	JSON: _id_, _kind_ (*lease*, *feed*, *command*), _uid_, _pid_, _tid_, _label_, _events_,
 	_method_ (*inline*, *read*, *mixed*, *feed*), _state_ (*running*, *stopped*,
 	*lost*), _cpus_, _since_ns_, _gaps_, _regions_, _interval_ns_, _note_, and the
 	array _counters_.
@@ -165,6 +167,11 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	keeps its file descriptors can go on counting, but only on counters that yield
 	to every lease and feed.
 
+	Revoking a *command* stops its counters, and its *stat* reports them as not
+	counted. The command itself runs on. A hostile client can start such counters
+	again; they always yield to every lease and feed. Those of pmuctl 1.0.0 cannot
+	be revoked, since it would show a part of the count as the whole: end the command.
+
 # COUNTS
 
 *stat* [*-e* _EVENTS_] [*-o* _FILE_] *--* _COMMAND_...
@@ -173,7 +180,7 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	Uncore events are counted once for each socket, whoever causes them, between
 	fresh samples at both ends. Setuid programs are not counted.
 
-	These counters are no lease, and the kernel may multiplex them or push them
+	These counters reserve nothing, and the kernel may multiplex them or push them
 	out. Such a count is never shown as a total: it reads "unavailable", with what
 	was seen of it in a note. Instructions per cycle and miss ratios are worked out
 	from whole counts only, where both of their events were named. An event counts

@@ -25,6 +25,10 @@ closed or revoked, or when its thread ends or its process execs.
 A _feed_ is a set of counters that belong to a socket or a CPU. The daemon counts
 them once, and publishes samples to each subscriber in shared memory.
 
+A _command's counters_ follow the program that *pmuctl stat* runs, and its children.
+They are listed and charged like a lease, but may be multiplexed. They end with
+that *pmuctl*. Revoking them stops the counters, and not the command.
+
 Clients send the names of events, and the daemon encodes them. It grants no
 sampling, tracepoints or breakpoints, and no lease on another process's thread.
 
@@ -42,8 +46,8 @@ sudo usermod -aG pmu "$USER"    # then log in again
 pmuctl check
 ```
 
-Leases and feeds are kept in systemd's file descriptor store, so they outlive a
-restart or a crash of the daemon. *systemctl stop* empties that store.
+Leases, commands' counters and feeds are kept in systemd's file descriptor store, so
+they outlive a restart or a crash of the daemon. *systemctl stop* empties that store.
 
 A container needs only _/run/pmud_ mounted into it.
 

@@ -92,7 +92,7 @@ it fails with *-EDQUOT*. *pmuctl status* shows what is in use.
 	1024.
 
 *leases* = _N_
-	Leases. The default is 16384.
+	Leases. The counters of one *pmuctl stat* count as one. The default is 16384.
 
 *feeds* = _N_
 	Subscriptions to feeds. The default is 256.
@@ -100,7 +100,8 @@ it fails with *-EDQUOT*. *pmuctl status* shows what is in use.
 *memory* = _SIZE_
 	Shared memory that the daemon holds for the user, in bytes or with *K*, *M* or
 	*G* (powers of 1024). A region takes about 8 KiB for each counter, and a feed
-	2 KiB for each kernel event that it reads. The default is *256M*.
+	2 KiB for each kernel event that it reads. A client that is out of locked
+	memory takes a page for each counter that it reads inline. The default is *256M*.
 
 # EXAMPLE
 

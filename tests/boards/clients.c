@@ -181,17 +181,51 @@ static void an_exec_ends_the_lease(void)
         check_call(kill(pid, 0));
 }
 
-static void spent_locked_memory_is_named_and_undone(void)
+#define THREE_PAGES "instructions,instructions,cycles"
+
+static void allow_two_locked_pages(void)
 {
-        struct pmud_lease *lease;
-        struct pmud_error error;
+        root_set("/proc/sys/kernel/perf_event_mlock_kb", "8"); /* on one CPU */
+        check_call(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ 0 }));
+}
+
+static void spent_locked_memory_is_lent_by_the_daemon(void)
+{
+        CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
+        unsigned daemon = wire_status(wire_connect(), &frame)->pid;
+
+        allow_two_locked_pages();
+
+        struct pmud_lease *lease = must_open(THREE_PAGES, PMUD_REQUIRE_INLINE);
+        check_counts_exactly(lease, 1);
+        check_equal(leases_held(), 1);
+        pmud_lease_close(lease);
+        check_text(
+                root_output_of(text("awk '/^VmPin|perf_event/ { print $2 }' /proc/%d/status /proc/%u/status "
+                                    "/proc/%u/maps",
+                                    getpid(), daemon, daemon)),
+                "0\n0");
+}
+
+static void spent_locked_memory_falls_back_to_read(void)
+{
         int fds[4];
 
-        root_set("/proc/sys/kernel/perf_event_mlock_kb", "8"); /* two pages on one CPU */
-        check_call(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ 0 }));
-        check(pmud_lease_open(&lease, "instructions,instructions,cycles", NULL, &error) < 0);
-        check_contains(error.message, "perf_event_mlock_kb");
-        check_contains(error.message, "ulimit -l");
+        /* A lease's own two pages fill this quota, so the daemon lends none. */
+        start_daemon(ADMIT_ALL "[quota]\nmemory = 8192\n");
+        become(NOBODY);
+        allow_two_locked_pages();
+
+        struct pmud_lease *lease = must_open(THREE_PAGES, 0);
+        check(!pmud_lease_is_inline(lease));
+        check_counts_exactly(lease, 1);
+        check_text(pmuctl("list", "map(.method)"), "[\"read\"]");
+        check_text(root_output_of(text("awk /perf_event/ /proc/%d/maps", getpid())), "");
+        pmud_lease_close(lease);
+
+        const struct pmud_error *error = must_refuse(THREE_PAGES, PMUD_REQUIRE_INLINE, -ENOMEM);
+        check_contains(error->message, "perf_event_mlock_kb");
+        check_contains(error->message, "ulimit -l");
         check_equal(find_perf_fds(fds, ARRAY_SIZE(fds)), 0);
         check_soon(leases_held() == 0);
         check_counts_exactly(must_open("instructions,cycles", PMUD_REQUIRE_INLINE), 1);
@@ -203,7 +237,8 @@ static const struct test_case cases[] = {
         CASE(a_setuid_program_that_echoes_the_challenge_is_refused, EXACT | AS_ROOT),
         CASE(an_answer_from_another_process_is_refused, EXACT | AS_ROOT),
         CASE(an_exec_ends_the_lease, EXACT),
-        CASE(spent_locked_memory_is_named_and_undone, EXACT),
+        CASE(spent_locked_memory_is_lent_by_the_daemon, EXACT),
+        CASE(spent_locked_memory_falls_back_to_read, EXACT | AS_ROOT),
 };
 
 int main(int argc, char **argv)

@@ -2,11 +2,14 @@
  * The lease suite: what holds for a lease of `cycles` on every board, and on a real PMU. It changes no
  * setting and never holds two counters at once on a thread, since the FU540 has only one for cycles.
  */
+#include <fcntl.h>
 #include <pmud/odph_perf.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/resource.h>
 
 #include "base/cpus.h"
+#include "base/file.h"
 #include "tests/harness/arch.h"
 #include "tests/harness/leases.h"
 #include "tests/harness/root.h"
@@ -312,6 +315,73 @@ static void ticks_follow_the_clock(void)
         check_range((int64_t)((double)leased * ns_per_tick), inner - inner / 100, outer + outer / 100);
 }
 
+/* Waits for a reply that is no refusal. Meanwhile the daemon's main thread must not sleep in perf_event_open.
+ */
+static void watch_until_served(int socket, const char *syscall_path)
+{
+        CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
+        char call[256];
+
+        /* The file says "running", or starts with the number of the system call that the thread sleeps in. */
+        while (poll(&(struct pollfd){ .fd = socket, .events = POLLIN }, 1, 1) == 0) {
+                if (pmud_file_read(AT_FDCWD, syscall_path, call, sizeof(call)) < 0)
+                        skip("this user may not see what the daemon waits for");
+                check(strtol(call, NULL, 10) != SYS_perf_event_open);
+        }
+
+        const Pmud__Wire__Reply *reply = wire_receive(socket, &frame);
+        check(reply && !reply->error);
+}
+
+/* That thread serves all users and samples the feeds. Linux 6.1 sleeps as a hardware event joins a leader. */
+static void is_opened_without_holding_up_the_daemon(void)
+{
+        CLEANUP(pmud_frame_clear) struct frame status = { 0 };
+        Pmud__Wire__Request dry_run = PMUD__WIRE__REQUEST__INIT;
+        Pmud__Wire__Check events = PMUD__WIRE__CHECK__INIT;
+        int socket = wire_connect();
+        char path[64];
+
+        events.events = "cycles";
+        dry_run.body_case = PMUD__WIRE__REQUEST__BODY_CHECK;
+        dry_run.check = &events;
+        snprintf(path, sizeof(path), "/proc/%u/syscall", wire_status(socket, &status)->pid);
+        /* Any kernel sleeps for the machine's first event on a thread, and the daemon may probe at the first.
+         */
+        must_open("task-clock", 0);
+        pmud_lease_close(must_open("cycles", 0));
+
+        for (int i = 0; i < 10; i++) {
+                wire_send(socket, &dry_run, -1);
+                watch_until_served(socket, path);
+        }
+        for (int i = 0; i < 10; i++) {
+                wire_send_open(socket, "cycles", gettid());
+                watch_until_served(socket, path);
+        }
+}
+
+/* On Linux 6.1 the daemon sets such an open aside for a while. */
+static void is_answered_in_order_or_given_up(void)
+{
+        CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
+        int socket = wire_connect();
+        unsigned connections = wire_status(socket, &frame)->connections;
+
+        for (int i = 0; i < 10; i++) {
+                CLEANUP(closep) int hasty = wire_connect();
+
+                wire_send_open(hasty, "cycles", gettid());
+                sleep_ms(i);
+        }
+        check_soon(wire_status(socket, &frame)->connections <= connections);
+
+        wire_send_open(socket, "cycles", gettid());
+        wire_send(socket, wire_status_request(), -1);
+        check(wire_receive(socket, &frame)->has_challenge);
+        check(wire_receive(socket, &frame)->status);
+}
+
 static const struct test_case cases[] = {
         CASE(says_how_it_is_read, 0),
         CASE(agrees_with_the_kernel, 0),
@@ -328,6 +398,8 @@ static const struct test_case cases[] = {
         CASE(ends_with_a_killed_process, 0),
         CASE(ends_with_its_thread, 0),
         CASE(is_refused_for_another_process, 0),
+        CASE(is_opened_without_holding_up_the_daemon, AS_ROOT),
+        CASE(is_answered_in_order_or_given_up, 0),
         CASE(serves_opendataplane, 0),
         CASE(ticks_follow_the_clock, 0),
 };

@@ -160,6 +160,28 @@ restart_keeps_all() {
         ((id > before)) || fail "the id $id was given out again"
 }
 
+# commands_are_listed COUNTER VIEWER: one version's pmuctl counts a command, which is the other's pmuctl.
+commands_are_listed() {
+        local viewer=$scratch/$2/bin/pmuctl
+        need_level 2
+        use_mix current current current "$1"
+        start_daemon
+        expect 0 pmuctl stat -e page-faults -o report -- "$viewer" list --json
+        json 'map([.kind, .method, .state, .events]) == [["command", "read", "running", "page-faults"]]'
+        expect 0 pmuctl stat -e page-faults -o report -- "$viewer" metrics
+        expect 0 pmuctl stat -e page-faults -o report -- "$viewer" show 3
+        matches "$out" command
+
+        # The released pmuctl would not hear of a revocation, and would show a part of the count as the whole.
+        if [[ $1 == released ]]; then
+                expect 6 pmuctl stat -e page-faults -o report --json -- "$viewer" revoke 4
+                matches "$err" 'kill '
+                out=$(< report)
+                json '.[0].state == "whole"'
+        fi
+        soon status_is '.leases == 0'
+}
+
 # holdings ID...: all that pmuctl shows of them.
 holdings() {
         local each
@@ -192,6 +214,8 @@ for headers in "${VERSIONS[@]}"; do
                 done
         done
 done
+add_case the_released_pmuctl_shows_a_command commands_are_listed current released
+add_case a_command_of_the_released_pmuctl_is_shown commands_are_listed released current
 for signal in TERM KILL; do
         add_case "an_upgrade_after_${signal}_keeps_all" restart_keeps_all released current "$signal"
         add_case "a_downgrade_after_${signal}_keeps_all" restart_keeps_all current released "$signal"

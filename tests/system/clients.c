@@ -3,13 +3,16 @@
  * things.
  */
 #include <fcntl.h>
+#include <linux/perf_event.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include "proto/connection.h"
 #include "tests/system/instance.h"
 
 #define MANY_LEASES 4096
@@ -181,6 +184,38 @@ static void an_unanswered_challenge_leaves_nothing(void)
         stop_instance();
 }
 
+static void a_revoked_command_is_told_and_stopped(void)
+{
+        CLEANUP(pmud_connection_putp) struct connection *connection = NULL;
+        CLEANUP(pmud_frame_clear) struct frame grant = { 0 };
+        CLEANUP(closep) int any = wire_note_page();
+        Pmud__Wire__Open open = PMUD__WIRE__OPEN__INIT;
+
+        need_own_counts();
+        start_instance();
+        open.events = "task-clock";
+        open.has_command = open.command = open.has_line = open.line = true;
+        check_equal(pmud_connection_get(&connection, NULL, NULL), 0);
+        check_equal(pmud_connection_open(connection, &open, any, PATIENCE_MS, &grant, NULL), 0);
+        check_equal(grant.n_fds, 2);
+
+        int line = grant.fds[0], *counter = &grant.fds[1];
+        check(send(line, "", 1, MSG_NOSIGNAL) < 0);
+        check_call(ioctl(*counter, PERF_EVENT_IOC_ENABLE, 0)); /* in place of an exec */
+        check_soon(kernel_count(counter, 1) > 0);
+
+        Pmud__Wire__Ref ref = grant_ref(frame_reply(&grant)->grant);
+        check_equal(
+                pmud_connection_tell(connection, PMUD__WIRE__REQUEST__BODY_REVOKE, &ref, PATIENCE_MS, NULL),
+                0);
+        check_equal(recv(line, &(char){ 0 }, 1, MSG_DONTWAIT), 1);
+
+        uint64_t count = kernel_count(counter, 1);
+        check_equal(count_fds(daemon_pid, "perf_event"), 0);
+        check_equal(kernel_count(counter, 1), count);
+        stop_instance();
+}
+
 /* Opens leases until one is refused, closes them all, and returns that refusal. */
 static struct pmud_error exhaust(void)
 {
@@ -294,6 +329,7 @@ int main(int argc, char **argv)
                 SYSTEM_CASE(stray_fds_are_closed),
                 SYSTEM_CASE(a_client_that_never_reads_holds_nobody_up),
                 SYSTEM_CASE(an_unanswered_challenge_leaves_nothing),
+                SYSTEM_CASE(a_revoked_command_is_told_and_stopped),
                 SYSTEM_CASE(the_daemon_runs_out_of_fds),
                 SYSTEM_CASE(the_daemon_has_no_fd_for_a_connection),
                 SYSTEM_CASE(the_client_runs_out_of_fds),

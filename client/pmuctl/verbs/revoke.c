@@ -34,7 +34,7 @@ const struct verb verb_revoke = {
         .summary = "take a lease or feed back",
         .help = "Ends a lease or feed of yours; root may end anyone's. Its next read returns -ECANCELED.\n"
                 "A client that keeps its file descriptors can go on counting, but only on counters that\n"
-                "yield to every lease and feed.\n",
+                "yield to every lease and feed. A command runs on, and `pmuctl stat` shows no counts for it.\n",
         .options = OPTION_JSON,
         .min_arguments = 1,
         .max_arguments = 1,

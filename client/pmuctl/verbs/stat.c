@@ -17,6 +17,7 @@ struct session {
         struct feed_delta delta;
         uint64_t ticks, elapsed_ns;
         bool detached; /* by the kernel, at the exec */
+        bool revoked;
 };
 
 static void session_clear(struct session *session)
@@ -76,7 +77,7 @@ static int print_report(const struct session *session, const struct options *opt
                         row.target.kind = TARGET_CLOCK;
                         row.count = session->ticks;
                         row.share = 1;
-                } else if (!session->detached)
+                } else if (!session->detached && !session->revoked)
                         r = command_counters_read(&session->counters, i, &row, error);
                 own[i] = report_add(&report, &row);
                 if (!own[i])
@@ -117,6 +118,10 @@ static int run(const struct options *options, struct pmud_error *error)
          * touches.
          */
         command_counters_stop(&session.counters);
+        session.revoked = command_counters_were_revoked(&session.counters);
+        if (session.revoked)
+                say("the counters were revoked before %s ended; pmud's log says by whom",
+                    options->command[0]);
         if (session.delta.feed && feed_delta_advance(&session.delta, error) < 0)
                 say("%s", error->message);
         if (session.detached)
