@@ -179,7 +179,7 @@ static int set_quota(struct parser *parser, const char *key, const char *value)
                                        : parse_number(value, 0, INT32_MAX, quota, &parser->problem);
         }
         return reject(&parser->problem, key,
-                      "is not a key of [quota]; it has connections, leases, feeds and memory");
+                      "is not a key of [quota]; it has connections, leases, feeds, memory and region-files");
 }
 
 static int set(struct parser *parser, const char *section, const char *key, const char *value)

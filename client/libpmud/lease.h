@@ -16,6 +16,7 @@
  *   adopt.c      from the daemon's grant to running counters
  *   release.c    giving everything back
  *   region.c     regions
+ *   region_file.c  the memfds that hold their pages
  *   registry.c   the process's leases and handles, across forks and the ends of threads
  *   read.c       what a loss, a gap, a stop or a write means to the caller
  *   measure.c    getting values, from registers or by read(2), and noticing a loss
@@ -42,6 +43,13 @@ struct lease_counter {
         unsigned method;
         uint64_t bias; /* added to the kernel's count: minus the baseline */
         uint64_t held; /* the value while the lease is stopped */
+};
+
+struct region_files {
+        struct region_file *newest;
+        unsigned n_pages; /* that the daemon has taken */
+        uint32_t last_number;
+        bool sharing_refused; /* the daemon wants a file for each page */
 };
 
 struct lease {
@@ -76,6 +84,7 @@ struct lease {
         uint64_t recover_after; /* no read tries to win lost counters back before this time */
 
         SLIST_HEAD(, region) regions;
+        struct region_files region_files;
 };
 
 static inline struct pmud_lease_handle *lease_handle(const struct pmud_lease *lease)
@@ -150,3 +159,19 @@ void pmud_lease_update_gates(struct lease *lease);
 /* region.c */
 
 void pmud_regions_free(struct lease *lease);
+
+/* region_file.c */
+
+#define REGION_PAGE_AGAIN 1
+
+/* The page for the lease's next region. If it is the first of a file, `*fd` is set, for the caller to close.
+ */
+int pmud_region_page_take(struct pmud_region_page **ret, int *fd, struct lease *lease,
+                          struct pmud_error *error);
+/*
+ * Tells the daemon of the page that was just taken; `fd` is its file's, or -1. Unless this returns 0 the page
+ * is gone, and after REGION_PAGE_AGAIN another one will fare better.
+ */
+int pmud_region_page_send(struct lease *lease, const char *name, int fd, struct pmud_error *error);
+/* Unmaps the pages of all the lease's regions. */
+void pmud_region_files_free(struct lease *lease);

@@ -6,7 +6,6 @@
  * page's count, and the owner obeys it at its next end.
  */
 #include <string.h>
-#include <sys/mman.h>
 
 #include "client/libpmud/lease.h"
 #include "proto/page.h"
@@ -127,46 +126,33 @@ static void calibrate(struct region *region)
         clear(region);
 }
 
-static void region_free(struct region *region)
-{
-        if (region->handle.page)
-                munmap(region->handle.page, pmud_region_page_size(region->n_counters));
-        free(region);
-}
-
 void pmud_regions_free(struct lease *lease)
 {
         for (struct region *region; (region = SLIST_FIRST(&lease->regions));) {
                 SLIST_REMOVE_HEAD(&lease->regions, link);
-                region_free(region);
+                free(region);
         }
+        pmud_region_files_free(lease);
 }
 
-/* Makes the region's page, and hands it to the daemon so that pmuctl can read it. */
+/* Gives the region a page, and hands that to the daemon so that pmuctl can read it. */
 static int publish(struct region *region, struct lease *lease, struct pmud_error *error)
 {
-        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
-        Pmud__Wire__Request request = PMUD__WIRE__REQUEST__INIT;
-        Pmud__Wire__AddRegion add = PMUD__WIRE__ADD_REGION__INIT;
         struct pmud_region_handle *handle = &region->handle;
+        int r;
 
-        CLEANUP(closep)
-        int fd = pmud_page_create((void **)&handle->page, "pmud-region",
-                                  pmud_region_page_size(region->n_counters), error);
-        if (fd < 0)
-                return fd;
+        do {
+                CLEANUP(closep) int fd = -1;
 
-        handle->lease = lease->handle;
-        handle->resets = &lease->page->resets;
-        handle->end = counters_of(handle->page) + region->n_counters;
-        handle->page->n_counters = region->n_counters;
-        calibrate(region);
-
-        add.lease = &lease->ref;
-        add.name = region->name;
-        request.body_case = PMUD__WIRE__REQUEST__BODY_ADD_REGION;
-        request.add_region = &add;
-        return pmud_connection_call(lease->connection, &request, fd, lease->timeout_ms, &reply, error);
+                if ((r = pmud_region_page_take(&handle->page, &fd, lease, error)) < 0)
+                        return r;
+                handle->lease = lease->handle;
+                handle->resets = &lease->page->resets;
+                handle->end = counters_of(handle->page) + region->n_counters;
+                calibrate(region);
+                r = pmud_region_page_send(lease, region->name, fd, error);
+        } while (r == REGION_PAGE_AGAIN);
+        return r;
 }
 
 int pmud_region_open(struct pmud_region **ret, struct pmud_lease *public, const char *name,
@@ -201,7 +187,7 @@ int pmud_region_open(struct pmud_region **ret, struct pmud_lease *public, const 
 
                 int r = publish(region, lease, error);
                 if (r < 0) {
-                        region_free(region);
+                        free(region);
                         return r;
                 }
                 SLIST_INSERT_HEAD(&lease->regions, region, link);

@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <search.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/stat.h>
@@ -9,34 +10,97 @@
 #include "base/util.h"
 #include "client/report/region.h"
 
-/* A load from a mapping raises SIGBUS beyond the file's end, and in a hole that hugetlbfs cannot fill. */
-static bool safe_to_map(int fd, size_t size)
+/* A process may have only 65,530 mappings, so regions that share a file share one. */
+struct region_mapping {
+        uint64_t file; /* 0 if it is one region's alone */
+        unsigned references;
+        char *start;
+        size_t size;
+};
+
+static void *shared_mappings; /* by file */
+
+static int compare_files(const void *a, const void *b)
+{
+        return COMPARE(((const struct region_mapping *)a)->file, ((const struct region_mapping *)b)->file);
+}
+
+/*
+ * The size of a file that is safe to map, or else -1. A load from a mapping raises SIGBUS beyond the file's
+ * end, and in a hole that hugetlbfs cannot fill.
+ */
+static off_t safe_size(int fd)
 {
         int seals = fcntl(fd, F_GET_SEALS);
         struct statfs filesystem;
         struct stat status;
 
-        return seals >= 0 && (seals & F_SEAL_SHRINK) && fstatfs(fd, &filesystem) == 0 &&
-               filesystem.f_type == TMPFS_MAGIC && fstat(fd, &status) == 0 && status.st_size >= (off_t)size;
+        if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstatfs(fd, &filesystem) < 0 ||
+            filesystem.f_type != TMPFS_MAGIC || fstat(fd, &status) < 0)
+                return -1;
+        return status.st_size;
+}
+
+static void mapping_put(struct region_mapping *mapping)
+{
+        if (--mapping->references > 0)
+                return;
+        if (mapping->file)
+                tdelete(mapping, &shared_mappings, compare_files);
+        munmap(mapping->start, mapping->size);
+        free(mapping);
+}
+
+/* A mapping that holds the region's page, which has `size` bytes. */
+static int mapping_get(struct region_mapping **ret, const Pmud__Wire__Region *description, int fd,
+                       size_t size)
+{
+        /* A file's first page is mapped alone, since it is often the only one and the file is far larger. */
+        struct region_mapping made = { description->offset ? description->file : 0, 1 };
+        struct region_mapping **found = made.file ? tfind(&made, &shared_mappings, compare_files) : NULL;
+        off_t file_size = found ? (off_t)(*found)->size : safe_size(fd);
+
+        if (file_size < (off_t)size || description->offset > (uint64_t)file_size - size ||
+            description->offset % sizeof(uint64_t) != 0 || file_size > SSIZE_MAX)
+                return -EBADF;
+        if (found) {
+                *ret = *found;
+                (*ret)->references++;
+                return 0;
+        }
+
+        made.size = description->offset ? (size_t)file_size : size;
+        *ret = malloc(sizeof(made));
+        made.start = *ret ? mmap(NULL, made.size, PROT_READ, MAP_SHARED, fd, 0) : MAP_FAILED;
+        if (made.start == MAP_FAILED) {
+                free(*ret);
+                return -ENOMEM;
+        }
+        **ret = made;
+        if (made.file && !tsearch(*ret, &shared_mappings, compare_files))
+                (*ret)->file = 0;
+        return 0;
 }
 
 int region_new(struct region **ret, const Pmud__Wire__Region *description, int fd)
 {
         size_t n = description->n_events;
+        struct region_mapping *mapping;
         struct region *region;
-        void *page;
 
-        /* The size comes from the daemon's description, never from the page, which its owner can falsify. */
-        if (n == 0 || n > PMUD_MAX_EVENTS || !safe_to_map(fd, pmud_region_page_size(n)))
+        if (n == 0 || n > PMUD_MAX_EVENTS)
                 return -EBADF;
-        region = calloc(1, sizeof(*region) + n * sizeof(region->counters[0]));
-        page = region ? mmap(NULL, pmud_region_page_size(n), PROT_READ, MAP_SHARED, fd, 0) : MAP_FAILED;
-        if (page == MAP_FAILED) {
-                free(region);
+        /* The size comes from the daemon's description, never from the page, which its owner can falsify. */
+        int r = mapping_get(&mapping, description, fd, pmud_region_page_size(n));
+        if (r < 0)
+                return r;
+        if (!(region = calloc(1, sizeof(*region) + n * sizeof(region->counters[0])))) {
+                mapping_put(mapping);
                 return -ENOMEM;
         }
 
-        region->page = page;
+        region->mapping = mapping;
+        region->page = (const struct pmud_region_page *)(mapping->start + description->offset);
         region->target = (struct target){ .kind = TARGET_REGION,
                                           .region_id = description->id,
                                           .uid = description->uid,
@@ -53,7 +117,7 @@ int region_new(struct region **ret, const Pmud__Wire__Region *description, int f
 
 void region_free(struct region *region)
 {
-        munmap((void *)region->page, pmud_region_page_size(region->n_counters));
+        mapping_put(region->mapping);
         free(region->positions);
         free(region);
 }

@@ -20,6 +20,7 @@ struct region {
         bool listed;      /* named by the listing that is under way */
         bool seen_before; /* an earlier connection may have accounted for its spans so far */
         const struct pmud_region_page *page;
+        struct region_mapping *mapping;         /* that the page lies in */
         struct region_position *positions;      /* one for each counter */
         struct series *series[PMUD_MAX_EVENTS]; /* for the exporter: where each counter's spans go */
         unsigned n_counters;

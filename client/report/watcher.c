@@ -107,6 +107,7 @@ int watcher_list(struct watcher *watcher, struct pmud_error *error)
                 watcher->regions[i]->listed = false;
 
         query.topic = PMUD__WIRE__QUERY__TOPIC__REGIONS;
+        query.has_offsets = query.offsets = true;
         query.has_pid = watcher->pid != 0;
         query.pid = watcher->pid;
         query.has_descendants = query.descendants = watcher->descendants;

@@ -36,7 +36,9 @@ struct broker {
         sd_event_source *leaderless_check;
 
         TAILQ_HEAD(, region) regions; /* by id */
+        void *regions_by_id;
         LIST_HEAD(, ended_regions) ended_by_process;
+        LIST_HEAD(, copy_viewer) copy_viewers;
         /* Hears of each region that is new, reset or ended. */
         void (*on_region)(void *context, const struct region *region);
         void *context;

@@ -1,19 +1,28 @@
+#include <fcntl.h>
+#include <search.h>
+#include <sys/stat.h>
+
 #include "daemon/broker/region.h"
+#include "daemon/broker/region_copy.h"
 #include "daemon/host/thread.h"
 #include "daemon/state/save.h"
 #include "proto/summary.h"
 
-#define REGIONS_MAX 1024 /* of one lease */
-#define ENDED_MAX 1024   /* of one process; the oldest goes first */
+#define ENDED_MAX 1024 /* of one process; the oldest goes first */
 
 /* The ended regions of one process. */
 struct ended_regions {
         LIST_ENTRY(ended_regions) link;
         pid_t pid;
         sd_event_source *end;
-        LIST_HEAD(, region) regions; /* newest first */
+        TAILQ_HEAD(, region) regions; /* oldest first */
         unsigned n_regions;
 };
+
+static int compare_ids(const void *a, const void *b)
+{
+        return COMPARE(((const struct region *)a)->origin.id, ((const struct region *)b)->origin.id);
+}
 
 static void announce(const struct region *region)
 {
@@ -25,20 +34,28 @@ static void region_free(struct region *region)
 {
         struct broker *broker = region->broker;
         struct ended_regions *ended = region->ended;
+        struct region_file *file = region->file;
 
-        if (region->lease || ended)
+        region_copies_end(region);
+        if (region->lease) {
                 LIST_REMOVE(region, sibling);
-        if (region->lease)
                 region->lease->n_regions--;
+        }
+        if (ended)
+                TAILQ_REMOVE(&ended->regions, region, in_ended);
         if (ended && --ended->n_regions == 0) {
                 LIST_REMOVE(ended, link);
                 sd_event_source_disable_unref(ended->end);
                 free(ended);
         }
         TAILQ_REMOVE(&broker->regions, region, link);
-        record_free(&broker->store, &region->record);
-        charge_refund(&region->charge);
-        closep(&region->fd);
+        tdelete(region, &broker->regions_by_id, compare_ids);
+        TAILQ_REMOVE(&file->regions, region, in_file);
+        if (TAILQ_EMPTY(&file->regions)) {
+                record_free(&broker->store, &file->record);
+                charge_refund(&file->charge);
+        }
+        region_file_put(file);
         description_put(region->description);
         free(region);
 }
@@ -47,8 +64,8 @@ static int on_process_end(sd_event_source *source, int fd, uint32_t events, void
 {
         const struct ended_regions *ended = context;
 
-        for (struct region *region = LIST_FIRST(&ended->regions), *next; region; region = next) {
-                next = LIST_NEXT(region, sibling);
+        for (struct region *region = TAILQ_FIRST(&ended->regions), *next; region; region = next) {
+                next = TAILQ_NEXT(region, in_ended);
                 region_free(region);
         }
         return 0;
@@ -68,8 +85,20 @@ static struct ended_regions *ended_regions_of(struct broker *broker, pid_t pid)
                 return NULL;
         }
         ended->pid = pid;
+        TAILQ_INIT(&ended->regions);
         LIST_INSERT_HEAD(&broker->ended_by_process, ended, link);
         return ended;
+}
+
+/* The user needs the room for something else. */
+static void give_up_file(struct charge *charge)
+{
+        const struct region_file *file = (void *)((char *)charge - offsetof(struct region_file, charge));
+
+        for (struct region *region = TAILQ_FIRST(&file->regions), *next; region; region = next) {
+                next = TAILQ_NEXT(region, in_file);
+                region_free(region);
+        }
 }
 
 static void keep_ended(struct region *region)
@@ -81,13 +110,10 @@ static void keep_ended(struct region *region)
                 return;
         }
         region->ended = ended;
-        LIST_INSERT_HEAD(&ended->regions, region, sibling);
-        if (++ended->n_regions <= ENDED_MAX)
-                return;
-
-        while (LIST_NEXT(region, sibling))
-                region = LIST_NEXT(region, sibling);
-        region_free(region);
+        TAILQ_INSERT_TAIL(&ended->regions, region, in_ended);
+        charge_make_spare(&region->file->charge, give_up_file);
+        if (++ended->n_regions > ENDED_MAX)
+                region_free(TAILQ_FIRST(&ended->regions));
 }
 
 void regions_end(struct lease *lease)
@@ -96,6 +122,7 @@ void regions_end(struct lease *lease)
                 next = LIST_NEXT(region, sibling);
                 LIST_REMOVE(region, sibling);
                 region->lease = NULL;
+                region_copies_end(region);
                 announce(region);
                 keep_ended(region);
         }
@@ -109,50 +136,72 @@ void regions_clear(struct broker *broker)
         }
 }
 
-/* A user's ended regions are given up, oldest first, to make room in the quota for a new one. */
-static int charge_region(struct region *region, const struct policy *policy, size_t size,
-                         struct pmud_error *error)
+static void append_in_order(const void *node, VISIT visit, void *context)
 {
-        struct region *old = TAILQ_FIRST(&region->broker->regions);
+        struct region *region = *(struct region *const *)node;
+        struct broker *broker = context;
 
-        for (;;) {
-                int r = charge_add(&region->charge, &region->broker->accounts, policy, region->origin.uid,
-                                   RESOURCE_MEMORY, page_round(size), error);
+        if (visit == postorder || visit == leaf)
+                TAILQ_INSERT_TAIL(&broker->regions, region, link);
+}
 
-                while (r == -EDQUOT && old && !(old->ended && old->origin.uid == region->origin.uid))
-                        old = TAILQ_NEXT(old, link);
-                if (r != -EDQUOT || !old)
-                        return r;
+void regions_sort(struct broker *broker)
+{
+        TAILQ_INIT(&broker->regions);
+        twalk_r(broker->regions_by_id, append_in_order, broker);
+}
 
-                struct region *next = TAILQ_NEXT(old, link);
-                region_free(old);
-                old = next;
-        }
+struct region *regions_after(const struct broker *broker, uint64_t id)
+{
+        struct region **found =
+                tfind(&(struct region){ .origin.id = id }, &broker->regions_by_id, compare_ids);
+        struct region *region = found ? *found : TAILQ_FIRST(&broker->regions);
+
+        while (region && region->origin.id <= id)
+                region = TAILQ_NEXT(region, link);
+        return region;
+}
+
+static int charge_region(const struct region *region, const struct policy *policy, struct pmud_error *error)
+{
+        struct accounts *accounts = &region->broker->accounts;
+        struct charge *charge = &region->file->charge;
+        uid_t uid = region->origin.uid;
+        int r = charge->account ? 0
+                                : charge_add(charge, accounts, policy, uid, RESOURCE_REGION_FILES, 1, error);
+
+        return r < 0 ? r
+                     : charge_add(charge, accounts, policy, uid, RESOURCE_MEMORY,
+                                  page_round(pmud_region_page_size(region->description->n_events)), error);
 }
 
 int region_new(struct region **ret, struct broker *broker, const struct policy *policy,
-               const struct region_origin *origin, struct description *description, const char *name, int *fd,
-               struct pmud_error *error)
+               const struct region_origin *origin, struct description *description, const char *name,
+               struct region_file *file, uint64_t offset, struct pmud_error *error)
 {
-        size_t size = pmud_region_page_size(description->n_events);
-        struct region *region;
+        int r = region_file_check_offset(file, offset, description->n_events, error);
+        struct region *region, **indexed = NULL;
 
-        if (!page_is_clients(*fd, size)) {
-                pmud_fail(
-                        error, -EINVAL, "bad-page",
-                        "the region's page is not a sealed memfd of the right size; open regions through libpmud");
-                return -EINVAL;
+        if (r < 0)
+                return r;
+        if ((region = malloc(sizeof(*region) + strlen(name) + 1))) {
+                *region = (struct region){ .broker = broker, .origin = *origin, description, file, offset };
+                memcpy(region->name, name, strlen(name) + 1);
+                indexed = tsearch(region, &broker->regions_by_id, compare_ids);
         }
-        if (!(region = malloc(sizeof(*region) + strlen(name) + 1)))
-                return pmud_fail_memory(error);
+        if (!indexed || *indexed != region) {
+                free(region);
+                pmud_fail_memory(error);
+                return -ENOMEM;
+        }
 
-        *region = (struct region){ .broker = broker, .origin = *origin, description, take_fd(fd) };
-        memcpy(region->name, name, strlen(name) + 1);
         description->references++;
+        region_file_get(file);
+        file->id = file->id ?: origin->id;
+        TAILQ_INSERT_TAIL(&file->regions, region, in_file);
         TAILQ_INSERT_TAIL(&broker->regions, region, link);
 
-        int r = charge_region(region, policy, size, error);
-        if (r < 0) {
+        if ((r = charge_region(region, policy, error)) < 0) {
                 region_free(region);
                 return r;
         }
@@ -171,30 +220,68 @@ void region_place(struct region *region, struct lease *lease)
         lease->n_regions++;
 }
 
-int region_add(struct lease *lease, const char *name, struct frame *request, struct pmud_error *error)
+/* The file that a request names, if the lease has it: by its fd, or without one by its number. */
+static struct region_file *find_file(const struct lease *lease, uint32_t number, int fd)
+{
+        const struct region *region;
+        struct stat status;
+
+        /* Only a memfd has seals, and any other file might block the stat. */
+        if (fd < 0 ? number == 0 : fcntl(fd, F_GET_SEALS) < 0 || fstat(fd, &status) < 0)
+                return NULL;
+        LIST_FOREACH(region, &lease->regions, sibling)
+                if (region->file->number == number && (fd < 0 || region->file->inode == status.st_ino))
+                        return region_file_get(region->file);
+        return NULL;
+}
+
+static const struct region *find_page(const struct region_file *file, uint64_t offset)
+{
+        const struct region *region;
+
+        TAILQ_FOREACH(region, &file->regions, in_file)
+                if (region->offset == offset)
+                        break;
+        return region;
+}
+
+int region_add(struct lease *lease, const Pmud__Wire__AddRegion *add, struct frame *request,
+               struct pmud_error *error)
 {
         struct holding *holding = &lease->holding;
         struct region_origin origin = {
                 broker_stamp(holding->broker), holding->id,  holding->uid, holding->pid,
                 holding->target.tid,           lease->resets
         };
+        int r = description_check_name(add->name, error), none = -1;
+        int *fd = request->n_fds == 1 ? request->fds : &none;
         struct region *region;
-        int r = description_check_name(name, error), none = -1;
 
         if (r < 0)
                 return r;
         if (request->fds_cut)
                 return pmud_fail_system(error, -EMFILE, "receive the region's page");
+
+        /* A client asks again if the last daemon died before it answered, and that may have saved the region.
+         */
+        CLEANUP(region_file_putp) struct region_file *file = find_file(lease, add->file, *fd);
+        const struct region *known = file ? find_page(file, add->offset) : NULL;
+        if (file)
+                closep(fd);
+        if (known)
+                return strcmp(known->name, add->name) == 0 ? 0 : region_file_refuse(error);
+
         if (lease->n_regions >= REGIONS_MAX)
                 return pmud_fail(error, -E2BIG, "too-many-regions",
                                  "a lease has at most %d regions; use fewer names", REGIONS_MAX);
-
+        if (!file && (r = region_file_new(&file, fd, add->file, holding->description->n_events, error)) < 0)
+                return r;
         r = region_new(&region, holding->broker, &holding->broker->policy, &origin, holding->description,
-                       name, request->n_fds == 1 ? request->fds : &none, error);
+                       add->name, file, add->offset, error);
         if (r < 0)
                 return r;
         region_place(region, lease);
-        save_region(region, region->fd);
+        save_region_file(file, region == TAILQ_FIRST(&file->regions) ? file->fd : -1);
         announce(region);
         return 0;
 }
@@ -206,6 +293,8 @@ void region_reset(struct region *region)
                 return;
         }
         region->origin.resets = region->lease->resets;
-        save_region(region, -1);
+        /* A file's regions are all reset together, and its record has the count of the last. */
+        if (!TAILQ_NEXT(region, in_file))
+                save_region_file(region->file, -1);
         announce(region);
 }

@@ -1,11 +1,12 @@
 /*
- * Regions, as the daemon keeps them: a name and the fd of a page, which it passes on to viewers and never
- * maps. A region has "ended" once its lease has. It is then kept for as long as its process lives, so that
- * totals do not fall when a thread ends.
+ * Regions, as the daemon keeps them: a name and the place of a page in a region file, which it passes on to
+ * viewers and never maps. A region has "ended" once its lease has. It is then kept for as long as its process
+ * lives, so that totals do not fall when a thread ends.
  */
 #pragma once
 
 #include "daemon/broker/lease.h"
+#include "daemon/broker/region_file.h"
 
 struct region_origin {
         uint64_t id, lease;
@@ -16,26 +17,32 @@ struct region_origin {
 
 struct region {
         TAILQ_ENTRY(region) link;
-        LIST_ENTRY(region) sibling;
+        LIST_ENTRY(region) sibling; /* among its lease's */
+        TAILQ_ENTRY(region) in_file, in_ended;
         struct broker *broker;
         struct lease *lease;         /* NULL once it has ended */
         struct ended_regions *ended; /* of its process, from then on */
         struct region_origin origin;
         struct description *description; /* its lease's */
-        int fd;
-        struct charge charge;
-        struct record record;
+        struct region_file *file;
+        uint64_t offset;
+        LIST_HEAD(, region_copy) copies;
         char name[];
 };
 
 /* Adds a region to a lease whose pages are mapped. It takes the fd out of `request`. */
-int region_add(struct lease *lease, const char *name, struct frame *request, struct pmud_error *error);
+int region_add(struct lease *lease, const Pmud__Wire__AddRegion *add, struct frame *request,
+               struct pmud_error *error);
 /* The two halves of that, for a restart. With no policy there is no quota; with no lease, the region has
  * ended. */
 int region_new(struct region **ret, struct broker *broker, const struct policy *policy,
-               const struct region_origin *origin, struct description *description, const char *name, int *fd,
-               struct pmud_error *error);
+               const struct region_origin *origin, struct description *description, const char *name,
+               struct region_file *file, uint64_t offset, struct pmud_error *error);
 void region_place(struct region *region, struct lease *lease);
+/* Puts the broker's list in order, after a restart has added regions file by file. */
+void regions_sort(struct broker *broker);
+/* The first region with a greater id, or NULL. It is quick if `id` is a region's. */
+struct region *regions_after(const struct broker *broker, uint64_t id);
 
 /* Passes its lease's new count of resets on. An ended region has nobody to empty it, and is freed. */
 void region_reset(struct region *region);
@@ -61,5 +68,9 @@ static inline Pmud__Wire__Region *region_describe(const struct region *region, s
         PUT(row, tid, region->origin.tid);
         PUT(row, resets, region->origin.resets);
         PUT(row, ended, !region->lease);
+        if (region->file->number) {
+                PUT(row, offset, region->offset);
+                PUT(row, file, region->file->id);
+        }
         return row;
 }

@@ -31,8 +31,7 @@ void page_unmap(struct page *page)
                 munmap(take_pointer(&page->data), page->size);
 }
 
-/* An fd's mode cannot be narrowed, so the file is opened again. */
-static int reopen_read_only(int fd)
+int page_reopen_read_only(int fd)
 {
         char path[32];
 
@@ -54,7 +53,7 @@ int page_publish(const char *name, const void *content, size_t size, int *own, i
         CLEANUP(closep) int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
 
         if (fd < 0 || !fill(fd, content, size) || fchmod(fd, 0600) < 0 ||
-            fcntl(fd, F_ADD_SEALS, OUR_SEALS) < 0 || (*shared = reopen_read_only(fd)) < 0)
+            fcntl(fd, F_ADD_SEALS, OUR_SEALS) < 0 || (*shared = page_reopen_read_only(fd)) < 0)
                 return pmud_fail_system(error, -errno, "make a shared page");
         *own = take_fd(&fd);
         return 0;

@@ -19,6 +19,8 @@ int page_publish(const char *name, const void *content, size_t size, int *own, i
                  struct pmud_error *error);
 int page_map(struct page *page, int fd, size_t size, bool writable, struct pmud_error *error);
 void page_unmap(struct page *page);
+/* An fd's mode cannot be narrowed, so this opens the file again. -1 on a failure. */
+int page_reopen_read_only(int fd);
 
 /* Whether `fd` is a client's page of exactly that size, which can neither shrink nor be written by its
  * viewers. */

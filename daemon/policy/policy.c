@@ -10,6 +10,7 @@ const char *const resource_names[N_RESOURCES] = {
         [RESOURCE_LEASES] = "leases",
         [RESOURCE_FEEDS] = "feeds",
         [RESOURCE_MEMORY] = "memory",
+        [RESOURCE_REGION_FILES] = "region-files",
 };
 
 void policy_init(struct policy *policy, uid_t owner)
@@ -19,7 +20,8 @@ void policy_init(struct policy *policy, uid_t owner)
                         [RESOURCE_CONNECTIONS] = 1024,
                         [RESOURCE_LEASES] = 16384,
                         [RESOURCE_FEEDS] = 256,
-                        [RESOURCE_MEMORY] = 256 << 20,
+                        [RESOURCE_MEMORY] = UINT64_C(2) << 30,
+                        [RESOURCE_REGION_FILES] = 32768,
                 },
                 .owner = owner,
                 .min_interval_ms = 1,

@@ -26,6 +26,7 @@ enum resource {
         RESOURCE_LEASES,
         RESOURCE_FEEDS,
         RESOURCE_MEMORY,
+        RESOURCE_REGION_FILES, /* each is an fd of the daemon's */
         N_RESOURCES,
 };
 

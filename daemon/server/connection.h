@@ -8,6 +8,7 @@
 struct region_filter {
         pid_t pid;
         bool descendants;
+        bool offsets; /* it finds a page anywhere in a file, and needs no copy */
 };
 
 struct connection {

@@ -1,4 +1,5 @@
 #include "daemon/server/queries.h"
+#include "daemon/broker/region_copy.h"
 #include "daemon/server/watch.h"
 
 /* Each walk up a process's ancestors reads /proc, so a page ends after this many. */
@@ -59,26 +60,32 @@ static int list_refusals(struct exchange *exchange, const Pmud__Wire__Query *que
 
 static int list_regions(struct exchange *exchange, const Pmud__Wire__Query *query)
 {
-        struct region_filter filter = { (pid_t)query->pid, query->descendants };
+        struct region_filter filter = { (pid_t)query->pid, query->descendants, query->offsets };
         struct lineage lineage = { 0 };
-        const struct region *region;
+        uint64_t passed = query->after;
 
         if (query->watch)
                 watch_begin(exchange->connection, &filter);
 
-        exchange->borrowed_fds = true;
-        TAILQ_FOREACH(region, &exchange->broker->regions, link) {
+        exchange->borrowed_fds = query->offsets;
+        for (const struct region *region = regions_after(exchange->broker, passed); region;
+             passed = region->origin.id, region = TAILQ_NEXT(region, link)) {
                 if (lineage.walks == PAGE_WALKS) {
-                        PUT(&exchange->reply, next, region->origin.id - 1);
+                        PUT(&exchange->reply, next, passed);
                         break;
                 }
-                if (region->origin.id <= query->after || !(region->lease || query->ended) ||
+                if (!(region->lease || query->ended) ||
                     !watch_matches(&filter, &exchange->caller, region, &lineage))
                         continue;
                 if (!LISTING_ADD(exchange, regions, region_describe(region, &exchange->arena),
                                  region->origin.id))
                         break;
-                exchange->arena.fds[exchange->arena.n_fds++] = region->fd;
+
+                int fd = query->offsets ? region->file->fd
+                                        : region_copy_open(region, &exchange->caller, query->watch);
+                if (fd < 0)
+                        return pmud_fail_system(&exchange->error, fd, "pass a region's page on");
+                exchange->arena.fds[exchange->arena.n_fds++] = fd;
         }
         return 0;
 }

@@ -122,7 +122,7 @@ static int serve_holder(struct exchange *exchange, const Pmud__Wire__Ref *ref)
                 r = serve_unscheduled(exchange, lease_of(holding));
         else if (request->body_case == PMUD__WIRE__REQUEST__BODY_ADD_REGION && lease_of(holding)) {
                 r = lease_map_pages(lease_of(holding), &exchange->error)
-                            ?: region_add(lease_of(holding), request->add_region->name, exchange->frame,
+                            ?: region_add(lease_of(holding), request->add_region, exchange->frame,
                                           &exchange->error);
                 refused(exchange, r, "region", request->add_region->name, NULL);
         } else

@@ -106,6 +106,7 @@ static bool list_accounts(struct exchange *exchange, Pmud__Wire__Status *status)
                 PUT(row, leases, account->used[RESOURCE_LEASES]);
                 PUT(row, feeds, account->used[RESOURCE_FEEDS]);
                 PUT(row, memory, account->used[RESOURCE_MEMORY]);
+                PUT(row, region_files, account->used[RESOURCE_REGION_FILES]);
                 status->accounts[status->n_accounts++] = row;
         }
         return true;

@@ -1,4 +1,5 @@
 #include "daemon/server/watch.h"
+#include "daemon/broker/region_copy.h"
 #include "daemon/host/thread.h"
 
 static bool descends_from(struct lineage *lineage, pid_t pid, pid_t ancestor)
@@ -56,9 +57,15 @@ void watch_tell(void *server, const struct region *region)
 
                 if (connection->hung_up || !watch_matches(&connection->filter, &caller, region, &lineage))
                         continue;
+
+                CLEANUP(closep)
+                int copy =
+                        region->lease && !connection->filter.offsets ? region_copy_open(region, &caller, true)
+                                                                     : -1;
                 /* A watcher that would miss something is told so, by the end of its connection. */
                 if (!(description = description ?: region_describe(region, &arena)) ||
-                    connection_send(connection, &news, &region->fd, news.n_regions) < 0)
+                    connection_send(connection, &news, connection->filter.offsets ? &region->file->fd : &copy,
+                                    news.n_regions) < 0)
                         connection_hang_up(connection);
         }
 }

@@ -112,24 +112,51 @@ static bool load_lease(struct lease *lease, const Pmud__State__Lease *saved, str
                load_assignments(lease, saved) && lease_watch(lease, NULL) == 0;
 }
 
-static void restore_region(struct broker *broker, const Pmud__Wire__Region *saved, struct saved_entry *entry)
+/* Adds the record's regions to the file, and places none of them yet. */
+static void load_regions(struct broker *broker, struct region_file *file, const Pmud__State__Saved *whole,
+                         struct description *description)
 {
+        const Pmud__Wire__Region *saved = whole->region;
+        struct region_origin origin = { saved->id,         saved->lease,      saved->uid,
+                                        (pid_t)saved->pid, (pid_t)saved->tid, saved->resets };
+        struct region *region;
+
+        file->id = saved->file;
+        if (!whole->shared_file)
+                region_new(&region, broker, NULL, &origin, description, saved->name ?: "", file, 0, NULL);
+        for (size_t i = 0; whole->shared_file && i < whole->shared_file->n_pages; i++) {
+                const Pmud__State__RegionPage *page = whole->shared_file->pages[i];
+
+                origin.id = page->id;
+                region_new(&region, broker, NULL, &origin, description, page->name, file, page->offset, NULL);
+        }
+}
+
+static void restore_region_file(struct broker *broker, const Pmud__State__Saved *whole,
+                                struct saved_entry *entry)
+{
+        const Pmud__Wire__Region *saved = whole->region;
         struct lease *lease = lease_of(holding_find(broker, saved->lease));
-        struct region *region = NULL;
+        CLEANUP(region_file_putp) struct region_file *file = NULL;
 
         /* A lease that is younger than the region has only been given the same id. */
         if (lease && lease->holding.token >= saved->id)
                 lease = NULL;
 
-        struct region_origin origin = { saved->id,         saved->lease,      saved->uid,
-                                        (pid_t)saved->pid, (pid_t)saved->tid, saved->resets };
-        struct description *description = description_load(saved->label, saved->events, saved->n_events);
-        if (description && entry->n_fds == 1)
-                region_new(&region, broker, NULL, &origin, lease ? lease->holding.description : description,
-                           saved->name ?: "", entry->fds, NULL);
-        description_put(description);
-        if (region) {
-                record_adopt(&broker->store, &region->record, entry);
+        struct description *loaded = description_load(saved->label, saved->events, saved->n_events);
+        struct description *description = lease ? lease->holding.description : loaded;
+        if (description && entry->n_fds == 1 &&
+            region_file_new(&file, entry->fds, whole->shared_file ? whole->shared_file->number : 0,
+                            description->n_events, NULL) == 0)
+                load_regions(broker, file, whole, description);
+        description_put(loaded);
+        if (!file || TAILQ_EMPTY(&file->regions))
+                return;
+
+        record_adopt(&broker->store, &file->record, saved->uid, entry);
+        /* Placing a region frees it if its process has gone. */
+        for (struct region *region = TAILQ_FIRST(&file->regions), *next; region; region = next) {
+                next = TAILQ_NEXT(region, in_file);
                 region_place(region, lease);
         }
 }
@@ -151,7 +178,7 @@ static void restore_shared_event(struct shared_events *all, const Pmud__State__S
         event->read_ns = saved->read_ns;
         event->running_ns = saved->running_ns;
         event->slept_ns = saved->slept_ns;
-        record_adopt(&all->broker->store, &event->record, entry);
+        record_adopt(&all->broker->store, &event->record, STORE_NO_USER, entry);
 }
 
 static int compare_stamps(const void *stamp, const void *event)
@@ -231,7 +258,7 @@ static void restore_holding(struct feeds *feeds, const Pmud__State__Saved *saved
         if (load_holding(holding, saved) &&
             (saved->lease ? load_lease(lease_of(holding), saved->lease, entry)
                           : load_feed(feed_of(holding), saved, entry, restored)))
-                record_adopt(&broker->store, &holding->record, entry);
+                record_adopt(&broker->store, &holding->record, holding->uid, entry);
         else
                 holding_end(holding);
 }
@@ -252,10 +279,11 @@ void restore_holdings(struct feeds *feeds, struct saved_entries *entries)
                             (pass == 0 ? !!saved->lease : saved->feed && !saved->lease))
                                 restore_holding(feeds, saved, entry, &restored);
                         else if (saved && saved->region && pass == 0)
-                                restore_region(feeds->shared.broker, saved->region, entry);
+                                restore_region_file(feeds->shared.broker, saved, entry);
                         else if (saved && saved->source && pass == 0)
                                 restore_shared_event(&feeds->shared, saved->source, entry, &restored);
                 }
+        regions_sort(feeds->shared.broker);
         while (restored.count > 0)
                 shared_event_put(restored.events[--restored.count]);
         free(restored.events);

@@ -33,8 +33,8 @@ static void save_holding(struct holding *holding, Pmud__State__Saved *saved, boo
         if (saved->holding && saved->feed)
                 PUT(saved->holding, interval_ms, feed_of(holding)->interval_ns / NS_PER_MS);
         PUT(saved, token, holding->token);
-        record_save(&holding->broker->store, &holding->record, saved->holding ? &saved->base : NULL, fds,
-                    n_fds);
+        record_save(&holding->broker->store, &holding->record, holding->uid,
+                    saved->holding ? &saved->base : NULL, fds, n_fds);
 }
 
 static bool describe_assignments(const struct lease *lease, Pmud__State__Lease *saved, struct frame *arena)
@@ -76,16 +76,43 @@ void save_lease(struct lease *lease, int page, int status)
                      2 + lease->leaders.count);
 }
 
-void save_region(struct region *region, int page)
+static bool describe_pages(const struct region_file *file, Pmud__State__SharedFile *saved,
+                           struct frame *arena)
 {
-        if (!is_wanted(&region->broker->store, &region->record, page))
+        const struct region *region;
+        size_t count = 0;
+
+        TAILQ_FOREACH(region, &file->regions, in_file)
+                count++;
+        if (!(saved->pages = NEW_ARRAY(arena, region_page, count)))
+                return false;
+        TAILQ_FOREACH(region, &file->regions, in_file) {
+                Pmud__State__RegionPage *row = saved->pages[saved->n_pages++];
+
+                *row = (Pmud__State__RegionPage){ row->base, region->origin.id, (char *)region->name,
+                                                  region->offset };
+        }
+        saved->number = file->number;
+        return true;
+}
+
+void save_region_file(struct region_file *file, int fd)
+{
+        const struct region *newest = TAILQ_LAST(&file->regions, file_regions);
+
+        if (!is_wanted(&newest->broker->store, &file->record, fd))
                 return;
 
         CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
         Pmud__State__Saved saved = PMUD__STATE__SAVED__INIT;
+        Pmud__State__SharedFile shared = PMUD__STATE__SHARED_FILE__INIT;
 
-        saved.region = region_describe(region, &arena);
-        record_save(&region->broker->store, &region->record, saved.region ? &saved.base : NULL, &page, 1);
+        saved.region = region_describe(newest, &arena);
+        saved.shared_file = file->number ? &shared : NULL;
+
+        bool whole = saved.region && (!file->number || describe_pages(file, &shared, &arena));
+        record_save(&newest->broker->store, &file->record, newest->origin.uid, whole ? &saved.base : NULL,
+                    &fd, 1);
 }
 
 static bool describe_feed(const struct feed *feed, Pmud__State__Feed *saved, struct frame *arena)
@@ -152,8 +179,8 @@ void save_shared_event(struct shared_event *event)
         source.running_ns = event->running_ns;
         source.slept_ns = event->slept_ns;
         saved.source = &source;
-        record_save(&event->all->broker->store, &event->record, source.encoding ? &saved.base : NULL,
-                    &event->fd, 1);
+        record_save(&event->all->broker->store, &event->record, STORE_NO_USER,
+                    source.encoding ? &saved.base : NULL, &event->fd, 1);
 }
 
 void save_settings(struct broker *broker)
@@ -176,5 +203,5 @@ void save_settings(struct broker *broker)
         settings.access_off = message_cpus(&arena, &cores->no_access);
         settings.configured_off = message_cpus(&arena, &broker->configured_off);
         saved.settings = &settings;
-        record_save(&broker->store, &broker->settings, &saved.base, NULL, 0);
+        record_save(&broker->store, &broker->settings, STORE_NO_USER, &saved.base, NULL, 0);
 }

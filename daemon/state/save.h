@@ -7,12 +7,12 @@
 struct broker;
 struct feed;
 struct lease;
-struct region;
+struct region_file;
 struct shared_event;
 
 /* The first call for a thing gives its fds. A later one, with -1, updates its record if it has one. */
 void save_lease(struct lease *lease, int page, int status);
-void save_region(struct region *region, int page);
+void save_region_file(struct region_file *file, int fd);
 void save_feed(struct feed *feed, int page);
 void save_shared_event(struct shared_event *event);
 /* What `pmuctl access` has set, and what has been measured of the cores. */

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <systemd/sd-daemon.h>
@@ -8,10 +9,10 @@
 #include "daemon/host/log.h"
 #include "daemon/state/store.h"
 
-/* systemd passes all names in one environment variable, and exec fails beyond 128 KiB. */
-#define NAMES_MAX (120 << 10)
-/* Below the unit's FileDescriptorStoreMax, since a surplus is dropped unsaid. */
-#define STORED_FDS_MAX 32000
+/* Room is counted in bytes of names: systemd passes them in one variable, and exec fails beyond 128 KiB. */
+#define ROOM (120 << 10)
+/* This keeps the fds below the unit's FileDescriptorStoreMax, since a surplus is dropped unsaid. */
+#define LEAST_ROOM_PER_FD 4
 #define LOG_SLACK (256 << 10)
 #define LOG_PREFIX "state-"
 
@@ -20,9 +21,18 @@ struct log_header {
         uint64_t key, size;
 };
 
-static size_t name_size(uint64_t key)
+/* What one owner has in the store. It ends with its last record. */
+struct store_share {
+        LIST_ENTRY(store_share) link;
+        uid_t owner;
+        size_t room_taken, n_records;
+};
+
+static size_t room_for(uint64_t key, size_t n_fds)
 {
-        return snprintf(NULL, 0, "%" PRIx64 ":", key);
+        int name_size = snprintf(NULL, 0, "%" PRIx64 ":", key);
+
+        return n_fds * MAX(name_size, LEAST_ROOM_PER_FD);
 }
 
 static int send_fds(const char *prefix, uint64_t key, const int *fds, size_t n_fds)
@@ -86,23 +96,49 @@ static int save(struct store *store, const struct record *record)
         return rewrite_log(store);
 }
 
-static void enlist(struct store *store, struct record *record, uint64_t key, size_t n_fds)
+static struct store_share *find_share(const struct store *store, uid_t owner)
 {
+        struct store_share *share;
+
+        LIST_FOREACH(share, &store->shares, link)
+                if (share->owner == owner)
+                        break;
+        return share;
+}
+
+/* False without memory. */
+static bool enlist(struct store *store, struct record *record, uid_t owner, uint64_t key, size_t n_fds)
+{
+        struct store_share *share = find_share(store, owner);
+
+        if (!share) {
+                if (!(share = calloc(1, sizeof(*share))))
+                        return false;
+                share->owner = owner;
+                LIST_INSERT_HEAD(&store->shares, share, link);
+        }
         record->key = key;
         record->n_fds = n_fds;
+        record->share = share;
         LIST_INSERT_HEAD(&store->records, record, link);
-        store->n_fds += n_fds;
-        store->names_size += n_fds * name_size(key);
+        share->n_records++;
+        share->room_taken += room_for(key, n_fds);
+        store->room_taken += room_for(key, n_fds);
+        store->last_key = MAX(store->last_key, key);
+        return true;
 }
 
-static bool has_room(const struct store *store, uint64_t key, size_t n_fds)
+/* An owner must leave as much room free as it takes. */
+static bool has_room(const struct store *store, uid_t owner, size_t wanted)
 {
-        return store->n_fds + n_fds <= STORED_FDS_MAX &&
-               store->names_size + n_fds * name_size(key) <= NAMES_MAX;
+        const struct store_share *share = find_share(store, owner);
+        size_t own = (share ? share->room_taken : 0) + wanted;
+
+        return wanted == 0 || store->room_taken + wanted + own <= ROOM;
 }
 
-void record_save(struct store *store, struct record *record, const ProtobufCMessage *message, const int *fds,
-                 size_t n_fds)
+void record_save(struct store *store, struct record *record, uid_t owner, const ProtobufCMessage *message,
+                 const int *fds, size_t n_fds)
 {
         uint64_t key = n_fds ? store->last_key + 1 : STORE_SETTINGS;
         bool is_new = !record->key;
@@ -110,15 +146,12 @@ void record_save(struct store *store, struct record *record, const ProtobufCMess
         if (!store->active)
                 return;
 
+        bool fits = !is_new || has_room(store, owner, room_for(key, n_fds));
         free(record->bytes);
         record->size = message ? protobuf_c_message_get_packed_size(message) : 0;
-        record->bytes = message && (!is_new || has_room(store, key, n_fds)) ? malloc(record->size + 1) : NULL;
-        if (record->bytes) {
+        record->bytes = message && fits ? malloc(record->size + 1) : NULL;
+        if (record->bytes && (!is_new || enlist(store, record, owner, key, n_fds))) {
                 protobuf_c_message_pack(message, record->bytes);
-                if (is_new) {
-                        enlist(store, record, key, n_fds);
-                        store->last_key += n_fds > 0;
-                }
                 if (save(store, record) == 0 && (!is_new || n_fds == 0 || send_fds("", key, fds, n_fds) > 0))
                         return;
         }
@@ -126,31 +159,39 @@ void record_save(struct store *store, struct record *record, const ProtobufCMess
         if (!store->warned)
                 log_message(
                         LOG_WARNING,
-                        "the fd store takes no more: what is granted now works, but a restart will forget it");
+                        "the fd store takes no more from user %d: what is granted now works, but a restart "
+                        "will forget it",
+                        (int)owner);
         store->warned = true;
 }
 
-void record_adopt(struct store *store, struct record *record, struct saved_entry *entry)
+void record_adopt(struct store *store, struct record *record, uid_t owner, struct saved_entry *entry)
 {
         /* Without memory the thing still works, and the next restart forgets it. */
-        if (!(record->bytes = malloc(entry->size + 1)))
+        if (!(record->bytes = malloc(entry->size + 1)) ||
+            !enlist(store, record, owner, entry->key, entry->n_fds))
                 return;
         memcpy(record->bytes, entry->bytes, entry->size);
         record->size = entry->size;
-        enlist(store, record, entry->key, entry->n_fds);
         entry->key = 0;
 }
 
 void record_free(struct store *store, struct record *record)
 {
+        struct store_share *share = take_pointer(&record->share);
+
         free(take_pointer(&record->bytes));
         if (!record->key)
                 return;
         if (store->active && record->n_fds > 0)
                 remove_fds("", record->key);
         LIST_REMOVE(record, link);
-        store->n_fds -= record->n_fds;
-        store->names_size -= record->n_fds * name_size(record->key);
+        store->room_taken -= room_for(record->key, record->n_fds);
+        share->room_taken -= room_for(record->key, record->n_fds);
+        if (--share->n_records == 0) {
+                LIST_REMOVE(share, link);
+                free(share);
+        }
         record->key = 0;
 }
 

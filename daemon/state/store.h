@@ -4,6 +4,8 @@
  *
  * A record is written before its fds are stored, and a later record with the same key replaces it. A thing
  * ends when its fds leave the store, so a crash at any point leaves it whole or absent.
+ *
+ * All users share the store. Each may take half of the room that the others have left, so none can fill it.
  */
 #pragma once
 
@@ -13,12 +15,14 @@
 #include "base/error.h"
 
 #define STORE_FDS_MAX 16
-#define STORE_SETTINGS 1 /* the key of the one record that has no fds */
+#define STORE_SETTINGS 1          /* the key of the one record that has no fds */
+#define STORE_NO_USER ((uid_t)-1) /* the owner of what is the daemon's own, or serves several users */
 
 struct record {
         LIST_ENTRY(record) link;
         uint64_t key; /* 0 while it is not in the store */
         size_t n_fds;
+        struct store_share *share; /* its owner's */
         uint8_t *bytes;
         size_t size;
 };
@@ -31,7 +35,8 @@ struct store {
         uint64_t log_generation;
         size_t log_size, live_size; /* now, and when it was last written afresh */
         uint64_t last_key;
-        size_t names_size, n_fds;
+        size_t room_taken;
+        LIST_HEAD(, store_share) shares;
         bool warned;
         LIST_HEAD(, record) records;
 };
@@ -59,12 +64,12 @@ void store_settle(struct store *store, struct saved_entries *entries);
 void store_detach(struct store *store);
 
 /*
- * Saves a record. The first time, copies of its fds go to the store, if that has room; the settings have
- * none. With no message, or on a failure, the thing is taken out of the store: better forgotten than
- * remembered wrongly.
+ * Saves a record. The first time, copies of its fds go to the store, if the owner has room there; the
+ * settings have none. With no message, or on a failure, the thing is taken out of the store: better forgotten
+ * than remembered wrongly.
  */
-void record_save(struct store *store, struct record *record, const ProtobufCMessage *message, const int *fds,
-                 size_t n_fds);
+void record_save(struct store *store, struct record *record, uid_t owner, const ProtobufCMessage *message,
+                 const int *fds, size_t n_fds);
 /* Makes an entry of the last daemon's this one's record. */
-void record_adopt(struct store *store, struct record *record, struct saved_entry *entry);
+void record_adopt(struct store *store, struct record *record, uid_t owner, struct saved_entry *entry);
 void record_free(struct store *store, struct record *record);

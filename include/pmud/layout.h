@@ -63,6 +63,7 @@ enum pmud_state {
 
 enum {
         PMUD_LEASE_MAY_TRAP = 1 << 0, /* a migration in mid-read can make the register unreadable */
+        PMUD_LEASE_SHARED_REGION_FILES = 1 << 1, /* the daemon takes many regions' pages in one memfd */
 };
 
 /* Written by the daemon, read by the lease's process. */

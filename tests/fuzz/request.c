@@ -132,7 +132,7 @@ static void start(struct session *session)
         struct policy policy;
 
         policy_init(&policy, 0);
-        memcpy(policy.quota, (uint64_t[N_RESOURCES]){ 1, 3, 2, 64 << 10 }, sizeof(policy.quota));
+        memcpy(policy.quota, (uint64_t[N_RESOURCES]){ 1, 3, 2, 64 << 10, 4 }, sizeof(policy.quota));
         for (unsigned right = 0; right < N_RIGHTS; right++)
                 policy.allowed[right] = (struct members){
                         .count = right == RIGHT_LEASE || right == RIGHT_FEEDS ? 2 : 1,

@@ -60,7 +60,8 @@ static const char sample[] = "# Every key.\n"
                              "connections = 5\n"
                              "leases = 6\n"
                              "feeds = 0\n"
-                             "memory = 64M\n";
+                             "memory = 64M\n"
+                             "region-files = 7\n";
 
 static struct pmud_error error;
 
@@ -100,7 +101,7 @@ static void check_is_sample(struct policy policy)
         check_equal(policy.reserve, 2);
         check(!policy.implicit_kernel);
         check_equal(policy.min_interval_ms, 10);
-        check_bytes(policy.quota, ((uint64_t[]){ 5, 6, 0, 64 << 20 }), sizeof(policy.quota));
+        check_bytes(policy.quota, ((uint64_t[]){ 5, 6, 0, 64 << 20, 7 }), sizeof(policy.quota));
 }
 
 static void check_is_default(struct policy policy)
@@ -113,7 +114,8 @@ static void check_is_default(struct policy policy)
         check_equal(rights_of(policy, EXPORTER, 1, 1), RIGHT(OBSERVE));
         check(pmud_cpus_empty(&policy.no_access) && policy.implicit_kernel);
         check(policy.reserve == 0 && policy.min_interval_ms == 1);
-        check_bytes(policy.quota, ((uint64_t[]){ 1024, 16384, 256, 256 << 20 }), sizeof(policy.quota));
+        check_bytes(policy.quota, ((uint64_t[]){ 1024, 16384, 256, UINT64_C(2) << 30, 32768 }),
+                    sizeof(policy.quota));
 }
 
 static void test_every_key_takes_effect(void)

@@ -48,6 +48,7 @@ static const struct column account_columns[] = {
         { "leases", "LEASES", COLUMN_RIGHT },
         { "feeds", "FEEDS", COLUMN_RIGHT },
         { "memory", "MEMORY", COLUMN_RIGHT },
+        { "region_files", "REGION-FILES", COLUMN_RIGHT },
 };
 
 static struct table *list_cores(const Pmud__Wire__Status *status)
@@ -92,6 +93,7 @@ static struct table *list_accounts(const Pmud__Wire__Status *status)
                 table_uint(table, account->feeds);
                 table_uint(table, account->memory);
                 table_shown_as(table, "%s", format_quantity((double)account->memory, "B").text);
+                table_uint_if(table, account->has_region_files, account->region_files);
         }
         return table;
 }
