@@ -26,7 +26,7 @@ read_console() {
 # boot WORK KERNEL: runs WORK/initramfs, and returns the status of its command.
 boot() {
         local work=$1 console status=0
-        local qemu=("$QEMU" -M "$MACHINE" -smp "$((CPUS + HIDDEN_CPUS))${SOCKETS:+,sockets=$SOCKETS}" -m 1024
+        local qemu=("$QEMU" -M "$MACHINE" -smp "$((CPUS + HIDDEN_CPUS))${SOCKETS:+,sockets=$SOCKETS}" -m "$MEMORY"
                 -nic none -display none -monitor none -serial stdio -no-reboot "${QEMU_OPTIONS[@]}")
         [[ ! $CPU ]] || qemu+=(-cpu "${CPU_MODELS[$CPU]-$CPU}")
         [[ ! $SHIFT ]] || qemu+=(-icount "shift=$SHIFT,sleep=off")
