@@ -38,6 +38,32 @@ static void only_a_whole_and_sealed_page_is_mapped(void)
         check_equal(try_page(too_many, pmud_region_page_size(too_many), F_SEAL_SHRINK), -EBADF);
 }
 
+static void regions_of_one_file_share_a_mapping_that_holds_them(void)
+{
+        Pmud__Wire__Event event = PMUD__WIRE__EVENT__INIT, *events[] = { &event };
+        Pmud__Wire__Region description = PMUD__WIRE__REGION__INIT;
+        CLEANUP(closep) int fd = memfd_create("file", MFD_ALLOW_SEALING);
+        size_t size = pmud_region_page_size(1);
+        struct region *second, *third, *fourth;
+
+        check_equal(ftruncate(fd, (off_t)(3 * size)), 0);
+        check_equal(fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK), 0);
+        description.events = events;
+        description.n_events = 1;
+        description.file = 7;
+        description.offset = size;
+        check_equal(region_new(&second, &description, fd), 0);
+        description.offset += size;
+        check_equal(region_new(&third, &description, fd), 0);
+        check((const char *)third->page == (const char *)second->page + size);
+        description.offset += sizeof(uint64_t);
+        check_equal(region_new(&fourth, &description, fd), -EBADF);
+
+        region_free(second);
+        check_equal(third->page->count, 0);
+        region_free(third);
+}
+
 static void new_spans_are_returned_once(void)
 {
         struct pmud_region_page *page = shared_memory(pmud_region_page_size(1));
@@ -66,6 +92,7 @@ int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
                 UNIT_CASE(only_a_whole_and_sealed_page_is_mapped),
+                UNIT_CASE(regions_of_one_file_share_a_mapping_that_holds_them),
                 UNIT_CASE(new_spans_are_returned_once),
         };
 

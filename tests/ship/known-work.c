@@ -3,8 +3,8 @@
  *
  *      known-work faults N     causes N page faults
  *      known-work lease        checks a lease, and leaves 99 spans of 3 faults and one of 9 in the region
- * "work" known-work feed         checks a feed; at SIGUSR1 checks it again, and makes the file
- * "feed-advanced"
+ *                              "work"; at SIGUSR1 adds the region "late", and makes the file "region-added"
+ *      known-work feed         checks a feed; at SIGUSR1 checks it again, and makes the file "feed-advanced"
  *
  * The last two print their id and go on reading. They exit with 0 once they are revoked.
  */
@@ -60,6 +60,8 @@ static void check_region(struct pmud_lease *lease)
         struct pmud_summary *summary;
         struct pmud_region *region;
 
+        /* An empty region comes first, so that "work" is not at the start of a file that they share. */
+        require(pmud_region_open(&region, lease, "idle", &error) == 0);
         require(pmud_region_open(&region, lease, "work", &error) == 0);
         /* The first round takes the faults of the code itself. */
         for (unsigned round = 0; round < 2; round++) {
@@ -92,6 +94,21 @@ static void check_inline_read(void)
         pmud_lease_close(lease);
 }
 
+static void ask_again(int signal)
+{
+        asked_again = signal;
+}
+
+static void add_late_region(struct pmud_lease *lease)
+{
+        struct pmud_region *region;
+
+        require(pmud_region_open(&region, lease, "late", &error) == 0);
+        pmud_region_begin(region);
+        pmud_region_end(region);
+        require(close(creat("region-added", 0644)) == 0);
+}
+
 static int hold_lease(void)
 {
         struct pmud_counter counter = { .size = sizeof(counter) };
@@ -99,6 +116,7 @@ static int hold_lease(void)
         struct pmud_lease *lease;
         int r;
 
+        signal(SIGUSR1, ask_again);
         check_inline_read();
         require(pmud_lease_open(&lease, "page-faults,ticks", &options, &error) == 0);
         require(pmud_lease_counters(lease) == N_COUNTERS &&
@@ -109,8 +127,11 @@ static int hold_lease(void)
         check_region(lease);
 
         print_id(pmud_lease_id(lease));
-        while ((r = pmud_read(lease, values)) == 0)
-                usleep(PAUSE_US);
+        for (; (r = pmud_read(lease, values)) == 0; usleep(PAUSE_US))
+                if (asked_again) {
+                        asked_again = 0;
+                        add_late_region(lease);
+                }
         require(r == -ECANCELED);
         return 0;
 }
@@ -131,11 +152,6 @@ static void check_feed(struct pmud_feed *feed)
                         share = (double)(totals[1] - totals[0]) / (double)(times[1] - times[0]) / cpus;
         }
         require(share > 0.98 && share < 1.02);
-}
-
-static void ask_again(int signal)
-{
-        asked_again = signal;
 }
 
 static int hold_feed(void)

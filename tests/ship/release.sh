@@ -68,13 +68,17 @@ start_lease() {
         start_holder known-work lease
 }
 
-# pmuctl sees the client's lease and its region, with the values that known-work.c describes.
+# pmuctl sees the client's lease.
 lease_is_shown() {
         expect 0 pmuctl list --json
         json "map(select(.id == $1) | [.kind, .pid, .label, .events, .state]) ==
                 [[\"lease\", $2, \"known\", \"page-faults,ticks\", \"running\"]]"
-        expect 0 pmuctl regions --json --pid "$2"
-        json 'map(select(.event == "page-faults") | [.region, .count, .dropped, .min, .p50, .max]) ==
+}
+
+# pmuctl sees that process's regions, with the values that known-work.c describes.
+regions_are_shown() {
+        expect 0 pmuctl regions --json --pid "$1"
+        json 'map(select(.event == "page-faults" and .count > 0) | [.region, .count, .dropped, .min, .p50, .max]) ==
                 [["work", 100, 0, 3, 3, 9]]'
 }
 
@@ -91,6 +95,7 @@ leases_work() {
         start_daemon
         start_lease
         lease_is_shown "$id" "$holder"
+        regions_are_shown "$holder"
         revoke_ends "$id" "$holder"
 
         # The two commands differ by 5,000 faults, and by the few that depend on where the kernel maps things.
@@ -150,6 +155,17 @@ restart_keeps_all() {
         out=$(holdings "$lease" "$id")
         json "length == 2 and all(.counters != []) and . == $before"
         lease_is_shown "$lease" "$client"
+        if [[ $2 == current ]]; then
+                regions_are_shown "$client"
+        else
+                # The released daemon drops a file that several regions share. It takes later ones, each in its own.
+                expect 0 pmuctl regions --json
+                json '. == []'
+        fi
+        kill -USR1 "$client"
+        soon test -e region-added
+        expect 0 pmuctl regions --json
+        json 'map(select(.event == "page-faults" and .region == "late") | .count) == [1]'
         kill -USR1 "$holder"
         soon test -e feed-advanced
         revoke_ends "$id" "$holder"

@@ -17,6 +17,11 @@ foreach name : ['churn', 'clients', 'faults', 'feeds', 'strangers']
   system_tests += { name: executable(name, name + '.c', dependencies: instance_dep) }
 endforeach
 
+foreach name : ['quotas', 'region-files']
+  system_tests += { name: executable(name, name + '.c', dependencies: instance_dep) }
+endforeach
+system_env += { 'FD_STORE': meson.project_source_root() / 'tests/harness/fd_store.py' }
+
 spans = executable('spans', 'spans.c', dependencies: libpmud_internal_dep)
 system_programs += spans
 system_env += { 'SPANS': spans.full_path() }

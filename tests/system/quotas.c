@@ -1,0 +1,246 @@
+/* What one user may hold: each quota, what gives way under it, and the user's share of the fd store. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/un.h>
+
+#include "tests/system/crowd.h"
+
+#define FEED "cpu-clock"
+
+static void start_with_quota(const char *line)
+{
+        if (geteuid() != 0)
+                skip("only root can play other users");
+        spawn_instance(text("[quota]\n%s\n", line), NULL);
+        await_instance();
+}
+
+static void check_quota_refusal(const struct pmud_error *error, const char *key)
+{
+        check_equal(error->code, -EDQUOT);
+        check_text(error->reason, "quota");
+        check_contains(error->message, text("`%s` under [quota]", key));
+}
+
+static void refuse_region(struct pmud_lease *lease, const char *key)
+{
+        struct pmud_region *region;
+        struct pmud_error error;
+
+        check_equal(pmud_region_open(&region, lease, "more", &error), -EDQUOT);
+        check_quota_refusal(&error, key);
+}
+
+static void serve_bob(void *unused)
+{
+        become(BOB);
+        open_with_regions("ticks", 1);
+        must_subscribe(FEED, 0);
+}
+
+static void connections_are_limited(void)
+{
+        start_with_quota("connections = 2");
+        pid_t bob = start_child(serve_bob, NULL);
+
+        become(ALICE);
+        int first = wire_connect();
+        wire_connect();
+        check_quota_refusal(must_refuse("ticks", 0, -EDQUOT), "connections");
+        await_child(bob);
+        close(first);
+        check_soon(pmud_lease_open(&(struct pmud_lease *){ NULL }, "ticks", NULL, NULL) == 0);
+}
+
+static void leases_and_feeds_are_limited(void)
+{
+        start_with_quota("leases = 1\nfeeds = 1");
+        struct pmud_lease *lease = must_open("ticks", 0);
+        struct pmud_feed *feed = must_subscribe(FEED, 0);
+
+        check_quota_refusal(must_refuse("ticks", 0, -EDQUOT), "leases");
+        check_quota_refusal(must_refuse_feed(FEED, -EDQUOT), "feeds");
+        in_child(serve_bob, NULL);
+        pmud_lease_close(lease);
+        pmud_feed_close(feed);
+        must_open("ticks", 0);
+        must_subscribe(FEED, 0);
+}
+
+/* A lease takes two pages. */
+static void start_with_room_for(unsigned leases, unsigned regions)
+{
+        start_with_quota(
+                text("memory = %zu", (size_t)getpagesize() * 2 * leases + regions * region_memory(1)));
+}
+
+static void live_regions_fill_the_memory(void)
+{
+        start_with_room_for(1, 300);
+        struct pmud_lease *lease = open_with_regions("ticks", 300);
+
+        refuse_region(lease, "memory");
+        check_quota_refusal(must_refuse("ticks", 0, -EDQUOT), "memory");
+        check_quota_refusal(must_refuse_feed(FEED, -EDQUOT), "memory");
+        check_numbered_regions(300);
+        in_child(serve_bob, NULL);
+}
+
+static void a_refused_region_is_served_once_there_is_room(void)
+{
+        start_with_room_for(2, 3);
+        struct pmud_lease *lease = open_with_regions("ticks", 2), *other = open_with_regions("ticks", 1);
+
+        refuse_region(lease, "memory");
+        pmud_lease_close(other);
+        open_numbered(lease, 3);
+        check_numbered_regions(3);
+}
+
+static const char *names_kept(void)
+{
+        return output_of("$PMUCTL regions --merge --json | jq -r 'map(.region) | join(\" \")'");
+}
+
+/* Fills the memory to the last byte with a live lease, and ended regions named 1 to `count`. */
+static void fill_with_ended_regions(unsigned count)
+{
+        start_with_room_for(1, count);
+        for (unsigned i = 0; i < count; i++) {
+                struct pmud_lease *lease = must_open("ticks", 0);
+
+                open_numbered(lease, i + 1);
+                pmud_lease_close(lease);
+        }
+        must_open("ticks", 0);
+}
+
+static void ended_regions_give_way_to_a_lease_oldest_first(void)
+{
+        fill_with_ended_regions(4);
+        check_text(names_kept(), "1 2 3 4");
+        must_open("ticks", 0);
+        /* With large pages, a region takes only half as much as a lease. */
+        check_text(names_kept(), region_memory(1) > (size_t)getpagesize() ? "2 3 4" : "3 4");
+}
+
+static void ended_regions_give_way_to_a_feed(void)
+{
+        fill_with_ended_regions(2 + sysconf(_SC_NPROCESSORS_CONF));
+        must_subscribe(FEED, 0);
+        check(strncmp(names_kept(), "1 ", 2) != 0);
+}
+
+static void ended_regions_stay_if_they_would_not_make_room(void)
+{
+        if (region_memory(2) == region_memory(1))
+                skip("with pages of this size, a region of two counters takes no more than one of one");
+        start_with_room_for(1, 1);
+        pmud_lease_close(open_with_regions("ticks", 1));
+        refuse_region(must_open("page-faults,ticks", 0), "memory");
+        check_text(names_kept(), "1");
+}
+
+static void region_files_are_limited(void)
+{
+        start_with_quota("region-files = 1");
+        struct pmud_lease *first = open_with_regions("ticks", 50), *second = must_open("ticks", 0);
+
+        refuse_region(second, "region-files");
+        check_text(output_of("$PMUCTL status --json | jq .accounts[0].region_files"), "1");
+        in_child(serve_bob, NULL);
+        pmud_lease_close(first);
+        open_numbered(second, 1);
+}
+
+static void the_default_holds_256_leases_of_50_regions_and_4_counters(void)
+{
+        need_own_counts();
+        start_instance();
+        for (int i = 0; i < 256; i++) {
+                struct pmud_lease *lease = must_open("page-faults,minor-faults,major-faults,ticks", 0);
+
+                for (int number = 0; number < 50; number++)
+                        check_equal(pmud_region_open(&(struct pmud_region *){ NULL }, lease,
+                                                     text("%d", number), NULL),
+                                    0);
+        }
+        check_equal(daemon_status()->regions, 256 * 50);
+        check_equal(count_fds(daemon_pid, "pmud-region"), 256);
+}
+
+/* A stand-in for systemd that only counts the daemon's requests to store fds. */
+struct store {
+        int socket;
+        atomic_uint stored, marks;
+};
+
+static void *count_stored(void *context)
+{
+        struct store *store = context;
+
+        for (char message[128] = ""; recv(store->socket, message, sizeof(message) - 1, 0) > 0;
+             memset(message, 0, sizeof(message))) {
+                store->stored += strstr(message, "FDSTORE=1") && !strstr(message, "FDNAME=state");
+                store->marks += strcmp(message, "mark") == 0;
+        }
+        return NULL;
+}
+
+/* Waits until all earlier messages have been counted. */
+static unsigned stored_so_far(struct store *store, const struct sockaddr_un *address)
+{
+        CLEANUP(closep) int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+        unsigned marks = store->marks;
+
+        check_call(sendto(fd, "mark", strlen("mark"), 0, (const struct sockaddr *)address, sizeof(*address)));
+        check_soon(store->marks > marks);
+        return store->stored;
+}
+
+static void one_user_leaves_room_in_the_fd_store(void)
+{
+        static struct store store;
+        struct sockaddr_un address = { AF_UNIX, "notify" };
+        const unsigned leases = 9000; /* of three fds each, which is more than the whole store takes */
+        char folder[] = "/tmp/pmud-notify-XXXXXX";
+        pthread_t counter;
+
+        check(mkdtemp(folder));
+        snprintf(address.sun_path, sizeof(address.sun_path), "%s/socket", folder);
+        check_call(store.socket = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+        check_call(bind(store.socket, (struct sockaddr *)&address, sizeof(address)));
+        check_equal(pthread_create(&counter, NULL, count_stored, &store), 0);
+        check_call(setenv("NOTIFY_SOCKET", address.sun_path, true));
+        start_with_quota("");
+
+        for (unsigned i = 0; i < leases; i++)
+                must_open("ticks", 0);
+        unsigned before = stored_so_far(&store, &address);
+        in_child(serve_bob, NULL);
+        unsigned bobs = stored_so_far(&store, &address) - before;
+
+        output_of("rm -r %s", folder);
+        note("%u of %u leases were stored", before, leases);
+        check_range(before, 2000, leases - 1);
+        /* A lease, a region file and a feed, which has an event for each CPU. */
+        check_equal(bobs, 3 + sysconf(_SC_NPROCESSORS_ONLN));
+}
+
+int main(int argc, char **argv)
+{
+        static const struct test_case cases[] = {
+                SYSTEM_CASE(connections_are_limited),
+                SYSTEM_CASE(leases_and_feeds_are_limited),
+                SYSTEM_CASE(live_regions_fill_the_memory),
+                SYSTEM_CASE(a_refused_region_is_served_once_there_is_room),
+                SYSTEM_CASE(ended_regions_give_way_to_a_lease_oldest_first),
+                SYSTEM_CASE(ended_regions_give_way_to_a_feed),
+                SYSTEM_CASE(ended_regions_stay_if_they_would_not_make_room),
+                SYSTEM_CASE(region_files_are_limited),
+                SYSTEM_CASE(the_default_holds_256_leases_of_50_regions_and_4_counters),
+                SYSTEM_CASE(one_user_leaves_room_in_the_fd_store),
+        };
+
+        return run_system_cases(argc, argv, cases, ARRAY_SIZE(cases));
+}
