@@ -40,7 +40,7 @@ struct broker {
         LIST_HEAD(, ended_regions) ended_by_process;
         LIST_HEAD(, copy_viewer) copy_viewers;
         /* Hears of each region that is new, reset or ended. */
-        void (*on_region)(void *context, const struct region *region);
+        void (*on_region)(void *context, struct region *region);
         void *context;
 
         struct store store;

@@ -24,7 +24,7 @@ static int compare_ids(const void *a, const void *b)
         return COMPARE(((const struct region *)a)->origin.id, ((const struct region *)b)->origin.id);
 }
 
-static void announce(const struct region *region)
+static void announce(struct region *region)
 {
         if (region->broker->on_region)
                 region->broker->on_region(region->broker->context, region);
@@ -55,7 +55,15 @@ static void region_free(struct region *region)
                 record_free(&broker->store, &file->record);
                 charge_refund(&file->charge);
         }
-        region_file_put(file);
+        region->forgotten = true;
+        region_unref(region);
+}
+
+void region_unref(struct region *region)
+{
+        if (!region || --region->references > 0)
+                return;
+        region_file_put(region->file);
         description_put(region->description);
         free(region);
 }
@@ -196,6 +204,7 @@ int region_new(struct region **ret, struct broker *broker, const struct policy *
         }
 
         description->references++;
+        region_ref(region);
         region_file_get(file);
         file->id = file->id ?: origin->id;
         TAILQ_INSERT_TAIL(&file->regions, region, in_file);

@@ -27,6 +27,8 @@ struct region {
         struct region_file *file;
         uint64_t offset;
         LIST_HEAD(, region_copy) copies;
+        unsigned references; /* the broker's, and those of region_ref() */
+        bool forgotten;      /* the broker has let go of it, and it is in no list */
         char name[];
 };
 
@@ -50,6 +52,22 @@ void region_reset(struct region *region);
 void regions_end(struct lease *lease);
 /* For a broker whose leases have all gone. */
 void regions_clear(struct broker *broker);
+
+/* A reference keeps the region's description and page, but neither its charge nor its record. */
+static inline struct region *region_ref(struct region *region)
+{
+        region->references++;
+        return region;
+}
+
+/* Takes NULL too. */
+void region_unref(struct region *region);
+
+/* The fd that a viewer gets, if it heeds offsets. It stays the region's. */
+static inline int region_fd(const struct region *region)
+{
+        return region->file->fd;
+}
 
 /* NULL when the arena is spent. */
 static inline Pmud__Wire__Region *region_describe(const struct region *region, struct frame *arena)

@@ -13,7 +13,7 @@
 #define REGIONS_MAX 1024 /* of one lease */
 
 struct region_file {
-        unsigned references; /* one for each region, and for whoever has yet to send the fd */
+        unsigned references; /* one for each region, and for whoever is adding one */
         int fd;
         ino_t inode;
         size_t size;

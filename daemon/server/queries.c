@@ -63,9 +63,12 @@ static int list_regions(struct exchange *exchange, const Pmud__Wire__Query *quer
         struct region_filter filter = { (pid_t)query->pid, query->descendants, query->offsets };
         struct lineage lineage = { 0 };
         uint64_t passed = query->after;
+        int r = query->watch
+                        ? watch_begin(exchange->connection, &exchange->caller, &filter, query->tell_missed)
+                        : 0;
 
-        if (query->watch)
-                watch_begin(exchange->connection, &filter);
+        if (r < 0)
+                return pmud_fail_system(&exchange->error, r, "watch regions");
 
         exchange->borrowed_fds = query->offsets;
         for (const struct region *region = regions_after(exchange->broker, passed); region;
@@ -81,7 +84,7 @@ static int list_regions(struct exchange *exchange, const Pmud__Wire__Query *quer
                                  region->origin.id))
                         break;
 
-                int fd = query->offsets ? region->file->fd
+                int fd = query->offsets ? region_fd(region)
                                         : region_copy_open(region, &exchange->caller, query->watch);
                 if (fd < 0)
                         return pmud_fail_system(&exchange->error, fd, "pass a region's page on");
