@@ -100,7 +100,13 @@ it fails with *-EDQUOT*. *pmuctl status* shows what is in use.
 *memory* = _SIZE_
 	Shared memory that the daemon holds for the user, in bytes or with *K*, *M* or
 	*G* (powers of 1024). A region takes about 8 KiB for each counter, and a feed
-	2 KiB for each kernel event that it reads. The default is *256M*.
+	2 KiB for each kernel event that it reads. The default is *2G*. Regions of
+	ended leases give way, oldest first, to whatever their user opens.
+
+*region-files* = _N_
+	Files that hold regions; the daemon keeps an fd for each. A lease has one for
+	up to 64 regions, and three for 1024. With libpmud 1.0.0 each region has its
+	own. The default is 32768.
 
 	Apart from that, it bounds the regions that the daemon keeps for the user's
 	*pmuctl*(1) while that is slow or stopped.

@@ -155,10 +155,9 @@ static void region_files_are_limited(void)
 
 static void the_default_holds_256_leases_of_50_regions_and_4_counters(void)
 {
-        need_own_counts();
         start_instance();
         for (int i = 0; i < 256; i++) {
-                struct pmud_lease *lease = must_open("page-faults,minor-faults,major-faults,ticks", 0);
+                struct pmud_lease *lease = must_open("ticks,ticks,ticks,ticks", 0);
 
                 for (int number = 0; number < 50; number++)
                         check_equal(pmud_region_open(&(struct pmud_region *){ NULL }, lease,
