@@ -103,7 +103,6 @@ int pmud_region_page_take(struct pmud_region_page **ret, int *fd, struct lease *
 int pmud_region_page_send(struct lease *lease, const char *name, int fd, struct pmud_error *error)
 {
         CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
-        Pmud__Wire__Request request = PMUD__WIRE__REQUEST__INIT;
         Pmud__Wire__AddRegion add = PMUD__WIRE__ADD_REGION__INIT;
         struct region_files *files = &lease->region_files;
         struct region_file *file = files->newest;
@@ -113,10 +112,9 @@ int pmud_region_page_send(struct lease *lease, const char *name, int fd, struct 
         add.has_file = add.has_offset = file->number != 0;
         add.file = file->number;
         add.offset = file->used;
-        request.body_case = PMUD__WIRE__REQUEST__BODY_ADD_REGION;
-        request.add_region = &add;
 
-        int r = pmud_connection_call(lease->connection, &request, fd, lease->timeout_ms, &reply, error);
+        int r = pmud_connection_call(lease->connection, &REQUEST(ADD_REGION, .add_region = &add), fd,
+                                     lease->timeout_ms, &reply, error);
         const Pmud__Wire__Error *refusal = r < 0 && reply.message ? frame_reply(&reply)->error : NULL;
         /* The daemon is a later one that did not inherit this file, or an older version that shares none. */
         bool again = file->number && refusal && strcmp(refusal->reason, "bad-page") == 0;

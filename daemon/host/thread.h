@@ -15,7 +15,8 @@ int thread_status(pid_t tid, const char *key, long *value);
 
 int thread_uids(pid_t tid, uid_t *real, uid_t *effective);
 
-/* Its process, and the credentials that a connection of its would have. The caller frees the groups. */
+/* Finds a thread's process, and the credentials that its connection would have. The caller frees the groups.
+ */
 int thread_identity(pid_t tid, struct identity *ret);
 
 /* Calls `handler` once the process has ended. */

@@ -27,13 +27,11 @@ static int print_report(struct region_report *regions, struct watcher *watcher, 
 static int reset(const struct options *options, struct pmud_error *error)
 {
         Pmud__Wire__ResetRegions which = PMUD__WIRE__RESET_REGIONS__INIT;
-        Pmud__Wire__Request request = REQUEST(RESET_REGIONS);
         CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
 
         which.has_pid = options->pid != 0;
         which.pid = options->pid;
-        request.reset_regions = &which;
-        return ask(options, &request, &reply, error);
+        return ask(options, &REQUEST(RESET_REGIONS, .reset_regions = &which), &reply, error);
 }
 
 /* Takes what the daemon still has of a command that has ended. */
