@@ -1,11 +1,13 @@
 /* What one user may hold: each quota, what gives way under it, and the user's share of the fd store. */
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <sys/un.h>
 
 #include "tests/system/crowd.h"
 
 #define FEED "cpu-clock"
+#define LEASES_PER_THREAD 50
 
 static void start_with_quota(const char *line)
 {
@@ -197,6 +199,28 @@ static unsigned stored_so_far(struct store *store, const struct sockaddr_un *add
         return store->stored;
 }
 
+/* A thread with thousands of leases would be slow to switch to. */
+static void *hold_some_leases(void *done)
+{
+        for (unsigned i = 0; i < LEASES_PER_THREAD; i++)
+                must_open("ticks", 0);
+        sem_post(done);
+        pause();
+        return NULL;
+}
+
+static void hold_leases(unsigned count)
+{
+        static sem_t done;
+        pthread_t thread;
+
+        check_call(sem_init(&done, false, 0));
+        for (unsigned held = 0; held < count; held += LEASES_PER_THREAD) {
+                check_equal(pthread_create(&thread, NULL, hold_some_leases, &done), 0);
+                check_call(sem_wait(&done));
+        }
+}
+
 static void one_user_leaves_room_in_the_fd_store(void)
 {
         static struct store store;
@@ -213,8 +237,7 @@ static void one_user_leaves_room_in_the_fd_store(void)
         check_call(setenv("NOTIFY_SOCKET", address.sun_path, true));
         start_with_quota("");
 
-        for (unsigned i = 0; i < leases; i++)
-                must_open("ticks", 0);
+        hold_leases(leases);
         unsigned before = stored_so_far(&store, &address);
         in_child(serve_bob, NULL);
         unsigned bobs = stored_so_far(&store, &address) - before;
