@@ -176,12 +176,12 @@ restart_keeps_all() {
         ((id > before)) || fail "the id $id was given out again"
 }
 
-# holdings ID...: all that pmuctl shows of them.
+# holdings ID...: all that pmuctl shows of them, but the number of regions, which a downgrade changes.
 holdings() {
         local each
         for each; do
                 pmuctl show "$each" --json
-        done | jq -s add
+        done | jq -s 'add | map(del(.regions))'
 }
 
 # add_case NAME COMMAND...

@@ -225,7 +225,7 @@ static void one_user_leaves_room_in_the_fd_store(void)
 {
         static struct store store;
         struct sockaddr_un address = { AF_UNIX, "notify" };
-        const unsigned leases = 9000; /* of three fds each, which is more than the whole store takes */
+        const unsigned leases = 9500; /* of three fds each, which is more than the whole store takes */
         char folder[] = "/tmp/pmud-notify-XXXXXX";
         pthread_t counter;
 

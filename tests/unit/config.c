@@ -138,7 +138,7 @@ static void test_the_shipped_file_shows_the_true_defaults(void)
                 keys += key;
                 used += snprintf(text + used, sizeof(text) - used, "%s", line + key);
         }
-        check_equal(keys, 14);
+        check_equal(keys, 15);
         check_is_default(parse(text));
         check_is_default(parse(""));
 }
