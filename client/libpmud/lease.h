@@ -16,7 +16,7 @@
  *   adopt.c      from the daemon's grant to running counters
  *   registry.c   the process's leases and handles, across forks and the ends of threads
  *   release.c    giving back fds and mappings
- *   region.c     regions
+ *   region.c     regions; region_file.c has the memfds that hold their pages
  *   read.c       what a loss, a gap, a stop or a write means to the caller
  *   measure.c    getting values, from registers or by read(2), and noticing a loss
  *   signals.c    telling a call that a signal handler interrupts from one that it jumped out of
@@ -45,6 +45,13 @@ struct lease_counter {
         unsigned method;
         uint64_t bias; /* added to the kernel's count: minus the baseline */
         uint64_t held; /* the value while the lease is stopped */
+};
+
+struct region_files {
+        struct region_file *newest;
+        unsigned n_pages; /* that the daemon has taken */
+        uint32_t last_number;
+        bool sharing_refused; /* the daemon wants a file for each page */
 };
 
 struct lease {
@@ -83,6 +90,7 @@ struct lease {
         uint64_t recover_after; /* no read tries to win lost counters back before this time */
 
         SLIST_HEAD(, region) regions;
+        struct region_files region_files;
 };
 
 static inline struct pmud_lease_handle *lease_handle(const struct pmud_lease *lease)
@@ -179,3 +187,19 @@ void pmud_regions_free(struct lease *lease);
 
 /* Whether the owner's unfinished call at stack pointer `earlier` will never go on, seen from one at `now`. */
 bool pmud_call_is_abandoned(const struct lease *lease, uintptr_t earlier, uintptr_t now);
+
+/* region_file.c */
+
+#define REGION_PAGE_AGAIN 1
+
+/* The page for the lease's next region. If it is the first of a file, `*fd` is set, for the caller to close.
+ */
+int pmud_region_page_take(struct pmud_region_page **ret, int *fd, struct lease *lease,
+                          struct pmud_error *error);
+/*
+ * Tells the daemon of the page that was just taken; `fd` is its file's, or -1. Unless this returns 0 the page
+ * is gone, and after REGION_PAGE_AGAIN another one will fare better.
+ */
+int pmud_region_page_send(struct lease *lease, const char *name, int fd, struct pmud_error *error);
+/* Unmaps the pages of all the lease's regions. */
+void pmud_region_files_free(struct lease *lease);

@@ -129,6 +129,7 @@ static int list_once(struct watcher *watcher, struct pmud_error *error)
         Pmud__Wire__Query query = PMUD__WIRE__QUERY__INIT;
 
         query.topic = PMUD__WIRE__QUERY__TOPIC__REGIONS;
+        query.has_offsets = query.offsets = true;
         query.has_pid = watcher->pid != 0;
         query.pid = watcher->pid;
         query.has_descendants = query.descendants = watcher->descendants;

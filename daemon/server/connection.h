@@ -30,9 +30,7 @@ struct connection {
         uint32_t last_serial;
         uint64_t last_id;
 
-        struct watch *watch;        /* NULL unless it has asked for news */
-        struct region *next_region; /* a reference to where its listing of regions goes on, or NULL */
-        uint64_t listed_up_to;      /* the `after` that asks for that page */
+        struct watch *watch; /* NULL unless it has asked for news */
 };
 
 struct caller connection_caller(const struct connection *connection);

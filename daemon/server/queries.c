@@ -1,4 +1,5 @@
 #include "daemon/server/queries.h"
+#include "daemon/broker/region_copy.h"
 #include "daemon/server/watch.h"
 
 /* Each walk up a process's ancestors reads /proc, so a page ends after this many. */
@@ -57,44 +58,38 @@ static int list_refusals(struct exchange *exchange, const Pmud__Wire__Query *que
         return 0;
 }
 
-/* A listing goes on where its last page stopped, since a search from the start would make it quadratic. */
-static struct region *first_to_list(const struct exchange *exchange, uint64_t after)
-{
-        struct region *next = exchange->connection->next_region;
-
-        return next && !next->forgotten && after > 0 && after == exchange->connection->listed_up_to
-                       ? next
-                       : TAILQ_FIRST(&exchange->broker->regions);
-}
-
 static int list_regions(struct exchange *exchange, const Pmud__Wire__Query *query)
 {
-        struct region_filter filter = { (pid_t)query->pid, query->descendants };
-        struct connection *connection = exchange->connection;
-        struct region *region = first_to_list(exchange, query->after);
+        struct region_filter filter = { (pid_t)query->pid, query->descendants, query->offsets };
         struct lineage lineage = { 0 };
-        int r = query->watch ? watch_begin(connection, &exchange->caller, &filter, query->tell_missed) : 0;
+        uint64_t passed = query->after;
+        int r = query->watch
+                        ? watch_begin(exchange->connection, &exchange->caller, &filter, query->tell_missed)
+                        : 0;
 
         if (r < 0)
                 return pmud_fail_system(&exchange->error, r, "watch regions");
 
-        exchange->borrowed_fds = true;
-        for (; region; region = TAILQ_NEXT(region, link)) {
+        exchange->borrowed_fds = query->offsets;
+        for (const struct region *region = regions_after(exchange->broker, passed); region;
+             passed = region->origin.id, region = TAILQ_NEXT(region, link)) {
                 if (lineage.walks == PAGE_WALKS) {
-                        PUT(&exchange->reply, next, region->origin.id - 1);
+                        PUT(&exchange->reply, next, passed);
                         break;
                 }
-                if (region->origin.id <= query->after || !(region->lease || query->ended) ||
+                if (!(region->lease || query->ended) ||
                     !watch_matches(&filter, &exchange->caller, region, &lineage))
                         continue;
                 if (!LISTING_ADD(exchange, regions, region_describe(region, &exchange->arena),
                                  region->origin.id))
                         break;
-                exchange->arena.fds[exchange->arena.n_fds++] = region_fd(region);
+
+                int fd = query->offsets ? region_fd(region)
+                                        : region_copy_open(region, &exchange->caller, query->watch);
+                if (fd < 0)
+                        return pmud_fail_system(&exchange->error, fd, "pass a region's page on");
+                exchange->arena.fds[exchange->arena.n_fds++] = fd;
         }
-        region_unref(connection->next_region);
-        connection->next_region = region ? region_ref(region) : NULL;
-        connection->listed_up_to = exchange->reply.next;
         return 0;
 }
 

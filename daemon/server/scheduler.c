@@ -10,7 +10,6 @@
 static void release_holdings(struct connection *connection)
 {
         watch_free(take_pointer(&connection->watch));
-        region_unref(take_pointer(&connection->next_region));
         mover_free(take_pointer(&connection->mover));
         pmud_frame_clear(&connection->postponed);
         pending_free(take_pointer(&connection->pending));

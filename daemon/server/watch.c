@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include "daemon/broker/region_copy.h"
 #include "daemon/host/thread.h"
 #include "daemon/server/user.h"
 #include "daemon/server/watch.h"
@@ -113,11 +114,16 @@ static size_t fill_batch(const struct watch *watch, Pmud__Wire__Reply *reply, st
                 Pmud__Wire__Region *description = region_describe(news->region, arena);
                 if (!description)
                         break;
+
+                int fd = watch->filter.offsets ? region_fd(news->region)
+                                               : region_copy_open(news->region, &caller, true);
+                if (fd < 0)
+                        break;
                 /* Its end is told in its turn. Told early, later news of it would seem to be of a new region.
                  */
                 description->ended = false;
                 bytes += protobuf_c_message_get_packed_size(&description->base);
-                batch->fds[reply->n_regions] = region_fd(news->region);
+                batch->fds[reply->n_regions] = fd;
                 batch->regions[reply->n_regions++] = description;
         }
         return used;
@@ -133,6 +139,8 @@ static int send_batch(struct watch *watch)
 
         if (reply.n_regions + reply.n_ended_regions > 0)
                 r = connection_send(watch->connection, &reply, batch.fds, reply.n_regions);
+        for (size_t i = 0; i < reply.n_regions && !watch->filter.offsets; i++)
+                close(batch.fds[i]);
         while (r == 0 && used-- > 0)
                 backlog_remove_oldest(&watch->backlog);
         return r;

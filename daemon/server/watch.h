@@ -13,6 +13,7 @@
 struct region_filter {
         pid_t pid;
         bool descendants;
+        bool offsets; /* it finds a page anywhere in a file, and needs no copy */
 };
 
 /* The ancestors of the process that was looked at last, since each costs a read of /proc. */

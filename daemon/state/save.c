@@ -34,27 +34,27 @@ static void save_holding(struct holding *holding, Pmud__State__Saved *saved, boo
         if (saved->holding && saved->feed)
                 PUT(saved->holding, interval_ms, feed_of(holding)->interval_ns / NS_PER_MS);
         PUT(saved, token, holding->token);
-        record_save(&holding->broker->store, &holding->record, saved->holding ? &saved->base : NULL, fds,
-                    n_fds);
+        record_save(&holding->broker->store, &holding->record, holding->uid,
+                    saved->holding ? &saved->base : NULL, fds, n_fds);
 }
 
 static bool describe_assignments(const struct lease *lease, Pmud__State__Lease *saved, struct frame *arena)
 {
-        if (!(saved->seats = NEW_ARRAY(arena, seat, lease->claim.count)))
+        if (!(saved->assignments = NEW_ARRAY(arena, assignment, lease->claim.count)))
                 return false;
-        for (; saved->n_seats < lease->claim.count; saved->n_seats++) {
-                const struct assignment *assignment = &lease->claim.counters[saved->n_seats];
+        for (; saved->n_assignments < lease->claim.count; saved->n_assignments++) {
+                const struct assignment *assignment = &lease->claim.counters[saved->n_assignments];
                 const struct core *core = &lease->holding.broker->hardware.cores.kinds[assignment->kind];
-                Pmud__State__Seat *seat = saved->seats[saved->n_seats];
+                Pmud__State__Assignment *row = saved->assignments[saved->n_assignments];
                 unsigned fixed = capacity_fixed_event(&core->capacity, &assignment->event);
 
-                seat->pmu = (char *)core->name;
-                seat->counter = assignment->number;
-                seat->part = assignment->part;
+                row->pmu = (char *)core->name;
+                row->counter = assignment->number;
+                row->part = assignment->part;
                 /* For a daemon of version 1.0.0, which knows no encodings. */
                 if (fixed < N_FIXED)
-                        PUT(seat, fixed, fixed);
-                if (!(seat->encoding = describe_encoding(arena, core->name, &assignment->event)))
+                        PUT(row, fixed, fixed);
+                if (!(row->encoding = describe_encoding(arena, core->name, &assignment->event)))
                         return false;
         }
         return true;
@@ -77,22 +77,49 @@ void save_lease(struct lease *lease, int page, int status)
                      2 + lease->leaders.count);
 }
 
-void save_region(struct region *region, int page)
+static bool describe_pages(const struct region_file *file, Pmud__State__SharedFile *saved,
+                           struct frame *arena)
 {
-        if (!is_wanted(&region->broker->store, &region->record, page))
+        const struct region *region;
+        size_t count = 0;
+
+        TAILQ_FOREACH(region, &file->regions, in_file)
+                count++;
+        if (!(saved->pages = NEW_ARRAY(arena, region_page, count)))
+                return false;
+        TAILQ_FOREACH(region, &file->regions, in_file) {
+                Pmud__State__RegionPage *row = saved->pages[saved->n_pages++];
+
+                *row = (Pmud__State__RegionPage){ row->base, region->origin.id, (char *)region->name,
+                                                  region->offset };
+        }
+        saved->number = file->number;
+        return true;
+}
+
+void save_region_file(struct region_file *file, int fd)
+{
+        const struct region *newest = TAILQ_LAST(&file->regions, file_regions);
+
+        if (!is_wanted(&newest->broker->store, &file->record, fd))
                 return;
 
         CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
         Pmud__State__Saved saved = PMUD__STATE__SAVED__INIT;
+        Pmud__State__SharedFile shared = PMUD__STATE__SHARED_FILE__INIT;
 
-        saved.region = region_describe(region, &arena);
-        record_save(&region->broker->store, &region->record, saved.region ? &saved.base : NULL, &page, 1);
+        saved.region = region_describe(newest, &arena);
+        saved.shared_file = file->number ? &shared : NULL;
+
+        bool whole = saved.region && (!file->number || describe_pages(file, &shared, &arena));
+        record_save(&newest->broker->store, &file->record, newest->origin.uid, whole ? &saved.base : NULL,
+                    &fd, 1);
 }
 
 static bool describe_feed(const struct feed *feed, Pmud__State__Feed *saved, struct frame *arena)
 {
         if (!(saved->parts = NEW_ARRAY(arena, part, feed->n_parts)) ||
-            !(saved->taps = NEW_ARRAY(arena, tap, feed->n_inputs)) ||
+            !(saved->inputs = NEW_ARRAY(arena, input, feed->n_inputs)) ||
             !(saved->domain_ids = pmud_frame_alloc(arena, 2 * sizeof(uint32_t) * feed->n_domains)) ||
             !(saved->cpus = message_cpus(arena, &feed->holding.target.cpus)))
                 return false;
@@ -106,12 +133,12 @@ static bool describe_feed(const struct feed *feed, Pmud__State__Feed *saved, str
                 if (!(row->encoding = describe_encoding(arena, part->counter.pmu, &part->counter.encoding)))
                         return false;
         }
-        for (; saved->n_taps < feed->n_inputs; saved->n_taps++) {
-                const struct feed_input *input = &feed->inputs[saved->n_taps];
+        for (; saved->n_inputs < feed->n_inputs; saved->n_inputs++) {
+                const struct feed_input *input = &feed->inputs[saved->n_inputs];
 
-                *saved->taps[saved->n_taps] =
-                        (Pmud__State__Tap){ saved->taps[saved->n_taps]->base, input->event->stamp,
-                                            input->number, input->domain };
+                *saved->inputs[saved->n_inputs] =
+                        (Pmud__State__Input){ saved->inputs[saved->n_inputs]->base, input->event->stamp,
+                                              input->number, input->domain };
         }
         saved->n_domain_ids = saved->n_domain_counters = feed->n_domains;
         saved->domain_counters = saved->domain_ids + feed->n_domains;
@@ -172,8 +199,8 @@ void save_shared_event(struct shared_event *event)
         source.running_ns = event->running_ns;
         source.slept_ns = event->slept_ns;
         saved.source = &source;
-        record_save(&event->all->broker->store, &event->record, source.encoding ? &saved.base : NULL,
-                    &event->fd, 1);
+        record_save(&event->all->broker->store, &event->record, STORE_NO_USER,
+                    source.encoding ? &saved.base : NULL, &event->fd, 1);
 }
 
 void save_settings(struct broker *broker)
@@ -196,5 +223,5 @@ void save_settings(struct broker *broker)
         settings.access_off = message_cpus(&arena, &cores->no_access);
         settings.configured_off = message_cpus(&arena, &broker->configured_off);
         saved.settings = &settings;
-        record_save(&broker->store, &broker->settings, &saved.base, NULL, 0);
+        record_save(&broker->store, &broker->settings, STORE_NO_USER, &saved.base, NULL, 0);
 }
