@@ -70,8 +70,8 @@ static bool load_assignments(struct lease *lease, const Pmud__State__Lease *save
 {
         struct broker *broker = lease->holding.broker;
 
-        for (size_t i = 0; i < saved->n_assignments; i++) {
-                const Pmud__State__Assignment *row = saved->assignments[i];
+        for (size_t i = 0; i < saved->n_seats; i++) {
+                const Pmud__State__Seat *row = saved->seats[i];
                 int kind = cores_find_named(&broker->hardware.cores, row->pmu);
                 struct assignment *assignment;
 
@@ -189,11 +189,11 @@ static int compare_stamps(const void *stamp, const void *event)
 
 static bool load_inputs(struct feed *feed, const Pmud__State__Feed *saved, const struct restored *restored)
 {
-        if (!(feed->inputs = calloc(saved->n_inputs + 1, sizeof(*feed->inputs))))
+        if (!(feed->inputs = calloc(saved->n_taps + 1, sizeof(*feed->inputs))))
                 return false;
 
-        for (size_t i = 0; restored->count > 0 && i < saved->n_inputs; i++) {
-                const Pmud__State__Input *row = saved->inputs[i];
+        for (size_t i = 0; restored->count > 0 && i < saved->n_taps; i++) {
+                const Pmud__State__Tap *row = saved->taps[i];
                 struct shared_event **event = bsearch(&row->source, restored->events, restored->count,
                                                       sizeof(struct shared_event *), compare_stamps);
 
@@ -207,11 +207,11 @@ static bool load_inputs(struct feed *feed, const Pmud__State__Feed *saved, const
         /*
          * The last daemon died between losing an event and saving that, so its share of the values is gone.
          */
-        if (feed->n_inputs < saved->n_inputs) {
+        if (feed->n_inputs < saved->n_taps) {
                 memset(feed->biases, 0, feed_n_values(feed) * sizeof(uint64_t));
                 feed->gaps++;
         }
-        return feed_charge_inputs(feed, NULL, saved->n_inputs, NULL) == 0;
+        return feed_charge_inputs(feed, NULL, saved->n_taps, NULL) == 0;
 }
 
 static bool load_feed(struct feed *feed, const Pmud__State__Saved *whole, struct saved_entry *entry,

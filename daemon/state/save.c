@@ -40,12 +40,12 @@ static void save_holding(struct holding *holding, Pmud__State__Saved *saved, boo
 
 static bool describe_assignments(const struct lease *lease, Pmud__State__Lease *saved, struct frame *arena)
 {
-        if (!(saved->assignments = NEW_ARRAY(arena, assignment, lease->claim.count)))
+        if (!(saved->seats = NEW_ARRAY(arena, seat, lease->claim.count)))
                 return false;
-        for (; saved->n_assignments < lease->claim.count; saved->n_assignments++) {
-                const struct assignment *assignment = &lease->claim.counters[saved->n_assignments];
+        for (; saved->n_seats < lease->claim.count; saved->n_seats++) {
+                const struct assignment *assignment = &lease->claim.counters[saved->n_seats];
                 const struct core *core = &lease->holding.broker->hardware.cores.kinds[assignment->kind];
-                Pmud__State__Assignment *row = saved->assignments[saved->n_assignments];
+                Pmud__State__Seat *row = saved->seats[saved->n_seats];
                 unsigned fixed = capacity_fixed_event(&core->capacity, &assignment->event);
 
                 row->pmu = (char *)core->name;
@@ -119,7 +119,7 @@ void save_region_file(struct region_file *file, int fd)
 static bool describe_feed(const struct feed *feed, Pmud__State__Feed *saved, struct frame *arena)
 {
         if (!(saved->parts = NEW_ARRAY(arena, part, feed->n_parts)) ||
-            !(saved->inputs = NEW_ARRAY(arena, input, feed->n_inputs)) ||
+            !(saved->taps = NEW_ARRAY(arena, tap, feed->n_inputs)) ||
             !(saved->domain_ids = pmud_frame_alloc(arena, 2 * sizeof(uint32_t) * feed->n_domains)) ||
             !(saved->cpus = message_cpus(arena, &feed->holding.target.cpus)))
                 return false;
@@ -133,12 +133,12 @@ static bool describe_feed(const struct feed *feed, Pmud__State__Feed *saved, str
                 if (!(row->encoding = describe_encoding(arena, part->counter.pmu, &part->counter.encoding)))
                         return false;
         }
-        for (; saved->n_inputs < feed->n_inputs; saved->n_inputs++) {
-                const struct feed_input *input = &feed->inputs[saved->n_inputs];
+        for (; saved->n_taps < feed->n_inputs; saved->n_taps++) {
+                const struct feed_input *input = &feed->inputs[saved->n_taps];
 
-                *saved->inputs[saved->n_inputs] =
-                        (Pmud__State__Input){ saved->inputs[saved->n_inputs]->base, input->event->stamp,
-                                              input->number, input->domain };
+                *saved->taps[saved->n_taps] =
+                        (Pmud__State__Tap){ saved->taps[saved->n_taps]->base, input->event->stamp,
+                                            input->number, input->domain };
         }
         saved->n_domain_ids = saved->n_domain_counters = feed->n_domains;
         saved->domain_counters = saved->domain_ids + feed->n_domains;
