@@ -208,8 +208,7 @@ static bool wait_for_turn(struct exchange *exchange)
         for (;;) {
                 struct timespec until = { (time_t)(exchange->deadline / NS_PER_S),
                                           (long)(exchange->deadline % NS_PER_S) };
-                bool ours =
-                        pmud_mutex_lock_until(&exchange->connection->turn, &until) == 0;
+                bool ours = pmud_mutex_lock_until(&exchange->connection->turn, &until) == 0;
                 bool extended = extend_deadline(exchange);
 
                 if (ours || !extended)

@@ -19,7 +19,7 @@ emulator() {
 # in_lab SHELL: runs it with the lab's functions, and a board whose emulator is the stand-in.
 in_lab() {
         bash -c ". '$LAB/lib/common.sh'; . '$LAB/lib/qemu.sh'; . '$LAB/lib/report.sh'
-                BOARD=toy QEMU=./emulator QEMU_OPTIONS=() CPUS=1 HIDDEN_CPUS=0 TIMEOUT=60 RESULTS=.
+                BOARD=toy QEMU=./emulator QEMU_OPTIONS=() CPUS=1 HIDDEN_CPUS=0 MEMORY=1024 TIMEOUT=60 RESULTS=.
                 MACHINE= CPU= SHIFT= EDIT_TREE= CONSOLE= KERNEL_OPTIONS=
                 guest() ( trap stop_emulator EXIT; boot . . )
                 $1"
