@@ -124,7 +124,7 @@ static void another_thread_gets_its_own(void)
 /* The registers of this process's three counters, from the kernel's own pages. */
 static const char *registers_in_use(void)
 {
-        unsigned registers[6], n_registers = 0;
+        unsigned registers[6] = { 0 }, n_registers = 0;
         int fds[6];
 
         check_equal(find_perf_fds(fds, ARRAY_SIZE(fds)), board_lease_fds(3));

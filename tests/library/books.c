@@ -123,9 +123,12 @@ static void in_forked_child(void *argument)
         struct job *job = argument;
 
         empty_span(job->region); /* the parent's, which must not see it */
+        /* AddressSanitizer's malloc stays locked in the child if another thread was in it at the fork. */
+#ifndef WITH_ASAN
         close_job(job);
         open_job(job);
         plain(job);
+#endif
 }
 
 static void forking(struct job *job)

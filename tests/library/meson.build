@@ -24,7 +24,10 @@ if is_variable('instance_dep')
   plugin = shared_module('plugin', 'plugin.c', dependencies: libpmud_static_dep)
   guests = []
   foreach name : ['books', 'fds', 'signals', 'threads']
-    guests += executable('test-library-' + name, name + '.c', dependencies: instance_dep)
+    guests += executable('test-library-' + name, name + '.c',
+      c_args: get_option('b_sanitize').contains('address') ? '-DWITH_ASAN' : [],
+      dependencies: instance_dep,
+    )
     test('library-' + name, guests[-1],
       protocol: 'tap',
       suite: ['system', 'library'],
