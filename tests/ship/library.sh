@@ -94,7 +94,8 @@ after_edit() {
         sed -i 's/_Static_assert(condition/_Static_assert(1/' tree/include/pmud/layout.h
         sed -i.before "$2" "tree/$1"
         ! cmp -s "tree/$1"{,.before} || fail "$2 changes nothing in $1"
-        gcc -shared -o tree/libpmud.so -Wl,-soname,libpmud.so.1,--version-script=tree/libpmud.map \
+        echo 'void pmud_more(void) {}' > tree/more.c
+        gcc -shared -o tree/libpmud.so tree/more.c -Wl,-soname,libpmud.so.1,--version-script=tree/libpmud.map \
                 -Wl,--whole-archive "${LIBRARY%.so}.a" -Wl,--no-whole-archive
         expect "$3" "$TOP/tests/ship/interface.py" --tree tree tree/libpmud.so
         matches "$out" "$4"
@@ -102,7 +103,7 @@ after_edit() {
 
 test_the_check_catches_a_changed_symbol() {
         after_edit libpmud.map '/pmud_stop;/d' 1 'pmud_stop@PMUD_1.0 is gone'
-        after_edit libpmud.map 's/pmud_stop;/& pmud_connect;/' 1 'pmud_connect.*new version node'
+        after_edit libpmud.map 's/pmud_stop;/& pmud_more;/' 1 'pmud_more.*new version node'
         after_edit include/pmud.h '/^int pmud_write/s/uint64_t/uint32_t/' 1 'pmud_write.* was '
         after_edit include/pmud.h 's/(1U << 5)/(1U << 6)/' 1 'PMUD_NO_RECOVER was '
 }
@@ -121,7 +122,7 @@ test_the_check_catches_a_changed_message() {
 }
 
 test_the_check_allows_additions() {
-        after_edit libpmud.map "\$a PMUD_99 { pmud_connect; } PMUD_1.0;" 0 'facts hold'
+        after_edit libpmud.map "\$a PMUD_99 { pmud_more; } PMUD_1.0;" 0 'facts hold'
         after_edit proto/pmud.proto 's/^message Ref {/& optional bool more = 99;/' 0 'facts hold'
         after_edit include/pmud/layout.h 's/reserved\[5\]/more, reserved[4]/' 0 'facts hold'
         after_edit include/pmud.h 's/const char \*cpus;/& int more;/' 0 'facts hold'

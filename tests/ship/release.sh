@@ -59,8 +59,12 @@ use_mix() {
         export PATH=$PWD/bin:$PATH LD_LIBRARY_PATH=$scratch/$2/lib
         expect 0 ldd -r "$scratch/$1/examples/known-work"
         matches "$out" "$scratch/$2/lib/libpmud.so.1"
-        [[ $1 == released || $2 == current || ! $out$err =~ undefined\ symbol|version.*not\ found ]] ||
-                skip "the loader refuses the released library to a program that needs a newer one"
+}
+
+# Today's inline code calls a function that the released library lacks, so that mix must not even start.
+test_the_loader_refuses_the_released_library_to_a_newer_program() {
+        LD_LIBRARY_PATH=$scratch/released/lib expect 1 "$scratch/current/examples/known-work" faults 1
+        matches "$err" 'version .PMUD_1.1. not found'
 }
 
 # start_lease: leaves the pid of a client in $holder, and the id of its lease in $id.
@@ -218,6 +222,7 @@ fi
 
 for headers in "${VERSIONS[@]}"; do
         for library in "${VERSIONS[@]}"; do
+                [[ $headers == released || $library == current ]] || continue
                 for pmud in "${VERSIONS[@]}"; do
                         mix=${headers}_headers_${library}_library_${pmud}_pmud
                         add_case "examples_with_$mix" examples_work "$headers" "$library" "$pmud" "$headers"
