@@ -35,6 +35,9 @@ struct counter {
  * is left out.
  */
 #define GENERIC_ID(type, config) (((uint32_t)(type) + 1) << 24 | (uint32_t)(config))
+/* These two are sums of tracepoints, whose own numbers differ from one boot to the next. */
+#define GENERIC_INTERRUPTS GENERIC_ID(PERF_TYPE_TRACEPOINT, 0)
+#define GENERIC_SOFTIRQS GENERIC_ID(PERF_TYPE_TRACEPOINT, 1)
 
 static inline int counter_compare(const struct counter *a, const struct counter *b)
 {

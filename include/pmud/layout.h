@@ -28,6 +28,7 @@ enum pmud_method {
         PMUD_METHOD_CSRR,
         PMUD_METHOD_MFSPR,
         PMUD_METHOD_FEED,
+        PMUD_METHOD_RING, /* the kernel writes a record for each count, and the head of their ring tells */
 };
 
 enum {
@@ -37,6 +38,25 @@ enum {
         PMUD_COUNTS_SNAPSHOT = 1 << 3,
         PMUD_COUNTS_UNSIGNED = 1 << 4, /* the register is zero-extended, not sign-extended */
         PMUD_COUNTS_WRAP = 1 << 5,     /* no overflow interrupt: the reader carries the wraps */
+        /* PMUD_METHOD_RING, task-clock: its kernel event writes a struct pmud_switch at each context switch.
+         */
+        PMUD_COUNTS_CLOCK = 1 << 6,
+        /* PMUD_METHOD_RING, context-switches: it has no part, and counts those of the lease's first clock. */
+        PMUD_COUNTS_BY_CLOCK = 1 << 7,
+};
+
+/* A ring is one page, behind the kernel's page for the event. A count takes this many of its bytes. */
+#define PMUD_RING_RECORD 8
+
+/* The three records that the kernel writes for a clock. The times are CLOCK_MONOTONIC_RAW. */
+struct pmud_switch {
+        struct pmud_switch_record {
+                uint32_t type;
+                uint16_t misc, size;
+                uint64_t time_ns;
+        } sample;
+        uint64_t count, running_ns; /* the rest of the sample: switches and time on a CPU so far */
+        struct pmud_switch_record out, in;
 };
 
 /* One counter of a lease or a feed. The encoding is that of its first PMU. */
@@ -76,7 +96,9 @@ struct pmud_lease_page {
         uint32_t flags;
         uint32_t n_counters;
         uint32_t counters_at, counter_size;
-        uint32_t reserved[5];
+        uint32_t reserved[1];
+        uint64_t ticks_hz; /* if a counter is a PMUD_COUNTS_CLOCK */
+        uint32_t reserved_too[2];
 };
 
 enum {
@@ -177,6 +199,7 @@ struct pmud_feed_page {
 PMUD_PIN_LAYOUT(sizeof(struct pmud_page_counter) == 416 && offsetof(struct pmud_page_counter, scale) == 352);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_lease_page) == 64 && offsetof(struct pmud_lease_page, state) == 16 &&
                 offsetof(struct pmud_lease_page, resets) == 24);
+PMUD_PIN_LAYOUT(sizeof(struct pmud_switch) == 64 && offsetof(struct pmud_lease_page, ticks_hz) == 48);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_note_page) == 528);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_region_counter) == 7840 &&
                 offsetof(struct pmud_region_counter, buckets) == 32);
