@@ -105,7 +105,7 @@ struct pmud_counter {
         size_t size; /* in: sizeof(struct pmud_counter), or 0 for up to `snapshot`; out: bytes filled */
         const char *name;
         const char *pmu;
-        const char *method; /* "rdpmc", "mrs", "mrc", "csrr", "mfspr", "ticks", "read" or "feed" */
+        const char *method; /* "rdpmc", "mrs", "mrc", "csrr", "mfspr", "ticks", "ring", "read" or "feed" */
         const char *unit;   /* of value * scale; "" for a plain count */
         double scale;
         uint64_t config;

@@ -5,6 +5,8 @@
  *   index     the kernel's number for the register that holds an event now; 0 while it is off the PMU
  *   reader    a few instructions that read one register and add the slot's offset
  *   bind      to fill a slot from the kernel's page of its event
+ *   link      a reader that also stores its value and goes on to the next slot's, for a read of all
+ *   ring      a page in which the kernel writes a record for each count; ring.c has the readers' arithmetic
  *   protect   to choose readers that survive a trap, by rseq or by the guard (protect.h)
  */
 #pragma once
@@ -16,15 +18,32 @@
 #define SLOT_SELECTOR 28
 #define SLOT_NEXT 32
 #define SLOT_SHIFT 44
-#define SLOT_SELF 56    /* arm64: the slot's address */
-#define SLOT_RSEQ 64    /* where the kernel looks for the thread's restartable sequence */
-#define SLOT_SECTION 72 /* the readers' struct rseq_cs, which they store at SLOT_RSEQ */
-#define SLOT_LAST 80    /* the last value read; less than this means that the register wrapped */
-#define SLOT_STATE 88   /* the lease page's state */
-#define SLOT_INNER 96   /* the register's own reader, behind one that protects it */
+#define SLOT_SELF 56         /* arm64: the slot's address */
+#define SLOT_RSEQ 64         /* where the kernel looks for the thread's restartable sequence */
+#define SLOT_SECTION 72      /* the readers' struct rseq_cs, which they store at SLOT_RSEQ */
+#define SLOT_LAST 80         /* the last value read; less than this means that the register wrapped */
+#define SLOT_STATE 88        /* the lease page's state */
+#define SLOT_INNER 96        /* the register's own reader, behind one that protects it */
+#define SLOT_PAGE 104        /* a ring or a clock: the kernel's page in front of the ring */
+#define SLOT_MORE_PAGES 112  /* a ring: 0, or those of the other parts, as 64-bit words that end with 0 */
+#define SLOT_RATE 112        /* a clock: nanoseconds in a tick, times 2^32 */
+#define SLOT_DEADLINE 120    /* a clock: the ticks at which the slot is out of date */
+#define SLOT_HEAD SLOT_SHIFT /* a clock: the low half of the ring's head, for which the slot holds */
 #define SLOT_SIZE 128
 
-#define HANDLE_FIRST_LINK 56 /* arm64: the last of a handle's `for_library` */
+/* In a lease's handle. The first two are the last of its `for_library`. */
+#define HANDLE_SEQUENCE_SUM 48 /* of the slots that read registers */
+#define HANDLE_FIRST_LINK 56
+#define HANDLE_GATE_LOCK 64
+#define HANDLE_GATE_SEQUENCE 92
+
+/* In the kernel's page. */
+#define PAGE_COUNT 16
+#define PAGE_HEAD 1024
+
+/* A ring's slot has one of these as its `shift`: from bytes to counts. */
+#define RECORD_SHIFT 3
+#define SWITCH_SHIFT 6
 
 #ifndef __ASSEMBLER__
 
@@ -36,6 +55,14 @@
 
 PMUD_PIN_LAYOUT(offsetof(struct pmud_slot, for_readers) == SLOT_SELF &&
                 offsetof(struct pmud_slot, selector) == SLOT_SELECTOR);
+PMUD_PIN_LAYOUT(offsetof(struct pmud_lease_handle, slots) == SLOT_SIZE &&
+                offsetof(struct pmud_lease_handle, for_library[3]) == HANDLE_SEQUENCE_SUM &&
+                offsetof(struct pmud_lease_handle, for_library[4]) == HANDLE_FIRST_LINK &&
+                offsetof(struct pmud_lease_handle, reads.lock) == HANDLE_GATE_LOCK &&
+                offsetof(struct pmud_lease_handle, reads.sequence) == HANDLE_GATE_SEQUENCE);
+PMUD_PIN_LAYOUT(offsetof(struct perf_event_mmap_page, offset) == PAGE_COUNT &&
+                offsetof(struct perf_event_mmap_page, data_head) == PAGE_HEAD);
+PMUD_PIN_LAYOUT(1 << RECORD_SHIFT == PMUD_RING_RECORD && 1 << SWITCH_SHIFT == sizeof(struct pmud_switch));
 
 struct arch {
         enum pmud_method method; /* the instruction that reads a counter, or PMUD_METHOD_READ */
@@ -68,11 +95,55 @@ extern const struct arch pmud_arch;
 bool pmud_arch_bind(struct pmud_slot *slot, uint32_t index, unsigned width, bool protect);
 /* Gives a slot the reader for the time base. */
 void pmud_arch_bind_ticks(struct pmud_slot *slot);
+/* Gives a slot the reader for a count of records, or for a clock. Its other fields are filled already. */
+void pmud_arch_bind_ring(struct pmud_slot *slot);
+void pmud_arch_bind_clock(struct pmud_slot *slot);
 
 /* Whether pmud_ticks reads a register, and not the clock. */
 static inline bool pmud_arch_has_ticks(void)
 {
         return pmud_arch.has_ticks ? pmud_arch.has_ticks() : pmud_arch.method != PMUD_METHOD_READ;
+}
+
+/*
+ * Links check copies of the slots' sequence numbers, which must follow when only those change. On arm64 the
+ * slot before holds one; for the first slot, that place is unused room in the handle.
+ */
+static inline uint32_t *pmud_slot_link_sequence(struct pmud_slot *slot)
+{
+        return (uint32_t *)((uintptr_t)slot - SLOT_SIZE + offsetof(struct pmud_slot, next_sequence));
+}
+
+/* The other copies. `check` is as for `link` above, and `sum` is over the slots that read registers. */
+static inline void pmud_gates_renew(struct pmud_lease_handle *lease, const struct pmud_slot *check,
+                                    uint32_t sum)
+{
+        uint32_t first = lease->slots[0].sequence, sequence = check->sequence;
+
+        lease->for_library[3] = sum;
+        lease->reads.first_sequence = lease->spans.first_sequence = first;
+        lease->reads.sequence = lease->spans.sequence = sequence;
+}
+
+/* ring.c: those two readers in C, for the slow path and for architectures that call readers as functions. */
+
+struct pmud_reading pmud_ring_reader(const struct pmud_slot *slot);
+struct pmud_reading pmud_clock_reader(struct pmud_slot *slot);
+
+/* Bits 32 to 95 of the product. */
+static inline uint64_t pmud_clock_scale(uint64_t ticks, uint64_t rate)
+{
+#ifdef __SIZEOF_INT128__
+        return (uint64_t)((unsigned __int128)ticks * rate >> 32);
+#else
+        return (ticks >> 32) * rate + (uint32_t)ticks * (rate >> 32) +
+               ((uint64_t)(uint32_t)ticks * (uint32_t)rate >> 32);
+#endif
+}
+
+static inline const volatile struct perf_event_mmap_page *pmud_slot_page(const struct pmud_slot *slot)
+{
+        return (const volatile struct perf_event_mmap_page *)(uintptr_t)SLOT_FIELD(slot, SLOT_PAGE);
 }
 
 /* slot.c: the steps of binding a slot, which are the same on every architecture. */

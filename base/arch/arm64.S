@@ -6,7 +6,8 @@
  *   link        reads one counter of a pmud_read, stores it, and jumps to the next slot's link
  *   last link   the same for the lease's last counter; it returns
  *
- * Each kind is an array, in which the kernel's index n is entry n - 1, and the time base is the last.
+ * Each kind is an array, in which the kernel's index n is entry n - 1, and the time base is the last. The
+ * readers of ring.c follow, each with its three pieces side by side.
  */
 #include "base/arch/asm.h"
 
@@ -22,18 +23,38 @@
 #define LANDING
 #endif
 
-.macro reader register, add:vararg
+/* Each of these leaves in x9 what is to be added to the offset. `slot` is where the slot lies, from x15. */
+.macro fetch_register slot, register
+        mrs x9, \register
+.endm
+
+.macro fetch_head slot, unused
+        ldr x9, [x15, #\slot + SLOT_PAGE]
+        ldr x9, [x9, #PAGE_HEAD]
+.endm
+
+.macro fetch_heads slot, unused
+        ldp x9, x10, [x15, #\slot + SLOT_PAGE]
+        ldr x9, [x9, #PAGE_HEAD]
+        ldr x14, [x10], #8
+1:      ldr x14, [x14, #PAGE_HEAD]
+        add x9, x9, x14
+        ldr x14, [x10], #8
+        cbnz x14, 1b
+.endm
+
+.macro reader fetch, register, add:vararg
         .p2align 4
         LANDING
-        mrs x9, \register
+        \fetch 0, \register
         add x13, x13, \add
         ret
 .endm
 
 /* The body of a link. The flags stay "equal" only while every slot so far was valid. */
-.macro step register, add:vararg
+.macro step fetch, register, add:vararg
         LANDING
-        mrs x9, \register
+        \fetch SLOT_SIZE, \register
         ldp x13, x11, [x15, #SLOT_SIZE]!
         ldr w14, [x15, x11]
         ccmp w14, w12, #0, eq
@@ -41,32 +62,67 @@
         str x13, [x17], #8
 .endm
 
-.macro link register, add:vararg
-        .p2align 6
-        step \register, \add
+.macro go_on
         ldp x16, x12, [x15, #SLOT_NEXT]
         br x16
 .endm
 
-.macro last_link register, add:vararg
+.macro link arguments:vararg
+        .p2align 6
+        step \arguments
+        go_on
+.endm
+
+.macro last_link arguments:vararg
         .p2align 5
-        step \register, \add
+        step \arguments
         ret
 .endm
 
 .macro general what, number
-        \what pmevcntr\number\()_el0, w9, sxtw
+        \what fetch_register, pmevcntr\number\()_el0, w9, sxtw
 .endm
 
 .macro each_register what
         .irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30
         general \what, \n
         .endr
-        \what pmccntr_el0, w9, sxtw
-        \what cntvct_el0, x9
+        \what fetch_register, pmccntr_el0, w9, sxtw
+        \what fetch_register, cntvct_el0, x9
 .endm
 
-        .p2align 6
+.macro ring fetch, shift
+        .p2align 7
+        reader \fetch, none, x9, lsr \shift
+        .p2align 7
+        link \fetch, none, x9, lsr \shift
+        .p2align 7
+        last_link \fetch, none, x9, lsr \shift
+.endm
+
+/* Leaves a clock's value in x13, or fails. The flags are "equal" before and after. */
+.macro clock slot
+        .p2align 7
+        LANDING
+        ldr w10, [x15, #\slot + SLOT_HEAD]
+        ldp x13, x11, [x15, #\slot]!
+        mrs x9, cntvct_el0
+        ldp x16, x14, [x15, #SLOT_RATE]
+        ccmp x9, x14, #2, eq
+        umulh x14, x9, x16
+        mul x9, x9, x16
+        extr x9, x14, x9, #32
+        add x13, x13, x9
+        ldr x14, [x15, #SLOT_PAGE]
+        ldr w14, [x14, #PAGE_HEAD]
+        ccmp w14, w10, #0, lo
+        ldr w14, [x15, x11]
+        ccmp w14, w12, #0, eq
+        b.ne pmud_readers_abort
+        str x13, [x15, #SLOT_LAST]
+.endm
+
+        .p2align 7
         .cfi_startproc
 label pmud_readers_start
 label pmud_arm64_readers
@@ -79,6 +135,20 @@ label pmud_arm64_links
         .p2align 6
 label pmud_arm64_last_links
         each_register last_link
+
+        .p2align 7
+label pmud_arm64_rings
+        ring fetch_head, RECORD_SHIFT
+        ring fetch_head, SWITCH_SHIFT
+        ring fetch_heads, RECORD_SHIFT
+        clock 0
+        ret
+        clock SLOT_SIZE
+        str x13, [x17], #8
+        go_on
+        clock SLOT_SIZE
+        str x13, [x17]
+        ret
 
 /* Announces the rseq and checks the slot again. A preemption now aborts, so the check holds at the mrs. */
 label pmud_arm64_protected_reader

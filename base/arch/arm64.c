@@ -1,22 +1,42 @@
 /* arm64: chooses among the readers and links of arm64.S, which defines both terms. */
 #include "base/arch/asm.h"
 
-#define READER_SIZE 16
-#define LINK_SIZE 64
-#define LAST_LINK_SIZE 32
 #define CYCLES_INDEX 32
-#define TICKS_ENTRY 32
+#define RING_PIECE_SIZE 128
 
-HIDDEN_CODE pmud_arm64_readers[], pmud_arm64_links[], pmud_arm64_last_links[], pmud_arm64_protected_reader[],
-        pmud_arm64_protected_entry[];
+/* A slot's `selector`: one of the registers, or one of these. */
+enum {
+        TICKS_ENTRY = 32,
+        RECORDS_ENTRY,
+        SWITCHES_ENTRY,
+        MANY_RINGS_ENTRY,
+        CLOCK_ENTRY
+};
 
-PMUD_PIN_LAYOUT(offsetof(struct pmud_lease_handle, slots) == SLOT_SIZE &&
-                offsetof(struct pmud_lease_handle, for_library[4]) == HANDLE_FIRST_LINK);
+enum piece {
+        READER,
+        LINK,
+        LAST_LINK,
+        PIECES
+};
+
+HIDDEN_CODE pmud_arm64_readers[], pmud_arm64_links[], pmud_arm64_last_links[], pmud_arm64_rings[],
+        pmud_arm64_protected_reader[], pmud_arm64_protected_entry[];
+
+static uintptr_t find_piece(uintptr_t entry, enum piece piece)
+{
+        if (entry > TICKS_ENTRY)
+                return (uintptr_t)pmud_arm64_rings +
+                       ((entry - RECORDS_ENTRY) * PIECES + piece) * RING_PIECE_SIZE;
+        return piece == READER ? (uintptr_t)pmud_arm64_readers + entry * 16
+               : piece == LINK ? (uintptr_t)pmud_arm64_links + entry * 64
+                               : (uintptr_t)pmud_arm64_last_links + entry * 32;
+}
 
 static void bind_entry(struct pmud_slot *slot, unsigned entry, bool protect)
 {
         SLOT_FIELD(slot, SLOT_SELF) = (uintptr_t)slot;
-        SLOT_FIELD(slot, SLOT_INNER) = (uintptr_t)pmud_arm64_readers + (uintptr_t)entry * READER_SIZE;
+        SLOT_FIELD(slot, SLOT_INNER) = find_piece(entry, READER);
         slot->reader = protect ? (uintptr_t)pmud_arm64_protected_reader : SLOT_FIELD(slot, SLOT_INNER);
         slot->selector = entry;
 }
@@ -35,6 +55,20 @@ void pmud_arch_bind_ticks(struct pmud_slot *slot)
         bind_entry(slot, TICKS_ENTRY, false);
 }
 
+void pmud_arch_bind_ring(struct pmud_slot *slot)
+{
+        bind_entry(slot,
+                   SLOT_FIELD(slot, SLOT_MORE_PAGES) ? MANY_RINGS_ENTRY
+                   : slot->shift == SWITCH_SHIFT     ? SWITCHES_ENTRY
+                                                     : RECORDS_ENTRY,
+                   false);
+}
+
+void pmud_arch_bind_clock(struct pmud_slot *slot)
+{
+        bind_entry(slot, CLOCK_ENTRY, false);
+}
+
 /* Chains the slots' links from the last to the first, and points both gates at the first. */
 static void link_slots(struct pmud_lease_handle *lease, unsigned check, bool protect)
 {
@@ -46,8 +80,7 @@ static void link_slots(struct pmud_lease_handle *lease, unsigned check, bool pro
 
                 slot->next = next;
                 slot->next_sequence = sequence;
-                next = next ? (uintptr_t)pmud_arm64_links + (uintptr_t)slot->selector * LINK_SIZE
-                            : (uintptr_t)pmud_arm64_last_links + (uintptr_t)slot->selector * LAST_LINK_SIZE;
+                next = find_piece(slot->selector, next ? LINK : LAST_LINK);
                 sequence = slot->sequence;
         }
         lease->for_library[4] = next;

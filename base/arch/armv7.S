@@ -1,7 +1,8 @@
 /*
- * Three readers (see arch.h): for the cycle counter, for the general counter that a slot's selector names,
- * and for the time base. <pmud/arch-armv7.h> has their calling convention. Those of counters are always
- * restartable sequences, because access is per CPU here and a migration can end on a CPU where it is off.
+ * The readers (see arch.h): for the cycle counter, for the general counter that a slot's selector names, for
+ * the time base, and the two of ring.c. <pmud/arch-armv7.h> has their calling convention. Those of counters
+ * are always restartable sequences, because access is per CPU here and a migration can end on a CPU where it
+ * is off.
  */
 #include "base/arch/asm.h"
 
@@ -54,15 +55,70 @@ label pmud_armv7_counter
         leave
 label pmud_readers_end
 
+/* Leaves 0 in r2 if the slot is still valid. */
+.macro check_lock
+        ldr r2, [r5, #SLOT_SEQUENCE]
+        ldr r4, [r5, #SLOT_LOCK]
+        ldr r3, [r5, r4]
+        eors r2, r2, r3
+.endm
+
 label pmud_armv7_ticks
         mrrc p15, 1, r2, r3, c14 /* CNTVCT */
         ldrd r0, r1, [r5, #SLOT_OFFSET]
         adds r0, r0, r2
         adc r1, r1, r3
-        ldr r2, [r5, #SLOT_SEQUENCE]
-        ldr r4, [r5, #SLOT_LOCK]
-        ldr r3, [r5, r4]
-        eor r2, r2, r3
+        check_lock
+        bx lr
+
+label pmud_armv7_ring
+        push {r6, r7}
+        ldrd r0, r1, [r5, #SLOT_OFFSET]
+        ldr ip, [r5, #SLOT_PAGE]
+        ldr r6, [r5, #SLOT_MORE_PAGES]
+        ldr r4, [r5, #SLOT_SHIFT]
+1:      ldrd r2, r3, [ip, #PAGE_COUNT]
+        ldr r7, [ip, #PAGE_HEAD]
+        adds r0, r0, r2
+        adc r1, r1, r3
+        sub r7, r7, r2, lsl r4
+        adds r0, r0, r7, lsr r4
+        adc r1, r1, #0
+        movs ip, r6
+        ldrne ip, [r6], #8
+        cmp ip, #0
+        bne 1b
+        pop {r6, r7}
+        check_lock
+        bx lr
+
+label pmud_armv7_clock
+        push {r6, r7}
+        ldr r6, [r5, #SLOT_HEAD]
+        mrrc p15, 1, r2, r3, c14
+        ldr r4, [r5, #SLOT_RATE]
+        ldr r7, [r5, #SLOT_RATE + 4]
+        umull ip, r0, r2, r4
+        mov r1, #0
+        umlal r0, r1, r2, r7
+        umlal r0, r1, r3, r4
+        mla r1, r3, r7, r1
+        ldr r4, [r5, #SLOT_DEADLINE]
+        ldr r7, [r5, #SLOT_DEADLINE + 4]
+        cmp r2, r4
+        sbcs r3, r3, r7
+        mov ip, r6
+        pop {r6, r7}
+        bcs pmud_readers_abort
+        ldrd r2, r3, [r5, #SLOT_OFFSET]
+        adds r0, r0, r2
+        adc r1, r1, r3
+        ldr r2, [r5, #SLOT_PAGE]
+        ldr r2, [r2, #PAGE_HEAD]
+        cmp r2, ip
+        bne pmud_readers_abort
+        check_lock
+        strdeq r0, r1, [r5, #SLOT_LAST]
         bx lr
 
         .inst 0xe7f5def3

@@ -6,7 +6,8 @@
 
 #define CYCLES_INDEX 32
 
-HIDDEN_CODE pmud_armv7_cycles[], pmud_armv7_counter[], pmud_armv7_ticks[];
+HIDDEN_CODE pmud_armv7_cycles[], pmud_armv7_counter[], pmud_armv7_ticks[], pmud_armv7_ring[],
+        pmud_armv7_clock[];
 
 bool pmud_arch_bind(struct pmud_slot *slot, uint32_t index, unsigned width, bool protect)
 {
@@ -18,6 +19,16 @@ bool pmud_arch_bind(struct pmud_slot *slot, uint32_t index, unsigned width, bool
 void pmud_arch_bind_ticks(struct pmud_slot *slot)
 {
         slot->reader = (uintptr_t)pmud_armv7_ticks;
+}
+
+void pmud_arch_bind_ring(struct pmud_slot *slot)
+{
+        slot->reader = (uintptr_t)pmud_armv7_ring;
+}
+
+void pmud_arch_bind_clock(struct pmud_slot *slot)
+{
+        slot->reader = (uintptr_t)pmud_armv7_clock;
 }
 
 /* The kernel advertises the event stream only with a generic timer, whose count it lets everyone read. */

@@ -10,6 +10,14 @@ void pmud_arch_bind_ticks(struct pmud_slot *slot)
 {
 }
 
+void pmud_arch_bind_ring(struct pmud_slot *slot)
+{
+}
+
+void pmud_arch_bind_clock(struct pmud_slot *slot)
+{
+}
+
 const struct arch pmud_arch = {
         .method = PMUD_METHOD_READ,
 };

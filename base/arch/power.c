@@ -46,6 +46,16 @@ void pmud_arch_bind_ticks(struct pmud_slot *slot)
         slot->reader = (uintptr_t)pmud_power_ticks;
 }
 
+void pmud_arch_bind_ring(struct pmud_slot *slot)
+{
+        slot->reader = (uintptr_t)pmud_ring_reader;
+}
+
+void pmud_arch_bind_clock(struct pmud_slot *slot)
+{
+        slot->reader = (uintptr_t)pmud_clock_reader;
+}
+
 const struct arch pmud_arch = {
         .method = PMUD_METHOD_MFSPR,
         .ticks_hz = __ppc_get_timebase_freq,

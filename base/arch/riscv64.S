@@ -46,6 +46,54 @@ label pmud_readers_start
         .endr
 label pmud_readers_end
 
+/* The two readers of ring.c. They end by leaving 0 in t5 if the slot is still valid. */
+.macro check_lock
+        ld t2, SLOT_LOCK(t3)
+        add t2, t2, t3
+        lw t0, (t2)
+        lw t5, SLOT_SEQUENCE(t3)
+        xor t5, t5, t0
+.endm
+
+label pmud_riscv64_ring
+        ld t0, SLOT_PAGE(t3)
+        ld t1, SLOT_MORE_PAGES(t3)
+        ld t4, PAGE_HEAD(t0)
+        beqz t1, 2f
+        ld t0, (t1)
+1:      ld t0, PAGE_HEAD(t0)
+        add t4, t4, t0
+        addi t1, t1, 8
+        ld t0, (t1)
+        bnez t0, 1b
+2:      lw t0, SLOT_SHIFT(t3)
+        srl t4, t4, t0
+        ld t0, SLOT_OFFSET(t3)
+        add t4, t4, t0
+        check_lock
+        ret
+
+label pmud_riscv64_clock
+        lw t6, SLOT_HEAD(t3)
+        rdtime t0
+        ld t1, SLOT_DEADLINE(t3)
+        bgeu t0, t1, pmud_readers_abort
+        ld t1, SLOT_RATE(t3)
+        mulhu t4, t0, t1
+        mul t0, t0, t1
+        slli t4, t4, 32
+        srli t0, t0, 32
+        or t4, t4, t0
+        ld t0, SLOT_OFFSET(t3)
+        add t4, t4, t0
+        ld t0, SLOT_PAGE(t3)
+        lw t0, PAGE_HEAD(t0)
+        bne t0, t6, pmud_readers_abort
+        check_lock
+        bnez t5, pmud_readers_abort
+        sd t4, SLOT_LAST(t3)
+        ret
+
         .p2align 2
         .word 0xf1401073
 label pmud_readers_abort

@@ -9,6 +9,8 @@
 #define TIME_INDEX 2
 #define LAST_INDEX 32
 
+HIDDEN_CODE pmud_riscv64_ring[], pmud_riscv64_clock[];
+
 static void bind_index(struct pmud_slot *slot, uint32_t index)
 {
         slot->reader = (uintptr_t)pmud_readers_start + (uintptr_t)(index - 1) * READER_SIZE;
@@ -25,6 +27,16 @@ bool pmud_arch_bind(struct pmud_slot *slot, uint32_t index, unsigned width, bool
 void pmud_arch_bind_ticks(struct pmud_slot *slot)
 {
         bind_index(slot, TIME_INDEX);
+}
+
+void pmud_arch_bind_ring(struct pmud_slot *slot)
+{
+        slot->reader = (uintptr_t)pmud_riscv64_ring;
+}
+
+void pmud_arch_bind_clock(struct pmud_slot *slot)
+{
+        slot->reader = (uintptr_t)pmud_riscv64_clock;
 }
 
 static uint64_t ticks_hz(void)

@@ -36,9 +36,9 @@ static int add_counter(struct lease *lease, struct frame *grant, struct pmud_err
         }
         lease->n_counters++;
         lease->all |= BIT(number);
-        lease->hybrid |= n_parts > 1;
 
         bool software = published->flags & PMUD_COUNTS_SOFTWARE;
+        lease->hybrid |= n_parts > 1 && !software;
         if (n_parts > 0 && !(lease->one_per_group & (software ? ~lease->hardware : lease->hardware)))
                 lease->one_per_group |= BIT(number);
         if (n_parts > 0 && !software)
@@ -47,6 +47,11 @@ static int add_counter(struct lease *lease, struct frame *grant, struct pmud_err
         if (n_parts == 0 && published->method == PMUD_METHOD_TICKS && pmud_arch_has_ticks()) {
                 counter->method = PMUD_METHOD_TICKS;
                 lease->inline_ticks |= BIT(number);
+                pmud_arch_bind_ticks(&lease->handle->slots[number]);
+        } else if (software && published->method == PMUD_METHOD_RING) {
+                counter->method = PMUD_METHOD_RING;
+                lease->in_rings |= BIT(number);
+                lease->clocks |= published->flags & PMUD_COUNTS_CLOCK ? BIT(number) : 0;
         } else if ((lease->hardware & BIT(number)) && published->method == pmud_arch.method &&
                    published->method != PMUD_METHOD_READ) {
                 counter->method = published->method;
@@ -109,15 +114,19 @@ static int map_counter(struct lease_counter *counter, struct pmud_error *error)
         return 0;
 }
 
+static int fail_locked_memory(struct pmud_error *error)
+{
+        return pmud_fail(error, -ENOMEM, "no-locked-memory",
+                         "cannot map a counter's page: this user's kernel.perf_event_mlock_kb is spent, "
+                         "and so is the limit on locked memory; "
+                         "raise one (ulimit -l, LimitMEMLOCK=), or drop PMUD_REQUIRE_INLINE");
+}
+
 /* Fails if the caller should ask again with a loan, or if the lease must be inline. */
 static int do_without_pages(struct lease *lease, const Pmud__Wire__Grant *grant, struct pmud_error *error)
 {
         if (grant->offers_loan || (lease->flags & PMUD_REQUIRE_INLINE))
-                return pmud_fail(
-                        error, -ENOMEM, "no-locked-memory",
-                        "cannot map a counter's page: this user's kernel.perf_event_mlock_kb is spent, "
-                        "and so is the limit on locked memory; "
-                        "raise one (ulimit -l, LimitMEMLOCK=), or drop PMUD_REQUIRE_INLINE");
+                return fail_locked_memory(error);
 
         /* A smaller lease may have a use for the pages that were mapped so far. */
         for (unsigned i = 0; i < lease->n_parts; i++)
@@ -135,7 +144,14 @@ static int map_counters(struct lease *lease, const struct frame *grant, struct p
         for (unsigned i = 0; r == 0 && i < lease->n_counters; i++)
                 if (lease->in_registers & BIT(i))
                         r = map_counter(&lease->counters[i], error);
-        return r == -EPERM ? do_without_pages(lease, frame_reply(grant)->grant, error) : r;
+        if (r == -EPERM)
+                r = do_without_pages(lease, frame_reply(grant)->grant, error);
+        if (r < 0 || (r = pmud_rings_map(lease, error)) != -EPERM)
+                return r;
+
+        /* The kernel event of a ring is no use to read(2), so the caller has to ask again. */
+        lease->rings_unmapped = !frame_reply(grant)->grant->offers_loan;
+        return fail_locked_memory(error);
 }
 
 int pmud_lease_adopt(struct lease *lease, struct frame *grant, struct pmud_error *error)
@@ -184,6 +200,8 @@ int pmud_lease_begin(struct lease *lease, struct pmud_error *error)
 
         if (r < 0)
                 return pmud_fail_system(error, r, "enable the counters");
+        if (lease->in_rings && !lease->rings_started && (r = pmud_rings_start(lease, error)) < 0)
+                return r;
         pmud_measure_rebase(lease);
 
         r = pmud_measure(lease, lease->all, values);

@@ -1,6 +1,7 @@
 /* The public calls that open, close and describe a lease. */
 #include <sched.h>
 
+#include "base/arch/arch.h"
 #include "base/cpus.h"
 #include "base/lock.h"
 #include "client/lease_events.h"
@@ -9,11 +10,17 @@
 #include "proto/page.h"
 
 /* An open starts again when the daemon hangs up, as it does when it restarts, or locked memory is spent. */
-#define OPEN_TRIES 3
+#define OPEN_TRIES 5
 
-/* Asks the daemon for the counters, and starts them. With `loan`, it pays for their pages. */
-static int request(struct lease *lease, const char *events, const struct pmud_options *options, bool loan,
-                   struct pmud_error *error)
+/* What an open falls back on as locked memory runs out: first the one, then the other, then both. */
+enum {
+        WITH_LOAN = 1 << 0, /* the daemon pays for the counters' pages */
+        WITHOUT_RINGS = 1 << 1,
+};
+
+/* Asks the daemon for the counters, and starts them. */
+static int request(struct lease *lease, const char *events, const struct pmud_options *options,
+                   unsigned thrift, struct pmud_error *error)
 {
         CLEANUP(pmud_frame_clear) struct frame grant = { 0 };
         Pmud__Wire__Open open = PMUD__WIRE__OPEN__INIT;
@@ -32,7 +39,10 @@ static int request(struct lease *lease, const char *events, const struct pmud_op
         open.label = (char *)options->label;
         open.has_flags = true;
         open.flags = options->flags;
-        open.has_loan = open.loan = loan;
+        open.has_loan = open.loan = thrift & WITH_LOAN;
+        open.has_rings = open.rings = pmud_arch.method != PMUD_METHOD_READ &&
+                                      !(options->flags & PMUD_NO_INLINE) && !(thrift & WITHOUT_RINGS);
+        open.has_ring_clock = open.ring_clock = open.rings && pmud_clock_is_usable(lease);
         r = pmud_connection_open(lease->connection, &open, status_fd, options->timeout_ms, &grant, error);
         if (r < 0)
                 return r;
@@ -71,7 +81,7 @@ int pmud_lease_open(struct pmud_lease **ret, const char *events, const struct pm
         DEFER_CANCELLATION;
         struct pmud_options options;
         struct cpus affinity;
-        bool loan = false;
+        unsigned thrift = 0;
 
         if (!ret)
                 return fail_no_place(error, "lease");
@@ -86,13 +96,17 @@ int pmud_lease_open(struct pmud_lease **ret, const char *events, const struct pm
 
                 if ((r = pmud_lease_new(&lease, options.flags, error)) < 0)
                         break;
-                if ((r = request(lease, events, &options, loan, error)) == 0) {
+                if ((r = request(lease, events, &options, thrift, error)) == 0) {
                         *ret = (struct pmud_lease *)lease->handle;
                         return pmud_error_clear(error);
                 }
+
+                bool rings_unmapped = lease->rings_unmapped;
                 pmud_lease_free(lease, false);
-                if (r == -ENOMEM && !loan)
-                        loan = true;
+                if (rings_unmapped && !(options.flags & PMUD_REQUIRE_INLINE))
+                        thrift = WITHOUT_RINGS;
+                else if (r == -ENOMEM && !(thrift & WITH_LOAN))
+                        thrift |= WITH_LOAN;
                 else if (r != -ECONNRESET)
                         break;
         }

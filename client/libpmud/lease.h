@@ -5,20 +5,23 @@
  *   part          one kernel event. A counter has one for each kind of core, and `ticks` has none
  *   group         the parts that the kernel runs together: those of one kind of core, or the software ones
  *   kernel page   the kernel's page for a part, which names its register
+ *   ring          a page behind it, where the kernel writes a record for each count of a software event
  *   lease page    the daemon's page for the lease: its state, and what its counters are
  *   status page   the client's page for the lease, from which pmuctl learns of stops and gaps
  *   lost          the kernel is not running the hardware counters now
  *   gap           time during which they were lost, which one read reports
  *
- * Each file calls only those below it:
+ * Each file calls only those below it, but for refresh.c, which is in front of both region.c and read.c:
  *
  *   lease.c      the public open, close and describe
  *   adopt.c      from the daemon's grant to running counters
  *   registry.c   the process's leases and handles, across forks and the ends of threads
  *   release.c    giving back fds and mappings
  *   region.c     regions; region_file.c has the memfds that hold their pages
+ *   refresh.c    the short way back to the inline path, after a context switch
  *   read.c       what a loss, a gap, a stop or a write means to the caller
  *   measure.c    getting values, from registers or by read(2), and noticing a loss
+ *   rings.c      mapping and reading rings; clock.c has task-clock, which a ring of switches gives
  *   signals.c    telling a call that a signal handler interrupts from one that it jumped out of
  */
 #pragma once
@@ -31,9 +34,10 @@
 
 /* One kernel event: a counter on one kind of core. */
 struct part {
-        int fd;
+        int fd;      /* -1 once a ring runs: its mapping keeps the event */
         uint64_t id; /* the kernel's, which tells whether `fd` still names this event */
         const volatile struct perf_event_mmap_page *kernel_page; /* NULL when it is read by read(2) */
+        bool has_ring;
         /* The most by which its time_enabled can exceed all parts' time_running without a new gap. */
         int64_t uncounted;
 };
@@ -43,8 +47,21 @@ struct lease_counter {
         struct part *parts;
         unsigned n_parts;
         unsigned method;
-        uint64_t bias; /* added to the kernel's count: minus the baseline */
-        uint64_t held; /* the value while the lease is stopped */
+        uint64_t bias;        /* added to the kernel's count: minus the baseline */
+        uint64_t held;        /* the value while the lease is stopped */
+        uint64_t *more_pages; /* the slot's SLOT_MORE_PAGES */
+        /* A clock's count, and the time, when it was enabled. They stand in for a record until the first. */
+        uint64_t first_running_ns, first_time_ns;
+};
+
+/* A counter in a register, as the slow path last found it. Refreshing needs nothing else. */
+struct running {
+        struct pmud_slot *slot;
+        const volatile struct perf_event_mmap_page *page; /* of the part that has the register */
+        uint64_t bias;
+        int64_t uncounted;                  /* that part's */
+        const struct lease_counter *hybrid; /* the counter, if it has other parts */
+        uint32_t index;
 };
 
 struct region_files {
@@ -73,10 +90,11 @@ struct lease {
         unsigned n_counters, n_parts;
         /* Sets of counters, with a bit for each. */
         unsigned all, hardware;
-        unsigned in_registers, by_read, inline_ticks; /* how it is read: every counter is in one of these */
-        unsigned
-                one_per_group; /* the first hardware and the first software counter, which reach all groups */
-        unsigned gaps;         /* those with a gap that no read has reported yet */
+        /* How it is read. Every counter is in one of these four. */
+        unsigned in_registers, in_rings, by_read, inline_ticks;
+        unsigned clocks;        /* those in rings that are task-clock */
+        unsigned one_per_group; /* a hardware and a software counter, whose fds reach all groups */
+        unsigned gaps;          /* those with a gap that no read has reported yet */
 
         bool protect; /* reads go through the readers that rseq and the guard cover */
         bool hybrid;  /* some counter has several parts */
@@ -88,6 +106,12 @@ struct lease {
         bool trapped;        /* reads trap, so none is tried until a kernel page changes */
         uint32_t trapped_at; /* the sum of the kernel pages' sequence numbers then */
         uint64_t recover_after; /* no read tries to win lost counters back before this time */
+
+        struct running running[PMUD_MAX_EVENTS], *running_end;
+        bool rings_started;
+        bool rings_unmapped;     /* the open failed for lack of locked memory for them */
+        int64_t clock_offset_ns; /* of the process's time namespace, which the kernel's records leave out */
+        size_t ring_size;
 
         SLIST_HEAD(, region) regions;
         struct region_files region_files;
@@ -167,17 +191,48 @@ void pmud_measure_rebase(struct lease *lease);
 /* Adds to a counter's value from now on. */
 void pmud_measure_shift(struct lease *lease, unsigned counter, uint64_t by);
 
+/* rings.c */
+
+/* Maps the rings, and gives their slots their readers. -EPERM, with no message, when locked memory is spent.
+ */
+int pmud_rings_map(struct lease *lease, struct pmud_error *error);
+/* Once the rings' events are enabled: starts the clocks, and closes the fds. */
+int pmud_rings_start(struct lease *lease, struct pmud_error *error);
+/* A counter in a ring. 0 or -EBUSY. */
+int pmud_ring_measure(struct lease *lease, unsigned counter, uint64_t *value);
+
+/* clock.c */
+
+/* Whether this process can turn the records' times into its own. If so, it sets lease->clock_offset_ns. */
+bool pmud_clock_is_usable(struct lease *lease);
+/* Notes where an enabled clock stands, by read(2). */
+int pmud_clock_start(struct lease *lease, unsigned counter);
+/* Makes a clock's slot valid again, and gives its value. False if the kernel's records make no sense. */
+bool pmud_clock_bind(const struct lease *lease, unsigned counter, uint64_t *value);
+/* pmud_clock_bind() for all the lease's clocks. */
+void pmud_clocks_refresh(const struct lease *lease);
+
 /* read.c */
 
-/* The owner's read of all counters for a region, which leaves gaps to be reported. Sets `*epoch` on success.
- */
-int pmud_lease_read_span(const struct pmud_lease_handle *handle, uint64_t *values, uint64_t *epoch,
-                         uintptr_t stack);
+/* A read of `count` counters from `first` on, or of all if `count` is 0, which reports their gaps. */
+int pmud_lease_read(struct pmud_lease *public, unsigned first, unsigned count, uint64_t *values,
+                    uintptr_t stack);
+/* pmud_lease_read_span(), once refreshing has failed. */
+int pmud_lease_measure_span(const struct pmud_lease_handle *handle, uint64_t *values, uint64_t *epoch,
+                            uintptr_t stack);
 /* Opens or shuts the inline path, to fit the lease's state. */
 void pmud_lease_update_gates(struct lease *lease);
 
+/* refresh.c */
+
+/* The owner's read of all counters for a span, which leaves gaps to be reported. Success sets `*epoch`. */
+int pmud_lease_read_span(struct pmud_lease_handle *handle, uint64_t *values, uint64_t *epoch,
+                         uintptr_t stack);
+
 /* region.c */
 
+/* A begin, once refreshing has failed. */
+void pmud_region_begin_anyhow(struct pmud_region *region, uintptr_t stack);
 void pmud_regions_free(struct lease *lease);
 
 /* signals.c */

@@ -30,7 +30,7 @@ static uint32_t sum_locks(const struct lease *lease)
         uint32_t sum = 0;
 
         for (unsigned i = 0; i < lease->n_parts; i++)
-                if (lease->parts[i].kernel_page)
+                if (lease->parts[i].kernel_page && !lease->parts[i].has_ring)
                         sum += lease->parts[i].kernel_page->lock;
         return sum;
 }
@@ -114,9 +114,13 @@ static void absorb_gap(struct lease_counter *counter, int64_t growth)
                 counter->parts[i].uncounted += growth;
 }
 
-/* Publishes the registers in the status page. Returns PMUD_GAP if any uncounted time has grown, else 0. */
+/*
+ * Notes the registers, for refreshing and in the status page. Returns PMUD_GAP if any uncounted time has
+ * grown, else 0.
+ */
 static int accept_bindings(struct lease *lease, const struct binding *bindings)
 {
+        struct running *running = lease->running;
         int result = 0;
 
         for (unsigned i = 0; i < lease->n_counters; i++) {
@@ -124,13 +128,25 @@ static int accept_bindings(struct lease *lease, const struct binding *bindings)
                         continue;
 
                 const struct binding *binding = &bindings[i];
-                int64_t growth = binding->uncounted - lease->counters[i].parts[binding->part].uncounted;
+                struct lease_counter *counter = &lease->counters[i];
+                const struct part *part = &counter->parts[binding->part];
+                int64_t growth = binding->uncounted - part->uncounted;
+
                 lease->status->registers[binding->part][i] = binding->index;
                 if (growth > 0) {
-                        absorb_gap(&lease->counters[i], growth);
+                        absorb_gap(counter, growth);
                         result = PMUD_GAP;
                 }
+                *running++ = (struct running){
+                        .slot = &lease->handle->slots[i],
+                        .page = part->kernel_page,
+                        .bias = counter->bias,
+                        .uncounted = part->uncounted,
+                        .hybrid = counter->n_parts > 1 ? counter : NULL,
+                        .index = binding->index,
+                };
         }
+        lease->running_end = running;
         return result;
 }
 
@@ -139,6 +155,7 @@ static int measure_registers(struct lease *lease, uint64_t *values)
 {
         struct binding bindings[PMUD_MAX_EVENTS] = { 0 };
 
+        lease->running_end = lease->running;
         for (unsigned attempt = 0, failures = 0; attempt < ATTEMPTS; attempt++) {
                 uint32_t locks = sum_locks(lease);
                 bool bound = true, read = true;
@@ -269,17 +286,17 @@ static int measure_by_read(struct lease_counter *counter, bool prove_running, ui
 }
 
 /*
- * A slot of ticks has no kernel page, so it watches the lease page's generation. That is read before the
- * caller looks at the lease's state, so a later revocation fails the slot.
+ * A slot with no register watches the lease page's generation. That is read before the caller looks at the
+ * lease's state, so a later revocation fails the slot.
  */
-static void bind_ticks(struct lease *lease, unsigned number)
+static void watch_generation(struct lease *lease, unsigned number)
 {
         struct pmud_slot *slot = &lease->handle->slots[number];
 
         pmud_slot_watch(slot, &lease->page->generation,
                         __atomic_load_n(&lease->page->generation, __ATOMIC_ACQUIRE));
-        slot->offset = lease->counters[number].bias;
-        pmud_arch_bind_ticks(slot);
+        if (!(lease->clocks & BIT(number)))
+                slot->offset = lease->counters[number].bias;
 }
 
 int pmud_measure(struct lease *lease, unsigned wanted, uint64_t *values)
@@ -290,19 +307,20 @@ int pmud_measure(struct lease *lease, unsigned wanted, uint64_t *values)
         for (unsigned i = 0; i < lease->n_counters; i++) {
                 struct lease_counter *counter = &lease->counters[i];
 
-                if (lease->inline_ticks & BIT(i))
-                        bind_ticks(lease, i);
+                if ((lease->inline_ticks | lease->in_rings) & BIT(i))
+                        watch_generation(lease, i);
                 if (!(wanted & BIT(i)) || (lease->in_registers & BIT(i)) || result < 0)
                         continue;
 
-                if (counter->n_parts == 0) {
+                int r = 0;
+                if (lease->in_rings & BIT(i))
+                        r = pmud_ring_measure(lease, i, &values[i]);
+                else if (counter->n_parts == 0)
                         values[i] = pmud_ticks() + counter->bias;
-                        continue;
-                }
-                if (!fds_are_open(lease, counter))
+                else if (!fds_are_open(lease, counter))
                         return -EBADF;
-                /* A loss lasts until we end it, so the last counter's proof covers those before it. */
-                int r = measure_by_read(counter, hardware_by_read >> i == 1, &values[i]);
+                else /* A loss lasts until we end it, so the last counter's proof covers those before it. */
+                        r = measure_by_read(counter, hardware_by_read >> i == 1, &values[i]);
                 result = r < 0 ? r : result | r;
         }
         return result;
@@ -313,9 +331,14 @@ int pmud_measure_lost(struct lease *lease, uint64_t *values)
         for (unsigned i = 0; i < lease->n_counters; i++) {
                 const struct lease_counter *counter = &lease->counters[i];
                 struct pass pass;
-                int r = fds_are_open(lease, counter) ? read_parts(counter, &pass) : -EBADF;
+                int r;
 
-                if (r < 0)
+                if (lease->in_rings & BIT(i)) {
+                        if ((r = pmud_ring_measure(lease, i, &values[i])) < 0)
+                                return r;
+                        continue;
+                }
+                if ((r = fds_are_open(lease, counter) ? read_parts(counter, &pass) : -EBADF) < 0)
                         return r;
                 values[i] = (counter->n_parts ? pass.sum.value : pmud_ticks()) + counter->bias;
                 if (lease->in_registers & BIT(i))
@@ -364,8 +387,11 @@ static void rebase_counter(struct lease_counter *counter)
 void pmud_measure_rebase(struct lease *lease)
 {
         for (unsigned i = 0; i < lease->n_counters; i++)
-                if (lease->counters[i].n_parts > 1 && fds_are_open(lease, &lease->counters[i]))
+                if ((lease->hardware & BIT(i)) && lease->counters[i].n_parts > 1 &&
+                    fds_are_open(lease, &lease->counters[i])) {
                         rebase_counter(&lease->counters[i]);
+                        lease->running_end = lease->running;
+                }
 }
 
 void pmud_measure_shift(struct lease *lease, unsigned counter, uint64_t by)
@@ -375,4 +401,7 @@ void pmud_measure_shift(struct lease *lease, unsigned counter, uint64_t by)
         lease->counters[counter].bias += by;
         slot->offset += by;
         SLOT_FIELD(slot, SLOT_LAST) += by;
+        for (struct running *running = lease->running; running != lease->running_end; running++)
+                if (running->slot == slot)
+                        running->bias += by;
 }

@@ -33,7 +33,7 @@ static void shut_gates(struct lease *lease)
 void pmud_lease_update_gates(struct lease *lease)
 {
         struct pmud_lease_handle *handle = lease->handle;
-        unsigned usable = lease->inline_ticks | (lease->lost ? 0 : lease->in_registers);
+        unsigned usable = lease->inline_ticks | lease->in_rings | (lease->lost ? 0 : lease->in_registers);
 
         shut_gates(lease);
         if (lease->stopped || lease->ended || lease->ending)
@@ -168,9 +168,7 @@ static int get_values_even_if_lost(struct lease *lease, uint64_t *values)
         return r == -EBUSY ? pmud_measure_lost(lease, values) : r;
 }
 
-/* Reads `count` counters from `first` on, or all of them if `count` is 0, and reports their gaps. */
-static int read_counters(struct pmud_lease *public, unsigned first, unsigned count, uint64_t *out,
-                         uintptr_t stack)
+int pmud_lease_read(struct pmud_lease *public, unsigned first, unsigned count, uint64_t *out, uintptr_t stack)
 {
         CLEANUP(leave) struct lease *lease = NULL;
         uint64_t values[PMUD_MAX_EVENTS] = { 0 };
@@ -197,18 +195,8 @@ static int read_counters(struct pmud_lease *public, unsigned first, unsigned cou
         return r;
 }
 
-int pmud_read_slow(struct pmud_lease *lease, uint64_t *values)
-{
-        return read_counters(lease, 0, 0, values, CALLER_STACK);
-}
-
-int pmud_read_one_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value)
-{
-        return read_counters(lease, counter, 1, value, CALLER_STACK);
-}
-
-int pmud_lease_read_span(const struct pmud_lease_handle *handle, uint64_t *values, uint64_t *epoch,
-                         uintptr_t stack)
+int pmud_lease_measure_span(const struct pmud_lease_handle *handle, uint64_t *values, uint64_t *epoch,
+                            uintptr_t stack)
 {
         CLEANUP(leave) struct lease *lease = NULL;
         int r = enter(&lease, handle, stack);

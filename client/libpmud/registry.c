@@ -149,6 +149,7 @@ int pmud_lease_new(struct lease **ret, unsigned flags, struct pmud_error *error)
         }
         lease->owner = pmud_arch_self();
         lease->flags = flags;
+        lease->running_end = lease->running;
         pthread_sigmask(SIG_BLOCK, NULL, &lease->blocked_at_open);
         lease->handle->version = PMUD_LAYOUT_VERSION;
         lease->handle->size = sizeof(*lease->handle);
@@ -176,6 +177,8 @@ void pmud_lease_free(struct lease *lease, bool forked)
                                      lease->timeout_ms, NULL);
         pmud_connection_put(lease->connection);
 
+        for (unsigned i = 0; i < lease->n_counters; i++)
+                free(lease->counters[i].more_pages);
         free(lease->parts);
         free(lease);
 }

@@ -43,7 +43,8 @@ static void unmap_pages(struct lease *lease, bool forked)
         range_add(&range, lease->page, lease->page_size);
         /* A forked child does not inherit the kernel's pages. */
         for (unsigned i = 0; i < lease->n_parts && !forked; i++)
-                range_add(&range, lease->parts[i].kernel_page, 1);
+                range_add(&range, lease->parts[i].kernel_page,
+                          lease->parts[i].has_ring ? 2 * lease->ring_size : 1);
 }
 
 /*
@@ -63,7 +64,7 @@ static void close_parts(struct lease *lease)
         for (unsigned i = 0; i < lease->n_parts; i++) {
                 struct part *part = &lease->parts[i];
 
-                if (pmud_part_is_open(part))
+                if (part->fd >= 0 && pmud_part_is_open(part))
                         close(part->fd);
                 part->fd = -1;
         }
@@ -100,9 +101,12 @@ void pmud_lease_retire(struct lease *lease)
         munmap(lease->status, sizeof(*lease->status));
         lease->status = NULL;
         replace_with_copy(lease->page, lease->page_size);
-        for (unsigned i = 0; i < lease->n_parts; i++)
-                if (lease->parts[i].kernel_page)
-                        (void)mmap((void *)lease->parts[i].kernel_page, getpagesize(), PROT_READ,
+        for (struct part *part = lease->parts; part != lease->parts + lease->n_parts; part++)
+                if (part->has_ring) {
+                        munmap((void *)part->kernel_page, 2 * lease->ring_size);
+                        part->kernel_page = NULL;
+                } else if (part->kernel_page)
+                        (void)mmap((void *)part->kernel_page, getpagesize(), PROT_READ,
                                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
         close_parts(lease);
 }

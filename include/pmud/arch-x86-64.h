@@ -1,9 +1,13 @@
 /* SPDX-License-Identifier: MIT */
-/* x86-64. rdpmc takes the register's number as data, so inline code reads a slot (<pmud/handle.h>) itself. */
+/*
+ * x86-64. rdpmc takes the register's number as data, so inline code reads one slot (<pmud/handle.h>) itself.
+ * A gate's entry is a function of the library's that reads them all.
+ */
 #ifndef PMUD_ARCH_X86_64_H
 #define PMUD_ARCH_X86_64_H
 
 #define PMUD_ARCH_NAME "x86-64"
+#define PMUD_ARCH_FUSED 1
 
 PMUD_HELPER uintptr_t pmud_arch_self(void)
 {
@@ -23,26 +27,36 @@ PMUD_HELPER uintptr_t pmud_arch_stack(void)
 
 /*
  * rdpmc stays legal as long as the page is mapped, and sequence numbers only rise, so one check after the
- * read is enough. A slot has a reader only for ticks, on hybrid cores and under the guard.
+ * read is enough. A slot with no reader has a register of 48 bits.
  */
-PMUD_HELPER bool pmud_arch_sample(const struct pmud_slot *slot, uint64_t *value)
+PMUD_HELPER bool pmud_arch_read_one(const struct pmud_slot *slot, uintptr_t self, uint64_t *value)
 {
-        uint64_t low, high;
+        uint64_t stranger = PMUD_GET(slot->owner) ^ self, low, high;
 
-        if (PMUD_UNLIKELY(slot->reader))
-                return pmud_slot_call(slot, value);
+        if (PMUD_UNLIKELY(stranger | PMUD_GET(slot->reader))) {
+                /* Load both anew, or the compiler would keep copies at the usual path's cost. */
+                PMUD_COMPILER_FENCE();
+                return PMUD_GET(slot->owner) == self && slot->reader && pmud_slot_call(slot, value);
+        }
 
+        PMUD_COMPILER_FENCE();
         uint32_t sequence = slot->sequence;
         PMUD_COMPILER_FENCE();
         __asm__ __volatile__("rdpmc" : "=a"(low), "=d"(high) : "c"(slot->selector) : "memory");
-        uint32_t shift = slot->shift;
-        uint64_t sum =
-                slot->offset + PMUD_TO(uint64_t, PMUD_TO(int64_t, (high << 32 | low) << shift) >> shift);
-        PMUD_COMPILER_FENCE();
-        if (PMUD_UNLIKELY(pmud_slot_lock(slot) != sequence))
-                return false;
+        uint64_t sum = slot->offset + ((PMUD_TO(uint64_t, PMUD_TO(int16_t, high)) << 32) | low);
+        __asm__ __volatile__("" : "+r"(sum) : : "memory");
         *value = sum;
-        return true;
+        return *PMUD_AS(const uint32_t *, PMUD_AS(uintptr_t, slot) + PMUD_TO(uintptr_t, slot->lock)) ==
+               sequence;
+}
+
+PMUD_HELPER bool pmud_arch_read_all(const struct pmud_lease_handle *lease, bool for_span, uint64_t *values)
+{
+        typedef struct pmud_reading (*pmud_entry)(const struct pmud_lease_handle *, uint64_t *);
+        const struct pmud_gate *gate = for_span ? &lease->spans : &lease->reads;
+
+        return PMUD_LIKELY(PMUD_GET(gate->owner) == pmud_arch_self()) &&
+               !PMUD_AS(pmud_entry, gate->entry)(lease, values).failed;
 }
 
 PMUD_HELPER uint64_t pmud_arch_ticks(void)

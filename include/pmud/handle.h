@@ -69,18 +69,18 @@ struct pmud_slot {
         uint64_t reader; /* the library's code for this register */
         uint32_t sequence;
         uint32_t selector; /* the register, where an instruction takes it as data */
-        uint64_t next;     /* arm64: the code that reads the next counter, and that counter's `sequence` */
+        uint64_t next; /* the code that reads the next counter; on arm64, with that counter's `sequence` */
         uint32_t next_sequence;
         uint32_t shift; /* 64 minus the register's width */
         uint64_t owner;
         uint64_t for_readers[9];
 };
 
-/* The check in front of a read of all counters. */
+/* The check in front of a read of all counters. Only arm64 and x86-64 use more than its owner. */
 struct pmud_gate {
-        int64_t lock; /* arm64: from the handle to a sequence number that shows the registers readable */
+        int64_t lock; /* from the handle to a sequence number that shows the registers readable */
         uint64_t owner;
-        uint64_t entry; /* arm64: as a slot's `next` and `next_sequence` */
+        uint64_t entry; /* as a slot's `next` and `next_sequence` */
         uint32_t first_sequence;
         uint32_t sequence; /* of `lock` */
 };

@@ -2,8 +2,8 @@
 /*
  * The fast paths. Include <pmud.h>, not this. <pmud/handle.h> defines slot, gate, owner and epoch.
  *
- * Each function tries the common case in a few instructions, and leaves all else to the library's function
- * of the same name with _slow: a shut gate, a slot that is out of date, a span to drop, a region to reset, a
+ * Each function tries the common case in a few instructions, and leaves all else to a function of the
+ * library's that ends in _slow: a shut gate, a slot that is out of date, a span to drop, a region to reset, a
  * feed's sample that has expired. A span is one pass from a region's begin to its end.
  */
 #ifndef PMUD_INLINE_H
@@ -12,10 +12,13 @@
 #include <pmud/arch.h>
 #include <pmud/barrier.h>
 
+#ifndef PMUD_COLD
 #define PMUD_COLD __attribute__((__cold__))
+#endif
 
-PMUD_COLD int pmud_read_slow(struct pmud_lease *lease, uint64_t *values);
-PMUD_COLD int pmud_read_one_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value);
+/* These two have new names, so that the loader refuses a library that fills the slots in an older way. */
+PMUD_COLD int pmud_read_all_slow(struct pmud_lease *lease, uint64_t *values);
+PMUD_COLD int pmud_read_slot_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value);
 PMUD_COLD void pmud_region_begin_slow(struct pmud_region *region);
 /* `now` is NULL if the counters are still to be read. */
 PMUD_COLD void pmud_region_end_slow(struct pmud_region *region, const uint64_t *now);
@@ -35,7 +38,7 @@ PMUD_INLINE int pmud_read(struct pmud_lease *lease, uint64_t *values)
 {
         if (PMUD_LIKELY(pmud_arch_read_all(PMUD_AS(struct pmud_lease_handle *, lease), false, values)))
                 return 0;
-        return pmud_read_slow(lease, values);
+        return pmud_read_all_slow(lease, values);
 }
 
 PMUD_INLINE int pmud_read_one(struct pmud_lease *lease, unsigned counter, uint64_t *value)
@@ -51,7 +54,7 @@ PMUD_INLINE int pmud_read_one(struct pmud_lease *lease, unsigned counter, uint64
 
         /* The slow path writes to a variable of its own, so that the caller's can stay in a register. */
         slow = 0;
-        int result = pmud_read_one_slow(lease, counter, &slow);
+        int result = pmud_read_slot_slow(lease, counter, &slow);
         *value = slow;
         return result;
 }
