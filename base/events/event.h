@@ -55,6 +55,21 @@ struct event_list {
         size_t n_events;
 };
 
+/* Whether it is the kernel's software event with this config, under any spelling. */
+static inline bool event_is_software(const struct event *event, uint64_t config)
+{
+        return event->kind == EVENT_SOFTWARE && event->parts->type == PERF_TYPE_SOFTWARE &&
+               event->parts->config[0] == config;
+}
+
+static inline bool event_list_has_software(const struct event_list *list, uint64_t config)
+{
+        for (size_t i = 0; i < list->n_events; i++)
+                if (event_is_software(&list->events[i], config))
+                        return true;
+        return false;
+}
+
 /* Every source of names for one machine, which must outlive it. */
 struct catalog;
 

@@ -135,7 +135,9 @@ static void describe(const struct holding *holding, Pmud__Wire__Holding *row, st
         row->note = "the library could not take up the inline method; open the lease with "
                     "PMUD_REQUIRE_INLINE to learn why";
         for (size_t i = 0; i < row->n_events; i++)
-                if (row->events[i]->parts > 0)
+                if (holding->description->events[i].method == PMUD_METHOD_RING)
+                        row->method = "mixed";
+                else if (row->events[i]->parts > 0)
                         row->events[i]->method = "read";
 }
 

@@ -63,7 +63,8 @@ static inline bool lease_reads_registers(const struct lease *lease)
         const struct description *description = lease->holding.description;
 
         for (size_t i = 0; i < description->n_events; i++)
-                if (description->events[i].parts > 0 && description->events[i].method != PMUD_METHOD_READ)
+                if (description->events[i].parts > 0 && description->events[i].method != PMUD_METHOD_READ &&
+                    description->events[i].method != PMUD_METHOD_RING)
                         return true;
         return false;
 }

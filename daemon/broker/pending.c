@@ -11,6 +11,7 @@ struct draft {
         struct event_list events;
         struct plan_request request;
         struct plan plan;
+        char clocksource[64];
         struct mover **mover; /* NULL in a dry run */
 };
 
@@ -64,12 +65,13 @@ static pid_t thread_to_count(const struct pending *pending)
         return pending->dry_run ? 0 : pending->holding->target.tid;
 }
 
-static int add_leader(struct pending *pending, const struct mover *mover, unsigned group)
+static int add_leader(struct pending *pending, const struct draft *draft, unsigned group)
 {
-        int moved = mover_leader(mover, thread_to_count(pending), group);
+        int moved = mover_leader(*draft->mover, thread_to_count(pending), group);
 
         return moved >= 0 ? leaders_add_copy(&pending->leaders, moved)
-                          : leaders_add(&pending->leaders, thread_to_count(pending));
+                          : leaders_add(&pending->leaders, thread_to_count(pending),
+                                        group == GROUP_SOFTWARE && draft->plan.has_clock);
 }
 
 /* Sets `lacking` if the PMU refuses an event itself, and not only beside the others. */
@@ -81,8 +83,7 @@ static int open_group(struct pending *pending, const struct draft *draft, unsign
         const char *pmu = group == GROUP_SOFTWARE ? "the kernel" : plan->cores->kinds[group].name;
         int leader = -1;
 
-        if (pending->steps->grouped && draft->mover &&
-            (leader = add_leader(pending, *draft->mover, group)) < 0)
+        if (pending->steps->grouped && draft->mover && (leader = add_leader(pending, draft, group)) < 0)
                 return perf_fail(error, leader, list->events[0].name, pmu);
 
         for (unsigned counter = 0; counter < list->n_events; counter++) {
@@ -148,7 +149,8 @@ static bool make_mover(const struct pending *pending, const struct draft *draft)
 
 /*
  * Only the kernel knows which kinds of core lack a generic event, so the plan may be made again without one.
- * A kind that the thread cannot run on now is also dropped if its counters are too few.
+ * A kind that the thread cannot run on now is also dropped if its counters are too few. So is a clock, whose
+ * event counts in kernel mode, if the daemon lacks the privilege.
  */
 static int plan_and_open(struct pending *pending, struct draft *draft, const struct caller *caller,
                          struct pmud_error *error)
@@ -169,6 +171,11 @@ static int plan_and_open(struct pending *pending, struct draft *draft, const str
                         if (plan->groups & 1U << group)
                                 r = open_group(pending, draft, group, &lacking, error);
 
+                if (r == -EACCES && group == GROUP_SOFTWARE && plan->has_clock) {
+                        draft->request.clock_refused = true;
+                        close_events(pending);
+                        continue;
+                }
                 if (r == 0 || group == GROUP_SOFTWARE ||
                     (plan->groups & ~(1U << GROUP_SOFTWARE)) == 1U << group)
                         return r;
@@ -203,6 +210,13 @@ static int open_events(struct pending *pending, struct draft *draft, const struc
                 .same_arch = !open->arch || strcmp(open->arch, PMUD_ARCH_NAME) == 0,
                 .has_ticks = pmud_arch_has_ticks(),
                 .ticks_hz = pmud_ticks_hz(),
+                .rings = open->rings,
+                .ring_clock = open->ring_clock,
+                .clocksource =
+                        open->ring_clock && event_list_has_software(&draft->events, PERF_COUNT_SW_TASK_CLOCK)
+                                ? hardware_clocksource(&broker->hardware, draft->clocksource,
+                                                       sizeof(draft->clocksource))
+                                : "",
         };
         r = holding_charge(pending->holding, &broker->policy, RESOURCE_LEASES, 0, error);
         return r < 0 ? r : plan_and_open(pending, draft, caller, error);
@@ -214,7 +228,8 @@ static int open_events(struct pending *pending, struct draft *draft, const struc
  */
 static int watch_thread(struct pending *pending, const struct plan *plan, struct pmud_error *error)
 {
-        int r = pending->leaders.count > 0 ? 0 : leaders_add(&pending->leaders, thread_to_count(pending));
+        int r = pending->leaders.count > 0 ? 0
+                                           : leaders_add(&pending->leaders, thread_to_count(pending), false);
 
         if (r >= 0)
                 return leaders_map_first(&pending->leaders, error);
@@ -303,12 +318,13 @@ int pending_dry_run(const struct target_steps *steps, struct broker *broker, con
         pending->holding->target.tid = tid;
         pending->dry_run = true;
         open.events = (char *)events;
+        open.rings = open.ring_clock = true;
 
         int r = policy_require(caller->rights, RIGHT_LEASE, NULL, error)
                         ?: open_events(pending, &draft, caller, &open, error);
         if (r == 0) {
                 reply->method = (char *)counters_method(draft.plan.counters, draft.events.n_events);
-                if (draft.plan.no_inline.code && (draft.plan.groups & ~(1U << GROUP_SOFTWARE)))
+                if (draft.plan.no_inline.code && draft.plan.groups)
                         reply->note = message_text(arena, draft.plan.no_inline.message);
         }
         event_list_clear(&draft.events);

@@ -2,6 +2,7 @@
 #include "base/array.h"
 #include "daemon/broker/admit.h"
 #include "daemon/broker/pending.h"
+#include "daemon/policy/ring.h"
 #include "daemon/state/save.h"
 
 static int admit_thread(struct pending *pending, const struct caller *caller, const struct plan *plan,
@@ -61,6 +62,7 @@ static int prepare_lease(struct pending *pending, const struct plan *plan, struc
                 .n_counters = n_counters,
                 .counters_at = sizeof(page.head),
                 .counter_size = sizeof(page.counters[0]),
+                .ticks_hz = plan->has_clock ? plan->request->ticks_hz : 0,
         };
         /* The ARMv7 module's switch is per CPU, and the thread may yet be moved to one that is off. */
         if (broker->hardware.access_state == ACCESS_MODULE &&
@@ -71,25 +73,40 @@ static int prepare_lease(struct pending *pending, const struct plan *plan, struc
                             error);
 }
 
+/* How many pages the client maps of a counter's nth part. All the parts of a ring write into the first's. */
+static size_t pages_to_map(const struct pmud_page_counter *counter, unsigned nth)
+{
+        if (counter->method == PMUD_METHOD_RING)
+                return nth == 0 ? RING_PAGES : 0;
+        return counter->method != PMUD_METHOD_READ;
+}
+
 /* A loan that cannot be made is no refusal: the client can still use read(2). */
 static void lend_pages(struct lease *lease, const struct pending *pending)
 {
         struct holding *holding = &lease->holding;
-        int fds[PMUD_MAX_EVENTS * N_GROUPS];
-        size_t count = 0;
+        struct {
+                int fd;
+                size_t n_pages;
+        } parts[PMUD_MAX_EVENTS * N_GROUPS];
+        size_t count = 0, total = 0;
 
         for (unsigned counter = 0; counter < holding->description->n_events; counter++)
-                for (unsigned group = 0; group < N_GROUPS; group++)
-                        if (pending->parts[counter][group] >= 0 &&
-                            holding->description->events[counter].method != PMUD_METHOD_READ)
-                                fds[count++] = pending->parts[counter][group];
+                for (unsigned group = 0, nth = 0; group < N_GROUPS; group++) {
+                        if (pending->parts[counter][group] < 0)
+                                continue;
+                        parts[count].fd = pending->parts[counter][group];
+                        parts[count].n_pages = pages_to_map(&holding->description->events[counter], nth++);
+                        total += parts[count].n_pages;
+                        count += parts[count].n_pages > 0;
+                }
 
-        if (!loan_is_affordable(count) ||
+        if (!loan_is_affordable(total) ||
             charge_add(&holding->charge, &holding->broker->accounts, &holding->broker->policy, holding->uid,
-                       RESOURCE_MEMORY, (uint64_t)count * getpagesize(), NULL) < 0)
+                       RESOURCE_MEMORY, (uint64_t)total * getpagesize(), NULL) < 0)
                 return;
         for (size_t i = 0; i < count; i++)
-                if (loan_add(&lease->loan, fds[i]) < 0) {
+                if (loan_add(&lease->loan, parts[i].fd, parts[i].n_pages) < 0) {
                         loan_end(&lease->loan);
                         return;
                 }

@@ -10,6 +10,7 @@
 #include "daemon/host/probe.h"
 
 #define PROBE_PAUSE_NS NS_PER_S
+#define CLOCKSOURCE "/sys/devices/system/clocksource/clocksource0/current_clocksource"
 
 static void warn(void *context, const char *message)
 {
@@ -177,6 +178,7 @@ int hardware_open(struct hardware *hardware, const char *sysroot, bool may_switc
         if (hardware->uevents < 0)
                 hardware->uevents = open("/sys/devices/system/cpu/online", O_RDONLY | O_CLOEXEC);
         uevents_moved(hardware);
+        hardware->clocksource = open(CLOCKSOURCE, O_RDONLY | O_CLOEXEC);
         return load(hardware, error);
 }
 
@@ -190,6 +192,7 @@ void hardware_close(struct hardware *hardware)
         watchdog_close(&hardware->watchdog);
         fit_forget();
         closep(&hardware->uevents);
+        closep(&hardware->clocksource);
 }
 
 void hardware_refresh(struct hardware *hardware, const struct ledger *ledger)
@@ -234,6 +237,16 @@ void hardware_recheck_access(struct hardware *hardware)
         for (unsigned kind = 0; kind < hardware->cores.count; kind++)
                 if (core_is_online(&hardware->cores.kinds[kind]))
                         choose_method(hardware, &hardware->cores.kinds[kind]);
+}
+
+const char *hardware_clocksource(const struct hardware *hardware, char *buffer, size_t size)
+{
+        ssize_t length = pread(hardware->clocksource, buffer, size, 0);
+
+        if (length <= 0)
+                return "unknown";
+        buffer[length - 1] = '\0'; /* in place of the newline */
+        return buffer;
 }
 
 bool hardware_remeasure(struct hardware *hardware, unsigned kind, const struct ledger *ledger)

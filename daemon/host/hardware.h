@@ -18,6 +18,7 @@ struct hardware {
         struct watchdog watchdog;
         int uevents; /* a file that changes whenever a CPU or a driver comes or goes */
         char uevents_seen[128];
+        int clocksource; /* the file that names the current one */
         uint64_t next_probe;
 };
 
@@ -33,6 +34,9 @@ void hardware_refresh(struct hardware *hardware, const struct ledger *ledger);
  * Where the daemon may not read the access switch, finds out by a probe how it stands. At most once a second.
  */
 void hardware_recheck_access(struct hardware *hardware);
+
+/* The kernel's name for its clocksource, which may change at any time; "unknown" if it does not say. */
+const char *hardware_clocksource(const struct hardware *hardware, char *buffer, size_t size);
 
 /* Looks again at what an outsider may have distorted when it was measured. At most once a second. */
 bool hardware_remeasure(struct hardware *hardware, unsigned kind, const struct ledger *ledger);

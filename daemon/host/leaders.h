@@ -22,7 +22,7 @@ struct leaders {
 /*
  * Opens one more on that thread, or on the daemon's own with 0. Returns its fd, which stays with `leaders`.
  */
-int leaders_add(struct leaders *leaders, pid_t tid);
+int leaders_add(struct leaders *leaders, pid_t tid, bool for_clock);
 /* The same with a copy of one that is open already. */
 int leaders_add_copy(struct leaders *leaders, int leader);
 int leaders_map_first(struct leaders *leaders, struct pmud_error *error);

@@ -25,14 +25,14 @@ bool loan_is_affordable(size_t n_pages)
         return (uint64_t)charged_kib * 1024 + (uint64_t)n_pages * getpagesize() <= most / 2;
 }
 
-int loan_add(struct loan *loan, int counter)
+int loan_add(struct loan *loan, int counter, size_t n_pages)
 {
         struct page *page = APPEND(loan->pages, loan->count);
 
         if (!page)
                 return -ENOMEM;
         *page = (struct page){ 0 };
-        return page_map(page, counter, getpagesize(), false, NULL);
+        return page_map(page, counter, n_pages * getpagesize(), false, NULL);
 }
 
 void loan_end(struct loan *loan)

@@ -19,6 +19,6 @@ struct loan {
 bool loans_work(void);
 /* Whether the daemon can afford that many more pages. */
 bool loan_is_affordable(size_t n_pages);
-/* Maps one counter's page. */
-int loan_add(struct loan *loan, int counter);
+/* Maps the first pages of one counter. */
+int loan_add(struct loan *loan, int counter, size_t n_pages);
 void loan_end(struct loan *loan);

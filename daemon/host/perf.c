@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "daemon/host/perf.h"
+#include "daemon/policy/ring.h"
 
 int perf_open(const struct perf_event_attr *attr, pid_t tid, int cpu, int leader)
 {
@@ -16,21 +17,29 @@ int perf_open(const struct perf_event_attr *attr, pid_t tid, int cpu, int leader
         return fd < 0 ? -errno : (int)fd;
 }
 
+static const struct perf_event_attr leader_attr = {
+        .size = sizeof(leader_attr),
+        .type = PERF_TYPE_SOFTWARE,
+        .config = PERF_COUNT_SW_DUMMY,
+        .read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING,
+        .pinned = 1,
+        .disabled = 1,
+        .exclude_kernel = 1,
+        .exclude_hv = 1,
+        .remove_on_exec = 1,
+};
+
 int perf_open_leader(pid_t tid)
 {
-        static const struct perf_event_attr leader = {
-                .size = sizeof(leader),
-                .type = PERF_TYPE_SOFTWARE,
-                .config = PERF_COUNT_SW_DUMMY,
-                .read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING,
-                .pinned = 1,
-                .disabled = 1,
-                .exclude_kernel = 1,
-                .exclude_hv = 1,
-                .remove_on_exec = 1,
-        };
+        return perf_open(&leader_attr, tid, -1, -1);
+}
 
-        return perf_open(&leader, tid, -1, -1);
+int perf_open_clock_leader(pid_t tid)
+{
+        struct perf_event_attr attr = leader_attr;
+
+        ring_attr_beside_clock(&attr);
+        return perf_open(&attr, tid, -1, -1);
 }
 
 bool perf_kernel_is_before(long major, long minor)

@@ -1,5 +1,6 @@
 #include "daemon/policy/plan.h"
 #include "base/arch/traits.h"
+#include "daemon/policy/ring.h"
 
 #define CPUS_SHOWN 128
 
@@ -116,6 +117,59 @@ static int check_access(const struct plan *plan, const struct core *core, struct
                          shown, shown);
 }
 
+static bool wants_rings(const struct plan_request *request)
+{
+        return request->rings && !(request->flags & PMUD_NO_INLINE);
+}
+
+/* Whether task-clock can go by the method ring, for a client that is able to read it so. */
+static int check_clock(const struct plan_request *request, struct pmud_error *why)
+{
+        if (!request->same_arch || !request->has_ticks)
+                return pmud_fail(
+                        why, -EOPNOTSUPP, "no-inline",
+                        "task-clock needs a time base that the program can read, and it has none here; "
+                        "build it for the machine's own architecture, or let it use read(2)");
+        if (!ring_clocksource_is_inline(request->clocksource))
+                return pmud_fail(why, -EOPNOTSUPP, "no-inline",
+                                 "task-clock needs the kernel's clock, which takes a system call under the "
+                                 "clocksource \"%s\"; have root choose another, or let it use read(2)",
+                                 request->clocksource);
+        if (request->clock_refused)
+                return pmud_fail(
+                        why, -EOPNOTSUPP, "no-inline",
+                        "task-clock is read inline from the thread's context switches, which the kernel "
+                        "does not let pmud see; run pmud with privilege, or let it use read(2)");
+        return 0;
+}
+
+static bool can_have_clock(const struct plan_request *request)
+{
+        return wants_rings(request) && request->ring_clock &&
+               event_list_has_software(request->events, PERF_COUNT_SW_TASK_CLOCK) &&
+               check_clock(request, NULL) == 0;
+}
+
+/* Gives a software event the method ring if it can have it. */
+static int plan_ring(const struct plan *plan, const struct event *event, const struct perf_event_attr *attr,
+                     struct pmud_page_counter *counter, struct pmud_error *why)
+{
+        if (event_is_software(event, PERF_COUNT_SW_TASK_CLOCK) && plan->request->ring_clock) {
+                if (!plan->has_clock)
+                        return check_clock(plan->request, why);
+                counter->flags |= PMUD_COUNTS_CLOCK;
+        } else if (!ring_can_count(attr))
+                return pmud_fail(why, -EOPNOTSUPP, "no-inline",
+                                 "\"%s\" is a software event that only the kernel can read; "
+                                 "leave it out, or let it use read(2)",
+                                 event->name);
+        else if (plan->has_clock && event_is_software(event, PERF_COUNT_SW_CONTEXT_SWITCHES))
+                counter->flags |= PMUD_COUNTS_BY_CLOCK;
+        counter->method = PMUD_METHOD_RING;
+        counter->width = 64;
+        return 0;
+}
+
 static int check_inline(const struct plan *plan, const struct event *event, const struct core *core,
                         const struct perf_event_attr *attr, struct pmud_error *why)
 {
@@ -171,7 +225,10 @@ static int plan_counter(struct plan *plan, unsigned number, struct pmud_error *e
 
                 if (parts++ == 0)
                         attr_publish(counter, event, part, core, attr);
-                inline_read = inline_read && check_inline(plan, event, core, attr, why) == 0;
+                if (!core && wants_rings(plan->request))
+                        inline_read = plan_ring(plan, event, attr, counter, why) == 0;
+                else
+                        inline_read = inline_read && check_inline(plan, event, core, attr, why) == 0;
                 if (!core)
                         continue;
 
@@ -187,7 +244,7 @@ static int plan_counter(struct plan *plan, unsigned number, struct pmud_error *e
                         (traits->interrupt_with_filter && core->filter == FILTER_NONE ? PMUD_COUNTS_WRAP : 0);
         }
 
-        counter->parts = parts;
+        counter->parts = counter->flags & PMUD_COUNTS_BY_CLOCK ? 0 : parts;
         if (!inline_read || (plan->request->flags & PMUD_NO_INLINE))
                 counter->method = PMUD_METHOD_READ;
 
@@ -212,6 +269,7 @@ int plan_make(struct plan *plan, const struct plan_request *request, const struc
         plan->request = request;
         plan->cores = cores;
         plan->groups = plan->page_flags = 0;
+        plan->has_clock = can_have_clock(request);
         for (unsigned kind = 0; kind < PMUD_MAX_KINDS; kind++)
                 plan->demands[kind].count = 0;
         pmud_error_clear(&plan->no_inline);
@@ -229,10 +287,18 @@ bool plan_attr(const struct plan *plan, unsigned counter, unsigned group, struct
 {
         const struct event *event = &plan->request->events->events[counter];
         const struct event_part *part = plan->groups & 1U << group ? part_in(plan, event, group) : NULL;
+        const struct pmud_page_counter *planned = &plan->counters[counter];
 
-        if (!part || attr_make(attr, event, part, core_of(plan, group), &plan->request->rules, NULL) < 0)
+        if (!part || planned->parts == 0 ||
+            attr_make(attr, event, part, core_of(plan, group), &plan->request->rules, NULL) < 0)
                 return false;
-        if (plan->counters[counter].method != PMUD_METHOD_READ)
+        if (planned->flags & PMUD_COUNTS_CLOCK)
+                *attr = ring_attr_clock();
+        else if (planned->method == PMUD_METHOD_RING)
+                ring_attr_count(attr);
+        else if (planned->method != PMUD_METHOD_READ)
                 attr_want_register(attr, part->pmu);
+        if (group == GROUP_SOFTWARE && plan->has_clock)
+                ring_attr_beside_clock(attr);
         return true;
 }

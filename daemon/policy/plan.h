@@ -24,6 +24,10 @@ struct plan_request {
         bool has_ticks; /* the time base needs no system call */
         uint64_t ticks_hz;
         unsigned without; /* kinds of core on which the kernel has refused these events */
+
+        bool rings, ring_clock;  /* the client can read counts, and task-clock, by the method ring */
+        const char *clocksource; /* the kernel's name for the current one; needed only with `ring_clock` */
+        bool clock_refused;      /* the kernel has refused the daemon a clock's event */
 };
 
 struct plan {
@@ -31,6 +35,7 @@ struct plan {
         const struct cores *cores;
         unsigned groups; /* a bit for each */
         unsigned page_flags;
+        bool has_clock; /* task-clock goes by the method ring */
         struct pmud_page_counter counters[PMUD_MAX_EVENTS];
         struct demand demands[PMUD_MAX_KINDS];
         struct pmud_error no_inline; /* why the first counter that goes by read(2) does */
