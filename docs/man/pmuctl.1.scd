@@ -209,6 +209,8 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	Times a read of _EVENTS_ (*cycles* by default; *ticks* where there is no PMU)
 	and an empty region, beside the same read by *read*(2) and *clock_gettime*(2).
 	Calls follow each other with warm caches, and the figures include their loop.
+	The rows marked _woken_ time the first call after a sleep, as in a server that
+	waits for each request, less the time of reading the clock.
 
 	JSON: _operation_, _events_, _method_, _median_ns_, _min_ns_.
 

@@ -3,7 +3,7 @@ if not is_variable('harness_dep')
 endif
 
 in_guest = get_option('board_tests')
-bench_programs = { 'reads': libpmud_dep, 'regions': libpmud_dep }
+bench_programs = { 'overhead': libpmud_dep, 'reads': libpmud_dep, 'regions': libpmud_dep }
 papi = dependency('papi', required: false)
 if papi.found()
   bench_programs += { 'papi': papi }

@@ -1,11 +1,13 @@
 /* bench-papi [KEY...]: the same figures for PAPI, whose reads take their direct path where they can. */
 #include <papi.h>
 
-#include "tests/bench/measure.h"
+#include "tests/bench/woken.h"
+
+#define TWO "perf::CYCLES,perf::INSTRUCTIONS"
 
 static long long results[4];
 
-static double read_set(const char *events)
+static double measure_set(const char *events, bool woken)
 {
         CLEANUP(freep) char *names = strdup(events);
         double figure = UNAVAILABLE;
@@ -14,7 +16,8 @@ static double read_set(const char *events)
         for (char *rest = names, *name; r == PAPI_OK && (name = strsep(&rest, ","));)
                 r = PAPI_add_named_event(set, name);
         if (r == PAPI_OK && PAPI_start(set) == PAPI_OK) {
-                figure = MEASURE(CALLS, MUST(PAPI_read(set, results) == PAPI_OK));
+                figure = woken ? MEASURE_WOKEN(MUST(PAPI_read(set, results) == PAPI_OK))
+                               : MEASURE(CALLS, MUST(PAPI_read(set, results) == PAPI_OK));
                 MUST(PAPI_stop(set, results) == PAPI_OK && results[0] > 0);
         }
         PAPI_cleanup_eventset(set);
@@ -22,24 +25,53 @@ static double read_set(const char *events)
         return figure;
 }
 
+static double read_set(const char *events)
+{
+        return measure_set(events, false);
+}
+
+static double woken_read_set(const char *events)
+{
+        return measure_set(events, true);
+}
+
+static bool prepare_regions(const char *events)
+{
+        /* The first region starts counters that run to the end, so no other set can be tried after it. */
+        static bool prepared;
+
+        prepared = prepared || (read_set(events) != UNAVAILABLE && setenv("PAPI_EVENTS", events, 1) == 0);
+        return prepared;
+}
+
+static inline void empty_region(void)
+{
+        MUST(PAPI_hl_region_begin("empty") == PAPI_OK);
+        MUST(PAPI_hl_region_end("empty") == PAPI_OK);
+}
+
 static double region(const char *events)
 {
-        if (read_set(events) == UNAVAILABLE)
-                return UNAVAILABLE;
-        setenv("PAPI_EVENTS", events, 1);
-        return MEASURE(FEW_CALLS, MUST(PAPI_hl_region_begin("empty") == PAPI_OK);
-                       MUST(PAPI_hl_region_end("empty") == PAPI_OK));
+        return prepare_regions(events) ? MEASURE(FEW_CALLS, empty_region()) : UNAVAILABLE;
+}
+
+static double woken_region(const char *events)
+{
+        return prepare_regions(events) ? MEASURE_WOKEN(empty_region()) : UNAVAILABLE;
 }
 
 static const struct row rows[] = {
         { "papi-1", read_set, "perf::CYCLES" },
-        { "papi-2", read_set, "perf::CYCLES,perf::INSTRUCTIONS" },
+        { "papi-2", read_set, TWO },
         { "papi-4", read_set, "perf::CYCLES,perf::INSTRUCTIONS,perf::INSTRUCTIONS:u=1,perf::CYCLES:u=1" },
-        { "papi-region", region, "perf::CYCLES,perf::INSTRUCTIONS" },
+        { "papi-woken", woken_read_set, TWO },
+        { "papi-region", region, TWO },
+        { "papi-region-woken", woken_region, TWO },
 };
 
 int main(int argc, char **argv)
 {
+        start_partner();
         MUST(PAPI_library_init(PAPI_VER_CURRENT) == PAPI_VER_CURRENT);
         /* At a normal exit PAPI would write its regions' report into the current directory. */
         _exit(print_rows(argv + 1, rows, ARRAY_SIZE(rows)));

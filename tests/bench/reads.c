@@ -1,37 +1,18 @@
 /* bench-reads [KEY...]: what pmud's calls cost, and the other ways to a counter or a clock. */
-#include <pmud.h>
-#include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/time.h>
 
-#include "tests/bench/measure.h"
-#include "tests/harness/manual.h"
+#include "tests/bench/counters.h"
+#include "tests/bench/woken.h"
 
-#define TWO "cycles,instructions"
+#define SIX "ticks," TWO ",context-switches,page-faults,task-clock"
+#define NO_PMU "ticks," OS_EVENTS
 #define SOFTWARE "task-clock,page-faults"
 #define OPENS 40
 #define SSCOFPMF_INDEX 11 /* where the riscv64 board's firmware puts cycles */
 
 static volatile uint64_t result;
 static uint64_t results[PMUD_MAX_EVENTS];
-
-static void close_lease(struct pmud_lease **lease)
-{
-        pmud_lease_close(*lease);
-}
-
-static struct pmud_lease *open_lease(const char *events, unsigned flags)
-{
-        struct pmud_options options = { .size = sizeof(options), .flags = flags };
-        struct pmud_lease *lease;
-
-        return pmud_lease_open(&lease, events, &options, NULL) < 0 ? NULL : lease;
-}
-
-static struct pmud_lease *open_inline(const char *events)
-{
-        return open_lease(events, PMUD_REQUIRE_INLINE);
-}
 
 /* The loops have functions of their own, so that the handle is an argument as it is in a user's code. */
 static __attribute__((noinline)) double loop_read_one(struct pmud_lease *lease)
@@ -44,9 +25,19 @@ static __attribute__((noinline)) double loop_read(struct pmud_lease *lease, uint
         return MEASURE(CALLS, MUST(pmud_read(lease, values) == 0));
 }
 
-static __attribute__((noinline)) double loop_region(struct pmud_region *region)
+static __attribute__((noinline)) double loop_region(struct pmud_region *region, unsigned calls)
 {
-        return MEASURE(CALLS, pmud_region_begin(region); pmud_region_end(region));
+        return MEASURE(calls, pmud_region_begin(region); pmud_region_end(region));
+}
+
+static __attribute__((noinline)) double loop_woken_read(struct pmud_lease *lease, uint64_t *values)
+{
+        return MEASURE_WOKEN(MUST(pmud_read(lease, values) == 0));
+}
+
+static __attribute__((noinline)) double loop_woken_region(struct pmud_region *region)
+{
+        return MEASURE_WOKEN(pmud_region_begin(region); pmud_region_end(region));
 }
 
 static __attribute__((noinline)) double loop_feed(const struct pmud_feed *feed, uint64_t *values)
@@ -68,21 +59,81 @@ static double read_all(const char *events)
         return lease ? loop_read(lease, results) : UNAVAILABLE;
 }
 
-static double region(const char *events)
+static double woken_read(const char *events)
 {
         CLEANUP(close_lease) struct pmud_lease *lease = open_inline(events);
+
+        return lease ? loop_woken_read(lease, results) : UNAVAILABLE;
+}
+
+/* Every span must be recorded, since one that is dropped costs less. */
+static double measure_region(const char *events, unsigned flags, bool woken)
+{
+        CLEANUP(close_lease) struct pmud_lease *lease = open_lease(events, flags);
         struct pmud_summary *summary;
         struct pmud_region *empty;
+        unsigned calls;
         double figure;
 
         if (!lease)
                 return UNAVAILABLE;
+        calls = woken ? WAKES : pmud_lease_is_inline(lease) ? CALLS : FEW_CALLS;
         MUST(pmud_region_open(&empty, lease, "empty", NULL) == 0);
-        figure = loop_region(empty);
+        figure = woken ? loop_woken_region(empty) : loop_region(empty, calls);
         MUST(pmud_summary_new(&summary) == 0 && pmud_summary_add(summary, empty, 0) == 0);
-        MUST(pmud_summary_count(summary) == (uint64_t)RUNS * CALLS);
+        MUST(pmud_summary_count(summary) == (uint64_t)RUNS * calls);
         pmud_summary_free(summary);
         return figure;
+}
+
+static double region(const char *events)
+{
+        return measure_region(events, PMUD_REQUIRE_INLINE, false);
+}
+
+static double woken_region(const char *events)
+{
+        return measure_region(events, PMUD_REQUIRE_INLINE, true);
+}
+
+static double any_region(const char *events)
+{
+        return measure_region(events, 0, false);
+}
+
+static double any_woken_region(const char *events)
+{
+        return measure_region(events, 0, true);
+}
+
+static double region_by_read(const char *events)
+{
+        return measure_region(events, PMUD_NO_INLINE, false);
+}
+
+static double woken_region_by_read(const char *events)
+{
+        return measure_region(events, PMUD_NO_INLINE, true);
+}
+
+/* How a program gets the values of NO_PMU with no counter. A region takes them twice. */
+static inline void read_usage(void)
+{
+        struct timespec on_cpu;
+        struct rusage usage;
+
+        result = pmud_ticks();
+        MUST(clock_gettime(CLOCK_THREAD_CPUTIME_ID, &on_cpu) == 0 && getrusage(RUSAGE_THREAD, &usage) == 0);
+}
+
+static double usage_twice(const char *unused)
+{
+        return MEASURE(FEW_CALLS, read_usage(); read_usage());
+}
+
+static double woken_usage_twice(const char *unused)
+{
+        return MEASURE_WOKEN(read_usage(); read_usage());
 }
 
 static double feed(const char *events)
@@ -114,25 +165,6 @@ static double open_and_close_another(const char *events)
         CLEANUP(close_lease) struct pmud_lease *first = open_inline("ticks");
 
         return first ? open_and_close(events) : UNAVAILABLE;
-}
-
-struct direct {
-        int fd;
-        kernel_page *page;
-};
-
-static struct direct open_direct(uint64_t config, int group)
-{
-        int fd = open_own_counter(PERF_TYPE_HARDWARE, config, group);
-
-        return (struct direct){ fd, fd < 0 ? NULL : map_kernel_page(fd) };
-}
-
-static void close_direct(struct direct *counter)
-{
-        if (counter->page)
-                unmap_kernel_page(counter->page);
-        closep(&counter->fd);
 }
 
 static bool open_two_directly(void)
@@ -248,6 +280,16 @@ static const struct row rows[] = {
         { "read-2", read_all, TWO },
         { "read-4", read_all, TWO ",instructions,instructions" },
         { "region", region, TWO },
+        { "woken-read", woken_read, TWO },
+        { "woken-region", woken_region, TWO },
+        { "os-region", any_region, SIX },
+        { "os-region-woken", any_woken_region, SIX },
+        { "vm-region", any_region, NO_PMU },
+        { "vm-region-woken", any_woken_region, NO_PMU },
+        { "vm-read", region_by_read, NO_PMU },
+        { "vm-read-woken", woken_region_by_read, NO_PMU },
+        { "rusage", usage_twice },
+        { "rusage-woken", woken_usage_twice },
         { "ticks", read_one, "ticks" },
         { "ticks-region", region, "ticks" },
         { "feed", feed, "cpu-clock" },
@@ -266,10 +308,6 @@ static const struct row rows[] = {
 
 int main(int argc, char **argv)
 {
-        cpu_set_t here;
-
-        CPU_ZERO(&here);
-        CPU_SET(sched_getcpu(), &here);
-        MUST(sched_setaffinity(0, sizeof(here), &here) == 0);
+        start_partner();
         return print_rows(argv + 1, rows, ARRAY_SIZE(rows));
 }

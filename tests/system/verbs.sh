@@ -239,7 +239,9 @@ test_bench_times_each_way_of_reading() {
         start_daemon
         expect 0 pmuctl bench --json
         rows_have operation events method median_ns min_ns
-        json 'all(.min_ns > 0 and .min_ns <= .median_ns)'
+        # A woken figure is a difference, which noise can take down to 0.
+        json 'all((.min_ns > 0 or (.operation | endswith("woken"))) and .min_ns >= 0 and .min_ns <= .median_ns)'
+        json '["pmud_read, woken", "region, woken"] - map(.operation) == []'
         json '["pmud_read", "region begin and end", "clock_gettime"] - map(.operation) == []'
         json 'any(.operation == "pmud_read by read(2)" and .method == "read")'
         expect 2 pmuctl bench no-such-event

@@ -10,6 +10,8 @@
 #define BATCHES 51
 #define BATCH_NS (NS_PER_MS / 2)
 #define MOST_CALLS (1U << 24)
+#define WAKES 8 /* in a batch of woken calls */
+#define SLEEP_NS 20000
 
 struct subject {
         struct pmud_lease *lease;
@@ -36,6 +38,7 @@ typedef void batch(struct subject *subject, unsigned calls);
                 }                                                                  \
         }
 
+DEFINE_BATCH(batch_nothing, 0)
 DEFINE_BATCH(batch_ticks, (values[0] = pmud_ticks(), 0))
 DEFINE_BATCH(batch_clock, (values[0] = clock_ns(CLOCK_MONOTONIC), 0))
 DEFINE_BATCH(batch_one, pmud_read_one(lease, 0, values))
@@ -65,6 +68,16 @@ static void add_time(struct table *table, uint64_t batch_ns, unsigned calls)
         table_shown_as(table, "%.1f ns", (double)batch_ns / calls);
 }
 
+static void add_row(struct table *table, const char *operation, const char *events, const char *method,
+                    uint64_t median_ns, uint64_t least_ns, unsigned calls)
+{
+        table_text(table, operation);
+        table_text(table, events);
+        table_text(table, method);
+        add_time(table, median_ns, calls);
+        add_time(table, least_ns, calls);
+}
+
 static void measure(struct table *table, const char *operation, batch *run, struct subject *subject,
                     const char *events, const char *method)
 {
@@ -80,12 +93,36 @@ static void measure(struct table *table, const char *operation, batch *run, stru
         for (size_t i = 0; i < BATCHES; i++)
                 times[i] = time_batch(run, subject, calls);
         qsort(times, BATCHES, sizeof(times[0]), compare_uint64);
+        add_row(table, operation, events, method, times[BATCHES / 2], times[0], calls);
+}
 
-        table_text(table, operation);
-        table_text(table, events);
-        table_text(table, method);
-        add_time(table, times[BATCHES / 2], calls);
-        add_time(table, times[0], calls);
+static uint64_t time_woken_call(batch *run, struct subject *subject)
+{
+        nanosleep(&(struct timespec){ .tv_nsec = SLEEP_NS }, NULL);
+        return time_batch(run, subject, 1);
+}
+
+static uint64_t excess(uint64_t time, uint64_t over)
+{
+        return time > over ? time - over : 0;
+}
+
+/* A woken call is the first after a sleep. Each is timed alone, so the clock's own time is taken off. */
+static void measure_woken(struct table *table, const char *operation, batch *run, struct subject *subject,
+                          const char *events, const char *method)
+{
+        uint64_t times[BATCHES] = { 0 }, empty[BATCHES] = { 0 };
+
+        for (size_t i = 0; i < BATCHES; i++)
+                for (int wake = 0; wake < WAKES; wake++) {
+                        times[i] += time_woken_call(run, subject);
+                        empty[i] += time_woken_call(batch_nothing, subject);
+                }
+        qsort(times, BATCHES, sizeof(times[0]), compare_uint64);
+        qsort(empty, BATCHES, sizeof(empty[0]), compare_uint64);
+
+        uint64_t median = excess(times[BATCHES / 2], empty[BATCHES / 2]), least = excess(times[0], empty[0]);
+        add_row(table, operation, events, method, median, least < median ? least : median, WAKES);
 }
 
 static void subject_close(struct subject *subject)
@@ -119,6 +156,8 @@ static int measure_lease(struct table *table, const struct options *options, con
                 measure(table, "pmud_read", batch_all, &subject, events, method);
                 measure(table, "pmud_read_ordered", batch_ordered, &subject, events, method);
                 measure(table, "region begin and end", batch_region, &subject, events, method);
+                measure_woken(table, "pmud_read, woken", batch_all, &subject, events, method);
+                measure_woken(table, "region, woken", batch_region, &subject, events, method);
         }
         if (subject.failed || pmud_read(subject.lease, subject.values) < 0)
                 return pmud_fail(error, -EBUSY, "busy",
@@ -162,7 +201,8 @@ const struct verb verb_bench = {
         .summary = "what a read costs on this machine",
         .help = "Times a read of EVENTS (cycles by default; ticks where there is no PMU) and an empty region,\n"
                 "beside the same read by read(2) and clock_gettime. Calls follow each other with warm caches,\n"
-                "and the figures include the loop around them.\n",
+                "and the figures include the loop around them. A woken call is the first after a sleep, as in\n"
+                "a server that waits for each request.\n",
         .options = OPTION_JSON | OPTION_EVENTS,
         .max_arguments = 1,
         .run = run,

@@ -1,6 +1,17 @@
 # shellcheck shell=bash
 # Cross builds for the loaded board, against its root ($ROOT).
 
+# Set for a build by clang in place of gcc.
+CLANG=''
+
+cross_compiler() {
+        if [[ $CLANG ]]; then
+                printf '%s\n' clang "--target=$TRIPLET"
+        else
+                echo "$TRIPLET-gcc"
+        fi
+}
+
 cross_cflags() {
         printf '%s\n' "${CROSS_CFLAGS[@]}" -idirafter "$ROOT/usr/include" -idirafter "$ROOT/usr/include/$TRIPLET"
 }
@@ -22,7 +33,7 @@ write_cross_file() {
 cross_file() {
         cat <<END
 [binaries]
-c = $({ command -v ccache || true; echo "$TRIPLET-gcc"; } | meson_array)
+c = $({ command -v ccache || true; cross_compiler; } | meson_array)
 ar = '$TRIPLET-ar'
 strip = '$TRIPLET-strip'
 pkgconfig = 'pkg-config'
@@ -63,17 +74,18 @@ build_and_install() {
 
 # install_project IMAGE: builds the project in build-ARCH/ and installs it in that folder.
 install_project() {
-        locked "$TOP/build-$ARCH/.lock" build_and_install "$TOP/build-$ARCH" "$1"
+        local build=$TOP/build-$ARCH${CLANG:+-clang}
+        locked "$build/.lock" build_and_install "$build" "$1"
 }
 
 # install_program IMAGE FILE.c: compiles it against the libpmud in that folder, onto the guest's PATH.
 install_program() {
-        local image=$1 source=$2 library=$1/usr/lib/$TRIPLET flags libraries=(-lm)
-        mapfile -t flags < <(cross_cflags && cross_ldflags)
+        local image=$1 source=$2 library=$1/usr/lib/$TRIPLET compile libraries=(-lm)
+        mapfile -t compile < <(cross_compiler && cross_cflags && cross_ldflags)
         [[ ! -e $library/libpmud.so ]] || libraries+=(-lpmud)
         [[ ! -e $ROOT/usr/lib/$TRIPLET/libpapi.so ]] || libraries+=(-lpapi)
         mkdir -p "$image/usr/local/bin"
-        "$TRIPLET-gcc" -O2 -pthread -I"$image/usr/include" -L"$library" "${flags[@]}" "$source" \
+        "${compile[@]}" -O2 -pthread -I"$image/usr/include" -L"$library" "$source" \
                 -o "$image/usr/local/bin/$(basename "$source" .c)" -Wl,--as-needed "${libraries[@]}" >&2 ||
                 die "$source does not compile for $ARCH"
 }

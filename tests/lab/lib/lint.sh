@@ -26,11 +26,12 @@ check_python() {
                 sources -name '*.py' | each_batch /usr/bin/python3 -m mypy --strict --cache-dir build-test/mypy
 }
 
-# A kernel module cannot be parsed without its kernel's build, nor the x86 PMU without QEMU's. Those builds have -Werror.
+# A kernel module cannot be parsed without its kernel's build, nor the x86 PMU without QEMU's, nor bench-libperf without
+# Linux's source. Those builds have -Werror.
 user_space_sources() {
         local file
         sources -name '*.c' | while read -r file; do
-                [[ -e ${file%/*}/Kbuild || -e ${file%/*}/hook-in ]] || echo "$file"
+                [[ -e ${file%/*}/Kbuild || -e ${file%/*}/hook-in || $file == tests/bench/libperf.c ]] || echo "$file"
         done
 }
 

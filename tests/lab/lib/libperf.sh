@@ -1,0 +1,30 @@
+# shellcheck shell=bash
+# libperf, the kernel's own library for counters, which the benchmarks compare with. Debian has no package of it.
+
+# make_libperf_source FOLDER: the parts of Debian's Linux source that build it.
+make_libperf_source() {
+        local native package
+        say "fetching Linux's source, for libperf"
+        native=$(dpkg --print-architecture)
+        package=$(in_apt trixie "$native" depends_of linux-source '^linux-source-')
+        in_apt trixie "$native" download "$package" | unpack "$1" "./usr/src/$package.tar.xz"
+        tar -x -C "$1" --no-same-owner --strip-components=1 -f "$1/usr/src/$package.tar.xz" \
+                "$package"/tools/{arch,build,include,lib,scripts}
+        rm -rf "${1:?}/usr"
+}
+
+# make_libperf FOLDER SOURCE TRIPLET FLAG...: its Makefile alone would not optimise.
+make_libperf() {
+        local arch=${3%%-*}
+        cp -a "$2/tools" "$1/"
+        quietly make -C "$1/tools/lib/perf" CROSS_COMPILE="$3-" ARCH="${arch/aarch64/arm64}" EXTRA_CFLAGS="-O2 ${*:4}" libperf.a
+        mv "$1"/tools/lib/perf/{libperf.a,include} "$1/"
+        rm -rf "${1:?}/tools"
+}
+
+# libperf TRIPLET FLAG...: prints a folder with libperf.a and include/.
+libperf() {
+        local source
+        source=$(cached libperf-source make_libperf_source)
+        cached "libperf-${1%%-*}" make_libperf "$source" "$@"
+}
