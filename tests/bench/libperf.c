@@ -2,6 +2,7 @@
  * bench-libperf [KEY...]: the same figures for libperf, with each event mapped so that it is read with no
  * system call. tests/bench/run builds it, since it needs Linux's source.
  */
+#include <perf/core.h>
 #include <perf/evsel.h>
 #include <perf/threadmap.h>
 
@@ -58,6 +59,7 @@ static const struct row rows[] = {
 int main(int argc, char **argv)
 {
         start_partner();
+        libperf_init(NULL);
         cycles = open_counter(PERF_COUNT_HW_CPU_CYCLES);
         instructions = open_counter(PERF_COUNT_HW_INSTRUCTIONS);
         return cycles && instructions ? print_rows(argv + 1, rows, ARRAY_SIZE(rows)) : 0;

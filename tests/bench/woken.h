@@ -49,10 +49,14 @@ static inline long switches_so_far(void)
         return usage.ru_nvcsw + usage.ru_nivcsw;
 }
 
-/* A board's clock moves in steps of up to 100 instructions. Starting at every point of a step averages them
- * out. */
+/*
+ * Keeps the turns from falling in step with anything. A board's clock moves up to 100 instructions at a time,
+ * and the kernel refills its random numbers once in so many system calls.
+ */
 static __attribute__((noinline, unused)) void shift_phase(unsigned turns)
 {
+        if (turns % 7 == 0)
+                getppid();
 #pragma GCC unroll 1
         for (; turns; turns--)
                 __asm__ volatile("nop");

@@ -19,7 +19,10 @@ make_libperf() {
         cp -a "$2/tools" "$1/"
         quietly make -C "$1/tools/lib/perf" CROSS_COMPILE="$3-" ARCH="${arch/aarch64/arm64}" EXTRA_CFLAGS="-O2 ${*:4}" libperf.a
         mv "$1"/tools/lib/perf/{libperf.a,include} "$1/"
-        rm -rf "${1:?}/tools"
+        # All that it needs of libapi.
+        "$3-gcc" -O2 "${@:4}" -I"$1/tools/include" -c "$1/tools/lib/api/fd/array.c" -o "$1/array.o"
+        "$3-ar" rs "$1/libperf.a" "$1/array.o"
+        rm -rf "${1:?}"/{tools,array.o}
 }
 
 # libperf TRIPLET FLAG...: prints a folder with libperf.a and include/.
