@@ -3,9 +3,13 @@
 
 X86_PMU=$LAB/x86-pmu
 
+qemu_compile_command() {
+        jq -r --arg name "/$1" 'first(.[] | select(.file | endswith($name))).command' compile_commands.json
+}
+
 # make_x86_qemu FOLDER DIGEST: leaves the emulator and its firmware in FOLDER. DIGEST names the cache's entry.
 make_x86_qemu() {
-        local source=$1/source native patch
+        local source=$1/source native patch name
         say "building QEMU with an x86 PMU, for this and all later runs; that takes a few minutes"
         native=$(dpkg --print-architecture)
         in_apt bookworm "$native" download seabios qemu-system-data | unpack "$1" ./usr/share
@@ -17,14 +21,23 @@ make_x86_qemu() {
         done
         "$X86_PMU/hook-in" .
 
-        # -O1 builds in half the time, and a guest spends its time in translated code anyway.
-        export CCACHE_BASEDIR=$source
-        quietly ./configure --cc="$(command -v ccache || true) gcc" --target-list=x86_64-softmmu \
+        quietly ./configure --cc="$X86_PMU/cc" --cxx=false --target-list=x86_64-softmmu \
                 --without-default-{features,devices} --with-devices-x86_64=lab --enable-{tcg,fdt=system} \
-                --disable-{debug-info,install-blobs,werror} --with-git-submodules=ignore --extra-cflags=-O1
+                --disable-{debug-info,install-blobs,stack-protector,werror} --with-git-submodules=ignore
+        # A file for the target and one that is not see the header differently, and gcc takes the copy that fits.
+        quietly ninja -C build x86_64-softmmu-config-devices.h config-poison.h
+        mkdir -p build/precompiled/qemu/osdep.h.gch
+        ln -sr include/qemu/osdep.h build/precompiled/qemu/
+        (
+                cd build
+                for name in bus arch_init; do
+                        eval "$(qemu_compile_command "$name.c" | sed 's/ -MD .*//')" \
+                                -o "precompiled/qemu/osdep.h.gch/$name" -x c-header ../include/qemu/osdep.h
+                done
+        )
         quietly ninja --quiet -C build qemu-system-x86_64
         # QEMU's own code has warnings at -O1. Ours may have none.
-        (cd build && eval "$(jq -r '.[] | select(.file | endswith("/lab-pmu.c")).command' compile_commands.json) -Werror")
+        (cd build && eval "$(qemu_compile_command lab-pmu.c | sed 's/^[^ ]*/gcc/') -O1 -Werror")
         mv build/qemu-system-x86_64 "$1"
         rm -rf "$source"
 }
