@@ -5,6 +5,11 @@
 GUEST_FAILED=125
 # The seconds that a first boot may take to reach guest/init. A second boot has all of $TIMEOUT.
 BOOT_TIMEOUT=120
+# Self-tests, tracing, the entropy source and BPF's type checks take a good part of an emulated boot.
+SHORT_BOOT='cryptomgr.notests initcall_blacklist=tracer_init_tracefs,init_kprobe_trace,jent_mod_init,bpf_tcp_ca_kfunc_init'
+# For --quick. Page table isolation empties the emulator's TLB at each system call, and a program at a new address
+# is translated anew.
+QUICK_KERNEL='mitigations=off nokaslr norandmaps randomize_kstack_offset=off init_on_alloc=0 rodata=off'
 
 # await_init LOG SECONDS: logs the console until guest/init speaks. Fails if the console ends or the time is up.
 await_init() {
@@ -54,10 +59,8 @@ boot() {
                 "$EDIT_TREE" "$work/tree.dtb"
                 qemu+=(-dtb "$work/tree.dtb")
         fi
-        # The crypto self-tests and the tracing files take a good part of an emulated boot.
-        local quick='cryptomgr.notests initcall_blacklist=tracer_init_tracefs'
         qemu+=(-kernel "$2/image" -initrd "$work/initramfs"
-                -append "console=$CONSOLE quiet panic=-1 oops=panic $quick $KERNEL_OPTIONS")
+                -append "console=$CONSOLE quiet panic=-1 oops=panic $SHORT_BOOT ${QUICK:+$QUICK_KERNEL} $KERNEL_OPTIONS")
 
         GUEST_STATUS=''
         start_emulator "$work/console" "${qemu[@]}"
