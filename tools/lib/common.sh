@@ -6,6 +6,8 @@ shopt -s inherit_errexit nullglob
 
 TOP=$(readlink -f "$(dirname "${BASH_SOURCE[0]}")/../..")
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/pmud-lab
+# Meson uses ccache if it is there. Otherwise each miss would run the preprocessor twice, which costs a quarter more.
+export CCACHE_DEPEND=1
 
 # shellcheck source=tools/lib/packages.sh
 . "$TOP/tools/lib/packages.sh"
