@@ -33,8 +33,14 @@ static const struct pmud_summary *summarise(const struct pmud_region *region, un
         return summary;
 }
 
+#ifdef __clang__
+#define ONE_COPY __attribute__((noinline))
+#else
+#define ONE_COPY __attribute__((noipa))
+#endif
+
 /* One copy of the code, so that all spans have the same constant. */
-static __attribute__((noipa)) void span(struct pmud_region *region, unsigned long turns)
+static ONE_COPY void span(struct pmud_region *region, unsigned long turns)
 {
         pmud_region_begin(region);
         spin(turns);

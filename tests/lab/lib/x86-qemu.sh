@@ -29,7 +29,7 @@ make_x86_qemu() {
         mkdir -p build/precompiled/qemu/osdep.h.gch
         ln -sr include/qemu/osdep.h build/precompiled/qemu/
         (
-                cd build
+                cd build || exit
                 for name in bus arch_init; do
                         eval "$(qemu_compile_command "$name.c" | sed 's/ -MD .*//')" \
                                 -o "precompiled/qemu/osdep.h.gch/$name" -x c-header ../include/qemu/osdep.h
