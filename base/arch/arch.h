@@ -106,23 +106,27 @@ static inline bool pmud_arch_has_ticks(void)
 }
 
 /*
- * Links check copies of the slots' sequence numbers, which must follow when only those change. On arm64 the
- * slot before holds one; for the first slot, that place is unused room in the handle.
+ * Links check copies of the slots' sequence numbers, which must follow when only those change. With
+ * PMUD_ARCH_LINK_SEQUENCES the slot before holds one; for the first slot, that is unused room in the handle.
  */
-static inline uint32_t *pmud_slot_link_sequence(struct pmud_slot *slot)
+static inline void pmud_slot_renew(struct pmud_slot *slot, uint32_t sequence)
 {
-        return (uint32_t *)((uintptr_t)slot - SLOT_SIZE + offsetof(struct pmud_slot, next_sequence));
+        slot->sequence = sequence;
+#ifdef PMUD_ARCH_LINK_SEQUENCES
+        *(uint32_t *)((uintptr_t)slot - SLOT_SIZE + offsetof(struct pmud_slot, next_sequence)) = sequence;
+#endif
 }
 
-/* The other copies. `check` is as for `link` above, and `sum` is over the slots that read registers. */
-static inline void pmud_gates_renew(struct pmud_lease_handle *lease, const struct pmud_slot *check,
-                                    uint32_t sum)
+/* The gates' copies. `check` is as for `link` above, and `sum` is over the slots that read registers. */
+static inline void pmud_gates_renew(struct pmud_lease_handle *lease, const struct pmud_slot *check, uint32_t sum)
 {
-        uint32_t first = lease->slots[0].sequence, sequence = check->sequence;
-
+        lease->reads.sequence = check->sequence;
+#ifdef PMUD_ARCH_LINK_SEQUENCES
+        lease->spans.sequence = check->sequence;
+        lease->reads.first_sequence = lease->spans.first_sequence = lease->slots[0].sequence;
+#else
         lease->for_library[3] = sum;
-        lease->reads.first_sequence = lease->spans.first_sequence = first;
-        lease->reads.sequence = lease->spans.sequence = sequence;
+#endif
 }
 
 /* ring.c: those two readers in C, for the slow path and for architectures that call readers as functions. */

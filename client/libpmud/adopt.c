@@ -173,6 +173,7 @@ int pmud_lease_adopt(struct lease *lease, struct frame *grant, struct pmud_error
         while (r == 0 && lease->n_counters < n_counters)
                 r = add_counter(lease, grant, error);
         lease->handle->n_counters = lease->n_counters;
+        lease->not_plain = lease->hybrid || lease->clocks;
 
         if (r == 0)
                 r = protect(lease, error);

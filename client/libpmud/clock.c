@@ -5,8 +5,8 @@
  * Only the newest record is needed, so nothing is lost when the ring overflows, and no error adds up. The
  * value lags the kernel's own by the part of one switch that lies outside the records.
  *
- * The slot measures "the time since" in ticks, whose rate is known only to some parts in a million. So it
- * expires after a short while, and is bound again from the clock that the records use.
+ * "The time since" is measured in ticks, whose rate is known only to some parts in a million. So every 10 ms
+ * the slot expires, and the ticks are set against the clock that the records use.
  */
 #include <fcntl.h>
 #include <string.h>
@@ -15,7 +15,7 @@
 #include "base/file.h"
 #include "client/libpmud/lease.h"
 
-#define BINDINGS_PER_SECOND 100
+#define SETTINGS_PER_SECOND 100
 /* The clock is read between two reads of ticks. If an interrupt pulls those further apart, it is read again.
  */
 #define TIGHT_NS 1000
@@ -40,17 +40,28 @@ bool pmud_clock_is_usable(struct lease *lease)
         return true;
 }
 
+static __attribute__((noinline)) void set_against_clock(struct clock *clock, uint64_t rate)
+{
+        for (unsigned tries = 0; tries < TIGHT_TRIES; tries++) {
+                uint64_t before = pmud_ticks(), now = clock_ns(CLOCK_MONOTONIC_RAW);
+
+                clock->taken_at = pmud_ticks();
+                clock->time_offset = now - pmud_clock_scale(clock->taken_at, rate);
+                if (pmud_clock_scale(clock->taken_at - before, rate) < TIGHT_NS)
+                        break;
+        }
+}
+
 int pmud_clock_start(struct lease *lease, unsigned number)
 {
         struct lease_counter *counter = &lease->counters[number];
         uint64_t count_and_running[2];
 
-        /* The first call may fault, and must not do so between the two readings. */
-        clock_ns(CLOCK_MONOTONIC_RAW);
+        counter->clock.good_for = lease->page->ticks_hz / SETTINGS_PER_SECOND;
+        set_against_clock(&counter->clock, SLOT_FIELD(&lease->handle->slots[number], SLOT_RATE));
         if (read(counter->parts->fd, count_and_running, sizeof(count_and_running)) < 0)
                 return -errno;
-        counter->first_time_ns = clock_ns(CLOCK_MONOTONIC_RAW);
-        counter->first_running_ns = count_and_running[1];
+        counter->clock.first_lead = count_and_running[1] - clock_ns(CLOCK_MONOTONIC_RAW);
         return 0;
 }
 
@@ -63,69 +74,48 @@ static const volatile struct pmud_switch *switch_before(const struct lease *leas
         return (const volatile void *)((const volatile char *)page + lease->ring_size + at);
 }
 
-/* What to add to the time for the thread's clock, for as long as the ring's head stands. */
-static bool find_lead(const struct lease *lease, const struct lease_counter *counter, uint32_t head,
-                      uint64_t *lead)
+bool pmud_clock_bind(struct lease *lease, unsigned number)
 {
-        const volatile struct pmud_switch *last = switch_before(lease, counter->parts->kernel_page, head);
-        uint32_t type = last->in.type;
-
-        if (type == 0 && head == 0) {
-                *lead = counter->first_running_ns - counter->first_time_ns;
-                return true;
-        }
-        *lead = last->running_ns - (last->in.time_ns + lease->clock_offset_ns);
-        return type == PERF_RECORD_SWITCH && head % sizeof(*last) == 0;
-}
-
-bool pmud_clock_bind(const struct lease *lease, unsigned number, uint64_t *value)
-{
-        const struct lease_counter *counter = &lease->counters[number];
+        struct lease_counter *counter = &lease->counters[number];
         struct pmud_slot *slot = &lease->handle->slots[number];
         const volatile struct perf_event_mmap_page *page = pmud_slot_page(slot);
-        uint64_t rate = SLOT_FIELD(slot, SLOT_RATE), lead, ticks, now;
-        uint32_t head;
-        bool sound;
+        uint64_t rate = SLOT_FIELD(slot, SLOT_RATE);
 
-        for (unsigned tries = 1;; tries++) {
-                head = page->data_head;
-                sound = find_lead(lease, counter, head, &lead);
-
-                uint64_t before = pmud_ticks();
-                now = clock_ns(CLOCK_MONOTONIC_RAW);
-                ticks = pmud_ticks();
-                if ((uint32_t)page->data_head == head &&
-                    (pmud_clock_scale(ticks - before, rate) < TIGHT_NS || tries >= TIGHT_TRIES))
-                        break;
-                if (tries == ATTEMPTS) {
-                        sound = false;
-                        break;
-                }
-        }
         SLOT_FIELD(slot, SLOT_DEADLINE) = 0;
         PMUD_COMPILER_FENCE();
-        if (!sound)
-                return false;
+        for (unsigned attempt = 0; attempt < ATTEMPTS; attempt++) {
+                uint32_t head = page->data_head;
+                const volatile struct pmud_switch *last = switch_before(lease, page, head);
+                uint32_t type = last->in.type;
+                uint64_t lead = last->running_ns - (last->in.time_ns + lease->clock_offset_ns),
+                         ticks = pmud_ticks();
 
-        /* Ticks may have run ahead a little. Then the value stands still, and the slot stays out of date. */
-        *value = now + lead + counter->bias;
-        if ((int64_t)(*value - SLOT_FIELD(slot, SLOT_LAST)) < 0) {
-                *value = SLOT_FIELD(slot, SLOT_LAST);
+                if (PMUD_UNLIKELY(ticks - counter->clock.taken_at >= counter->clock.good_for)) {
+                        set_against_clock(&counter->clock, rate);
+                        continue;
+                }
+                if (PMUD_UNLIKELY((uint32_t)page->data_head != head))
+                        continue;
+                if (PMUD_UNLIKELY(type != PERF_RECORD_SWITCH)) {
+                        if (head != 0)
+                                break;
+                        lead = counter->clock.first_lead;
+                }
+
+                uint64_t offset = counter->clock.time_offset + lead + counter->bias;
+                uint64_t value = offset + pmud_clock_scale(ticks, rate);
+
+                /* Ticks may have run ahead a little. Then the value stands still, and the slot stays out of
+                 * date. */
+                if (PMUD_UNLIKELY((int64_t)(value - SLOT_FIELD(slot, SLOT_LAST)) < 0))
+                        return true;
+                SLOT_FIELD(slot, SLOT_LAST) = value;
+                slot->offset = offset;
+                PMUD_COMPILER_FENCE();
+                slot->shift = head;
+                PMUD_COMPILER_FENCE();
+                SLOT_FIELD(slot, SLOT_DEADLINE) = counter->clock.taken_at + counter->clock.good_for;
                 return true;
         }
-        SLOT_FIELD(slot, SLOT_LAST) = *value;
-        slot->offset = *value - pmud_clock_scale(ticks, rate);
-        PMUD_COMPILER_FENCE();
-        slot->shift = head;
-        PMUD_COMPILER_FENCE();
-        SLOT_FIELD(slot, SLOT_DEADLINE) = ticks + lease->page->ticks_hz / BINDINGS_PER_SECOND;
-        return true;
-}
-
-void pmud_clocks_refresh(const struct lease *lease)
-{
-        uint64_t unused;
-
-        for (unsigned left = lease->clocks; left; left &= left - 1)
-                pmud_clock_bind(lease, __builtin_ctz(left), &unused);
+        return false;
 }

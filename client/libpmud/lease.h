@@ -42,6 +42,14 @@ struct part {
         int64_t uncounted;
 };
 
+/* What a clock keeps beside its slot. */
+struct clock {
+        uint64_t first_lead;  /* its count less the time when it was enabled, until there is a record */
+        uint64_t time_offset; /* CLOCK_MONOTONIC_RAW less the ticks in nanoseconds */
+        uint64_t taken_at;    /* the ticks when that was found */
+        uint64_t good_for;    /* ticks */
+};
+
 struct lease_counter {
         const struct pmud_page_counter *published; /* in the lease page */
         struct part *parts;
@@ -50,8 +58,7 @@ struct lease_counter {
         uint64_t bias;        /* added to the kernel's count: minus the baseline */
         uint64_t held;        /* the value while the lease is stopped */
         uint64_t *more_pages; /* the slot's SLOT_MORE_PAGES */
-        /* A clock's count, and the time, when it was enabled. They stand in for a record until the first. */
-        uint64_t first_running_ns, first_time_ns;
+        struct clock clock;
 };
 
 /* A counter in a register, as the slow path last found it. Refreshing needs nothing else. */
@@ -101,6 +108,7 @@ struct lease {
         bool stopped, lost;
         int ended;           /* 0; or for good, -ECANCELED if it is revoked and -EBADF after `fds_closed` */
         bool fds_closed;     /* the program has closed an fd of the lease */
+        uintptr_t not_plain; /* it is hybrid or has a clock. A word, to be tested together with the next */
         uintptr_t busy;      /* the stack pointer of the call that is in the slow path, or 0 */
         int saved_errno;     /* the caller's, while busy */
         bool trapped;        /* reads trap, so none is tried until a kernel page changes */
@@ -207,10 +215,8 @@ int pmud_ring_measure(struct lease *lease, unsigned counter, uint64_t *value);
 bool pmud_clock_is_usable(struct lease *lease);
 /* Notes where an enabled clock stands, by read(2). */
 int pmud_clock_start(struct lease *lease, unsigned counter);
-/* Makes a clock's slot valid again, and gives its value. False if the kernel's records make no sense. */
-bool pmud_clock_bind(const struct lease *lease, unsigned counter, uint64_t *value);
-/* pmud_clock_bind() for all the lease's clocks. */
-void pmud_clocks_refresh(const struct lease *lease);
+/* Makes a clock's slot valid again, and leaves its value in SLOT_LAST. False if the records make no sense. */
+bool pmud_clock_bind(struct lease *lease, unsigned counter);
 
 /* read.c */
 

@@ -1,17 +1,133 @@
-/* Where an inline read goes when it fails: the short way of refresh.h, and then the slow path. */
+/*
+ * The short way back to the inline path. A context switch moves each kernel page's sequence number and
+ * offset, and mostly nothing else. To "refresh" is to copy those two into the slots, after which the inline
+ * read works.
+ *
+ * It decides nothing. Wherever the slow path would find something to tell or to change, the slot is left out
+ * of date, so the read fails again and the slow path runs. The gates stay open meanwhile: each slot gets its
+ * sequence number last, so a signal handler finds it either stale or whole.
+ */
 
 /* A server comes here before every request, so this is no cold code. */
+#ifndef PMUD_COLD
 #define PMUD_COLD
-#include "client/libpmud/refresh.h"
+#endif
+#include "base/arch/arch.h"
+#include "client/libpmud/lease.h"
+
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
+/* Off the PMU, a part's offset is its whole count. */
+ALWAYS_INLINE void add_other_parts(const struct running *running, uint64_t *offset, int64_t *uncounted)
+{
+        const struct part *part = running->hybrid->parts, *end = part + running->hybrid->n_parts;
+
+        for (; part != end; part++)
+                if (part->kernel_page != running->page) {
+                        *offset += part->kernel_page->offset;
+                        *uncounted -= (int64_t)part->kernel_page->time_running;
+                }
+}
+
+ALWAYS_INLINE void refresh_registers(struct pmud_lease_handle *handle, const struct lease *lease, bool plain)
+{
+        const uint32_t *state = &lease->page->state;
+        const struct running *running = lease->running, *end = lease->running_end;
+        uint32_t sum = 0;
+
+        if (running == end)
+                return;
+        do {
+                const volatile struct perf_event_mmap_page *page = running->page;
+                /* If the page changes from here on, this number is stale, and so is the slot. */
+                uint32_t sequence = page->lock;
+
+                if (PMUD_UNLIKELY(page->index != running->index))
+                        return;
+
+                int64_t uncounted = (int64_t)(page->time_enabled - page->time_running);
+                uint64_t offset = 0;
+                if (!plain && running->hybrid)
+                        add_other_parts(running, &offset, &uncounted);
+                if (PMUD_UNLIKELY(uncounted > running->uncounted))
+                        return;
+
+                offset += page->offset + running->bias;
+                /* The state comes after the offset, which a revocation may have reset. */
+                PMUD_COMPILER_FENCE();
+                if (PMUD_UNLIKELY(PMUD_GET(*state) != PMUD_STATE_LIVE))
+                        return;
+
+                struct pmud_slot *slot = running->slot;
+                slot->offset = offset;
+                PMUD_COMPILER_FENCE();
+                pmud_slot_renew(slot, sequence);
+                sum += sequence;
+        } while (++running != end);
+
+        pmud_gates_renew(handle, lease->running->slot, sum);
+}
+
+/*
+ * Whether refreshing may help the calling thread, given the `owner` of the gate or the slot that it wants.
+ * With `plain`, whether it also takes no call: the lease has no clock, and one kind of core.
+ */
+ALWAYS_INLINE bool may_refresh(const struct pmud_lease_handle *handle, uint64_t owner, bool plain)
+{
+        if (PMUD_UNLIKELY((uintptr_t)owner != pmud_arch_self()))
+                return false;
+
+        const struct lease *lease = lease_unless_forked(handle);
+        return PMUD_LIKELY(!(lease->busy | (plain ? lease->not_plain : 0)));
+}
+
+/* `stack` is the caller's CALLER_STACK. */
+ALWAYS_INLINE void refresh(struct pmud_lease_handle *handle, uintptr_t stack, bool plain)
+{
+        struct lease *lease = lease_unless_forked(handle);
+
+        lease->busy = stack;
+        PMUD_COMPILER_FENCE();
+        refresh_registers(handle, lease, plain);
+        for (unsigned left = plain ? 0 : lease->clocks; left; left &= left - 1)
+                pmud_clock_bind(lease, __builtin_ctz(left));
+        PMUD_COMPILER_FENCE();
+        lease->busy = 0;
+}
+
+/* Refreshes a lease of any kind, and reads all its counters. */
+ALWAYS_INLINE bool read_again(struct pmud_lease_handle *handle, bool for_span, uint64_t *values,
+                              uintptr_t stack)
+{
+        if (!may_refresh(handle, PMUD_GET((for_span ? &handle->spans : &handle->reads)->owner), false))
+                return false;
+        refresh(handle, stack, false);
+        return PMUD_LIKELY(pmud_arch_read_all(handle, for_span, values));
+}
+
+static __attribute__((noinline)) int read_any(struct pmud_lease *lease, uint64_t *values, uintptr_t stack)
+{
+        return read_again(lease_handle(lease), false, values, stack)
+                       ? 0
+                       : pmud_lease_read(lease, 0, 0, values, stack);
+}
+
+/* Apart from its caller, which so needs no stack frame. */
+static __attribute__((noinline)) int read_refreshed(struct pmud_lease *lease, uint64_t *values)
+{
+        if (PMUD_LIKELY(pmud_arch_read_all(lease_handle(lease), false, values)))
+                return 0;
+        return pmud_lease_read(lease, 0, 0, values, CALLER_STACK);
+}
 
 int pmud_read_all_slow(struct pmud_lease *lease, uint64_t *values)
 {
         struct pmud_lease_handle *handle = lease_handle(lease);
 
-        if (refresh(handle, PMUD_GET(handle->reads.owner), CALLER_STACK) &&
-            PMUD_LIKELY(pmud_arch_read_all(handle, false, values)))
-                return 0;
-        return pmud_lease_read(lease, 0, 0, values, CALLER_STACK);
+        if (!may_refresh(handle, PMUD_GET(handle->reads.owner), true))
+                return read_any(lease, values, CALLER_STACK);
+        refresh(handle, CALLER_STACK, true);
+        return read_refreshed(lease, values);
 }
 
 int pmud_read_slot_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value)
@@ -19,11 +135,12 @@ int pmud_read_slot_slow(struct pmud_lease *lease, unsigned counter, uint64_t *va
         struct pmud_lease_handle *handle = lease_handle(lease);
         uint64_t refreshed;
 
-        if (counter < PMUD_MAX_EVENTS &&
-            refresh(handle, PMUD_GET(handle->slots[counter].owner), CALLER_STACK) &&
-            PMUD_LIKELY(pmud_arch_read_one(&handle->slots[counter], pmud_arch_self(), &refreshed))) {
-                *value = refreshed;
-                return 0;
+        if (counter < PMUD_MAX_EVENTS && may_refresh(handle, PMUD_GET(handle->slots[counter].owner), false)) {
+                refresh(handle, CALLER_STACK, false);
+                if (PMUD_LIKELY(pmud_arch_read_one(&handle->slots[counter], pmud_arch_self(), &refreshed))) {
+                        *value = refreshed;
+                        return 0;
+                }
         }
         return pmud_lease_read(lease, counter, 1, value, CALLER_STACK);
 }
@@ -32,12 +149,10 @@ void pmud_region_begin_slow(struct pmud_region *region)
 {
         struct pmud_region_handle *handle = (struct pmud_region_handle *)region;
         const struct pmud_region_work *work = (struct pmud_region_work *)(handle + 1);
-        struct pmud_lease_handle *lease = handle->lease;
-        uint64_t epoch = PMUD_GET(lease->epoch);
+        uint64_t epoch = PMUD_GET(handle->lease->epoch);
 
         if (PMUD_LIKELY(!PMUD_GET(work->recorder)) &&
-            refresh(lease, PMUD_GET(lease->spans.owner), CALLER_STACK) &&
-            PMUD_LIKELY(pmud_arch_read_all(lease, true, handle->start)))
+            read_again(handle->lease, true, handle->start, CALLER_STACK))
                 PMUD_SET(handle->epoch, epoch);
         else
                 pmud_region_begin_anyhow(region, CALLER_STACK);
@@ -47,8 +162,7 @@ int pmud_lease_read_span(struct pmud_lease_handle *handle, uint64_t *values, uin
 {
         uint64_t before = PMUD_GET(handle->epoch);
 
-        if (!refresh(handle, PMUD_GET(handle->spans.owner), stack) ||
-            !pmud_arch_read_all(handle, true, values))
+        if (!read_again(handle, true, values, stack))
                 return pmud_lease_measure_span(handle, values, epoch, stack);
         *epoch = before;
         return 0;
@@ -56,6 +170,6 @@ int pmud_lease_read_span(struct pmud_lease_handle *handle, uint64_t *values, uin
 
 /* The names that the inline code of versions 1.0 and 1.1 calls. */
 #pragma GCC visibility push(default)
-__attribute__((alias("pmud_read_all_slow"))) __typeof__(pmud_read_all_slow) pmud_read_slow;
-__attribute__((alias("pmud_read_slot_slow"))) __typeof__(pmud_read_slot_slow) pmud_read_one_slow;
+PMUD_COLD __attribute__((alias("pmud_read_all_slow"))) __typeof__(pmud_read_all_slow) pmud_read_slow;
+PMUD_COLD __attribute__((alias("pmud_read_slot_slow"))) __typeof__(pmud_read_slot_slow) pmud_read_one_slow;
 #pragma GCC visibility pop

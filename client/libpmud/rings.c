@@ -99,10 +99,14 @@ int pmud_rings_start(struct lease *lease, struct pmud_error *error)
 
 int pmud_ring_measure(struct lease *lease, unsigned counter, uint64_t *value)
 {
-        if (lease->clocks & BIT(counter))
-                return pmud_clock_bind(lease, counter, value) ? 0 : -EBUSY;
+        const struct pmud_slot *slot = &lease->handle->slots[counter];
 
         /* The reader fails only after a revocation, which the caller looks for. */
-        *value = pmud_ring_reader(&lease->handle->slots[counter]).value;
+        if (!(lease->clocks & BIT(counter)))
+                *value = pmud_ring_reader(slot).value;
+        else if (pmud_clock_bind(lease, counter))
+                *value = SLOT_FIELD(slot, SLOT_LAST);
+        else
+                return -EBUSY;
         return 0;
 }

@@ -16,6 +16,7 @@
 
 #define PMUD_ARCH_NAME "arm64"
 #define PMUD_ARCH_FUSED 1
+#define PMUD_ARCH_LINK_SEQUENCES 1 /* each link is given its slot's sequence number */
 
 #ifdef __GCC_ASM_FLAG_OUTPUTS__
 #define PMUD_ARM64_EQUAL "=@cceq"

@@ -8,6 +8,7 @@
 
 #define PMUD_ARCH_NAME "x86-64"
 #define PMUD_ARCH_FUSED 1
+#define PMUD_ARCH_MEMORY_OPERANDS 1 /* an instruction can add to memory, and bsr counts from the low end */
 
 PMUD_HELPER uintptr_t pmud_arch_self(void)
 {

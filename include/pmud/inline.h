@@ -75,7 +75,11 @@ PMUD_INLINE uint64_t pmud_lease_epoch(const struct pmud_lease *lease)
 /* The histogram's bucket for a value; see PMUD_BUCKETS. */
 PMUD_HELPER uint64_t pmud_bucket_of(uint64_t value)
 {
+#ifdef PMUD_ARCH_MEMORY_OPERANDS
+        uint64_t shift = PMUD_TO(unsigned, 63 ^ __builtin_clzll(value >> 4 | 1));
+#else
         uint64_t shift = PMUD_TO(uint64_t, 59 - __builtin_clzll(value | 16));
+#endif
 
         return (shift << 4) + (value >> shift);
 }
@@ -99,11 +103,18 @@ PMUD_HELPER void pmud_region_widen(struct pmud_region_counter *counter, uint64_t
 PMUD_HELPER void pmud_region_add(struct pmud_region_counter *counter, uint64_t value)
 {
         uint64_t *bucket = &counter->buckets[pmud_bucket_of(value)];
-        uint64_t sum = counter->sum + value, spans = *bucket + 1;
 
         /* The stores stand together, since a jump between them leaves one value too many in the sum. */
+#ifdef PMUD_ARCH_MEMORY_OPERANDS
+        __asm__ __volatile__("" : "+r"(value) : "m"(*bucket));
+        counter->sum += value;
+        ++*bucket;
+#else
+        uint64_t sum = counter->sum + value, spans = *bucket + 1;
+
         counter->sum = sum;
         *bucket = spans;
+#endif
 }
 
 /*
