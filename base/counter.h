@@ -39,6 +39,12 @@ struct counter {
 #define GENERIC_INTERRUPTS GENERIC_ID(PERF_TYPE_TRACEPOINT, 0)
 #define GENERIC_SOFTIRQS GENERIC_ID(PERF_TYPE_TRACEPOINT, 1)
 
+/* Whether the kernel counts events of this type itself, on every CPU and with no PMU. */
+static inline bool type_is_software(uint32_t type)
+{
+        return type == PERF_TYPE_SOFTWARE || type == PERF_TYPE_TRACEPOINT;
+}
+
 static inline int counter_compare(const struct counter *a, const struct counter *b)
 {
         return memcmp(a, b, sizeof(*a));

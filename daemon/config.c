@@ -164,8 +164,9 @@ static int set_allow(struct parser *parser, const char *key, const char *value)
                 parser->lists_seen |= 1U << right;
                 return add_members(&parser->policy.allowed[right], value, &parser->problem);
         }
-        return reject(&parser->problem, key,
-                      "is not a key of [allow]; it has lease, kernel, feeds, cpu-feeds, energy and observe");
+        return reject(
+                &parser->problem, key,
+                "is not a key of [allow]; it has lease, kernel, feeds, cpu-feeds, energy, interrupts and observe");
 }
 
 static int set_quota(struct parser *parser, const char *key, const char *value)
@@ -273,7 +274,7 @@ static void set_defaults(struct policy *policy)
 {
         policy_init(policy, geteuid());
         add_member(&policy->allowed[RIGHT_LEASE], "@pmu", NULL);
-        policy->allowed[RIGHT_FEEDS] = policy->allowed[RIGHT_LEASE];
+        policy->allowed[RIGHT_FEEDS] = policy->allowed[RIGHT_INTERRUPTS] = policy->allowed[RIGHT_LEASE];
         add_member(&policy->allowed[RIGHT_OBSERVE], "pmud-export", NULL);
 }
 

@@ -111,6 +111,14 @@ static int start(struct daemon *daemon, const struct policy *policy, struct pmud
         return 0;
 }
 
+/* What only root can do for the service. Each step is of use without the other. */
+static int prepare_for_service(const struct options *options, struct pmud_error *error)
+{
+        int copied = tracefs_copy_ids(error);
+
+        return access_prepare(options->switch_user, error) ?: copied;
+}
+
 int main(int argc, char **argv)
 {
         static struct daemon daemon;
@@ -125,7 +133,7 @@ int main(int argc, char **argv)
         command_note_inheritance(&daemon.inheritance);
 
         if (options->set_switches)
-                r = access_prepare(options->switch_user, &error);
+                r = prepare_for_service(options, &error);
         else if ((r = options_policy(options, &policy, &error)) >= 0 && !options->check_config &&
                  (r = start(&daemon, &policy, &error)) >= 0 && (r = sd_event_loop(daemon.loop)) < 0)
                 pmud_fail_system(&error, r, "wait for events");

@@ -20,6 +20,16 @@ enum {
         EVENT_KERNEL = 1 << 1,
 };
 
+/*
+ * The software events that are sums of tracepoints. Their one part has PERF_TYPE_TRACEPOINT and one of these
+ * as its config; the daemon knows which tracepoints that stands for.
+ */
+enum traced {
+        TRACED_INTERRUPTS,
+        TRACED_SOFTIRQS,
+        N_TRACED,
+};
+
 /* What to open on one PMU instance. */
 struct event_part {
         const struct pmu *pmu; /* NULL only for a software event on a root that lists no software PMU */
@@ -34,6 +44,11 @@ struct event {
         enum event_kind kind;
         unsigned modes;   /* as the modifiers ask; 0 when there are none */
         bool kernel_only; /* context-switches and its kin: always with the kernel, and `:u` is refused */
+        bool any_mode;    /* the clocks: the kernel counts both modes, whichever is asked for */
+        bool traced;      /* see enum traced */
+        bool from_auto;   /* it was not typed, but is one of those that `auto` stands for */
+        bool optional;    /* one of those that is left out where it cannot be had */
+        unsigned item;    /* if it was typed, its place in the typed list */
         bool snapshot;    /* a level, not a total */
         bool per_package; /* one CPU of each socket counts for all */
         double scale;     /* the same for every part; 1 by default */
@@ -79,14 +94,16 @@ void catalog_free(struct catalog *catalog);
 /*
  * Encodes a list of events for opening. Fails with -EINVAL "bad-syntax", -ENOENT "unknown-event", -E2BIG
  * "too-many-events" or "too-long", or -EOPNOTSUPP "no-pmu" or "no-driver" when the name is known and the
- * machine has nothing to count it on.
+ * machine has nothing to count it on. Of `auto`, such an event is left out instead.
  */
 int catalog_parse(struct catalog *catalog, const char *text, struct event_list *ret,
                   struct pmud_error *error);
 void event_list_clear(struct event_list *list);
+/* The events after it move up. */
+void event_list_remove(struct event_list *list, size_t index);
 
 #define EVENT_PICKED_MAX (PMUD_MAX_EVENTS * (EVENT_NAME_MAX + 8))
-/* The list, as it was typed, of only those events that have a bit in `wanted`. */
+/* The list, as it was typed, of only those items that have a bit in `wanted`. */
 int event_list_pick(const char *text, unsigned wanted, char picked[EVENT_PICKED_MAX],
                     struct pmud_error *error);
 

@@ -40,6 +40,16 @@ static const struct generic {
         { SOFTWARE(CGROUP_SWITCHES),
           { "cgroup-switches" },
           "Context switches to a thread of another cgroup" },
+        { PERF_TYPE_TRACEPOINT,
+          TRACED_INTERRUPTS,
+          NULL,
+          { "interrupts" },
+          "Interrupts that were served on the thread's time" },
+        { PERF_TYPE_TRACEPOINT,
+          TRACED_SOFTIRQS,
+          NULL,
+          { "softirqs" },
+          "Softirqs that ran on the thread's time" },
 };
 
 /*
@@ -124,7 +134,7 @@ static const struct generic *find_named(const char *name)
                         if (name_is(generic->names[i], name))
                                 return generic;
         for (size_t i = 0; name_after(name, "PERF_") && i < ARRAY_SIZE(generics); i++)
-                if (name_is(generics[i].constant, name))
+                if (generics[i].constant && name_is(generics[i].constant, name))
                         return &generics[i];
         return NULL;
 }
@@ -149,7 +159,7 @@ static int find(struct catalog *catalog, const struct pmu *pmu, const char *name
 {
         if (pmu->kind == PMU_UNCORE || !generic_find(name, meaning))
                 return 0;
-        return meaning->type == PERF_TYPE_SOFTWARE ? pmu == catalog->software : pmu->kind == PMU_CORE;
+        return type_is_software(meaning->type) ? pmu == catalog->software : pmu->kind == PMU_CORE;
 }
 
 static void list_cache_events(const char *pmu, catalog_visitor *visit, void *context)
@@ -181,10 +191,10 @@ static void list(struct catalog *catalog, catalog_visitor *visit, void *context)
                                        "The time base (TSC, CNTVCT, time CSR, TB); needs no counter" });
         for (const struct generic *generic = generics; generic < generics + ARRAY_SIZE(generics); generic++)
                 for (size_t i = 0; i < ARRAY_SIZE(generic->names) && generic->names[i]; i++)
-                        visit(context, &(struct catalog_entry){
-                                               generic->names[i], generic->names[i],
-                                               generic->type == PERF_TYPE_SOFTWARE ? "software" : core,
-                                               "generic", generic->description });
+                        visit(context,
+                              &(struct catalog_entry){ generic->names[i], generic->names[i],
+                                                       type_is_software(generic->type) ? "software" : core,
+                                                       "generic", generic->description });
         list_cache_events(core, visit, context);
 }
 

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "base/array.h"
+#include "base/counter.h"
 #include "base/events/event.h"
 #include "base/machine/words.h"
 
@@ -62,6 +63,13 @@ extern const struct name_source generic_source, alias_source, raw_source, recipe
 
 #define fail_syntax(error, ...) pmud_fail(error, -EINVAL, "bad-syntax", __VA_ARGS__)
 #define fail_unknown(error, ...) pmud_fail(error, -ENOENT, "unknown-event", __VA_ARGS__)
+
+/* list.c */
+void event_clear(struct event *event);
+
+/* auto.c: this takes the event over. One that `auto` and another item both name is in the list only once. */
+int event_list_add(struct event_list *list, struct event *event, struct pmud_error *error);
+int event_list_add_auto(struct event_list *list, struct catalog *catalog, struct pmud_error *error);
 
 /* listing.c */
 /* Whether this PMU is the first of its family, whose events are listed only once. */

@@ -188,21 +188,32 @@ int event_list_pick(const char *text, unsigned wanted, char picked[EVENT_PICKED_
         return r;
 }
 
-static int encode_item(struct catalog *catalog, const struct item *item, struct event *event,
-                       struct pmud_error *error)
+static int add_item(struct catalog *catalog, const struct scanner *scanner, unsigned number,
+                    struct event_list *list)
 {
-        char name[EVENT_NAME_MAX + 1];
+        const struct item *item = &scanner->items[number];
+        char text[EVENT_NAME_MAX + 1];
+        struct event event;
 
         /* Line breaks between terms become spaces, so that a name is always one printable line. */
         for (size_t i = 0; i < item->length; i++)
-                name[i] = (char)(item->start[i] < ' ' ? ' ' : item->start[i]);
-        name[item->length] = '\0';
+                text[i] = (char)(item->start[i] < ' ' ? ' ' : item->start[i]);
+        text[item->length] = '\0';
 
-        int r = resolve_event(catalog, word_trim(name), event, error);
-        if (r < 0)
+        char *name = word_trim(text);
+        if (name_after(name, "auto:") || (name_is(name, "auto") && item->group_modes))
+                return fail_syntax(scanner->error, "auto takes no modifier; name the events one by one");
+        if (name_is(name, "auto"))
+                return event_list_add_auto(list, catalog, scanner->error);
+
+        int r = resolve_event(catalog, name, &event, scanner->error);
+        event.item = number;
+        event.modes |= item->group_modes;
+        if (r < 0 || (r = event_check_modes(&event, scanner->error)) < 0) {
+                event_clear(&event);
                 return r;
-        event->modes |= item->group_modes;
-        return event_check_modes(event, error);
+        }
+        return event_list_add(list, &event, scanner->error);
 }
 
 int catalog_encode(struct catalog *catalog, const char *text, struct event_list *ret,
@@ -212,8 +223,8 @@ int catalog_encode(struct catalog *catalog, const char *text, struct event_list 
         int r = scan_list(&scanner);
 
         ret->n_events = 0;
-        for (size_t i = 0; r >= 0 && i < scanner.count; i++)
-                r = encode_item(catalog, &scanner.items[i], &ret->events[ret->n_events++], error);
+        for (unsigned i = 0; r >= 0 && i < scanner.count; i++)
+                r = add_item(catalog, &scanner, i, ret);
         if (r < 0)
                 event_list_clear(ret);
         return r;
@@ -231,7 +242,7 @@ static int keep_countable(const struct catalog *catalog, struct event *event, st
                 else
                         absent = absent ?: event->parts[i].pmu;
         event->n_parts = kept;
-        if (absent && (kept == 0 || event->kind != EVENT_CORE))
+        if (absent && !event->optional && (kept == 0 || event->kind != EVENT_CORE))
                 return catalog_fail_absent(catalog, absent, event->name, error);
         return 0;
 }
@@ -242,17 +253,31 @@ int catalog_parse(struct catalog *catalog, const char *text, struct event_list *
 
         for (size_t i = 0; r >= 0 && i < ret->n_events; i++)
                 r = keep_countable(catalog, &ret->events[i], error);
+        for (size_t i = ret->n_events; i-- > 0;)
+                if (ret->events[i].optional && ret->events[i].n_parts == 0)
+                        event_list_remove(ret, i);
         if (r < 0)
                 event_list_clear(ret);
         return r;
 }
 
+void event_clear(struct event *event)
+{
+        free(event->name);
+        free(event->unit);
+        free(event->parts);
+}
+
+void event_list_remove(struct event_list *list, size_t index)
+{
+        event_clear(&list->events[index]);
+        list->n_events--;
+        memmove(&list->events[index], &list->events[index + 1],
+                (list->n_events - index) * sizeof(struct event));
+}
+
 void event_list_clear(struct event_list *list)
 {
-        for (size_t i = 0; i < list->n_events; i++) {
-                free(list->events[i].name);
-                free(list->events[i].unit);
-                free(list->events[i].parts);
-        }
-        list->n_events = 0;
+        while (list->n_events > 0)
+                event_clear(&list->events[--list->n_events]);
 }

@@ -21,7 +21,7 @@ shipped_events = custom_target('shipped-events',
 cc.has_header('perfmon/pfmlib.h', required: true)
 
 events_lib = static_library('events',
-  'aliases.c', 'catalog.c', 'generic.c', 'list.c', 'listing.c', 'modifiers.c', 'quirks.c',
+  'aliases.c', 'auto.c', 'catalog.c', 'generic.c', 'list.c', 'listing.c', 'modifiers.c', 'quirks.c',
   'resolve.c', 'suggest.c', 'terms.c',
   'file_entry.c', 'file_find.c', 'file_load.c', 'file_names.c', 'pfm.c', 'recipes.c', 'vendor.c',
   'models.c', 'sampled.c', shipped_events,

@@ -194,13 +194,14 @@ static int encode_generic(struct request *request, const struct meaning *meaning
         }
         part->type = meaning->type;
         part->config[0] = meaning->config;
-        if (request->catalog->hybrid && meaning->type != PERF_TYPE_SOFTWARE)
+        if (request->catalog->hybrid && !type_is_software(meaning->type))
                 part->config[0] |= (uint64_t)part->pmu->type << 32;
         return 0;
 }
 
 /* The first part decides what kind of event this is. */
-static int describe_event(struct event *event, const struct event_part *part, const struct pmu_alias *alias)
+static int describe_event(struct event *event, const struct event_part *part, const struct pmu_alias *alias,
+                          bool generic)
 {
         static const enum event_kind kinds[] = {
                 [PMU_CORE] = EVENT_CORE,
@@ -209,14 +210,16 @@ static int describe_event(struct event *event, const struct event_part *part, co
         };
         bool software = part->pmu->kind == PMU_SOFTWARE && part->type == PERF_TYPE_SOFTWARE;
         uint64_t config = part->config[0];
-        bool clock = software && (config == PERF_COUNT_SW_CPU_CLOCK || config == PERF_COUNT_SW_TASK_CLOCK);
 
         event->kind = kinds[part->pmu->kind];
-        event->kernel_only = software && software_happens_in_kernel(config);
+        event->traced = generic && part->type == PERF_TYPE_TRACEPOINT;
+        event->kernel_only = event->traced || (software && software_happens_in_kernel(config));
+        event->any_mode =
+                software && (config == PERF_COUNT_SW_CPU_CLOCK || config == PERF_COUNT_SW_TASK_CLOCK);
         event->scale = alias->scale;
         event->snapshot = alias->snapshot;
         event->per_package = alias->per_package;
-        event->unit = strdup(clock ? "ns" : alias->unit ?: "");
+        event->unit = strdup(event->any_mode ? "ns" : alias->unit ?: "");
         return event->unit ? 0 : -ENOMEM;
 }
 
@@ -231,7 +234,7 @@ int request_add_part(struct request *request, const struct pmu *pmu, const struc
 
         if (r < 0)
                 return r;
-        if (event->n_parts == 0 && describe_event(event, &part, alias) < 0)
+        if (event->n_parts == 0 && describe_event(event, &part, alias, meaning && meaning->generic) < 0)
                 return pmud_fail_memory(request->error);
         if (event->n_parts > 0 && (event->scale != alias->scale || event->snapshot != alias->snapshot ||
                                    event->parts[0].pmu->kind != pmu->kind))

@@ -74,7 +74,7 @@ bool named_counter_hides_kernel(const struct named_counter *counter)
         const struct encoding *encoding = &counter->id.encoding;
         const char *colon = strrchr(counter->name, ':'), *modifier = colon ?: strrchr(counter->name, '/');
 
-        if (encoding->excludes & EXCLUDES_KERNEL)
+        if ((encoding->excludes & EXCLUDES_KERNEL) || encoding->type == PERF_TYPE_TRACEPOINT)
                 return false;
         /* The clocks, and events such as context-switches, include the kernel under every spelling. */
         if (encoding->type == PERF_TYPE_SOFTWARE && encoding->excludes == 0 &&

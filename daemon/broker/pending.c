@@ -6,9 +6,10 @@
 #include "daemon/host/perf.h"
 #include "daemon/host/thread.h"
 
-/* What is needed only while a request is being served. It is large, so only `events` is zeroed. */
+/* What is needed only while a request is being served. It is large, so only `parsed` is zeroed. */
 struct draft {
-        struct event_list events;
+        struct event_list parsed;
+        struct event_list events; /* those of them that are to be opened; it owns nothing */
         struct plan_request request;
         struct plan plan;
         char clocksource[64];
@@ -36,7 +37,7 @@ static struct pending *pending_new(const struct target_steps *steps, struct brok
 static void close_events(struct pending *pending)
 {
         for (unsigned counter = PMUD_MAX_EVENTS; counter-- > 0;)
-                for (unsigned group = 0; group < N_GROUPS; group++)
+                for (unsigned group = N_GROUPS; group-- > 0;)
                         if (pending->parts[counter][group] >= 0)
                                 close(take_fd(&pending->parts[counter][group]));
         leaders_close(&pending->leaders);
@@ -74,6 +75,21 @@ static int add_leader(struct pending *pending, const struct draft *draft, unsign
                                         group == GROUP_SOFTWARE && draft->plan.has_clock);
 }
 
+/* The parts of a sum after its first, which has `attr`. */
+static int open_rest_of_sum(struct pending *pending, unsigned counter, const struct tracepoint_sum *sum,
+                            struct perf_event_attr attr, int leader)
+{
+        for (unsigned i = 1; i < sum->count; i++) {
+                attr.config = sum->ids[i];
+
+                int fd = perf_open(&attr, thread_to_count(pending), -1, leader);
+                if (fd < 0)
+                        return fd;
+                pending->parts[counter][i] = fd;
+        }
+        return 0;
+}
+
 /* Sets `lacking` if the PMU refuses an event itself, and not only beside the others. */
 static int open_group(struct pending *pending, const struct draft *draft, unsigned group, bool *lacking,
                       struct pmud_error *error)
@@ -105,8 +121,12 @@ static int open_group(struct pending *pending, const struct draft *draft, unsign
 
                 int fd = perf_open(&attr, thread_to_count(pending), -1, leader);
                 if (fd >= 0) {
+                        const struct tracepoint_sum *sum = plan_sum(plan, counter);
+
                         leader = leads ? fd : leader;
-                        pending->parts[counter][group] = fd;
+                        pending->parts[counter][sum ? 0 : group] = fd;
+                        if (sum && (fd = open_rest_of_sum(pending, counter, sum, attr, leader)) < 0)
+                                return perf_fail(error, fd, list->events[counter].name, pmu);
                         continue;
                 }
 
@@ -171,8 +191,8 @@ static int plan_and_open(struct pending *pending, struct draft *draft, const str
                         if (plan->groups & 1U << group)
                                 r = open_group(pending, draft, group, &lacking, error);
 
-                if (r == -EACCES && group == GROUP_SOFTWARE && plan->has_clock) {
-                        draft->request.clock_refused = true;
+                draft->request.no_kernel_mode |= r == -EACCES && group == GROUP_SOFTWARE;
+                if (r < 0 && draft->request.no_kernel_mode && plan->has_clock) {
                         close_events(pending);
                         continue;
                 }
@@ -187,6 +207,70 @@ static int plan_and_open(struct pending *pending, struct draft *draft, const str
         }
 }
 
+static void choose_events(struct draft *draft, unsigned left_out)
+{
+        draft->events.n_events = 0;
+        for (unsigned i = 0; i < draft->parsed.n_events; i++)
+                if (!(left_out & 1U << i))
+                        draft->events.events[draft->events.n_events++] = draft->parsed.events[i];
+}
+
+/*
+ * Opens the list with as many of the optional events of `auto` as can be had, the earlier before the later.
+ * So a refusal is always that of the list without any. A daemon that may not count kernel mode has no
+ * context-switches to give, and leaves that out of `auto` too.
+ */
+static int open_what_fits(struct pending *pending, struct draft *draft, const struct caller *caller,
+                          struct pmud_error *error)
+{
+        unsigned optional[PMUD_MAX_EVENTS], n_optional = 0, need_privilege = 0, unprivileged = 0;
+
+        for (unsigned i = draft->parsed.n_events; i-- > 0;)
+                if (draft->parsed.events[i].optional)
+                        optional[n_optional++] = 1U << i;
+                else if (draft->parsed.events[i].from_auto && draft->parsed.events[i].kernel_only)
+                        need_privilege |= 1U << i;
+
+        /* A bit of `choice` is set for each optional event that is left out. */
+        for (unsigned choice = 0;; close_events(pending)) {
+                unsigned left_out = unprivileged;
+
+                for (unsigned i = 0; i < n_optional; i++)
+                        left_out |= choice & 1U << i ? optional[i] : 0;
+                choose_events(draft, left_out);
+                draft->request.without = 0;
+
+                int r = plan_and_open(pending, draft, caller, error);
+                if (r == 0 || r == -EINPROGRESS)
+                        return r;
+                if (draft->request.no_kernel_mode && unprivileged != need_privilege)
+                        unprivileged = need_privilege;
+                else if (++choice == 1U << n_optional)
+                        return r;
+        }
+}
+
+/* Gets the tracepoints ready if the list needs them, and drops the optional events that have no chance. */
+static int screen_events(struct event_list *list, struct broker *broker, const struct caller *caller,
+                         const Pmud__Wire__Open *open, struct pmud_error *error)
+{
+        for (size_t i = list->n_events; i-- > 0;) {
+                const struct event *event = &list->events[i];
+                struct pmud_error *why = event->optional ? NULL : error;
+                int r = 0;
+
+                if (event->traced)
+                        r = policy_require(caller->rights, RIGHT_INTERRUPTS, event->name, why)
+                                    ?: tracefs_load(&broker->hardware.tracefs, event->name, why);
+
+                if (event->optional && (r < 0 || (event->kind == EVENT_CORE && open->auto_without_pmu)))
+                        event_list_remove(list, i);
+                else if (r < 0)
+                        return r;
+        }
+        return 0;
+}
+
 /* All that a dry run does too: names to events, the quota, the plan, and the kernel's events. */
 static int open_events(struct pending *pending, struct draft *draft, const struct caller *caller,
                        const Pmud__Wire__Open *open, struct pmud_error *error)
@@ -196,7 +280,8 @@ static int open_events(struct pending *pending, struct draft *draft, const struc
         int r;
 
         broker_refresh(broker);
-        if ((r = catalog_parse(broker->hardware.catalog, open->events, &draft->events, error)) < 0)
+        if ((r = catalog_parse(broker->hardware.catalog, open->events, &draft->parsed, error)) < 0 ||
+            (r = screen_events(&draft->parsed, broker, caller, open, error)) < 0)
                 return r;
 
         target->cpus = broker->hardware.cores.online;
@@ -210,16 +295,17 @@ static int open_events(struct pending *pending, struct draft *draft, const struc
                 .same_arch = !open->arch || strcmp(open->arch, PMUD_ARCH_NAME) == 0,
                 .has_ticks = pmud_arch_has_ticks(),
                 .ticks_hz = pmud_ticks_hz(),
+                .tracepoints = &broker->hardware.tracefs.found,
                 .rings = open->rings,
                 .ring_clock = open->ring_clock,
                 .clocksource =
-                        open->ring_clock && event_list_has_software(&draft->events, PERF_COUNT_SW_TASK_CLOCK)
+                        open->ring_clock && event_list_has_software(&draft->parsed, PERF_COUNT_SW_TASK_CLOCK)
                                 ? hardware_clocksource(&broker->hardware, draft->clocksource,
                                                        sizeof(draft->clocksource))
                                 : "",
         };
         r = holding_charge(pending->holding, &broker->policy, RESOURCE_LEASES, 0, error);
-        return r < 0 ? r : plan_and_open(pending, draft, caller, error);
+        return r < 0 ? r : open_what_fits(pending, draft, caller, error);
 }
 
 /*
@@ -262,6 +348,8 @@ static int prepare(struct pending *pending, struct draft *draft, const struct ca
             (plan->no_inline.code && !(holding->note = strdup(plan->no_inline.message))))
                 return pmud_fail_memory(error);
 
+        for (size_t i = 0; i < draft->events.n_events; i++)
+                pending->items[i] = draft->events.events[i].item;
         pending->wants_loan = open->loan;
         pending->wants_line = open->line;
         r = holding_list(holding, 0, description_new(open->label, plan->counters, draft->events.n_events),
@@ -276,10 +364,10 @@ int pending_make(struct pending **ret, const struct target_steps *steps, struct 
         CLEANUP(pending_freep) struct pending *pending = pending_new(steps, broker, caller);
         struct draft draft;
 
-        draft.events = (struct event_list){ 0 };
+        draft.parsed.n_events = 0;
         draft.mover = mover;
         int r = pending ? prepare(pending, &draft, caller, open, error) : pmud_fail_memory(error);
-        event_list_clear(&draft.events);
+        event_list_clear(&draft.parsed);
         if (r == 0)
                 *ret = take_pointer(&pending);
         return r;
@@ -327,6 +415,6 @@ int pending_dry_run(const struct target_steps *steps, struct broker *broker, con
                 if (draft.plan.no_inline.code && draft.plan.groups)
                         reply->note = message_text(arena, draft.plan.no_inline.message);
         }
-        event_list_clear(&draft.events);
+        event_list_clear(&draft.parsed);
         return r;
 }

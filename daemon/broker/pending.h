@@ -24,10 +24,11 @@ struct pending {
         bool dry_run; /* the events are opened on the daemon's own thread, so as to disturb nobody */
         bool wants_loan, wants_line; /* as in the request */
         uint8_t challenge[CHALLENGE_SIZE];
-        char *events; /* as they were asked for */
+        char *events;                   /* as they were asked for */
+        uint8_t items[PMUD_MAX_EVENTS]; /* where each counter stands in that text */
 
-        int own_page, shared_page; /* a lease page, writable and read-only */
-        int parts[PMUD_MAX_EVENTS][N_GROUPS];
+        int own_page, shared_page;            /* a lease page, writable and read-only */
+        int parts[PMUD_MAX_EVENTS][N_GROUPS]; /* by group; but those of a sum of tracepoints from 0 on */
 };
 
 struct target_steps {

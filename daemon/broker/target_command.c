@@ -119,9 +119,9 @@ static int copy_counters(struct command *command, const struct pending *pending)
 }
 
 /* The reply may outlast the holding, so it gets a copy of the names. */
-static bool describe_events(const struct description *description, Pmud__Wire__Grant *grant,
-                            struct frame *reply)
+static bool describe_events(const struct pending *pending, Pmud__Wire__Grant *grant, struct frame *reply)
 {
+        const struct description *description = pending->holding->description;
         size_t size = sizeof(*description) + description->n_events * sizeof(description->events[0]);
         struct description *copy = pmud_frame_alloc(reply, size);
 
@@ -132,8 +132,10 @@ static bool describe_events(const struct description *description, Pmud__Wire__G
          * An event that has a PMU and no kernel event here belongs to a socket. pmuctl reads it from a feed.
          */
         for (size_t i = 0; i < grant->n_events; i++)
-                if (grant->events[i]->pmu && grant->events[i]->parts == 0)
+                if (grant->events[i]->pmu && grant->events[i]->parts == 0) {
                         PUT(grant->events[i], uncore, true);
+                        PUT(grant->events[i], item, pending->items[i]);
+                }
         return true;
 }
 
@@ -151,7 +153,7 @@ static int grant_command(struct pending *pending, int *fd, struct ties *ties, Pm
                 return pending_fail_thread_gone(error);
         if (r < 0)
                 return pmud_fail_system(error, r, "keep track of the command");
-        if (!describe_events(holding->description, grant, reply))
+        if (!describe_events(pending, grant, reply))
                 return pmud_fail_memory(error);
         save_command(command);
         holding_grant(holding, pending->events);

@@ -22,7 +22,7 @@ struct cpus counter_cpus(const struct counter *counter, const struct machine *ma
         const struct pmu *pmu = machine_find_pmu(machine, counter->pmu);
         struct cpus cpus = machine->online;
 
-        if (counter->encoding.type != PERF_TYPE_SOFTWARE)
+        if (!type_is_software(counter->encoding.type))
                 pmud_cpus_and(&cpus, pmu && pmu->has_type ? &pmu->cpus : &(struct cpus){ 0 });
         return cpus;
 }

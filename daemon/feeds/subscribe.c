@@ -19,6 +19,33 @@ static bool measures_energy(const struct pmu *pmu)
         return strncmp(pmu->name, "power", strlen("power")) == 0;
 }
 
+static int append_part(struct feed *feed, const struct event *event, const struct pmu *pmu,
+                       const struct perf_event_attr *attr, struct pmud_error *error)
+{
+        struct feed_part *added = APPEND(feed->parts, feed->n_parts);
+
+        if (!added)
+                return pmud_fail_memory(error);
+        *added =
+                (struct feed_part){ { .encoding = encoding_of(attr) }, feed->n_counters, event->per_package };
+        text_copy(added->counter.pmu, sizeof(added->counter.pmu), pmu ? pmu->name : "software");
+        return 0;
+}
+
+static int append_sum(struct feed *feed, const struct event *event, struct perf_event_attr attr,
+                      struct pmud_error *error)
+{
+        struct tracefs *tracefs = &feed->holding.broker->hardware.tracefs;
+        const struct tracepoint_sum *sum = &tracefs->found.sums[attr.config];
+        int r = tracefs_load(tracefs, event->name, error);
+
+        for (unsigned i = 0; r == 0 && i < sum->count; i++) {
+                attr.config = sum->ids[i];
+                r = append_part(feed, event, NULL, &attr, error);
+        }
+        return r;
+}
+
 static int add_part(struct feed *feed, const struct caller *caller, const struct event *event,
                     const struct event_part *part, struct pmud_page_counter *counter,
                     struct pmud_error *error)
@@ -44,17 +71,11 @@ static int add_part(struct feed *feed, const struct caller *caller, const struct
         if (r < 0 || (r = attr_make(&attr, event, part, core, &rules, error)) < 0)
                 return r;
 
-        struct feed_part *added = APPEND(feed->parts, feed->n_parts);
-        if (!added)
-                return pmud_fail_memory(error);
-        *added = (struct feed_part){ { .encoding = encoding_of(&attr) },
-                                     feed->n_counters,
-                                     event->per_package };
-        text_copy(added->counter.pmu, sizeof(added->counter.pmu), pmu ? pmu->name : "software");
         if (part == event->parts)
                 attr_publish(counter, event, part, core, &attr);
         feed->per_cpu &= !shared_by_cpus && !event->per_package;
-        return 0;
+        return event->traced ? append_sum(feed, event, attr, error)
+                             : append_part(feed, event, pmu, &attr, error);
 }
 
 static int add_counters(struct feed *feed, const struct caller *caller, const struct event_list *list,
@@ -64,6 +85,10 @@ static int add_counters(struct feed *feed, const struct caller *caller, const st
                 const struct event *event = &list->events[feed->n_counters];
                 struct pmud_page_counter *counter = &counters[feed->n_counters];
 
+                if (event->from_auto)
+                        return pmud_fail(
+                                error, -EINVAL, "bad-syntax",
+                                "auto is for threads and commands; name the events of a feed one by one");
                 if (event->kind == EVENT_TICKS)
                         return pmud_fail(
                                 error, -EINVAL, "bad-syntax",

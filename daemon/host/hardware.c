@@ -190,6 +190,7 @@ void hardware_close(struct hardware *hardware)
         }
         access_close(&hardware->access);
         watchdog_close(&hardware->watchdog);
+        tracefs_close(&hardware->tracefs);
         fit_forget();
         closep(&hardware->uevents);
         closep(&hardware->clocksource);

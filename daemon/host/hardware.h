@@ -3,6 +3,7 @@
 
 #include "base/events/event.h"
 #include "daemon/host/access.h"
+#include "daemon/host/tracefs.h"
 #include "daemon/host/watchdog.h"
 #include "daemon/policy/core.h"
 
@@ -16,6 +17,7 @@ struct hardware {
         struct access access;
         enum access_state access_state;
         struct watchdog watchdog;
+        struct tracefs tracefs;
         int uevents; /* a file that changes whenever a CPU or a driver comes or goes */
         char uevents_seen[128];
         int clocksource; /* the file that names the current one */

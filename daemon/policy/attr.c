@@ -28,7 +28,7 @@ static int check_encoding(const struct perf_event_attr *attr, const struct event
 {
         const struct pmu *pmu = part->pmu;
 
-        if ((pmu && pmu->traces) || attr->type == PERF_TYPE_TRACEPOINT ||
+        if ((pmu && pmu->traces) || (attr->type == PERF_TYPE_TRACEPOINT && !event->traced) ||
             attr->type == PERF_TYPE_BREAKPOINT ||
             (attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_BPF_OUTPUT))
                 return pmud_fail(error, -EACCES, "not-a-counter",
@@ -51,6 +51,11 @@ static int set_modes(struct perf_event_attr *attr, const struct event *event, co
 {
         unsigned both = EVENT_USER | EVENT_KERNEL, modes = event->modes ?: EVENT_USER;
 
+        if (event->traced)
+                return policy_require(rules->rights, RIGHT_INTERRUPTS, event->name, error);
+        /* Every spelling of a clock counts the same, so each gets the modes that need no right. */
+        if (event->any_mode)
+                modes = EVENT_USER;
         if (attr->type == PERF_TYPE_SOFTWARE && software_happens_in_kernel(attr->config))
                 return event->modes != EVENT_USER
                                ? 0
@@ -115,7 +120,7 @@ const char *attr_why_not_inline(const struct perf_event_attr *attr, const struct
 {
         const struct event_quirk *quirk = find_quirk(encoding_of(attr), pmu, QUIRK_NOT_INLINE);
 
-        if (attr->type == PERF_TYPE_SOFTWARE)
+        if (type_is_software(attr->type))
                 return "is a software event, which has no register";
         return quirk ? quirk->why : NULL;
 }
@@ -128,7 +133,7 @@ bool encoding_takes_counter(const struct encoding *encoding, const struct pmu *p
 static uint32_t generic_of(const struct event_part *part, const struct core *core,
                            const struct perf_event_attr *attr)
 {
-        if (part && is_generic(part->type))
+        if (part && (is_generic(part->type) || part->type == PERF_TYPE_TRACEPOINT))
                 return GENERIC_ID(part->type, part->config[0]);
         for (size_t i = 0; core && i < N_GENERIC_ALIASES; i++)
                 if (core->aliased[i] && core->aliased[i] == attr->config && !attr->config1 && !attr->config2)
@@ -147,7 +152,7 @@ void attr_publish(struct pmud_page_counter *counter, const struct event *event, 
                 .type = attr->type,
                 .generic = generic_of(part, core, attr),
                 .flags = (attr->exclude_user ? 0 : PMUD_COUNTS_USER) |
-                         (attr->exclude_kernel ? 0 : PMUD_COUNTS_KERNEL) |
+                         (attr->exclude_kernel && !event->any_mode ? 0 : PMUD_COUNTS_KERNEL) |
                          (event->kind == EVENT_SOFTWARE ? PMUD_COUNTS_SOFTWARE : 0) |
                          (event->snapshot ? PMUD_COUNTS_SNAPSHOT : 0),
         };

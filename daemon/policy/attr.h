@@ -17,7 +17,10 @@ struct attr_rules {
         bool implicit_kernel; /* as in struct policy */
 };
 
-/* A counting event that is neither pinned nor in a group yet. `core` is NULL for any PMU but a core's. */
+/*
+ * A counting event that is neither pinned nor in a group yet. `core` is NULL for any PMU but a core's. For a
+ * sum of tracepoints, the caller puts each of their ids in place of the config.
+ */
 int attr_make(struct perf_event_attr *attr, const struct event *event, const struct event_part *part,
               const struct core *core, const struct attr_rules *rules, struct pmud_error *error);
 

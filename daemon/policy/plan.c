@@ -135,7 +135,7 @@ static int check_clock(const struct plan_request *request, struct pmud_error *wh
                                  "task-clock needs the kernel's clock, which takes a system call under the "
                                  "clocksource \"%s\"; have root choose another, or let it use read(2)",
                                  request->clocksource);
-        if (request->clock_refused)
+        if (request->no_kernel_mode)
                 return pmud_fail(
                         why, -EOPNOTSUPP, "no-inline",
                         "task-clock is read inline from the thread's context switches, which the kernel "
@@ -158,6 +158,13 @@ static int plan_ring(const struct plan *plan, const struct event *event, const s
                 if (!plan->has_clock)
                         return check_clock(plan->request, why);
                 counter->flags |= PMUD_COUNTS_CLOCK;
+        } else if (event->traced) {
+                if (!plan->request->tracepoints->fit_rings)
+                        return pmud_fail(
+                                why, -EOPNOTSUPP, "no-inline",
+                                "\"%s\" cannot be read inline on this kernel, whose tracepoints write "
+                                "records of the wrong size; update the kernel, or let it use read(2)",
+                                event->name);
         } else if (!ring_can_count(attr))
                 return pmud_fail(why, -EOPNOTSUPP, "no-inline",
                                  "\"%s\" is a software event that only the kernel can read; "
@@ -245,8 +252,13 @@ static int plan_counter(struct plan *plan, unsigned number, struct pmud_error *e
         }
 
         counter->parts = counter->flags & PMUD_COUNTS_BY_CLOCK ? 0 : parts;
+        if (event->traced)
+                counter->parts = plan_sum(plan, number)->count;
         if (!inline_read || (plan->request->flags & PMUD_NO_INLINE))
                 counter->method = PMUD_METHOD_READ;
+        if (!inline_read && event->optional && !(plan->request->flags & PMUD_NO_INLINE))
+                return pmud_fail(error, -EOPNOTSUPP, "no-inline", "\"%s\" would go by read(2); leave it out",
+                                 event->name);
 
         /* Only now, because an event that is read inline may have fewer counters to choose from. */
         for (; physical; physical &= physical - 1) {
@@ -283,6 +295,13 @@ int plan_make(struct plan *plan, const struct plan_request *request, const struc
         return r;
 }
 
+const struct tracepoint_sum *plan_sum(const struct plan *plan, unsigned counter)
+{
+        const struct event *event = &plan->request->events->events[counter];
+
+        return event->traced ? &plan->request->tracepoints->sums[event->parts->config[0]] : NULL;
+}
+
 bool plan_attr(const struct plan *plan, unsigned counter, unsigned group, struct perf_event_attr *attr)
 {
         const struct event *event = &plan->request->events->events[counter];
@@ -292,6 +311,8 @@ bool plan_attr(const struct plan *plan, unsigned counter, unsigned group, struct
         if (!part || planned->parts == 0 ||
             attr_make(attr, event, part, core_of(plan, group), &plan->request->rules, NULL) < 0)
                 return false;
+        if (event->traced)
+                attr->config = plan_sum(plan, counter)->ids[0];
         if (planned->flags & PMUD_COUNTS_CLOCK)
                 *attr = ring_attr_clock();
         else if (planned->method == PMUD_METHOD_RING)

@@ -4,12 +4,13 @@
  *
  * The kernel schedules events in "groups", and a group can hold only one PMU's. So there is a group for each
  * kind of core and one for software events, and on a hybrid machine one counter has a "part" in several
- * groups.
+ * groups. A sum of tracepoints has several parts too, all in the software group.
  */
 #pragma once
 
 #include "daemon/policy/attr.h"
 #include "daemon/policy/target.h"
+#include "daemon/policy/tracepoints.h"
 
 /* The other groups have the numbers of their kinds of core. */
 #define GROUP_SOFTWARE PMUD_MAX_KINDS
@@ -27,7 +28,8 @@ struct plan_request {
 
         bool rings, ring_clock;  /* the client can read counts, and task-clock, by the method ring */
         const char *clocksource; /* the kernel's name for the current one; needed only with `ring_clock` */
-        bool clock_refused;      /* the kernel has refused the daemon a clock's event */
+        bool no_kernel_mode; /* the kernel has refused the daemon a software event, for lack of privilege */
+        const struct tracepoints *tracepoints; /* needed only for their sums */
 };
 
 struct plan {
@@ -44,5 +46,7 @@ struct plan {
 int plan_make(struct plan *plan, const struct plan_request *request, const struct cores *cores,
               struct pmud_error *error);
 
-/* The attr of one counter in one group; false if it is not in that group. */
+/* NULL unless the counter is a sum of tracepoints. */
+const struct tracepoint_sum *plan_sum(const struct plan *plan, unsigned counter);
+/* The attr of one counter in one group, or of a sum's first part; false if it is not in that group. */
 bool plan_attr(const struct plan *plan, unsigned counter, unsigned group, struct perf_event_attr *attr);

@@ -1,8 +1,9 @@
 #include "daemon/policy/policy.h"
 
 const char *const right_names[N_RIGHTS] = {
-        [RIGHT_LEASE] = "lease",         [RIGHT_KERNEL] = "kernel", [RIGHT_FEEDS] = "feeds",
-        [RIGHT_CPU_FEEDS] = "cpu-feeds", [RIGHT_ENERGY] = "energy", [RIGHT_OBSERVE] = "observe",
+        [RIGHT_LEASE] = "lease",           [RIGHT_KERNEL] = "kernel", [RIGHT_FEEDS] = "feeds",
+        [RIGHT_CPU_FEEDS] = "cpu-feeds",   [RIGHT_ENERGY] = "energy", [RIGHT_OBSERVE] = "observe",
+        [RIGHT_INTERRUPTS] = "interrupts",
 };
 
 const char *const resource_names[N_RESOURCES] = {
@@ -69,6 +70,7 @@ int policy_require(unsigned rights, enum right right, const char *event, struct 
                 [RIGHT_CPU_FEEDS] = { "no-cpu-feeds", "count whole CPUs" },
                 [RIGHT_ENERGY] = { "no-energy", "read energy counters" },
                 [RIGHT_OBSERVE] = { "not-admitted", "see what others hold" },
+                [RIGHT_INTERRUPTS] = { "no-interrupts", "count interrupts" },
         };
 
         if (rights & 1U << right)
@@ -80,7 +82,7 @@ int policy_require(unsigned rights, enum right right, const char *event, struct 
         if (event)
                 pmud_error_append(error, ", as \"%s\" does", event);
         pmud_error_append(error, "; ");
-        if (right == RIGHT_LEASE || right == RIGHT_FEEDS)
+        if (right == RIGHT_LEASE || right == RIGHT_FEEDS || right == RIGHT_INTERRUPTS)
                 pmud_error_append(
                         error, "join the group pmu (`sudo usermod -aG pmu $USER`, then log in again), or ");
         pmud_error_append(error,

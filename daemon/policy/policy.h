@@ -15,6 +15,7 @@ enum right {
         RIGHT_CPU_FEEDS,
         RIGHT_ENERGY,
         RIGHT_OBSERVE, /* others' leases, feeds and regions */
+        RIGHT_INTERRUPTS,
         N_RIGHTS,
         RIGHT_ADMINISTER = N_RIGHTS, /* root's and the daemon's own user's alone */
 };

@@ -165,7 +165,7 @@ static void list_feed(struct listing *listing, const struct feed *feed)
 
                 PUT(&row, domain, machine_socket(listing->exchange->broker->hardware.machine, key->cpu));
                 pmud_cpus_add(&cpus, key->cpu);
-                if (key->counter.encoding.type != PERF_TYPE_SOFTWARE)
+                if (!type_is_software(key->counter.encoding.type))
                         add_row(listing, &row, &cpus);
         }
 }

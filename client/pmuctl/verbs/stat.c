@@ -45,8 +45,11 @@ static int open_feed(struct session *session, const struct options *options, con
         char uncore[EVENT_PICKED_MAX];
         unsigned wanted = 0;
 
-        for (size_t i = 0; i < session->counters.n_events; i++)
-                wanted |= (unsigned)!!session->counters.events[i]->uncore << i;
+        for (size_t i = 0; i < session->counters.n_events; i++) {
+                const Pmud__Wire__Event *event = session->counters.events[i];
+
+                wanted |= (unsigned)!!event->uncore << (event->has_item ? event->item % PMUD_MAX_EVENTS : i);
+        }
         if (!wanted)
                 return 0;
         return event_list_pick(events, wanted, uncore, error)

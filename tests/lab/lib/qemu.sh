@@ -55,7 +55,8 @@ boot() {
                 qemu+=(-dtb "$work/tree.dtb")
         fi
         # The crypto self-tests and the tracing files take a good part of an emulated boot.
-        local quick='cryptomgr.notests initcall_blacklist=tracer_init_tracefs'
+        local quick=cryptomgr.notests
+        ((${TRACING-0})) || quick+=' initcall_blacklist=tracer_init_tracefs'
         qemu+=(-kernel "$2/image" -initrd "$work/initramfs"
                 -append "console=$CONSOLE quiet panic=-1 oops=panic $quick $KERNEL_OPTIONS")
 
