@@ -1,5 +1,6 @@
 /* The public calls that open, close and describe a lease. */
 #include <sched.h>
+#include <string.h>
 
 #include "base/arch/arch.h"
 #include "base/cpus.h"
@@ -10,12 +11,14 @@
 #include "proto/page.h"
 
 /* An open starts again when the daemon hangs up, as it does when it restarts, or locked memory is spent. */
-#define OPEN_TRIES 5
+#define OPEN_TRIES 6
 
 /* What an open falls back on as locked memory runs out: first the one, then the other, then both. */
 enum {
         WITH_LOAN = 1 << 0, /* the daemon pays for the counters' pages */
         WITHOUT_RINGS = 1 << 1,
+        AUTO_WITHOUT_PMU =
+                1 << 2, /* and if the kernel finds no room for what the daemon has put into `auto` */
 };
 
 /* Asks the daemon for the counters, and starts them. */
@@ -43,6 +46,7 @@ static int request(struct lease *lease, const char *events, const struct pmud_op
         open.has_rings = open.rings = pmud_arch.method != PMUD_METHOD_READ &&
                                       !(options->flags & PMUD_NO_INLINE) && !(thrift & WITHOUT_RINGS);
         open.has_ring_clock = open.ring_clock = open.rings && pmud_clock_is_usable(lease);
+        open.has_auto_without_pmu = open.auto_without_pmu = thrift & AUTO_WITHOUT_PMU;
         r = pmud_connection_open(lease->connection, &open, status_fd, options->timeout_ms, &grant, error);
         if (r < 0)
                 return r;
@@ -104,9 +108,12 @@ int pmud_lease_open(struct pmud_lease **ret, const char *events, const struct pm
                 bool rings_unmapped = lease->rings_unmapped;
                 pmud_lease_free(lease, false);
                 if (rings_unmapped && !(options.flags & PMUD_REQUIRE_INLINE))
-                        thrift = WITHOUT_RINGS;
+                        thrift = (thrift & ~WITH_LOAN) | WITHOUT_RINGS;
                 else if (r == -ENOMEM && !(thrift & WITH_LOAN))
                         thrift |= WITH_LOAN;
+                else if ((r == -EBUSY || r == -EOPNOTSUPP) && !(thrift & AUTO_WITHOUT_PMU) &&
+                         strcasestr(events, "auto"))
+                        thrift |= AUTO_WITHOUT_PMU;
                 else if (r != -ECONNRESET)
                         break;
         }

@@ -72,7 +72,7 @@ static int add_leader(struct pending *pending, const struct draft *draft, unsign
 
         return moved >= 0 ? leaders_add_copy(&pending->leaders, moved)
                           : leaders_add(&pending->leaders, thread_to_count(pending),
-                                        group == GROUP_SOFTWARE && draft->plan.has_clock);
+                                        group == GROUP_SOFTWARE && draft->plan.has_rings);
 }
 
 /* The parts of a sum after its first, which has `attr`. */

@@ -73,12 +73,10 @@ static int prepare_lease(struct pending *pending, const struct plan *plan, struc
                             error);
 }
 
-/* How many pages the client maps of a counter's nth part. All the parts of a ring write into the first's. */
-static size_t pages_to_map(const struct pmud_page_counter *counter, unsigned nth)
+/* How many pages the client maps of each of a counter's parts. */
+static size_t pages_to_map(const struct pmud_page_counter *counter)
 {
-        if (counter->method == PMUD_METHOD_RING)
-                return nth == 0 ? RING_PAGES : 0;
-        return counter->method != PMUD_METHOD_READ;
+        return counter->method == PMUD_METHOD_RING ? RING_PAGES : counter->method != PMUD_METHOD_READ;
 }
 
 /* A loan that cannot be made is no refusal: the client can still use read(2). */
@@ -92,11 +90,11 @@ static void lend_pages(struct lease *lease, const struct pending *pending)
         size_t count = 0, total = 0;
 
         for (unsigned counter = 0; counter < holding->description->n_events; counter++)
-                for (unsigned group = 0, nth = 0; group < N_GROUPS; group++) {
+                for (unsigned group = 0; group < N_GROUPS; group++) {
                         if (pending->parts[counter][group] < 0)
                                 continue;
                         parts[count].fd = pending->parts[counter][group];
-                        parts[count].n_pages = pages_to_map(&holding->description->events[counter], nth++);
+                        parts[count].n_pages = pages_to_map(&holding->description->events[counter]);
                         total += parts[count].n_pages;
                         count += parts[count].n_pages > 0;
                 }

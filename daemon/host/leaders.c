@@ -12,9 +12,9 @@ static int keep(struct leaders *leaders, int fd)
         return fd;
 }
 
-int leaders_add(struct leaders *leaders, pid_t tid, bool for_clock)
+int leaders_add(struct leaders *leaders, pid_t tid, bool for_rings)
 {
-        return keep(leaders, for_clock ? perf_open_clock_leader(tid) : perf_open_leader(tid));
+        return keep(leaders, for_rings ? perf_open_ring_leader(tid) : perf_open_leader(tid));
 }
 
 int leaders_add_copy(struct leaders *leaders, int leader)

@@ -2,7 +2,7 @@
  * A "leader" is a dummy kernel event that heads a group of counters on a thread. It is pinned, so the group
  * is never multiplexed. The daemon keeps the leaders and hands out only the counters, so closing a leader
  * takes the group's priority back whatever the client does. The first leader also tells when its thread ends
- * or execs.
+ * or execs. Only the leader of rings is not pinned: software events always have room.
  */
 #pragma once
 
@@ -22,7 +22,7 @@ struct leaders {
 /*
  * Opens one more on that thread, or on the daemon's own with 0. Returns its fd, which stays with `leaders`.
  */
-int leaders_add(struct leaders *leaders, pid_t tid, bool for_clock);
+int leaders_add(struct leaders *leaders, pid_t tid, bool for_rings);
 /* The same with a copy of one that is open already. */
 int leaders_add_copy(struct leaders *leaders, int leader);
 int leaders_map_first(struct leaders *leaders, struct pmud_error *error);

@@ -34,11 +34,11 @@ int perf_open_leader(pid_t tid)
         return perf_open(&leader_attr, tid, -1, -1);
 }
 
-int perf_open_clock_leader(pid_t tid)
+int perf_open_ring_leader(pid_t tid)
 {
         struct perf_event_attr attr = leader_attr;
 
-        ring_attr_beside_clock(&attr);
+        ring_attr_join(&attr);
         return perf_open(&attr, tid, -1, -1);
 }
 

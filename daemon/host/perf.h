@@ -11,8 +11,8 @@
 int perf_open(const struct perf_event_attr *attr, pid_t tid, int cpu, int leader);
 /* Opens a group's leader: a pinned, disabled dummy event, which takes no counter and ends at exec. */
 int perf_open_leader(pid_t tid);
-/* The same for a group that is to hold a clock (daemon/policy/ring.h). */
-int perf_open_clock_leader(pid_t tid);
+/* The same for a group that is to hold rings (daemon/policy/ring.h). */
+int perf_open_ring_leader(pid_t tid);
 /* Compares the version of Linux, for habits of perf that cannot be asked about. */
 bool perf_kernel_is_before(long major, long minor);
 /* Reads an event. Returns -EBUSY for a pinned event that the kernel had no room for. */

@@ -115,7 +115,7 @@ static int keep_events(struct tracefs *tracefs, const struct tracepoints *found)
         return 0;
 }
 
-/* A sum on the daemon's own thread, set up as libpmud does it. */
+/* A sum on the daemon's own thread, whose parts all write into one ring. */
 struct trial {
         int fds[SUM_PARTS_MAX];
         unsigned count;

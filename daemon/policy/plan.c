@@ -151,7 +151,7 @@ static bool can_have_clock(const struct plan_request *request)
 }
 
 /* Gives a software event the method ring if it can have it. */
-static int plan_ring(const struct plan *plan, const struct event *event, const struct perf_event_attr *attr,
+static int plan_ring(struct plan *plan, const struct event *event, const struct perf_event_attr *attr,
                      struct pmud_page_counter *counter, struct pmud_error *why)
 {
         if (event_is_software(event, PERF_COUNT_SW_TASK_CLOCK) && plan->request->ring_clock) {
@@ -172,6 +172,7 @@ static int plan_ring(const struct plan *plan, const struct event *event, const s
                                  event->name);
         else if (plan->has_clock && event_is_software(event, PERF_COUNT_SW_CONTEXT_SWITCHES))
                 counter->flags |= PMUD_COUNTS_BY_CLOCK;
+        plan->has_rings = true;
         counter->method = PMUD_METHOD_RING;
         counter->width = 64;
         return 0;
@@ -281,6 +282,7 @@ int plan_make(struct plan *plan, const struct plan_request *request, const struc
         plan->request = request;
         plan->cores = cores;
         plan->groups = plan->page_flags = 0;
+        plan->has_rings = false;
         plan->has_clock = can_have_clock(request);
         for (unsigned kind = 0; kind < PMUD_MAX_KINDS; kind++)
                 plan->demands[kind].count = 0;
@@ -319,7 +321,7 @@ bool plan_attr(const struct plan *plan, unsigned counter, unsigned group, struct
                 ring_attr_count(attr);
         else if (planned->method != PMUD_METHOD_READ)
                 attr_want_register(attr, part->pmu);
-        if (group == GROUP_SOFTWARE && plan->has_clock)
-                ring_attr_beside_clock(attr);
+        if (group == GROUP_SOFTWARE && plan->has_rings)
+                ring_attr_join(attr);
         return true;
 }

@@ -37,7 +37,7 @@ struct plan {
         const struct cores *cores;
         unsigned groups; /* a bit for each */
         unsigned page_flags;
-        bool has_clock; /* task-clock goes by the method ring */
+        bool has_rings, has_clock; /* any counter goes by the method ring; task-clock does */
         struct pmud_page_counter counters[PMUD_MAX_EVENTS];
         struct demand demands[PMUD_MAX_KINDS];
         struct pmud_error no_inline; /* why the first counter that goes by read(2) does */

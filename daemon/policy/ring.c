@@ -40,15 +40,22 @@ struct perf_event_attr ring_attr_clock(void)
                 &(struct encoding){ PERF_TYPE_SOFTWARE, 0, { PERF_COUNT_SW_CONTEXT_SWITCHES } });
 
         ring_attr_count(&attr);
-        ring_attr_beside_clock(&attr);
         attr.sample_type = PERF_SAMPLE_TIME | PERF_SAMPLE_READ;
         attr.read_format = PERF_FORMAT_TOTAL_TIME_RUNNING;
         attr.context_switch = attr.sample_id_all = 1;
         return attr;
 }
 
-void ring_attr_beside_clock(struct perf_event_attr *attr)
+void ring_attr_join(struct perf_event_attr *attr)
 {
+        /*
+         * From Linux 6.3 on, still in 6.12, all events that one fault or switch reaches share one sample. A
+         * profiler's call chain lengthens the records of those that come after it, and they come in the
+         * reverse order of their scheduling. Unpinned, a group is scheduled after all that counts CPU-wide
+         * and all that the thread had before.
+         */
+        attr->pinned = 0;
+        /* The kernel wants one time source for a whole group, and a clock needs this one. */
         attr->use_clockid = 1;
         attr->clockid = CLOCK_MONOTONIC_RAW;
 }

@@ -23,8 +23,8 @@ bool ring_can_count(const struct perf_event_attr *attr);
 void ring_attr_count(struct perf_event_attr *attr);
 /* The clock's kernel event. */
 struct perf_event_attr ring_attr_clock(void);
-/* The kernel wants one time source for a whole group, so all that shares a group with a clock needs this. */
-void ring_attr_beside_clock(struct perf_event_attr *attr);
+/* For the leader and every other event of a group that holds rings. */
+void ring_attr_join(struct perf_event_attr *attr);
 
 /* Whether clock_gettime needs no system call under the clocksource of that name. */
 bool ring_clocksource_is_inline(const char *name);

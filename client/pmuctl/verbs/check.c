@@ -71,7 +71,7 @@ static int try_lease(const struct options *options, const char *events, struct v
         if (r < 0)
                 return r;
 
-        bool is_inline = pmud_lease_is_inline(lease), needs_pmu = false;
+        bool is_inline = pmud_lease_is_inline(lease), could_be_inline = false;
         snprintf(verdict->method, sizeof(verdict->method), "%s", is_inline ? "inline" : "read");
         pmud_fail(&verdict->error, 0, "ok", "a lease was granted and read %s",
                   is_inline ? "inline" : "by read(2)");
@@ -86,15 +86,17 @@ static int try_lease(const struct options *options, const char *events, struct v
                 struct pmud_counter counter = { .size = sizeof(counter) };
 
                 pmud_lease_describe(lease, i, &counter);
-                needs_pmu |= counter.type != PERF_TYPE_SOFTWARE && strcmp(counter.method, "read") == 0;
+                could_be_inline |=
+                        strcmp(counter.method, "read") == 0 &&
+                        (counter.type != PERF_TYPE_SOFTWARE || counter.config != PERF_COUNT_SW_CPU_CLOCK);
                 if (after[i] == before[i])
                         r = judge_still(&counter, &verdict->error);
         }
         pmud_lease_close(lease);
-        if (r < 0 || !needs_pmu)
+        if (r < 0 || !could_be_inline)
                 return r < 0 ? r : 0;
 
-        /* A hardware counter could have been inline. The refusal of that says what stands in the way. */
+        /* The refusal of an inline lease says what stands in the way. */
         struct pmud_error why;
         wanted.flags = PMUD_REQUIRE_INLINE;
         if (pmud_lease_open(&lease, events, &wanted, &why) == -EOPNOTSUPP)
@@ -237,7 +239,7 @@ const struct verb verb_check = {
         .synopsis = "[EVENTS]",
         .summary = "would this work for me, and if not, why",
         .help = "Opens a lease on EVENTS (" DEFAULT_EVENTS " by default) and sees it count. For events of a\n"
-                "socket, or with -C, it tries a feed. If that fails, or hardware counters cannot be read\n"
+                "socket, or with -C, it tries a feed. If that fails, or the counters cannot be read\n"
                 "inline, it names the cause and the fix. With --pid, or as root with --user, it asks the\n"
                 "daemon what it would answer that process or user.\n",
         .options = OPTION_JSON | OPTION_EVENTS | OPTION_CPUS | OPTION_USER | OPTION_PID,
