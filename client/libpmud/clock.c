@@ -10,6 +10,7 @@
  */
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/arch/arch.h"
 #include "base/file.h"
@@ -23,6 +24,15 @@
 /* Only a debugger that steps through the binding, and so switches at each instruction, can use these up. */
 #define ATTEMPTS 1000
 
+/* The offsets in /proc are those for the process's children, which after unshare(2) are not its own. */
+static bool shares_time_with_children(void)
+{
+        struct stat own, childrens;
+
+        return stat("/proc/thread-self/ns/time", &own) == 0 &&
+               stat("/proc/self/ns/time_for_children", &childrens) == 0 && own.st_ino == childrens.st_ino;
+}
+
 bool pmud_clock_is_usable(struct lease *lease)
 {
         char offsets[128], *seconds, *rest;
@@ -33,7 +43,7 @@ bool pmud_clock_is_usable(struct lease *lease)
         /* A kernel without time namespaces lacks the file. Without /proc, nothing tells. */
         if (r < 0)
                 return r == -ENOENT && access("/proc/self", F_OK) == 0;
-        if (!(seconds = strstr(offsets, "monotonic")))
+        if (!(seconds = strstr(offsets, "monotonic")) || !shares_time_with_children())
                 return false;
         lease->clock_offset_ns = strtoll(seconds + strlen("monotonic"), &rest, 10) * (int64_t)NS_PER_S;
         lease->clock_offset_ns += strtoll(rest, NULL, 10);

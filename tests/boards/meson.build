@@ -15,6 +15,14 @@ if not get_option('board_tests')
       suite: 'system',
       timeout: 900,
     )
+    foreach name : ['auto', 'rings']
+      test(name, find_program('native-os'),
+        args: [pmud, pmuctl, executable('test-' + name, name + '.c', dependencies: [harness_dep, libpmud_static_dep])],
+        protocol: 'tap',
+        suite: 'system',
+        timeout: 900,
+      )
+    endforeach
     test('real-pmu-skips', find_program('native-test.sh'), protocol: 'tap', suite: 'system')
     test('lab-boot', find_program('../lab/boot-test.sh'), protocol: 'tap', suite: 'system', timeout: 300)
   endif
@@ -25,8 +33,8 @@ install_data('suites', install_dir: get_option('bindir'))
 
 # NAME.c becomes test-NAME on the guest's PATH.
 board_programs = [
-  'access', 'check', 'chips', 'clients', 'counts', 'feeds', 'guard', 'hybrid', 'lease', 'ledger', 'loss',
-  'module', 'random', 'regions', 'revoke', 'selftest', 'service', 'x86',
+  'access', 'auto', 'check', 'chips', 'clients', 'counts', 'feeds', 'guard', 'hybrid', 'lease', 'ledger', 'loss',
+  'module', 'random', 'regions', 'revoke', 'rings', 'selftest', 'service', 'x86',
 ]
 foreach name : board_programs
   executable('test-' + name, name + '.c', dependencies: [harness_dep, libpmud_dep], install: true)
