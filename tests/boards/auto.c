@@ -106,8 +106,8 @@ static const struct test_case cases[] = {
         CASE(has_interrupts_where_they_are_inline, 0),
         CASE(has_no_interrupts_without_their_right, AS_ROOT),
         CASE(guest_is_served_by_a_daemon_without_privilege, BY_NAME),
-        CASE(guest_takes_the_counters_that_are_free, BY_NAME),
-        CASE(guest_yields_to_an_outsider, BY_NAME),
+        CASE(guest_takes_the_counters_that_are_free, BY_NAME | EXACT),
+        CASE(guest_yields_to_an_outsider, BY_NAME | EXACT),
 };
 
 int main(int argc, char **argv)

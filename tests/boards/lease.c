@@ -148,7 +148,7 @@ static void counts_context_switches(void)
         counted = must_read(lease, 1) - counted;
         outer = switches_so_far() - outer;
         check_range(counted, inner, outer);
-        check(!pmud_lease_is_inline(lease));
+        check_equal(pmud_lease_is_inline(lease), board_is_inline);
 }
 
 static void preempt_the_reader(void *unused)

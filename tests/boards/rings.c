@@ -342,6 +342,8 @@ static void agree_when_locked_memory_is_spent(void)
         int fds[48];
         size_t used = 0;
 
+        start_daemon(ADMIT_ALL);
+
         /* A user has an allowance for perf's rings, and then the limit on locked memory. */
         for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
                 fds[i] = open_software((struct perf_event_attr){ .config = PERF_COUNT_SW_DUMMY }, 0, -1);

@@ -83,6 +83,16 @@ static void serves_a_member_of_pmu(void)
         must_read(lease, 0);
 }
 
+/* The service may not read tracefs, so this takes the ids that its root step has copied. */
+static void counts_interrupts_for_a_member_of_pmu(void)
+{
+        become_member();
+
+        struct pmud_lease *lease = must_open("interrupts,softirqs", PMUD_REQUIRE_INLINE);
+        while (must_read(lease, 0) == 0)
+                continue;
+}
+
 static void tells_others_how_to_join(void)
 {
         const struct pmud_error *error = must_refuse("cycles", 0, -EACCES);
@@ -295,6 +305,7 @@ static const struct test_case cases[] = {
         CASE(shows_access_as_it_is, AS_ROOT),
         CASE(is_rated_2_5_or_better, AS_ROOT),
         CASE(serves_a_member_of_pmu, AS_ROOT),
+        CASE(counts_interrupts_for_a_member_of_pmu, AS_ROOT),
         CASE(tells_others_how_to_join, 0),
         CASE(logs_with_fields, AS_ROOT),
         CASE(limits_the_rate_of_its_log, AS_ROOT | EXACT),

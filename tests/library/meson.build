@@ -7,7 +7,7 @@ grown_header = custom_target('grown-header',
 )
 test('library-growth',
   executable('test-library-growth', 'growth.c', '../../proto/page.c', libpmud_sources, grown_header,
-    c_args: ['-include', grown_header.full_path()],
+    c_args: ['-DPMUD_COLD=', '-include', grown_header.full_path()],
     dependencies: harness_dep,
   ),
   protocol: 'tap',
