@@ -18,17 +18,19 @@
 #define SLOT_SELECTOR 28
 #define SLOT_NEXT 32
 #define SLOT_SHIFT 44
-#define SLOT_SELF 56         /* arm64: the slot's address */
-#define SLOT_RSEQ 64         /* where the kernel looks for the thread's restartable sequence */
-#define SLOT_SECTION 72      /* the readers' struct rseq_cs, which they store at SLOT_RSEQ */
-#define SLOT_LAST 80         /* the last value read; less than this means that the register wrapped */
-#define SLOT_STATE 88        /* the lease page's state */
-#define SLOT_INNER 96        /* the register's own reader, behind one that protects it */
-#define SLOT_PAGE 104        /* a ring or a clock: the kernel's page in front of the ring */
-#define SLOT_MORE_PAGES 112  /* a ring: 0, or those of the other parts, as 64-bit words that end with 0 */
-#define SLOT_RATE 112        /* a clock: nanoseconds in a tick, times 2^32 */
-#define SLOT_DEADLINE 120    /* a clock: the ticks at which the slot is out of date */
-#define SLOT_HEAD SLOT_SHIFT /* a clock: the low half of the ring's head, for which the slot holds */
+#define SLOT_SELF 56             /* arm64: the slot's address */
+#define SLOT_RSEQ 64             /* where the kernel looks for the thread's restartable sequence */
+#define SLOT_SECTION 72          /* the readers' struct rseq_cs, which they store at SLOT_RSEQ */
+#define SLOT_LAST 80             /* the last value read; less than this means that the register wrapped */
+#define SLOT_STATE 88            /* the lease page's state */
+#define SLOT_INNER 96            /* the register's own reader, behind one that protects it */
+#define SLOT_PAGE 104            /* a ring or a clock: the kernel's page in front of the ring */
+#define SLOT_WRAP 112            /* a ring: minus its size */
+#define SLOT_MORE_PAGES 120      /* a ring: 0, or the other parts' pages, as 64-bit words that end with 0 */
+#define SLOT_COUNT_AT SLOT_SHIFT /* a ring: from the head to the count */
+#define SLOT_RATE 112            /* a clock: nanoseconds in a tick, times 2^32 */
+#define SLOT_DEADLINE 120        /* a clock: the ticks at which the slot is out of date */
+#define SLOT_HEAD SLOT_SHIFT     /* a clock: the low half of the ring's head, for which the slot holds */
 #define SLOT_SIZE 128
 
 /* In a lease's handle. The first two are the last of its `for_library`. */
@@ -37,13 +39,11 @@
 #define HANDLE_GATE_LOCK 64
 #define HANDLE_GATE_SEQUENCE 92
 
-/* In the kernel's page. */
-#define PAGE_COUNT 16
-#define PAGE_HEAD 1024
+#define PAGE_HEAD 1024 /* in the kernel's page */
 
-/* A ring's slot has one of these as its `shift`: from bytes to counts. */
-#define RECORD_SHIFT 3
-#define SWITCH_SHIFT 6
+/* The values of SLOT_COUNT_AT. */
+#define COUNT_IN_RECORD 8
+#define COUNT_IN_SWITCH 48
 
 #ifndef __ASSEMBLER__
 
@@ -60,9 +60,9 @@ PMUD_PIN_LAYOUT(offsetof(struct pmud_lease_handle, slots) == SLOT_SIZE &&
                 offsetof(struct pmud_lease_handle, for_library[4]) == HANDLE_FIRST_LINK &&
                 offsetof(struct pmud_lease_handle, reads.lock) == HANDLE_GATE_LOCK &&
                 offsetof(struct pmud_lease_handle, reads.sequence) == HANDLE_GATE_SEQUENCE);
-PMUD_PIN_LAYOUT(offsetof(struct perf_event_mmap_page, offset) == PAGE_COUNT &&
-                offsetof(struct perf_event_mmap_page, data_head) == PAGE_HEAD);
-PMUD_PIN_LAYOUT(1 << RECORD_SHIFT == PMUD_RING_RECORD && 1 << SWITCH_SHIFT == sizeof(struct pmud_switch));
+PMUD_PIN_LAYOUT(offsetof(struct perf_event_mmap_page, data_head) == PAGE_HEAD &&
+                offsetof(struct pmud_count_record, count) == COUNT_IN_RECORD &&
+                offsetof(struct pmud_switch, count) == COUNT_IN_SWITCH);
 
 struct arch {
         enum pmud_method method; /* the instruction that reads a counter, or PMUD_METHOD_READ */
@@ -118,7 +118,8 @@ static inline void pmud_slot_renew(struct pmud_slot *slot, uint32_t sequence)
 }
 
 /* The gates' copies. `check` is as for `link` above, and `sum` is over the slots that read registers. */
-static inline void pmud_gates_renew(struct pmud_lease_handle *lease, const struct pmud_slot *check, uint32_t sum)
+static inline void pmud_gates_renew(struct pmud_lease_handle *lease, const struct pmud_slot *check,
+                                    uint32_t sum)
 {
         lease->reads.sequence = check->sequence;
 #ifdef PMUD_ARCH_LINK_SEQUENCES
@@ -143,6 +144,12 @@ static inline uint64_t pmud_clock_scale(uint64_t ticks, uint64_t rate)
         return (ticks >> 32) * rate + (uint32_t)ticks * (rate >> 32) +
                ((uint64_t)(uint32_t)ticks * (uint32_t)rate >> 32);
 #endif
+}
+
+/* The word that lies `at` bytes into a ring of `size` bytes, which follows `page`. */
+static inline uint64_t pmud_ring_word(const volatile void *page, size_t size, uint32_t at)
+{
+        return *(const volatile uint64_t *)((const volatile char *)page + size + (at & (size - 1)));
 }
 
 static inline const volatile struct perf_event_mmap_page *pmud_slot_page(const struct pmud_slot *slot)

@@ -28,19 +28,14 @@
         mrs x9, \register
 .endm
 
-.macro fetch_head slot, unused
-        ldr x9, [x15, #\slot + SLOT_PAGE]
-        ldr x9, [x9, #PAGE_HEAD]
-.endm
-
-.macro fetch_heads slot, unused
+/* x10 is minus the ring's size, so x14 becomes the count's distance from the ring's end. */
+.macro fetch_count slot, at
         ldp x9, x10, [x15, #\slot + SLOT_PAGE]
-        ldr x9, [x9, #PAGE_HEAD]
-        ldr x14, [x10], #8
-1:      ldr x14, [x14, #PAGE_HEAD]
-        add x9, x9, x14
-        ldr x14, [x10], #8
-        cbnz x14, 1b
+        ldr x14, [x9, #PAGE_HEAD]
+        add x14, x14, #\at
+        orr x14, x14, x10
+        sub x9, x9, x10, lsl #1
+        ldr x9, [x9, x14]
 .endm
 
 .macro reader fetch, register, add:vararg
@@ -91,13 +86,13 @@
         \what fetch_register, cntvct_el0, x9
 .endm
 
-.macro ring fetch, shift
+.macro ring fetch, at
         .p2align 7
-        reader \fetch, none, x9, lsr \shift
+        reader \fetch, \at, x9
         .p2align 7
-        link \fetch, none, x9, lsr \shift
+        link \fetch, \at, x9
         .p2align 7
-        last_link \fetch, none, x9, lsr \shift
+        last_link \fetch, \at, x9
 .endm
 
 /* Leaves a clock's value in x13, or fails. The flags are "equal" before and after. */
@@ -138,9 +133,8 @@ label pmud_arm64_last_links
 
         .p2align 7
 label pmud_arm64_rings
-        ring fetch_head, RECORD_SHIFT
-        ring fetch_head, SWITCH_SHIFT
-        ring fetch_heads, RECORD_SHIFT
+        ring fetch_count, COUNT_IN_RECORD
+        ring fetch_count, COUNT_IN_SWITCH
         clock 0
         ret
         clock SLOT_SIZE

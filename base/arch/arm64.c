@@ -59,7 +59,7 @@ void pmud_arch_bind_ring(struct pmud_slot *slot)
 {
         bind_entry(slot,
                    SLOT_FIELD(slot, SLOT_MORE_PAGES) ? MANY_RINGS_ENTRY
-                   : slot->shift == SWITCH_SHIFT     ? SWITCHES_ENTRY
+                   : slot->shift == COUNT_IN_SWITCH  ? SWITCHES_ENTRY
                                                      : RECORDS_ENTRY,
                    false);
 }

@@ -72,23 +72,24 @@ label pmud_armv7_ticks
         bx lr
 
 label pmud_armv7_ring
-        push {r6, r7}
         ldrd r0, r1, [r5, #SLOT_OFFSET]
         ldr ip, [r5, #SLOT_PAGE]
-        ldr r6, [r5, #SLOT_MORE_PAGES]
-        ldr r4, [r5, #SLOT_SHIFT]
-1:      ldrd r2, r3, [ip, #PAGE_COUNT]
-        ldr r7, [ip, #PAGE_HEAD]
+        ldr r4, [r5, #SLOT_MORE_PAGES]
+1:      ldr r2, [ip, #PAGE_HEAD]
+        ldr r3, [r5, #SLOT_COUNT_AT]
+        add r2, r2, r3
+        /* r3 is minus the ring's size, so r2 becomes the count's distance from the ring's end. */
+        ldr r3, [r5, #SLOT_WRAP]
+        orr r2, r2, r3
+        sub ip, ip, r3, lsl #1
+        add ip, ip, r2
+        ldrd r2, r3, [ip]
         adds r0, r0, r2
         adc r1, r1, r3
-        sub r7, r7, r2, lsl r4
-        adds r0, r0, r7, lsr r4
-        adc r1, r1, #0
-        movs ip, r6
-        ldrne ip, [r6], #8
+        movs ip, r4
+        ldrne ip, [r4], #8
         cmp ip, #0
         bne 1b
-        pop {r6, r7}
         check_lock
         bx lr
 

@@ -1,7 +1,10 @@
 /*
- * The readers for events of the operating system, which have no register. The kernel writes a record of a
- * fixed size for each count, so the head of the ring, a number of bytes that only rises, is the count. The
- * records themselves may be overwritten unread.
+ * The readers for events of the operating system, which have no register. The kernel writes a record for each
+ * count, with the total so far. Only the newest is read, so the ring may overflow; before the first, it is
+ * zeros.
+ *
+ * The number of bytes written would be cheaper to read, but is no count: from Linux 6.3 on, still in 6.12, a
+ * profiler that samples the same faults with call chains makes everyone's records longer.
  *
  * A "clock" is the thread's time on a CPU. Between two context switches it keeps step with the time base, so
  * its slot holds an offset for as long as the ring of switches has the same head. client/libpmud/clock.c
@@ -11,29 +14,26 @@
  */
 #include "base/arch/arch.h"
 
-static uint64_t count_records(const volatile struct perf_event_mmap_page *page, unsigned shift)
+static uint64_t newest_count(const struct pmud_slot *slot, uint64_t address)
 {
-        uint64_t known;
-        uint32_t sequence;
+        const volatile struct perf_event_mmap_page *page = (const void *)(uintptr_t)address;
+        uint64_t count;
+        uint32_t head;
 
-        if (sizeof(long) == sizeof(uint64_t))
-                return page->data_head >> shift;
-
-        /* A 32-bit kernel's head wraps. The count at the last context switch tells how often. */
         do {
-                sequence = page->lock;
-                known = page->offset;
-        } while (page->lock != sequence);
-        return known + ((uint32_t)(page->data_head - (known << shift)) >> shift);
+                head = page->data_head;
+                count = pmud_ring_word(page, -SLOT_FIELD(slot, SLOT_WRAP), head + slot->shift);
+        } while ((uint32_t)page->data_head != head);
+        return count;
 }
 
 struct pmud_reading pmud_ring_reader(const struct pmud_slot *slot)
 {
         const uint64_t *more = (const uint64_t *)(uintptr_t)SLOT_FIELD(slot, SLOT_MORE_PAGES);
-        uint64_t value = slot->offset + count_records(pmud_slot_page(slot), slot->shift);
+        uint64_t value = slot->offset + newest_count(slot, SLOT_FIELD(slot, SLOT_PAGE));
 
         for (; more && *more; more++)
-                value += count_records((const void *)(uintptr_t)*more, slot->shift);
+                value += newest_count(slot, *more);
         return (struct pmud_reading){ value, pmud_slot_lock(slot) ^ slot->sequence };
 }
 

@@ -10,6 +10,7 @@
 
 #include "base/arch/asm.h"
 
+#define RING_SIZE 4096
 #define FIELD(field) (SLOT_SIZE * (\place + 1) + field)(%rdi)
 
 .macro join_halves
@@ -44,30 +45,37 @@
         join_halves
 .endm
 
-.macro head place, shift
-        mov FIELD(SLOT_PAGE), %rax
-        mov PAGE_HEAD(%rax), %rax
-        shr $\shift, %rax
+/* From the kernel's page in rcx, leaves the place of its ring's newest count in edx. */
+.macro find_count at
+        mov PAGE_HEAD(%rcx), %edx
+        add $\at, %edx
+        and $RING_SIZE - 1, %edx
+.endm
+
+.macro newest_count place, at
+        mov FIELD(SLOT_PAGE), %rcx
+        find_count \at
+        mov RING_SIZE(%rcx, %rdx), %rax
 .endm
 
 .macro records place
-        head \place, RECORD_SHIFT
+        newest_count \place, COUNT_IN_RECORD
 .endm
 
 .macro switches place
-        head \place, SWITCH_SHIFT
+        newest_count \place, COUNT_IN_SWITCH
 .endm
 
 .macro many_rings place
-        mov FIELD(SLOT_PAGE), %rcx
-        mov FIELD(SLOT_MORE_PAGES), %rdx
-        xor %eax, %eax
-2:      add PAGE_HEAD(%rcx), %rax
-        mov (%rdx), %rcx
-        add $8, %rdx
+        records \place
+        mov FIELD(SLOT_MORE_PAGES), %r9
+        mov (%r9), %rcx
+2:      find_count COUNT_IN_RECORD
+        add RING_SIZE(%rcx, %rdx), %rax
+        add $8, %r9
+        mov (%r9), %rcx
         test %rcx, %rcx
         jnz 2b
-        shr $RECORD_SHIFT, %rax
 .endm
 
 .macro clock place

@@ -52,7 +52,7 @@ void pmud_arch_bind_ring(struct pmud_slot *slot)
 {
         bind_kind(slot,
                   SLOT_FIELD(slot, SLOT_MORE_PAGES) ? MANY_RINGS
-                  : slot->shift == SWITCH_SHIFT     ? SWITCHES
+                  : slot->shift == COUNT_IN_SWITCH  ? SWITCHES
                                                     : RECORDS,
                   (uintptr_t)pmud_ring_reader);
 }

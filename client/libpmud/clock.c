@@ -75,13 +75,16 @@ int pmud_clock_start(struct lease *lease, unsigned number)
         return 0;
 }
 
-/* The record that ends `head` bytes into the ring. */
-static const volatile struct pmud_switch *switch_before(const struct lease *lease, const volatile void *page,
-                                                        uint32_t head)
-{
-        size_t at = (head - sizeof(struct pmud_switch)) & (lease->ring_size - 1);
+/* A word of the switch whose records start `at` bytes into the ring. */
+#define SWITCH_WORD(lease, page, at, field) \
+        pmud_ring_word(page, (lease)->ring_size, (at) + offsetof(struct pmud_switch, field))
 
-        return (const volatile void *)((const volatile char *)page + lease->ring_size + at);
+static struct pmud_record_header header_of(uint64_t word)
+{
+        struct pmud_record_header header;
+
+        memcpy(&header, &word, sizeof(header));
+        return header;
 }
 
 bool pmud_clock_bind(struct lease *lease, unsigned number)
@@ -95,10 +98,9 @@ bool pmud_clock_bind(struct lease *lease, unsigned number)
         PMUD_COMPILER_FENCE();
         for (unsigned attempt = 0; attempt < ATTEMPTS; attempt++) {
                 uint32_t head = page->data_head;
-                const volatile struct pmud_switch *last = switch_before(lease, page, head);
-                uint32_t type = last->in.type;
-                uint64_t lead = last->running_ns - (last->in.time_ns + lease->clock_offset_ns),
-                         ticks = pmud_ticks();
+                uint32_t type = header_of(SWITCH_WORD(lease, page, head, in)).type;
+                uint64_t back_ns = SWITCH_WORD(lease, page, head, in.time_ns) + lease->clock_offset_ns;
+                uint64_t lead = SWITCH_WORD(lease, page, head, running_ns) - back_ns, ticks = pmud_ticks();
 
                 if (PMUD_UNLIKELY(ticks - counter->clock.taken_at >= counter->clock.good_for)) {
                         set_against_clock(&counter->clock, rate);

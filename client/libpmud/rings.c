@@ -9,7 +9,7 @@
 #include "client/libpmud/lease.h"
 #include "proto/page.h"
 
-/* A mapping that cannot be written makes the kernel overwrite old records, and so lose none of the count. */
+/* A mapping that cannot be written makes the kernel overwrite old records, and so never drop a new one. */
 static int map_ring(const struct lease *lease, struct part *part, struct pmud_error *error)
 {
         const volatile char *pages = mmap(NULL, 2 * lease->ring_size, PROT_READ, MAP_SHARED, part->fd, 0);
@@ -54,7 +54,8 @@ static int bind_ring(struct lease *lease, unsigned number, struct pmud_error *er
                 pmud_arch_bind_clock(slot);
         } else {
                 SLOT_FIELD(slot, SLOT_MORE_PAGES) = (uintptr_t)counter->more_pages;
-                slot->shift = by_clock ? SWITCH_SHIFT : RECORD_SHIFT;
+                SLOT_FIELD(slot, SLOT_WRAP) = -(uint64_t)lease->ring_size;
+                slot->shift = by_clock ? COUNT_IN_SWITCH : COUNT_IN_RECORD;
                 pmud_arch_bind_ring(slot);
         }
         return 0;

@@ -1,17 +1,11 @@
 #include <fcntl.h>
-#include <inttypes.h>
 #include <limits.h>
-#include <poll.h>
-#include <sys/ioctl.h>
 #include <sys/stat.h>
-#include <sys/timerfd.h>
 
 #include "base/file.h"
-#include "daemon/host/log.h"
-#include "daemon/host/page.h"
+#include "base/util.h"
 #include "daemon/host/perf.h"
 #include "daemon/host/tracefs.h"
-#include "daemon/policy/ring.h"
 
 #define TRACEFS "/sys/kernel/tracing"
 #define COPY_FOLDER "/run/pmud"
@@ -19,12 +13,9 @@
 #define COPY COPY_FOLDER "/tracepoints"
 #define COPY_SIZE_MAX 1024
 
-#define TRIAL_TIMER_NS 50000
-#define TRIAL_TIMERS_MAX 20
-
 /*
  * The first of each sum exists on every machine, and the others where an architecture takes an interrupt
- * without a registered handler. Each is an fd in every thread, so the rare ones, such as x86's thermal and
+ * without a registered handler. Each is a ring in every thread, so the rare ones, such as x86's thermal and
  * error interrupts, are left out. Those that would count twice are too: powerpc:irq_entry comes before a
  * handler, and Arm's ipi:ipi_entry within one.
  */
@@ -115,97 +106,21 @@ static int keep_events(struct tracefs *tracefs, const struct tracepoints *found)
         return 0;
 }
 
-/* A sum on the daemon's own thread, whose parts all write into one ring. */
-struct trial {
-        int fds[SUM_PARTS_MAX];
-        unsigned count;
-        struct page ring;
-};
-
-static void trial_end(struct trial *trial)
-{
-        page_unmap(&trial->ring);
-        while (trial->count > 0)
-                close(trial->fds[--trial->count]);
-}
-
-static bool trial_begin(struct trial *trial, const struct tracepoint_sum *sum)
-{
-        for (unsigned i = 0; i < sum->count; i++) {
-                struct perf_event_attr attr = attr_of(sum->ids[i]);
-
-                ring_attr_count(&attr);
-                attr.disabled = i == 0;
-
-                int fd = perf_open(&attr, 0, -1, i == 0 ? -1 : trial->fds[0]);
-                if (fd < 0)
-                        return false;
-                trial->fds[trial->count++] = fd;
-                if ((i == 0 ? page_map(&trial->ring, fd, (size_t)RING_PAGES * getpagesize(), false, NULL)
-                            : ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, trial->fds[0])) < 0)
-                        return false;
-        }
-        return trial->count > 0;
-}
-
-/* Stays on the CPU until a timer has gone off there. Returns the count so far, with the events stopped. */
-static uint64_t trial_take_interrupt(const struct trial *trial)
-{
-        CLEANUP(closep) int timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
-        struct perf_reading reading;
-        uint64_t count = 0;
-
-        ioctl(trial->fds[0], PERF_EVENT_IOC_ENABLE, 0);
-        if (timerfd_settime(timer, 0, &(struct itimerspec){ .it_value.tv_nsec = TRIAL_TIMER_NS }, NULL) == 0)
-                while (poll(&(struct pollfd){ timer, POLLIN }, 1, 0) == 0)
-                        ;
-        ioctl(trial->fds[0], PERF_EVENT_IOC_DISABLE, 0);
-
-        for (unsigned i = 0; i < trial->count; i++)
-                count += perf_read(trial->fds[i], &reading) == 0 ? reading.value : 0;
-        return count;
-}
-
-/*
- * From Linux 6.3 until a fix in 6.14, which stable kernels have too, a tracepoint's record keeps room for its
- * fields though nobody asked for them. Only a trial tells which kind of kernel this is.
- */
-static void try_rings(struct tracefs *tracefs)
-{
-        CLEANUP(trial_end) struct trial trial = { 0 };
-        uint64_t count = 0;
-
-        if (!trial_begin(&trial, &tracefs->found.sums[TRACED_INTERRUPTS]))
-                return;
-        for (unsigned i = 0; count == 0 && i < TRIAL_TIMERS_MAX; i++)
-                count = trial_take_interrupt(&trial);
-
-        uint64_t bytes = ((const volatile struct perf_event_mmap_page *)trial.ring.data)->data_head;
-        tracefs->tried_rings = true;
-        tracefs->found.fit_rings = count > 0 && bytes == count * PMUD_RING_RECORD;
-        if (!tracefs->found.fit_rings)
-                log_message(LOG_NOTICE,
-                            "interrupts and softirqs go by read(2): this kernel wrote %" PRIu64
-                            " bytes for %" PRIu64 " interrupts",
-                            bytes, count);
-}
-
 int tracefs_load(struct tracefs *tracefs, const char *event, struct pmud_error *error)
 {
-        if (tracefs->n_kept == 0) {
-                struct tracepoints found;
-                int r = find_ids(&found, id_in_tracefs);
+        struct tracepoints found;
 
-                if (r < 0 && (r == -ENOENT || find_ids(&found, id_in_copy) < 0))
-                        return fail_no_ids(error, r, event);
-                if ((r = keep_events(tracefs, &found)) < 0) {
-                        tracefs_close(tracefs);
-                        return perf_fail(error, r, event, "the kernel");
-                }
-                tracefs->found = found;
+        if (tracefs->n_kept > 0)
+                return 0;
+
+        int r = find_ids(&found, id_in_tracefs);
+        if (r < 0 && (r == -ENOENT || find_ids(&found, id_in_copy) < 0))
+                return fail_no_ids(error, r, event);
+        if ((r = keep_events(tracefs, &found)) < 0) {
+                tracefs_close(tracefs);
+                return perf_fail(error, r, event, "the kernel");
         }
-        if (!tracefs->tried_rings)
-                try_rings(tracefs);
+        tracefs->found = found;
         return 0;
 }
 

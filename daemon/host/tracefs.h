@@ -1,5 +1,5 @@
 /*
- * Finds and tries the tracepoints behind `interrupts` and `softirqs`. They come from a fixed table, so no
+ * Finds the tracepoints behind `interrupts` and `softirqs`. They come from a fixed table, so no
  * client can name one.
  *
  * Their ids are in tracefs, which only root may read. The service does not run as root, so `pmud
@@ -17,7 +17,6 @@ struct tracefs {
          */
         int kept[N_TRACED * SUM_PARTS_MAX];
         unsigned n_kept;
-        bool tried_rings;
 };
 
 /* Fills `found`, unless an earlier call has. `event` is the name for an error. */

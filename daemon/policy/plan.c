@@ -158,14 +158,7 @@ static int plan_ring(struct plan *plan, const struct event *event, const struct 
                 if (!plan->has_clock)
                         return check_clock(plan->request, why);
                 counter->flags |= PMUD_COUNTS_CLOCK;
-        } else if (event->traced) {
-                if (!plan->request->tracepoints->fit_rings)
-                        return pmud_fail(
-                                why, -EOPNOTSUPP, "no-inline",
-                                "\"%s\" cannot be read inline on this kernel, whose tracepoints write "
-                                "records of the wrong size; update the kernel, or let it use read(2)",
-                                event->name);
-        } else if (!ring_can_count(attr))
+        } else if (!event->traced && !ring_can_count(attr))
                 return pmud_fail(why, -EOPNOTSUPP, "no-inline",
                                  "\"%s\" is a software event that only the kernel can read; "
                                  "leave it out, or let it use read(2)",

@@ -13,7 +13,12 @@ static const uint64_t counted_by_ones[] = {
 
 /* Those that the vDSO can read: x86 and its hypervisors, Arm, RISC-V and POWER. */
 static const char *const inline_clocksources[] = {
-        "tsc",      "kvm-clock", "hyperv_clocksource_tsc_page", "arch_sys_counter", "riscv_clocksource",
+        "tsc",
+        "tsc-early",
+        "kvm-clock",
+        "hyperv_clocksource_tsc_page",
+        "arch_sys_counter",
+        "riscv_clocksource",
         "timebase",
 };
 
@@ -28,6 +33,9 @@ bool ring_can_count(const struct perf_event_attr *attr)
 void ring_attr_count(struct perf_event_attr *attr)
 {
         attr->sample_period = 1;
+        attr->sample_type = PERF_SAMPLE_READ;
+        attr->read_format = 0;
+        attr->write_backward = 1;
         /* Nobody waits on a ring, and each wake-up is an interrupt. The kernel cuts this to the ring's size.
          */
         attr->watermark = 1;
@@ -48,13 +56,6 @@ struct perf_event_attr ring_attr_clock(void)
 
 void ring_attr_join(struct perf_event_attr *attr)
 {
-        /*
-         * From Linux 6.3 on, still in 6.12, all events that one fault or switch reaches share one sample. A
-         * profiler's call chain lengthens the records of those that come after it, and they come in the
-         * reverse order of their scheduling. Unpinned, a group is scheduled after all that counts CPU-wide
-         * and all that the thread had before.
-         */
-        attr->pinned = 0;
         /* The kernel wants one time source for a whole group, and a clock needs this one. */
         attr->use_clockid = 1;
         attr->clockid = CLOCK_MONOTONIC_RAW;

@@ -2,11 +2,10 @@
  * The method "ring", by which a thread reads events of the operating system with no system call. This file
  * does no I/O.
  *
- * A software event has no register, but it can be told to write an empty record for each count. Its thread
- * maps the ring of those records read-only, so that the kernel overwrites them and never drops one, and the
- * ring's head is the count. The "clock" is task-clock by the same means: an event that writes down each
- * context switch (struct pmud_switch), from which the thread knows how long it had run when it last came
- * back.
+ * A software event has no register, but it can be told to write a record with its total at each count. Its
+ * thread maps the ring of those records read-only, so that the kernel overwrites them and never drops one,
+ * and reads the newest. The "clock" is task-clock by the same means: an event that writes down each context
+ * switch (struct pmud_switch), from which the thread knows how long it had run when it last came back.
  */
 #pragma once
 

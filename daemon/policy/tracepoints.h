@@ -15,5 +15,4 @@ struct tracepoint_sum {
 
 struct tracepoints {
         struct tracepoint_sum sums[N_TRACED]; /* empty until the first use */
-        bool fit_rings;                       /* their records have been seen to be as long as a count's */
 };

@@ -28,7 +28,7 @@ enum pmud_method {
         PMUD_METHOD_CSRR,
         PMUD_METHOD_MFSPR,
         PMUD_METHOD_FEED,
-        PMUD_METHOD_RING, /* the kernel writes a record for each count, and the head of their ring tells */
+        PMUD_METHOD_RING, /* the kernel writes a record for each count, with the total so far */
 };
 
 enum {
@@ -45,18 +45,27 @@ enum {
         PMUD_COUNTS_BY_CLOCK = 1 << 7,
 };
 
-/* A ring is one page, behind the kernel's page for the event. A count takes this many of its bytes. */
-#define PMUD_RING_RECORD 8
+/*
+ * A ring is one page, behind the kernel's page for the event. It is written backwards, so the newest record
+ * starts at its head. A record may be longer than its fields, and may wrap around the ring's end.
+ */
+struct pmud_record_header {
+        uint32_t type;
+        uint16_t misc, size;
+};
+
+struct pmud_count_record {
+        struct pmud_record_header header;
+        uint64_t count;
+};
 
 /* The three records that the kernel writes for a clock. The times are CLOCK_MONOTONIC_RAW. */
 struct pmud_switch {
         struct pmud_switch_record {
-                uint32_t type;
-                uint16_t misc, size;
+                struct pmud_record_header header;
                 uint64_t time_ns;
-        } sample;
-        uint64_t count, running_ns; /* the rest of the sample: switches and time on a CPU so far */
-        struct pmud_switch_record out, in;
+        } in, out, sample;
+        uint64_t count, running_ns; /* the rest of the sample: switches, and time on a CPU, so far */
 };
 
 /* One counter of a lease or a feed. The encoding is that of its first PMU. */

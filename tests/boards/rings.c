@@ -178,7 +178,7 @@ static void a_million_reads_make_no_system_call(void)
 
 static void stay_right_after_more_events_than_a_ring_holds(void)
 {
-        unsigned faults = getpagesize() / PMUD_RING_RECORD * 9 / 8;
+        unsigned faults = getpagesize() / sizeof(struct pmud_count_record) * 9 / 8;
         unsigned switches = getpagesize() / sizeof(struct pmud_switch) * 9 / 8;
         struct agreement agreement;
 
