@@ -95,8 +95,11 @@ extern const struct arch pmud_arch;
 bool pmud_arch_bind(struct pmud_slot *slot, uint32_t index, unsigned width, bool protect);
 /* Gives a slot the reader for the time base. */
 void pmud_arch_bind_ticks(struct pmud_slot *slot);
-/* Gives a slot the reader for a count of records, or for a clock. Its other fields are filled already. */
-void pmud_arch_bind_ring(struct pmud_slot *slot);
+/*
+ * Gives a slot the reader for a ring, or for a clock. Its other fields are filled already. Only x86 and POWER
+ * have a counter that sums several rings; elsewhere that gives false.
+ */
+bool pmud_arch_bind_ring(struct pmud_slot *slot);
 void pmud_arch_bind_clock(struct pmud_slot *slot);
 
 /* Whether pmud_ticks reads a register, and not the clock. */

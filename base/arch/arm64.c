@@ -9,7 +9,6 @@ enum {
         TICKS_ENTRY = 32,
         RECORDS_ENTRY,
         SWITCHES_ENTRY,
-        MANY_RINGS_ENTRY,
         CLOCK_ENTRY
 };
 
@@ -55,13 +54,10 @@ void pmud_arch_bind_ticks(struct pmud_slot *slot)
         bind_entry(slot, TICKS_ENTRY, false);
 }
 
-void pmud_arch_bind_ring(struct pmud_slot *slot)
+bool pmud_arch_bind_ring(struct pmud_slot *slot)
 {
-        bind_entry(slot,
-                   SLOT_FIELD(slot, SLOT_MORE_PAGES) ? MANY_RINGS_ENTRY
-                   : slot->shift == COUNT_IN_SWITCH  ? SWITCHES_ENTRY
-                                                     : RECORDS_ENTRY,
-                   false);
+        bind_entry(slot, slot->shift == COUNT_IN_SWITCH ? SWITCHES_ENTRY : RECORDS_ENTRY, false);
+        return !SLOT_FIELD(slot, SLOT_MORE_PAGES);
 }
 
 void pmud_arch_bind_clock(struct pmud_slot *slot)

@@ -71,25 +71,20 @@ label pmud_armv7_ticks
         check_lock
         bx lr
 
+/* r3 is minus the ring's size, so r2 becomes the count's distance from the ring's end. */
 label pmud_armv7_ring
-        ldrd r0, r1, [r5, #SLOT_OFFSET]
         ldr ip, [r5, #SLOT_PAGE]
-        ldr r4, [r5, #SLOT_MORE_PAGES]
-1:      ldr r2, [ip, #PAGE_HEAD]
-        ldr r3, [r5, #SLOT_COUNT_AT]
-        add r2, r2, r3
-        /* r3 is minus the ring's size, so r2 becomes the count's distance from the ring's end. */
         ldr r3, [r5, #SLOT_WRAP]
+        ldr r4, [r5, #SLOT_COUNT_AT]
+        ldr r2, [ip, #PAGE_HEAD]
+        add r2, r2, r4
         orr r2, r2, r3
         sub ip, ip, r3, lsl #1
         add ip, ip, r2
         ldrd r2, r3, [ip]
+        ldrd r0, r1, [r5, #SLOT_OFFSET]
         adds r0, r0, r2
         adc r1, r1, r3
-        movs ip, r4
-        ldrne ip, [r4], #8
-        cmp ip, #0
-        bne 1b
         check_lock
         bx lr
 

@@ -21,9 +21,10 @@ void pmud_arch_bind_ticks(struct pmud_slot *slot)
         slot->reader = (uintptr_t)pmud_armv7_ticks;
 }
 
-void pmud_arch_bind_ring(struct pmud_slot *slot)
+bool pmud_arch_bind_ring(struct pmud_slot *slot)
 {
         slot->reader = (uintptr_t)pmud_armv7_ring;
+        return !SLOT_FIELD(slot, SLOT_MORE_PAGES);
 }
 
 void pmud_arch_bind_clock(struct pmud_slot *slot)

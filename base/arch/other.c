@@ -10,8 +10,9 @@ void pmud_arch_bind_ticks(struct pmud_slot *slot)
 {
 }
 
-void pmud_arch_bind_ring(struct pmud_slot *slot)
+bool pmud_arch_bind_ring(struct pmud_slot *slot)
 {
+        return false;
 }
 
 void pmud_arch_bind_clock(struct pmud_slot *slot)

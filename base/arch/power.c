@@ -46,9 +46,10 @@ void pmud_arch_bind_ticks(struct pmud_slot *slot)
         slot->reader = (uintptr_t)pmud_power_ticks;
 }
 
-void pmud_arch_bind_ring(struct pmud_slot *slot)
+bool pmud_arch_bind_ring(struct pmud_slot *slot)
 {
         slot->reader = (uintptr_t)pmud_ring_reader;
+        return true;
 }
 
 void pmud_arch_bind_clock(struct pmud_slot *slot)

@@ -55,26 +55,20 @@ label pmud_readers_end
         xor t5, t5, t0
 .endm
 
+/* t2 is minus the ring's size, so t1 becomes the count's distance from the ring's end. */
 label pmud_riscv64_ring
-        ld t4, SLOT_OFFSET(t3)
         ld t0, SLOT_PAGE(t3)
-        ld t1, SLOT_MORE_PAGES(t3)
         ld t2, SLOT_WRAP(t3)
         lw t6, SLOT_COUNT_AT(t3)
-1:      ld t5, PAGE_HEAD(t0)
-        add t5, t5, t6
-        /* t2 is minus the ring's size, so t5 becomes the count's distance from the ring's end. */
-        or t5, t5, t2
+        ld t1, PAGE_HEAD(t0)
+        add t1, t1, t6
+        or t1, t1, t2
         sub t0, t0, t2
         sub t0, t0, t2
-        add t0, t0, t5
+        add t0, t0, t1
         ld t0, (t0)
+        ld t4, SLOT_OFFSET(t3)
         add t4, t4, t0
-        beqz t1, 2f
-        ld t0, (t1)
-        addi t1, t1, 8
-        bnez t0, 1b
-2:
         check_lock
         ret
 

@@ -29,9 +29,10 @@ void pmud_arch_bind_ticks(struct pmud_slot *slot)
         bind_index(slot, TIME_INDEX);
 }
 
-void pmud_arch_bind_ring(struct pmud_slot *slot)
+bool pmud_arch_bind_ring(struct pmud_slot *slot)
 {
         slot->reader = (uintptr_t)pmud_riscv64_ring;
+        return !SLOT_FIELD(slot, SLOT_MORE_PAGES);
 }
 
 void pmud_arch_bind_clock(struct pmud_slot *slot)

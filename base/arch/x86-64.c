@@ -48,13 +48,14 @@ void pmud_arch_bind_ticks(struct pmud_slot *slot)
         bind_kind(slot, TICKS, (uintptr_t)read_ticks);
 }
 
-void pmud_arch_bind_ring(struct pmud_slot *slot)
+bool pmud_arch_bind_ring(struct pmud_slot *slot)
 {
         bind_kind(slot,
                   SLOT_FIELD(slot, SLOT_MORE_PAGES) ? MANY_RINGS
                   : slot->shift == COUNT_IN_SWITCH  ? SWITCHES
                                                     : RECORDS,
                   (uintptr_t)pmud_ring_reader);
+        return true;
 }
 
 void pmud_arch_bind_clock(struct pmud_slot *slot)

@@ -98,7 +98,7 @@ bool pmud_clock_bind(struct lease *lease, unsigned number)
         PMUD_COMPILER_FENCE();
         for (unsigned attempt = 0; attempt < ATTEMPTS; attempt++) {
                 uint32_t head = page->data_head;
-                uint32_t type = header_of(SWITCH_WORD(lease, page, head, in)).type;
+                bool whole = header_of(SWITCH_WORD(lease, page, head, sample)).type == PERF_RECORD_SAMPLE;
                 uint64_t back_ns = SWITCH_WORD(lease, page, head, in.time_ns) + lease->clock_offset_ns;
                 uint64_t lead = SWITCH_WORD(lease, page, head, running_ns) - back_ns, ticks = pmud_ticks();
 
@@ -108,7 +108,7 @@ bool pmud_clock_bind(struct lease *lease, unsigned number)
                 }
                 if (PMUD_UNLIKELY((uint32_t)page->data_head != head))
                         continue;
-                if (PMUD_UNLIKELY(type != PERF_RECORD_SWITCH)) {
+                if (PMUD_UNLIKELY(!whole)) {
                         if (head != 0)
                                 break;
                         lead = counter->clock.first_lead;

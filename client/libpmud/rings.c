@@ -56,7 +56,8 @@ static int bind_ring(struct lease *lease, unsigned number, struct pmud_error *er
                 SLOT_FIELD(slot, SLOT_MORE_PAGES) = (uintptr_t)counter->more_pages;
                 SLOT_FIELD(slot, SLOT_WRAP) = -(uint64_t)lease->ring_size;
                 slot->shift = by_clock ? COUNT_IN_SWITCH : COUNT_IN_RECORD;
-                pmud_arch_bind_ring(slot);
+                if (!pmud_arch_bind_ring(slot))
+                        return pmud_fail_protocol(error);
         }
         return 0;
 }
