@@ -11,7 +11,7 @@
  *   lost          the kernel is not running the hardware counters now
  *   gap           time during which they were lost, which one read reports
  *
- * Each file calls only those below it, but for refresh.c, which is in front of both region.c and read.c:
+ * Each file calls only those below it:
  *
  *   lease.c      the public open, close and describe
  *   adopt.c      from the daemon's grant to running counters
@@ -237,8 +237,6 @@ int pmud_lease_read_span(struct pmud_lease_handle *handle, uint64_t *values, uin
 
 /* region.c */
 
-/* A begin, once refreshing has failed. */
-void pmud_region_begin_anyhow(struct pmud_region *region, uintptr_t stack);
 void pmud_regions_free(struct lease *lease);
 
 /* signals.c */

@@ -38,10 +38,12 @@ ALWAYS_INLINE void refresh_registers(struct pmud_lease_handle *handle, const str
         if (running == end)
                 return;
         do {
-                const volatile struct perf_event_mmap_page *page = running->page;
+                /* Fences keep the order here, since volatile loads take more instructions. */
+                const struct perf_event_mmap_page *page = (const struct perf_event_mmap_page *)running->page;
                 /* If the page changes from here on, this number is stale, and so is the slot. */
                 uint32_t sequence = page->lock;
 
+                PMUD_COMPILER_FENCE();
                 if (PMUD_UNLIKELY(page->index != running->index))
                         return;
 
@@ -95,39 +97,35 @@ ALWAYS_INLINE void refresh(struct pmud_lease_handle *handle, uintptr_t stack, bo
         lease->busy = 0;
 }
 
-/* Refreshes a lease of any kind, and reads all its counters. */
-ALWAYS_INLINE bool read_again(struct pmud_lease_handle *handle, bool for_span, uint64_t *values,
-                              uintptr_t stack)
+static __attribute__((noinline)) void refresh_any(struct pmud_lease_handle *handle, uint64_t owner,
+                                                  uintptr_t stack)
 {
-        if (!may_refresh(handle, PMUD_GET((for_span ? &handle->spans : &handle->reads)->owner), false))
-                return false;
-        refresh(handle, stack, false);
-        return PMUD_LIKELY(pmud_arch_read_all(handle, for_span, values));
+        if (may_refresh(handle, owner, false))
+                refresh(handle, stack, false);
 }
 
-static __attribute__((noinline)) int read_any(struct pmud_lease *lease, uint64_t *values, uintptr_t stack)
+/* The gate of spans is open whenever that of reads is. */
+void pmud_lease_refresh_slow(const struct pmud_lease_handle *lease)
 {
-        return read_again(lease_handle(lease), false, values, stack)
-                       ? 0
-                       : pmud_lease_read(lease, 0, 0, values, stack);
+        struct pmud_lease_handle *handle = (struct pmud_lease_handle *)lease;
+        uint64_t owner = PMUD_GET(handle->spans.owner);
+
+        if (may_refresh(handle, owner, true))
+                refresh(handle, CALLER_STACK, true);
+        else
+                refresh_any(handle, owner, CALLER_STACK);
 }
 
-/* Apart from its caller, which so needs no stack frame. */
-static __attribute__((noinline)) int read_refreshed(struct pmud_lease *lease, uint64_t *values)
-{
-        if (PMUD_LIKELY(pmud_arch_read_all(lease_handle(lease), false, values)))
-                return 0;
-        return pmud_lease_read(lease, 0, 0, values, CALLER_STACK);
-}
+/* Today's inline code has refreshed already when it comes to one of the next three, but a release's has not.
+ */
 
-int pmud_read_all_slow(struct pmud_lease *lease, uint64_t *values)
+int pmud_read_slow(struct pmud_lease *lease, uint64_t *values)
 {
         struct pmud_lease_handle *handle = lease_handle(lease);
 
-        if (!may_refresh(handle, PMUD_GET(handle->reads.owner), true))
-                return read_any(lease, values, CALLER_STACK);
-        refresh(handle, CALLER_STACK, true);
-        return read_refreshed(lease, values);
+        refresh_any(handle, PMUD_GET(handle->reads.owner), CALLER_STACK);
+        return pmud_arch_read_all(handle, false, values) ? 0
+                                                         : pmud_lease_read(lease, 0, 0, values, CALLER_STACK);
 }
 
 int pmud_read_slot_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value)
@@ -135,9 +133,9 @@ int pmud_read_slot_slow(struct pmud_lease *lease, unsigned counter, uint64_t *va
         struct pmud_lease_handle *handle = lease_handle(lease);
         uint64_t refreshed;
 
-        if (counter < PMUD_MAX_EVENTS && may_refresh(handle, PMUD_GET(handle->slots[counter].owner), false)) {
-                refresh(handle, CALLER_STACK, false);
-                if (PMUD_LIKELY(pmud_arch_read_one(&handle->slots[counter], pmud_arch_self(), &refreshed))) {
+        if (counter < PMUD_MAX_EVENTS) {
+                refresh_any(handle, PMUD_GET(handle->slots[counter].owner), CALLER_STACK);
+                if (pmud_arch_read_one(&handle->slots[counter], pmud_arch_self(), &refreshed)) {
                         *value = refreshed;
                         return 0;
                 }
@@ -145,31 +143,17 @@ int pmud_read_slot_slow(struct pmud_lease *lease, unsigned counter, uint64_t *va
         return pmud_lease_read(lease, counter, 1, value, CALLER_STACK);
 }
 
-void pmud_region_begin_slow(struct pmud_region *region)
-{
-        struct pmud_region_handle *handle = (struct pmud_region_handle *)region;
-        const struct pmud_region_work *work = (struct pmud_region_work *)(handle + 1);
-        uint64_t epoch = PMUD_GET(handle->lease->epoch);
-
-        if (PMUD_LIKELY(!PMUD_GET(work->recorder)) &&
-            read_again(handle->lease, true, handle->start, CALLER_STACK))
-                PMUD_SET(handle->epoch, epoch);
-        else
-                pmud_region_begin_anyhow(region, CALLER_STACK);
-}
-
 int pmud_lease_read_span(struct pmud_lease_handle *handle, uint64_t *values, uint64_t *epoch, uintptr_t stack)
 {
         uint64_t before = PMUD_GET(handle->epoch);
 
-        if (!read_again(handle, true, values, stack))
+        refresh_any(handle, PMUD_GET(handle->spans.owner), stack);
+        if (!pmud_arch_read_all(handle, true, values))
                 return pmud_lease_measure_span(handle, values, epoch, stack);
         *epoch = before;
         return 0;
 }
 
-/* The names that the inline code of versions 1.0 and 1.1 calls. */
-#pragma GCC visibility push(default)
-PMUD_COLD __attribute__((alias("pmud_read_all_slow"))) __typeof__(pmud_read_all_slow) pmud_read_slow;
-PMUD_COLD __attribute__((alias("pmud_read_slot_slow"))) __typeof__(pmud_read_slot_slow) pmud_read_one_slow;
-#pragma GCC visibility pop
+/* The name that the inline code of versions 1.0 and 1.1 calls. */
+PMUD_COLD __attribute__((alias("pmud_read_slot_slow"),
+                         visibility("default"))) __typeof__(pmud_read_slot_slow) pmud_read_one_slow;

@@ -231,7 +231,7 @@ static void drop_stranger(struct region *region, uint64_t epoch)
         }
 }
 
-void pmud_region_begin_anyhow(struct pmud_region *public, uintptr_t stack)
+void pmud_region_begin_slow(struct pmud_region *public)
 {
         struct region *region = region_of(public);
         const struct lease *lease = lease_if_owner(region->handle.lease);
@@ -240,8 +240,8 @@ void pmud_region_begin_anyhow(struct pmud_region *public, uintptr_t stack)
         /* This span is counted now, so if its end comes on the owner, that must not count it again. */
         if (!lease)
                 drop_stranger(region, PMUD_SPAN_CANCELLED);
-        else if (!interrupts_recorder(region, lease, stack)) {
-                pmud_lease_measure_span(lease->handle, region->handle.start, &epoch, stack);
+        else if (!interrupts_recorder(region, lease, CALLER_STACK)) {
+                pmud_lease_read_span(lease->handle, region->handle.start, &epoch, CALLER_STACK);
                 PMUD_SET(region->handle.epoch, epoch);
         }
 }
@@ -325,7 +325,6 @@ static void calibrate(struct region *region)
         struct pmud_region *public = (struct pmud_region *)region;
 
         clear(region);
-        pmud_region_begin_anyhow(public, CALLER_STACK);
         pmud_region_begin_slow(public);
         pmud_region_end_slow(public, NULL);
         for (int i = 0; i < CALIBRATION_SPANS; i++)

@@ -16,8 +16,10 @@
 #define PMUD_COLD __attribute__((__cold__))
 #endif
 
-/* These two have new names, so that the loader refuses a library that fills the slots in an older way. */
-PMUD_COLD int pmud_read_all_slow(struct pmud_lease *lease, uint64_t *values);
+/* Brings slots up to date that a context switch has left behind, if that is all they need. */
+PMUD_COLD void pmud_lease_refresh_slow(const struct pmud_lease_handle *lease);
+PMUD_COLD int pmud_read_slow(struct pmud_lease *lease, uint64_t *values);
+/* It has a new name, so that the loader refuses a library that fills slots in an older way. */
 PMUD_COLD int pmud_read_slot_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value);
 PMUD_COLD void pmud_region_begin_slow(struct pmud_region *region);
 /* `now` is NULL if the counters are still to be read. */
@@ -34,11 +36,20 @@ PMUD_INLINE uint64_t pmud_ticks(void)
         return pmud_arch_ticks();
 }
 
+/* Reads all counters, and tries once more after a context switch. */
+PMUD_HELPER bool pmud_read_all(const struct pmud_lease_handle *lease, bool for_span, uint64_t *values)
+{
+        if (PMUD_LIKELY(pmud_arch_read_all(lease, for_span, values)))
+                return true;
+        pmud_lease_refresh_slow(lease);
+        return pmud_arch_read_all(lease, for_span, values);
+}
+
 PMUD_INLINE int pmud_read(struct pmud_lease *lease, uint64_t *values)
 {
-        if (PMUD_LIKELY(pmud_arch_read_all(PMUD_AS(struct pmud_lease_handle *, lease), false, values)))
+        if (PMUD_LIKELY(pmud_read_all(PMUD_AS(struct pmud_lease_handle *, lease), false, values)))
                 return 0;
-        return pmud_read_all_slow(lease, values);
+        return pmud_read_slow(lease, values);
 }
 
 PMUD_INLINE int pmud_read_one(struct pmud_lease *lease, unsigned counter, uint64_t *value)
@@ -160,8 +171,7 @@ PMUD_INLINE void pmud_region_begin(struct pmud_region *region)
         /* The epoch comes before the values, in case a signal handler raises it in between. */
         uint64_t epoch = PMUD_GET(lease->epoch);
 
-        if (PMUD_LIKELY(!PMUD_GET(work->recorder)) &&
-            PMUD_LIKELY(pmud_arch_read_all(lease, true, handle->start)))
+        if (PMUD_LIKELY(!PMUD_GET(work->recorder)) && PMUD_LIKELY(pmud_read_all(lease, true, handle->start)))
                 PMUD_SET(handle->epoch, epoch);
         else
                 pmud_region_begin_slow(region);
@@ -178,7 +188,7 @@ PMUD_INLINE void pmud_region_end(struct pmud_region *region)
         struct pmud_region_work *work = PMUD_AS(struct pmud_region_work *, handle + 1);
         const struct pmud_lease_handle *lease = handle->lease;
         if (PMUD_UNLIKELY(PMUD_GET(work->recorder)) ||
-            PMUD_UNLIKELY(!pmud_arch_read_all(lease, true, work->now))) {
+            PMUD_UNLIKELY(!pmud_read_all(lease, true, work->now))) {
                 pmud_region_end_slow(region, PMUD_NULL);
                 return;
         }

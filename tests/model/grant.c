@@ -13,15 +13,15 @@ static struct catalog *catalog;
 static struct cores cores;
 static char *root;
 
-int __real_pmud_read_all_slow(struct pmud_lease *lease, uint64_t *values);
-int __wrap_pmud_read_all_slow(struct pmud_lease *lease, uint64_t *values);
+int __real_pmud_read_slow(struct pmud_lease *lease, uint64_t *values);
+int __wrap_pmud_read_slow(struct pmud_lease *lease, uint64_t *values);
 int __real_pmud_read_slot_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value);
 int __wrap_pmud_read_slot_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value);
 
-int __wrap_pmud_read_all_slow(struct pmud_lease *lease, uint64_t *values)
+int __wrap_pmud_read_slow(struct pmud_lease *lease, uint64_t *values)
 {
         slow_reads++;
-        return __real_pmud_read_all_slow(lease, values);
+        return __real_pmud_read_slow(lease, values);
 }
 
 int __wrap_pmud_read_slot_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value)
