@@ -5,6 +5,7 @@
 # own, and ends what the case started. A command that fails, fails the case.
 # $PMUD, $PMUCTL and $HOLD name the programs, else PATH has them. Arguments to the script choose cases by pattern.
 
+harness_folder=$(realpath "$(dirname "${BASH_SOURCE[0]}")")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 chmod 755 "$scratch"
@@ -93,6 +94,21 @@ start_daemon() {
         daemon=$!
         soon answers_or_ended
         kill -0 "$daemon" || fail "pmud did not start"
+}
+
+# start_daemons_under_fd_store PMUD...: each follows the one before it, as after a restart by systemd. The n-th
+# leaves its pid in ./ready-n.
+start_daemons_under_fd_store() {
+        touch pmud.conf
+        python3 "$harness_folder/fd_store.py" "$@" -- --no-switch --config "$PWD/pmud.conf" --allow=all 2> log &
+        daemon=$!
+        soon test -s ready-1
+}
+
+# restart_daemon SIGNAL [N]: ends the first of those, or the N-th, and waits for the next.
+restart_daemon() {
+        kill "-$1" "$(< "ready-${2:-1}")"
+        soon test -s "ready-$((${2:-1} + 1))"
 }
 
 # A sanitizer's finding in the daemon shows in its exit code.

@@ -144,18 +144,13 @@ restart_keeps_all() {
         local lease client before
         need_level 0
         use_mix "$1" "$1" "$1" "$1"
-        touch pmud.conf
-        python3 "$TOP/tests/harness/fd_store.py" "$scratch/$1/bin/pmud" "$scratch/$2/bin/pmud" -- \
-                --no-switch --config "$PWD/pmud.conf" --allow=all 2> log &
-        daemon=$!
-        soon test -s ready-1
+        start_daemons_under_fd_store "$scratch/$1/bin/pmud" "$scratch/$2/bin/pmud"
         start_lease
         lease=$id client=$holder
         start_holder known-work feed
         before=$(holdings "$lease" "$id")
 
-        kill "-$3" "$(< ready-1)"
-        soon test -s ready-2
+        restart_daemon "$3"
         out=$(holdings "$lease" "$id")
         json "length == 2 and all(.counters != []) and . == $before"
         lease_is_shown "$lease" "$client"

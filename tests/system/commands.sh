@@ -3,8 +3,6 @@
 # shellcheck source=tests/harness/lib.sh
 source "$(dirname "$0")/../harness/lib.sh"
 
-HARNESS=$(realpath "$(dirname "$0")/../harness")
-
 # Counts a command that ends once the file `stop` exists. Leaves the pids in $stat and $command, and the id in $id.
 start_stat() {
         # shellcheck disable=SC2016
@@ -88,15 +86,10 @@ test_the_counts_outlive_the_daemon() {
 restart_under_stat() {
         local before
         need_level 2
-        touch pmud.conf
-        python3 "$HARNESS/fd_store.py" "$(command -v pmud)" "$(command -v pmud)" -- \
-                --no-switch --config "$PWD/pmud.conf" --allow=all 2> log &
-        daemon=$!
-        soon test -s ready-1
+        start_daemons_under_fd_store "$(command -v pmud)" "$(command -v pmud)"
         start_stat
         before=$out
-        kill "-$1" "$(< ready-1)"
-        soon test -s ready-2
+        restart_daemon "$1"
         expect 0 pmuctl list --json
         json ". == $before"
 }
