@@ -10,7 +10,7 @@ server_lib = static_library('server',
   'server/check.c', 'server/connection.c', 'server/counters.c', 'server/listing.c', 'server/queries.c',
   'server/refusals.c', 'server/requests.c', 'server/scheduler.c', 'server/server.c', 'server/status.c', 'server/user.c',
   'server/backlog.c', 'server/watch.c',
-  'state/restore.c', 'state/save.c', 'state/store.c', saved_state,
+  'state/restore.c', 'state/save.c', 'state/shelf.c', 'state/store.c', saved_state,
   include_directories: wire_include,
   dependencies: host_dep,
 )

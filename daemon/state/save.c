@@ -5,6 +5,9 @@
 #include "daemon/feeds/feed.h"
 #include "daemon/state/state.pb-c.h"
 
+/* Version 1.1.0 keeps no more of one record, and the line might be among those that it drops. */
+#define COMMAND_FDS_MAX 16
+
 #define NEW(arena, type) message_new(arena, &pmud__state__##type##__descriptor)
 #define NEW_ARRAY(arena, type, count) message_array(arena, &pmud__state__##type##__descriptor, count)
 
@@ -175,11 +178,11 @@ void save_command(struct command *command)
         CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
         Pmud__State__Saved saved = PMUD__STATE__SAVED__INIT;
         Pmud__State__Command terms = PMUD__STATE__COMMAND__INIT;
-        int fds[STORE_FDS_MAX] = { command->end_fd };
+        int fds[COMMAND_FDS_MAX] = { command->end_fd };
         size_t n_fds = 1;
 
         /* Counters beyond a record's fds go on counting, and the next daemon cannot stop them. */
-        for (size_t i = 0; i < command->n_counters && n_fds < STORE_FDS_MAX; i++)
+        for (size_t i = 0; i < command->n_counters && n_fds < COMMAND_FDS_MAX; i++)
                 fds[n_fds++] = command->counters[i];
         saved.command = &terms;
         PUT(&terms, line, command->has_line);

@@ -2,17 +2,25 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <systemd/sd-daemon.h>
 
+#include "base/array.h"
 #include "daemon/host/log.h"
+#include "daemon/state/shelf.h"
 #include "daemon/state/store.h"
 
-/* Room is counted in bytes of names: systemd passes them in one variable, and exec fails beyond 128 KiB. */
-#define ROOM (120 << 10)
-/* This keeps the fds below the unit's FileDescriptorStoreMax, since a surplus is dropped unsaid. */
-#define LEAST_ROOM_PER_FD 4
+/*
+ * In fds. systemd passes all names in one variable, and exec fails beyond 128 KiB. Older versions leave 8 KiB
+ * of that free, which is enough for the shelves of this many.
+ */
+#define ROOM_MAX (96 << 10)
+/* A restart has each stored fd open twice, and fds in a queue count against the same limit. */
+#define LIMIT_PER_ROOM 4
+/* systemd's work to store fds by name grows with the square of their number. */
+#define BY_NAME_MAX 512
 #define LOG_SLACK (256 << 10)
 #define LOG_PREFIX "state-"
 
@@ -28,13 +36,6 @@ struct store_share {
         size_t room_taken, n_records;
 };
 
-static size_t room_for(uint64_t key, size_t n_fds)
-{
-        int name_size = snprintf(NULL, 0, "%" PRIx64 ":", key);
-
-        return n_fds * MAX(name_size, LEAST_ROOM_PER_FD);
-}
-
 static int send_fds(const char *prefix, uint64_t key, const int *fds, size_t n_fds)
 {
         char message[96];
@@ -47,6 +48,33 @@ static int send_fds(const char *prefix, uint64_t key, const int *fds, size_t n_f
 static void remove_fds(const char *prefix, uint64_t key)
 {
         sd_notifyf(false, "FDSTOREREMOVE=1\nFDNAME=%s%" PRIx64, prefix, key);
+}
+
+/* A shelf is named as a record is, so that a version which knows no shelves drops it from the store. */
+static struct shelf *add_shelf(struct store *store)
+{
+        struct shelf *shelf = shelf_new();
+        struct shelf **listed = shelf ? APPEND(store->shelves, store->n_shelves) : NULL;
+
+        if (listed && send_fds("", ++store->last_key, &shelf->out, 1) > 0)
+                return *listed = shelf;
+        store->n_shelves -= !!listed;
+        if (shelf)
+                shelf_free(shelf);
+        return NULL;
+}
+
+/* Takes the emptiest shelf, since a removal costs least there. NULL on a failure. */
+static struct shelf *shelve(struct store *store, uint64_t key, const int *fds, size_t n_fds)
+{
+        struct shelf *shelf = NULL;
+
+        for (size_t i = 0; i < store->n_shelves; i++)
+                if (!shelf || store->shelves[i]->n_fds < shelf->n_fds)
+                        shelf = store->shelves[i];
+        if (!shelf || shelf->n_fds + n_fds > SHELF_FDS_MAX)
+                shelf = add_shelf(store);
+        return shelf && shelf_add(shelf, key, fds, n_fds) == 0 ? shelf : NULL;
 }
 
 static int append(int log, size_t *log_size, const struct record *record)
@@ -122,8 +150,8 @@ static bool enlist(struct store *store, struct record *record, uid_t owner, uint
         record->share = share;
         LIST_INSERT_HEAD(&store->records, record, link);
         share->n_records++;
-        share->room_taken += room_for(key, n_fds);
-        store->room_taken += room_for(key, n_fds);
+        share->room_taken += n_fds;
+        store->room_taken += n_fds;
         store->last_key = MAX(store->last_key, key);
         return true;
 }
@@ -134,7 +162,7 @@ static bool has_room(const struct store *store, uid_t owner, size_t wanted)
         const struct store_share *share = find_share(store, owner);
         size_t own = (share ? share->room_taken : 0) + wanted;
 
-        return wanted == 0 || store->room_taken + wanted + own <= ROOM;
+        return wanted == 0 || store->room_taken + wanted + own <= store->room;
 }
 
 void record_save(struct store *store, struct record *record, uid_t owner, const ProtobufCMessage *message,
@@ -146,13 +174,14 @@ void record_save(struct store *store, struct record *record, uid_t owner, const 
         if (!store->active)
                 return;
 
-        bool fits = !is_new || has_room(store, owner, room_for(key, n_fds));
+        bool fits = !is_new || (n_fds <= STORE_FDS_MAX && has_room(store, owner, n_fds));
         free(record->bytes);
         record->size = message ? protobuf_c_message_get_packed_size(message) : 0;
         record->bytes = message && fits ? malloc(record->size + 1) : NULL;
         if (record->bytes && (!is_new || enlist(store, record, owner, key, n_fds))) {
                 protobuf_c_message_pack(message, record->bytes);
-                if (save(store, record) == 0 && (!is_new || n_fds == 0 || send_fds("", key, fds, n_fds) > 0))
+                if (save(store, record) == 0 &&
+                    (!is_new || n_fds == 0 || (record->shelf = shelve(store, key, fds, n_fds))))
                         return;
         }
         record_free(store, record);
@@ -167,13 +196,23 @@ void record_save(struct store *store, struct record *record, uid_t owner, const 
 
 void record_adopt(struct store *store, struct record *record, uid_t owner, struct saved_entry *entry)
 {
-        /* Without memory the thing still works, and the next restart forgets it. */
-        if (!(record->bytes = malloc(entry->size + 1)) ||
+        /* If this fails the thing still works, and the next restart forgets it. */
+        if ((!entry->by_name && !entry->shelf) || !(record->bytes = malloc(entry->size + 1)) ||
             !enlist(store, record, owner, entry->key, entry->n_fds))
                 return;
         memcpy(record->bytes, entry->bytes, entry->size);
         record->size = entry->size;
+        record->shelf = entry->shelf;
+        record->by_name = entry->by_name;
         entry->key = 0;
+}
+
+static void unstore(const struct store *store, uint64_t key, struct shelf *shelf, bool by_name)
+{
+        if (store->active && shelf)
+                shelf_remove(shelf, key);
+        if (store->active && by_name)
+                remove_fds("", key);
 }
 
 void record_free(struct store *store, struct record *record)
@@ -183,11 +222,11 @@ void record_free(struct store *store, struct record *record)
         free(take_pointer(&record->bytes));
         if (!record->key)
                 return;
-        if (store->active && record->n_fds > 0)
-                remove_fds("", record->key);
+        unstore(store, record->key, take_pointer(&record->shelf), record->by_name);
+        record->by_name = false;
         LIST_REMOVE(record, link);
-        store->room_taken -= room_for(record->key, record->n_fds);
-        share->room_taken -= room_for(record->key, record->n_fds);
+        store->room_taken -= record->n_fds;
+        share->room_taken -= record->n_fds;
         if (--share->n_records == 0) {
                 LIST_REMOVE(share, link);
                 free(share);
@@ -200,23 +239,93 @@ static int compare_keys(const void *a, const void *b)
         return COMPARE(((const struct saved_entry *)a)->key, ((const struct saved_entry *)b)->key);
 }
 
-/* systemd passes the fds one by one, in any order. This joins those of one key into one entry. */
+static int compare_keys_and_places(const void *a, const void *b)
+{
+        return compare_keys(a, b)
+                       ?: COMPARE(((const struct saved_entry *)b)->by_name,
+                                  ((const struct saved_entry *)a)->by_name);
+}
+
+static void close_fds(struct saved_entry *entry)
+{
+        for (size_t i = 0; i < entry->n_fds; i++)
+                closep(&entry->fds[i]);
+}
+
+/*
+ * systemd passes the fds one by one, in any order. This joins those of one key into one entry. An item of a
+ * shelf is whole, and is dropped if its key has come before.
+ */
 static void merge_saved_entries(struct saved_entries *entries)
 {
         size_t kept = 0;
 
-        qsort(entries->items, entries->count, sizeof(*entries->items), compare_keys);
+        qsort(entries->items, entries->count, sizeof(*entries->items), compare_keys_and_places);
         for (size_t i = 1; i < entries->count; i++) {
-                struct saved_entry *last = &entries->items[kept];
+                struct saved_entry *last = &entries->items[kept], *entry = &entries->items[i];
 
-                if (entries->items[i].key != last->key)
-                        entries->items[++kept] = entries->items[i];
-                else if (last->n_fds < STORE_FDS_MAX)
-                        last->fds[last->n_fds++] = entries->items[i].fds[0];
+                if (entry->key != last->key)
+                        entries->items[++kept] = *entry;
+                else if (entry->by_name && last->n_fds < STORE_FDS_MAX)
+                        last->fds[last->n_fds++] = entry->fds[0];
                 else
-                        close(entries->items[i].fds[0]);
+                        close_fds(entry);
         }
         entries->count = kept + 1;
+}
+
+/* Takes the fds, also when it fails. The settings' entry must be there already. */
+static struct saved_entry *add_entry(struct saved_entries *entries, uint64_t key, const int *fds,
+                                     size_t n_fds)
+{
+        struct saved_entry *entry =
+                entries->items && n_fds <= STORE_FDS_MAX ? APPEND(entries->items, entries->count) : NULL;
+
+        for (size_t i = 0; i < n_fds; i++)
+                if (entry)
+                        entry->fds[entry->n_fds++] = fds[i];
+                else
+                        close(fds[i]);
+        if (entry)
+                entry->key = key;
+        return entry;
+}
+
+static void add_item(void *entries, uint64_t key, const int *fds, size_t n_fds)
+{
+        add_entry(entries, key, fds, n_fds);
+}
+
+static bool is_shelf(const struct saved_entry *entry)
+{
+        return entry->by_name && shelf_is_one(entry->fds[0]);
+}
+
+/*
+ * Adds what is on the last daemon's shelves to the entries, and moves it to new ones. The old shelves go only
+ * then, and are emptied here, so that no leader waits for systemd to close.
+ */
+static void take_over_shelves(struct store *store, struct saved_entries *entries)
+{
+        for (size_t i = 0, passed = entries->count; i < passed; i++)
+                if (is_shelf(&entries->items[i]))
+                        shelf_read(entries->items[i].fds[0], add_item, entries);
+        merge_saved_entries(entries);
+        store->last_key = MAX(store->last_key, entries->items[entries->count - 1].key);
+        if (!store->active)
+                return;
+
+        struct saved_entry *end = entries->items + entries->count;
+        for (struct saved_entry *entry = entries->items; entry < end; entry++)
+                if (!entry->by_name && entry->n_fds > 0)
+                        entry->shelf = shelve(store, entry->key, entry->fds, entry->n_fds);
+        for (struct saved_entry *entry = entries->items; entry < end; entry++)
+                if (is_shelf(entry)) {
+                        shelf_clear(entry->fds[0]);
+                        remove_fds("", entry->key);
+                        close_fds(entry);
+                        *entry = (struct saved_entry){ .key = entry->key };
+                }
 }
 
 /* A crash may have cut the last record short. */
@@ -259,18 +368,27 @@ static void keep_newest_log(struct store *store, int fd, uint64_t generation)
         store->log_generation = generation;
 }
 
+static size_t find_room(void)
+{
+        struct rlimit limit = { 0 };
+
+        getrlimit(RLIMIT_NOFILE, &limit);
+        return MIN(limit.rlim_cur / LIMIT_PER_ROOM, ROOM_MAX);
+}
+
 int store_open(struct store *store, struct saved_entries *entries)
 {
         const char *room = getenv("FDSTORE");
         CLEANUP(freep) char **names = NULL;
         int listener = -1, count = sd_listen_fds_with_names(true, &names);
 
-        *store = (struct store){ .adopting = true, .log = -1, .last_key = STORE_SETTINGS };
-        *entries = (struct saved_entries){ .items = calloc(1 + (count > 0 ? count : 0),
-                                                           sizeof(*entries->items)) };
+        *store = (struct store){
+                .adopting = true, .log = -1, .last_key = STORE_SETTINGS, .room = find_room()
+        };
+        *entries = (struct saved_entries){ 0 };
+        if (APPEND(entries->items, entries->count))
+                entries->items[0].key = STORE_SETTINGS;
         store->active = entries->items && getenv("NOTIFY_SOCKET") && !(room && strcmp(room, "0") == 0);
-        if (entries->items)
-                entries->items[entries->count++].key = STORE_SETTINGS;
 
         for (int i = 0; i < count; i++) {
                 int fd = SD_LISTEN_FDS_START + i;
@@ -281,10 +399,11 @@ int store_open(struct store *store, struct saved_entries *entries)
 
                 if (is_log && ours)
                         keep_newest_log(store, fd, key);
-                else if (ours && entries->items) {
-                        entries->items[entries->count++] =
-                                (struct saved_entry){ .key = key, .fds = { fd }, .n_fds = 1 };
-                        store->last_key = key > store->last_key ? key : store->last_key;
+                else if (ours) {
+                        struct saved_entry *entry = add_entry(entries, key, &fd, 1);
+
+                        if (entry)
+                                entry->by_name = true;
                 } else if (listener < 0 && sd_is_socket_unix(fd, SOCK_SEQPACKET, 1, NULL, 0) > 0)
                         listener = fd;
                 else
@@ -293,7 +412,7 @@ int store_open(struct store *store, struct saved_entries *entries)
         }
 
         if (entries->items) {
-                merge_saved_entries(entries);
+                take_over_shelves(store, entries);
                 read_log(store->log, entries);
         }
         /* The old log may end in half a record, so store_settle starts a new one. */
@@ -310,18 +429,32 @@ void store_settle(struct store *store, struct saved_entries *entries)
 
         for (struct saved_entry *entry = entries->items; entry && entry < entries->items + entries->count;
              entry++) {
-                if (store->active && entry->key && entry->n_fds > 0)
-                        remove_fds("", entry->key);
-                for (size_t i = 0; i < entry->n_fds; i++)
-                        closep(&entry->fds[i]);
+                if (entry->key)
+                        unstore(store, entry->key, entry->shelf, entry->by_name);
+                close_fds(entry);
         }
         free(entries->items);
         free(entries->log);
         *entries = (struct saved_entries){ 0 };
 }
 
+/* The shelves stay as they are, so a crash in between loses nothing. */
+static void store_all_by_name(const struct store *store)
+{
+        const struct record *record;
+
+        LIST_FOREACH(record, &store->records, link)
+                if (record->shelf)
+                        send_fds("", record->key, shelf_find(record->shelf, record->key), record->n_fds);
+}
+
 void store_detach(struct store *store)
 {
+        if (store->active && store->room_taken <= BY_NAME_MAX)
+                store_all_by_name(store);
+        while (store->n_shelves > 0)
+                shelf_free(store->shelves[--store->n_shelves]);
+        free(take_pointer(&store->shelves));
         store->handed_on |= store->active;
         store->active = false;
         closep(&store->log);

@@ -1,6 +1,10 @@
 /*
- * What outlives the daemon. Each thing has a record and some fds: the fds go to systemd's fd store under
- * the record's key, and the records into a log in a memfd that no client gets, which is stored there too.
+ * What outlives the daemon. Each thing has a record and some fds. The fds go on a shelf (see shelf.h) under
+ * the record's key, and the records into a log in a memfd that no client gets. The shelves and the log are in
+ * systemd's fd store.
+ *
+ * Versions 1.0.0 and 1.1.0 know no shelves: they store each fd "by name", with its key as the name. What is
+ * found so stays so until it ends. A daemon that stops with few fds stores them all by name, for such a one.
  *
  * A record is written before its fds are stored, and a later record with the same key replaces it. A thing
  * ends when its fds leave the store, so a crash at any point leaves it whole or absent.
@@ -14,7 +18,7 @@
 
 #include "base/error.h"
 
-#define STORE_FDS_MAX 16
+#define STORE_FDS_MAX 32
 #define STORE_SETTINGS 1          /* the key of the one record that has no fds */
 #define STORE_NO_USER ((uid_t)-1) /* the owner of what is the daemon's own, or serves several users */
 
@@ -22,6 +26,8 @@ struct record {
         LIST_ENTRY(record) link;
         uint64_t key; /* 0 while it is not in the store */
         size_t n_fds;
+        bool by_name;
+        struct shelf *shelf;       /* if its fds are not stored by name */
         struct store_share *share; /* its owner's */
         uint8_t *bytes;
         size_t size;
@@ -35,7 +41,9 @@ struct store {
         uint64_t log_generation;
         size_t log_size, live_size; /* now, and when it was last written afresh */
         uint64_t last_key;
-        size_t room_taken;
+        struct shelf **shelves;
+        size_t n_shelves;
+        size_t room, room_taken; /* in fds */
         LIST_HEAD(, store_share) shares;
         bool warned;
         LIST_HEAD(, record) records;
@@ -48,6 +56,9 @@ struct saved_entry {
         size_t size;
         int fds[STORE_FDS_MAX];
         size_t n_fds;
+        bool by_name;
+        struct shelf
+                *shelf; /* this daemon's, to which it has been moved. With neither, it is stored no more */
 };
 
 struct saved_entries {

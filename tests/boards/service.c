@@ -218,8 +218,8 @@ static void a_hung_daemon_is_replaced_by_one_that_knows_the_ledger(void)
         lease = must_open(general_events(board_free()), PMUD_REQUIRE_INLINE);
         check_counts_exactly(lease, board_free() - 1);
         pmud_lease_close(lease);
-        /* Only its own log is left. */
-        check_soon(strcmp(output_of("systemctl show -P NFileDescriptorStore pmud"), "1") == 0);
+        /* Only its log and an empty shelf are left. */
+        check_soon(strcmp(output_of("systemctl show -P NFileDescriptorStore pmud"), "2") == 0);
 }
 
 static void reads_stay_right_with_no_daemon(void)

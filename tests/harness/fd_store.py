@@ -3,6 +3,7 @@
 It listens at $PMUD_SOCKET and runs the daemons one after another, each when the one before it has ended.
 Each gets the listening socket and the fds that were stored through $NOTIFY_SOCKET (see sd_notify(3)).
 When the n-th daemon is ready, its pid is in the file ready-n. SIGTERM ends the daemon and this program.
+The file "stored" has the name of each fd in the store, and "requests" a line for each request to change it.
 """
 
 import fcntl
@@ -60,6 +61,11 @@ def serve(notify: socket.socket, store: Store, pid: int, ready: Path) -> int:
         for fd in fds:
             os.set_inheritable(fd, False)
             store.append((fields["FDNAME"], fd))
+        if "FDNAME" in fields:
+            with open("requests", "a") as requests:
+                print(fields["FDNAME"], file=requests)
+            Path("stored.new").write_text("".join(f"{name}\n" for name, _ in store))
+            os.replace("stored.new", "stored")
         if "READY" in fields:
             ready.write_text(f"{pid}\n")
 

@@ -175,6 +175,21 @@ restart_keeps_all() {
         ((id > before)) || fail "the id $id was given out again"
 }
 
+# The released daemon cannot read a shelf, which is all that a crash leaves. It must not leave one in the store
+# either, or its leaders would stay open for good.
+test_a_downgrade_after_KILL_forgets_leases_and_closes_their_leaders() {
+        use_mix current current current current
+        start_daemons_under_fd_store "$scratch/current/bin/pmud" "$scratch/released/bin/pmud"
+        start_lease
+        soon grep -qE '^[0-9a-f]+$' stored
+        restart_daemon KILL
+        status_is '.leases == 0'
+        soon eval '! grep -qE "^[0-9a-f]+$" stored'
+        kill -0 "$holder"
+        start_lease
+        lease_is_shown "$id" "$holder"
+}
+
 # commands_are_listed COUNTER VIEWER: one version's pmuctl counts a command, which is the other's pmuctl.
 commands_are_listed() {
         local viewer=$scratch/$2/bin/pmuctl
@@ -234,8 +249,8 @@ add_case the_released_pmuctl_shows_a_command commands_are_listed current release
 add_case a_command_of_the_released_pmuctl_is_shown commands_are_listed released current
 for signal in TERM KILL; do
         add_case "an_upgrade_after_${signal}_keeps_all" restart_keeps_all released current "$signal"
-        add_case "a_downgrade_after_${signal}_keeps_all" restart_keeps_all current released "$signal"
 done
+add_case a_downgrade_after_TERM_keeps_all restart_keeps_all current released TERM
 
 prepare build_versions
 run_cases "$@"

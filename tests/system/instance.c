@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <limits.h>
 #include <signal.h>
 #include <string.h>
@@ -207,4 +208,35 @@ void check_served(void)
 
         check(must_read(lease, 0) > first);
         pmud_lease_close(lease);
+}
+
+static void run_under_fd_store(void)
+{
+        char *pmud = getenv("PMUD");
+
+        check_call(chdir(dirname((char *)text("%s", wire_socket_path()))));
+        check_call(execlp("python3", "python3", getenv("FD_STORE"), pmud, pmud, pmud, pmud, pmud, "--",
+                          "--no-switch", "--allow=all", "--config", "pmud.conf", NULL));
+}
+
+pid_t nth_daemon(unsigned n)
+{
+        char path[PATH_MAX];
+
+        snprintf(path, sizeof(path), "%s/ready-%u", dirname((char *)text("%s", wire_socket_path())), n);
+        check_soon(status_of(NULL, "test -s %s", path) == 0);
+        return (pid_t)strtol(output_of("cat %s", path), NULL, 10);
+}
+
+void start_with_fd_store(void)
+{
+        need_own_counts();
+        spawn_instance("", run_under_fd_store);
+        nth_daemon(1);
+}
+
+void crash_daemon(unsigned n)
+{
+        check_call(kill(nth_daemon(n), SIGKILL));
+        nth_daemon(n + 1);
 }

@@ -23,6 +23,13 @@ void start_instance(void);
 /* It must end well, which a sanitizer's finding prevents. */
 void stop_instance(void);
 
+/* Up to five daemons, one after another, under tests/harness/fd_store.py. */
+void start_with_fd_store(void);
+/* The pid of the n-th of those, once it is ready. */
+pid_t nth_daemon(unsigned n);
+/* Kills the n-th, and waits for the next. */
+void crash_daemon(unsigned n);
+
 /* These skip the case where the kernel or the machine would not let it count. */
 void need_own_counts(void);
 void need_tsc_feed(void);

@@ -17,7 +17,7 @@ foreach name : ['churn', 'clients', 'faults', 'feeds', 'queue', 'strangers']
   system_tests += { name: executable(name, name + '.c', dependencies: instance_dep) }
 endforeach
 
-foreach name : ['quotas', 'region-files']
+foreach name : ['quotas', 'region-files', 'store']
   system_tests += { name: executable(name, name + '.c', dependencies: instance_dep) }
 endforeach
 system_env += { 'FD_STORE': meson.project_source_root() / 'tests/harness/fd_store.py' }

@@ -1,13 +1,7 @@
-/* What one user may hold: each quota, what gives way under it, and the user's share of the fd store. */
-#include <pthread.h>
-#include <semaphore.h>
-#include <stdatomic.h>
-#include <sys/un.h>
-
+/* What one user may hold: each quota, and what gives way under it. */
 #include "tests/system/crowd.h"
 
 #define FEED "cpu-clock"
-#define LEASES_PER_THREAD 50
 
 static void start_with_quota(const char *line)
 {
@@ -170,85 +164,6 @@ static void the_default_holds_256_leases_of_50_regions_and_4_counters(void)
         check_equal(count_fds(daemon_pid, "pmud-region"), 256);
 }
 
-/* A stand-in for systemd that only counts the daemon's requests to store fds. */
-struct store {
-        int socket;
-        atomic_uint stored, marks;
-};
-
-static void *count_stored(void *context)
-{
-        struct store *store = context;
-
-        for (char message[128] = ""; recv(store->socket, message, sizeof(message) - 1, 0) > 0;
-             memset(message, 0, sizeof(message))) {
-                store->stored += strstr(message, "FDSTORE=1") && !strstr(message, "FDNAME=state");
-                store->marks += strcmp(message, "mark") == 0;
-        }
-        return NULL;
-}
-
-/* Waits until all earlier messages have been counted. */
-static unsigned stored_so_far(struct store *store, const struct sockaddr_un *address)
-{
-        CLEANUP(closep) int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-        unsigned marks = store->marks;
-
-        check_call(sendto(fd, "mark", strlen("mark"), 0, (const struct sockaddr *)address, sizeof(*address)));
-        check_soon(store->marks > marks);
-        return store->stored;
-}
-
-/* A thread with thousands of leases would be slow to switch to. */
-static void *hold_some_leases(void *done)
-{
-        for (unsigned i = 0; i < LEASES_PER_THREAD; i++)
-                must_open("ticks", 0);
-        sem_post(done);
-        pause();
-        return NULL;
-}
-
-static void hold_leases(unsigned count)
-{
-        static sem_t done;
-        pthread_t thread;
-
-        check_call(sem_init(&done, false, 0));
-        for (unsigned held = 0; held < count; held += LEASES_PER_THREAD) {
-                check_equal(pthread_create(&thread, NULL, hold_some_leases, &done), 0);
-                check_call(sem_wait(&done));
-        }
-}
-
-static void one_user_leaves_room_in_the_fd_store(void)
-{
-        static struct store store;
-        struct sockaddr_un address = { AF_UNIX, "notify" };
-        const unsigned leases = 9500; /* of three fds each, which is more than the whole store takes */
-        char folder[] = "/tmp/pmud-notify-XXXXXX";
-        pthread_t counter;
-
-        check(mkdtemp(folder));
-        snprintf(address.sun_path, sizeof(address.sun_path), "%s/socket", folder);
-        check_call(store.socket = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-        check_call(bind(store.socket, (struct sockaddr *)&address, sizeof(address)));
-        check_equal(pthread_create(&counter, NULL, count_stored, &store), 0);
-        check_call(setenv("NOTIFY_SOCKET", address.sun_path, true));
-        start_with_quota("");
-
-        hold_leases(leases);
-        unsigned before = stored_so_far(&store, &address);
-        in_child(serve_bob, NULL);
-        unsigned bobs = stored_so_far(&store, &address) - before;
-
-        output_of("rm -r %s", folder);
-        note("%u of %u leases were stored", before, leases);
-        check_range(before, 2000, leases - 1);
-        /* A lease, a region file and a feed, which has an event for each CPU. */
-        check_equal(bobs, 3 + sysconf(_SC_NPROCESSORS_ONLN));
-}
-
 int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
@@ -261,7 +176,6 @@ int main(int argc, char **argv)
                 SYSTEM_CASE(ended_regions_stay_if_they_would_not_make_room),
                 SYSTEM_CASE(region_files_are_limited),
                 SYSTEM_CASE(the_default_holds_256_leases_of_50_regions_and_4_counters),
-                SYSTEM_CASE(one_user_leaves_room_in_the_fd_store),
         };
 
         return run_system_cases(argc, argv, cases, ARRAY_SIZE(cases));

@@ -1,7 +1,5 @@
 /* Regions that share a file: how many files they take, restarts, and viewers that know no offsets. */
 #include <fcntl.h>
-#include <libgen.h>
-#include <limits.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -33,38 +31,6 @@ static void a_limit_on_the_size_of_files_is_kept(void)
         check_numbered_regions(3);
 }
 
-static void run_under_fd_store(void)
-{
-        char *pmud = getenv("PMUD");
-
-        check_call(chdir(dirname((char *)text("%s", wire_socket_path()))));
-        check_call(execlp("python3", "python3", getenv("FD_STORE"), pmud, pmud, pmud, "--", "--no-switch",
-                          "--allow=all", "--config", "pmud.conf", NULL));
-}
-
-/* The pid of the n-th daemon under the fd store, once that is ready. */
-static pid_t nth_daemon(unsigned n)
-{
-        char path[PATH_MAX];
-
-        snprintf(path, sizeof(path), "%s/ready-%u", dirname((char *)text("%s", wire_socket_path())), n);
-        check_soon(status_of(NULL, "test -s %s", path) == 0);
-        return (pid_t)strtol(output_of("cat %s", path), NULL, 10);
-}
-
-static void start_with_fd_store(void)
-{
-        need_own_counts();
-        spawn_instance("", run_under_fd_store);
-        nth_daemon(1);
-}
-
-static void crash_daemon(unsigned n)
-{
-        check_call(kill(nth_daemon(n), SIGKILL));
-        nth_daemon(n + 1);
-}
-
 static void regions_outlive_crashes_and_their_files_go_on_filling(void)
 {
         start_with_fd_store();
@@ -84,7 +50,8 @@ static void regions_outlive_crashes_and_their_files_go_on_filling(void)
         crash_daemon(2);
         check_numbered_regions(101);
         check_text(output_of("$PMUCTL regions --merge --json | jq 'map(.count) | add'"), "10201");
-        check_equal(count_fds(nth_daemon(3), "pmud-region"), 4);
+        /* Four files, and the copies that their shelf keeps. */
+        check_equal(count_fds(nth_daemon(3), "pmud-region"), 2 * 4);
 }
 
 static Pmud__Wire__Ref open_by_wire(void)
