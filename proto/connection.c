@@ -11,6 +11,14 @@
 #include "proto/page.h"
 
 #define RECONNECTS 3
+/* How often a queued thread's time-out starts afresh because a thread of its own process is the slow one. */
+#define GRACES 2
+#define LATE_MAX 16 /* packets that are read after the deadline */
+
+enum {
+        OWES_NOTHING = -1,
+        OWES_ACCEPT = -2
+};
 
 struct connection {
         LIST_ENTRY(connection) link;
@@ -22,8 +30,9 @@ struct connection {
         page_handler *on_news; /* only a watcher's connection has one */
         void *context;
 
-        /* When the daemon last answered. Threads that wait for their turn read it, so it is atomic. */
-        uint64_t answered_ns;
+        /* Threads that wait for their turn read these two, so they are atomic. */
+        int owed;           /* the fd on which the daemon owes a packet, or OWES_* */
+        uint64_t lively_ns; /* when it was last known to owe none */
 
         pthread_mutex_t turn; /* guards the rest, for the length of an exchange */
         int fd;
@@ -131,9 +140,12 @@ int pmud_connection_get_for_watcher(struct connection **ret, const char *path, p
                     !connection->on_news && strcmp(connection->path, path) == 0)
                         break;
         if (!connection && (connection = malloc(sizeof(*connection) + strlen(path) + 1))) {
-                *connection = (struct connection){
-                        .pid = pid, .uid = uid, .gid = gid, .turn = PTHREAD_MUTEX_INITIALIZER, .fd = -1
-                };
+                *connection = (struct connection){ .pid = pid,
+                                                   .uid = uid,
+                                                   .gid = gid,
+                                                   .owed = OWES_NOTHING,
+                                                   .turn = PTHREAD_MUTEX_INITIALIZER,
+                                                   .fd = -1 };
                 connection->on_news = on_news;
                 connection->context = context;
                 memcpy(connection->path, path, strlen(path) + 1);
@@ -188,13 +200,31 @@ void pmud_connection_put(struct connection *connection)
         }
 }
 
+/* For the thread whose turn it is. A debt that is open already keeps its age. */
+static void set_owed(struct connection *connection, int owed)
+{
+        if (owed == OWES_NOTHING || __atomic_load_n(&connection->owed, __ATOMIC_RELAXED) == OWES_NOTHING)
+                __atomic_store_n(&connection->lively_ns, clock_ns(CLOCK_MONOTONIC), __ATOMIC_RELAXED);
+        __atomic_store_n(&connection->owed, owed, __ATOMIC_RELEASE);
+}
+
+/* False if the daemon has not been asked yet, or its answer lies unread. */
+static bool daemon_is_awaited(const struct connection *connection)
+{
+        struct pollfd answer = { __atomic_load_n(&connection->owed, __ATOMIC_ACQUIRE), POLLIN, 0 };
+        DEFER_CANCELLATION;
+
+        return answer.fd != OWES_NOTHING && poll(&answer, 1, 0) <= 0;
+}
+
 /*
- * The time-out is for a daemon that does not answer, so each answer to another thread starts it afresh. When
- * the answers stop, all the threads that wait fail together. Returns whether the deadline has moved.
+ * The time-out is for a daemon that does not answer, so it runs only from the oldest open request, whichever
+ * thread's that is. When the answers stop, all the threads that wait fail together. Returns whether the
+ * deadline has moved.
  */
 static bool extend_deadline(struct exchange *exchange)
 {
-        uint64_t deadline = __atomic_load_n(&exchange->connection->answered_ns, __ATOMIC_RELAXED) +
+        uint64_t deadline = __atomic_load_n(&exchange->connection->lively_ns, __ATOMIC_RELAXED) +
                             exchange->timeout_ms * NS_PER_MS;
 
         if (deadline <= exchange->deadline)
@@ -205,14 +235,20 @@ static bool extend_deadline(struct exchange *exchange)
 
 static bool wait_for_turn(struct exchange *exchange)
 {
-        for (;;) {
+        for (int graces = GRACES;;) {
                 struct timespec until = { (time_t)(exchange->deadline / NS_PER_S),
                                           (long)(exchange->deadline % NS_PER_S) };
-                bool ours = pmud_mutex_lock_until(&exchange->connection->turn, &until) == 0;
-                bool extended = extend_deadline(exchange);
 
-                if (ours || !extended)
-                        return ours;
+                if (pmud_mutex_lock_until(&exchange->connection->turn, &until) == 0)
+                        return true;
+
+                /* In this order, since the other thread notes an answer before it reads it. */
+                bool awaited = daemon_is_awaited(exchange->connection);
+                if (extend_deadline(exchange))
+                        continue;
+                if (awaited || graces-- == 0)
+                        return false;
+                exchange->deadline = clock_ns(CLOCK_MONOTONIC) + exchange->timeout_ms * NS_PER_MS;
         }
 }
 
@@ -248,8 +284,13 @@ static int ensure_connected(struct exchange *exchange)
         if (connection->fd >= 0)
                 return 0;
 
+        set_owed(connection, OWES_ACCEPT);
+        extend_deadline(exchange);
+
         CLEANUP(closep)
         int fd = connect_by(connection->path, exchange->deadline, exchange->timeout_ms, exchange->error);
+        if (fd < 0 && fd != -ETIMEDOUT)
+                set_owed(connection, OWES_NOTHING);
         if (fd < 0)
                 return fd;
         if (fstat(fd, &file) < 0 ||
@@ -269,12 +310,14 @@ static int wait_for(struct exchange *exchange, short events)
                 struct pollfd watch = { exchange->connection->fd, events, 0 };
                 uint64_t now = clock_ns(CLOCK_MONOTONIC);
 
-                if (now >= exchange->deadline)
-                        return -ETIMEDOUT;
-                uint64_t left_ms = (exchange->deadline - now) / NS_PER_MS + 1;
+                /* A thread that is late itself still looks once. */
+                uint64_t left_ms = now < exchange->deadline ? (exchange->deadline - now) / NS_PER_MS + 1 : 0;
                 int r = poll(&watch, 1, left_ms < INT32_MAX ? (int)left_ms : INT32_MAX);
+
                 if (r > 0)
                         return 0;
+                if (left_ms == 0)
+                        return -ETIMEDOUT;
                 if (r < 0 && errno != EINTR)
                         return -errno;
         }
@@ -283,12 +326,14 @@ static int wait_for(struct exchange *exchange, short events)
 static int receive_reply(struct exchange *exchange, uint32_t serial, struct frame *reply)
 {
         /* A reset is reported ahead of the daemon's last words, so look once more. */
-        for (int resets = 0; resets < 2;) {
+        for (int resets = 0, late = 0; resets < 2;) {
                 int r = wait_for(exchange, POLLIN);
 
-                if (r == 0)
+                if (r == 0) {
+                        set_owed(exchange->connection, OWES_NOTHING);
                         r = pmud_frame_receive(exchange->connection->fd, &pmud__wire__reply__descriptor,
                                                FRAME_MAX, reply);
+                }
                 if (r == -ECONNRESET)
                         resets++;
                 else if (r < 0 && r != -EAGAIN)
@@ -301,7 +346,12 @@ static int receive_reply(struct exchange *exchange, uint32_t serial, struct fram
                         /* The answer waits behind all news, however much there is. */
                         exchange->deadline = clock_ns(CLOCK_MONOTONIC) + exchange->timeout_ms * NS_PER_MS;
                 }
+                /* Answers to requests that were given up must not keep this one waiting for good. */
+                if (r != -ECONNRESET && clock_ns(CLOCK_MONOTONIC) >= exchange->deadline && late++ == LATE_MAX)
+                        return -ETIMEDOUT;
+                set_owed(exchange->connection, exchange->connection->fd);
         }
+        set_owed(exchange->connection, OWES_NOTHING);
         return -ECONNRESET;
 }
 
@@ -356,6 +406,8 @@ static int round_trip(struct exchange *exchange, Pmud__Wire__Request *request, i
         request->has_version = !connection->greeted;
         request->version = PROTOCOL_VERSION;
 
+        set_owed(connection, connection->fd);
+        extend_deadline(exchange);
         while ((r = pmud_frame_send(connection->fd, &request->base, &fd, fd >= 0)) == -EAGAIN)
                 if ((r = wait_for(exchange, POLLOUT)) < 0)
                         break;
@@ -367,7 +419,6 @@ static int round_trip(struct exchange *exchange, Pmud__Wire__Request *request, i
         if (r < 0)
                 return fail_exchange(exchange, r, request->serial);
 
-        __atomic_store_n(&connection->answered_ns, clock_ns(CLOCK_MONOTONIC), __ATOMIC_RELAXED);
         connection->greeted = true;
         if (frame_reply(reply)->serial == 0)
                 closep(&connection->fd);

@@ -160,11 +160,14 @@ static int plan_and_open(struct pending *pending, struct draft *draft, const str
                 bool lacking = false;
                 unsigned group = 0;
 
-                if (r < 0 ||
-                    (pending->steps->admit && (r = pending->steps->admit(pending, caller, plan, error)) < 0))
+                if (r < 0)
                         return r;
+                /* The mover goes first: the ledger may open events too, and the machine's first one sleeps.
+                 */
                 if (make_mover(pending, draft))
                         return -EINPROGRESS;
+                if (pending->steps->admit && (r = pending->steps->admit(pending, caller, plan, error)) < 0)
+                        return r;
                 for (; r == 0 && group < N_GROUPS; group += r == 0)
                         if (plan->groups & 1U << group)
                                 r = open_group(pending, draft, group, &lacking, error);

@@ -5,6 +5,9 @@
  *
  * A "mover" takes that sleep on a thread of its own. It opens a leader for each kind of core, and adds a
  * counter that it closes again. The leader stays where it was moved to, and takes further counters at once.
+ *
+ * The kernel sleeps as long for the machine's first event on a thread, so a mover also runs before the
+ * request opens any other.
  */
 #pragma once
 

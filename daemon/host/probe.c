@@ -6,6 +6,7 @@
 #include "base/arch/protect.h"
 #include "base/arch/traits.h"
 #include "daemon/host/fit.h"
+#include "daemon/host/mover.h"
 #include "daemon/host/perf.h"
 #include "daemon/host/probe.h"
 #include "daemon/policy/attr.h"
@@ -75,17 +76,34 @@ static void group_close(struct group *group)
                 close(group->fds[--group->count]);
 }
 
-/* Adds the event that many times, and first a leader if the group is empty. */
+static int group_open(struct group *group, struct perf_event_attr attr)
+{
+        attr.pinned = attr.disabled = group->count == 0;
+
+        int fd = perf_open(&attr, 0, -1, group->count ? group->fds[0] : -1);
+        if (fd >= 0)
+                group->fds[group->count++] = fd;
+        return fd;
+}
+
+/*
+ * Adds the event that many times. The group has a leader as a lease has, but where the kernel would sleep to
+ * move that (see mover.h): there its first counter leads.
+ */
 static int group_add(struct group *group, const struct perf_event_attr *attr, unsigned times)
 {
-        for (size_t until = group->count + !group->count + times; group->count < until;) {
-                int fd = group->count ? perf_open(attr, 0, -1, group->fds[0]) : perf_open_leader(0);
+        int r = 0;
 
-                if (fd < 0)
-                        return fd;
-                group->fds[group->count++] = fd;
-        }
-        return 0;
+        if (group->count == 0 && (times == 0 || !mover_is_needed()) && (r = perf_open_leader(0)) >= 0)
+                group->fds[group->count++] = r;
+        while (r >= 0 && times-- > 0)
+                r = group_open(group, *attr);
+        return r < 0 ? r : 0;
+}
+
+static int group_last(const struct group *group)
+{
+        return group->fds[group->count - 1];
 }
 
 static bool group_start(const struct group *group)
@@ -271,7 +289,7 @@ void probe_prove_counting(const struct probe *probe, struct core *core)
                 return;
         for (int i = 0; i < READ_TRIES && reading.value == 0; i++) {
                 spin();
-                perf_read(group.fds[1], &reading);
+                perf_read(group_last(&group), &reading);
         }
         core->proved = reading.value > 0;
         if (!core->proved)
@@ -294,14 +312,14 @@ bool probe_prove_inline(const struct probe *probe, unsigned width)
         if (group_add(&group, &attr, 1) < 0)
                 return false;
 
-        void *page = mmap(NULL, getpagesize(), PROT_READ, MAP_SHARED, group.fds[1], 0);
+        void *page = mmap(NULL, getpagesize(), PROT_READ, MAP_SHARED, group_last(&group), 0);
         if (page == MAP_FAILED)
                 return false;
 
         bool read = group_start(&group);
         spin();
-        read = read && pmud_arch_read_page(page, width, &before) && perf_read(group.fds[1], &reading) == 0 &&
-               pmud_arch_read_page(page, width, &after);
+        read = read && pmud_arch_read_page(page, width, &before) &&
+               perf_read(group_last(&group), &reading) == 0 && pmud_arch_read_page(page, width, &after);
 
         /* On RISC-V, unmapping a running event closes its register under other readers. */
         ioctl(group.fds[0], PERF_EVENT_IOC_DISABLE, 0);

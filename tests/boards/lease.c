@@ -361,6 +361,31 @@ static void is_opened_without_holding_up_the_daemon(void)
         }
 }
 
+/* For Linux 6.1. The kernel also sleeps for the machine's first event on a thread, if it has had none for 1
+ * s. */
+static void first_open_and_probes_do_not_hold_up_a_new_daemon(void)
+{
+        Pmud__Wire__Request survey = PMUD__WIRE__REQUEST__INIT;
+        Pmud__Wire__Query query = PMUD__WIRE__QUERY__INIT;
+        char path[64];
+
+        snprintf(path, sizeof(path), "/proc/%d/syscall", start_daemon(ADMIT_ALL));
+        sleep_ms(1500);
+
+        int socket = wire_connect();
+        wire_send_open(socket, "cycles,instructions", gettid());
+        watch_until_served(socket, path);
+
+        query.topic = PMUD__WIRE__QUERY__TOPIC__CPUS;
+        query.has_survey = query.survey = true;
+        survey.body_case = PMUD__WIRE__REQUEST__BODY_QUERY;
+        survey.query = &query;
+        for (int i = 0; i < 5; i++) {
+                wire_send(socket, &survey, -1);
+                watch_until_served(socket, path);
+        }
+}
+
 /* On Linux 6.1 the daemon sets such an open aside for a while. */
 static void is_answered_in_order_or_given_up(void)
 {
@@ -399,6 +424,7 @@ static const struct test_case cases[] = {
         CASE(ends_with_its_thread, 0),
         CASE(is_refused_for_another_process, 0),
         CASE(is_opened_without_holding_up_the_daemon, AS_ROOT),
+        CASE(first_open_and_probes_do_not_hold_up_a_new_daemon, AS_ROOT | BY_NAME),
         CASE(is_answered_in_order_or_given_up, 0),
         CASE(serves_opendataplane, 0),
         CASE(ticks_follow_the_clock, 0),

@@ -37,6 +37,18 @@ static void check_all_opens_return(int wanted)
         }
 }
 
+static void refuse(int client, uint32_t serial)
+{
+        Pmud__Wire__Reply reply = PMUD__WIRE__REPLY__INIT;
+        Pmud__Wire__Error refusal = PMUD__WIRE__ERROR__INIT;
+
+        refusal.code = -EDQUOT;
+        refusal.reason = refusal.message = "quota";
+        reply.serial = serial;
+        reply.error = &refusal;
+        pmud_frame_send(client, &reply.base, NULL, 0);
+}
+
 /* Plays a daemon that takes its time over each request, and then refuses it with -EDQUOT. */
 static void refuse_slowly(void *listener)
 {
@@ -46,20 +58,46 @@ static void refuse_slowly(void *listener)
 
                 while (recv(client, &(char){ 0 }, 1, MSG_PEEK) > 0 &&
                        pmud_frame_receive(client, &pmud__wire__request__descriptor, FRAME_MAX, &frame) == 0) {
-                        Pmud__Wire__Reply reply = PMUD__WIRE__REPLY__INIT;
-                        Pmud__Wire__Error refusal = PMUD__WIRE__ERROR__INIT;
-
-                        refusal.code = -EDQUOT;
-                        refusal.reason = refusal.message = "quota";
-                        reply.serial = ((const Pmud__Wire__Request *)frame.message)->serial;
-                        reply.error = &refusal;
                         sleep_ms(ANSWER_MS);
-                        pmud_frame_send(client, &reply.base, NULL, 0);
+                        refuse(client, ((const Pmud__Wire__Request *)frame.message)->serial);
                 }
         }
 }
 
-static void a_slow_daemon_answers_every_thread(void)
+/*
+ * Plays a daemon that answers at once, to a process that gets no processor for longer than its time-out: it
+ * is stopped between its first request and the challenge. Each open then ends with -EDQUOT.
+ */
+static void answer_a_stalled_client(void *listener)
+{
+        for (bool first = true;;) {
+                CLEANUP(closep) int client = accept(*(int *)listener, NULL, NULL);
+                CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
+
+                for (; recv(client, &(char){ 0 }, 1, MSG_PEEK) > 0 &&
+                       pmud_frame_receive(client, &pmud__wire__request__descriptor, FRAME_MAX, &frame) == 0;
+                     first = false) {
+                        uint32_t serial = ((const Pmud__Wire__Request *)frame.message)->serial;
+                        Pmud__Wire__Reply challenge = PMUD__WIRE__REPLY__INIT;
+                        struct ucred peer;
+
+                        if (!first) {
+                                refuse(client, serial);
+                                continue;
+                        }
+                        check_call(getsockopt(client, SOL_SOCKET, SO_PEERCRED, &peer,
+                                              &(socklen_t){ sizeof(peer) }));
+                        check_soon(process_status(peer.pid, "Threads") > THREADS);
+                        check_call(kill(peer.pid, SIGSTOP));
+                        challenge.serial = serial;
+                        pmud_frame_send(client, &challenge.base, NULL, 0);
+                        sleep_ms(TIMEOUT_MS + 100);
+                        check_call(kill(peer.pid, SIGCONT));
+                }
+        }
+}
+
+static void start_stand_in(void (*serve)(void *listener))
 {
         struct sockaddr_un address = { .sun_family = AF_UNIX };
         int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
@@ -71,8 +109,24 @@ static void a_slow_daemon_answers_every_thread(void)
         unlink(address.sun_path);
         check_call(bind(listener, (struct sockaddr *)&address, sizeof(address)));
         check_call(listen(listener, 1));
-        start_child(refuse_slowly, &listener);
+        start_child(serve, &listener);
+}
+
+static void all_are_refused(void *unused)
+{
         check_all_opens_return(-EDQUOT);
+}
+
+static void a_slow_daemon_answers_every_thread(void)
+{
+        start_stand_in(refuse_slowly);
+        all_are_refused(NULL);
+}
+
+static void a_stalled_client_does_not_blame_the_daemon(void)
+{
+        start_stand_in(answer_a_stalled_client);
+        in_child(all_are_refused, NULL);
 }
 
 static void a_stopped_daemon_fails_all_threads_together(void)
@@ -97,6 +151,7 @@ int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
                 SYSTEM_CASE(a_slow_daemon_answers_every_thread),
+                SYSTEM_CASE(a_stalled_client_does_not_blame_the_daemon),
                 SYSTEM_CASE(a_stopped_daemon_fails_all_threads_together),
         };
 
