@@ -165,7 +165,8 @@ _socket_
 
 _timeout_ms_
 	How long to wait for the daemon; 2000 by default. The threads of a process take
-	turns, and the time starts afresh whenever the daemon answers one of them.
+	turns. The time starts afresh whenever the daemon answers one of them, and
+	again when the next request is sent.
 
 _interval_ms_
 	For a feed, the time between samples; 100 by default.
