@@ -108,7 +108,7 @@ static void close_event(struct shared_event *event)
 
         if (event->fd < 0)
                 return;
-        /* The fd store's copy is closed a little later, and the counter may be wanted at once. */
+        /* A copy that is stored by name is closed a little later, and the counter may be wanted at once. */
         if (event->record.key && store->active)
                 ioctl(event->fd, PERF_EVENT_IOC_DISABLE, 0);
         record_free(store, &event->record);
