@@ -43,6 +43,11 @@ struct perf_event_attr ring_attr_clock(void)
         attr.sample_type = PERF_SAMPLE_TIME | PERF_SAMPLE_READ;
         attr.read_format = PERF_FORMAT_TOTAL_TIME_RUNNING;
         attr.context_switch = attr.sample_id_all = 1;
+        /*
+         * An enabled event writes the last two records of a switch even while its leader is off, which would
+         * put the ring out of step. The client enables the whole group, leader first.
+         */
+        attr.disabled = 1;
         return attr;
 }
 

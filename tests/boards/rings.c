@@ -7,10 +7,11 @@
 #include <linux/membarrier.h>
 #include <pthread.h>
 #include <sched.h>
-#include <stdatomic.h>
+#include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
+#include <sys/wait.h>
 
 #include "base/cpus.h"
 #include "base/file.h"
@@ -254,6 +255,20 @@ static void end_at_a_revocation(void)
         }
 }
 
+/* Its leader goes with it, and the rest of the group count on. */
+static void stay_right_when_the_daemon_dies(void)
+{
+        pid_t daemon = start_daemon(ADMIT_ALL);
+        struct agreement agreement;
+
+        agreement_open(&agreement, WITH_CLOCK);
+        check_call(kill(daemon, SIGKILL));
+        work_in_agreement(&agreement, 20, 100);
+        check_call(waitpid(daemon, NULL, 0));
+        work_in_agreement(&agreement, 20, 100);
+        agreement_close(&agreement);
+}
+
 static void count_for_itself(void *parents_lease)
 {
         uint64_t values[4];
@@ -364,7 +379,8 @@ static void agree_when_locked_memory_is_spent(void)
         work_in_agreement(&agreement, 10, 10);
         agreement_close(&agreement);
         if (!daemon_lends())
-                check_contains(must_refuse(COUNTS, PMUD_REQUIRE_INLINE, -ENOMEM)->message, "ulimit -l");
+                check_contains(must_refuse("page-faults", PMUD_REQUIRE_INLINE, -ENOMEM)->message,
+                               "ulimit -l");
 }
 
 static uint64_t stop_and_read(int fd)
@@ -536,6 +552,7 @@ static const struct test_case cases[] = {
         CASE(stay_right_after_more_events_than_a_ring_holds, 0),
         CASE(are_stopped_written_and_started, 0),
         CASE(end_at_a_revocation, AS_ROOT),
+        CASE(stay_right_when_the_daemon_dies, AS_ROOT),
         CASE(stay_with_the_parent_at_a_fork, 0),
         CASE(agree_in_and_beside_a_time_namespace, AS_ROOT),
         CASE(agree_when_locked_memory_is_spent, AS_ROOT),

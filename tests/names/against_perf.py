@@ -103,7 +103,7 @@ def test_every_alias_and_500_random_term_lists_on_a_made_up_server() -> None:
 def test_every_generic_name() -> str:
     target = machine(SERVER)
     names = [row["name"] for row in target.rows("events")
-             if row["source"] == "generic" and not re.match("ticks|PAPI_", row["name"])]
+             if row["source"] == "generic" and not re.match("ticks|interrupts|softirqs|PAPI_", row["name"])]
     assert len(names) > 50
     compare(target, names + ["r01c2", "cpu/r1a8/", "cpu/config=0x1234,config1=5,config2=6/"])
     return f"{len(names)} names"

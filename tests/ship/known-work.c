@@ -5,8 +5,10 @@
  *      known-work lease        checks a lease, and leaves 99 spans of 3 faults and one of 9 in the region
  *                              "work"; at SIGUSR1 adds the region "late", and makes the file "region-added"
  *      known-work feed         checks a feed; at SIGUSR1 checks it again, and makes the file "feed-advanced"
+ *      known-work os METHOD    checks the operating system's events against read(2), and that they go by
+ * METHOD
  *
- * The last two print their id and go on reading. They exit with 0 once they are revoked.
+ * `lease` and `feed` print their id and go on reading. They exit with 0 once they are revoked.
  */
 #include <err.h>
 #include <errno.h>
@@ -95,6 +97,54 @@ static void check_inline_read(void)
         pmud_lease_close(lease);
 }
 
+/* Each count over a span lies between what read(2) gives for a span inside it and for one around it. */
+static int check_os_events(const char *method)
+{
+        const char *events = "page-faults,context-switches,cpu-migrations,task-clock";
+        struct pmud_options by_read = options;
+        struct pmud_counter counter = { .size = sizeof(counter) };
+        struct pmud_lease *lease, *kernel;
+        struct pmud_summary *summary;
+        struct pmud_region *region;
+
+        by_read.flags = PMUD_NO_INLINE;
+        require(pmud_lease_open(&kernel, events, &by_read, &error) == 0);
+        require(pmud_lease_open(&lease, events, &options, &error) == 0);
+        require(pmud_lease_describe(lease, FAULTS, &counter) == 0 && strcmp(counter.method, method) == 0);
+        require(pmud_region_open(&region, lease, "os", &error) == 0 && pmud_summary_new(&summary) == 0);
+
+        for (unsigned round = 0; round < 50; round++) {
+                uint64_t outer[2][PMUD_MAX_EVENTS], inner[2][PMUD_MAX_EVENTS], own[2][PMUD_MAX_EVENTS];
+
+                /* task-clock may lag by a part of the last switch, so there is one between any two spans'
+                 * ends. */
+                require(pmud_read(kernel, outer[0]) == 0 && usleep(100) == 0 &&
+                        pmud_read(lease, own[0]) == 0);
+                pmud_region_reset(region);
+                pmud_region_begin(region);
+                require(pmud_read(kernel, inner[0]) == 0);
+                cause_faults(20 * round);
+                usleep(100);
+                require(pmud_read(kernel, inner[1]) == 0 && usleep(100) == 0);
+                pmud_region_end(region);
+                for (unsigned i = 0; i < 4; i++)
+                        require(pmud_read_one(lease, i, &own[1][i]) == 0);
+                require(pmud_read(kernel, outer[1]) == 0);
+
+                for (unsigned i = 0; i < 4; i++) {
+                        uint64_t least = inner[1][i] - inner[0][i], most = outer[1][i] - outer[0][i];
+
+                        pmud_summary_clear(summary);
+                        require(pmud_summary_add(summary, region, i) == 0 &&
+                                pmud_summary_count(summary) == 1);
+                        require(least <= pmud_summary_sum(summary) &&
+                                pmud_summary_sum(summary) <= own[1][i] - own[0][i]);
+                        require(own[1][i] - own[0][i] <= most);
+                }
+        }
+        return 0;
+}
+
 static void ask_again(int signal)
 {
         asked_again = signal;
@@ -122,7 +172,8 @@ static int hold_lease(void)
         require(pmud_lease_open(&lease, "page-faults,ticks", &options, &error) == 0);
         require(pmud_lease_counters(lease) == N_COUNTERS &&
                 pmud_lease_describe(lease, FAULTS, &counter) == 0);
-        require(strcmp(counter.name, "page-faults") == 0 && strcmp(counter.method, "read") == 0);
+        require(strcmp(counter.name, "page-faults") == 0);
+        require(strcmp(counter.method, pmud_lease_is_inline(lease) ? "ring" : "read") == 0);
         faults_counted(lease, 1); /* takes the faults of the code itself */
         require(faults_counted(lease, 250) == 250);
         check_region(lease);
@@ -188,8 +239,10 @@ int main(int argc, char **argv)
                 return hold_lease();
         if (argc == 2 && strcmp(argv[1], "feed") == 0)
                 return hold_feed();
+        if (argc == 3 && strcmp(argv[1], "os") == 0)
+                return check_os_events(argv[2]);
         if (argc != 3 || strcmp(argv[1], "faults") != 0)
-                errx(2, "usage: known-work lease | feed | faults N");
+                errx(2, "usage: known-work lease | feed | faults N | os METHOD");
         cause_faults(strtoul(argv[2], NULL, 10));
         return 0;
 }

@@ -121,11 +121,21 @@ feeds_work() {
         revoke_ends "$id" "$holder"
 }
 
+# Only today's library and daemon together read them from rings, whichever headers the program has.
+os_events_work() {
+        local method='read'
+        need_level 1
+        use_mix "$@"
+        start_daemon
+        [[ $2 == released || $3 == released ]] || method=ring
+        expect 0 known-work os "$method"
+}
+
 examples_work() {
         use_mix "$@"
         start_daemon
         expect 0 count task-clock,ticks pmuctl list
-        matches "$out" '^task-clock +[1-9][0-9]* +read '
+        matches "$out" '^task-clock +[1-9][0-9]* +(read|ring) '
         matches "$out" '^ticks +[1-9][0-9]* +ticks '
         matches "$out" ' lease .* count .* task-clock,ticks'
         expect 0 packet-loop ticks 0.05
@@ -226,6 +236,7 @@ for headers in "${VERSIONS[@]}"; do
                 for pmud in "${VERSIONS[@]}"; do
                         mix=${headers}_headers_${library}_library_${pmud}_pmud
                         add_case "examples_with_$mix" examples_work "$headers" "$library" "$pmud" "$headers"
+                        add_case "os_events_with_$mix" os_events_work "$headers" "$library" "$pmud" "$headers"
                         for pmuctl in "${VERSIONS[@]}"; do
                                 for what in leases feeds; do
                                         add_case "${what}_with_${mix}_${pmuctl}_pmuctl" \

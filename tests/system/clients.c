@@ -220,7 +220,7 @@ static void a_revoked_command_is_told_and_stopped(void)
 static struct pmud_error exhaust(void)
 {
         static struct pmud_lease *leases[MANY_LEASES];
-        const struct pmud_options options = patient_options(0);
+        const struct pmud_options options = patient_options(PMUD_NO_INLINE); /* a ring keeps no fd */
         struct balance before = daemon_balance();
         struct pmud_error error;
         size_t n = 0;

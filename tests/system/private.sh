@@ -45,7 +45,7 @@ test_two_do_not_collide() {
 
 test_it_admits_only_whom_allow_names() {
         need_root
-        expect 0 private --allow=61001 -- "${ALICE[@]}" pmuctl check task-clock:k
+        expect 0 private --allow=61001 -- "${ALICE[@]}" pmuctl check page-faults:k
         expect 4 private --allow=61001 -- "${BOB[@]}" pmuctl check task-clock
         expect 0 private --allow=@61002 -- "${BOB[@]}" pmuctl check task-clock
         expect 0 private --allow=all -- "${BOB[@]}" pmuctl check task-clock
@@ -56,7 +56,7 @@ test_it_needs_no_root() {
         (($(< /proc/sys/kernel/perf_event_paranoid) == 2)) || skip "perf_event_paranoid is not 2"
         install -m 755 "$(command -v pmud)" .
         expect 0 "${ALICE[@]}" env -u PMUD_SOCKET ./pmud --no-switch -- pmuctl check task-clock
-        "${ALICE[@]}" env -u PMUD_SOCKET ./pmud --no-switch -- pmuctl check task-clock:k > verdict &&
+        "${ALICE[@]}" env -u PMUD_SOCKET ./pmud --no-switch -- pmuctl check page-faults:k > verdict &&
                 fail "it granted what the kernel keeps from its user"
         matches "$(< verdict)" 'perf_event_paranoid|CAP_PERFMON'
 }

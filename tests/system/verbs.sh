@@ -43,22 +43,23 @@ test_list_and_show_describe_a_lease() {
         expect 0 pmuctl list
         matches "$out" '^No leases or feeds'
 
-        start_holder hold lease task-clock,page-faults fwd
+        start_holder hold lease cpu-clock,page-faults fwd
         expect 0 pmuctl list --json
         json "map({id, kind, uid, pid, tid, \"label\", events, method, state}) == [{id: $id, kind: \"lease\",
-                uid: $EUID, pid: $holder, tid: $holder, \"label\": \"fwd\", events: \"task-clock,page-faults\",
-                method: \"read\", state: \"running\"}]"
+                uid: $EUID, pid: $holder, tid: $holder, \"label\": \"fwd\", events: \"cpu-clock,page-faults\",
+                method: \"mixed\", state: \"running\"}]"
         local listed=$out
         expect 0 pmuctl list
         matches "$out" '^ *ID +KIND +USER +PID +TID +LABEL +METHOD +STATE +EVENTS'
-        matches "$out" "^ *$id +lease +[^ ]+ +$holder +$holder +fwd +read +running +task-clock,page-faults"
+        matches "$out" "^ *$id +lease +[^ ]+ +$holder +$holder +fwd +mixed +running +cpu-clock,page-faults"
 
         expect 0 pmuctl show "$id" --json
         json ". == $listed"
-        json '.[0].counters | map([.event, .type, .config]) == [["task-clock", 1, "0x1"], ["page-faults", 1, "0x2"]]'
+        json '.[0].counters | map([.event, .type, .config]) == [["cpu-clock", 1, "0x0"], ["page-faults", 1, "0x2"]]'
         expect 0 pmuctl show "$id"
         matches "$out" '^ *LABEL: fwd$'
-        matches "$out" '^page-faults +software +1 +0x2 +user +read'
+        matches "$out" '^page-faults +software +1 +0x2 +user +ring'
+        matches "$out" '^cpu-clock +software +1 +0x0 +user,kernel +read'
 
         expect 1 pmuctl show $((id + 1))
         matches "$err" 'pmuctl list'
@@ -177,10 +178,10 @@ test_refusals_are_listed() {
 test_check_sees_a_lease_count() {
         need_level 2
         start_daemon
-        expect 0 pmuctl check task-clock,major-faults --json
+        expect 0 pmuctl check cpu-clock,major-faults --json
         rows_have ok reason message fix
         json '.[0] | .ok and .reason == "ok" and .method == "read" and .fix == null'
-        json '.[0].message | test("major-faults did not occur") and (test("task-clock") | not)'
+        json '.[0].message | test("major-faults did not occur") and (test("cpu-clock") | not)'
         expect 0 pmuctl check ticks
         matches "$out" '^ *Works: yes'
         status_is '.grants == 2 and .leases == 0'

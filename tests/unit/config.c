@@ -49,6 +49,7 @@ static const char sample[] = "# Every key.\n"
                              "feeds = all\n"
                              "cpu-feeds = 1001\n"
                              "energy = @2001\n"
+                             "interrupts = 1001\n"
                              "observe = none\n"
                              "[counters]\n"
                              "access = 0-3,8\n"
@@ -95,7 +96,7 @@ static void check_is_sample(struct policy policy)
         char cpus[CPUS_TEXT_MAX];
 
         check_equal(rights_of(policy, ALICE, 1, 1), RIGHT(LEASE) | RIGHT(KERNEL) | RIGHT(FEEDS));
-        check_equal(rights_of(policy, BOB, PMU, 1), RIGHT(FEEDS) | RIGHT(CPU_FEEDS));
+        check_equal(rights_of(policy, BOB, PMU, 1), RIGHT(FEEDS) | RIGHT(CPU_FEEDS) | RIGHT(INTERRUPTS));
         check_equal(rights_of(policy, EXPORTER, 1, PERF), RIGHT(LEASE) | RIGHT(FEEDS) | RIGHT(ENERGY));
         check_text(pmud_cpus_format(&policy.no_access, cpus, sizeof(cpus)), "4-7,9-4095");
         check_equal(policy.reserve, 2);
@@ -108,8 +109,8 @@ static void check_is_default(struct policy policy)
 {
         check_equal(rights_of(policy, 0, 0, 0), ~0U);
         check_equal(rights_of(policy, ALICE, 1, 1), 0);
-        check_equal(rights_of(policy, ALICE, PMU, 1), RIGHT(LEASE) | RIGHT(FEEDS));
-        check_equal(rights_of(policy, ALICE, 1, PMU), RIGHT(LEASE) | RIGHT(FEEDS));
+        check_equal(rights_of(policy, ALICE, PMU, 1), RIGHT(LEASE) | RIGHT(FEEDS) | RIGHT(INTERRUPTS));
+        check_equal(rights_of(policy, ALICE, 1, PMU), RIGHT(LEASE) | RIGHT(FEEDS) | RIGHT(INTERRUPTS));
         check_equal(rights_of(policy, PMU, 1, EXPORTER), 0);
         check_equal(rights_of(policy, EXPORTER, 1, 1), RIGHT(OBSERVE));
         check(pmud_cpus_empty(&policy.no_access) && policy.implicit_kernel);
@@ -138,7 +139,7 @@ static void test_the_shipped_file_shows_the_true_defaults(void)
                 keys += key;
                 used += snprintf(text + used, sizeof(text) - used, "%s", line + key);
         }
-        check_equal(keys, 15);
+        check_equal(keys, 16);
         check_is_default(parse(text));
         check_is_default(parse(""));
 }
@@ -208,7 +209,7 @@ static void test_a_list_replaces_the_default_and_may_go_on(void)
 
         check_equal(rights_of(policy, ALICE, 1, 1), RIGHT(LEASE));
         check_equal(rights_of(policy, BOB, 1, 1), RIGHT(LEASE));
-        check_equal(rights_of(policy, 5, PMU, PMU), 0);
+        check_equal(rights_of(policy, 5, PMU, PMU), RIGHT(INTERRUPTS)); /* a key that the file lacks */
 }
 
 static void check_refused(const char *text, size_t size, int line, const char *why)
@@ -298,8 +299,8 @@ static void test_allow_gives_all_but_the_sight_of_others(void)
         struct policy policy = parse("");
 
         check_equal(config_allow(&policy, "alice,@perf", &error), 0);
-        check_equal(rights_of(policy, ALICE, 1, 1), RIGHT(OBSERVE) - 1);
-        check_equal(rights_of(policy, BOB, 1, PERF), RIGHT(OBSERVE) - 1);
+        check_equal(rights_of(policy, ALICE, 1, 1), RIGHT(ADMINISTER) - 1 - RIGHT(OBSERVE));
+        check_equal(rights_of(policy, BOB, 1, PERF), RIGHT(ADMINISTER) - 1 - RIGHT(OBSERVE));
         check_equal(rights_of(policy, BOB, 1, 1), 0);
         check_equal(config_allow(&policy, "carol", &error), -EINVAL);
 }

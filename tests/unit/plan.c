@@ -93,6 +93,96 @@ static void check_refused(const char *events, int code, const char *reason)
                 fail("%s: %d, not %d (%s); %s", events, r, code, reason, r < 0 ? error.message : "");
 }
 
+static void make_with_rings(const char *events)
+{
+        request.rings = request.ring_clock = true;
+        request.clocksource = request.clocksource ?: "tsc";
+        if (make(events) < 0)
+                fail("%s: %s", events, error.message);
+}
+
+static void test_only_a_client_that_asks_gets_rings(void)
+{
+        struct perf_event_attr attr = attr_of("page-faults");
+
+        check(attr.sample_period == 0 && !attr.use_clockid && plan.counters[0].method == PMUD_METHOD_READ);
+        make_with_rings("cs,task-clock");
+        check(plan.counters[0].method == PMUD_METHOD_RING && plan.counters[0].parts == 0);
+        check(plan.counters[1].flags & PMUD_COUNTS_CLOCK);
+        check_equal(attr_of("page-faults").sample_period, 1);
+        check_equal(attr_of("page-faults").sample_type, 0);
+
+        request.flags = PMUD_NO_INLINE;
+        struct perf_event_attr plain = attr_of("page-faults");
+        check_bytes(&plain, &attr, sizeof(attr));
+        check_equal(attr_of("task-clock").config, PERF_COUNT_SW_TASK_CLOCK);
+}
+
+static void check_clock_goes_by_read(const char *why)
+{
+        make_with_rings("task-clock,cs");
+        check_equal(plan.counters[0].method, PMUD_METHOD_READ);
+        check(plan.counters[1].method == PMUD_METHOD_RING && plan.counters[1].parts == 1);
+        check_contains(plan.no_inline.message, why);
+}
+
+static void test_task_clock_says_why_it_goes_by_read(void)
+{
+        request.no_kernel_mode = true;
+        check_clock_goes_by_read("privilege");
+        request.clocksource = "hpet";
+        check_clock_goes_by_read("hpet");
+        request.same_arch = false;
+        check_clock_goes_by_read("time base");
+}
+
+static void test_interrupts_go_by_read_where_their_records_do_not_fit(void)
+{
+        struct tracepoints tracepoints = { { [TRACED_INTERRUPTS] = { 2, { 70, 71 } } }, true };
+
+        request.tracepoints = &tracepoints;
+        check_refused("interrupts", -EACCES, "no-interrupts");
+        request.rules.rights |= RIGHT(INTERRUPTS);
+        make_with_rings("interrupts");
+        check(plan.counters[0].method == PMUD_METHOD_RING && plan.counters[0].parts == 2);
+        check_equal(plan.counters[0].generic, GENERIC_INTERRUPTS);
+        check_equal(attr_of("interrupts").config, 70);
+
+        tracepoints.fit_rings = false;
+        check_equal(attr_of("interrupts").sample_period, 0);
+        check(plan.counters[0].method == PMUD_METHOD_READ && plan.counters[0].parts == 2);
+        check_refused("tracepoint/config=0/", -EACCES, "not-a-counter");
+        check_refused("interrupts:u", -EINVAL, "bad-syntax");
+}
+
+static const char *expanded(const char *events)
+{
+        const char *names = "";
+
+        event_list_clear(&list);
+        if (catalog_parse(catalog, events, &list, &error) < 0)
+                return error.reason;
+        for (size_t i = 0; i < list.n_events; i++)
+                names = text("%s%s%s%s", names, i ? " " : "", list.events[i].name,
+                             list.events[i].optional ? "?" : "");
+        return names;
+}
+
+static void test_auto_expands_without_duplicates(void)
+{
+        check_text(expanded("auto,auto"),
+                   "ticks task-clock context-switches page-faults interrupts? cycles? instructions?");
+        check_text(expanded("cs,auto,cpu-cycles:u,faults:k,task-clock:k,ticks"),
+                   "cs ticks task-clock:k page-faults interrupts? cpu-cycles:u instructions? faults:k");
+        check_equal(list.events[7].item, 3);
+        check_text(
+                expanded("auto,r1,r2,r3,r4,r5,r6,r7,r8,r9,ra,rb"),
+                "ticks task-clock context-switches page-faults interrupts? r1 r2 r3 r4 r5 r6 r7 r8 r9 ra rb");
+        check_text(expanded("r1,r2,r3,r4,r5,r6,r7,r8,r9,ra,rb,rc,rd,auto"), "too-many-events");
+        check_text(expanded("auto:k"), "bad-syntax");
+        check_text(expanded("{auto,cs}:k"), "bad-syntax");
+}
+
 static void test_the_any_bit_is_refused_however_it_is_spelt(void)
 {
         static const char *const spellings[] = {
@@ -299,6 +389,10 @@ static void test_a_broken_pmu_refuses_only_its_own_events(void)
 int main(int argc, char **argv)
 {
         const struct test_case cases[] = {
+                UNIT_CASE_WITH(test_only_a_client_that_asks_gets_rings, reset, unload),
+                UNIT_CASE_WITH(test_task_clock_says_why_it_goes_by_read, reset, unload),
+                UNIT_CASE_WITH(test_interrupts_go_by_read_where_their_records_do_not_fit, reset, unload),
+                UNIT_CASE_WITH(test_auto_expands_without_duplicates, reset, unload),
                 UNIT_CASE_WITH(test_the_any_bit_is_refused_however_it_is_spelt, reset, unload),
                 UNIT_CASE_WITH(test_nothing_traces_or_samples_even_for_root, reset, unload),
                 UNIT_CASE_WITH(test_policy_refuses_a_tracing_encoding_under_any_name, reset, unload),
