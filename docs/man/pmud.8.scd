@@ -82,7 +82,8 @@ are served by *read*(2).
 
 *--allow*=*all*|_USER_|*@*_GROUP_
 	Give these users every right of *pmud.conf*(5) but *observe*, on top of what
-	the file gives. That includes counting kernel mode, whole CPUs and energy.
+	the file gives. That includes counting kernel mode, interrupts, whole CPUs
+	and energy.
 	It takes a list with commas, and may be repeated.
 
 *--sysroot* _DIR_
@@ -94,7 +95,8 @@ are served by *read*(2).
 
 *--set-switches*[=_USER_]
 	Turn the kernel's switches on, let _USER_'s group read the x86 one, hand the
-	ARMv7 module's parameter to _USER_, and exit. The service runs this as root before it starts the daemon.
+	ARMv7 module's parameter to _USER_, copy the ids of a few tracepoints, and
+	exit. The service runs this as root before it starts the daemon.
 
 *--check-config*
 	Check the configuration file, and exit. An error names its line.
@@ -139,6 +141,10 @@ journalctl -u pmud PMUD_ACTION=refused PMUD_UID=1000
 
 _/run/pmud/pmud.sock_
 	The socket, of type *SOCK_SEQPACKET*. Everybody may connect.
+
+_/run/pmud/tracepoints_
+	The ids behind *interrupts* and *softirqs*, for a daemon that may not read
+	_/sys/kernel/tracing_. *--set-switches* writes it.
 
 _/etc/pmud.conf_
 	The policy. A build for another prefix than _/usr_ has it in _PREFIX/etc_.

@@ -43,7 +43,11 @@ read.
 
 *kernel* = _LIST_
 	Count kernel mode too, with *:k* and *:uk*. The default is *none*.
-	*context-switches*, *cpu-migrations* and *cgroup-switches* do not need it.
+	*context-switches*, *cpu-migrations* and *cgroup-switches* do not need it,
+	nor do *task-clock* and *cpu-clock*, which always count both modes.
+
+*interrupts* = _LIST_
+	Count *interrupts* and *softirqs*. The default is *@pmu*.
 
 *feeds* = _LIST_
 	Read the counters of sockets and memory controllers. The default is *@pmu*.

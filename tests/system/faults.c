@@ -112,7 +112,7 @@ static struct pmud_options options;
 static int ask_lease(struct grant *grant, struct pmud_error *error)
 {
         struct pmud_region *region;
-        int r = pmud_lease_open(&grant->lease, "task-clock,page-faults", &options, error);
+        int r = pmud_lease_open(&grant->lease, "cpu-clock,task-clock,page-faults", &options, error);
 
         return r < 0 ? r : pmud_region_open(&region, grant->lease, "span", error);
 }
@@ -139,7 +139,7 @@ static void forget_ended_regions(void)
 /* What was granted in spite of the fault must count, or say that it does not. */
 static void use_and_close(struct grant *grant)
 {
-        uint64_t first[2], second[2];
+        uint64_t first[3], second[3];
 
         if (grant->lease && pmud_read(grant->lease, first) >= 0 && pmud_read(grant->lease, second) == 0)
                 check(second[0] > first[0]);
