@@ -155,7 +155,17 @@ const char *pmud_region_name(const struct pmud_region *region);
 /* What an empty span measures on that counter. It is part of every value. */
 uint64_t pmud_region_overhead(const struct pmud_region *region, unsigned counter);
 
-/* Summaries: the distribution of one counter over the spans of one region or of many. */
+/*
+ * Gives the calling thread a tag, such as a request's number. A slow span that ends on this thread is kept
+ * with the tag of the last call, and `pmuctl explain` shows it.
+ */
+void pmud_tag(uint64_t tag);
+
+/*
+ * Summaries: the distribution of one counter over the spans of one region or of many. Their values are raw,
+ * as the counter gave them. For nanoseconds, multiply `ticks` by the counter's `scale`, or by 1e9 /
+ * pmud_ticks_hz().
+ */
 
 /* Makes an empty summary, or gives -ENOMEM. The caller frees `*ret`, and uses it in one thread at a time. */
 int pmud_summary_new(struct pmud_summary **ret);

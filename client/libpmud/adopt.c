@@ -34,6 +34,7 @@ static int add_counter(struct lease *lease, struct frame *grant, struct pmud_err
                                                : pmud_fail_system(error, -errno, "identify a counter");
                 counter->parts[i].fd = take_fd(fd);
         }
+        pmud_roles_add(&lease->roles, published, number);
         lease->n_counters++;
         lease->all |= BIT(number);
 

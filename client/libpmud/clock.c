@@ -131,3 +131,37 @@ bool pmud_clock_bind(struct lease *lease, unsigned number)
         }
         return false;
 }
+
+void pmud_clock_add_off_cpu(const struct lease *lease, const uint64_t *start, const uint64_t *end,
+                            struct off_cpu *off)
+{
+        if (!lease->clocks) {
+                off->partial = true;
+                return;
+        }
+
+        unsigned number = __builtin_ctz(lease->clocks);
+        const struct lease_counter *counter = &lease->counters[number];
+        const volatile struct perf_event_mmap_page *page = counter->parts->kernel_page;
+
+        /* From the newest switch to older ones. */
+        for (uint32_t at = page->data_head;;) {
+                struct pmud_record_header out = header_of(SWITCH_WORD(lease, page, at, out));
+                struct pmud_record_header sample = header_of(SWITCH_WORD(lease, page, at, sample));
+                uint64_t away_ns =
+                        SWITCH_WORD(lease, page, at, in.time_ns) - SWITCH_WORD(lease, page, at, out.time_ns);
+                uint64_t left_at = SWITCH_WORD(lease, page, at, running_ns) + counter->bias;
+
+                /* The head comes last, since a switch just now may have overwritten those. */
+                if (at - (uint32_t)page->data_head > lease->ring_size - sizeof(struct pmud_switch)) {
+                        off->partial = true;
+                        return;
+                }
+                if (sample.type != PERF_RECORD_SAMPLE || (int64_t)(left_at - start[number]) <= 0)
+                        return;
+                if ((int64_t)(left_at - end[number]) <= 0)
+                        *(out.misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT ? &off->preempted_ns
+                                                                         : &off->blocked_ns) += away_ns;
+                at += offsetof(struct pmud_switch, sample) + sample.size;
+        }
+}

@@ -18,6 +18,7 @@
  *   registry.c   the process's leases and handles, across forks and the ends of threads
  *   release.c    giving back fds and mappings
  *   region.c     regions; region_file.c has the memfds that hold their pages
+ *   slow.c       a region's slow spans; cause.c says why each was slow
  *   refresh.c    the short way back to the inline path, after a context switch
  *   read.c       what a loss, a gap, a stop or a write means to the caller
  *   measure.c    getting values, from registers or by read(2), and noticing a loss
@@ -30,6 +31,7 @@
 #include <signal.h>
 #include <sys/queue.h>
 
+#include "client/libpmud/cause.h"
 #include "proto/connection.h"
 
 /* One kernel event: a counter on one kind of core. */
@@ -121,6 +123,7 @@ struct lease {
         int64_t clock_offset_ns; /* of the process's time namespace, which the kernel's records leave out */
         size_t ring_size;
 
+        struct roles roles;
         SLIST_HEAD(, region) regions;
         struct region_files region_files;
 };
@@ -217,6 +220,12 @@ bool pmud_clock_is_usable(struct lease *lease);
 int pmud_clock_start(struct lease *lease, unsigned counter);
 /* Makes a clock's slot valid again, and leaves its value in SLOT_LAST. False if the records make no sense. */
 bool pmud_clock_bind(struct lease *lease, unsigned counter);
+/*
+ * Adds to `off` the time that the thread was off the CPU between two reads of all counters, as far as the
+ * ring of its first clock still tells.
+ */
+void pmud_clock_add_off_cpu(const struct lease *lease, const uint64_t *start, const uint64_t *end,
+                            struct off_cpu *off);
 
 /* read.c */
 

@@ -13,6 +13,7 @@
 
 #include "base/lock.h"
 #include "client/libpmud/lease.h"
+#include "client/libpmud/slow.h"
 #include "proto/page.h"
 #include "proto/summary.h"
 
@@ -25,6 +26,7 @@
 struct region {
         struct pmud_region_handle handle;
         struct pmud_region_work work;
+        struct keeper keeper;
         /* Drops that are not on the page yet, by reason. During a pending reset, the clear would wipe them.
          */
         uint64_t waiting[DROP_UNMEASURED + 1];
@@ -117,6 +119,8 @@ static void clear(struct region *region)
                 memset(counter->buckets, 0, sizeof(counter->buckets));
         }
         page->count = 0;
+        pmud_keeper_clear(&region->keeper);
+        region->work.keep_above = pmud_keeper_limit(&region->keeper);
         publish_waiting_drops(region);
         __atomic_store_n(&page->clears, page->clears + 1, __ATOMIC_RELEASE);
 }
@@ -128,9 +132,10 @@ static uint64_t span_value(const struct region *region, unsigned counter)
 
 /*
  * Finishes a span that is in the first `done` counters, while the page's sequence is odd. A value is negative
- * if a signal handler began the region anew after the end had read the counters. Then the span is taken out.
+ * if a signal handler began the region anew after the end had read the counters. Then the span is taken out,
+ * and this returns false.
  */
-static void finish_span(struct region *region, unsigned done)
+static bool finish_span(struct region *region, unsigned done)
 {
         struct pmud_region_page *page = region->handle.page;
         struct pmud_region_counter *counters = counters_of(page);
@@ -155,6 +160,7 @@ static void finish_span(struct region *region, unsigned done)
                 page->count++;
         }
         __atomic_store_n(&page->sequence, page->sequence + 1, __ATOMIC_RELEASE);
+        return !negative;
 }
 
 static uint64_t spans_in_buckets(const struct pmud_region_counter *counter)
@@ -174,6 +180,7 @@ static void repair(struct region *region)
 
         if (page->clears % 2)
                 clear(region);
+        pmud_keeper_repair(&region->keeper);
         if (page->sequence % 2 == 0)
                 return;
 
@@ -246,8 +253,24 @@ void pmud_region_begin_slow(struct pmud_region *public)
         }
 }
 
-/* The recorder's work, in every case. `now` is NULL if the counters could not be read. */
-static void end_span(struct region *region, const uint64_t *now)
+/* Shows the span that has just been recorded to the keeper of slow spans. */
+static void keep_if_slow(struct region *region, const struct lease *lease)
+{
+        uint64_t values[PMUD_MAX_EVENTS];
+        struct off_cpu off = { 0 };
+
+        for (unsigned i = 0; i < region->n_counters; i++)
+                values[i] = span_value(region, i);
+        pmud_clock_add_off_cpu(lease, region->handle.start, region->work.now, &off);
+        pmud_keeper_see(&region->keeper, &lease->roles, values, &off, lease->clocks);
+        region->work.keep_above = pmud_keeper_limit(&region->keeper);
+}
+
+/*
+ * The recorder's work, in every case. `now` is NULL if the counters could not be read. Returns whether the
+ * span was recorded.
+ */
+static bool end_span(struct region *region, const uint64_t *now)
 {
         struct pmud_region_handle *handle = &region->handle;
         uint64_t epoch = PMUD_GET(handle->epoch);
@@ -257,20 +280,21 @@ static void end_span(struct region *region, const uint64_t *now)
         if (reset_pending(region))
                 clear(region);
         if (epoch == PMUD_SPAN_CANCELLED)
-                return;
+                return false;
         if (!now || epoch != handle->lease->epoch) {
                 drop(region, epoch == PMUD_SPAN_NONE ? PMUD_DROP_UNPAIRED : DROP_UNMEASURED);
-                return;
+                return false;
         }
 
         for (unsigned i = 0; i < region->n_counters; i++)
                 region->work.now[i] = now[i];
         PMUD_COMPILER_FENCE();
-        if (!pmud_region_record(handle, region->work.now, &next))
-                finish_span(region, next - counters_of(handle->page));
+        return pmud_region_record(handle, region->work.now, &next) ||
+               finish_span(region, next - counters_of(handle->page));
 }
 
-void pmud_region_end_slow(struct pmud_region *public, const uint64_t *now)
+static void end_anyhow(struct pmud_region *public, const uint64_t *now, bool keeps_slow_spans,
+                       uintptr_t stack)
 {
         struct region *region = region_of(public);
         const struct lease *lease = lease_if_owner(region->handle.lease);
@@ -278,16 +302,31 @@ void pmud_region_end_slow(struct pmud_region *public, const uint64_t *now)
 
         if (!lease)
                 drop_stranger(region, PMUD_SPAN_NONE);
-        else if (interrupts_recorder(region, lease, CALLER_STACK))
+        else if (interrupts_recorder(region, lease, stack))
                 drop(region, PMUD_DROP_UNPAIRED);
         else {
                 if (!now && PMUD_GET(region->handle.epoch) != PMUD_SPAN_CANCELLED &&
-                    pmud_lease_read_span(lease->handle, values, &epoch, CALLER_STACK) == 0)
+                    pmud_lease_read_span(lease->handle, values, &epoch, stack) == 0)
                         now = values;
-                set_recorder(region, CALLER_STACK);
-                end_span(region, now);
+                set_recorder(region, stack);
+                if (end_span(region, now) && keeps_slow_spans)
+                        keep_if_slow(region, lease);
                 set_recorder(region, 0);
         }
+}
+
+void pmud_region_finish_slow(struct pmud_region *region, const uint64_t *now)
+{
+        end_anyhow(region, now, true, CALLER_STACK);
+}
+
+/* The inline code of versions 1.0 and 1.1 comes here, and only now and then. */
+__attribute__((visibility("default"))) void pmud_region_end_slow(struct pmud_region *region,
+                                                                 const uint64_t *now);
+
+void pmud_region_end_slow(struct pmud_region *region, const uint64_t *now)
+{
+        end_anyhow(region, now, false, CALLER_STACK);
 }
 
 void pmud_region_record_slow(struct pmud_region *public, const struct pmud_region_counter *next)
@@ -326,7 +365,8 @@ static void calibrate(struct region *region)
 
         clear(region);
         pmud_region_begin_slow(public);
-        pmud_region_end_slow(public, NULL);
+        pmud_region_finish_slow(public, NULL);
+        region->work.keep_above = UINT64_MAX;
         for (int i = 0; i < CALIBRATION_SPANS; i++)
                 empty_span(public);
 
@@ -334,6 +374,8 @@ static void calibrate(struct region *region)
         for (struct pmud_region_counter *counter = counters_of(page); counter != region->handle.end;
              counter++)
                 counter->overhead = page->count ? counter->min : 0;
+        if (region->keeper.page)
+                region->keeper.page->kept = 0;
         clear(region);
 }
 
@@ -360,6 +402,7 @@ static int publish(struct region *region, struct lease *lease, struct pmud_error
                 handle->lease = lease->handle;
                 handle->resets = &lease->page->resets;
                 handle->end = counters_of(handle->page) + region->n_counters;
+                pmud_keeper_init(&region->keeper, handle->page, region->n_counters);
                 calibrate(region);
                 r = pmud_region_page_send(lease, region->name, fd, error);
         } while (r == REGION_PAGE_AGAIN);

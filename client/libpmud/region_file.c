@@ -14,7 +14,7 @@
 
 #include "client/libpmud/lease.h"
 #include "proto/page.h"
-#include "proto/summary.h"
+#include "proto/slow.h"
 
 /* Files of 64, 192 and 768 pages hold all the regions that a lease may have. */
 #define FIRST_PAGES 64U
@@ -25,17 +25,14 @@ struct region_file {
         struct region_file *older;
         char *start;
         size_t size, used;
+        size_t page_size;
+        bool slow_spans;
         uint32_t number; /* its name for the daemon; 0 for a file of one page */
 };
 
-static size_t page_size_of(const struct lease *lease)
+static size_t stride_of(const struct region_file *file)
 {
-        return pmud_region_page_size(lease->n_counters);
-}
-
-static size_t stride_of(const struct lease *lease)
-{
-        return roundup(page_size_of(lease), (size_t)getpagesize());
+        return roundup(file->page_size, (size_t)getpagesize());
 }
 
 /* Returns the fd of a file for many pages, or a negative number if there is to be none. */
@@ -44,7 +41,9 @@ static int create_shared(struct region_file *file, struct lease *lease)
         struct region_files *files = &lease->region_files;
         struct rlimit limit;
 
-        file->size = MIN(MAX(GROWTH * files->n_pages, FIRST_PAGES), MOST_PAGES) * stride_of(lease);
+        file->slow_spans = lease->page->flags & PMUD_LEASE_SLOW_SPANS;
+        file->page_size = pmud_region_size(lease->n_counters, file->slow_spans);
+        file->size = MIN(MAX(GROWTH * files->n_pages, FIRST_PAGES), MOST_PAGES) * stride_of(file);
         file->number = ++files->last_number;
         /* Beyond that limit, sizing the file would raise SIGXFSZ. */
         if (!(lease->page->flags & PMUD_LEASE_SHARED_REGION_FILES) || files->sharing_refused ||
@@ -65,7 +64,9 @@ static int add_file(struct lease *lease, struct pmud_error *error)
 
         int fd = create_shared(file, lease);
         if (fd < 0) {
-                *file = (struct region_file){ .size = page_size_of(lease) };
+                size_t size = pmud_region_page_size(lease->n_counters);
+
+                *file = (struct region_file){ .size = size, .page_size = size };
                 fd = pmud_page_create((void **)&file->start, "pmud-region", file->size, error);
         }
         if (fd >= 0) {
@@ -95,7 +96,7 @@ int pmud_region_page_take(struct pmud_region_page **ret, int *fd, struct lease *
         file = lease->region_files.newest;
         *ret = (struct pmud_region_page *)(file->start + file->used);
         (*ret)->version = PMUD_LAYOUT_VERSION;
-        (*ret)->size = page_size_of(lease);
+        (*ret)->size = file->page_size;
         (*ret)->n_counters = lease->n_counters;
         return 0;
 }
@@ -112,6 +113,7 @@ int pmud_region_page_send(struct lease *lease, const char *name, int fd, struct 
         add.has_file = add.has_offset = file->number != 0;
         add.file = file->number;
         add.offset = file->used;
+        add.has_slow_spans = add.slow_spans = file->slow_spans;
 
         int r = pmud_connection_call(lease->connection, &REQUEST(ADD_REGION, .add_region = &add), fd,
                                      lease->timeout_ms, &reply, error);
@@ -127,7 +129,7 @@ int pmud_region_page_send(struct lease *lease, const char *name, int fd, struct 
                 file->used = file->size;
         /* After any other failure the daemon may list the page under this name, so no other may have it. */
         else if (r != -EDQUOT && r != -E2BIG)
-                file->used += stride_of(lease);
+                file->used += stride_of(file);
         return again ? REGION_PAGE_AGAIN : r;
 }
 

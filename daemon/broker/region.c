@@ -6,7 +6,6 @@
 #include "daemon/broker/region_copy.h"
 #include "daemon/host/thread.h"
 #include "daemon/state/save.h"
-#include "proto/summary.h"
 
 #define ENDED_MAX 1024 /* of one process; the oldest goes first */
 
@@ -180,14 +179,14 @@ static int charge_region(const struct region *region, const struct policy *polic
 
         return r < 0 ? r
                      : charge_add(charge, accounts, policy, uid, RESOURCE_MEMORY,
-                                  page_round(pmud_region_page_size(region->description->n_events)), error);
+                                  page_round(region->file->page_size), error);
 }
 
 int region_new(struct region **ret, struct broker *broker, const struct policy *policy,
                const struct region_origin *origin, struct description *description, const char *name,
                struct region_file *file, uint64_t offset, struct pmud_error *error)
 {
-        int r = region_file_check_offset(file, offset, description->n_events, error);
+        int r = region_file_check_offset(file, offset, error);
         struct region *region, **indexed = NULL;
 
         if (r < 0)
@@ -283,7 +282,8 @@ int region_add(struct lease *lease, const Pmud__Wire__AddRegion *add, struct fra
         if (lease->n_regions >= REGIONS_MAX)
                 return pmud_fail(error, -E2BIG, "too-many-regions",
                                  "a lease has at most %d regions; use fewer names", REGIONS_MAX);
-        if (!file && (r = region_file_new(&file, fd, add->file, holding->description->n_events, error)) < 0)
+        if (!file && (r = region_file_new(&file, fd, add->file, holding->description->n_events,
+                                          add->file && add->slow_spans, error)) < 0)
                 return r;
         r = region_new(&region, holding->broker, &holding->broker->policy, &origin, holding->description,
                        add->name, file, add->offset, error);

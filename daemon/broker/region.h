@@ -89,6 +89,7 @@ static inline Pmud__Wire__Region *region_describe(const struct region *region, s
         if (region->file->number) {
                 PUT(row, offset, region->offset);
                 PUT(row, file, region->file->id);
+                PUT(row, slow_spans, region->file->slow_spans);
         }
         return row;
 }

@@ -3,7 +3,7 @@
 
 #include "daemon/broker/region_file.h"
 #include "daemon/host/page.h"
-#include "proto/summary.h"
+#include "proto/slow.h"
 
 int region_file_refuse(struct pmud_error *error)
 {
@@ -12,10 +12,10 @@ int region_file_refuse(struct pmud_error *error)
         return -EINVAL;
 }
 
-int region_file_new(struct region_file **ret, int *fd, uint32_t number, size_t n_counters,
+int region_file_new(struct region_file **ret, int *fd, uint32_t number, size_t n_counters, bool slow_spans,
                     struct pmud_error *error)
 {
-        size_t page_size = pmud_region_page_size(n_counters);
+        size_t page_size = pmud_region_size(n_counters, slow_spans);
         size_t most = number ? REGIONS_MAX * page_round(page_size) : page_size;
         struct region_file *file;
         struct stat status;
@@ -29,7 +29,8 @@ int region_file_new(struct region_file **ret, int *fd, uint32_t number, size_t n
                 return -ENOMEM;
         }
 
-        *file = (struct region_file){ 1, take_fd(fd), status.st_ino, status.st_size, number };
+        *file = (struct region_file){ 1,         take_fd(fd), status.st_ino, status.st_size,
+                                      page_size, slow_spans,  number };
         TAILQ_INIT(&file->regions);
         *ret = file;
         return 0;
@@ -43,12 +44,9 @@ void region_file_put(struct region_file *file)
         free(file);
 }
 
-int region_file_check_offset(const struct region_file *file, uint64_t offset, size_t n_counters,
-                             struct pmud_error *error)
+int region_file_check_offset(const struct region_file *file, uint64_t offset, struct pmud_error *error)
 {
-        size_t page_size = pmud_region_page_size(n_counters);
-
-        return offset % page_round(page_size) == 0 && offset <= file->size - page_size
+        return offset % page_round(file->page_size) == 0 && offset <= file->size - file->page_size
                        ? 0
                        : region_file_refuse(error);
 }

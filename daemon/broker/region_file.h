@@ -16,7 +16,8 @@ struct region_file {
         unsigned references; /* one for each region, and for whoever is adding one */
         int fd;
         ino_t inode;
-        size_t size;
+        size_t size, page_size;
+        bool slow_spans; /* they follow each page, and are part of page_size */
         uint32_t number; /* the client's name for a shared file; 0 for the other kind */
         uint64_t id;     /* of its first region */
 
@@ -26,7 +27,7 @@ struct region_file {
 };
 
 /* Checks `*fd`, and takes it. The file has one reference. */
-int region_file_new(struct region_file **ret, int *fd, uint32_t number, size_t n_counters,
+int region_file_new(struct region_file **ret, int *fd, uint32_t number, size_t n_counters, bool slow_spans,
                     struct pmud_error *error);
 void region_file_put(struct region_file *file);
 
@@ -41,8 +42,7 @@ static inline void region_file_putp(struct region_file **file)
         region_file_put(*file);
 }
 
-/* Fails unless a page of that many counters may start there. */
-int region_file_check_offset(const struct region_file *file, uint64_t offset, size_t n_counters,
-                             struct pmud_error *error);
+/* Fails unless a page may start there. */
+int region_file_check_offset(const struct region_file *file, uint64_t offset, struct pmud_error *error);
 /* libpmud takes this refusal as the sign to try another kind of file. */
 int region_file_refuse(struct pmud_error *error);

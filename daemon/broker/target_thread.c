@@ -58,7 +58,7 @@ static int prepare_lease(struct pending *pending, const struct plan *plan, struc
                 .version = PMUD_LAYOUT_VERSION,
                 .size = lease_page_size(n_counters),
                 .id = lease->holding.id,
-                .flags = plan->page_flags | PMUD_LEASE_SHARED_REGION_FILES,
+                .flags = plan->page_flags | PMUD_LEASE_SHARED_REGION_FILES | PMUD_LEASE_SLOW_SPANS,
                 .n_counters = n_counters,
                 .counters_at = sizeof(page.head),
                 .counter_size = sizeof(page.counters[0]),

@@ -12,8 +12,7 @@ void backlog_init(struct backlog *backlog, struct backlog_size *user_total, stru
 static void account(struct backlog *backlog, const struct news *news, int64_t sign)
 {
         struct backlog_size *sizes[] = { &backlog->size, backlog->user_total, backlog->total };
-        size_t bytes =
-                news->region ? page_round(pmud_region_page_size(news->region->description->n_events)) : 0;
+        size_t bytes = news->region ? page_round(news->region->file->page_size) : 0;
 
         for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
                 sizes[i]->news += sign;

@@ -148,7 +148,7 @@ static void restore_region_file(struct broker *broker, const Pmud__State__Saved 
         struct description *description = lease ? lease->holding.description : loaded;
         if (description && entry->n_fds == 1 &&
             region_file_new(&file, entry->fds, whole->shared_file ? whole->shared_file->number : 0,
-                            description->n_events, NULL) == 0)
+                            description->n_events, saved->slow_spans, NULL) == 0)
                 load_regions(broker, file, whole, description);
         description_put(loaded);
         if (!file || TAILQ_EMPTY(&file->regions))

@@ -113,6 +113,8 @@ struct pmud_region_work {
         /* The stack pointer of the end that is writing the page, or 0. It keeps signal handlers out. */
         uint64_t recorder;
         uint64_t now[PMUD_MAX_EVENTS]; /* that end's values, which must outlive a jump out of it */
+        /* From version 1.2 on: the library wants to see a span whose first counter exceeds this. */
+        uint64_t keep_above;
 };
 
 struct pmud_feed_handle {
@@ -126,7 +128,8 @@ PMUD_PIN_LAYOUT(sizeof(struct pmud_slot) == 128 && offsetof(struct pmud_slot, lo
                 offsetof(struct pmud_slot, reader) == 16 && offsetof(struct pmud_slot, sequence) == 24 &&
                 offsetof(struct pmud_slot, next) == 32 && offsetof(struct pmud_slot, shift) == 44 &&
                 offsetof(struct pmud_slot, owner) == 48);
-PMUD_PIN_LAYOUT(sizeof(struct pmud_region_work) == 136 && offsetof(struct pmud_region_work, now) == 8);
+PMUD_PIN_LAYOUT(offsetof(struct pmud_region_work, keep_above) == 136 &&
+                offsetof(struct pmud_region_work, now) == 8);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_gate) == 32 && offsetof(struct pmud_gate, entry) == 16);
 PMUD_PIN_LAYOUT(offsetof(struct pmud_lease_handle, epoch) == 16 &&
                 offsetof(struct pmud_lease_handle, reads) == 64 &&

@@ -22,8 +22,8 @@ PMUD_COLD int pmud_read_slow(struct pmud_lease *lease, uint64_t *values);
 /* It has a new name, so that the loader refuses a library that fills slots in an older way. */
 PMUD_COLD int pmud_read_slot_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value);
 PMUD_COLD void pmud_region_begin_slow(struct pmud_region *region);
-/* `now` is NULL if the counters are still to be read. */
-PMUD_COLD void pmud_region_end_slow(struct pmud_region *region, const uint64_t *now);
+/* `now` is NULL if the counters are still to be read. Unlike the release's call, it keeps slow spans. */
+PMUD_COLD void pmud_region_finish_slow(struct pmud_region *region, const uint64_t *now);
 /* Finishes the end that pmud_region_record() left at `next`. */
 PMUD_COLD void pmud_region_record_slow(struct pmud_region *region, const struct pmud_region_counter *next);
 PMUD_COLD int pmud_feed_read_slow(const struct pmud_feed *feed, uint64_t *values, uint64_t *time_ns);
@@ -140,23 +140,35 @@ PMUD_HELPER bool pmud_region_record(struct pmud_region_handle *region, const uin
         const struct pmud_region_counter *end = region->end;
         const uint64_t *start = region->start;
         uint32_t sequence = page->sequence;
+        uint64_t value = *now - *start;
 
         PMUD_SET(region->epoch, PMUD_SPAN_NONE);
         PMUD_STORE(page->sequence, sequence + 1);
         pmud_barrier_before_writing();
-        do {
-                uint64_t value = *now++ - *start++;
-
+        for (;;) {
                 if (PMUD_UNLIKELY((value < counter->min) | (value > counter->max))) {
                         *next = counter;
                         return false;
                 }
                 pmud_region_add(counter, value);
-        } while (++counter != end);
+                if (++counter == end)
+                        break;
+                value = *++now - *++start;
+        }
         PMUD_COMPILER_FENCE();
         page->count++;
         __atomic_store_n(&page->sequence, sequence + 2, __ATOMIC_RELEASE);
         return true;
+}
+
+/*
+ * Whether the span may be a slow one. The library also sees every 1,024th, or a region that has become faster
+ * would keep its old idea of slow.
+ */
+PMUD_HELPER bool pmud_region_wants_to_see(const struct pmud_region_handle *region,
+                                          const struct pmud_region_work *work)
+{
+        return (work->now[0] - region->start[0] > work->keep_above) | !(region->page->sequence & 2047);
 }
 
 PMUD_INLINE void pmud_region_begin(struct pmud_region *region)
@@ -189,7 +201,7 @@ PMUD_INLINE void pmud_region_end(struct pmud_region *region)
         const struct pmud_lease_handle *lease = handle->lease;
         if (PMUD_UNLIKELY(PMUD_GET(work->recorder)) ||
             PMUD_UNLIKELY(!pmud_read_all(lease, true, work->now))) {
-                pmud_region_end_slow(region, PMUD_NULL);
+                pmud_region_finish_slow(region, PMUD_NULL);
                 return;
         }
 
@@ -197,9 +209,10 @@ PMUD_INLINE void pmud_region_end(struct pmud_region *region)
         PMUD_SET(work->recorder, pmud_arch_stack());
         PMUD_COMPILER_FENCE();
         if (PMUD_UNLIKELY(PMUD_GET(handle->epoch) != lease->epoch) ||
-            PMUD_UNLIKELY(pmud_peek(handle->resets) != pmud_peek(&handle->page->resets))) {
+            PMUD_UNLIKELY(pmud_peek(handle->resets) != pmud_peek(&handle->page->resets)) ||
+            PMUD_UNLIKELY(pmud_region_wants_to_see(handle, work))) {
                 PMUD_SET(work->recorder, 0);
-                pmud_region_end_slow(region, work->now);
+                pmud_region_finish_slow(region, work->now);
         } else if (PMUD_UNLIKELY(!pmud_region_record(handle, work->now, &next)))
                 pmud_region_record_slow(region, next);
         else {

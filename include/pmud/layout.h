@@ -93,6 +93,7 @@ enum pmud_state {
 enum {
         PMUD_LEASE_MAY_TRAP = 1 << 0, /* a migration in mid-read can make the register unreadable */
         PMUD_LEASE_SHARED_REGION_FILES = 1 << 1, /* the daemon takes many regions' pages in one memfd */
+        PMUD_LEASE_SLOW_SPANS = 1 << 2,          /* and there, a struct pmud_slow_page behind each */
 };
 
 /* Written by the daemon, read by the lease's process. */
@@ -163,6 +164,65 @@ struct pmud_region_page {
         uint64_t reserved[1];
 };
 
+/* Where most of a slow span's excess over a typical one went. docs/explain.md gives the rules. */
+enum pmud_cause {
+        PMUD_CAUSE_NONE, /* the span was not slow */
+        PMUD_CAUSE_PREEMPTED,
+        PMUD_CAUSE_BLOCKED,
+        PMUD_CAUSE_OFF_CPU,
+        PMUD_CAUSE_PAGE_FAULTS,
+        PMUD_CAUSE_INTERRUPTS,
+        PMUD_CAUSE_MORE_INSTRUCTIONS,
+        PMUD_CAUSE_STALLS,
+        PMUD_CAUSE_ON_CPU,
+        PMUD_CAUSE_UNKNOWN,
+};
+
+#define PMUD_CAUSES 10
+#define PMUD_WORST_SPANS 16
+/* The recent spans are the two worst of each of the last 16 seconds that had slow ones. */
+#define PMUD_RECENT_SECONDS 16
+#define PMUD_RECENT_PER_SECOND 2
+#define PMUD_KEPT_SPANS (PMUD_WORST_SPANS + PMUD_RECENT_SECONDS * PMUD_RECENT_PER_SECOND)
+
+enum {
+        PMUD_SPAN_USED = 1 << 0,
+        PMUD_SPAN_TAGGED = 1 << 1,
+        PMUD_SPAN_ALL_SWITCHES = 1 << 2, /* preempted_ns and blocked_ns cover all its time off the CPU */
+};
+
+/* A span that is kept whole. Each counter's value follows it. */
+struct pmud_slow_span {
+        uint64_t time_ns; /* of its end, in CLOCK_REALTIME; 0 where that would take a system call */
+        uint64_t tag;
+        uint64_t preempted_ns, blocked_ns;
+        uint32_t tid; /* as the daemon sees it; 0 for the region's own */
+        uint8_t flags;
+        uint8_t cause;
+        uint8_t second_cause; /* another that took a fifth of the excess or more, or none */
+        uint8_t reserved;
+};
+
+/* The slow spans of one cause. The sum of each counter's values follows it. */
+struct pmud_cause_total {
+        uint64_t count;
+        uint64_t excess; /* of the first counter, over what was typical at the time */
+};
+
+/*
+ * Follows a region's counters, where the daemon says so. Behind it lie a total for each cause, the worst
+ * spans of all time and the recent ones, in no order. It is cleared with the region's page, and has the same
+ * writer.
+ */
+struct pmud_slow_page {
+        uint32_t sequence; /* odd while any of it is being written */
+        uint32_t kept; /* 0 until a span ends in code that keeps slow spans; that of 1.0 and 1.1 does not */
+        uint32_t tid;  /* the thread that writes it now, as above */
+        uint32_t reserved[3];
+        uint64_t slow_above;  /* a span is slow if its first counter exceeds this */
+        uint64_t typical[16]; /* each counter's median, as of a recent span */
+};
+
 struct pmud_feed_domain {
         int32_t id;
         uint32_t counters; /* a bit for each counter that has a PMU there */
@@ -214,6 +274,8 @@ PMUD_PIN_LAYOUT(sizeof(struct pmud_region_counter) == 7840 &&
                 offsetof(struct pmud_region_counter, buckets) == 32);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_region_page) == 64 && offsetof(struct pmud_region_page, sequence) == 16 &&
                 offsetof(struct pmud_region_page, count) == 24);
+PMUD_PIN_LAYOUT(sizeof(struct pmud_slow_span) == 40 && sizeof(struct pmud_cause_total) == 16 &&
+                sizeof(struct pmud_slow_page) == 160);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_feed_page) == 64 && offsetof(struct pmud_feed_page, sequence) == 8);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_feed_sample) == 32 && offsetof(struct pmud_feed_sample, breaks) == 16);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_feed_states) == 8 && sizeof(struct pmud_feed_domain_state) == 8);
