@@ -177,6 +177,8 @@ Options go before or after the verb. Without a verb, *status* is meant.
 *stat* [*-e* _EVENTS_] [*-o* _FILE_] *--* _COMMAND_...
 	Runs _COMMAND_ and counts _EVENTS_ for it and its children. The default is
 	*task-clock,page-faults* and, where there is a PMU, *cycles,instructions*.
+	The list *auto* has those, *ticks*, *context-switches* and *interrupts*, as far
+	as they can be counted.
 	Uncore events are counted once for each socket, whoever causes them, between
 	fresh samples at both ends. Setuid programs are not counted.
 
