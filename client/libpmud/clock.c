@@ -52,13 +52,17 @@ bool pmud_clock_is_usable(struct lease *lease)
 
 static __attribute__((noinline)) void set_against_clock(struct clock *clock, uint64_t rate)
 {
-        for (unsigned tries = 0; tries < TIGHT_TRIES; tries++) {
-                uint64_t before = pmud_ticks(), now = clock_ns(CLOCK_MONOTONIC_RAW);
+        uint64_t least_ns = UINT64_MAX;
 
-                clock->taken_at = pmud_ticks();
-                clock->time_offset = now - pmud_clock_scale(clock->taken_at, rate);
-                if (pmud_clock_scale(clock->taken_at - before, rate) < TIGHT_NS)
-                        break;
+        for (unsigned tries = 0; tries < TIGHT_TRIES && least_ns >= TIGHT_NS; tries++) {
+                uint64_t before = pmud_ticks(), now = clock_ns(CLOCK_MONOTONIC_RAW), after = pmud_ticks();
+                uint64_t took_ns = pmud_clock_scale(after - before, rate);
+
+                if (took_ns < least_ns) {
+                        least_ns = took_ns;
+                        clock->taken_at = after;
+                        clock->time_offset = now - pmud_clock_scale(after, rate);
+                }
         }
 }
 

@@ -2,7 +2,7 @@
  * A "leader" is a dummy kernel event that heads a group of counters on a thread. It is pinned, so the group
  * is never multiplexed. The daemon keeps the leaders and hands out only the counters, so closing a leader
  * takes the group's priority back whatever the client does. The first leader also tells when its thread ends
- * or execs. Only the leader of rings is not pinned: software events always have room.
+ * or execs.
  */
 #pragma once
 

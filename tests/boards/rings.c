@@ -318,7 +318,7 @@ static int open_software(struct perf_event_attr attr, pid_t tid, int cpu)
         return fd;
 }
 
-/* As `perf record -g -e page-faults,cs` does. */
+/* As `perf record -g --kernel-callchains -e page-faults,cs` does. */
 static void start_profiler(pid_t tid, int cpu)
 {
         static const uint64_t configs[] = { PERF_COUNT_SW_PAGE_FAULTS, PERF_COUNT_SW_CONTEXT_SWITCHES };
@@ -327,6 +327,7 @@ static void start_profiler(pid_t tid, int cpu)
                 open_software(
                         (struct perf_event_attr){ .config = configs[i],
                                                   .sample_period = 1,
+                                                  .exclude_callchain_user = 1,
                                                   .sample_type = PERF_SAMPLE_TIME | PERF_SAMPLE_CALLCHAIN },
                         tid, cpu);
 }
@@ -336,8 +337,8 @@ static void guest_agree_under_a_profiler(void)
 {
         struct agreement agreement;
 
-        start_profiler(0, -1);
         agreement_open(&agreement, WITH_CLOCK);
+        start_profiler(0, -1);
         start_profiler(-1, nth_cpu(0));
         work_in_agreement(&agreement, 30, 100);
         agreement_close(&agreement);
@@ -428,23 +429,12 @@ static void guest_without_tracefs_says_so(void)
         check_contains(error->message, "mount -t tracefs");
 }
 
-/* The boards' kernels all write records of the right size. Another may not. */
-static bool traced_are_inline(void)
-{
-        struct pmud_lease *lease = must_open("interrupts,softirqs", 0);
-        bool is_inline = pmud_lease_is_inline(lease);
-
-        check(is_inline || !getenv("LAB_BOARD"));
-        pmud_lease_close(lease);
-        return is_inline;
-}
-
 static void traced_agree_with_the_kernel(void)
 {
         struct agreement agreement;
 
         agreement_open(&agreement, TRACED);
-        check_equal(pmud_lease_is_inline(agreement.lease), traced_are_inline());
+        check(pmud_lease_is_inline(agreement.lease));
         work_in_agreement(&agreement, 50, 1000);
         while (agreement.values[3] < 20 || agreement.values[4] < 2) {
                 agreement_read(&agreement, 1000);
@@ -455,8 +445,6 @@ static void traced_agree_with_the_kernel(void)
 
 static void traced_make_no_system_call(void)
 {
-        if (!traced_are_inline())
-                skip("this kernel's tracepoints write records of the wrong size");
         read_without_a_system_call(TRACED, 100000);
 }
 

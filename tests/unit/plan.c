@@ -110,7 +110,7 @@ static void test_only_a_client_that_asks_gets_rings(void)
         check(plan.counters[0].method == PMUD_METHOD_RING && plan.counters[0].parts == 0);
         check(plan.counters[1].flags & PMUD_COUNTS_CLOCK);
         check_equal(attr_of("page-faults").sample_period, 1);
-        check_equal(attr_of("page-faults").sample_type, 0);
+        check_equal(attr_of("page-faults").sample_type, PERF_SAMPLE_READ);
 
         request.flags = PMUD_NO_INLINE;
         struct perf_event_attr plain = attr_of("page-faults");
@@ -136,9 +136,9 @@ static void test_task_clock_says_why_it_goes_by_read(void)
         check_clock_goes_by_read("time base");
 }
 
-static void test_interrupts_go_by_read_where_their_records_do_not_fit(void)
+static void test_interrupts_are_a_sum_that_needs_its_right(void)
 {
-        struct tracepoints tracepoints = { { [TRACED_INTERRUPTS] = { 2, { 70, 71 } } }, true };
+        struct tracepoints tracepoints = { { [TRACED_INTERRUPTS] = { 2, { 70, 71 } } } };
 
         request.tracepoints = &tracepoints;
         check_refused("interrupts", -EACCES, "no-interrupts");
@@ -148,7 +148,7 @@ static void test_interrupts_go_by_read_where_their_records_do_not_fit(void)
         check_equal(plan.counters[0].generic, GENERIC_INTERRUPTS);
         check_equal(attr_of("interrupts").config, 70);
 
-        tracepoints.fit_rings = false;
+        request.flags = PMUD_NO_INLINE;
         check_equal(attr_of("interrupts").sample_period, 0);
         check(plan.counters[0].method == PMUD_METHOD_READ && plan.counters[0].parts == 2);
         check_refused("tracepoint/config=0/", -EACCES, "not-a-counter");
@@ -391,7 +391,7 @@ int main(int argc, char **argv)
         const struct test_case cases[] = {
                 UNIT_CASE_WITH(test_only_a_client_that_asks_gets_rings, reset, unload),
                 UNIT_CASE_WITH(test_task_clock_says_why_it_goes_by_read, reset, unload),
-                UNIT_CASE_WITH(test_interrupts_go_by_read_where_their_records_do_not_fit, reset, unload),
+                UNIT_CASE_WITH(test_interrupts_are_a_sum_that_needs_its_right, reset, unload),
                 UNIT_CASE_WITH(test_auto_expands_without_duplicates, reset, unload),
                 UNIT_CASE_WITH(test_the_any_bit_is_refused_however_it_is_spelt, reset, unload),
                 UNIT_CASE_WITH(test_nothing_traces_or_samples_even_for_root, reset, unload),
