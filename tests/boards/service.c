@@ -305,7 +305,7 @@ static const struct test_case cases[] = {
         CASE(shows_access_as_it_is, AS_ROOT),
         CASE(is_rated_2_5_or_better, AS_ROOT),
         CASE(serves_a_member_of_pmu, AS_ROOT),
-        CASE(counts_interrupts_for_a_member_of_pmu, AS_ROOT),
+        CASE(counts_interrupts_for_a_member_of_pmu, AS_ROOT | BY_NAME),
         CASE(tells_others_how_to_join, 0),
         CASE(logs_with_fields, AS_ROOT),
         CASE(limits_the_rate_of_its_log, AS_ROOT | EXACT),
