@@ -178,7 +178,8 @@ static void reads_a_million_times_without_a_system_call(void)
 static void survives_5000_migrations(void)
 {
         struct pmud_lease *lease = must_open("cycles", PMUD_NO_GUARD);
-        unsigned migrations = 5000;
+        /* read(2) has no instruction that a migration could make trap. */
+        unsigned migrations = board_is_inline ? 5000 : 500;
         struct tally tally;
 
         root_start(force_migrations, &migrations, sizeof(migrations));

@@ -148,17 +148,20 @@ static void reloads_its_policy(void)
         must_read(lease, 0);
 }
 
+/* 20 times each, or $RESTARTS. A start under systemd takes an emulator seconds. */
 static void restart_and_kill(void *unused)
 {
-        for (int i = 0; i < 20; i++)
+        long times = strtol(getenv("RESTARTS") ?: "20", NULL, 10);
+
+        for (long i = 0; i < times; i++)
                 output_of("systemctl restart pmud");
-        for (int i = 0; i < 20; i++)
+        for (long i = 0; i < times; i++)
                 output_of("kill -KILL " MAIN_PID " && systemctl start pmud && pmuctl status");
 }
 
 #define LISTED "map([.id, .kind, .pid, .tid, .label, .events, .method, .state])"
 
-static void keeps_all_through_20_restarts_and_20_kills(void)
+static void keeps_all_through_restarts_and_kills(void)
 {
         struct pmud_lease *lease = must_open("instructions", PMUD_REQUIRE_INLINE);
         uint64_t epoch = pmud_lease_epoch(lease), spans = 0, outer, counted, inner;
@@ -299,7 +302,7 @@ static const struct test_case cases[] = {
         CASE(logs_with_fields, AS_ROOT),
         CASE(limits_the_rate_of_its_log, AS_ROOT | EXACT),
         CASE(reloads_its_policy, 0),
-        CASE(keeps_all_through_20_restarts_and_20_kills, AS_ROOT | EXACT),
+        CASE(keeps_all_through_restarts_and_kills, AS_ROOT | EXACT),
         CASE(a_hung_daemon_is_replaced_by_one_that_knows_the_ledger, AS_ROOT | EXACT),
         CASE(reads_stay_right_with_no_daemon, AS_ROOT | EXACT),
         CASE(a_client_starts_it_through_the_socket, AS_ROOT),

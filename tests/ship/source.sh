@@ -7,7 +7,8 @@ readonly PREFIX=$scratch/prefix
 # The oldest versions that pmud supports, which admit Ubuntu 22.04 and RHEL 9.
 readonly OLDEST_MESON=0.61 OLDEST_JSON_C=0.14 OLDEST_SYSTEMD=247
 # Both builds use the same paths, so the second finds what the first has compiled.
-export CCACHE_DIR=$scratch/ccache CCACHE_NOHASHDIR=1 GIT_CONFIG_GLOBAL=/dev/null
+export CCACHE_DIR=$scratch/ccache CCACHE_NOHASHDIR=1 CCACHE_SLOPPINESS=include_file_ctime,include_file_mtime
+export GIT_CONFIG_GLOBAL=/dev/null
 
 publish() {
         copy_tree origin
@@ -16,10 +17,10 @@ publish() {
         git -C origin -c user.name=test -c user.email=test@localhost commit -qm 'The tree as it is'
 }
 
-# The other suites have their turn in "./run test native". What is installed must not need its source.
+# The other suites and the optimiser have their turn in "./run test native". What is installed must not need its source.
 build_and_install() {
         rm -rf "$PREFIX"
-        meson setup --prefix "$PREFIX" pmud/build pmud
+        meson setup --prefix "$PREFIX" --buildtype plain pmud/build pmud
         meson compile -C pmud/build
         meson test -C pmud/build --suite unit
         meson install -C pmud/build

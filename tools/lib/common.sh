@@ -81,7 +81,9 @@ need() {
 # copy_tree FOLDER: the sources as they are now, committed or not.
 copy_tree() {
         mkdir -p "$1"
-        tar -C "$TOP" --anchored --exclude=./{.git,build,'build-*'} -c . | tar -C "$1" --no-same-owner -x
+        # Entry by entry, since tar fails if a build folder appears in the top one while it reads that.
+        find "$TOP" -mindepth 1 -maxdepth 1 ! -name .git ! -name build ! -name 'build-*' -printf '%P\0' |
+                tar -C "$TOP" --null -T - -c | tar -C "$1" --no-same-owner -x
 }
 
 # configure FOLDER OPTION...: sets a meson build up, afresh if it was set up with other options.

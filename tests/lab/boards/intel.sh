@@ -3,6 +3,7 @@
 ARCH=amd64 SUITE=trixie KERNEL=amd64 CONSOLE=ttyS0
 TRIPLET=x86_64-linux-gnu CPU_FAMILY=x86_64
 PROVIDE_QEMU=provide_x86_qemu QEMU_PACKAGES=("${X86_QEMU_PACKAGES[@]}") MACHINE=pc QEMU_OPTIONS=(-nodefaults -vga none)
+UNPACK_KERNEL=unpack_bzimage
 EXTRA_PACKAGES=(systemd libpapi-dev) DEBIAN_MODULES=(rapl intel-uncore)
 # On a busy host Linux would find the TSC unstable, and every feed would show gaps. And it takes QEMU's processor
 # for one with every flaw, so each system call would empty the emulator's TLB.

@@ -24,7 +24,7 @@ load_board() {
         is_board "$1" || die_usage "there is no board '$1'; choose one of: $(list_boards | xargs)"
         BOARD=$1
         ARCH='' SUITE='' TRIPLET='' CPU_FAMILY='' KERNEL='' CONSOLE=''
-        KERNEL_SUITES='bookworm trixie' KERNEL_OPTIONS='' DEBIAN_MODULES=()
+        KERNEL_SUITES='bookworm trixie' KERNEL_OPTIONS='' UNPACK_KERNEL='' DEBIAN_MODULES=()
         QEMU='' PROVIDE_QEMU=true QEMU_PACKAGES=() MACHINE='' CPU='' CPU_MODELS=() QEMU_OPTIONS=()
         CPUS=2 EXACT_CPUS=1 FIXED_CPUS='' HIDDEN_CPUS=0
         CROSS_CFLAGS=() EXTRA_PACKAGES=() MODULES=() KERNEL_ARCH='' EDIT_TREE=''

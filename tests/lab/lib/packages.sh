@@ -9,7 +9,7 @@ LINT_PACKAGES=(clang-format clang-tidy flake8 mypy shellcheck)
 SHIPPING_PACKAGES=("${DEBIAN_PACKAGES[@]}" ccache clang cmake git jq procps python3)
 FETCH_PACKAGES=(debian-archive-keyring)
 LAB_PACKAGES=("${TOOL_PACKAGES[@]}" "${FETCH_PACKAGES[@]}" cpio device-tree-compiler make xz-utils)
-X86_QEMU_PACKAGES=(jq libfdt-dev libglib2.0-dev libpixman-1-dev patch python3 zlib1g-dev)
+X86_QEMU_PACKAGES=(jq libfdt-dev libglib2.0-dev libpixman-1-dev patch python3 zlib1g-dev zstd)
 
 # Of these packages a guest gets only the files below, and the libraries that those files need.
 GUEST_PACKAGES=("${LIBRARY_PACKAGES[@]}" base-passwd bash bsdutils busybox jq libgcc-s1

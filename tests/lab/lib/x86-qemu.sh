@@ -50,3 +50,19 @@ provide_x86_qemu() {
         QEMU=$folder/qemu-system-x86_64
         QEMU_OPTIONS+=(-L "$folder/usr/share/seabios" -L "$folder/usr/share/qemu")
 }
+
+# header_field IMAGE OFFSET BYTES: a number in the header of x86's boot protocol.
+header_field() {
+        od -An -j "$2" -N "$3" -t "u$3" --endian=little "$1"
+}
+
+# unpack_bzimage FOLDER KERNEL: leaves FOLDER/image, the ELF file inside that kernel. QEMU boots it by its PVH entry.
+unpack_bzimage() {
+        local image=$2/image setup_sectors offset length
+        setup_sectors=$(header_field "$image" 0x1f1 1)
+        offset=$(header_field "$image" 0x248 4)
+        length=$(header_field "$image" 0x24c 4)
+        # The last four bytes are the unpacked size. zstd also reads xz, which Debian 12 uses.
+        dd if="$image" bs=1M iflag=skip_bytes,count_bytes skip=$(((setup_sectors + 1) * 512 + offset)) \
+                count=$((length - 4)) status=none | zstd -dq >"$1/image"
+}

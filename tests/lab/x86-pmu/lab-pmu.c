@@ -21,6 +21,7 @@
 #include "qemu/main-loop.h"
 #include "qemu/timer.h"
 #include "sysemu/cpu-timers.h"
+#include "sysemu/cpus.h"
 #include "tcg/helper-tcg.h"
 #include "tcg/tcg-op.h"
 #include "lab-pmu.h"
@@ -547,4 +548,15 @@ void lab_pmu_check_int3(CPUX86State *env)
                 tb_flush(env_cpu(env));
                 cpu_loop_exit(env_cpu(env));
         }
+}
+
+/*
+ * At each pause QEMU leaves its loop, so that another CPU can run. Linux spins on pause while it calibrates
+ * its timers, with the others still halted, and those exits would take a third of a boot.
+ */
+void helper_lab_pmu_pause(CPUX86State *env, int length)
+{
+        for (CPUState *other = first_cpu; other; other = CPU_NEXT(other))
+                if (other != env_cpu(env) && !cpu_thread_is_idle(other))
+                        helper_pause(env, length);
 }
