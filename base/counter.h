@@ -35,6 +35,15 @@ struct counter {
  * is left out.
  */
 #define GENERIC_ID(type, config) (((uint32_t)(type) + 1) << 24 | (uint32_t)(config))
+/* These two are sums of tracepoints, whose own numbers differ from one boot to the next. */
+#define GENERIC_INTERRUPTS GENERIC_ID(PERF_TYPE_TRACEPOINT, 0)
+#define GENERIC_SOFTIRQS GENERIC_ID(PERF_TYPE_TRACEPOINT, 1)
+
+/* Whether the kernel counts events of this type itself, on every CPU and with no PMU. */
+static inline bool type_is_software(uint32_t type)
+{
+        return type == PERF_TYPE_SOFTWARE || type == PERF_TYPE_TRACEPOINT;
+}
 
 static inline int counter_compare(const struct counter *a, const struct counter *b)
 {

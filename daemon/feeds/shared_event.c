@@ -22,7 +22,7 @@ struct cpus counter_cpus(const struct counter *counter, const struct machine *ma
         const struct pmu *pmu = machine_find_pmu(machine, counter->pmu);
         struct cpus cpus = machine->online;
 
-        if (counter->encoding.type != PERF_TYPE_SOFTWARE)
+        if (!type_is_software(counter->encoding.type))
                 pmud_cpus_and(&cpus, pmu && pmu->has_type ? &pmu->cpus : &(struct cpus){ 0 });
         return cpus;
 }
@@ -108,7 +108,7 @@ static void close_event(struct shared_event *event)
 
         if (event->fd < 0)
                 return;
-        /* The fd store's copy is closed a little later, and the counter may be wanted at once. */
+        /* A copy that is stored by name is closed a little later, and the counter may be wanted at once. */
         if (event->record.key && store->active)
                 ioctl(event->fd, PERF_EVENT_IOC_DISABLE, 0);
         record_free(store, &event->record);

@@ -2,8 +2,8 @@
 /*
  * The fast paths. Include <pmud.h>, not this. <pmud/handle.h> defines slot, gate, owner and epoch.
  *
- * Each function tries the common case in a few instructions, and leaves all else to the library's function
- * of the same name with _slow: a shut gate, a slot that is out of date, a span to drop, a region to reset, a
+ * Each function tries the common case in a few instructions, and leaves all else to a function of the
+ * library's that ends in _slow: a shut gate, a slot that is out of date, a span to drop, a region to reset, a
  * feed's sample that has expired. A span is one pass from a region's begin to its end.
  */
 #ifndef PMUD_INLINE_H
@@ -12,10 +12,15 @@
 #include <pmud/arch.h>
 #include <pmud/barrier.h>
 
+#ifndef PMUD_COLD
 #define PMUD_COLD __attribute__((__cold__))
+#endif
 
+/* Brings slots up to date that a context switch has left behind, if that is all they need. */
+PMUD_COLD void pmud_lease_refresh_slow(const struct pmud_lease_handle *lease);
 PMUD_COLD int pmud_read_slow(struct pmud_lease *lease, uint64_t *values);
-PMUD_COLD int pmud_read_one_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value);
+/* It has a new name, so that the loader refuses a library that fills slots in an older way. */
+PMUD_COLD int pmud_read_slot_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value);
 PMUD_COLD void pmud_region_begin_slow(struct pmud_region *region);
 /* `now` is NULL if the counters are still to be read. */
 PMUD_COLD void pmud_region_end_slow(struct pmud_region *region, const uint64_t *now);
@@ -31,9 +36,18 @@ PMUD_INLINE uint64_t pmud_ticks(void)
         return pmud_arch_ticks();
 }
 
+/* Reads all counters, and tries once more after a context switch. */
+PMUD_HELPER bool pmud_read_all(const struct pmud_lease_handle *lease, bool for_span, uint64_t *values)
+{
+        if (PMUD_LIKELY(pmud_arch_read_all(lease, for_span, values)))
+                return true;
+        pmud_lease_refresh_slow(lease);
+        return pmud_arch_read_all(lease, for_span, values);
+}
+
 PMUD_INLINE int pmud_read(struct pmud_lease *lease, uint64_t *values)
 {
-        if (PMUD_LIKELY(pmud_arch_read_all(PMUD_AS(struct pmud_lease_handle *, lease), false, values)))
+        if (PMUD_LIKELY(pmud_read_all(PMUD_AS(struct pmud_lease_handle *, lease), false, values)))
                 return 0;
         return pmud_read_slow(lease, values);
 }
@@ -51,7 +65,7 @@ PMUD_INLINE int pmud_read_one(struct pmud_lease *lease, unsigned counter, uint64
 
         /* The slow path writes to a variable of its own, so that the caller's can stay in a register. */
         slow = 0;
-        int result = pmud_read_one_slow(lease, counter, &slow);
+        int result = pmud_read_slot_slow(lease, counter, &slow);
         *value = slow;
         return result;
 }
@@ -72,7 +86,11 @@ PMUD_INLINE uint64_t pmud_lease_epoch(const struct pmud_lease *lease)
 /* The histogram's bucket for a value; see PMUD_BUCKETS. */
 PMUD_HELPER uint64_t pmud_bucket_of(uint64_t value)
 {
+#ifdef PMUD_ARCH_MEMORY_OPERANDS
+        uint64_t shift = PMUD_TO(unsigned, 63 ^ __builtin_clzll(value >> 4 | 1));
+#else
         uint64_t shift = PMUD_TO(uint64_t, 59 - __builtin_clzll(value | 16));
+#endif
 
         return (shift << 4) + (value >> shift);
 }
@@ -96,11 +114,18 @@ PMUD_HELPER void pmud_region_widen(struct pmud_region_counter *counter, uint64_t
 PMUD_HELPER void pmud_region_add(struct pmud_region_counter *counter, uint64_t value)
 {
         uint64_t *bucket = &counter->buckets[pmud_bucket_of(value)];
-        uint64_t sum = counter->sum + value, spans = *bucket + 1;
 
         /* The stores stand together, since a jump between them leaves one value too many in the sum. */
+#ifdef PMUD_ARCH_MEMORY_OPERANDS
+        __asm__ __volatile__("" : "+r"(value) : "m"(*bucket));
+        counter->sum += value;
+        ++*bucket;
+#else
+        uint64_t sum = counter->sum + value, spans = *bucket + 1;
+
         counter->sum = sum;
         *bucket = spans;
+#endif
 }
 
 /*
@@ -146,8 +171,7 @@ PMUD_INLINE void pmud_region_begin(struct pmud_region *region)
         /* The epoch comes before the values, in case a signal handler raises it in between. */
         uint64_t epoch = PMUD_GET(lease->epoch);
 
-        if (PMUD_LIKELY(!PMUD_GET(work->recorder)) &&
-            PMUD_LIKELY(pmud_arch_read_all(lease, true, handle->start)))
+        if (PMUD_LIKELY(!PMUD_GET(work->recorder)) && PMUD_LIKELY(pmud_read_all(lease, true, handle->start)))
                 PMUD_SET(handle->epoch, epoch);
         else
                 pmud_region_begin_slow(region);
@@ -164,7 +188,7 @@ PMUD_INLINE void pmud_region_end(struct pmud_region *region)
         struct pmud_region_work *work = PMUD_AS(struct pmud_region_work *, handle + 1);
         const struct pmud_lease_handle *lease = handle->lease;
         if (PMUD_UNLIKELY(PMUD_GET(work->recorder)) ||
-            PMUD_UNLIKELY(!pmud_arch_read_all(lease, true, work->now))) {
+            PMUD_UNLIKELY(!pmud_read_all(lease, true, work->now))) {
                 pmud_region_end_slow(region, PMUD_NULL);
                 return;
         }

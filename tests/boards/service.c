@@ -83,6 +83,16 @@ static void serves_a_member_of_pmu(void)
         must_read(lease, 0);
 }
 
+/* The service may not read tracefs, so this takes the ids that its root step has copied. */
+static void counts_interrupts_for_a_member_of_pmu(void)
+{
+        become_member();
+
+        struct pmud_lease *lease = must_open("interrupts,softirqs", PMUD_REQUIRE_INLINE);
+        while (must_read(lease, 0) == 0)
+                continue;
+}
+
 static void tells_others_how_to_join(void)
 {
         const struct pmud_error *error = must_refuse("cycles", 0, -EACCES);
@@ -221,8 +231,8 @@ static void a_hung_daemon_is_replaced_by_one_that_knows_the_ledger(void)
         lease = must_open(general_events(board_free()), PMUD_REQUIRE_INLINE);
         check_counts_exactly(lease, board_free() - 1);
         pmud_lease_close(lease);
-        /* Only its own log is left. */
-        check_soon(strcmp(output_of("systemctl show -P NFileDescriptorStore pmud"), "1") == 0);
+        /* Only its log and an empty shelf are left. */
+        check_soon(strcmp(output_of("systemctl show -P NFileDescriptorStore pmud"), "2") == 0);
 }
 
 static void reads_stay_right_with_no_daemon(void)
@@ -298,6 +308,7 @@ static const struct test_case cases[] = {
         CASE(shows_access_as_it_is, AS_ROOT),
         CASE(is_rated_2_5_or_better, AS_ROOT),
         CASE(serves_a_member_of_pmu, AS_ROOT),
+        CASE(counts_interrupts_for_a_member_of_pmu, AS_ROOT),
         CASE(tells_others_how_to_join, 0),
         CASE(logs_with_fields, AS_ROOT),
         CASE(limits_the_rate_of_its_log, AS_ROOT | EXACT),

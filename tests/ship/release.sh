@@ -121,11 +121,21 @@ feeds_work() {
         revoke_ends "$id" "$holder"
 }
 
+# Only today's library and daemon together read them from rings, whichever headers the program has.
+os_events_work() {
+        local method='read'
+        need_level 1
+        use_mix "$@"
+        start_daemon
+        [[ $2 == released || $3 == released ]] || method=ring
+        expect 0 known-work os "$method"
+}
+
 examples_work() {
         use_mix "$@"
         start_daemon
         expect 0 count task-clock,ticks pmuctl list
-        matches "$out" '^task-clock +[1-9][0-9]* +read '
+        matches "$out" '^task-clock +[1-9][0-9]* +(read|ring) '
         matches "$out" '^ticks +[1-9][0-9]* +ticks '
         matches "$out" ' lease .* count .* task-clock,ticks'
         expect 0 packet-loop ticks 0.05
@@ -144,18 +154,13 @@ restart_keeps_all() {
         local lease client before
         need_level 0
         use_mix "$1" "$1" "$1" "$1"
-        touch pmud.conf
-        python3 "$TOP/tests/harness/fd_store.py" "$scratch/$1/bin/pmud" "$scratch/$2/bin/pmud" -- \
-                --no-switch --config "$PWD/pmud.conf" --allow=all 2> log &
-        daemon=$!
-        soon test -s ready-1
+        start_daemons_under_fd_store "$scratch/$1/bin/pmud" "$scratch/$2/bin/pmud"
         start_lease
         lease=$id client=$holder
         start_holder known-work feed
         before=$(holdings "$lease" "$id")
 
-        kill "-$3" "$(< ready-1)"
-        soon test -s ready-2
+        restart_daemon "$3"
         out=$(holdings "$lease" "$id")
         json "length == 2 and all(.counters != []) and . == $before"
         lease_is_shown "$lease" "$client"
@@ -178,6 +183,21 @@ restart_keeps_all() {
         before=$id
         start_lease
         ((id > before)) || fail "the id $id was given out again"
+}
+
+# The released daemon cannot read a shelf, which is all that a crash leaves. It must not leave one in the store
+# either, or its leaders would stay open for good.
+test_a_downgrade_after_KILL_forgets_leases_and_closes_their_leaders() {
+        use_mix current current current current
+        start_daemons_under_fd_store "$scratch/current/bin/pmud" "$scratch/released/bin/pmud"
+        start_lease
+        soon grep -qE '^[0-9a-f]+$' stored
+        restart_daemon KILL
+        status_is '.leases == 0'
+        soon eval '! grep -qE "^[0-9a-f]+$" stored'
+        kill -0 "$holder"
+        start_lease
+        lease_is_shown "$id" "$holder"
 }
 
 # commands_are_listed COUNTER VIEWER: one version's pmuctl counts a command, which is the other's pmuctl.
@@ -226,6 +246,7 @@ for headers in "${VERSIONS[@]}"; do
                 for pmud in "${VERSIONS[@]}"; do
                         mix=${headers}_headers_${library}_library_${pmud}_pmud
                         add_case "examples_with_$mix" examples_work "$headers" "$library" "$pmud" "$headers"
+                        add_case "os_events_with_$mix" os_events_work "$headers" "$library" "$pmud" "$headers"
                         for pmuctl in "${VERSIONS[@]}"; do
                                 for what in leases feeds; do
                                         add_case "${what}_with_${mix}_${pmuctl}_pmuctl" \
@@ -239,8 +260,8 @@ add_case the_released_pmuctl_shows_a_command commands_are_listed current release
 add_case a_command_of_the_released_pmuctl_is_shown commands_are_listed released current
 for signal in TERM KILL; do
         add_case "an_upgrade_after_${signal}_keeps_all" restart_keeps_all released current "$signal"
-        add_case "a_downgrade_after_${signal}_keeps_all" restart_keeps_all current released "$signal"
 done
+add_case a_downgrade_after_TERM_keeps_all restart_keeps_all current released TERM
 
 prepare build_versions
 run_cases "$@"

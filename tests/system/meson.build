@@ -17,7 +17,7 @@ foreach name : ['churn', 'clients', 'faults', 'feeds', 'queue', 'strangers']
   system_tests += { name: executable(name, name + '.c', dependencies: instance_dep) }
 endforeach
 
-foreach name : ['quotas', 'region-files']
+foreach name : ['quotas', 'region-files', 'store']
   system_tests += { name: executable(name, name + '.c', dependencies: instance_dep) }
 endforeach
 system_env += { 'FD_STORE': meson.project_source_root() / 'tests/harness/fd_store.py' }
@@ -56,6 +56,7 @@ foreach name, program : system_tests
     protocol: 'tap',
     suite: name == 'churn' ? ['system', 'long'] : 'system',
     priority: name == 'churn' ? 1 : 0,
+    is_parallel: name != 'store', # its fds on shelves count against the other tests' limit
     env: system_env,
     depends: system_programs,
     timeout: name == 'churn' ? 0 : 900, # churn ends itself if it makes no progress
