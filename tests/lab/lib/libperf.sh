@@ -1,17 +1,8 @@
 # shellcheck shell=bash
 # libperf, the kernel's own library for counters, which the benchmarks compare with. Debian has no package of it.
 
-# make_libperf_source FOLDER: the parts of Debian's Linux source that build it.
-make_libperf_source() {
-        local native package
-        say "fetching Linux's source, for libperf"
-        native=$(dpkg --print-architecture)
-        package=$(in_apt trixie "$native" depends_of linux-source '^linux-source-')
-        in_apt trixie "$native" download "$package" | unpack "$1" "./usr/src/$package.tar.xz"
-        tar -x -C "$1" --no-same-owner --strip-components=1 -f "$1/usr/src/$package.tar.xz" \
-                "$package"/tools/{arch,build,include,lib,scripts}
-        rm -rf "${1:?}/usr"
-}
+# shellcheck source=tests/lab/lib/linux.sh
+. "$LAB/lib/linux.sh"
 
 # make_libperf FOLDER SOURCE TRIPLET FLAG...: its Makefile alone would not optimise.
 make_libperf() {
@@ -28,6 +19,6 @@ make_libperf() {
 # libperf TRIPLET FLAG...: prints a folder with libperf.a and include/.
 libperf() {
         local source
-        source=$(cached libperf-source make_libperf_source)
+        source=$(linux_source)
         cached "libperf-${1%%-*}" make_libperf "$source" "$@"
 }
