@@ -45,6 +45,12 @@ static inline bool type_is_software(uint32_t type)
         return type == PERF_TYPE_SOFTWARE || type == PERF_TYPE_TRACEPOINT;
 }
 
+/* Whether the kernel itself chooses the PMU's code for events of this type. */
+static inline bool type_is_generic(uint32_t type)
+{
+        return type == PERF_TYPE_HARDWARE || type == PERF_TYPE_HW_CACHE;
+}
+
 static inline int counter_compare(const struct counter *a, const struct counter *b)
 {
         return memcmp(a, b, sizeof(*a));

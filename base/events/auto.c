@@ -24,7 +24,7 @@ static unsigned modes_counted(const struct event *event)
         return event->modes ?: EVENT_USER;
 }
 
-static bool are_same(const struct event *a, const struct event *b)
+bool events_are_same(const struct event *a, const struct event *b)
 {
         if (a->kind != b->kind || a->n_parts != b->n_parts || modes_counted(a) != modes_counted(b))
                 return false;
@@ -33,6 +33,11 @@ static bool are_same(const struct event *a, const struct event *b)
                     memcmp(a->parts[i].config, b->parts[i].config, sizeof(a->parts[i].config)) != 0)
                         return false;
         return true;
+}
+
+static bool is_typed(const struct event *event)
+{
+        return !event->from_auto && !event->from_metric;
 }
 
 static bool drop_last_optional(struct event_list *list)
@@ -48,11 +53,13 @@ static bool drop_last_optional(struct event_list *list)
 int event_list_add(struct event_list *list, struct event *event, struct pmud_error *error)
 {
         for (struct event *other = list->events; other < list->events + list->n_events; other++) {
-                if (!(event->from_auto || other->from_auto) || !are_same(event, other))
+                if ((is_typed(event) && is_typed(other)) || !events_are_same(event, other))
                         continue;
-                /* The first place and the user's own spelling are kept. */
-                event_clear(event->from_auto ? event : other);
-                if (!event->from_auto)
+                /* The first place and the user's own spelling are kept, and what a metric needs is not
+                 * optional. */
+                bool replaces = is_typed(event) || (event->from_metric && other->from_auto);
+                event_clear(replaces ? other : event);
+                if (replaces)
                         *other = *event;
                 return 0;
         }

@@ -3,7 +3,8 @@
 
 /* This is the documented order in which a name is looked up. */
 static const struct name_source *const name_sources[] = {
-        &generic_source, &alias_source, &raw_source, &recipe_source, &file_source, &vendor_source, NULL,
+        &generic_source,    &alias_source,  &raw_source,           &recipe_source, &file_source,
+        &own_metric_source, &vendor_source, &mapped_metric_source, NULL,
 };
 
 /* The kernel always has the software PMU, whether or not a capture lists it. */

@@ -48,6 +48,7 @@ struct event {
         bool traced;      /* see enum traced */
         bool from_auto;   /* it was not typed, but is one of those that `auto` stands for */
         bool optional;    /* one of those that is left out where it cannot be had */
+        bool from_metric; /* it was not typed, but is an input of a metric that was */
         unsigned item;    /* if it was typed, its place in the typed list */
         bool snapshot;    /* a level, not a total */
         bool per_package; /* one CPU of each socket counts for all */
@@ -85,6 +86,9 @@ static inline bool event_list_has_software(const struct event_list *list, uint64
         return false;
 }
 
+/* Whether they are one counter, however they were spelled. */
+bool events_are_same(const struct event *a, const struct event *b);
+
 /* Every source of names for one machine, which must outlive it. */
 struct catalog;
 
@@ -101,6 +105,19 @@ int catalog_parse(struct catalog *catalog, const char *text, struct event_list *
 void event_list_clear(struct event_list *list);
 /* The events after it move up. */
 void event_list_remove(struct event_list *list, size_t index);
+
+/*
+ * Some events count only in a group behind a leader: Intel's topdown-* behind slots. This adds the leaders
+ * that the list lacks at its end.
+ */
+int event_list_add_leaders(struct event_list *list, struct catalog *catalog, struct pmud_error *error);
+/* The index of the event that leads this one on that PMU, or -1. */
+int event_list_find_leader(const struct event_list *list, size_t index, const struct pmu *pmu);
+/* Whether the event needs a leader on any of its PMUs. It then takes no counter of its own. */
+bool event_has_leader(const struct event *event);
+
+/* Copies a list without the comma or the blanks at its end, so that more can be added. */
+void event_list_trim(char copy[EVENT_LIST_MAX + 1], const char *text);
 
 #define EVENT_PICKED_MAX (PMUD_MAX_EVENTS * (EVENT_NAME_MAX + 8))
 /* The list, as it was typed, of only those items that have a bit in `wanted`. */

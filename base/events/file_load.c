@@ -94,7 +94,7 @@ static json_object *parse_json(const struct loader *loader, const char *path, co
 static int add_entry(struct loader *loader, const struct place *place, json_object *object, char *problem,
                      size_t size)
 {
-        const char *name = json_text(object, "EventName");
+        const char *name = json_text(object, "EventName") ?: json_text(object, "MetricName");
         char folded[EVENT_NAME_MAX + 1];
         struct file_entry entry, *slot;
 
@@ -104,7 +104,9 @@ static int add_entry(struct loader *loader, const struct place *place, json_obje
                 return 0;
         }
 
-        int r = file_entry_read(&entry, object, loader->standard, problem, size);
+        int r = metric_file_add(loader->files, object, loader->standard, place->cores, place->mapped, problem,
+                                size)
+                        ?: file_entry_read(&entry, object, loader->standard, problem, size);
         if (r <= 0)
                 return r;
         entry.cores = place->cores;
@@ -339,5 +341,6 @@ void event_files_free(struct event_files *files)
         for (size_t i = 0; i < files->count; i++)
                 file_entry_clear(&files->entries[i]);
         free(files->entries);
+        metric_file_clear(files);
         free(files);
 }

@@ -25,7 +25,14 @@ struct file_entry {
 struct event_files {
         struct file_entry *entries; /* by name, then order */
         size_t count;
+        struct metric_definition *metrics; /* in the order of loading */
+        size_t n_metrics;
 };
+
+/* metric_file.c: keeps the object if it defines a metric. 0, -EINVAL with what is wrong, or -ENOMEM. */
+int metric_file_add(struct event_files *files, json_object *object, json_object *standards, uint64_t cores,
+                    bool mapped, char *problem, size_t size);
+void metric_file_clear(struct event_files *files);
 
 /* file_entry.c: 1 for an event, 0 for a metric or the like, -EINVAL with what is wrong, or -ENOMEM. */
 int file_entry_read(struct file_entry *entry, json_object *object, json_object *standard, char *problem,

@@ -59,15 +59,25 @@ struct name_source {
 };
 
 extern const struct name_source generic_source, alias_source, raw_source, recipe_source, file_source,
-        vendor_source;
+        own_metric_source, vendor_source, mapped_metric_source;
+
+/* The two sources of metrics end the search with this error, and list.c then adds the metric's events. */
+#define NAME_IS_METRIC (-EISDIR)
 
 #define fail_syntax(error, ...) pmud_fail(error, -EINVAL, "bad-syntax", __VA_ARGS__)
 #define fail_unknown(error, ...) pmud_fail(error, -ENOENT, "unknown-event", __VA_ARGS__)
 
 /* list.c */
 void event_clear(struct event *event);
+/* One event that is neither `auto` nor a metric. It is left cleared after a failure. */
+int catalog_resolve_one(struct catalog *catalog, const char *text, bool needs_driver, struct event *event,
+                        struct pmud_error *error);
 
-/* auto.c: this takes the event over. One that `auto` and another item both name is in the list only once. */
+/* metric_list.c: adds the events of item `number`. -ENOENT, with `error` untouched, if it is no metric. */
+int event_list_add_metric(struct event_list *list, struct catalog *catalog, const char *name, unsigned modes,
+                          unsigned number, struct pmud_error *error);
+
+/* auto.c: this takes the event over. One of `auto` or of a metric is in the list only once. */
 int event_list_add(struct event_list *list, struct event *event, struct pmud_error *error);
 int event_list_add_auto(struct event_list *list, struct catalog *catalog, struct pmud_error *error);
 
@@ -94,6 +104,13 @@ int alias_encode(struct catalog *catalog, const struct pmu *pmu, const struct pm
                  uint64_t config[3], struct pmud_error *error);
 
 /* modifiers.c */
+/* "k" or "uk"; "" for user mode alone, which is the default. */
+static inline const char *modes_modifier(unsigned modes)
+{
+        if (!(modes & EVENT_KERNEL))
+                return "";
+        return modes & EVENT_USER ? "uk" : "k";
+}
 /* Adds the modes that "u", "uk" or "k=1" asks for. False if the text is something else. */
 bool modifier_to_modes(const char *text, unsigned *modes);
 /* Why one of perf's or libpfm4's modifiers or terms is not served; NULL if it is none of theirs. */

@@ -188,6 +188,13 @@ int event_list_pick(const char *text, unsigned wanted, char picked[EVENT_PICKED_
         return r;
 }
 
+void event_list_trim(char copy[EVENT_LIST_MAX + 1], const char *text)
+{
+        text_copy(copy, EVENT_LIST_MAX + 1, text);
+        for (size_t end = strlen(copy); end > 0 && strchr("," BLANKS, copy[end - 1]);)
+                copy[--end] = '\0';
+}
+
 static int add_item(struct catalog *catalog, const struct scanner *scanner, unsigned number,
                     struct event_list *list)
 {
@@ -206,7 +213,24 @@ static int add_item(struct catalog *catalog, const struct scanner *scanner, unsi
         if (name_is(name, "auto"))
                 return event_list_add_auto(list, catalog, scanner->error);
 
+        /* Resolving cuts the name up. */
+        char item_name[EVENT_NAME_MAX + 1];
+        text_copy(item_name, sizeof(item_name), name);
+
         int r = resolve_event(catalog, name, &event, scanner->error);
+        if (r == NAME_IS_METRIC || (r == -ENOENT && strchr(item_name, '/'))) {
+                int added = event_list_add_metric(list, catalog, item_name, item->group_modes, number,
+                                                  scanner->error);
+
+                event_clear(&event);
+                if (added != -ENOENT)
+                        return added;
+                return r == NAME_IS_METRIC
+                               ? fail_syntax(scanner->error,
+                                             "%s is a metric, and takes no terms; write its name alone",
+                                             item_name)
+                               : r;
+        }
         event.item = number;
         event.modes |= item->group_modes;
         if (r < 0 || (r = event_check_modes(&event, scanner->error)) < 0) {
@@ -259,6 +283,26 @@ int catalog_parse(struct catalog *catalog, const char *text, struct event_list *
         if (r < 0)
                 event_list_clear(ret);
         return r;
+}
+
+int catalog_resolve_one(struct catalog *catalog, const char *text, bool needs_driver, struct event *event,
+                        struct pmud_error *error)
+{
+        struct scanner scanner = { .text = text, .error = error };
+        char copy[EVENT_NAME_MAX + 1];
+        int r = scan_list(&scanner);
+
+        if (r < 0)
+                return r;
+        if (scanner.items[0].length != strlen(text))
+                return fail_syntax(error, "\"%.64s\" is not one event; name one", text);
+        text_copy(copy, sizeof(copy), text);
+        r = resolve_event(catalog, copy, event, error) ?: event_check_modes(event, error);
+        if (r == 0 && needs_driver)
+                r = keep_countable(catalog, event, error);
+        if (r < 0)
+                event_clear(event);
+        return r == NAME_IS_METRIC ? fail_unknown(error, "%s is a metric; name an event", text) : r;
 }
 
 void event_clear(struct event *event)

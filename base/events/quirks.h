@@ -8,6 +8,8 @@ enum {
         QUIRK_REFUSED = 1 << 0,
         QUIRK_NOT_INLINE = 1 << 1,
         QUIRK_TAKES_NO_COUNTER = 1 << 2, /* so it does not belong in the ledger */
+        QUIRK_HAS_LEADER = 1 << 3,       /* it is not refused to a command, where it counts behind `alias` */
+        QUIRK_LEADS = 1 << 4,            /* it is that alias */
 };
 
 struct event_quirk {

@@ -160,6 +160,8 @@ int suggest_event(struct catalog *catalog, const char *name, struct pmud_error *
         struct search search = { .nearest.typed = prefix ? prefix + 2 : name };
         const char *advice = explain_foreign(name);
 
+        if (!error)
+                return -ENOENT;
         fail_unknown(error, "unknown event \"%s\"", name);
         if (advice) {
                 pmud_error_append(error, ": %s", advice);

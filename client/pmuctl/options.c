@@ -19,6 +19,9 @@ static const struct option_kind {
         unsigned most;
 } kinds[] = {
         { OPTION_EVENTS, 'e', "events", "EVENTS", FIELD(events), "events, with commas between them" },
+        { OPTION_METRICS, 'M', "metric", "METRICS", FIELD(metrics),
+          "metrics and their groups, such as ipc,topdown" },
+        { OPTION_PASSES, 0, "passes", NULL, FIELD(passes), "run the command as often as the counters need" },
         { OPTION_CPUS, 'C', "cpus", "CPUS", FIELD(cpus), "only these CPUs, such as 0-3,8" },
         { OPTION_INTERVAL, 'i', "interval", "MS", FIELD(interval_ms), "milliseconds per report", HOUR_MS },
         { OPTION_COUNT, 'n', "count", "N", FIELD(count), "end after N reports", INT_MAX },
@@ -31,6 +34,7 @@ static const struct option_kind {
         { OPTION_LISTEN, 0, "listen", "ADDR:PORT", FIELD(listen), "where to serve HTTP" },
         { OPTION_SYSROOT, 0, "sysroot", "DIR", FIELD(sysroot), "another machine's sys/ and proc/" },
         { OPTION_DTB, 0, "dtb", "FILE", FIELD(dtb), "another machine's device tree" },
+        { OPTION_LIST_METRICS, 0, "metrics", NULL, FIELD(list_metrics), "list metrics in place of events" },
         { OPTION_NAMES, 0, "names", NULL, FIELD(names), "print only the names, one a line" },
         { OPTION_JSON, 'j', "json", NULL, FIELD(json), "print JSON, in base units" },
         { OPTION_SOCKET, 0, "socket", "PATH", FIELD(socket),
@@ -65,7 +69,9 @@ static int set_option(struct options *options, const struct option_kind *kind, c
 
         if (kind->value && (options->given & kind->bit))
                 return fail_usage(error, "--%s is given twice; give it once%s", kind->name,
-                                  kind->bit & (OPTION_EVENTS | OPTION_CPUS) ? ", as a list with commas" : "");
+                                  kind->bit & (OPTION_EVENTS | OPTION_METRICS | OPTION_CPUS)
+                                          ? ", as a list with commas"
+                                          : "");
         options->given |= kind->bit;
 
         if (!kind->value)

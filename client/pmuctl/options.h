@@ -23,6 +23,9 @@ enum {
         OPTION_VERSION = 1 << 16,
         OPTION_COMMAND = 1 << 17, /* -- COMMAND... */
         OPTION_NAMES = 1 << 18,
+        OPTION_METRICS = 1 << 24,
+        OPTION_LIST_METRICS = 1 << 25,
+        OPTION_PASSES = 1 << 26,
 
         OPTIONS_OF_EVERY_VERB = OPTION_SOCKET | OPTION_HELP | OPTION_VERSION,
 };
@@ -39,6 +42,8 @@ struct options {
         const char *events, *cpus, *output, *user, *listen, *sysroot, *dtb, *socket;
         unsigned interval_ms, count, pid;
         bool merge, reset, histogram, names, json, help, version;
+        const char *metrics;
+        bool list_metrics, passes;
 };
 
 int options_parse(struct options *options, int argc, char **argv, struct pmud_error *error);

@@ -12,7 +12,10 @@ int exit_code(const struct pmud_error *error)
 
         switch (-error->code) {
         case ENOENT:
-                return strcmp(error->reason, "unknown-event") == 0 ? EXIT_USAGE : EXIT_FAILURE;
+                return strcmp(error->reason, "unknown-event") == 0 ||
+                                       strcmp(error->reason, "unknown-metric") == 0
+                               ? EXIT_USAGE
+                               : EXIT_FAILURE;
         case EINVAL:
         case E2BIG:
                 return EXIT_USAGE;

@@ -29,6 +29,7 @@ struct named_counter named_counter_of(const Pmud__Wire__Event *event)
                 .id.encoding = { event->type, 0, { event->config, event->config1, event->config2 } },
                 .id_is_partial = !event->has_config1,
                 .generic = has_modes ? generic_of(event) : 0,
+                .parts = event->parts,
                 .scale = event->scale > 0 ? event->scale : 1,
         };
         const char *unit = event->unit ?: "";

@@ -8,6 +8,7 @@ struct named_counter {
         struct counter id;
         bool id_is_partial; /* it lacks config1 and config2, so the name must help to tell counters apart */
         uint32_t generic;   /* the GENERIC_ID of what it counts, or 0 */
+        unsigned parts;     /* on how many kinds of core it counts; 0 if that is not known */
         bool is_level;      /* its value is a level, not a running total */
         char name[256];     /* as the user spelled it, which need not show the modes */
         double scale;

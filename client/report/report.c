@@ -23,6 +23,9 @@ void report_clear(struct report *report)
         while (report->n_rows > 0)
                 free(report->rows[--report->n_rows]);
         free(report->rows);
+        while (report->n_metrics > 0)
+                free(report->metrics[--report->n_metrics]);
+        free(report->metrics);
         *report = (struct report){ 0 };
 }
 

@@ -3,7 +3,8 @@
  * counter counted for one target: a count, or for a region the distribution of its spans.
  *
  *   makers    feed.c and regions.c here, and pmuctl's command_counters.c, add rows
- *   ratio.c   derives figures from rows, and is where other metrics go
+ *   ratio.c   adds the usual ratios to the rows of their dividends, unasked
+ *   metric.c  adds a metric row for each metric that the user asked for
  *   readers   client/pmuctl/output/ prints reports
  *
  * A new kind of target is a value of enum target_kind and a maker. Code that saves, loads or compares reports
@@ -47,6 +48,8 @@ struct row {
         struct named_counter counter;
         unsigned place; /* of the counter in the user's list of events */
 
+        unsigned pass; /* in which run of a command it was counted, from 1; 0 if there was only one */
+
         uint64_t count, elapsed_ns;
         double share;        /* of elapsed_ns that `count` covers: 1 for all of it, 0 for none */
         uint64_t feed_total; /* a feed's count since its start */
@@ -56,6 +59,22 @@ struct row {
         double dividend, divisor;
 
         struct distribution spans[]; /* a region's row has one, in place of a count */
+};
+
+/* What one metric came to for one target. metric.h has the functions. */
+struct metric_row {
+        struct target target;
+        const struct metric *metric;
+        unsigned place;  /* of the metric in the user's list */
+        unsigned passes; /* from how many runs of a command its inputs come */
+        uint64_t spans;  /* a region's: how many its inputs are the sums of */
+        enum {
+                METRIC_HAS_INPUTS,
+                METRIC_LACKS_INPUT,
+                METRIC_HAS_PARTIAL_INPUT,
+        } state;
+        size_t faulty; /* the input that the state is about */
+        double inputs[];
 };
 
 /* What is missing from a report. A count that is incomplete says so itself, in its share. */
@@ -78,6 +97,9 @@ struct report {
         struct losses lost;
         struct row **rows;
         size_t n_rows;
+        struct metric_row **metrics;
+        size_t n_metrics;
+        unsigned passes; /* how often a command was run, if that was more than once */
 };
 
 /* Adds a copy of `row`, with an empty distribution if it is a region's. NULL without memory. */

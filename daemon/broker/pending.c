@@ -90,6 +90,38 @@ static int open_rest_of_sum(struct pending *pending, unsigned counter, const str
         return 0;
 }
 
+static int find_leader(const struct plan *plan, unsigned counter, unsigned group)
+{
+        if (!plan->request->rules.has_leaders || group == GROUP_SOFTWARE)
+                return -1;
+        return event_list_find_leader(plan->request->events, counter, plan->cores->kinds[group].pmu);
+}
+
+/* The events that count behind another of the list, which is open by now. */
+static int open_followers(struct pending *pending, const struct plan *plan, unsigned group,
+                          struct pmud_error *error)
+{
+        const struct event_list *list = plan->request->events;
+
+        for (unsigned counter = 0; counter < list->n_events; counter++) {
+                int leader = find_leader(plan, counter, group);
+                struct perf_event_attr attr;
+
+                if (leader < 0 || !plan_attr(plan, counter, group, &attr))
+                        continue;
+                /* It runs whenever its leader does. */
+                pending->steps->adjust(&attr);
+                attr.disabled = attr.enable_on_exec = 0;
+
+                int fd = perf_open(&attr, thread_to_count(pending), -1, pending->parts[leader][group]);
+                if (fd < 0)
+                        return perf_fail(error, fd, list->events[counter].name,
+                                         plan->cores->kinds[group].name);
+                pending->parts[counter][group] = fd;
+        }
+        return 0;
+}
+
 /* Sets `lacking` if the PMU refuses an event itself, and not only beside the others. */
 static int open_group(struct pending *pending, const struct draft *draft, unsigned group, bool *lacking,
                       struct pmud_error *error)
@@ -105,7 +137,7 @@ static int open_group(struct pending *pending, const struct draft *draft, unsign
         for (unsigned counter = 0; counter < list->n_events; counter++) {
                 struct perf_event_attr attr;
 
-                if (!plan_attr(plan, counter, group, &attr))
+                if (!plan_attr(plan, counter, group, &attr) || find_leader(plan, counter, group) >= 0)
                         continue;
                 pending->steps->adjust(&attr);
 
@@ -142,7 +174,7 @@ static int open_group(struct pending *pending, const struct draft *draft, unsign
                 *lacking = perf_refused_event(fd);
                 return perf_fail(error, fd, list->events[counter].name, pmu);
         }
-        return 0;
+        return open_followers(pending, plan, group, error);
 }
 
 /* Whether the request has to wait for a new mover. Without memory for one, the daemon sleeps instead. */
@@ -262,6 +294,12 @@ static int screen_events(struct event_list *list, struct broker *broker, const s
                 struct pmud_error *why = event->optional ? NULL : error;
                 int r = 0;
 
+                /* pmuctl subscribes to a command's uncore events by their places in the list, and these have
+                 * none. */
+                if (event->from_metric && event->kind == EVENT_UNCORE && open->command)
+                        return pmud_fail(error, -EINVAL, "bad-syntax",
+                                         "\"%s\" is an input of a metric of a socket; give that metric to -M",
+                                         event->name);
                 if (event->traced)
                         r = policy_require(caller->rights, RIGHT_INTERRUPTS, event->name, why)
                                     ?: tracefs_load(&broker->hardware.tracefs, event->name, why);
@@ -284,7 +322,9 @@ static int open_events(struct pending *pending, struct draft *draft, const struc
 
         broker_refresh(broker);
         if ((r = catalog_parse(broker->hardware.catalog, open->events, &draft->parsed, error)) < 0 ||
-            (r = screen_events(&draft->parsed, broker, caller, open, error)) < 0)
+            (r = screen_events(&draft->parsed, broker, caller, open, error)) < 0 ||
+            (open->command &&
+             (r = event_list_add_leaders(&draft->parsed, broker->hardware.catalog, error)) < 0))
                 return r;
 
         target->cpus = broker->hardware.cores.online;
@@ -307,6 +347,7 @@ static int open_events(struct pending *pending, struct draft *draft, const struc
                                                        sizeof(draft->clocksource))
                                 : "",
         };
+        draft->request.rules.has_leaders = open->command;
         r = holding_charge(pending->holding, &broker->policy, RESOURCE_LEASES, 0, error);
         return r < 0 ? r : open_what_fits(pending, draft, caller, error);
 }

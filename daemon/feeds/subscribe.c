@@ -78,9 +78,14 @@ static int add_part(struct feed *feed, const struct caller *caller, const struct
                              : append_part(feed, event, pmu, &attr, error);
 }
 
-static int add_counters(struct feed *feed, const struct caller *caller, const struct event_list *list,
+static int add_counters(struct feed *feed, const struct caller *caller, struct event_list *list,
                         struct pmud_page_counter *counters, struct pmud_error *error)
 {
+        /* A metric's time needs no counter here, since each sample has its own. */
+        for (size_t i = list->n_events; i-- > 0 && list->n_events > 1;)
+                if (list->events[i].from_metric && list->events[i].kind == EVENT_TICKS)
+                        event_list_remove(list, i);
+
         for (; feed->n_counters < list->n_events; feed->n_counters++) {
                 const struct event *event = &list->events[feed->n_counters];
                 struct pmud_page_counter *counter = &counters[feed->n_counters];

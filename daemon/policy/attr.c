@@ -2,14 +2,9 @@
 #include "base/events/quirks.h"
 #include "base/text.h"
 
-static bool is_generic(uint32_t type)
-{
-        return type == PERF_TYPE_HARDWARE || type == PERF_TYPE_HW_CACHE;
-}
-
 static const struct event_quirk *find_quirk(struct encoding encoding, const struct pmu *pmu, unsigned effect)
 {
-        return pmu && pmu->kind == PMU_CORE && !is_generic(encoding.type)
+        return pmu && pmu->kind == PMU_CORE && !type_is_generic(encoding.type)
                        ? event_quirk_find(pmu, encoding.config, effect)
                        : NULL;
 }
@@ -24,7 +19,8 @@ static void set_flag(struct perf_event_attr *attr, const struct pmu *pmu, const 
 }
 
 static int check_encoding(const struct perf_event_attr *attr, const struct event *event,
-                          const struct event_part *part, struct pmud_error *error)
+                          const struct event_part *part, const struct attr_rules *rules,
+                          struct pmud_error *error)
 {
         const struct pmu *pmu = part->pmu;
 
@@ -36,7 +32,7 @@ static int check_encoding(const struct perf_event_attr *attr, const struct event
                                  event->name);
 
         const struct event_quirk *quirk = find_quirk(encoding_of(attr), pmu, QUIRK_REFUSED);
-        if (quirk)
+        if (quirk && !(rules->has_leaders && (quirk->effects & QUIRK_HAS_LEADER)))
                 return pmud_fail(error, quirk->code, quirk->reason, "\"%s\" %s", event->name, quirk->why);
         if (part->unsampled)
                 return pmud_fail(error, -EOPNOTSUPP, "only-sampled",
@@ -83,7 +79,7 @@ static int set_modes(struct perf_event_attr *attr, const struct event *event, co
 /* An event that the PMU has no alias for stays generic, and the kernel refuses it. */
 static void replace_generic(struct perf_event_attr *attr, const struct core *core)
 {
-        for (size_t i = 0; i < N_GENERIC_ALIASES && is_generic(attr->type); i++)
+        for (size_t i = 0; i < N_GENERIC_ALIASES && type_is_generic(attr->type); i++)
                 if (core->aliased[i] && generic_aliases[i].generic == GENERIC_ID(attr->type, attr->config)) {
                         attr->type = core->pmu->type;
                         attr->config = core->aliased[i];
@@ -107,7 +103,7 @@ int attr_make(struct perf_event_attr *attr, const struct event *event, const str
                 set_flag(attr, part->pmu, "rdpmc", false);
         }
 
-        int r = check_encoding(attr, event, part, error);
+        int r = check_encoding(attr, event, part, rules, error);
         return r < 0 ? r : set_modes(attr, event, core, rules, error);
 }
 
@@ -133,7 +129,7 @@ bool encoding_takes_counter(const struct encoding *encoding, const struct pmu *p
 static uint32_t generic_of(const struct event_part *part, const struct core *core,
                            const struct perf_event_attr *attr)
 {
-        if (part && (is_generic(part->type) || part->type == PERF_TYPE_TRACEPOINT))
+        if (part && (type_is_generic(part->type) || part->type == PERF_TYPE_TRACEPOINT))
                 return GENERIC_ID(part->type, part->config[0]);
         for (size_t i = 0; core && i < N_GENERIC_ALIASES; i++)
                 if (core->aliased[i] && core->aliased[i] == attr->config && !attr->config1 && !attr->config2)

@@ -15,6 +15,7 @@
 struct attr_rules {
         unsigned rights;
         bool implicit_kernel; /* as in struct policy */
+        bool has_leaders;     /* an event that needs a leader of its own kind will get one */
 };
 
 /*

@@ -1,5 +1,5 @@
 report_tests = {
-  'counts': pmuctl.extract_objects('child.c', 'command_counters.c', 'output/counts.c', 'output/format.c', 'output/table.c', 'verb.c'),
+  'counts': pmuctl.extract_objects('child.c', 'command_counters.c', 'output/counts.c', 'output/format.c', 'output/metrics.c', 'output/table.c', 'verb.c'),
   'regions': [],
 }
 foreach name, objects : report_tests

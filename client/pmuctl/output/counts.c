@@ -2,6 +2,7 @@
 
 #include "client/pmuctl/output/counts.h"
 #include "client/pmuctl/output/format.h"
+#include "client/pmuctl/output/metrics.h"
 #include "client/report/ratio.h"
 
 static const struct column columns[] = {
@@ -11,6 +12,7 @@ static const struct column columns[] = {
         { "rate", "RATE", COLUMN_RIGHT },
         { "scope", "SCOPE" },
         { "modes", "MODES", COLUMN_OPTIONAL },
+        { "pass", "PASS", COLUMN_RIGHT | COLUMN_OPTIONAL },
         { "state", "NOTE", COLUMN_OPTIONAL },
         { "share" },
         { "partial_value" },
@@ -67,6 +69,7 @@ static void add_count(struct table *table, const struct row *row)
         if (row->target.kind == TARGET_SOCKET)
                 table_shown_as(table, "socket-wide");
         table_text(table, named_counter_modes(&row->counter));
+        table_uint_if(table, row->pass > 0, row->pass);
         add_state(table, row);
         table_double(table, row->share);
         table_amount(table, row->share > 0 && !row_is_whole(row), row);
@@ -102,6 +105,7 @@ static void add_domains(struct table *table, struct row *const *parts, size_t n_
 int counts_print(const struct report *report, const struct options *options, struct pmud_error *error)
 {
         CLEANUP(table_freep) struct table *table = TABLE(TABLE_LIST, columns);
+        CLEANUP(table_freep) struct table *metrics = metrics_table_of_command(report);
         struct row *const *rows = report->rows;
 
         for (size_t i = 0, next = 1; i < report->n_rows; i = next++) {
@@ -116,10 +120,16 @@ int counts_print(const struct report *report, const struct options *options, str
                 add_domains(table, rows + i + 1, next - i - 1, options->json);
         }
 
+        table_chain(table, metrics);
+
         int r = table_print(table, options, error);
         if (r < 0 || options->json)
                 return r;
         fprintf(options->out, "\nelapsed: %s\n", format_quantity((double)report->elapsed_ns, "ns").text);
+        if (report->passes > 0)
+                fprintf(options->out,
+                        "passes: %u (the command ran that often, and the time is that of all runs)\n",
+                        report->passes);
         for (size_t i = 0; i < report->n_rows; i++)
                 if (rows[i]->ratio)
                         print_ratio(rows[i], options->out);

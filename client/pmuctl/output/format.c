@@ -27,7 +27,8 @@ struct formatted format_quantity(double value, const char *unit)
         static const char *const times[] = { "ns", "us", "ms", "s" };
         bool is_time = strcmp(unit, "ns") == 0 || strncmp(unit, "ns/", 3) == 0;
         /* A unit that sysfs gave, such as MiB, may have a prefix already. */
-        bool is_bare = !unit[0] || unit[0] == '/' || strcmp(unit, "B") == 0 || strncmp(unit, "B/", 2) == 0;
+        bool is_bare = !unit[0] || unit[0] == '/' || strcmp(unit, "B") == 0 || strncmp(unit, "B/", 2) == 0 ||
+                       strcmp(unit, "Hz") == 0;
         size_t steps = is_time ? ARRAY_SIZE(times) : is_bare ? ARRAY_SIZE(prefixes) : 1, step = 0;
         struct formatted result;
 

@@ -23,6 +23,7 @@ struct table {
         size_t n_columns;
         struct cell *cells;
         size_t n_cells;
+        struct table *next; /* printed with this one */
         bool titled, out_of_memory;
 };
 
@@ -159,8 +160,9 @@ static json_object *new_rows(const struct table *table)
 {
         json_object *array = json_object_new_array();
 
-        for (size_t row = 0; row < table_rows(table); row++)
-                array = append(array, new_row(table, row));
+        for (; table; table = table->next)
+                for (size_t row = 0; row < table_rows(table); row++)
+                        array = append(array, new_row(table, row));
         return array;
 }
 
@@ -311,6 +313,14 @@ void table_nest(struct table *table, const struct table *other)
         add_value(table, failed(other) ? NULL : new_rows(other));
 }
 
+void table_chain(struct table *table, struct table *other)
+{
+        if (table)
+                table->next = other;
+        if (table && failed(other))
+                table->out_of_memory = true;
+}
+
 /* Takes `value`. json-c leaves characters above ASCII as they are, also those that steer a terminal. */
 static bool print_json(json_object *value, int flags, FILE *out)
 {
@@ -343,9 +353,10 @@ static bool print_as_json(const struct table *table, FILE *out)
 
         if (table->shape == TABLE_LIST)
                 return print_json(new_rows(table), whole, out);
-        for (size_t row = 0; row < table_rows(table); row++)
-                if (!print_json(new_row(table, row), table->shape == TABLE_RECORD ? whole : 0, out))
-                        return false;
+        for (; table; table = table->next)
+                for (size_t row = 0; row < table_rows(table); row++)
+                        if (!print_json(new_row(table, row), table->shape == TABLE_RECORD ? whole : 0, out))
+                                return false;
         return true;
 }
 
@@ -446,7 +457,13 @@ int table_print(struct table *table, const struct options *options, struct pmud_
                 return pmud_fail_memory(error);
 
         bool done = options->json ? print_as_json(table, options->out) : print_as_text(table, options->out);
-        clear_cells(table);
+        if (table->next && !options->json) {
+                if (table_rows(table) > 0 && table_rows(table->next) > 0)
+                        fputc('\n', options->out);
+                done = done && print_as_text(table->next, options->out);
+        }
+        for (; table; table = take_pointer(&table->next))
+                clear_cells(table);
         if (fflush(options->out) != 0 || ferror(options->out))
                 return pmud_fail(error, -EIO, "system", "cannot write the report: %m");
         return done ? 0 : pmud_fail_memory(error);

@@ -55,6 +55,9 @@ void table_texts(struct table *table, char *const *texts, size_t n_texts);
 /* In JSON, the other table's array; nothing in text. */
 void table_nest(struct table *table, const struct table *other);
 
+/* Has table_print print the other table too: in JSON as more rows of this one, and in text below it. */
+void table_chain(struct table *table, struct table *other);
+
 /* Leaves the rest of the row blank. */
 void table_end_row(struct table *table);
 

@@ -4,7 +4,7 @@
 static int run(const struct options *options, struct pmud_error *error)
 {
         return stream_feed(options, BANDWIDTH_EVENTS, options->json ? STREAM_BY_EVENT : STREAM_BANDWIDTH,
-                           error);
+                           NULL, error);
 }
 
 const struct verb verb_bandwidth = {

@@ -4,6 +4,7 @@
 #include "base/events/event.h"
 #include "client/pmuctl/command_counters.h"
 #include "client/pmuctl/output/counts.h"
+#include "client/pmuctl/passes.h"
 #include "client/pmuctl/verb.h"
 #include "client/report/feed.h"
 #include "client/report/ratio.h"
@@ -56,10 +57,8 @@ static int open_feed(struct session *session, const struct options *options, con
                        ?: feed_delta_open(&session->delta, options->socket, uncore, NULL, error);
 }
 
-static int print_report(const struct session *session, const struct options *options,
-                        struct pmud_error *error)
+static int add_rows(const struct session *session, struct report *report, struct pmud_error *error)
 {
-        CLEANUP(report_clear) struct report report = { .elapsed_ns = session->elapsed_ns };
         struct row *own[PMUD_MAX_EVENTS] = { 0 };
         double values[PMUD_MAX_EVENTS] = { 0 };
         int r = 0;
@@ -73,7 +72,7 @@ static int print_report(const struct session *session, const struct options *opt
                 if (event->uncore) {
                         if (in_feed == session->delta.n_counters)
                                 return pmud_fail_protocol(error);
-                        r = feed_delta_report_sum(&session->delta, in_feed++, &report);
+                        r = feed_delta_report_sum(&session->delta, in_feed++, report);
                         continue;
                 }
                 if (event->parts == 0) {
@@ -82,27 +81,25 @@ static int print_report(const struct session *session, const struct options *opt
                         row.share = 1;
                 } else if (!session->detached && !session->revoked)
                         r = command_counters_read(&session->counters, i, &row, error);
-                own[i] = report_add(&report, &row);
+                own[i] = report_add(report, &row);
                 if (!own[i])
                         return pmud_fail_memory(error);
                 values[i] = row_is_whole(&row) ? (double)row.count : NAN;
         }
         ratios_add(own, values, PMUD_MAX_EVENTS);
-        return r < 0 ? r : counts_print(&report, options, error);
+        report->elapsed_ns += session->elapsed_ns;
+        return r;
 }
 
-static int run(const struct options *options, struct pmud_error *error)
+/* Runs the command once, and returns its exit code. One that could not be started adds no rows. */
+static int count_command(const struct options *options, const char *events, struct report *report,
+                         struct pmud_error *error)
 {
         CLEANUP(session_clear) struct session session = { .child = CHILD_INIT };
-        const char *events = options->events;
 
-        if (!options->command)
-                return fail_usage(error, "no command is given; run pmuctl stat -e EVENTS -- COMMAND");
         session.detached = exec_detaches_counters(options->command[0]);
 
-        int r = events ? 0 : choose_events(options, &events, error);
-        if (r >= 0)
-                r = command_counters_open(&session.counters, &session.child, options, events, error);
+        int r = command_counters_open(&session.counters, &session.child, options, events, error);
         if (r >= 0)
                 r = open_feed(&session, options, events, error);
         if (r < 0)
@@ -131,8 +128,56 @@ static int run(const struct options *options, struct pmud_error *error)
                 say("%s is not counted: the kernel detaches counters from a program that is setuid, setgid, "
                     "unreadable or has capabilities; run pmuctl as the user that it becomes",
                     options->command[0]);
-        r = print_report(&session, options, error);
+        r = add_rows(&session, report, error);
         return r < 0 ? r : status;
+}
+
+/* A command that fails is not run again, and the metrics that needed the later passes are unavailable. */
+static int count_metrics(const struct options *options, const struct metric_choice *choice,
+                         struct report *report, struct pmud_error *error)
+{
+        CLEANUP(passes_clear) struct passes passes = { 0 };
+        int status = passes_plan(&passes, choice, options, error);
+        unsigned done = 0;
+
+        while (status == 0 && done < passes.count) {
+                char events[EVENT_LIST_MAX + 1];
+                size_t first = report->n_rows;
+
+                passes_events(&passes, done++, options, events);
+                status = count_command(options, events, report, error);
+                for (size_t i = first; passes.count > 1 && i < report->n_rows; i++)
+                        report->passes = report->rows[i]->pass = done;
+        }
+        if (status > 0 && done < passes.count && report->n_rows > 0)
+                say("%s ended with %d in pass %u of %zu, and is not run again", options->command[0], status,
+                    done, passes.count);
+        return status >= 0 && report_add_command_metrics(report, &choice->list) < 0 ? pmud_fail_memory(error)
+                                                                                    : status;
+}
+
+static int run(const struct options *options, struct pmud_error *error)
+{
+        CLEANUP(metric_choice_close) struct metric_choice choice = { 0 };
+        CLEANUP(report_clear) struct report report = { 0 };
+        const char *events = options->events;
+        int status;
+
+        if (!options->command)
+                return fail_usage(error, "no command is given; run pmuctl stat -e EVENTS -- COMMAND");
+        if (options->passes && !options->metrics)
+                return fail_usage(error, "--passes shares out the events of metrics; name some with -M");
+
+        if (options->metrics) {
+                status = metric_choice_open(&choice, options, METRIC_OF_COMMAND, error);
+                if (status == 0 && !events)
+                        status = metric_choice_require(&choice, error);
+                status = status ?: count_metrics(options, &choice, &report, error);
+        } else {
+                status = events ? 0 : choose_events(options, &events, error);
+                status = status < 0 ? status : count_command(options, events, &report, error);
+        }
+        return status < 0 || report.n_rows == 0 ? status : counts_print(&report, options, error) ?: status;
 }
 
 const struct verb verb_stat = {
@@ -144,7 +189,10 @@ const struct verb verb_stat = {
                 "An event counts in user mode only, as MODES shows; add :uk to count the kernel too.\n"
                 "Uncore events are counted once for each socket, whoever causes them. A count that was\n"
                 "multiplexed or pushed out is \"unavailable\", with what was seen of it in a note.\n"
+                "-M counts the events of METRICS, which pmuctl events --metrics lists, and shows their values.\n"
+                "If those do not fit the counters, --passes runs COMMAND once for each set that does.\n"
                 "The table goes to stderr and JSON to stdout. The exit code is the command's.\n",
-        .options = OPTION_JSON | OPTION_EVENTS | OPTION_OUTPUT | OPTION_COMMAND,
+        .options =
+                OPTION_JSON | OPTION_EVENTS | OPTION_METRICS | OPTION_PASSES | OPTION_OUTPUT | OPTION_COMMAND,
         .run = run,
 };

@@ -1,0 +1,54 @@
+#include <math.h>
+
+#include "client/pmuctl/output/metrics.h"
+
+static const struct column command_columns[] = { { "scope", "SCOPE" }, { "passes" }, METRIC_COLUMNS };
+
+struct formatted format_metric(const struct metric_row *row)
+{
+        struct formatted result = { "unavailable" };
+        double value = metric_row_value(row);
+        const char *unit = row->metric->unit;
+
+        if (isnan(value))
+                return result;
+        if (strcmp(unit, "Hz") == 0 || strcmp(unit, "B/s") == 0 || (!unit[0] && fabs(value) >= 1000))
+                return format_quantity(value, unit);
+        /* Two decimals would show a small ratio as 0. */
+        snprintf(result.text, sizeof(result.text), fabs(value) < 0.1 && value != 0 ? "%.2g%s%s" : "%.2f%s%s",
+                 value, unit[0] && unit[0] != '%' ? " " : "", unit);
+        return result;
+}
+
+void metrics_add_cells(struct table *table, const struct metric_row *row)
+{
+        double value = metric_row_value(row);
+        char note[sizeof(row->metric->why->message)];
+
+        table_text(table, row->metric->name);
+        table_double(table, value);
+        table_shown_as(table, "%s", format_metric(row).text);
+        table_text(table, metric_modes(row->metric));
+        if (!*metric_row_explain(row, note, sizeof(note)) && row->passes > 1)
+                snprintf(note, sizeof(note), "from the counts of %u runs", row->passes);
+        table_text(table, *note ? note : NULL);
+        table_shown_as(table, "%s", note);
+        table_text(table, row->metric->unit);
+        table_text(table, isnan(value) ? "unavailable" : "whole");
+        table_null(table);
+}
+
+struct table *metrics_table_of_command(const struct report *report)
+{
+        struct table *table = TABLE(TABLE_LIST, command_columns);
+
+        for (size_t i = 0; i < report->n_metrics; i++) {
+                const struct metric_row *row = report->metrics[i];
+
+                table_text(table, target_kind_name(row->target.kind));
+                table_shown_as(table, "%s", row->target.kind == TARGET_SOCKET ? "socket-wide" : "command");
+                table_uint_if(table, report->passes > 0, row->passes);
+                metrics_add_cells(table, row);
+        }
+        return table;
+}

@@ -1,0 +1,244 @@
+#include <math.h>
+
+#include "base/array.h"
+#include "client/report/metric.h"
+
+static bool has_modes(const struct event *event)
+{
+        return event->kind != EVENT_TICKS && event->kind != EVENT_UNCORE && !event->kernel_only &&
+               !event->any_mode;
+}
+
+static bool is_part(const struct named_counter *counter, const struct event_part *part)
+{
+        const struct encoding *encoding = &counter->id.encoding;
+
+        if (part->pmu && strcmp(counter->id.pmu, part->pmu->name) != 0 &&
+            strcmp(counter->id.pmu, part->pmu->family) != 0)
+                return false;
+        if (counter->generic && (type_is_generic(part->type) || type_is_software(part->type)))
+                return counter->generic == GENERIC_ID(part->type, part->config[0]);
+        if (encoding->type != part->type || encoding->config[0] != part->config[0])
+                return false;
+        return counter->id_is_partial ||
+               (encoding->config[1] == part->config[1] && encoding->config[2] == part->config[2]);
+}
+
+/* The daemon sets flags of its own in Arm's config1, and a feed does not tell config1, so a name helps. */
+static bool counts_input(const struct named_counter *counter, const struct event *input)
+{
+        unsigned modes = input->modes ?: EVENT_USER;
+        bool is_named_so = strcasecmp(counter->name, input->name) == 0;
+        struct named_counter known = *counter;
+
+        if (input->kind == EVENT_TICKS)
+                return !counter->id.pmu[0] && strcmp(counter->unit, "ns") == 0;
+        if (!is_named_so && (counter->id_is_partial || input->kind == EVENT_UNCORE) && !counter->generic)
+                return false;
+        /* Where a PMU cannot tell the modes apart, an event without a modifier counts both. */
+        if (has_modes(input) && !(is_named_so && !named_counter_hides_kernel(counter)) &&
+            counter->id.encoding.excludes != ((modes & EVENT_USER ? 0U : EXCLUDES_USER) |
+                                              (modes & EVENT_KERNEL ? 0U : EXCLUDES_KERNEL)))
+                return false;
+        if (input->kind == EVENT_CORE && counter->parts > input->n_parts)
+                return false;
+        known.id_is_partial |= is_named_so;
+        for (size_t i = 0; i < input->n_parts; i++)
+                if (is_part(&known, &input->parts[i]))
+                        return true;
+        return false;
+}
+
+struct metric_row *report_add_metric(struct report *report, const struct target *target,
+                                     const struct metric_list *list, size_t place)
+{
+        const struct metric *metric = &list->metrics[place];
+        struct metric_row *row = calloc(1, sizeof(*row) + metric->n_inputs * sizeof(row->inputs[0]));
+
+        if (!row || !APPEND(report->metrics, report->n_metrics)) {
+                free(row);
+                return NULL;
+        }
+        *row = (struct metric_row){ *target, metric, (unsigned)place };
+        return report->metrics[report->n_metrics - 1] = row;
+}
+
+static void add_input(struct metric_row *metric, size_t input, bool found, double value)
+{
+        metric->inputs[input] += found ? value : NAN;
+        if (metric->state == METRIC_HAS_INPUTS && isnan(metric->inputs[input])) {
+                metric->state = found ? METRIC_HAS_PARTIAL_INPUT : METRIC_LACKS_INPUT;
+                metric->faulty = input;
+        }
+}
+
+static size_t find_input(const struct event *input, struct row *const *rows, size_t n)
+{
+        size_t at = 0;
+
+        while (at < n && !(rows[at] && counts_input(&rows[at]->counter, input)))
+                at++;
+        return at;
+}
+
+void metric_row_add(struct metric_row *metric, struct row *const *rows, const double *values, size_t n)
+{
+        for (size_t i = 0; i < metric->metric->n_inputs; i++) {
+                const struct event *input = &metric->metric->inputs[i];
+                size_t at = find_input(input, rows, n);
+
+                if (at < n && input->kind == EVENT_TICKS)
+                        add_input(metric, i, true, values[at] * rows[at]->counter.scale);
+                else
+                        add_input(metric, i, at < n, at < n ? values[at] : NAN);
+        }
+}
+
+/* Takes the inputs from rows that hold counts. The time is that of the first input's row. */
+static void take_counts(struct metric_row *metric, struct row *const *rows, size_t n, uint64_t elapsed_ns)
+{
+        const struct metric *definition = metric->metric;
+        unsigned passes[METRIC_INPUTS_MAX];
+
+        for (size_t i = definition->n_inputs; i-- > 0;) {
+                if (definition->inputs[i].kind == EVENT_TICKS)
+                        continue;
+
+                size_t at = find_input(&definition->inputs[i], rows, n), seen = 0;
+                add_input(metric, i, at < n,
+                          at < n && row_is_whole(rows[at]) ? (double)rows[at]->count : NAN);
+                if (at == n)
+                        continue;
+                elapsed_ns = rows[at]->elapsed_ns;
+                while (seen < metric->passes && passes[seen] != rows[at]->pass)
+                        seen++;
+                if (seen == metric->passes)
+                        passes[metric->passes++] = rows[at]->pass;
+        }
+        for (size_t i = 0; i < definition->n_inputs; i++)
+                if (definition->inputs[i].kind == EVENT_TICKS)
+                        metric->inputs[i] = (double)elapsed_ns;
+}
+
+static bool has_all_inputs(const struct metric *metric, struct row *const *rows, size_t n)
+{
+        for (size_t i = 0; i < metric->n_inputs; i++)
+                if (metric->inputs[i].kind != EVENT_TICKS && find_input(&metric->inputs[i], rows, n) == n)
+                        return false;
+        return true;
+}
+
+/* A socket's event has a row for its sum, and the rows for each socket come after that. */
+int report_add_command_metrics(struct report *report, const struct metric_list *list)
+{
+        for (size_t place = 0; place < list->count; place++) {
+                const struct metric *metric = &list->metrics[place];
+                struct target target = { metric->is_uncore ? TARGET_SOCKET : TARGET_COMMAND };
+                struct metric_row *row = report_add_metric(report, &target, list, place);
+                size_t first = 0, end = 0;
+
+                if (!row)
+                        return -ENOMEM;
+                /* Inputs from one run are better than from several. */
+                do {
+                        first = end;
+                        while (end < report->n_rows && report->rows[end]->pass == report->rows[first]->pass)
+                                end++;
+                } while (first < end && !has_all_inputs(metric, report->rows + first, end - first));
+                if (first == end)
+                        first = 0;
+                take_counts(row, report->rows + first, end - first,
+                            first < end ? report->rows[first]->elapsed_ns : report->elapsed_ns);
+        }
+        return 0;
+}
+
+static int add_of_domains(struct report *report, const struct metric_list *list, size_t first, size_t end)
+{
+        for (size_t place = 0; place < list->count; place++) {
+                const struct metric *metric = &list->metrics[place];
+
+                if (metric->why || metric->of_whole_machine)
+                        continue;
+
+                struct metric_row *row = report_add_metric(report, &report->rows[first]->target, list, place);
+                if (!row)
+                        return -ENOMEM;
+                take_counts(row, report->rows + first, end - first, report->elapsed_ns);
+        }
+        return 0;
+}
+
+static int add_of_machine(struct report *report, const struct metric_list *list, size_t place)
+{
+        const struct metric *metric = &list->metrics[place];
+        struct metric_row *row =
+                report_add_metric(report, &(struct target){ TARGET_SOCKET, ALL_DOMAINS }, list, place);
+
+        for (size_t i = 0; row && i < metric->n_inputs; i++) {
+                const struct event *input = &metric->inputs[i];
+                size_t first = find_input(input, report->rows, report->n_rows);
+
+                if (input->kind == EVENT_TICKS || first == report->n_rows) {
+                        add_input(row, i, input->kind == EVENT_TICKS, (double)report->elapsed_ns);
+                        continue;
+                }
+                for (struct row **at = report->rows; at < report->rows + report->n_rows; at++)
+                        if ((*at)->place == report->rows[first]->place)
+                                add_input(row, i, true, row_is_whole(*at) ? (double)(*at)->count : NAN);
+        }
+        return row ? 0 : -ENOMEM;
+}
+
+int report_add_feed_metrics(struct report *report, const struct metric_list *list)
+{
+        int r = 0;
+
+        for (size_t first = 0, end = 0; r == 0 && first < report->n_rows; first = end) {
+                while (end < report->n_rows &&
+                       report->rows[end]->target.domain == report->rows[first]->target.domain)
+                        end++;
+                r = add_of_domains(report, list, first, end);
+        }
+        for (size_t place = 0; r == 0 && place < list->count; place++)
+                if (list->metrics[place].why || list->metrics[place].of_whole_machine)
+                        r = add_of_machine(report, list, place);
+        return r;
+}
+
+double metric_row_value(const struct metric_row *row)
+{
+        if (row->state != METRIC_HAS_INPUTS || (row->target.kind == TARGET_REGION && row->spans == 0))
+                return NAN;
+        return metric_evaluate(row->metric, row->inputs);
+}
+
+char *metric_row_explain(const struct metric_row *row, char *buffer, size_t size)
+{
+        const struct metric *metric = row->metric;
+        bool is_region = row->target.kind == TARGET_REGION;
+
+        if (metric->why)
+                snprintf(buffer, size, "%s", metric->why->message);
+        else if (row->state == METRIC_LACKS_INPUT)
+                snprintf(buffer, size, is_region ? "the lease lacks %s" : "%s was not counted",
+                         metric->inputs[row->faulty].name);
+        else if (row->state == METRIC_HAS_PARTIAL_INPUT)
+                snprintf(buffer, size, "%s was not counted for the whole time",
+                         metric->inputs[row->faulty].name);
+        else if (is_region && row->spans == 0)
+                snprintf(buffer, size, "there are no spans");
+        else
+                snprintf(buffer, size, "%s", isnan(metric_row_value(row)) ? "a divisor is 0" : "");
+        return buffer;
+}
+
+const char *metric_modes(const struct metric *metric)
+{
+        unsigned modes = 0;
+
+        for (size_t i = 0; i < metric->n_inputs; i++)
+                if (has_modes(&metric->inputs[i]))
+                        modes |= metric->inputs[i].modes ?: EVENT_USER;
+        return modes_name(modes & EVENT_USER, modes & EVENT_KERNEL);
+}
