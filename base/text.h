@@ -27,3 +27,13 @@ static inline void text_copy(char *to, size_t size, const char *from)
         memcpy(to, from, length);
         to[length] = '\0';
 }
+
+#define TEXT_HASH_START UINT64_C(0xcbf29ce484222325)
+
+/* Adds a text to a hash (FNV-1a). */
+static inline uint64_t text_hash(uint64_t hash, const char *text)
+{
+        for (; *text; text++)
+                hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
+        return hash;
+}

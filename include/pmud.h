@@ -156,10 +156,46 @@ const char *pmud_region_name(const struct pmud_region *region);
 uint64_t pmud_region_overhead(const struct pmud_region *region, unsigned counter);
 
 /*
+ * Scopes and spans: regions with no set-up. PMUD_SCOPE("name") in <pmud/scope.h> measures to the end of its
+ * block. A thread's first use opens a lease on $PMUD_EVENTS, or on "auto", and the thread's end closes it.
+ * Nothing here can fail: without a daemon, nothing is recorded. None of it may run in a signal handler.
+ * With -DPMUD_DISABLE these calls do nothing, and need no library.
+ */
+
+#define PMUD_MAX_SCOPES 1024 /* names in one process */
+
+struct pmud_scope;
+
+/* A span as a value, for tasks and coroutines. It may be moved, and used by one thread at a time. */
+struct pmud_span {
+        uint64_t opaque[48];
+};
+
+#ifndef PMUD_DISABLE
+/*
  * Gives the calling thread a tag, such as a request's number. A slow span that ends on this thread is kept
  * with the tag of the last call, and `pmuctl explain` shows it.
  */
 void pmud_tag(uint64_t tag);
+/*
+ * What PMUD_SCOPE does, for other languages. `*scope` need not be initialised. Each begin has one end, on the
+ * same thread; an end on another counts as dropped.
+ */
+void pmud_scope_begin(struct pmud_scope *scope, const char *name);
+void pmud_scope_end(struct pmud_scope *scope);
+/* Begins a span of this `name` on the calling thread. `*span` need not be initialised. */
+void pmud_span_begin(struct pmud_span *span, const char *name);
+/* Stops counting, but for `ticks`. Call it on the thread that began or resumed the span, or that is dropped.
+ */
+void pmud_span_pause(struct pmud_span *span);
+/* Counts again, on the calling thread, which may be any. It does nothing unless the span is paused. */
+void pmud_span_resume(struct pmud_span *span);
+/* Records the span. A paused one may end on any thread. It does nothing after an end or a cancel, or on
+ * zeros. */
+void pmud_span_end(struct pmud_span *span);
+/* Forgets the span. */
+void pmud_span_cancel(struct pmud_span *span);
+#endif
 
 /*
  * Summaries: the distribution of one counter over the spans of one region or of many. Their values are raw,

@@ -13,6 +13,7 @@
  *
  * Each file calls only those below it:
  *
+ *   scope*.c, span.c   scopes and spans; scope.h has their list
  *   lease.c      the public open, close and describe
  *   adopt.c      from the daemon's grant to running counters
  *   registry.c   the process's leases and handles, across forks and the ends of threads
@@ -126,6 +127,7 @@ struct lease {
         struct roles roles;
         SLIST_HEAD(, region) regions;
         struct region_files region_files;
+        void (*on_retire)(struct lease *lease); /* or NULL; it runs on the owner, under the process lock */
 };
 
 static inline struct pmud_lease_handle *lease_handle(const struct pmud_lease *lease)
@@ -165,6 +167,8 @@ int pmud_lease_new(struct lease **ret, unsigned flags, struct pmud_error *error)
 /* Frees a lease at any stage of its opening. `forked`: the caller is a child of the process that opened it.
  */
 void pmud_lease_free(struct lease *lease, bool forked);
+/* Does now what the owner's end would do. Only for the owner, and a lease that has ended. */
+void pmud_lease_give_up(struct lease *lease);
 /* The lease behind a handle, in a forked child too. */
 struct lease *pmud_lease_find(const struct pmud_lease *public);
 /* Disables the calling thread's revoked leases, to make room on the PMU. Returns whether it has any. */
@@ -246,6 +250,33 @@ int pmud_lease_read_span(struct pmud_lease_handle *handle, uint64_t *values, uin
 
 /* region.c */
 
+/* After the reasons that a region's page names: a gap, a write, a stop or a failed read. */
+#define DROP_UNMEASURED PMUD_DROP_REASONS
+
+/* How a region's spans will be made. */
+struct region_use {
+        void (*empty_span)(struct pmud_region *region);
+        uint32_t tid; /* for its slow spans; 0 if it never changes threads */
+};
+
+static inline struct pmud_region_handle *region_handle(struct pmud_region *region)
+{
+        return (struct pmud_region_handle *)region;
+}
+
+/* Finds or makes a region, for the owner. `*ret` is set only on success. */
+int pmud_region_find(struct pmud_region **ret, struct lease *lease, const char *name,
+                     const struct region_use *use, struct pmud_error *error);
+/*
+ * The owner's end of a span that kept its own `start` and `epoch`. `now` is NULL if the counters are still to
+ * be read, and `off` if the clock's ring knows the time off the CPU.
+ */
+void pmud_region_end_from(struct pmud_region *region, const uint64_t *start, uint64_t epoch,
+                          const uint64_t *now, const struct off_cpu *off, uintptr_t stack);
+/* Counts a dropped span. Any thread of the process may call it. */
+void pmud_region_drop(struct pmud_region *region, unsigned reason);
+/* Gives a lease without regions those of a retired one with the same counters. */
+void pmud_regions_move(struct lease *to, struct lease *from, uint32_t tid);
 void pmud_regions_free(struct lease *lease);
 
 /* signals.c */

@@ -20,8 +20,6 @@
 #define CALIBRATION_SPANS 32
 /* In a region's `epoch`: the begin could not read the counters. */
 #define SPAN_UNREAD (PMUD_SPAN_CANCELLED - 1)
-/* After the reasons that the page names: a gap, a write, a stop or a failed read. */
-#define DROP_UNMEASURED PMUD_DROP_REASONS
 
 struct region {
         struct pmud_region_handle handle;
@@ -87,7 +85,6 @@ static void publish_waiting_drops(struct region *region)
                           __atomic_exchange_n(&region->waiting[reason], 0, __ATOMIC_SEQ_CST));
 }
 
-/* Counts a dropped span. Any thread of the process may call it. */
 static void drop(struct region *region, unsigned reason)
 {
         if (!reset_pending(region)) {
@@ -98,6 +95,11 @@ static void drop(struct region *region, unsigned reason)
         __atomic_fetch_add(&region->waiting[reason], 1, __ATOMIC_SEQ_CST);
         if (!reset_pending(region))
                 publish_waiting_drops(region);
+}
+
+void pmud_region_drop(struct pmud_region *region, unsigned reason)
+{
+        drop(region_of(region), reason);
 }
 
 static void clear(struct region *region)
@@ -254,15 +256,16 @@ void pmud_region_begin_slow(struct pmud_region *public)
 }
 
 /* Shows the span that has just been recorded to the keeper of slow spans. */
-static void keep_if_slow(struct region *region, const struct lease *lease)
+static void keep_if_slow(struct region *region, const struct lease *lease, const struct off_cpu *known)
 {
         uint64_t values[PMUD_MAX_EVENTS];
         struct off_cpu off = { 0 };
 
         for (unsigned i = 0; i < region->n_counters; i++)
                 values[i] = span_value(region, i);
-        pmud_clock_add_off_cpu(lease, region->handle.start, region->work.now, &off);
-        pmud_keeper_see(&region->keeper, &lease->roles, values, &off, lease->clocks);
+        if (!known)
+                pmud_clock_add_off_cpu(lease, region->handle.start, region->work.now, &off);
+        pmud_keeper_see(&region->keeper, &lease->roles, values, known ?: &off, lease->clocks);
         region->work.keep_above = pmud_keeper_limit(&region->keeper);
 }
 
@@ -310,9 +313,30 @@ static void end_anyhow(struct pmud_region *public, const uint64_t *now, bool kee
                         now = values;
                 set_recorder(region, stack);
                 if (end_span(region, now) && keeps_slow_spans)
-                        keep_if_slow(region, lease);
+                        keep_if_slow(region, lease, NULL);
                 set_recorder(region, 0);
         }
+}
+
+void pmud_region_end_from(struct pmud_region *public, const uint64_t *start, uint64_t epoch,
+                          const uint64_t *now, const struct off_cpu *off, uintptr_t stack)
+{
+        struct region *region = region_of(public);
+        const struct lease *lease = lease_unless_forked(region->handle.lease);
+        uint64_t values[PMUD_MAX_EVENTS], unused;
+
+        if (interrupts_recorder(region, lease, stack)) {
+                drop(region, PMUD_DROP_UNPAIRED);
+                return;
+        }
+        if (!now && pmud_lease_read_span(lease->handle, values, &unused, stack) == 0)
+                now = values;
+        set_recorder(region, stack);
+        memcpy(region->handle.start, start, region->n_counters * sizeof(*start));
+        region->handle.epoch = epoch;
+        if (end_span(region, now))
+                keep_if_slow(region, lease, off);
+        set_recorder(region, 0);
 }
 
 void pmud_region_finish_slow(struct pmud_region *region, const uint64_t *now)
@@ -359,7 +383,7 @@ static __attribute__((hot, noinline)) void empty_span(struct pmud_region *region
 }
 
 /* Measures empty spans. It also brings in every page that a span touches, the slow paths' too. */
-static void calibrate(struct region *region)
+static void calibrate(struct region *region, const struct region_use *use)
 {
         struct pmud_region *public = (struct pmud_region *)region;
 
@@ -368,15 +392,42 @@ static void calibrate(struct region *region)
         pmud_region_finish_slow(public, NULL);
         region->work.keep_above = UINT64_MAX;
         for (int i = 0; i < CALIBRATION_SPANS; i++)
-                empty_span(public);
+                use->empty_span(public);
 
         struct pmud_region_page *page = region->handle.page;
         for (struct pmud_region_counter *counter = counters_of(page); counter != region->handle.end;
              counter++)
                 counter->overhead = page->count ? counter->min : 0;
-        if (region->keeper.page)
+        if (region->keeper.page) {
                 region->keeper.page->kept = 0;
+                region->keeper.page->tid = use->tid;
+        }
         clear(region);
+}
+
+static void bind_to_lease(struct region *region, const struct lease *lease)
+{
+        region->handle.lease = lease->handle;
+        region->handle.resets = &lease->page->resets;
+}
+
+void pmud_regions_move(struct lease *to, struct lease *from, uint32_t tid)
+{
+        struct region *region;
+
+        to->regions = from->regions;
+        to->region_files = from->region_files;
+        SLIST_INIT(&from->regions);
+        from->region_files = (struct region_files){ 0 };
+        SLIST_FOREACH(region, &to->regions, link) {
+                bind_to_lease(region, to);
+                if (region->keeper.page)
+                        region->keeper.page->tid = tid;
+                /* Its thread may have been cancelled in mid-write. */
+                if (region->work.recorder)
+                        repair(region);
+                region->work.recorder = 0;
+        }
 }
 
 void pmud_regions_free(struct lease *lease)
@@ -389,7 +440,8 @@ void pmud_regions_free(struct lease *lease)
 }
 
 /* Gives the region a page, and hands that to the daemon so that pmuctl can read it. */
-static int publish(struct region *region, struct lease *lease, struct pmud_error *error)
+static int publish(struct region *region, struct lease *lease, const struct region_use *use,
+                   struct pmud_error *error)
 {
         struct pmud_region_handle *handle = &region->handle;
         int r;
@@ -399,14 +451,39 @@ static int publish(struct region *region, struct lease *lease, struct pmud_error
 
                 if ((r = pmud_region_page_take(&handle->page, &fd, lease, error)) < 0)
                         return r;
-                handle->lease = lease->handle;
-                handle->resets = &lease->page->resets;
+                bind_to_lease(region, lease);
                 handle->end = counters_of(handle->page) + region->n_counters;
                 pmud_keeper_init(&region->keeper, handle->page, region->n_counters);
-                calibrate(region);
+                calibrate(region, use);
                 r = pmud_region_page_send(lease, region->name, fd, error);
         } while (r == REGION_PAGE_AGAIN);
         return r;
+}
+
+int pmud_region_find(struct pmud_region **ret, struct lease *lease, const char *name,
+                     const struct region_use *use, struct pmud_error *error)
+{
+        struct region *region;
+
+        SLIST_FOREACH(region, &lease->regions, link)
+                if (strcmp(region->name, name) == 0)
+                        break;
+
+        if (!region) {
+                if (!(region = calloc(1, sizeof(*region) + strlen(name) + 1)))
+                        return pmud_fail_memory(error);
+                memcpy(region->name, name, strlen(name));
+                region->n_counters = lease->n_counters;
+
+                int r = publish(region, lease, use, error);
+                if (r < 0) {
+                        free(region);
+                        return r;
+                }
+                SLIST_INSERT_HEAD(&lease->regions, region, link);
+        }
+        *ret = (struct pmud_region *)region;
+        return pmud_error_clear(error);
 }
 
 int pmud_region_open(struct pmud_region **ret, struct pmud_lease *public, const char *name,
@@ -430,26 +507,7 @@ int pmud_region_open(struct pmud_region **ret, struct pmud_lease *public, const 
                 return pmud_fail(error, -E2BIG, "too-long",
                                  "the region's name has more than %d bytes; shorten it", PMUD_MAX_NAME);
 
-        struct region *region;
-        SLIST_FOREACH(region, &lease->regions, link)
-                if (strcmp(region->name, name) == 0)
-                        break;
-
-        if (!region) {
-                if (!(region = calloc(1, sizeof(*region) + strlen(name) + 1)))
-                        return pmud_fail_memory(error);
-                memcpy(region->name, name, strlen(name));
-                region->n_counters = lease->n_counters;
-
-                int r = publish(region, lease, error);
-                if (r < 0) {
-                        free(region);
-                        return r;
-                }
-                SLIST_INSERT_HEAD(&lease->regions, region, link);
-        }
-        *ret = (struct pmud_region *)region;
-        return pmud_error_clear(error);
+        return pmud_region_find(ret, lease, name, &(struct region_use){ empty_span }, error);
 }
 
 const char *pmud_region_name(const struct pmud_region *region)

@@ -39,9 +39,27 @@ static __attribute__((constructor)) void stay_loaded(void)
 }
 
 /*
- * Releases one lease of the calling thread, and returns whether it had any. The lock keeps a close on another
- * thread away. The daemon is not told: it sees the thread end, and a stuck one must not hold that up.
+ * Releases a lease of the calling thread, under the lock, which keeps a close on another thread away. Returns
+ * its connection. The daemon is not told: it sees the thread end, and a stuck one must not hold that up.
  */
+static struct connection *retire(struct lease *lease)
+{
+        __atomic_store_n(&lease->owner, 0, __ATOMIC_RELEASE);
+        pmud_lease_retire(lease);
+        if (lease->on_retire)
+                lease->on_retire(lease);
+        return take_pointer(&lease->connection);
+}
+
+void pmud_lease_give_up(struct lease *lease)
+{
+        pmud_process_lock();
+        struct connection *connection = retire(lease);
+        pmud_process_unlock();
+        pmud_connection_put(connection);
+}
+
+/* Returns whether the calling thread had a lease. */
 static bool retire_one(void)
 {
         CLEANUP(pmud_connection_putp) struct connection *connection = NULL;
@@ -50,10 +68,7 @@ static bool retire_one(void)
         pmud_process_lock();
         LIST_FOREACH(lease, &leases, link)
                 if (lease_if_owner(lease->handle)) {
-                        __atomic_store_n(&lease->owner, 0, __ATOMIC_RELEASE);
-                        pmud_lease_retire(lease);
-                        connection = lease->connection;
-                        lease->connection = NULL;
+                        connection = retire(lease);
                         break;
                 }
         pmud_process_unlock();

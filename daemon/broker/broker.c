@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "daemon/broker/lease.h"
-#include "daemon/broker/region.h"
+#include "daemon/broker/parking.h"
 #include "daemon/host/log.h"
 #include "daemon/state/save.h"
 
@@ -25,6 +25,7 @@ void broker_close(struct broker *broker)
         store_detach(&broker->store);
         while (!TAILQ_EMPTY(&broker->holdings))
                 holding_end(TAILQ_FIRST(&broker->holdings));
+        parking_clear(broker);
         regions_clear(broker);
         record_free(&broker->store, &broker->settings);
         sd_event_source_disable_unref(broker->leaderless_check);

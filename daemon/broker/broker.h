@@ -38,6 +38,7 @@ struct broker {
         TAILQ_HEAD(, region) regions; /* by id */
         void *regions_by_id;
         LIST_HEAD(, ended_regions) ended_by_process;
+        LIST_HEAD(, parked_regions) parked;
         LIST_HEAD(, copy_viewer) copy_viewers;
         /* Hears of each region that is new, reset or ended. */
         void (*on_region)(void *context, struct region *region);

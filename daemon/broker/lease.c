@@ -3,7 +3,7 @@
 #include "base/arch/arch.h"
 #include "base/arch/traits.h"
 #include "daemon/broker/lease.h"
-#include "daemon/broker/region.h"
+#include "daemon/broker/parking.h"
 #include "daemon/state/save.h"
 
 #define LEADERLESS_CHECK_US 400000
@@ -169,6 +169,7 @@ static void clear_lease(struct holding *holding)
 {
         struct lease *lease = lease_of(holding);
 
+        regions_park(lease);
         regions_end(lease);
         if (lease->polled)
                 LIST_REMOVE(lease, leaderless);

@@ -26,6 +26,8 @@ struct lease {
         uint32_t resets; /* of its regions, as on the lease page */
         LIST_HEAD(, region) regions;
         unsigned n_regions;
+        bool for_scopes;          /* see parking.h */
+        uint64_t inherited_token; /* of the lease whose regions it has, or 0 */
 };
 
 extern const struct holding_kind lease_kind;

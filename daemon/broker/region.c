@@ -123,15 +123,20 @@ static void keep_ended(struct region *region)
                 region_free(TAILQ_FIRST(&ended->regions));
 }
 
+void region_end(struct region *region)
+{
+        region_copies_end(region);
+        announce(region);
+        keep_ended(region);
+}
+
 void regions_end(struct lease *lease)
 {
         for (struct region *region = LIST_FIRST(&lease->regions), *next; region; region = next) {
                 next = LIST_NEXT(region, sibling);
                 LIST_REMOVE(region, sibling);
                 region->lease = NULL;
-                region_copies_end(region);
-                announce(region);
-                keep_ended(region);
+                region_end(region);
         }
 }
 
@@ -257,10 +262,13 @@ int region_add(struct lease *lease, const Pmud__Wire__AddRegion *add, struct fra
                struct pmud_error *error)
 {
         struct holding *holding = &lease->holding;
-        struct region_origin origin = {
-                broker_stamp(holding->broker), holding->id,  holding->uid, holding->pid,
-                holding->target.tid,           lease->resets
-        };
+        struct region_origin origin = { broker_stamp(holding->broker),
+                                        holding->id,
+                                        holding->uid,
+                                        holding->pid,
+                                        holding->target.tid,
+                                        lease->resets,
+                                        lease->for_scopes ? holding->token : 0 };
         int r = description_check_name(add->name, error), none = -1;
         int *fd = request->n_fds == 1 ? request->fds : &none;
         struct region *region;
@@ -297,11 +305,11 @@ int region_add(struct lease *lease, const Pmud__Wire__AddRegion *add, struct fra
 
 void region_reset(struct region *region)
 {
-        if (!region->lease) {
+        if (!region_is_live(region)) {
                 region_free(region);
                 return;
         }
-        region->origin.resets = region->lease->resets;
+        region->origin.resets = region->lease ? region->lease->resets : region->origin.resets + 1;
         /* A file's regions are all reset together, and its record has the count of the last. */
         if (!TAILQ_NEXT(region, in_file))
                 save_region_file(region->file, -1);

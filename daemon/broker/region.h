@@ -13,14 +13,15 @@ struct region_origin {
         uid_t uid;
         pid_t pid, tid;
         uint32_t resets; /* that have been asked for */
+        uint64_t token;  /* its lease's, if that is one of scopes */
 };
 
 struct region {
         TAILQ_ENTRY(region) link;
-        LIST_ENTRY(region) sibling; /* among its lease's */
+        LIST_ENTRY(region) sibling; /* among its lease's, or those parked with it */
         TAILQ_ENTRY(region) in_file, in_ended;
         struct broker *broker;
-        struct lease *lease;         /* NULL once it has ended */
+        struct lease *lease;         /* NULL once it has ended, and while it is parked */
         struct ended_regions *ended; /* of its process, from then on */
         struct region_origin origin;
         struct description *description; /* its lease's */
@@ -29,8 +30,14 @@ struct region {
         LIST_HEAD(, region_copy) copies;
         unsigned references; /* the broker's, and those of region_ref() */
         bool forgotten;      /* the broker has let go of it, and it is in no list */
+        bool parked;         /* see parking.h */
         char name[];
 };
+
+static inline bool region_is_live(const struct region *region)
+{
+        return region->lease || region->parked;
+}
 
 /* Adds a region to a lease whose pages are mapped. It takes the fd out of `request`. */
 int region_add(struct lease *lease, const Pmud__Wire__AddRegion *add, struct frame *request,
@@ -48,6 +55,8 @@ struct region *regions_after(const struct broker *broker, uint64_t id);
 
 /* Passes its lease's new count of resets on. An ended region has nobody to empty it, and is freed. */
 void region_reset(struct region *region);
+/* For a region that is in no lease, and not parked. It may be freed. */
+void region_end(struct region *region);
 /* For a lease that is going. */
 void regions_end(struct lease *lease);
 /* For a broker whose leases have all gone. */
@@ -85,7 +94,7 @@ static inline Pmud__Wire__Region *region_describe(const struct region *region, s
         PUT(row, pid, region->origin.pid);
         PUT(row, tid, region->origin.tid);
         PUT(row, resets, region->origin.resets);
-        PUT(row, ended, !region->lease);
+        PUT(row, ended, !region_is_live(region));
         if (region->file->number) {
                 PUT(row, offset, region->offset);
                 PUT(row, file, region->file->id);

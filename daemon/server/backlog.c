@@ -50,7 +50,7 @@ void backlog_add(struct backlog *backlog, struct region *region, bool is_new)
                 return;
         }
         *news = (struct news){ .id = region->origin.id, .uid = region->origin.uid, .is_new = is_new };
-        if (region->lease) {
+        if (region_is_live(region)) {
                 news->region = region_ref(region);
                 news->own_fd = !last || !last->region || region_fd(last->region) != region_fd(region);
         }

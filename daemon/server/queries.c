@@ -77,7 +77,7 @@ static int list_regions(struct exchange *exchange, const Pmud__Wire__Query *quer
                         PUT(&exchange->reply, next, passed);
                         break;
                 }
-                if (!(region->lease || query->ended) ||
+                if (!(region_is_live(region) || query->ended) ||
                     !watch_matches(&filter, &exchange->caller, region, &lineage))
                         continue;
                 if (!LISTING_ADD(exchange, regions, region_describe(region, &exchange->arena),

@@ -1,8 +1,9 @@
 #include "daemon/server/requests.h"
 #include "daemon/broker/admit.h"
-#include "daemon/broker/region.h"
+#include "daemon/broker/parking.h"
 #include "daemon/feeds/sampler.h"
 #include "daemon/feeds/subscribe.h"
+#include "daemon/host/life.h"
 #include "daemon/host/thread.h"
 #include "daemon/server/check.h"
 #include "daemon/server/queries.h"
@@ -107,6 +108,23 @@ static int serve_unscheduled(struct exchange *exchange, struct lease *lease)
         return r;
 }
 
+static int serve_attach(struct exchange *exchange, struct lease *lease)
+{
+        Pmud__Wire__Attached *attached = message_new(&exchange->arena, &pmud__wire__attached__descriptor);
+        int fd = lease_map_pages(lease, &exchange->error) ?: life_page_fd(&exchange->error);
+
+        if (fd < 0)
+                return fd;
+        if (!attached)
+                return pmud_fail_memory(&exchange->error);
+        PUT(attached, tid, lease->holding.target.tid);
+        PUT(attached, inherited, regions_inherit(lease, exchange->request->attach->earlier));
+        exchange->reply.attached = attached;
+        exchange->arena.fds[exchange->arena.n_fds++] = fd;
+        exchange->borrowed_fds = true;
+        return 0;
+}
+
 /* A request about something that the asking process holds. */
 static int serve_holder(struct exchange *exchange, const Pmud__Wire__Ref *ref)
 {
@@ -123,6 +141,8 @@ static int serve_holder(struct exchange *exchange, const Pmud__Wire__Ref *ref)
                 PUT(&exchange->reply, retry_ms, sampler_hurry(feed_of(holding)));
         else if (request->body_case == PMUD__WIRE__REQUEST__BODY_UNSCHEDULED && lease_of(holding))
                 r = serve_unscheduled(exchange, lease_of(holding));
+        else if (request->body_case == PMUD__WIRE__REQUEST__BODY_ATTACH && lease_of(holding))
+                r = serve_attach(exchange, lease_of(holding));
         else if (request->body_case == PMUD__WIRE__REQUEST__BODY_ADD_REGION && lease_of(holding)) {
                 r = lease_map_pages(lease_of(holding), &exchange->error)
                             ?: region_add(lease_of(holding), request->add_region, exchange->frame,
@@ -154,6 +174,8 @@ static int dispatch(struct exchange *exchange)
                 return serve_holder(exchange, request->unscheduled);
         case PMUD__WIRE__REQUEST__BODY_ADD_REGION:
                 return serve_holder(exchange, request->add_region->lease);
+        case PMUD__WIRE__REQUEST__BODY_ATTACH:
+                return serve_holder(exchange, request->attach->lease);
         case PMUD__WIRE__REQUEST__BODY_ABANDON:
                 take_back(exchange->connection, request->abandon);
                 return 0;
@@ -194,6 +216,7 @@ static bool is_for_a_holder(const Pmud__Wire__Request *request)
         return request->body_case == PMUD__WIRE__REQUEST__BODY_OPEN ||
                request->body_case == PMUD__WIRE__REQUEST__BODY_ANSWER ||
                request->body_case == PMUD__WIRE__REQUEST__BODY_CLOSE ||
+               request->body_case == PMUD__WIRE__REQUEST__BODY_ATTACH ||
                request->body_case == PMUD__WIRE__REQUEST__BODY_ADD_REGION;
 }
 

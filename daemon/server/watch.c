@@ -59,7 +59,7 @@ bool watch_matches(const struct region_filter *filter, const struct caller *call
 {
         /* An ending region's process may have gone, so all hear of it; a watcher ignores the end of a region
          * that it does not know. */
-        bool ending = !region->lease && !region->ended;
+        bool ending = !region_is_live(region) && !region->ended;
 
         return caller_sees(caller, region->origin.uid) &&
                (!filter->pid || filter->pid == region->origin.pid) &&
@@ -287,7 +287,7 @@ void watch_tell(void *context, struct region *region)
 
         LIST_FOREACH(watch, &server->watches, link) {
                 struct caller caller = watch_caller(watch);
-                bool is_new = region->lease && region->origin.id > watch->newest_id;
+                bool is_new = region_is_live(region) && region->origin.id > watch->newest_id;
 
                 if (is_new)
                         watch->newest_id = region->origin.id;

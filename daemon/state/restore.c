@@ -2,7 +2,7 @@
 #include "base/array.h"
 #include "base/text.h"
 #include "daemon/broker/lease.h"
-#include "daemon/broker/region.h"
+#include "daemon/broker/parking.h"
 #include "daemon/broker/target_command.h"
 #include "daemon/host/perf.h"
 #include "daemon/state/state.pb-c.h"
@@ -107,6 +107,7 @@ static bool load_lease(struct lease *lease, const Pmud__State__Lease *saved, str
                         lease->leaders.fds[lease->leaders.count++] = take_fd(fd);
 
         lease->resets = saved->resets;
+        lease->for_scopes = saved->for_scopes;
         return lease->page.data && lease->status.data && !(lease_status(lease)->flags & PMUD_NOTE_CLOSED) &&
                leaders_map_first(&lease->leaders, NULL) == 0 && !lease_is_over(lease) &&
                holding_charge(&lease->holding, NULL, RESOURCE_LEASES, lease_memory(n_events), NULL) == 0 &&
@@ -118,8 +119,8 @@ static void load_regions(struct broker *broker, struct region_file *file, const 
                          struct description *description)
 {
         const Pmud__Wire__Region *saved = whole->region;
-        struct region_origin origin = { saved->id,         saved->lease,      saved->uid,
-                                        (pid_t)saved->pid, (pid_t)saved->tid, saved->resets };
+        struct region_origin origin = { saved->id,         saved->lease,  saved->uid,  (pid_t)saved->pid,
+                                        (pid_t)saved->tid, saved->resets, whole->token };
         struct region *region;
 
         file->id = saved->file;
@@ -140,8 +141,10 @@ static void restore_region_file(struct broker *broker, const Pmud__State__Saved 
         struct lease *lease = lease_of(holding_find(broker, saved->lease));
         CLEANUP(region_file_putp) struct region_file *file = NULL;
 
-        /* A lease that is younger than the region has only been given the same id. */
-        if (lease && lease->holding.token >= saved->id)
+        /* A lease that is younger than the region, and has not inherited it, has only been given the same id.
+         */
+        if (lease &&
+            (whole->token ? lease->holding.token != whole->token : lease->holding.token >= saved->id))
                 lease = NULL;
 
         struct description *loaded = description_load(saved->label, saved->events, saved->n_events);
@@ -158,7 +161,10 @@ static void restore_region_file(struct broker *broker, const Pmud__State__Saved 
         /* Placing a region frees it if its process has gone. */
         for (struct region *region = TAILQ_FIRST(&file->regions), *next; region; region = next) {
                 next = TAILQ_NEXT(region, in_file);
-                region_place(region, lease);
+                if (!lease && whole->token)
+                        region_park(region);
+                else
+                        region_place(region, lease);
         }
 }
 
@@ -283,8 +289,7 @@ void restore_holdings(struct feeds *feeds, struct saved_entries *entries)
 {
         struct restored restored = { 0 };
 
-        /* Entries come oldest first, so a lease is there before its regions. But a feed may be older than its
-         * events. */
+        /* Entries come oldest first, but a feed may be older than its events, and a region than its lease. */
         for (int pass = 0; pass < 2; pass++)
                 for (size_t i = 0; i < entries->count; i++) {
                         CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
@@ -294,7 +299,7 @@ void restore_holdings(struct feeds *feeds, struct saved_entries *entries)
                         if (saved && saved->holding &&
                             (saved->lease || saved->command ? pass == 0 : saved->feed && pass == 1))
                                 restore_holding(feeds, saved, entry, &restored);
-                        else if (saved && saved->region && pass == 0)
+                        else if (saved && saved->region && pass == 1)
                                 restore_region_file(feeds->shared.broker, saved, entry);
                         else if (saved && saved->source && pass == 0)
                                 restore_shared_event(&feeds->shared, saved->source, entry, &restored);

@@ -76,6 +76,8 @@ void save_lease(struct lease *lease, int page, int status)
         memcpy(fds + 2, lease->leaders.fds, sizeof(lease->leaders.fds));
         saved.lease = &terms;
         PUT(&terms, resets, lease->resets);
+        if (lease->for_scopes)
+                PUT(&terms, for_scopes, true);
         save_holding(&lease->holding, &saved, describe_assignments(lease, &terms, &arena), &arena, fds,
                      2 + lease->leaders.count);
 }
@@ -113,6 +115,8 @@ void save_region_file(struct region_file *file, int fd)
 
         saved.region = region_describe(newest, &arena);
         saved.shared_file = file->number ? &shared : NULL;
+        if (newest->origin.token)
+                PUT(&saved, token, newest->origin.token);
 
         bool whole = saved.region && (!file->number || describe_pages(file, &shared, &arena));
         record_save(&newest->broker->store, &file->record, newest->origin.uid, whole ? &saved.base : NULL,

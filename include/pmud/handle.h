@@ -117,6 +117,29 @@ struct pmud_region_work {
         uint64_t keep_above;
 };
 
+/* What a thread's scopes need. It lies at the same offset from every thread's pointer. */
+struct pmud_thread {
+        struct pmud_region *const *regions; /* by a name's number; NULL where the library must be asked */
+        const uint32_t *daemon;             /* the `state` of its life page */
+        uint64_t retry_at;                  /* until these ticks, asking for a missing region is no use */
+};
+
+/* One PMUD_SCOPE in the source. Both are 0 until it first runs. */
+struct pmud_site {
+        intptr_t thread; /* that offset */
+        uintptr_t number;
+};
+
+/* One pass through a PMUD_SCOPE. It records nothing if `site.thread` is 0. */
+struct pmud_scope {
+        struct pmud_site site;
+        uint64_t epoch;
+        uint64_t start[PMUD_MAX_EVENTS];
+};
+
+/* With more counters than this, a thread shows inline code no regions. */
+#define PMUD_SCOPE_INLINE_COUNTERS 8
+
 struct pmud_feed_handle {
         const uint32_t *sequence;
         const struct pmud_feed_sample *samples[2]; /* long expired, when only the library may read */
@@ -135,6 +158,8 @@ PMUD_PIN_LAYOUT(offsetof(struct pmud_lease_handle, epoch) == 16 &&
                 offsetof(struct pmud_lease_handle, reads) == 64 &&
                 offsetof(struct pmud_lease_handle, slots) == 128);
 PMUD_PIN_LAYOUT(offsetof(struct pmud_region_handle, start) == 4 * sizeof(void *) + 8);
+PMUD_PIN_LAYOUT(offsetof(struct pmud_thread, retry_at) == 2 * sizeof(void *) &&
+                sizeof(struct pmud_scope) == 2 * sizeof(void *) + 136);
 PMUD_PIN_LAYOUT(offsetof(struct pmud_feed_handle, breaks) == 3 * sizeof(void *) + 4);
 
 /* The sequence number that a slot is checked against. */

@@ -26,6 +26,8 @@ PMUD_COLD void pmud_region_begin_slow(struct pmud_region *region);
 PMUD_COLD void pmud_region_finish_slow(struct pmud_region *region, const uint64_t *now);
 /* Finishes the end that pmud_region_record() left at `next`. */
 PMUD_COLD void pmud_region_record_slow(struct pmud_region *region, const struct pmud_region_counter *next);
+PMUD_COLD void pmud_scope_begin_slow(struct pmud_scope *scope, struct pmud_site *site, const char *name);
+PMUD_COLD void pmud_scope_end_slow(const struct pmud_scope *scope, const uint64_t *now);
 PMUD_COLD int pmud_feed_read_slow(const struct pmud_feed *feed, uint64_t *values, uint64_t *time_ns);
 
 /* A static analyser cannot follow values through assembly, and would call them uninitialised. */
@@ -189,36 +191,52 @@ PMUD_INLINE void pmud_region_begin(struct pmud_region *region)
                 pmud_region_begin_slow(region);
 }
 
+/* Reads the counters for an end, and makes the caller the recorder. False if the library has to do that. */
+PMUD_HELPER bool pmud_region_read_end(const struct pmud_lease_handle *lease, struct pmud_region_work *work)
+{
+        if (PMUD_UNLIKELY(PMUD_GET(work->recorder)) || PMUD_UNLIKELY(!pmud_read_all(lease, true, work->now)))
+                return false;
+        PMUD_SET(work->recorder, pmud_arch_stack());
+        PMUD_COMPILER_FENCE();
+        return true;
+}
+
+/* The recorder's work, for a span that began in `epoch`. False if the library has to see the span. */
+PMUD_HELPER bool pmud_region_add_span(struct pmud_region_handle *handle,
+                                      const struct pmud_lease_handle *lease, uint64_t epoch)
+{
+        struct pmud_region_work *work = PMUD_AS(struct pmud_region_work *, handle + 1);
+        struct pmud_region_counter *next;
+
+        if (PMUD_UNLIKELY(epoch != lease->epoch) ||
+            PMUD_UNLIKELY(pmud_peek(handle->resets) != pmud_peek(&handle->page->resets)) ||
+            PMUD_UNLIKELY(pmud_region_wants_to_see(handle, work))) {
+                PMUD_SET(work->recorder, 0);
+                return false;
+        }
+        if (PMUD_UNLIKELY(!pmud_region_record(handle, work->now, &next)))
+                pmud_region_record_slow(PMUD_AS(struct pmud_region *, handle), next);
+        else {
+                PMUD_COMPILER_FENCE();
+                PMUD_SET(work->recorder, 0);
+        }
+        return true;
+}
+
 PMUD_INLINE void pmud_region_end(struct pmud_region *region)
 {
         struct pmud_region_handle *handle = PMUD_AS(struct pmud_region_handle *, region);
-        struct pmud_region_counter *next;
 
         if (PMUD_UNLIKELY(!handle))
                 return;
 
         struct pmud_region_work *work = PMUD_AS(struct pmud_region_work *, handle + 1);
         const struct pmud_lease_handle *lease = handle->lease;
-        if (PMUD_UNLIKELY(PMUD_GET(work->recorder)) ||
-            PMUD_UNLIKELY(!pmud_read_all(lease, true, work->now))) {
+        /* A handler that ends the span before there is a recorder makes the check of the epoch fail. */
+        if (PMUD_UNLIKELY(!pmud_region_read_end(lease, work)))
                 pmud_region_finish_slow(region, PMUD_NULL);
-                return;
-        }
-
-        /* A handler that ends the span before this store fails the check of the epoch after it. */
-        PMUD_SET(work->recorder, pmud_arch_stack());
-        PMUD_COMPILER_FENCE();
-        if (PMUD_UNLIKELY(PMUD_GET(handle->epoch) != lease->epoch) ||
-            PMUD_UNLIKELY(pmud_peek(handle->resets) != pmud_peek(&handle->page->resets)) ||
-            PMUD_UNLIKELY(pmud_region_wants_to_see(handle, work))) {
-                PMUD_SET(work->recorder, 0);
+        else if (PMUD_UNLIKELY(!pmud_region_add_span(handle, lease, PMUD_GET(handle->epoch))))
                 pmud_region_finish_slow(region, work->now);
-        } else if (PMUD_UNLIKELY(!pmud_region_record(handle, work->now, &next)))
-                pmud_region_record_slow(region, next);
-        else {
-                PMUD_COMPILER_FENCE();
-                PMUD_SET(work->recorder, 0);
-        }
 }
 
 PMUD_INLINE void pmud_region_cancel(struct pmud_region *region)
@@ -226,6 +244,67 @@ PMUD_INLINE void pmud_region_cancel(struct pmud_region *region)
         if (region)
                 PMUD_SET(PMUD_AS(struct pmud_region_handle *, region)->epoch, PMUD_SPAN_CANCELLED);
 }
+
+#ifndef PMUD_DISABLE
+/* The compiler would keep the address of a __thread variable across a coroutine's change of threads. */
+PMUD_HELPER const struct pmud_thread *pmud_thread_at(intptr_t offset)
+{
+        return PMUD_AS(const struct pmud_thread *, pmud_arch_self() + PMUD_TO(uintptr_t, offset));
+}
+
+/* pmud_scope_begin(), for a `site` that always has the same name. */
+PMUD_HELPER void pmud_scope_begin_at(struct pmud_scope *scope, struct pmud_site *site, const char *name)
+{
+        intptr_t offset = PMUD_GET(site->thread);
+        uintptr_t number = PMUD_GET(site->number);
+
+        if (PMUD_LIKELY(offset)) {
+                const struct pmud_thread *thread = pmud_thread_at(offset);
+                const struct pmud_region_handle *region =
+                        PMUD_AS(struct pmud_region_handle *, thread->regions[number]);
+
+                if (PMUD_LIKELY(region) && PMUD_LIKELY(!(pmud_peek(thread->daemon) & PMUD_DAEMON_ENDED))) {
+                        const struct pmud_lease_handle *lease = region->lease;
+
+                        scope->site.thread = offset;
+                        scope->site.number = number;
+                        scope->epoch = lease->epoch;
+                        if (PMUD_LIKELY(pmud_read_all(lease, true, scope->start)))
+                                return;
+                } else if (!region && pmud_arch_ticks() < thread->retry_at) {
+                        scope->site.thread = 0;
+                        return;
+                }
+        }
+        pmud_scope_begin_slow(scope, site, name);
+}
+
+/* It looks the region up anew, so it never touches another thread's. */
+PMUD_INLINE void pmud_scope_end(struct pmud_scope *scope)
+{
+        intptr_t offset = scope->site.thread;
+
+        if (PMUD_UNLIKELY(!offset))
+                return;
+
+        struct pmud_region_handle *handle =
+                PMUD_AS(struct pmud_region_handle *, pmud_thread_at(offset)->regions[scope->site.number]);
+        if (PMUD_UNLIKELY(!handle)) {
+                pmud_scope_end_slow(scope, PMUD_NULL);
+                return;
+        }
+
+        struct pmud_region_work *work = PMUD_AS(struct pmud_region_work *, handle + 1);
+        const struct pmud_lease_handle *lease = handle->lease;
+        if (PMUD_UNLIKELY(!pmud_region_read_end(lease, work))) {
+                pmud_scope_end_slow(scope, PMUD_NULL);
+                return;
+        }
+        __builtin_memcpy(handle->start, scope->start, PMUD_SCOPE_INLINE_COUNTERS * sizeof(uint64_t));
+        if (PMUD_UNLIKELY(!pmud_region_add_span(handle, lease, scope->epoch)))
+                pmud_scope_end_slow(scope, work->now);
+}
+#endif
 
 PMUD_INLINE int pmud_feed_read(const struct pmud_feed *feed, uint64_t *values, uint64_t *time_ns)
 {

@@ -111,6 +111,15 @@ struct pmud_lease_page {
         uint32_t reserved_too[2];
 };
 
+#define PMUD_DAEMON_ENDED (1U << 30)
+
+/* One for each run of the daemon, read by all threads that have scopes. */
+struct pmud_life_page {
+        uint32_t version, size;
+        uint32_t state; /* the kernel sets PMUD_DAEMON_ENDED here; the other bits mean nothing */
+        uint32_t reserved;
+};
+
 enum {
         PMUD_NOTE_STOPPED = 1 << 0,
         PMUD_NOTE_LOST = 1 << 1,

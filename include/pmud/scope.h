@@ -23,6 +23,74 @@ pmud_scope_leave(struct pmud_region **region)
         __attribute__((__cleanup__(pmud_scope_leave), __unused__)) struct pmud_region *PMUD_SCOPE_NAME( \
                 __COUNTER__) = pmud_scope_enter(region)
 
+#ifdef PMUD_DISABLE
+
+/* Arguments are still evaluated and checked, so a build with this and one without behave alike. */
+#define PMUD_NOTHING(name, ...)                                                                 \
+        static __inline__ __attribute__((__always_inline__, __unused__)) void name(__VA_ARGS__) \
+        {                                                                                       \
+        }
+#define PMUD_UNUSED __attribute__((__unused__))
+
+PMUD_NOTHING(pmud_tag, PMUD_UNUSED uint64_t tag)
+PMUD_NOTHING(pmud_scope_begin, PMUD_UNUSED struct pmud_scope *scope, PMUD_UNUSED const char *name)
+PMUD_NOTHING(pmud_scope_end, PMUD_UNUSED struct pmud_scope *scope)
+PMUD_NOTHING(pmud_span_begin, PMUD_UNUSED struct pmud_span *span, PMUD_UNUSED const char *name)
+PMUD_NOTHING(pmud_span_pause, PMUD_UNUSED struct pmud_span *span)
+PMUD_NOTHING(pmud_span_resume, PMUD_UNUSED struct pmud_span *span)
+PMUD_NOTHING(pmud_span_end, PMUD_UNUSED struct pmud_span *span)
+PMUD_NOTHING(pmud_span_cancel, PMUD_UNUSED struct pmud_span *span)
+
+#define PMUD_SCOPE(name) PMUD_UNUSED const char *const PMUD_SCOPE_NAME(__COUNTER__) = (name)
+
+#else
+
+/* Returns 1. Only a name that is a constant can be remembered at its site. */
+static __inline__ __attribute__((__always_inline__, __unused__)) int
+pmud_scope_open(struct pmud_scope *scope, struct pmud_site *site, bool is_constant, const char *name)
+{
+#ifndef __clang_analyzer__
+        if (is_constant)
+                pmud_scope_begin_at(scope, site, name);
+        else
+#endif
+                pmud_scope_begin(scope, name);
+        return 1;
+}
+
+static __inline__ __attribute__((__always_inline__, __unused__)) void
+pmud_scope_close(struct pmud_scope *scope)
+{
+        pmud_scope_end(scope);
+}
+
+/*
+ * A goto past a scope would end one that never began. C++ refuses that, and C does so for a type of variable
+ * length.
+ */
+#ifdef __cplusplus
+#define PMUD_NO_JUMP_HERE(type, one) typedef char type __attribute__((__unused__))
+#else
+#define PMUD_NO_JUMP_HERE(type, one)                                                                      \
+        _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic ignored \"-Wvla\"") typedef char type[one] \
+                __attribute__((__unused__)) _Pragma("GCC diagnostic pop")
+#endif
+
+/* A static's initialiser is judged before inlining, which could make one site's name many constants. */
+#define PMUD_SCOPE_NUMBERED(name, n)                                                                      \
+        static struct pmud_site PMUD_SCOPE_JOIN(pmud_site_, n);                                           \
+        static const bool PMUD_SCOPE_JOIN(pmud_is_constant_, n) = __builtin_constant_p(name);             \
+        __attribute__((__cleanup__(pmud_scope_close))) struct pmud_scope PMUD_SCOPE_JOIN(pmud_scope_, n); \
+        __attribute__((__unused__)) int PMUD_SCOPE_JOIN(pmud_one_, n) =                                   \
+                pmud_scope_open(&PMUD_SCOPE_JOIN(pmud_scope_, n), &PMUD_SCOPE_JOIN(pmud_site_, n),        \
+                                PMUD_SCOPE_JOIN(pmud_is_constant_, n), (name));                           \
+        PMUD_NO_JUMP_HERE(PMUD_SCOPE_JOIN(pmud_no_jump_, n), PMUD_SCOPE_JOIN(pmud_one_, n))
+
+/* { PMUD_SCOPE("request"); handle(request); } */
+#define PMUD_SCOPE(name) PMUD_SCOPE_NUMBERED(name, __COUNTER__)
+
+#endif
+
 #ifdef __cplusplus
 namespace pmud
 {

@@ -1,0 +1,50 @@
+/* Writes the note that proto/scope_note.h describes. */
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/lock.h"
+#include "client/libpmud/scope.h"
+#include "proto/scope_note.h"
+
+static char note[SCOPE_NOTE_MAX + 1];
+static void *mapping;
+static bool has_bad_name;
+
+/* Without a mapping there is only no note. */
+static void replace(const char *text)
+{
+        CLEANUP(closep) int fd = memfd_create(text, MFD_CLOEXEC);
+        void *made = fd < 0 ? MAP_FAILED : mmap(NULL, 1, PROT_NONE, MAP_PRIVATE, fd, 0);
+
+        if (mapping)
+                munmap(mapping, 1);
+        mapping = made == MAP_FAILED ? NULL : made;
+        memcpy(note, text, sizeof(note));
+}
+
+static void write_note(const char *reason, const char *message, bool is_bad_name)
+{
+        DEFER_CANCELLATION;
+        char text[sizeof(note)] = "";
+        int saved_errno = errno;
+
+        snprintf(text, sizeof(text), SCOPE_NOTE_PREFIX "%.31s %.*s", reason,
+                 (int)(sizeof(text) - sizeof(SCOPE_NOTE_PREFIX " ") - strnlen(reason, 31)), message);
+        pmud_process_lock();
+        if (!has_bad_name && strcmp(text, note) != 0)
+                replace(text);
+        PMUD_STORE(has_bad_name, has_bad_name || is_bad_name);
+        pmud_process_unlock();
+        errno = saved_errno;
+}
+
+void pmud_scope_note(const struct pmud_error *outcome)
+{
+        write_note(outcome->reason, outcome->message, false);
+}
+
+void pmud_scope_note_bad_name(const char *message)
+{
+        if (!PMUD_LOAD(has_bad_name))
+                write_note("bad-name", message, true);
+}
