@@ -84,12 +84,13 @@ static void link_slots(struct pmud_lease_handle *lease, unsigned check, bool pro
         *next = (uintptr_t)end;
         lease->for_library[3] = sum;
 
-        /* The gates are shut now, and stay so: their owner is 0. */
-        lease->reads = lease->spans = (struct pmud_gate){
-                .lock = lease->slots[check].lock + ((char *)&lease->slots[check] - (char *)lease),
-                .entry = protect ? (uintptr_t)pmud_x86_protected_entry : lease->for_library[4],
-                .sequence = lease->slots[check].sequence,
-        };
+        /* The gates are shut now. Other threads may be looking at their owners, so those are left alone. */
+        for (struct pmud_gate *gate = &lease->reads; gate;
+             gate = gate == &lease->reads ? &lease->spans : NULL) {
+                gate->lock = lease->slots[check].lock + ((char *)&lease->slots[check] - (char *)lease);
+                gate->entry = protect ? (uintptr_t)pmud_x86_protected_entry : lease->for_library[4];
+                gate->sequence = lease->slots[check].sequence;
+        }
 }
 
 /* The time base's rate is measured: CPUID's figure is nominal, and absent on AMD and in most VMs. */

@@ -154,6 +154,5 @@ int pmud_lease_read_span(struct pmud_lease_handle *handle, uint64_t *values, uin
         return 0;
 }
 
-/* The name that the inline code of versions 1.0 and 1.1 calls. */
-PMUD_COLD __attribute__((alias("pmud_read_slot_slow"),
-                         visibility("default"))) __typeof__(pmud_read_slot_slow) pmud_read_one_slow;
+int pmud_read_one_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value)
+        __attribute__((alias("pmud_read_slot_slow")));

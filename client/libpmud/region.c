@@ -345,9 +345,6 @@ void pmud_region_finish_slow(struct pmud_region *region, const uint64_t *now)
 }
 
 /* The inline code of versions 1.0 and 1.1 comes here, and only now and then. */
-__attribute__((visibility("default"))) void pmud_region_end_slow(struct pmud_region *region,
-                                                                 const uint64_t *now);
-
 void pmud_region_end_slow(struct pmud_region *region, const uint64_t *now)
 {
         end_anyhow(region, now, false, CALLER_STACK);

@@ -24,6 +24,9 @@ PMUD_COLD int pmud_read_slot_slow(struct pmud_lease *lease, unsigned counter, ui
 PMUD_COLD void pmud_region_begin_slow(struct pmud_region *region);
 /* `now` is NULL if the counters are still to be read. Unlike the release's call, it keeps slow spans. */
 PMUD_COLD void pmud_region_finish_slow(struct pmud_region *region, const uint64_t *now);
+/* The names that the inline code of versions 1.0 and 1.1 calls, for this and for pmud_read_slot_slow(). */
+PMUD_COLD void pmud_region_end_slow(struct pmud_region *region, const uint64_t *now);
+PMUD_COLD int pmud_read_one_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value);
 /* Finishes the end that pmud_region_record() left at `next`. */
 PMUD_COLD void pmud_region_record_slow(struct pmud_region *region, const struct pmud_region_counter *next);
 PMUD_COLD void pmud_scope_begin_slow(struct pmud_scope *scope, struct pmud_site *site, const char *name);

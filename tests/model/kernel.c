@@ -106,10 +106,13 @@ static void schedule_out(void)
                 registers[i] = (UINT64_C(0x9e3779b97f4a7c15) * (model.switches + i)) & range_mask();
 }
 
+static unsigned switches_in_place;
+
 static void schedule_in(void)
 {
         struct group *group = &groups[here];
-        unsigned next = model.switches, fixed_free = pmus[here].fixed && model.switches % 2 ? ~0U : 0;
+        unsigned next = model.switches - switches_in_place,
+                 fixed_free = pmus[here].fixed && next % 2 ? ~0U : 0;
 
         if (!group->enabled || group->in_error || group->running)
                 return;
@@ -179,6 +182,15 @@ void model_migrate(unsigned kind)
 void model_reschedule(void)
 {
         model_migrate(here);
+}
+
+void model_switch_in_place(void)
+{
+        unsigned before = model.switches;
+
+        schedule_out();
+        switches_in_place += model.switches - before;
+        schedule_in();
 }
 
 void model_take(unsigned kind, bool is_taken)

@@ -43,6 +43,8 @@ int model_open(const struct perf_event_attr *attr, unsigned kind, unsigned rate)
 void model_work(uint64_t units);
 /* A context switch, after which each event has another register. */
 void model_reschedule(void);
+/* The usual context switch, after which each event has the same register and another offset. */
+void model_switch_in_place(void);
 void model_migrate(unsigned kind);
 /* An outsider takes that kind's counters, or gives them back. A group that finds them taken goes to ERROR. */
 void model_take(unsigned kind, bool taken);

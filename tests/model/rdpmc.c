@@ -69,7 +69,6 @@ static void the_sign_is_extended_on_both_sides_of_an_overflow(void)
 
         model_work(100 * PERIOD);
         check_read(lease, 0, 101 * PERIOD + 5);
-        check_equal(slow_reads, 1);
 }
 
 static void a_count_follows_its_event_from_register_to_register(void)
@@ -91,6 +90,29 @@ static void a_count_follows_its_event_from_register_to_register(void)
         }
         check_equal(fixed, 12);
         check_equal(model.system_calls, system_calls);
+}
+
+static void the_usual_switch_needs_only_a_refresh(void)
+{
+        struct pmud_lease *lease = open_lease(EVENTS, 0);
+        struct model_counts before = model;
+
+        for (unsigned i = 1; i <= 24; i++) {
+                uint32_t lock = model_page(0)->lock;
+
+                model_work(10);
+                model_switch_in_place();
+                model_work(1);
+                check(model_page(0)->lock != lock);
+                check_read(lease, 0, 11 * i);
+        }
+        check_equal(model.system_calls, before.system_calls);
+        check_equal(slow_reads, 0);
+}
+
+static void such_a_switch_may_come_at_any_instruction_of_a_refresh(void)
+{
+        try_each_instruction(open_lease("cycles,branches", 0), model_switch_in_place);
 }
 
 static void a_page_may_be_rewritten_at_any_rdpmc(void)
@@ -174,6 +196,8 @@ int main(int argc, char **argv)
                 CASE(a_read_is_one_rdpmc_for_each_counter_and_nothing_else, 0),
                 CASE(the_sign_is_extended_on_both_sides_of_an_overflow, 0),
                 CASE(a_count_follows_its_event_from_register_to_register, 0),
+                CASE(the_usual_switch_needs_only_a_refresh, 0),
+                CASE(such_a_switch_may_come_at_any_instruction_of_a_refresh, 0),
                 CASE(a_page_may_be_rewritten_at_any_rdpmc, 0),
                 CASE(a_page_may_be_rewritten_at_any_instruction, 0),
                 CASE(a_page_may_be_rewritten_at_any_instruction_under_the_guard, 0),

@@ -95,9 +95,9 @@ void try_each_instruction(struct pmud_lease *lease, void (*move)(void))
         unsigned one = try_steps(lease, 1, false), all = try_steps(lease, ALL, false);
         unsigned slow = try_steps(lease, ALL, true);
 
-        check(one > 10 && all >= one && slow > all);
         note("interrupted at %u places of a read of one, %u of a read of all, %u of the slow path", one, all,
              slow);
+        check(one > 10 && all > 10 && slow > all);
 }
 #endif
 
@@ -148,7 +148,10 @@ static void walk_step(struct walk *walk, unsigned kinds, uint64_t most)
                 walk_read(walk, random_below(2) ? ALL : counter);
         } else if (choice < 50) {
                 /* Unread, so that a whole visit to a kind of core can lie between two reads. */
-                model_migrate(random_below(kinds));
+                if (choice < 40)
+                        model_migrate(random_below(kinds));
+                else
+                        model_switch_in_place();
                 model_work(5);
                 for (unsigned i = 0; !walk->stopped && i < walk->count; i++)
                         walk->counters[i].value += 5 * (i + 1);

@@ -14,6 +14,7 @@ struct hook {
 
 static volatile struct hook before_read, after_read, after_steps;
 static volatile bool faulted, in_sequence;
+static const char *volatile last_in_sequence; /* the last read, if it was in one */
 static struct sigaction behind;
 
 static uintptr_t *pc_of(void *context)
@@ -52,12 +53,15 @@ static void step(ucontext_t *context)
 static void on_fault(int number, siginfo_t *info, void *context)
 {
         uintptr_t *pc = pc_of(context);
-        const char *instruction = arch_find_read(info, (const char *)*pc);
+        const char *instruction = arch_find_read(info, context);
         uint64_t value = 0;
 
         if (!instruction)
                 fail("a fault at %#jx that is no counter read", (uintmax_t)*pc);
-        in_sequence |= *pc == (uintptr_t)pmud_arch.abort;
+        /* The kernel aborts a sequence only once, but one sequence may read several registers in turn. */
+        in_sequence |= *pc == (uintptr_t)pmud_arch.abort ||
+                       (last_in_sequence && instruction > last_in_sequence && instruction < pmud_arch.end);
+        last_in_sequence = in_sequence ? instruction : NULL;
         if (run_hook(&before_read, context))
                 return;
 

@@ -1,15 +1,20 @@
 /* Regions in numbers, for the cases that need many. */
 #pragma once
 
-#include "proto/summary.h"
+#include "proto/slow.h"
 #include "tests/system/instance.h"
+
+static inline size_t in_whole_pages(size_t size)
+{
+        size_t unit = getpagesize();
+
+        return (size + unit - 1) / unit * unit;
+}
 
 /* What a region of that many counters takes of a file, and of the quota. */
 static inline size_t region_memory(size_t n_counters)
 {
-        size_t unit = getpagesize();
-
-        return (pmud_region_page_size(n_counters) + unit - 1) / unit * unit;
+        return in_whole_pages(pmud_region_size(n_counters, true));
 }
 
 static inline void add_spans(struct pmud_region *region, unsigned count)

@@ -35,7 +35,7 @@ test_metrics_tell_of_leases_refusals_and_regions() {
         local labels
         labels="user=\"$(id -un)\",label=\"app\""
         matches "$out" '^pmud_leases 1$'
-        matches "$out" "^pmud_user_leases\{$labels,method=\"read\",state=\"running\"\} 1$"
+        matches "$out" "^pmud_user_leases\{$labels,method=\"inline\",state=\"running\"\} 1$"
         matches "$out" '^pmud_refusals_total\{reason="unknown-event"\} 1$'
         labels+=',region="rx",event="page-faults"'
         matches "$out" "^pmud_region_dropped_total\{$labels\} 1$"

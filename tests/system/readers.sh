@@ -15,7 +15,7 @@ start() {
 start_with_a_small_bound() {
         local page
         page=$(getconf PAGESIZE)
-        start "$(((page > 8192 ? page : 8192) * 420 / 1024))K"
+        start "$(((page > 12288 ? page : 12288) * 420 / 1024))K"
 }
 
 # run_jobs N: so many processes, one after another, each with 400 more regions and so 4,000 spans.

@@ -8,6 +8,9 @@
 #include "proto/page.h"
 #include "tests/system/crowd.h"
 
+/* Of pages with one counter and no slow spans, as libpmud 1.1.0 makes them. */
+#define BARE_STRIDE in_whole_pages(pmud_region_page_size(1))
+
 static void a_lease_with_all_its_regions_takes_three_files(void)
 {
         start_instance();
@@ -117,11 +120,11 @@ static void so_does_a_page_of_a_shared_file(void)
 {
         start_with_fd_store();
         Pmud__Wire__Ref lease = open_by_wire();
-        int file = make_file(2 * region_memory(1));
+        int file = make_file(2 * BARE_STRIDE);
 
         for (unsigned round = 1; round <= 2; round++) {
                 check_equal(add_by_wire(lease, "rx", file, 1, 0), 0);
-                check_equal(add_by_wire(lease, "tx", -1, 1, region_memory(1)), 0);
+                check_equal(add_by_wire(lease, "tx", -1, 1, BARE_STRIDE), 0);
                 crash_daemon(round);
                 check_equal(regions_listed(), 2);
         }
@@ -132,7 +135,7 @@ static void a_page_must_have_a_place_of_its_own_in_a_known_file(void)
         need_own_counts();
         start_instance();
         Pmud__Wire__Ref lease = open_by_wire();
-        size_t stride = region_memory(1);
+        size_t stride = BARE_STRIDE;
 
         check_equal(add_by_wire(lease, "rx", make_file(2 * stride), 1, 0), 0);
         check_equal(add_by_wire(lease, "taken", -1, 1, 0), -EINVAL);

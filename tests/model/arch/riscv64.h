@@ -19,7 +19,7 @@ static inline uint32_t instruction_at(const char *address)
 }
 
 /* csrrs RD, 0xc00 to 0xc1f, zero */
-static inline const char *arch_find_read(const siginfo_t *info, const char *pc)
+static inline const char *arch_find_read(const siginfo_t *info, const ucontext_t *context)
 {
         return (instruction_at(info->si_addr) & 0xfe0ff07f) == 0xc0002073 ? info->si_addr : NULL;
 }
