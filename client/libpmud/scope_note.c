@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "base/lock.h"
+#include "base/text.h"
 #include "client/libpmud/scope.h"
 #include "proto/scope_note.h"
 
@@ -22,14 +23,13 @@ static void replace(const char *text)
         memcpy(note, text, sizeof(note));
 }
 
-static void write_note(const char *reason, const char *message, bool is_bad_name)
+static void write_note(int code, const char *reason, const char *message, bool is_bad_name)
 {
         DEFER_CANCELLATION;
         char text[sizeof(note)] = "";
         int saved_errno = errno;
 
-        snprintf(text, sizeof(text), SCOPE_NOTE_PREFIX "%.31s %.*s", reason,
-                 (int)(sizeof(text) - sizeof(SCOPE_NOTE_PREFIX " ") - strnlen(reason, 31)), message);
+        pmud_text_join(text, sizeof(text), "", SCOPE_NOTE_PREFIX "%d %s %s", code, reason, message);
         pmud_process_lock();
         if (!has_bad_name && strcmp(text, note) != 0)
                 replace(text);
@@ -40,11 +40,11 @@ static void write_note(const char *reason, const char *message, bool is_bad_name
 
 void pmud_scope_note(const struct pmud_error *outcome)
 {
-        write_note(outcome->reason, outcome->message, false);
+        write_note(outcome->code, outcome->reason, outcome->message, false);
 }
 
 void pmud_scope_note_bad_name(const char *message)
 {
         if (!PMUD_LOAD(has_bad_name))
-                write_note("bad-name", message, true);
+                write_note(-EINVAL, "bad-name", message, true);
 }

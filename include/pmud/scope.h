@@ -45,7 +45,8 @@ PMUD_NOTHING(pmud_span_cancel, PMUD_UNUSED struct pmud_span *span)
 
 #else
 
-/* Returns 1. Only a name that is a constant can be remembered at its site. */
+/* Only a name that is a constant can be remembered at its site. It has a result so as to fit a declaration.
+ */
 static __inline__ __attribute__((__always_inline__, __unused__)) int
 pmud_scope_open(struct pmud_scope *scope, struct pmud_site *site, bool is_constant, const char *name)
 {
@@ -55,7 +56,7 @@ pmud_scope_open(struct pmud_scope *scope, struct pmud_site *site, bool is_consta
         else
 #endif
                 pmud_scope_begin(scope, name);
-        return 1;
+        return 0;
 }
 
 static __inline__ __attribute__((__always_inline__, __unused__)) void
@@ -69,22 +70,30 @@ pmud_scope_close(struct pmud_scope *scope)
  * length.
  */
 #ifdef __cplusplus
-#define PMUD_NO_JUMP_HERE(type, one) typedef char type __attribute__((__unused__))
+#define PMUD_NO_JUMP_HERE(type)
 #else
-#define PMUD_NO_JUMP_HERE(type, one)                                                                      \
-        _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic ignored \"-Wvla\"") typedef char type[one] \
-                __attribute__((__unused__)) _Pragma("GCC diagnostic pop")
+PMUD_HELPER int pmud_one(void)
+{
+        return 1;
+}
+
+/* clang-format off */
+#define PMUD_NO_JUMP_HERE(type)                                                    \
+        _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic ignored \"-Wvla\"") \
+        typedef char type[pmud_one()] __attribute__((__unused__));                 \
+        _Pragma("GCC diagnostic pop")
+/* clang-format on */
 #endif
 
 /* A static's initialiser is judged before inlining, which could make one site's name many constants. */
 #define PMUD_SCOPE_NUMBERED(name, n)                                                                      \
         static struct pmud_site PMUD_SCOPE_JOIN(pmud_site_, n);                                           \
         static const bool PMUD_SCOPE_JOIN(pmud_is_constant_, n) = __builtin_constant_p(name);             \
+        PMUD_NO_JUMP_HERE(PMUD_SCOPE_JOIN(pmud_no_jump_past_scope_, n))                                   \
         __attribute__((__cleanup__(pmud_scope_close))) struct pmud_scope PMUD_SCOPE_JOIN(pmud_scope_, n); \
-        __attribute__((__unused__)) int PMUD_SCOPE_JOIN(pmud_one_, n) =                                   \
+        __attribute__((__unused__)) int PMUD_SCOPE_JOIN(pmud_begun_, n) =                                 \
                 pmud_scope_open(&PMUD_SCOPE_JOIN(pmud_scope_, n), &PMUD_SCOPE_JOIN(pmud_site_, n),        \
-                                PMUD_SCOPE_JOIN(pmud_is_constant_, n), (name));                           \
-        PMUD_NO_JUMP_HERE(PMUD_SCOPE_JOIN(pmud_no_jump_, n), PMUD_SCOPE_JOIN(pmud_one_, n))
+                                PMUD_SCOPE_JOIN(pmud_is_constant_, n), (name))
 
 /* { PMUD_SCOPE("request"); handle(request); } */
 #define PMUD_SCOPE(name) PMUD_SCOPE_NUMBERED(name, __COUNTER__)

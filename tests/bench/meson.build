@@ -12,7 +12,7 @@ endif
 foreach name, library : bench_programs
   executable('bench-' + name, name + '.c',
     include_directories: tree_include,
-    dependencies: library,
+    dependencies: [library, threads],
     install: in_guest,
   )
 endforeach

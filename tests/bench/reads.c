@@ -1,4 +1,5 @@
 /* bench-reads [KEY...]: what pmud's calls cost, and the other ways to a counter or a clock. */
+#include <pthread.h>
 #include <sys/ioctl.h>
 #include <sys/time.h>
 
@@ -28,6 +29,23 @@ static __attribute__((noinline)) double loop_read(struct pmud_lease *lease, uint
 static __attribute__((noinline)) double loop_region(struct pmud_region *region, unsigned calls)
 {
         return MEASURE(calls, pmud_region_begin(region); pmud_region_end(region));
+}
+
+static __attribute__((noinline)) double loop_scope(void)
+{
+        return MEASURE(CALLS, PMUD_SCOPE("empty"));
+}
+
+static __attribute__((noinline)) double loop_woken_scope(void)
+{
+        return MEASURE_WOKEN(PMUD_SCOPE("empty"));
+}
+
+static __attribute__((noinline)) double loop_span(void)
+{
+        struct pmud_span span;
+
+        return MEASURE(CALLS, pmud_span_begin(&span, "empty"); pmud_span_end(&span));
 }
 
 static __attribute__((noinline)) double loop_woken_read(struct pmud_lease *lease, uint64_t *values)
@@ -114,6 +132,72 @@ static double region_by_read(const char *events)
 static double woken_region_by_read(const char *events)
 {
         return measure_region(events, PMUD_NO_INLINE, true);
+}
+
+struct scope_job {
+        double (*loop)(void);
+        bool with_daemon;
+        double figure;
+};
+
+static void *run_scopes(void *argument)
+{
+        struct scope_job *job = argument;
+        struct pmud_scope first;
+
+        pmud_scope_begin(&first, "empty");
+        pmud_scope_end(&first);
+        job->figure = (first.site.thread != 0) == job->with_daemon ? job->loop() : UNAVAILABLE;
+        return NULL;
+}
+
+/* On a thread of its own, since a thread keeps its lease for scopes. */
+static double measure_scopes(const char *events, double (*loop)(void), bool with_daemon)
+{
+        struct scope_job job = { loop, with_daemon };
+        pthread_t thread;
+
+        MUST(setenv("PMUD_EVENTS", events, true) == 0 && setenv("PMUD_TIMEOUT_MS", "60000", true) == 0);
+        MUST(pthread_create(&thread, NULL, run_scopes, &job) == 0 && pthread_join(thread, NULL) == 0);
+        return job.figure;
+}
+
+/* A refusal would pause the scopes of later rows too. */
+static double measure_inline_scopes(const char *events, double (*loop)(void))
+{
+        struct pmud_lease *lease = open_inline(events);
+
+        pmud_lease_close(lease);
+        return lease ? measure_scopes(events, loop, true) : UNAVAILABLE;
+}
+
+static double scope(const char *events)
+{
+        return measure_inline_scopes(events, loop_scope);
+}
+
+static double woken_scope(const char *events)
+{
+        return measure_inline_scopes(events, loop_woken_scope);
+}
+
+static double span(const char *events)
+{
+        return measure_inline_scopes(events, loop_span);
+}
+
+static double scope_over_region(const char *events)
+{
+        double figure = scope(events);
+
+        return figure == UNAVAILABLE ? figure : figure - region(events);
+}
+
+/* It is the last row, since it leaves the process without a daemon. */
+static double scope_without_daemon(const char *events)
+{
+        MUST(setenv("PMUD_SOCKET", "/nonexistent", true) == 0);
+        return measure_scopes(events, loop_scope, false);
 }
 
 /* How a program gets the values of NO_PMU with no counter. A region takes them twice. */
@@ -288,6 +372,11 @@ static const struct row rows[] = {
         { "vm-region-woken", any_woken_region, NO_PMU },
         { "vm-read", region_by_read, NO_PMU },
         { "vm-read-woken", woken_region_by_read, NO_PMU },
+        { "scope", scope, TWO },
+        { "scope-adds", scope_over_region, TWO },
+        { "auto-scope", scope, "auto" },
+        { "auto-scope-woken", woken_scope, "auto" },
+        { "auto-span", span, "auto" },
         { "rusage", usage_twice },
         { "rusage-woken", woken_usage_twice },
         { "ticks", read_one, "ticks" },
@@ -304,6 +393,7 @@ static const struct row rows[] = {
         { "open-direct", open_and_close_directly },
         { "soft", open_and_close, SOFTWARE },
         { "soft-same", open_and_close_software },
+        { "no-daemon", scope_without_daemon, "auto" },
 };
 
 int main(int argc, char **argv)

@@ -15,7 +15,7 @@ if not get_option('board_tests')
       suite: 'system',
       timeout: 900,
     )
-    foreach name : ['auto', 'rings']
+    foreach name : ['auto', 'causes', 'rings']
       test(name, find_program('native-os'),
         args: [pmud, pmuctl, executable('test-' + name, name + '.c', dependencies: [harness_dep, libpmud_static_dep])],
         protocol: 'tap',
@@ -33,8 +33,8 @@ install_data('suites', install_dir: get_option('bindir'))
 
 # NAME.c becomes test-NAME on the guest's PATH.
 board_programs = [
-  'access', 'auto', 'check', 'chips', 'clients', 'counts', 'feeds', 'guard', 'hybrid', 'lease', 'ledger', 'loss',
-  'module', 'random', 'regions', 'revoke', 'rings', 'selftest', 'service', 'x86',
+  'access', 'auto', 'causes', 'check', 'chips', 'clients', 'counts', 'feeds', 'guard', 'hybrid', 'lease', 'ledger', 'loss',
+  'module', 'random', 'regions', 'revoke', 'rings', 'scopes', 'selftest', 'service', 'x86',
 ]
 foreach name : board_programs
   executable('test-' + name, name + '.c', dependencies: [harness_dep, libpmud_dep], install: true)

@@ -23,7 +23,7 @@ test('library-methods', executable('test-library-methods', 'methods.c', dependen
 if is_variable('instance_dep')
   plugin = shared_module('plugin', 'plugin.c', dependencies: libpmud_static_dep)
   guests = []
-  foreach name : ['books', 'fds', 'signals', 'threads']
+  foreach name : ['books', 'fds', 'scopes', 'signals', 'threads']
     guests += executable('test-library-' + name, name + '.c',
       c_args: get_option('b_sanitize').contains('address') ? '-DWITH_ASAN' : [],
       dependencies: instance_dep,

@@ -35,7 +35,7 @@ void spawn_instance(const char *policy, void (*prepare)(void))
 
         /* Open to all, since `prepare` may change the user. */
         snprintf(here, sizeof(here), "%s/%d", folder, (int)getpid());
-        check_call(mkdir(here, 0777));
+        check(mkdir(here, 0777) == 0 || errno == EEXIST);
         check_call(chmod(here, 0777));
         check_call(setenv("PMUD_SOCKET", text("%s/socket", here), true));
 

@@ -7,6 +7,7 @@
 #include "client/pmuctl/output/table.h"
 #include "client/pmuctl/verb.h"
 #include "client/report/feed.h"
+#include "client/report/scope_state.h"
 
 #define DEFAULT_EVENTS "cycles"
 #define TRIAL_LOOPS 1000000
@@ -16,11 +17,12 @@
 struct verdict {
         struct pmud_error error;
         char method[16];
+        const char *scopes; /* of the process that --pid names */
 };
 
 static const struct column columns[] = {
-        { "ok", "Works" },      { "events", "Events" },   { "method", "Method" },
-        { "reason", "Reason" }, { "message", "Because" }, { "fix", "Fix" },
+        { "ok", "Works" },        { "events", "Events" }, { "method", "Method" }, { "reason", "Reason" },
+        { "message", "Because" }, { "fix", "Fix" },       { "scopes", "Scopes" },
 };
 
 /* Whether any running code must move it. A rare event may rightly stay at zero. */
@@ -161,6 +163,39 @@ static int ask_daemon(const struct options *options, Pmud__Wire__Check *check, s
         return pmud_fail(&verdict->error, 0, "ok", "the daemon would grant it now");
 }
 
+/* Sets verdict->scopes. If the process has used any, it returns true, with their `state`. */
+static bool has_scopes(const struct options *options, struct pmud_error *state, struct verdict *verdict)
+{
+        int r = scope_state_read((pid_t)options->pid, state);
+
+        verdict->scopes =
+                r == 0          ? (state->code ? "not all are recording" : "recording")
+                : r == -ENODATA ? "none has run; the process has not reached a PMUD_SCOPE yet, or was built "
+                                  "without one or with PMUD_DISABLE"
+                : r == -EACCES  ? "unknown; to see them, run this as the process's user or as root"
+                                : NULL;
+        return r == 0;
+}
+
+static void judge_scopes(const struct options *options, Pmud__Wire__Check *check,
+                         const struct pmud_error *state, struct verdict *verdict)
+{
+        const char *socket = state->message;
+
+        check->events = "ticks";
+        if (state->code)
+                verdict->error = *state;
+        else if (strcmp(socket, pmud_socket_path(options->socket)) != 0)
+                pmud_fail(
+                        &verdict->error, 0, "other-socket",
+                        "its scopes record to the pmud at %s; to see them, give pmuctl that socket with --socket",
+                        socket);
+        else if (ask_daemon(options, check, verdict) == 0)
+                pmud_fail(&verdict->error, 0, "ok",
+                          "its scopes are recording; pmuctl explain --pid %u shows them", options->pid);
+        verdict->method[0] = '\0';
+}
+
 /* A user who may read feeds and not lease is refused before the daemon has looked at the events. */
 static bool needs_feed(const struct options *options, Pmud__Wire__Check *check, const struct verdict *refusal)
 {
@@ -202,6 +237,7 @@ static int print_verdict(const struct options *options, const char *events, cons
                 table_text(table, cut + strlen("; "));
         } else
                 table_text(table, ok ? NULL : default_fix(&verdict->error));
+        table_text(table, verdict->scopes);
 
         int r = table_print(table, options, error);
         return r < 0 || ok ? r : exit_code(&verdict->error);
@@ -210,7 +246,8 @@ static int print_verdict(const struct options *options, const char *events, cons
 static int run(const struct options *options, struct pmud_error *error)
 {
         Pmud__Wire__Check check = PMUD__WIRE__CHECK__INIT;
-        const char *events = DEFAULT_EVENTS;
+        const char *const default_events = DEFAULT_EVENTS, *events = default_events;
+        struct pmud_error state;
         struct verdict verdict = { 0 };
         int r = options_events(options, &events, error);
 
@@ -227,7 +264,11 @@ static int run(const struct options *options, struct pmud_error *error)
                 if (options->cpus)
                         return fail_usage(error,
                                           "--cpus is checked only for yourself; leave out --user and --pid");
-                ask_daemon(options, &check, &verdict);
+                if (check.has_pid && has_scopes(options, &state, &verdict) && events == default_events) {
+                        judge_scopes(options, &check, &state, &verdict);
+                        events = NULL;
+                } else
+                        ask_daemon(options, &check, &verdict);
         } else if (options->cpus ||
                    (try_lease(options, events, &verdict) < 0 && needs_feed(options, &check, &verdict)))
                 try_feed(options, events, &verdict);
@@ -241,7 +282,8 @@ const struct verb verb_check = {
         .help = "Opens a lease on EVENTS (" DEFAULT_EVENTS " by default) and sees it count. For events of a\n"
                 "socket, or with -C, it tries a feed. If that fails, or the counters cannot be read\n"
                 "inline, it names the cause and the fix. With --pid, or as root with --user, it asks the\n"
-                "daemon what it would answer that process or user.\n",
+                "daemon what it would answer that process or user. With --pid and no EVENTS, for a\n"
+                "process that uses PMUD_SCOPE, it says whether the scopes record, and if not, why.\n",
         .options = OPTION_JSON | OPTION_EVENTS | OPTION_CPUS | OPTION_USER | OPTION_PID,
         .max_arguments = 1,
         .run = run,

@@ -1,0 +1,210 @@
+/* Scopes and spans on real counters: exact counts, no system call, and a daemon that has stopped. */
+#include <pthread.h>
+#include <sched.h>
+
+#include "tests/harness/arch.h"
+#include "tests/harness/leases.h"
+#include "tests/harness/root.h"
+
+#define DEPTH 5
+
+/* No context switch, after which a span would hold the way back to the inline path. */
+static void count_instructions_undisturbed(void)
+{
+        check_call(setenv("PMUD_EVENTS", "instructions,ticks", true));
+        check_call(setenv("PMUD_TIMEOUT_MS", "60000", true));
+        check_call(sched_setscheduler(0, SCHED_FIFO | SCHED_RESET_ON_FORK, &(struct sched_param){ 99 }));
+}
+
+static int64_t instructions(const char *region, const char *key)
+{
+        return strtoll(pmuctl("regions --merge",
+                              ".[] | select(.region == \"%s\" and .event == \"instructions\") | .%s", region,
+                              key),
+                       NULL, 10);
+}
+
+/* Runs a workload with two lengths of loop, and returns by how much a figure of its region differs. */
+static int64_t difference(void (*workload)(unsigned long), const char *region, const char *key, int64_t spans)
+{
+        int64_t figures[2];
+
+        workload(1);
+        for (unsigned i = 0; i < 2; i++) {
+                output_of("pmuctl regions --reset");
+                workload(10000 * (i + 1));
+                figures[i] = instructions(region, key);
+                check_equal(instructions(region, "count"), spans);
+                check_equal(instructions(region, "dropped"), 0);
+        }
+        return figures[1] - figures[0];
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): it is what is tested */
+static __attribute__((noinline)) void recurse(unsigned depth, unsigned long turns)
+{
+        PMUD_SCOPE("recursion");
+
+        spin(turns);
+        if (depth > 1)
+                recurse(depth - 1, turns);
+}
+
+static void recursion(unsigned long turns)
+{
+        recurse(DEPTH, turns);
+}
+
+/* An outer span holds the ends of the inner ones, whose work depends a little on their values. */
+static void each_level_of_a_recursion_has_its_own_length(void)
+{
+        count_instructions_undisturbed();
+        check_equal(difference(recursion, "recursion", "min", DEPTH), 10000 * SPIN_LENGTH);
+        check_range(difference(recursion, "recursion", "max", DEPTH) - 10000 * SPIN_LENGTH * DEPTH, -200,
+                    200);
+        check_range(difference(recursion, "recursion", "sum", DEPTH) - 10000 * SPIN_LENGTH * 15, -600, 600);
+}
+
+static __attribute__((noinline)) void run_piece(struct pmud_span *span, unsigned long turns)
+{
+        pmud_span_resume(span);
+        spin(turns);
+        pmud_span_pause(span);
+}
+
+/* Two tasks take turns: one runs three pieces, and the other three of twice the length. */
+static void two_tasks(unsigned long turns)
+{
+        struct pmud_span first, second;
+
+        pmud_span_begin(&first, "tasks");
+        pmud_span_pause(&first);
+        pmud_span_begin(&second, "tasks");
+        pmud_span_pause(&second);
+        for (int i = 0; i < 3; i++) {
+                run_piece(&first, turns);
+                run_piece(&second, 2 * turns);
+                spin(5 * turns);
+        }
+        pmud_span_end(&first);
+        pmud_span_end(&second);
+}
+
+static void overlapping_tasks_count_only_their_own_pieces(void)
+{
+        count_instructions_undisturbed();
+        check_equal(difference(two_tasks, "tasks", "min", 2), 3 * 10000 * SPIN_LENGTH);
+        check_equal(difference(two_tasks, "tasks", "max", 2), 6 * 10000 * SPIN_LENGTH);
+}
+
+struct piece {
+        struct pmud_span span;
+        unsigned long turns;
+};
+
+static void run_piece_here(void *argument)
+{
+        struct piece *piece = argument;
+
+        check_call(sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ 99 }));
+        run_piece(&piece->span, piece->turns);
+        spin(piece->turns);
+}
+
+static void moving_task(unsigned long turns)
+{
+        struct piece piece = { .turns = turns };
+
+        pmud_span_begin(&piece.span, "moving");
+        pmud_span_pause(&piece.span);
+        for (int i = 0; i < 3; i++)
+                in_thread(run_piece_here, &piece);
+        run_piece(&piece.span, turns);
+        pmud_span_end(&piece.span);
+}
+
+static void a_task_that_moves_between_threads_is_exact(void)
+{
+        count_instructions_undisturbed();
+        check_equal(difference(moving_task, "moving", "sum", 1), 4 * 10000 * SPIN_LENGTH);
+        /* Its ticks run on while it is paused: three more loops, and three threads. */
+        check_text(pmuctl("regions --merge", ".[1].sum > .[0].sum + 3 * 40000"), "true");
+}
+
+static __attribute__((noinline)) void both_kinds(unsigned long turns)
+{
+        struct pmud_span span;
+        PMUD_SCOPE("scope");
+
+        pmud_tag(turns);
+        pmud_span_begin(&span, "span");
+        pmud_span_pause(&span);
+        run_piece(&span, turns);
+        pmud_span_end(&span);
+}
+
+static void run_spans_without_system_calls(void *is_done)
+{
+        both_kinds(1);
+        forbid_system_calls();
+        /* Every hundredth is slow, and they are long enough for the clock's slot to expire. */
+        for (unsigned i = 1; i <= 3000; i++)
+                both_kinds(i % 100 ? 500 : 200000 + i);
+        *(volatile bool *)is_done = true;
+        for (;;)
+                both_kinds(500);
+}
+
+static void attached_scopes_make_no_system_call(void)
+{
+        volatile bool *is_done = shared_memory(sizeof(*is_done));
+
+        check_call(setenv("PMUD_TIMEOUT_MS", "60000", true));
+        start_child(run_spans_without_system_calls, (void *)is_done);
+        check_soon(*is_done);
+        check_text(pmuctl("explain",
+                          "map([.region, .count > 3000, any(.worst[]; .tag | tonumber == 203000)]) | sort"),
+                   "[[\"scope\",true,true],[\"span\",true,true]]");
+}
+
+/* With --exact the clock counts instructions, so this is no test of the host's speed. */
+static void a_stopped_daemon_holds_a_thread_up_for_100_ms_in_10_s(void)
+{
+        pid_t daemon = (pid_t)strtol(pmuctl("status", ".pid"), NULL, 10);
+        uint64_t held[25] = { 0 }, worst = 0; /* in each second */
+
+        check_call(kill(daemon, SIGSTOP));
+        for (uint64_t start = clock_ns(CLOCK_MONOTONIC), now;
+             (now = clock_ns(CLOCK_MONOTONIC)) < start + ARRAY_SIZE(held) * NS_PER_S; sleep_ms(100)) {
+                both_kinds(1);
+                held[(now - start) / NS_PER_S] += clock_ns(CLOCK_MONOTONIC) - now;
+        }
+        check_call(kill(daemon, SIGCONT));
+
+        for (size_t first = 0; first + 10 <= ARRAY_SIZE(held); first++) {
+                uint64_t sum = 0;
+
+                for (size_t i = first; i < first + 10; i++)
+                        sum += held[i];
+                worst = sum > worst ? sum : worst;
+        }
+        note("it was held up for %.1f ms", (double)worst / NS_PER_MS);
+        check_range(worst, 80 * NS_PER_MS, 100 * NS_PER_MS);
+
+        for (int i = 0; i < 150; i++, sleep_ms(100))
+                both_kinds(1);
+        check_text(pmuctl("regions", "map(.count > 0) | unique"), "[true]");
+}
+
+int main(int argc, char **argv)
+{
+        static const struct test_case cases[] = {
+                CASE(each_level_of_a_recursion_has_its_own_length, EXACT | AS_ROOT),
+                CASE(overlapping_tasks_count_only_their_own_pieces, EXACT | AS_ROOT),
+                CASE(a_task_that_moves_between_threads_is_exact, EXACT | AS_ROOT),
+                CASE(attached_scopes_make_no_system_call, AS_ROOT),
+                CASE(a_stopped_daemon_holds_a_thread_up_for_100_ms_in_10_s, EXACT | AS_ROOT),
+        };
+
+        return run_cases(argc, argv, cases, ARRAY_SIZE(cases));
+}

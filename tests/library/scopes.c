@@ -1,0 +1,425 @@
+/* Scopes and spans in programs whose threads, daemon and fds come and go. */
+#include <pthread.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include "tests/library/guest.h"
+#include "tests/system/faults.h"
+
+#define AT_ONCE 4
+/* $SCOPE_THREADS overrides it, for a longer run. */
+#define SHORT_THREADS 400
+
+/* Runs pmuctl through a jq filter. */
+static const char *ask(const char *arguments, const char *filter)
+{
+        return output_of("{ \"$PMUCTL\" %s --json || true; } | jq -cr '%s'", arguments, filter);
+}
+
+/* Each region's name, spans and dropped spans, merged across threads. */
+static const char *totals(void)
+{
+        return ask("regions --merge", "map(select(.event == \"ticks\") | [.region, .count, .dropped])");
+}
+
+static const char *own_state(void)
+{
+        return ask(text("check --pid %d", (int)getpid()), "\"\\(.ok) \\(.reason): \\(.message)\"");
+}
+
+static void request(void *unused)
+{
+        PMUD_SCOPE("request");
+}
+
+static bool is_seen(const char *name)
+{
+        PMUD_SCOPE(name);
+        return strstr(totals(), name);
+}
+
+static void set_up(void)
+{
+        need_own_counts();
+        check_call(setenv("PMUD_EVENTS", "ticks,page-faults", true));
+        check_call(setenv("PMUD_TIMEOUT_MS", text("%d", PATIENCE_MS), true));
+}
+
+static void set_up_with_daemon(void)
+{
+        set_up();
+        start_instance();
+}
+
+#define SCOPE_CASE(function)                                                                          \
+        {                                                                                             \
+                .name = #function, .run = (function), .flags = AS_ROOT, .set_up = set_up_with_daemon, \
+                .tear_down = stop_instance                                                            \
+        }
+#define CASE_WITH_OWN_DAEMON(function)                                                   \
+        {                                                                                \
+                .name = #function, .run = (function), .flags = AS_ROOT, .set_up = set_up \
+        }
+
+static void one_line_is_enough(void)
+{
+        check_call(unsetenv("PMUD_EVENTS"));
+        check_contains(ask(text("check ticks --pid %d", (int)getpid()), ".scopes"), "none has run");
+        check_call(setenv("PMUD_LABEL", "shop", true));
+        errno = EDOM;
+        request(NULL);
+        check_equal(errno, EDOM);
+        check_text(ask("regions", ".[0:2] | map([.label, .region, .event, .count])"),
+                   "[[\"shop\",\"request\",\"ticks\",1],[\"shop\",\"request\",\"task-clock\",1]]");
+        check_contains(own_state(), "true ok: its scopes are recording");
+}
+
+static inline __attribute__((always_inline)) void named(const char *name)
+{
+        PMUD_SCOPE(name);
+}
+
+static void a_site_may_have_many_names(void)
+{
+        char name[8];
+
+        for (int i = 0; i < 6; i++) {
+                snprintf(name, sizeof(name), "n%d", i % 2);
+                named(name);
+                named("one");
+                named("two");
+                PMUD_SCOPE(i < 4 ? "early" : "late");
+        }
+        check_text(totals(),
+                   "[[\"early\",4,0],[\"late\",2,0],[\"n0\",3,0],[\"n1\",3,0],[\"one\",6,0],[\"two\",6,0]]");
+}
+
+static void a_bad_name_records_nothing_and_is_told(void)
+{
+        named(NULL);
+        named(text("%0128d", 0));
+        request(NULL);
+        check_text(totals(), "[[\"request\",1,0]]");
+        check_contains(own_state(), "false bad-name: a scope's name is empty or has more than 127 bytes");
+}
+
+static void names_beyond_the_limit_are_told(void)
+{
+        check_call(setenv("PMUD_EVENTS", "ticks", true));
+        for (int i = 0; i <= PMUD_MAX_SCOPES; i++)
+                named(text("%d", i));
+        named("0");
+        check_text(ask("regions", "[length, (map(.count) | add)]"), "[1024,1025]");
+        check_contains(own_state(), "has used 1024 names");
+}
+
+static void more_counters_than_inline_code_copies_are_right(void)
+{
+        check_call(
+                setenv("PMUD_EVENTS", "ticks,ticks,ticks,ticks,ticks,ticks,ticks,ticks,page-faults", true));
+        for (int i = 0; i < 20; i++) {
+                PMUD_SCOPE("wide");
+                cause_faults(100);
+        }
+        check_text(
+                ask("regions", ".[] | select(.event == \"page-faults\") | [.count, .min >= 100, .p50 < 110]"),
+                "[20,true,true]");
+}
+
+static void *make_three_spans(void *unused)
+{
+        struct pmud_span span;
+
+        request(NULL);
+        request(NULL);
+        pmud_span_begin(&span, "task");
+        pmud_span_end(&span);
+        return NULL;
+}
+
+static pthread_barrier_t all_attached;
+
+static void *make_them_together(void *unused)
+{
+        make_three_spans(NULL);
+        pthread_barrier_wait(&all_attached);
+        return NULL;
+}
+
+static void run_wave(void *(*function)(void *))
+{
+        pthread_t threads[AT_ONCE];
+
+        for (int i = 0; i < AT_ONCE; i++)
+                check_equal(pthread_create(&threads[i], NULL, function, NULL), 0);
+        for (int i = 0; i < AT_ONCE; i++)
+                check_equal(pthread_join(threads[i], NULL), 0);
+}
+
+static void short_threads_leave_nothing_behind_but_their_spans(void)
+{
+        long threads = strtol(getenv("SCOPE_THREADS") ?: "0", NULL, 10) ?: SHORT_THREADS;
+
+        check_call(unsetenv("PMUD_EVENTS"));
+        check_equal(pthread_barrier_init(&all_attached, NULL, AT_ONCE), 0);
+        run_wave(make_them_together);
+        check_soon(daemon_status()->leases == 0 && daemon_status()->connections == 1);
+
+        struct balance before = daemon_balance();
+        unsigned fds = count_fds(getpid(), NULL), pages = count_pages(getpid());
+        int64_t own = process_status(getpid(), "VmRSS"), daemon = process_status(daemon_pid, "VmRSS");
+
+        for (long done = AT_ONCE; done < threads; done += AT_ONCE)
+                run_wave(make_three_spans);
+        check_balance(before);
+        check_equal(count_fds(getpid(), NULL), fds);
+        check_equal(count_pages(getpid()), pages);
+        check_text(totals(), text("[[\"request\",%ld,0],[\"task\",%ld,0]]", 2 * threads, threads));
+        check_text(ask("regions", "map(select(.event == \"ticks\")) | length"), text("%d", 2 * AT_ONCE));
+
+        own = (int64_t)process_status(getpid(), "VmRSS") - own;
+        daemon = (int64_t)process_status(daemon_pid, "VmRSS") - daemon;
+        note("after %ld threads, the process has %jd KiB more, and the daemon %jd", threads, (intmax_t)own,
+             (intmax_t)daemon);
+#if !defined(WITH_ASAN) && !defined(PMUD_THREAD_SANITIZER)
+        check(own < 1024 && daemon < 1024);
+#endif
+}
+
+static void a_reset_reaches_the_regions_of_ended_threads(void)
+{
+        in_thread(request, NULL);
+        in_thread(request, NULL);
+        check_soon(daemon_status()->leases == 0);
+        check_text(totals(), "[[\"request\",2,0]]");
+        output_of("\"$PMUCTL\" regions --reset");
+        check_text(totals(), "[[\"request\",0,0]]");
+        request(NULL);
+        check_text(totals(), "[[\"request\",1,0]]");
+        output_of("\"$PMUCTL\" regions --reset");
+        request(NULL);
+        check_text(ask("regions", "map([.tid, .count]) | unique"), text("[[%d,1]]", (int)gettid()));
+}
+
+static void leave_regions_parked(void *unused)
+{
+        in_thread(request, NULL);
+        check_soon(daemon_status()->leases == 0 && daemon_status()->regions == 1);
+}
+
+static void parked_regions_end_with_their_process(void)
+{
+        in_child(leave_regions_parked, NULL);
+        check_soon(daemon_status()->regions == 0 && daemon_status()->n_accounts == 1);
+        check_equal(count_fds(daemon_pid, "pmud-region") + count_fds(daemon_pid, "pidfd"), 0);
+}
+
+static struct pmud_scope open_scope;
+static struct pmud_span open_span;
+
+static void end_both_then_request(void *unused)
+{
+        pmud_scope_end(&open_scope);
+        pmud_span_end(&open_span);
+        for (int i = 0; i < 3; i++)
+                request(NULL);
+        check_text(ask(text("regions --pid %d", (int)getpid()), "map([.region, .count, .dropped]) | unique"),
+                   "[[\"request\",3,0]]");
+}
+
+static void a_forked_child_has_scopes_of_its_own(void)
+{
+        request(NULL);
+        pmud_scope_begin(&open_scope, "request");
+        pmud_span_begin(&open_span, "task");
+        in_child(end_both_then_request, NULL);
+        pmud_scope_end(&open_scope);
+        pmud_span_end(&open_span);
+        check_text(ask(text("regions --pid %d", (int)getpid()), "map([.region, .count, .dropped]) | unique"),
+                   "[[\"request\",2,0],[\"task\",1,0]]");
+}
+
+static void begin_both(void *unused)
+{
+        pmud_scope_begin(&open_scope, "request");
+        pmud_span_begin(&open_span, "task");
+}
+
+/* The first thread has ended by then, and the second has inherited the very regions. */
+static void a_change_of_threads_without_a_pause_is_dropped(void)
+{
+        in_thread(begin_both, NULL);
+        request(NULL);
+        pmud_scope_end(&open_scope);
+        pmud_span_end(&open_span);
+        pmud_span_end(&open_span);
+        check_text(ask("regions", "map([.region, .count, .dropped_other_thread]) | unique"),
+                   "[[\"request\",1,1],[\"task\",0,1]]");
+}
+
+static void run_piece(void *faults)
+{
+        pmud_span_resume(&open_span);
+        cause_faults((uintptr_t)faults);
+        pmud_span_pause(&open_span);
+        cause_faults(1000);
+}
+
+static void a_task_adds_up_its_pieces_on_many_threads(void)
+{
+        pmud_span_begin(&open_span, "task");
+        pmud_span_pause(&open_span);
+        in_thread(run_piece, (void *)1000);
+        sleep_ms(50);
+        in_thread(run_piece, (void *)2000);
+        pmud_span_end(&open_span);
+        pmud_span_begin(&open_span, "task");
+        pmud_span_cancel(&open_span);
+        pmud_span_end(&open_span);
+
+        check_text(totals(), "[[\"task\",1,0]]");
+        check_range(strtoll(ask("regions --merge", ".[1].sum"), NULL, 10), 3000, 3900);
+        check_range(strtoll(ask("regions --merge", ".[0].sum | floor"), NULL, 10), 50 * NS_PER_MS,
+                    600 * NS_PER_S);
+}
+
+static void a_program_may_close_all_its_fds(void)
+{
+        /* This one goes by read(2), and so needs its fd. */
+        check_call(setenv("PMUD_EVENTS", "ticks,cpu-clock", true));
+        request(NULL);
+        for (int fd = 3; fd < 1024; fd++)
+                close(fd);
+        for (int i = 0; i < 3; i++)
+                request(NULL);
+        check_text(totals(), "[[\"request\",3,1]]");
+        check_equal(daemon_status()->leases, 1);
+}
+
+static void a_revoked_thread_keeps_its_spans_and_says_so(void)
+{
+        request(NULL);
+        output_of("\"$PMUCTL\" revoke %s", ask("list", ".[0].id"));
+        for (int i = 0; i < 3; i++)
+                request(NULL);
+        check_text(totals(), "[[\"request\",1,1]]");
+        check_contains(own_state(), "false revoked: a thread's lease was revoked");
+        check_equal(daemon_status()->leases, 0);
+}
+
+static void a_refusal_is_not_repeated_at_once_and_is_told(void)
+{
+        check_call(setenv("PMUD_EVENTS", "no-such-event", true));
+        for (int i = 0; i < 20; i++)
+                in_thread(request, NULL);
+        /* A pause lasts 2 s or more, and only a very busy machine needs that long for these threads. */
+        check_range(strtol(ask("refusals", "length"), NULL, 10), 1, 10);
+        check_contains(own_state(), "false unknown-event: unknown event \"no-such-event\"");
+}
+
+static void await_attach(const char *name)
+{
+        uint64_t start = clock_ns(CLOCK_MONOTONIC);
+
+        check_soon(is_seen(name));
+        note("seen after %.1f s", (double)(clock_ns(CLOCK_MONOTONIC) - start) / 1e9);
+}
+
+static void never_start(void)
+{
+        pause();
+}
+
+static void kill_daemon(int signal)
+{
+        check_call(kill(daemon_pid, signal));
+        check_call(waitpid(daemon_pid, NULL, 0));
+}
+
+static void a_daemon_that_starts_later_sees_the_spans(void)
+{
+        spawn_instance("", never_start);
+        kill_daemon(SIGKILL);
+        request(NULL);
+        check_contains(own_state(), "false no-daemon: pmud is not running");
+        start_instance();
+        await_attach("late");
+}
+
+static void so_does_one_that_restarts_by_itself(void)
+{
+        start_instance();
+        pmud_scope_begin(&open_scope, "before");
+        in_thread(request, NULL);
+        kill_daemon(SIGKILL);
+        start_instance();
+        await_attach("killed");
+
+        /* The lease that it began in has gone, and so have the regions that were parked. */
+        pmud_scope_end(&open_scope);
+        in_thread(request, NULL);
+        check_contains(totals(), "[\"before\",0,1]");
+        check_contains(totals(), "[\"request\",1,0]");
+
+        /* This time the thread knows its region, so only the life page can tell it. */
+        kill_daemon(SIGTERM);
+        start_instance();
+        check_soon((request(NULL), strstr(totals(), "request")));
+}
+
+static void a_restart_with_an_fd_store_loses_no_span(void)
+{
+        start_with_fd_store();
+        request(NULL);
+        in_thread(request, NULL);
+        for (unsigned round = 1; round <= 3; round++) {
+                crash_daemon(round);
+                request(NULL);
+                in_thread(request, NULL);
+                check_text(ask("regions", "map(select(.event == \"ticks\") | .count)"),
+                           text("[%u,%u]", round + 1, round + 1));
+        }
+}
+
+static void inherit_and_wait(void *unused)
+{
+        request(NULL);
+        crash_daemon(1);
+        request(NULL);
+        check_text(ask("list", "map(.regions)"), "[1]");
+}
+
+static void inherited_regions_stay_with_their_lease_in_a_restart(void)
+{
+        start_with_fd_store();
+        in_thread(request, NULL);
+        in_thread(inherit_and_wait, NULL);
+        request(NULL);
+        check_text(ask("regions", "map(select(.event == \"ticks\") | .count)"), "[4]");
+}
+
+int main(int argc, char **argv)
+{
+        static const struct test_case cases[] = {
+                SCOPE_CASE(one_line_is_enough),
+                SCOPE_CASE(a_site_may_have_many_names),
+                SCOPE_CASE(a_bad_name_records_nothing_and_is_told),
+                SCOPE_CASE(names_beyond_the_limit_are_told),
+                SCOPE_CASE(more_counters_than_inline_code_copies_are_right),
+                SCOPE_CASE(short_threads_leave_nothing_behind_but_their_spans),
+                SCOPE_CASE(a_reset_reaches_the_regions_of_ended_threads),
+                SCOPE_CASE(parked_regions_end_with_their_process),
+                SCOPE_CASE(a_forked_child_has_scopes_of_its_own),
+                SCOPE_CASE(a_change_of_threads_without_a_pause_is_dropped),
+                SCOPE_CASE(a_task_adds_up_its_pieces_on_many_threads),
+                SCOPE_CASE(a_program_may_close_all_its_fds),
+                SCOPE_CASE(a_revoked_thread_keeps_its_spans_and_says_so),
+                SCOPE_CASE(a_refusal_is_not_repeated_at_once_and_is_told),
+                CASE_WITH_OWN_DAEMON(a_daemon_that_starts_later_sees_the_spans),
+                CASE_WITH_OWN_DAEMON(so_does_one_that_restarts_by_itself),
+                CASE_WITH_OWN_DAEMON(a_restart_with_an_fd_store_loses_no_span),
+                CASE_WITH_OWN_DAEMON(inherited_regions_stay_with_their_lease_in_a_restart),
+        };
+
+        return run_system_cases(argc, argv, cases, ARRAY_SIZE(cases));
+}
