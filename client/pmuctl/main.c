@@ -32,6 +32,7 @@ static const struct verb *const verbs[] = {
         &verb_bench,
 
         /* Regions. */
+        &verb_explain,
         &verb_regions,
 #ifdef HAVE_TOP
         &verb_top,

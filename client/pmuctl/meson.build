@@ -8,9 +8,13 @@ pmuctl_sources = files(
   'main.c',
   'options.c',
   'output/capacity.c',
+  'output/advice.c',
   'output/counts.c',
   'output/distributions.c',
+  'output/explanations.c',
+  'output/explanation_text.c',
   'output/format.c',
+  'output/grid.c',
   'output/histogram.c',
   'output/losses.c',
   'output/holdings.c',
@@ -18,6 +22,7 @@ pmuctl_sources = files(
   'output/series.c',
   'output/stream.c',
   'output/table.c',
+  'region_monitor.c',
   'selftest/capacity.c',
   'selftest/core.c',
   'selftest/counts.c',
@@ -36,6 +41,7 @@ pmuctl_sources = files(
   'verbs/cpus.c',
   'verbs/encode.c',
   'verbs/events.c',
+  'verbs/explain.c',
   'verbs/list.c',
   'verbs/metrics.c',
   'verbs/pmus.c',
@@ -59,7 +65,7 @@ pmuctl_args = []
 
 ncurses = dependency('ncursesw', required: get_option('top'))
 if ncurses.found()
-  pmuctl_sources += files('output/grid.c', 'output/screen.c', 'verbs/top.c')
+  pmuctl_sources += files('output/screen.c', 'verbs/top.c')
   pmuctl_deps += ncurses
   pmuctl_args += '-DHAVE_TOP'
 endif

@@ -83,3 +83,10 @@ bool named_counter_hides_kernel(const struct named_counter *counter)
                 return false;
         return !modifier || strcmp(modifier + 1, encoding->excludes ? "k" : "uk") != 0;
 }
+
+const char *named_counter_suffix(const struct named_counter *counter)
+{
+        if (!named_counter_hides_kernel(counter))
+                return "";
+        return counter->id.encoding.excludes & EXCLUDES_USER ? ":k" : ":uk";
+}

@@ -29,3 +29,5 @@ const char *modes_name(bool user, bool kernel);
  * that has only names must then add the modes.
  */
 bool named_counter_hides_kernel(const struct named_counter *counter);
+/* What its name then lacks: ":k" or ":uk". Otherwise "". */
+const char *named_counter_suffix(const struct named_counter *counter);

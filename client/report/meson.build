@@ -1,6 +1,6 @@
 report_deps = [libpmud_internal_dep, cc.find_library('m')]
 report_lib = static_library('report',
-  'counter.c', 'feed.c', 'ratio.c', 'region.c', 'regions.c', 'report.c', 'watcher.c',
+  'counter.c', 'explanation.c', 'feed.c', 'ratio.c', 'region.c', 'regions.c', 'report.c', 'watcher.c',
   dependencies: report_deps,
 )
 report_dep = declare_dependency(link_with: report_lib, dependencies: report_deps)

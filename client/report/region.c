@@ -91,7 +91,7 @@ int region_new(struct region **ret, const Pmud__Wire__Region *description, int f
         if (n == 0 || n > PMUD_MAX_EVENTS)
                 return -EBADF;
         /* The size comes from the daemon's description, never from the page, which its owner can falsify. */
-        int r = mapping_get(&mapping, description, fd, pmud_region_page_size(n));
+        int r = mapping_get(&mapping, description, fd, pmud_region_size(n, description->slow_spans));
         if (r < 0)
                 return r;
         if (!(region = calloc(1, sizeof(*region) + n * sizeof(region->counters[0])))) {
@@ -99,7 +99,9 @@ int region_new(struct region **ret, const Pmud__Wire__Region *description, int f
                 return -ENOMEM;
         }
 
+        struct cgroup_names *runs_in = &region->target.runs_in;
         region->mapping = mapping;
+        region->has_slow_page = description->slow_spans;
         region->page = (const struct pmud_region_page *)(mapping->start + description->offset);
         region->target = (struct target){ .kind = TARGET_REGION,
                                           .region_id = description->id,
@@ -108,6 +110,8 @@ int region_new(struct region **ret, const Pmud__Wire__Region *description, int f
                                           .tid = description->tid };
         text_copy(region->target.label, sizeof(region->target.label), description->label ?: "");
         text_copy(region->target.region, sizeof(region->target.region), description->name ?: "");
+        text_copy(runs_in->service, sizeof(runs_in->service), description->service ?: "");
+        text_copy(runs_in->container, sizeof(runs_in->container), description->container ?: "");
         for (; region->n_counters < n; region->n_counters++)
                 region->counters[region->n_counters] =
                         named_counter_of(description->events[region->n_counters]);
@@ -119,6 +123,7 @@ void region_free(struct region *region)
 {
         mapping_put(region->mapping);
         free(region->positions);
+        free(region->slow_position);
         free(region);
 }
 
@@ -197,5 +202,100 @@ int region_read_new(struct region *region, unsigned counter, struct pmud_summary
         *position = (struct region_position){ true, clears, *spans };
         if (obsolete)
                 pmud_summary_clear(spans);
+        return 0;
+}
+
+static void clear_slow(struct slow_reading *slow, int state)
+{
+        memset(slow, 0, sizeof(*slow));
+        slow->state = state;
+}
+
+/* Returns the page's `clears`. */
+static uint32_t take_slow(const struct region *region, struct slow_reading *slow)
+{
+        uint64_t count = *(const volatile uint64_t *)&region->page->count;
+        uint32_t clears;
+
+        /* The keeper sees a span after it is counted, so it has seen all but the last of these. */
+        pmud_barrier_after_reading();
+        clears = region->has_slow_page ? pmud_slow_take(&slow->kept, region->page, region->n_counters) : 0;
+        slow->state = SLOW_READ;
+        slow->spans_so_far = count;
+        if (clears % 2)
+                clear_slow(slow, SLOW_UNREAD);
+        else if (!region->has_slow_page || (!slow->kept.head.kept && count > !region->ended))
+                clear_slow(slow, SLOW_NOT_KEPT);
+        else if (!slow->kept.head.kept)
+                clear_slow(slow, SLOW_PENDING);
+        return clears;
+}
+
+void region_read_all_slow(const struct region *region, struct slow_reading *ret)
+{
+        if (reset_is_pending(region))
+                clear_slow(ret, SLOW_READ);
+        else
+                take_slow(region, ret);
+}
+
+/* Tells one span from the others of its page. It is never 0, and leaves out the cause, which may change. */
+static uint64_t fingerprint(const struct slow_span *span)
+{
+        const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
+        uint64_t hash = span->head.time_ns * odd + span->head.tag;
+
+        for (unsigned i = 0; i < PMUD_MAX_EVENTS; i++)
+                hash = (hash ^ hash >> 32) * odd + span->values[i];
+        return hash ?: 1;
+}
+
+/* Takes the totals and the spans of `before` out of `slow`, and moves `before` on. */
+static void subtract_slow(struct slow_spans *slow, struct slow_position *before)
+{
+        uint64_t fingerprints[PMUD_KEPT_SPANS] = { 0 };
+        unsigned n_new = 0;
+
+        for (unsigned cause = 0; cause < PMUD_CAUSES; cause++) {
+                struct cause_total *total = &slow->totals[cause], *old = &before->totals[cause];
+
+                keep_rise(&total->head.count, &old->head.count);
+                keep_rise(&total->head.excess, &old->head.excess);
+                for (unsigned i = 0; i < PMUD_MAX_EVENTS; i++)
+                        keep_rise(&total->sums[i], &old->sums[i]);
+        }
+        for (unsigned i = 0; i < slow->n_spans; i++) {
+                bool is_new = true;
+
+                fingerprints[i] = fingerprint(&slow->spans[i]);
+                for (unsigned j = 0; j < PMUD_KEPT_SPANS; j++)
+                        is_new &= before->fingerprints[j] != fingerprints[i];
+                if (is_new)
+                        slow->spans[n_new++] = slow->spans[i];
+        }
+        slow->n_spans = n_new;
+        memcpy(before->fingerprints, fingerprints, sizeof(fingerprints));
+}
+
+int region_read_new_slow(struct region *region, struct slow_reading *ret)
+{
+        bool obsolete = reset_is_pending(region);
+        uint32_t clears = take_slow(region, ret);
+        struct slow_position *position = region->slow_position;
+
+        /* The first spans are judged anew with each one more, and could be counted under two causes. */
+        if (ret->state == SLOW_READ && ret->spans_so_far <= PMUD_WORST_SPANS && !region->ended)
+                clear_slow(ret, SLOW_PENDING);
+        if (ret->state != SLOW_READ)
+                return 0;
+
+        bool is_first = !position || position->clears != clears;
+        if (!position && !(position = region->slow_position = malloc(sizeof(*position))))
+                return -ENOMEM;
+        if (is_first)
+                *position = (struct slow_position){ .clears = clears };
+        subtract_slow(&ret->kept, position);
+        if (is_first && obsolete)
+                clear_slow(ret, SLOW_READ);
         return 0;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "client/report/report.h"
+#include "proto/slow.h"
 
 /* One counter of the page, as far as region_read_new() has returned it. */
 struct region_position {
@@ -13,13 +14,34 @@ struct region_position {
         struct pmud_summary summary;
 };
 
+/* The slow spans, as far as region_read_new_slow() has returned them. */
+struct slow_position {
+        uint32_t clears;
+        struct cause_total totals[PMUD_CAUSES];
+        uint64_t fingerprints[PMUD_KEPT_SPANS];
+};
+
+/* `kept` is empty in all states but the first. */
+struct slow_reading {
+        enum {
+                SLOW_READ,
+                SLOW_NOT_KEPT,
+                SLOW_UNREAD,  /* the writer never held still */
+                SLOW_PENDING, /* the region's first spans, whose causes may yet change */
+        } state;
+        uint64_t spans_so_far;
+        struct slow_spans kept;
+};
+
 struct region {
         struct target target;
         uint32_t resets;  /* how many have been asked for, as of the last listing */
         bool ended;       /* the page is final */
         bool listed;      /* named by the listing that is under way */
         bool seen_before; /* an earlier connection may have accounted for its spans so far */
+        bool has_slow_page;
         const struct pmud_region_page *page;
+        struct slow_position *slow_position;
         struct region_mapping *mapping;         /* that the page lies in */
         struct region_position *positions;      /* one for each counter */
         struct series *series[PMUD_MAX_EVENTS]; /* for the exporter: where each counter's spans go */
@@ -35,3 +57,7 @@ void region_free(struct region *region);
 void region_read_all(const struct region *region, unsigned counter, struct pmud_summary *spans);
 /* The spans that no earlier call has returned. 0 or -ENOMEM. */
 int region_read_new(struct region *region, unsigned counter, struct pmud_summary *spans);
+
+/* The same two for slow spans. Read them before the distributions, which then lack none of them. */
+void region_read_all_slow(const struct region *region, struct slow_reading *ret);
+int region_read_new_slow(struct region *region, struct slow_reading *ret);

@@ -4,10 +4,14 @@
 #include "client/report/ratio.h"
 #include "client/report/regions.h"
 
-static int compare_targets(const struct target *a, const struct target *b)
+int region_targets_compare(const struct target *a, const struct target *b)
 {
         int order = strcmp(a->label, b->label) ?: COMPARE(a->uid, b->uid);
 
+        /* Threads that are not merged stay in the order of their ids. */
+        if (order == 0 && a->region_id == 0 && b->region_id == 0)
+                order = strcmp(a->runs_in.service, b->runs_in.service)
+                                ?: strcmp(a->runs_in.container, b->runs_in.container);
         return order ?: strcmp(a->region, b->region) ?: COMPARE(a->region_id, b->region_id);
 }
 
@@ -15,13 +19,14 @@ static int compare_keys(const void *left, const void *right)
 {
         const struct row *a = left, *b = right;
 
-        return compare_targets(&a->target, &b->target) ?: named_counter_compare(&a->counter, &b->counter);
+        return region_targets_compare(&a->target, &b->target)
+                       ?: named_counter_compare(&a->counter, &b->counter);
 }
 
 static int compare_for_display(const void *left, const void *right)
 {
         const struct row *a = *(struct row *const *)left, *b = *(struct row *const *)right;
-        int order = compare_targets(&a->target, &b->target) ?: COMPARE(a->place, b->place);
+        int order = region_targets_compare(&a->target, &b->target) ?: COMPARE(a->place, b->place);
 
         return order ?: strcmp(a->counter.name, b->counter.name) ?: compare_keys(a, b);
 }
@@ -32,6 +37,8 @@ static struct row *find_row(struct region_report *regions, const struct region *
 
         if (regions->merge)
                 key.target.region_id = key.target.tid = 0;
+        if (regions->merge && !regions->by_service)
+                key.target.runs_in = (struct cgroup_names){ 0 };
 
         struct row **found = tfind(&key, &regions->index, compare_keys);
         if (found)
@@ -56,6 +63,12 @@ static int add_region(struct region_report *regions, struct region *region)
         struct row *rows[PMUD_MAX_EVENTS] = { 0 };
         double sums[PMUD_MAX_EVENTS] = { 0 }, count = 0;
         struct pmud_summary spans;
+        struct slow_reading slow;
+
+        if (regions->explain && !regions->only_new)
+                region_read_all_slow(region, &slow);
+        else if (regions->explain && region_read_new_slow(region, &slow) < 0)
+                return -ENOMEM;
 
         for (unsigned i = 0; i < region->n_counters; i++) {
                 uint64_t overhead = on_page[i].overhead;
@@ -67,6 +80,8 @@ static int add_region(struct region_report *regions, struct region *region)
                         return -ENOMEM;
                 if (!regions->only_new)
                         region_read_all(region, i, &spans);
+                if (i == 0 && regions->explain && explanation_add(rows[i], region, &slow, &spans) < 0)
+                        return -ENOMEM;
 
                 struct distribution *all = rows[i]->spans;
                 pmud_summary_merge(&all->summary, &spans);
@@ -98,11 +113,31 @@ int region_report_add_ended(struct region_report *regions, struct watcher *watch
         return watcher->any_ended ? add_regions(regions, watcher, false) : 0;
 }
 
+/* So far, each median is known exactly as the rows show it. A window's own may be far from the usual one. */
+static void take_typical_from_rows(struct region_report *regions, const struct row *row)
+{
+        struct explanation *explanation = row->explanation;
+
+        for (size_t i = 0; i < explanation->n_counters; i++) {
+                struct row key = { .target = row->target, .counter = explanation->counters[i] };
+                struct row **found = tfind(&key, &regions->index, compare_keys);
+                struct mean *typical = &explanation->typical[i];
+
+                if (found)
+                        typical->sum = (double)pmud_summary_quantile(&(*found)->spans->summary, 0.5) *
+                                       typical->weight;
+        }
+}
+
 int region_report_add_all(struct region_report *regions, struct watcher *watcher)
 {
         struct report *report = &regions->report;
         int r = add_regions(regions, watcher, true);
 
+        for (size_t i = 0; i < report->n_rows && !regions->only_new; i++)
+                if (report->rows[i]->explanation)
+                        take_typical_from_rows(regions, report->rows[i]);
+        report->time_ns = clock_ns(CLOCK_REALTIME);
         report->lost = watcher->lost;
         /* While there is no connection, the next report misses regions too. */
         watcher->lost = (struct losses){ .connections = watcher->follow && !watcher->connection };
@@ -111,9 +146,19 @@ int region_report_add_all(struct region_report *regions, struct watcher *watcher
         return r;
 }
 
+struct report region_report_take(struct region_report *regions)
+{
+        struct report report = regions->report;
+
+        for (size_t i = 0; i < report.n_rows; i++)
+                tdelete(report.rows[i], &regions->index, compare_keys);
+        regions->report = (struct report){ 0 };
+        return report;
+}
+
 void region_report_clear(struct region_report *regions)
 {
-        for (size_t i = 0; i < regions->report.n_rows; i++)
-                tdelete(regions->report.rows[i], &regions->index, compare_keys);
-        report_clear(&regions->report);
+        struct report report = region_report_take(regions);
+
+        report_clear(&report);
 }

@@ -1,12 +1,15 @@
 /* Makes a report of regions: a row for each region and counter, or for each name and counter if merged. */
 #pragma once
 
+#include "client/report/explanation.h"
 #include "client/report/watcher.h"
 
-/* Zero it and set the two choices. */
+/* Zero it and set the choices. */
 struct region_report {
         bool merge;
-        bool only_new; /* each reading of a region adds only the spans since the one before */
+        bool by_service; /* a merge keeps services and containers apart */
+        bool explain;    /* the rows of first counters get explanations */
+        bool only_new;   /* each reading of a region adds only the spans since the one before */
 
         struct report report;
         void *index; /* of the rows, for tsearch(3) */
@@ -16,5 +19,10 @@ struct region_report {
 int region_report_add_ended(struct region_report *regions, struct watcher *watcher);
 /* Adds all regions, takes over the watcher's losses and sorts the rows, which completes the report. */
 int region_report_add_all(struct region_report *regions, struct watcher *watcher);
+/* Hands the report over, and starts an empty one with the same choices. */
+struct report region_report_take(struct region_report *regions);
 /* Frees the rows and keeps the choices. */
 void region_report_clear(struct region_report *regions);
+
+/* The order of a report's regions. 0 for the rows of one region, or of one merge. */
+int region_targets_compare(const struct target *a, const struct target *b);

@@ -1,7 +1,7 @@
 #include <math.h>
 
 #include "base/array.h"
-#include "client/report/report.h"
+#include "client/report/explanation.h"
 
 struct row *report_add(struct report *report, const struct row *row)
 {
@@ -20,8 +20,10 @@ struct row *report_add(struct report *report, const struct row *row)
 
 void report_clear(struct report *report)
 {
-        while (report->n_rows > 0)
-                free(report->rows[--report->n_rows]);
+        for (size_t i = 0; i < report->n_rows; i++) {
+                explanation_free(report->rows[i]->explanation);
+                free(report->rows[i]);
+        }
         free(report->rows);
         *report = (struct report){ 0 };
 }

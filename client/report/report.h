@@ -2,9 +2,10 @@
  * A report is results as data: a list of rows, with the machine and what was lost. A row says what one
  * counter counted for one target: a count, or for a region the distribution of its spans.
  *
- *   makers    feed.c and regions.c here, and pmuctl's command_counters.c, add rows
- *   ratio.c   derives figures from rows, and is where other metrics go
- *   readers   client/pmuctl/output/ prints reports
+ *   makers         feed.c and regions.c here, and pmuctl's command_counters.c, add rows
+ *   ratio.c        derives figures from rows, and is where other metrics go
+ *   explanation.c  adds up a region's slow spans, and says what they amount to
+ *   readers        client/pmuctl/output/ prints reports
  *
  * A new kind of target is a value of enum target_kind and a maker. Code that saves, loads or compares reports
  * belongs in this folder. Nothing here prints.
@@ -13,6 +14,7 @@
 
 #include <sys/utsname.h>
 
+#include "base/cgroup.h"
 #include "base/util.h"
 #include "client/report/counter.h"
 #include "proto/summary.h"
@@ -34,6 +36,7 @@ struct target {
         uint64_t region_id;     /* 0 for regions that are merged by name */
         uint32_t uid, pid, tid; /* the last two are 0 where a merge covers several */
         char label[PMUD_MAX_NAME + 1], region[PMUD_MAX_NAME + 1];
+        struct cgroup_names runs_in; /* empty where a merge does not keep them apart */
 };
 
 struct distribution {
@@ -55,6 +58,8 @@ struct row {
         const struct ratio *ratio; /* set if the user asked for its divisor too; see ratio.h */
         double dividend, divisor;
 
+        struct explanation *explanation; /* its own; of a region's first counter, if they were asked for */
+
         struct distribution spans[]; /* a region's row has one, in place of a count */
 };
 
@@ -75,6 +80,7 @@ static inline bool losses_of_regions(const struct losses *lost)
 struct report {
         struct utsname machine;
         uint64_t elapsed_ns;
+        uint64_t time_ns; /* regions: when it was completed, in CLOCK_REALTIME */
         struct losses lost;
         struct row **rows;
         size_t n_rows;
@@ -83,6 +89,12 @@ struct report {
 /* Adds a copy of `row`, with an empty distribution if it is a region's. NULL without memory. */
 struct row *report_add(struct report *report, const struct row *row);
 void report_clear(struct report *report);
+
+static inline void add_saturating(uint64_t *total, uint64_t more)
+{
+        if (__builtin_add_overflow(*total, more, total))
+                *total = UINT64_MAX;
+}
 
 /* The JSON value of `scope` and `domain_kind`. */
 const char *target_kind_name(enum target_kind kind);

@@ -91,6 +91,8 @@ static void update_region(struct watcher *watcher, const Pmud__Wire__Region *des
                 return;
         }
         region->resets = description->resets;
+        region->target.tid =
+                description->tid; /* a scope's page passes from a thread that has ended to the next */
         region->listed = true;
         if (description->ended)
                 mark_ended(watcher, region);

@@ -285,6 +285,8 @@ int region_add(struct lease *lease, const Pmud__Wire__AddRegion *add, struct fra
         if (!file && (r = region_file_new(&file, fd, add->file, holding->description->n_events,
                                           add->file && add->slow_spans, error)) < 0)
                 return r;
+        if (TAILQ_EMPTY(&file->regions))
+                pmud_cgroup_names_of(&file->runs_in, holding->pid);
         r = region_new(&region, holding->broker, &holding->broker->policy, &origin, holding->description,
                        add->name, file, add->offset, error);
         if (r < 0)

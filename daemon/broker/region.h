@@ -80,6 +80,8 @@ static inline Pmud__Wire__Region *region_describe(const struct region *region, s
         row->id = region->origin.id;
         row->name = (char *)region->name;
         row->label = region->description->label;
+        row->service = region->file->runs_in.service[0] ? region->file->runs_in.service : NULL;
+        row->container = region->file->runs_in.container[0] ? region->file->runs_in.container : NULL;
         PUT(row, lease, region->origin.lease);
         PUT(row, uid, region->origin.uid);
         PUT(row, pid, region->origin.pid);

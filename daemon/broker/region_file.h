@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "base/cgroup.h"
 #include "daemon/broker/broker.h"
 
 #define REGIONS_MAX 1024 /* of one lease */
@@ -17,9 +18,10 @@ struct region_file {
         int fd;
         ino_t inode;
         size_t size, page_size;
-        bool slow_spans; /* they follow each page, and are part of page_size */
-        uint32_t number; /* the client's name for a shared file; 0 for the other kind */
-        uint64_t id;     /* of its first region */
+        bool slow_spans;             /* they follow each page, and are part of page_size */
+        uint32_t number;             /* the client's name for a shared file; 0 for the other kind */
+        uint64_t id;                 /* of its first region */
+        struct cgroup_names runs_in; /* of its process, which may be gone when a viewer asks */
 
         TAILQ_HEAD(file_regions, region) regions; /* oldest first */
         struct charge charge;                     /* these two end with the last region */

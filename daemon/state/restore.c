@@ -123,6 +123,8 @@ static void load_regions(struct broker *broker, struct region_file *file, const 
         struct region *region;
 
         file->id = saved->file;
+        text_copy(file->runs_in.service, sizeof(file->runs_in.service), saved->service ?: "");
+        text_copy(file->runs_in.container, sizeof(file->runs_in.container), saved->container ?: "");
         if (!whole->shared_file)
                 region_new(&region, broker, NULL, &origin, description, saved->name ?: "", file, 0, NULL);
         for (size_t i = 0; whole->shared_file && i < whole->shared_file->n_pages; i++) {

@@ -218,7 +218,27 @@ Options go before or after the verb. Without a verb, *status* is meant.
 
 # REGIONS
 
-*regions* [*--pid* _PID_] [*--merge*] [*--reset*] [*--histogram*] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_] [*--* _COMMAND_...]
+*explain* [_REGION_] [*--pid* _PID_] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_] [*-e* _EVENTS_] [*--* _COMMAND_...]
+	Says for each region where its slowest spans (about 1%) lost their time and
+	what to try next, and lists the worst of them beside a typical one. Threads
+	are merged, ended ones too; services and containers are kept apart. With
+	_REGION_: only that one, with more of its spans; the exit status is 1 if there
+	is none. Windows, commands and losses are as for *regions*.
+
+	A cause is inferred from what the span's counters measured. It is *preempted*
+	(the thread waited for a CPU), *blocked* (for something else), *off-cpu* (one
+	of those two), *page-faults*, *interrupts*, *more-instructions*, *stalls* (the
+	same instructions in more cycles), *on-cpu* (running, and no counter tells
+	more) or *unknown*. _explain.md_, in pmud's documentation, has each one's rule.
+
+	JSON: _label_, _region_, _count_, _slow_, _causes_ (_cause_, _count_,
+	_excess_, _mean_, _most_risen_), _worst_ (_time_ns_, _pid_, _tid_, _tag_,
+	_cause_, _second_cause_, _recent_, _preempted_ns_, _blocked_ns_, _values_),
+	_finding_, _leading_cause_, _typical_, _excess_, _judged_, _dropped_, _event_,
+	_unit_, _sum_, _p50_, _p99_, _p999_, _max_, _time_ns_, _uid_, _pid_,
+	_threads_, _service_, _container_.
+
+*regions* [*--pid* _PID_] [*--merge*] [*--reset*] [*--histogram*] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_] [*-e* _EVENTS_] [*--* _COMMAND_...]
 	Each region's spans so far, with a row for each event, read without disturbing
 	its thread. With *-i* or *-n*: the spans of each window. With a command: those
 	of the command and its children, once it has ended or crashed. Quantiles are
@@ -226,6 +246,10 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	A dropped span is part of none. It had a gap, a write or a stop in it; or it
 	was a begin or an end on another thread than the lease's, or an end without a
 	begin of its own. A line on standard error names each of the last two causes.
+
+	A command gets *PMUD_EVENTS* from *-e*, *PMUD_SOCKET* from *--socket*, and
+	*PMUD_TIMEOUT_MS*=2000 unless that is set. It is an error if _PID_ names no
+	process.
 
 	The daemon keeps a bounded backlog of regions for a pmuctl that is slow or
 	stopped; see *pmud.conf*(5). If regions are lost beyond that, with the connection, or

@@ -7,6 +7,9 @@
  *      +COUNTxFAULTS   the same in a new thread, which closes its lease and ends
  *      more=COUNT      opens so many more regions, r0, r1 ..., with ten empty spans each
  *      nap             a span that sleeps for 20 ms
+ *      COUNT:KIND:N    spans that spin for 20 us, with the tags 1, 2 ... in the order of all such spans. They
+ *                      also sleep for N us (sleep), spin for N us (spin) or take N page faults (fault)
+ *      name=NAME       names the thread
  *      drop            a span with a write in it
  *      reset           pmud_region_reset
  *      wait            prints a line, and waits for SIGUSR1
@@ -21,7 +24,7 @@
 #include <string.h>
 
 #include "client/libpmud/lease.h"
-#include "proto/summary.h"
+#include "proto/slow.h"
 #include "tests/system/faults.h"
 
 #define PATIENCE_MS 60000
@@ -47,11 +50,42 @@ static struct client open_client(void)
         return client;
 }
 
+static void spin(uint64_t us)
+{
+        uint64_t end = clock_ns(CLOCK_MONOTONIC) + 1000 * us;
+
+        while (clock_ns(CLOCK_MONOTONIC) < end)
+                continue;
+}
+
+static void run_tagged_spans(struct pmud_region *region, unsigned long count, const char *kind)
+{
+        const char *colon = strchr(kind, ':');
+        unsigned long amount = colon ? strtoul(colon + 1, NULL, 10) : 0;
+        static uint64_t tag;
+
+        while (count--) {
+                pmud_tag(++tag);
+                PMUD_REGION_SCOPE(region);
+                spin(20);
+                if (strncmp(kind, "sleep:", 6) == 0)
+                        usleep(amount);
+                else if (strncmp(kind, "fault:", 6) == 0)
+                        cause_faults(amount);
+                else
+                        spin(amount);
+        }
+}
+
 static void run_spans(struct pmud_region *region, const char *step)
 {
         char *end;
         unsigned long count = strtoul(step, &end, 10);
 
+        if (*end == ':') {
+                run_tagged_spans(region, count, end + 1);
+                return;
+        }
         if (*end != 'x')
                 errx(2, "unknown step %s", step);
         size_t faults = strtoul(end + 1, NULL, 10);
@@ -94,7 +128,7 @@ static void open_more(struct pmud_lease *lease, unsigned long count)
 static _Noreturn void scribble(struct client client)
 {
         struct pmud_region_page *page = ((struct pmud_region_handle *)client.region)->page;
-        size_t size = pmud_region_page_size(pmud_lease_counters(client.lease));
+        size_t n_counters = pmud_lease_counters(client.lease), size = page->size;
         uint64_t noise = 1;
 
         puts("scribbling");
@@ -106,6 +140,8 @@ static _Noreturn void scribble(struct client client)
                 if (turn % 4 > 0) {
                         page->clears = page->sequence = 2 * turn;
                         page->resets = 0;
+                        if (size >= pmud_region_size(n_counters, true))
+                                pmud_slow_page_of(page, n_counters)->sequence = 0;
                 }
                 usleep(1000);
         }
@@ -166,6 +202,8 @@ static void run_step(struct client client, char *step, const sigset_t *go)
                 pmud_region_reset(client.region);
         else if (strncmp(step, "more=", 5) == 0)
                 open_more(client.lease, strtoul(step + 5, NULL, 10));
+        else if (strncmp(step, "name=", 5) == 0)
+                pthread_setname_np(pthread_self(), step + 5);
         else if (strcmp(step, "scribble") == 0)
                 scribble(client);
         else if (strcmp(step, "shrink") == 0)

@@ -41,12 +41,7 @@ static const struct column bucket_columns[] = { { "low" }, { "high" }, { "count"
 
 static void add_span(struct table *table, const struct row *row, bool known, uint64_t value)
 {
-        if (!known || row->counter.scale == 1)
-                table_uint_if(table, known, value);
-        else
-                table_double(table, (double)value * row->counter.scale);
-        if (known)
-                table_shown_as(table, "%s", format_span(row, value).text);
+        table_value(table, known, &row->counter, value);
 }
 
 static void add_mean(struct table *table, const struct row *row)
@@ -115,29 +110,12 @@ static void add_row(struct table *table, const struct row *row, uint64_t time_ns
                 table_null(table);
 }
 
-/* Says why spans were dropped, where the program is the cause. A region's rows all tell the same. */
-static void explain_drops(const struct row *row)
-{
-        static const char *const reasons[PMUD_DROP_REASONS] = {
-                [PMUD_DROP_OTHER_THREAD] = "for a begin or end on another thread than the lease's; "
-                                           "give each thread its own lease, and keep a span on one thread",
-                [PMUD_DROP_UNPAIRED] =
-                        "for an end without a begin of its own; "
-                        "pair them, and give a signal handler or a recursive call its own region",
-        };
-
-        for (unsigned i = 0; row->place == 0 && i < PMUD_DROP_REASONS; i++)
-                if (row->spans->summary.dropped_by[i] > 0)
-                        say("%s: %s: %s dropped %s", row->target.label, row->target.region,
-                            format_count(row->spans->summary.dropped_by[i]).text, reasons[i]);
-}
-
 int distributions_print(const struct report *report, bool periodic, const struct options *options,
                         struct pmud_error *error)
 {
         /* Each interval has a table of its own, which has titles and fits its numbers. */
         CLEANUP(table_freep) struct table *table = TABLE(periodic ? TABLE_STREAM : TABLE_LIST, columns);
-        uint64_t time_ns = periodic ? clock_ns(CLOCK_REALTIME) : 0;
+        uint64_t time_ns = periodic ? report->time_ns : 0;
         bool show_modes = false; /* in text, only where the names would mislead */
 
         for (size_t i = 0; i < report->n_rows; i++)
@@ -151,13 +129,12 @@ int distributions_print(const struct report *report, bool periodic, const struct
                 for (size_t i = 0; options->histogram && i < report->n_rows; i++)
                         histogram_draw(report->rows[i], options->out);
                 if (report->n_rows == 0)
-                        say(options->command ? "the command has opened no region; see pmud_region_open(3)"
-                                             : "no regions that you may see; see pmud_region_open(3)");
+                        losses_say_no_regions(options);
                 else if (periodic)
                         fputc('\n', options->out);
                 fflush(options->out);
                 for (size_t i = 0; i < report->n_rows; i++)
-                        explain_drops(report->rows[i]);
+                        losses_say_drops(report->rows[i]);
         }
         losses_say(&report->lost, NULL);
         return r;

@@ -1,9 +1,11 @@
+#include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <pwd.h>
 #include <stdbool.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "base/util.h"
 #include "client/pmuctl/output/format.h"
 
@@ -40,6 +42,20 @@ struct formatted format_quantity(double value, const char *unit)
         snprintf(result.text, sizeof(result.text), "%.*f%s%s%s", decimals, value, step || unit[0] ? " " : "",
                  is_time ? times[step] : prefixes[step], is_time ? unit + 2 : unit);
         return result;
+}
+
+struct formatted format_value(const struct named_counter *counter, uint64_t value)
+{
+        if (counter->scale == 1 && !counter->unit[0])
+                return format_count(value);
+        return format_quantity((double)value * counter->scale, counter->unit);
+}
+
+struct formatted format_briefly(const struct named_counter *counter, double value)
+{
+        if (value < 1e6)
+                return format_value(counter, (uint64_t)(fmax(value, 0) + 0.5));
+        return format_quantity(value * counter->scale, counter->unit);
 }
 
 struct formatted format_rate(double per_second, const char *unit)
@@ -81,4 +97,15 @@ struct formatted format_time(uint64_t realtime_ns)
         else
                 strftime(result.text, sizeof(result.text), "%F %T", &local);
         return result;
+}
+
+struct formatted format_thread(uint32_t pid, uint32_t tid)
+{
+        struct formatted name;
+        char path[64];
+
+        snprintf(path, sizeof(path), "/proc/%" PRIu32 "/task/%" PRIu32 "/comm", pid, tid);
+        if (pmud_file_read(AT_FDCWD, path, name.text, sizeof(name.text)) < 0)
+                name.text[0] = '\0';
+        return name;
 }

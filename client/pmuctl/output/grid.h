@@ -8,7 +8,7 @@
 
 #include "base/util.h"
 
-#define GRID_MAX_COLUMNS 16
+#define GRID_MAX_COLUMNS 24
 #define GRID_MAX_WIDTH 400
 #define GRID_LINE_SIZE (4 * GRID_MAX_WIDTH + 1)
 

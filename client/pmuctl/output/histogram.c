@@ -33,9 +33,7 @@ static bool can_draw_blocks(void)
 
 struct formatted format_span(const struct row *row, uint64_t value)
 {
-        if (row->counter.scale == 1 && !row->counter.unit[0])
-                return format_count(value);
-        return format_quantity((double)value * row->counter.scale, row->counter.unit);
+        return format_value(&row->counter, value);
 }
 
 /* Joins neighbouring buckets, as few as will fit the filled ones into `most` bars. */

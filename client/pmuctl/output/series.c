@@ -31,12 +31,6 @@ static uint64_t bound(unsigned i)
         return i < 2 ? i : ((i % 2 ? UINT64_C(4) : UINT64_C(3)) << (i / 2 - 1)) - 1;
 }
 
-static void add_saturating(uint64_t *total, uint64_t more)
-{
-        if (__builtin_add_overflow(*total, more, total))
-                *total = UINT64_MAX;
-}
-
 static void add_spans(struct series *series, const struct pmud_summary *spans)
 {
         add_saturating(&series->sum, spans->sum);

@@ -285,6 +285,16 @@ void table_amount(struct table *table, bool known, const struct row *row)
                 table_shown_as(table, "%s", format_quantity(value, row->counter.unit).text);
 }
 
+void table_value(struct table *table, bool known, const struct named_counter *counter, uint64_t value)
+{
+        if (!known || counter->scale == 1)
+                table_uint_if(table, known, value);
+        else
+                table_double(table, (double)value * counter->scale);
+        if (known)
+                table_shown_as(table, "%s", format_value(counter, value).text);
+}
+
 void table_rate(struct table *table, double per_second, const char *unit)
 {
         table_double(table, per_second);
@@ -308,7 +318,10 @@ void table_texts(struct table *table, char *const *texts, size_t n_texts)
 
 void table_nest(struct table *table, const struct table *other)
 {
-        add_value(table, failed(other) ? NULL : new_rows(other));
+        if (failed(other))
+                add_value(table, NULL);
+        else
+                add_value(table, other->shape == TABLE_RECORD ? new_row(other, 0) : new_rows(other));
 }
 
 /* Takes `value`. json-c leaves characters above ASCII as they are, also those that steer a terminal. */

@@ -49,10 +49,12 @@ void table_cpus(struct table *table, const struct cpus *cpus); /* "0-3,8"; null 
 void table_hex(struct table *table, bool known, uint64_t value);
 /* A row's count in its unit: a whole number, exact to 64 bits, wherever the scale allows. */
 void table_amount(struct table *table, bool known, const struct row *row);
+/* One raw value of a counter, in its unit. */
+void table_value(struct table *table, bool known, const struct named_counter *counter, uint64_t value);
 void table_rate(struct table *table, double per_second, const char *unit); /* null for NAN */
 /* An array of strings; in text, with commas between them. */
 void table_texts(struct table *table, char *const *texts, size_t n_texts);
-/* In JSON, the other table's array; nothing in text. */
+/* In JSON, the other table's array, or a record's object; nothing in text. */
 void table_nest(struct table *table, const struct table *other);
 
 /* Leaves the rest of the row blank. */

@@ -1,0 +1,170 @@
+#include "client/pmuctl/output/advice.h"
+#include "base/text.h"
+#include "client/pmuctl/output/format.h"
+
+static const struct {
+        enum meaning shown_by; /* the counter that is its evidence, and the words around that one's value */
+        const char *before, *after;
+        const char *advice;
+} causes[PMUD_CAUSES] = {
+        [PMUD_CAUSE_PREEMPTED] = { .advice =
+                                           "The thread was ready to run, but had to wait for a CPU. Pin it to a CPU "
+                                           "that nothing else uses (taskset), raise its priority (nice, chrt), or run fewer busy threads. "
+                                           "In a container, check the CPU limit." },
+        [PMUD_CAUSE_BLOCKED] = { .advice =
+                                         "The thread waited for something: a lock, a disk, the network or a sleep. "
+                                         "Look for calls that can wait in this code, and move them out of it; strace -f -T shows which "
+                                         "call it is." },
+        [PMUD_CAUSE_OFF_CPU] = { .advice =
+                                         "The thread was not running, and the kernel's records do not tell whether "
+                                         "it waited or was pushed aside. They hold only a span's last switches, and need task-clock to be "
+                                         "read inline (pmuctl check task-clock). Try a region around a smaller part of the code." },
+        [PMUD_CAUSE_PAGE_FAULTS] = { MEANS_FAULTS, "", " faults",
+                                     "The thread touched memory that the kernel first had to provide. Reuse buffers, or prefault the "
+                                     "heap at start-up: write to it once, keep malloc from giving it back (M_TRIM_THRESHOLD and "
+                                     "M_MMAP_MAX in mallopt), and lock it (mlockall)." },
+        [PMUD_CAUSE_INTERRUPTS] = { MEANS_INTERRUPTS, "", " interrupts",
+                                    "Devices, timers or other CPUs interrupted the thread. /proc/interrupts shows which. Pin the thread "
+                                    "to a quieter CPU (taskset), or steer them away from its own (/proc/irq/*/smp_affinity)." },
+        [PMUD_CAUSE_MORE_INSTRUCTIONS] = { MEANS_INSTRUCTIONS, "", " instructions",
+                                           "The program itself did more work in these spans, as for a larger input or a rare path such as "
+                                           "growing a table. Look at what they were asked to do." },
+        [PMUD_CAUSE_STALLS] = { MEANS_CYCLES, "", " cycles",
+                                "The processor took longer over the same work, as it does when data is not in its caches. Keep the "
+                                "thread on one CPU (taskset) and busy neighbours off that core, or make its data smaller." },
+        [PMUD_CAUSE_ON_CPU] = { MEANS_TIME_ON_CPU, "running for ", "",
+                                "The thread was running, not waiting, and these counters do not tell on what. It may be more work, "
+                                "system calls or, in a virtual machine, time that the host took." },
+        [PMUD_CAUSE_UNKNOWN] = { .advice = "These counters do not tell why." },
+};
+
+static const char *const event_names[N_MEANINGS] = {
+        [MEANS_TIME] = "ticks",
+        [MEANS_TIME_ON_CPU] = "task-clock",
+        [MEANS_SWITCHES] = "context-switches",
+        [MEANS_FAULTS] = "page-faults",
+        [MEANS_INTERRUPTS] = "interrupts",
+        [MEANS_CYCLES] = "cycles",
+        [MEANS_INSTRUCTIONS] = "instructions",
+};
+
+/* The number of a counter with that meaning that the cause's spans had, or -1. */
+static int find(const struct explanation *explanation, const struct cause *total, enum meaning meaning)
+{
+        int number = meaning == MEANS_OTHER ? -1 : explanation_find(explanation, meaning);
+
+        return number >= 0 && total->values[number].weight > 0 ? number : -1;
+}
+
+static void add_comparison(char *buffer, size_t size, const struct explanation *explanation,
+                           const struct cause *total, int number, const char *before, const char *after)
+{
+        const struct named_counter *counter = &explanation->counters[number];
+
+        pmud_text_join(buffer, size, "; ", "%s%s%s%s (typical: %s)", before,
+                       format_briefly(counter, mean_of(total->values[number])).text, after,
+                       total->count == 1 ? "" : " each",
+                       format_briefly(counter, mean_of(total->typical[number])).text);
+}
+
+static void add_by_name(char *buffer, size_t size, const struct explanation *explanation,
+                        const struct cause *total, int number)
+{
+        const struct named_counter *counter = &explanation->counters[number];
+        char name[sizeof(counter->name) + 8] = "";
+
+        if (counter_meaning(counter) != MEANS_TIME)
+                snprintf(name, sizeof(name), " %s%s", counter->name, named_counter_suffix(counter));
+        add_comparison(buffer, size, explanation, total, number, "", name);
+}
+
+static double mean_ns(const struct explanation *explanation, const struct mean *means, int number)
+{
+        return mean_of(means[number]) * explanation->counters[number].scale;
+}
+
+static bool add_time_off_cpu(char *buffer, size_t size, const struct explanation *explanation,
+                             const struct cause *total)
+{
+        int time = find(explanation, total, MEANS_TIME), on_cpu = find(explanation, total, MEANS_TIME_ON_CPU);
+
+        if (time < 0 || on_cpu < 0)
+                return false;
+
+        double off = mean_ns(explanation, total->values, time) - mean_ns(explanation, total->values, on_cpu);
+        if (off > 0)
+                snprintf(buffer, size, "off the CPU for %s%s", format_quantity(off, "ns").text,
+                         total->count == 1 ? "" : " each");
+        return off > 0;
+}
+
+char *advice_evidence(const struct explanation *explanation, enum pmud_cause cause, char *buffer, size_t size)
+{
+        const struct cause *total = &explanation->causes[cause];
+        bool is_off_cpu = cause >= PMUD_CAUSE_PREEMPTED && cause <= PMUD_CAUSE_OFF_CPU;
+        int number = find(explanation, total, causes[cause].shown_by);
+        int risen = explanation_most_risen(explanation, cause);
+
+        buffer[0] = '\0';
+        if (number >= 0)
+                add_comparison(buffer, size, explanation, total, number, causes[cause].before,
+                               causes[cause].after);
+        else if (!is_off_cpu || !add_time_off_cpu(buffer, size, explanation, total))
+                add_by_name(buffer, size, explanation, total, 0);
+        if (cause >= PMUD_CAUSE_STALLS && risen > 0)
+                add_by_name(buffer, size, explanation, total, risen);
+        return buffer;
+}
+
+static void add_missing_events(char *buffer, size_t size, const struct explanation *explanation,
+                               enum pmud_cause cause)
+{
+        const struct cause *total = &explanation->causes[cause];
+        enum meaning first = counter_meaning(&explanation->counters[0]);
+        char missing[128] = "";
+        bool has_basics = true;
+
+        for (enum meaning meaning = MEANS_TIME; meaning < N_MEANINGS; meaning++)
+                if (find(explanation, total, meaning) < 0) {
+                        pmud_text_join(missing, sizeof(missing), ",", "%s", event_names[meaning]);
+                        has_basics &= meaning >= MEANS_INTERRUPTS;
+                }
+
+        if (first != MEANS_TIME && (cause == PMUD_CAUSE_UNKNOWN || !has_basics))
+                pmud_text_join(
+                        buffer, size, " ",
+                        "Spans are judged on their first event. The event list \"auto\" starts with the "
+                        "time (ticks), and has the events that tell causes apart.");
+        else if (!has_basics)
+                pmud_text_join(buffer, size, " ",
+                               "The events %s would tell more. The event list \"auto\" has those that this "
+                               "machine can count.",
+                               missing);
+        else if (missing[0])
+                pmud_text_join(
+                        buffer, size, " ",
+                        "Counting %s would tell more; \"pmuctl check %s\" says whether that is possible "
+                        "here. Regions around parts of the code narrow it down too.",
+                        missing, missing);
+        else
+                pmud_text_join(buffer, size, " ",
+                               "The event cycles:k would show the kernel's part (-e auto,cycles:k).");
+}
+
+char *advice_next_step(const struct explanation *explanation, enum pmud_cause cause, char *buffer,
+                       size_t size)
+{
+        int risen = explanation_most_risen(explanation, cause);
+
+        text_copy(buffer, size, causes[cause].advice);
+        if (cause == PMUD_CAUSE_STALLS && risen >= 0)
+                pmud_text_join(buffer, size, " ", "Of the other counters, %s rose most.",
+                               explanation->counters[risen].name);
+        else if (cause == PMUD_CAUSE_STALLS)
+                pmud_text_join(
+                        buffer, size, " ",
+                        "To learn what it waited for, count more: -e auto,cache-misses,branch-misses.");
+        else if (cause >= PMUD_CAUSE_ON_CPU)
+                add_missing_events(buffer, size, explanation, cause);
+        return buffer;
+}

@@ -1,0 +1,417 @@
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <sys/ioctl.h>
+#include <sys/param.h>
+
+#include "base/text.h"
+#include "client/pmuctl/output/advice.h"
+#include "client/pmuctl/output/explanation_text.h"
+#include "client/pmuctl/output/format.h"
+#include "client/pmuctl/output/grid.h"
+
+#define TEXT_SIZE 2048
+#define PROSE_WIDTH 100
+#define ADVISED_SHARE 0.15 /* of the excess, for a cause other than the leading one */
+#define FEW_WORST 5
+#define FEW_RECENT 3
+#define FIXED_COLUMNS 4
+
+struct writer {
+        const struct row *row;
+        const struct explanation *explanation;
+        struct explanation_style *style;
+        FILE *out;
+        enum pmud_cause causes[PMUD_CAUSES]; /* the leading one first */
+        size_t n_causes;
+};
+
+unsigned explanation_width(FILE *out)
+{
+        struct winsize terminal;
+
+        return ioctl(fileno(out), TIOCGWINSZ, &terminal) < 0 ? 0 : terminal.ws_col;
+}
+
+/* Writes any bytes harmlessly, folded at blanks. Lines after the first are indented. A width of 0 is none. */
+static void PRINTF(4, 5) write_folded(FILE *out, unsigned width, unsigned indent, const char *format, ...)
+{
+        char text[TEXT_SIZE], harmless[4 * TEXT_SIZE];
+        const char *rest = harmless;
+        va_list arguments;
+
+        va_start(arguments, format);
+        vsnprintf(text, sizeof(text), format, arguments);
+        va_end(arguments);
+        pmud_text_escape(text, harmless, sizeof(harmless));
+
+        indent = indent < width / 2 ? indent : MIN(4, width / 2);
+        for (size_t room = width; width > 0 && strlen(rest) > room; room = width - indent) {
+                const char *blank = memrchr(rest, ' ', room + 1) ?: strchr(rest, ' ');
+
+                if (!blank)
+                        break;
+                fprintf(out, "%.*s\n%*s", (int)(blank - rest), rest, (int)indent, "");
+                rest = blank + strspn(blank, " ");
+        }
+        fprintf(out, "%s\n", rest);
+}
+
+/* A line that is folded only for a terminal, and a paragraph that always is. */
+#define write_line(writer, indent, ...) \
+        write_folded((writer)->out, (writer)->style->width, indent, __VA_ARGS__)
+#define write_prose(writer, indent, ...)                                                             \
+        write_folded((writer)->out, MIN((writer)->style->width ?: PROSE_WIDTH, PROSE_WIDTH), indent, \
+                     __VA_ARGS__)
+
+static const char *plural(uint64_t count)
+{
+        return count == 1 ? "" : "s";
+}
+
+static struct formatted format_share(double share)
+{
+        struct formatted result = { "less than 0.1%" };
+
+        if (share >= 0.001)
+                snprintf(result.text, sizeof(result.text), "%.*f%%", share < 0.0995, 100 * share);
+        return result;
+}
+
+static bool is_time(const struct named_counter *counter)
+{
+        return strcmp(counter->unit, "ns") == 0;
+}
+
+static bool is_same_program(const struct row *a, const struct row *b)
+{
+        return strcmp(a->target.label, b->target.label) == 0 && a->target.uid == b->target.uid &&
+               a->target.pid == b->target.pid &&
+               strcmp(a->target.runs_in.service, b->target.runs_in.service) == 0 &&
+               strcmp(a->target.runs_in.container, b->target.runs_in.container) == 0;
+}
+
+static void write_heading(const struct writer *writer)
+{
+        const struct target *target = &writer->row->target;
+        char about[TEXT_SIZE] = "";
+
+        if (target->pid)
+                pmud_text_join(about, sizeof(about), ", ", "pid %" PRIu32, target->pid);
+        else
+                pmud_text_join(about, sizeof(about), ", ", "several processes");
+        if (target->tid)
+                pmud_text_join(about, sizeof(about), ", ", "thread %" PRIu32, target->tid);
+        pmud_text_join(about, sizeof(about), ", ", "user %s", format_user(target->uid).text);
+        if (target->runs_in.service[0])
+                pmud_text_join(about, sizeof(about), ", ", "%s", target->runs_in.service);
+        if (target->runs_in.container[0])
+                pmud_text_join(about, sizeof(about), ", ", "container %s", target->runs_in.container);
+        write_line(writer, 3, "== %s (%s)%s%s", target->label, about,
+                   writer->style->is_window ? " until " : "",
+                   writer->style->is_window ? format_time(writer->style->now_ns).text : "");
+}
+
+/* "request: 1,204,118 spans, p50 22.0 us, p99.9 9.60 ms." and then `rest`. */
+static void write_summary(const struct writer *writer, const char *rest)
+{
+        const struct row *row = writer->row;
+        const struct pmud_summary *summary = &row->spans->summary;
+        bool has_tail = summary->count >= 1000; /* or p99.9 is only another name for the maximum */
+        char name[sizeof(row->counter.name) + 8] = "";
+
+        if (counter_meaning(&row->counter) != MEANS_TIME)
+                snprintf(name, sizeof(name), " %s%s", row->counter.name, named_counter_suffix(&row->counter));
+        write_line(writer, 2, "%s: %s span%s, p50 %s, %s %s%s. %s", row->target.region,
+                   format_count(summary->count).text, plural(summary->count),
+                   format_value(&row->counter, pmud_summary_quantile(summary, 0.5)).text,
+                   has_tail ? "p99.9" : "max",
+                   format_value(&row->counter, pmud_summary_quantile(summary, has_tail ? 0.999 : 1)).text,
+                   name, rest);
+}
+
+static double share_of(const struct writer *writer, enum pmud_cause cause)
+{
+        double all = explanation_excess(writer->explanation);
+
+        return all > 0 ? (double)writer->explanation->causes[cause].excess / all : 0;
+}
+
+static void write_causes(const struct writer *writer)
+{
+        const struct explanation *explanation = writer->explanation;
+        int name_width = 0, count_width = 0;
+
+        for (size_t i = 0; i < writer->n_causes; i++) {
+                enum pmud_cause cause = writer->causes[i];
+
+                name_width = MAX(name_width, (int)strlen(pmud_cause_name(cause)));
+                count_width =
+                        MAX(count_width, (int)strlen(format_count(explanation->causes[cause].count).text));
+        }
+        for (size_t i = 0; i < writer->n_causes; i++) {
+                enum pmud_cause cause = writer->causes[i];
+                uint64_t count = explanation->causes[cause].count;
+                char share[8] = "<1%", evidence[TEXT_SIZE / 2];
+
+                /* Beside other causes, none has all of it. */
+                if (share_of(writer, cause) >= 0.01)
+                        snprintf(share, sizeof(share), "%.0f%%",
+                                 fmin(100 * share_of(writer, cause), writer->n_causes > 1 ? 99 : 100));
+                write_line(writer, 7, "%5s  %-*s  %*s span%s, %s", share, name_width, pmud_cause_name(cause),
+                           count_width, format_count(count).text, plural(count),
+                           advice_evidence(explanation, cause, evidence, sizeof(evidence)));
+        }
+}
+
+static void write_weight(const struct writer *writer, enum finding finding)
+{
+        const struct explanation *explanation = writer->explanation;
+        const struct named_counter *counter = &writer->row->counter;
+        const char *verdict = "";
+
+        if (finding == FINDING_NEARLY_EVEN)
+                verdict = explanation_is_trivial(explanation)
+                                  ? " That is little, and matters only if every span has a deadline."
+                                  : " Most were barely slower than a typical span, so no cause stands out.";
+        write_prose(writer, 2, "  In all that is %s, or %s of the region's %s.%s",
+                    format_briefly(counter, explanation_excess(explanation)).text,
+                    format_share(explanation_share(explanation)).text, is_time(counter) ? "time" : "count",
+                    verdict);
+}
+
+static const struct worst_span *find_worst_of(const struct explanation *explanation, enum pmud_cause cause)
+{
+        for (size_t i = 0; i < explanation->n_worst; i++)
+                if (explanation->worst[i].head.cause == cause)
+                        return &explanation->worst[i];
+        return NULL;
+}
+
+static bool deserves_advice(const struct writer *writer, size_t rank)
+{
+        return rank == 0 || share_of(writer, writer->causes[rank]) >= ADVISED_SHARE;
+}
+
+static void write_advice(const struct writer *writer)
+{
+        bool has_title = false;
+
+        for (size_t i = 0; i < writer->n_causes && deserves_advice(writer, i); i++) {
+                enum pmud_cause cause = writer->causes[i];
+                const struct worst_span *example = find_worst_of(writer->explanation, cause);
+                char advice[TEXT_SIZE];
+
+                if (writer->style->advised & 1U << cause)
+                        continue;
+                writer->style->advised |= 1U << cause;
+                if (!has_title) {
+                        fputc('\n', writer->out);
+                        write_prose(writer, 2, "  What to try, going by the counters:");
+                }
+                has_title = true;
+
+                advice_next_step(writer->explanation, cause, advice, sizeof(advice));
+                if (example && example->head.flags & PMUD_SPAN_TAGGED)
+                        pmud_text_join(advice, sizeof(advice), " ", "Start with the span tagged %" PRIu64 ".",
+                                       example->head.tag);
+                else if (example && (cause == PMUD_CAUSE_MORE_INSTRUCTIONS || cause == PMUD_CAUSE_ON_CPU))
+                        pmud_text_join(advice, sizeof(advice), " ",
+                                       "To see which requests these were, give pmud_tag() each one's id.");
+                write_prose(writer, 4, "  - %s: %s", pmud_cause_name(cause), advice);
+        }
+}
+
+static void add_span(struct grid *grid, const struct explanation *explanation, const struct worst_span *span)
+{
+        const struct pmud_slow_span *head = &span->head;
+        struct formatted name = format_thread(span->pid, head->tid);
+
+        if (head->time_ns)
+                grid_add(grid, "%s.%03u", format_time(head->time_ns).text,
+                         (unsigned)(head->time_ns % NS_PER_S / NS_PER_MS));
+        else
+                grid_add(grid, "-");
+        grid_add(grid, "%" PRIu32 "%s%s", head->tid, name.text[0] ? " " : "", name.text);
+        if (head->flags & PMUD_SPAN_TAGGED)
+                grid_add(grid, "%" PRIu64, head->tag);
+        else
+                grid_add(grid, "%s", "");
+        grid_add(grid, "%s%s%s", pmud_cause_name(head->cause), head->second_cause ? " + " : "",
+                 head->second_cause ? pmud_cause_name(head->second_cause) : "");
+        for (size_t i = 0; i < explanation->n_counters; i++)
+                grid_add(grid, "%s",
+                         span->known & 1U << i
+                                 ? format_briefly(&explanation->counters[i], (double)span->values[i]).text
+                                 : "-");
+}
+
+static void add_typical(struct grid *grid, const struct explanation *explanation)
+{
+        for (unsigned i = 0; i < FIXED_COLUMNS; i++)
+                grid_add(grid, "%s", i == FIXED_COLUMNS - 1 ? "(typical)" : "");
+        for (size_t i = 0; i < explanation->n_counters; i++)
+                grid_add(grid, "%s",
+                         explanation->typical[i].weight > 0
+                                 ? format_briefly(&explanation->counters[i], mean_of(explanation->typical[i]))
+                                           .text
+                                 : "-");
+}
+
+/* The few worst, and the worst of each cause that got advice. */
+static bool is_among_worst(const struct writer *writer, size_t number)
+{
+        const struct worst_span *span = &writer->explanation->worst[number];
+
+        for (size_t i = 0; i < writer->n_causes && deserves_advice(writer, i); i++)
+                if (span == find_worst_of(writer->explanation, writer->causes[i]))
+                        return true;
+        return number < (writer->style->in_full ? PMUD_WORST_SPANS : FEW_WORST);
+}
+
+/* Adds the recent spans that are not shown yet, if an older one has taken a place among the worst. */
+static void add_recent(struct grid *grid, const struct writer *writer)
+{
+        const struct explanation *explanation = writer->explanation;
+        unsigned room = writer->style->in_full ? 2 * FEW_RECENT : FEW_RECENT;
+        bool any_is_old = false;
+
+        for (size_t i = 0; i < explanation->n_worst && room > 0; i++) {
+                bool is_recent = span_is_recent(&explanation->worst[i], writer->style->now_ns);
+
+                if (is_among_worst(writer, i))
+                        any_is_old |= !is_recent;
+                else if (is_recent && any_is_old) {
+                        add_span(grid, explanation, &explanation->worst[i]);
+                        room--;
+                }
+        }
+}
+
+/* Titles are plain words where the events have some. `names` holds the others. */
+static void make_columns(const struct explanation *explanation, struct grid_column *columns,
+                         struct formatted *names)
+{
+        static const char *const titles[N_MEANINGS] = {
+                [MEANS_TIME] = "TIME",
+                [MEANS_TIME_ON_CPU] = "ON CPU",
+                [MEANS_SWITCHES] = "SWITCHES",
+                [MEANS_FAULTS] = "FAULTS",
+                [MEANS_INTERRUPTS] = "INTERRUPTS",
+                [MEANS_CYCLES] = "CYCLES",
+                [MEANS_INSTRUCTIONS] = "INSTRUCTIONS",
+        };
+
+        for (size_t i = 0; i < explanation->n_counters; i++) {
+                const struct named_counter *counter = &explanation->counters[i];
+                enum meaning meaning = counter_meaning(counter);
+                bool is_plain = titles[meaning] && explanation_find(explanation, meaning) == (int)i;
+
+                pmud_text_escape(counter->name, names[i].text, sizeof(names[i].text) / 2);
+                pmud_text_join(names[i].text, sizeof(names[i].text), "", "%s", named_counter_suffix(counter));
+                columns[i] = (struct grid_column){ is_plain ? titles[meaning] : names[i].text, false,
+                                                   i == 0 ? 0 : 4 };
+        }
+}
+
+static void write_spans(const struct writer *writer)
+{
+        const struct explanation *explanation = writer->explanation;
+        struct grid_column columns[FIXED_COLUMNS + PMUD_MAX_EVENTS] = {
+                { "ENDED", false, 2 }, { "THREAD", true, 3 }, { "TAG", false, 1 }, { "CAUSE", true, 0 }
+        };
+        struct formatted names[PMUD_MAX_EVENTS];
+        CLEANUP(grid_clear) struct grid grid = { columns, FIXED_COLUMNS + explanation->n_counters };
+        char line[GRID_LINE_SIZE];
+
+        if (explanation->n_worst == 0)
+                return;
+        make_columns(explanation, columns + FIXED_COLUMNS, names);
+        add_typical(&grid, explanation);
+        for (size_t i = 0; i < explanation->n_worst; i++)
+                if (is_among_worst(writer, i))
+                        add_span(&grid, explanation, &explanation->worst[i]);
+
+        size_t first_recent = grid_lines(&grid);
+        add_recent(&grid, writer);
+        grid_fit(&grid, writer->style->width ? MAX(writer->style->width, 3) - 2 : GRID_MAX_WIDTH);
+
+        fputc('\n', writer->out);
+        write_prose(writer, 2, "  The worst spans, beside a typical one:");
+        for (size_t i = 0; i < grid_lines(&grid); i++) {
+                if (i == first_recent)
+                        write_prose(writer, 2, "  and the next worst of the last minute:");
+                fprintf(writer->out, "  %s\n", grid_line(&grid, i, line));
+        }
+}
+
+static void write_what_is_missing(const struct writer *writer)
+{
+        const struct explanation *explanation = writer->explanation;
+        const struct {
+                uint64_t count;
+                const char *why;
+        } parts[] = {
+                { explanation->not_kept,
+                  "from code that keeps no slow spans. Rebuild it with the headers and the "
+                  "library of this pmud, and have the same daemon run" },
+                { explanation->unread,
+                  "from a thread whose slow spans could not be read, since it kept writing "
+                  "them or died while it did. Try again" },
+                { writer->row->spans->summary.dropped,
+                  "dropped, and in none of these figures. pmuctl counters and pmuctl list tell of gaps" },
+        };
+
+        for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
+                if (parts[i].count > 0)
+                        write_prose(writer, 2, "  %s span%s %s.", format_count(parts[i].count).text,
+                                    parts[i].count == 1 ? " was" : "s were", parts[i].why);
+}
+
+static void write_slow_spans(const struct writer *writer, enum finding finding)
+{
+        uint64_t slow = explanation_slow(writer->explanation);
+        char opening[128];
+
+        snprintf(opening, sizeof(opening),
+                 "%sOf the %s in the %s%sslowest:", finding == FINDING_NEARLY_EVEN ? "Nearly even. " : "",
+                 is_time(&writer->row->counter) ? "time lost" : "excess",
+                 slow == 1 ? "" : format_count(slow).text, slow == 1 ? "" : " ");
+        write_summary(writer, opening);
+        write_causes(writer);
+        write_weight(writer, finding);
+        write_what_is_missing(writer);
+        if (finding == FINDING_UNEVEN || explanation_is_trivial(writer->explanation))
+                write_advice(writer);
+        write_spans(writer);
+}
+
+void explanation_write(const struct row *row, const struct row *before, struct explanation_style *style,
+                       FILE *out)
+{
+        static const char *const findings[] = {
+                [FINDING_NOT_KEPT] = "No causes are known.",
+                [FINDING_TOO_FEW] = "Too few so far to tell which are slow.",
+                [FINDING_EVEN] = "Even: no span stands out, so there is nothing to explain.",
+        };
+        struct writer writer = { row, row->explanation, style, out };
+        enum finding finding = row_finding(row);
+        bool has_heading = !before || !is_same_program(row, before);
+
+        writer.n_causes = explanation_rank(row->explanation, writer.causes);
+        if (before && (has_heading || MAX(finding, row_finding(before)) > FINDING_EVEN))
+                fputc('\n', out);
+        if (has_heading)
+                write_heading(&writer);
+
+        if (finding > FINDING_EVEN) {
+                write_slow_spans(&writer, finding);
+                return;
+        }
+        if (finding == FINDING_NO_SPANS)
+                write_line(&writer, 2, "%s: no spans %s.", row->target.region,
+                           style->is_window ? "in this window" : "so far");
+        else
+                write_summary(&writer, findings[finding]);
+        write_what_is_missing(&writer);
+}

@@ -1,0 +1,197 @@
+#include <math.h>
+
+#include "base/text.h"
+#include "client/pmuctl/output/explanations.h"
+#include "client/pmuctl/output/format.h"
+#include "client/pmuctl/output/losses.h"
+#include "client/pmuctl/output/table.h"
+#include "client/pmuctl/verb.h"
+
+#define KEY_SIZE (4 * sizeof((struct named_counter){ 0 }.name) + 16)
+
+static const struct column region_columns[] = {
+        { "time_ns" },   { "uid" },           { "pid" },     { "threads" }, { "service" },
+        { "container" }, { "label" },         { "region" },  { "event" },   { "unit" },
+        { "count" },     { "dropped" },       { "judged" },  { "sum" },     { "p50" },
+        { "p99" },       { "p999" },          { "max" },     { "slow" },    { "excess" },
+        { "finding" },   { "leading_cause" }, { "typical" }, { "causes" },  { "worst" },
+};
+static const struct column cause_columns[] = {
+        { "cause" }, { "count" }, { "excess" }, { "mean" }, { "most_risen" }
+};
+static const struct column span_columns[] = {
+        { "time_ns" },      { "pid" },    { "tid" },          { "tag" },        { "cause" },
+        { "second_cause" }, { "recent" }, { "preempted_ns" }, { "blocked_ns" }, { "values" },
+};
+
+/* The keys of an object by event. */
+struct event_keys {
+        const struct explanation *explanation;
+        struct column columns[PMUD_MAX_EVENTS];
+        char keys[PMUD_MAX_EVENTS][KEY_SIZE];
+};
+
+static void make_keys(struct event_keys *keys, const struct explanation *explanation)
+{
+        keys->explanation = explanation;
+        for (size_t i = 0; i < explanation->n_counters; i++) {
+                const struct named_counter *counter = &explanation->counters[i];
+                char *key = keys->keys[i];
+
+                pmud_text_escape(counter->name, key, KEY_SIZE);
+                pmud_text_join(key, KEY_SIZE, "", "%s", named_counter_suffix(counter));
+                /* A name= term can give two counters one name. */
+                for (size_t j = 0; j < i; j++)
+                        if (strcmp(keys->keys[j], key) == 0)
+                                pmud_text_join(key, KEY_SIZE, "#", "%zu", i + 1);
+                keys->columns[i] = (struct column){ key };
+        }
+}
+
+static void add_means(struct table *table, const struct event_keys *keys, const struct mean *means)
+{
+        const struct explanation *explanation = keys->explanation;
+        CLEANUP(table_freep)
+        struct table *values = table_new(TABLE_RECORD, keys->columns, explanation->n_counters);
+
+        for (size_t i = 0; i < explanation->n_counters; i++)
+                table_double(values,
+                             means[i].weight > 0 ? mean_of(means[i]) * explanation->counters[i].scale : NAN);
+        table_nest(table, values);
+}
+
+static void add_causes(struct table *table, const struct event_keys *keys)
+{
+        const struct explanation *explanation = keys->explanation;
+        CLEANUP(table_freep) struct table *list = TABLE(TABLE_LIST, cause_columns);
+        enum pmud_cause causes[PMUD_CAUSES];
+        size_t n = explanation_rank(explanation, causes);
+
+        for (size_t i = 0; i < n; i++) {
+                const struct cause *cause = &explanation->causes[causes[i]];
+                int risen = explanation_most_risen(explanation, causes[i]);
+
+                table_text(list, pmud_cause_name(causes[i]));
+                table_uint(list, cause->count);
+                table_value(list, true, &explanation->counters[0], cause->excess);
+                add_means(list, keys, cause->values);
+                table_text(list, risen < 0 ? NULL : keys->keys[risen]);
+        }
+        table_nest(table, list);
+}
+
+static void add_span(struct table *list, const struct event_keys *keys, const struct worst_span *span,
+                     uint64_t now_ns)
+{
+        const struct explanation *explanation = keys->explanation;
+        CLEANUP(table_freep)
+        struct table *values = table_new(TABLE_RECORD, keys->columns, explanation->n_counters);
+        bool all_switches = span->head.flags & PMUD_SPAN_ALL_SWITCHES;
+
+        table_time(list, span->head.time_ns);
+        table_uint(list, span->pid);
+        table_uint(list, span->head.tid);
+        table_uint_if(list, span->head.flags & PMUD_SPAN_TAGGED, span->head.tag);
+        table_text(list, pmud_cause_name(span->head.cause));
+        table_text(list, span->head.second_cause ? pmud_cause_name(span->head.second_cause) : NULL);
+        table_bool(list, span_is_recent(span, now_ns));
+        table_uint_if(list, all_switches, span->head.preempted_ns);
+        table_uint_if(list, all_switches, span->head.blocked_ns);
+        for (size_t i = 0; i < explanation->n_counters; i++)
+                table_value(values, span->known & 1U << i, &explanation->counters[i], span->values[i]);
+        table_nest(list, values);
+}
+
+static void add_region(struct table *table, const struct row *row, uint64_t now_ns)
+{
+        static const double quantiles[] = { 0.5, 0.99, 0.999, 1 };
+        const struct explanation *explanation = row->explanation;
+        const struct pmud_summary *summary = &row->spans->summary;
+        const struct cgroup_names *runs_in = &row->target.runs_in;
+        CLEANUP(table_freep) struct table *worst = TABLE(TABLE_LIST, span_columns);
+        enum finding finding = row_finding(row);
+        enum pmud_cause causes[PMUD_CAUSES] = { 0 };
+        struct event_keys keys;
+
+        make_keys(&keys, explanation);
+        explanation_rank(explanation, causes);
+
+        table_time(table, now_ns);
+        table_uid(table, true, row->target.uid);
+        table_uint_if(table, row->target.pid != 0, row->target.pid);
+        table_uint(table, row->spans->threads);
+        table_text(table, runs_in->service[0] ? runs_in->service : NULL);
+        table_text(table, runs_in->container[0] ? runs_in->container : NULL);
+        table_text(table, row->target.label);
+        table_text(table, row->target.region);
+        table_text(table, keys.keys[0]);
+        table_text(table, row->counter.unit);
+        table_uint(table, summary->count);
+        table_uint(table, summary->dropped);
+        table_uint(table, explanation->judged);
+        table_value(table, true, &row->counter, summary->sum);
+        for (size_t i = 0; i < ARRAY_SIZE(quantiles); i++)
+                table_value(table, summary->count > 0, &row->counter,
+                            pmud_summary_quantile(summary, quantiles[i]));
+        table_uint_if(table, finding != FINDING_NOT_KEPT, explanation_slow(explanation));
+        table_double(table, finding != FINDING_NOT_KEPT ? explanation_excess(explanation) * row->counter.scale
+                                                        : NAN);
+        table_text(table, finding_name(finding));
+        table_text(table, finding == FINDING_UNEVEN ? pmud_cause_name(causes[0]) : NULL);
+        add_means(table, &keys, explanation->typical);
+        add_causes(table, &keys);
+        for (size_t i = 0; i < explanation->n_worst; i++)
+                add_span(worst, &keys, &explanation->worst[i], now_ns);
+        table_nest(table, worst);
+}
+
+static void say_no_such_region(const struct report *report, const char *name)
+{
+        const char *last = NULL;
+        char names[512] = "";
+
+        for (size_t i = 0; i < report->n_rows; i++) {
+                const char *other = report->rows[i]->target.region;
+
+                if (!last || strcmp(last, other) != 0)
+                        pmud_text_join(names, sizeof(names), ", ", "%s", other);
+                last = other;
+        }
+        say("no region is named \"%.255s\"; choose among %s", name, names);
+}
+
+int explanations_print(const struct report *report, struct explanation_style *style,
+                       const struct options *options, struct pmud_error *error)
+{
+        CLEANUP(table_freep)
+        struct table *table = TABLE(style->is_window ? TABLE_STREAM : TABLE_LIST, region_columns);
+        const char *name = options->n_arguments > 0 ? options->arguments[0] : NULL;
+        const struct row *last = NULL;
+
+        style->now_ns = report->time_ns;
+        for (size_t i = 0; i < report->n_rows; i++) {
+                const struct row *row = report->rows[i];
+
+                if (!row->explanation || (name && strcmp(row->target.region, name) != 0))
+                        continue;
+                if (options->json)
+                        add_region(table, row, report->time_ns);
+                else {
+                        explanation_write(row, last, style, options->out);
+                        fflush(options->out);
+                        losses_say_drops(row);
+                }
+                last = row;
+        }
+        if (last && style->is_window && !options->json)
+                fputc('\n', options->out);
+
+        /* For text the table is empty, and this only flushes. */
+        int r = table_print(table, options, error);
+        if (report->n_rows == 0 && !options->json)
+                losses_say_no_regions(options);
+        else if (report->n_rows > 0 && !last && name)
+                say_no_such_region(report, name);
+        losses_say(&report->lost, NULL);
+        return r >= 0 && name && !last && !style->is_window ? EXIT_FAILURE : r;
+}

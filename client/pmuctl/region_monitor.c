@@ -1,0 +1,196 @@
+#include <signal.h>
+#include <sys/un.h>
+
+#include "client/pmuctl/ask.h"
+#include "client/pmuctl/child.h"
+#include "client/pmuctl/interval.h"
+#include "client/pmuctl/region_monitor.h"
+#include "client/pmuctl/verb.h"
+
+#define CATCH_UP_ROUNDS 4096 /* a command's orphans may make news for ever */
+/* A command is run to be measured, so its scopes should wait for a busy daemon rather than miss spans. */
+#define COMMAND_TIMEOUT_MS "2000"
+
+/* Completes the report with all that the pages hold, prints it, and leaves it empty. */
+static int print_report(struct region_monitor *monitor, struct pmud_error *error)
+{
+        struct region_report *regions = &monitor->regions;
+        int r = region_report_add_all(regions, &monitor->watcher)
+                        ?: monitor->print(&regions->report, monitor->options, monitor->context, error);
+
+        if (r >= 0 && losses_of_regions(&regions->report.lost))
+                r = EXIT_FAILURE;
+        region_report_clear(regions);
+        return r;
+}
+
+/* Takes what the daemon still has of a command that has ended. */
+static int take_last_news(struct region_report *regions, struct watcher *watcher)
+{
+        /* Regions are freed on the way, since a long backlog could use up the mappings of a process. */
+        for (unsigned i = 0; i < CATCH_UP_ROUNDS && watcher_catch_up(watcher); i++)
+                if (region_report_add_ended(regions, watcher) < 0)
+                        return -ENOMEM;
+        /* The listing arrives after all news of the command, so no region is missed. */
+        watcher_list(watcher, NULL);
+        return 0;
+}
+
+/* Gathers ended regions until the deadline. Returns 1 if the command has ended first, else 0 or -ENOMEM. */
+static int gather(struct region_report *regions, struct watcher *watcher, int pidfd, uint64_t deadline_ns)
+{
+        /* At least once, or a reader whose reports take longer than its interval would never take news. */
+        do {
+                if (watcher_wait(watcher, pidfd, deadline_ns))
+                        return take_last_news(regions, watcher) ?: 1;
+                if (region_report_add_ended(regions, watcher) < 0)
+                        return -ENOMEM;
+        } while (clock_ns(CLOCK_MONOTONIC) < deadline_ns);
+        return 0;
+}
+
+/*
+ * Reports each interval, until the last or until the command, if there is one, has ended. Returns
+ * EXIT_FAILURE if regions were missing from any report.
+ */
+static int follow(struct region_monitor *monitor, int pidfd, struct pmud_error *error)
+{
+        struct interval interval = interval_start(monitor->options);
+        struct region_report *regions = &monitor->regions;
+        struct watcher *watcher = &monitor->watcher;
+        int status = 0;
+
+        for (int ended = 0; !ended;) {
+                bool due = regions->only_new && interval_next(&interval);
+
+                if (!due && pidfd < 0)
+                        break;
+                ended = gather(regions, watcher, pidfd, due ? interval.next_ns : NO_DEADLINE);
+                if (ended < 0)
+                        return pmud_fail_memory(error);
+                /* The last report has none after it that could take what is still in the daemon's backlog. */
+                if (!ended && interval.count > 0 && interval.done == interval.count)
+                        watcher_list(watcher, NULL);
+
+                int r = due || !regions->only_new ? print_report(monitor, error) : 0;
+                if (r < 0)
+                        return r;
+                status = status ?: r;
+        }
+        return status;
+}
+
+/* Runs in the child. */
+static void set_environment(int channel, const void *context)
+{
+        const struct options *options = context;
+
+        if (options->socket) {
+                /* The command may change its directory. */
+                CLEANUP(freep) char *whole = realpath(options->socket, NULL);
+                bool fits = whole && strlen(whole) < sizeof((struct sockaddr_un){ 0 }.sun_path);
+
+                setenv("PMUD_SOCKET", fits && options->socket[0] != '/' ? whole : options->socket, true);
+        }
+        if (options->events)
+                setenv("PMUD_EVENTS", options->events, true);
+        setenv("PMUD_TIMEOUT_MS", COMMAND_TIMEOUT_MS, false);
+}
+
+/* A scope never fails its program, so a bad list would only show as an empty report, after the whole run. */
+static int check_events(const struct options *options, struct pmud_error *error)
+{
+        Pmud__Wire__Check check = PMUD__WIRE__CHECK__INIT;
+        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
+
+        check.events = (char *)options->events;
+
+        int r = ask(options, &REQUEST(CHECK, .check = &check), &reply, error);
+        if (r >= 0 || (exit_code(error) != EXIT_DENIED && exit_code(error) != EXIT_BUSY))
+                return r;
+        /* The command may become another user, and counters may come free. */
+        say("%s", error->message);
+        *error = (struct pmud_error){ 0 };
+        return 0;
+}
+
+static int run_command(struct region_monitor *monitor, struct pmud_error *error)
+{
+        const struct options *options = monitor->options;
+        CLEANUP(child_clear) struct child child = CHILD_INIT;
+        int r = options->events ? check_events(options, error) : 0;
+
+        if (r >= 0)
+                r = child_fork(&child, options->command, set_environment, options, error);
+        if (r < 0)
+                return r;
+        /* The daemon tells us only of our descendants, which orphans would cease to be. */
+        child_adopt_orphans(&child);
+        if (child_exec(&child))
+                r = follow(monitor, child.pidfd, error);
+
+        /* A report that cannot be written is no reason to end the command. */
+        int status = child_wait(&child);
+        return r < 0 || status == 0 ? r : status;
+}
+
+int region_monitor_check_usage(const struct options *options, struct pmud_error *error)
+{
+        if (options->command && (options->pid || options->reset))
+                return fail_usage(error, "a command's regions are its own and start empty; leave out --%s",
+                                  options->pid ? "pid" : "reset");
+        if (options->events && !options->command)
+                return fail_usage(error, "--events is for a command, and a running program has its own; "
+                                         "add -- COMMAND, or start the program with PMUD_EVENTS set");
+        return 0;
+}
+
+int region_monitor_check_pid(const struct options *options, struct pmud_error *error)
+{
+        if (options->pid && kill((pid_t)options->pid, 0) < 0 && errno == ESRCH)
+                return pmud_fail(error, -ESRCH, "no-such-process",
+                                 "there is no process %u; pmuctl list shows those that hold leases",
+                                 options->pid);
+        return 0;
+}
+
+int region_monitor_run(struct region_monitor *monitor, struct pmud_error *error)
+{
+        const struct options *options = monitor->options;
+        struct region_report *regions = &monitor->regions;
+        struct watcher *watcher = &monitor->watcher;
+        bool periodic = region_monitor_is_periodic(options);
+
+        regions->only_new = periodic;
+        *watcher = (struct watcher){
+                .socket = options->socket,
+                .pid = options->pid,
+                .descendants = options->command != NULL,
+                .follow = periodic || options->command,
+                .ended = regions->merge && !periodic && !options->command,
+        };
+
+        int r = watcher_list(watcher, error);
+        /* From inside a container, a process that the daemon knows may be out of sight. */
+        if (r >= 0 && watcher->n_regions == 0)
+                r = region_monitor_check_pid(options, error);
+        if (r < 0)
+                return r;
+        if (options->command)
+                return run_command(monitor, error);
+        if (!periodic)
+                return print_report(monitor, error);
+
+        /* What came before the first interval is not part of it. */
+        if (region_report_add_all(regions, watcher) < 0)
+                return pmud_fail_memory(error);
+        watcher->lost = regions->report.lost;
+        region_report_clear(regions);
+        return follow(monitor, -1, error);
+}
+
+void region_monitor_clear(struct region_monitor *monitor)
+{
+        watcher_clear(&monitor->watcher);
+        region_report_clear(&monitor->regions);
+}

@@ -1,0 +1,302 @@
+#include <sys/param.h>
+
+#include "base/array.h"
+#include "client/report/explanation.h"
+#include "client/report/region.h"
+
+/* The limits between the findings. */
+#define FEWEST_SPANS 5
+#define TRIVIAL_SHARE 0.01
+#define BARELY_SLOWER 1.25
+#define CLEARLY_SLOWER 1.5
+#define FAR_SLOWER 2
+/* A counter has risen if it is this many times what is typical. */
+#define RISEN 1.25
+
+#define HARDWARE(event) GENERIC_ID(PERF_TYPE_HARDWARE, PERF_COUNT_HW_##event)
+#define SOFTWARE(event) GENERIC_ID(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_##event)
+
+enum meaning counter_meaning(const struct named_counter *counter)
+{
+        bool in_user_mode = !(counter->id.encoding.excludes & EXCLUDES_USER);
+
+        switch (counter->generic) {
+        case SOFTWARE(TASK_CLOCK):
+        case SOFTWARE(CPU_CLOCK):
+                return MEANS_TIME_ON_CPU;
+        case SOFTWARE(CONTEXT_SWITCHES):
+                return MEANS_SWITCHES;
+        case SOFTWARE(PAGE_FAULTS):
+        case SOFTWARE(PAGE_FAULTS_MIN):
+                return MEANS_FAULTS;
+        case GENERIC_INTERRUPTS:
+                return MEANS_INTERRUPTS;
+        case HARDWARE(CPU_CYCLES):
+                return in_user_mode ? MEANS_CYCLES : MEANS_OTHER;
+        case HARDWARE(INSTRUCTIONS):
+                return in_user_mode ? MEANS_INSTRUCTIONS : MEANS_OTHER;
+        default:
+                return !counter->id.pmu[0] && strcmp(counter->unit, "ns") == 0 ? MEANS_TIME : MEANS_OTHER;
+        }
+}
+
+int explanation_find(const struct explanation *explanation, enum meaning meaning)
+{
+        for (size_t i = 0; i < explanation->n_counters; i++)
+                if (counter_meaning(&explanation->counters[i]) == meaning)
+                        return (int)i;
+        return -1;
+}
+
+/* Finds the explanation's number for each of the region's counters: -1 for a repeat, or beyond its room. */
+static int match_counters(struct explanation *explanation, const struct region *region, int *numbers)
+{
+        uint32_t taken = 0;
+
+        for (unsigned i = 0; i < region->n_counters; i++) {
+                size_t at = 0;
+
+                while (at < explanation->n_counters &&
+                       named_counter_compare(&explanation->counters[at], &region->counters[i]) != 0)
+                        at++;
+                if (at == explanation->n_counters && at < PMUD_MAX_EVENTS) {
+                        if (!APPEND(explanation->counters, explanation->n_counters))
+                                return -ENOMEM;
+                        explanation->counters[at] = region->counters[i];
+                }
+                numbers[i] = at == PMUD_MAX_EVENTS || taken & 1U << at ? -1 : (int)at;
+                taken |= 1U << at;
+        }
+        return 0;
+}
+
+static void add_to_mean(struct mean *mean, double sum, double weight)
+{
+        mean->sum += sum;
+        mean->weight += weight;
+}
+
+static void add_totals(struct explanation *explanation, const struct slow_reading *slow, const int *numbers,
+                       unsigned n_counters)
+{
+        for (unsigned c = PMUD_CAUSE_NONE + 1; c < PMUD_CAUSES; c++) {
+                const struct cause_total *total = &slow->kept.totals[c];
+                struct cause *cause = &explanation->causes[c];
+                double count = (double)total->head.count;
+
+                if (total->head.count == 0)
+                        continue;
+                add_saturating(&cause->count, total->head.count);
+                add_saturating(&cause->excess, total->head.excess);
+                for (unsigned i = 0; i < n_counters; i++)
+                        if (numbers[i] >= 0) {
+                                add_to_mean(&cause->values[numbers[i]], (double)total->sums[i], count);
+                                add_to_mean(&cause->typical[numbers[i]],
+                                            (double)slow->kept.head.typical[i] * count, count);
+                        }
+        }
+        for (unsigned i = 0; i < n_counters; i++)
+                if (numbers[i] >= 0)
+                        add_to_mean(&explanation->typical[numbers[i]],
+                                    (double)slow->kept.head.typical[i] * (double)slow->spans_so_far,
+                                    (double)slow->spans_so_far);
+}
+
+bool span_is_recent(const struct worst_span *span, uint64_t now_ns)
+{
+        return span->head.time_ns >= now_ns - MIN(RECENT_NS, now_ns) && span->head.time_ns != 0;
+}
+
+static int compare_by_value(const void *left, const void *right)
+{
+        const struct worst_span *a = left, *b = right;
+
+        return COMPARE(b->values[0], a->values[0]) ?: COMPARE(b->head.time_ns, a->head.time_ns);
+}
+
+/* The worst of the recent spans first, and then the others from the newest on. */
+static int compare_by_age(const void *left, const void *right, void *now_ns)
+{
+        const struct worst_span *a = left, *b = right;
+
+        if (span_is_recent(a, *(uint64_t *)now_ns) && span_is_recent(b, *(uint64_t *)now_ns))
+                return compare_by_value(a, b);
+        return COMPARE(b->head.time_ns, a->head.time_ns);
+}
+
+static void keep_worst(struct explanation *explanation)
+{
+        struct worst_span *spans = explanation->worst;
+        uint64_t now_ns = clock_ns(CLOCK_REALTIME);
+
+        qsort(spans, explanation->n_worst, sizeof(*spans), compare_by_value);
+        if (explanation->n_worst <= PMUD_KEPT_SPANS)
+                return;
+        qsort_r(spans + PMUD_WORST_SPANS, explanation->n_worst - PMUD_WORST_SPANS, sizeof(*spans),
+                compare_by_age, &now_ns);
+        explanation->n_worst = PMUD_KEPT_SPANS;
+        qsort(spans, explanation->n_worst, sizeof(*spans), compare_by_value);
+}
+
+static int add_spans(struct explanation *explanation, const struct region *region,
+                     const struct slow_spans *kept, const int *numbers)
+{
+        for (const struct slow_span *from = kept->spans; from < kept->spans + kept->n_spans; from++) {
+                struct worst_span *span = APPEND(explanation->worst, explanation->n_worst);
+
+                if (!span)
+                        return -ENOMEM;
+                span->head = from->head;
+                span->head.tid = from->head.tid ?: region->target.tid;
+                span->pid = region->target.pid;
+                for (unsigned i = 0; i < region->n_counters; i++)
+                        if (numbers[i] >= 0) {
+                                span->values[numbers[i]] = from->values[i];
+                                span->known |= 1U << numbers[i];
+                        }
+        }
+        if (kept->n_spans > 0)
+                keep_worst(explanation);
+        return 0;
+}
+
+int explanation_add(struct row *row, const struct region *region, const struct slow_reading *slow,
+                    const struct pmud_summary *spans)
+{
+        struct explanation *explanation = row->explanation ?: calloc(1, sizeof(*explanation));
+        int numbers[PMUD_MAX_EVENTS];
+
+        row->explanation = explanation;
+        if (!explanation || match_counters(explanation, region, numbers) < 0)
+                return -ENOMEM;
+
+        switch (slow->state) {
+        case SLOW_NOT_KEPT:
+                add_saturating(&explanation->not_kept, spans->count);
+                return 0;
+        case SLOW_UNREAD:
+                add_saturating(&explanation->unread, spans->count);
+                return 0;
+        case SLOW_PENDING:
+                add_saturating(&explanation->pending, spans->count);
+                return 0;
+        default:
+                add_saturating(&explanation->judged, spans->count);
+                add_saturating(&explanation->judged_sum, spans->sum);
+                add_totals(explanation, slow, numbers, region->n_counters);
+                return add_spans(explanation, region, &slow->kept, numbers);
+        }
+}
+
+void explanation_free(struct explanation *explanation)
+{
+        if (!explanation)
+                return;
+        free(explanation->counters);
+        free(explanation->worst);
+        free(explanation);
+}
+
+uint64_t explanation_slow(const struct explanation *explanation)
+{
+        uint64_t slow = 0;
+
+        for (unsigned i = 0; i < PMUD_CAUSES; i++)
+                add_saturating(&slow, explanation->causes[i].count);
+        return slow;
+}
+
+double explanation_excess(const struct explanation *explanation)
+{
+        double excess = 0;
+
+        for (unsigned i = 0; i < PMUD_CAUSES; i++)
+                excess += (double)explanation->causes[i].excess;
+        return excess;
+}
+
+double explanation_share(const struct explanation *explanation)
+{
+        double excess = explanation_excess(explanation);
+
+        return excess > 0 ? excess / MAX((double)explanation->judged_sum, excess) : 0;
+}
+
+bool explanation_is_trivial(const struct explanation *explanation)
+{
+        return explanation_share(explanation) < TRIVIAL_SHARE;
+}
+
+size_t explanation_rank(const struct explanation *explanation, enum pmud_cause causes[PMUD_CAUSES])
+{
+        size_t n = 0;
+
+        for (enum pmud_cause cause = 0; cause < PMUD_CAUSES; cause++) {
+                size_t at = n;
+
+                if (explanation->causes[cause].count == 0)
+                        continue;
+                for (n++;
+                     at > 0 && explanation->causes[causes[at - 1]].excess < explanation->causes[cause].excess;
+                     at--)
+                        causes[at] = causes[at - 1];
+                causes[at] = cause;
+        }
+        return n;
+}
+
+int explanation_most_risen(const struct explanation *explanation, enum pmud_cause cause)
+{
+        const struct cause *total = &explanation->causes[cause];
+        double most = RISEN;
+        int found = -1;
+
+        for (size_t i = 0; i < explanation->n_counters; i++) {
+                /* One is added, so that a count that is typically 0 does not win with any rise at all. */
+                double factor = (mean_of(total->values[i]) + 1) / (mean_of(total->typical[i]) + 1);
+
+                if (counter_meaning(&explanation->counters[i]) == MEANS_OTHER && factor > most) {
+                        most = factor;
+                        found = (int)i;
+                }
+        }
+        return found;
+}
+
+enum finding row_finding(const struct row *row)
+{
+        const struct explanation *explanation = row->explanation;
+        double slow = (double)explanation_slow(explanation), typical = mean_of(explanation->typical[0]);
+        double worst = (double)row->spans->summary.max;
+        bool is_trivial = explanation_is_trivial(explanation);
+
+        if (slow == 0 && explanation->judged == 0 && explanation->pending == 0)
+                return row->spans->summary.count == 0 ? FINDING_NO_SPANS : FINDING_NOT_KEPT;
+        if (explanation->typical[0].weight < FEWEST_SPANS)
+                return FINDING_TOO_FEW;
+        if (explanation->n_worst > 0)
+                worst = MAX(worst, (double)explanation->worst[0].values[0]);
+        if (slow == 0 || worst < typical * (is_trivial ? FAR_SLOWER : BARELY_SLOWER))
+                return FINDING_EVEN;
+
+        /* The slowest 1% may be mostly noise, so it is the leading cause's spans that must be clearly slower.
+         */
+        enum pmud_cause causes[PMUD_CAUSES] = { 0 };
+        explanation_rank(explanation, causes);
+
+        const struct cause *leading = &explanation->causes[causes[0]];
+        if (is_trivial || mean_of(leading->values[0]) < mean_of(leading->typical[0]) * CLEARLY_SLOWER)
+                return FINDING_NEARLY_EVEN;
+        return FINDING_UNEVEN;
+}
+
+const char *finding_name(enum finding finding)
+{
+        static const char *const names[] = {
+                [FINDING_NO_SPANS] = "no-spans",       [FINDING_NOT_KEPT] = "not-kept",
+                [FINDING_TOO_FEW] = "too-few",         [FINDING_EVEN] = "even",
+                [FINDING_NEARLY_EVEN] = "nearly-even", [FINDING_UNEVEN] = "uneven",
+        };
+
+        return names[finding];
+}
