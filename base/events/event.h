@@ -93,8 +93,8 @@ void catalog_free(struct catalog *catalog);
 
 /*
  * Encodes a list of events for opening. Fails with -EINVAL "bad-syntax", -ENOENT "unknown-event", -E2BIG
- * "too-many-events" or "too-long", or -EOPNOTSUPP "no-pmu" or "no-driver" when the name is known and the
- * machine has nothing to count it on. Of `auto`, such an event is left out instead.
+ * "too-many-events" or "too-long", or -EOPNOTSUPP "no-pmu", "no-driver" or "no-such-counter" when the name is
+ * known and the machine has nothing to count it on. Of `auto`, such an event is left out instead.
  */
 int catalog_parse(struct catalog *catalog, const char *text, struct event_list *ret,
                   struct pmud_error *error);
@@ -121,6 +121,16 @@ struct catalog_entry {
         const char *source;
         const char *description;
 };
+
+enum availability {
+        EVENT_AVAILABLE,
+        EVENT_UNAVAILABLE,
+        EVENT_UNTRIED, /* a generic event, of which only the kernel's driver knows */
+};
+
+/* Whether the machine can count a listed name, as far as sysfs and the tables tell; `why` says why not. */
+enum availability catalog_availability(struct catalog *catalog, const struct catalog_entry *entry,
+                                       struct pmud_error *why);
 
 /* The entry lives until the visitor returns. */
 typedef void catalog_visitor(void *context, const struct catalog_entry *entry);

@@ -44,14 +44,15 @@ const struct file_entry *file_entry_find(struct catalog *catalog, const struct p
 }
 
 /* perf's tables lack bits that uncore events need, such as Broadwell's ExtSel, and libpfm4 has them. */
-bool file_entry_yields(const struct file_entry *entry, const struct pmu *pmu)
+bool file_entry_may_lack_bits(const struct file_entry *entry, const struct pmu *pmu)
 {
         return entry->mapped && pmu->kind != PMU_CORE;
 }
 
-const struct pmu_alias *file_find_override(struct catalog *catalog, const struct pmu *pmu, const char *name)
+int file_entry_fail(const struct file_entry *entry, struct pmud_error *error)
 {
-        const struct file_entry *entry = file_entry_find(catalog, pmu, name, false);
-
-        return entry && !file_entry_yields(entry, pmu) ? &entry->alias : NULL;
+        return fail_unknown(error,
+                            "unknown event \"%s\": its entry in an event file is left out, since %s; "
+                            "correct that file, or give the code from the manual, as in PMU/event=0xNN/",
+                            entry->alias.name, entry->problem);
 }

@@ -1,36 +1,25 @@
 /*
- * Finds and reads the event files of a machine, once, when a name first needs them. A file that cannot be
- * read costs only itself, and a bad event only itself; either way there is one warning for the file.
+ * Reads the event files of a machine, once, when a name first needs them. A file that cannot be read costs
+ * only itself, and a bad event only itself; both are warned about. A bad event keeps its name, so that asking
+ * for it gives the reason, and not another source's idea of that name.
  */
 #include <fcntl.h>
 #include <iconv.h>
 #include <malloc.h>
 #include <regex.h>
 #include <string.h>
-#include <sys/stat.h>
 
-#include "base/events/files.h"
+#include "base/events/file_loader.h"
+#include "base/events/models.h"
 #include "base/events/shipped.h"
 #include "base/machine/files.h"
 
-#define EVERY_CORE UINT64_MAX
-#define FOLDER_DEPTH_MAX 4
+#define WARNINGS_MAX 10 /* for the events of one file */
 
-struct loader {
-        const struct catalog *catalog;
-        struct event_files *files;
-        json_object *standard; /* what ArchStdEvent refers to, by folded name */
-        unsigned n_files;
-        size_t n_cores;
-        char ids[PMUD_MAX_KINDS][CPU_ID_MAX];
-};
-
-/* A file or folder, and what its events are for. */
-struct place {
-        const char *path;
-        uint64_t cores;
-        bool only_standard; /* definitions for other files, not events */
-        bool mapped;        /* a mapfile chose it */
+/* One file in the reading. Its latest warning is held back, since the last one also gives the total. */
+struct progress {
+        size_t events, bad;
+        char warning[320];
 };
 
 static void json_putp(json_object **object)
@@ -52,7 +41,7 @@ bool regex_matches(const char *expression, const char *text)
         return found;
 }
 
-static uint64_t cores_matching(const struct loader *loader, const char *expression)
+uint64_t loader_cores_matching(const struct loader *loader, const char *expression)
 {
         uint64_t cores = 0;
 
@@ -63,6 +52,16 @@ static uint64_t cores_matching(const struct loader *loader, const char *expressi
                     (model && regex_matches(expression, model)))
                         cores |= UINT64_C(1) << i;
         }
+        return cores;
+}
+
+uint64_t loader_cores_named(const struct loader *loader, const char *name)
+{
+        uint64_t cores = 0;
+
+        for (size_t i = 0; i < loader->n_cores; i++)
+                if (name_is(loader->catalog->pmus[i]->name, name))
+                        cores |= UINT64_C(1) << i;
         return cores;
 }
 
@@ -91,60 +90,162 @@ static json_object *parse_json(const struct loader *loader, const char *path, co
         return NULL;
 }
 
-static int add_entry(struct loader *loader, const struct place *place, json_object *object, char *problem,
-                     size_t size)
+static int keep_entry(struct loader *loader, const struct place *place, struct file_entry *entry)
 {
-        const char *name = json_text(object, "EventName");
+        struct file_entry *slot = APPEND(loader->files->entries, loader->files->count);
+
+        if (!slot) {
+                file_entry_clear(entry);
+                return -ENOMEM;
+        }
+        *slot = *entry;
+        slot->cores = place->cores;
+        slot->mapped = place->mapped;
+        slot->order = loader->files->count;
+        return 0;
+}
+
+static void add_members(struct loader *loader, const struct place *place, struct members *members,
+                        struct progress *progress)
+{
+        const struct entry_context context = { name_after(loader->ids[0], "GenuineIntel"), place->system };
+        struct file_entry entry;
+        char problem[200];
+        int r = file_entry_read(&entry, members, &context, problem, sizeof(problem));
+
+        progress->events++;
+        if (r > 0)
+                r = keep_entry(loader, place, &entry);
+        if ((r >= 0 && !problem[0]) || progress->bad++ >= WARNINGS_MAX)
+                return;
+        if (progress->warning[0])
+                machine_warn(loader->catalog->machine, "%s: %s; it is left out", place->path,
+                             progress->warning);
+        snprintf(progress->warning, sizeof(progress->warning), "event %zu (%.64s): %s", progress->events,
+                 members_text(members, "EventName") ?: "no name", r == -ENOMEM ? strerror(-r) : problem);
+}
+
+static void warn_of_rest(const struct loader *loader, const char *path, const struct progress *progress)
+{
+        if (progress->bad)
+                machine_warn(
+                        loader->catalog->machine, "%s: %s; %zu of its %zu events %s left out%s", path,
+                        progress->warning, progress->bad, progress->events, progress->bad == 1 ? "is" : "are",
+                        progress->bad > WARNINGS_MAX ? ", and `pmuctl events --json` gives each reason" : "");
+}
+
+static void add_entry(struct loader *loader, const struct place *place, json_object *object,
+                      struct progress *progress)
+{
+        const char *name = json_text(object, "EventName") ?: json_text(object, "MetricName");
+        const char *reference = json_text(object, "ArchStdEvent");
         char folded[EVENT_NAME_MAX + 1];
-        struct file_entry entry, *slot;
+        struct members members = { 0 };
 
         if (place->only_standard) {
                 if (name && name_fold_copy(folded, sizeof(folded), name, strlen(name)))
                         json_object_object_add(loader->standard, folded, json_object_get(object));
-                return 0;
+                return;
         }
+        members_add(&members, object);
+        if (reference && name_fold_copy(folded, sizeof(folded), reference, strlen(reference)))
+                members_add(&members, json_object_object_get(loader->standard, folded));
+        add_members(loader, place, &members, progress);
+}
 
-        int r = file_entry_read(&entry, object, loader->standard, problem, size);
-        if (r <= 0)
-                return r;
-        entry.cores = place->cores;
-        entry.mapped = place->mapped;
-        entry.order = loader->files->count;
-        slot = APPEND(loader->files->entries, loader->files->count);
-        if (!slot) {
-                file_entry_clear(&entry);
-                return -ENOMEM;
-        }
-        *slot = entry;
-        return 0;
+/*
+ * Intel publishes a file for each kind of core of a hybrid chip, and nothing in it says which. Narrows the
+ * place to the kind that the file's name tells. False, after a warning, if its events might go to another
+ * kind.
+ */
+static bool choose_kind(const struct loader *loader, struct place *place, json_object *first)
+{
+        const struct core_kind *kind = core_kinds;
+
+        if (place->kind_known || !place->cores || !json_text(first, "EventName") || json_text(first, "Unit"))
+                return true;
+        while (kind->pmu && !name_matches(kind->files, basename(place->path)))
+                kind++;
+        if (kind->pmu)
+                place->cores &= loader_cores_named(loader, kind->pmu);
+        if (kind->pmu ? place->cores : loader->n_cores == 1)
+                return true;
+        machine_warn(loader->catalog->machine,
+                     "%s is for one kind of core, and pmud cannot tell that it is one of this machine's; "
+                     "it is left out until a mapfile.csv above it says so, as Intel's does",
+                     place->path);
+        return false;
 }
 
 /*
  * A file is a list of events, one event, or an object with "Events" and perhaps the "Cpus" that they
- * are for.
+ * are for. Intel's have a "Header".
  */
 static void load_text(struct loader *loader, struct place place, const char *text, size_t size)
 {
         CLEANUP(json_putp) json_object *root = parse_json(loader, place.path, text, size);
         json_object *events = json_object_object_get(root, "Events") ?: root;
         bool listed = json_object_is_type(events, json_type_array);
-        size_t count = listed ? json_object_array_length(events) : root != NULL, bad = 0;
-        char problem[160], first[256];
+        size_t count = listed ? json_object_array_length(events) : root != NULL;
+        struct progress progress = { 0 };
 
         if (json_text(root, "Cpus"))
-                place.cores &= cores_matching(loader, json_text(root, "Cpus"));
-        for (size_t i = 0; i < count && place.cores; i++) {
-                json_object *object = listed ? json_object_array_get_idx(events, i) : events;
-                int r = add_entry(loader, &place, object, problem, sizeof(problem));
+                place.cores &= loader_cores_matching(loader, json_text(root, "Cpus"));
+        if (listed && count && json_object_object_get(root, "Header") &&
+            !choose_kind(loader, &place, json_object_array_get_idx(events, 0)))
+                return;
+        for (size_t i = 0; i < count && place.cores; i++)
+                add_entry(loader, &place, listed ? json_object_array_get_idx(events, i) : events, &progress);
+        warn_of_rest(loader, place.path, &progress);
+}
 
-                if (r < 0 && bad++ == 0)
-                        snprintf(first, sizeof(first), "event %zu (%.64s): %s", i + 1,
-                                 json_text(object, "EventName") ?: "no name",
-                                 r == -EINVAL ? problem : strerror(-r));
+/* Adds the object that starts at `at`, and returns what follows it; NULL if it is no JSON. */
+static char *add_next(struct loader *loader, const struct place *place, char *at, const char *end,
+                      struct progress *progress)
+{
+        struct members members;
+        char *after = members_scan(&members, at);
+
+        if (after) {
+                add_members(loader, place, &members, progress);
+                return after;
         }
-        if (bad)
-                machine_warn(loader->catalog->machine, "%s: %s; %zu of its %zu events %s left out",
-                             place.path, first, bad, count, bad == 1 ? "is" : "are");
+
+        json_tokener *tokener = *at == '{' ? json_tokener_new() : NULL;
+        if (!tokener)
+                return NULL;
+
+        CLEANUP(json_putp) json_object *object = json_tokener_parse_ex(tokener, at, (int)(end - at));
+        if (object) {
+                after = at + json_tokener_get_parse_end(tokener);
+                add_entry(loader, place, object, progress);
+        }
+        json_tokener_free(tokener);
+        return after;
+}
+
+/*
+ * Reads one of perf's tables object by object, which is several times as fast as load_text() and takes little
+ * memory. Cuts the text up. False, with no entry added, unless it is strictly a list of objects.
+ */
+static bool load_table(struct loader *loader, const struct place *place, char *text, size_t size)
+{
+        struct event_files *files = loader->files;
+        const size_t before = files->count;
+        struct progress progress = { 0 };
+        char *at = text + strspn(text, BLANKS);
+
+        for (char mark = '['; at && *at == mark; mark = ',') {
+                at = add_next(loader, place, at + 1 + strspn(at + 1, BLANKS), text + size, &progress);
+                at = at ? at + strspn(at, BLANKS) : NULL;
+        }
+        if (progress.events && at && *at == ']' && at + 1 + strspn(at + 1, BLANKS) == text + size) {
+                warn_of_rest(loader, place->path, &progress);
+                return true;
+        }
+        while (files->count > before)
+                file_entry_clear(&files->entries[--files->count]);
+        return false;
 }
 
 /* Editors on Windows put a byte order mark in front, and may write UTF-16. */
@@ -174,7 +275,7 @@ static int decode(char **text, size_t *size)
         return 0;
 }
 
-static char *read_text(struct loader *loader, const char *path, size_t *size)
+char *loader_read_text(struct loader *loader, const char *path, size_t *size)
 {
         CLEANUP(closep) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
         CLEANUP(freep) char *text = NULL;
@@ -193,7 +294,7 @@ static char *read_text(struct loader *loader, const char *path, size_t *size)
         return NULL;
 }
 
-static void load_file(struct loader *loader, struct place place)
+void loader_load_file(struct loader *loader, struct place place)
 {
         size_t size = 0;
 
@@ -204,100 +305,15 @@ static void load_file(struct loader *loader, struct place place)
         if (loader->n_files > EVENT_FILES_MAX)
                 return;
 
-        CLEANUP(freep) char *text = read_text(loader, place.path, &size);
+        CLEANUP(freep) char *text = loader_read_text(loader, place.path, &size);
+        if (text && place.mapped && !place.only_standard) {
+                if (load_table(loader, &place, text, size))
+                        return;
+                free(text);
+                text = loader_read_text(loader, place.path, &size);
+        }
         if (text)
                 load_text(loader, place, text, size);
-}
-
-static void load_folder(struct loader *loader, struct place place, int depth);
-
-/* Loads each folder, or else each JSON file, within a folder. */
-/* NOLINTNEXTLINE(misc-no-recursion) */
-static void load_each(struct loader *loader, struct place place, bool folders, int depth)
-{
-        CLEANUP(listing_clear) struct listing listing = { 0 };
-        const char *folder = place.path;
-        int r = listing_read(&listing, AT_FDCWD, folder);
-        char path[PATH_MAX];
-
-        if (r < 0 && !folders)
-                machine_warn(loader->catalog->machine, "cannot list %s: %s; it is left out", folder,
-                             strerror(-r));
-        place.path = path;
-        for (int i = 0; i < listing.count; i++) {
-                const char *name = listing.entries[i]->d_name;
-                struct stat status;
-
-                snprintf(path, sizeof(path), "%s/%s", folder, name);
-                bool is_folder = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-                if (folders && is_folder)
-                        load_folder(loader, place, depth);
-                else if (!folders && !is_folder && name_matches("*.json", name) &&
-                         !name_is(name, "metricgroups.json"))
-                        load_file(loader, place);
-        }
-}
-
-/* perf's mapfile.csv: "CPU expression,version,folder,type". Each kind of core takes its first match. */
-static void load_mapped(struct loader *loader, const char *folder, const char *mapfile, int depth)
-{
-        size_t size;
-        CLEANUP(freep) char *text = read_text(loader, mapfile, &size);
-        uint64_t served = 0;
-        char *rest = text;
-
-        for (char *line; (line = strsep(&rest, "\n"));) {
-                char *columns[3], path[PATH_MAX];
-
-                for (size_t i = 0; i < ARRAY_SIZE(columns); i++)
-                        columns[i] = line ? word_trim(strsep(&line, ",")) : NULL;
-                if (!columns[2] || *columns[0] == '#')
-                        continue;
-
-                uint64_t cores = cores_matching(loader, columns[0]) & ~served;
-                snprintf(path, sizeof(path), "%s/%s", folder, columns[2]);
-                if (cores)
-                        load_folder(loader, (struct place){ path, cores, .mapped = true }, depth);
-                served |= cores;
-        }
-}
-
-static void load_folder(struct loader *loader, struct place place, int depth) /* NOLINT(misc-no-recursion) */
-{
-        char mapfile[PATH_MAX];
-
-        snprintf(mapfile, sizeof(mapfile), "%s/mapfile.csv", place.path);
-        bool mapped = access(mapfile, F_OK) == 0;
-
-        /* Beside a mapfile, perf keeps the architecture's standard events; at the top, all files count. */
-        place.only_standard = mapped && depth > 0;
-        load_each(loader, place, false, depth);
-        if (depth == FOLDER_DEPTH_MAX)
-                return;
-        if (mapped)
-                load_mapped(loader, place.path, mapfile, depth + 1);
-        else
-                load_each(loader, place, true, depth + 1);
-}
-
-static void load_dropped(struct loader *loader)
-{
-        const char *chosen = secure_getenv("PMUD_EVENTS_DIR"), *root = loader->catalog->machine->root;
-        char path[PATH_MAX];
-
-        if (chosen && *chosen) {
-                if (access(chosen, F_OK) < 0)
-                        machine_warn(loader->catalog->machine, "PMUD_EVENTS_DIR names %s: %s; correct it",
-                                     chosen, strerror(errno));
-                load_folder(loader, (struct place){ chosen, EVERY_CORE }, 0);
-        } else if (root) {
-                root = loader->catalog->machine->live ? "" : root;
-                snprintf(path, sizeof(path), "%s" EVENTS_FOLDER, root);
-                /* A build for /usr/local, or another machine's root, still finds the usual place. */
-                if (access(path, F_OK) < 0)
-                        snprintf(path, sizeof(path), "%s/etc/pmud/events", root);
-                load_folder(loader, (struct place){ path, EVERY_CORE }, 0);
-        }
 }
 
 static int compare_entries(const void *a, const void *b)
@@ -321,14 +337,14 @@ const struct event_files *event_files_get(struct catalog *catalog)
         for (; loader.n_cores < catalog->n_cores && loader.n_cores < PMUD_MAX_KINDS; loader.n_cores++)
                 machine_cpu_id(catalog->machine, catalog->pmus[loader.n_cores], loader.ids[loader.n_cores]);
 
-        load_dropped(&loader);
+        loader_load_dropped(&loader);
         for (const struct shipped_file *file = shipped_files; file->name; file++)
                 load_text(&loader, (struct place){ file->name, EVERY_CORE }, file->text, strlen(file->text));
+        loader_load_packaged(&loader);
         if (loader.files->count)
                 qsort(loader.files->entries, loader.files->count, sizeof(struct file_entry), compare_entries);
         /* The parsed JSON was many times the size of what is kept. */
-        if (loader.n_files)
-                malloc_trim(0);
+        malloc_trim(0);
         return catalog->files = loader.files;
 }
 

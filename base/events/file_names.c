@@ -21,6 +21,8 @@ static int find_sum(struct catalog *catalog, const struct pmu *pmu, const char *
                         stranger = stranger ?: word;
                         continue;
                 }
+                if (entry->problem)
+                        return file_entry_fail(entry, error);
                 first = first ?: entry;
                 if (strcmp(first->class, entry->class) != 0)
                         return fail_syntax(
@@ -43,19 +45,49 @@ static int find_sum(struct catalog *catalog, const struct pmu *pmu, const char *
         return 1;
 }
 
+/* The kernel drops the bits of a filter that its fields do not cover, and would count something else. */
+static int check_filter(struct catalog *catalog, const struct pmu *pmu, const struct pmu_alias *alias,
+                        struct pmud_error *error)
+{
+        uint64_t config[3];
+        int r = alias_encode(catalog, pmu, alias, config, error);
+
+        for (size_t i = 0; i < pmu->n_formats; i++)
+                config[pmu->formats[i].word] &= ~pmu->formats[i].mask;
+        if (r < 0 || !config[1])
+                return r;
+        return pmud_fail(
+                error, -EOPNOTSUPP, "no-such-counter",
+                "%s needs a filter that the driver of %s does not offer; choose an event without one",
+                alias->name, pmu->name);
+}
+
+static int use_entry(struct catalog *catalog, const struct pmu *pmu, const struct file_entry *entry,
+                     struct meaning *meaning, struct pmud_error *error)
+{
+        int r = 0;
+
+        if (entry->problem)
+                return file_entry_fail(entry, error);
+        /* vendor.c chooses between the two codes. */
+        if (file_entry_may_lack_bits(entry, pmu))
+                r = vendor_source.find(catalog, pmu, entry->alias.name, meaning, error);
+        if (r != 0)
+                return r;
+        if (entry->mapped && strstr(entry->alias.terms, "config1=") &&
+            (r = check_filter(catalog, pmu, &entry->alias, error)) < 0)
+                return r;
+        meaning->alias = entry->alias;
+        return 1;
+}
+
 static int find(struct catalog *catalog, const struct pmu *pmu, const char *name, struct meaning *meaning,
                 struct pmud_error *error)
 {
         const struct file_entry *entry = file_entry_find(catalog, pmu, name, false);
 
-        if (entry) {
-                int r = file_entry_yields(entry, pmu) ? vendor_source.find(catalog, pmu, name, meaning, error)
-                                                      : 0;
-
-                if (r == 0)
-                        meaning->alias = entry->alias;
-                return r ?: 1;
-        }
+        if (entry)
+                return use_entry(catalog, pmu, entry, meaning, error);
         if (pmu->kind != PMU_CORE)
                 return 0;
         /* A file that defines a name for one kind of core must not take libpfm4's away from the others. */
@@ -86,4 +118,25 @@ static void list(struct catalog *catalog, catalog_visitor *visit, void *context)
         }
 }
 
-const struct name_source file_source = { find, list };
+/* Says so if the name is that of another machine's PMU. */
+static void explain(struct catalog *catalog, const char *name, struct pmud_error *error)
+{
+        const struct file_entry *end, *entry = event_files_find(catalog, name, &end);
+
+        if (entry == end || !entry->pmus || entry->compat)
+                return;
+
+        const char *last = strrchr(entry->pmus, '|');
+        char pmu[NAME_MAX + 1];
+        last = last ? last + 1 : entry->pmus;
+        name_fold_copy(pmu, sizeof(pmu), last, strlen(last));
+
+        const char *module = machine_missing_module(catalog->machine, pmu);
+        pmud_error_append(error, " (the event files have it for the PMU %s, which this machine lacks",
+                          name_after(entry->pmus, "cpu_") ? name_after(pmu, "uncore_") ?: pmu : pmu);
+        if (module)
+                pmud_error_append(error, "; load its driver with `modprobe %s`", module);
+        pmud_error_append(error, ")");
+}
+
+const struct name_source file_source = { find, list, .explain = explain };

@@ -1,8 +1,9 @@
-/* Event files, in perf's JSON format: those that ship and those that an operator adds. */
+/* Event files, in perf's JSON format: an operator's, pmud's own, and the vendors' tables. */
 #pragma once
 
 #include <json.h>
 
+#include "base/events/file_members.h"
 #include "base/events/internal.h"
 
 #define EVENT_FILE_MAX (32 << 20)
@@ -14,6 +15,7 @@ struct file_entry {
         char *pmus;             /* patterns for names and families; NULL for the core */
         char *compat;           /* a regular expression for the PMU's identifier, or NULL */
         char *class;            /* events of one class can share a counter; or NULL */
+        char *problem;          /* why the event is left out, and only its name is kept; or NULL */
         uint64_t code;          /* what a member of a class adds to config */
         uint64_t cores;         /* a bit for each kind of core that the file is for */
         size_t order;           /* of two entries with one name, the earlier holds */
@@ -25,11 +27,21 @@ struct file_entry {
 struct event_files {
         struct file_entry *entries; /* by name, then order */
         size_t count;
+        bool has_table; /* a mapfile had a line for this CPU */
 };
 
-/* file_entry.c: 1 for an event, 0 for a metric or the like, -EINVAL with what is wrong, or -ENOMEM. */
-int file_entry_read(struct file_entry *entry, json_object *object, json_object *standard, char *problem,
-                    size_t size);
+/* What an entry's meaning depends on, beside its members. */
+struct entry_context {
+        bool intel;  /* the cores are Intel's, on which event 0 is no event */
+        bool system; /* it is in one of perf's sys/ folders */
+};
+
+/*
+ * file_entry.c: 1 for an event, 0 for a metric or the like, -EINVAL for an object without a name, or -ENOMEM.
+ * `problem` says what is wrong with it, or is "".
+ */
+int file_entry_read(struct file_entry *entry, struct members *members, const struct entry_context *context,
+                    char *problem, size_t size);
 void file_entry_clear(struct file_entry *entry);
 /* A member as text, also if it is a number; NULL if it is absent or null. */
 const char *json_text(json_object *object, const char *key);
@@ -47,5 +59,7 @@ bool file_entry_fits(const struct catalog *catalog, const struct file_entry *ent
 /* The first entry of this name that fits the PMU and is no recipe, or NULL. */
 const struct file_entry *file_entry_find(struct catalog *catalog, const struct pmu *pmu, const char *name,
                                          bool with_class);
-/* Whether libpfm4's definition of the same name goes before this entry. */
-bool file_entry_yields(const struct file_entry *entry, const struct pmu *pmu);
+/* Whether libpfm4 may know bits of this event that the entry lacks. */
+bool file_entry_may_lack_bits(const struct file_entry *entry, const struct pmu *pmu);
+/* Fails with why the entry is left out. */
+int file_entry_fail(const struct file_entry *entry, struct pmud_error *error);

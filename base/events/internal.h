@@ -15,6 +15,8 @@
 #include "base/machine/words.h"
 
 #define EVENTS_FOLDER PMUD_SYSCONFDIR "/pmud/events"
+#define TABLES_FOLDER PMUD_DATADIR "/pmud/events"
+#define ADVICE_FOR_TABLES "install pmud-events, or put perf's JSON event files for the CPU in " EVENTS_FOLDER
 
 struct catalog {
         const struct machine *machine;
@@ -84,8 +86,8 @@ int resolve_event(struct catalog *catalog, char *text, struct event *event, stru
 /* generic.c: the names that mean the same on every machine. */
 bool generic_find(const char *name, struct meaning *meaning);
 
-/* file_find.c: an event file's definition of this name on this PMU, if it outranks libpfm4's; else NULL. */
-const struct pmu_alias *file_find_override(struct catalog *catalog, const struct pmu *pmu, const char *name);
+/* absent.c: whether the PMU itself says that it lacks the event with this encoding. */
+bool part_is_absent(const struct event_part *part);
 
 /* terms.c: adds a part for `pmu` from a meaning, which may be NULL, and the request's terms. */
 int request_add_part(struct request *request, const struct pmu *pmu, const struct meaning *meaning);
@@ -107,6 +109,6 @@ int event_check_modes(struct event *event, struct pmud_error *error);
 int suggest_event(struct catalog *catalog, const char *name, struct pmud_error *error);
 int suggest_term(struct catalog *catalog, const struct pmu *pmu, const char *name, struct pmud_error *error);
 int suggest_pmu(struct catalog *catalog, const char *name, struct pmud_error *error);
-/* Fails with why nothing can be counted on a PMU that has no type. */
+/* Fails with why a PMU cannot count the event: it has no type, or else it lacks the event. */
 int catalog_fail_absent(const struct catalog *catalog, const struct pmu *pmu, const char *name,
                         struct pmud_error *error);

@@ -230,14 +230,16 @@ int catalog_encode(struct catalog *catalog, const char *text, struct event_list 
         return r;
 }
 
-/* Drops the parts that have no driver. A sum with a box missing would be wrong, so only cores may go. */
+/* Drops the parts that have no driver, or whose PMU lacks the event. A sum with a box missing would be wrong,
+ * so only cores may go. */
 static int keep_countable(const struct catalog *catalog, struct event *event, struct pmud_error *error)
 {
         const struct pmu *absent = NULL;
         size_t kept = 0;
 
         for (size_t i = 0; i < event->n_parts; i++)
-                if (!event->parts[i].pmu || event->parts[i].pmu->has_type)
+                if (!event->parts[i].pmu ||
+                    (event->parts[i].pmu->has_type && !part_is_absent(&event->parts[i])))
                         event->parts[kept++] = event->parts[i];
                 else
                         absent = absent ?: event->parts[i].pmu;

@@ -21,10 +21,47 @@ shipped_events = custom_target('shipped-events',
 cc.has_header('perfmon/pfmlib.h', required: true)
 
 events_lib = static_library('events',
-  'aliases.c', 'auto.c', 'catalog.c', 'generic.c', 'list.c', 'listing.c', 'modifiers.c', 'quirks.c',
+  'absent.c', 'aliases.c', 'auto.c', 'catalog.c', 'generic.c', 'list.c', 'listing.c', 'modifiers.c', 'quirks.c',
   'resolve.c', 'suggest.c', 'terms.c',
   'file_entry.c', 'file_find.c', 'file_load.c', 'file_names.c', 'pfm.c', 'recipes.c', 'vendor.c',
-  'models.c', 'sampled.c', shipped_events,
+  'file_folders.c', 'file_members.c', 'models.c', 'sampled.c', shipped_events,
+  c_args: '-DPMUD_DATADIR="@0@"'.format(prefix / get_option('datadir')),
   dependencies: [machine_dep, dependency('json-c', version: '>= 0.14'), cc.find_library('dl', required: false)],
 )
 events_dep = declare_dependency(link_with: events_lib, dependencies: machine_dep)
+
+# The vendors' tables are Linux's work, so they come from a tree of it, with its licence.
+if get_option('linux_tree') != ''
+  fs = import('fs')
+  linux_tree = meson.project_source_root() / fs.expanduser(get_option('linux_tree'))
+  linux_tables = linux_tree / 'tools/perf/pmu-events/arch'
+  if not fs.exists(linux_tables / 'x86/mapfile.csv')
+    error('linux_tree has no', linux_tables / 'x86/mapfile.csv;', 'name the top folder of a Linux source tree')
+  endif
+
+  tables_folder = get_option('datadir') / 'pmud/events'
+  foreach architecture : ['arm64', 'powerpc', 'riscv', 's390', 'x86']
+    if fs.exists(linux_tables / architecture / 'mapfile.csv')
+      install_subdir(linux_tables / architecture, install_dir: tables_folder, install_tag: 'events')
+    endif
+  endforeach
+  foreach licence : ['COPYING', 'LICENSES/preferred/GPL-2.0']
+    if fs.exists(linux_tree / licence)
+      install_data(linux_tree / licence, install_dir: tables_folder, install_tag: 'events')
+    endif
+  endforeach
+
+  linux_version = []
+  foreach line : fs.exists(linux_tree / 'Makefile') ? fs.read(linux_tree / 'Makefile').split('\n') : []
+    if linux_version.length() < 3 and line.split(' = ')[0] in ['VERSION', 'PATCHLEVEL', 'SUBLEVEL']
+      linux_version += line.split(' = ')[-1]
+    endif
+  endforeach
+  configure_file(
+    input: 'CREDITS.in',
+    output: 'CREDITS',
+    configuration: { 'VERSION': linux_version == [] ? 'of an unknown version' : '.'.join(linux_version) },
+    install_dir: tables_folder,
+    install_tag: 'events',
+  )
+endif

@@ -16,6 +16,14 @@ struct box_model {
         const char *family; /* in sysfs */
         const char *suffix; /* in libpfm4, before the box's number */
         int packed_filters; /* two 32-bit filter registers make up config1 */
+        int same_name;      /* libpfm4 calls each box as sysfs does */
+};
+
+/* A kind of core of Intel's hybrid chips, as the files that Intel publishes tell it. */
+struct core_kind {
+        const char *pmu;
+        const char *role;  /* in Intel's mapfile.csv */
+        const char *files; /* patterns for its files' names */
 };
 
 /* libpfm4 gives whole register values; the kernel sets the enable, interrupt and mode bits itself. */
@@ -38,6 +46,7 @@ struct fixed_code {
 
 extern const struct cpu_model cpu_models[];
 extern const struct box_model box_models[];
+extern const struct core_kind core_kinds[];
 extern const struct control_bits control_bits[];
 extern const struct fixed_code fixed_codes[];
 

@@ -74,7 +74,7 @@ static int follow(const struct catalog *catalog, const struct walk *walk, const 
 
 static bool fits(const struct catalog *catalog, const struct file_entry *entry, const struct pmu **first)
 {
-        return entry->recipe && follow(catalog, &(struct walk){ entry }, first) > 0;
+        return entry->recipe && !entry->problem && follow(catalog, &(struct walk){ entry }, first) > 0;
 }
 
 static int resolve(struct request *request, const char *name)
@@ -85,6 +85,8 @@ static int resolve(struct request *request, const char *name)
         bool known = false;
 
         for (const struct file_entry *entry = event_files_find(catalog, name, &end); entry != end; entry++) {
+                if (entry->recipe && entry->problem)
+                        return file_entry_fail(entry, request->error);
                 if (fits(catalog, entry, &first))
                         return follow(catalog, &(struct walk){ entry, request }, &first);
                 known |= entry->recipe;

@@ -135,6 +135,12 @@ static const char *explain_foreign(const char *name)
 int catalog_fail_absent(const struct catalog *catalog, const struct pmu *pmu, const char *name,
                         struct pmud_error *error)
 {
+        if (pmu->has_type)
+                return pmud_fail(
+                        error, -EOPNOTSUPP, "no-such-counter",
+                        "%s cannot count \"%s\": it says that it lacks this event, which would read 0; "
+                        "`pmuctl events` shows those that it has",
+                        pmu->name, name);
         if (!pmu->sources)
                 return pmud_fail(
                         error, -EOPNOTSUPP, "no-pmu",

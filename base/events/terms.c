@@ -87,7 +87,12 @@ static int set_alias(struct encoder *encoder, const struct pmu_alias *alias)
                 const char *parameter = parameter_of(term);
                 int at = parameter ? find_term(given, parameter) : -1, r = 0;
 
-                if (!parameter) {
+                if (!pmu_find_format(encoder->pmu, term->name) && encoder->pmu->has_type) {
+                        r = pmud_fail(encoder->request->error, -EOPNOTSUPP, "no-such-counter",
+                                      "%s needs the field %s, which the driver of %s does not offer; "
+                                      "choose an event without it",
+                                      alias->name, term->name, encoder->pmu->name);
+                } else if (!parameter) {
                         r = set_field(encoder, &encoder->alias, term->name, term->value);
                 } else if (at >= 0) {
                         encoder->parameters |= 1U << at;

@@ -6,7 +6,7 @@
  */
 #include <inttypes.h>
 
-#include "base/events/internal.h"
+#include "base/events/files.h"
 #include "base/events/models.h"
 #include "base/events/pfm.h"
 #include "base/text.h"
@@ -60,7 +60,7 @@ static const struct cpu_model *bind_core(const struct catalog *catalog, const st
         return row;
 }
 
-/* All boxes of a family have the same events, so the first box's table serves them all. */
+/* All boxes of a family have the same events, so the first box's table serves those that have none. */
 static void bind_box(const struct pmu *pmu, const char *stem, struct binding *binding)
 {
         const struct box_model *box = box_models;
@@ -72,10 +72,13 @@ static void bind_box(const struct pmu *pmu, const char *stem, struct binding *bi
                 return;
 
         const char *number = name_after(name_after(pmu->name, pmu->family) ?: "", "_") ?: "0";
-        snprintf(names, sizeof(names), "%s%s0|%s%s", stem, box->suffix, stem, box->suffix);
+        if (box->same_name)
+                snprintf(names, sizeof(names), "%s", pmu->name);
+        else
+                snprintf(names, sizeof(names), "%s%s0|%s%s", stem, box->suffix, stem, box->suffix);
         binding->model = pfm_find_model(names);
         binding->box = box;
-        if (binding->model && name_matches("*0", binding->model))
+        if (binding->model && !box->same_name && name_matches("*0", binding->model))
                 snprintf(binding->prefix, sizeof(binding->prefix), "%s%s%s", stem, box->suffix, number);
         else if (binding->model)
                 snprintf(binding->prefix, sizeof(binding->prefix), "%s", binding->model);
@@ -184,9 +187,15 @@ static void strip_modifiers(const struct pmu *pmu, const char *name, const struc
         }
 }
 
+static bool has_all_bits(const uint64_t codes[PFM_CODES_MAX], const uint64_t config[3])
+{
+        return !(config[0] & ~codes[0]) && !(config[1] & ~codes[1]) && !(config[2] & ~codes[2]);
+}
+
 /*
  * If an event file defines the event that `name` spells, replaces the codes in `encoding` with the file's,
- * but for the fields that the name's modifiers set. Returns 1 if so.
+ * but for the fields that the name's modifiers set. Returns 1 if so. Codes that only add bits
+ * which the file may lack are kept.
  */
 static int prefer_file(struct catalog *catalog, const struct binding *binding, const struct pmu *pmu,
                        const char *name, struct pfm_encoding *encoding, struct meaning *meaning,
@@ -197,15 +206,21 @@ static int prefer_file(struct catalog *catalog, const struct binding *binding, c
         char bare[PFM_NAME_MAX];
 
         strip_modifiers(pmu, name, encoding, bare, &modified[0]);
-        const struct pmu_alias *alias = file_find_override(catalog, pmu, bare);
-        if (!alias) {
+        const struct file_entry *entry = file_entry_find(catalog, pmu, bare, false);
+        if (!entry) {
                 strip_modifiers(pmu, encoding->full_name, encoding, bare, NULL);
-                alias = file_find_override(catalog, pmu, bare);
+                entry = file_entry_find(catalog, pmu, bare, false);
         }
-        if (!alias || encode(binding, pmu, bare, &unmodified, NULL) <= 0)
+        if (!entry || encode(binding, pmu, bare, &unmodified, NULL) <= 0)
                 return 0;
+        if (entry->problem)
+                return file_entry_fail(entry, error);
 
-        int r = alias_encode(catalog, pmu, alias, config, error);
+        int r = alias_encode(catalog, pmu, &entry->alias, config, error);
+        if (file_entry_may_lack_bits(entry, pmu) && (r < 0 || has_all_bits(unmodified.codes, config))) {
+                meaning->alias = entry->alias;
+                return 0;
+        }
         if (r < 0)
                 return r;
         for (const struct pmu_format *field = pmu->formats; field < pmu->formats + pmu->n_formats; field++)
@@ -215,7 +230,7 @@ static int prefer_file(struct catalog *catalog, const struct binding *binding, c
                 modified[i] |= codes[i] ^ unmodified.codes[i];
                 codes[i] = (config[i] & ~modified[i]) | (codes[i] & modified[i]);
         }
-        meaning->alias = *alias;
+        meaning->alias = entry->alias;
         return 1;
 }
 
@@ -240,11 +255,11 @@ static int check_placeholder(const struct pmu *pmu, const char *name, const stru
                         name);
         if (fixed->names || from_file)
                 return 0;
-        return fail_syntax(error,
-                           "libpfm4 has only a placeholder for %s (0x%llx), which would not count it; "
-                           "give the code from the manual, as in %s/event=0xNN,umask=0xNN/, "
-                           "or put perf's JSON event files for the CPU in " EVENTS_FOLDER,
-                           name, (unsigned long long)config, pmu->name);
+        return fail_syntax(
+                error,
+                "libpfm4 has only a placeholder for %s (0x%llx), which would not count it; "
+                "give the code from the manual, as in %s/event=0xNN,umask=0xNN/, " ADVICE_FOR_TABLES,
+                name, (unsigned long long)config, pmu->name);
 }
 
 static int find(struct catalog *catalog, const struct pmu *pmu, const char *name, struct meaning *meaning,
@@ -290,7 +305,7 @@ static void list_event(void *context, const char *name, const char *description)
         const struct listener *listener = context;
         const struct pmu *pmu = listener->pmu;
 
-        if (file_find_override(listener->catalog, pmu, name))
+        if (file_entry_find(listener->catalog, pmu, name, false))
                 return;
         listener->visit(listener->context,
                         &(struct catalog_entry){ name, name, pmu->sources ? pmu->family : NULL, "libpfm4",
@@ -320,6 +335,7 @@ static void explain(struct catalog *catalog, const char *name, struct pmud_error
 {
         const struct vendor *vendor = vendor_get(catalog);
         const char *mark = strstr(name, "::");
+        bool has_table = event_files_get(catalog)->has_table;
 
         /* Generic names have dashes; a vendor's have underscores, dots or capitals. */
         if (!strpbrk(name, "_.:ABCDEFGHIJKLMNOPQRSTUVWXYZ"))
@@ -330,8 +346,15 @@ static void explain(struct catalog *catalog, const char *name, struct pmud_error
                                 error,
                                 " (\"%.*s\" is not one of this machine's models, whose core is %s; leave out the prefix)",
                                 (int)(mark - name), name, vendor->bindings[0].prefix);
+                else if (!mark && !has_table)
+                        pmud_error_append(
+                                error,
+                                " (libpfm4 spells some of perf's names otherwise; for those, " ADVICE_FOR_TABLES
+                                ")");
                 return;
         }
+        if (has_table && !mark)
+                return;
         if (vendor)
                 pmud_error_append(
                         error, " (libpfm4 does not know this CPU, %s, and so has none of its vendor's names",
@@ -339,8 +362,8 @@ static void explain(struct catalog *catalog, const char *name, struct pmud_error
         else
                 pmud_error_append(error, " (libpfm4, which has the vendors' names, is not installed");
         pmud_error_append(error,
-                          "; give the code from the manual, as in %s/event=0xNN/ or rNNNN, "
-                          "or put perf's JSON event files for the CPU in " EVENTS_FOLDER ")",
+                          "; give the code from the manual, as in %s/event=0xNN/ or rNNNN, " ADVICE_FOR_TABLES
+                          ")",
                           catalog->pmus[0]->name);
 }
 

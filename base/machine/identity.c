@@ -98,6 +98,38 @@ static bool identify_by_sysfs(const struct machine *machine, int cpu, char id[CP
         return true;
 }
 
+/* The rest of the first line of a file that starts with `key`, in `line`; or NULL. */
+static const char *find_line(const struct machine *machine, const char *path, const char *key, char *line,
+                             int size)
+{
+        CLEANUP(closep) int fd = machine_open(machine, path, 0);
+        CLEANUP(fclosep) FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+
+        if (!file)
+                return NULL;
+        take_fd(&fd);
+        for (int n = 0; n < CPUINFO_LINES_MAX && fgets(line, size, file); n++)
+                if (name_after(line, key))
+                        return word_trim(line + strlen(key));
+        return NULL;
+}
+
+/* IBM Z: the machine's type, and the version of its counters. perf's tables ask nothing of the model between.
+ */
+static bool identify_mainframe(const struct machine *machine, char id[CPU_ID_MAX])
+{
+        char lines[2][128], version[16], authorization[16];
+        const char *type = find_line(machine, "proc/sysinfo", "Type:", lines[0], sizeof(lines[0]));
+        const char *facility = type ? find_line(machine, "proc/service_levels",
+                                                "CPU-MF: Counter facility:", lines[1], sizeof(lines[1]))
+                                    : NULL;
+
+        if (!facility || sscanf(facility, "version=%15s authorization=%15s", version, authorization) != 2)
+                return false;
+        snprintf(id, CPU_ID_MAX, "IBM,%.16s,%s,%s", type, version, authorization);
+        return true;
+}
+
 bool machine_cpu_id(const struct machine *machine, const struct pmu *core, char id[CPU_ID_MAX])
 {
         struct cpus cpus = core->cpus;
@@ -123,7 +155,7 @@ bool machine_cpu_id(const struct machine *machine, const struct pmu *core, char 
                 snprintf(id, CPU_ID_MAX, "%s-%s-%s", facts.text[MVENDORID], facts.text[MARCHID],
                          facts.text[MIMPID]);
         else
-                return identify_by_sysfs(machine, cpu, id);
+                return identify_by_sysfs(machine, cpu, id) || identify_mainframe(machine, id);
         return true;
 }
 

@@ -124,8 +124,9 @@ const struct pmu *machine_find_pmu(const struct machine *machine, const char *na
 int machine_socket(const struct machine *machine, int cpu);
 int machine_die(const struct machine *machine, int cpu);
 /*
- * The model of a core PMU's CPUs, spelt as in perf's mapfile.csv: "GenuineIntel-6-4F-1", a MIDR, a PVR, or
- * RISC-V's three numbers. Reads the root on every call; false, and "", if that does not tell.
+ * The model of a core PMU's CPUs, spelt as in perf's mapfile.csv: "GenuineIntel-6-4F-1", a MIDR, a PVR,
+ * RISC-V's three numbers, or an IBM Z's type. Reads the root on every call; false, and "", if that does not
+ * tell.
  */
 bool machine_cpu_id(const struct machine *machine, const struct pmu *core, char id[CPU_ID_MAX]);
 /*

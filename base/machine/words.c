@@ -26,17 +26,28 @@ bool name_fold_copy(char *buffer, size_t size, const char *text, size_t length)
         return true;
 }
 
+/* Most patterns are decided by their plain start, and fnmatch() is slow enough to matter for a server's
+ * tables. */
+static bool pattern_matches(const char *pattern, size_t length, const char *name)
+{
+        char folded_pattern[NAME_MAX + 1], folded[NAME_MAX + 1];
+
+        for (; length && *pattern != '*' && *pattern != '?' && *pattern != '[' && *pattern != '\\'; length--)
+                if (name_fold(*pattern++) != name_fold(*name++))
+                        return false;
+        if (length == 0)
+                return !*name;
+        return name_fold_copy(folded_pattern, sizeof(folded_pattern), pattern, length) &&
+               name_fold_copy(folded, sizeof(folded), name, strlen(name)) &&
+               fnmatch(folded_pattern, folded, 0) == 0;
+}
+
 bool name_matches(const char *patterns, const char *name)
 {
-        char pattern[NAME_MAX + 1], folded[NAME_MAX + 1];
-
-        if (!name_fold_copy(folded, sizeof(folded), name, strlen(name)))
-                return false;
         for (;;) {
                 size_t length = strcspn(patterns, "|");
 
-                if (name_fold_copy(pattern, sizeof(pattern), patterns, length) &&
-                    fnmatch(pattern, folded, 0) == 0)
+                if (pattern_matches(patterns, length, name))
                         return true;
                 if (!patterns[length])
                         return false;

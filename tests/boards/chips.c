@@ -28,6 +28,14 @@ static void skip_fault(int signal)
         siglongjmp(after_fault, 1);
 }
 
+/* QEMU's PMU has no cache events, and says so. The driver would take their codes all the same. */
+static void arm64_refuses_an_event_that_the_pmu_lacks(void)
+{
+        check_text(must_refuse("L1D_CACHE_REFILL", 0, -EOPNOTSUPP)->reason, "no-such-counter");
+        check_contains(must_refuse("cycles,r3", 0, -EOPNOTSUPP)->message, "lacks this event");
+        pmud_lease_close(must_open("r11", 0));
+}
+
 /* The kernel's page names the cycle counter's register for these. */
 static void riscv_firmware_counters_go_by_read(void)
 {
@@ -199,6 +207,7 @@ static void armv7_survives_the_module_being_switched(void)
 
 static const struct test_case cases[] = {
         CASE(kernel_gives_nobody_nothing, 0),
+        CASE(arm64_refuses_an_event_that_the_pmu_lacks, BY_NAME),
         CASE(riscv_firmware_counters_go_by_read, BY_NAME),
         CASE(riscv_a_close_does_not_trap_another_reader, BY_NAME | TWO_CPUS),
         CASE(riscv_keeps_cycles_off_the_unfiltered_counter, BY_NAME),

@@ -169,6 +169,8 @@ run_case() {
         cd "$case_folder"
         touch started
         export PMUD_SOCKET=$case_folder/socket
+        # No case depends on whether the vendors' tables are installed, unless it unsets this.
+        export PMUD_TABLES_DIR=
         "$1"
 }
 

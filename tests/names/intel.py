@@ -35,7 +35,7 @@ def encode_all(target: Machine, names: list[str]) -> list[Row]:
     """Leaves out the names that are refused as placeholders. Any other refusal fails the test."""
     command = [os.environ["PMUCTL"], "encode", "--json", "--sysroot", str(target.root), *names]
     done = subprocess.run(command, capture_output=True, text=True, check=False,
-                          env={**os.environ, "PMUD_EVENTS_DIR": ""})
+                          env={**os.environ, "PMUD_EVENTS_DIR": "", "PMUD_TABLES_DIR": ""})
     if done.returncode == 0:
         rows: list[Row] = json.loads(done.stdout)
         return rows

@@ -16,9 +16,17 @@ def pmu(name: str, number: int, formats: Files | None = None, events: Files | No
     return {f"{PMUS}{name}/{path}": text for path, text in files.items()}
 
 
-def x86(vendor: str, family: int, model: int) -> dict[str, str]:
-    lines = [f"vendor_id\t: {vendor}", f"cpu family\t: {family}", f"model\t\t: {model}", "stepping\t: 1", ""]
-    return {"proc/cpuinfo": "\n".join(line for cpu in range(4) for line in [f"processor\t: {cpu}", *lines])}
+def x86(vendor: str, family: int, model: int, stepping: int = 1) -> dict[str, str]:
+    return cpuinfo(f"vendor_id\t: {vendor}", f"cpu family\t: {family}", f"model\t\t: {model}",
+                   f"stepping\t: {stepping}")
+
+
+def arm(midr: int) -> dict[str, str]:
+    return cpuinfo(f"CPU implementer\t: {midr >> 24:#x}", f"CPU part\t: {midr >> 4 & 0xfff:#x}")
+
+
+def cpuinfo(*lines: str) -> dict[str, str]:
+    return {"proc/cpuinfo": "\n".join(line for cpu in range(4) for line in [f"processor\t: {cpu}", *lines, ""])}
 
 
 TWO_SOCKETS = {

@@ -5,13 +5,16 @@ test('catalog', executable('catalog', 'catalog.c', dependencies: [cases_dep, roo
 )
 
 python = find_program('/usr/bin/python3', 'python3', required: get_option('tests'), disabler: true)
-foreach name : ['against_dtc', 'against_perf', 'captures', 'event_files', 'intel', 'syntax', 'sysfs', 'trees']
+foreach name : [
+  'against_dtc', 'against_jevents', 'against_perf', 'captures', 'event_files', 'intel', 'syntax', 'sysfs', 'tables',
+  'trees',
+]
   test(name, python,
     args: ['-B', files(name + '.py')],
     env: { 'PMUCTL': pmuctl.full_path() },
     depends: pmuctl,
     protocol: 'tap',
-    suite: name == 'against_dtc' ? ['names', 'long'] : 'names',
+    suite: name in ['against_dtc', 'against_jevents'] ? ['names', 'long'] : 'names',
     timeout: 900,
   )
 endforeach

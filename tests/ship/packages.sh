@@ -37,6 +37,41 @@ test_the_daemon_depends_on_what_it_opens_late() {
         matches "$(dpkg-deb -f "$scratch"/debs/pmud_*.deb Depends)" '\<libpfm4\>'
 }
 
+test_the_tables_are_recommended_and_come_with_their_licence_and_credit() {
+        matches "$(dpkg-deb -f "$scratch"/debs/pmud_*.deb Recommends)" '\<pmud-events\>'
+        dpkg-deb -x "$scratch"/debs/pmud-events_*.deb root
+        matches "$(< root/usr/share/doc/pmud-events/copyright)" '^License: GPL-2$'
+        matches "$(< root/usr/share/pmud/events/CREDITS)" 'Linux [0-9]+\.[0-9]+\.[0-9]+ '
+        diff -r root/usr/share/pmud/events/x86 "$("$TOP/run" events)/x86"
+}
+
+# make_machine FOLDER VENDOR FAMILY MODEL
+make_machine() {
+        local pmu=$1/sys/bus/event_source/devices/cpu
+        mkdir -p "$1/proc" "$pmu/format"
+        printf 'processor: 0\nvendor_id: %s\ncpu family: %s\nmodel: %s\nstepping: 1\n' "${@:2}" > "$1/proc/cpuinfo"
+        echo 4 > "$pmu/type"
+        echo config:0-7,32-35 > "$pmu/format/event"
+        echo config:8-15 > "$pmu/format/umask"
+}
+
+# new_names_encode [PREFIX...]: names of Zen 5 and Granite Rapids, which only the packaged tables have.
+new_names_encode() {
+        make_machine zen5 AuthenticAMD 26 2
+        make_machine granite GenuineIntel 6 173
+        expect 0 "$@" pmuctl --sysroot zen5 encode --json ex_no_retire.load_not_complete
+        json 'map(.config) == ["0xa2d6"]'
+        expect 0 "$@" pmuctl --sysroot granite encode --json MEM_LOAD_RETIRED.L3_MISS
+        json 'map(.config) == ["0x20d1"]'
+}
+
+test_unpacked_they_know_new_processors_only_with_the_tables() {
+        unpack_all
+        use_installed "$PWD/root/usr"
+        new_names_encode env -u PMUD_TABLES_DIR
+        expect 2 pmuctl --sysroot zen5 encode ex_no_retire.load_not_complete
+}
+
 inside() {
         nsenter --target "$keeper" --all --root --wd env -i LC_ALL=C PATH=/usr/sbin:/usr/bin:/sbin:/bin "$@"
 }
@@ -79,6 +114,7 @@ test_apt_installs_them_and_a_member_of_pmu_runs_the_example() {
         expect 0 inside systemctl is-enabled pmud.socket
         expect 1 inside systemctl is-enabled pmud-export.service
         matches "$(inside dkms status pmud)" '^pmud/'
+        new_names_encode inside
 
         readme_example > example.c
         build_every_way example.c inside
@@ -93,7 +129,7 @@ test_apt_installs_them_and_a_member_of_pmu_runs_the_example() {
         run_every_way as_user pmud-member
         expect 4 as_user pmud-stranger pmuctl check task-clock
 
-        inside dpkg --purge {pmud,libpmud1}{,-dbgsym} pmud-dkms libpmud-dev
+        inside dpkg --purge {pmud,libpmud1}{,-dbgsym} pmud-dkms pmud-events libpmud-dev
         expect 0 inside find /etc /usr /var/lib/dkms -path /usr/local -prune -o -name '*pmud*' -print
         [[ ! $out ]] || fail "a purge leaves:" "$out"
 }

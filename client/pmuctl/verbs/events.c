@@ -9,13 +9,17 @@ static const struct column columns[] = {
         { "name", "EVENT" },
         { "pmu", "PMU" },
         { "source", "SOURCE" },
+        { "available", "AVAILABLE" },
+        { "reason" },
+        { "because" },
         { "description", "DESCRIPTION", COLUMN_WRAP },
 };
 
 struct search {
         const struct options *options;
         struct table *table;
-        size_t found;
+        struct catalog *catalog;
+        size_t found, unavailable;
 };
 
 static bool contains(const char *text, const char *word)
@@ -34,6 +38,23 @@ static bool entry_matches(const struct catalog_entry *entry, const char *pattern
                contains(entry->description, pattern);
 }
 
+static void add_availability(struct table *table, enum availability availability,
+                             const struct pmud_error *why)
+{
+        bool refused = availability == EVENT_UNAVAILABLE;
+
+        if (availability == EVENT_UNTRIED)
+                table_null(table);
+        else
+                table_bool(table, !refused);
+        if (refused)
+                table_shown_as(table, "no: %s", why->reason);
+        else
+                table_shown_as(table, availability == EVENT_UNTRIED ? "maybe" : "yes");
+        table_text(table, refused ? why->reason : NULL);
+        table_text(table, refused ? why->message : NULL);
+}
+
 static void add_entry(void *context, const struct catalog_entry *entry)
 {
         struct search *search = context;
@@ -42,7 +63,11 @@ static void add_entry(void *context, const struct catalog_entry *entry)
         for (size_t i = 0; i < search->options->n_arguments; i++)
                 if (!entry_matches(entry, search->options->arguments[i]))
                         return;
+
+        struct pmud_error why = { 0 };
+        enum availability availability = catalog_availability(search->catalog, entry, &why);
         search->found++;
+        search->unavailable += availability == EVENT_UNAVAILABLE;
         if (search->options->names && !search->options->json) {
                 fprintf(search->options->out, "%s\n",
                         pmud_text_escape(entry->name, printable, sizeof(printable)));
@@ -51,6 +76,7 @@ static void add_entry(void *context, const struct catalog_entry *entry)
         table_text(search->table, entry->name);
         table_text(search->table, entry->pmu);
         table_text(search->table, entry->source);
+        add_availability(search->table, availability, &why);
         table_text(search->table, entry->description);
 }
 
@@ -63,7 +89,11 @@ static int run(const struct options *options, struct pmud_error *error)
 
         if (r < 0)
                 return r;
+        search.catalog = inspection.catalog;
         catalog_list(inspection.catalog, add_entry, &search);
+        if (search.unavailable && options->names && !options->json)
+                say("this machine cannot count %zu of these %zu; leave out --names to see which",
+                    search.unavailable, search.found);
         if (search.found == 0 && !options->json && !options->names)
                 say("no event matches; try a shorter word, or none");
         return table_print(table, options, error);
@@ -77,7 +107,8 @@ const struct verb verb_events = {
                 "every\n"
                 "PATTERN is in its name, PMU or description, in any letter case; a PATTERN with * ? or [ "
                 "must match\n"
-                "the whole name. A chip may lack some generic events: pmuctl check tells. Needs no daemon.\n",
+                "the whole name. AVAILABLE says whether this machine can count the event, and if not, why. Where\n"
+                "it says maybe, only the kernel knows: pmuctl check tells. Needs no daemon.\n",
         .options = OPTIONS_OF_INSPECTION | OPTION_NAMES,
         .max_arguments = 16,
         .run = run,
