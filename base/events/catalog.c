@@ -49,6 +49,11 @@ int catalog_new(struct catalog **ret, const struct machine *machine, struct pmud
         return 0;
 }
 
+void catalog_drop_descriptions(struct catalog *catalog)
+{
+        catalog->no_descriptions = true;
+}
+
 void catalog_free(struct catalog *catalog)
 {
         if (!catalog)

@@ -90,6 +90,9 @@ struct catalog;
 
 int catalog_new(struct catalog **ret, const struct machine *machine, struct pmud_error *error);
 void catalog_free(struct catalog *catalog);
+/* For a program that lists no events: the event files' descriptions, a third of their memory, are not kept.
+ */
+void catalog_drop_descriptions(struct catalog *catalog);
 
 /*
  * Encodes a list of events for opening. Fails with -EINVAL "bad-syntax", -ENOENT "unknown-event", -E2BIG

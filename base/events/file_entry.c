@@ -96,6 +96,7 @@ struct reader {
         struct members *members;
         const struct entry_context *context;
         const char *name, *unit; /* the unit is NULL for the core */
+        const char *compat, *class;
         char terms[ALIAS_TEXT_MAX];
         char problem[200]; /* the first thing found wrong; reading goes on regardless */
 };
@@ -322,7 +323,8 @@ static void check_unread(struct reader *reader)
              member++) {
                 uint64_t value = 0;
 
-                if (!member->read && (first_number(member->text, &value) == -ERANGE || value) &&
+                if (!member->read && *member->text <= '9' &&
+                    (first_number(member->text, &value) == -ERANGE || value) &&
                     !name_matches(PASSED_OVER, member->key))
                         refuse(reader, "pmud does not know how the member %.40s (%.40s) changes the encoding",
                                member->key, member->text);
@@ -355,7 +357,7 @@ static bool is_typeable(const char *name)
 
 static int copy_strings(const struct reader *reader, struct file_entry *entry, const struct pmu_alias *alias)
 {
-        const char *compat = text_of(reader, "Compat"), *class = text_of(reader, "Class");
+        const char *compat = reader->compat, *class = reader->class;
 
         entry->pmus = reader->unit ? pmus_of(reader->unit) : NULL;
         entry->compat = compat ? strdup(compat) : NULL;
@@ -404,12 +406,14 @@ int file_entry_read(struct file_entry *entry, struct members *members, const str
                 read_event(&reader, entry);
         alias.scale = factor_of(&reader, "ScaleUnit", &unit) ?: 1;
         alias.unit = (char *)(unit ? unit + strspn(unit, BLANKS) : NULL);
-        alias.description =
-                (char *)(text_of(&reader, "BriefDescription") ?: text_of(&reader, "PublicDescription"));
+        if (!context->no_description)
+                alias.description = (char *)(text_of(&reader, "BriefDescription")
+                                                     ?: text_of(&reader, "PublicDescription"));
         alias.per_package = number_of(&reader, "PerPkg");
-        if (!text_of(&reader, "Compat") && context->system)
+        reader.compat = text_of(&reader, "Compat");
+        reader.class = text_of(&reader, "Class");
+        if (!reader.compat && context->system)
                 refuse(&reader, "it is in a folder named sys, and has no Compat to say which chip it is for");
-        text_of(&reader, "Class");
         check_unread(&reader);
 
         snprintf(problem, size, "%s", reader.problem);

@@ -113,7 +113,8 @@ static void load_intel_file(struct loader *loader, struct place place, char *con
 
 static void load_folder(struct loader *loader, struct place place, int depth);
 
-/* At the top, the files beside a mapfile have been read already: all but perf's own are the operator's events. */
+/* At the top, the files beside a mapfile have been read already: all but perf's own are the operator's
+ * events. */
 static void load_standard(struct loader *loader, const char *folder, int depth, bool *loaded)
 {
         if (!*loaded && depth > 0)

@@ -108,7 +108,8 @@ static int keep_entry(struct loader *loader, const struct place *place, struct f
 static void add_members(struct loader *loader, const struct place *place, struct members *members,
                         struct progress *progress)
 {
-        const struct entry_context context = { name_after(loader->ids[0], "GenuineIntel"), place->system };
+        const struct entry_context context = { name_after(loader->ids[0], "GenuineIntel"), place->system,
+                                               loader->catalog->no_descriptions };
         struct file_entry entry;
         char problem[200];
         int r = file_entry_read(&entry, members, &context, problem, sizeof(problem));

@@ -3,6 +3,21 @@
 #include "base/events/file_members.h"
 #include "base/machine/words.h"
 
+static uint64_t sieve_bit(const char *key)
+{
+        return UINT64_C(1) << (key[0] ? (unsigned)(key[0] + 7 * key[1]) + 3 * strlen(key) : 0) % 64;
+}
+
+static void add_member(struct members *members, struct member member)
+{
+        if (members->count == MEMBERS_MAX) {
+                members->overflow = true;
+                return;
+        }
+        members->items[members->count++] = member;
+        members->sieve |= sieve_bit(member.key);
+}
+
 void members_add(struct members *members, json_object *object)
 {
         if (!json_object_is_type(object, json_type_object))
@@ -15,11 +30,8 @@ void members_add(struct members *members, json_object *object)
 
                 if (json_object_is_type(value, json_type_boolean))
                         text = json_object_get_boolean(value) ? "1" : "0";
-                if (members->count == MEMBERS_MAX)
-                        members->overflow = true;
-                else if (text)
-                        members->items[members->count++] =
-                                (struct member){ json_object_iter_peek_name(&at), text };
+                if (text)
+                        add_member(members, (struct member){ json_object_iter_peek_name(&at), text });
         }
 }
 
@@ -71,13 +83,13 @@ char *members_scan(struct members *members, char *text)
         if (*at != '}')
                 return NULL;
 
-        /* Of a key that is given twice, the later holds in JSON. */
-        for (size_t i = 0; i < count; i++) {
-                *ends[i][0] = *ends[i][1] = '\0';
-                members->items[count - 1 - i] = found[i];
-        }
-        members->count = count;
+        members->count = members->sieve = 0;
         members->overflow = false;
+        /* Of a key that is given twice, the later holds in JSON. */
+        while (count-- > 0) {
+                *ends[count][0] = *ends[count][1] = '\0';
+                add_member(members, found[count]);
+        }
         return at + 1;
 }
 
@@ -85,10 +97,12 @@ const char *members_text(struct members *members, const char *key)
 {
         const char *text = NULL;
 
+        if (!(members->sieve & sieve_bit(key)))
+                return NULL;
         for (struct member *member = members->items; member < members->items + members->count; member++)
-                if (member->key[0] == key[0] && strcmp(member->key, key) == 0) {
+                if (strcmp(member->key, key) == 0) {
                         member->read = true;
                         text = text ?: member->text;
                 }
-        return text && text[strspn(text, BLANKS)] ? text : NULL;
+        return text && (*text > ' ' || text[strspn(text, BLANKS)]) ? text : NULL;
 }

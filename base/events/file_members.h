@@ -4,6 +4,7 @@
 #include <json.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #define MEMBERS_MAX 64
 
@@ -14,6 +15,7 @@ struct members {
                 bool read;
         } items[MEMBERS_MAX];
         size_t count;
+        uint64_t sieve; /* a bit for each key's hash; most keys that are asked for are absent */
         bool overflow;
 };
 

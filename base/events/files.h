@@ -34,6 +34,7 @@ struct event_files {
 struct entry_context {
         bool intel;  /* the cores are Intel's, on which event 0 is no event */
         bool system; /* it is in one of perf's sys/ folders */
+        bool no_description;
 };
 
 /*

@@ -25,6 +25,7 @@ struct catalog {
         const struct pmu **pmus;
         size_t n_pmus, n_cores;
         bool hybrid;
+        bool no_descriptions;
         const struct pmu *software;
         struct pmu stand_in;
         /* The event files and libpfm4's models are each loaded on first use. */

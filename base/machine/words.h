@@ -21,7 +21,7 @@ static inline unsigned char name_fold(unsigned char c)
 
 static inline int name_compare(const char *a, const char *b)
 {
-        while (*a && name_fold(*a) == name_fold(*b))
+        while (*a && (*a == *b || name_fold(*a) == name_fold(*b)))
                 a++, b++;
         return name_fold(*a) - name_fold(*b);
 }

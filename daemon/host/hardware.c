@@ -146,6 +146,7 @@ static int load(struct hardware *hardware, struct pmud_error *error)
         }
         hardware->machine = machine;
         hardware->catalog = catalog;
+        catalog_drop_descriptions(catalog);
         hardware->generation++;
         fit_forget();
 
