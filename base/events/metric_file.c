@@ -7,13 +7,6 @@
 #include "base/events/metric_internal.h"
 #include "base/text.h"
 
-static const char *member_text(json_object *object, json_object *standard, const char *key)
-{
-        const char *text = json_text(object, key) ?: json_text(standard, key);
-
-        return text && text[strspn(text, BLANKS)] ? text : NULL;
-}
-
 static void definition_clear(struct metric_definition *definition)
 {
         char *texts[] = { definition->name, definition->text, definition->groups, definition->description,
@@ -28,24 +21,18 @@ static bool copy_text(char **copy, const char *text)
         return !text || (*copy = strdup(text));
 }
 
-int metric_file_add(struct event_files *files, json_object *object, json_object *standards, uint64_t cores,
-                    bool mapped, char *problem, size_t size)
+int metric_file_add(struct event_files *files, struct members *members, const struct entry_context *context,
+                    uint64_t cores, bool mapped, char *problem, size_t size)
 {
-        const char *reference = json_text(object, "ArchStdEvent"), *unit = "";
+        const char *text = members_text(members, "MetricExpr"), *unit = "";
+        const char *absence = members_text(members, "MetricUnavailable");
         struct metric_definition definition = { .scale = 1, .cores = cores, .mapped = mapped };
-        json_object *standard = NULL;
-        char folded[EVENT_NAME_MAX + 1];
 
-        if (reference && name_fold_copy(folded, sizeof(folded), reference, strlen(reference)))
-                standard = json_object_object_get(standards, folded);
-
-        const char *text = member_text(object, standard, "MetricExpr");
-        const char *absence = json_text(object, "Unavailable");
         if (!text && !absence)
                 return 0;
 
-        const char *name = member_text(object, standard, "MetricName");
-        const char *scale = member_text(object, standard, "ScaleUnit");
+        const char *name = members_text(members, "MetricName");
+        const char *scale = members_text(members, "ScaleUnit");
         if (!name || strlen(name) > EVENT_NAME_MAX / 2) {
                 snprintf(problem, size, "a metric needs a MetricName of at most %d bytes",
                          EVENT_NAME_MAX / 2);
@@ -59,10 +46,11 @@ int metric_file_add(struct event_files *files, json_object *object, json_object 
         if (!copy_text(&definition.name, name) || !copy_text(&definition.text, text) ||
             !copy_text(&definition.absence, text ? NULL : absence) ||
             !copy_text(&definition.unit, unit + strspn(unit, BLANKS)) ||
-            !copy_text(&definition.groups, member_text(object, standard, "MetricGroup")) ||
-            !copy_text(&definition.description, member_text(object, standard, "BriefDescription")) ||
-            !copy_text(&definition.pmu, member_text(object, standard, "Unit")) ||
-            !copy_text(&definition.compat, member_text(object, standard, "Compat")) ||
+            !copy_text(&definition.groups, members_text(members, "MetricGroup")) ||
+            !copy_text(&definition.description,
+                       context->no_description ? NULL : members_text(members, "BriefDescription")) ||
+            !copy_text(&definition.pmu, members_text(members, "Unit")) ||
+            !copy_text(&definition.compat, members_text(members, "Compat")) ||
             !APPEND(files->metrics, files->n_metrics)) {
                 definition_clear(&definition);
                 return -ENOMEM;
@@ -71,11 +59,10 @@ int metric_file_add(struct event_files *files, json_object *object, json_object 
         return 0;
 }
 
-void metric_file_clear(struct event_files *files)
+void metric_file_drop(struct event_files *files, size_t count)
 {
-        while (files->n_metrics > 0)
+        while (files->n_metrics > count)
                 definition_clear(&files->metrics[--files->n_metrics]);
-        free(files->metrics);
 }
 
 /* A bit for each kind of core that the definition is for; none if the machine lacks its PMU. */

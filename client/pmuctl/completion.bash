@@ -9,17 +9,18 @@ _pmuctl_offer() {
         return 0
 }
 
-# Only the last of a list's events is completed.
+# Only the last of a list's events, or with --metrics of its metrics, is completed.
 _pmuctl_events() {
         [[ $current == *,* ]] && before+=${current%,*},
         current=${current##*,}
         compopt -o nospace 2> /dev/null
-        _pmuctl_offer < <("$program" events --names "${machine[@]}" 2> /dev/null)
+        _pmuctl_offer < <("$program" events --names "$@" "${machine[@]}" 2> /dev/null)
 }
 
 _pmuctl_value() {
         case $1 in
         -e | --events) _pmuctl_events ;;
+        -M | --metric) _pmuctl_events --metrics ;;
         -u | --user) _pmuctl_offer < <(compgen -u) ;;
         -p | --pid) _pmuctl_offer < <(cd /proc && compgen -G '[0-9]*') ;;
         -o | --output | --socket | --dtb) compopt -o default 2> /dev/null ;;
@@ -63,7 +64,7 @@ _pmuctl() {
                         ((i == ${#words[@]} - 2)) && _pmuctl_offer < <(compgen -c -- "$current")
                         return 0
                         ;;
-                -[eCinopu] | --events | --cpus | --interval | --count | --output | --pid | --user | --listen | \
+                -[eMCinopu] | --events | --metric | --cpus | --interval | --count | --output | --pid | --user | --listen | \
                         --sysroot | --dtb | --socket) option=${words[i]} ;;
                 -*) ;;
                 *) [[ $verb ]] && arguments=$((arguments + 1)) || verb=${words[i]} ;;

@@ -31,6 +31,40 @@ static int compare_for_display(const void *left, const void *right)
         return order ?: strcmp(a->counter.name, b->counter.name) ?: compare_keys(a, b);
 }
 
+static int compare_metrics(const void *left, const void *right)
+{
+        const struct metric_row *a = left, *b = right;
+
+        return region_targets_compare(&a->target, &b->target) ?: COMPARE(a->place, b->place);
+}
+
+static int compare_metrics_for_display(const void *left, const void *right)
+{
+        return compare_metrics(*(struct metric_row *const *)left, *(struct metric_row *const *)right);
+}
+
+/* `rows` are those of one region, and `sums` what it adds to them in so many spans. */
+static int add_metrics(struct region_report *regions, struct row *const *rows, const double *sums, size_t n,
+                       uint64_t spans)
+{
+        for (size_t place = 0; regions->metrics && n > 0 && place < regions->metrics->count; place++) {
+                struct metric_row key = { rows[0]->target, .place = (unsigned)place };
+                struct metric_row **found = tfind(&key, &regions->metric_index, compare_metrics);
+                struct metric_row *row =
+                        found ? *found
+                              : report_add_metric(&regions->report, &key.target, regions->metrics, place);
+
+                if (!row || !tsearch(row, &regions->metric_index, compare_metrics))
+                        return -ENOMEM;
+                if (row->target.pid != key.target.pid)
+                        row->target.pid = 0;
+                if (spans > 0)
+                        metric_row_add(row, rows, sums, n);
+                row->spans += spans;
+        }
+        return 0;
+}
+
 static struct row *find_row(struct region_report *regions, const struct region *region, unsigned counter)
 {
         struct row key = { .target = region->target, .counter = region->counters[counter], .place = counter };
@@ -64,6 +98,7 @@ static int add_region(struct region_report *regions, struct region *region)
         double sums[PMUD_MAX_EVENTS] = { 0 }, count = 0;
         struct pmud_summary spans;
         struct slow_reading slow;
+        bool all_have_spans = true;
 
         if (regions->explain && !regions->only_new)
                 region_read_all_slow(region, &slow);
@@ -92,9 +127,10 @@ static int add_region(struct region_report *regions, struct region *region)
                 /* A running thread adds spans between two readings, so all sums are scaled to one count. */
                 count = count ?: (double)spans.count;
                 sums[i] = pmud_summary_mean(&spans) * count;
+                all_have_spans &= spans.count > 0;
         }
         ratios_add(rows, sums, region->n_counters);
-        return 0;
+        return add_metrics(regions, rows, sums, region->n_counters, all_have_spans ? (uint64_t)count : 0);
 }
 
 static int add_regions(struct region_report *regions, struct watcher *watcher, bool live_too)
@@ -143,6 +179,9 @@ int region_report_add_all(struct region_report *regions, struct watcher *watcher
         watcher->lost = (struct losses){ .connections = watcher->follow && !watcher->connection };
         if (report->n_rows > 0)
                 qsort(report->rows, report->n_rows, sizeof(struct row *), compare_for_display);
+        if (report->n_metrics > 0)
+                qsort(report->metrics, report->n_metrics, sizeof(struct metric_row *),
+                      compare_metrics_for_display);
         return r;
 }
 
@@ -152,6 +191,8 @@ struct report region_report_take(struct region_report *regions)
 
         for (size_t i = 0; i < report.n_rows; i++)
                 tdelete(report.rows[i], &regions->index, compare_keys);
+        for (size_t i = 0; i < report.n_metrics; i++)
+                tdelete(report.metrics[i], &regions->metric_index, compare_metrics);
         regions->report = (struct report){ 0 };
         return report;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/report/explanation.h"
+#include "client/report/metric.h"
 #include "client/report/watcher.h"
 
 /* Zero it and set the choices. */
@@ -10,9 +11,10 @@ struct region_report {
         bool by_service; /* a merge keeps services and containers apart */
         bool explain;    /* the rows of first counters get explanations */
         bool only_new;   /* each reading of a region adds only the spans since the one before */
+        const struct metric_list *metrics; /* each region gets a row for each; may be NULL */
 
         struct report report;
-        void *index; /* of the rows, for tsearch(3) */
+        void *index, *metric_index; /* of the rows, for tsearch(3) */
 };
 
 /* Adds the regions that have ended, and has the watcher free them. 0 or -ENOMEM. */

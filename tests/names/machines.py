@@ -5,6 +5,8 @@ CORE_FORMATS = {
     "event": "config:0-7", "umask": "config:8-15", "edge": "config:18", "any": "config:21",
     "inv": "config:23", "cmask": "config:24-31", "ldlat": "config1:0-15", "offcore_rsp": "config1:0-63",
 }
+INTEL = CORE_FORMATS | {"frontend": "config1:0-23"}
+AMD = {key: CORE_FORMATS[key] for key in ("umask", "edge", "inv", "cmask")} | {"event": "config:0-7,32-35"}
 BOX_FORMATS = {"event": "config:0-7", "umask": "config:8-15", "edge": "config:18", "thresh": "config:24-31"}
 
 
@@ -16,9 +18,17 @@ def pmu(name: str, number: int, formats: Files | None = None, events: Files | No
     return {f"{PMUS}{name}/{path}": text for path, text in files.items()}
 
 
-def x86(vendor: str, family: int, model: int) -> dict[str, str]:
-    lines = [f"vendor_id\t: {vendor}", f"cpu family\t: {family}", f"model\t\t: {model}", "stepping\t: 1", ""]
-    return {"proc/cpuinfo": "\n".join(line for cpu in range(4) for line in [f"processor\t: {cpu}", *lines])}
+def x86(vendor: str, family: int, model: int, stepping: int = 1) -> dict[str, str]:
+    return cpuinfo(f"vendor_id\t: {vendor}", f"cpu family\t: {family}", f"model\t\t: {model}",
+                   f"stepping\t: {stepping}")
+
+
+def arm(midr: int) -> dict[str, str]:
+    return cpuinfo(f"CPU implementer\t: {midr >> 24:#x}", f"CPU part\t: {midr >> 4 & 0xfff:#x}")
+
+
+def cpuinfo(*lines: str) -> dict[str, str]:
+    return {"proc/cpuinfo": "\n".join(line for cpu in range(4) for line in [f"processor\t: {cpu}", *lines, ""])}
 
 
 TWO_SOCKETS = {

@@ -4,6 +4,19 @@
 
 static const struct column command_columns[] = { { "scope", "SCOPE" }, { "passes" }, METRIC_COLUMNS };
 
+static const struct column region_columns[] = {
+        { "time_ns" },
+        { "uid" },
+        { "pid", "PID", COLUMN_RIGHT | COLUMN_OPTIONAL },
+        { "tid", "TID", COLUMN_RIGHT | COLUMN_OPTIONAL },
+        { "service", "SERVICE", COLUMN_OPTIONAL },
+        { "container", "CONTAINER", COLUMN_OPTIONAL },
+        { "label", "LABEL" },
+        { "region", "REGION" },
+        { "count" },
+        METRIC_COLUMNS,
+};
+
 struct formatted format_metric(const struct metric_row *row)
 {
         struct formatted result = { "unavailable" };
@@ -48,6 +61,30 @@ struct table *metrics_table_of_command(const struct report *report)
                 table_text(table, target_kind_name(row->target.kind));
                 table_shown_as(table, "%s", row->target.kind == TARGET_SOCKET ? "socket-wide" : "command");
                 table_uint_if(table, report->passes > 0, row->passes);
+                metrics_add_cells(table, row);
+        }
+        return table;
+}
+
+struct table *metrics_table_of_regions(const struct report *report, bool periodic, const char *name)
+{
+        struct table *table = TABLE(TABLE_LIST, region_columns);
+
+        for (size_t i = 0; i < report->n_metrics; i++) {
+                const struct metric_row *row = report->metrics[i];
+                const struct target *target = &row->target;
+
+                if (name && strcmp(target->region, name) != 0)
+                        continue;
+                table_time(table, periodic ? report->time_ns : 0);
+                table_uid(table, true, target->uid);
+                table_uint_if(table, target->pid != 0, target->pid);
+                table_uint_if(table, target->tid != 0, target->tid);
+                table_text(table, target->runs_in.service[0] ? target->runs_in.service : NULL);
+                table_text(table, target->runs_in.container[0] ? target->runs_in.container : NULL);
+                table_text(table, target->label);
+                table_text(table, target->region);
+                table_uint(table, row->spans);
                 metrics_add_cells(table, row);
         }
         return table;

@@ -19,5 +19,7 @@ void metrics_add_cells(struct table *table, const struct metric_row *row);
 /* "1.52", "37.6%", "2.40 GHz" or "unavailable" */
 struct formatted format_metric(const struct metric_row *row);
 
-/* A table of the report's metrics, for table_chain(). */
+/* Each makes a table of the report's metrics, for table_chain(). */
 struct table *metrics_table_of_command(const struct report *report);
+/* With a `name`, only those of regions of that name. */
+struct table *metrics_table_of_regions(const struct report *report, bool periodic, const char *name);

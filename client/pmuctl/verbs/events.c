@@ -2,13 +2,17 @@
 
 #include "base/machine/words.h"
 #include "base/text.h"
-#include "client/pmuctl/metric_choice.h"
+#include "client/pmuctl/inspect.h"
+#include "client/pmuctl/output/metrics.h"
 #include "client/pmuctl/verb.h"
 
 static const struct column columns[] = {
         { "name", "EVENT" },
         { "pmu", "PMU" },
         { "source", "SOURCE" },
+        { "available", "AVAILABLE" },
+        { "reason" },
+        { "because" },
         { "description", "DESCRIPTION", COLUMN_WRAP },
 };
 
@@ -16,18 +20,20 @@ static const struct column metric_columns[] = {
         { "name", "METRIC" },
         { "groups", "GROUPS", COLUMN_OPTIONAL },
         { "unit", "UNIT", COLUMN_OPTIONAL },
+        { "available", "AVAILABLE" },
+        { "reason" },
+        { "because" },
         { "formula", "FORMULA", COLUMN_WRAP },
         { "description", "DESCRIPTION", COLUMN_WRAP },
-        { "note", "NOTE", COLUMN_WRAP | COLUMN_OPTIONAL },
         { "source" },
         { "events" },
-        { "available" },
 };
 
 struct search {
         const struct options *options;
         struct table *table;
-        size_t found;
+        struct catalog *catalog;
+        size_t found, unavailable;
 };
 
 static bool contains(const char *text, const char *word)
@@ -46,32 +52,59 @@ static bool entry_matches(const struct catalog_entry *entry, const char *pattern
                contains(entry->description, pattern);
 }
 
-/* Whether the entry matches and is to get a row. With --names this prints it instead. */
-static bool wants_row(struct search *search, const struct catalog_entry *entry)
+static void add_availability(struct table *table, enum availability availability,
+                             const struct pmud_error *why)
 {
-        char printable[1024];
+        bool refused = availability == EVENT_UNAVAILABLE;
 
+        if (availability == EVENT_UNTRIED)
+                table_null(table);
+        else
+                table_bool(table, !refused);
+        if (refused)
+                table_shown_as(table, "no: %s", why->reason);
+        else
+                table_shown_as(table, availability == EVENT_UNTRIED ? "maybe" : "yes");
+        table_text(table, refused ? why->reason : NULL);
+        table_text(table, refused ? why->message : NULL);
+}
+
+static bool is_wanted(const struct search *search, const struct catalog_entry *entry)
+{
         for (size_t i = 0; i < search->options->n_arguments; i++)
                 if (!entry_matches(entry, search->options->arguments[i]))
                         return false;
-        search->found++;
-        if (search->options->names && !search->options->json) {
-                fprintf(search->options->out, "%s\n",
-                        pmud_text_escape(entry->name, printable, sizeof(printable)));
-                return false;
-        }
         return true;
+}
+
+/* Returns whether it needs a row. With --names, its name is printed instead. */
+static bool count_found(struct search *search, const char *name, bool unavailable)
+{
+        char printable[1024];
+
+        search->found++;
+        search->unavailable += unavailable;
+        if (!search->options->names || search->options->json)
+                return true;
+        fprintf(search->options->out, "%s\n", pmud_text_escape(name, printable, sizeof(printable)));
+        return false;
 }
 
 static void add_entry(void *context, const struct catalog_entry *entry)
 {
         struct search *search = context;
+        struct pmud_error why = { 0 };
 
-        if (!wants_row(search, entry))
+        if (!is_wanted(search, entry))
+                return;
+
+        enum availability availability = catalog_availability(search->catalog, entry, &why);
+        if (!count_found(search, entry->name, availability == EVENT_UNAVAILABLE))
                 return;
         table_text(search->table, entry->name);
         table_text(search->table, entry->pmu);
         table_text(search->table, entry->source);
+        add_availability(search->table, availability, &why);
         table_text(search->table, entry->description);
 }
 
@@ -93,33 +126,30 @@ static void add_metric(struct search *search, const struct metric *metric)
                                              metric->description };
         char *events[METRIC_INPUTS_MAX];
 
-        if (!wants_row(search, &entry))
+        if (!is_wanted(search, &entry) || !count_found(search, metric->name, metric->why))
                 return;
         for (size_t i = 0; i < metric->n_inputs; i++)
                 events[i] = metric->inputs[i].name;
         table_text(search->table, metric->name);
         add_groups(search->table, metric->groups);
         table_text(search->table, metric->unit);
+        add_availability(search->table, metric->why ? EVENT_UNAVAILABLE : EVENT_AVAILABLE, metric->why);
         table_text(search->table, metric->text);
         table_text(search->table, metric->description);
-        if (metric->why)
-                table_format(search->table, "unavailable: %s", metric->why->message);
-        else
-                table_text(search->table, NULL);
         table_text(search->table, metric->source);
         table_texts(search->table, events, metric->n_inputs);
-        table_bool(search->table, !metric->why);
 }
 
 /* A metric is shown as stat would count it; or where only a feed can, as watch would. */
-static int list_metrics(struct search *search, struct catalog *catalog, struct pmud_error *error)
+static int list_metrics(struct search *search, struct pmud_error *error)
 {
-        CLEANUP(metric_list_clear) struct metric_list of_command = { 0 }, of_sockets = { 0 };
-        int r = catalog_all_metrics(catalog, &(struct metric_request){ METRIC_OF_COMMAND, 1 }, &of_command,
-                                    error)
-                        ?: catalog_all_metrics(catalog, &(struct metric_request){ METRIC_OF_SOCKETS, 1 },
-                                               &of_sockets, error);
+        CLEANUP(metric_list_clear) struct metric_list of_command = { 0 };
+        CLEANUP(metric_list_clear) struct metric_list of_sockets = { 0 };
+        struct metric_request request = { METRIC_OF_COMMAND, .tsc_hz = 1 };
+        int r = catalog_all_metrics(search->catalog, &request, &of_command, error);
 
+        request.target = METRIC_OF_SOCKETS;
+        r = r ?: catalog_all_metrics(search->catalog, &request, &of_sockets, error);
         for (size_t i = 0; r == 0 && i < of_command.count; i++) {
                 const struct metric *metric = &of_command.metrics[i];
 
@@ -138,12 +168,16 @@ static int run(const struct options *options, struct pmud_error *error)
         struct search search = { options, table };
         int r = inspection_open(&inspection, options, error);
 
-        if (r == 0 && options->list_metrics)
-                r = list_metrics(&search, inspection.catalog, error);
-        else if (r == 0)
-                catalog_list(inspection.catalog, add_entry, &search);
         if (r < 0)
                 return r;
+        search.catalog = inspection.catalog;
+        if (!options->list_metrics)
+                catalog_list(inspection.catalog, add_entry, &search);
+        else if ((r = list_metrics(&search, error)) < 0)
+                return r;
+        if (search.unavailable && options->names && !options->json)
+                say("this machine cannot count %zu of these %zu; leave out --names to see which",
+                    search.unavailable, search.found);
         if (search.found == 0 && !options->json && !options->names)
                 say("no %s matches; try a shorter word, or none", options->list_metrics ? "metric" : "event");
         return table_print(table, options, error);
@@ -157,8 +191,9 @@ const struct verb verb_events = {
                 "every\n"
                 "PATTERN is in its name, PMU or description, in any letter case; a PATTERN with * ? or [ "
                 "must match\n"
-                "the whole name. A chip may lack some generic events: pmuctl check tells. Needs no daemon.\n"
-                "--metrics lists this machine's metrics with their formulas; a PATTERN may be in a group's name.\n",
+                "the whole name. AVAILABLE says whether this machine can count the event, and if not, why. Where\n"
+                "it says maybe, only the kernel knows: pmuctl check tells. Needs no daemon.\n"
+                "--metrics lists metrics with their formulas, and a PATTERN may then be in a group's name.\n",
         .options = OPTIONS_OF_INSPECTION | OPTION_NAMES | OPTION_LIST_METRICS,
         .max_arguments = 16,
         .run = run,
