@@ -28,8 +28,9 @@ struct formatted format_metric(const struct metric_row *row)
         if (strcmp(unit, "Hz") == 0 || strcmp(unit, "B/s") == 0 || (!unit[0] && fabs(value) >= 1000))
                 return format_quantity(value, unit);
         /* Two decimals would show a small ratio as 0. */
-        snprintf(result.text, sizeof(result.text), fabs(value) < 0.1 && value != 0 ? "%.2g%s%s" : "%.2f%s%s",
-                 value, unit[0] && unit[0] != '%' ? " " : "", unit);
+        snprintf(result.text, sizeof(result.text),
+                 fabs(value) < 0.1 && value != 0 && unit[0] != '%' ? "%.2g%s%s" : "%.2f%s%s", value,
+                 unit[0] && unit[0] != '%' ? " " : "", unit);
         return result;
 }
 

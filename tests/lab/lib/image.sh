@@ -52,6 +52,19 @@ add_accounts() {
         printf '%s\n' 'auth required pam_rootok.so' {account,session}' required pam_permit.so' >"$1/etc/pam.d/other"
 }
 
+# add_perf IMAGE: perf has a root of its own, since no other guest needs its many libraries.
+add_perf() {
+        local ROOT tables
+        ROOT=$(cached "perf-$ARCH" make_root "$SUITE" "$ARCH" linux-perf)
+        tables=$(linux_source)/tools/perf/pmu-events/arch
+        mkdir -p "$1/perf/usr/bin" "$1/usr/share/pmud"
+        cp "$ROOT/usr/bin/perf" "$1/perf/usr/bin"
+        add_libraries "$1/perf"
+        cp -r "$1/perf/usr" "$1"
+        rm -r "$1/perf"
+        cp -r "$tables" "$1/usr/share/pmud/events"
+}
+
 # make_initramfs WORK SHELL: packs WORK/image, where the project is installed, as WORK/initramfs.
 make_initramfs() {
         local image=$1/image files=("${GUEST_FILES[@]}") base
