@@ -1,4 +1,4 @@
-#include "daemon/broker/lease.h"
+#include "daemon/broker/region.h"
 #include "daemon/server/queries.h"
 #include "proto/page.h"
 
@@ -26,8 +26,10 @@ static bool count_holdings(const struct broker *broker, Pmud__Wire__Status *stat
                 pids[count++] = holding->pid;
                 status->feeds += feed_of(holding) != NULL;
                 status->leases += !feed_of(holding); /* with commands, as in the accounts */
-                status->regions += lease_of(holding) ? lease_of(holding)->n_regions : 0;
         }
+        for (const struct region *region = TAILQ_FIRST(&broker->regions); region;
+             region = TAILQ_NEXT(region, link))
+                status->regions += region_is_live(region);
         qsort(pids, count, sizeof(pid_t), compare_pids);
         for (size_t i = 0; i < count; i++)
                 status->clients += i == 0 || pids[i] != pids[i - 1];

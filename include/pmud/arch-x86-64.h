@@ -37,6 +37,7 @@ PMUD_HELPER bool pmud_arch_read_one(const struct pmud_slot *slot, uintptr_t self
         if (PMUD_UNLIKELY(stranger | PMUD_GET(slot->reader))) {
                 /* Load both anew, or the compiler would keep copies at the usual path's cost. */
                 PMUD_COMPILER_FENCE();
+                *value = 0;
                 return PMUD_GET(slot->owner) == self && slot->reader && pmud_slot_call(slot, value);
         }
 

@@ -24,7 +24,7 @@ static const char *totals(void)
 
 static const char *own_state(void)
 {
-        return ask(text("check --pid %d", (int)getpid()), "\"\\(.ok) \\(.reason): \\(.message)\"");
+        return ask(text("check --pid %d", (int)getpid()), ".[] | \"\\(.ok) \\(.reason): \\(.message)\"");
 }
 
 static void request(void *unused)
@@ -64,7 +64,7 @@ static void set_up_with_daemon(void)
 static void one_line_is_enough(void)
 {
         check_call(unsetenv("PMUD_EVENTS"));
-        check_contains(ask(text("check ticks --pid %d", (int)getpid()), ".scopes"), "none has run");
+        check_contains(ask(text("check ticks --pid %d", (int)getpid()), ".[].scopes"), "none has run");
         check_call(setenv("PMUD_LABEL", "shop", true));
         errno = EDOM;
         request(NULL);
@@ -204,7 +204,7 @@ static void a_reset_reaches_the_regions_of_ended_threads(void)
 static void leave_regions_parked(void *unused)
 {
         in_thread(request, NULL);
-        check_soon(daemon_status()->leases == 0 && daemon_status()->regions == 1);
+        check_soon(strcmp(ask("status", "[.leases, .regions]"), "[0,1]") == 0);
 }
 
 static void parked_regions_end_with_their_process(void)
@@ -293,7 +293,7 @@ static void a_program_may_close_all_its_fds(void)
         for (int i = 0; i < 3; i++)
                 request(NULL);
         check_text(totals(), "[[\"request\",3,1]]");
-        check_equal(daemon_status()->leases, 1);
+        check_text(ask("list", "length"), "1");
 }
 
 static void a_revoked_thread_keeps_its_spans_and_says_so(void)
@@ -330,6 +330,12 @@ static void never_start(void)
         pause();
 }
 
+static void start_again(void)
+{
+        spawn_instance("", NULL);
+        check_soon(status_of(NULL, "\"$PMUCTL\" status") == 0);
+}
+
 static void kill_daemon(int signal)
 {
         check_call(kill(daemon_pid, signal));
@@ -352,7 +358,7 @@ static void so_does_one_that_restarts_by_itself(void)
         pmud_scope_begin(&open_scope, "before");
         in_thread(request, NULL);
         kill_daemon(SIGKILL);
-        start_instance();
+        start_again();
         await_attach("killed");
 
         /* The lease that it began in has gone, and so have the regions that were parked. */
@@ -363,7 +369,7 @@ static void so_does_one_that_restarts_by_itself(void)
 
         /* This time the thread knows its region, so only the life page can tell it. */
         kill_daemon(SIGTERM);
-        start_instance();
+        start_again();
         check_soon((request(NULL), strstr(totals(), "request")));
 }
 
