@@ -19,6 +19,7 @@ pmuctl_sources = files(
   'output/losses.c',
   'output/holdings.c',
   'output/prometheus.c',
+  'output/region_grid.c',
   'output/series.c',
   'output/stream.c',
   'output/table.c',
@@ -65,7 +66,7 @@ pmuctl_args = []
 
 ncurses = dependency('ncursesw', required: get_option('top'))
 if ncurses.found()
-  pmuctl_sources += files('output/screen.c', 'verbs/top.c')
+  pmuctl_sources += files('output/region_detail.c', 'output/screen.c', 'output/terminal.c', 'verbs/top.c')
   pmuctl_deps += ncurses
   pmuctl_args += '-DHAVE_TOP'
 endif
@@ -76,6 +77,7 @@ if microhttpd.found()
   pmuctl_deps += microhttpd
   pmuctl_args += '-DHAVE_EXPORT'
   install_data('pmud.rules.yml', install_dir: get_option('datadir') / 'pmud/prometheus')
+  install_data('pmud.dashboard.json', install_dir: get_option('datadir') / 'pmud/grafana')
 endif
 
 pmuctl = executable('pmuctl', pmuctl_sources,

@@ -215,19 +215,20 @@ static void clear_slow(struct slow_reading *slow, int state)
 static uint32_t take_slow(const struct region *region, struct slow_reading *slow)
 {
         uint64_t count = *(const volatile uint64_t *)&region->page->count;
+        bool any_counted = ((const volatile struct pmud_region_counter *)(region->page + 1))->max > 0;
         uint32_t clears;
 
-        /* The keeper sees a span after it is counted, so it has seen all but the last of these. */
+        /* The keeper sees a span after it is counted, and sees none while all have measured 0. */
         pmud_barrier_after_reading();
         clears = region->has_slow_page ? pmud_slow_take(&slow->kept, region->page, region->n_counters) : 0;
         slow->state = SLOW_READ;
         slow->spans_so_far = count;
         if (clears % 2)
                 clear_slow(slow, SLOW_UNREAD);
-        else if (!region->has_slow_page || (!slow->kept.head.kept && count > !region->ended))
+        else if (!region->has_slow_page)
                 clear_slow(slow, SLOW_NOT_KEPT);
-        else if (!slow->kept.head.kept)
-                clear_slow(slow, SLOW_PENDING);
+        else if (!slow->kept.head.kept && any_counted)
+                clear_slow(slow, count > 1 || region->ended ? SLOW_NOT_KEPT : SLOW_PENDING);
         return clears;
 }
 

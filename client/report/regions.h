@@ -7,9 +7,10 @@
 /* Zero it and set the choices. */
 struct region_report {
         bool merge;
-        bool by_service; /* a merge keeps services and containers apart */
-        bool explain;    /* the rows of first counters get explanations */
-        bool only_new;   /* each reading of a region adds only the spans since the one before */
+        bool by_service;  /* a merge keeps services and containers apart */
+        bool explain;     /* the rows of first counters get explanations */
+        const char *name; /* only the regions of this name; NULL for all */
+        bool only_new;    /* each reading of a region adds only the spans since the one before */
 
         struct report report;
         void *index; /* of the rows, for tsearch(3) */

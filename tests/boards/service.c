@@ -282,13 +282,52 @@ static void the_exporter_sees_all_regions_without_privilege(void)
         output_of("systemctl restart pmud; systemctl start pmud-export");
         check_contains(scrape(), "\npmud_up 1\n");
         in_child(own_a_region, NULL);
-        check_contains(scrape(), "pmud_region_span_count{user=\"nobody\",label=\"test-service\","
-                                 "region=\"rx\",event=\"cycles\"} 1\n");
+        check_contains(
+                scrape(),
+                "pmud_region_span_count{service=\"lab.service\",user=\"nobody\",label=\"test-service\","
+                "region=\"rx\",event=\"cycles\"} 1\n");
         check(!strstr(scrape(), "pmud_feed_total") && !strstr(scrape(), "pmud_refusals_total"));
         check_text(output_of("netstat -ltn | awk '/LISTEN/ { print $4 }'"), "127.0.0.1:9841");
         check_text(output_of("cd /proc/$(systemctl show -P MainPID pmud-export); stat -c %%U .; "
                              "awk '/^CapPrm/ { print $2 }' status"),
                    "pmud-export\n0000000000000000");
+}
+
+/* What this program does as a unit's command. */
+static _Noreturn void serve_spans(long count)
+{
+        struct pmud_region *region;
+        struct pmud_lease *lease;
+
+        if (pmud_lease_open(&lease, "ticks", NULL, NULL) < 0 ||
+            pmud_region_open(&region, lease, "tx", NULL) < 0)
+                exit(EXIT_FAILURE);
+        while (count--) {
+                pmud_region_begin(region);
+                pmud_region_end(region);
+        }
+        for (;;)
+                pause();
+}
+
+static void two_units_of_one_user_and_program_stay_apart(void)
+{
+        const char *const counts =
+                "pmuctl metrics | sed -n 's/^pmud_region_span_count{\\(.*\\),user.*\"tx\".*}/\\1/p' | sort";
+        const char *const apart = "service=\"web@3.service\" 3\nservice=\"web@5.service\" 5";
+
+        output_of(
+                "printf '[Unit]\\nDefaultDependencies=no\\n[Service]\\nUser=nobody\\nGroup=pmu\\n"
+                "ExecStart=%%s --serve %%%%i\\n' $(readlink /proc/%d/exe) >/run/systemd/system/web@.service; "
+                "systemctl start web@3 web@5",
+                getpid());
+        check_soon(strcmp(pmuctl("regions", "map(select(.region == \"tx\") | .count) | add"), "8") == 0);
+        check_text(output_of("%s", counts), apart);
+        check_text(pmuctl("explain tx", "map([.service, .count])"),
+                   "[[\"web@3.service\",3],[\"web@5.service\",5]]");
+        output_of("systemctl restart pmud");
+        check_text(output_of("%s", counts), apart);
+        output_of("systemctl stop web@3 web@5");
 }
 
 /* It needs the test PMU, for a memory controller. */
@@ -318,10 +357,13 @@ static const struct test_case cases[] = {
         CASE(reads_stay_right_with_no_daemon, AS_ROOT | EXACT),
         CASE(a_client_starts_it_through_the_socket, AS_ROOT),
         CASE(the_exporter_sees_all_regions_without_privilege, AS_ROOT),
+        CASE(two_units_of_one_user_and_program_stay_apart, AS_ROOT),
         CASE(the_exporter_shows_bandwidth_once_it_is_admitted, AS_ROOT),
 };
 
 int main(int argc, char **argv)
 {
+        if (argc == 3 && strcmp(argv[1], "--serve") == 0)
+                serve_spans(strtol(argv[2], NULL, 10));
         return run_cases(argc, argv, cases, ARRAY_SIZE(cases));
 }

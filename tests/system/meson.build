@@ -30,6 +30,9 @@ if get_option('examples') and ncurses.found()
   system_programs += examples
   system_env += { 'EXAMPLES': meson.project_build_root() / 'client/examples', 'LIBPMUD': libpmud.get_shared_lib().full_path() }
 endif
+if ncurses.found()
+  system_tests += { 'explain': find_program('explain.sh') }
+endif
 if microhttpd.found() and ncurses.found()
   system_tests += { 'readers': find_program('readers.sh') }
 endif

@@ -4,6 +4,7 @@
 # shellcheck source=tests/system/spans.sh
 . "$(dirname "$0")/spans.sh"
 rules=$tree/client/pmuctl/pmud.rules.yml
+dashboard=$tree/client/pmuctl/pmud.dashboard.json
 
 start() {
         need_level 2
@@ -38,6 +39,7 @@ test_metrics_tell_of_leases_refusals_and_regions() {
         matches "$out" "^pmud_user_leases\{$labels,method=\"inline\",state=\"running\"\} 1$"
         matches "$out" '^pmud_refusals_total\{reason="unknown-event"\} 1$'
         labels+=',region="rx",event="page-faults"'
+        labels="(service=[^,]*,)?(container=[^,]*,)?$labels" # wherever the tests run
         matches "$out" "^pmud_region_dropped_total\{$labels\} 1$"
         for bucket in '2"\} 0' '3"\} 10' '5"\} 15' '47"\} 15' '63"\} 16'; do
                 matches "$out" "^pmud_region_span_bucket\{$labels,le=\"$bucket$"
@@ -86,6 +88,36 @@ test_histograms_outlast_threads_resets_processes_and_the_daemon() {
         spans page-faults app rx 8x1
         scrape
         spans_are 40 50
+        stop_exporter
+}
+
+# slow_spans_are COUNT EXCESS, of the one series in $out.
+slow_spans_are() {
+        matches "$out" "^pmud_region_slow_spans_total\{.*,cause=\"unknown\"\} $1$"
+        matches "$out" "^pmud_region_slow_excess_total\{.*,cause=\"unknown\"\} $2$"
+        matches "$out" '^pmud_region_slow_spans_total\{.*,cause="preempted"\} 0$'
+}
+
+test_slow_spans_are_counted_once() {
+        need_level 2
+        start_daemons_under_fd_store pmud pmud
+        start_client spans page-faults,ticks app rx 900x2 2x50 wait 1x30 wait reset 300x2 1x12 wait
+        expect 0 pmuctl metrics
+        slow_spans_are 2 96
+        lacks "$out" '^pmud_region_slow.*event="ticks"'
+        start_exporter pmuctl export
+        scrape
+        slow_spans_are 2 96
+        restart_daemon TERM
+        soon scrape_has '^pmud_connections_lost_total 1$'
+        resume_client
+        scrape
+        slow_spans_are 3 124
+        resume_client
+        spans page-faults app rx 9x2 1x102 # between two scrapes
+        scrape
+        is_clean
+        slow_spans_are 5 234
         stop_exporter
 }
 
@@ -173,8 +205,16 @@ start_prometheus() {
         server=$(grep 'Listening on' prometheus.log | grep -o '127.0.0.1:[0-9]*')
 }
 
-test_prometheus_agrees_with_pmuctl() {
-        local rows bounds event q key ours
+# The dashboard's queries, as Grafana would send them with "All" chosen. For a variable, the series that it reads.
+# shellcheck disable=SC2016
+dashboard_queries() {
+        jq -r '(.panels[].targets[].expr, (.templating.list[].query | capture("^label_values\\((?<s>.*), (?<l>\\w+)\\)$") |
+                 "count by (\(.l)) (\(.s))")) |
+               gsub("\\$__rate_interval"; "10m") | gsub("\\$(instance|service|label|region)"; ".*")' "$dashboard"
+}
+
+test_prometheus_agrees_with_pmuctl_and_fills_the_dashboard() {
+        local rows bounds event q key ours queries query tries=0
         start
         start_exporter pmuctl export
         start_client spans page-faults,ticks "$NASTY" rx 900x5 +85x40 +15x300 wait
@@ -194,6 +234,20 @@ test_prometheus_agrees_with_pmuctl() {
                         json "length == 1 and .[0] >= ($bounds | map(select(. < $ours * 0.968)) | max) and
                               .[0] <= ($bounds | map(select(. >= $ours * 1.032)) | min)"
                 done
+        done
+
+        start_client spans ticks,page-faults app request 20:spin:0 wait 20:spin:0 2:sleep:20000 wait
+        soon ask 'pmud_region_span_count{region="request"} == 20'
+        resume_client
+        # A rate needs a rise between two scrapes, and on a loaded machine any spans may be the slow ones.
+        until ask 'sum(rate(pmud_region_slow_spans_total{region="request"}[10m])) > 0'; do
+                spans ticks,page-faults app request 10:spin:0 1:sleep:200000
+                ((++tries < 300)) || fail "no slow span has reached Prometheus"
+        done
+        mapfile -t queries < <(dashboard_queries)
+        ((${#queries[@]} == $(grep -cE '"expr"|label_values' "$dashboard")))
+        for query in "${queries[@]}"; do
+                ask "($query) >= 0" || fail "no data for $query" # which leaves NaN out
         done
         stop_exporter
 }

@@ -146,7 +146,7 @@ test_users_see_and_reset_only_their_own() {
         need_root
         start
         start_client "${ALICE[@]}" spans page-faults secret rx 5x1 wait
-        for verb in "regions --json" "regions --merge --pid $client" metrics top; do
+        for verb in "regions --json" "regions --merge --pid $client" explain metrics top; do
                 # shellcheck disable=SC2086
                 expect 0 "${BOB[@]}" pmuctl $verb
                 lacks "$out" secret
@@ -207,25 +207,12 @@ test_a_page_that_could_shrink_is_refused() {
         json 'map(.region) == ["rx", "sealed"]'
 }
 
-terminal() {
-        LC_ALL=C.UTF-8 tmux -S "$case_folder/tmux" -f /dev/null "$@"
-}
-
-screen_shows() {
-        out=$(terminal capture-pane -p)
-        grep -Eq -- "$1" <<< "$out"
-}
-
-terminal_is_closed() {
-        ! terminal has-session 2> /dev/null
-}
-
 test_top_fits_its_terminal_and_obeys_its_keys() {
         start
         start_client spans page-faults a-rather-long-label-for-a-narrow-screen receive 1200x3 wait
-        terminal new-session -d -x 130 -y 20 'pmuctl top -i 50; echo $? > code'
+        terminal new-session -d -x 140 -y 20 'pmuctl top -i 50; echo $? > code'
         terminal display-message -p '#{pid}' >> started
-        soon screen_shows 'receive +[0-9]+ +page-faults +0 /s( +-){5}$'
+        soon screen_shows 'receive +[0-9]+ +spans +page-faults +0 /s( +-){5}$'
         matches "$out" '^pmud +leases 1 .* refusals 0$' # also where there is no bandwidth to be had
         matches "$out" 'lease .*a-rather-long-label-for-a-narrow-screen .*running +page-faults'
 

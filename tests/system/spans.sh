@@ -64,3 +64,16 @@ scrape_has() {
         scrape
         grep -Eq -- "$1" <<< "$out"
 }
+
+terminal() {
+        LC_ALL=C.UTF-8 tmux -S "$case_folder/tmux" -f /dev/null "$@"
+}
+
+screen_shows() {
+        out=$(terminal capture-pane -p)
+        grep -Eq -- "$1" <<< "$out"
+}
+
+terminal_is_closed() {
+        ! terminal has-session 2> /dev/null
+}

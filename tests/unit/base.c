@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <wchar.h>
 
+#include "base/cgroup.h"
 #include "base/cpus.h"
 #include "base/error.h"
 #include "base/file.h"
@@ -186,6 +187,52 @@ static void test_one_line_files(void)
         check_equal(pmud_file_read(AT_FDCWD, ".", buffer, sizeof(buffer)), -EISDIR);
 }
 
+#define ID "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
+#define POD "pod5c3a9e0f_1b2d_4e6f_8a9b_0c1d2e3f4a5b"
+
+static void cgroups_name_the_service_and_the_container(void)
+{
+        static const struct {
+                const char *text, *service, *container;
+        } cases[] = {
+                { "", "", "" },
+                { "0::/", "", "" },
+                { "0::/system.slice/memcached.service\n", "memcached.service", "" },
+                { "0::/system.slice/system-web.slice/web@3.service/workers", "web@3.service", "" },
+                { "0::/system.slice/batch.scope", "batch.scope", "" },
+                { "0::/user.slice/user-1000.slice/session-4.scope", "", "" },
+                { "0::/user.slice/user-1000.slice/user@1000.service/app.slice/synth.service", "synth.service",
+                  "" },
+                { "0::/system.slice/docker-" ID ".scope", "", "0123456789ab" },
+                { "0::/docker/" ID "/system.slice/inner.service", "inner.service", "0123456789ab" },
+                { "0::/user.slice/user-1000.slice/user@1000.service/user.slice/libpod-" ID ".scope/container",
+                  "", "0123456789ab" },
+                { "0::/system.slice/db.service/libpod-payload-" ID, "db.service", "0123456789ab" },
+                { "0::/system.slice/db.service/libpod-conmon-" ID, "db.service", "" },
+                { "0::/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-" POD
+                  ".slice/cri-containerd-" ID ".scope",
+                  "", "0123456789ab" },
+                { "0::/kubepods.slice/kubepods-" POD ".slice/crio-" ID ".scope", "", "0123456789ab" },
+                { "0::/system.slice/containerd.service/kubepods-" POD ".slice:cri-containerd:" ID,
+                  "containerd.service", "0123456789ab" },
+                { "0::/lxc.payload.build/init.scope", "", "build" },
+                { "0::/machine.slice/machine-test.scope/payload", "", "test" },
+                { "0::/" ID "0", "", "" },
+                /* Version 1. */
+                { "4:memory:/other.service\n1:name=systemd:/kubepods/besteffort/" POD "/" ID "\n0::/", "",
+                  "0123456789ab" },
+                { "1:name=systemd:/system.slice/old.service\n0::", "old.service", "" },
+        };
+
+        for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+                struct cgroup_names names;
+
+                pmud_cgroup_names_parse(&names, cases[i].text);
+                check_text(names.service, cases[i].service);
+                check_text(names.container, cases[i].container);
+        }
+}
+
 int main(int argc, char **argv)
 {
         const struct test_case cases[] = {
@@ -197,6 +244,7 @@ int main(int argc, char **argv)
                 UNIT_CASE(test_escaped_text_is_one_printable_line),
                 UNIT_CASE(test_an_error_is_cut_and_names_a_spent_limit),
                 UNIT_CASE(test_one_line_files),
+                UNIT_CASE(cgroups_name_the_service_and_the_container),
         };
 
         return run_cases(argc, argv, cases, ARRAY_SIZE(cases));

@@ -200,6 +200,7 @@ static void write_advice(const struct writer *writer)
         for (size_t i = 0; i < writer->n_causes && deserves_advice(writer, i); i++) {
                 enum pmud_cause cause = writer->causes[i];
                 const struct worst_span *example = find_worst_of(writer->explanation, cause);
+                bool is_own_doing = cause != PMUD_CAUSE_PREEMPTED && cause != PMUD_CAUSE_INTERRUPTS;
                 char advice[TEXT_SIZE];
 
                 if (writer->style->advised & 1U << cause)
@@ -213,7 +214,9 @@ static void write_advice(const struct writer *writer)
 
                 advice_next_step(writer->explanation, cause, advice, sizeof(advice));
                 if (example && example->head.flags & PMUD_SPAN_TAGGED)
-                        pmud_text_join(advice, sizeof(advice), " ", "Start with the span tagged %" PRIu64 ".",
+                        pmud_text_join(advice, sizeof(advice), " ",
+                                       is_own_doing ? "Look at the span tagged %" PRIu64 "."
+                                                    : "The worst has the tag %" PRIu64 ".",
                                        example->head.tag);
                 else if (example && (cause == PMUD_CAUSE_MORE_INSTRUCTIONS || cause == PMUD_CAUSE_ON_CPU))
                         pmud_text_join(advice, sizeof(advice), " ",
@@ -306,11 +309,11 @@ static void make_columns(const struct explanation *explanation, struct grid_colu
                 const struct named_counter *counter = &explanation->counters[i];
                 enum meaning meaning = counter_meaning(counter);
                 bool is_plain = titles[meaning] && explanation_find(explanation, meaning) == (int)i;
+                unsigned rank = i == 0 ? 0 : 4 + (meaning == MEANS_CYCLES || meaning == MEANS_TIME_ON_CPU);
 
                 pmud_text_escape(counter->name, names[i].text, sizeof(names[i].text) / 2);
                 pmud_text_join(names[i].text, sizeof(names[i].text), "", "%s", named_counter_suffix(counter));
-                columns[i] = (struct grid_column){ is_plain ? titles[meaning] : names[i].text, false,
-                                                   i == 0 ? 0 : 4 };
+                columns[i] = (struct grid_column){ is_plain ? titles[meaning] : names[i].text, false, rank };
         }
 }
 
@@ -318,7 +321,7 @@ static void write_spans(const struct writer *writer)
 {
         const struct explanation *explanation = writer->explanation;
         struct grid_column columns[FIXED_COLUMNS + PMUD_MAX_EVENTS] = {
-                { "ENDED", false, 2 }, { "THREAD", true, 3 }, { "TAG", false, 1 }, { "CAUSE", true, 0 }
+                { "ENDED", false, 2 }, { "THREAD", true, 3 }, { "TAG", false, 0 }, { "CAUSE", true, 1 }
         };
         struct formatted names[PMUD_MAX_EVENTS];
         CLEANUP(grid_clear) struct grid grid = { columns, FIXED_COLUMNS + explanation->n_counters };

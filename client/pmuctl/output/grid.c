@@ -1,3 +1,4 @@
+#include <inttypes.h>
 #include <stdarg.h>
 #include <sys/param.h>
 #include <wchar.h>
@@ -6,9 +7,10 @@
 #include "base/text.h"
 #include "client/pmuctl/output/grid.h"
 
-#define CELL_SIZE 256
+#define CELL_SIZE 512
 #define GAP 2
-#define ROOMY_NAME 14 /* a name is cut to this before a column goes */
+#define LONG_NAME 24  /* a name of rank 0 stays this long while a column of a rank above 3 can go */
+#define ROOMY_NAME 12 /* otherwise a name is cut to this before a column goes */
 #define TIGHT_NAME 5  /* and to this before one of rank 1 does */
 
 void grid_add(struct grid *grid, const char *format, ...)
@@ -29,6 +31,12 @@ void grid_add(struct grid *grid, const char *format, ...)
         grid->out_of_memory = grid->out_of_memory || !APPEND(grid->cells, grid->n_cells);
         if (!grid->out_of_memory)
                 grid->cells[grid->n_cells - 1] = strdup(harmless);
+}
+
+void grid_add_unless_0(struct grid *grid, uint64_t number)
+{
+        /* With a precision of 0, a 0 prints as nothing. */
+        grid_add(grid, "%.0" PRIu64, number);
 }
 
 void grid_clear(struct grid *grid)
@@ -69,6 +77,20 @@ static unsigned measure(const char *text, unsigned most, int *length)
         return width;
 }
 
+/* The end of `text` that fits into `most` places. */
+static const char *find_end(const char *text, unsigned most)
+{
+        int length;
+        unsigned width = measure(text, CELL_SIZE, &length);
+
+        if (width <= most)
+                return text;
+        /* A wide character may straddle the border. */
+        if (measure(text, width - most, &length) < width - most)
+                measure(text, width - most + 1, &length);
+        return text + length;
+}
+
 static unsigned total_width(const struct grid *grid)
 {
         unsigned total = 0;
@@ -79,14 +101,24 @@ static unsigned total_width(const struct grid *grid)
         return total;
 }
 
-/* Cuts the widest names, but none below `least`. Returns whether the grid then fits. */
-static bool cut_names(struct grid *grid, unsigned width, unsigned least)
+static unsigned least_width(const struct grid_column *column, unsigned next_to_go)
+{
+        if (column->rank == 0 && next_to_go > 3)
+                return LONG_NAME;
+        return next_to_go > 1 ? ROOMY_NAME : TIGHT_NAME;
+}
+
+/* Cuts the widest names, as far as sparing a column of that rank is worth. Returns whether the grid then
+ * fits. */
+static bool cut_names(struct grid *grid, unsigned width, unsigned next_to_go)
 {
         while (total_width(grid) > width) {
                 unsigned *widest = NULL;
 
                 for (size_t i = 0; i < grid->n_columns; i++)
-                        if (grid->columns[i].name && grid->widths[i] > (widest ? *widest : least))
+                        if (grid->columns[i].name &&
+                            grid->widths[i] > least_width(&grid->columns[i], next_to_go) &&
+                            (!widest || grid->widths[i] > *widest))
                                 widest = &grid->widths[i];
                 if (!widest)
                         return false;
@@ -116,8 +148,7 @@ void grid_fit(struct grid *grid, unsigned width)
                             (!wanted[spare] || grid->columns[i].rank >= grid->columns[spare].rank))
                                 spare = i;
                 memcpy(grid->widths, wanted, sizeof(wanted));
-                if (cut_names(grid, MIN(width, GRID_MAX_WIDTH),
-                              grid->columns[spare].rank > 1 ? ROOMY_NAME : TIGHT_NAME))
+                if (cut_names(grid, MIN(width, GRID_MAX_WIDTH), grid->columns[spare].rank))
                         return;
                 wanted[spare] = 0;
         }
@@ -130,7 +161,7 @@ char *grid_line(const struct grid *grid, size_t line, char buffer[GRID_LINE_SIZE
 
         buffer[0] = '\0';
         for (size_t i = 0; i < grid->n_columns && end < GRID_LINE_SIZE; i++) {
-                const char *text = cell(grid, line, i);
+                const char *text = cell(grid, line, i), *tail = "";
                 unsigned room = grid->widths[i], width;
                 bool cut;
                 int length;
@@ -139,14 +170,17 @@ char *grid_line(const struct grid *grid, size_t line, char buffer[GRID_LINE_SIZE
                         continue;
                 width = measure(text, room, &length);
                 cut = text[length] != '\0';
-                if (cut)
-                        width = measure(text, room - 1, &length) + 1;
+                if (cut) {
+                        tail = grid->columns[i].keeps_end ? find_end(text, (room - 1) / 2) : "";
+                        width = measure(tail, room, &length) + 1;
+                        width += measure(text, room - width, &length);
+                }
 
                 if (!grid->columns[i].name)
                         blanks += (int)(room - width);
                 if (*text) {
-                        end += (size_t)snprintf(buffer + end, GRID_LINE_SIZE - end, "%*s%.*s%s", blanks, "",
-                                                length, text, cut ? "~" : "");
+                        end += (size_t)snprintf(buffer + end, GRID_LINE_SIZE - end, "%*s%.*s%s%s", blanks, "",
+                                                length, text, cut ? "~" : "", tail);
                         blanks = 0;
                 }
                 blanks += GAP + (grid->columns[i].name ? (int)(room - width) : 0);

@@ -14,8 +14,9 @@
 
 struct grid_column {
         const char *title;
-        bool name;     /* set to the left, and may be cut; else set to the right */
-        unsigned rank; /* the column with the highest rank is dropped first */
+        bool name;      /* set to the left, and may be cut; else set to the right */
+        unsigned rank;  /* the column with the highest rank is dropped first */
+        bool keeps_end; /* a name is cut in its middle, since such names often differ only at their ends */
 };
 
 struct grid {
@@ -31,6 +32,7 @@ struct grid {
 
 /* Adds a cell, which may hold any bytes. A column whose cells are all empty is not shown. */
 void grid_add(struct grid *grid, const char *format, ...) PRINTF(2, 3);
+void grid_add_unless_0(struct grid *grid, uint64_t number);
 void grid_clear(struct grid *grid);
 
 /* Counts the rows and the titles, which are line 0. A grid without rows has no lines. */

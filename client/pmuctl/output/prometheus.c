@@ -55,16 +55,20 @@ char *prometheus_labels(const char *name, ...)
         if (!out)
                 return NULL;
         va_start(arguments, name);
-        while (name) {
-                pmud_text_escape(va_arg(arguments, const char *) ?: "", harmless, sizeof(harmless));
-                fprintf(out, "%s=\"", name);
+        for (const char *comma = ""; name; name = va_arg(arguments, const char *)) {
+                const char *value = va_arg(arguments, const char *);
+
+                if (!value)
+                        continue;
+                pmud_text_escape(value, harmless, sizeof(harmless));
+                fprintf(out, "%s%s=\"", comma, name);
                 for (const char *c = harmless; *c; c++) {
                         if (*c == '"' || *c == '\\')
                                 fputc('\\', out);
                         fputc(*c, out);
                 }
-                name = va_arg(arguments, const char *);
-                fputs(name ? "\"," : "\"", out);
+                fputc('"', out);
+                comma = ",";
         }
         va_end(arguments);
 
@@ -110,17 +114,17 @@ static void add_holding(struct samples *samples, const Pmud__Wire__Holding *hold
 
         if (strcmp(holding->kind, "feed") == 0) {
                 add_sample(&samples[USER_FEEDS],
-                           prometheus_labels("user", user.text, "label", holding->label, "state",
-                                             holding->state, NULL),
+                           prometheus_labels("user", user.text, "label", holding->label ?: "", "state",
+                                             holding->state ?: "", NULL),
                            1);
                 return;
         }
         add_sample(&samples[USER_LEASES],
-                   prometheus_labels("user", user.text, "label", holding->label, "method", holding->method,
-                                     "state", holding->state, NULL),
+                   prometheus_labels("user", user.text, "label", holding->label ?: "", "method",
+                                     holding->method ?: "", "state", holding->state ?: "", NULL),
                    1);
-        add_sample(&samples[USER_GAPS], prometheus_labels("user", user.text, "label", holding->label, NULL),
-                   holding->gaps);
+        add_sample(&samples[USER_GAPS],
+                   prometheus_labels("user", user.text, "label", holding->label ?: "", NULL), holding->gaps);
 }
 
 static int add_page(struct frame *page, void *context, struct pmud_error *error)
@@ -137,9 +141,9 @@ static int add_page(struct frame *page, void *context, struct pmud_error *error)
                 if (!cpu->has_counters || !cpu->has_free)
                         continue;
                 snprintf(number, sizeof(number), "%" PRIu32, cpu->cpu);
-                add_sample(&samples[CPU_COUNTERS], prometheus_labels("cpu", number, "pmu", cpu->pmu, NULL),
-                           cpu->counters);
-                add_sample(&samples[CPU_FREE], prometheus_labels("cpu", number, "pmu", cpu->pmu, NULL),
+                add_sample(&samples[CPU_COUNTERS],
+                           prometheus_labels("cpu", number, "pmu", cpu->pmu ?: "", NULL), cpu->counters);
+                add_sample(&samples[CPU_FREE], prometheus_labels("cpu", number, "pmu", cpu->pmu ?: "", NULL),
                            cpu->free);
         }
         return 0;

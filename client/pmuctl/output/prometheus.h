@@ -7,8 +7,8 @@
 void prometheus_family(FILE *out, const char *name, const char *type, const char *help);
 
 /*
- * Makes `a="x",b="y"` from names and values in turn, up to a NULL name. Values may hold any bytes.
- * The caller frees the result, which is NULL without memory.
+ * Makes `a="x",b="y"` from names and values in turn, up to a NULL name. Values may hold any bytes, and a
+ * NULL value leaves its label out. The caller frees the result, which is NULL without memory.
  */
 char *prometheus_labels(const char *name, ...) __attribute__((sentinel));
 

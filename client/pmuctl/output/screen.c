@@ -4,13 +4,11 @@
 
 #include "base/cpus.h"
 #include "base/text.h"
-#include "client/pmuctl/output/histogram.h"
+#include "client/pmuctl/output/format.h"
 #include "client/pmuctl/output/holdings.h"
 #include "client/pmuctl/output/screen.h"
-#include "client/report/ratio.h"
 
 #define MAX_CPU_GROUPS 32
-#define SHAPE_WIDTH 16
 
 static const struct grid_column cpu_columns[] = {
         { "CPUS", true, 0 },  { "PMU", true, 2 },     { "COUNTERS", false, 1 },
@@ -20,13 +18,6 @@ static const struct grid_column cpu_columns[] = {
 static const struct grid_column rate_columns[] = { { "FEED", true, 0 },
                                                    { "DOMAIN", true, 1 },
                                                    { "RATE", false, 0 } };
-
-static const struct grid_column region_columns[] = {
-        { "LABEL", true, 3 },  { "REGION", true, 0 },     { "TID", false, 4 },     { "EVENT", true, 1 },
-        { "COUNT", false, 2 }, { "SPANS", false, 2 },     { "DROPPED", false, 3 }, { "MEAN", false, 8 },
-        { "P50", false, 2 },   { "P99", false, 0 },       { "P99.9", false, 6 },   { "MAX", false, 1 },
-        { "IPC", false, 5 },   { "MIN TO MAX", true, 7 },
-};
 
 static const struct grid_column holding_columns[] = {
         { "ID", false, 3 },   { "KIND", true, 1 },   { "USER", true, 4 },   { "PID", false, 5 },
@@ -44,12 +35,6 @@ struct cpu_groups {
         } all[MAX_CPU_GROUPS];
         size_t n;
 };
-
-static void add_number_if(struct grid *grid, uint64_t number)
-{
-        /* With a precision of 0, a 0 prints as nothing. */
-        grid_add(grid, "%.0" PRIu64, number);
-}
 
 static int group_cpus(struct frame *page, void *context, struct pmud_error *error)
 {
@@ -109,25 +94,15 @@ static int add_holdings(struct frame *page, void *context, struct pmud_error *er
                 grid_add(grid, "%" PRIu64, holding->id);
                 grid_add(grid, "%s", holding->kind);
                 grid_add(grid, "%s", format_user(holding->uid).text);
-                add_number_if(grid, holding->pid);
-                add_number_if(grid, holding->tid);
+                grid_add_unless_0(grid, holding->pid);
+                grid_add_unless_0(grid, holding->tid);
                 grid_add(grid, "%s", holding->label ?: "");
                 grid_add(grid, "%s", holding->method ?: "");
                 grid_add(grid, "%s", holding->state ?: "");
-                add_number_if(grid, holding->gaps);
+                grid_add_unless_0(grid, holding->gaps);
                 grid_add(grid, "%s", events);
         }
         return 0;
-}
-
-/* Two rows may have one name, so a row that counts the kernel says so. User mode is the default. */
-static void add_event(struct grid *grid, const struct named_counter *counter)
-{
-        if (named_counter_hides_kernel(counter))
-                grid_add(grid, "%s:%s", counter->name,
-                         counter->id.encoding.excludes & EXCLUDES_USER ? "k" : "uk");
-        else
-                grid_add(grid, "%s", counter->name);
 }
 
 static void add_rates(struct view *view, bool sample)
@@ -147,7 +122,7 @@ static void add_rates(struct view *view, bool sample)
         for (size_t i = 0; i < report.n_rows; i++) {
                 const struct row *row = report.rows[i];
 
-                add_event(grid, &row->counter);
+                grid_add(grid, "%s%s", row->counter.name, named_counter_suffix(&row->counter));
                 grid_add(grid, "%s %d", target_kind_name(row->target.kind), row->target.domain);
                 if (row->counter.is_level && row_is_whole(row))
                         grid_add(grid, "%s",
@@ -160,40 +135,10 @@ static void add_rates(struct view *view, bool sample)
         }
 }
 
-static void add_span(struct grid *grid, const struct row *row, double value)
+void view_arrange(struct view *view)
 {
-        /* Counts are shown in full while they are short. */
-        if (row->spans->summary.count == 0)
-                grid_add(grid, "-");
-        else if (value < 1e6)
-                grid_add(grid, "%s", format_span(row, (uint64_t)(value + 0.5)).text);
-        else
-                grid_add(grid, "%s", format_quantity(value * row->counter.scale, row->counter.unit).text);
-}
-
-/* `seconds` is 0 for the spans so far. */
-static void add_region(struct grid *grid, const struct row *row, double seconds)
-{
-        const struct pmud_summary *summary = &row->spans->summary;
-        double count = (double)summary->count;
-
-        grid_add(grid, "%s", row->target.label);
-        grid_add(grid, "%s", row->target.region);
-        add_number_if(grid, row->target.tid);
-        add_event(grid, &row->counter);
-        grid_add(grid, "%s", seconds > 0 ? "" : format_quantity(count, "").text);
-        grid_add(grid, "%s", seconds > 0 ? format_quantity(count / seconds, "/s").text : "");
-        add_number_if(grid, summary->dropped);
-        add_span(grid, row, pmud_summary_mean(summary));
-        add_span(grid, row, (double)pmud_summary_quantile(summary, 0.5));
-        add_span(grid, row, (double)pmud_summary_quantile(summary, 0.99));
-        add_span(grid, row, (double)pmud_summary_quantile(summary, 0.999));
-        add_span(grid, row, (double)summary->max);
-        if (!isnan(row_instructions_per_cycle(row)))
-                grid_add(grid, "%.2f", row_instructions_per_cycle(row));
-        else
-                grid_add(grid, "%s", "");
-        grid_add(grid, "%s", summary->count > 0 ? histogram_sketch(row, SHAPE_WIDTH).text : "");
+        region_grid_fill(&view->grids[GRID_REGIONS], &view->list, &view->shown, &view->choices,
+                         view->seconds);
 }
 
 static void add_regions(struct view *view)
@@ -209,16 +154,15 @@ static void add_regions(struct view *view)
         if (view->so_far)
                 watcher_list(&view->watcher, NULL); /* for the resets that have been asked for */
         region_report_add_all(regions, &view->watcher);
-        view->lost = regions->report.lost;
+        report_clear(&view->shown);
+        view->shown = region_report_take(regions);
 
         /* The first interval reaches back to each region's start. */
         bool recent = regions->only_new && view->interval_began_ns != 0;
-        for (size_t i = 0; i < regions->report.n_rows; i++)
-                add_region(&view->grids[GRID_REGIONS], regions->report.rows[i],
-                           recent ? (double)(now - view->interval_began_ns) / (double)NS_PER_S : 0);
+        view->seconds = recent ? (double)(now - view->interval_began_ns) / (double)NS_PER_S : 0;
         if (regions->only_new)
                 view->interval_began_ns = now;
-        region_report_clear(regions);
+        view_arrange(view);
 }
 
 static int add_daemon(struct view *view, struct pmud_error *error)
@@ -233,7 +177,7 @@ static int add_daemon(struct view *view, struct pmud_error *error)
         snprintf(view->headline, sizeof(view->headline),
                  "pmud%s  leases %" PRIu32 "  feeds %" PRIu32 "  regions %" PRIu32 "  clients %" PRIu32
                  "  refusals %" PRIu64,
-                 losses_of_regions(&view->lost) ? "  REGIONS LOST" : "", status->leases, status->feeds,
+                 losses_of_regions(&view->shown.lost) ? "  REGIONS LOST" : "", status->leases, status->feeds,
                  status->regions, status->clients, status_refusals(status));
 
         r = add_cpus(view, error);
@@ -260,8 +204,8 @@ int view_start(struct view *view, const struct options *options, struct pmud_err
         *view = (struct view){
                 .options = options,
                 .merge = options->merge,
-                .grids = { GRID(cpu_columns), GRID(rate_columns), GRID(region_columns),
-                           GRID(holding_columns) },
+                .grids = { GRID(cpu_columns), GRID(rate_columns), { 0 }, GRID(holding_columns) },
+                .regions.explain = true,
                 .watcher = { .socket = options->socket, .pid = options->pid, .follow = true },
         };
         r = watcher_list(&view->watcher, error);
@@ -290,6 +234,8 @@ void view_clear(struct view *view)
 {
         for (size_t i = 0; i < N_GRIDS; i++)
                 grid_clear(&view->grids[i]);
+        region_list_clear(&view->list);
+        report_clear(&view->shown);
         watcher_clear(&view->watcher);
         region_report_clear(&view->regions);
         feed_delta_close(&view->monitor.delta);

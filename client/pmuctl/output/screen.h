@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/pmuctl/feed_monitor.h"
-#include "client/pmuctl/output/grid.h"
+#include "client/pmuctl/output/region_grid.h"
 #include "client/report/regions.h"
 
 enum {
@@ -15,16 +15,19 @@ enum {
 
 struct view {
         const struct options *options;
-        bool merge, so_far; /* the user's choices */
+        bool merge, so_far; /* the user's choices, with those below */
+        struct region_choices choices;
 
         char headline[256]; /* escaped, so that it cannot steer a terminal */
         struct grid grids[N_GRIDS];
+        struct report shown; /* the regions of the last refresh */
+        double seconds;      /* that it covers; 0 for the spans so far */
+        struct region_list list;
 
         struct watcher watcher;
         struct region_report regions;
         struct feed_monitor monitor;
         uint64_t interval_began_ns;
-        struct losses lost; /* of the last refresh */
 };
 
 /* Fails if there is no daemon. The caller clears the view in any case. */
@@ -33,5 +36,7 @@ void view_clear(struct view *view);
 
 /* If the daemon has gone, the headline says so. */
 void view_refresh(struct view *view);
+/* Lists the regions of the last refresh by new `choices`. */
+void view_arrange(struct view *view);
 /* As watcher_wait. */
 bool view_wait(struct view *view, int fd, uint64_t deadline_ns);

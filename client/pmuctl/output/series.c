@@ -23,6 +23,8 @@ struct series {
         struct named_counter counter;
         uint64_t buckets[BOUNDS + 1]; /* not cumulative */
         uint64_t sum, dropped;
+        bool has_causes; /* spans were judged on this counter */
+        struct pmud_cause_total causes[PMUD_CAUSES];
 };
 
 /* Each bound is the last value of one of a page's buckets, so that unscaled counts fold exactly. */
@@ -54,10 +56,10 @@ static void free_series(void *series)
         free(series);
 }
 
-/* The most that it adds to a scrape: beside the labels, a line has a name, a bound and a number. */
-static size_t bytes_of(const struct series *series)
+/* The most that so many lines add to a scrape: each has the labels, a name, one more label and a number. */
+static size_t bytes_of(const struct series *series, size_t lines)
 {
-        return (BOUNDS + 4) * (strlen(series->labels) + 64);
+        return lines * (strlen(series->labels) + 64);
 }
 
 /* What the user's series add to a scrape. NULL without memory. */
@@ -107,16 +109,19 @@ static bool make_room(struct series_set *set, const struct series *wanted, const
 
 /*
  * Series are found by their labels as written, since two names may be escaped alike. The label `modes` is
- * there only where the event's name does not tell that the kernel is counted.
+ * there only where the event's name does not tell that the kernel is counted. To Prometheus an empty label
+ * is none, so `service` and `container` are left out where there is none.
  */
 static struct series *find_series(struct series_set *set, const struct target *target,
                                   const struct named_counter *counter)
 {
+        const struct cgroup_names *runs_in = &target->runs_in;
         CLEANUP(freep)
-        char *labels = prometheus_labels("user", format_user(target->uid).text, "label", target->label,
-                                         "region", target->region, "event", counter->name,
-                                         named_counter_hides_kernel(counter) ? "modes" : NULL,
-                                         named_counter_modes(counter), NULL);
+        char *labels = prometheus_labels(
+                "service", runs_in->service[0] ? runs_in->service : NULL, "container",
+                runs_in->container[0] ? runs_in->container : NULL, "user", format_user(target->uid).text,
+                "label", target->label, "region", target->region, "event", counter->name,
+                named_counter_hides_kernel(counter) ? "modes" : NULL, named_counter_modes(counter), NULL);
         struct series key = { .labels = labels, .uid = target->uid, .counter = *counter };
         CLEANUP(freep) struct series *series = NULL;
         struct series **found;
@@ -127,7 +132,7 @@ static struct series *find_series(struct series_set *set, const struct target *t
         if (found)
                 return *found;
 
-        key.bytes = bytes_of(&key);
+        key.bytes = bytes_of(&key, BOUNDS + 4);
 
         size_t *user_bytes = bytes_of_user(set, key.uid);
         series = user_bytes && make_room(set, &key, user_bytes) ? malloc(sizeof(*series)) : NULL;
@@ -161,6 +166,53 @@ static bool adds_to(const struct region *region, const struct series *series)
         return false;
 }
 
+/* Returns whether there is room for their lines. The series must have a region, or it might be forgotten. */
+static bool start_causes(struct series_set *set, struct series *series)
+{
+        /* Their names are longer than a bucket's. */
+        struct series more = { .uid = series->uid, .bytes = bytes_of(series, 3 * (size_t)PMUD_CAUSES) };
+        size_t *user_bytes = bytes_of_user(set, series->uid);
+
+        if (!user_bytes || !make_room(set, &more, user_bytes))
+                return false;
+        *user_bytes += more.bytes;
+        set->bytes += more.bytes;
+        series->bytes += more.bytes;
+        return series->has_causes = true;
+}
+
+/* Returns whether the region's new slow spans, if it has any, are in the series now. */
+static bool add_slow_spans(struct series_set *set, struct series *series, struct region *region)
+{
+        struct slow_reading slow;
+
+        if (set->is_only_scrape)
+                region_read_all_slow(region, &slow);
+        else if (region_read_new_slow(region, &slow) < 0)
+                return false;
+        if (slow.state == SLOW_NOT_KEPT)
+                return true;
+        /* Every cause starts at 0, or rate() would miss its first spans. */
+        if (!series->has_causes && !start_causes(set, series))
+                return false;
+        for (unsigned i = 0; i < PMUD_CAUSES; i++) {
+                add_saturating(&series->causes[i].count, slow.kept.totals[i].head.count);
+                add_saturating(&series->causes[i].excess, slow.kept.totals[i].head.excess);
+        }
+        return true;
+}
+
+/* Its spans so far are in the series already. */
+static void skip_seen(struct region *region, unsigned counter)
+{
+        struct slow_reading slow;
+        struct pmud_summary spans;
+
+        if (counter == 0)
+                region_read_new_slow(region, &slow);
+        region_read_new(region, counter, &spans);
+}
+
 /* Returns how many of the region's counters were left out. */
 static unsigned add_region(struct series_set *set, struct region *region)
 {
@@ -179,9 +231,11 @@ static unsigned add_region(struct series_set *set, struct region *region)
                                 continue;
                         region->series[i] = series;
                         set->n_idle -= series->regions++ == 0;
-                        if (region->seen_before) /* its spans so far are in the series already */
-                                region_read_new(region, i, &spans);
+                        if (region->seen_before)
+                                skip_seen(region, i);
                 }
+                if (i == 0 && !add_slow_spans(set, series, region))
+                        left_out++;
                 if (region_read_new(region, i, &spans) == 0)
                         add_spans(series, &spans);
                 else
@@ -220,6 +274,24 @@ static void write_histogram(FILE *out, const struct series *series)
         fprintf(out, "pmud_region_span_count{%s} %" PRIu64 "\n", series->labels, count);
 }
 
+static void write_causes(FILE *out, const struct series_set *set, const char *name, bool excess)
+{
+        for (size_t i = 0; i < set->n_series; i++) {
+                const struct series *series = set->series[i];
+
+                for (unsigned cause = PMUD_CAUSE_NONE + 1; series->has_causes && cause < PMUD_CAUSES;
+                     cause++) {
+                        const struct pmud_cause_total *total = &series->causes[cause];
+
+                        fprintf(out, "%s{%s,cause=\"%s\"} ", name, series->labels, pmud_cause_name(cause));
+                        if (excess)
+                                fprintf(out, "%.17g\n", (double)total->excess * series->counter.scale);
+                        else
+                                fprintf(out, "%" PRIu64 "\n", total->count);
+                }
+        }
+}
+
 void series_write(struct series_set *set, struct watcher *watcher, FILE *out)
 {
         uint64_t left_out = watcher->lost.regions;
@@ -238,6 +310,13 @@ void series_write(struct series_set *set, struct watcher *watcher, FILE *out)
         for (size_t i = 0; i < set->n_series; i++)
                 fprintf(out, "pmud_region_dropped_total{%s} %" PRIu64 "\n", set->series[i]->labels,
                         set->series[i]->dropped);
+
+        prometheus_family(out, "pmud_region_slow_spans_total", "counter",
+                          "A region's slowest spans, about 1%, by their inferred cause.");
+        write_causes(out, set, "pmud_region_slow_spans_total", false);
+        prometheus_family(out, "pmud_region_slow_excess_total", "counter",
+                          "By how much they exceeded a typical span, in the unit of pmud_region_span.");
+        write_causes(out, set, "pmud_region_slow_excess_total", true);
 
         prometheus_family(out, "pmud_regions_left_out", "gauge",
                           "Events of regions, past and present, that the histograms have no room for.");

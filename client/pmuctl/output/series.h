@@ -1,6 +1,7 @@
 /*
- * Regions as Prometheus histograms: one series per user, label, region, event and modes. It only rises.
- * A series is the sum of what its regions' pages have gained, so it outlasts threads and resets.
+ * Regions as Prometheus histograms: one series per service, container, user, label, region, event and modes.
+ * That of a first counter also has the slow spans, by cause. It only rises. A series is the sum of what its
+ * regions' pages have gained, so it outlasts threads and resets.
  */
 #pragma once
 
@@ -13,6 +14,7 @@ struct series_user {
 
 /* Zero it before its first use. */
 struct series_set {
+        bool is_only_scrape; /* none follows, so causes that may yet change are shown too */
         struct series **series;
         size_t n_series;
         void *index;

@@ -8,7 +8,7 @@ static int run(const struct options *options, struct pmud_error *error)
 {
         CLEANUP(watcher_clear)
         struct watcher watcher = { .socket = options->socket, .ended = true };
-        CLEANUP(series_clear) struct series_set series = { 0 };
+        CLEANUP(series_clear) struct series_set series = { .is_only_scrape = true };
         int r = watcher_list(&watcher, error);
 
         if (r >= 0)
@@ -23,9 +23,9 @@ static int run(const struct options *options, struct pmud_error *error)
 const struct verb verb_metrics = {
         .name = "metrics",
         .summary = "Prometheus text, once",
-        .help = "Prints leases, feeds, refusals, free counters and the regions' histograms in Prometheus's\n"
-                "text format. A histogram holds the spans of ended threads for as long as their process\n"
-                "lives; pmuctl export keeps them for longer.\n",
+        .help = "Prints leases, feeds, refusals, free counters, and the regions' histograms and slow\n"
+                "spans in Prometheus's text format. A histogram holds the spans of ended threads for as\n"
+                "long as their process lives; pmuctl export keeps them for longer.\n",
         .options = OPTION_OUTPUT,
         .run = run,
 };

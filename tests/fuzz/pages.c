@@ -1,0 +1,210 @@
+/*
+ * Hostile region pages, through the report to every output. The input is a few choices, a name, and then
+ * "edits" to the pages of two threads, between which reports are made. Whatever the pages hold, text must be
+ * harmless, JSON must parse, and top's lines must fit.
+ */
+#include <assert.h>
+#include <json.h>
+#include <locale.h>
+#include <wchar.h>
+
+#include "base/text.h"
+#include "client/pmuctl/output/explanations.h"
+#include "client/pmuctl/output/region_grid.h"
+#include "client/pmuctl/output/series.h"
+#include "client/report/regions.h"
+#include "tests/fuzz/fuzz.h"
+#include "tests/report/pages.h"
+
+#define MAX_REPORTS 3
+
+struct __attribute__((packed)) choices {
+        uint16_t counters[2];
+        uint8_t flags, width, order;
+        char name[25];
+};
+
+struct __attribute__((packed)) edit {
+        uint8_t kind, place, field;
+        uint64_t value;
+};
+
+struct output {
+        FILE *file;
+        char *text;
+        size_t size;
+};
+
+static void open_output(struct output *output)
+{
+        output->file = open_memstream(&output->text, &output->size);
+        assert(output->file);
+}
+
+/* Escaping a harmless line changes nothing. */
+static void close_output(struct output *output, void (*check_line)(const char *line))
+{
+        fclose(output->file);
+
+        CLEANUP(freep) char *text = output->text;
+        CLEANUP(freep) char *escaped = malloc(output->size + 1);
+        assert(escaped && strlen(text) == output->size);
+        for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
+                assert(strcmp(pmud_text_escape(line, escaped, output->size + 1), line) == 0);
+                if (check_line && line[0])
+                        check_line(line);
+        }
+}
+
+static void check_json(const char *line)
+{
+        json_object *value = json_tokener_parse(line);
+
+        assert(value);
+        json_object_put(value);
+}
+
+static void check_sample(const char *line)
+{
+        const char *value = strrchr(line, ' ');
+
+        assert(line[0] == '#' ||
+               (strncmp(line, "pmud_", 5) == 0 && value && value[1] >= '0' && value[1] <= '9'));
+}
+
+static void write_explanations(const struct report *report, const struct choices *choices, bool json)
+{
+        struct explanation_style style = { choices->width, choices->flags & 1, choices->flags & 2 };
+        struct output output;
+        FILE *real_stderr = stderr;
+
+        open_output(&output);
+        if (!json)
+                stderr = output.file;
+        explanations_print(report, &style, &(struct options){ .json = json, .out = output.file }, NULL);
+        stderr = real_stderr;
+        close_output(&output, json ? check_json : NULL);
+}
+
+static void write_top(const struct report *report, const struct choices *choices)
+{
+        struct region_choices chosen = { choices->order % N_REGION_ORDERS, choices->flags & 4 };
+        CLEANUP(region_list_clear) struct region_list list = { 0 };
+        CLEANUP(grid_clear) struct grid grid = { 0 };
+        char line[GRID_LINE_SIZE];
+        struct output output;
+
+        open_output(&output);
+        region_grid_fill(&grid, &list, report, &chosen, choices->flags & 1);
+        grid_fit(&grid, choices->width);
+        for (size_t i = 0; i < grid_lines(&grid); i++) {
+                wchar_t wide[GRID_LINE_SIZE];
+
+                fprintf(output.file, "%s\n", grid_line(&grid, i, line));
+                assert(mbstowcs(wide, line, GRID_LINE_SIZE) < GRID_LINE_SIZE &&
+                       wcswidth(wide, GRID_LINE_SIZE) <= choices->width);
+        }
+        close_output(&output, NULL);
+}
+
+static void write_all(struct watcher *watcher, struct series_set *series, const struct choices *choices)
+{
+        CLEANUP(region_report_clear)
+        struct region_report regions = { .merge = choices->flags & 8,
+                                         .explain = true,
+                                         .only_new = choices->flags & 1 };
+        struct output output;
+
+        /* Both would move the same positions on. */
+        if (choices->flags & 16) {
+                open_output(&output);
+                series_write(series, watcher, output.file);
+                close_output(&output, check_sample);
+                return;
+        }
+        region_report_add_all(&regions, watcher);
+        write_explanations(&regions.report, choices, false);
+        write_explanations(&regions.report, choices, true);
+        write_top(&regions.report, choices);
+}
+
+/* Each word of a page can be reached, and the few that matter most are easy to. */
+static void apply(const struct page *page, const struct edit *edit)
+{
+        size_t n = page->n_counters;
+        uint64_t *words = (uint64_t *)page->head, values[PMUD_MAX_EVENTS];
+        struct pmud_slow_span *span = pmud_slow_span_at(page->slow, n, edit->place % PMUD_KEPT_SPANS);
+        struct pmud_cause_total *total = pmud_cause_total_at(page->slow, n, edit->field % PMUD_CAUSES);
+
+        switch (edit->kind / 2 % 8) {
+        case 0:
+                words[(edit->place << 8 | edit->field) % (page->size / sizeof(*words))] = edit->value;
+                break;
+        case 1:
+                for (size_t i = 0; i < n; i++)
+                        values[i] = edit->value >> (i * edit->field % 64);
+                page_record(page, edit->place, values);
+                break;
+        case 2:
+                ((uint64_t *)page->slow)[edit->field % (sizeof(*page->slow) / sizeof(*words))] = edit->value;
+                break;
+        case 3:
+                total->count += edit->place;
+                ((uint64_t *)total)[edit->place % (pmud_cause_total_size(n) / sizeof(*words))] = edit->value;
+                break;
+        case 4:
+                /* So many spans at once that a merge must choose among them. */
+                for (unsigned i = 0; i <= edit->place % PMUD_KEPT_SPANS; i++) {
+                        span = pmud_slow_span_at(page->slow, n, i);
+                        *span = (struct pmud_slow_span){ edit->value << i, edit->value,
+                                                         .flags = edit->kind / 16 | 1, edit->field % 16,
+                                                         edit->field / 16 };
+                        *(uint64_t *)(span + 1) = edit->value + i;
+                }
+                break;
+        default:
+                ((uint64_t *)span)[edit->field % (pmud_slow_span_size(n) / sizeof(*words))] = edit->value;
+                break;
+        }
+}
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+        if (!setlocale(LC_CTYPE, "C.UTF-8"))
+                abort();
+        return 0;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+        CLEANUP(watcher_clear) struct watcher watcher = { 0 };
+        CLEANUP(series_clear) struct series_set series = { 0 };
+        struct choices choices;
+        struct page pages[2];
+        struct edit edit;
+        unsigned reports = 1;
+
+        if (size < sizeof(choices))
+                return 0;
+        memcpy(&choices, data, sizeof(choices));
+        choices.name[sizeof(choices.name) - 1] = '\0';
+        series.is_only_scrape = choices.flags & 32;
+        for (size_t i = 0; i < ARRAY_SIZE(pages); i++) {
+                pages[i] = page_add(&watcher, choices.name, choices.name,
+                                    choices.counters[i] % (2 * PAGE_NAMED_AGAIN) ?: PAGE_TICKS, true);
+                pages[i].slow->kept = 1;
+        }
+
+        for (size_t at = sizeof(choices); at + sizeof(edit) <= size; at += sizeof(edit)) {
+                memcpy(&edit, data + at, sizeof(edit));
+                apply(&pages[edit.kind % 2], &edit);
+                if (edit.kind >= 0xf0 && reports++ < MAX_REPORTS)
+                        write_all(&watcher, &series, &choices);
+        }
+        pages[0].region->ended = watcher.any_ended = choices.flags & 64;
+        write_all(&watcher, &series, &choices);
+
+        for (size_t i = 0; i < ARRAY_SIZE(pages); i++)
+                page_unmap(&pages[i]);
+        return 0;
+}

@@ -1,0 +1,280 @@
+/* Explanations, from pages with known contents to their text and JSON. */
+#include "client/pmuctl/output/explanations.h"
+#include "client/pmuctl/output/series.h"
+#include "client/report/regions.h"
+#include "tests/harness/harness.h"
+#include "tests/report/pages.h"
+
+#define VALUES(...) ((const uint64_t[PMUD_MAX_EVENTS]){ __VA_ARGS__ })
+#define BASICS (PAGE_TICKS | PAGE_TASK_CLOCK | PAGE_SWITCHES | PAGE_FAULTS)
+#define AUTO (BASICS | PAGE_INTERRUPTS | PAGE_CYCLES | PAGE_INSTRUCTIONS)
+
+/* Each case is a process of its own. */
+static struct watcher watcher;
+static struct region_report regions = { .merge = true, .by_service = true, .explain = true };
+static char *output;
+
+static struct page add_thread(unsigned counters, uint64_t count, const uint64_t *typical)
+{
+        struct page page = page_add(&watcher, "request", NULL, counters, true);
+
+        page_record(&page, count, typical);
+        page.slow->kept = 1;
+        memcpy(page.slow->typical, typical, sizeof(page.slow->typical));
+        return page;
+}
+
+/* Records so many slow spans, and keeps one of them in that place. Its tag is 1,000 more than the place. */
+static struct pmud_slow_span *add_slow(const struct page *page, unsigned place, enum pmud_cause cause,
+                                       uint64_t count, const uint64_t *values)
+{
+        struct pmud_cause_total *total = pmud_cause_total_at(page->slow, page->n_counters, cause);
+        struct pmud_slow_span *span = pmud_slow_span_at(page->slow, page->n_counters, place);
+
+        page_record(page, count, values);
+        total->count += count;
+        total->excess += count * (values[0] - page->slow->typical[0]);
+        for (size_t i = 0; i < page->n_counters; i++)
+                ((uint64_t *)(total + 1))[i] += count * values[i];
+        *span = (struct pmud_slow_span){ .time_ns = clock_ns(CLOCK_REALTIME),
+                                         .tag = 1000 + place,
+                                         .flags = PMUD_SPAN_USED | PMUD_SPAN_TAGGED,
+                                         .cause = cause };
+        memcpy(span + 1, values, page->n_counters * sizeof(*values));
+        return span;
+}
+
+static FILE *open_output(void)
+{
+        static size_t size;
+
+        free(take_pointer(&output));
+        return open_memstream(&output, &size);
+}
+
+/* Makes the next report, and returns it as text with its folded lines joined, or as JSON. */
+static const char *explain(bool json)
+{
+        struct options options = { .json = json, .out = open_output() };
+        struct explanation_style style = { .is_window = regions.only_new };
+
+        check_equal(region_report_add_all(&regions, &watcher), 0);
+        check_equal(explanations_print(&regions.report, &style, &options, NULL), 0);
+        region_report_clear(&regions);
+        fclose(options.out);
+        for (char *advice = strstr(output, "What to try"), *fold;
+             advice && (fold = strstr(advice, "\n    "));)
+                memmove(fold, fold + 4, strlen(fold + 4) + 1);
+        return output;
+}
+
+static void check_lacks(const char *text, const char *part)
+{
+        check_text(strstr(text, part) ?: "", "");
+}
+
+static void threads_are_merged_by_cause(void)
+{
+        struct page first = add_thread(BASICS, 6000, VALUES(11000, 22000));
+        struct page second = add_thread(BASICS, 4000, VALUES(11000, 22000));
+
+        add_slow(&first, 0, PMUD_CAUSE_PREEMPTED, 20, VALUES(1511000, 22000, 1));
+        add_slow(&second, 1, PMUD_CAUSE_PREEMPTED, 10, VALUES(3011000, 22000, 1))->tid = 7;
+        add_slow(&second, 2, PMUD_CAUSE_PAGE_FAULTS, 6, VALUES(2511000, 5022000, 0, 240))->second_cause =
+                PMUD_CAUSE_BLOCKED;
+        first.head->dropped = 3;
+
+        explain(false);
+        check_contains(output, "\nrequest: 10,036 spans, p50 22.0 us, p99.9 ");
+        check_contains(output, ". Of the time lost in the 36 slowest:\n"
+                               "  80%  preempted    30 spans, off the CPU for 4.00 ms each\n"
+                               "  20%  page-faults   6 spans, 240 faults each (typical: 0)\n"
+                               "  In all that is 150 ms, or 40% of the region's time.\n"
+                               "  3 spans were dropped");
+        check_contains(output, "Pin it to a CPU");
+        check_contains(output, "Look at the span tagged 1002.");
+        check_contains(output, " 1002  page-faults + blocked  5.02 ms  5.02 ms         0     240\n");
+
+        explain(true);
+        check_contains(
+                output,
+                "\"slow\":36,\"excess\":150000000,\"finding\":\"uneven\",\"leading_cause\":\"preempted\"");
+        check_contains(output, "{\"cause\":\"preempted\",\"count\":30,\"excess\":120000000,");
+        check_contains(output,
+                       "\"pid\":100,\"tid\":7,\"tag\":1001,\"cause\":\"preempted\",\"second_cause\":null");
+        check_contains(output, "\"pid\":100,\"tid\":101,\"tag\":1002,\"cause\":\"page-faults\"");
+        check_contains(
+                output,
+                "{\"ticks\":5022000,\"task-clock\":5022000,\"context-switches\":0,\"page-faults\":240}");
+}
+
+static void a_counter_that_a_thread_lacks_is_not_0(void)
+{
+        struct page with = add_thread(PAGE_TICKS | PAGE_TASK_CLOCK | PAGE_FAULTS, 100, VALUES(10, 20, 2));
+        struct page without = add_thread(PAGE_TICKS | PAGE_INTERRUPTS | PAGE_TASK_CLOCK, 100, VALUES(10, 20));
+
+        add_slow(&with, 0, PMUD_CAUSE_ON_CPU, 1, VALUES(500, 1000, 4));
+        add_slow(&without, 0, PMUD_CAUSE_ON_CPU, 1, VALUES(400, 800, 1));
+        explain(true);
+        check_contains(
+                output,
+                "\"values\":{\"ticks\":1000,\"task-clock\":1000,\"page-faults\":4,\"interrupts\":null}");
+        check_contains(output,
+                       "\"values\":{\"ticks\":800,\"task-clock\":800,\"page-faults\":null,\"interrupts\":1}");
+        check_contains(output,
+                       "\"mean\":{\"ticks\":900,\"task-clock\":900,\"page-faults\":4,\"interrupts\":1}");
+}
+
+static void an_even_region_gets_no_confident_cause(void)
+{
+        struct page page = add_thread(BASICS, 100000, VALUES(1000, 2000));
+
+        check_contains(explain(false), "Even: no span stands out");
+
+        add_slow(&page, 0, PMUD_CAUSE_ON_CPU, 1000, VALUES(1300, 2600));
+        check_contains(explain(false), "Even: no span stands out");
+        check_lacks(output, "on-cpu");
+        check_contains(explain(true), "\"finding\":\"even\",\"leading_cause\":null");
+
+        /* One long span matters to a deadline, so it is still shown. */
+        add_slow(&page, 1, PMUD_CAUSE_PREEMPTED, 1, VALUES(401000, 2000, 1));
+        check_contains(explain(false), "Nearly even.");
+        check_contains(output, "0.7% of the region's time. That is little");
+        check_contains(output, "1001  preempted");
+        check_contains(explain(true), "\"finding\":\"nearly-even\",\"leading_cause\":null");
+
+        add_slow(&page, 0, PMUD_CAUSE_ON_CPU, 4000, VALUES(1300, 2600));
+        check_contains(explain(false), "barely slower");
+        check_lacks(output, "What to try");
+
+        add_slow(&page, 1, PMUD_CAUSE_PREEMPTED, 10, VALUES(401000, 2000, 1));
+        check_contains(explain(true), "\"finding\":\"uneven\",\"leading_cause\":\"preempted\"");
+}
+
+static void a_vague_cause_says_what_would_tell_more(void)
+{
+        struct page page = add_thread(PAGE_TICKS, 100, VALUES(10));
+
+        add_slow(&page, 0, PMUD_CAUSE_UNKNOWN, 1, VALUES(900));
+        check_contains(explain(false), "The events task-clock,context-switches,page-faults,");
+
+        watcher_clear(&watcher);
+        page = add_thread(BASICS | PAGE_INTERRUPTS, 100, VALUES(10, 20));
+        add_slow(&page, 0, PMUD_CAUSE_ON_CPU, 1, VALUES(900, 1800));
+        check_contains(explain(false), "Counting cycles,instructions would tell more");
+
+        watcher_clear(&watcher);
+        page = add_thread(AUTO, 100, VALUES(10, 20, 0, 0, 0, 50, 50));
+        add_slow(&page, 0, PMUD_CAUSE_STALLS, 1, VALUES(900, 1800, 0, 0, 0, 4500, 50));
+        check_contains(explain(false), "count more: -e auto,cache-misses");
+}
+
+static void stalls_name_the_counter_that_rose_most(void)
+{
+        struct page page = add_thread(AUTO | PAGE_CACHE_MISSES | PAGE_BRANCH_MISSES, 100,
+                                      VALUES(10, 20, 0, 0, 0, 50, 50, 500, 3));
+
+        add_slow(&page, 0, PMUD_CAUSE_STALLS, 2, VALUES(900, 1800, 0, 0, 0, 4500, 50, 1000, 30));
+        check_contains(explain(false), "4,500 cycles each (typical: 50); 30 branch-misses each (typical: 3)");
+        check_contains(explain(true), "\"most_risen\":\"branch-misses\"");
+}
+
+static void a_program_that_keeps_none_is_shown_without(void)
+{
+        struct page old_library = page_add(&watcher, "request", NULL, BASICS, false);
+        struct page old_headers = page_add(&watcher, "request", NULL, BASICS, true);
+
+        page_record(&old_library, 30, VALUES(10, 20));
+        page_record(&old_headers, 12, VALUES(10, 20));
+        check_contains(explain(false), "42 spans were from code that keeps no slow spans");
+        check_contains(explain(true), "\"slow\":null,\"excess\":null,\"finding\":\"not-kept\"");
+
+        /* Nor does a thread that died in mid-write pass for an even one. */
+        add_thread(BASICS, 50, VALUES(10, 20)).slow->sequence = 1;
+        check_contains(explain(false), "50 spans were from a thread whose slow spans could not be read");
+        check_lacks(output, "Even");
+}
+
+static void start_up_does_not_hide_today(void)
+{
+        for (unsigned thread = 0; thread < 5; thread++) {
+                struct page page = add_thread(BASICS, 1000, VALUES(10, 20));
+
+                for (unsigned i = 0; i < PMUD_WORST_SPANS; i++)
+                        add_slow(&page, i, PMUD_CAUSE_PAGE_FAULTS, 1, VALUES(90000 + i, 0, 0, 9))->time_ns -=
+                                2 * RECENT_NS;
+                if (thread == 0)
+                        add_slow(&page, 20, PMUD_CAUSE_BLOCKED, 1, VALUES(500, 20, 1));
+        }
+        check_contains(strstr(explain(false), "of the last minute:") ?: output, "1020  blocked");
+        check_contains(explain(true),
+                       "\"tag\":1020,\"cause\":\"blocked\",\"second_cause\":null,\"recent\":true");
+}
+
+static void a_window_has_each_slow_span_once(void)
+{
+        struct page page = add_thread(BASICS, 9, VALUES(10, 20));
+
+        regions.only_new = true;
+        add_slow(&page, 0, PMUD_CAUSE_ON_CPU, 1, VALUES(900, 20));
+        check_contains(explain(true), "\"slow\":0,\"excess\":0,\"finding\":\"too-few\"");
+
+        /* The library judges a region's first spans anew. */
+        memset(pmud_cause_total_at(page.slow, 4, PMUD_CAUSE_ON_CPU), 0, pmud_cause_total_size(4));
+        add_slow(&page, 0, PMUD_CAUSE_BLOCKED, 1, VALUES(900, 20));
+        page_record(&page, 100, VALUES(10, 20));
+        check_contains(explain(true), "\"slow\":1,\"excess\":1780,");
+        check_contains(output, "\"tag\":1000");
+        check_contains(explain(true), "\"causes\":[],\"worst\":[]");
+
+        add_slow(&page, 1, PMUD_CAUSE_BLOCKED, 2, VALUES(510, 20));
+        check_contains(explain(true), "\"slow\":2,\"excess\":2000,");
+        check_contains(output, "\"tag\":1001");
+        check_lacks(output, "\"tag\":1000");
+
+        page.head->clears += 2;
+        check_contains(explain(true), "\"slow\":3,");
+}
+
+static void services_are_kept_apart(void)
+{
+        static struct series_set series;
+
+        for (unsigned i = 1; i <= 2; i++) {
+                struct page page =
+                        page_add(&watcher, "rx", i == 1 ? "a.service" : "b.service", PAGE_TICKS, true);
+
+                page.slow->kept = 1;
+                page_record(&page, 100, VALUES(0));
+                add_slow(&page, 0, PMUD_CAUSE_UNKNOWN, i, VALUES(50));
+        }
+        check_contains(explain(false), ", a.service)\nrx: 101 spans");
+        check_contains(output, ", b.service)\nrx: 102 spans");
+
+        for (unsigned scrape = 0; scrape < 2; scrape++) {
+                FILE *out = open_output();
+
+                series_write(&series, &watcher, out);
+                fclose(out);
+                check_contains(output, "\npmud_region_slow_excess_total{service=\"b.service\",user=");
+                check_contains(output, "cause=\"unknown\"} 100\n");
+                check_contains(output, "cause=\"unknown\"} 200\n");
+        }
+}
+
+int main(int argc, char **argv)
+{
+        static const struct test_case cases[] = {
+                UNIT_CASE(threads_are_merged_by_cause),
+                UNIT_CASE(a_counter_that_a_thread_lacks_is_not_0),
+                UNIT_CASE(an_even_region_gets_no_confident_cause),
+                UNIT_CASE(a_vague_cause_says_what_would_tell_more),
+                UNIT_CASE(stalls_name_the_counter_that_rose_most),
+                UNIT_CASE(a_program_that_keeps_none_is_shown_without),
+                UNIT_CASE(start_up_does_not_hide_today),
+                UNIT_CASE(a_window_has_each_slow_span_once),
+                UNIT_CASE(services_are_kept_apart),
+        };
+
+        return run_cases(argc, argv, cases, ARRAY_SIZE(cases));
+}

@@ -1,0 +1,94 @@
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+
+#include "base/array.h"
+#include "tests/report/pages.h"
+
+static const struct {
+        const char *name, *pmu, *unit;
+        uint32_t type;
+        uint64_t config;
+        bool kernel;
+} kinds[] = {
+        { "ticks", NULL, "ns" },
+        { "task-clock", "software", "ns", PERF_TYPE_SOFTWARE, PERF_COUNT_SW_TASK_CLOCK },
+        { "context-switches", "software", "", PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CONTEXT_SWITCHES },
+        { "page-faults", "software", "", PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS },
+        { "interrupts", "tracepoint", "", PERF_TYPE_TRACEPOINT, 0 },
+        { "cycles", "cpu", "", PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES },
+        { "instructions", "cpu", "", PERF_TYPE_HARDWARE, PERF_COUNT_HW_INSTRUCTIONS },
+        { "cache-misses", "cpu", "", PERF_TYPE_HARDWARE, PERF_COUNT_HW_CACHE_MISSES },
+        { "branch-misses", "cpu", "", PERF_TYPE_HARDWARE, PERF_COUNT_HW_BRANCH_MISSES },
+        { NULL, "cpu", "", PERF_TYPE_RAW, 1 },
+        { NULL, "cpu", "", PERF_TYPE_RAW, 1, true },
+        { NULL, "cpu", "", PERF_TYPE_RAW, 2, true },
+};
+
+static Pmud__Wire__Event describe(size_t kind, const char *name)
+{
+        Pmud__Wire__Event event = PMUD__WIRE__EVENT__INIT;
+
+        event.name = (char *)(kinds[kind].name ?: name);
+        event.pmu = (char *)kinds[kind].pmu;
+        event.unit = (char *)kinds[kind].unit;
+        event.scale = kinds[kind].pmu ? 1 : 2;
+        event.has_config1 = event.has_generic = true;
+        event.type = kinds[kind].type;
+        event.config = kinds[kind].config;
+        event.generic = event.type == PERF_TYPE_RAW ? 0 : GENERIC_ID(event.type, event.config);
+        event.kernel = kinds[kind].kernel;
+        event.user = !event.kernel;
+        return event;
+}
+
+struct page page_add(struct watcher *watcher, const char *name, const char *service, unsigned counters,
+                     bool slow_spans)
+{
+        Pmud__Wire__Event events[ARRAY_SIZE(kinds)], *pointers[ARRAY_SIZE(kinds)];
+        Pmud__Wire__Region description = PMUD__WIRE__REGION__INIT;
+        CLEANUP(closep) int fd = memfd_create("page", MFD_ALLOW_SEALING);
+        struct page page = { 0 };
+
+        for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
+                if (counters & 1U << i) {
+                        events[i] = describe(i, name);
+                        pointers[page.n_counters++] = &events[i];
+                }
+        description.id = ++watcher->greatest_id;
+        description.pid = 100;
+        description.tid = 100 + (uint32_t)watcher->n_regions;
+        description.label = "app";
+        description.name = (char *)name;
+        description.service = (char *)service;
+        description.events = pointers;
+        description.n_events = page.n_counters;
+        description.slow_spans = slow_spans;
+
+        page.size = pmud_region_size(page.n_counters, slow_spans);
+        if (ftruncate(fd, (off_t)page.size) < 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) < 0 ||
+            (page.head = mmap(NULL, page.size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)) == MAP_FAILED ||
+            region_new(&page.region, &description, fd) < 0 || !APPEND(watcher->regions, watcher->n_regions))
+                abort();
+        watcher->regions[watcher->n_regions - 1] = page.region;
+        page.slow = slow_spans ? pmud_slow_page_of(page.head, page.n_counters) : NULL;
+        return page;
+}
+
+void page_unmap(struct page *page)
+{
+        munmap(page->head, page->size);
+}
+
+void page_record(const struct page *page, uint64_t count, const uint64_t *values)
+{
+        struct pmud_region_counter *counters = (struct pmud_region_counter *)(page->head + 1);
+
+        for (size_t i = 0; i < page->n_counters; i++) {
+                counters[i].min = page->head->count ? MIN(counters[i].min, values[i]) : values[i];
+                counters[i].max = MAX(counters[i].max, values[i]);
+                counters[i].sum += count * values[i];
+                counters[i].buckets[pmud_bucket_of(values[i])] += count;
+        }
+        page->head->count += count;
+}

@@ -1,0 +1,157 @@
+#!/bin/bash
+# pmuctl explain, and what top says of slow spans, with a real daemon and library.
+#
+# A loaded machine preempts any span, so no case needs a planted cause to be the only one, or the leading one.
+
+# shellcheck source=tests/system/spans.sh
+. "$(dirname "$0")/spans.sh"
+
+start() {
+        need_level 2
+        start_daemon
+}
+
+# Time off the CPU is told apart only where the kernel's records of switches may be had.
+start_with_switches() {
+        need_level 1
+        start_daemon
+}
+
+test_a_command_is_explained() {
+        start_with_switches
+        expect 0 pmuctl explain --json -- spans auto app request +10:spin:0 1:sleep:300000 2:spin:0 nap
+        rows_have label region count slow causes worst typical finding
+        json '.[0] | .label == "app" and .region == "request" and .count == 14 and .threads == 2 and
+              .slow == (.causes | map(.count) | add)'
+        expect 0 pmuctl explain --json -- spans auto app request 10:spin:0 1:sleep:300000 2:spin:0
+        json ".[0].worst[] | select(.tag == 11) | .blocked_ns + .preempted_ns >= 2.9e8 and .tid == .pid and
+              .values.ticks >= 2.9e8 and .values[\"context-switches\"] >= 1 and
+              (.time_ns / 1e9 - $EPOCHSECONDS | fabs) < 3600"
+        expect 137 pmuctl explain -- spans auto app request 10:spin:0 1:sleep:300000 crash
+        matches "$err" '^request: 11 spans, p50 .* Of the time lost in the'
+        matches "$err" '^ +[0-9:. -]+ [0-9]+( spans)? +11 +(blocked|preempted)'
+}
+
+test_a_live_process_is_explained_with_its_ended_threads() {
+        start
+        start_client spans page-faults other rx 5x1 wait
+        start_client spans page-faults,ticks app rx 300x2 2x50 +300x2 more=1 drop wait
+        expect 0 pmuctl explain --json --pid "$client" rx
+        json 'map([.count, .dropped, .slow, .excess, .typical["page-faults"], (.worst | map(.values["page-faults"]))]) ==
+              [[602, 1, 2, 96, 2, [50, 50]]]'
+        expect 0 pmuctl explain
+        matches "$out" "^== app \(pid $client, "
+        matches "$out" '^r0: 10 spans.* Even: '
+        matches "$out" '^  1 span was dropped'
+        expect 1 pmuctl explain tx
+        matches "$err" 'no region is named "tx"; choose among r0, rx'
+        pmuctl regions --reset
+        expect 0 pmuctl explain --json rx
+        json 'map([.count, .slow, .worst]) | unique == [[0, 0, []]]'
+}
+
+slow_in_windows() {
+        [[ $(jq -s 'map(.slow) | add' windows 2> /dev/null) == "$1" ]]
+}
+
+test_windows_hold_each_slow_span_once() {
+        start
+        start_client spans page-faults app rx 900x2 1x90 wait 2x50 wait reset 300x2 1x70 wait
+        background pmuctl explain --json -i 20 > windows
+        soon slow_in_windows 0
+        resume_client
+        soon slow_in_windows 2
+        resume_client
+        soon slow_in_windows 3
+        out=$(< windows)
+        json -s 'map(.worst[].values["page-faults"]) == [50, 50, 70] and (map(.excess) | add) == 164'
+        expect 0 pmuctl explain -i 1 -n 2
+        [[ $(grep -c '^rx: no spans in this window' <<< "$out") == 2 ]]
+}
+
+test_a_command_gets_its_events_its_socket_and_patience() {
+        local verb socket=$PMUD_SOCKET
+        start
+        for verb in explain regions; do
+                PMUD_SOCKET=/absent expect 0 pmuctl "$verb" --socket socket -e ticks,page-faults -- \
+                        printenv PMUD_EVENTS PMUD_SOCKET PMUD_TIMEOUT_MS
+                [[ $out == ticks,page-faults$'\n'$(realpath "$socket")$'\n'2000 ]] || fail "$out"
+                matches "$err" 'opened no region; .*PMUD_SCOPE.*pmuctl check --pid'
+                PMUD_TIMEOUT_MS=5 PMUD_EVENTS=own expect 0 pmuctl "$verb" -- printenv PMUD_EVENTS PMUD_TIMEOUT_MS
+                [[ $out == own$'\n'5 ]]
+                expect 2 pmuctl "$verb" -e page-fautls -- touch ran
+                matches "$err" 'did you mean page-faults'
+                [[ ! -e ran ]]
+                expect 2 pmuctl "$verb" -e ticks
+        done
+}
+
+test_no_such_process_is_an_error() {
+        local words
+        expect 3 pmuctl explain
+        start
+        for words in explain regions 'regions --reset' 'explain -i 1'; do
+                # shellcheck disable=SC2086
+                expect 1 pmuctl $words -p 2147483647
+                matches "$err" 'no process 2147483647; '
+        done
+        expect 0 pmuctl explain -p $$
+        matches "$err" "pmuctl check --pid $$"
+}
+
+test_names_and_noise_stay_text() {
+        start
+        start_client spans page-faults "$NASTY" "$NASTY" name=$'\e[31m\xff' 300x1 1x50 wait
+        start_client spans page-faults,ticks bad rx scribble
+        for words in explain 'explain --json' 'explain -i 1 -n 50' top; do
+                # shellcheck disable=SC2086
+                expect 0 timeout 60 pmuctl $words
+                is_harmless "$out"
+                matches "$out" 'a\\?"b\\(x0a|n)c'
+        done
+        matches "$out" ' \\x1b\[31m\\xff '
+}
+
+# rows_are REGEX: the regions' rows on the screen, joined by semicolons.
+rows_are() {
+        screen_shows '^handle' && [[ $(grep '^handle' <<< "$out" | tr -s ' \n' ' ;') =~ ^$1$ ]]
+}
+
+test_top_tells_causes_and_threads_apart() {
+        local first
+        start
+        start_client spans page-faults a-label-of-some-length handle_the_request_read name=even 1200x3 wait
+        first=$client
+        start_client spans page-faults a-label-of-some-length handle_the_request_read name=spiky 1200x2 3x90 wait
+        start_client spans page-faults,ticks b-label-of-some-length handle_the_request_write 2000x1 wait
+        terminal new-session -d -x 170 -y 30 'pmuctl top -i 50'
+        terminal display-message -p '#{pid}' >> started
+        soon screen_shows 'q quit'
+        terminal send-keys a
+        soon screen_shows "handle_the_request_read +$first +even +page-faults .* 3 +even "
+        matches "$out" ' spiky +page-faults .* 90 +unknown '
+
+        terminal resize-window -x 80 -y 30
+        soon screen_shows '^REGION +TID .* P99\.9 +MAX +CAUSE$'
+        terminal resize-window -x 50 -y 30
+        soon rows_are "h[^ ]+read $first page-faults [^;]*;h[^ ]+read [0-9]+ page-faults [^;]*;(h[^ ]+rite $client [^;]*;){2}"
+
+        terminal resize-window -x 80 -y 30
+        terminal send-keys e s
+        soon rows_are "[^;]* unknown;[^;]* $first [^;]*;[^;]*write [^;]*;"
+        terminal send-keys s s s
+        soon rows_are "[^;]*write [^;]*;[^;]* unknown;[^;]* $first [^;]*;"
+        matches "$out" 's by spans'
+
+        terminal send-keys Down Enter
+        soon screen_shows '^handle_the_request_read: 1,203 spans'
+        matches "$out" '^ +[0-9:. -]+ [0-9]+ spiky +unknown +90$'
+        terminal send-keys Enter / S P q BSpace I Enter
+        soon rows_are '[^;]* unknown;'
+        terminal send-keys Escape
+        soon rows_are '([^;]*;){3}'
+        terminal send-keys q
+        soon terminal_is_closed
+}
+
+run_cases "$@"
