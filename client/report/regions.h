@@ -8,9 +8,10 @@
 /* Zero it and set the choices. */
 struct region_report {
         bool merge;
-        bool by_service; /* a merge keeps services and containers apart */
-        bool explain;    /* the rows of first counters get explanations */
-        bool only_new;   /* each reading of a region adds only the spans since the one before */
+        bool by_service;  /* a merge keeps services and containers apart */
+        bool explain;     /* the rows of first counters get explanations */
+        const char *name; /* only the regions of this name; NULL for all */
+        bool only_new;    /* each reading of a region adds only the spans since the one before */
         const struct metric_list *metrics; /* each region gets a row for each; may be NULL */
 
         struct report report;

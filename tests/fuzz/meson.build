@@ -8,6 +8,7 @@ fuzz_targets = {
   'config': { 'dependencies': config_dep, 'wraps': ['getgrnam', 'getpwnam'] },
   'events': { 'dependencies': names_fuzz_dep },
   'formula': { 'dependencies': events_dep },
+  'pages': { 'dependencies': pages_dep },
   'reply': {
     'dependencies': script_dep,
     'wraps': ['connect', 'ioctl', 'poll'],
