@@ -57,6 +57,8 @@ int catalog_metrics(struct catalog *catalog, const char *text, const struct metr
 /* Adds every metric that is defined for this machine. */
 int catalog_all_metrics(struct catalog *catalog, const struct metric_request *request,
                         struct metric_list *list, struct pmud_error *error);
+/* The metrics after it move up. */
+void metric_list_remove(struct metric_list *list, size_t index);
 void metric_list_clear(struct metric_list *list);
 
 /* `inputs` has a value for each of the metric's, or NAN. The result is in the metric's unit, or NAN. */

@@ -288,6 +288,14 @@ int catalog_all_metrics(struct catalog *catalog, const struct metric_request *re
         return r;
 }
 
+void metric_list_remove(struct metric_list *list, size_t index)
+{
+        metric_clear(&list->metrics[index]);
+        list->count--;
+        memmove(&list->metrics[index], &list->metrics[index + 1],
+                (list->count - index) * sizeof(struct metric));
+}
+
 void metric_list_clear(struct metric_list *list)
 {
         while (list->count > 0)

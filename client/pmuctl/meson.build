@@ -7,6 +7,7 @@ pmuctl_sources = files(
   'interval.c',
   'main.c',
   'metric_choice.c',
+  'metric_monitor.c',
   'options.c',
   'output/capacity.c',
   'output/advice.c',

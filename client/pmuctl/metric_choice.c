@@ -11,10 +11,10 @@ int metric_choice_open(struct metric_choice *choice, const struct options *optio
         if (!options->metrics)
                 return 0;
 
-        const struct metric_request request = { target,
-                                                pmud_arch_has_ticks() ? (double)pmud_ticks_hz() : NAN };
+        choice->request =
+                (struct metric_request){ target, pmud_arch_has_ticks() ? (double)pmud_ticks_hz() : NAN };
         return inspection_open(&choice->inspection, options, error)
-                       ?: catalog_metrics(choice->inspection.catalog, options->metrics, &request,
+                       ?: catalog_metrics(choice->inspection.catalog, options->metrics, &choice->request,
                                           &choice->list, error);
 }
 

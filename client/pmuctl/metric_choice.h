@@ -8,6 +8,7 @@
 /* It starts as zeros, and without -M its list stays empty. */
 struct metric_choice {
         struct inspection inspection;
+        struct metric_request request;
         struct metric_list list;
 };
 

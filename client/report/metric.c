@@ -76,21 +76,25 @@ static size_t find_input(const struct event *input, struct row *const *rows, siz
 {
         size_t at = 0;
 
-        while (at < n && !(rows[at] && counts_input(&rows[at]->counter, input)))
+        while (at < n && !counts_input(&rows[at]->counter, input))
                 at++;
         return at;
 }
 
-void metric_row_add(struct metric_row *metric, struct row *const *rows, const double *values, size_t n)
+void metric_row_add(struct metric_row *metric, const struct named_counter *counters, const double *sums,
+                    size_t n)
 {
         for (size_t i = 0; i < metric->metric->n_inputs; i++) {
                 const struct event *input = &metric->metric->inputs[i];
-                size_t at = find_input(input, rows, n);
+                size_t at = 0;
 
-                if (at < n && input->kind == EVENT_TICKS)
-                        add_input(metric, i, true, values[at] * rows[at]->counter.scale);
+                while (at < n && !counts_input(&counters[at], input))
+                        at++;
+                if (at == n)
+                        add_input(metric, i, false, NAN);
                 else
-                        add_input(metric, i, at < n, at < n ? values[at] : NAN);
+                        add_input(metric, i, true,
+                                  sums[at] * (input->kind == EVENT_TICKS ? counters[at].scale : 1));
         }
 }
 

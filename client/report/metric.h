@@ -12,11 +12,9 @@
 struct metric_row *report_add_metric(struct report *report, const struct target *target,
                                      const struct metric_list *list, size_t place);
 
-/*
- * Adds what `n` rows counted over one stretch of one target. A row may be NULL, and a value is NAN where it
- * does not cover the whole stretch. Of several rows for one input, the first holds.
- */
-void metric_row_add(struct metric_row *metric, struct row *const *rows, const double *values, size_t n);
+/* Adds what a region's `n` counters came to in some spans. Of several for one input, the first holds. */
+void metric_row_add(struct metric_row *metric, const struct named_counter *counters, const double *sums,
+                    size_t n);
 
 /* Each adds a row for every metric, to a report that has all its counts. 0 or -ENOMEM. */
 int report_add_command_metrics(struct report *report, const struct metric_list *list);

@@ -1,3 +1,4 @@
+#include <math.h>
 #include <search.h>
 #include <sys/param.h>
 
@@ -43,23 +44,44 @@ static int compare_metrics_for_display(const void *left, const void *right)
         return compare_metrics(*(struct metric_row *const *)left, *(struct metric_row *const *)right);
 }
 
-/* `rows` are those of one region, and `sums` what it adds to them in so many spans. */
-static int add_metrics(struct region_report *regions, struct row *const *rows, const double *sums, size_t n,
-                       uint64_t spans)
+static struct target row_target(const struct region_report *regions, const struct region *region)
 {
-        for (size_t place = 0; regions->metrics && n > 0 && place < regions->metrics->count; place++) {
-                struct metric_row key = { rows[0]->target, .place = (unsigned)place };
-                struct metric_row **found = tfind(&key, &regions->metric_index, compare_metrics);
-                struct metric_row *row =
-                        found ? *found
-                              : report_add_metric(&regions->report, &key.target, regions->metrics, place);
+        struct target target = region->target;
 
+        if (regions->merge)
+                target.region_id = target.tid = 0;
+        if (regions->merge && !regions->by_service)
+                target.runs_in = (struct cgroup_names){ 0 };
+        return target;
+}
+
+int region_report_add_metrics(struct region_report *regions, const struct region *region,
+                              const struct span_sums *read)
+{
+        double sums[PMUD_MAX_EVENTS];
+        uint64_t spans = read->counts[0];
+
+        if (!regions->metrics || regions->metrics->count == 0)
+                return 0;
+        /* A running thread adds spans between two readings, so all sums are scaled to one count. */
+        for (unsigned i = 0; i < region->n_counters; i++) {
+                sums[i] = read->is_read[i] ? read->means[i] * (double)read->counts[0] : NAN;
+                spans = read->is_read[i] && read->counts[i] == 0 ? 0 : spans;
+        }
+        for (size_t place = 0; place < regions->metrics->count; place++) {
+                struct metric_row key = { row_target(regions, region), .place = (unsigned)place };
+                struct metric_row **found = tfind(&key, &regions->metric_index, compare_metrics), *row;
+
+                if (!found && regions->max_metrics && regions->report.n_metrics == regions->max_metrics)
+                        return -ENOSPC;
+                row = found ? *found
+                            : report_add_metric(&regions->report, &key.target, regions->metrics, place);
                 if (!row || !tsearch(row, &regions->metric_index, compare_metrics))
                         return -ENOMEM;
                 if (row->target.pid != key.target.pid)
                         row->target.pid = 0;
                 if (spans > 0)
-                        metric_row_add(row, rows, sums, n);
+                        metric_row_add(row, region->counters, sums, region->n_counters);
                 row->spans += spans;
         }
         return 0;
@@ -67,13 +89,9 @@ static int add_metrics(struct region_report *regions, struct row *const *rows, c
 
 static struct row *find_row(struct region_report *regions, const struct region *region, unsigned counter)
 {
-        struct row key = { .target = region->target, .counter = region->counters[counter], .place = counter };
-
-        if (regions->merge)
-                key.target.region_id = key.target.tid = 0;
-        if (regions->merge && !regions->by_service)
-                key.target.runs_in = (struct cgroup_names){ 0 };
-
+        struct row key = { .target = row_target(regions, region),
+                           .counter = region->counters[counter],
+                           .place = counter };
         struct row **found = tfind(&key, &regions->index, compare_keys);
         if (found)
                 return *found;
@@ -98,7 +116,7 @@ static int add_region(struct region_report *regions, struct region *region)
         double sums[PMUD_MAX_EVENTS] = { 0 }, count = 0;
         struct pmud_summary spans;
         struct slow_reading slow;
-        bool all_have_spans = true;
+        struct span_sums read = { 0 };
 
         if (regions->name && strcmp(regions->name, region->target.region) != 0)
                 return 0;
@@ -129,10 +147,10 @@ static int add_region(struct region_report *regions, struct region *region)
                 /* A running thread adds spans between two readings, so all sums are scaled to one count. */
                 count = count ?: (double)spans.count;
                 sums[i] = pmud_summary_mean(&spans) * count;
-                all_have_spans &= spans.count > 0;
+                span_sums_set(&read, i, &spans);
         }
         ratios_add(rows, sums, region->n_counters);
-        return add_metrics(regions, rows, sums, region->n_counters, all_have_spans ? (uint64_t)count : 0);
+        return region_report_add_metrics(regions, region, &read);
 }
 
 static int add_regions(struct region_report *regions, struct watcher *watcher, bool live_too)

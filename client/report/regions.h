@@ -13,10 +13,29 @@ struct region_report {
         const char *name; /* only the regions of this name; NULL for all */
         bool only_new;    /* each reading of a region adds only the spans since the one before */
         const struct metric_list *metrics; /* each region gets a row for each; may be NULL */
+        size_t max_metrics;                /* rows of those; 0 is no limit */
 
         struct report report;
         void *index, *metric_index; /* of the rows, for tsearch(3) */
 };
+
+/* What one reading of a region gave for each counter. It starts as zeros. */
+struct span_sums {
+        bool is_read[PMUD_MAX_EVENTS];
+        uint64_t counts[PMUD_MAX_EVENTS];
+        double means[PMUD_MAX_EVENTS];
+};
+
+static inline void span_sums_set(struct span_sums *sums, unsigned counter, const struct pmud_summary *spans)
+{
+        sums->is_read[counter] = true;
+        sums->counts[counter] = spans->count;
+        sums->means[counter] = pmud_summary_mean(spans);
+}
+
+/* Adds only to the metrics' rows, for a caller that reads the regions itself. 0, -ENOSPC or -ENOMEM. */
+int region_report_add_metrics(struct region_report *regions, const struct region *region,
+                              const struct span_sums *read);
 
 /* Adds the regions that have ended, and has the watcher free them. 0 or -ENOMEM. */
 int region_report_add_ended(struct region_report *regions, struct watcher *watcher);

@@ -34,7 +34,7 @@ if ncurses.found()
   system_tests += { 'explain': find_program('explain.sh') }
 endif
 if microhttpd.found() and ncurses.found()
-  system_tests += { 'readers': find_program('readers.sh') }
+  system_tests += { 'metrics': find_program('metrics.sh'), 'readers': find_program('readers.sh') }
 endif
 system_tests += { 'news': executable('news', 'news.c', dependencies: instance_dep) }
 if microhttpd.found()

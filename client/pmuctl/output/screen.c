@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "client/pmuctl/output/format.h"
 #include "client/pmuctl/output/holdings.h"
+#include "client/pmuctl/output/metrics.h"
 #include "client/pmuctl/output/screen.h"
 
 #define MAX_CPU_GROUPS 32
@@ -18,6 +19,11 @@ static const struct grid_column cpu_columns[] = {
 static const struct grid_column rate_columns[] = { { "FEED", true, 0 },
                                                    { "DOMAIN", true, 1 },
                                                    { "RATE", false, 0 } };
+
+static const struct grid_column metric_columns[] = {
+        { "LABEL", true, 3, true },  { "OF", true, 0, true }, { "TID", false, 2 },
+        { "METRIC", true, 0, true }, { "VALUE", false, 0 },   { "NOTE", true, 1 },
+};
 
 static const struct grid_column holding_columns[] = {
         { "ID", false, 3 },   { "KIND", true, 1 },   { "USER", true, 4 },   { "PID", false, 5 },
@@ -105,6 +111,25 @@ static int add_holdings(struct frame *page, void *context, struct pmud_error *er
         return 0;
 }
 
+static void add_metrics(struct grid *grid, const struct report *report)
+{
+        for (size_t i = 0; i < report->n_metrics; i++) {
+                const struct metric_row *row = report->metrics[i];
+                const struct target *target = &row->target;
+                char note[256];
+
+                grid_add(grid, "%s", target->label);
+                if (target->kind == TARGET_REGION || target->domain == ALL_DOMAINS)
+                        grid_add(grid, "%s", target->kind == TARGET_REGION ? target->region : "all");
+                else
+                        grid_add(grid, "%s %d", target_kind_name(target->kind), target->domain);
+                grid_add_unless_0(grid, target->tid);
+                grid_add(grid, "%s", row->metric->name);
+                grid_add(grid, "%s", format_metric(row).text);
+                grid_add(grid, "%s", metric_row_explain(row, note, sizeof(note)));
+        }
+}
+
 static void add_rates(struct view *view, bool sample)
 {
         const struct feed_delta *delta = &view->monitor.delta;
@@ -119,6 +144,8 @@ static void add_rates(struct view *view, bool sample)
                 grid_add(grid, "%s", "");
         }
         feed_delta_report(delta, &report);
+        report_add_feed_metrics(&report, &view->metrics.of_feed.list);
+        add_metrics(&view->grids[GRID_METRICS], &report);
         for (size_t i = 0; i < report.n_rows; i++) {
                 const struct row *row = report.rows[i];
 
@@ -194,6 +221,7 @@ static int fill(struct view *view, bool sample, struct pmud_error *error)
         r = add_daemon(view, error);
         if (r >= 0)
                 add_rates(view, sample);
+        add_metrics(&view->grids[GRID_METRICS], &view->shown);
         return r;
 }
 
@@ -202,15 +230,19 @@ int view_start(struct view *view, const struct options *options, struct pmud_err
         int r;
 
         *view = (struct view){
-                .options = options,
+                .options = &view->metrics.options,
                 .merge = options->merge,
-                .grids = { GRID(cpu_columns), GRID(rate_columns), { 0 }, GRID(holding_columns) },
-                .regions.explain = true,
+                .grids = { GRID(cpu_columns),
+                           GRID(rate_columns),
+                           GRID(metric_columns),
+                           { 0 },
+                           GRID(holding_columns) },
+                .regions = { .explain = true, .metrics = &view->metrics.of_regions },
                 .watcher = { .socket = options->socket, .pid = options->pid, .follow = true },
         };
-        r = watcher_list(&view->watcher, error);
+        r = metric_monitor_open(&view->metrics, options, error) ?: watcher_list(&view->watcher, error);
         if (r >= 0)
-                r = feed_monitor_start(&view->monitor, options, error);
+                r = feed_monitor_start(&view->monitor, view->options, error);
         return r < 0 ? r : fill(view, false, error);
 }
 
@@ -239,4 +271,5 @@ void view_clear(struct view *view)
         watcher_clear(&view->watcher);
         region_report_clear(&view->regions);
         feed_delta_close(&view->monitor.delta);
+        metric_monitor_close(&view->metrics);
 }

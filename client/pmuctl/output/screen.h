@@ -2,12 +2,14 @@
 #pragma once
 
 #include "client/pmuctl/feed_monitor.h"
+#include "client/pmuctl/metric_monitor.h"
 #include "client/pmuctl/output/region_grid.h"
 #include "client/report/regions.h"
 
 enum {
         GRID_CPUS,
         GRID_RATES,
+        GRID_METRICS,
         GRID_REGIONS,
         GRID_HOLDINGS,
         N_GRIDS,
@@ -27,6 +29,7 @@ struct view {
         struct watcher watcher;
         struct region_report regions;
         struct feed_monitor monitor;
+        struct metric_monitor metrics;
         uint64_t interval_began_ns;
 };
 

@@ -216,6 +216,7 @@ static void skip_seen(struct region *region, unsigned counter)
 /* Returns how many of the region's counters were left out. */
 static unsigned add_region(struct series_set *set, struct region *region)
 {
+        struct span_sums read = { 0 };
         struct pmud_summary spans;
         unsigned left_out = 0;
 
@@ -236,15 +237,18 @@ static unsigned add_region(struct series_set *set, struct region *region)
                 }
                 if (i == 0 && !add_slow_spans(set, series, region))
                         left_out++;
-                if (region_read_new(region, i, &spans) == 0)
+                if (region_read_new(region, i, &spans) == 0) {
                         add_spans(series, &spans);
-                else
+                        span_sums_set(&read, i, &spans);
+                } else
                         left_out++;
                 if (region->ended) {
                         set->n_idle += --series->regions == 0;
                         series->used = ++set->clock;
                 }
         }
+        if (set->metrics && read.counts[0] > 0 && region_report_add_metrics(set->metrics, region, &read) < 0)
+                left_out++;
         return left_out;
 }
 

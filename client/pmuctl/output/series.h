@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "client/report/watcher.h"
+#include "client/report/regions.h"
 
 struct series_user {
         uint32_t uid;
@@ -14,7 +14,8 @@ struct series_user {
 
 /* Zero it before its first use. */
 struct series_set {
-        bool is_only_scrape; /* none follows, so causes that may yet change are shown too */
+        bool is_only_scrape;           /* none follows, so causes that may yet change are shown too */
+        struct region_report *metrics; /* also gets what is read from the regions; may be NULL */
         struct series **series;
         size_t n_series;
         void *index;

@@ -1,12 +1,16 @@
 /* pmuctl export: the metrics over HTTP. One thread serves scrapes and follows the daemon's news. */
 #include <inttypes.h>
+#include <math.h>
 #include <microhttpd.h>
 #include <netdb.h>
+#include <search.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "client/pmuctl/feed_monitor.h"
+#include "client/pmuctl/metric_monitor.h"
+#include "client/pmuctl/output/format.h"
 #include "client/pmuctl/output/losses.h"
 #include "client/pmuctl/output/prometheus.h"
 #include "client/pmuctl/output/series.h"
@@ -17,12 +21,16 @@
 #define IDLE_SECONDS 90U
 /* A scrape is refused while slow readers hold this much of earlier ones. */
 #define MAX_UNSENT_BYTES ((size_t)64 << 20)
+/* Users choose their regions' names, and nothing says that a scrape will come. */
+#define MAX_REGION_METRICS 10000
 
 struct exporter {
         const struct options *options;
         struct watcher watcher;
         struct series_set series;
         struct feed_monitor monitor;
+        struct metric_monitor metrics;
+        struct region_report region_metrics; /* since the last scrape */
         size_t unsent_bytes;
         bool down, no_feed; /* what stderr was last told */
         struct losses said;
@@ -89,6 +97,47 @@ static void write_feed_values(FILE *out, const char *name, const struct report *
         }
 }
 
+static char *metric_labels(const struct metric_row *row)
+{
+        const struct target *target = &row->target;
+        const struct cgroup_names *runs_in = &target->runs_in;
+        char domain[16];
+
+        if (target->kind == TARGET_REGION)
+                return prometheus_labels("service", runs_in->service[0] ? runs_in->service : NULL,
+                                         "container", runs_in->container[0] ? runs_in->container : NULL,
+                                         "user", format_user(target->uid).text, "label", target->label,
+                                         "region", target->region, "metric", row->metric->name, "unit",
+                                         row->metric->unit, NULL);
+        snprintf(domain, sizeof(domain), "%d", target->domain);
+        return prometheus_labels("metric", row->metric->name, "unit", row->metric->unit,
+                                 target_kind_name(target->kind),
+                                 target->domain == ALL_DOMAINS ? NULL : domain, NULL);
+}
+
+static int compare_labels(const void *a, const void *b)
+{
+        return strcmp(a, b);
+}
+
+/* A metric that is unavailable has no sample. Two names may be escaped alike, and then the first holds. */
+static void write_metric_rows(FILE *out, const char *name, const char *help, const struct report *report)
+{
+        void *written = NULL;
+
+        if (report->n_metrics > 0)
+                prometheus_family(out, name, "gauge", help);
+        for (size_t i = 0; i < report->n_metrics; i++) {
+                double value = metric_row_value(report->metrics[i]);
+                CLEANUP(freep) char *labels = isnan(value) ? NULL : metric_labels(report->metrics[i]);
+                char **kept = labels ? tsearch(labels, &written, compare_labels) : NULL;
+
+                if (kept && *kept == labels)
+                        fprintf(out, "%s{%s} %.17g\n", name, (char *)take_pointer(&labels), value);
+        }
+        tdestroy(written, free);
+}
+
 static void write_feed(FILE *out, struct exporter *exporter)
 {
         const struct feed_delta *delta = &exporter->monitor.delta;
@@ -108,6 +157,9 @@ static void write_feed(FILE *out, struct exporter *exporter)
         write_feed_values(out, "pmud_feed_level", &report, true);
         prometheus_family(out, "pmud_feed_gaps_total", "counter", "Breaks in which the feed missed counts.");
         fprintf(out, "pmud_feed_gaps_total %" PRIu64 "\n", feed_delta_gaps(delta));
+        if (report_add_feed_metrics(&report, &exporter->metrics.of_feed.list) == 0)
+                write_metric_rows(out, "pmud_feed_metric",
+                                  "A metric of the exporter's feed, since the last scrape.", &report);
 }
 
 static void write_metrics(FILE *out, struct exporter *exporter)
@@ -127,6 +179,9 @@ static void write_metrics(FILE *out, struct exporter *exporter)
         /* The pages need no daemon. */
         watcher_wait(&exporter->watcher, -1, 0);
         series_write(&exporter->series, &exporter->watcher, out);
+        write_metric_rows(out, "pmud_region_metric", "A metric of a region's spans since the last scrape.",
+                          &exporter->region_metrics.report);
+        region_report_clear(&exporter->region_metrics);
 }
 
 static bool scrape(struct exporter *exporter, struct request *request)
@@ -271,20 +326,34 @@ static void exporter_clear(struct exporter *exporter)
         watcher_clear(&exporter->watcher);
         series_clear(&exporter->series);
         feed_delta_close(&exporter->monitor.delta);
+        region_report_clear(&exporter->region_metrics);
+        metric_monitor_close(&exporter->metrics);
 }
 
 static int run(const struct options *options, struct pmud_error *error)
 {
         CLEANUP(exporter_clear)
         struct exporter exporter = {
-                .options = options,
+                .options = &exporter.metrics.options,
+                .series.metrics = &exporter.region_metrics,
+                .region_metrics = { .merge = true,
+                                    .by_service = true,
+                                    .metrics = &exporter.metrics.of_regions,
+                                    .max_metrics = MAX_REGION_METRICS },
                 .watcher = { .socket = options->socket, .ended = true, .follow = true },
         };
         struct MHD_Daemon *server;
-        int fd, r = feed_monitor_start(&exporter.monitor, options, error);
+        int fd, r = metric_monitor_open(&exporter.metrics, options, error)
+                            ?: feed_monitor_start(&exporter.monitor, exporter.options, error);
 
         if (r < 0)
                 return r;
+        for (size_t i = 0; i < exporter.metrics.of_feed.list.count; i++) {
+                const struct metric *metric = &exporter.metrics.of_feed.list.metrics[i];
+
+                if (metric->why)
+                        say("%s is unavailable: %s", metric->name, metric->why->message);
+        }
         exporter.down = watcher_list(&exporter.watcher, error) < 0;
         exporter.said.connections = exporter.watcher.lost.connections = exporter.down;
         signal(SIGTERM, stop);
@@ -313,7 +382,8 @@ const struct verb verb_export = {
         .help = "Serves what pmuctl metrics prints at /metrics, on 127.0.0.1:9841 by default, to anyone who\n"
                 "can connect. Its histograms never fall, whether threads end, regions are reset or pmud\n"
                 "restarts. It adds a feed: of the events of -e, or else of memory bandwidth where the\n"
-                "machine counts that. pmud-export.service runs it as a user who may see all regions.\n",
-        .options = OPTION_LISTEN | OPTION_EVENTS | OPTION_CPUS,
+                "machine counts that. pmud-export.service runs it as a user who may see all regions.\n"
+                "-M adds metrics, of each region or else of each socket, for the time since the last scrape.\n",
+        .options = OPTION_LISTEN | OPTION_EVENTS | OPTION_CPUS | OPTION_METRICS,
         .run = run,
 };

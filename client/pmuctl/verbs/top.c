@@ -54,10 +54,11 @@ const struct verb verb_top = {
         .summary = "free counters, bandwidth, regions, leases and feeds, full screen",
         .help = "Shows the counters free on each CPU, memory bandwidth (or the feed of -e), each region's\n"
                 "spans since the last refresh with the leading cause of its slow ones, and who holds\n"
-                "leases and feeds.\n\n"
+                "leases and feeds. -M adds metrics, of each region or else of each socket.\n\n"
                 "Keys: the arrows choose a region and scroll, Enter opens its worst spans, s sorts,\n"
                 "/ filters, m merges threads, a shows all spans so far, e only first events, q quits.\n"
                 "Without a terminal it prints text: once, unless -i or -n says otherwise.\n",
-        .options = OPTION_INTERVAL | OPTION_COUNT | OPTION_PID | OPTION_MERGE | OPTION_EVENTS | OPTION_CPUS,
+        .options = OPTION_INTERVAL | OPTION_COUNT | OPTION_PID | OPTION_MERGE | OPTION_EVENTS | OPTION_CPUS |
+                   OPTION_METRICS,
         .run = run,
 };
