@@ -10,9 +10,9 @@ static void begin(struct pmud_scope *scope, unsigned number, uintptr_t stack)
                 return;
 
         struct pmud_lease_handle *lease = region_handle(region)->lease;
-        /* If the counters cannot be read, the epoch stays one that the lease has left behind. */
-        scope->epoch = (PMUD_GET(lease->epoch) | UINT32_MAX);
-        pmud_lease_read_span(lease, scope->start, &scope->epoch, stack);
+        /* If the counters cannot be read, the epoch stays one of this lease's that it never reaches. */
+        scope->epoch = lease->epoch | UINT32_MAX;
+        read_for_span(lease, scope->start, &scope->epoch, stack);
 }
 
 void pmud_scope_begin(struct pmud_scope *scope, const char *name)
@@ -31,14 +31,13 @@ void pmud_scope_begin_slow(struct pmud_scope *scope, struct pmud_site *site, con
         begin(scope, number, CALLER_STACK);
 }
 
-void pmud_scope_end_slow(const struct pmud_scope *scope, const uint64_t *now)
+void pmud_scope_end_slow(const struct pmud_scope *scope, uintptr_t number, const uint64_t *now)
 {
         if (pmud_scope_began_before_fork(scope->epoch))
                 return;
 
         /* A coroutine may have come to a thread that has no such region yet. */
-        struct pmud_region *region =
-                pmud_scope_find(scope->site.number) ?: pmud_scope_require(scope->site.number);
+        struct pmud_region *region = pmud_scope_find(number) ?: pmud_scope_require(number);
         if (!region)
                 return;
         if (epochs_share_lease(scope->epoch, region_handle(region)->lease->epoch))

@@ -48,6 +48,18 @@ void pmud_scope_note(const struct pmud_error *outcome);
 /* For a name that gets no number. No later outcome replaces this one. */
 void pmud_scope_note_bad_name(const char *message);
 
+/* pmud_lease_read_span(), for a caller that has not tried the inline path yet. */
+static inline int read_for_span(struct pmud_lease_handle *lease, uint64_t *values, uint64_t *epoch,
+                                uintptr_t stack)
+{
+        uint64_t before = lease->epoch;
+
+        if (!pmud_arch_read_all(lease, true, values))
+                return pmud_lease_read_span(lease, values, epoch, stack);
+        *epoch = before;
+        return 0;
+}
+
 /* No two leases of scopes have an epoch in common: each has its own upper half. */
 static inline bool epochs_share_lease(uint64_t a, uint64_t b)
 {

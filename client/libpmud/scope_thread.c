@@ -244,8 +244,7 @@ static __attribute__((hot, noinline)) void empty_scope_at(struct pmud_site *site
 {
         struct pmud_scope scope;
 
-        pmud_scope_begin_at(&scope, site, NULL);
-        pmud_scope_end(&scope);
+        pmud_scope_end_at(&scope, pmud_scope_begin_at(&scope, site, NULL));
 }
 
 static void empty_scope(struct pmud_region *region)

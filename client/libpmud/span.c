@@ -22,7 +22,7 @@ struct __attribute__((may_alias)) span {
         uint64_t epoch;  /* of the latest piece */
         struct off_cpu off;
         uint64_t begun_ticks, paused_ticks;
-        uint64_t start[PMUD_MAX_EVENTS], sums[PMUD_MAX_EVENTS];
+        uint64_t sums[PMUD_MAX_EVENTS], start[PMUD_MAX_EVENTS];
 };
 
 _Static_assert(sizeof(struct span) <= sizeof(struct pmud_span), "programs have room for no more");
@@ -49,7 +49,7 @@ static void begin_piece(struct span *span, uintptr_t stack)
         span->state = RUNNING;
         span->epoch = scopes->lease->handle->epoch;
         if (scopes->layout != span->layout ||
-            pmud_lease_read_span(scopes->lease->handle, span->start, &span->epoch, stack) < 0)
+            read_for_span(scopes->lease->handle, span->start, &span->epoch, stack) < 0)
                 spoil(span, DROP_UNMEASURED);
 }
 
@@ -69,7 +69,7 @@ static void end_piece(struct span *span, uintptr_t stack)
         span->state = PAUSED;
         if (!lease || !epochs_share_lease(span->epoch, lease->handle->epoch))
                 spoil(span, PMUD_DROP_OTHER_THREAD);
-        else if (pmud_lease_read_span(lease->handle, now, &epoch, stack) < 0 || epoch != span->epoch)
+        else if (read_for_span(lease->handle, now, &epoch, stack) < 0 || epoch != span->epoch)
                 spoil(span, DROP_UNMEASURED);
         else if (!span->spoiled) {
                 for (unsigned i = 0; i < lease->n_counters; i++)
@@ -88,7 +88,9 @@ void pmud_span_begin(struct pmud_span *public, const char *name)
         if (!number || !pmud_scope_require(number))
                 return;
 
-        *span = (struct span){ .number = number, .layout = pmud_scopes_of_thread()->layout };
+        memset(span, 0, offsetof(struct span, start));
+        span->number = number;
+        span->layout = pmud_scopes_of_thread()->layout;
         begin_piece(span, CALLER_STACK);
         span->begun_ticks = ticks_of(pmud_scopes_of_thread()->lease, span->start);
 }

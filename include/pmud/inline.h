@@ -30,7 +30,7 @@ PMUD_COLD int pmud_read_one_slow(struct pmud_lease *lease, unsigned counter, uin
 /* Finishes the end that pmud_region_record() left at `next`. */
 PMUD_COLD void pmud_region_record_slow(struct pmud_region *region, const struct pmud_region_counter *next);
 PMUD_COLD void pmud_scope_begin_slow(struct pmud_scope *scope, struct pmud_site *site, const char *name);
-PMUD_COLD void pmud_scope_end_slow(const struct pmud_scope *scope, const uint64_t *now);
+PMUD_COLD void pmud_scope_end_slow(const struct pmud_scope *scope, uintptr_t number, const uint64_t *now);
 PMUD_COLD int pmud_feed_read_slow(const struct pmud_feed *feed, uint64_t *values, uint64_t *time_ns);
 
 /* A static analyser cannot follow values through assembly, and would call them uninitialised. */
@@ -255,57 +255,62 @@ PMUD_HELPER const struct pmud_thread *pmud_thread_at(intptr_t offset)
         return PMUD_AS(const struct pmud_thread *, pmud_arch_self() + PMUD_TO(uintptr_t, offset));
 }
 
-/* pmud_scope_begin(), for a `site` that always has the same name. */
-PMUD_HELPER void pmud_scope_begin_at(struct pmud_scope *scope, struct pmud_site *site, const char *name)
+/*
+ * pmud_scope_begin(), for a `site` that always has the same name. It returns what would be `scope->site`, so
+ * that this can stay in registers.
+ */
+PMUD_HELPER struct pmud_site pmud_scope_begin_at(struct pmud_scope *scope, struct pmud_site *site,
+                                                 const char *name)
 {
-        intptr_t offset = PMUD_GET(site->thread);
-        uintptr_t number = PMUD_GET(site->number);
+        struct pmud_site found = { PMUD_GET(site->thread), PMUD_GET(site->number) };
 
-        if (PMUD_LIKELY(offset)) {
-                const struct pmud_thread *thread = pmud_thread_at(offset);
+        if (PMUD_LIKELY(found.thread)) {
+                const struct pmud_thread *thread = pmud_thread_at(found.thread);
                 const struct pmud_region_handle *region =
-                        PMUD_AS(struct pmud_region_handle *, thread->regions[number]);
+                        PMUD_AS(struct pmud_region_handle *, thread->regions[found.number]);
 
-                if (PMUD_LIKELY(region) && PMUD_LIKELY(!(pmud_peek(thread->daemon) & PMUD_DAEMON_ENDED))) {
+                if (PMUD_LIKELY(region) && PMUD_LIKELY(!(PMUD_GET(*thread->daemon) & PMUD_DAEMON_ENDED))) {
                         const struct pmud_lease_handle *lease = region->lease;
 
-                        scope->site.thread = offset;
-                        scope->site.number = number;
                         scope->epoch = lease->epoch;
                         if (PMUD_LIKELY(pmud_read_all(lease, true, scope->start)))
-                                return;
+                                return found;
                 } else if (!region && pmud_arch_ticks() < thread->retry_at) {
-                        scope->site.thread = 0;
-                        return;
+                        found.thread = 0;
+                        return found;
                 }
         }
         pmud_scope_begin_slow(scope, site, name);
+        return scope->site;
 }
 
 /* It looks the region up anew, so it never touches another thread's. */
-PMUD_INLINE void pmud_scope_end(struct pmud_scope *scope)
+PMUD_HELPER void pmud_scope_end_at(const struct pmud_scope *scope, struct pmud_site site)
 {
-        intptr_t offset = scope->site.thread;
-
-        if (PMUD_UNLIKELY(!offset))
+        if (PMUD_UNLIKELY(!site.thread))
                 return;
 
         struct pmud_region_handle *handle =
-                PMUD_AS(struct pmud_region_handle *, pmud_thread_at(offset)->regions[scope->site.number]);
+                PMUD_AS(struct pmud_region_handle *, pmud_thread_at(site.thread)->regions[site.number]);
         if (PMUD_UNLIKELY(!handle)) {
-                pmud_scope_end_slow(scope, PMUD_NULL);
+                pmud_scope_end_slow(scope, site.number, PMUD_NULL);
                 return;
         }
 
         struct pmud_region_work *work = PMUD_AS(struct pmud_region_work *, handle + 1);
         const struct pmud_lease_handle *lease = handle->lease;
         if (PMUD_UNLIKELY(!pmud_region_read_end(lease, work))) {
-                pmud_scope_end_slow(scope, PMUD_NULL);
+                pmud_scope_end_slow(scope, site.number, PMUD_NULL);
                 return;
         }
         __builtin_memcpy(handle->start, scope->start, PMUD_SCOPE_INLINE_COUNTERS * sizeof(uint64_t));
         if (PMUD_UNLIKELY(!pmud_region_add_span(handle, lease, scope->epoch)))
-                pmud_scope_end_slow(scope, work->now);
+                pmud_scope_end_slow(scope, site.number, work->now);
+}
+
+PMUD_INLINE void pmud_scope_end(struct pmud_scope *scope)
+{
+        pmud_scope_end_at(scope, scope->site);
 }
 #endif
 

@@ -45,24 +45,36 @@ PMUD_NOTHING(pmud_span_cancel, PMUD_UNUSED struct pmud_span *span)
 
 #else
 
-/* Only a name that is a constant can be remembered at its site. It has a result so as to fit a declaration.
- */
-static __inline__ __attribute__((__always_inline__, __unused__)) int
+struct pmud_open_scope {
+        struct pmud_scope *scope;
+        struct pmud_site site;
+};
+
+/* Only a name that is a constant can be remembered at its site. */
+static __inline__ __attribute__((__always_inline__, __unused__)) struct pmud_open_scope
 pmud_scope_open(struct pmud_scope *scope, struct pmud_site *site, bool is_constant, const char *name)
 {
+        struct pmud_open_scope result = { scope, { 0, 0 } };
+
 #ifndef __clang_analyzer__
-        if (is_constant)
-                pmud_scope_begin_at(scope, site, name);
-        else
+        if (is_constant) {
+                result.site = pmud_scope_begin_at(scope, site, name);
+                return result;
+        }
 #endif
-                pmud_scope_begin(scope, name);
-        return 0;
+        pmud_scope_begin(scope, name);
+        result.site = scope->site;
+        return result;
 }
 
 static __inline__ __attribute__((__always_inline__, __unused__)) void
-pmud_scope_close(struct pmud_scope *scope)
+pmud_scope_close(const struct pmud_open_scope *opened)
 {
-        pmud_scope_end(scope);
+#ifndef __clang_analyzer__
+        pmud_scope_end_at(opened->scope, opened->site);
+#else
+        pmud_scope_end(opened->scope);
+#endif
 }
 
 /*
@@ -86,13 +98,14 @@ PMUD_HELPER int pmud_one(void)
 #endif
 
 /* A static's initialiser is judged before inlining, which could make one site's name many constants. */
-#define PMUD_SCOPE_NUMBERED(name, n)                                                                      \
-        static struct pmud_site PMUD_SCOPE_JOIN(pmud_site_, n);                                           \
-        static const bool PMUD_SCOPE_JOIN(pmud_is_constant_, n) = __builtin_constant_p(name);             \
-        PMUD_NO_JUMP_HERE(PMUD_SCOPE_JOIN(pmud_no_jump_past_scope_, n))                                   \
-        __attribute__((__cleanup__(pmud_scope_close))) struct pmud_scope PMUD_SCOPE_JOIN(pmud_scope_, n); \
-        __attribute__((__unused__)) int PMUD_SCOPE_JOIN(pmud_begun_, n) =                                 \
-                pmud_scope_open(&PMUD_SCOPE_JOIN(pmud_scope_, n), &PMUD_SCOPE_JOIN(pmud_site_, n),        \
+#define PMUD_SCOPE_NUMBERED(name, n)                                                               \
+        static struct pmud_site PMUD_SCOPE_JOIN(pmud_site_, n);                                    \
+        static const bool PMUD_SCOPE_JOIN(pmud_is_constant_, n) = __builtin_constant_p(name);      \
+        PMUD_NO_JUMP_HERE(PMUD_SCOPE_JOIN(pmud_no_jump_past_scope_, n))                            \
+        struct pmud_scope PMUD_SCOPE_JOIN(pmud_scope_, n);                                         \
+        __attribute__((__cleanup__(pmud_scope_close), __unused__)) const struct pmud_open_scope    \
+        PMUD_SCOPE_JOIN(pmud_open_, n) =                                                           \
+                pmud_scope_open(&PMUD_SCOPE_JOIN(pmud_scope_, n), &PMUD_SCOPE_JOIN(pmud_site_, n), \
                                 PMUD_SCOPE_JOIN(pmud_is_constant_, n), (name))
 
 /* { PMUD_SCOPE("request"); handle(request); } */

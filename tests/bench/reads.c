@@ -38,7 +38,7 @@ static __attribute__((noinline)) double loop_scope(void)
 
 static __attribute__((noinline)) double loop_woken_scope(void)
 {
-        return MEASURE_WOKEN(PMUD_SCOPE("empty"));
+        return MEASURE_WOKEN({ PMUD_SCOPE("empty"); });
 }
 
 static __attribute__((noinline)) double loop_span(void)
