@@ -164,7 +164,7 @@ static void load_mapped(struct loader *loader, const char *folder, int depth) /*
         }
         if (has_identifier(loader->catalog->machine)) {
                 load_standard(loader, folder, depth, &standard_loaded);
-                load_each(loader, (struct place){ folder, EVERY_CORE }, load_system, depth);
+                load_each(loader, (struct place){ folder, EVERY_CORE, .mapped = true }, load_system, depth);
         }
 }
 

@@ -105,10 +105,11 @@ Options go before or after the verb. Without a verb, *status* is meant.
 *events* [_PATTERN_...] [*--names*] [*--sysroot* _DIR_] [*--dtb* _FILE_]
 	The events that can be asked for and that have every _PATTERN_ in their name,
 	PMU or description; a shell pattern must match the whole name. *--names*
-	prints only the names. It needs no daemon. Event files are read from
-	/etc/pmud/events, or from the folder that *PMUD_EVENTS_DIR* names.
+	prints only the names. It needs no daemon. AVAILABLE is *yes*, *no* with the
+	reason, or *maybe* where only the kernel knows; *check* tells then.
 
-	JSON: _name_, _pmu_, _source_, _description_.
+	JSON: _name_, _pmu_, _source_, _description_, _available_ (null for *maybe*),
+	and if that is false, _reason_ and _because_.
 
 *encode* _EVENTS_ [*--sysroot* _DIR_] [*--dtb* _FILE_]
 	What the names stand for, with a row for each PMU instance. It needs no
@@ -350,6 +351,9 @@ A verb refuses the options that it has no use for.
 *PMUD_SOCKET*
 	The daemon's socket, unless *--socket* is given. The default is
 	_/run/pmud/pmud.sock_.
+
+*PMUD_EVENTS_DIR*, *PMUD_TABLES_DIR*
+	Where event files and the vendors' tables are, as in *pmud*(8).
 
 # EXIT STATUS
 

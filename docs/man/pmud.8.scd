@@ -137,6 +137,10 @@ journalctl -u pmud PMUD_ACTION=refused PMUD_UID=1000
 *PMUD_EVENTS_DIR*
 	Where to look for event files, in place of _/etc/pmud/events_.
 
+*PMUD_TABLES_DIR*
+	Where to look for the vendors' tables, in place of _/usr/share/pmud/events_.
+	If it is empty, none are read.
+
 # FILES
 
 _/run/pmud/pmud.sock_
@@ -151,6 +155,9 @@ _/etc/pmud.conf_
 
 _/etc/pmud/events/_
 	More event names, in the JSON format of the kernel's *perf* tool.
+
+_/usr/share/pmud/events/_
+	The vendors' tables, from the package *pmud-events*. Event files outrank them.
 
 # EXIT STATUS
 

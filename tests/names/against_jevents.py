@@ -24,8 +24,10 @@ WIDE_BOX = BOX_FORMATS | {"umask": "config:8-15,32-55", "inv": "config:23"}
 NARROW_BOX = BOX_FORMATS | {"inv": "config:23"}
 # The boxes and fields of Linux 6.12's drivers.
 SAPPHIRE_RAPIDS: Formats = {
-    "uncore_cha_0": WIDE_BOX | {"umask": "config:8-15,32-63", "tid_en": "config:16", "filter_tid": "config1:0-9"},
-    "uncore_iio_0": NARROW_BOX | {"thresh": "config:24-35", "ch_mask": "config:36-47", "fc_mask": "config:48-50"},
+    "uncore_cha_0": WIDE_BOX | {"umask": "config:8-15,32-63",
+                                  "tid_en": "config:16", "filter_tid": "config1:0-9"},
+    "uncore_iio_0": NARROW_BOX | {"thresh": "config:24-35",
+                                    "ch_mask": "config:36-47", "fc_mask": "config:48-50"},
     "uncore_iio_free_running_0": {"event": "config:0-7", "umask": "config:8-15"},
     "uncore_pcu_0": NARROW_BOX,
     "uncore_cxlcm_0": NARROW_BOX,
@@ -77,7 +79,8 @@ def jevents(architecture: str) -> Any:
 @functools.cache
 def table(architecture: str, folder: str) -> list[Any]:
     """Without their formulas, which jevents.py takes long to parse."""
-    events = [jevents(architecture).JsonEvent({key: text for key, text in entry.items() if key != "MetricExpr"})
+    events = [jevents(architecture).JsonEvent({key: text for key, text in entry.items()
+                                              if key != "MetricExpr"})
               for path in sorted((tables() / architecture / folder).glob("*.json"))
               if path.name != "metricgroups.json" for entry in json.loads(path.read_text())]
     return [event for event in events if event.name]
@@ -105,7 +108,8 @@ def lay(terms: str, formats: Files) -> tuple[Code, bool]:
 def made_up(cpu: Files, formats: Formats, **others: str) -> Machine:
     places = {"cpu_core": {"cpus": "0-1"}, "cpu_atom": {"cpus": "2-3"}}
     target = machine(TWO_SOCKETS, cpu, *(
-        pmu(name, 4 if name in ("cpu", "cpu_core") else 20 + number, fields, None, **places.get(name, others))
+        pmu(name, 4 if name in ("cpu", "cpu_core") else 20 + number, fields, None,
+            **places.get(name, others))
         for number, (name, fields) in enumerate(formats.items())))
     target.environment = {"PMUD_TABLES_DIR": str(tables())}
     return target
@@ -114,8 +118,8 @@ def made_up(cpu: Files, formats: Formats, **others: str) -> Machine:
 def compare(target: Machine, formats: Formats, events: list[tuple[str, Any]],
             corrected: dict[tuple[str, int], int]) -> Counter[str]:
     """Each event, with the name of its PMU. Two runs of pmuctl serve them all."""
-    listed = {(row["pmu"], row["name"].strip("/").split("/")[-1].lower()): row for row in target.rows("events")
-              if row["source"] == "file"}
+    listed = {(row["pmu"], row["name"].strip("/").split("/")[-1].lower()): row
+              for row in target.rows("events") if row["source"] == "file"}
     same(target.warnings, [])
     totals: Counter[str] = Counter()
     rows = {(name, event.name): listed[re.sub(r"_\d+$", "", name), event.name] for name, event in events}
@@ -134,10 +138,12 @@ def compare(target: Machine, formats: Formats, events: list[tuple[str, Any]],
         better = (corrected.get((event.name, code[0]), code[0]), *code[1:])
         if not fitted:
             # Only an IIO event's unit mask may be too wide, by repeating the event's other fields.
-            same(lay(event.event, {**formats[name], "umask": "config:8-15,32-63"}), (code, True), event.event)
+            widened = {**formats[name], "umask": "config:8-15,32-63"}
+            same(lay(event.event, widened), (code, True), event.event)
         if reason != "bad-syntax" and got.get((name, event.name)) != better:
             wrong.append((event.name, event.event, got.get((name, event.name))))
-        totals[reason or ("corrected" if better != code else "same" if fitted else "same, too wide for perf")] += 1
+        outcome = "corrected" if better != code else "same" if fitted else "same, too wide for perf"
+        totals[reason or outcome] += 1
     same(wrong, [], target.root)
     return totals
 
@@ -208,7 +214,8 @@ def test_amd_cores() -> str:
 
 
 def test_arm_cores() -> str:
-    return summary([compare_cores("arm64", folder, arm(int(midr, 16)), {"armv8_pmuv3_0": {"event": "config:0-15"}})
+    return summary([compare_cores("arm64", folder, arm(int(midr, 16)),
+                                  {"armv8_pmuv3_0": {"event": "config:0-15"}})
                     for midr, folder in mapfile("arm64")])
 
 
@@ -216,13 +223,15 @@ def test_power_cores() -> str:
     def cpuinfo(pvr: str) -> Files:
         return {"proc/cpuinfo": f"processor\t: 0\nrevision\t: 1.0 (pvr {pvr[2:6]} {pvr[6:]})"}
 
-    return summary([compare_cores("powerpc", folder, cpuinfo(example_of(pvr)), {"cpu": {"event": "config:0-59"}})
+    return summary([compare_cores("powerpc", folder, cpuinfo(example_of(pvr)),
+                                  {"cpu": {"event": "config:0-59"}})
                     for pvr, folder in mapfile("powerpc")])
 
 
 def test_riscv_cores() -> str:
     def cpuinfo(numbers: str) -> Files:
-        return {"proc/cpuinfo": "processor: 0\nmvendorid: {}\nmarchid: {}\nmimpid: {}".format(*numbers.split("-"))}
+        vendor, design, version = numbers.split("-")
+        return {"proc/cpuinfo": f"processor: 0\nmvendorid: {vendor}\nmarchid: {design}\nmimpid: {version}"}
 
     formats: Formats = {"cpu": {"event": "config:0-47", "firmware": "config:63"}}
     return summary([compare_cores("riscv", folder, cpuinfo(example_of(numbers)), formats)
@@ -260,7 +269,8 @@ def test_arm_system_pmus() -> str:
     for folder, (name, identifier) in chips.items():
         formats: Formats = {name: {"event": "config:0-15", "type": "config:0-15", "eventid": "config:16-26"}}
         target = made_up(arm(0x410fd030), formats, cpumask="0", identifier=identifier)
-        totals.append(compare(target, formats, [(name, event) for event in table("arm64", folder + "/sys")], {}))
+        totals.append(compare(target, formats,
+                              [(name, event) for event in table("arm64", folder + "/sys")], {}))
     return summary(totals)
 
 

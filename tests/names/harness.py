@@ -64,7 +64,8 @@ class Machine:
         command += ["--sysroot", str(self.root)] if self.root else []
         command += ["--dtb", str(self.dtb)] if self.dtb else []
         done = subprocess.run(command, capture_output=True, text=True, check=False,
-                              env={**os.environ, "PMUD_EVENTS_DIR": "", "PMUD_TABLES_DIR": "", **self.environment})
+                              env={**os.environ, "PMUD_EVENTS_DIR": "", "PMUD_TABLES_DIR": "",
+                                   **self.environment})
         same(done.returncode, status, f"status of {command!s:.300} ({done.stderr})")
         self.warnings = [line for line in done.stderr.splitlines() if "warning: " in line]
         return done

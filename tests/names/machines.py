@@ -26,7 +26,8 @@ def arm(midr: int) -> dict[str, str]:
 
 
 def cpuinfo(*lines: str) -> dict[str, str]:
-    return {"proc/cpuinfo": "\n".join(line for cpu in range(4) for line in [f"processor\t: {cpu}", *lines, ""])}
+    every = [line for cpu in range(4) for line in [f"processor\t: {cpu}", *lines, ""]]
+    return {"proc/cpuinfo": "\n".join(every)}
 
 
 TWO_SOCKETS = {

@@ -1,4 +1,4 @@
-"""The vendors' tables: where they are found, Intel's own files, and what is refused. All the data is made up."""
+"""The vendors' tables: where they are found, Intel's own files, and what is refused. The data is ours."""
 import json
 import os
 import shutil
@@ -6,8 +6,8 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from harness import (EVENT_FILES, UNSUPPORTED, Files, Machine, Skip, machine, main, need_x86, pick, same, says,
-                     scratch)
+from harness import (EVENT_FILES, UNSUPPORTED, Files, Machine, Skip, machine, main, need_x86, pick, same,
+                     says, scratch)
 from machines import BOX_FORMATS, CORE_FORMATS, HYBRID, SERVER, TWO_SOCKETS, arm, pmu, x86
 
 FUTURE = TWO_SOCKETS | x86("GenuineIntel", 6, 0xfe) | pmu("cpu", 4, CORE_FORMATS)
@@ -28,7 +28,8 @@ def published(name: str, *events: dict[str, Any]) -> Files:
 
 
 def box(name: str, formats: Files | None = None, **others: str) -> Files:
-    return pmu(name, 30 + sum(name.encode()), BOX_FORMATS | dict(formats or {}), None, cpumask="0,2", **others)
+    fields = BOX_FORMATS | dict(formats or {})
+    return pmu(name, 30 + sum(name.encode()), fields, None, cpumask="0,2", **others)
 
 
 def with_tables(target: Machine, files: Files) -> Machine:
@@ -55,7 +56,8 @@ def test_a_boxs_table_outranks_libpfm4_where_they_disagree() -> None:
 
 
 def test_only_this_machines_tables_are_read() -> None:
-    broken = {"x86/other/a.json": "[", "arm64/mapfile.csv": f"{A72:#018x},v1,a72,core", "arm64/common.json": "[",
+    broken = {"x86/other/a.json": "[", "arm64/mapfile.csv": f"{A72:#018x},v1,a72,core",
+              "arm64/common.json": "[",
               "arm64/chip/sys/a.json": "[", "test/a.json": json.dumps([event("own.test", 1)])}
     target = with_tables(machine(SERVER), server_table(json.dumps([event("own", 2)])) | broken)
     same(target.configs("own"), [2])
@@ -64,7 +66,8 @@ def test_only_this_machines_tables_are_read() -> None:
 
 
 def test_a_table_means_the_same_however_its_json_is_written() -> None:
-    first, second = '{"EventName": "a", "EventCode": "9", "EventCode": "1"}', '{"EventName":"b","EventCode":2}'
+    first = '{"EventName": "a", "EventCode": "9", "EventCode": "1"}'
+    second = '{"EventName":"b","EventCode":2}'
     escaped = r'{"EventName": "\u0063", "EventCode": "3", "BriefDescription": "\"} , {"}'
     for text in f"[{first},{second},{escaped}]", f" [\r\n{first} ,\t{second}, /* lax */ {escaped},\n] ":
         target = with_tables(machine(SERVER), server_table(text))
@@ -106,7 +109,8 @@ def test_an_unknown_name_points_to_the_tables_only_if_they_are_missing() -> None
     tables = {"x86/mapfile.csv": "AuthenticAMD-25-1,v1,zen,core",
               "x86/zen/a.json": json.dumps([event("own_l3", 4, Unit="L3PMC")])}
     assert "pmud-events" not in with_tables(machine(zen), tables).refuses("own_name")
-    with_tables(machine(zen), tables).refuses("own_l3", "amd_l3, which this machine lacks", "modprobe amd_uncore")
+    with_tables(machine(zen), tables).refuses("own_l3", "amd_l3, which this machine lacks",
+                                              "modprobe amd_uncore")
 
 
 def test_a_tables_name_is_not_taken_for_a_generic_one() -> None:
@@ -116,7 +120,8 @@ def test_a_tables_name_is_not_taken_for_a_generic_one() -> None:
 
 def test_arms_system_folders_are_chosen_by_the_pmus_identifier() -> None:
     def chip(name: str, code: int) -> Files:
-        return {f"arm64/maker/{name}/sys/ddr.json": json.dumps([event("own.reads", code, Unit="ddr", Compat=name)])}
+        entry = event("own.reads", code, Unit="ddr", Compat=name)
+        return {f"arm64/maker/{name}/sys/ddr.json": json.dumps([entry])}
 
     tables = {"arm64/mapfile.csv": "# none", **chip("one", 1), **chip("two", 2),
               "arm64/maker/three/sys/ddr.json": json.dumps([event("own.anywhere", 3, Unit="ddr")]),
@@ -141,7 +146,8 @@ def test_standard_events_are_definitions_and_a_missing_one_is_warned_about() -> 
 def test_intels_files_go_to_their_own_kind_of_core() -> None:
     big, small = [event("OWN.BOTH", 0x71), event("OWN.BIG", 0x73)], [event("OWN.BOTH", 0x72)]
     by_name = {**published("lake_owncove_core.json", *big), **published("lake_ownmont_core.json", *small)}
-    by_role = {**published("v/L/p.json", *big), **published("v/L/e.json", *small), EVENT_FILES + "v/mapfile.csv":
+    by_role = {**published("v/L/p.json", *big), **published("v/L/e.json", *small),
+               EVENT_FILES + "v/mapfile.csv":
                "GenuineIntel-6-9A,V1,/L/e.json,hybridcore,0x20,0x1,Atom\n"
                "GenuineIntel-6-9A,V1,/L/p.json,hybridcore,0x40,0x1,Core"}
     for files in by_name, by_role:
@@ -159,7 +165,8 @@ def test_intels_mapfile_names_several_files_for_a_cpu() -> None:
              "FE,V1,/F/more.json,uncore experimental", "FD,V1,/G/core.json,core"]
     target = machine(FUTURE, box("uncore_cha_0"), {
         EVENT_FILES + "v/mapfile.csv": "\n".join(f"GenuineIntel-6-{line},,," for line in lines),
-        **published("v/F/core.json", event("A", 1)), **published("v/F/uncore.json", event("B", 2, Unit="CHA")),
+        **published("v/F/core.json", event("A", 1)),
+        **published("v/F/uncore.json", event("B", 2, Unit="CHA")),
         **published("v/F/more.json", event("C", 3, Unit="CHA")), **published("v/G/core.json", event("D", 4)),
         **published("v/F/matrix.json", {"MATRIX_VALUE": "1"})})
     same(target.configs("A,B,C"), [1, 2, 3])
@@ -171,13 +178,14 @@ def test_intels_members_are_honoured() -> None:
     target = machine(
         FUTURE, pmu("cpu", 4, {"umask": "config:8-15,40-47", "eq": "config:36"}), box("uncore_cha_0"),
         box("uncore_iio_0", {"ch_mask": "config:36-47", "fc_mask": "config:48-50"}), box("uncore_clock"),
-        published("core.json", event("EQUAL", 0x71, UMaskExt="0x02", Equal="1", CounterMask="3", PEBScounters="32",
+        published("core.json", event("EQUAL", 0x71, UMaskExt="0x02", Equal="1", CounterMask="3",
+                                     PEBScounters="32",
                                      Errata="null", MSRIndex="0x00", MSRValue="0x00", Speculative="1"),
                   event("CPU_CLK_UNHALTED.REF", 0x0a, Counter="Fixed counter 3")),
         published("uncore.json", event("HIGH", 0x72, Unit="CHA", Filter="Filter1", FILTER_VALUE="0x123"),
                   event("PLAIN", 0x73, Unit="CHA", Filter="na", FILTER_VALUE="0", CounterType="PGMABLE"),
-                  event("PORT", 0x74, Unit="IIO", UMask="2", PortMask="0x004", FCMask="0x05", UMaskExt="0x50040",
-                        Filter="fc, chnl"),
+                  event("PORT", 0x74, Unit="IIO", UMask="2", PortMask="0x004", FCMask="0x05",
+                        UMaskExt="0x50040", Filter="fc, chnl"),
                   event("CLOCK", 0, Unit="NCU", UMask="1", Counter="FIXED")))
     same(pick(target.encode("EQUAL,CPU_CLK_UNHALTED.REF,HIGH,PLAIN,PORT,CLOCK"), "config", "config1"),
          [("0x21003000071", "0x0"), ("0x300", "0x0"), ("0x72", "0x12300000000"), ("0x73", "0x0"),
@@ -196,7 +204,8 @@ def test_what_cannot_be_honoured_is_refused_and_warned_about() -> None:
         "MSRIndex": event("G", 1, MSRValue="1"),
         "UMaskExt": event("H", 1, UMaskExt=hex(1 << 60)),
     }
-    target = machine(FUTURE, box("uncore_cha_0"), own(*cases.values(), event("GOOD", 7, Remark="text", New="0")))
+    target = machine(FUTURE, box("uncore_cha_0"),
+                     own(*cases.values(), event("GOOD", 7, Remark="text", New="0")))
     same(target.configs("GOOD"), [7])
     for warning, (reason, entry) in zip(target.warnings, cases.items(), strict=True):
         says(warning, f"({entry['EventName']})", reason, "left out")
@@ -219,7 +228,8 @@ def test_many_bad_entries_get_few_warnings_and_each_its_reason() -> None:
 
 
 def test_an_event_that_the_driver_has_no_field_for_is_refused() -> None:
-    tables = server_table(json.dumps([event("A", 1, Equal="1"), event("B", 1, Unit="QPI", Filter="config1=0x10"),
+    tables = server_table(json.dumps([event("A", 1, Equal="1"),
+                                      event("B", 1, Unit="QPI", Filter="config1=0x10"),
                                       event("C", 1, Unit="QPI", Filter="config1=0x20")]))
     target = with_tables(machine(SERVER), tables)
     target.refuses("A", "needs the field eq", status=UNSUPPORTED)
@@ -242,7 +252,8 @@ def test_libpfm4s_uncore_names_reach_their_pmu() -> None:
             (x86("GenuineIntel", 6, 0x57), "UNC_E_RPQ_INSERTS", "uncore_edc_eclk_0", "0x101"),
             (x86("GenuineIntel", 6, 0x57), "UNC_E_EDC_ACCESS:HIT_CLEAN", "uncore_edc_uclk_0", "0x102"),
             (x86("GenuineIntel", 6, 0x57), "UNC_M_U_CLOCKTICKS", "uncore_imc_uclk_0", "0x0")]:
-        same(pick(machine(FUTURE, cpu, box(family, wide)).encode(name), "pmu", "config"), [(family, config)], name)
+        rows = machine(FUTURE, cpu, box(family, wide)).encode(name)
+        same(pick(rows, "pmu", "config"), [(family, config)], name)
 
 
 def availability(target: Machine, *names: str) -> list[tuple[bool | None, str | None]]:
@@ -267,7 +278,8 @@ def test_the_list_says_what_an_arm_pmu_lacks() -> None:
 def test_the_list_says_what_else_cannot_be_counted() -> None:
     same(availability(machine(SERVER, own(event("BOTH_THREADS", 0x71, AnyThread="1"))),
                       "instructions", "stalled-cycles-backend", "mem-loads", "BOTH_THREADS", "mem-read"),
-         [(True, None), (False, "no-such-counter"), (False, "only-sampled"), (False, "any-thread"), (True, None)])
+         [(True, None), (False, "no-such-counter"), (False, "only-sampled"), (False, "any-thread"),
+          (True, None)])
     same(availability(machine(TWO_SOCKETS), "cycles", "task-clock", "ticks"),
          [(False, "no-pmu"), (True, None), (True, None)])
     laptop = machine(HYBRID, own(event("OWN", 0x71, Unit="cpu_core"),
