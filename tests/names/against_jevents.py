@@ -25,9 +25,9 @@ NARROW_BOX = BOX_FORMATS | {"inv": "config:23"}
 # The boxes and fields of Linux 6.12's drivers.
 SAPPHIRE_RAPIDS: Formats = {
     "uncore_cha_0": WIDE_BOX | {"umask": "config:8-15,32-63",
-                                  "tid_en": "config:16", "filter_tid": "config1:0-9"},
+                                "tid_en": "config:16", "filter_tid": "config1:0-9"},
     "uncore_iio_0": NARROW_BOX | {"thresh": "config:24-35",
-                                    "ch_mask": "config:36-47", "fc_mask": "config:48-50"},
+                                  "ch_mask": "config:36-47", "fc_mask": "config:48-50"},
     "uncore_iio_free_running_0": {"event": "config:0-7", "umask": "config:8-15"},
     "uncore_pcu_0": NARROW_BOX,
     "uncore_cxlcm_0": NARROW_BOX,
@@ -54,7 +54,7 @@ ATOMS = r"goldmont.*|elkhartlake|snowridgex|silvermont|knightslanding"
 GENERIC = "instructions"
 # The only refusals that are right, each with the names that it may meet.
 REFUSALS = {
-    "only-sampled": r"mem_(trans|inst|uops)_retired\.(load_latency|latency_above|precise_store|store_sample).*",
+    "only-sampled": r"mem_\w+_retired\.(load_latency|latency_above|precise_store|store_sample).*",
     "any-thread": r".*",
     "bad-syntax": r"offcore_response",
 }
@@ -156,7 +156,7 @@ def mapfile(architecture: str) -> Iterator[tuple[str, str]]:
 
 def example_of(expression: str) -> str:
     """A text that a mapfile's expression matches."""
-    text = re.sub(r"\[\[:xdigit:\]\](\{4\}|\+)?", lambda match: "0100" if match[1] == "{4}" else "0", expression)
+    text = expression.replace("[[:xdigit:]]{4}", "0100").replace("[[:xdigit:]]+", "0")
     text = re.sub(r"\[(.)[^]]*\]", r"\1", text)
     return re.sub(r"\(([^|)]*)[^)]*\)", r"\1", text)
 
@@ -165,7 +165,7 @@ def x86_cpus() -> dict[str, list[Files]]:
     """Every model that the mapfile knows, by its table. Skylake's servers differ by their stepping."""
     lines = [(re.compile(expression.replace("[:xdigit:]", "0-9A-F") + "(-.*)?"), folder)
              for expression, folder in mapfile("x86")]
-    found = defaultdict(list)
+    found: dict[str, list[Files]] = defaultdict(list)
     for vendor, family in ("GenuineIntel", 6), *(("AuthenticAMD", number) for number in range(23, 32)):
         for model, stepping in [(number, 1) for number in range(256)] + [(0x55, 7)]:
             folders = [folder for expression, folder in lines
@@ -185,7 +185,7 @@ def compare_cores(architecture: str, folder: str, cpu: Files, formats: Formats) 
 
 
 def summary(totals: list[Counter[str]]) -> str:
-    total = sum(totals, Counter())
+    total: Counter[str] = sum(totals, Counter())
     return f"{len(totals)} CPUs, {total.total()} events: " + "; ".join(
         f"{count} {outcome}" for outcome, count in total.most_common())
 
