@@ -338,6 +338,8 @@ const struct event_files *event_files_get(struct catalog *catalog)
         for (; loader.n_cores < catalog->n_cores && loader.n_cores < PMUD_MAX_KINDS; loader.n_cores++)
                 machine_cpu_id(catalog->machine, catalog->pmus[loader.n_cores], loader.ids[loader.n_cores]);
 
+        memcpy(loader.files->cpu_id, loader.ids[0], CPU_ID_MAX);
+
         loader_load_dropped(&loader);
         for (const struct shipped_file *file = shipped_files; file->name; file++)
                 load_text(&loader, (struct place){ file->name, EVERY_CORE }, file->text, strlen(file->text));

@@ -27,7 +27,8 @@ struct file_entry {
 struct event_files {
         struct file_entry *entries; /* by name, then order */
         size_t count;
-        bool has_table; /* a mapfile had a line for this CPU */
+        char cpu_id[CPU_ID_MAX]; /* of the first kind of core */
+        bool has_table;          /* a mapfile had a line for this CPU */
 };
 
 /* What an entry's meaning depends on, beside its members. */

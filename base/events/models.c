@@ -121,6 +121,23 @@ const struct core_kind core_kinds[] = {
         { 0 },
 };
 
+#define X86 "GenuineIntel-*|AuthenticAMD-*"
+
+const struct usual_field usual_fields[] = {
+        { "AuthenticAMD-*", { "event",       0, 0xf000000ff } },
+        { X86,              { "event",       0, 0xff } },
+        { X86,              { "umask",       0, 0xff00 } },
+        { X86,              { "edge",        0, 1 << 18 } },
+        { X86,              { "inv",         0, 1 << 23 } },
+        { X86,              { "cmask",       0, 0xff000000 } },
+        { "GenuineIntel-*", { "any",         0, 1 << 21 } },
+        { "GenuineIntel-*", { "ldlat",       1, 0xffff } },
+        { "GenuineIntel-*", { "frontend",    1, 0xffffff } },
+        { "GenuineIntel-*", { "offcore_rsp", 1, UINT64_MAX } },
+        { "?*",             { "event",       0, UINT64_MAX } },
+        { 0 },
+};
+
 const struct control_bits control_bits[] = {
         { "arm_*|qcom_*", 0xfc000000 },
         { "power*|ppc*",  0 },

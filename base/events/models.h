@@ -1,7 +1,7 @@
 /* libpfm4 detects only the CPU that it runs on. These tables choose its models for any machine. */
 #pragma once
 
-#include <stdint.h>
+#include "base/machine/machine.h"
 
 /* Patterns are the shell's, separated by '|'. In each table the first match holds, and a zero row ends it. */
 
@@ -44,6 +44,13 @@ struct fixed_code {
         uint64_t config;
 };
 
+/* Where a core's field is, for showing a table's event on a machine that has no driver to tell. */
+struct usual_field {
+        const char *cpus;
+        struct pmu_format format;
+};
+
+extern const struct usual_field usual_fields[];
 extern const struct cpu_model cpu_models[];
 extern const struct box_model box_models[];
 extern const struct core_kind core_kinds[];

@@ -4,7 +4,7 @@
  */
 #include <string.h>
 
-#include "base/events/internal.h"
+#include "base/events/files.h"
 #include "base/events/models.h"
 #include "base/events/sampled.h"
 
@@ -21,6 +21,19 @@ struct encoder {
         bool sampled_field;  /* SAMPLED_FIELD was set by name; other fields share its bits */
 };
 
+/* A table's event is shown also where the core has no driver, as in a virtual machine without a PMU. */
+static const struct pmu_format *find_usual_field(struct catalog *catalog, const struct pmu *pmu,
+                                                 const char *name)
+{
+        if (pmu->kind != PMU_CORE || pmu->has_type || pmu->n_formats)
+                return NULL;
+        for (const struct usual_field *row = usual_fields; row->cpus; row++)
+                if (name_is(row->format.name, name) &&
+                    name_matches(row->cpus, event_files_get(catalog)->cpu_id))
+                        return &row->format;
+        return NULL;
+}
+
 static int set_field(struct encoder *encoder, struct fields *fields, const char *name, const char *text)
 {
         const struct pmu *pmu = encoder->pmu;
@@ -28,6 +41,8 @@ static int set_field(struct encoder *encoder, struct fields *fields, const char 
         struct pmud_error *error = encoder->request->error;
         uint64_t value = 1;
 
+        if (!format && fields == &encoder->alias)
+                format = find_usual_field(encoder->request->catalog, pmu, name);
         if (!format)
                 return suggest_term(encoder->request->catalog, pmu, name, error);
         if (!format->mask)

@@ -223,9 +223,12 @@ static int prefer_file(struct catalog *catalog, const struct binding *binding, c
         }
         if (r < 0)
                 return r;
-        for (const struct pmu_format *field = pmu->formats; field < pmu->formats + pmu->n_formats; field++)
+        for (size_t i = 0; i < pmu->n_formats; i++) {
+                const struct pmu_format *field = &pmu->formats[i];
+
                 if (field->mask & (codes[field->word] ^ unmodified.codes[field->word]))
                         modified[field->word] |= field->mask;
+        }
         for (size_t i = 0; i < ARRAY_SIZE(config); i++) {
                 modified[i] |= codes[i] ^ unmodified.codes[i];
                 codes[i] = (config[i] & ~modified[i]) | (codes[i] & modified[i]);

@@ -55,6 +55,14 @@ def test_a_boxs_table_outranks_libpfm4_where_they_disagree() -> None:
     same(with_tables(machine(SERVER), tables).configs("UNC_M_CAS_COUNT.RD"), [0x71, 0x71])
 
 
+def test_a_machine_without_a_pmu_shows_a_tables_code_and_says_that_it_cannot_count() -> None:
+    tables = {"x86/mapfile.csv": "AuthenticAMD-26-2,v1,zen,core",
+              "x86/zen/a.json": json.dumps([event("own.wide", 0x171, UMask="2", CounterMask="3")])}
+    guest = with_tables(machine(TWO_SOCKETS, x86("AuthenticAMD", 26, 2)), tables)
+    same(guest.configs("own.wide"), [0x103000271])
+    same(availability(guest, "own.wide"), [(False, "no-pmu")])
+
+
 def test_only_this_machines_tables_are_read() -> None:
     broken = {"x86/other/a.json": "[", "arm64/mapfile.csv": f"{A72:#018x},v1,a72,core",
               "arm64/common.json": "[",
