@@ -85,9 +85,9 @@ const struct cpu_model cpu_models[] = {
 const struct box_model box_models[] = {
         { "amd_l3",          "_l3" },
         { "amd_nb",          "_nb" },
-        { "hisi_ddrc",       "", .same_name = 1 },
-        { "hisi_hha",        "", .same_name = 1 },
-        { "hisi_l3c",        "", .same_name = 1 },
+        { "hisi_ddrc",       "_sccl1_ddrc", .same_name = 1 },
+        { "hisi_hha",        "_sccl1_hha2", .same_name = 1 },
+        { "hisi_l3c",        "_sccl1_l3c8", .same_name = 1 },
         { "uncore",          "" },
         { "uncore_cbox",     "_cbo", 1 },
         { "uncore_ccpi2",    "_ccpi" },

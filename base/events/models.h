@@ -16,7 +16,7 @@ struct box_model {
         const char *family; /* in sysfs */
         const char *suffix; /* in libpfm4, before the box's number */
         int packed_filters; /* two 32-bit filter registers make up config1 */
-        int same_name;      /* libpfm4 calls each box as sysfs does */
+        int same_name;      /* libpfm4 calls each box as sysfs does, and `suffix` is one of them */
 };
 
 /* A kind of core of Intel's hybrid chips, as the files that Intel publishes tell it. */

@@ -60,7 +60,7 @@ static const struct cpu_model *bind_core(const struct catalog *catalog, const st
         return row;
 }
 
-/* All boxes of a family have the same events, so the first box's table serves those that have none. */
+/* All boxes of a family have the same events, so the first box's table serves them all. */
 static void bind_box(const struct pmu *pmu, const char *stem, struct binding *binding)
 {
         const struct box_model *box = box_models;
@@ -72,13 +72,12 @@ static void bind_box(const struct pmu *pmu, const char *stem, struct binding *bi
                 return;
 
         const char *number = name_after(name_after(pmu->name, pmu->family) ?: "", "_") ?: "0";
-        if (box->same_name)
-                snprintf(names, sizeof(names), "%s", pmu->name);
-        else
-                snprintf(names, sizeof(names), "%s%s0|%s%s", stem, box->suffix, stem, box->suffix);
+        snprintf(names, sizeof(names), "%s%s0|%s%s", stem, box->suffix, stem, box->suffix);
         binding->model = pfm_find_model(names);
         binding->box = box;
-        if (binding->model && !box->same_name && name_matches("*0", binding->model))
+        if (binding->model && box->same_name)
+                snprintf(binding->prefix, sizeof(binding->prefix), "%s", pmu->name);
+        else if (binding->model && name_matches("*0", binding->model))
                 snprintf(binding->prefix, sizeof(binding->prefix), "%s%s%s", stem, box->suffix, number);
         else if (binding->model)
                 snprintf(binding->prefix, sizeof(binding->prefix), "%s", binding->model);
