@@ -27,6 +27,7 @@ struct file_entry {
 struct event_files {
         struct file_entry *entries; /* by name, then order */
         size_t count;
+        char cpu_id[CPU_ID_MAX];           /* of the first kind of core */
         bool has_table;                    /* a mapfile had a line for this CPU */
         struct metric_definition *metrics; /* in the order of loading */
         size_t n_metrics;

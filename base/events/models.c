@@ -85,9 +85,9 @@ const struct cpu_model cpu_models[] = {
 const struct box_model box_models[] = {
         { "amd_l3",          "_l3" },
         { "amd_nb",          "_nb" },
-        { "hisi_ddrc",       "", .same_name = 1 },
-        { "hisi_hha",        "", .same_name = 1 },
-        { "hisi_l3c",        "", .same_name = 1 },
+        { "hisi_ddrc",       "_sccl1_ddrc", .same_name = 1 },
+        { "hisi_hha",        "_sccl1_hha2", .same_name = 1 },
+        { "hisi_l3c",        "_sccl1_l3c8", .same_name = 1 },
         { "uncore",          "" },
         { "uncore_cbox",     "_cbo", 1 },
         { "uncore_ccpi2",    "_ccpi" },
@@ -118,6 +118,23 @@ const struct core_kind core_kinds[] = {
         { "cpu_lowpower", "LowPower_Atom", "arrowlake_crestmont_*" },
         { "cpu_atom",     "Atom",          "*_*mont_core*|*_*wolf_core*" },
         { "cpu_core",     "Core",          "*_*cove_core*" },
+        { 0 },
+};
+
+#define X86 "GenuineIntel-*|AuthenticAMD-*"
+
+const struct usual_field usual_fields[] = {
+        { "AuthenticAMD-*", { "event",       0, 0xf000000ff } },
+        { X86,              { "event",       0, 0xff } },
+        { X86,              { "umask",       0, 0xff00 } },
+        { X86,              { "edge",        0, 1 << 18 } },
+        { X86,              { "inv",         0, 1 << 23 } },
+        { X86,              { "cmask",       0, 0xff000000 } },
+        { "GenuineIntel-*", { "any",         0, 1 << 21 } },
+        { "GenuineIntel-*", { "ldlat",       1, 0xffff } },
+        { "GenuineIntel-*", { "frontend",    1, 0xffffff } },
+        { "GenuineIntel-*", { "offcore_rsp", 1, UINT64_MAX } },
+        { "?*",             { "event",       0, UINT64_MAX } },
         { 0 },
 };
 
