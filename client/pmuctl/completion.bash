@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Completion for pmuctl. Verbs, options, events and ids come from pmuctl itself.
+# Completion for pmuctl. Verbs, options, events, regions and ids come from pmuctl itself.
 
 _pmuctl_offer() {
         local word
@@ -32,6 +32,10 @@ _pmuctl_argument() {
         /0 | help/0) _pmuctl_offer < <("$program" --help | sed -n '/^Verbs:/,/^$/s/^  \([a-z]*\).*/\1/p') ;;
         access/0) _pmuctl_offer <<< $'on\noff' ;;
         bench/0 | check/0 | encode/0 | events/0 | watch/0) _pmuctl_events ;;
+        explain/0)
+                _pmuctl_offer < <("$program" regions --json "${daemon[@]}" 2> /dev/null |
+                        grep -o '"region":"[[:alnum:]_./-]*"' | cut -d '"' -f 4 | sort -u)
+                ;;
         revoke/0 | show/0)
                 _pmuctl_offer < <("$program" list "${daemon[@]}" 2> /dev/null | awk '$1 ~ /^[0-9]+$/ { print $1 }')
                 ;;

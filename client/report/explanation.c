@@ -276,6 +276,8 @@ enum finding row_finding(const struct row *row)
                 return FINDING_TOO_FEW;
         if (explanation->n_worst > 0)
                 worst = MAX(worst, (double)explanation->worst[0].values[0]);
+        if (slow == 0 && worst > typical * FAR_SLOWER)
+                return FINDING_NONE_SLOW;
         if (slow == 0 || worst < typical * (is_trivial ? FAR_SLOWER : BARELY_SLOWER))
                 return FINDING_EVEN;
 
@@ -293,9 +295,10 @@ enum finding row_finding(const struct row *row)
 const char *finding_name(enum finding finding)
 {
         static const char *const names[] = {
-                [FINDING_NO_SPANS] = "no-spans",       [FINDING_NOT_KEPT] = "not-kept",
-                [FINDING_TOO_FEW] = "too-few",         [FINDING_EVEN] = "even",
-                [FINDING_NEARLY_EVEN] = "nearly-even", [FINDING_UNEVEN] = "uneven",
+                [FINDING_NO_SPANS] = "no-spans", [FINDING_NOT_KEPT] = "not-kept",
+                [FINDING_TOO_FEW] = "too-few",   [FINDING_NONE_SLOW] = "none-slow",
+                [FINDING_EVEN] = "even",         [FINDING_NEARLY_EVEN] = "nearly-even",
+                [FINDING_UNEVEN] = "uneven",
         };
 
         return names[finding];

@@ -30,6 +30,7 @@ enum finding {
         FINDING_NO_SPANS,
         FINDING_NOT_KEPT,    /* the program keeps no slow spans, or they could not be read */
         FINDING_TOO_FEW,     /* to tell what is typical */
+        FINDING_NONE_SLOW,   /* beside its own thread's others, and yet the spans differ */
         FINDING_EVEN,        /* no span stands out */
         FINDING_NEARLY_EVEN, /* the slow spans lose little, in all or each */
         FINDING_UNEVEN,

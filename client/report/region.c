@@ -127,6 +127,13 @@ void region_free(struct region *region)
         free(region);
 }
 
+void region_follow_thread(struct region *region)
+{
+        if (region->has_slow_page)
+                region->target.tid = PMUD_LOAD(pmud_slow_page_of(region->page, region->n_counters)->tid)
+                                             ?: region->target.tid;
+}
+
 static bool reset_is_pending(const struct region *region)
 {
         /* The page can be ahead, if its thread has obeyed a reset that came after our listing. */

@@ -53,6 +53,9 @@ struct region {
 int region_new(struct region **ret, const Pmud__Wire__Region *description, int fd);
 void region_free(struct region *region);
 
+/* A scope's page passes from thread to thread with no news of it, so between listings only the page tells. */
+void region_follow_thread(struct region *region);
+
 /* One counter's spans so far. There are none while the region's thread has yet to carry out a reset. */
 void region_read_all(const struct region *region, unsigned counter, struct pmud_summary *spans);
 /* The spans that no earlier call has returned. 0 or -ENOMEM. */

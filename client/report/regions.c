@@ -67,6 +67,8 @@ static int add_region(struct region_report *regions, struct region *region)
 
         if (regions->name && strcmp(regions->name, region->target.region) != 0)
                 return 0;
+        if (regions->only_new)
+                region_follow_thread(region);
         if (regions->explain && !regions->only_new)
                 region_read_all_slow(region, &slow);
         else if (regions->explain && region_read_new_slow(region, &slow) < 0)

@@ -262,15 +262,19 @@ Options go before or after the verb. Without a verb, *status* is meant.
 
 *top* [*--pid* _PID_] [*--merge*] [*-e* _EVENTS_] [*-C* _CPUS_] [*-i* _MS_] [*-n* _N_]
 	A full-screen view of the counters free on each CPU, memory bandwidth (or the
-	feed of *-e*), each region's recent spans, and leases and feeds. *q* quits, *m*
-	merges threads, *a* shows all spans so far, and the arrows scroll. Without a
-	terminal it prints text: once, unless *-i* or *-n* says otherwise.
+	feed of *-e*), each region's recent spans with the leading cause of its slow
+	ones, and leases and feeds. A cause that matters little is in brackets. The
+	arrows choose a region and scroll, *Enter* opens and closes its worst spans,
+	*s* sorts, */* filters, *Esc* clears the filter, *m* merges threads, *a* shows
+	all spans so far, *e* only first events, and *q* quits. Without a terminal it
+	prints text: once, unless *-i* or *-n* says otherwise.
 
 *metrics* [*-o* _FILE_]
 	Leases, feeds, refusals, free counters and the regions' histograms in
 	Prometheus's text format, once. The histogram *pmud_region_span* is merged by
-	user, label, region and event, and is in events or nanoseconds. It keeps an
-	ended thread's spans while its process lives.
+	service, container, user, label, region and event, and is in events or
+	nanoseconds. It keeps an ended thread's spans while its process lives.
+	*pmud_region_slow_spans_total* and *pmud_region_slow_excess_total* are by cause.
 
 *export* [*--listen* _ADDR_:_PORT_] [*-e* _EVENTS_] [*-C* _CPUS_]
 	Serves the same at _/metrics_, on 127.0.0.1:9841 by default, to anyone who can
@@ -278,7 +282,8 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	memory bandwidth where the machine counts that. *pmud-export.service* runs it
 	as a user who may see all regions. *pmud_regions_lost_total* counts the regions
 	that it lost by falling too far behind, and *pmud_connections_lost_total* the
-	times that it was without the daemon. Each is also said on stderr.
+	times that it was without the daemon. Each is also said on stderr. Alerts and a
+	Grafana dashboard are in _/usr/share/pmud_.
 
 *top* and *export* are there only if pmuctl was built with ncurses and
 libmicrohttpd.

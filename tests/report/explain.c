@@ -151,6 +151,23 @@ static void an_even_region_gets_no_confident_cause(void)
         check_contains(explain(true), "\"finding\":\"uneven\",\"leading_cause\":\"preempted\"");
 }
 
+static void threads_that_differ_are_not_called_even(void)
+{
+        add_thread(BASICS, 100, VALUES(10, 20));
+        add_thread(BASICS, 1, VALUES(9000, 20));
+        check_contains(explain(true), "\"finding\":\"none-slow\"");
+}
+
+static void a_scope_is_shown_under_its_present_thread(void)
+{
+        struct page page = add_thread(BASICS, 100, VALUES(10, 20));
+
+        regions = (struct region_report){ .only_new = true };
+        page.slow->tid = 555;
+        check_equal(region_report_add_all(&regions, &watcher), 0);
+        check_equal(regions.report.rows[0]->target.tid, 555);
+}
+
 static void a_vague_cause_says_what_would_tell_more(void)
 {
         struct page page = add_thread(PAGE_TICKS, 100, VALUES(10));
@@ -166,7 +183,7 @@ static void a_vague_cause_says_what_would_tell_more(void)
         watcher_clear(&watcher);
         page = add_thread(AUTO, 100, VALUES(10, 20, 0, 0, 0, 50, 50));
         add_slow(&page, 0, PMUD_CAUSE_STALLS, 1, VALUES(900, 1800, 0, 0, 0, 4500, 50));
-        check_contains(explain(false), "count more: -e auto,cache-misses");
+        check_contains(explain(false), "count more: PMUD_EVENTS=auto,cache-misses");
 }
 
 static void stalls_name_the_counter_that_rose_most(void)
@@ -268,6 +285,8 @@ int main(int argc, char **argv)
                 UNIT_CASE(threads_are_merged_by_cause),
                 UNIT_CASE(a_counter_that_a_thread_lacks_is_not_0),
                 UNIT_CASE(an_even_region_gets_no_confident_cause),
+                UNIT_CASE(threads_that_differ_are_not_called_even),
+                UNIT_CASE(a_scope_is_shown_under_its_present_thread),
                 UNIT_CASE(a_vague_cause_says_what_would_tell_more),
                 UNIT_CASE(stalls_name_the_counter_that_rose_most),
                 UNIT_CASE(a_program_that_keeps_none_is_shown_without),

@@ -100,6 +100,10 @@ leases_work() {
         start_lease
         lease_is_shown "$id" "$holder"
         regions_are_shown "$holder"
+        if [[ $4 == current ]]; then
+                expect 0 pmuctl explain --json --pid "$holder" work
+                json ".[0] | .count == 100 and (.finding == \"not-kept\") == (\"$*\" | contains(\"released\"))"
+        fi
         revoke_ends "$id" "$holder"
 
         # The two commands differ by 5,000 faults, and by the few that depend on where the kernel maps things.

@@ -45,6 +45,10 @@ test_a_live_process_is_explained_with_its_ended_threads() {
         matches "$out" '^  1 span was dropped'
         expect 1 pmuctl explain tx
         matches "$err" 'no region is named "tx"; choose among r0, rx'
+        # shellcheck disable=SC2016
+        expect 0 bash -c 'source "$0"; COMP_LINE="pmuctl explain r" COMP_POINT=16; _pmuctl pmuctl; echo "${COMPREPLY[*]}"' \
+                "$tree/client/pmuctl/completion.bash"
+        [[ $out == 'r0 rx' ]]
         pmuctl regions --reset
         expect 0 pmuctl explain --json rx
         json 'map([.count, .slow, .worst]) | unique == [[0, 0, []]]'

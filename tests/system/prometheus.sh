@@ -100,7 +100,7 @@ slow_spans_are() {
 
 test_slow_spans_are_counted_once() {
         need_level 2
-        start_daemons_under_fd_store pmud pmud
+        start_daemons_under_fd_store "$PMUD" "$PMUD"
         start_client spans page-faults,ticks app rx 900x2 2x50 wait 1x30 wait reset 300x2 1x12 wait
         expect 0 pmuctl metrics
         slow_spans_are 2 96

@@ -147,8 +147,9 @@ static void add_missing_events(char *buffer, size_t size, const struct explanati
                         "here. Regions around parts of the code narrow it down too.",
                         missing, missing);
         else
-                pmud_text_join(buffer, size, " ",
-                               "The event cycles:k would show the kernel's part (-e auto,cycles:k).");
+                pmud_text_join(
+                        buffer, size, " ",
+                        "The event cycles:k would show the kernel's part (PMUD_EVENTS=auto,cycles:k).");
 }
 
 char *advice_next_step(const struct explanation *explanation, enum pmud_cause cause, char *buffer,
@@ -163,7 +164,7 @@ char *advice_next_step(const struct explanation *explanation, enum pmud_cause ca
         else if (cause == PMUD_CAUSE_STALLS)
                 pmud_text_join(
                         buffer, size, " ",
-                        "To learn what it waited for, count more: -e auto,cache-misses,branch-misses.");
+                        "To learn what it waited for, count more: PMUD_EVENTS=auto,cache-misses,branch-misses.");
         else if (cause >= PMUD_CAUSE_ON_CPU)
                 add_missing_events(buffer, size, explanation, cause);
         return buffer;

@@ -356,8 +356,8 @@ static void write_what_is_missing(const struct writer *writer)
                 const char *why;
         } parts[] = {
                 { explanation->not_kept,
-                  "from code that keeps no slow spans. Rebuild it with the headers and the "
-                  "library of this pmud, and have the same daemon run" },
+                  "from code that keeps no slow spans. Rebuild the program against this version "
+                  "of pmud; its library and the daemon must be as new" },
                 { explanation->unread,
                   "from a thread whose slow spans could not be read, since it kept writing "
                   "them or died while it did. Try again" },
@@ -395,6 +395,8 @@ void explanation_write(const struct row *row, const struct row *before, struct e
         static const char *const findings[] = {
                 [FINDING_NOT_KEPT] = "No causes are known.",
                 [FINDING_TOO_FEW] = "Too few so far to tell which are slow.",
+                [FINDING_NONE_SLOW] =
+                        "None is among its own thread's slowest; pmuctl regions compares threads.",
                 [FINDING_EVEN] = "Even: no span stands out, so there is nothing to explain.",
         };
         struct writer writer = { row, row->explanation, style, out };
