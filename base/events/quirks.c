@@ -7,8 +7,8 @@ static const struct event_quirk quirks[] = {
         /* Intel, from Ice Lake on: event 0 is no event, but names a special register. */
         { QUIRK_REFUSED | QUIRK_HAS_LEADER, NULL, "slots", 0x80ff, 0x8000,
           "is a topdown metric: its register holds 8-bit fractions of `slots`, not a count, "
-          "and the kernel clears it at every read; count it with pmuctl stat, or ask for `topdown`, "
-          "which stands for plain events such as uops_retired.slots (r02c2) and topdown.backend_bound_slots (r02a4)",
+          "and the kernel clears it at every read; count the plain events behind it, "
+          "which the name `topdown` stands for, or use pmuctl stat",
           -EOPNOTSUPP, "topdown-metric" },
         { QUIRK_NOT_INLINE | QUIRK_LEADS, NULL, "slots", 0xffff, 0x0400,
           "has a register that the kernel clears without saying so" },

@@ -25,9 +25,8 @@ static bool is_part(const struct named_counter *counter, const struct event_part
 }
 
 /* The daemon sets flags of its own in Arm's config1, and a feed does not tell config1, so a name helps. */
-static bool counts_input(const struct named_counter *counter, const struct event *input)
+static bool is_counter_of(const struct named_counter *counter, const struct event *input, unsigned modes)
 {
-        unsigned modes = input->modes ?: EVENT_USER;
         bool is_named_so = strcasecmp(counter->name, input->name) == 0;
         struct named_counter known = *counter;
 
@@ -35,8 +34,8 @@ static bool counts_input(const struct named_counter *counter, const struct event
                 return !counter->id.pmu[0] && strcmp(counter->unit, "ns") == 0;
         if (!is_named_so && (counter->id_is_partial || input->kind == EVENT_UNCORE) && !counter->generic)
                 return false;
-        /* Where a PMU cannot tell the modes apart, an event without a modifier counts both. */
-        if (has_modes(input) && !(is_named_so && !named_counter_hides_kernel(counter)) &&
+        /* A feed's row of a PMU's own event shows no modes if it counts both. */
+        if (has_modes(input) && !(is_named_so && input->modes && !named_counter_hides_kernel(counter)) &&
             counter->id.encoding.excludes != ((modes & EVENT_USER ? 0U : EXCLUDES_USER) |
                                               (modes & EVENT_KERNEL ? 0U : EXCLUDES_KERNEL)))
                 return false;
@@ -47,6 +46,24 @@ static bool counts_input(const struct named_counter *counter, const struct event
                 if (is_part(&known, &input->parts[i]))
                         return true;
         return false;
+}
+
+/*
+ * Where a PMU cannot tell the modes apart, an event without a modifier counts both. The first such input that
+ * is found settles the modes of them all, so that no metric mixes the two.
+ */
+static bool counts_input(struct metric_row *metric, const struct named_counter *counter,
+                         const struct event *input)
+{
+        if (input->modes || !has_modes(input))
+                return is_counter_of(counter, input, input->modes);
+
+        bool is_both = counter->id.encoding.excludes == 0 && strcasecmp(counter->name, input->name) == 0;
+        unsigned modes = metric->plain_modes ?: is_both ? EVENT_USER | EVENT_KERNEL : EVENT_USER;
+        if (!is_counter_of(counter, input, modes))
+                return false;
+        metric->plain_modes = modes;
+        return true;
 }
 
 struct metric_row *report_add_metric(struct report *report, const struct target *target,
@@ -72,11 +89,12 @@ static void add_input(struct metric_row *metric, size_t input, bool found, doubl
         }
 }
 
-static size_t find_input(const struct event *input, struct row *const *rows, size_t n)
+static size_t find_input(struct metric_row *metric, const struct event *input, struct row *const *rows,
+                         size_t n)
 {
         size_t at = 0;
 
-        while (at < n && !counts_input(&rows[at]->counter, input))
+        while (at < n && !counts_input(metric, &rows[at]->counter, input))
                 at++;
         return at;
 }
@@ -88,7 +106,7 @@ void metric_row_add(struct metric_row *metric, const struct named_counter *count
                 const struct event *input = &metric->metric->inputs[i];
                 size_t at = 0;
 
-                while (at < n && !counts_input(&counters[at], input))
+                while (at < n && !counts_input(metric, &counters[at], input))
                         at++;
                 if (at == n)
                         add_input(metric, i, false, NAN);
@@ -108,7 +126,7 @@ static void take_counts(struct metric_row *metric, struct row *const *rows, size
                 if (definition->inputs[i].kind == EVENT_TICKS)
                         continue;
 
-                size_t at = find_input(&definition->inputs[i], rows, n), seen = 0;
+                size_t at = find_input(metric, &definition->inputs[i], rows, n), seen = 0;
                 add_input(metric, i, at < n,
                           at < n && row_is_whole(rows[at]) ? (double)rows[at]->count : NAN);
                 if (at == n)
@@ -126,8 +144,11 @@ static void take_counts(struct metric_row *metric, struct row *const *rows, size
 
 static bool has_all_inputs(const struct metric *metric, struct row *const *rows, size_t n)
 {
+        struct metric_row trial = { .metric = metric };
+
         for (size_t i = 0; i < metric->n_inputs; i++)
-                if (metric->inputs[i].kind != EVENT_TICKS && find_input(&metric->inputs[i], rows, n) == n)
+                if (metric->inputs[i].kind != EVENT_TICKS &&
+                    find_input(&trial, &metric->inputs[i], rows, n) == n)
                         return false;
         return true;
 }
@@ -181,7 +202,7 @@ static int add_of_machine(struct report *report, const struct metric_list *list,
 
         for (size_t i = 0; row && i < metric->n_inputs; i++) {
                 const struct event *input = &metric->inputs[i];
-                size_t first = find_input(input, report->rows, report->n_rows);
+                size_t first = find_input(row, input, report->rows, report->n_rows);
 
                 if (input->kind == EVENT_TICKS || first == report->n_rows) {
                         add_input(row, i, input->kind == EVENT_TICKS, (double)report->elapsed_ns);
@@ -237,12 +258,13 @@ char *metric_row_explain(const struct metric_row *row, char *buffer, size_t size
         return buffer;
 }
 
-const char *metric_modes(const struct metric *metric)
+const char *metric_row_modes(const struct metric_row *row)
 {
+        const struct metric *metric = row->metric;
         unsigned modes = 0;
 
         for (size_t i = 0; i < metric->n_inputs; i++)
                 if (has_modes(&metric->inputs[i]))
-                        modes |= metric->inputs[i].modes ?: EVENT_USER;
+                        modes |= metric->inputs[i].modes ?: row->plain_modes ?: EVENT_USER;
         return modes_name(modes & EVENT_USER, modes & EVENT_KERNEL);
 }

@@ -24,5 +24,10 @@ int report_add_feed_metrics(struct report *report, const struct metric_list *lis
 double metric_row_value(const struct metric_row *row);
 /* Why it is unavailable, or "". Returns `buffer`. */
 char *metric_row_explain(const struct metric_row *row, char *buffer, size_t size);
+/* As named_counter_suffix(): ":uk" if it counts the kernel only because its PMU has to, else "". */
+static inline const char *metric_row_suffix(const struct metric_row *row)
+{
+        return row->plain_modes & EVENT_KERNEL ? ":uk" : "";
+}
 /* As named_counter_modes(), for the inputs that have modes. */
-const char *metric_modes(const struct metric *metric);
+const char *metric_row_modes(const struct metric_row *row);

@@ -72,7 +72,9 @@ struct metric_row {
         const struct metric *metric;
         unsigned place;  /* of the metric in the user's list */
         unsigned passes; /* from how many runs of a command its inputs come */
-        uint64_t spans;  /* a region's: how many its inputs are the sums of */
+        unsigned
+                plain_modes; /* EVENT_USER and EVENT_KERNEL, of the inputs without a modifier; 0 before any */
+        uint64_t spans;      /* a region's: how many its inputs are the sums of */
         enum {
                 METRIC_HAS_INPUTS,
                 METRIC_LACKS_INPUT,

@@ -76,7 +76,8 @@ void pmud_lease_close(struct pmud_lease *lease);
 "cycles,cache-misses", for the calling thread, and starts them from 0. It gets
 all or none, and sets _\*ret_ to NULL on failure. _options_ and _error_ may be
 NULL. Events count user mode unless they end in *:k* or *:uk*; *pmuctl events*
-lists their names. *ticks* is an event on every machine.
+lists their names. *ticks* is an event on every machine. The name of a metric,
+such as *ipc* or *topdown*, stands for those of its events that the list lacks.
 
 *pmud_lease_close* closes the lease's regions too. NULL does nothing.
 

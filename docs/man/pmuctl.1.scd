@@ -102,7 +102,7 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	_kernel_option_, _family_, _aliases_, _counters_, _model_, _node_, and the
 	lists _domains_, _formats_ and _routes_ (RISC-V firmware's tables).
 
-*events* [_PATTERN_...] [*--names*] [*--sysroot* _DIR_] [*--dtb* _FILE_]
+*events* [_PATTERN_...] [*--metrics*] [*--names*] [*--sysroot* _DIR_] [*--dtb* _FILE_]
 	The events that can be asked for and that have every _PATTERN_ in their name,
 	PMU or description; a shell pattern must match the whole name. *--names*
 	prints only the names. It needs no daemon. AVAILABLE is *yes*, *no* with the
@@ -110,6 +110,10 @@ Options go before or after the verb. Without a verb, *status* is meant.
 
 	JSON: _name_, _pmu_, _source_, _description_, _available_ (null for *maybe*),
 	and if that is false, _reason_ and _because_.
+
+	With *--metrics* it lists metrics, and a _PATTERN_ may be in a group's name.
+	JSON: _name_, _groups_, _unit_, _formula_, _description_, _source_ (*file*,
+	*vendor*), _events_, _available_, _reason_, _because_.
 
 *encode* _EVENTS_ [*--sysroot* _DIR_] [*--dtb* _FILE_]
 	What the names stand for, with a row for each PMU instance. It needs no
@@ -175,7 +179,7 @@ Options go before or after the verb. Without a verb, *status* is meant.
 
 # COUNTS
 
-*stat* [*-e* _EVENTS_] [*-o* _FILE_] *--* _COMMAND_...
+*stat* [*-e* _EVENTS_] [*-M* _METRICS_ [*--passes*]] [*-o* _FILE_] *--* _COMMAND_...
 	Runs _COMMAND_ and counts _EVENTS_ for it and its children. The default is
 	*task-clock,page-faults* and, where there is a PMU, *cycles,instructions*.
 	The list *auto* has those, *ticks*, *context-switches* and *interrupts*, as far
@@ -192,10 +196,10 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	JSON: _event_, _value_, _unit_, _rate_, _scope_ (*command*, *socket*, *clock*),
 	_state_ (*whole*, *partial*, *not-counted*, *gap*), _share_ (of the time that
 	was counted), _partial_value_, _elapsed_ns_, _ratio_, _ratio_name_, _modes_
-	(*user*, *kernel*, *user,kernel*, or null where they do not apply), and for an
-	uncore event the array _domains_.
+	(*user*, *kernel*, *user,kernel*, or null where they do not apply), _pass_, and
+	for an uncore event the array _domains_.
 
-*watch* _EVENTS_ [*-C* _CPUS_] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_]
+*watch* [_EVENTS_] [*-M* _METRICS_] [*-C* _CPUS_] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_]
 	Subscribes to a feed, and prints each second what it counted on each socket.
 	With *-C*, events that count per CPU are shown for each of those CPUs. An
 	interval with a break in it has no numbers.
@@ -219,7 +223,7 @@ Options go before or after the verb. Without a verb, *status* is meant.
 
 # REGIONS
 
-*explain* [_REGION_] [*--pid* _PID_] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_] [*-e* _EVENTS_] [*--* _COMMAND_...]
+*explain* [_REGION_] [*--pid* _PID_] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_] [*-e* _EVENTS_] [*-M* _METRICS_] [*--* _COMMAND_...]
 	Says for each region where its slowest spans (about 1%) lost their time and
 	what to try next, and lists the worst of them beside a typical one. Threads
 	are merged, ended ones too; services and containers are kept apart. With
@@ -239,7 +243,7 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	_unit_, _sum_, _p50_, _p99_, _p999_, _max_, _time_ns_, _uid_, _pid_,
 	_threads_, _service_, _container_.
 
-*regions* [*--pid* _PID_] [*--merge*] [*--reset*] [*--histogram*] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_] [*-e* _EVENTS_] [*--* _COMMAND_...]
+*regions* [*--pid* _PID_] [*--merge*] [*--reset*] [*--histogram*] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_] [*-e* _EVENTS_] [*-M* _METRICS_] [*--* _COMMAND_...]
 	Each region's spans so far, with a row for each event, read without disturbing
 	its thread. With *-i* or *-n*: the spans of each window. With a command: those
 	of the command and its children, once it has ended or crashed. Quantiles are
@@ -261,7 +265,7 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	_threads_, _time_ns_, _buckets_, _modes_, _pmu_, _dropped_other_thread_,
 	_dropped_unpaired_ (both are part of _dropped_).
 
-*top* [*--pid* _PID_] [*--merge*] [*-e* _EVENTS_] [*-C* _CPUS_] [*-i* _MS_] [*-n* _N_]
+*top* [*--pid* _PID_] [*--merge*] [*-e* _EVENTS_] [*-M* _METRICS_] [*-C* _CPUS_] [*-i* _MS_] [*-n* _N_]
 	A full-screen view of the counters free on each CPU, memory bandwidth (or the
 	feed of *-e*), each region's recent spans with the leading cause of its slow
 	ones, and leases and feeds. A cause that matters little is in brackets. The
@@ -277,7 +281,7 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	nanoseconds. It keeps an ended thread's spans while its process lives.
 	*pmud_region_slow_spans_total* and *pmud_region_slow_excess_total* are by cause.
 
-*export* [*--listen* _ADDR_:_PORT_] [*-e* _EVENTS_] [*-C* _CPUS_]
+*export* [*--listen* _ADDR_:_PORT_] [*-e* _EVENTS_] [*-M* _METRICS_] [*-C* _CPUS_]
 	Serves the same at _/metrics_, on 127.0.0.1:9841 by default, to anyone who can
 	connect. Its histograms never fall. It adds a feed: of _EVENTS_, or else of
 	memory bandwidth where the machine counts that. *pmud-export.service* runs it
@@ -289,6 +293,26 @@ Options go before or after the verb. Without a verb, *status* is meant.
 *top* and *export* are there only if pmuctl was built with ncurses and
 libmicrohttpd.
 
+# METRICS
+
+A metric is a named formula over events, and a group is a name for several.
+*-M* shows them in *stat*, *watch*, *regions*, *explain*, *top* and *export*.
+*events --metrics* lists this machine's, and _metrics.md_, in pmud's
+documentation, describes them. In a list of events, a metric stands for its
+events.
+
+A metric is "unavailable" if an input is missing or was not counted for the whole
+time, or if a divisor is 0. A region's comes from the sums of its spans. For a
+command, *regions* and *explain* add the metrics' events to its *PMUD_EVENTS*.
+
+If the events do not fit the counters, the command is not run, and the exit
+status is 5. *stat* then says how many runs *--passes* would take.
+
+JSON, after the rows of events: _metric_, _value_ (null if unavailable), _unit_,
+_state_ (*whole*, *unavailable*), _note_, _modes_, and the keys that say what the
+verb counted. With *--passes*, _passes_ is the number of runs that the inputs come
+from.
+
 # OPTIONS
 
 A verb refuses the options that it has no use for.
@@ -296,6 +320,15 @@ A verb refuses the options that it has no use for.
 *-e*, *--events* _EVENTS_
 	Events, with commas between them: *cycles,cache-misses*, *r01c2*,
 	*cpu/event=0x3c/*. They count user mode unless they end in *:k* or *:uk*.
+
+*-M*, *--metric* _METRICS_
+	Metrics and their groups, with commas between them: *ipc,topdown*, *ipc:uk*.
+
+*--passes*
+	Run the command once for each set of the metrics' events that fits the counters.
+
+*--metrics*
+	List metrics in place of events.
 
 *-C*, *--cpus* _CPUS_
 	Only these CPUs, such as *0-3,8*.
@@ -367,7 +400,7 @@ A verb refuses the options that it has no use for.
 |  1
 :  Failed, or regions are missing from the report.
 |  2
-:  Bad usage, or a bad event.
+:  Bad usage, or a bad event or metric.
 |  3
 :  No daemon, or it does not answer.
 |  4

@@ -117,6 +117,18 @@ test_a_lease_takes_a_metrics_name_and_a_reader_finds_its_counters() {
         json 'map(select(.metric) | [.label, .value]) == [["app", 50], ["other", null]]'
 }
 
+# A group's modifier is not in the events' names, as on a PMU that cannot leave the kernel out.
+test_a_metric_never_mixes_modes() {
+        need_root
+        start
+        start_client spans '{minor-faults,page-faults}:uk' app rx 1x4 wait
+        expect 0 pmuctl regions --json -M minor_share --pid "$client"
+        value minor_share '.value == 1 and .modes == "user,kernel"'
+        start_client spans '{minor-faults}:uk,page-faults' app rx 1x4 wait
+        expect 0 pmuctl regions --json -M minor_share --pid "$client"
+        is_unavailable minor_share 'the lease lacks page-faults'
+}
+
 test_watch_shows_a_metric_for_each_domain_or_for_all() {
         need_level 0
         start

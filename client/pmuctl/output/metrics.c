@@ -42,7 +42,7 @@ void metrics_add_cells(struct table *table, const struct metric_row *row)
         table_text(table, row->metric->name);
         table_double(table, value);
         table_shown_as(table, "%s", format_metric(row).text);
-        table_text(table, metric_modes(row->metric));
+        table_text(table, metric_row_modes(row));
         if (!*metric_row_explain(row, note, sizeof(note)) && row->passes > 1)
                 snprintf(note, sizeof(note), "from the counts of %u runs", row->passes);
         table_text(table, *note ? note : NULL);

@@ -124,7 +124,7 @@ static void add_metrics(struct grid *grid, const struct report *report)
                 else
                         grid_add(grid, "%s %d", target_kind_name(target->kind), target->domain);
                 grid_add_unless_0(grid, target->tid);
-                grid_add(grid, "%s", row->metric->name);
+                grid_add(grid, "%s%s", row->metric->name, metric_row_suffix(row));
                 grid_add(grid, "%s", format_metric(row).text);
                 grid_add(grid, "%s", metric_row_explain(row, note, sizeof(note)));
         }

@@ -101,6 +101,7 @@ static char *metric_labels(const struct metric_row *row)
 {
         const struct target *target = &row->target;
         const struct cgroup_names *runs_in = &target->runs_in;
+        const char *modes = *metric_row_suffix(row) ? metric_row_modes(row) : NULL;
         char domain[16];
 
         if (target->kind == TARGET_REGION)
@@ -108,9 +109,9 @@ static char *metric_labels(const struct metric_row *row)
                                          "container", runs_in->container[0] ? runs_in->container : NULL,
                                          "user", format_user(target->uid).text, "label", target->label,
                                          "region", target->region, "metric", row->metric->name, "unit",
-                                         row->metric->unit, NULL);
+                                         row->metric->unit, "modes", modes, NULL);
         snprintf(domain, sizeof(domain), "%d", target->domain);
-        return prometheus_labels("metric", row->metric->name, "unit", row->metric->unit,
+        return prometheus_labels("metric", row->metric->name, "unit", row->metric->unit, "modes", modes,
                                  target_kind_name(target->kind),
                                  target->domain == ALL_DOMAINS ? NULL : domain, NULL);
 }
