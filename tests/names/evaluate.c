@@ -52,12 +52,8 @@ static void evaluate_formula(const char *seed, const char *text)
 {
         CLEANUP(formula_clear) struct formula parsed = { 0 };
         CLEANUP(formula_clear) struct formula bound = { 0 };
-        static struct leaves leaves;
+        struct leaves leaves = { seed, &bound };
         struct pmud_error error;
-
-        leaves.seed = seed;
-        leaves.bound = &bound;
-        leaves.count = 0;
 
         int node = formula_parse(&parsed, text, &error)
                            ?: formula_bind(&bound, &parsed, bind_leaf, &leaves, &error);

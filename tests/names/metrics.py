@@ -1,7 +1,7 @@
 """Metrics: their language, their names, and their values against a second evaluator.
 
-That evaluator shares no code with pmud. Linux's metric.py has Python's own parser read a formula, and value_of()
-walks the tree that it gives.
+That evaluator shares no code with pmud. Linux's metric.py has Python's own parser read a formula, and
+value_of() walks the tree that it gives.
 """
 import functools
 import importlib
@@ -16,20 +16,23 @@ import sys
 from pathlib import Path
 from typing import Any, Callable
 
-from harness import CPUS, EVENT_FILES, UNSUPPORTED, Files, Machine, Row, machine, main, pick, same, says, tables
-from machines import AMD, CORE_FORMATS, HYBRID, INTEL, SERVER, TWO_SOCKETS, arm, pmu, x86
+from harness import (CPUS, EVENT_FILES, UNSUPPORTED, Files, Machine, Row, machine, main, pick, same, says,
+                     tables)
+from machines import AMD, HYBRID, INTEL, SERVER, TWO_SOCKETS, arm, pmu, x86
 
 Leaf = Callable[[str, str], float]  # from a leaf's kind and name to its value
 
 OPERATORS: dict[str, Callable[[float, float], float]] = {
-    "+": operator.add, "-": operator.sub, "*": operator.mul, "<": operator.lt, ">": operator.gt, "min": min, "max": max,
+    "+": operator.add, "-": operator.sub, "*": operator.mul, "<": operator.lt, ">": operator.gt, "min": min,
+    "max": max,
     "/": lambda a, b: a / b if b else math.nan, "d_ratio": lambda a, b: a / b if b else math.nan,
     "|": lambda a, b: bool(a or b), "^": lambda a, b: bool(a) != bool(b),
 }
 TOPDOWN = ["frontend_bound", "bad_speculation", "backend_bound", "retiring"]
 TOPDOWN_REGISTER = {"slots": "event=0,umask=4"} | {
     "topdown-" + name: f"event=0,umask={0x80 + number}" for number, name in enumerate(
-        ["retiring", "bad-spec", "fe-bound", "be-bound", "heavy-ops", "br-mispredict", "fetch-lat", "mem-bound"])}
+        ["retiring", "bad-spec", "fe-bound", "be-bound", "heavy-ops", "br-mispredict", "fetch-lat",
+         "mem-bound"])}
 ARM_EVENTS = {"cpu_cycles": 0x11, "br_mis_pred": 0x10, "op_retired": 0x3a, "op_spec": 0x3b,
               "stall_slot_backend": 0x3d, "stall_slot_frontend": 0x3e, "stall_slot": 0x3f}
 
@@ -49,7 +52,8 @@ def amd(family: int, model: int) -> Files:
 def neoverse(midr: int, slots: int) -> Files:
     aliases = {name: f"event={code:#x}" for name, code in ARM_EVENTS.items()}
     return (TWO_SOCKETS | arm(midr) | {CPUS + "cpu0/regs/identification/midr_el1": f"{midr:#018x}"}
-            | pmu("armv8_pmuv3_0", 8, {"event": "config:0-15"}, aliases, cpus="0-3", **{"caps/slots": hex(slots)}))
+            | pmu("armv8_pmuv3_0", 8, {"event": "config:0-15"}, aliases, cpus="0-3",
+                  **{"caps/slots": hex(slots)}))
 
 
 def with_tables(*layers: Files) -> Machine:
@@ -82,7 +86,8 @@ def evaluate(formulas: list[tuple[int, str]]) -> list[str]:
 
 def evaluate_metrics(target: Machine, seeds: range) -> dict[tuple[int, str, str], float]:
     """By seed, source and name."""
-    done = subprocess.run([os.environ["EVALUATE"], str(target.root), *map(str, seeds)], capture_output=True, text=True,
+    done = subprocess.run([os.environ["EVALUATE"], str(target.root), *map(str, seeds)], capture_output=True,
+                          text=True,
                           check=True, env={**os.environ, "PMUD_EVENTS_DIR": "", "PMUD_TABLES_DIR": "",
                                            **target.environment})
     rows = [line.split("\t") for line in done.stdout.splitlines()]
@@ -105,11 +110,13 @@ def value_of(tree: Any, leaf: Leaf) -> float:
         return leaf("", tree.name.replace("\\", "").replace("@", "/"))
     if kind == "Select":
         condition = value_of(tree.cond, leaf)
-        return math.nan if math.isnan(condition) else value_of(tree.true_val if condition else tree.false_val, leaf)
+        branch = tree.true_val if condition else tree.false_val
+        return math.nan if math.isnan(condition) else value_of(branch, leaf)
     if kind == "Function" and tree.rhs is None:
         return leaf(tree.fn, tree.lhs.name.replace("\\", "").replace("@", "/"))
     a, b = value_of(tree.lhs, leaf), value_of(tree.rhs, leaf)
-    return math.nan if math.isnan(a + b) else float(OPERATORS[tree.fn if kind == "Function" else tree.operator](a, b))
+    apply = OPERATORS[tree.fn if kind == "Function" else tree.operator]
+    return math.nan if math.isnan(a + b) else float(apply(a, b))
 
 
 def agree(got: float, wanted: float, what: object) -> None:
@@ -119,7 +126,8 @@ def agree(got: float, wanted: float, what: object) -> None:
 
 def metrics_in(folder: Path, pattern: str) -> list[Row]:
     files = [path.read_text() for path in sorted(folder.glob(pattern))]
-    return [entry for text in files if "MetricExpr" in text for entry in json.loads(text) if "MetricExpr" in entry]
+    return [entry for text in files if "MetricExpr" in text for entry in json.loads(text)
+            if "MetricExpr" in entry]
 
 
 def test_every_formula_of_the_tables_parses_and_agrees() -> str:
@@ -176,8 +184,10 @@ def test_whole_metrics_agree_on_made_up_machines() -> str:
 
 def test_operators_bind_as_in_perf() -> None:
     cases = {
-        "1 + 2 * 3": 7, "8 - 3 - 2": 3, "8 / 4 / 2": 1, "-2 * -3": 6, "7.9 % 4.5": 3, "2 * 3 % 4": 2, "1 + 1 < 3": 1,
-        "1 | 1 ^ 1": 1, "1 ^ 1 & 0": 1, "0 & 1 < 2": 0, "2 & 4": 1, "!0 + 1": 2, "1 if 0 else 2 if 0 else 3": 3,
+        "1 + 2 * 3": 7, "8 - 3 - 2": 3, "8 / 4 / 2": 1, "-2 * -3": 6, "7.9 % 4.5": 3, "2 * 3 % 4": 2,
+        "1 + 1 < 3": 1,
+        "1 | 1 ^ 1": 1, "1 ^ 1 & 0": 1, "0 & 1 < 2": 0, "2 & 4": 1, "!0 + 1": 2,
+        "1 if 0 else 2 if 0 else 3": 3,
         "1 + 1 if 1 else 5 + 5": 2, "min(1, 2) + max(1, 2)": 3, "d_ratio(1, 4)": .25, ".5e1 + 1e-1 + 2.": 7.1,
         "1 if 1 else 1 / 0": 1,
     }
@@ -187,15 +197,20 @@ def test_operators_bind_as_in_perf() -> None:
 def test_a_zero_divisor_is_never_a_number() -> None:
     for bad in "1 / 0", "d_ratio(1, 0)", "1 % .5", "1e300 % 2", "1e308 * 10", "a / (a - a)":
         uses = [form.format(bad) for form in (
-            "{}", "0 * ({})", "min({}, 1)", "max(1, {})", "({}) > 0", "!({})", "1 | ({})", "1 if ({}) else 2")]
-        same([math.isnan(float(result)) for result in evaluate([(0, use) for use in uses])], [True] * len(uses), bad)
+            "{}", "0 * ({})", "min({}, 1)", "max(1, {})", "({}) > 0", "!({})", "1 | ({})",
+            "1 if ({}) else 2")]
+        same([math.isnan(float(result)) for result in evaluate([(0, use) for use in uses])],
+             [True] * len(uses), bad)
 
 
 def test_a_bad_formula_is_refused_with_its_place() -> None:
     cases = {
-        "": "a value is missing at the end", "a +* b": "a value is missing at column 4", "(a": '")" is missing',
-        "a b": "unexpected text at column 3", "a if b": '"else" is missing', "min(a)": "second value is missing",
-        "has_event(1 + 2)": '")" is missing', "# + 1": "a name is missing", "1e999": "too big", "a\x1b": "\\x1b",
+        "": "a value is missing at the end", "a +* b": "a value is missing at column 4",
+        "(a": '")" is missing',
+        "a b": "unexpected text at column 3", "a if b": '"else" is missing',
+        "min(a)": "second value is missing",
+        "has_event(1 + 2)": '")" is missing', "# + 1": "a name is missing", "1e999": "too big",
+        "a\x1b": "\\x1b",
     }
     for result, wanted in zip(evaluate([(0, text) for text in cases]), cases.values(), strict=True):
         says(result, "bad-formula: ", wanted)
@@ -223,15 +238,19 @@ def test_a_broken_metric_costs_only_itself() -> None:
 
     target = with_metrics(
         metric("good", "ipc * 2"), metric("typo", "cycles +"), metric("egg", "hen"), metric("hen", "egg"),
-        metric("odd", "#moon"), metric("lacking", "cycles / nothing"), metric("made_up", "x if has_event(x) else 0"),
+        metric("odd", "#moon"), metric("lacking", "cycles / nothing"),
+        metric("made_up", "x if has_event(x) else 0"),
         metric("smuggler", "cycles\\,instructions"), metric("unscaled", "cycles") | {"ScaleUnit": "MB"},
-        *(metric(f"twice{n}", f"twice{n + 1} + twice{n + 1}") for n in range(40)), metric("twice40", "cycles"),
+        *(metric(f"twice{n}", f"twice{n + 1} + twice{n + 1}") for n in range(40)),
+        metric("twice40", "cycles"),
         metric("wide", "+".join(f"r{n:x}0" for n in range(1, 130))))
     rows = listed(target)
     says(target.warnings[0], "unscaled", "ScaleUnit")
     same((rows["good"]["events"], rows["twice9"]["events"]), (["instructions", "cycles"], ["cycles"]))
-    for name, wanted in {"typo": "a value is missing", "egg": "refer to each other", "odd": "no constant #moon",
-                         "lacking": 'no event "nothing"', "made_up": 'no event "x"', "smuggler": "not one event",
+    for name, wanted in {"typo": "a value is missing", "egg": "refer to each other",
+                         "odd": "no constant #moon",
+                         "lacking": 'no event "nothing"', "made_up": 'no event "x"',
+                         "smuggler": "not one event",
                          "twice8": "more than 32 metrics deep", "wide": "more than 128 events"}.items():
         same(rows[name]["available"], False, name)
         says(rows[name]["because"], wanted)
@@ -245,7 +264,8 @@ def test_a_metrics_name_stands_for_its_events() -> None:
     target = with_metrics({"MetricName": "kernel_share", "MetricExpr": "cycles:k / cycles"},
                           {"MetricName": "many", "MetricExpr": "+".join(f"r{n:x}0" for n in range(1, 21))})
     same(events("IPC"), [("instructions", "u"), ("cycles", "u")])
-    same(events("cpu-cycles,ipc,branch-mpki"), [("cpu-cycles", "u"), ("instructions", "u"), ("branch-misses", "u")])
+    same(events("cpu-cycles,ipc,branch-mpki"),
+         [("cpu-cycles", "u"), ("instructions", "u"), ("branch-misses", "u")])
     same(events("ipc:k"), [("instructions:k", "k"), ("cycles:k", "k")])
     same(events("{ipc}:uk"), events("ipc:uk"))
     same(events("kernel_share"), [("cycles:k", "k"), ("cycles:uk", "uk")])
@@ -286,7 +306,7 @@ def test_topdown_has_the_manuals_codes_with_no_tables() -> None:
     same(codes(HYBRID, x86("GenuineIntel", 6, 0xaa)), {0x19c, 0x4a4, 0x2a4, 0x2c2, 0x71, 0x73, 0x74, 0x72})
     for zen in amd(25, 0x11), amd(25, 0x61), amd(26, 0x02):
         same(codes(zen), {0x1000001a0, 0x100001ea0, 0x7aa, 0xc1, 0})
-    for other in amd(25, 0x21), amd(25, 0x01), intel(0x1a), TWO_SOCKETS | arm(0x410fd0c0) | pmu("cpu", 4, CORE_FORMATS):
+    for other in amd(25, 0x21), amd(25, 0x01), intel(0x1a), neoverse(0x410fd0c0, 0):
         machine(other).refuses("topdown", "no formulas for it on this processor", status=UNSUPPORTED)
 
 

@@ -78,17 +78,17 @@ test_too_many_events_take_passes_only_when_asked() {
 test_a_regions_metric_comes_from_its_sums() {
         start
         # shellcheck disable=SC2016
-        local client=(sh -c 'exec spans "$PMUD_EVENTS" app rx 10x1 +20x3')
-        expect 0 pmuctl regions --json -e ticks -M inverse -- "${client[@]}"
+        local command=(sh -c 'exec spans "$PMUD_EVENTS" app rx 10x1 +20x3')
+        expect 0 pmuctl regions --json -e ticks -M inverse -- "${command[@]}"
         json 'map(select(.metric) | [.count, (.value | round)]) | sort == [[10, 100], [20, 17]]'
         for verb in 'regions --merge' explain; do
                 # shellcheck disable=SC2086
-                expect 0 pmuctl $verb --json -M inverse,minor_share,cpus_utilized -- "${client[@]}"
+                expect 0 pmuctl $verb --json -M inverse,minor_share,cpus_utilized -- "${command[@]}"
                 value inverse '.region == "rx" and .count == 30 and (.value * 70 | round) == 1000'
                 value minor_share '.value == 1'
                 value cpus_utilized '.value > 0'
         done
-        expect 0 pmuctl regions -M minor_share -- "${client[@]}"
+        expect 0 pmuctl regions -M minor_share -- "${command[@]}"
         matches "$err" ' app +rx +minor_share +1\.00 +user'
 }
 
