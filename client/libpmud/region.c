@@ -334,7 +334,8 @@ void pmud_region_end_from(struct pmud_region *public, const uint64_t *start, uin
         set_recorder(region, stack);
         memcpy(region->handle.start, start, region->n_counters * sizeof(*start));
         region->handle.epoch = epoch;
-        if (end_span(region, now))
+        if (end_span(region, now) && (span_value(region, 0) > region->work.keep_above ||
+                                      region->handle.page->count >= region->keeper.review_at))
                 keep_if_slow(region, lease, off);
         set_recorder(region, 0);
 }

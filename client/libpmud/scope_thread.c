@@ -344,14 +344,10 @@ struct pmud_region *pmud_scope_find(unsigned number)
         return self.announced && !is_forked(self.scopes) ? self.scopes->regions[number] : NULL;
 }
 
-struct pmud_region *pmud_scope_require(unsigned number)
+static __attribute__((noinline)) void attach_unless_paused(unsigned number)
 {
-        struct pmud_region *region = pmud_scope_find(number);
-
-        if (self.busy || self.ended || (region && !self.scopes->lease->ended && !daemon_has_ended()))
-                return region;
-
         int saved_errno = errno;
+
         self.busy = true;
         if (self.scopes && is_forked(self.scopes))
                 scopes_free(take_from_thread());
@@ -361,5 +357,14 @@ struct pmud_region *pmud_scope_require(unsigned number)
         }
         self.busy = false;
         errno = saved_errno;
+}
+
+struct pmud_region *pmud_scope_require(unsigned number)
+{
+        struct pmud_region *region = pmud_scope_find(number);
+
+        if ((region && !self.scopes->lease->ended && !daemon_has_ended()) || self.busy || self.ended)
+                return region;
+        attach_unless_paused(number);
         return pmud_scope_find(number);
 }

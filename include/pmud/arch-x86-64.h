@@ -18,6 +18,12 @@ PMUD_HELPER uintptr_t pmud_arch_self(void)
         return self;
 }
 
+/* One instruction can add the thread pointer and load. */
+#define PMUD_THREAD_FIELD(to, offset, field)                                           \
+        __asm__ __volatile__("{movq %%fs:%c2(%1), %0|mov %0, qword ptr fs:[%1 + %c2]}" \
+                             : "=r"(to)                                                \
+                             : "r"(offset), "n"(offsetof(struct pmud_thread, field)))
+
 PMUD_HELPER uintptr_t pmud_arch_stack(void)
 {
         uintptr_t stack;

@@ -32,6 +32,15 @@ uint64_t pmud_ticks_slow(void);
 #include <pmud/arch-other.h>
 #endif
 
+/*
+ * Loads a field of the calling thread's struct pmud_thread. The compiler would keep the address of a __thread
+ * variable across a coroutine's change of threads.
+ */
+#ifndef PMUD_THREAD_FIELD
+#define PMUD_THREAD_FIELD(to, offset, field) \
+        ((to) = PMUD_AS(const struct pmud_thread *, pmud_arch_self() + PMUD_TO(uintptr_t, offset))->field)
+#endif
+
 #ifndef PMUD_ARCH_FUSED
 PMUD_HELPER bool pmud_arch_read_one(const struct pmud_slot *slot, uintptr_t self, uint64_t *value)
 {

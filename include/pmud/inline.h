@@ -249,10 +249,29 @@ PMUD_INLINE void pmud_region_cancel(struct pmud_region *region)
 }
 
 #ifndef PMUD_DISABLE
-/* The compiler would keep the address of a __thread variable across a coroutine's change of threads. */
-PMUD_HELPER const struct pmud_thread *pmud_thread_at(intptr_t offset)
+/* The calling thread's region for a site that has run, or NULL. */
+PMUD_HELPER struct pmud_region_handle *pmud_site_region(struct pmud_site site)
 {
-        return PMUD_AS(const struct pmud_thread *, pmud_arch_self() + PMUD_TO(uintptr_t, offset));
+        struct pmud_region *const *regions;
+
+        PMUD_THREAD_FIELD(regions, site.thread, regions);
+        return PMUD_AS(struct pmud_region_handle *, regions[site.number]);
+}
+
+PMUD_HELPER bool pmud_daemon_runs(struct pmud_site site)
+{
+        const uint32_t *state;
+
+        PMUD_THREAD_FIELD(state, site.thread, daemon);
+        return PMUD_GET(*state) < PMUD_DAEMON_ENDED;
+}
+
+PMUD_HELPER bool pmud_thread_is_paused(struct pmud_site site)
+{
+        uint64_t retry_at;
+
+        PMUD_THREAD_FIELD(retry_at, site.thread, retry_at);
+        return pmud_arch_ticks() < retry_at;
 }
 
 /*
@@ -265,17 +284,15 @@ PMUD_HELPER struct pmud_site pmud_scope_begin_at(struct pmud_scope *scope, struc
         struct pmud_site found = { PMUD_GET(site->thread), PMUD_GET(site->number) };
 
         if (PMUD_LIKELY(found.thread)) {
-                const struct pmud_thread *thread = pmud_thread_at(found.thread);
-                const struct pmud_region_handle *region =
-                        PMUD_AS(struct pmud_region_handle *, thread->regions[found.number]);
+                const struct pmud_region_handle *region = pmud_site_region(found);
 
-                if (PMUD_LIKELY(region) && PMUD_LIKELY(!(PMUD_GET(*thread->daemon) & PMUD_DAEMON_ENDED))) {
+                if (PMUD_LIKELY(region) && PMUD_LIKELY(pmud_daemon_runs(found))) {
                         const struct pmud_lease_handle *lease = region->lease;
 
                         scope->epoch = lease->epoch;
                         if (PMUD_LIKELY(pmud_read_all(lease, true, scope->start)))
                                 return found;
-                } else if (!region && pmud_arch_ticks() < thread->retry_at) {
+                } else if (!region && pmud_thread_is_paused(found)) {
                         found.thread = 0;
                         return found;
                 }
@@ -290,8 +307,7 @@ PMUD_HELPER void pmud_scope_end_at(const struct pmud_scope *scope, struct pmud_s
         if (PMUD_UNLIKELY(!site.thread))
                 return;
 
-        struct pmud_region_handle *handle =
-                PMUD_AS(struct pmud_region_handle *, pmud_thread_at(site.thread)->regions[site.number]);
+        struct pmud_region_handle *handle = pmud_site_region(site);
         if (PMUD_UNLIKELY(!handle)) {
                 pmud_scope_end_slow(scope, site.number, PMUD_NULL);
                 return;

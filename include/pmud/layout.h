@@ -116,7 +116,7 @@ struct pmud_lease_page {
 /* One for each run of the daemon, read by all threads that have scopes. */
 struct pmud_life_page {
         uint32_t version, size;
-        uint32_t state; /* the kernel sets PMUD_DAEMON_ENDED here; the other bits mean nothing */
+        uint32_t state; /* below PMUD_DAEMON_ENDED, until the kernel sets that bit */
         uint32_t reserved;
 };
 
