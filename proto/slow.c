@@ -1,9 +1,12 @@
 #include <sched.h>
 #include <string.h>
 
+#include "base/util.h"
 #include "proto/slow.h"
 
 #define COPY_ATTEMPTS 64
+/* On a busy CPU each yield lasts a time slice, and a page may stay in mid-write for ever. */
+#define PATIENCE_NS (5 * NS_PER_MS)
 
 const char *pmud_cause_name(enum pmud_cause cause)
 {
@@ -61,6 +64,7 @@ static void keep_slow_ones(struct slow_spans *slow)
 uint32_t pmud_slow_take(struct slow_spans *ret, const struct pmud_region_page *page, size_t n_counters)
 {
         const struct pmud_slow_page *slow = pmud_slow_page_of(page, n_counters);
+        uint64_t deadline_ns = 0;
         uint32_t clears = 0;
 
         memset(ret, 0, sizeof(*ret));
@@ -70,6 +74,11 @@ uint32_t pmud_slow_take(struct slow_spans *ret, const struct pmud_region_page *p
 
                 /* The writer may have been preempted by this very reader. */
                 if ((clears | sequence) % 2) {
+                        uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
+
+                        deadline_ns = deadline_ns ?: now_ns + PATIENCE_NS;
+                        if (now_ns > deadline_ns)
+                                break;
                         sched_yield();
                         continue;
                 }

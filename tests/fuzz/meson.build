@@ -7,7 +7,7 @@ write_seeds = executable('write-seeds', 'write-seeds.c', dependencies: proto_dep
 fuzz_targets = {
   'config': { 'dependencies': config_dep, 'wraps': ['getgrnam', 'getpwnam'] },
   'events': { 'dependencies': names_fuzz_dep },
-  'pages': { 'dependencies': pages_dep },
+  'pages': { 'dependencies': pages_dep, 'wraps': ['sched_yield'] },
   'reply': {
     'dependencies': script_dep,
     'wraps': ['connect', 'ioctl', 'poll'],

@@ -18,6 +18,16 @@
 
 #define MAX_REPORTS 3
 
+enum {
+        IS_WINDOW = 1 << 0,
+        IN_FULL = 1 << 1,
+        FIRST_EVENT_ONLY = 1 << 2,
+        MERGE = 1 << 3,
+        FOR_PROMETHEUS = 1 << 4,
+        IS_ONLY_SCRAPE = 1 << 5,
+        ONE_ENDS = 1 << 6,
+};
+
 struct __attribute__((packed)) choices {
         uint16_t counters[2];
         uint8_t flags, width, order;
@@ -34,6 +44,13 @@ struct output {
         char *text;
         size_t size;
 };
+
+/* No writer runs that a reader could wait for. */
+int __wrap_sched_yield(void);
+int __wrap_sched_yield(void)
+{
+        return 0;
+}
 
 static void open_output(struct output *output)
 {
@@ -74,7 +91,8 @@ static void check_sample(const char *line)
 
 static void write_explanations(const struct report *report, const struct choices *choices, bool json)
 {
-        struct explanation_style style = { choices->width, choices->flags & 1, choices->flags & 2 };
+        struct explanation_style style = { choices->width, choices->flags & IS_WINDOW,
+                                           choices->flags & IN_FULL };
         struct output output;
         FILE *real_stderr = stderr;
 
@@ -88,14 +106,15 @@ static void write_explanations(const struct report *report, const struct choices
 
 static void write_top(const struct report *report, const struct choices *choices)
 {
-        struct region_choices chosen = { choices->order % N_REGION_ORDERS, choices->flags & 4 };
+        struct region_choices chosen = { choices->order % N_REGION_ORDERS,
+                                         choices->flags & FIRST_EVENT_ONLY };
         CLEANUP(region_list_clear) struct region_list list = { 0 };
         CLEANUP(grid_clear) struct grid grid = { 0 };
         char line[GRID_LINE_SIZE];
         struct output output;
 
         open_output(&output);
-        region_grid_fill(&grid, &list, report, &chosen, choices->flags & 1);
+        region_grid_fill(&grid, &list, report, &chosen, choices->flags & IS_WINDOW);
         grid_fit(&grid, choices->width);
         for (size_t i = 0; i < grid_lines(&grid); i++) {
                 wchar_t wide[GRID_LINE_SIZE];
@@ -110,13 +129,13 @@ static void write_top(const struct report *report, const struct choices *choices
 static void write_all(struct watcher *watcher, struct series_set *series, const struct choices *choices)
 {
         CLEANUP(region_report_clear)
-        struct region_report regions = { .merge = choices->flags & 8,
+        struct region_report regions = { .merge = choices->flags & MERGE,
                                          .explain = true,
-                                         .only_new = choices->flags & 1 };
+                                         .only_new = choices->flags & IS_WINDOW };
         struct output output;
 
         /* Both would move the same positions on. */
-        if (choices->flags & 16) {
+        if (choices->flags & FOR_PROMETHEUS) {
                 open_output(&output);
                 series_write(series, watcher, output.file);
                 close_output(&output, check_sample);
@@ -188,10 +207,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                 return 0;
         memcpy(&choices, data, sizeof(choices));
         choices.name[sizeof(choices.name) - 1] = '\0';
-        series.is_only_scrape = choices.flags & 32;
+        series.is_only_scrape = choices.flags & IS_ONLY_SCRAPE;
         for (size_t i = 0; i < ARRAY_SIZE(pages); i++) {
-                pages[i] = page_add(&watcher, choices.name, choices.name,
-                                    choices.counters[i] % (2 * PAGE_NAMED_AGAIN) ?: PAGE_TICKS, true);
+                /* Prometheus's histograms are long, and only the first counter's series has slow spans. */
+                unsigned counters = choices.counters[i] % (2 * PAGE_NAMED_AGAIN);
+
+                if (choices.flags & FOR_PROMETHEUS)
+                        counters &= PAGE_TICKS | PAGE_NAMED;
+                pages[i] = page_add(&watcher, choices.name, choices.name, counters ?: PAGE_TICKS, true);
                 pages[i].slow->kept = 1;
         }
 
@@ -201,7 +224,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                 if (edit.kind >= 0xf0 && reports++ < MAX_REPORTS)
                         write_all(&watcher, &series, &choices);
         }
-        pages[0].region->ended = watcher.any_ended = choices.flags & 64;
+        pages[0].region->ended = watcher.any_ended = choices.flags & ONE_ENDS;
         write_all(&watcher, &series, &choices);
 
         for (size_t i = 0; i < ARRAY_SIZE(pages); i++)

@@ -28,7 +28,7 @@ static const struct {
                                     "to a quieter CPU (taskset), or steer them away from its own (/proc/irq/*/smp_affinity)." },
         [PMUD_CAUSE_MORE_INSTRUCTIONS] = { MEANS_INSTRUCTIONS, "", " instructions",
                                            "The program itself did more work in these spans, as for a larger input or a rare path such as "
-                                           "growing a table. Look at what they were asked to do." },
+                                           "growing a table. Find out what they were asked to do." },
         [PMUD_CAUSE_STALLS] = { MEANS_CYCLES, "", " cycles",
                                 "The processor took longer over the same work, as it does when data is not in its caches. Keep the "
                                 "thread on one CPU (taskset) and busy neighbours off that core, or make its data smaller." },
@@ -60,9 +60,13 @@ static void add_comparison(char *buffer, size_t size, const struct explanation *
                            const struct cause *total, int number, const char *before, const char *after)
 {
         const struct named_counter *counter = &explanation->counters[number];
+        struct formatted value = format_briefly(counter, mean_of(total->values[number]));
+        int length = (int)strlen(after);
 
-        pmud_text_join(buffer, size, "; ", "%s%s%s%s (typical: %s)", before,
-                       format_briefly(counter, mean_of(total->values[number])).text, after,
+        /* "1 fault" */
+        if (strcmp(value.text, "1") == 0 && length > 0 && after[length - 1] == 's' && !strchr(after, '-'))
+                length--;
+        pmud_text_join(buffer, size, "; ", "%s%s%.*s%s (typical: %s)", before, value.text, length, after,
                        total->count == 1 ? "" : " each",
                        format_briefly(counter, mean_of(total->typical[number])).text);
 }

@@ -103,6 +103,8 @@ static unsigned total_width(const struct grid *grid)
 
 static unsigned least_width(const struct grid_column *column, unsigned next_to_go)
 {
+        if (column->cut == CUT_NEVER)
+                return CELL_SIZE;
         if (column->rank == 0 && next_to_go > 3)
                 return LONG_NAME;
         return next_to_go > 1 ? ROOMY_NAME : TIGHT_NAME;
@@ -171,7 +173,7 @@ char *grid_line(const struct grid *grid, size_t line, char buffer[GRID_LINE_SIZE
                 width = measure(text, room, &length);
                 cut = text[length] != '\0';
                 if (cut) {
-                        tail = grid->columns[i].keeps_end ? find_end(text, (room - 1) / 2) : "";
+                        tail = grid->columns[i].cut == CUT_MIDDLE ? find_end(text, (room - 1) / 2) : "";
                         width = measure(tail, room, &length) + 1;
                         width += measure(text, room - width, &length);
                 }

@@ -14,9 +14,13 @@
 
 struct grid_column {
         const char *title;
-        bool name;      /* set to the left, and may be cut; else set to the right */
-        unsigned rank;  /* the column with the highest rank is dropped first */
-        bool keeps_end; /* a name is cut in its middle, since such names often differ only at their ends */
+        bool name;     /* set to the left, and may be cut; else set to the right */
+        unsigned rank; /* the column with the highest rank is dropped first */
+        enum {
+                CUT_END,
+                CUT_MIDDLE, /* for names that often differ only at their ends */
+                CUT_NEVER,
+        } cut;
 };
 
 struct grid {

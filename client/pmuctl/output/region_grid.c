@@ -17,12 +17,22 @@ enum {
 
 /* With the names cut, all up to rank 2 fits into 80 places. */
 static const struct grid_column columns[] = {
-        { "LABEL", true, 7, true },  { "REGION", true, 0, true }, { "TID", false, 8 },
-        { "THREAD", true, 5, true }, { "EVENT", true, 1, true },  { "COUNT", false, 6 },
-        { "SPANS", false, 6 },       { "DROPPED", false, 3 },     { "MEAN", false, 11 },
-        { "P50", false, 4 },         { "P99", false, 0 },         { "P99.9", false, 2 },
-        { "MAX", false, 1 },         { "IPC", false, 9 },         { "CAUSE", true, 3 },
-        { "MIN TO MAX", true, 10 },
+        { "LABEL", true, 7, CUT_MIDDLE },
+        { "REGION", true, 0, CUT_MIDDLE },
+        { "TID", false, 8 },
+        { "THREAD", true, 5, CUT_MIDDLE },
+        { "EVENT", true, 1, CUT_MIDDLE },
+        { "COUNT", false, 6 },
+        { "SPANS", false, 6 },
+        { "DROPPED", false, 3 },
+        { "MEAN", false, 11 },
+        { "P50", false, 4 },
+        { "P99", false, 0 },
+        { "P99.9", false, 2 },
+        { "MAX", false, 1 },
+        { "IPC", false, 9 },
+        { "CAUSE", true, 3 },
+        { "MIN TO MAX", true, 10, CUT_NEVER },
 };
 
 const char *region_order_name(enum region_order order)
