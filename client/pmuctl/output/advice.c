@@ -28,7 +28,7 @@ static const struct {
                                     "to a quieter CPU (taskset), or steer them away from its own (/proc/irq/*/smp_affinity)." },
         [PMUD_CAUSE_MORE_INSTRUCTIONS] = { MEANS_INSTRUCTIONS, "", " instructions",
                                            "The program itself did more work in these spans, as for a larger input or a rare path such as "
-                                           "growing a table. Look at what they were asked to do." },
+                                           "growing a table. Find out what they were asked to do." },
         [PMUD_CAUSE_STALLS] = { MEANS_CYCLES, "", " cycles",
                                 "The processor took longer over the same work, as it does when data is not in its caches. Keep the "
                                 "thread on one CPU (taskset) and busy neighbours off that core, or make its data smaller." },
@@ -60,9 +60,13 @@ static void add_comparison(char *buffer, size_t size, const struct explanation *
                            const struct cause *total, int number, const char *before, const char *after)
 {
         const struct named_counter *counter = &explanation->counters[number];
+        struct formatted value = format_briefly(counter, mean_of(total->values[number]));
+        int length = (int)strlen(after);
 
-        pmud_text_join(buffer, size, "; ", "%s%s%s%s (typical: %s)", before,
-                       format_briefly(counter, mean_of(total->values[number])).text, after,
+        /* "1 fault" */
+        if (strcmp(value.text, "1") == 0 && length > 0 && after[length - 1] == 's' && !strchr(after, '-'))
+                length--;
+        pmud_text_join(buffer, size, "; ", "%s%s%.*s%s (typical: %s)", before, value.text, length, after,
                        total->count == 1 ? "" : " each",
                        format_briefly(counter, mean_of(total->typical[number])).text);
 }
@@ -147,8 +151,9 @@ static void add_missing_events(char *buffer, size_t size, const struct explanati
                         "here. Regions around parts of the code narrow it down too.",
                         missing, missing);
         else
-                pmud_text_join(buffer, size, " ",
-                               "The event cycles:k would show the kernel's part (-e auto,cycles:k).");
+                pmud_text_join(
+                        buffer, size, " ",
+                        "The event cycles:k would show the kernel's part (PMUD_EVENTS=auto,cycles:k).");
 }
 
 char *advice_next_step(const struct explanation *explanation, enum pmud_cause cause, char *buffer,
@@ -163,7 +168,7 @@ char *advice_next_step(const struct explanation *explanation, enum pmud_cause ca
         else if (cause == PMUD_CAUSE_STALLS)
                 pmud_text_join(
                         buffer, size, " ",
-                        "To learn what it waited for, count more: -e auto,cache-misses,branch-misses.");
+                        "To learn what it waited for, count more: PMUD_EVENTS=auto,cache-misses,branch-misses.");
         else if (cause >= PMUD_CAUSE_ON_CPU)
                 add_missing_events(buffer, size, explanation, cause);
         return buffer;

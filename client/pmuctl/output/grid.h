@@ -16,6 +16,11 @@ struct grid_column {
         const char *title;
         bool name;     /* set to the left, and may be cut; else set to the right */
         unsigned rank; /* the column with the highest rank is dropped first */
+        enum {
+                CUT_END,
+                CUT_MIDDLE, /* for names that often differ only at their ends */
+                CUT_NEVER,
+        } cut;
 };
 
 struct grid {
@@ -31,6 +36,7 @@ struct grid {
 
 /* Adds a cell, which may hold any bytes. A column whose cells are all empty is not shown. */
 void grid_add(struct grid *grid, const char *format, ...) PRINTF(2, 3);
+void grid_add_unless_0(struct grid *grid, uint64_t number);
 void grid_clear(struct grid *grid);
 
 /* Counts the rows and the titles, which are line 0. A grid without rows has no lines. */
