@@ -72,7 +72,7 @@ unpack_source() (
                 -o Dir::Cache::pkgcache=)
         quietly apt-get "${options[@]}" update --error-on=any
         quietly apt-get "${options[@]}" source --download-only "$1"
-        tar -x --no-same-owner --strip-components=1 -f "$1"_*.orig.tar.xz
+        tar -x --no-same-owner --strip-components=1 -f "$1"_*.orig.tar.?z
         tar -x --no-same-owner -f "$1"_*.debian.tar.xz
 )
 
