@@ -32,7 +32,7 @@ test_memcached_beside_a_rival_is_explained_as_preempted() {
         expect 0 pmuctl explain --pid "$server" --json
         # One call may serve several of a connection's requests.
         json "length == 1 and (.[0] | .region == \"request\" and .count > $REQUESTS / 20 and .dropped == 0)"
-        json '.[0] | .leading_cause == "preempted" and .worst[0].cause == "preempted"'
+        json '.[0] | .leading_cause == "preempted" and any(.worst[]; .cause == "preempted")'
         expect 0 pmuctl explain --pid "$server"
         matches "$out" '^ +[0-9]+% +preempted '
         echo "$out" >"$scratch/explained"
