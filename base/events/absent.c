@@ -38,18 +38,13 @@ static bool has_alias_for(const struct pmu *pmu, uint64_t code)
         return false;
 }
 
-static bool is_generic(const struct event_part *part)
-{
-        return part->type == PERF_TYPE_HARDWARE || part->type == PERF_TYPE_HW_CACHE;
-}
-
 bool part_is_absent(const struct event_part *part)
 {
         const struct pmu *pmu = part->pmu;
 
         /* The kernel itself refuses a generic event that the PMU lacks. A PMU without aliases says nothing.
          */
-        if (pmu->kind != PMU_CORE || is_generic(part) || pmu->n_aliases == 0)
+        if (pmu->kind != PMU_CORE || type_is_generic(part->type) || pmu->n_aliases == 0)
                 return false;
 
         const struct pmu_format *field = pmu_find_format(pmu, "event");
@@ -86,7 +81,7 @@ static enum availability part_availability(const struct event *event, const stru
 {
         if (!part->pmu || part->pmu->kind != PMU_CORE)
                 return EVENT_AVAILABLE;
-        if (is_generic(part)) {
+        if (type_is_generic(part->type)) {
                 enum availability availability = generic_availability(part);
 
                 if (availability == EVENT_UNAVAILABLE)
@@ -97,6 +92,9 @@ static enum availability part_availability(const struct event *event, const stru
         }
 
         const struct event_quirk *quirk = event_quirk_find(part->pmu, part->config, QUIRK_REFUSED);
+        /* pmuctl stat counts it. */
+        if (quirk && (quirk->effects & QUIRK_HAS_LEADER))
+                return EVENT_AVAILABLE;
         if (quirk)
                 pmud_fail(why, quirk->code, quirk->reason, "\"%s\" %s", event->name, quirk->why);
         else if (part->unsampled)

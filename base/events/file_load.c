@@ -112,7 +112,9 @@ static void add_members(struct loader *loader, const struct place *place, struct
                                                loader->catalog->no_descriptions };
         struct file_entry entry;
         char problem[200];
-        int r = file_entry_read(&entry, members, &context, problem, sizeof(problem));
+        int r = metric_file_add(loader->files, members, &context, place->cores, place->mapped, problem,
+                                sizeof(problem))
+                        ?: file_entry_read(&entry, members, &context, problem, sizeof(problem));
 
         progress->events++;
         if (r > 0)
@@ -123,7 +125,7 @@ static void add_members(struct loader *loader, const struct place *place, struct
                 machine_warn(loader->catalog->machine, "%s: %s; it is left out", place->path,
                              progress->warning);
         snprintf(progress->warning, sizeof(progress->warning), "event %zu (%.64s): %s", progress->events,
-                 members_text(members, "EventName") ?: "no name", r == -ENOMEM ? strerror(-r) : problem);
+                 members_text(members, "EventName") ?: members_text(members, "MetricName") ?: "no name", r == -ENOMEM ? strerror(-r) : problem);
 }
 
 static void warn_of_rest(const struct loader *loader, const char *path, const struct progress *progress)
@@ -232,7 +234,7 @@ static char *add_next(struct loader *loader, const struct place *place, char *at
 static bool load_table(struct loader *loader, const struct place *place, char *text, size_t size)
 {
         struct event_files *files = loader->files;
-        const size_t before = files->count;
+        const size_t before = files->count, metrics_before = files->n_metrics;
         struct progress progress = { 0 };
         char *at = text + strspn(text, BLANKS);
 
@@ -246,6 +248,7 @@ static bool load_table(struct loader *loader, const struct place *place, char *t
         }
         while (files->count > before)
                 file_entry_clear(&files->entries[--files->count]);
+        metric_file_drop(files, metrics_before);
         return false;
 }
 
@@ -358,5 +361,7 @@ void event_files_free(struct event_files *files)
         for (size_t i = 0; i < files->count; i++)
                 file_entry_clear(&files->entries[i]);
         free(files->entries);
+        metric_file_drop(files, 0);
+        free(files->metrics);
         free(files);
 }

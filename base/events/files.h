@@ -27,8 +27,10 @@ struct file_entry {
 struct event_files {
         struct file_entry *entries; /* by name, then order */
         size_t count;
-        char cpu_id[CPU_ID_MAX]; /* of the first kind of core */
-        bool has_table;          /* a mapfile had a line for this CPU */
+        char cpu_id[CPU_ID_MAX];           /* of the first kind of core */
+        bool has_table;                    /* a mapfile had a line for this CPU */
+        struct metric_definition *metrics; /* in the order of loading */
+        size_t n_metrics;
 };
 
 /* What an entry's meaning depends on, beside its members. */
@@ -37,6 +39,12 @@ struct entry_context {
         bool system; /* it is in one of perf's sys/ folders */
         bool no_description;
 };
+
+/* metric_file.c: keeps an object that defines a metric. 0, -EINVAL with what is wrong, or -ENOMEM. */
+int metric_file_add(struct event_files *files, struct members *members, const struct entry_context *context,
+                    uint64_t cores, bool mapped, char *problem, size_t size);
+/* Drops all but the first `count` metrics. */
+void metric_file_drop(struct event_files *files, size_t count);
 
 /*
  * file_entry.c: 1 for an event, 0 for a metric or the like, -EINVAL for an object without a name, or -ENOMEM.

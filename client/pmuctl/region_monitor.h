@@ -1,7 +1,7 @@
 /* Makes reports of regions as the options ask: so far, for each interval, or at the end of a command. */
 #pragma once
 
-#include "client/pmuctl/options.h"
+#include "client/pmuctl/metric_choice.h"
 #include "client/report/regions.h"
 
 /* Set the first block, and of `regions` the choices other than only_new. Zero the rest. */
@@ -14,6 +14,7 @@ struct region_monitor {
         struct region_report regions;
 
         struct watcher watcher;
+        struct metric_choice metrics;
 };
 
 static inline bool region_monitor_is_periodic(const struct options *options)

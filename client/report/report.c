@@ -25,6 +25,9 @@ void report_clear(struct report *report)
                 free(report->rows[i]);
         }
         free(report->rows);
+        while (report->n_metrics > 0)
+                free(report->metrics[--report->n_metrics]);
+        free(report->metrics);
         *report = (struct report){ 0 };
 }
 

@@ -3,7 +3,8 @@
  * counter counted for one target: a count, or for a region the distribution of its spans.
  *
  *   makers         feed.c and regions.c here, and pmuctl's command_counters.c, add rows
- *   ratio.c        derives figures from rows, and is where other metrics go
+ *   ratio.c        adds the usual ratios to the rows of their dividends, unasked
+ *   metric.c       adds a metric row for each metric that the user asked for
  *   explanation.c  adds up a region's slow spans, and says what they amount to
  *   readers        client/pmuctl/output/ prints reports
  *
@@ -50,6 +51,8 @@ struct row {
         struct named_counter counter;
         unsigned place; /* of the counter in the user's list of events */
 
+        unsigned pass; /* in which run of a command it was counted, from 1; 0 if there was only one */
+
         uint64_t count, elapsed_ns;
         double share;        /* of elapsed_ns that `count` covers: 1 for all of it, 0 for none */
         uint64_t feed_total; /* a feed's count since its start */
@@ -61,6 +64,24 @@ struct row {
         struct explanation *explanation; /* its own; of a region's first counter, if they were asked for */
 
         struct distribution spans[]; /* a region's row has one, in place of a count */
+};
+
+/* What one metric came to for one target. metric.h has the functions. */
+struct metric_row {
+        struct target target;
+        const struct metric *metric;
+        unsigned place;  /* of the metric in the user's list */
+        unsigned passes; /* from how many runs of a command its inputs come */
+        unsigned
+                plain_modes; /* EVENT_USER and EVENT_KERNEL, of the inputs without a modifier; 0 before any */
+        uint64_t spans;      /* a region's: how many its inputs are the sums of */
+        enum {
+                METRIC_HAS_INPUTS,
+                METRIC_LACKS_INPUT,
+                METRIC_HAS_PARTIAL_INPUT,
+        } state;
+        size_t faulty; /* the input that the state is about */
+        double inputs[];
 };
 
 /* What is missing from a report. A count that is incomplete says so itself, in its share. */
@@ -84,6 +105,9 @@ struct report {
         struct losses lost;
         struct row **rows;
         size_t n_rows;
+        struct metric_row **metrics;
+        size_t n_metrics;
+        unsigned passes; /* how often a command was run, if that was more than once */
 };
 
 /* Adds a copy of `row`, with an empty distribution if it is a region's. NULL without memory. */

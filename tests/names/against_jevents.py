@@ -5,21 +5,17 @@ jevents.py gives each event's terms, and this file lays them into the made-up PM
 import functools
 import importlib
 import json
-import os
 import re
 import sys
 from collections import Counter, defaultdict
-from pathlib import Path
 from typing import Any, Iterator
 
-from harness import Files, Machine, Skip, machine, main, same
-from machines import BOX_FORMATS, CORE_FORMATS, TWO_SOCKETS, arm, pmu, x86
+from harness import Files, Machine, machine, main, same, tables
+from machines import AMD, BOX_FORMATS, INTEL, TWO_SOCKETS, arm, pmu, x86
 
 Code = tuple[int, int, int]
 Formats = dict[str, Files]  # by PMU
 
-INTEL = CORE_FORMATS | {"frontend": "config1:0-23"}
-AMD = {key: CORE_FORMATS[key] for key in ("umask", "edge", "inv", "cmask")} | {"event": "config:0-7,32-35"}
 WIDE_BOX = BOX_FORMATS | {"umask": "config:8-15,32-55", "inv": "config:23"}
 NARROW_BOX = BOX_FORMATS | {"inv": "config:23"}
 # The boxes and fields of Linux 6.12's drivers.
@@ -58,14 +54,6 @@ REFUSALS = {
     "any-thread": r".*",
     "bad-syntax": r"offcore_response",
 }
-
-
-@functools.cache
-def tables() -> Path:
-    folder = os.environ.get("PMUD_TEST_TABLES")
-    if not folder:
-        raise Skip("PMUD_TEST_TABLES names no tables; ./run events prints their folder")
-    return Path(folder)
 
 
 @functools.cache

@@ -117,6 +117,13 @@ def capture_file(name: str) -> Path:
     return Path(folder) / name
 
 
+def tables() -> Path:
+    folder = os.environ.get("PMUD_TEST_TABLES")
+    if not folder:
+        raise Skip("PMUD_TEST_TABLES names no tables; ./run events prints their folder")
+    return Path(folder)
+
+
 def unpack_captures(archive: str) -> list[Path]:
     folder = scratch()
     subprocess.run(["tar", "-xf", capture_file(archive + ".tar.gz"), "-C", folder], check=True)

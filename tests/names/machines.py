@@ -5,6 +5,8 @@ CORE_FORMATS = {
     "event": "config:0-7", "umask": "config:8-15", "edge": "config:18", "any": "config:21",
     "inv": "config:23", "cmask": "config:24-31", "ldlat": "config1:0-15", "offcore_rsp": "config1:0-63",
 }
+INTEL = CORE_FORMATS | {"frontend": "config1:0-23"}
+AMD = {key: CORE_FORMATS[key] for key in ("umask", "edge", "inv", "cmask")} | {"event": "config:0-7,32-35"}
 BOX_FORMATS = {"event": "config:0-7", "umask": "config:8-15", "edge": "config:18", "thresh": "config:24-31"}
 
 

@@ -18,3 +18,13 @@ foreach name : [
     timeout: 900,
   )
 endforeach
+
+evaluate = executable('evaluate', 'evaluate.c', dependencies: events_dep)
+test('metrics', python,
+  args: ['-B', files('metrics.py')],
+  env: { 'PMUCTL': pmuctl.full_path(), 'EVALUATE': evaluate.full_path() },
+  depends: [pmuctl, evaluate],
+  protocol: 'tap',
+  suite: ['names', 'long'],
+  timeout: 900,
+)

@@ -3,7 +3,7 @@ pages_lib = static_library('pages', 'pages.c',
   objects: pmuctl.extract_objects(
     'output/advice.c', 'output/explanation_text.c', 'output/explanations.c', 'output/format.c', 'output/grid.c',
     'output/histogram.c', 'output/losses.c', 'output/prometheus.c', 'output/region_grid.c', 'output/series.c',
-    'output/table.c', 'ask.c', 'verb.c',
+    'output/metrics.c', 'output/table.c', 'ask.c', 'verb.c',
   ),
   dependencies: pmuctl_deps,
 )
@@ -11,7 +11,7 @@ pages_dep = declare_dependency(link_with: pages_lib, dependencies: pmuctl_deps)
 
 report_tests = {
   'explain': [],
-  'counts': pmuctl.extract_objects('child.c', 'command_counters.c', 'output/counts.c', 'output/format.c', 'output/table.c', 'verb.c'),
+  'counts': pmuctl.extract_objects('child.c', 'command_counters.c', 'output/counts.c', 'output/format.c', 'output/metrics.c', 'output/table.c', 'verb.c'),
   'regions': [],
 }
 foreach name, objects : report_tests
