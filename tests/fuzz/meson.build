@@ -8,7 +8,7 @@ fuzz_targets = {
   'config': { 'dependencies': config_dep, 'wraps': ['getgrnam', 'getpwnam'] },
   'events': { 'dependencies': names_fuzz_dep },
   'formula': { 'dependencies': events_dep },
-  'pages': { 'dependencies': pages_dep },
+  'pages': { 'dependencies': pages_dep, 'wraps': ['sched_yield'] },
   'reply': {
     'dependencies': script_dep,
     'wraps': ['connect', 'ioctl', 'poll'],
