@@ -185,11 +185,9 @@ def test_whole_metrics_agree_on_made_up_machines() -> str:
 def test_operators_bind_as_in_perf() -> None:
     cases = {
         "1 + 2 * 3": 7, "8 - 3 - 2": 3, "8 / 4 / 2": 1, "-2 * -3": 6, "7.9 % 4.5": 3, "2 * 3 % 4": 2,
-        "1 + 1 < 3": 1,
-        "1 | 1 ^ 1": 1, "1 ^ 1 & 0": 1, "0 & 1 < 2": 0, "2 & 4": 1, "!0 + 1": 2,
-        "1 if 0 else 2 if 0 else 3": 3,
-        "1 + 1 if 1 else 5 + 5": 2, "min(1, 2) + max(1, 2)": 3, "d_ratio(1, 4)": .25, ".5e1 + 1e-1 + 2.": 7.1,
-        "1 if 1 else 1 / 0": 1,
+        "1 + 1 < 3": 1, "1 | 1 ^ 1": 1, "1 ^ 1 & 0": 1, "0 & 1 < 2": 0, "2 & 4": 1, "!0 + 1": 2,
+        "1 if 0 else 2 if 0 else 3": 3, "1 + 1 if 1 else 5 + 5": 2, "1 if 1 else 1 / 0": 1,
+        "min(1, 2) + max(1, 2)": 3, "d_ratio(1, 4)": .25, ".5e1 + 1e-1 + 2.": 7.1,
     }
     same(dict(zip(cases, map(float, evaluate([(0, text) for text in cases])))), cases)
 
@@ -206,11 +204,9 @@ def test_a_zero_divisor_is_never_a_number() -> None:
 def test_a_bad_formula_is_refused_with_its_place() -> None:
     cases = {
         "": "a value is missing at the end", "a +* b": "a value is missing at column 4",
-        "(a": '")" is missing',
-        "a b": "unexpected text at column 3", "a if b": '"else" is missing',
-        "min(a)": "second value is missing",
-        "has_event(1 + 2)": '")" is missing', "# + 1": "a name is missing", "1e999": "too big",
-        "a\x1b": "\\x1b",
+        "(a": '")" is missing', "a b": "unexpected text at column 3", "a if b": '"else" is missing',
+        "min(a)": "second value is missing", "has_event(1 + 2)": '")" is missing',
+        "# + 1": "a name is missing", "1e999": "too big", "a\x1b": "\\x1b",
     }
     for result, wanted in zip(evaluate([(0, text) for text in cases]), cases.values(), strict=True):
         says(result, "bad-formula: ", wanted)
@@ -317,9 +313,9 @@ def test_topdown_fits_a_lease_on_every_family() -> None:
 
 def vendor_topdown(target: Machine, folder: str, prefix: str, spellings: dict[str, str],
                    facts: dict[str, float]) -> None:
-    """Ours against the vendor's formulas, from the same counts. `spellings` has our names for their events."""
-    entries = {entry.get("MetricName", entry.get("ArchStdEvent")): entry for part in (Path(folder).parts[0], folder)
-               for entry in metrics_in(tables() / part, "*.json")}
+    """Ours against the vendor's, from the same counts. `spellings` has our names for their events."""
+    entries = {entry.get("MetricName", entry.get("ArchStdEvent")): entry
+               for part in (Path(folder).parts[0], folder) for entry in metrics_in(tables() / part, "*.json")}
     values = evaluate_metrics(target, range(20))
     for seed in range(20):
         def leaf(kind: str, name: str) -> float:
@@ -339,13 +335,15 @@ def test_topdown_agrees_with_the_vendors_formulas() -> None:
     slots = {"topdown.slots": "+".join(name.replace("-", "\\-") for name in list(TOPDOWN_REGISTER)[1:5])}
     vendor_topdown(with_tables(intel(0x8f, TOPDOWN_REGISTER)), "x86/sapphirerapids", "tma_", slots, {})
     vendor_topdown(with_tables(intel(0x7e, TOPDOWN_REGISTER)), "x86/icelake", "tma_", slots, {})
-    vendor_topdown(with_tables(intel(0x4f), smt(0)), "x86/broadwellx", "tma_", {"cpu_clk_unhalted.thread": "cycles"},
-                   {"smt_on": 0, "core_wide": 1})
+    vendor_topdown(with_tables(intel(0x4f), smt(0)), "x86/broadwellx", "tma_",
+                   {"cpu_clk_unhalted.thread": "cycles"}, {"smt_on": 0, "core_wide": 1})
     vendor_topdown(with_tables(amd(25, 0x11)), "x86/amdzen4", "", {"ls_not_halted_cyc": "cycles"}, {})
     vendor_topdown(with_tables(amd(26, 0x02)), "x86/amdzen5", "", {"ls_not_halted_cyc": "cycles"}, {})
     spellings = {"cpu_cycles": "cycles", "stall_slot": "stall_slot_frontend + stall_slot_backend"}
-    for midr, folder, width, is_n2, is_r0p3 in [(0x411fd401, "v1", 8, 0, 0), (0x410fd490, "n2-v2", 5, 1, 0),
-                                                (0x410fd493, "n2-v2", 5, 1, 1), (0x410fd4f1, "n2-v2", 8, 0, 0)]:
+    for midr, folder, width, is_n2, is_r0p3 in [
+        (0x411fd401, "v1", 8, 0, 0), (0x410fd490, "n2-v2", 5, 1, 0), (0x410fd493, "n2-v2", 5, 1, 1),
+        (0x410fd4f1, "n2-v2", 8, 0, 0),
+    ]:
         vendor_topdown(with_tables(neoverse(midr, width)), "arm64/arm/neoverse-" + folder, "", spellings,
                        {"slots": width, "0x410fd490": is_n2, "0x410fd493": is_r0p3})
 
