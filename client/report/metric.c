@@ -120,7 +120,7 @@ void metric_row_add(struct metric_row *metric, const struct named_counter *count
 static void take_counts(struct metric_row *metric, struct row *const *rows, size_t n, uint64_t elapsed_ns)
 {
         const struct metric *definition = metric->metric;
-        unsigned passes[METRIC_INPUTS_MAX];
+        unsigned passes[METRIC_INPUTS_MAX] = { 0 };
 
         for (size_t i = definition->n_inputs; i-- > 0;) {
                 if (definition->inputs[i].kind == EVENT_TICKS)
