@@ -49,7 +49,8 @@ static int multiply(const struct binder *binder, int node, double factor, struct
 /* What the daemon would refuse whoever asks. One such event must not cost a group its other metrics. */
 static int check_countable(const struct binder *binder, const struct event *event, struct pmud_error *error)
 {
-        for (const struct event_part *part = event->parts; part < event->parts + event->n_parts; part++) {
+        for (size_t n = 0; n < event->n_parts; n++) {
+                const struct event_part *part = &event->parts[n];
                 const struct event_quirk *quirk =
                         event->kind == EVENT_CORE && !type_is_generic(part->type)
                                 ? event_quirk_find(part->pmu, part->config, QUIRK_REFUSED)
@@ -264,7 +265,8 @@ static int set_modes(struct metric *metric, unsigned modes, struct pmud_error *e
                                            "its formula chooses the modes itself; leave out the modifier");
                 modes = BOTH_MODES;
         }
-        for (struct event *input = metric->inputs; input < metric->inputs + metric->n_inputs; input++) {
+        for (size_t n = 0; n < metric->n_inputs; n++) {
+                struct event *input = &metric->inputs[n];
                 char *name;
 
                 if (input->modes || !takes_modes(input) || !(modes & EVENT_KERNEL))

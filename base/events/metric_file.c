@@ -130,11 +130,14 @@ static bool is_spelt(const char *name, size_t length, const char *typed, bool ex
 static bool is_in_group(const struct metric_definition *definition, const char *typed, bool exact)
 {
         for (const char *group = definition->groups ?: ""; *group; group += *group == ';') {
-                size_t length = strcspn(group, ";");
+                size_t length = strcspn(group += strspn(group, BLANKS), ";");
+                const char *next = group + length;
 
+                while (length > 0 && strchr(BLANKS, group[length - 1]))
+                        length--;
                 if (length > 0 && is_spelt(group, length, typed, exact))
                         return true;
-                group += length;
+                group = next;
         }
         return false;
 }

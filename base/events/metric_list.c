@@ -74,15 +74,14 @@ static size_t count_events(const struct metric_list *metrics)
         const struct event *seen[METRIC_INPUTS_MAX];
         size_t count = 0;
 
-        for (const struct metric *metric = metrics->metrics; metric < metrics->metrics + metrics->count;
-             metric++)
-                for (size_t i = 0; i < metric->n_inputs && count < ARRAY_SIZE(seen); i++) {
+        for (size_t n = 0; n < metrics->count; n++)
+                for (size_t i = 0; i < metrics->metrics[n].n_inputs && count < ARRAY_SIZE(seen); i++) {
                         size_t at = 0;
 
-                        while (at < count && !events_are_same(seen[at], &metric->inputs[i]))
+                        while (at < count && !events_are_same(seen[at], &metrics->metrics[n].inputs[i]))
                                 at++;
                         if (at == count)
-                                seen[count++] = &metric->inputs[i];
+                                seen[count++] = &metrics->metrics[n].inputs[i];
                 }
         return count;
 }
@@ -93,11 +92,11 @@ static int take_inputs(struct event_list *list, struct metric_list *metrics, uns
 {
         int r = 0;
 
-        for (struct metric *metric = metrics->metrics; metric < metrics->metrics + metrics->count; metric++)
-                for (size_t i = 0; r == 0 && i < metric->n_inputs; i++) {
-                        struct event event = metric->inputs[i];
+        for (size_t n = 0; n < metrics->count; n++)
+                for (size_t i = 0; r == 0 && i < metrics->metrics[n].n_inputs; i++) {
+                        struct event event = metrics->metrics[n].inputs[i];
 
-                        metric->inputs[i] = (struct event){ 0 };
+                        metrics->metrics[n].inputs[i] = (struct event){ 0 };
                         event.from_metric = true;
                         event.item = number;
                         r = event_list_add(list, &event, error);

@@ -156,7 +156,7 @@ static bool has_all_inputs(const struct metric *metric, struct row *const *rows,
 /* A socket's event has a row for its sum, and the rows for each socket come after that. */
 int report_add_command_metrics(struct report *report, const struct metric_list *list)
 {
-        for (size_t place = 0; place < list->count; place++) {
+        for (size_t place = 0; report->n_rows > 0 && place < list->count; place++) {
                 const struct metric *metric = &list->metrics[place];
                 struct target target = { metric->is_uncore ? TARGET_SOCKET : TARGET_COMMAND };
                 struct metric_row *row = report_add_metric(report, &target, list, place);
@@ -172,8 +172,7 @@ int report_add_command_metrics(struct report *report, const struct metric_list *
                 } while (first < end && !has_all_inputs(metric, report->rows + first, end - first));
                 if (first == end)
                         first = 0;
-                take_counts(row, report->rows + first, end - first,
-                            first < end ? report->rows[first]->elapsed_ns : report->elapsed_ns);
+                take_counts(row, report->rows + first, end - first, report->rows[first]->elapsed_ns);
         }
         return 0;
 }

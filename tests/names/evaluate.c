@@ -76,8 +76,8 @@ static void evaluate_metrics(const char *root, char **seeds)
                                 &error) < 0)
                 errx(1, "%s", error.message);
         for (; *seeds; seeds++)
-                for (const struct metric *metric = list.metrics; metric < list.metrics + list.count;
-                     metric++) {
+                for (size_t n = 0; n < list.count; n++) {
+                        const struct metric *metric = &list.metrics[n];
                         double inputs[METRIC_INPUTS_MAX];
 
                         for (size_t i = 0; i < metric->n_inputs; i++)

@@ -55,6 +55,7 @@ test_what_cannot_be_had_is_refused_before_the_command_runs() {
         expect 2 pmuctl stat -M inverse:x -- touch ran
         expect 2 pmuctl stat -M , -- touch ran
         expect 2 pmuctl stat --passes -- touch ran
+        expect 127 pmuctl stat -M inverse -- ./no-such-program
         expect 6 pmuctl top -M lacking
         [[ ! -e ran ]]
 }

@@ -115,7 +115,7 @@ static void add_groups(struct table *table, const char *groups)
         size_t count = 0;
 
         for (char *name; count < ARRAY_SIZE(names) && (name = strsep(&rest, ";"));)
-                if (*name)
+                if (*(name = word_trim(name)))
                         names[count++] = name;
         table_texts(table, names, count);
 }
