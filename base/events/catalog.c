@@ -3,7 +3,8 @@
 
 /* This is the documented order in which a name is looked up. */
 static const struct name_source *const name_sources[] = {
-        &generic_source, &alias_source, &raw_source, &recipe_source, &file_source, &vendor_source, NULL,
+        &generic_source,    &alias_source,  &raw_source,           &recipe_source, &file_source,
+        &own_metric_source, &vendor_source, &mapped_metric_source, NULL,
 };
 
 /* The kernel always has the software PMU, whether or not a capture lists it. */
@@ -47,6 +48,11 @@ int catalog_new(struct catalog **ret, const struct machine *machine, struct pmud
         catalog->hybrid = drivers > 1;
         *ret = take_pointer(&catalog);
         return 0;
+}
+
+void catalog_drop_descriptions(struct catalog *catalog)
+{
+        catalog->no_descriptions = true;
 }
 
 void catalog_free(struct catalog *catalog)

@@ -48,6 +48,7 @@ struct event {
         bool traced;      /* see enum traced */
         bool from_auto;   /* it was not typed, but is one of those that `auto` stands for */
         bool optional;    /* one of those that is left out where it cannot be had */
+        bool from_metric; /* it was not typed, but is an input of a metric that was */
         unsigned item;    /* if it was typed, its place in the typed list */
         bool snapshot;    /* a level, not a total */
         bool per_package; /* one CPU of each socket counts for all */
@@ -85,22 +86,41 @@ static inline bool event_list_has_software(const struct event_list *list, uint64
         return false;
 }
 
+/* Whether they are one counter, however they were spelled. */
+bool events_are_same(const struct event *a, const struct event *b);
+
 /* Every source of names for one machine, which must outlive it. */
 struct catalog;
 
 int catalog_new(struct catalog **ret, const struct machine *machine, struct pmud_error *error);
 void catalog_free(struct catalog *catalog);
+/* For a program that lists no events: the event files' descriptions, a third of their memory, are not kept.
+ */
+void catalog_drop_descriptions(struct catalog *catalog);
 
 /*
  * Encodes a list of events for opening. Fails with -EINVAL "bad-syntax", -ENOENT "unknown-event", -E2BIG
- * "too-many-events" or "too-long", or -EOPNOTSUPP "no-pmu" or "no-driver" when the name is known and the
- * machine has nothing to count it on. Of `auto`, such an event is left out instead.
+ * "too-many-events" or "too-long", or -EOPNOTSUPP "no-pmu", "no-driver" or "no-such-counter" when the name is
+ * known and the machine has nothing to count it on. Of `auto`, such an event is left out instead.
  */
 int catalog_parse(struct catalog *catalog, const char *text, struct event_list *ret,
                   struct pmud_error *error);
 void event_list_clear(struct event_list *list);
 /* The events after it move up. */
 void event_list_remove(struct event_list *list, size_t index);
+
+/*
+ * Some events count only in a group behind a leader: Intel's topdown-* behind slots. This adds the leaders
+ * that the list lacks at its end.
+ */
+int event_list_add_leaders(struct event_list *list, struct catalog *catalog, struct pmud_error *error);
+/* The index of the event that leads this one on that PMU, or -1. */
+int event_list_find_leader(const struct event_list *list, size_t index, const struct pmu *pmu);
+/* Whether the event needs a leader on any of its PMUs. It then takes no counter of its own. */
+bool event_has_leader(const struct event *event);
+
+/* Copies a list without the comma or the blanks at its end, so that more can be added. */
+void event_list_trim(char copy[EVENT_LIST_MAX + 1], const char *text);
 
 #define EVENT_PICKED_MAX (PMUD_MAX_EVENTS * (EVENT_NAME_MAX + 8))
 /* The list, as it was typed, of only those items that have a bit in `wanted`. */
@@ -121,6 +141,16 @@ struct catalog_entry {
         const char *source;
         const char *description;
 };
+
+enum availability {
+        EVENT_AVAILABLE,
+        EVENT_UNAVAILABLE,
+        EVENT_UNTRIED, /* a generic event, of which only the kernel's driver knows */
+};
+
+/* Whether the machine can count a listed name, as far as sysfs and the tables tell; `why` says why not. */
+enum availability catalog_availability(struct catalog *catalog, const struct catalog_entry *entry,
+                                       struct pmud_error *why);
 
 /* The entry lives until the visitor returns. */
 typedef void catalog_visitor(void *context, const struct catalog_entry *entry);

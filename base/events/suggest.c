@@ -135,6 +135,12 @@ static const char *explain_foreign(const char *name)
 int catalog_fail_absent(const struct catalog *catalog, const struct pmu *pmu, const char *name,
                         struct pmud_error *error)
 {
+        if (pmu->has_type)
+                return pmud_fail(
+                        error, -EOPNOTSUPP, "no-such-counter",
+                        "%s cannot count \"%s\": it says that it lacks this event, which would read 0; "
+                        "`pmuctl events` shows those that it has",
+                        pmu->name, name);
         if (!pmu->sources)
                 return pmud_fail(
                         error, -EOPNOTSUPP, "no-pmu",
@@ -160,6 +166,8 @@ int suggest_event(struct catalog *catalog, const char *name, struct pmud_error *
         struct search search = { .nearest.typed = prefix ? prefix + 2 : name };
         const char *advice = explain_foreign(name);
 
+        if (!error)
+                return -ENOENT;
         fail_unknown(error, "unknown event \"%s\"", name);
         if (advice) {
                 pmud_error_append(error, ": %s", advice);

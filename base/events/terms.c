@@ -4,7 +4,7 @@
  */
 #include <string.h>
 
-#include "base/events/internal.h"
+#include "base/events/files.h"
 #include "base/events/models.h"
 #include "base/events/sampled.h"
 
@@ -21,6 +21,19 @@ struct encoder {
         bool sampled_field;  /* SAMPLED_FIELD was set by name; other fields share its bits */
 };
 
+/* A table's event is shown also where the core has no driver, as in a virtual machine without a PMU. */
+static const struct pmu_format *find_usual_field(struct catalog *catalog, const struct pmu *pmu,
+                                                 const char *name)
+{
+        if (pmu->kind != PMU_CORE || pmu->has_type || pmu->n_formats)
+                return NULL;
+        for (const struct usual_field *row = usual_fields; row->cpus; row++)
+                if (name_is(row->format.name, name) &&
+                    name_matches(row->cpus, event_files_get(catalog)->cpu_id))
+                        return &row->format;
+        return NULL;
+}
+
 static int set_field(struct encoder *encoder, struct fields *fields, const char *name, const char *text)
 {
         const struct pmu *pmu = encoder->pmu;
@@ -28,6 +41,8 @@ static int set_field(struct encoder *encoder, struct fields *fields, const char 
         struct pmud_error *error = encoder->request->error;
         uint64_t value = 1;
 
+        if (!format && fields == &encoder->alias)
+                format = find_usual_field(encoder->request->catalog, pmu, name);
         if (!format)
                 return suggest_term(encoder->request->catalog, pmu, name, error);
         if (!format->mask)
@@ -87,7 +102,12 @@ static int set_alias(struct encoder *encoder, const struct pmu_alias *alias)
                 const char *parameter = parameter_of(term);
                 int at = parameter ? find_term(given, parameter) : -1, r = 0;
 
-                if (!parameter) {
+                if (!pmu_find_format(encoder->pmu, term->name) && encoder->pmu->has_type) {
+                        r = pmud_fail(encoder->request->error, -EOPNOTSUPP, "no-such-counter",
+                                      "%s needs the field %s, which the driver of %s does not offer; "
+                                      "choose an event without it",
+                                      alias->name, term->name, encoder->pmu->name);
+                } else if (!parameter) {
                         r = set_field(encoder, &encoder->alias, term->name, term->value);
                 } else if (at >= 0) {
                         encoder->parameters |= 1U << at;

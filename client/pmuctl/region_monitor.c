@@ -114,14 +114,35 @@ static int check_events(const struct options *options, struct pmud_error *error)
         return 0;
 }
 
-static int run_command(struct region_monitor *monitor, struct pmud_error *error)
+/* The metrics' events join those that the command would have had. If they do not fit, it is not run. */
+static int add_metric_events(const struct region_monitor *monitor, char events[EVENT_LIST_MAX + 1],
+                             struct pmud_error *error)
 {
         const struct options *options = monitor->options;
-        CLEANUP(child_clear) struct child child = CHILD_INIT;
-        int r = options->events ? check_events(options, error) : 0;
+        const char *inherited = getenv("PMUD_EVENTS");
 
+        return metric_choice_require(&monitor->metrics, error)
+                       ?: metric_choice_events(&monitor->metrics,
+                                               options->events ?: inherited && *inherited ? inherited : "auto", true,
+                                               events, error)
+                       ?: check_room(options, events, error);
+}
+
+static int run_command(struct region_monitor *monitor, struct pmud_error *error)
+{
+        struct options options = *monitor->options;
+        CLEANUP(child_clear) struct child child = CHILD_INIT;
+        char events[EVENT_LIST_MAX + 1];
+        int r = 0;
+
+        if (options.metrics) {
+                r = add_metric_events(monitor, events, error);
+                options.events = events;
+        }
+        if (r >= 0 && options.events)
+                r = check_events(&options, error);
         if (r >= 0)
-                r = child_fork(&child, options->command, set_environment, options, error);
+                r = child_fork(&child, options.command, set_environment, &options, error);
         if (r < 0)
                 return r;
         /* The daemon tells us only of our descendants, which orphans would cease to be. */
@@ -170,7 +191,10 @@ int region_monitor_run(struct region_monitor *monitor, struct pmud_error *error)
                 .ended = regions->merge && !periodic && !options->command,
         };
 
-        int r = watcher_list(watcher, error);
+        regions->metrics = &monitor->metrics.list;
+
+        int r = metric_choice_open(&monitor->metrics, options, METRIC_OF_THREAD, error)
+                        ?: watcher_list(watcher, error);
         /* From inside a container, a process that the daemon knows may be out of sight. */
         if (r >= 0 && watcher->n_regions == 0)
                 r = region_monitor_check_pid(options, error);
@@ -193,4 +217,5 @@ void region_monitor_clear(struct region_monitor *monitor)
 {
         watcher_clear(&monitor->watcher);
         region_report_clear(&monitor->regions);
+        metric_choice_close(&monitor->metrics);
 }

@@ -64,7 +64,8 @@ class Machine:
         command += ["--sysroot", str(self.root)] if self.root else []
         command += ["--dtb", str(self.dtb)] if self.dtb else []
         done = subprocess.run(command, capture_output=True, text=True, check=False,
-                              env={**os.environ, "PMUD_EVENTS_DIR": "", **self.environment})
+                              env={**os.environ, "PMUD_EVENTS_DIR": "", "PMUD_TABLES_DIR": "",
+                                   **self.environment})
         same(done.returncode, status, f"status of {command!s:.300} ({done.stderr})")
         self.warnings = [line for line in done.stderr.splitlines() if "warning: " in line]
         return done
@@ -114,6 +115,13 @@ def capture_file(name: str) -> Path:
     if not folder:
         raise Skip("PMUD_CAPTURES names no captures of other machines")
     return Path(folder) / name
+
+
+def tables() -> Path:
+    folder = os.environ.get("PMUD_TEST_TABLES")
+    if not folder:
+        raise Skip("PMUD_TEST_TABLES names no tables; ./run events prints their folder")
+    return Path(folder)
 
 
 def unpack_captures(archive: str) -> list[Path]:

@@ -3,6 +3,7 @@
 #include "client/pmuctl/output/distributions.h"
 #include "client/pmuctl/output/histogram.h"
 #include "client/pmuctl/output/losses.h"
+#include "client/pmuctl/output/metrics.h"
 #include "client/pmuctl/verb.h"
 #include "client/report/ratio.h"
 
@@ -115,6 +116,7 @@ int distributions_print(const struct report *report, bool periodic, const struct
 {
         /* Each interval has a table of its own, which has titles and fits its numbers. */
         CLEANUP(table_freep) struct table *table = TABLE(periodic ? TABLE_STREAM : TABLE_LIST, columns);
+        CLEANUP(table_freep) struct table *metrics = metrics_table_of_regions(report, periodic, NULL);
         uint64_t time_ns = periodic ? report->time_ns : 0;
         bool show_modes = false; /* in text, only where the names would mislead */
 
@@ -123,6 +125,7 @@ int distributions_print(const struct report *report, bool periodic, const struct
 
         for (size_t i = 0; i < report->n_rows; i++)
                 add_row(table, report->rows[i], time_ns, show_modes, options);
+        table_chain(table, metrics);
 
         int r = table_print(table, options, error);
         if (!options->json) {

@@ -4,7 +4,7 @@
 #include "client/pmuctl/output/explanations.h"
 #include "client/pmuctl/output/format.h"
 #include "client/pmuctl/output/losses.h"
-#include "client/pmuctl/output/table.h"
+#include "client/pmuctl/output/metrics.h"
 #include "client/pmuctl/verb.h"
 
 #define KEY_SIZE (4 * sizeof((struct named_counter){ 0 }.name) + 16)
@@ -166,6 +166,7 @@ int explanations_print(const struct report *report, struct explanation_style *st
         CLEANUP(table_freep)
         struct table *table = TABLE(style->is_window ? TABLE_STREAM : TABLE_LIST, region_columns);
         const char *name = options->n_arguments > 0 ? options->arguments[0] : NULL;
+        CLEANUP(table_freep) struct table *metrics = metrics_table_of_regions(report, style->is_window, name);
         const struct row *last = NULL;
 
         style->now_ns = report->time_ns;
@@ -183,10 +184,12 @@ int explanations_print(const struct report *report, struct explanation_style *st
                 }
                 last = row;
         }
-        if (last && style->is_window && !options->json)
+        if (last && (style->is_window || report->n_metrics > 0) && !options->json)
                 fputc('\n', options->out);
 
-        /* For text the table is empty, and this only flushes. */
+        /* For text, only the metrics are in a table. */
+        table_chain(table, metrics);
+
         int r = table_print(table, options, error);
         if (report->n_rows == 0 && !options->json)
                 losses_say_no_regions(options);
