@@ -16,7 +16,7 @@ cc program.c $(pkg-config --cflags --libs pmud)
 
 libpmud gets counters from *pmud*(8). A _lease_ is a set of counters held by one
 thread. A _region_ is a named span of that thread's code, with a histogram for
-each counter. A _feed_ is a set of counters of a socket or a CPU, which the
+each counter. A _scope_ is a region that needs no set-up. A _feed_ is a set of counters of a socket or a CPU, which the
 daemon samples.
 
 Calls that return *int* fail with a negative errno. Reading, writing, stopping
@@ -62,6 +62,46 @@ File descriptors
 Plugins
 	*dlclose*(3) unloads neither libpmud.so nor a plugin with the leases of
 	libpmud.a in it, since threads and the kernel keep pointers into that code.
+
+# SCOPES AND SPANS
+
+```
+void pmud_tag(uint64_t tag);
+void pmud_scope_begin(struct pmud_scope *scope, const char *name);
+void pmud_scope_end(struct pmud_scope *scope);
+void pmud_span_begin(struct pmud_span *span, const char *name);
+void pmud_span_pause(struct pmud_span *span);
+void pmud_span_resume(struct pmud_span *span);
+void pmud_span_end(struct pmud_span *span);
+void pmud_span_cancel(struct pmud_span *span);
+```
+
+*PMUD_SCOPE(*_name_*)* measures from there to the end of its block, and
+*pmud_scope_begin* and *pmud_scope_end* do the same for other languages. Scopes
+nest and recurse. A thread's first use opens a lease for it, and the thread's end
+closes that. A process may use *PMUD_MAX_SCOPES* (1024) names.
+
+A *struct pmud_span* is for a task that gives up its thread. Pause it before
+that, and resume it on any thread. Its counts are the sums of its pieces, and its
+*ticks* run from begin to end. It may be moved in memory. A scope, or a span that
+is not paused, is dropped if it ends on another thread.
+
+A slow span, of an explicit region too, is kept with the _tag_ that its thread
+last gave to *pmud_tag*, and *pmuctl explain* shows it.
+
+None of these calls fails, or may run in a signal handler, but for *pmud_tag*.
+While the daemon is missing, stopped or refuses, nothing is recorded, and a
+thread is held up for at most 100 ms in any 10 s. *pmuctl check --pid* says why.
+With *-DPMUD_DISABLE* they do nothing, and need no library.
+
+*PMUD_EVENTS*
+	The events of scopes and spans; *auto* by default.
+
+*PMUD_LABEL*
+	Their label; the program's name by default.
+
+*PMUD_TIMEOUT_MS*
+	How long a thread waits for each answer of the daemon's; 85 by default.
 
 # LEASES
 
@@ -246,6 +286,9 @@ A summary is the distribution of one counter over the spans of one region or of
 many. *pmud_summary_add* adds a region's spans so far, and does not hold its owner
 up. _q_ is from 0 to 1, and a quantile is within 3.2%. An empty summary gives 0.
 
+The values are raw, as the counter gave them. For nanoseconds, multiply those of
+*ticks* by the counter's _scale_, or by 1e9 / *pmud_ticks_hz*().
+
 # FEEDS
 
 ```
@@ -350,7 +393,7 @@ next step.
 
 *-ENOMEM*, *-EMFILE*
 	Memory, locked memory or file descriptors have run out. Each inline counter takes
-	a page of locked memory. When the process has none left, the daemon pays for
+	a page of locked memory, and an event of the operating system two. When the process has none left, the daemon pays for
 	the pages if it can: up to Linux 6.12, and not on RISC-V. Failing that, the lease
 	is served by *read*(2), and fails only with *PMUD_REQUIRE_INLINE*.
 

@@ -45,7 +45,10 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	Hardware counters that count, but only by *read*(2), are a success whose
 	_reason_ is *access-off*, *no-module* or *no-inline* in place of *ok*.
 
-	JSON: _ok_, _reason_, _message_, _fix_, _events_, _method_.
+	With *--pid* and no _EVENTS_, for a process that has run a *PMUD_SCOPE*, it
+	says whether the scopes record, and if not, why. That works with no daemon.
+
+	JSON: _ok_, _reason_, _message_, _fix_, _events_, _method_, _scopes_.
 
 *selftest*
 	Checks the counts on this machine, and prints a report for a bug tracker: the

@@ -80,6 +80,38 @@ test_its_manual_agrees_with_the_header() {
         finds_no_daemon ./manual
 }
 
+# each_compiler ARGUMENT...: gcc and clang, as C and as C++, with more warnings than the project itself uses.
+each_compiler() {
+        local compiler
+        for compiler in 'gcc -Wvla' 'clang -Wvla' 'g++ -x c++ -Wold-style-cast' 'clang++ -x c++'; do
+                # shellcheck disable=SC2086 # a compiler and its flags
+                "$1" $compiler "${STRICT[@]}" -Wshadow -Wconversion -I "$scratch/prefix/include" "${@:2}"
+        done
+}
+
+builds_and_runs() {
+        "$@" -o program
+        expect 0 ./program
+}
+
+test_scopes_run_without_a_daemon_and_compile_out() {
+        use_installed "$scratch/prefix"
+        each_compiler builds_and_runs -O0 "$CONSUMER/scopes.c" -L"$scratch/prefix/lib" -lpmud
+        each_compiler builds_and_runs -O2 "$CONSUMER/scopes.c" -L"$scratch/prefix/lib" -lpmud
+        each_compiler builds_and_runs -O0 -DPMUD_DISABLE "$CONSUMER/scopes.c"
+        lacks "$(nm -u program)" pmud
+}
+
+refuses_the_jump() {
+        expect 1 "$@"
+        matches "$err" 'jump'
+}
+
+test_a_jump_into_a_scope_does_not_compile() {
+        printf '%s\n' '#include <pmud.h>' 'void f(int skip) { if (skip) goto out; PMUD_SCOPE("x"); out:; }' > jump.c
+        each_compiler refuses_the_jump -c jump.c
+}
+
 test_it_is_compatible_with_the_baseline() {
         "$TOP/tests/ship/interface.py" "$LIBRARY"
 }

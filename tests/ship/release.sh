@@ -64,7 +64,7 @@ use_mix() {
 # Today's inline code calls a function that the released library lacks, so that mix must not even start.
 test_the_loader_refuses_the_released_library_to_a_newer_program() {
         LD_LIBRARY_PATH=$scratch/released/lib expect 1 "$scratch/current/examples/known-work" faults 1
-        matches "$err" 'version .PMUD_1.1. not found'
+        matches "$err" 'version .PMUD_1.[12]. not found'
 }
 
 # start_lease: leaves the pid of a client in $holder, and the id of its lease in $id.
