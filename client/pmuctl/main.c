@@ -53,7 +53,7 @@ static void print_help(void)
                 char usage[64];
 
                 snprintf(usage, sizeof(usage), "%s %s", verbs[i]->name, verbs[i]->synopsis ?: "");
-                printf("  %-24s %s\n", usage, verbs[i]->summary);
+                printf("  %-25s %s\n", usage, verbs[i]->summary);
         }
         options_print_help(OPTIONS_OF_EVERY_VERB | OPTION_JSON);
         puts("\nExit codes: 0 done, 1 failed, 2 usage or a bad event, 3 no daemon, 4 denied, 5 busy,\n"
