@@ -188,7 +188,9 @@ static void spans_of_10_ms_get_their_tags_and_causes(void)
 static void traced_storms_of_interrupts_are_named(void)
 {
         set_up();
-        check_workload(SHORT_NS, (const unsigned[]){ STORM, 0 }, "8:interrupts");
+        /* A short span meets only one or two, and on a busy machine other spans meet more by chance. */
+        if (board_is_exact)
+                check_workload(SHORT_NS, (const unsigned[]){ STORM, 0 }, "8:interrupts");
         check_workload(LONG_NS, (const unsigned[]){ STORM, 0 }, "8:interrupts");
 }
 

@@ -368,6 +368,7 @@ static void so_does_one_that_restarts_by_itself(void)
         check_contains(totals(), "[\"request\",1,0]");
 
         /* This time the thread knows its region, so only the life page can tell it. */
+        request(NULL);
         kill_daemon(SIGTERM);
         start_again();
         check_soon((request(NULL), strstr(totals(), "request")));

@@ -150,6 +150,13 @@ static void a_visit_to_cores_whose_counters_are_taken_is_a_gap(void)
         visit_taken_cores(0);
 }
 
+/* Only the times then tell of the visit, and a refresh must not miss them. */
+static void it_is_a_gap_though_each_event_gets_its_register_back(void)
+{
+        model_keep_registers();
+        visit_taken_cores(0);
+}
+
 static void such_a_visit_is_a_gap_by_read_too(void)
 {
         visit_taken_cores(PMUD_NO_INLINE);
@@ -261,6 +268,7 @@ int main(int argc, char **argv)
                 CASE(a_migration_may_come_at_any_rdpmc, 0),
                 CASE(a_migration_may_come_at_any_instruction, 0),
                 CASE(a_visit_to_cores_whose_counters_are_taken_is_a_gap, 0),
+                CASE(it_is_a_gap_though_each_event_gets_its_register_back, 0),
                 CASE(such_a_visit_is_a_gap_by_read_too, 0),
                 CASE(an_event_of_one_kind_needs_a_thread_confined_to_it, 0),
                 CASE(a_confined_thread_that_strays_is_told_and_never_faults, 0),

@@ -107,11 +107,12 @@ static void schedule_out(void)
 }
 
 static unsigned switches_in_place;
+static bool keeps_registers;
 
 static void schedule_in(void)
 {
         struct group *group = &groups[here];
-        unsigned next = model.switches - switches_in_place,
+        unsigned next = keeps_registers ? 0 : model.switches - switches_in_place,
                  fixed_free = pmus[here].fixed && next % 2 ? ~0U : 0;
 
         if (!group->enabled || group->in_error || group->running)
@@ -191,6 +192,11 @@ void model_switch_in_place(void)
         schedule_out();
         switches_in_place += model.switches - before;
         schedule_in();
+}
+
+void model_keep_registers(void)
+{
+        keeps_registers = true;
 }
 
 void model_take(unsigned kind, bool is_taken)

@@ -45,6 +45,8 @@ void model_work(uint64_t units);
 void model_reschedule(void);
 /* The usual context switch, after which each event has the same register and another offset. */
 void model_switch_in_place(void);
+/* From here on, each event has the same register whenever it runs. */
+void model_keep_registers(void);
 void model_migrate(unsigned kind);
 /* An outsider takes that kind's counters, or gives them back. A group that finds them taken goes to ERROR. */
 void model_take(unsigned kind, bool taken);
