@@ -36,9 +36,7 @@ static bool shares_time_with_children(void)
 bool pmud_clock_is_usable(struct lease *lease)
 {
         char offsets[128], *seconds, *rest;
-        int r = pmud_arch_has_ticks()
-                        ? pmud_file_read(AT_FDCWD, "/proc/self/timens_offsets", offsets, sizeof(offsets))
-                        : -ENOSYS;
+        int r = pmud_file_read(AT_FDCWD, "/proc/self/timens_offsets", offsets, sizeof(offsets));
 
         /* A kernel without time namespaces lacks the file. Without /proc, nothing tells. */
         if (r < 0)

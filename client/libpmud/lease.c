@@ -11,17 +11,19 @@
 #include "proto/page.h"
 
 /* An open starts again when the daemon hangs up, as it does when it restarts, or locked memory is spent. */
-#define OPEN_TRIES 6
+#define OPEN_TRIES 7
 
 /* What an open falls back on as locked memory runs out: first the one, then the other, then both. */
 enum {
         WITH_LOAN = 1 << 0, /* the daemon pays for the counters' pages */
         WITHOUT_RINGS = 1 << 1,
-        AUTO_WITHOUT_PMU =
-                1 << 2, /* and if the kernel finds no room for what the daemon has put into `auto` */
+        /* If the kernel finds no room for what the daemon has put into `auto`. */
+        AUTO_WITHOUT_PMU = 1 << 2,
+        /* Finding out whether a clock can be used takes long, so that waits until a grant has one. */
+        WITHOUT_RING_CLOCK = 1 << 3,
 };
 
-/* Asks the daemon for the counters, and starts them. */
+/* Asks the daemon for the counters, and starts them. -ETIME, with no message, asks for WITHOUT_RING_CLOCK. */
 static int request(struct lease *lease, const char *events, const struct pmud_options *options,
                    unsigned thrift, struct pmud_error *error)
 {
@@ -45,7 +47,8 @@ static int request(struct lease *lease, const char *events, const struct pmud_op
         open.has_loan = open.loan = thrift & WITH_LOAN;
         open.has_rings = open.rings = pmud_arch.method != PMUD_METHOD_READ &&
                                       !(options->flags & PMUD_NO_INLINE) && !(thrift & WITHOUT_RINGS);
-        open.has_ring_clock = open.ring_clock = open.rings && pmud_clock_is_usable(lease);
+        open.has_ring_clock = open.ring_clock =
+                open.rings && pmud_arch_has_ticks() && !(thrift & WITHOUT_RING_CLOCK);
         open.has_auto_without_pmu = open.auto_without_pmu = thrift & AUTO_WITHOUT_PMU;
         r = pmud_connection_open(lease->connection, &open, status_fd, options->timeout_ms, &grant, error);
         if (r < 0)
@@ -53,6 +56,8 @@ static int request(struct lease *lease, const char *events, const struct pmud_op
 
         lease->ref = grant_ref(frame_reply(&grant)->grant);
         r = pmud_lease_adopt(lease, &grant, error);
+        if (r == 0 && lease->clocks && !pmud_clock_is_usable(lease))
+                return open.ring_clock ? -ETIME : pmud_fail_protocol(error);
         if (r == 0)
                 r = pmud_lease_begin(lease, error);
         if (r == -EBUSY && pmud_leases_disable_revoked())
@@ -109,6 +114,8 @@ int pmud_lease_open(struct pmud_lease **ret, const char *events, const struct pm
                 pmud_lease_free(lease, false);
                 if (rings_unmapped && !(options.flags & PMUD_REQUIRE_INLINE))
                         thrift = (thrift & ~WITH_LOAN) | WITHOUT_RINGS;
+                else if (r == -ETIME)
+                        thrift |= WITHOUT_RING_CLOCK;
                 else if (r == -ENOMEM && !(thrift & WITH_LOAN))
                         thrift |= WITH_LOAN;
                 else if ((r == -EBUSY || r == -EOPNOTSUPP) && !(thrift & AUTO_WITHOUT_PMU) &&

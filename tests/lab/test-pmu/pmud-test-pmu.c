@@ -235,17 +235,24 @@ static void box_stop(struct perf_event *event, int flags)
 static void enlist(struct perf_event *event)
 {
         guard(raw_spinlock_irqsave)(&active_lock);
+        list_add(&event->active_entry, &active);
+}
+
+/* An open stalls the others also if it then finds no room. */
+static void stall_if_new(struct perf_event *event)
+{
+        guard(raw_spinlock_irqsave)(&active_lock);
         /* The kernel also removes and adds old events; the flag tells them from one that is being opened. */
         if (stall_us && !event->hw.flags)
                 stall_others(event);
         event->hw.flags = 1;
-        list_add(&event->active_entry, &active);
 }
 
 static int box_add(struct perf_event *event, int flags)
 {
         struct box *box = box_of(event);
 
+        stall_if_new(event);
         if (!atomic_add_unless(&box->used[event->hw.idx], 1, box->counters))
                 return -EINVAL;
         event->hw.state = PERF_HES_STOPPED | PERF_HES_UPTODATE;
