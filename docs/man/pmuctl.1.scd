@@ -137,7 +137,7 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	Sets whether inline reads are granted on _CPUS_ (or *all*), and prints them as *cpus*
 	does. It is for root. A thread that may run on a CPU that is off is served by
 	*read*(2). *off* is refused while an inline lease depends on one of the CPUs.
-	Where the kernel's switch is global, this is a rule for grants and no barrier.
+	_security.md_ says what that does not prevent.
 
 # WHO HOLDS WHAT
 

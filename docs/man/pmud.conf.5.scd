@@ -67,9 +67,8 @@ read.
 
 *access* = *all*|*none*|_CPUS_
 	The CPUs on which inline reads are granted, such as *0-3,8*. A thread that may
-	run on any other is served by *read*(2). The default is *all*. Only the ARMv7
-	module has a switch for each CPU; elsewhere this is a rule for grants and no
-	barrier.
+	run on any other is served by *read*(2). The default is *all*. _security.md_
+	says what that does not prevent.
 
 *reserve* = _N_
 	General counters of each CPU that are left to other tools, from 0 to 32. The
