@@ -38,7 +38,7 @@ bool pmud_scope_began_before_fork(uint64_t epoch);
 
 /* scope_names.c */
 
-/* A name's number, or 0 for one that no region can have. It takes a lock only for a new name. */
+/* A name's number, or 0 if it can have none now. It takes a lock only for a new name. */
 unsigned pmud_scope_number(const char *name);
 const char *pmud_scope_name(unsigned number);
 

@@ -28,19 +28,20 @@ static unsigned find(const char *name, uint64_t hash, uint16_t **place)
 static unsigned add(const char *name, uint64_t hash)
 {
         int saved_errno = errno;
-        char *copy = strdup(name);
         uint16_t *place;
+
+        if (pmud_process_lock_is_mine())
+                return 0;
 
         pmud_process_lock();
         unsigned number = find(name, hash, &place);
-        if (!number && copy && n_names < PMUD_MAX_SCOPES) {
+        /* The copy is made under the lock, or a scope in the program's malloc would come here without end. */
+        if (!number && n_names < PMUD_MAX_SCOPES && (names[n_names + 1] = strdup(name))) {
                 number = n_names + 1;
-                names[number] = take_pointer(&copy);
                 PMUD_STORE(n_names, number);
                 __atomic_store_n(place, number, __ATOMIC_RELEASE);
         }
         pmud_process_unlock();
-        free(copy);
         errno = saved_errno;
         return number;
 }

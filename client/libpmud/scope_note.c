@@ -45,6 +45,6 @@ void pmud_scope_note(const struct pmud_error *outcome)
 
 void pmud_scope_note_bad_name(const char *message)
 {
-        if (!PMUD_LOAD(has_bad_name))
+        if (!PMUD_LOAD(has_bad_name) && !pmud_process_lock_is_mine())
                 write_note(-EINVAL, "bad-name", message, true);
 }

@@ -363,7 +363,8 @@ struct pmud_region *pmud_scope_require(unsigned number)
 {
         struct pmud_region *region = pmud_scope_find(number);
 
-        if ((region && !self.scopes->lease->ended && !daemon_has_ended()) || self.busy || self.ended)
+        if ((region && !self.scopes->lease->ended && !daemon_has_ended()) || self.busy || self.ended ||
+            pmud_process_lock_is_mine())
                 return region;
         attach_unless_paused(number);
         return pmud_scope_find(number);

@@ -239,6 +239,51 @@ static void a_forked_child_has_scopes_of_its_own(void)
                    "[[\"request\",2,0],[\"task\",1,0]]");
 }
 
+static void scope_in_handler(void)
+{
+        PMUD_SCOPE("handler");
+}
+
+/* Handlers that were registered before the library's own run while that one holds the process lock. */
+static void a_fork_handler_may_have_a_scope(void)
+{
+        check_equal(pthread_atfork(scope_in_handler, scope_in_handler, scope_in_handler), 0);
+        request(NULL);
+        in_child(request, NULL);
+        scope_in_handler();
+        in_child(request, NULL);
+        check_text(ask(text("regions --pid %d", (int)getpid()), "map([.region, .count, .dropped]) | unique"),
+                   "[[\"handler\",3,0],[\"request\",1,0]]");
+}
+
+/* The sanitizers bring their own malloc. */
+#if !defined(WITH_ASAN) && !defined(PMUD_THREAD_SANITIZER)
+static volatile bool malloc_has_scope;
+
+void *libc_malloc(size_t size) __asm__("__libc_malloc");
+
+__attribute__((visibility("default"))) void *malloc(size_t size)
+{
+        if (!malloc_has_scope)
+                return libc_malloc(size);
+
+        PMUD_SCOPE("malloc");
+        return libc_malloc(size);
+}
+
+static void malloc_may_have_a_scope(void)
+{
+        malloc_has_scope = true;
+        request(NULL);
+
+        void *volatile block = malloc(1);
+        malloc_has_scope = false;
+        free(block);
+        check_contains(totals(), "[\"malloc\",1,0]");
+        check_contains(totals(), "[\"request\",1,0]");
+}
+#endif
+
 static void begin_both(void *unused)
 {
         pmud_scope_begin(&open_scope, "request");
@@ -417,6 +462,10 @@ int main(int argc, char **argv)
                 SCOPE_CASE(a_reset_reaches_the_regions_of_ended_threads),
                 SCOPE_CASE(parked_regions_end_with_their_process),
                 SCOPE_CASE(a_forked_child_has_scopes_of_its_own),
+                SCOPE_CASE(a_fork_handler_may_have_a_scope),
+#if !defined(WITH_ASAN) && !defined(PMUD_THREAD_SANITIZER)
+                SCOPE_CASE(malloc_may_have_a_scope),
+#endif
                 SCOPE_CASE(a_change_of_threads_without_a_pause_is_dropped),
                 SCOPE_CASE(a_task_adds_up_its_pieces_on_many_threads),
                 SCOPE_CASE(a_program_may_close_all_its_fds),
