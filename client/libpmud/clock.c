@@ -137,6 +137,7 @@ bool pmud_clock_bind(struct lease *lease, unsigned number)
 void pmud_clock_add_off_cpu(const struct lease *lease, const uint64_t *start, const uint64_t *end,
                             struct off_cpu *off)
 {
+        off->attached |= start[0] < lease->attached_at;
         if (!lease->clocks) {
                 off->partial = true;
                 return;

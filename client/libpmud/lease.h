@@ -125,6 +125,7 @@ struct lease {
         size_t ring_size;
 
         struct roles roles;
+        uint64_t attached_at; /* the first counter, when a scope last talked with the daemon; else 0 */
         SLIST_HEAD(, region) regions;
         struct region_files region_files;
         void (*on_retire)(struct lease *lease); /* or NULL; it runs on the owner, under the process lock */

@@ -344,6 +344,15 @@ struct pmud_region *pmud_scope_find(unsigned number)
         return self.announced && !is_forked(self.scopes) ? self.scopes->regions[number] : NULL;
 }
 
+/* Marks the thread's open spans as lengthened by the library. */
+static void note_attach(struct lease *lease)
+{
+        uint64_t values[PMUD_MAX_EVENTS], epoch;
+
+        if (read_for_span(lease->handle, values, &epoch, CALLER_STACK) == 0)
+                lease->attached_at = values[0];
+}
+
 static __attribute__((noinline)) void attach_unless_paused(unsigned number)
 {
         int saved_errno = errno;
@@ -354,6 +363,8 @@ static __attribute__((noinline)) void attach_unless_paused(unsigned number)
         if (!is_paused()) {
                 try_to_attach(number);
                 update_inline_part();
+                if (self.scopes)
+                        note_attach(self.scopes->lease);
         }
         self.busy = false;
         errno = saved_errno;

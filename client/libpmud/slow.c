@@ -253,7 +253,9 @@ void pmud_keeper_see(struct keeper *keeper, const struct roles *roles, const uin
         page->kept = 1;
         if (review_is_due)
                 review(keeper, roles);
-        if (values[0] > pmud_keeper_limit(keeper))
+        if (values[0] > pmud_keeper_limit(keeper) && !off->attached)
                 keep(keeper, roles, values, off, exact_time);
+        else if (keeper->spans->count <= PMUD_WORST_SPANS)
+                recount(keeper);
         __atomic_store_n(&page->sequence, page->sequence + 1, __ATOMIC_RELEASE);
 }

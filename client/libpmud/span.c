@@ -109,6 +109,8 @@ void pmud_span_resume(struct pmud_span *public)
 
         if (span->state != PAUSED || pmud_scope_began_before_fork(span->epoch))
                 return;
+        /* A thread's first use of the name falls between two pieces, but within the span. */
+        span->off.attached |= !pmud_scope_find(span->number);
         if (!pmud_scope_require(span->number)) {
                 spoil(span, DROP_UNMEASURED);
                 return;

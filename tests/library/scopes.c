@@ -328,6 +328,43 @@ static void a_task_adds_up_its_pieces_on_many_threads(void)
                     600 * NS_PER_S);
 }
 
+static void resume_and_end(void *unused)
+{
+        pmud_tag(1);
+        pmud_span_resume(&open_span);
+        pmud_span_end(&open_span);
+}
+
+static void nest(const char *inner, uint64_t tag, unsigned ms)
+{
+        PMUD_SCOPE("outer");
+
+        pmud_tag(tag);
+        pmud_span_begin(&open_span, "task");
+        named(inner);
+        if (ms)
+                sleep_ms(ms);
+        pmud_span_end(&open_span);
+}
+
+/* Each span with the tag 1 waits for the daemon, which is no fault of the program's. */
+static void opening_a_region_is_not_blamed_on_the_span_around_it(void)
+{
+        check_call(unsetenv("PMUD_EVENTS"));
+        nest("first", 1, 0);
+        check_text(ask("explain outer", ".[].finding"), "too-few");
+        for (int i = 0; i < 8; i++)
+                nest("first", 0, 0);
+        nest("second", 1, 0);
+        nest("second", 2, 20);
+        pmud_span_begin(&open_span, "task");
+        pmud_span_pause(&open_span);
+        in_thread(resume_and_end, NULL);
+
+        check_text(ask("explain outer", ".[] | [.count, (.worst | map(.tag) - [0])]"), "[11,[2]]");
+        check_text(ask("explain task", ".[] | [.count, (.worst | map(.tag) - [0])]"), "[12,[2]]");
+}
+
 static void a_program_may_close_all_its_fds(void)
 {
         /* This one goes by read(2), and so needs its fd. */
@@ -468,6 +505,7 @@ int main(int argc, char **argv)
 #endif
                 SCOPE_CASE(a_change_of_threads_without_a_pause_is_dropped),
                 SCOPE_CASE(a_task_adds_up_its_pieces_on_many_threads),
+                SCOPE_CASE(opening_a_region_is_not_blamed_on_the_span_around_it),
                 SCOPE_CASE(a_program_may_close_all_its_fds),
                 SCOPE_CASE(a_revoked_thread_keeps_its_spans_and_says_so),
                 SCOPE_CASE(a_refusal_is_not_repeated_at_once_and_is_told),
