@@ -188,6 +188,20 @@ int explanation_add(struct row *row, const struct region *region, const struct s
         }
 }
 
+void explanation_cap_typical(struct explanation *explanation)
+{
+        int time = explanation_find(explanation, MEANS_TIME);
+        int on_cpu = explanation_find(explanation, MEANS_TIME_ON_CPU);
+
+        if (time < 0 || on_cpu < 0 || explanation->typical[time].weight == 0)
+                return;
+
+        struct mean *typical = &explanation->typical[on_cpu];
+        double most = mean_of(explanation->typical[time]) * explanation->counters[time].scale /
+                      explanation->counters[on_cpu].scale;
+        typical->sum = MIN(typical->sum, most * typical->weight);
+}
+
 void explanation_free(struct explanation *explanation)
 {
         if (!explanation)

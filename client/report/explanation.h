@@ -87,6 +87,9 @@ enum meaning counter_meaning(const struct named_counter *counter);
 /* The number of the first counter with that meaning, or -1. */
 int explanation_find(const struct explanation *explanation, enum meaning meaning);
 
+/* After the last explanation_add(): medians are rounded, which may put the time on the CPU above the time. */
+void explanation_cap_typical(struct explanation *explanation);
+
 /* Of all causes. */
 uint64_t explanation_slow(const struct explanation *explanation);
 double explanation_excess(const struct explanation *explanation);

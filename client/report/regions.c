@@ -192,9 +192,13 @@ int region_report_add_all(struct region_report *regions, struct watcher *watcher
         struct report *report = &regions->report;
         int r = add_regions(regions, watcher, true);
 
-        for (size_t i = 0; i < report->n_rows && !regions->only_new; i++)
-                if (report->rows[i]->explanation)
+        for (size_t i = 0; i < report->n_rows; i++) {
+                if (!report->rows[i]->explanation)
+                        continue;
+                if (!regions->only_new)
                         take_typical_from_rows(regions, report->rows[i]);
+                explanation_cap_typical(report->rows[i]->explanation);
+        }
         report->time_ns = clock_ns(CLOCK_REALTIME);
         report->lost = watcher->lost;
         /* While there is no connection, the next report misses regions too. */

@@ -158,6 +158,33 @@ static void threads_that_differ_are_not_called_even(void)
         check_contains(explain(true), "\"finding\":\"none-slow\"");
 }
 
+/* The buckets of ticks and of nanoseconds have different edges, so their middles differ. */
+static void a_typical_span_is_on_the_cpu_no_longer_than_it_lasts(void)
+{
+        struct page page = add_thread(BASICS, 1000, VALUES(4095, 8192));
+
+        page_record(&page, 1, VALUES(10, 20));
+        page.slow->typical[0] = 4031;
+        page.slow->typical[1] = 8447;
+        add_slow(&page, 0, PMUD_CAUSE_ON_CPU, 20, VALUES(500000, 1000000));
+        check_contains(explain(true), "\"typical\":{\"ticks\":8062,\"task-clock\":8062,");
+        check_contains(explain(false), "running for 1.00 ms each (typical: 8.06 us)");
+}
+
+static void a_cause_says_if_its_threads_have_another_typical_span(void)
+{
+        struct page quick = add_thread(BASICS, 1000, VALUES(1000, 2000));
+        struct page slow = add_thread(BASICS, 100, VALUES(5000, 10000, 0, 7));
+
+        add_slow(&slow, 0, PMUD_CAUSE_PAGE_FAULTS, 2, VALUES(500000, 1000000, 0, 240));
+        check_contains(explain(false), "240 faults each (typical of their threads: 7)");
+
+        /* A difference that the buckets can make is none. */
+        quick.slow->typical[1] = 1950;
+        add_slow(&quick, 0, PMUD_CAUSE_ON_CPU, 2, VALUES(500000, 1000000));
+        check_contains(explain(false), "running for 1.00 ms each (typical: 2.01 us)");
+}
+
 static void a_scope_is_shown_under_its_present_thread(void)
 {
         struct page page = add_thread(BASICS, 100, VALUES(10, 20));
@@ -286,6 +313,8 @@ int main(int argc, char **argv)
                 UNIT_CASE(a_counter_that_a_thread_lacks_is_not_0),
                 UNIT_CASE(an_even_region_gets_no_confident_cause),
                 UNIT_CASE(threads_that_differ_are_not_called_even),
+                UNIT_CASE(a_typical_span_is_on_the_cpu_no_longer_than_it_lasts),
+                UNIT_CASE(a_cause_says_if_its_threads_have_another_typical_span),
                 UNIT_CASE(a_scope_is_shown_under_its_present_thread),
                 UNIT_CASE(a_vague_cause_says_what_would_tell_more),
                 UNIT_CASE(stalls_name_the_counter_that_rose_most),

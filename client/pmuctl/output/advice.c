@@ -61,14 +61,18 @@ static void add_comparison(char *buffer, size_t size, const struct explanation *
 {
         const struct named_counter *counter = &explanation->counters[number];
         struct formatted value = format_briefly(counter, mean_of(total->values[number]));
+        double own = mean_of(total->typical[number]), overall = mean_of(explanation->typical[number]);
+        /* Medians are rounded, so within an eighth the line agrees with the table of the worst spans. */
+        bool differs = 8 * own > 9 * overall || 9 * own < 8 * overall;
+        const char *whose = total->count == 1 ? " of its thread" : " of their threads";
         int length = (int)strlen(after);
 
         /* "1 fault" */
         if (strcmp(value.text, "1") == 0 && length > 0 && after[length - 1] == 's' && !strchr(after, '-'))
                 length--;
-        pmud_text_join(buffer, size, "; ", "%s%s%.*s%s (typical: %s)", before, value.text, length, after,
-                       total->count == 1 ? "" : " each",
-                       format_briefly(counter, mean_of(total->typical[number])).text);
+        pmud_text_join(buffer, size, "; ", "%s%s%.*s%s (typical%s: %s)", before, value.text, length, after,
+                       total->count == 1 ? "" : " each", differs ? whose : "",
+                       format_briefly(counter, differs ? own : overall).text);
 }
 
 static void add_by_name(char *buffer, size_t size, const struct explanation *explanation,
