@@ -274,8 +274,8 @@ int pmud_region_find(struct pmud_region **ret, struct lease *lease, const char *
  */
 void pmud_region_end_from(struct pmud_region *region, const uint64_t *start, uint64_t epoch,
                           const uint64_t *now, const struct off_cpu *off, uintptr_t stack);
-/* Counts a dropped span. Any thread of the process may call it. */
-void pmud_region_drop(struct pmud_region *region, unsigned reason);
+/* Counts dropped spans. Any thread of the process may call it. */
+void pmud_region_drop(struct pmud_region *region, unsigned reason, uint64_t count);
 /* Gives a lease without regions those of a retired one with the same counters. */
 void pmud_regions_move(struct lease *to, struct lease *from, uint32_t tid);
 void pmud_regions_free(struct lease *lease);

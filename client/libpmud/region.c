@@ -85,21 +85,23 @@ static void publish_waiting_drops(struct region *region)
                           __atomic_exchange_n(&region->waiting[reason], 0, __ATOMIC_SEQ_CST));
 }
 
-static void drop(struct region *region, unsigned reason)
+void pmud_region_drop(struct pmud_region *public, unsigned reason, uint64_t count)
 {
+        struct region *region = region_of(public);
+
         if (!reset_pending(region)) {
-                add_drops(region->handle.page, reason, 1);
+                add_drops(region->handle.page, reason, count);
                 return;
         }
         expire_waiting_drops(region);
-        __atomic_fetch_add(&region->waiting[reason], 1, __ATOMIC_SEQ_CST);
+        __atomic_fetch_add(&region->waiting[reason], count, __ATOMIC_SEQ_CST);
         if (!reset_pending(region))
                 publish_waiting_drops(region);
 }
 
-void pmud_region_drop(struct pmud_region *region, unsigned reason)
+static void drop(struct region *region, unsigned reason)
 {
-        drop(region_of(region), reason);
+        pmud_region_drop((struct pmud_region *)region, reason, 1);
 }
 
 static void clear(struct region *region)

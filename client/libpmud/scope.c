@@ -6,8 +6,10 @@ static void begin(struct pmud_scope *scope, unsigned number, uintptr_t stack)
         struct pmud_region *region = number ? pmud_scope_require(number) : NULL;
 
         scope->site = (struct pmud_site){ region ? pmud_scope_thread_offset() : 0, number };
-        if (!region)
+        if (!region) {
+                pmud_scope_miss(number);
                 return;
+        }
 
         struct pmud_lease_handle *lease = region_handle(region)->lease;
         /* If the counters cannot be read, the epoch stays one of this lease's that it never reaches. */
@@ -38,10 +40,13 @@ void pmud_scope_end_slow(const struct pmud_scope *scope, uintptr_t number, const
 
         /* A coroutine may have come to a thread that has no such region yet. */
         struct pmud_region *region = pmud_scope_find(number) ?: pmud_scope_require(number);
-        if (!region)
+        if (!region) {
+                pmud_scope_miss(number);
                 return;
+        }
+        pmud_scope_publish_missed(number, region);
         if (epochs_share_lease(scope->epoch, region_handle(region)->lease->epoch))
                 pmud_region_end_from(region, scope->start, scope->epoch, now, NULL, CALLER_STACK);
         else
-                pmud_region_drop(region, PMUD_DROP_OTHER_THREAD);
+                pmud_region_drop(region, PMUD_DROP_OTHER_THREAD, 1);
 }

@@ -31,6 +31,10 @@ intptr_t pmud_scope_thread_offset(void);
 struct pmud_region *pmud_scope_find(unsigned number);
 /* The same after attaching and opening it, if need be and if it is time for a try. */
 struct pmud_region *pmud_scope_require(unsigned number);
+/* Counts a span of that name for which there was no region, unless there is no daemon to tell. */
+void pmud_scope_miss(unsigned number);
+/* Adds such spans to the dropped ones of a region of that name. */
+void pmud_scope_publish_missed(unsigned number, struct pmud_region *region);
 /* The calling thread's, while it has a region. */
 const struct scopes *pmud_scopes_of_thread(void);
 /* Whether a span with this epoch is the parent process's. */

@@ -44,6 +44,8 @@ static __thread struct thread self
 
 static SLIST_HEAD(, scopes) parked;
 static uint64_t paused_until_ns, n_leases, n_leases_at_fork;
+static bool lacks_daemon;                    /* as of the last try */
+static uint64_t missed[PMUD_MAX_SCOPES + 2]; /* by name */
 
 intptr_t pmud_scope_thread_offset(void)
 {
@@ -55,8 +57,22 @@ const struct scopes *pmud_scopes_of_thread(void)
         return self.scopes;
 }
 
+void pmud_scope_miss(unsigned number)
+{
+        if (!self.busy && !PMUD_LOAD(lacks_daemon))
+                __atomic_fetch_add(&missed[number], 1, __ATOMIC_RELAXED);
+}
+
+void pmud_scope_publish_missed(unsigned number, struct pmud_region *region)
+{
+        if (PMUD_LOAD(missed[number]))
+                pmud_region_drop(region, DROP_UNMEASURED,
+                                 __atomic_exchange_n(&missed[number], 0, __ATOMIC_RELAXED));
+}
+
 static void note_fork(void)
 {
+        memset(missed, 0, sizeof(missed));
         n_leases_at_fork = n_leases;
 }
 
@@ -75,14 +91,17 @@ static bool is_forked(const struct scopes *scopes)
         return !lease_unless_forked(scopes->lease->handle);
 }
 
-/* Inline code copies only the first few counters, so with more it must find no region and never a pause. */
+/*
+ * Inline code copies only the first few counters, so with more it must find no region. It skips spans by
+ * itself only without a daemon, since otherwise the library counts them.
+ */
 static void update_inline_part(void)
 {
         bool has_regions = self.scopes && self.announced;
         bool too_wide = has_regions && self.scopes->lease->n_counters > PMUD_SCOPE_INLINE_COUNTERS;
 
         self.inline_part.regions = has_regions && !too_wide ? self.scopes->regions : no_regions;
-        self.inline_part.retry_at = too_wide ? 0 : self.retry_at;
+        self.inline_part.retry_at = too_wide || !PMUD_LOAD(lacks_daemon) ? 0 : self.retry_at;
 }
 
 static struct scopes *take_from_thread(void)
@@ -161,10 +180,11 @@ static int open_lease(struct pmud_error *error)
         if (!scopes)
                 return pmud_fail_memory(error);
 
+        pthread_once(&once, watch_forks);
+
         int r = pmud_lease_open(&lease, setting("PMUD_EVENTS", "auto"), &options, error);
         if (r < 0)
                 return r;
-        pthread_once(&once, watch_forks);
         scopes->lease = pmud_lease_find(lease);
         scopes->lease->on_retire = park;
         scopes->lease->handle->epoch = __atomic_add_fetch(&n_leases, 1, __ATOMIC_RELAXED) << 32;
@@ -308,9 +328,13 @@ static void try_to_attach(unsigned number)
                 r = attach(number, &outcome);
         }
 
-        if (r == 0)
+        PMUD_STORE(lacks_daemon, r == -ECONNREFUSED);
+        if (r == 0) {
                 pmud_fail(&outcome, 0, "ok", "%s", pmud_socket_path(NULL));
-        else if (r == -ETIMEDOUT)
+                for (unsigned name = 1; name <= PMUD_MAX_SCOPES; name++)
+                        if (self.scopes->regions[name])
+                                pmud_scope_publish_missed(name, self.scopes->regions[name]);
+        } else if (r == -ETIMEDOUT)
                 pmud_error_append(&outcome, ", or raise PMUD_TIMEOUT_MS");
         if (r < 0 && strcmp(outcome.reason, "revoked") != 0) {
                 bool was_quick = clock_ns(CLOCK_MONOTONIC) - start_ns < QUICK_FAILURE_NS;

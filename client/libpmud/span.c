@@ -85,8 +85,10 @@ void pmud_span_begin(struct pmud_span *public, const char *name)
         unsigned number = pmud_scope_number(name);
 
         span->state = IDLE;
-        if (!number || !pmud_scope_require(number))
+        if (!number || !pmud_scope_require(number)) {
+                pmud_scope_miss(number);
                 return;
+        }
 
         memset(span, 0, offsetof(struct span, start));
         span->number = number;
@@ -143,17 +145,21 @@ void pmud_span_end(struct pmud_span *public)
         if (state == RUNNING)
                 end_piece(span, CALLER_STACK);
         span->state = IDLE;
-
-        uint64_t end_ticks = state == RUNNING ? span->paused_ticks : pmud_ticks();
-        struct pmud_region *region =
-                pmud_scope_began_before_fork(span->epoch) ? NULL : pmud_scope_require(span->number);
-        if (!region)
+        if (pmud_scope_began_before_fork(span->epoch))
                 return;
 
+        uint64_t end_ticks = state == RUNNING ? span->paused_ticks : pmud_ticks();
+        struct pmud_region *region = pmud_scope_require(span->number);
+        if (!region) {
+                pmud_scope_miss(span->number);
+                return;
+        }
+
+        pmud_scope_publish_missed(span->number, region);
         if (pmud_scopes_of_thread()->layout != span->layout)
                 spoil(span, DROP_UNMEASURED);
         if (span->spoiled)
-                pmud_region_drop(region, span->reason);
+                pmud_region_drop(region, span->reason, 1);
         else
                 record(span, region, end_ticks, CALLER_STACK);
 }

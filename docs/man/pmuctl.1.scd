@@ -251,7 +251,8 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	its thread. With *-i* or *-n*: the spans of each window. With a command: those
 	of the command and its children, once it has ended or crashed. Quantiles are
 	within 3.2%. What an empty span measures is shown, and is part of every value.
-	A dropped span is part of none. It had a gap, a write or a stop in it; or it
+	A dropped span is part of none. It had a gap, a write or a stop in it, or was
+	a scope that the daemon refused or did not serve in time; or it
 	was a begin or an end on another thread than the lease's, or an end without a
 	begin of its own. A line on standard error names each of the last two causes.
 

@@ -162,8 +162,10 @@ static void attached_scopes_make_no_system_call(void)
         check_call(setenv("PMUD_TIMEOUT_MS", "60000", true));
         start_child(run_spans_without_system_calls, (void *)is_done);
         check_soon(*is_done);
+        /* Without --exact, the host's pauses make worse spans than the planted ones. */
         check_text(pmuctl("explain",
-                          "map([.region, .count > 3000, any(.worst[]; .tag | tonumber == 203000)]) | sort"),
+                          "map([.region, .count > 3000, any(.worst[]; .tag | tonumber %s)]) | sort",
+                          board_is_exact ? "== 203000" : "> 0"),
                    "[[\"scope\",true,true],[\"span\",true,true]]");
 }
 
@@ -172,11 +174,13 @@ static void a_stopped_daemon_holds_a_thread_up_for_100_ms_in_10_s(void)
 {
         pid_t daemon = (pid_t)strtol(pmuctl("status", ".pid"), NULL, 10);
         uint64_t held[25] = { 0 }, worst = 0; /* in each second */
+        unsigned spans = 0;
 
         check_call(kill(daemon, SIGSTOP));
         for (uint64_t start = clock_ns(CLOCK_MONOTONIC), now;
              (now = clock_ns(CLOCK_MONOTONIC)) < start + ARRAY_SIZE(held) * NS_PER_S; sleep_ms(100)) {
                 both_kinds(1);
+                spans++;
                 held[(now - start) / NS_PER_S] += clock_ns(CLOCK_MONOTONIC) - now;
         }
         check_call(kill(daemon, SIGCONT));
@@ -191,9 +195,10 @@ static void a_stopped_daemon_holds_a_thread_up_for_100_ms_in_10_s(void)
         note("it was held up for %.1f ms", (double)worst / NS_PER_MS);
         check_range(worst, 80 * NS_PER_MS, 100 * NS_PER_MS);
 
-        for (int i = 0; i < 150; i++, sleep_ms(100))
+        for (int i = 0; i < 150; i++, spans++, sleep_ms(100))
                 both_kinds(1);
-        check_text(pmuctl("regions", "map(.count > 0) | unique"), "[true]");
+        check_text(pmuctl("regions", "map([.count > 0, .count + .dropped]) | unique"),
+                   text("[[true,%u]]", spans));
 }
 
 int main(int argc, char **argv)

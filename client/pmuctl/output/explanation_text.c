@@ -362,7 +362,8 @@ static void write_what_is_missing(const struct writer *writer)
                   "from a thread whose slow spans could not be read, since it kept writing "
                   "them or died while it did. Try again" },
                 { writer->row->spans->summary.dropped,
-                  "dropped, and in none of these figures. pmuctl counters and pmuctl list tell of gaps" },
+                  "dropped, and in none of these figures. pmuctl regions, list and refusals tell more. "
+                  "Scopes also drop their spans for 10 s if pmud was slow to answer" },
         };
 
         for (size_t i = 0; i < ARRAY_SIZE(parts); i++)

@@ -310,7 +310,7 @@ void series_write(struct series_set *set, struct watcher *watcher, FILE *out)
                 write_histogram(out, set->series[i]);
 
         prometheus_family(out, "pmud_region_dropped_total", "counter",
-                          "Spans that had a gap, a write or a stop in them.");
+                          "Spans that could not be measured, such as those with a gap in them.");
         for (size_t i = 0; i < set->n_series; i++)
                 fprintf(out, "pmud_region_dropped_total{%s} %" PRIu64 "\n", set->series[i]->labels,
                         set->series[i]->dropped);

@@ -46,7 +46,8 @@ const struct verb verb_regions = {
                 "the regions of one user, label and name, those of ended threads too.\n"
                 "-M adds metrics, from each region's sums; a command's scopes then count their events too.\n\n"
                 "Quantiles are within 3.2%. EMPTY is what an empty span measures, and is part of every\n"
-                "value. DROPPED spans had a gap, a write or a stop in them, and are part of none.\n",
+                "value. DROPPED spans had a gap, a write or a stop in them, or were scopes that pmud did not\n"
+                "serve in time, and are part of none.\n",
         .options = OPTION_JSON | OPTION_PID | OPTION_MERGE | OPTION_RESET | OPTION_HISTOGRAM |
                    OPTION_INTERVAL | OPTION_COUNT | OPTION_OUTPUT | OPTION_COMMAND | OPTION_EVENTS |
                    OPTION_METRICS,
