@@ -41,6 +41,8 @@ if with_daemon
 endif
 if not meson.is_subproject()
   subdir('docs/man')
+  subdir('client/cmake')
+  subdir('client/python')
   if get_option('examples')
     subdir('client/examples')
   endif

@@ -1,2 +1,2 @@
-install_headers('pmud.h')
+install_headers('pmud.h', 'pmud.hpp')
 install_subdir('pmud', install_dir: get_option('includedir'))

@@ -4,6 +4,7 @@ if not get_option('tests').disabled()
   subdir('names')
   subdir('unit')
   subdir('system')
+  subdir('languages')
 endif
 subdir('library')
 subdir('model')

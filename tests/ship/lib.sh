@@ -66,3 +66,37 @@ example_runs() {
         start_daemon --allow=all
         run_every_way env
 }
+
+# is_explained COMMAND...: it is "pmuctl explain --json" on an example called serve, whose every 200th request
+# of 1,000 sleeps for 50 ms.
+is_explained() {
+        expect 0 "$@"
+        out=$(grep -v '^page faults: [0-9]*$' <<< "$out")
+        json 'map(select(.region == "request")) | length == 1 and (.[0] | .count == 1000 and .dropped == 0 and
+              .max >= 49e6 and any(.worst[]; .tag % 200 == 199 and .blocked_ns > 0))'
+}
+
+# every_language_is_explained PREFIX PYTHONPATH CRATE: builds serve.c, cmake/ and serve.rs, which are here, and
+# runs those and serve.py. CRATE says in Cargo.toml where the crate is.
+every_language_is_explained() {
+        local flags program
+        need_level 1
+        read -ra flags <<< "$(pkg-config --cflags --libs pmud)"
+        gcc -O2 "${STRICT[@]}" serve.c "${flags[@]}" -o serve
+        CXXFLAGS=${STRICT[*]} cmake -G Ninja -S cmake -B cmake/build -DCMAKE_PREFIX_PATH="$1"
+        cmake --build cmake/build
+
+        mkdir -p rust/src
+        cp serve.rs rust/src/main.rs
+        printf '[package]\nname = "serve"\nversion = "0.1.0"\nedition = "2021"\n[dependencies]\npmud = { %s }\n' \
+                "$3" > rust/Cargo.toml
+        CARGO_HOME=$PWD/rust/home cargo build --quiet --manifest-path rust/Cargo.toml --target-dir rust/target
+        [[ -e $2/pmud/py.typed && -e $2/pmud/_native.pyi ]] || fail "the Python package has no types"
+
+        export PMUD_TIMEOUT_MS=60000
+        start_daemon --allow=all
+        for program in ./serve cmake/build/serve rust/target/debug/serve; do
+                is_explained pmuctl explain --json -- "$program"
+        done
+        PYTHONPATH=$2 is_explained pmuctl explain --json -- /usr/bin/python3 serve.py
+}

@@ -46,6 +46,29 @@ test_cmake_finds_it_through_pkg_config() {
         finds_no_daemon build/consumer
 }
 
+test_cmake_finds_its_package_after_a_move_and_checks_the_version() {
+        cp -r "$scratch/prefix" moved
+        cp "$CONSUMER/main.c" .
+        cat > CMakeLists.txt <<'END'
+cmake_minimum_required(VERSION 3.19)
+project(consumer C)
+foreach(wrong 0.9 1.999 2.0 1.0...1.1)
+  find_package(pmud ${wrong} QUIET)
+  if(pmud_FOUND)
+    message(FATAL_ERROR "pmud passed for version ${wrong}")
+  endif()
+endforeach()
+find_package(pmud 1.0 REQUIRED)
+add_executable(consumer main.c)
+target_link_libraries(consumer PRIVATE pmud::static)
+END
+        cmake -G Ninja -B build -DCMAKE_PREFIX_PATH="$PWD/moved"
+        lacks "$(< build/build.ninja)" "$scratch/prefix"
+        cmake --build build
+        finds_no_daemon build/consumer
+        lacks "$(needed_by build/consumer)" libpmud
+}
+
 test_it_is_a_meson_subproject() {
         cp -r "$CONSUMER" .
         copy_tree consumer/subprojects/pmud

@@ -22,6 +22,16 @@ test_unpacked_they_run_the_example() {
         example_runs
 }
 
+test_unpacked_they_serve_every_language() {
+        unpack_all
+        use_installed "$PWD/root/usr"
+        export PKG_CONFIG_SYSROOT_DIR=$PWD/root
+        local docs=root/usr/share/doc crate=("$PWD"/root/usr/share/cargo/registry/pmud-*)
+        cp -r "$docs"/libpmud-dev/examples/{serve.c,cmake} "$docs/python3-pmud/examples/serve.py" \
+                "${crate[0]}/examples/serve.rs" .
+        every_language_is_explained "$PWD/root/usr" root/usr/lib/python3/dist-packages "path = \"${crate[0]}\""
+}
+
 test_they_have_the_projects_version() {
         local version
         unpack_all
@@ -30,6 +40,8 @@ test_they_have_the_projects_version() {
         matches "$(pmud --version)" " $version$"
         matches "$(dpkg-deb -f "$scratch"/debs/pmud_*.deb Version)" "^$version$"
         matches "$(< "root/usr/src/pmud-$version/dkms.conf")" "^PACKAGE_VERSION=\"$version\"$"
+        matches "$(< "root/usr/share/cargo/registry/pmud-$version/Cargo.toml")" "^version = \"$version\"$"
+        matches "$(< "$TOP/client/python/pyproject.toml")" "^version = \"$version\"$"
         diff -r "root/usr/src/pmud-$version" "$TOP/daemon/module"
 }
 
@@ -127,9 +139,12 @@ test_apt_installs_them_and_a_member_of_pmu_runs_the_example() {
         soon test -s log
         expect 0 inside pmuctl status
         run_every_way as_user pmud-member
+        is_explained as_user pmud-member env PMUD_TIMEOUT_MS=60000 pmuctl explain --json -- \
+                python3 /usr/share/doc/python3-pmud/examples/serve.py
+        inside python3 -c 'import pmud'
         expect 4 as_user pmud-stranger pmuctl check task-clock
 
-        inside dpkg --purge {pmud,libpmud1}{,-dbgsym} pmud-dkms pmud-events libpmud-dev
+        inside dpkg --purge {pmud,libpmud1,python3-pmud}{,-dbgsym} pmud-dkms pmud-events lib{,rust-}pmud-dev
         expect 0 inside find /etc /usr /var/lib/dkms -path /usr/local -prune -o -name '*pmud*' -print
         [[ ! $out ]] || fail "a purge leaves:" "$out"
 }

@@ -42,6 +42,12 @@ test_a_clone_installs_and_runs_the_example() {
         needs_no_symbol_after JSONC "$OLDEST_JSON_C"
         needs_no_symbol_after LIBSYSTEMD "$OLDEST_SYSTEMD"
         example_runs
+        stop_daemon
+
+        /usr/bin/python3 -m pip install --quiet --no-index --no-build-isolation --no-cache-dir --target site \
+                "git+file://$scratch/origin#subdirectory=client/python"
+        cp -r "$scratch"/origin/client/{examples/{serve.c,cmake},python/examples/serve.py,rust/examples/serve.rs} .
+        every_language_is_explained "$PREFIX" site "git = \"file://$scratch/origin\""
 }
 
 test_the_archive_installs_and_runs_the_example() {

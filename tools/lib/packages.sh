@@ -8,4 +8,4 @@ LIBRARY_PACKAGES=(libsystemd-dev libpfm4-dev libprotobuf-c-dev libfdt-dev libjso
 # On the build machine.
 TOOL_PACKAGES=(gcc libc6-dev meson ninja-build pkgconf protobuf-c-compiler)
 BUILD_PACKAGES=("${TOOL_PACKAGES[@]}" "${LIBRARY_PACKAGES[@]}" scdoc)
-DEBIAN_PACKAGES=(build-essential debhelper dh-dkms lintian)
+DEBIAN_PACKAGES=(build-essential debhelper dh-dkms dh-python libpython3-dev lintian)

@@ -12,7 +12,7 @@ each_batch() {
 }
 
 check_format() {
-        sources -name '*.[ch]' -o -name '*.cc' -o -name '*.cpp' | each_batch clang-format --dry-run --Werror
+        sources -name '*.[ch]' -o -name '*.cc' -o -name '*.[ch]pp' | each_batch clang-format --dry-run --Werror
 }
 
 check_shell() {
@@ -22,15 +22,21 @@ check_shell() {
 
 # These run under Debian's own Python, since that is the one that Debian's flake8 and mypy are installed for.
 check_python() {
-        sources -name '*.py' | each_batch /usr/bin/python3 -m flake8 --max-line-length 110 &&
+        sources -name '*.py' -o -name '*.pyi' | each_batch /usr/bin/python3 -m flake8 --per-file-ignores '*.pyi:E302,E704' --max-line-length 110 &&
                 sources -name '*.py' | each_batch /usr/bin/python3 -m mypy --strict --cache-dir build-test/mypy
+}
+
+check_rust() {
+        sources -name '*.rs' | each_batch rustfmt --check --edition 2021 --config-path client/rust &&
+                cargo clippy --quiet --locked --all-targets --manifest-path client/rust/Cargo.toml \
+                        --target-dir build-test/clippy -- -D warnings
 }
 
 # A kernel module cannot be parsed without its kernel's build, nor the x86 PMU without QEMU's, nor bench-libperf without
 # Linux's source. Those builds have -Werror.
 user_space_sources() {
         local file
-        sources -name '*.c' | while read -r file; do
+        sources -name '*.c' -o -path './tests/languages/*.cpp' | while read -r file; do
                 [[ -e ${file%/*}/Kbuild || -e ${file%/*}/hook-in || $file == tests/bench/libperf.c ]] || echo "$file"
         done
 }
@@ -74,6 +80,7 @@ lint() {
         check_job 'lint: clang-format' check_format || true
         check_job 'lint: shellcheck' check_shell || true
         check_job 'lint: flake8 and mypy' check_python || true
+        check_job 'lint: rustfmt and clippy' check_rust || true
         check_job 'lint: layers' /usr/bin/python3 tests/lint/layers.py . || true
         tap_job 'lint: the check of layers' tests/lint/layers-test.sh || true
         check_job 'lint: clang-tidy' check_tidy || true

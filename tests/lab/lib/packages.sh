@@ -4,9 +4,14 @@
 
 # On the build machine.
 TEST_PACKAGES=(g++ clang libclang-rt-dev jq curl device-tree-compiler linux-perf locales
-        python3 tmux valgrind)
+        libpython3-dev python3 tmux valgrind)
 LINT_PACKAGES=(clang-format clang-tidy flake8 mypy shellcheck)
-SHIPPING_PACKAGES=("${DEBIAN_PACKAGES[@]}" ccache clang cmake git jq procps python3)
+SHIPPING_PACKAGES=("${DEBIAN_PACKAGES[@]}" ccache clang cmake git jq procps python3 python3-{pip,setuptools,wheel})
+# A Rust of the user's own, as from rustup, is used as it is.
+case $(command -v cargo) in
+'' | /bin/cargo | /usr/bin/cargo) RUST_PACKAGES=(cargo rust-clippy rustc rustfmt) ;;
+*) RUST_PACKAGES=() ;;
+esac
 FETCH_PACKAGES=(debian-archive-keyring)
 LAB_PACKAGES=("${TOOL_PACKAGES[@]}" "${FETCH_PACKAGES[@]}" cpio device-tree-compiler make xz-utils)
 X86_QEMU_PACKAGES=(jq libfdt-dev libglib2.0-dev libpixman-1-dev patch python3 zlib1g-dev zstd)
