@@ -29,7 +29,7 @@ class Flag(enum.IntFlag):
 
 
 class Counter(NamedTuple):
-    """What a counter is. A value times `scale` is in `unit`. A `snapshot` is a level, and no running total."""
+    """What a counter is. A value times `scale` is in `unit`. A `snapshot` is a level, not a total."""
 
     name: str
     pmu: str
@@ -44,7 +44,7 @@ class Counter(NamedTuple):
 
 
 class Domain(NamedTuple):
-    """A feed's socket or CPU, and the counters that count there. The others' values are 0 and mean nothing."""
+    """A feed's socket or CPU, and the counters that count there. Any other is 0 and means nothing."""
 
     kind: str
     id: int
@@ -158,7 +158,7 @@ class _Holder:
 
 
 class Lease(_Holder):
-    """Counters of the thread that makes it, such as "cycles,instructions". Other threads may only close it."""
+    """Counters of the thread that makes it, such as "cycles,instructions". Others may only close it."""
 
     def __init__(
         self,

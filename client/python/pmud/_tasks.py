@@ -111,7 +111,7 @@ def decorate(name: str, function: Any) -> Any:
     if not callable(function) or inspect.isclass(function):
         raise TypeError(f"{function!r} is no function; put @pmud.scope(NAME) right above a def")
     if inspect.isasyncgenfunction(function):
-        raise TypeError("an asynchronous generator cannot be one span; use pmud.span(NAME) between its yields")
+        raise TypeError("an asynchronous generator cannot be one span; use pmud.span() between its yields")
 
     def call(*arguments: Any, **keywords: Any) -> Any:
         with scope(name):

@@ -1,5 +1,8 @@
 //! Scopes, spans and tags. The library keeps no pointer to a scope or a span, so both may be moved or leaked.
 
+// Clippy 1.63 takes a `const` thread-local for a constant.
+#![allow(clippy::declare_interior_mutable_const)]
+
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::mem::{self, MaybeUninit};
