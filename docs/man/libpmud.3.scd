@@ -27,7 +27,9 @@ child, reads fail and a close frees only the child's copy.
 
 The library never prints, exits, forks or starts a thread, and installs no
 signal handler but the guard. The header is for C11 and C++17. Each inline
-function is also an exported symbol, for other languages.
+function is also an exported symbol, for other languages. For C++17,
+*<pmud.hpp>* adds the owning types *pmud::lease* and *pmud::feed*, and CMake finds
+the library with *find_package(pmud)*.
 
 # INSIDE A PROGRAM
 
