@@ -49,7 +49,7 @@ static uint64_t missed[PMUD_MAX_SCOPES + 2]; /* by name */
 
 intptr_t pmud_scope_thread_offset(void)
 {
-        return (intptr_t)((uintptr_t)&self.inline_part - pmud_arch_self());
+        return (intptr_t)((uintptr_t)&self.inline_part - pmud_arch_self() + 1);
 }
 
 const struct scopes *pmud_scopes_of_thread(void)

@@ -22,7 +22,7 @@ PMUD_HELPER uintptr_t pmud_arch_self(void)
 #define PMUD_THREAD_FIELD(to, offset, field)                                           \
         __asm__ __volatile__("{movq %%fs:%c2(%1), %0|mov %0, qword ptr fs:[%1 + %c2]}" \
                              : "=r"(to)                                                \
-                             : "r"(offset), "n"(offsetof(struct pmud_thread, field)))
+                             : "r"(offset), "n"(PMUD_TO(int, offsetof(struct pmud_thread, field)) - 1))
 
 PMUD_HELPER uintptr_t pmud_arch_stack(void)
 {

@@ -33,12 +33,12 @@ uint64_t pmud_ticks_slow(void);
 #endif
 
 /*
- * Loads a field of the calling thread's struct pmud_thread. The compiler would keep the address of a __thread
- * variable across a coroutine's change of threads.
+ * Loads a field of the calling thread's struct pmud_thread, given a site's `thread`. The compiler would keep
+ * the address of a __thread variable across a coroutine's change of threads.
  */
 #ifndef PMUD_THREAD_FIELD
 #define PMUD_THREAD_FIELD(to, offset, field) \
-        ((to) = PMUD_AS(const struct pmud_thread *, pmud_arch_self() + PMUD_TO(uintptr_t, offset))->field)
+        ((to) = PMUD_AS(const struct pmud_thread *, pmud_arch_self() + PMUD_TO(uintptr_t, offset) - 1)->field)
 #endif
 
 #ifndef PMUD_ARCH_FUSED

@@ -126,7 +126,7 @@ struct pmud_thread {
 
 /* One PMUD_SCOPE in the source. Both are 0 until it first runs. */
 struct pmud_site {
-        intptr_t thread; /* that offset */
+        intptr_t thread; /* that offset, plus 1: on RISC-V the offset itself may be 0 */
         uintptr_t number;
 };
 
