@@ -115,6 +115,16 @@ PMUD_HELPER void pmud_region_widen(struct pmud_region_counter *counter, uint64_t
                 counter->max = value;
 }
 
+/* Without a conditional compare, two branches are shorter than one. */
+PMUD_HELPER bool pmud_region_is_outside(const struct pmud_region_counter *counter, uint64_t value)
+{
+#ifdef PMUD_ARCH_MEMORY_OPERANDS
+        return PMUD_UNLIKELY(value < counter->min) || PMUD_UNLIKELY(value > counter->max);
+#else
+        return PMUD_UNLIKELY((value < counter->min) | (value > counter->max));
+#endif
+}
+
 /* Adds a value that lies between the counter's min and max. */
 PMUD_HELPER void pmud_region_add(struct pmud_region_counter *counter, uint64_t value)
 {
@@ -151,7 +161,7 @@ PMUD_HELPER bool pmud_region_record(struct pmud_region_handle *region, const uin
         PMUD_STORE(page->sequence, sequence + 1);
         pmud_barrier_before_writing();
         for (;;) {
-                if (PMUD_UNLIKELY((value < counter->min) | (value > counter->max))) {
+                if (pmud_region_is_outside(counter, value)) {
                         *next = counter;
                         return false;
                 }
@@ -301,6 +311,11 @@ PMUD_HELPER struct pmud_site pmud_scope_begin_at(struct pmud_scope *scope, struc
         return scope->site;
 }
 
+/* Copied as a struct, since gcc for RISC-V would call memcpy. */
+struct __attribute__((__may_alias__)) pmud_first_values {
+        uint64_t values[PMUD_SCOPE_INLINE_COUNTERS];
+};
+
 /* It looks the region up anew, so it never touches another thread's. */
 PMUD_HELPER void pmud_scope_end_at(const struct pmud_scope *scope, struct pmud_site site)
 {
@@ -319,7 +334,8 @@ PMUD_HELPER void pmud_scope_end_at(const struct pmud_scope *scope, struct pmud_s
                 pmud_scope_end_slow(scope, site.number, PMUD_NULL);
                 return;
         }
-        __builtin_memcpy(handle->start, scope->start, PMUD_SCOPE_INLINE_COUNTERS * sizeof(uint64_t));
+        *PMUD_AS(struct pmud_first_values *, handle->start) =
+                *PMUD_AS(const struct pmud_first_values *, scope->start);
         if (PMUD_UNLIKELY(!pmud_region_add_span(handle, lease, scope->epoch)))
                 pmud_scope_end_slow(scope, site.number, work->now);
 }
