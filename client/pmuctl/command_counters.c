@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -95,29 +96,56 @@ bool command_counters_were_revoked(const struct command_counters *counters)
                recv(counters->frame.fds[0], &(char){ 0 }, 1, MSG_DONTWAIT | MSG_PEEK) > 0;
 }
 
-int command_counters_read(const struct command_counters *counters, size_t event, struct row *row,
-                          struct pmud_error *error)
+/*
+ * The parts of a running task are read one after another, so their times are of different moments. Each was
+ * enabled for no less than the first, and all that ran before then is in the sum.
+ */
+static int read_event(const int *fds, size_t n_parts, struct count *sum)
 {
-        const int *fds = counters->frame.fds + first_fd(counters, event);
-        struct perf_reading sum = { .enabled = UINT64_MAX };
-
-        for (size_t i = 0; i < counters->events[event]->parts; i++) {
+        *sum = (struct count){ .enabled = n_parts ? UINT64_MAX : 0 };
+        for (size_t i = 0; i < n_parts; i++) {
                 struct perf_reading part;
                 ssize_t size = read(fds[i], &part, sizeof(part));
 
                 if (size != sizeof(part))
-                        return pmud_fail_system(error, size < 0 ? -errno : -EIO,
-                                                "read the command's counters");
-                sum.value += part.value;
-                sum.running += part.running;
-                /* The parts were stopped one by one; the first shows the time that they have in common. */
-                if (part.enabled < sum.enabled)
-                        sum.enabled = part.enabled;
+                        return size < 0 ? -errno : -EIO;
+                sum->value += part.value;
+                sum->running += part.running;
+                sum->enabled = MIN(sum->enabled, part.enabled);
         }
-        row->count = sum.value;
-        if (sum.enabled > 0)
-                row->share = sum.running >= sum.enabled ? 1 : (double)sum.running / (double)sum.enabled;
         return 0;
+}
+
+static uint64_t time_missed(const struct count *count)
+{
+        return count->enabled - MIN(count->running, count->enabled);
+}
+
+int command_counters_read(struct command_counters *counters, struct count counts[PMUD_MAX_EVENTS],
+                          struct pmud_error *error)
+{
+        for (size_t i = 0; i < counters->n_events; i++) {
+                struct count now, *before = &counters->totals[i];
+                int r = read_event(counters->frame.fds + first_fd(counters, i), counters->events[i]->parts,
+                                   &now);
+
+                if (r < 0)
+                        return pmud_fail_system(error, r, "read the counters");
+
+                uint64_t enabled = now.enabled - MIN(before->enabled, now.enabled);
+                uint64_t missed = time_missed(&now) - MIN(time_missed(before), time_missed(&now));
+                counts[i].value += now.value - before->value;
+                counts[i].enabled += enabled;
+                counts[i].running += enabled - MIN(missed, enabled);
+                counts[i].has_run |= now.enabled > 0;
+                *before = now;
+        }
+        return 0;
+}
+
+double count_share(const struct count *count)
+{
+        return count->enabled == 0 ? count->has_run : (double)count->running / (double)count->enabled;
 }
 
 /* Finds the file that execvp would run. */

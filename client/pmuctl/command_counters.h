@@ -9,11 +9,18 @@
 #include "client/pmuctl/child.h"
 #include "client/report/report.h"
 
+/* What an event counted, and for how many ns it should have counted and did. */
+struct count {
+        uint64_t value, enabled, running;
+        bool has_run; /* at some time since the start, so that no time at all means that it slept */
+};
+
 struct command_counters {
         struct frame frame; /* the grant and its fds */
         bool has_line;      /* the first fd is a socket, on which the daemon tells of a revocation */
         Pmud__Wire__Event **events;
         size_t n_events;
+        struct count totals[PMUD_MAX_EVENTS]; /* at the last read */
 };
 
 /* Forks the command, which asks for its own counters and is then held. The caller clears `frame`. */
@@ -23,12 +30,14 @@ int command_counters_open(struct command_counters *counters, struct child *child
 /* Stops the counters, so that children which outlive the command add nothing. */
 void command_counters_stop(const struct command_counters *counters);
 
-/* Ask once they are stopped. If so, they hold only a part of the count. */
+/* Ask after a read. If so, they hold only a part of the count. */
 bool command_counters_were_revoked(const struct command_counters *counters);
 
-/* Sets the row's count and share from the parts of one event. */
-int command_counters_read(const struct command_counters *counters, size_t event, struct row *row,
+/* Adds to each event's count what it has counted since the last read. */
+int command_counters_read(struct command_counters *counters, struct count counts[PMUD_MAX_EVENTS],
                           struct pmud_error *error);
+/* As in struct row. */
+double count_share(const struct count *count);
 
 /* Whether the kernel will detach the counters as it execs this program: a setuid one, say. */
 bool exec_detaches_counters(const char *program);

@@ -75,6 +75,13 @@ static const struct verb *find_verb(const char *name)
         return NULL;
 }
 
+static bool needs_no_dashes(const char *name)
+{
+        const struct verb *verb = find_verb(name);
+
+        return verb && (verb->options & OPTION_COMMAND) && verb->max_arguments == 0;
+}
+
 static int check_usage(const struct verb *verb, const struct options *options, struct pmud_error *error)
 {
         if (options->n_arguments < verb->min_arguments)
@@ -88,17 +95,18 @@ static int check_usage(const struct verb *verb, const struct options *options, s
         return options_check(options, verb->options | OPTIONS_OF_EVERY_VERB, error);
 }
 
-/* As with time(1), a table about a command stays out of that command's output. */
-static FILE *open_report(const struct options *options)
+/* As with time(1), a table about a command stays out of that command's output. stat's always does, as perf's.
+ */
+static FILE *open_report(const struct verb *verb, const struct options *options)
 {
         if (!options->output)
-                return options->command && !options->json ? stderr : stdout;
+                return (options->command || verb == &verb_stat) && !options->json ? stderr : stdout;
         return strcmp(options->output, "-") == 0 ? stdout : fopen(options->output, "we");
 }
 
 static int run_verb(const struct verb *verb, struct options *options, struct pmud_error *error)
 {
-        options->out = open_report(options);
+        options->out = open_report(verb, options);
         if (!options->out)
                 return pmud_fail(error, -errno, "system", "cannot write %s: %m", options->output);
 
@@ -114,7 +122,7 @@ static int run_verb(const struct verb *verb, struct options *options, struct pmu
 static int run(int argc, char **argv, struct pmud_error *error)
 {
         CLEANUP(options_clear) struct options options = { 0 };
-        int r = options_parse(&options, argc, argv, error);
+        int r = options_parse(&options, argc, argv, needs_no_dashes, error);
 
         if (r < 0)
                 return r;

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "client/pmuctl/options.h"
+#include "client/pmuctl/perf_options.h"
+#include "client/report/runs.h"
 
 #define FIELD(name) offsetof(struct options, name)
 #define FIRST_LONG 256 /* getopt's value for the first entry, clear of all letters */
@@ -11,7 +13,7 @@
 
 /* Without `value` the field is a bool; with `most` an unsigned from 1 up; else a string. */
 static const struct option_kind {
-        unsigned bit;
+        uint64_t bit;
         char letter;
         const char *name, *value;
         size_t field;
@@ -22,11 +24,24 @@ static const struct option_kind {
         { OPTION_METRICS, 'M', "metric", "METRICS", FIELD(metrics),
           "metrics and their groups, such as ipc,topdown" },
         { OPTION_PASSES, 0, "passes", NULL, FIELD(passes), "run the command as often as the counters need" },
+        { OPTION_DETAILED, 'd', "detailed", NULL, FIELD(detail),
+          "add the caches' events; twice, the TLBs' too" },
+        { OPTION_REPEAT, 'r', "repeat", "N", FIELD(repeat), "run the command N times", RUNS_MAX },
+        { OPTION_ALL_CPUS, 'a', "all-cpus", NULL, FIELD(all_cpus), "count whatever runs, on all CPUs" },
+        { OPTION_PER_CPU, 'A', "no-aggr", NULL, FIELD(per_cpu), "show each CPU by itself" },
         { OPTION_CPUS, 'C', "cpus", "CPUS", FIELD(cpus), "only these CPUs, such as 0-3,8" },
         { OPTION_INTERVAL, 'i', "interval", "MS", FIELD(interval_ms), "milliseconds per report", HOUR_MS },
         { OPTION_COUNT, 'n', "count", "N", FIELD(count), "end after N reports", INT_MAX },
+        { OPTION_INTERVAL_PRINT, 'I', "interval-print", "MS", FIELD(interval_ms),
+          "report every MS milliseconds", HOUR_MS },
+        { OPTION_INTERVAL_COUNT, 0, "interval-count", "N", FIELD(count), "end after N such reports",
+          INT_MAX },
+        { OPTION_SEPARATOR, 'x', "field-separator", "SEP", FIELD(separator),
+          "print perf's columns, with SEP between them" },
         { OPTION_OUTPUT, 'o', "output", "FILE", FIELD(output), "write the report to FILE; - is stdout" },
         { OPTION_PID, 'p', "pid", "PID", FIELD(pid), "for this process", INT_MAX },
+        { OPTION_TIDS, 't', "tid", "TID", FIELD(tids), "for this thread" },
+        { OPTION_PER_THREAD, 0, "per-thread", NULL, FIELD(per_thread), "show each thread by itself" },
         { OPTION_USER, 'u', "user", "USER", FIELD(user), "for this user, by name or number" },
         { OPTION_MERGE, 0, "merge", NULL, FIELD(merge), "merge regions of one name across threads" },
         { OPTION_RESET, 0, "reset", NULL, FIELD(reset), "empty the regions" },
@@ -62,19 +77,38 @@ static const struct option_kind *find_kind(int value)
         return NULL;
 }
 
+static int join_list(const char **list, char **joined, const char *more, struct pmud_error *error)
+{
+        char *both;
+
+        if (asprintf(&both, "%s,%s", *list, more) < 0)
+                return pmud_fail_memory(error);
+        free(*joined);
+        *list = *joined = both;
+        return 0;
+}
+
 static int set_option(struct options *options, const struct option_kind *kind, const char *text,
                       struct pmud_error *error)
 {
         void *field = (char *)options + kind->field;
 
+        if (options->given & kind->bit & OPTION_EVENTS)
+                return join_list(field, &options->joined_events, text, error);
+        if (options->given & kind->bit & OPTION_METRICS)
+                return join_list(field, &options->joined_metrics, text, error);
         if (kind->value && (options->given & kind->bit))
                 return fail_usage(error, "--%s is given twice; give it once%s", kind->name,
-                                  kind->bit & (OPTION_EVENTS | OPTION_METRICS | OPTION_CPUS)
-                                          ? ", as a list with commas"
-                                          : "");
+                                  kind->bit & (OPTION_TIDS | OPTION_CPUS) ? ", as a list with commas" : "");
         options->given |= kind->bit;
+        if (kind->bit == OPTION_PID)
+                options->pids = text;
 
-        if (!kind->value)
+        if (kind->bit == OPTION_PID && strchr(text, ','))
+                options->given |= OPTION_PID_LIST;
+        else if (kind->bit == OPTION_DETAILED)
+                options->detail++;
+        else if (!kind->value)
                 *(bool *)field = true;
         else if (kind->most) {
                 uint64_t number;
@@ -89,19 +123,23 @@ static int set_option(struct options *options, const struct option_kind *kind, c
         return 0;
 }
 
-static int fail_option(int result, const char *word, struct pmud_error *error)
+static int fail_option(const char *verb, int result, const char *word, struct pmud_error *error)
 {
         const struct option_kind *kind = find_kind(optopt);
+        const char *name = word + strspn(word, "-");
 
         if (kind && result == ':')
                 return fail_usage(error, "--%s lacks its value; give it %s", kind->name, kind->value);
+        if (perf_option_refuse(verb, kind ? 0 : optopt, kind ? kind->name : optopt ? NULL : name, error) < 0)
+                return -EINVAL;
         if (kind)
                 return fail_usage(error, "--%s takes no value; leave that out", kind->name);
         return fail_usage(error, "unknown option \"%.64s\"; see pmuctl --help, and put -- before a command",
                           word);
 }
 
-int options_parse(struct options *options, int argc, char **argv, struct pmud_error *error)
+int options_parse(struct options *options, int argc, char **argv, bool (*needs_no_dashes)(const char *verb),
+                  struct pmud_error *error)
 {
         struct option longs[ARRAY_SIZE(kinds) + 1] = { 0 };
         char letters[2 * ARRAY_SIZE(kinds) + 3] = "-:"; /* other words come in order, as 1 */
@@ -127,12 +165,16 @@ int options_parse(struct options *options, int argc, char **argv, struct pmud_er
 
                 if (result < 0)
                         break;
+                if (result == 1 && options->verb && needs_no_dashes(options->verb)) {
+                        optind = at;
+                        break;
+                }
                 if (result == 1 && !options->verb)
                         options->verb = optarg;
                 else if (result == 1)
                         options->arguments[options->n_arguments++] = optarg;
                 else if (!kind)
-                        return fail_option(result, argv[at], error);
+                        return fail_option(options->verb, result, argv[at], error);
                 else if (set_option(options, kind, optarg, error) < 0)
                         return -EINVAL;
         }
@@ -144,14 +186,20 @@ int options_parse(struct options *options, int argc, char **argv, struct pmud_er
 void options_clear(struct options *options)
 {
         free(options->arguments);
+        free(options->joined_events);
+        free(options->joined_metrics);
 }
 
-int options_check(const struct options *options, unsigned taken, struct pmud_error *error)
+int options_check(const struct options *options, uint64_t taken, struct pmud_error *error)
 {
         for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
                 if (options->given & kinds[i].bit & ~taken)
-                        return fail_usage(error, "%s does not take --%s; see pmuctl %s --help", options->verb,
-                                          kinds[i].name, options->verb);
+                        return perf_option_refuse(options->verb, kinds[i].letter, kinds[i].name, error)
+                                       ?: fail_usage(error, "%s does not take --%s; see pmuctl %s --help",
+                                                     options->verb, kinds[i].name, options->verb);
+        if (options->given & OPTION_PID_LIST & ~taken)
+                return fail_usage(error, "bad pid \"%.64s\"; give %s one process", options->pids,
+                                  options->verb);
         if (options->command && !(taken & OPTION_COMMAND))
                 return fail_usage(error, "%s runs no command; see pmuctl %s --help", options->verb,
                                   options->verb);
@@ -166,7 +214,7 @@ int options_events(const struct options *options, const char **events, struct pm
         return 0;
 }
 
-void options_print_help(unsigned taken)
+void options_print_help(uint64_t taken)
 {
         puts("\nOptions:");
         for (const struct option_kind *kind = kinds; kind < kinds + ARRAY_SIZE(kinds); kind++) {
@@ -175,6 +223,6 @@ void options_print_help(unsigned taken)
 
                 snprintf(name, sizeof(name), "--%s %s", kind->name, kind->value ?: "");
                 if (taken & kind->bit)
-                        printf("  %3s %-20s %s\n", kind->letter ? letter : "", name, kind->help);
+                        printf("  %3s %-21s %s\n", kind->letter ? letter : "", name, kind->help);
         }
 }

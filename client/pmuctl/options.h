@@ -27,12 +27,23 @@ enum {
         OPTION_LIST_METRICS = 1 << 25,
         OPTION_PASSES = 1 << 26,
 
+        OPTION_REPEAT = 1ULL << 40,
+        OPTION_PID_LIST = 1ULL << 41, /* -p takes several */
+        OPTION_TIDS = 1ULL << 42,
+        OPTION_PER_THREAD = 1ULL << 43,
+        OPTION_ALL_CPUS = 1ULL << 44,
+        OPTION_PER_CPU = 1ULL << 45,
+        OPTION_INTERVAL_PRINT = 1ULL << 46,
+        OPTION_INTERVAL_COUNT = 1ULL << 47,
+        OPTION_SEPARATOR = 1ULL << 48,
+        OPTION_DETAILED = 1ULL << 49,
+
         OPTIONS_OF_EVERY_VERB = OPTION_SOCKET | OPTION_HELP | OPTION_VERSION,
 };
 
 /* What was not given is NULL, 0 or false. */
 struct options {
-        unsigned given;
+        uint64_t given;
         const char *verb;
         char **arguments; /* after the verb, and ended by NULL */
         size_t n_arguments;
@@ -44,14 +55,21 @@ struct options {
         bool merge, reset, histogram, names, json, help, version;
         const char *metrics;
         bool list_metrics, passes;
+
+        const char *pids, *tids, *separator;
+        unsigned repeat, detail;
+        bool per_thread, all_cpus, per_cpu;
+        char *joined_events, *joined_metrics; /* hold the lists that were given in several pieces */
 };
 
-int options_parse(struct options *options, int argc, char **argv, struct pmud_error *error);
+/* `needs_no_dashes` says of a verb whether its first argument starts a command. */
+int options_parse(struct options *options, int argc, char **argv, bool (*needs_no_dashes)(const char *verb),
+                  struct pmud_error *error);
 void options_clear(struct options *options);
 
 /* Fails for an option that was given and is not among `taken`. */
-int options_check(const struct options *options, unsigned taken, struct pmud_error *error);
-void options_print_help(unsigned taken);
+int options_check(const struct options *options, uint64_t taken, struct pmud_error *error);
+void options_print_help(uint64_t taken);
 
 /*
  * The events of a verb that takes them as its argument or with -e. Leaves `*events` alone if there are

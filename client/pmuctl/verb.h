@@ -16,7 +16,7 @@ struct verb {
         const char *synopsis; /* what follows the verb, but for options; or NULL */
         const char *summary;  /* one line, for pmuctl --help */
         const char *help;     /* whole lines, for pmuctl VERB --help */
-        unsigned options;
+        uint64_t options;
         size_t min_arguments, max_arguments;
         /* Returns the exit code, or a negative errno with `error` filled, which main prints. */
         int (*run)(const struct options *options, struct pmud_error *error);

@@ -153,29 +153,84 @@ static bool has_all_inputs(const struct metric *metric, struct row *const *rows,
         return true;
 }
 
+/* Takes the inputs from one pass if it can, which is better than from several. */
+static int add_of_target(struct report *report, const struct target *target, const struct metric_list *list,
+                         size_t place, struct row *const *rows, size_t n)
+{
+        struct metric_row *row = report_add_metric(report, target, list, place);
+        size_t first = 0, end = 0;
+
+        if (!row)
+                return -ENOMEM;
+        do {
+                first = end;
+                while (end < n && rows[end]->pass == rows[first]->pass)
+                        end++;
+        } while (first < end && !has_all_inputs(row->metric, rows + first, end - first));
+        if (first == end)
+                first = 0;
+        take_counts(row, rows + first, end - first,
+                    first < end ? rows[first]->elapsed_ns : report->elapsed_ns);
+        return 0;
+}
+
+/* Whether the row is the same whatever the target is. */
+static bool is_shared(const struct row *row)
+{
+        return row->target.kind == TARGET_CLOCK || row->target.kind == TARGET_SOCKET;
+}
+
+/* The CPUs that follow a sum are its parts, and no targets of their own. */
+static bool starts_target(const struct report *report, size_t at)
+{
+        const struct target *target = &report->rows[at]->target;
+
+        if (is_shared(report->rows[at]))
+                return false;
+        while (at-- > 0) {
+                const struct target *earlier = &report->rows[at]->target;
+
+                if (targets_are_same(earlier, target) ||
+                    (earlier->kind == target->kind && earlier->domain == ALL_DOMAINS))
+                        return false;
+        }
+        return true;
+}
+
 /* A socket's event has a row for its sum, and the rows for each socket come after that. */
+static int add_all_of_target(struct report *report, const struct target *target,
+                             const struct metric_list *list, struct row **rows)
+{
+        bool is_first = report->n_metrics == 0;
+        size_t n = 0;
+        int r = 0;
+
+        for (size_t i = 0; i < report->n_rows; i++)
+                if (is_shared(report->rows[i]) || targets_are_same(&report->rows[i]->target, target))
+                        rows[n++] = report->rows[i];
+        for (size_t place = 0; r == 0 && place < list->count; place++)
+                if (!list->metrics[place].is_uncore)
+                        r = add_of_target(report, target, list, place, rows, n);
+                else if (is_first)
+                        r = add_of_target(report, &(struct target){ TARGET_SOCKET }, list, place, rows, n);
+        return r;
+}
+
 int report_add_command_metrics(struct report *report, const struct metric_list *list)
 {
-        for (size_t place = 0; place < list->count; place++) {
-                const struct metric *metric = &list->metrics[place];
-                struct target target = { metric->is_uncore ? TARGET_SOCKET : TARGET_COMMAND };
-                struct metric_row *row = report_add_metric(report, &target, list, place);
-                size_t first = 0, end = 0;
+        if (list->count == 0)
+                return 0;
 
-                if (!row)
-                        return -ENOMEM;
-                /* Inputs from one run are better than from several. */
-                do {
-                        first = end;
-                        while (end < report->n_rows && report->rows[end]->pass == report->rows[first]->pass)
-                                end++;
-                } while (first < end && !has_all_inputs(metric, report->rows + first, end - first));
-                if (first == end)
-                        first = 0;
-                take_counts(row, report->rows + first, end - first,
-                            first < end ? report->rows[first]->elapsed_ns : report->elapsed_ns);
-        }
-        return 0;
+        struct row **rows = calloc(report->n_rows + 1, sizeof(struct row *));
+        int r = rows ? 0 : -ENOMEM;
+
+        for (size_t i = 0; r == 0 && i < report->n_rows; i++)
+                if (starts_target(report, i))
+                        r = add_all_of_target(report, &report->rows[i]->target, list, rows);
+        if (r == 0 && report->n_metrics == 0)
+                r = add_all_of_target(report, &(struct target){ TARGET_COMMAND }, list, rows);
+        free(rows);
+        return r;
 }
 
 static int add_of_domains(struct report *report, const struct metric_list *list, size_t first, size_t end)

@@ -22,20 +22,32 @@ void report_clear(struct report *report)
 {
         for (size_t i = 0; i < report->n_rows; i++) {
                 explanation_free(report->rows[i]->explanation);
+                free(report->rows[i]->runs.values);
                 free(report->rows[i]);
         }
         free(report->rows);
-        while (report->n_metrics > 0)
-                free(report->metrics[--report->n_metrics]);
+        for (size_t i = 0; i < report->n_metrics; i++) {
+                free(report->metrics[i]->runs.values);
+                free(report->metrics[i]);
+        }
+        free(report->runs.values);
         free(report->metrics);
         *report = (struct report){ 0 };
+}
+
+bool targets_are_same(const struct target *a, const struct target *b)
+{
+        return a->kind == b->kind && a->domain == b->domain && a->region_id == b->region_id &&
+               a->pid == b->pid && a->tid == b->tid && strcmp(a->label, b->label) == 0 &&
+               strcmp(a->region, b->region) == 0;
 }
 
 const char *target_kind_name(enum target_kind kind)
 {
         static const char *const names[] = {
                 [TARGET_COMMAND] = "command", [TARGET_CLOCK] = "clock",   [TARGET_SOCKET] = "socket",
-                [TARGET_CPU] = "cpu",         [TARGET_REGION] = "region",
+                [TARGET_CPU] = "cpu",         [TARGET_REGION] = "region", [TARGET_PROCESS] = "process",
+                [TARGET_THREAD] = "thread",
         };
 
         return names[kind];

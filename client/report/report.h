@@ -2,10 +2,11 @@
  * A report is results as data: a list of rows, with the machine and what was lost. A row says what one
  * counter counted for one target: a count, or for a region the distribution of its spans.
  *
- *   makers         feed.c and regions.c here, and pmuctl's command_counters.c, add rows
+ *   makers         feed.c and regions.c here, and the targets in client/pmuctl/stat/, add rows
  *   ratio.c        adds the usual ratios to the rows of their dividends, unasked
  *   metric.c       adds a metric row for each metric that the user asked for
  *   explanation.c  adds up a region's slow spans, and says what they amount to
+ *   runs.c         makes one report of repeated runs
  *   readers        client/pmuctl/output/ prints reports
  *
  * A new kind of target is a value of enum target_kind and a maker. Code that saves, loads or compares reports
@@ -22,7 +23,9 @@
 
 enum target_kind {
         TARGET_COMMAND, /* with its children */
-        TARGET_CLOCK,   /* the time base, which runs whatever else does */
+        TARGET_PROCESS, /* one that was running already, or several */
+        TARGET_THREAD,
+        TARGET_CLOCK, /* the time base, which runs whatever else does */
         TARGET_SOCKET,
         TARGET_CPU,
         TARGET_REGION,
@@ -46,6 +49,12 @@ struct distribution {
         struct pmud_summary summary;
 };
 
+/* What each of several runs came to: NAN where that was not whole. runs.h has the functions. */
+struct run_values {
+        double *values;
+        size_t count;
+};
+
 struct row {
         struct target target;
         struct named_counter counter;
@@ -54,9 +63,10 @@ struct row {
         unsigned pass; /* in which run of a command it was counted, from 1; 0 if there was only one */
 
         uint64_t count, elapsed_ns;
-        double share;        /* of elapsed_ns that `count` covers: 1 for all of it, 0 for none */
-        uint64_t feed_total; /* a feed's count since its start */
-        const char *lost;    /* as `feed` in struct losses, for this row's socket or CPU alone */
+        double share;           /* of elapsed_ns that `count` covers: 1 for all of it, 0 for none */
+        struct run_values runs; /* if there are any, `count` and `elapsed_ns` are means */
+        uint64_t feed_total;    /* a feed's count since its start */
+        const char *lost;       /* as `feed` in struct losses, for this row's socket or CPU alone */
 
         const struct ratio *ratio; /* set if the user asked for its divisor too; see ratio.h */
         double dividend, divisor;
@@ -80,7 +90,8 @@ struct metric_row {
                 METRIC_LACKS_INPUT,
                 METRIC_HAS_PARTIAL_INPUT,
         } state;
-        size_t faulty; /* the input that the state is about */
+        size_t faulty;          /* the input that the state is about */
+        struct run_values runs; /* if there are any, the inputs are means */
         double inputs[];
 };
 
@@ -107,7 +118,8 @@ struct report {
         size_t n_rows;
         struct metric_row **metrics;
         size_t n_metrics;
-        unsigned passes; /* how often a command was run, if that was more than once */
+        unsigned passes;        /* how often a command was run, if that was more than once */
+        struct run_values runs; /* the elapsed_ns of each, where -r repeats the whole */
 };
 
 /* Adds a copy of `row`, with an empty distribution if it is a region's. NULL without memory. */
@@ -119,6 +131,8 @@ static inline void add_saturating(uint64_t *total, uint64_t more)
         if (__builtin_add_overflow(*total, more, total))
                 *total = UINT64_MAX;
 }
+
+bool targets_are_same(const struct target *a, const struct target *b);
 
 /* The JSON value of `scope` and `domain_kind`. */
 const char *target_kind_name(enum target_kind kind);

@@ -327,6 +327,9 @@ A verb refuses the options that it has no use for.
 *--passes*
 	Run the command once for each set of the metrics' events that fits the counters.
 
+*-r*, *--repeat* _N_
+	Run the command _N_ times, up to 10,000, and show means.
+
 *--metrics*
 	List metrics in place of events.
 

@@ -113,7 +113,7 @@ static bool parts_are_whole(struct perf_reading big, struct perf_reading little)
         Pmud__Wire__Event event = { .parts = 2 }, *list[] = { &event };
         struct command_counters counters = { .events = list, .n_events = 1 };
         const struct perf_reading parts[] = { big, little };
-        struct row sum = { 0 };
+        struct count sums[PMUD_MAX_EVENTS] = { 0 };
 
         for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
                 int ends[2];
@@ -123,10 +123,10 @@ static bool parts_are_whole(struct perf_reading big, struct perf_reading little)
                 close(ends[1]);
                 counters.frame.fds[counters.frame.n_fds++] = ends[0];
         }
-        check_equal(command_counters_read(&counters, 0, &sum, NULL), 0);
-        check_equal(sum.count, big.value + little.value);
+        check_equal(command_counters_read(&counters, sums, NULL), 0);
+        check_equal(sums[0].value, big.value + little.value);
         pmud_frame_clear(&counters.frame);
-        return row_is_whole(&sum);
+        return count_share(sums) >= 1;
 }
 
 static void parts_are_whole_when_their_times_add_up(void)

@@ -58,7 +58,7 @@ access on 3-1|bad list of CPUs
 cpus -C x|bad list of CPUs
 check --user no.such.user|no user "no.such.user"
 stat|no command
-stat true|unexpected argument "true"
+stat -g true|does not take perf.s -g
 END
 }
 

@@ -60,7 +60,8 @@ struct table *metrics_table_of_command(const struct report *report)
                 const struct metric_row *row = report->metrics[i];
 
                 table_text(table, target_kind_name(row->target.kind));
-                table_shown_as(table, "%s", row->target.kind == TARGET_SOCKET ? "socket-wide" : "command");
+                if (row->target.kind == TARGET_SOCKET)
+                        table_shown_as(table, "socket-wide");
                 table_uint_if(table, report->passes > 0, row->passes);
                 metrics_add_cells(table, row);
         }

@@ -1,0 +1,114 @@
+#include <math.h>
+#include <sys/param.h>
+
+#include "base/array.h"
+#include "client/report/metric.h"
+#include "client/report/runs.h"
+
+int runs_add(struct run_values *runs, double value)
+{
+        double *added = APPEND(runs->values, runs->count);
+
+        if (!added)
+                return -ENOMEM;
+        *added = value;
+        return 0;
+}
+
+double runs_mean(const struct run_values *runs)
+{
+        double sum = 0;
+
+        for (size_t i = 0; i < runs->count; i++)
+                sum += runs->values[i];
+        return runs->count > 0 ? sum / (double)runs->count : NAN;
+}
+
+double runs_deviation(const struct run_values *runs)
+{
+        double mean = runs_mean(runs), squares = 0;
+
+        for (size_t i = 0; i < runs->count; i++)
+                squares += (runs->values[i] - mean) * (runs->values[i] - mean);
+        return runs->count > 1 ? sqrt(squares / (double)(runs->count - 1)) : NAN;
+}
+
+double runs_spread(const struct run_values *runs)
+{
+        double deviation = runs_deviation(runs);
+
+        return deviation == 0 ? 0 : deviation / sqrt((double)runs->count) / fabs(runs_mean(runs));
+}
+
+static bool have_same_rows(const struct report *a, const struct report *b)
+{
+        if (a->n_rows != b->n_rows || a->n_metrics != b->n_metrics)
+                return false;
+        for (size_t i = 0; i < a->n_rows; i++)
+                if (!targets_are_same(&a->rows[i]->target, &b->rows[i]->target) ||
+                    named_counter_compare(&a->rows[i]->counter, &b->rows[i]->counter) != 0)
+                        return false;
+        return true;
+}
+
+/* The mean of `n` values, from that of all but the last. */
+static double next_mean(double mean, double last, size_t n)
+{
+        return mean + (last - mean) / (double)n;
+}
+
+/* In both of these, `all` is `run` for the first run. */
+static int add_to_row(struct row *all, const struct row *run)
+{
+        if (runs_add(&all->runs, row_is_whole(run) ? (double)run->count : NAN) < 0)
+                return -ENOMEM;
+        if (all == run)
+                return 0;
+
+        size_t n = all->runs.count;
+        double mean = runs_mean(&all->runs);
+        all->count =
+                (uint64_t)round(isnan(mean) ? next_mean((double)all->count, (double)run->count, n) : mean);
+        all->elapsed_ns = (uint64_t)round(next_mean((double)all->elapsed_ns, (double)run->elapsed_ns, n));
+        all->share = MIN(all->share, run->share);
+        all->lost = all->lost ?: run->lost;
+        all->dividend += run->dividend;
+        all->divisor = all->divisor > 0 && run->divisor > 0 ? all->divisor + run->divisor : 0;
+        return 0;
+}
+
+static int add_to_metric(struct metric_row *all, const struct metric_row *run)
+{
+        if (runs_add(&all->runs, metric_row_value(run)) < 0)
+                return -ENOMEM;
+        for (size_t i = 0; i < all->metric->n_inputs; i++)
+                all->inputs[i] = next_mean(all->inputs[i], run->inputs[i], all->runs.count);
+        if (all->state == METRIC_HAS_INPUTS) {
+                all->state = run->state;
+                all->faulty = run->faulty;
+        }
+        return 0;
+}
+
+int report_add_run(struct report *all, struct report *run)
+{
+        CLEANUP(report_clear) struct report taken = *run;
+        const struct report *from = &taken;
+
+        *run = (struct report){ 0 };
+        if (all->runs.count == 0) {
+                *all = taken;
+                taken = (struct report){ 0 };
+                from = all;
+        }
+
+        int r = have_same_rows(all, from) ? runs_add(&all->runs, (double)from->elapsed_ns) : -EINVAL;
+        for (size_t i = 0; r == 0 && i < all->n_rows; i++)
+                r = add_to_row(all->rows[i], from->rows[i]);
+        for (size_t i = 0; r == 0 && i < all->n_metrics; i++)
+                r = add_to_metric(all->metrics[i], from->metrics[i]);
+        if (r == 0)
+                all->elapsed_ns = (uint64_t)round(runs_mean(&all->runs));
+        all->lost.feed = all->lost.feed ?: from->lost.feed;
+        return r;
+}
