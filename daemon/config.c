@@ -319,7 +319,7 @@ int config_allow(struct policy *policy, const char *list, struct pmud_error *err
         int r = 0;
 
         for (unsigned right = 0; r == 0 && right < N_RIGHTS; right++)
-                if (right != RIGHT_OBSERVE)
+                if (right != RIGHT_OBSERVE && right != RIGHT_OTHER_PROCESSES)
                         r = add_members(&policy->allowed[right], list, error);
         return r;
 }

@@ -5,7 +5,7 @@ subdir('state')
 server_lib = static_library('server',
   'broker/admit.c', 'broker/broker.c', 'broker/description.c', 'broker/holding.c', 'broker/lease.c', 'broker/message.c',
   'broker/parking.c', 'broker/pending.c', 'broker/refusal.c', 'broker/region.c', 'broker/region_copy.c', 'broker/region_file.c',
-  'broker/target_command.c', 'broker/target_thread.c',
+  'broker/target_command.c', 'broker/target_process.c', 'broker/target_thread.c',
   'feeds/feed.c', 'feeds/inputs.c', 'feeds/sampler.c', 'feeds/shared_event.c', 'feeds/subscribe.c',
   'server/check.c', 'server/connection.c', 'server/counters.c', 'server/listing.c', 'server/queries.c',
   'server/refusals.c', 'server/requests.c', 'server/scheduler.c', 'server/server.c', 'server/status.c', 'server/user.c',

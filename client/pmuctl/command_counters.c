@@ -68,8 +68,14 @@ int command_counters_open(struct command_counters *counters, struct child *child
                 return r;
         TEMP_FAILURE_RETRY(poll(&(struct pollfd){ .fd = child->channel, .events = POLLIN }, 1, -1));
         r = pmud_frame_receive(child->channel, &pmud__wire__reply__descriptor, FRAME_MAX, &counters->frame);
-        if (r < 0 || counters->frame.fds_cut)
-                return pmud_fail_system(error, r < 0 ? r : -EMFILE, "receive the command's counters");
+        return r < 0 ? pmud_fail_system(error, r, "receive the command's counters")
+                     : command_counters_take_grant(counters, error);
+}
+
+int command_counters_take_grant(struct command_counters *counters, struct pmud_error *error)
+{
+        if (counters->frame.fds_cut)
+                return pmud_fail_system(error, -EMFILE, "receive the counters");
 
         const Pmud__Wire__Reply *reply = frame_reply(&counters->frame);
         if (reply->error)
@@ -81,6 +87,36 @@ int command_counters_open(struct command_counters *counters, struct child *child
         counters->n_events = reply->grant->n_events;
         return first_fd(counters, counters->n_events) == counters->frame.n_fds ? 0
                                                                                : pmud_fail_protocol(error);
+}
+
+int command_counters_give_back(const struct command_counters *counters, struct connection *connection,
+                               struct pmud_error *error)
+{
+        const Pmud__Wire__Grant *grant = frame_reply(&counters->frame)->grant;
+        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
+        Pmud__Wire__Ref ref = PMUD__WIRE__REF__INIT;
+
+        ref.id = grant->id;
+        ref.has_token = true;
+        ref.token = grant->token;
+        return pmud_connection_call(connection, &REQUEST(CLOSE, .close = &ref), -1, 0, &reply, error);
+}
+
+static int read_part(int fd, struct perf_reading *part)
+{
+        ssize_t size = read(fd, part, sizeof(*part));
+
+        return size == sizeof(*part) ? 0 : size < 0 ? -errno : -EIO;
+}
+
+bool command_counters_have_run(const struct command_counters *counters)
+{
+        struct perf_reading part;
+
+        for (size_t i = first_fd(counters, 0); i < counters->frame.n_fds; i++)
+                if (read_part(counters->frame.fds[i], &part) < 0 || part.enabled > 0)
+                        return true;
+        return false;
 }
 
 void command_counters_stop(const struct command_counters *counters)
@@ -97,48 +133,43 @@ bool command_counters_were_revoked(const struct command_counters *counters)
 }
 
 /*
- * The parts of a running task are read one after another, so their times are of different moments. Each was
- * enabled for no less than the first, and all that ran before then is in the sum.
+ * The parts are stopped and read one by one, while the task may run. So the time that they have in common
+ * ends with the first part's, and starts again with that part's time after all have been read: `resumed`.
  */
-static int read_event(const int *fds, size_t n_parts, struct count *sum)
+static int read_event(const int *fds, size_t n_parts, bool is_last, struct count *sum, uint64_t *resumed)
 {
-        *sum = (struct count){ .enabled = n_parts ? UINT64_MAX : 0 };
-        for (size_t i = 0; i < n_parts; i++) {
-                struct perf_reading part;
-                ssize_t size = read(fds[i], &part, sizeof(part));
+        struct perf_reading part = { 0 };
+        int r = 0;
 
-                if (size != sizeof(part))
-                        return size < 0 ? -errno : -EIO;
+        for (size_t i = 0; i < n_parts && (r = read_part(fds[i], &part)) == 0; i++) {
                 sum->value += part.value;
                 sum->running += part.running;
-                sum->enabled = MIN(sum->enabled, part.enabled);
+                sum->enabled = i == 0 ? part.enabled : sum->enabled;
         }
-        return 0;
-}
-
-static uint64_t time_missed(const struct count *count)
-{
-        return count->enabled - MIN(count->running, count->enabled);
+        if (r == 0 && n_parts > 1 && !is_last)
+                r = read_part(fds[0], &part);
+        *resumed = part.enabled;
+        return r;
 }
 
 int command_counters_read(struct command_counters *counters, struct count counts[PMUD_MAX_EVENTS],
-                          struct pmud_error *error)
+                          bool is_last, struct pmud_error *error)
 {
         for (size_t i = 0; i < counters->n_events; i++) {
-                struct count now, *before = &counters->totals[i];
+                struct count now = { 0 }, *before = &counters->totals[i];
+                uint64_t resumed;
                 int r = read_event(counters->frame.fds + first_fd(counters, i), counters->events[i]->parts,
-                                   &now);
+                                   is_last, &now, &resumed);
 
                 if (r < 0)
                         return pmud_fail_system(error, r, "read the counters");
 
                 uint64_t enabled = now.enabled - MIN(before->enabled, now.enabled);
-                uint64_t missed = time_missed(&now) - MIN(time_missed(before), time_missed(&now));
                 counts[i].value += now.value - before->value;
                 counts[i].enabled += enabled;
-                counts[i].running += enabled - MIN(missed, enabled);
+                counts[i].running += MIN(now.running - before->running, enabled);
                 counts[i].has_run |= now.enabled > 0;
-                *before = now;
+                *before = (struct count){ now.value, resumed, now.running };
         }
         return 0;
 }

@@ -1,7 +1,7 @@
 /*
- * Counters that follow a command and its children. They are no lease: the kernel may multiplex them or push
- * them out, so each count comes with the share of the time that it covers. An event has one part, which is a
- * kernel event, for each kind of core. Ticks and uncore events have none.
+ * Counters that follow a command, or a running thread, and its children. They are no lease: the kernel may
+ * multiplex them or push them out, so each count comes with the share of the time that it covers. An event
+ * has one part, which is a kernel event, for each kind of core. Ticks and uncore events have none.
  */
 #pragma once
 
@@ -27,6 +27,15 @@ struct command_counters {
 int command_counters_open(struct command_counters *counters, struct child *child,
                           const struct options *options, const char *events, struct pmud_error *error);
 
+/* Checks the grant that `frame` has received, and fills in the rest. */
+int command_counters_take_grant(struct command_counters *counters, struct pmud_error *error);
+/* Has the daemon close its copies of the fds before this returns. */
+int command_counters_give_back(const struct command_counters *counters, struct connection *connection,
+                               struct pmud_error *error);
+
+/* Whether any task that they count has been on a CPU since they were opened. */
+bool command_counters_have_run(const struct command_counters *counters);
+
 /* Stops the counters, so that children which outlive the command add nothing. */
 void command_counters_stop(const struct command_counters *counters);
 
@@ -35,7 +44,7 @@ bool command_counters_were_revoked(const struct command_counters *counters);
 
 /* Adds to each event's count what it has counted since the last read. */
 int command_counters_read(struct command_counters *counters, struct count counts[PMUD_MAX_EVENTS],
-                          struct pmud_error *error);
+                          bool is_last, struct pmud_error *error);
 /* As in struct row. */
 double count_share(const struct count *count);
 

@@ -22,7 +22,7 @@ _pmuctl_value() {
         -e | --events) _pmuctl_events ;;
         -M | --metric) _pmuctl_events --metrics ;;
         -u | --user) _pmuctl_offer < <(compgen -u) ;;
-        -p | --pid) _pmuctl_offer < <(cd /proc && compgen -G '[0-9]*') ;;
+        -p | --pid | -t | --tid) _pmuctl_offer < <(cd /proc && compgen -G '[0-9]*') ;;
         -o | --output | --socket | --dtb) compopt -o default 2> /dev/null ;;
         --sysroot) compopt -o dirnames 2> /dev/null ;;
         esac
@@ -31,6 +31,8 @@ _pmuctl_value() {
 _pmuctl_argument() {
         case $verb/$arguments in
         /0 | help/0) _pmuctl_offer < <("$program" --help | sed -n '/^Verbs:/,/^$/s/^  \([a-z]*\).*/\1/p') ;;
+        stat/0) _pmuctl_offer < <(compgen -c -- "$current") ;;
+        stat/*) compopt -o default 2> /dev/null ;;
         access/0) _pmuctl_offer <<< $'on\noff' ;;
         bench/0 | check/0 | encode/0 | events/0 | watch/0) _pmuctl_events ;;
         explain/0)
@@ -70,6 +72,7 @@ _pmuctl() {
                         ;;
                 -[eMCinopu] | --events | --metric | --cpus | --interval | --count | --output | --pid | --user | --listen | \
                         --sysroot | --dtb | --socket) option=${words[i]} ;;
+                -[rtIx] | --repeat | --tid | --interval-print | --interval-count | --field-separator) option=${words[i]} ;;
                 -*) ;;
                 *) [[ $verb ]] && arguments=$((arguments + 1)) || verb=${words[i]} ;;
                 esac
@@ -84,7 +87,7 @@ _pmuctl() {
                 _pmuctl_value "$option"
         elif [[ $current == -* ]]; then
                 _pmuctl_offer < <("$program" ${verb:+"$verb"} --help 2> /dev/null |
-                        sed -n '/^Options:/,/^$/s/^ *\(-., \)\?\(--[a-z]*\).*/\2/p')
+                        sed -n '/^Options:/,/^$/s/^ *\(-., \)\?\(--[a-z-]*\).*/\2/p')
         else
                 _pmuctl_argument
         fi

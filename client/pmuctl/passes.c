@@ -149,6 +149,14 @@ int passes_plan(struct passes *passes, const struct metric_choice *choice, const
                 first->events[first->n_events] = &passes->typed.events[first->n_events];
         for (size_t i = 0; r == 0 && i < choice->list.count; i++)
                 r = place_metric(&planner, &choice->list.metrics[i], error);
+        /* They come as accesses and their misses, which belong in one pass. */
+        for (size_t i = 0, n; r == 0 && i < passes->details.n_events; i += n) {
+                struct event *event = &passes->details.events[i];
+
+                n = 1 + (i + 1 < passes->details.n_events &&
+                         (uint16_t)event[0].parts->config[0] == (uint16_t)event[1].parts->config[0]);
+                r = place_metric(&planner, &(struct metric){ .inputs = event, .n_inputs = n }, error);
+        }
         if (r < 0 || passes->count == 1 || options->passes)
                 return r;
 
@@ -168,6 +176,7 @@ int passes_plan(struct passes *passes, const struct metric_choice *choice, const
 void passes_clear(struct passes *passes)
 {
         event_list_clear(&passes->typed);
+        event_list_clear(&passes->details);
 }
 
 void passes_events(const struct passes *passes, size_t number, const struct options *options,

@@ -17,6 +17,7 @@ struct pass {
 /* It starts as zeros. */
 struct passes {
         struct event_list typed;
+        struct event_list details; /* those of -d, if the caller wants them shared out too */
         struct pass list[PASSES_MAX];
         size_t count;
 };

@@ -117,6 +117,11 @@ void feed_delta_close(struct feed_delta *delta)
         *delta = (struct feed_delta){ 0 };
 }
 
+static enum target_kind domain_kind(const struct feed_delta *delta)
+{
+        return strcmp(pmud_feed_domain_kind(delta->feed), "cpu") == 0 ? TARGET_CPU : TARGET_SOCKET;
+}
+
 /* Adds a row unless the counter does not count in the domain with that index. */
 static int add_row(const struct feed_delta *delta, unsigned domain, unsigned counter, struct report *report)
 {
@@ -124,9 +129,8 @@ static int add_row(const struct feed_delta *delta, unsigned domain, unsigned cou
         bool whole = counting && delta->first.time_ns && delta->first.statuses[domain] == 0 &&
                      delta->first.epochs[domain] == delta->last.epochs[domain];
         size_t at = (size_t)domain * delta->n_counters + counter;
-        bool by_cpu = strcmp(pmud_feed_domain_kind(delta->feed), "cpu") == 0;
         struct row row = {
-                .target = { by_cpu ? TARGET_CPU : TARGET_SOCKET, pmud_feed_domain_id(delta->feed, domain) },
+                .target = { domain_kind(delta), pmud_feed_domain_id(delta->feed, domain) },
                 .counter = delta->counters[counter],
                 .place = counter,
                 .elapsed_ns = delta->last.time_ns - delta->first.time_ns,
@@ -157,8 +161,8 @@ int feed_delta_report(const struct feed_delta *delta, struct report *report)
 
 int feed_delta_report_sum(const struct feed_delta *delta, unsigned counter, struct report *report)
 {
-        struct row *sum =
-                report_add(report, &(struct row){ { TARGET_SOCKET, ALL_DOMAINS }, delta->counters[counter] });
+        struct row *sum = report_add(
+                report, &(struct row){ { domain_kind(delta), ALL_DOMAINS }, delta->counters[counter] });
         size_t first = report->n_rows;
         int r = sum ? 0 : -ENOMEM;
 

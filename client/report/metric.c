@@ -202,14 +202,18 @@ static int add_all_of_target(struct report *report, const struct target *target,
                              const struct metric_list *list, struct row **rows)
 {
         bool is_first = report->n_metrics == 0;
-        size_t n = 0;
+        struct row **own = rows + report->n_rows; /* some uncore events count by CPU */
+        size_t n = 0, n_own = 0;
         int r = 0;
 
+        for (size_t i = 0; i < report->n_rows; i++)
+                if (targets_are_same(&report->rows[i]->target, target))
+                        own[n_own++] = report->rows[i];
         for (size_t i = 0; i < report->n_rows; i++)
                 if (is_shared(report->rows[i]) || targets_are_same(&report->rows[i]->target, target))
                         rows[n++] = report->rows[i];
         for (size_t place = 0; r == 0 && place < list->count; place++)
-                if (!list->metrics[place].is_uncore)
+                if (!list->metrics[place].is_uncore || has_all_inputs(&list->metrics[place], own, n_own))
                         r = add_of_target(report, target, list, place, rows, n);
                 else if (is_first)
                         r = add_of_target(report, &(struct target){ TARGET_SOCKET }, list, place, rows, n);
@@ -221,7 +225,7 @@ int report_add_command_metrics(struct report *report, const struct metric_list *
         if (list->count == 0)
                 return 0;
 
-        struct row **rows = calloc(report->n_rows + 1, sizeof(struct row *));
+        struct row **rows = calloc(2 * report->n_rows + 1, sizeof(struct row *));
         int r = rows ? 0 : -ENOMEM;
 
         for (size_t i = 0; r == 0 && i < report->n_rows; i++)

@@ -35,6 +35,18 @@ void report_clear(struct report *report)
         *report = (struct report){ 0 };
 }
 
+size_t report_count_parts(const struct report *report, size_t row)
+{
+        const struct target *sum = &report->rows[row]->target;
+        size_t next = row + 1;
+
+        while (sum->domain == ALL_DOMAINS && next < report->n_rows &&
+               report->rows[next]->target.kind == sum->kind &&
+               report->rows[next]->target.domain != ALL_DOMAINS)
+                next++;
+        return next - row - 1;
+}
+
 bool targets_are_same(const struct target *a, const struct target *b)
 {
         return a->kind == b->kind && a->domain == b->domain && a->region_id == b->region_id &&
@@ -45,9 +57,9 @@ bool targets_are_same(const struct target *a, const struct target *b)
 const char *target_kind_name(enum target_kind kind)
 {
         static const char *const names[] = {
-                [TARGET_COMMAND] = "command", [TARGET_CLOCK] = "clock",   [TARGET_SOCKET] = "socket",
-                [TARGET_CPU] = "cpu",         [TARGET_REGION] = "region", [TARGET_PROCESS] = "process",
-                [TARGET_THREAD] = "thread",
+                [TARGET_COMMAND] = "command", [TARGET_CLOCK] = "clock",    [TARGET_SOCKET] = "socket",
+                [TARGET_CPU] = "cpu",         [TARGET_REGION] = "region",  [TARGET_PROCESS] = "process",
+                [TARGET_THREAD] = "thread",   [TARGET_THREADS] = "thread",
         };
 
         return names[kind];

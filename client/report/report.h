@@ -24,8 +24,9 @@
 enum target_kind {
         TARGET_COMMAND, /* with its children */
         TARGET_PROCESS, /* one that was running already, or several */
-        TARGET_THREAD,
-        TARGET_CLOCK, /* the time base, which runs whatever else does */
+        TARGET_THREADS, /* one or several that were named */
+        TARGET_THREAD,  /* each by itself; with no tid, the rest that the process counted beside those */
+        TARGET_CLOCK,   /* the time base, which runs whatever else does */
         TARGET_SOCKET,
         TARGET_CPU,
         TARGET_REGION,
@@ -65,8 +66,10 @@ struct row {
         uint64_t count, elapsed_ns;
         double share;           /* of elapsed_ns that `count` covers: 1 for all of it, 0 for none */
         struct run_values runs; /* if there are any, `count` and `elapsed_ns` are means */
-        uint64_t feed_total;    /* a feed's count since its start */
-        const char *lost;       /* as `feed` in struct losses, for this row's socket or CPU alone */
+        uint64_t running_ns; /* for how long it had a counter, summed over threads or CPUs; 0 if not known */
+        bool is_late;        /* a new thread's, which lacks what came before the thread was found */
+        uint64_t feed_total; /* a feed's count since its start */
+        const char *lost;    /* as `feed` in struct losses, for this row's socket or CPU alone */
 
         const struct ratio *ratio; /* set if the user asked for its divisor too; see ratio.h */
         double dividend, divisor;
@@ -131,6 +134,9 @@ static inline void add_saturating(uint64_t *total, uint64_t more)
         if (__builtin_add_overflow(*total, more, total))
                 *total = UINT64_MAX;
 }
+
+/* How many of the rows after that one are the sockets or CPUs that it is the sum of. */
+size_t report_count_parts(const struct report *report, size_t row);
 
 bool targets_are_same(const struct target *a, const struct target *b);
 

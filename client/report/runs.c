@@ -70,6 +70,7 @@ static int add_to_row(struct row *all, const struct row *run)
         all->count =
                 (uint64_t)round(isnan(mean) ? next_mean((double)all->count, (double)run->count, n) : mean);
         all->elapsed_ns = (uint64_t)round(next_mean((double)all->elapsed_ns, (double)run->elapsed_ns, n));
+        all->running_ns = (uint64_t)round(next_mean((double)all->running_ns, (double)run->running_ns, n));
         all->share = MIN(all->share, run->share);
         all->lost = all->lost ?: run->lost;
         all->dividend += run->dividend;

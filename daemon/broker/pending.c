@@ -23,8 +23,12 @@ static struct pending *pending_new(const struct target_steps *steps, struct brok
 
         if (!pending)
                 return NULL;
-        *pending = (struct pending){ steps, holding_new(steps->holding_kind, broker, caller), .own_page = -1,
-                                     .shared_page = -1 };
+        *pending = (struct pending){ steps,
+                                     holding_new(steps->holding_kind, broker, caller),
+                                     .own_page = -1,
+                                     .shared_page = -1,
+                                     .target_folder = -1,
+                                     .caller_folder = -1 };
         memset(pending->parts, -1, sizeof(pending->parts));
         if (pending->holding)
                 pending->holding->target.kind = steps->kind;
@@ -50,6 +54,9 @@ void pending_free(struct pending *pending)
         close_events(pending);
         if (pending->holding)
                 holding_end(pending->holding);
+        leaders_close(&pending->witness);
+        closep(&pending->target_folder);
+        closep(&pending->caller_folder);
         closep(&pending->own_page);
         closep(&pending->shared_page);
         free(pending->events);
@@ -358,6 +365,9 @@ static int open_events(struct pending *pending, struct draft *draft, const struc
  */
 static int watch_thread(struct pending *pending, const struct plan *plan, struct pmud_error *error)
 {
+        if (pending->witness.count > 0)
+                return 0;
+
         int r = pending->leaders.count > 0 ? 0
                                            : leaders_add(&pending->leaders, thread_to_count(pending), false);
 
@@ -366,6 +376,14 @@ static int watch_thread(struct pending *pending, const struct plan *plan, struct
         if (!plan->groups && (r == -EACCES || r == -EPERM || r == -ENOSYS))
                 return 0;
         return perf_fail(error, r, plan->request->events->events[0].name, "the kernel");
+}
+
+static int find_thread(struct pending *pending, const struct caller *caller, const Pmud__Wire__Open *open,
+                       struct pmud_error *error)
+{
+        return pending->steps->find ? pending->steps->find(pending, caller, open, error)
+                                    : thread_find(&pending->holding->target.tid, caller->pid, open->tid,
+                                                  open->nested, error);
 }
 
 static int prepare(struct pending *pending, struct draft *draft, const struct caller *caller,
@@ -377,14 +395,14 @@ static int prepare(struct pending *pending, struct draft *draft, const struct ca
 
         if ((r = policy_require(caller->rights, RIGHT_LEASE, NULL, error)) < 0 ||
             (r = description_check_name(open->label, error)) < 0 ||
-            (r = thread_find(&holding->target.tid, caller->pid, open->tid, open->nested, error)) < 0 ||
+            (r = find_thread(pending, caller, open, error)) < 0 ||
             (r = open_events(pending, draft, caller, open, error)) < 0 ||
             (r = watch_thread(pending, plan, error)) < 0)
                 return r;
 
         /* The thread's number may have passed to another meanwhile. If it does so from here on, the leader
          * tells. */
-        if (!thread_belongs(caller->pid, holding->target.tid))
+        if (!thread_belongs(holding->target.pid ?: caller->pid, holding->target.tid))
                 return perf_fail(error, -ESRCH, open->events, "");
         if (getrandom(pending->challenge, CHALLENGE_SIZE, GRND_INSECURE) != CHALLENGE_SIZE)
                 return pmud_fail_system(error, -errno, "make a challenge");

@@ -27,6 +27,11 @@ struct pending {
         char *events;                   /* as they were asked for */
         uint8_t items[PMUD_MAX_EVENTS]; /* where each counter stands in that text */
 
+        /* For a running process: its thread's and the caller's folders in /proc, and a leader that sees an
+         * exec. */
+        int target_folder, caller_folder;
+        struct leaders witness;
+
         int own_page, shared_page;            /* a lease page, writable and read-only */
         int parts[PMUD_MAX_EVENTS][N_GROUPS]; /* by group; but those of a sum of tracepoints from 0 on */
 };
@@ -49,9 +54,18 @@ struct target_steps {
          * counters'. */
         int (*grant)(struct pending *pending, int *fd, struct ties *ties, Pmud__Wire__Grant *grant,
                      struct frame *reply, struct pmud_error *error);
+
+        /*
+         * For a thread that is not the caller's own; otherwise NULL. The first names it in the target before
+         * any counter is opened, and the second comes before the answer is accepted.
+         */
+        int (*find)(struct pending *pending, const struct caller *caller, const Pmud__Wire__Open *open,
+                    struct pmud_error *error);
+        int (*confirm)(struct pending *pending, const struct caller *caller, struct pmud_error *error);
 };
 
 extern const struct target_steps thread_steps, command_steps;
+extern const struct target_steps process_steps, lone_thread_steps;
 
 /*
  * Where the kernel would sleep and `*mover` is NULL, this only makes a mover and returns -EINPROGRESS, which

@@ -10,7 +10,13 @@
 
 static void describe(const struct holding *holding, Pmud__Wire__Holding *row, struct frame *arena)
 {
+        char note[32];
+
         row->state = "running";
+        if (!holding->target.pid)
+                return;
+        snprintf(note, sizeof(note), "it counts process %d", holding->target.pid);
+        row->note = message_text(arena, note);
 }
 
 static void stop_counters(const struct command *command)
@@ -47,6 +53,8 @@ static void clear_command(struct holding *holding)
 }
 
 const struct holding_kind command_kind = { "command", sizeof(struct command), describe, revoke_command,
+                                           clear_command };
+const struct holding_kind process_kind = { "process", sizeof(struct command), describe, revoke_command,
                                            clear_command };
 
 int command_keep_counter(struct command *command, int *fd)
@@ -139,8 +147,8 @@ static bool describe_events(const struct pending *pending, Pmud__Wire__Grant *gr
         return true;
 }
 
-static int grant_command(struct pending *pending, int *fd, struct ties *ties, Pmud__Wire__Grant *grant,
-                         struct frame *reply, struct pmud_error *error)
+int command_grant(struct pending *pending, Pmud__Wire__Grant *grant, struct frame *reply,
+                  struct pmud_error *error)
 {
         struct command *command = command_of(pending->holding);
         struct holding *holding = &command->holding;
@@ -149,7 +157,8 @@ static int grant_command(struct pending *pending, int *fd, struct ties *ties, Pm
                                     : watch_process(command);
 
         /* Only now, so that it also proves the pidfd to be of the process that asked. */
-        if (leaders_thread_is_over(&pending->leaders, holding->pid, holding->target.tid))
+        if (!holding->target.pid &&
+            leaders_thread_is_over(&pending->leaders, holding->pid, holding->target.tid))
                 return pending_fail_thread_gone(error);
         if (r < 0)
                 return pmud_fail_system(error, r, "keep track of the command");
@@ -166,6 +175,12 @@ static int grant_command(struct pending *pending, int *fd, struct ties *ties, Pm
         }
         pending->holding = NULL;
         return 0;
+}
+
+static int grant_command(struct pending *pending, int *fd, struct ties *ties, Pmud__Wire__Grant *grant,
+                         struct frame *reply, struct pmud_error *error)
+{
+        return command_grant(pending, grant, reply, error);
 }
 
 static void start_at_exec(struct perf_event_attr *attr)

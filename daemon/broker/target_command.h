@@ -21,13 +21,21 @@ struct command {
         size_t n_counters;
 };
 
-extern const struct holding_kind command_kind;
+extern const struct holding_kind command_kind, process_kind;
 
 /* NULL for any other holding. */
 static inline struct command *command_of(const struct holding *holding)
 {
-        return holding && holding->kind == &command_kind ? (struct command *)holding : NULL;
+        return holding && (holding->kind == &command_kind || holding->kind == &process_kind)
+                       ? (struct command *)holding
+                       : NULL;
 }
+
+struct pending;
+
+/* Hands out the pending counters, with a line if one is wanted. */
+int command_grant(struct pending *pending, Pmud__Wire__Grant *grant, struct frame *reply,
+                  struct pmud_error *error);
 
 /* Both take the fd if they succeed. Once it is watched, the holding ends by itself. */
 int command_keep_counter(struct command *command, int *fd);

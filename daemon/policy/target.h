@@ -9,6 +9,7 @@
 enum target_kind {
         TARGET_THREAD,  /* a lease: pinned counters, entered in the ledger, which the thread reads itself */
         TARGET_COMMAND, /* the program that a thread execs next, and its children; the kernel may multiplex */
+        TARGET_PROCESS, /* a thread of a process that is running already; otherwise as a command */
         TARGET_CPUS,    /* a feed: whatever runs there, or the sockets that they belong to */
 };
 
@@ -16,4 +17,5 @@ struct target {
         enum target_kind kind;
         pid_t tid;        /* 0 for CPUs, and for a dry run on behalf of no particular thread */
         struct cpus cpus; /* where the thread could run when it asked; a feed's CPUs, or empty for all */
+        pid_t pid;        /* of a running process; otherwise 0, and the thread is the holder's own */
 };

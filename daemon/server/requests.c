@@ -43,6 +43,9 @@ static int serve_open(struct exchange *exchange, const Pmud__Wire__Open *open)
         pending_free(take_pointer(pending));
 
         const struct target_steps *steps = open->command ? &command_steps : &thread_steps;
+        if (open->running)
+                steps = open->running->inherit ? &process_steps : &lone_thread_steps;
+
         int r = pending_make(pending, steps, exchange->broker, &exchange->caller, open,
                              &exchange->connection->mover, &exchange->error);
         if (r == -EINPROGRESS)
@@ -64,6 +67,7 @@ static int serve_answer(struct exchange *exchange, const Pmud__Wire__Answer *ans
                                  "no challenge waits for an answer; ask through libpmud");
 
         int r = policy_require(exchange->caller.rights, RIGHT_LEASE, NULL, &exchange->error)
+                        ?: (pending->steps->confirm ? pending->steps->confirm(pending, &exchange->caller, &exchange->error) : 0)
                         ?: pending_accept(pending, exchange->frame, &answer->challenge,
                                           &exchange->connection->ties, &exchange->grant, &exchange->arena,
                                           &exchange->error);

@@ -258,6 +258,7 @@ static bool load_command(struct command *command, const Pmud__State__Command *sa
                          struct saved_entry *entry)
 {
         command->has_line = saved->line;
+        command->holding.target.pid = (pid_t)saved->process;
         for (int *fd = entry->fds; fd < entry->fds + entry->n_fds; fd++)
                 if (perf_is_event(*fd))
                         command_keep_counter(command, fd);
@@ -271,9 +272,11 @@ static void restore_holding(struct feeds *feeds, const Pmud__State__Saved *saved
 {
         struct broker *broker = feeds->shared.broker;
         struct caller holder = { saved->holding->uid, (pid_t)saved->holding->pid };
-        struct holding *holding = saved->lease     ? holding_new(&lease_kind, broker, &holder)
-                                  : saved->command ? holding_new(&command_kind, broker, &holder)
-                                                   : (struct holding *)feed_new(feeds, &holder);
+        struct holding *holding =
+                saved->lease     ? holding_new(&lease_kind, broker, &holder)
+                : saved->command ? holding_new(saved->command->process ? &process_kind : &command_kind,
+                                               broker, &holder)
+                                 : (struct holding *)feed_new(feeds, &holder);
 
         if (!holding)
                 return;

@@ -190,6 +190,8 @@ void save_command(struct command *command)
                 fds[n_fds++] = command->counters[i];
         saved.command = &terms;
         PUT(&terms, line, command->has_line);
+        if (command->holding.target.pid)
+                PUT(&terms, process, command->holding.target.pid);
         save_holding(&command->holding, &saved, true, &arena, fds, n_fds);
 }
 

@@ -141,9 +141,11 @@ Options go before or after the verb. Without a verb, *status* is meant.
 *list*
 	Leases and feeds, with a row for each subscriber of a feed. The counters of a
 	running *stat* have a row of the kind *command*, with the command's _pid_. In
-	quotas, totals and metrics they count as one lease.
+	quotas, totals and metrics they count as one lease. So does each thread of
+	*stat -p*, in a row of the kind *process* with its _tid_ and pmuctl's _pid_.
+	For what *perf list* shows, see *events*.
 
-	JSON: _id_, _kind_ (*lease*, *feed*, *command*), _uid_, _pid_, _tid_, _label_, _events_,
+	JSON: _id_, _kind_ (*lease*, *feed*, *command*, *process*), _uid_, _pid_, _tid_, _label_, _events_,
 	_method_ (*inline*, *read*, *mixed*, *feed*), _state_ (*running*, *stopped*,
 	*lost*), _cpus_, _since_ns_, _gaps_, _regions_, _interval_ns_, _note_, and the
 	array _counters_.
@@ -179,7 +181,7 @@ Options go before or after the verb. Without a verb, *status* is meant.
 
 # COUNTS
 
-*stat* [*-e* _EVENTS_] [*-M* _METRICS_ [*--passes*]] [*-o* _FILE_] *--* _COMMAND_...
+*stat* [*-e* _EVENTS_] [*-M* _METRICS_ [*--passes*]] [_OPTIONS_] [*--*] [_COMMAND_...]
 	Runs _COMMAND_ and counts _EVENTS_ for it and its children. The default is
 	*task-clock,page-faults* and, where there is a PMU, *cycles,instructions*.
 	The list *auto* has those, *ticks*, *context-switches* and *interrupts*, as far
@@ -193,11 +195,30 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	from whole counts only, where both of their events were named. An event counts
 	in user mode only unless it ends in *:k* or *:uk*; each row shows its modes.
 
-	JSON: _event_, _value_, _unit_, _rate_, _scope_ (*command*, *socket*, *clock*),
+	*-p* and *-t* count running processes or threads instead, and *-a* and *-C*
+	whole CPUs, through a feed, with *cpu-clock* for *task-clock*. They count while
+	_COMMAND_ runs; without one, until Ctrl-C or the process's end. *-p* includes the
+	threads and children that the process starts, and *-t* does not. The process must
+	be your own and have no more privilege, unless you have the right
+	*other-processes*. One that changes its user while it is counted gets no count.
+
+	With *--per-thread* a new thread has a row from when pmuctl finds it, within
+	milliseconds. A last row, "the rest", has all else that the process counted: the
+	start of such threads, those too brief to be found, and children. That row takes
+	a second counter for each event, and is unavailable where there are too few.
+
+	With *-r* a row has the mean of the runs and, as in perf, its standard error. A
+	run that fails is the last, and is left out unless it is the first. An option of
+	*perf stat* that is not served is refused with the nearest thing.
+
+	JSON, with *-I* a stream: _event_, _value_, _unit_, _rate_, _scope_ (*command*,
+	*process*, *thread*, *cpu*, *socket*, *clock*), _time_ns_ (since the start), _cpu_,
+	_pid_, _tid_, _thread_ (its name), _late_ (it was found after its start), _spread_
+	(the standard error over the mean), _stddev_, the array _runs_ (each with a _value_),
 	_state_ (*whole*, *partial*, *not-counted*, *gap*), _share_ (of the time that
 	was counted), _partial_value_, _elapsed_ns_, _ratio_, _ratio_name_, _modes_
 	(*user*, *kernel*, *user,kernel*, or null where they do not apply), _pass_, and
-	for an uncore event the array _domains_.
+	for an uncore event or CPUs the array _domains_.
 
 *watch* [_EVENTS_] [*-M* _METRICS_] [*-C* _CPUS_] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_]
 	Subscribes to a feed, and prints each second what it counted on each socket.
@@ -320,15 +341,45 @@ A verb refuses the options that it has no use for.
 *-e*, *--events* _EVENTS_
 	Events, with commas between them: *cycles,cache-misses*, *r01c2*,
 	*cpu/event=0x3c/*. They count user mode unless they end in *:k* or *:uk*.
+	It may be repeated, as *-M* may.
 
 *-M*, *--metric* _METRICS_
 	Metrics and their groups, with commas between them: *ipc,topdown*, *ipc:uk*.
 
 *--passes*
-	Run the command once for each set of the metrics' events that fits the counters.
+	Run the command once for each set of the events of *-M* and *-d* that fits the
+	counters.
 
 *-r*, *--repeat* _N_
 	Run the command _N_ times, up to 10,000, and show means.
+
+*-d*, *--detailed*
+	Add the loads and misses of the first and last caches. Twice adds the instruction
+	cache and the TLBs, and three times prefetches. What the machine lacks is left out.
+
+*-a*, *--all-cpus*
+	Count whatever runs, on all CPUs.
+
+*-A*, *--no-aggr*
+	Show each CPU in place of their sum.
+
+*-I*, *--interval-print* _MS_
+	Have *stat* report what was counted in each _MS_ milliseconds.
+
+*--interval-count* _N_
+	End after _N_ such reports. A command that still runs gets SIGTERM.
+
+*-x*, *--field-separator* _SEP_
+	Print the columns of *perf stat -x*: the time with *-I*, the CPU or thread with
+	*-A* or *--per-thread*, value, unit, event, the spread with *-r*, nanoseconds
+	counted, percent counted, and a metric's value and name. A count that is not whole
+	reads *<not counted>*. A field that holds _SEP_ is quoted, as in CSV.
+
+*-t*, *--tid* _TID_
+	For this thread, or several with commas between them.
+
+*--per-thread*
+	Show each thread in place of their sum.
 
 *--metrics*
 	List metrics in place of events.
@@ -344,10 +395,10 @@ A verb refuses the options that it has no use for.
 
 *-o*, *--output* _FILE_
 	Write the report to _FILE_; *-* is standard output. Without it, a table about a
-	command goes to standard error, and all else to standard output.
+	command, as any of *stat*, goes to standard error, and all else to standard output.
 
 *-p*, *--pid* _PID_
-	For this process.
+	For this process. *stat* takes several, with commas between them.
 
 *-u*, *--user* _USER_
 	For this user, by name or number.

@@ -81,8 +81,8 @@ are served by *read*(2).
 	Read the policy from _FILE_, which must exist.
 
 *--allow*=*all*|_USER_|*@*_GROUP_
-	Give these users every right of *pmud.conf*(5) but *observe*, on top of what
-	the file gives. That includes counting kernel mode, interrupts, whole CPUs
+	Give these users every right of *pmud.conf*(5) but *observe* and
+	*other-processes*, on top of what the file gives. That includes counting kernel mode, interrupts, whole CPUs
 	and energy.
 	It takes a list with commas, and may be repeated.
 

@@ -55,6 +55,10 @@ read.
 *cpu-feeds* = _LIST_
 	Count whole CPUs, whoever runs on them. The default is *none*.
 
+*other-processes* = _LIST_
+	Count any running process with *pmuctl stat -p*: other users', setuid ones and
+	those in containers. It takes *lease* too. The default is *none*.
+
 *energy* = _LIST_
 	Read energy counters, which can betray what other programs compute. The
 	default is *none*.

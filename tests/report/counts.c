@@ -123,7 +123,7 @@ static bool parts_are_whole(struct perf_reading big, struct perf_reading little)
                 close(ends[1]);
                 counters.frame.fds[counters.frame.n_fds++] = ends[0];
         }
-        check_equal(command_counters_read(&counters, sums, NULL), 0);
+        check_equal(command_counters_read(&counters, sums, true, NULL), 0);
         check_equal(sums[0].value, big.value + little.value);
         pmud_frame_clear(&counters.frame);
         return count_share(sums) >= 1;

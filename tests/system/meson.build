@@ -10,10 +10,10 @@ instance_lib = static_library('instance', 'instance.c', dependencies: [harness_d
 instance_dep = declare_dependency(link_with: instance_lib, dependencies: [harness_dep, libpmud_internal_dep])
 
 system_tests = {}
-foreach name : ['commands', 'counts', 'private', 'usage', 'verbs']
+foreach name : ['commands', 'counts', 'private', 'stat', 'usage', 'verbs']
   system_tests += { name: find_program(name + '.sh') }
 endforeach
-foreach name : ['churn', 'clients', 'faults', 'feeds', 'queue', 'strangers']
+foreach name : ['churn', 'clients', 'faults', 'feeds', 'processes', 'queue', 'strangers']
   system_tests += { name: executable(name, name + '.c', dependencies: instance_dep) }
 endforeach
 

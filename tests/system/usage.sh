@@ -23,7 +23,7 @@ test_every_verb_has_help_and_a_manual_entry() {
                 grep -q "^\*$verb\*" "$top/docs/man/pmuctl.1.scd" || fail "pmuctl(1) lacks $verb"
                 while read -r option; do
                         grep -qF -- "*$option*" "$top/docs/man/pmuctl.1.scd" || fail "pmuctl(1) lacks $option"
-                done < <(sed -n '/^Options:/,$p' <<< "$out" | grep -Eo -- '^ +(-., )?--[a-z]+' | grep -Eo -- '--.*')
+                done < <(sed -n '/^Options:/,$p' <<< "$out" | grep -Eo -- '^ +(-., )?--[a-z-]+' | grep -Eo -- '--.*')
         done
 }
 
@@ -58,6 +58,14 @@ access on 3-1|bad list of CPUs
 cpus -C x|bad list of CPUs
 check --user no.such.user|no user "no.such.user"
 stat|no command
+stat --topdown true|perf's --topdown
+stat -i 5 true|perf's -i
+stat -r 2 -I 10 true|-I follows one run
+stat -a -p 1|two kinds of target
+stat -p 1,x|bad pid "x"
+stat --per-thread true|is for a running process
+check -p 1,2|bad pid "1,2"
+list cache|shows leases and feeds
 stat -g true|does not take perf.s -g
 END
 }

@@ -299,8 +299,10 @@ static void test_allow_gives_all_but_the_sight_of_others(void)
         struct policy policy = parse("");
 
         check_equal(config_allow(&policy, "alice,@perf", &error), 0);
-        check_equal(rights_of(policy, ALICE, 1, 1), RIGHT(ADMINISTER) - 1 - RIGHT(OBSERVE));
-        check_equal(rights_of(policy, BOB, 1, PERF), RIGHT(ADMINISTER) - 1 - RIGHT(OBSERVE));
+        check_equal(rights_of(policy, ALICE, 1, 1),
+                    RIGHT(ADMINISTER) - 1 - RIGHT(OBSERVE) - RIGHT(OTHER_PROCESSES));
+        check_equal(rights_of(policy, BOB, 1, PERF),
+                    RIGHT(ADMINISTER) - 1 - RIGHT(OBSERVE) - RIGHT(OTHER_PROCESSES));
         check_equal(rights_of(policy, BOB, 1, 1), 0);
         check_equal(config_allow(&policy, "carol", &error), -EINVAL);
 }

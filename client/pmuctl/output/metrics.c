@@ -1,8 +1,11 @@
 #include <math.h>
 
 #include "client/pmuctl/output/metrics.h"
+#include "client/report/runs.h"
 
-static const struct column command_columns[] = { { "scope", "SCOPE" }, { "passes" }, METRIC_COLUMNS };
+static const struct column command_columns[] = {
+        PLACE_COLUMNS, { "scope", "SCOPE" }, { "passes" }, METRIC_COLUMNS, RUN_COLUMNS
+};
 
 static const struct column region_columns[] = {
         { "time_ns" },
@@ -52,18 +55,54 @@ void metrics_add_cells(struct table *table, const struct metric_row *row)
         table_null(table);
 }
 
-struct table *metrics_table_of_command(const struct report *report)
+void place_add_cells(struct table *table, const struct target *target, uint64_t time_ns)
+{
+        bool is_thread = target->kind == TARGET_THREAD;
+
+        table_uint_if(table, time_ns > 0, time_ns);
+        if (time_ns > 0)
+                table_shown_as(table, "%.3f", (double)time_ns / (double)NS_PER_S);
+        table_uint_if(table, target->kind == TARGET_CPU && target->domain != ALL_DOMAINS,
+                      (uint64_t)target->domain);
+        table_uint_if(table, target->pid != 0, target->pid);
+        table_uint_if(table, target->tid != 0, target->tid);
+        table_text(table, is_thread && target->tid ? target->label : NULL);
+        if (is_thread && !target->tid)
+                table_shown_as(table, "(the rest)");
+}
+
+void runs_add_cells(struct table *table, const struct run_values *runs, double scale)
+{
+        static const struct column columns[] = { { "value" } };
+        CLEANUP(table_freep) struct table *values = TABLE(TABLE_LIST, columns);
+        double spread = runs_spread(runs);
+
+        table_double(table, spread);
+        if (isfinite(spread))
+                table_shown_as(table, "+-%.2f%%", 100 * spread);
+        table_double(table, runs_deviation(runs) * scale);
+        for (size_t i = 0; i < runs->count; i++)
+                table_double(values, runs->values[i] * scale);
+        if (runs->count > 0)
+                table_nest(table, values);
+        else
+                table_null(table);
+}
+
+struct table *metrics_table_of_command(const struct report *report, uint64_t time_ns)
 {
         struct table *table = TABLE(TABLE_LIST, command_columns);
 
         for (size_t i = 0; i < report->n_metrics; i++) {
                 const struct metric_row *row = report->metrics[i];
 
+                place_add_cells(table, &row->target, time_ns);
                 table_text(table, target_kind_name(row->target.kind));
                 if (row->target.kind == TARGET_SOCKET)
                         table_shown_as(table, "socket-wide");
                 table_uint_if(table, report->passes > 0, row->passes);
                 metrics_add_cells(table, row);
+                runs_add_cells(table, &row->runs, 1);
         }
         return table;
 }

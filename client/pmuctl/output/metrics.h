@@ -15,11 +15,26 @@
         { "unit" }, { "state" }, { "event" }
 /* clang-format on */
 
+/* The first columns of stat's tables, which say when and where. */
+/* clang-format off */
+#define PLACE_COLUMNS                                        \
+        { "time_ns", "TIME", COLUMN_RIGHT | COLUMN_OPTIONAL }, \
+        { "cpu", "CPU", COLUMN_RIGHT | COLUMN_OPTIONAL },      \
+        { "pid" },                                             \
+        { "tid", "TID", COLUMN_RIGHT | COLUMN_OPTIONAL },      \
+        { "thread", "THREAD", COLUMN_OPTIONAL }
+#define RUN_COLUMNS { "spread", "SPREAD", COLUMN_RIGHT | COLUMN_OPTIONAL }, { "stddev" }, { "runs" }
+/* clang-format on */
+
+/* `time_ns` is where an interval of -I ends, or 0. */
+void place_add_cells(struct table *table, const struct target *target, uint64_t time_ns);
+/* `scale` turns the runs' values into the row's unit. */
+void runs_add_cells(struct table *table, const struct run_values *runs, double scale);
 void metrics_add_cells(struct table *table, const struct metric_row *row);
 /* "1.52", "37.6%", "2.40 GHz" or "unavailable" */
 struct formatted format_metric(const struct metric_row *row);
 
 /* Each makes a table of the report's metrics, for table_chain(). */
-struct table *metrics_table_of_command(const struct report *report);
+struct table *metrics_table_of_command(const struct report *report, uint64_t time_ns);
 /* With a `name`, only those of regions of that name. */
 struct table *metrics_table_of_regions(const struct report *report, bool periodic, const char *name);

@@ -30,7 +30,7 @@ static int read_command(void *self, const struct stat_run *run, struct report *r
         if (run->is_over)
                 command_counters_stop(&command->counters);
 
-        int r = command_counters_read(&command->counters, counts, error);
+        int r = command_counters_read(&command->counters, counts, run->is_over, error);
         if (r < 0)
                 return r;
         if (!command->revoked && command_counters_were_revoked(&command->counters)) {

@@ -57,6 +57,7 @@ int add_rows(struct report *report, const struct target *target, const struct co
                         row.share = 1;
                 } else if (counts) {
                         row.count = counts[i].value;
+                        row.running_ns = counts[i].running;
                         row.share = count_share(&counts[i]);
                 }
                 own[i] = report_add(report, &row);

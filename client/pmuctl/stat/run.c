@@ -58,7 +58,7 @@ static int session_open(struct session *session, struct pmud_error *error)
 /* Returns true at the end of the run, and false at `due_ns`, unless that is 0. */
 static bool wait_for_end(struct session *session, uint64_t due_ns)
 {
-        bool has_command = session->run.options->command, watches = !has_command && session->target->watch;
+        bool has_command = session->run.options->command, watches = session->target->watch;
 
         for (;;) {
                 struct pollfd fds[] = { { has_command ? session->run.child.pidfd : session->signals, POLLIN },
@@ -66,7 +66,7 @@ static bool wait_for_end(struct session *session, uint64_t due_ns)
                 uint64_t now = clock_ns(CLOCK_MONOTONIC), left = due_ns > now ? due_ns - now : 0;
                 struct timespec timeout = { (time_t)(left / NS_PER_S), (long)(left % NS_PER_S) };
 
-                if (watches && fds[1].fd < 0)
+                if (watches && fds[1].fd < 0 && !has_command)
                         return true;
 
                 int r = ppoll(fds, ARRAY_SIZE(fds), due_ns ? &timeout : NULL, NULL);

@@ -31,15 +31,26 @@ static int print_others(const struct options *options, struct pmud_error *error)
 
 static int run(const struct options *options, struct pmud_error *error)
 {
+        if (options->n_arguments > 0)
+                return fail_usage(error, "list shows leases and feeds; for events, run pmuctl events %.64s",
+                                  options->arguments[0]);
+
         CLEANUP(table_freep) struct table *table = holdings_table_new(TABLE_LIST);
         int r = ask_pages(options, QUERY(HOLDINGS), add_page, table, error);
 
         if (r < 0)
                 return r;
-        if (table_rows(table) == 0 && !options->json)
+
+        bool is_empty = table_rows(table) == 0;
+        if (is_empty && !options->json)
                 fputs("No leases or feeds to show.\n", options->out);
         r = table_print(table, options, error);
-        return r < 0 || options->json ? r : print_others(options, error);
+        if (r < 0 || options->json || (r = print_others(options, error)) < 0)
+                return r;
+        if (is_empty)
+                fputs("For the events that can be counted, as `perf list` shows them, run pmuctl events.\n",
+                      options->out);
+        return 0;
 }
 
 const struct verb verb_list = {
@@ -47,7 +58,9 @@ const struct verb verb_list = {
         .summary = "leases and feeds, and who holds them",
         .help = "Lists your leases and feeds, and counts those of other users. Root sees them all.\n"
                 "A feed has a row for each subscriber. The counters of a running `pmuctl stat` have a row of\n"
-                "the kind \"command\", and count as one lease.\n",
+                "the kind \"command\", and count as one lease; as does each thread of stat -p, of the kind\n"
+                "\"process\". For the events that can be counted, see pmuctl events.\n",
+        .max_arguments = 1,
         .options = OPTION_JSON,
         .run = run,
 };

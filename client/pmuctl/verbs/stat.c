@@ -1,7 +1,9 @@
 /* Chooses a target of client/pmuctl/stat/, and makes the runs that -r and --passes ask for. */
 #include "client/pmuctl/ask.h"
 #include "client/pmuctl/output/counts.h"
+#include "client/pmuctl/output/perf_columns.h"
 #include "client/pmuctl/passes.h"
+#include "client/pmuctl/stat/details.h"
 #include "client/pmuctl/stat/run.h"
 #include "client/pmuctl/verb.h"
 #include "client/report/metric.h"
@@ -12,6 +14,8 @@
 /* Beside any target but itself, a command only says for how long to count. */
 static const struct stat_target *const targets[] = {
         &stat_command,
+        &stat_process,
+        &stat_cpus,
 };
 
 struct stat_job {
@@ -38,14 +42,15 @@ static int choose_target(struct stat_job *job, struct pmud_error *error)
                 job->target = targets[i];
         }
         if (!job->target && !job->options.command)
-                return fail_usage(error, "no command is given; run pmuctl stat -e EVENTS -- COMMAND");
+                return fail_usage(error,
+                                  "no command is given; run pmuctl stat COMMAND, or name a process with -p");
         job->target = job->target ?: &stat_command;
         return 0;
 }
 
 static int check_options(const struct options *options, struct pmud_error *error)
 {
-        if (options->passes && !options->metrics)
+        if (options->passes && !options->metrics && !options->detail)
                 return fail_usage(error, "--passes shares out the events of metrics; name some with -M");
         if ((options->passes || options->repeat) && !options->command)
                 return fail_usage(error,
@@ -54,38 +59,78 @@ static int check_options(const struct options *options, struct pmud_error *error
         if ((options->passes || options->repeat) && options->interval_ms)
                 return fail_usage(error, "-I follows one run, and --%s makes several; leave one of them out",
                                   options->passes ? "passes" : "repeat");
+        if (options->count && !options->interval_ms)
+                return fail_usage(error, "--interval-count counts the reports of -I; add -I MS");
+        if (options->per_thread && !options->pids && !options->tids)
+                return fail_usage(error, "--per-thread is for a running process; name one with -p");
+        if (options->per_cpu && !options->all_cpus && !options->cpus)
+                return fail_usage(error, "-A is for whole CPUs; add -a or -C");
+        if (options->separator && options->json)
+                return fail_usage(error, "-x and --json are two formats; choose one");
+        return 0;
+}
+
+static int choose_default_events(struct stat_job *job, struct pmud_error *error)
+{
+        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
+        int r = ask_status(&job->options, &reply, error);
+
+        if (r < 0)
+                return r;
+        snprintf(job->events, sizeof(job->events), "%s%s", job->target->software_events,
+                 frame_reply(&reply)->status->n_cores > 0 ? "," HARDWARE_EVENTS : "");
+        job->options.events = job->events;
+        return 0;
+}
+
+/* With --passes they are shared out as a metric's events are. Otherwise they follow those of -e. */
+static int add_details(struct stat_job *job, struct pmud_error *error)
+{
+        struct inspection *inspection = &job->choice.inspection;
+        struct options *options = &job->options;
+        char details[EVENT_LIST_MAX + 1], typed[EVENT_LIST_MAX + 1];
+        int r = details_choose(options, details, error);
+
+        if (r < 0 || !details[0])
+                return r;
+        if (options->passes)
+                return (options->metrics ? 0 : inspection_open(inspection, options, error))
+                               ?: catalog_parse(inspection->catalog, details, &job->passes.details, error);
+
+        event_list_trim(typed, options->events ?: "");
+        if (snprintf(job->events, sizeof(job->events), "%s%s%s", typed, typed[0] ? "," : "", details) >
+            EVENT_LIST_MAX)
+                return fail_usage(error, "the list of events is too long for -d; name fewer");
+        options->events = job->events;
         return 0;
 }
 
 static int choose_events(struct stat_job *job, struct pmud_error *error)
 {
-        struct options *options = &job->options;
-        int r = 0;
+        const struct options *options = &job->options;
+        enum metric_target of = job->target != &stat_cpus           ? METRIC_OF_COMMAND
+                                : options->cpus || options->per_cpu ? METRIC_OF_CPUS
+                                                                    : METRIC_OF_SOCKETS;
+        int r = metric_choice_open(&job->choice, options, of, error);
 
-        if (!options->events && !options->metrics) {
-                CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
-
-                if ((r = ask_status(options, &reply, error)) < 0)
-                        return r;
-                snprintf(job->events, sizeof(job->events), "%s%s", job->target->software_events,
-                         frame_reply(&reply)->status->n_cores > 0 ? "," HARDWARE_EVENTS : "");
-                options->events = job->events;
-        }
-        if (!options->metrics)
-                return 0;
-        r = metric_choice_open(&job->choice, options, METRIC_OF_COMMAND, error);
         if (r == 0 && !options->events)
-                r = metric_choice_require(&job->choice, error);
-        return r ?: passes_plan(&job->passes, &job->choice, options, error);
+                r = options->metrics ? metric_choice_require(&job->choice, error)
+                                     : choose_default_events(job, error);
+        if (r == 0 && options->detail)
+                r = add_details(job, error);
+        return r < 0 || !job->choice.inspection.catalog
+                       ? r
+                       : passes_plan(&job->passes, &job->choice, options, error);
 }
 
 static int print_interval(struct report *report, uint64_t time_ns, void *context, struct pmud_error *error)
 {
         struct stat_job *job = context;
-        int r = report_add_command_metrics(report, &job->choice.list) < 0
-                        ? pmud_fail_memory(error)
-                        : counts_print(report, &job->options, error);
+        int r = report_add_command_metrics(report, &job->choice.list) < 0 ? pmud_fail_memory(error) : 0;
 
+        if (r == 0)
+                r = (job->options.separator ? perf_columns_print
+                                            : counts_print_interval)(report, time_ns, &job->options, error);
         report_clear(report);
         return r;
 }
@@ -156,15 +201,20 @@ static int run(const struct options *options, struct pmud_error *error)
                 return r;
 
         int status = options->repeat ? count_runs(&job, &report, error) : count_passes(&job, &report, error);
-        return status < 0 || report.n_rows == 0 ? status : counts_print(&report, options, error) ?: status;
+        if (status < 0 || report.n_rows == 0)
+                return status;
+        r = options->separator ? perf_columns_print(&report, 0, options, error)
+                               : counts_print(&report, options, error);
+        return r ?: status;
 }
 
 const struct verb verb_stat = {
         .name = "stat",
-        .synopsis = "-- COMMAND...",
-        .summary = "count a command and its children",
+        .synopsis = "[COMMAND...]",
+        .summary = "count a command, a running process or CPUs",
         .help = "Runs COMMAND and counts EVENTS for it and its children. By default they are\n"
                 "task-clock,page-faults and, where there is a PMU, cycles,instructions.\n"
+                "-p, -t, -a and -C count those instead, for as long as COMMAND runs, or until Ctrl-C.\n"
                 "An event counts in user mode only, as MODES shows; add :uk to count the kernel too.\n"
                 "Uncore events are counted once for each socket, whoever causes them. A count that was\n"
                 "multiplexed or pushed out is \"unavailable\", with what was seen of it in a note.\n"
@@ -172,6 +222,8 @@ const struct verb verb_stat = {
                 "If those do not fit the counters, --passes runs COMMAND once for each set that does.\n"
                 "The table goes to stderr and JSON to stdout. The exit code is the command's.\n",
         .options = OPTION_JSON | OPTION_EVENTS | OPTION_METRICS | OPTION_PASSES | OPTION_OUTPUT |
-                   OPTION_COMMAND | OPTION_REPEAT,
+                   OPTION_COMMAND | OPTION_REPEAT | OPTION_PID | OPTION_PID_LIST | OPTION_TIDS |
+                   OPTION_PER_THREAD | OPTION_ALL_CPUS | OPTION_CPUS | OPTION_PER_CPU |
+                   OPTION_INTERVAL_PRINT | OPTION_INTERVAL_COUNT | OPTION_SEPARATOR | OPTION_DETAILED,
         .run = run,
 };

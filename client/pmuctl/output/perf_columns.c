@@ -1,0 +1,150 @@
+/*
+ * A line has the time with -I, the CPU with -A or the thread with --per-thread, then the value, its unit, the
+ * event, the spread with -r, the nanoseconds and the percentage of the time that it was counted, and a
+ * metric's value and name. Where perf would scale a multiplexed count up, there is none.
+ */
+#include <inttypes.h>
+#include <linux/perf_event.h>
+#include <math.h>
+#include <stdarg.h>
+
+#include "base/text.h"
+#include "client/pmuctl/output/perf_columns.h"
+#include "client/report/metric.h"
+#include "client/report/ratio.h"
+#include "client/report/runs.h"
+
+struct printer {
+        const struct options *options;
+        const char *separator;
+        uint64_t time_ns;
+        bool has_spread;
+};
+
+/* A field that holds the separator or a quote is quoted, as in CSV. */
+static void PRINTF(3, 4) put(const struct printer *printer, bool is_last, const char *format, ...)
+{
+        char text[512], harmless[4 * sizeof(text)];
+        FILE *out = printer->options->out;
+        va_list arguments;
+
+        va_start(arguments, format);
+        vsnprintf(text, sizeof(text), format, arguments);
+        va_end(arguments);
+        pmud_text_escape(text, harmless, sizeof(harmless));
+
+        const char *quote = strstr(harmless, printer->separator) || strchr(harmless, '"') ? "\"" : "";
+        fputs(quote, out);
+        for (const char *at = harmless; *at; at++)
+                fprintf(out, "%s%c", *at == '"' ? "\"" : "", *at);
+        fprintf(out, "%s%s", quote, is_last ? "\n" : printer->separator);
+}
+
+#define field(printer, ...) put(printer, false, __VA_ARGS__)
+#define last_field(printer, ...) put(printer, true, __VA_ARGS__)
+
+static void blanks(const struct printer *printer, unsigned count)
+{
+        while (count-- > 0)
+                field(printer, "%s", "");
+}
+
+static void start_line(const struct printer *printer, const struct target *target)
+{
+        const struct options *options = printer->options;
+
+        if (printer->time_ns)
+                fprintf(options->out, "%6" PRIu64 ".%09" PRIu64 "%s", printer->time_ns / NS_PER_S,
+                        printer->time_ns % NS_PER_S, printer->separator);
+        if (target->kind == TARGET_CPU && options->per_cpu)
+                field(printer, "CPU%d", target->domain);
+        else if (target->kind == TARGET_THREAD)
+                field(printer, "%s-%" PRIu32, target->tid ? target->label : "rest", target->tid);
+        else
+                blanks(printer, options->per_cpu || options->per_thread);
+}
+
+static void put_spread(const struct printer *printer, const struct run_values *runs)
+{
+        if (printer->has_spread)
+                field(printer, "%.2f%%", isfinite(runs_spread(runs)) ? 100 * runs_spread(runs) : 0);
+}
+
+static bool is_cpu_time(const struct named_counter *counter)
+{
+        return counter->generic == GENERIC_ID(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_TASK_CLOCK) ||
+               counter->generic == GENERIC_ID(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK);
+}
+
+static void put_ratio(const struct printer *printer, const struct row *row)
+{
+        if (!isnan(row_instructions_per_cycle(row))) {
+                field(printer, "%.2f", row_ratio(row));
+                last_field(printer, "insn per cycle");
+        } else if (!isnan(row_ratio(row))) {
+                field(printer, "%.2f", row_ratio(row) * (row->ratio->is_percentage ? 100 : 1));
+                last_field(printer, "%s%s", row->ratio->is_percentage ? "% " : "", row->ratio->name);
+        } else if (is_cpu_time(&row->counter) && !isnan(row_rate(row))) {
+                field(printer, "%.3f", row_rate(row) / (double)NS_PER_S);
+                last_field(printer, "CPUs utilized");
+        } else {
+                blanks(printer, 1);
+                last_field(printer, "%s", "");
+        }
+}
+
+static void print_row(const struct printer *printer, const struct row *row)
+{
+        const struct named_counter *counter = &row->counter;
+        double amount = (double)row->count * counter->scale;
+        bool in_ms = is_cpu_time(counter);
+
+        start_line(printer, &row->target);
+        if (!row_is_whole(row))
+                field(printer, "<not counted>");
+        else if (in_ms)
+                field(printer, "%.2f", amount / (double)NS_PER_MS);
+        else if (counter->scale == 1)
+                field(printer, "%" PRIu64, row->count);
+        else
+                field(printer,
+                      strcmp(counter->unit, "ns") == 0 || strcmp(counter->unit, "B") == 0 ? "%.0f" : "%.2f",
+                      amount);
+        field(printer, "%s", in_ms ? "msec" : counter->unit);
+        field(printer, "%s%s", counter->name, in_ms ? "" : named_counter_suffix(counter));
+        put_spread(printer, &row->runs);
+        field(printer, "%" PRIu64,
+              row->target.kind == TARGET_CLOCK || row->target.kind == TARGET_SOCKET ? row->elapsed_ns
+                                                                                    : row->running_ns);
+        field(printer, "%.2f", floor(10000 * row->share) / 100);
+        put_ratio(printer, row);
+}
+
+static void print_metric(const struct printer *printer, const struct metric_row *row)
+{
+        const char *unit = row->metric->unit;
+
+        start_line(printer, &row->target);
+        blanks(printer, 5 + printer->has_spread);
+        if (isnan(metric_row_value(row)))
+                blanks(printer, 1);
+        else
+                field(printer, "%.6g", metric_row_value(row));
+        last_field(printer, "%s%s%s%s", unit, *unit ? " " : "", row->metric->name, metric_row_suffix(row));
+}
+
+int perf_columns_print(const struct report *report, uint64_t time_ns, const struct options *options,
+                       struct pmud_error *error)
+{
+        const struct printer printer = { options,
+                                         strcmp(options->separator, "\\t") == 0 ? "\t" : options->separator,
+                                         time_ns, options->repeat > 1 };
+
+        for (size_t i = 0; i < report->n_rows; i += 1 + report_count_parts(report, i))
+                print_row(&printer, report->rows[i]);
+        for (size_t i = 0; i < report->n_metrics; i++)
+                print_metric(&printer, report->metrics[i]);
+        if (fflush(options->out) != 0 || ferror(options->out))
+                return pmud_fail(error, -EIO, "system", "cannot write the report: %m");
+        return 0;
+}
