@@ -33,7 +33,7 @@ static void serve(void *unused)
 
         check_call(prctl(PR_SET_DUMPABLE, 1));
         for (unsigned i = 0; i < OLD_THREADS; i++)
-                check_equal(pthread_create(&thread, NULL, work, &thread), 0);
+                check_equal(pthread_create(&thread, NULL, work, &byte), 0);
         check(write(ready[1], &byte, 1) == 1 && read(go[0], &byte, 1) == 1);
         for (unsigned i = 0; i < NEW_THREADS; i++)
                 check_equal(pthread_create(&thread, NULL, work, NULL), 0);

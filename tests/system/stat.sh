@@ -15,6 +15,7 @@ test_runs_have_a_mean_and_a_spread() {
                 (.spread / ($deviation / (3 | sqrt) / $mean) - 1 | fabs) < 1e-4'
         json '.[2] | .metric == "cpus_utilized" and (.runs | length) == 3'
 
+        # shellcheck disable=SC2016
         expect 9 pmuctl stat --json -r 9 -e page-faults sh -c 'echo >> ran; test "$(wc -l < ran)" -lt 6 || exit 9'
         json '.[0].runs | length == 2'
         matches "$err" 'ended with 9 in run 3 of 9'
@@ -89,7 +90,7 @@ test_a_process_is_counted_until_a_signal_or_its_end() {
 
 test_a_process_is_listed_and_revoked_after_a_restart() {
         need_level 2
-        start_daemons_under_fd_store pmud pmud
+        start_daemons_under_fd_store "$(command -v pmud)" "$(command -v pmud)"
         start_stat_of_sleeper -p
         restart_daemon KILL
         expect 0 pmuctl list --json

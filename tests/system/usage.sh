@@ -62,7 +62,7 @@ stat --topdown true|perf's --topdown
 stat -i 5 true|perf's -i
 stat -r 2 -I 10 true|-I follows one run
 stat -a -p 1|two kinds of target
-stat -p 1,x|bad pid "x"
+stat -e ticks -p 1,x|bad pid "x"
 stat --per-thread true|is for a running process
 check -p 1,2|bad pid "1,2"
 list cache|shows leases and feeds
