@@ -45,7 +45,10 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	Hardware counters that count, but only by *read*(2), are a success whose
 	_reason_ is *access-off*, *no-module* or *no-inline* in place of *ok*.
 
-	JSON: _ok_, _reason_, _message_, _fix_, _events_, _method_.
+	With *--pid* and no _EVENTS_, for a process that has run a *PMUD_SCOPE*, it
+	says whether the scopes record, and if not, why. That works with no daemon.
+
+	JSON: _ok_, _reason_, _message_, _fix_, _events_, _method_, _scopes_.
 
 *selftest*
 	Checks the counts on this machine, and prints a report for a bug tracker: the
@@ -134,7 +137,7 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	Sets whether inline reads are granted on _CPUS_ (or *all*), and prints them as *cpus*
 	does. It is for root. A thread that may run on a CPU that is off is served by
 	*read*(2). *off* is refused while an inline lease depends on one of the CPUs.
-	Where the kernel's switch is global, this is a rule for grants and no barrier.
+	_security.md_ says what that does not prevent.
 
 # WHO HOLDS WHAT
 
@@ -269,7 +272,8 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	its thread. With *-i* or *-n*: the spans of each window. With a command: those
 	of the command and its children, once it has ended or crashed. Quantiles are
 	within 3.2%. What an empty span measures is shown, and is part of every value.
-	A dropped span is part of none. It had a gap, a write or a stop in it; or it
+	A dropped span is part of none. It had a gap, a write or a stop in it, or was
+	a scope that the daemon refused or did not serve in time; or it
 	was a begin or an end on another thread than the lease's, or an end without a
 	begin of its own. A line on standard error names each of the last two causes.
 

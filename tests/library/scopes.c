@@ -239,6 +239,51 @@ static void a_forked_child_has_scopes_of_its_own(void)
                    "[[\"request\",2,0],[\"task\",1,0]]");
 }
 
+static void scope_in_handler(void)
+{
+        PMUD_SCOPE("handler");
+}
+
+/* Handlers that were registered before the library's own run while that one holds the process lock. */
+static void a_fork_handler_may_have_a_scope(void)
+{
+        check_equal(pthread_atfork(scope_in_handler, scope_in_handler, scope_in_handler), 0);
+        request(NULL);
+        in_child(request, NULL);
+        scope_in_handler();
+        in_child(request, NULL);
+        check_text(ask(text("regions --pid %d", (int)getpid()), "map([.region, .count, .dropped]) | unique"),
+                   "[[\"handler\",3,0],[\"request\",1,0]]");
+}
+
+/* The sanitizers bring their own malloc. */
+#if !defined(WITH_ASAN) && !defined(PMUD_THREAD_SANITIZER)
+static volatile bool malloc_has_scope;
+
+void *libc_malloc(size_t size) __asm__("__libc_malloc");
+
+__attribute__((visibility("default"))) void *malloc(size_t size)
+{
+        if (!malloc_has_scope)
+                return libc_malloc(size);
+
+        PMUD_SCOPE("malloc");
+        return libc_malloc(size);
+}
+
+static void malloc_may_have_a_scope(void)
+{
+        malloc_has_scope = true;
+        request(NULL);
+
+        void *volatile block = malloc(1);
+        malloc_has_scope = false;
+        free(block);
+        check_contains(totals(), "[\"malloc\",1,0]");
+        check_contains(totals(), "[\"request\",1,0]");
+}
+#endif
+
 static void begin_both(void *unused)
 {
         pmud_scope_begin(&open_scope, "request");
@@ -281,6 +326,43 @@ static void a_task_adds_up_its_pieces_on_many_threads(void)
         check_range(strtoll(ask("regions --merge", ".[1].sum"), NULL, 10), 3000, 3900);
         check_range(strtoll(ask("regions --merge", ".[0].sum | floor"), NULL, 10), 50 * NS_PER_MS,
                     600 * NS_PER_S);
+}
+
+static void resume_and_end(void *unused)
+{
+        pmud_tag(1);
+        pmud_span_resume(&open_span);
+        pmud_span_end(&open_span);
+}
+
+static void nest(const char *inner, uint64_t tag, unsigned ms)
+{
+        PMUD_SCOPE("outer");
+
+        pmud_tag(tag);
+        pmud_span_begin(&open_span, "task");
+        named(inner);
+        if (ms)
+                sleep_ms(ms);
+        pmud_span_end(&open_span);
+}
+
+/* Each span with the tag 1 waits for the daemon, which is no fault of the program's. */
+static void opening_a_region_is_not_blamed_on_the_span_around_it(void)
+{
+        check_call(unsetenv("PMUD_EVENTS"));
+        nest("first", 1, 0);
+        check_text(ask("explain outer", ".[].finding"), "too-few");
+        for (int i = 0; i < 8; i++)
+                nest("first", 0, 0);
+        nest("second", 1, 0);
+        nest("second", 2, 20);
+        pmud_span_begin(&open_span, "task");
+        pmud_span_pause(&open_span);
+        in_thread(resume_and_end, NULL);
+
+        check_text(ask("explain outer", ".[] | [.count, (.worst | map(.tag) - [0])]"), "[11,[2]]");
+        check_text(ask("explain task", ".[] | [.count, (.worst | map(.tag) - [0])]"), "[12,[2]]");
 }
 
 static void a_program_may_close_all_its_fds(void)
@@ -368,6 +450,7 @@ static void so_does_one_that_restarts_by_itself(void)
         check_contains(totals(), "[\"request\",1,0]");
 
         /* This time the thread knows its region, so only the life page can tell it. */
+        request(NULL);
         kill_daemon(SIGTERM);
         start_again();
         check_soon((request(NULL), strstr(totals(), "request")));
@@ -416,8 +499,13 @@ int main(int argc, char **argv)
                 SCOPE_CASE(a_reset_reaches_the_regions_of_ended_threads),
                 SCOPE_CASE(parked_regions_end_with_their_process),
                 SCOPE_CASE(a_forked_child_has_scopes_of_its_own),
+                SCOPE_CASE(a_fork_handler_may_have_a_scope),
+#if !defined(WITH_ASAN) && !defined(PMUD_THREAD_SANITIZER)
+                SCOPE_CASE(malloc_may_have_a_scope),
+#endif
                 SCOPE_CASE(a_change_of_threads_without_a_pause_is_dropped),
                 SCOPE_CASE(a_task_adds_up_its_pieces_on_many_threads),
+                SCOPE_CASE(opening_a_region_is_not_blamed_on_the_span_around_it),
                 SCOPE_CASE(a_program_may_close_all_its_fds),
                 SCOPE_CASE(a_revoked_thread_keeps_its_spans_and_says_so),
                 SCOPE_CASE(a_refusal_is_not_repeated_at_once_and_is_told),

@@ -52,12 +52,8 @@ static void evaluate_formula(const char *seed, const char *text)
 {
         CLEANUP(formula_clear) struct formula parsed = { 0 };
         CLEANUP(formula_clear) struct formula bound = { 0 };
-        static struct leaves leaves;
+        struct leaves leaves = { seed, &bound };
         struct pmud_error error;
-
-        leaves.seed = seed;
-        leaves.bound = &bound;
-        leaves.count = 0;
 
         int node = formula_parse(&parsed, text, &error)
                            ?: formula_bind(&bound, &parsed, bind_leaf, &leaves, &error);
@@ -80,8 +76,8 @@ static void evaluate_metrics(const char *root, char **seeds)
                                 &error) < 0)
                 errx(1, "%s", error.message);
         for (; *seeds; seeds++)
-                for (const struct metric *metric = list.metrics; metric < list.metrics + list.count;
-                     metric++) {
+                for (size_t n = 0; n < list.count; n++) {
+                        const struct metric *metric = &list.metrics[n];
                         double inputs[METRIC_INPUTS_MAX];
 
                         for (size_t i = 0; i < metric->n_inputs; i++)

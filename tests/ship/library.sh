@@ -46,6 +46,29 @@ test_cmake_finds_it_through_pkg_config() {
         finds_no_daemon build/consumer
 }
 
+test_cmake_finds_its_package_after_a_move_and_checks_the_version() {
+        cp -r "$scratch/prefix" moved
+        cp "$CONSUMER/main.c" .
+        cat > CMakeLists.txt <<'END'
+cmake_minimum_required(VERSION 3.19)
+project(consumer C)
+foreach(wrong 0.9 1.999 2.0 1.0...1.1)
+  find_package(pmud ${wrong} QUIET)
+  if(pmud_FOUND)
+    message(FATAL_ERROR "pmud passed for version ${wrong}")
+  endif()
+endforeach()
+find_package(pmud 1.0 REQUIRED)
+add_executable(consumer main.c)
+target_link_libraries(consumer PRIVATE pmud::static)
+END
+        cmake -G Ninja -B build -DCMAKE_PREFIX_PATH="$PWD/moved"
+        lacks "$(< build/build.ninja)" "$scratch/prefix"
+        cmake --build build
+        finds_no_daemon build/consumer
+        lacks "$(needed_by build/consumer)" libpmud
+}
+
 test_it_is_a_meson_subproject() {
         cp -r "$CONSUMER" .
         copy_tree consumer/subprojects/pmud
@@ -78,6 +101,38 @@ test_its_manual_agrees_with_the_header() {
         # shellcheck disable=SC2046
         gcc "${STRICT[@]}" manual.c $(pkg-config --cflags --libs pmud) -o manual
         finds_no_daemon ./manual
+}
+
+# each_compiler ARGUMENT...: gcc and clang, as C and as C++, with more warnings than the project itself uses.
+each_compiler() {
+        local compiler
+        for compiler in 'gcc -Wvla' 'clang -Wvla' 'g++ -x c++ -Wold-style-cast' 'clang++ -x c++'; do
+                # shellcheck disable=SC2086 # a compiler and its flags
+                "$1" $compiler "${STRICT[@]}" -Wshadow -Wconversion -I "$scratch/prefix/include" "${@:2}"
+        done
+}
+
+builds_and_runs() {
+        "$@" -o program
+        expect 0 ./program
+}
+
+test_scopes_run_without_a_daemon_and_compile_out() {
+        use_installed "$scratch/prefix"
+        each_compiler builds_and_runs -O0 "$CONSUMER/scopes.c" -L"$scratch/prefix/lib" -lpmud
+        each_compiler builds_and_runs -O2 "$CONSUMER/scopes.c" -L"$scratch/prefix/lib" -lpmud
+        each_compiler builds_and_runs -O0 -DPMUD_DISABLE "$CONSUMER/scopes.c"
+        lacks "$(nm -u program)" pmud
+}
+
+refuses_the_jump() {
+        expect 1 "$@"
+        matches "$err" 'jump'
+}
+
+test_a_jump_into_a_scope_does_not_compile() {
+        printf '%s\n' '#include <pmud.h>' 'void f(int skip) { if (skip) goto out; PMUD_SCOPE("x"); out:; }' > jump.c
+        each_compiler refuses_the_jump -c jump.c
 }
 
 test_it_is_compatible_with_the_baseline() {
