@@ -222,7 +222,7 @@ static int add_all_of_target(struct report *report, const struct target *target,
 
 int report_add_command_metrics(struct report *report, const struct metric_list *list)
 {
-        if (list->count == 0)
+        if (list->count == 0 || report->n_rows == 0)
                 return 0;
 
         struct row **rows = calloc(2 * report->n_rows + 1, sizeof(struct row *));
