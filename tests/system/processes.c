@@ -275,7 +275,8 @@ static void a_setuid_program_is_refused_before_and_in_mid_request(void)
 
 static pthread_barrier_t released;
 
-static void *touch_pages(void *unused)
+/* A sanitizer's shadow pages would fault too, as they do at a thread's end. */
+__attribute__((no_sanitize("address"))) static void *touch_pages(void *unused)
 {
         size_t size = (size_t)PAGES * getpagesize();
         char *pages = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -285,6 +286,8 @@ static void *touch_pages(void *unused)
         pthread_barrier_wait(&released);
         for (size_t at = 0; at < size; at += getpagesize())
                 (void)*(volatile char *)(pages + at);
+        pthread_barrier_wait(&released);
+        pause();
         return NULL;
 }
 
@@ -298,8 +301,7 @@ static void start_workers(void *unused)
                 check_equal(pthread_create(&threads[i], NULL, touch_pages, NULL), 0);
         wait_on(orders[0]);
         pthread_barrier_wait(&released);
-        for (size_t i = 0; i < WORKERS; i++)
-                pthread_join(threads[i], NULL);
+        pthread_barrier_wait(&released);
         check_equal(write(replies[1], "\n", 1), 1);
         pause();
 }

@@ -42,7 +42,7 @@ int add_rows(struct report *report, const struct target *target, const struct co
                 const Pmud__Wire__Event *event = granted->events[i];
                 struct row row = { *target, named_counter_of(event), i, .elapsed_ns = run->elapsed_ns };
 
-                if (event->parts == 0 && !sockets)
+                if ((event->parts == 0 || event->uncore) && !sockets)
                         continue;
                 if (event->uncore) {
                         if (in_feed == sockets->n_counters)

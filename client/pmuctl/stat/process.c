@@ -113,6 +113,9 @@ static int add_threads(struct process *process, struct threads *threads, struct 
 /* The grant has to outlast its thread. */
 static int keep_description(struct process *process, const struct thread *thread, struct pmud_error *error)
 {
+        if (!thread)
+                return pmud_fail_protocol(error);
+
         const ProtobufCMessage *reply = thread->counters->frame.message;
         CLEANUP(freep) uint8_t *bytes = malloc(protobuf_c_message_get_packed_size(reply));
         struct command_counters *granted = &process->granted;
