@@ -56,6 +56,24 @@ static void take_name(struct cgroup_names *names, const char *name)
         text_copy(names->service, sizeof(names->service), name);
 }
 
+static void take_names(struct cgroup_names *names, const char *path, const char *end)
+{
+        for (const char *slash = strchrnul(path, '/'); slash < end;) {
+                const char *next = strchrnul(slash + 1, '/');
+                char name[sizeof(names->service)];
+
+                snprintf(name, sizeof(name), "%.*s", (int)((next < end ? next : end) - slash - 1), slash + 1);
+                take_name(names, name);
+                slash = next;
+        }
+}
+
+void pmud_cgroup_names_of_path(struct cgroup_names *ret, const char *path)
+{
+        *ret = (struct cgroup_names){ 0 };
+        take_names(ret, path, path + strlen(path));
+}
+
 void pmud_cgroup_names_parse(struct cgroup_names *ret, const char *text)
 {
         *ret = (struct cgroup_names){ 0 };
@@ -65,16 +83,8 @@ void pmud_cgroup_names_parse(struct cgroup_names *ret, const char *text)
                 const char *kind = text + strspn(text, "0123456789");
 
                 end = strchrnul(text, '\n');
-                if (strncmp(kind, "::", 2) != 0 && strncmp(kind, ":name=systemd:", 14) != 0)
-                        continue;
-                for (const char *slash = strchrnul(kind, '/'); slash < end;) {
-                        size_t length = strcspn(slash + 1, "/\n");
-                        char name[sizeof(ret->service)];
-
-                        snprintf(name, sizeof(name), "%.*s", (int)length, slash + 1);
-                        take_name(ret, name);
-                        slash += 1 + length;
-                }
+                if (strncmp(kind, "::", 2) == 0 || strncmp(kind, ":name=systemd:", 14) == 0)
+                        take_names(ret, kind, end);
         }
 }
 

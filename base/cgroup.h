@@ -3,6 +3,10 @@
 
 #include <sys/types.h>
 
+#define CGROUP_ROOT "/sys/fs/cgroup"
+/* With its NUL. What runs in a cgroup with a longer path is counted for the deepest ancestor that fits. */
+#define CGROUP_PATH_SIZE 512
+
 /* Each is "" for none. They may hold any bytes, since users name the cgroups that are delegated to them. */
 struct cgroup_names {
         char service[256];  /* the innermost unit of systemd's, such as "memcached.service" */
@@ -11,5 +15,7 @@ struct cgroup_names {
 
 /* `text` is what /proc/PID/cgroup holds. */
 void pmud_cgroup_names_parse(struct cgroup_names *ret, const char *text);
+/* `path` is such as "/system.slice/memcached.service". */
+void pmud_cgroup_names_of_path(struct cgroup_names *ret, const char *path);
 /* A process that has gone, or is hidden, has no names. */
 void pmud_cgroup_names_of(struct cgroup_names *ret, pid_t pid);

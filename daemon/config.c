@@ -166,7 +166,7 @@ static int set_allow(struct parser *parser, const char *key, const char *value)
         }
         return reject(
                 &parser->problem, key,
-                "is not a key of [allow]; it has lease, kernel, feeds, cpu-feeds, energy, interrupts and observe");
+                "is not a key of [allow]; it has lease, kernel, feeds, cpu-feeds, energy, cgroups, interrupts and observe");
 }
 
 static int set_quota(struct parser *parser, const char *key, const char *value)

@@ -1,9 +1,9 @@
 #include "daemon/policy/policy.h"
 
 const char *const right_names[N_RIGHTS] = {
-        [RIGHT_LEASE] = "lease",           [RIGHT_KERNEL] = "kernel", [RIGHT_FEEDS] = "feeds",
-        [RIGHT_CPU_FEEDS] = "cpu-feeds",   [RIGHT_ENERGY] = "energy", [RIGHT_OBSERVE] = "observe",
-        [RIGHT_INTERRUPTS] = "interrupts",
+        [RIGHT_LEASE] = "lease",           [RIGHT_KERNEL] = "kernel",   [RIGHT_FEEDS] = "feeds",
+        [RIGHT_CPU_FEEDS] = "cpu-feeds",   [RIGHT_ENERGY] = "energy",   [RIGHT_OBSERVE] = "observe",
+        [RIGHT_INTERRUPTS] = "interrupts", [RIGHT_CGROUPS] = "cgroups",
 };
 
 const char *const resource_names[N_RESOURCES] = {
@@ -71,6 +71,7 @@ int policy_require(unsigned rights, enum right right, const char *event, struct 
                 [RIGHT_ENERGY] = { "no-energy", "read energy counters" },
                 [RIGHT_OBSERVE] = { "not-admitted", "see what others hold" },
                 [RIGHT_INTERRUPTS] = { "no-interrupts", "count interrupts" },
+                [RIGHT_CGROUPS] = { "no-cgroups", "count services and containers" },
         };
 
         if (rights & 1U << right)

@@ -16,6 +16,7 @@ enum right {
         RIGHT_ENERGY,
         RIGHT_OBSERVE, /* others' leases, feeds and regions */
         RIGHT_INTERRUPTS,
+        RIGHT_CGROUPS,
         N_RIGHTS,
         RIGHT_ADMINISTER = N_RIGHTS, /* root's and the daemon's own user's alone */
 };

@@ -2,6 +2,7 @@
 #include "base/arch/arch.h"
 #include "base/arch/traits.h"
 #include "daemon/broker/admit.h"
+#include "daemon/cgroups/counting.h"
 #include "daemon/server/queries.h"
 
 /* A counter's position in the listing: its holding's id, or 0 for none, and then its number there. */
@@ -170,6 +171,20 @@ static void list_feed(struct listing *listing, const struct feed *feed)
         }
 }
 
+static void list_counting(struct listing *listing, const struct counting *counting)
+{
+        for (const struct counting_part *part = counting->parts; part < counting->parts + counting->n_parts;
+             part++) {
+                Pmud__Wire__Counter row =
+                        row_of(listing, &counting->holding, part->counter.pmu, part->number);
+                struct cpus cpus = counter_cpus(&part->counter, counting->holding.broker->hardware.machine);
+
+                pmud_cpus_and(&cpus, &counting->running);
+                if (!type_is_software(part->counter.encoding.type) && !pmud_cpus_empty(&cpus))
+                        add_row(listing, &row, &cpus);
+        }
+}
+
 int counters_serve(struct exchange *exchange, const Pmud__Wire__Query *query)
 {
         struct listing listing = { exchange, query->after };
@@ -193,6 +208,8 @@ int counters_serve(struct exchange *exchange, const Pmud__Wire__Query *query)
                         list_lease(&listing, lease_of(holding));
                 else if (feed_of(holding))
                         list_feed(&listing, feed_of(holding));
+                else if (counting_of(holding))
+                        list_counting(&listing, counting_of(holding));
         }
         return 0;
 }

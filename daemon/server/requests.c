@@ -1,6 +1,7 @@
 #include "daemon/server/requests.h"
 #include "daemon/broker/admit.h"
 #include "daemon/broker/parking.h"
+#include "daemon/cgroups/counting.h"
 #include "daemon/feeds/sampler.h"
 #include "daemon/feeds/subscribe.h"
 #include "daemon/host/life.h"
@@ -95,6 +96,24 @@ static int serve_subscribe(struct exchange *exchange, const Pmud__Wire__Subscrib
         return refused(exchange, r, "feed", request->label, request->events);
 }
 
+static int serve_count_cgroups(struct exchange *exchange, const Pmud__Wire__Subscribe *request)
+{
+        struct holding *holding = NULL;
+        int r = counting_start(&holding, exchange->broker, &exchange->caller, request, &exchange->error);
+
+        if (holding) {
+                holding_tie(holding, &exchange->connection->ties);
+                PUT(&exchange->grant, id, holding->id);
+                PUT(&exchange->grant, token, holding->token);
+                exchange->grant.events = description_events(holding->description, &exchange->arena);
+                exchange->grant.n_events = exchange->grant.events ? holding->description->n_events : 0;
+                exchange->reply.grant = &exchange->grant;
+                exchange->reply.note = holding->note;
+                remember(exchange, holding->id);
+        }
+        return refused(exchange, r, counting_kind.name, request->label, request->events);
+}
+
 /* The client has found that its new lease does not run, and wants to know why. */
 static int serve_unscheduled(struct exchange *exchange, struct lease *lease)
 {
@@ -139,6 +158,9 @@ static int serve_holder(struct exchange *exchange, const Pmud__Wire__Ref *ref)
                 holding_end(holding);
         else if (request->body_case == PMUD__WIRE__REQUEST__BODY_REFRESH && feed_of(holding))
                 PUT(&exchange->reply, retry_ms, sampler_hurry(feed_of(holding)));
+        else if (request->body_case == PMUD__WIRE__REQUEST__BODY_READ_CGROUPS && counting_of(holding))
+                r = counting_read(counting_of(holding), request->read_cgroups, &exchange->reply,
+                                  &exchange->arena, &exchange->error);
         else if (request->body_case == PMUD__WIRE__REQUEST__BODY_UNSCHEDULED && lease_of(holding))
                 r = serve_unscheduled(exchange, lease_of(holding));
         else if (request->body_case == PMUD__WIRE__REQUEST__BODY_ATTACH && lease_of(holding))
@@ -166,6 +188,10 @@ static int dispatch(struct exchange *exchange)
                 return serve_answer(exchange, request->answer);
         case PMUD__WIRE__REQUEST__BODY_SUBSCRIBE:
                 return serve_subscribe(exchange, request->subscribe);
+        case PMUD__WIRE__REQUEST__BODY_COUNT_CGROUPS:
+                return serve_count_cgroups(exchange, request->count_cgroups);
+        case PMUD__WIRE__REQUEST__BODY_READ_CGROUPS:
+                return serve_holder(exchange, request->read_cgroups->holding);
         case PMUD__WIRE__REQUEST__BODY_CLOSE:
                 return serve_holder(exchange, request->close);
         case PMUD__WIRE__REQUEST__BODY_REFRESH:

@@ -24,8 +24,10 @@ static bool count_holdings(const struct broker *broker, Pmud__Wire__Status *stat
                 if (!holding->granted)
                         continue;
                 pids[count++] = holding->pid;
-                status->feeds += feed_of(holding) != NULL;
-                status->leases += !feed_of(holding); /* with commands, as in the accounts */
+                bool is_feed = feed_of(holding) || holding->target.kind == TARGET_CGROUPS;
+
+                status->feeds += is_feed;
+                status->leases += !is_feed; /* with commands, as in the accounts */
         }
         for (const struct region *region = TAILQ_FIRST(&broker->regions); region;
              region = TAILQ_NEXT(region, link))

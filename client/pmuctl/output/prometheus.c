@@ -112,7 +112,7 @@ static void add_holding(struct samples *samples, const Pmud__Wire__Holding *hold
 {
         struct formatted user = format_user(holding->uid);
 
-        if (strcmp(holding->kind, "feed") == 0) {
+        if (strcmp(holding->kind, "feed") == 0 || strcmp(holding->kind, "cgroups") == 0) {
                 add_sample(&samples[USER_FEEDS],
                            prometheus_labels("user", user.text, "label", holding->label ?: "", "state",
                                              holding->state ?: "", NULL),
