@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
+#define CGROUP_ROOT_ID 1 /* the inode of that folder, where it shows the whole machine */
 /* With its NUL. What runs in a cgroup with a longer path is counted for the deepest ancestor that fits. */
 #define CGROUP_PATH_SIZE 512
 

@@ -51,5 +51,5 @@ void split_take(struct split *split, const struct perf_event_header *record, str
         } else if (record->type == PERF_RECORD_THROTTLE)
                 /* The kernel has stopped the timer until its next own tick. It does so on a CPU that has long
                  * been idle too, where no cgroup misses anything. */
-                totals->gaps += split->cgroup != ROOT_CGROUP_ID;
+                totals->gaps += split->cgroup != CGROUP_ROOT_ID;
 }

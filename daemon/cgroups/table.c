@@ -24,7 +24,7 @@ int cgroups_check_machine(struct pmud_error *error)
                                  CGROUP_ROOT
                                  " is not cgroup version 2, or perf_event is mounted as version 1; "
                                  "boot with systemd.unified_cgroup_hierarchy=1, or mount cgroup2 there");
-        if (stat(CGROUP_ROOT, &root) < 0 || root.st_ino != ROOT_CGROUP_ID)
+        if (stat(CGROUP_ROOT, &root) < 0 || root.st_ino != CGROUP_ROOT_ID)
                 return pmud_fail(error, -EOPNOTSUPP, "no-cgroup2",
                                  "pmud sees only a part of the machine's cgroups; run it on the host");
         /* Until then the kernel tells perf that every task is in the root, and each cgroup would count 0. */
@@ -108,7 +108,7 @@ static void name_children(struct cgroup_table *table, const struct cgroup *paren
 
 void cgroup_table_walk(struct cgroup_table *table)
 {
-        cgroup_table_name(table, ROOT_CGROUP_ID, "/", 1);
+        cgroup_table_name(table, CGROUP_ROOT_ID, "/", 1);
         /* New entries go to the end, so the table is its own queue. */
         for (size_t i = 0; i < table->count; i++)
                 name_children(table, table->all[i]);

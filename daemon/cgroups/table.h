@@ -12,7 +12,6 @@
 #include "base/error.h"
 
 #define CGROUPS_MAX 32768
-#define ROOT_CGROUP_ID 1
 
 /* Counts, in the order of the holder's events, and the CPU time that they cover. */
 struct amounts {
