@@ -36,6 +36,17 @@ int ask_status(const struct options *options, struct frame *reply, struct pmud_e
         return r < 0 || frame_reply(reply)->status ? r : pmud_fail_protocol(error);
 }
 
+bool ask_is_new_daemon(const struct options *options, uint64_t *started_ns)
+{
+        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
+        struct pmud_error ignored;
+
+        if (ask_status(options, &reply, &ignored) < 0 || frame_reply(&reply)->status->started_ns == *started_ns)
+                return false;
+        *started_ns = frame_reply(&reply)->status->started_ns;
+        return true;
+}
+
 uint64_t status_refusals(const Pmud__Wire__Status *status)
 {
         uint64_t all = 0;

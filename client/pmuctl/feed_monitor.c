@@ -30,19 +30,6 @@ static int subscribe(struct feed_monitor *monitor, const struct options *options
         return r;
 }
 
-/* A new daemon has refused and revoked nothing yet, so it is asked at once. */
-static void notice_new_daemon(struct feed_monitor *monitor, const struct options *options)
-{
-        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
-        struct pmud_error ignored;
-
-        if (ask_status(options, &reply, &ignored) < 0 ||
-            frame_reply(&reply)->status->started_ns == monitor->daemon_started_ns)
-                return;
-        monitor->daemon_started_ns = frame_reply(&reply)->status->started_ns;
-        monitor->retry_ns = 0;
-}
-
 bool feed_monitor_advance(struct feed_monitor *monitor, const struct options *options)
 {
         if (monitor->delta.feed) {
@@ -54,7 +41,9 @@ bool feed_monitor_advance(struct feed_monitor *monitor, const struct options *op
                 if (r == -ECANCELED)
                         monitor->retry_ns = clock_ns(CLOCK_MONOTONIC) + RETRY_AFTER_REFUSAL_NS;
         }
-        notice_new_daemon(monitor, options);
+        /* A new daemon has refused and revoked nothing yet, so it is asked at once. */
+        if (ask_is_new_daemon(options, &monitor->daemon_started_ns))
+                monitor->retry_ns = 0;
         if (clock_ns(CLOCK_MONOTONIC) >= monitor->retry_ns && subscribe(monitor, options) < 0)
                 feed_delta_close(&monitor->delta);
         return monitor->delta.feed != NULL;

@@ -38,6 +38,12 @@ enum {
         OPTION_SEPARATOR = 1ULL << 48,
         OPTION_DETAILED = 1ULL << 49,
 
+        OPTION_UNIT = 1ULL << 56,
+        OPTION_CGROUP = 1ULL << 57,
+        OPTION_CGROUPS = 1ULL << 58,
+        OPTION_CGROUP_EVENTS = 1ULL << 59,
+        OPTION_SERVICES = 1ULL << 60,
+
         OPTIONS_OF_EVERY_VERB = OPTION_SOCKET | OPTION_HELP | OPTION_VERSION,
 };
 
@@ -52,6 +58,8 @@ struct options {
 
         const char *events, *cpus, *output, *user, *listen, *sysroot, *dtb, *socket;
         unsigned interval_ms, count, pid;
+        const char *units, *cgroups, *cgroup_events;
+        bool services;
         bool merge, reset, histogram, names, json, help, version;
         const char *metrics;
         bool list_metrics, passes;

@@ -20,7 +20,6 @@ static const struct {
         { 0, "no-big-num", "use -x or --json for plain digits" },
         { 'b', "bpf-prog", "count the CPUs that it runs on, with -C and events that have :k" },
         { 0, "bpf-counters", "leave it out: pmud shares the counters of -a among all readers" },
-        { 'G', "cgroup", "use --cgroup PATH, or --unit" },
         { 0, "for-each-cgroup", "use --cgroup, or pmuctl export --cgroups PATTERN" },
         { 0, "control", BY_REGION },
         { 0, "cputype", "name the PMU in the event, as in cpu_core/cycles/" },

@@ -232,7 +232,7 @@ static int add_rows(const struct cgroup_counts *counts, const struct target *tar
         return 0;
 }
 
-int cgroup_counts_report(const struct cgroup_counts *counts, struct report *report)
+int cgroup_counts_report(const struct cgroup_counts *counts, bool all_rows, struct report *report)
 {
         int r = 0;
 
@@ -245,7 +245,7 @@ int cgroup_counts_report(const struct cgroup_counts *counts, struct report *repo
         }
         if (counts->has_gap)
                 report->lost.feed = "gap";
-        return r < 0 || counts->unattributed_ns == 0
+        return r < 0 || (counts->unattributed_ns == 0 && !all_rows)
                        ? r
                        : add_rows(counts, &(struct target){ TARGET_UNATTRIBUTED }, &counts->unattributed, report);
 }

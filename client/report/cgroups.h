@@ -51,5 +51,8 @@ int cgroup_counts_advance(struct cgroup_counts *counts, struct pmud_error *error
 /* Drops the sums of cgroups that have gone, and have counted nothing for that long. */
 void cgroup_counts_prune(struct cgroup_counts *counts, uint64_t idle_ns);
 
-/* Adds the last reading: rows with their ratios for each sum, and for what was unattributed if anything was. */
-int cgroup_counts_report(const struct cgroup_counts *counts, struct report *report);
+/*
+ * Adds the last reading: rows with their ratios for each sum, and rows for what was unattributed, if anything
+ * was or with `all_rows`.
+ */
+int cgroup_counts_report(const struct cgroup_counts *counts, bool all_rows, struct report *report);

@@ -39,7 +39,7 @@ bool targets_are_same(const struct target *a, const struct target *b)
 {
         return a->kind == b->kind && a->domain == b->domain && a->region_id == b->region_id &&
                a->pid == b->pid && a->tid == b->tid && strcmp(a->label, b->label) == 0 &&
-               strcmp(a->region, b->region) == 0;
+               strcmp(a->region, b->region) == 0 && strcmp(a->cgroup, b->cgroup) == 0;
 }
 
 const char *target_kind_name(enum target_kind kind)
@@ -47,7 +47,7 @@ const char *target_kind_name(enum target_kind kind)
         static const char *const names[] = {
                 [TARGET_COMMAND] = "command", [TARGET_CLOCK] = "clock",   [TARGET_SOCKET] = "socket",
                 [TARGET_CPU] = "cpu",         [TARGET_REGION] = "region", [TARGET_PROCESS] = "process",
-                [TARGET_THREAD] = "thread",
+                [TARGET_THREAD] = "thread", [TARGET_CGROUP] = "cgroup", [TARGET_UNATTRIBUTED] = "unattributed",
         };
 
         return names[kind];

@@ -29,6 +29,8 @@ enum target_kind {
         TARGET_SOCKET,
         TARGET_CPU,
         TARGET_REGION,
+        TARGET_CGROUP,       /* with its descendants */
+        TARGET_UNATTRIBUTED, /* what was counted beside cgroups' rows, for no known cgroup */
 };
 
 #define ALL_DOMAINS (-1)
@@ -41,6 +43,7 @@ struct target {
         uint32_t uid, pid, tid; /* the last two are 0 where a merge covers several */
         char label[PMUD_MAX_NAME + 1], region[PMUD_MAX_NAME + 1];
         struct cgroup_names runs_in; /* empty where a merge does not keep them apart */
+        char cgroup[CGROUP_PATH_SIZE];
 };
 
 struct distribution {

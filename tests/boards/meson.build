@@ -33,7 +33,7 @@ install_data('suites', install_dir: get_option('bindir'))
 
 # NAME.c becomes test-NAME on the guest's PATH.
 board_programs = [
-  'access', 'auto', 'causes', 'check', 'chips', 'clients', 'counts', 'feeds', 'guard', 'hybrid', 'lease', 'ledger', 'loss',
+  'access', 'auto', 'causes', 'cgroups', 'check', 'chips', 'clients', 'counts', 'feeds', 'guard', 'hybrid', 'lease', 'ledger', 'loss',
   'metrics', 'module', 'random', 'regions', 'revoke', 'rings', 'scopes', 'selftest', 'service', 'x86',
 ]
 foreach name : board_programs

@@ -40,6 +40,21 @@ static const struct {
                        "Counters that a new thread could lease on a CPU." },
 };
 
+static const struct {
+        const char *ours, *theirs;
+        double factor;
+} units[] = { { "B", "bytes", 1 }, { "ns", "seconds", 1e-9 }, { "Joules", "joules", 1 } };
+
+double prometheus_convert(double value, const char **unit)
+{
+        for (size_t i = 0; i < ARRAY_SIZE(units); i++)
+                if (strcmp(*unit, units[i].ours) == 0) {
+                        *unit = units[i].theirs;
+                        return value * units[i].factor;
+                }
+        return value;
+}
+
 void prometheus_family(FILE *out, const char *name, const char *type, const char *help)
 {
         fprintf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);

@@ -3,6 +3,9 @@
 
 #include "client/pmuctl/options.h"
 
+/* Prometheus counts in seconds, bytes and joules. Returns the value in those, and changes the unit. */
+double prometheus_convert(double value, const char **unit);
+
 /* Starts a metric. `type` is "counter", "gauge" or "histogram". */
 void prometheus_family(FILE *out, const char *name, const char *type, const char *help);
 

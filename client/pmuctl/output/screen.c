@@ -8,6 +8,7 @@
 #include "client/pmuctl/output/holdings.h"
 #include "client/pmuctl/output/metrics.h"
 #include "client/pmuctl/output/screen.h"
+#include "client/pmuctl/output/service_grid.h"
 
 #define MAX_CPU_GROUPS 32
 
@@ -222,6 +223,23 @@ static int fill(struct view *view, bool sample, struct pmud_error *error)
         if (r >= 0)
                 add_rates(view, sample);
         add_metrics(&view->grids[GRID_METRICS], &view->shown);
+        if (view->services && sample)
+                cgroup_monitor_advance(&view->cgroups, view->options);
+        if (view->services)
+                service_grid_fill(&view->grids[GRID_SERVICES], &view->cgroups);
+        return r;
+}
+
+int view_show_services(struct view *view, bool on, struct pmud_error *error)
+{
+        int r = 0;
+
+        view->services = on;
+        grid_clear(&view->grids[GRID_SERVICES]);
+        cgroup_counts_clear(&view->cgroups.counts);
+        view->cgroups.retry_ns = 0;
+        if (on && (r = cgroup_monitor_start(&view->cgroups, view->options, error)) == 0)
+                service_grid_fill(&view->grids[GRID_SERVICES], &view->cgroups);
         return r;
 }
 
@@ -236,6 +254,7 @@ int view_start(struct view *view, const struct options *options, struct pmud_err
                            GRID(rate_columns),
                            GRID(metric_columns),
                            { 0 },
+                           { 0 },
                            GRID(holding_columns) },
                 .regions = { .explain = true, .metrics = &view->metrics.of_regions },
                 .watcher = { .socket = options->socket, .pid = options->pid, .follow = true },
@@ -243,6 +262,8 @@ int view_start(struct view *view, const struct options *options, struct pmud_err
         r = metric_monitor_open(&view->metrics, options, error) ?: watcher_list(&view->watcher, error);
         if (r >= 0)
                 r = feed_monitor_start(&view->monitor, view->options, error);
+        if (r >= 0)
+                r = view_show_services(view, options->services || options->cgroups, error);
         return r < 0 ? r : fill(view, false, error);
 }
 
@@ -271,5 +292,6 @@ void view_clear(struct view *view)
         watcher_clear(&view->watcher);
         region_report_clear(&view->regions);
         feed_delta_close(&view->monitor.delta);
+        cgroup_counts_clear(&view->cgroups.counts);
         metric_monitor_close(&view->metrics);
 }

@@ -1,6 +1,7 @@
 /* What top shows, gathered anew for each refresh. It asks for nothing that would interrupt a counting CPU. */
 #pragma once
 
+#include "client/pmuctl/cgroup_monitor.h"
 #include "client/pmuctl/feed_monitor.h"
 #include "client/pmuctl/metric_monitor.h"
 #include "client/pmuctl/output/region_grid.h"
@@ -10,6 +11,7 @@ enum {
         GRID_CPUS,
         GRID_RATES,
         GRID_METRICS,
+        GRID_SERVICES,
         GRID_REGIONS,
         GRID_HOLDINGS,
         N_GRIDS,
@@ -17,7 +19,7 @@ enum {
 
 struct view {
         const struct options *options;
-        bool merge, so_far; /* the user's choices, with those below */
+        bool merge, so_far, services; /* the user's choices, with those below */
         struct region_choices choices;
 
         char headline[256]; /* escaped, so that it cannot steer a terminal */
@@ -29,6 +31,7 @@ struct view {
         struct watcher watcher;
         struct region_report regions;
         struct feed_monitor monitor;
+        struct cgroup_monitor cgroups;
         struct metric_monitor metrics;
         uint64_t interval_began_ns;
 };
@@ -39,6 +42,8 @@ void view_clear(struct view *view);
 
 /* If the daemon has gone, the headline says so. */
 void view_refresh(struct view *view);
+/* Shows or hides the services. Hidden, they hold no counters. */
+int view_show_services(struct view *view, bool on, struct pmud_error *error);
 /* Lists the regions of the last refresh by new `choices`. */
 void view_arrange(struct view *view);
 /* As watcher_wait. */

@@ -116,11 +116,11 @@ static void draw_keys(const struct screen *screen, bool scrolls)
         if (screen->typing)
                 snprintf(line, sizeof(line), "filter: %s_  Enter keeps it  Esc clears it", choices->filter);
         else
-                snprintf(line, sizeof(line), "q quit%s  Enter why  s by %s  / %s%s  m %s  a %s  e %s",
+                snprintf(line, sizeof(line), "q quit%s  Enter why  s by %s  / %s%s  m %s  a %s  e %s  c %s",
                          scrolls ? "  arrows scroll" : "", region_order_name(choices->order),
                          choices->filter[0] ? "only " : "filter", choices->filter,
                          view->merge ? "threads" : "merge", view->so_far ? "recent" : "all spans",
-                         choices->first_event_only ? "all events" : "one event");
+                         choices->first_event_only ? "all events" : "one event", view->services ? "no services" : "services");
         put_bar(LINES - 1, line, screen->typing ? A_BOLD : A_DIM);
 }
 
@@ -256,7 +256,9 @@ static void obey_in_grids(struct screen *screen, int key)
                 view->choices.first_event_only ^= true;
                 view_arrange(view);
                 screen->seek_selected = true;
-        } else if (key == ESCAPE)
+        } else if (key == 'c')
+                view_show_services(view, !view->services, &(struct pmud_error){ 0 });
+        else if (key == ESCAPE)
                 type_filter(screen, key);
         else if (key == '/')
                 screen->typing = true;

@@ -60,7 +60,8 @@ static int read_cgroups(void *self, const struct stat_run *run, struct report *r
         int r = run->is_over && counts->connection ? check_all_found(counts, error) : 0;
         if (r == 0 && run->is_over && counts->n_sums == 0)
                 return pmud_fail(error, -ECANCELED, "gone", "nothing was counted; run this again");
-        return r < 0 || cgroup_counts_report(counts, report) == 0 ? r : pmud_fail_memory(error);
+        /* The runs of -r must all have the same rows. */
+        return r < 0 || cgroup_counts_report(counts, run->options->repeat > 0, report) == 0 ? r : pmud_fail_memory(error);
 }
 
 static void close_cgroups(void *self)

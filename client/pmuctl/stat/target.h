@@ -41,4 +41,4 @@ struct stat_target {
         void (*close)(void *self);
 };
 
-extern const struct stat_target stat_command;
+extern const struct stat_target stat_cgroups, stat_command;

@@ -8,6 +8,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "client/pmuctl/cgroup_monitor.h"
+#include "client/pmuctl/output/cgroup_series.h"
 #include "client/pmuctl/feed_monitor.h"
 #include "client/pmuctl/metric_monitor.h"
 #include "client/pmuctl/output/format.h"
@@ -23,6 +25,8 @@
 #define MAX_UNSENT_BYTES ((size_t)64 << 20)
 /* Users choose their regions' names, and nothing says that a scrape will come. */
 #define MAX_REGION_METRICS 10000
+/* Cgroups are read between scrapes too, so that a restart of the daemon takes no more than this with it. */
+#define CGROUPS_READ_NS (5 * NS_PER_S)
 
 struct exporter {
         const struct options *options;
@@ -31,8 +35,10 @@ struct exporter {
         struct feed_monitor monitor;
         struct metric_monitor metrics;
         struct region_report region_metrics; /* since the last scrape */
+        struct cgroup_monitor cgroups;
+        uint64_t cgroups_due_ns;
         size_t unsent_bytes;
-        bool down, no_feed; /* what stderr was last told */
+        bool down, no_feed, no_cgroups; /* what stderr was last told */
         struct losses said;
 };
 
@@ -48,12 +54,6 @@ static void stop(int number)
 {
         stopping = true;
 }
-
-/* Prometheus counts in seconds, bytes and joules. */
-static const struct {
-        const char *ours, *theirs;
-        double factor;
-} units[] = { { "B", "bytes", 1 }, { "ns", "seconds", 1e-9 }, { "Joules", "joules", 1 } };
 
 /* The value of the label `modes`, or "" where the event's name says enough. */
 static const char *modes_label(const struct row *row)
@@ -78,15 +78,10 @@ static void write_feed_values(FILE *out, const char *name, const struct report *
         for (size_t i = 0; i < report->n_rows; i++) {
                 const struct row *row = report->rows[i];
                 const char *unit = row->counter.unit;
-                double value = (double)row->feed_total * row->counter.scale;
+                double value = prometheus_convert((double)row->feed_total * row->counter.scale, &unit);
 
                 if (row->lost && strcmp(row->lost, "lost") == 0)
                         continue;
-                for (size_t j = 0; j < ARRAY_SIZE(units); j++)
-                        if (strcmp(unit, units[j].ours) == 0) {
-                                unit = units[j].theirs;
-                                value *= units[j].factor;
-                        }
 
                 CLEANUP(freep)
                 char *labels = prometheus_labels("event", row->counter.name, "unit", unit,
@@ -163,6 +158,29 @@ static void write_feed(FILE *out, struct exporter *exporter)
                                   "A metric of the exporter's feed, since the last scrape.", &report);
 }
 
+static void read_cgroups(struct exporter *exporter)
+{
+        bool there = cgroup_monitor_advance(&exporter->cgroups, exporter->options);
+
+        if (!there && !exporter->no_cgroups)
+                say("exporting no new counts of cgroups: %s", exporter->cgroups.error.message);
+        exporter->no_cgroups = !there;
+        exporter->cgroups_due_ns = clock_ns(CLOCK_MONOTONIC) + CGROUPS_READ_NS;
+}
+
+static int start_cgroups(struct exporter *exporter, struct pmud_error *error)
+{
+        const struct options *options = exporter->options;
+
+        if (options->cgroup_events && !options->cgroups)
+                return fail_usage(error, "--cgroup-events is for the cgroups of --cgroups; add that option");
+
+        int r = options->cgroups ? cgroup_monitor_start(&exporter->cgroups, options, error) : 0;
+        if (exporter->cgroups.counts.note[0])
+                say("counting fewer events for cgroups: %s", exporter->cgroups.counts.note);
+        return r;
+}
+
 static void write_metrics(FILE *out, struct exporter *exporter)
 {
         struct pmud_error error;
@@ -176,6 +194,10 @@ static void write_metrics(FILE *out, struct exporter *exporter)
         fprintf(out, "pmud_up %d\n", !down);
         if (!down)
                 write_feed(out, exporter);
+        if (exporter->options->cgroups) {
+                read_cgroups(exporter);
+                cgroup_series_write(&exporter->cgroups.counts, out);
+        }
 
         /* The pages need no daemon. */
         watcher_wait(&exporter->watcher, -1, 0);
@@ -318,6 +340,8 @@ static void serve_until_stopped(struct exporter *exporter, struct MHD_Daemon *se
                 watcher_wait(&exporter->watcher, fd, clock_ns(CLOCK_MONOTONIC) + MIN(ms, 1000) * NS_PER_MS);
                 series_add_ended(&exporter->series, &exporter->watcher);
                 losses_say(&exporter->watcher.lost, &exporter->said);
+                if (exporter->options->cgroups && clock_ns(CLOCK_MONOTONIC) >= exporter->cgroups_due_ns)
+                        read_cgroups(exporter);
                 MHD_run(server);
         }
 }
@@ -326,6 +350,7 @@ static void exporter_clear(struct exporter *exporter)
 {
         watcher_clear(&exporter->watcher);
         series_clear(&exporter->series);
+        cgroup_counts_clear(&exporter->cgroups.counts);
         feed_delta_close(&exporter->monitor.delta);
         region_report_clear(&exporter->region_metrics);
         metric_monitor_close(&exporter->metrics);
@@ -345,7 +370,7 @@ static int run(const struct options *options, struct pmud_error *error)
         };
         struct MHD_Daemon *server;
         int fd, r = metric_monitor_open(&exporter.metrics, options, error)
-                            ?: feed_monitor_start(&exporter.monitor, exporter.options, error);
+                            ?: feed_monitor_start(&exporter.monitor, exporter.options, error) ?: start_cgroups(&exporter, error);
 
         if (r < 0)
                 return r;
@@ -384,7 +409,8 @@ const struct verb verb_export = {
                 "can connect. Its histograms never fall, whether threads end, regions are reset or pmud\n"
                 "restarts. It adds a feed: of the events of -e, or else of memory bandwidth where the\n"
                 "machine counts that. pmud-export.service runs it as a user who may see all regions.\n"
-                "-M adds metrics, of each region or else of each socket, for the time since the last scrape.\n",
-        .options = OPTION_LISTEN | OPTION_EVENTS | OPTION_CPUS | OPTION_METRICS,
+                "-M adds metrics, of each region or else of each socket, for the time since the last scrape.\n"
+                "--cgroups adds counts for each cgroup that matches, such as '*.service,docker-*.scope'.\n",
+        .options = OPTION_CGROUPS | OPTION_CGROUP_EVENTS | OPTION_LISTEN | OPTION_EVENTS | OPTION_CPUS | OPTION_METRICS,
         .run = run,
 };

@@ -11,6 +11,7 @@
 
 /* Beside any target but itself, a command only says for how long to count. */
 static const struct stat_target *const targets[] = {
+        &stat_cgroups,
         &stat_command,
 };
 
@@ -171,7 +172,7 @@ const struct verb verb_stat = {
                 "-M counts the events of METRICS, which pmuctl events --metrics lists, and shows their values.\n"
                 "If those do not fit the counters, --passes runs COMMAND once for each set that does.\n"
                 "The table goes to stderr and JSON to stdout. The exit code is the command's.\n",
-        .options = OPTION_JSON | OPTION_EVENTS | OPTION_METRICS | OPTION_PASSES | OPTION_OUTPUT |
+        .options = OPTION_UNIT | OPTION_CGROUP | OPTION_JSON | OPTION_EVENTS | OPTION_METRICS | OPTION_PASSES | OPTION_OUTPUT |
                    OPTION_COMMAND | OPTION_REPEAT,
         .run = run,
 };

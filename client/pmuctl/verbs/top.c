@@ -46,6 +46,14 @@ static int run(const struct options *options, struct pmud_error *error)
                 return 0;
         if (!options->count && !options->interval_ms)
                 interval.count = 1;
+        /* Services have nothing to show until some time has passed. */
+        if (view.cgroups.counts.connection) {
+                struct interval first = interval_start(options);
+
+                interval_wait(&first);
+                view_refresh(&view);
+                interval.next_ns = first.next_ns;
+        }
         return show_as_text(&view, &interval, options->out);
 }
 
@@ -54,11 +62,14 @@ const struct verb verb_top = {
         .summary = "free counters, bandwidth, regions, leases and feeds, full screen",
         .help = "Shows the counters free on each CPU, memory bandwidth (or the feed of -e), each region's\n"
                 "spans since the last refresh with the leading cause of its slow ones, and who holds\n"
-                "leases and feeds. -M adds metrics, of each region or else of each socket.\n\n"
+                "leases and feeds. -M adds metrics, of each region or else of each socket.\n"
+                "--services adds services and containers by CPU time, with instructions per cycle and\n"
+                "misses per thousand instructions; --cgroups does so for the cgroups that match.\n\n"
                 "Keys: the arrows choose a region and scroll, Enter opens its worst spans, s sorts,\n"
-                "/ filters, m merges threads, a shows all spans so far, e only first events, q quits.\n"
+                "/ filters, m merges threads, a shows all spans so far, e only first events,\n"
+                "c shows services, q quits.\n"
                 "Without a terminal it prints text: once, unless -i or -n says otherwise.\n",
         .options = OPTION_INTERVAL | OPTION_COUNT | OPTION_PID | OPTION_MERGE | OPTION_EVENTS | OPTION_CPUS |
-                   OPTION_METRICS,
+                   OPTION_METRICS | OPTION_SERVICES | OPTION_CGROUPS,
         .run = run,
 };

@@ -1,0 +1,317 @@
+/* Counting by cgroup. The cases named units_* need systemd; the others mount cgroups themselves. */
+#include <fcntl.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "base/cgroup.h"
+#include "tests/harness/leases.h"
+#include "tests/harness/root.h"
+
+#define TURNS 5000000
+#define LOOP ((int64_t)TURNS * SPIN_LENGTH)
+#define DAEMON "$(pmuctl status --json | jq .pid)"
+
+static void enter(const char *cgroup)
+{
+        const char *folder = text(CGROUP_ROOT "/%s", cgroup);
+
+        mkdir(folder, 0755);
+
+        CLEANUP(closep) int fd = open(text("%s/cgroup.procs", folder), O_WRONLY | O_CLOEXEC);
+        if (write(fd, "0", 1) != 1)
+                exit(EXIT_FAILURE);
+        /* What a task does just before and after a move is not attributed for sure. */
+        usleep(1000);
+}
+
+/* The rest of this program's uses as a command. */
+
+static _Noreturn void spin_on_demand(const char *times)
+{
+        const char *fifo = text("/run/spin-%s", times);
+
+        for (;;) {
+                close(open(fifo, O_RDONLY | O_CLOEXEC));
+                spin(TURNS * strtol(times, NULL, 10));
+                close(open(fifo, O_WRONLY | O_CLOEXEC));
+        }
+}
+
+static void switch_often(long rounds)
+{
+        int there[2], back[2];
+        char byte = 0;
+
+        if (pipe(there) < 0 || pipe(back) < 0)
+                exit(EXIT_FAILURE);
+        move_to(0, sched_getcpu());
+
+        bool child = fork() == 0;
+        enter(child ? "ping" : "pong");
+        while (rounds-- > 0 && write(child ? back[1] : there[1], &byte, 1) == 1 &&
+               read(child ? there[0] : back[0], &byte, 1) == 1)
+                continue;
+        wait(NULL);
+}
+
+static void visit_many(long count)
+{
+        enter("many");
+        for (long i = 0; i < count; i++)
+                enter(text("many/%ld", i));
+}
+
+static char self[PATH_MAX];
+
+static void mount_cgroups(void)
+{
+        if (access(CGROUP_ROOT "/cgroup.procs", F_OK) < 0)
+                check_call(mount("none", CGROUP_ROOT, "cgroup2", 0, NULL));
+        output_of("echo +pids >" CGROUP_ROOT "/cgroup.subtree_control");
+}
+
+/* The report stays in the file "out". */
+static void count(const char *arguments)
+{
+        output_of("pmuctl stat --json -o out %s", arguments);
+}
+
+static int64_t value_of(const char *cgroup, const char *event)
+{
+        return strtoll(output_of("jq -e '.[] | select(.cgroup == \"%s\" and .event == \"%s\") | .value' out",
+                                 cgroup, event),
+                       NULL, 10);
+}
+
+static void check_loops(int64_t instructions, int64_t loops)
+{
+        note("%jd instructions for %jd", (intmax_t)instructions, (intmax_t)(loops * LOOP));
+        check_range(instructions, loops * LOOP * 99 / 100, loops * LOOP * 101 / 100);
+}
+
+static const char *refusal_of(const char *command, int code)
+{
+        const char *output;
+
+        check_equal(status_of(&output, "%s", command), code);
+        return output;
+}
+
+static void says_what_the_machine_lacks(void)
+{
+        const char *const command = "pmuctl stat -e task-clock --cgroup /a true";
+
+        check_contains(refusal_of(command, 6), "version 2");
+        check_call(mount("none", CGROUP_ROOT, "cgroup2", 0, NULL));
+        check_contains(refusal_of(command, 6), "subtree_control");
+        mount_cgroups();
+        check_contains(refusal_of(command, 2), "no cgroup matches");
+        check_contains(refusal_of("pmuctl stat -e ticks --cgroup /a true", 2), "cannot be split");
+        become(NOBODY - 1);
+        check_contains(refusal_of(command, 4), "`cgroups` under [allow]");
+}
+
+static void include_descendants_that_come_and_go(void)
+{
+        mount_cgroups();
+        count(text("-e instructions --cgroup /top,left,/other -- sh -c 'cd " CGROUP_ROOT "; mkdir top other; "
+                   "%s --in top/left 1; %s --in top/right 2; rmdir top/left top/right top'",
+                   self, self));
+        check_loops(value_of("/top", "instructions"), 3);
+        check_loops(value_of("/top/left", "instructions"), 1);
+        check_equal(value_of("/other", "instructions"), 0);
+}
+
+static void need_no_pmu_for_cpu_time(void)
+{
+        mount_cgroups();
+        count(text("--cgroup /timed -- %s --in timed 5", self));
+        /* An instruction takes a nanosecond here, and the kernel's come on top. */
+        check_range(value_of("/timed", "task-clock"), 5 * LOOP, 6 * LOOP);
+        check_contains(output_of("(sleep 0.3; %s --in timed 1) & pmuctl top --services", self), "\n/timed ");
+}
+
+static void take_no_more_fds_for_many_cgroups(void)
+{
+        mount_cgroups();
+        count(text("-e task-clock --cgroup '/many/*' -- sh -c 'cd /proc/" DAEMON "; ls fd | wc -l >/tmp/before; "
+                   "%s --many 300; ls fd | wc -l >/tmp/after'",
+                   self));
+        output_of("cmp before after");
+        /* That is more than one page of a reading. */
+        check_text(output_of("jq 'map(select(.scope == \"cgroup\" and .value > 0)) | length' out"), "300");
+}
+
+static void show_lost_records(void)
+{
+        mount_cgroups();
+        count(text("-e task-clock --cgroup /ping -- sh -c \"kill -STOP " DAEMON "; %s --switch 4000; "
+                   "kill -CONT " DAEMON "\"",
+                   self));
+        check_text(output_of("jq -c 'map([.scope, .state, .value > 0])' out"),
+                   "[[\"cgroup\",\"gap\",false],[\"unattributed\",\"whole\",true]]");
+        /* A daemon that runs keeps up with as many. */
+        count(text("-e context-switches --cgroup /ping -- %s --switch 4000", self));
+        check_range(value_of("/ping", "context-switches"), 1990, 8100);
+}
+
+static void are_in_the_ledger_until_revoked(void)
+{
+        const char *all = strdupa(general_events(board_free()));
+
+        mount_cgroups();
+        output_of("mkdir " CGROUP_ROOT "/held");
+
+        struct pmud_lease *lease = must_open(all, PMUD_REQUIRE_INLINE);
+        check_contains(refusal_of(text("pmuctl stat -e '%s' --cgroup /held true", general_events(1)), 5),
+                       "lease");
+        check_counts_exactly(lease, board_free() - 1);
+        pmud_lease_close(lease);
+
+        output_of("mkfifo end; (pmuctl stat --json -o out -e '%s' --cgroup /held cat end; : >ended) >said 2>&1 &",
+                  general_events(1));
+        check_soon(strcmp(pmuctl("list", "map([.kind, .state])"), "[[\"cgroups\",\"running\"]]") == 0);
+        check_text(pmuctl("counters", "map(select(.kind == \"cgroups\")) | length"), "1");
+        must_refuse(all, 0, -EBUSY);
+        output_of("pmuctl revoke $(pmuctl list --json | jq '.[0].id'); : >end");
+        check_counts_exactly(must_open(all, PMUD_REQUIRE_INLINE), board_free() - 1);
+        check_soon(access("ended", F_OK) == 0);
+        check_contains(output_of("cat said"), "revoked");
+        check_text(output_of("jq -c 'map([.state, .value])' out"), "[[\"gap\",null]]");
+}
+
+static void spin_for_good(void *ready)
+{
+        move_to(0, nth_cpu(1));
+        enter("alone");
+        for (*(volatile bool *)ready = true;;) {
+                spin(1000);
+                YIELD_CPU();
+        }
+}
+
+static void cpus_count_a_cgroup_that_is_never_switched_out(void)
+{
+        volatile bool *ready = shared_memory(sizeof(*ready));
+
+        mount_cgroups();
+        move_to(0, nth_cpu(0));
+        output_of("taskset -pc %d " DAEMON, nth_cpu(0));
+        start_child(spin_for_good, (void *)ready);
+        check_soon(*ready);
+        /* That is less than a tick, so only the reading's own sample can tell. */
+        count("-e task-clock --cgroup /alone sleep 0.03");
+
+        int64_t elapsed = strtoll(output_of("jq '.[0].elapsed_ns' out"), NULL, 10);
+        note("%jd of %jd ns", (intmax_t)value_of("/alone", "task-clock"), (intmax_t)elapsed);
+        check_range(value_of("/alone", "task-clock"), elapsed * 8 / 10, elapsed * 12 / 10);
+}
+
+static void cpus_may_go_and_return(void)
+{
+        const char *online = strdupa(text("/sys/devices/system/cpu/cpu%d/online", nth_cpu(1)));
+
+        mount_cgroups();
+        set_cpu_online(nth_cpu(1), true);
+        count(text("-e task-clock --cgroup /hot -- sh -c 'taskset -c %d %s --in hot 1; echo 0 >%s'", nth_cpu(1),
+                   self, online));
+        check(value_of("/hot", "task-clock") >= LOOP);
+        count(text("-e task-clock --cgroup /hot -- sh -c 'echo 1 >%s'", online));
+        check_text(output_of("jq -r '.[0].state' out"), "gap");
+
+        /* It is counted again a second later. */
+        count(text("-e task-clock --cgroup /hot -- sh -c 'echo 0 >%s; echo 1 >%s; sleep 3; "
+                   "taskset -c %d %s --in hot 1'",
+                   online, online, nth_cpu(1), self));
+        check_text(output_of("jq -c '.[0] | [.state, .partial_value >= %jd]' out", (intmax_t)LOOP),
+                   "[\"gap\",true]");
+}
+
+#define SPIN_ALL "sh -c 'for i in 1 2 3; do : >/run/spin-$i; done; for i in 1 2 3; do : </run/spin-$i; done'"
+
+static void scrape(void)
+{
+        output_of("until wget -qO metrics http://127.0.0.1:9841/metrics 2>/dev/null; do "
+                  "systemctl is-active -q pmud-export || exit; sleep 0.1; done");
+}
+
+static int64_t scraped(const char *series)
+{
+        return strtoll(output_of("grep -F '%s ' metrics | grep -v '^#' | grep -o '[0-9]*$'", series), NULL, 10);
+}
+
+static int64_t scraped_unit(int unit)
+{
+        return scraped(text("pmud_cgroup_total{service=\"spin%d.service\",cgroup=\"/system.slice/spin%d.service\","
+                            "event=\"instructions\"}",
+                            unit, unit));
+}
+
+static void units_get_their_instructions(void)
+{
+        int64_t before[4];
+
+        output_of("cd /run/systemd/system; for i in 1 2 3; do mkfifo /run/spin-$i; printf '[Unit]\\n"
+                  "DefaultDependencies=no\\n[Service]\\nExecStart=%s --spin %%s\\n' $i >spin$i.service; done; "
+                  "mkdir pmud-export.service.d; printf '[Service]\\nExecStart=\\nExecStart=%%s export "
+                  "--cgroups *.service\\n' $(which pmuctl) >pmud-export.service.d/cgroups.conf; "
+                  "printf '[allow]\\ncgroups = pmud-export\\n' >/etc/pmud.conf; systemctl daemon-reload; "
+                  "systemctl restart pmud; systemctl restart pmud-export spin1 spin2 spin3; " SPIN_ALL,
+                  self);
+        scrape();
+        for (int unit = 1; unit <= 3; unit++)
+                before[unit] = scraped_unit(unit);
+
+        count("-e instructions --unit spin1,spin2.service,spin3 " SPIN_ALL);
+        scrape();
+        for (int unit = 1; unit <= 3; unit++) {
+                check_loops(value_of(text("/system.slice/spin%d.service", unit), "instructions"), unit);
+                check_loops(scraped_unit(unit) - before[unit], unit);
+        }
+        check_equal(scraped("pmud_cgroup_gaps_total"), 0);
+        check_contains(output_of("(sleep 0.5; " SPIN_ALL ") & pmuctl top --services -i 2000 -n 1 | tee top | "
+                                 "grep -o '^spin.' | xargs"),
+                       "spin3 spin2 spin1");
+        note("%s", output_of("grep -A 3 ^SERVICE top"));
+
+        /* The exporter's totals go on through a restart, which it counts as a gap. */
+        scrape();
+        before[3] = scraped_unit(3);
+        output_of("systemctl restart pmud");
+        scrape();
+        output_of(SPIN_ALL);
+        scrape();
+        check_loops(scraped_unit(3) - before[3], 3);
+        check_equal(scraped("pmud_cgroup_gaps_total"), 1);
+}
+
+static const struct test_case cases[] = {
+        CASE(says_what_the_machine_lacks, AS_ROOT),
+        CASE(include_descendants_that_come_and_go, AS_ROOT | EXACT),
+        CASE(need_no_pmu_for_cpu_time, AS_ROOT | EXACT),
+        CASE(take_no_more_fds_for_many_cgroups, AS_ROOT),
+        CASE(show_lost_records, AS_ROOT | EXACT),
+        CASE(are_in_the_ledger_until_revoked, AS_ROOT | EXACT),
+        CASE(cpus_count_a_cgroup_that_is_never_switched_out, AS_ROOT | EXACT | TWO_CPUS),
+        CASE(cpus_may_go_and_return, AS_ROOT | EXACT | TWO_CPUS),
+        CASE(units_get_their_instructions, AS_ROOT | EXACT | BY_NAME),
+};
+
+int main(int argc, char **argv)
+{
+        long number = strtol(argv[argc - 1], NULL, 10);
+
+        if (argc == 3 && strcmp(argv[1], "--spin") == 0)
+                spin_on_demand(argv[2]);
+        else if (argc == 3 && strcmp(argv[1], "--switch") == 0)
+                switch_often(number);
+        else if (argc == 3 && strcmp(argv[1], "--many") == 0)
+                visit_many(number);
+        else if (argc == 4 && strcmp(argv[1], "--in") == 0) {
+                enter(argv[2]);
+                spin(TURNS * number);
+        } else if (readlink("/proc/self/exe", self, sizeof(self) - 1) > 0)
+                return run_cases(argc, argv, cases, ARRAY_SIZE(cases));
+        return 0;
+}
