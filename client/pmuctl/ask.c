@@ -41,7 +41,8 @@ bool ask_is_new_daemon(const struct options *options, uint64_t *started_ns)
         CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
         struct pmud_error ignored;
 
-        if (ask_status(options, &reply, &ignored) < 0 || frame_reply(&reply)->status->started_ns == *started_ns)
+        if (ask_status(options, &reply, &ignored) < 0 ||
+            frame_reply(&reply)->status->started_ns == *started_ns)
                 return false;
         *started_ns = frame_reply(&reply)->status->started_ns;
         return true;

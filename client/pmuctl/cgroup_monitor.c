@@ -23,9 +23,9 @@ static int try_to_open(struct cgroup_monitor *monitor, const struct options *opt
 int cgroup_monitor_start(struct cgroup_monitor *monitor, const struct options *options,
                          struct pmud_error *error)
 {
-        int r = options->cgroups
-                        ? cgroup_choice_parse(&monitor->counts.choice, CHOOSE_PATTERNS, options->cgroups, error)
-                        : 0;
+        int r = options->cgroups ? cgroup_choice_parse(&monitor->counts.choice, CHOOSE_PATTERNS,
+                                                       options->cgroups, error)
+                                 : 0;
 
         if (r < 0)
                 return r;

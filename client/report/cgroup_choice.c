@@ -19,13 +19,15 @@ static int add_item(struct cgroup_choice *choice, const char *text, size_t lengt
         bool is_path = memchr(text, '/', length);
 
         if (length == 0 || length + sizeof(".service") > CGROUP_PATH_SIZE)
-                return pmud_fail(error, -EINVAL, "usage",
-                                 "a name is empty, or longer than %zu bytes; give names with commas between them",
-                                 CGROUP_PATH_SIZE - sizeof(".service"));
+                return pmud_fail(
+                        error, -EINVAL, "usage",
+                        "a name is empty, or longer than %zu bytes; give names with commas between them",
+                        CGROUP_PATH_SIZE - sizeof(".service"));
         if (choice->kind == CHOOSE_UNITS) {
                 if (is_path)
                         return pmud_fail(error, -EINVAL, "usage",
-                                         "\"%.*s\" is no unit's name; give a path to --cgroup", (int)length, text);
+                                         "\"%.*s\" is no unit's name; give a path to --cgroup", (int)length,
+                                         text);
                 after = ".service";
                 for (size_t i = 0; i < ARRAY_SIZE(unit_suffixes); i++)
                         after = ends_with(text, length, unit_suffixes[i]) ? "" : after;

@@ -80,8 +80,9 @@ int cgroup_counts_open(struct cgroup_counts *counts, const char *socket, const c
         request.cpus = (char *)cpus;
 
         int r = pmud_connection_get(&connection, socket, error)
-                        ?: pmud_connection_call(connection, &REQUEST(COUNT_CGROUPS, .count_cgroups = &request),
-                                                -1, OPEN_TIMEOUT_MS, &reply, error);
+                        ?: pmud_connection_call(connection,
+                                                &REQUEST(COUNT_CGROUPS, .count_cgroups = &request), -1,
+                                                OPEN_TIMEOUT_MS, &reply, error);
         if (r < 0)
                 return r;
 
@@ -146,8 +147,9 @@ static int take_reading(struct cgroup_counts *counts, struct pmud_error *error)
 
         for (request.holding = &counts->holding;;) {
                 CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
-                int r = pmud_connection_call(counts->connection, &REQUEST(READ_CGROUPS, .read_cgroups = &request),
-                                             -1, 0, &frame, error);
+                int r = pmud_connection_call(counts->connection,
+                                             &REQUEST(READ_CGROUPS, .read_cgroups = &request), -1, 0, &frame,
+                                             error);
                 if (r < 0)
                         return r;
 
@@ -218,11 +220,10 @@ static int add_rows(const struct cgroup_counts *counts, const struct target *tar
         bool whole = !counts->has_gap || target->kind == TARGET_UNATTRIBUTED;
 
         for (unsigned i = 0; i < counts->n_counters; i++) {
-                rows[i] = report_add(report, &(struct row){ *target, counts->counters[i], i,
-                                                            .count = sum->counts[i],
-                                                            .elapsed_ns = counts->elapsed_ns, .share = whole,
-                                                            .feed_total = sum->totals[i],
-                                                            .lost = whole ? NULL : "gap" });
+                rows[i] = report_add(
+                        report, &(struct row){ *target, counts->counters[i], i, .count = sum->counts[i],
+                                               .elapsed_ns = counts->elapsed_ns, .share = whole,
+                                               .feed_total = sum->totals[i], .lost = whole ? NULL : "gap" });
                 if (!rows[i])
                         return -ENOMEM;
                 values[i] = whole ? (double)sum->counts[i] : NAN;
@@ -247,5 +248,6 @@ int cgroup_counts_report(const struct cgroup_counts *counts, bool all_rows, stru
                 report->lost.feed = "gap";
         return r < 0 || (counts->unattributed_ns == 0 && !all_rows)
                        ? r
-                       : add_rows(counts, &(struct target){ TARGET_UNATTRIBUTED }, &counts->unattributed, report);
+                       : add_rows(counts, &(struct target){ TARGET_UNATTRIBUTED }, &counts->unattributed,
+                                  report);
 }

@@ -45,9 +45,15 @@ bool targets_are_same(const struct target *a, const struct target *b)
 const char *target_kind_name(enum target_kind kind)
 {
         static const char *const names[] = {
-                [TARGET_COMMAND] = "command", [TARGET_CLOCK] = "clock",   [TARGET_SOCKET] = "socket",
-                [TARGET_CPU] = "cpu",         [TARGET_REGION] = "region", [TARGET_PROCESS] = "process",
-                [TARGET_THREAD] = "thread", [TARGET_CGROUP] = "cgroup", [TARGET_UNATTRIBUTED] = "unattributed",
+                [TARGET_COMMAND] = "command",
+                [TARGET_CLOCK] = "clock",
+                [TARGET_SOCKET] = "socket",
+                [TARGET_CPU] = "cpu",
+                [TARGET_REGION] = "region",
+                [TARGET_PROCESS] = "process",
+                [TARGET_THREAD] = "thread",
+                [TARGET_CGROUP] = "cgroup",
+                [TARGET_UNATTRIBUTED] = "unattributed",
         };
 
         return names[kind];

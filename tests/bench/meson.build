@@ -3,7 +3,7 @@ if not is_variable('harness_dep')
 endif
 
 in_guest = get_option('board_tests')
-bench_programs = { 'overhead': libpmud_dep, 'reads': libpmud_dep, 'regions': libpmud_dep }
+bench_programs = { 'cgroup-load': [], 'overhead': libpmud_dep, 'reads': libpmud_dep, 'regions': libpmud_dep }
 papi = dependency('papi', required: false)
 if papi.found()
   bench_programs += { 'papi': papi }
@@ -17,7 +17,7 @@ foreach name, library : bench_programs
   )
 endforeach
 if in_guest
-  install_data('bench-idle', 'bench-restart', 'budgets', install_dir: get_option('bindir'))
+  install_data('bench-cgroups', 'bench-idle', 'bench-restart', 'budgets', install_dir: get_option('bindir'))
 endif
 
 if is_variable('instance_dep')

@@ -1,5 +1,6 @@
 /* Counting by cgroup. The cases named units_* need systemd; the others mount cgroups themselves. */
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -135,7 +136,8 @@ static void need_no_pmu_for_cpu_time(void)
 static void take_no_more_fds_for_many_cgroups(void)
 {
         mount_cgroups();
-        count(text("-e task-clock --cgroup '/many/*' -- sh -c 'cd /proc/" DAEMON "; ls fd | wc -l >/tmp/before; "
+        count(text("-e task-clock --cgroup '/many/*' -- sh -c 'cd /proc/" DAEMON
+                   "; ls fd | wc -l >/tmp/before; "
                    "%s --many 300; ls fd | wc -l >/tmp/after'",
                    self));
         output_of("cmp before after");
@@ -169,8 +171,9 @@ static void are_in_the_ledger_until_revoked(void)
         check_counts_exactly(lease, board_free() - 1);
         pmud_lease_close(lease);
 
-        output_of("mkfifo end; (pmuctl stat --json -o out -e '%s' --cgroup /held cat end; : >ended) >said 2>&1 &",
-                  general_events(1));
+        output_of(
+                "mkfifo end; (pmuctl stat --json -o out -e '%s' --cgroup /held cat end; : >ended) >said 2>&1 &",
+                general_events(1));
         check_soon(strcmp(pmuctl("list", "map([.kind, .state])"), "[[\"cgroups\",\"running\"]]") == 0);
         check_text(pmuctl("counters", "map(select(.kind == \"cgroups\")) | length"), "1");
         must_refuse(all, 0, -EBUSY);
@@ -214,8 +217,8 @@ static void cpus_may_go_and_return(void)
 
         mount_cgroups();
         set_cpu_online(nth_cpu(1), true);
-        count(text("-e task-clock --cgroup /hot -- sh -c 'taskset -c %d %s --in hot 1; echo 0 >%s'", nth_cpu(1),
-                   self, online));
+        count(text("-e task-clock --cgroup /hot -- sh -c 'taskset -c %d %s --in hot 1; echo 0 >%s'",
+                   nth_cpu(1), self, online));
         check(value_of("/hot", "task-clock") >= LOOP);
         count(text("-e task-clock --cgroup /hot -- sh -c 'echo 1 >%s'", online));
         check_text(output_of("jq -r '.[0].state' out"), "gap");
@@ -238,27 +241,30 @@ static void scrape(void)
 
 static int64_t scraped(const char *series)
 {
-        return strtoll(output_of("grep -F '%s ' metrics | grep -v '^#' | grep -o '[0-9]*$'", series), NULL, 10);
+        return strtoll(output_of("grep -F '%s ' metrics | grep -v '^#' | grep -o '[0-9]*$'", series), NULL,
+                       10);
 }
 
 static int64_t scraped_unit(int unit)
 {
-        return scraped(text("pmud_cgroup_total{service=\"spin%d.service\",cgroup=\"/system.slice/spin%d.service\","
-                            "event=\"instructions\"}",
-                            unit, unit));
+        return scraped(
+                text("pmud_cgroup_total{service=\"spin%d.service\",cgroup=\"/system.slice/spin%d.service\","
+                     "event=\"instructions\"}",
+                     unit, unit));
 }
 
 static void units_get_their_instructions(void)
 {
         int64_t before[4];
 
-        output_of("cd /run/systemd/system; for i in 1 2 3; do mkfifo /run/spin-$i; printf '[Unit]\\n"
-                  "DefaultDependencies=no\\n[Service]\\nExecStart=%s --spin %%s\\n' $i >spin$i.service; done; "
-                  "mkdir pmud-export.service.d; printf '[Service]\\nExecStart=\\nExecStart=%%s export "
-                  "--cgroups *.service\\n' $(which pmuctl) >pmud-export.service.d/cgroups.conf; "
-                  "printf '[allow]\\ncgroups = pmud-export\\n' >/etc/pmud.conf; systemctl daemon-reload; "
-                  "systemctl restart pmud; systemctl restart pmud-export spin1 spin2 spin3; " SPIN_ALL,
-                  self);
+        output_of(
+                "cd /run/systemd/system; for i in 1 2 3; do mkfifo /run/spin-$i; printf '[Unit]\\n"
+                "DefaultDependencies=no\\n[Service]\\nExecStart=%s --spin %%s\\n' $i >spin$i.service; done; "
+                "mkdir pmud-export.service.d; printf '[Service]\\nExecStart=\\nExecStart=%%s export "
+                "--cgroups *.service\\n' $(which pmuctl) >pmud-export.service.d/cgroups.conf; "
+                "printf '[allow]\\ncgroups = pmud-export\\n' >/etc/pmud.conf; systemctl daemon-reload; "
+                "systemctl restart pmud; systemctl restart pmud-export spin1 spin2 spin3; " SPIN_ALL,
+                self);
         scrape();
         for (int unit = 1; unit <= 3; unit++)
                 before[unit] = scraped_unit(unit);

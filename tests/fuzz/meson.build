@@ -16,7 +16,7 @@ fuzz_targets = {
   },
   'request': {
     'dependencies': [script_dep, config_dep, server_dep, root_fixture_dep],
-    'wraps': ['getpwuid', 'getsockopt', 'perf_open', 'thread_identity'],
+    'wraps': ['cgroups_check_machine', 'getpwuid', 'getsockopt', 'perf_open', 'thread_identity'],
     'seeds': custom_target(output: 'request-seeds', command: [write_seeds, 'request', '@OUTPUT@'], build_by_default: true),
   },
   'sysfs': { 'dependencies': names_fuzz_dep },

@@ -64,6 +64,7 @@ int __real_perf_open(const struct perf_event_attr *attr, pid_t tid, int cpu, int
 int __wrap_perf_open(const struct perf_event_attr *attr, pid_t tid, int cpu, int leader);
 int __wrap_thread_identity(pid_t tid, struct identity *ret);
 struct passwd *__wrap_getpwuid(uid_t uid);
+int __wrap_cgroups_check_machine(struct pmud_error *error);
 
 int __wrap_getsockopt(int fd, int level, int name, void *value, socklen_t *size)
 {
@@ -88,8 +89,11 @@ static bool group_has_room(int leader)
 int __wrap_perf_open(const struct perf_event_attr *attr, pid_t tid, int cpu, int leader)
 {
         struct perf_event_attr stand_in = *attr;
+        bool samples_cgroups = attr->type == PERF_TYPE_SOFTWARE && tid == -1 &&
+                               attr->sample_type == (PERF_SAMPLE_READ | PERF_SAMPLE_CGROUP);
 
-        assert(!attr->sample_period && !attr->sample_type && !attr->precise_ip);
+        assert(samples_cgroups || (!attr->sample_period && !attr->sample_type));
+        assert(!attr->precise_ip);
         assert(attr->type != PERF_TYPE_TRACEPOINT && attr->type != PERF_TYPE_BREAKPOINT);
         assert(attr->type != PERF_TYPE_RAW || !(attr->config & 1 << 21));
         if (attr->type != PERF_TYPE_SOFTWARE && !group_has_room(leader))
@@ -97,6 +101,7 @@ int __wrap_perf_open(const struct perf_event_attr *attr, pid_t tid, int cpu, int
 
         stand_in.type = PERF_TYPE_SOFTWARE;
         stand_in.config = PERF_COUNT_SW_TASK_CLOCK;
+        stand_in.sample_period = samples_cgroups ? NS_PER_MS : 0;
         stand_in.exclude_kernel = stand_in.exclude_hv = 1;
         return __real_perf_open(&stand_in, 0, -1, leader);
 }
@@ -111,6 +116,11 @@ int __wrap_thread_identity(pid_t tid, struct identity *ret)
 struct passwd *__wrap_getpwuid(uid_t uid)
 {
         return NULL;
+}
+
+int __wrap_cgroups_check_machine(struct pmud_error *error)
+{
+        return 0;
 }
 
 static void remove_root(void)
@@ -173,6 +183,8 @@ static void check_reply(const struct frame *frame)
         if (speaker == USER_ROOT || speaker == USER_TRUSTED)
                 return;
 
+        for (size_t i = 0; i < reply->n_holdings; i++)
+                assert(strcmp(reply->holdings[i]->kind, "cgroups") != 0);
         for (size_t i = 0; i < reply->n_holdings; i++)
                 assert(reply->holdings[i]->uid == uids[speaker]);
         for (size_t i = 0; i < reply->n_regions; i++)
@@ -247,6 +259,8 @@ static void send_fitted(struct session *session, const struct step *step)
                         (ProtobufCBinaryData){ session->challenge_size, session->challenge };
         else if (request->body_case == PMUD__WIRE__REQUEST__BODY_ADD_REGION)
                 ref = request->add_region->lease;
+        else if (request->body_case == PMUD__WIRE__REQUEST__BODY_READ_CGROUPS)
+                ref = request->read_cgroups->holding;
         else if (request->body_case == PMUD__WIRE__REQUEST__BODY_CLOSE ||
                  request->body_case == PMUD__WIRE__REQUEST__BODY_REFRESH ||
                  request->body_case == PMUD__WIRE__REQUEST__BODY_UNSCHEDULED)
@@ -257,7 +271,15 @@ static void send_fitted(struct session *session, const struct step *step)
         }
 
         CLEANUP(freep) uint8_t *packed = malloc(protobuf_c_message_get_packed_size(frame.message));
+        uint64_t *memory = &session->server->broker.policy.quota[RESOURCE_MEMORY], usual = *memory;
+
+        /* Counting cgroups takes more than the small quota, and a reading that comes too soon is put off. */
+        if (request->body_case == PMUD__WIRE__REQUEST__BODY_COUNT_CGROUPS)
+                *memory = 64 << 20;
+        if (request->body_case == PMUD__WIRE__REQUEST__BODY_READ_CGROUPS)
+                usleep(1000);
         send_packet(session, packed, protobuf_c_message_pack(frame.message, packed));
+        *memory = usual;
 }
 
 static void play(struct session *session, const struct step *step)

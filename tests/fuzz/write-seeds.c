@@ -171,6 +171,19 @@ static void write_requests(enum request_user user)
         WRITE_REQUEST(REVOKE, .revoke = REF(1));
         step(REQUEST_HANG_UP, "", 0);
 
+        snprintf(name, sizeof(name), "cgroups-%d", user);
+        begin(name);
+        choose(REQUEST_AS, user);
+        WRITE_REQUEST(COUNT_CGROUPS,
+                      .count_cgroups = MESSAGE(Subscribe, subscribe, .events = user % 2 ? "" : "r1,cs",
+                                               .cpus = "0-1"));
+        WRITE_REQUEST(READ_CGROUPS, .read_cgroups = MESSAGE(ReadCgroups, read_cgroups, .holding = REF(1)));
+        WRITE_REQUEST(READ_CGROUPS, .read_cgroups = MESSAGE(ReadCgroups, read_cgroups, .holding = REF(1),
+                                                            .has_after = true, .after = 1));
+        ask_about(PMUD__WIRE__QUERY__TOPIC__HOLDINGS);
+        ask_about(PMUD__WIRE__QUERY__TOPIC__COUNTERS);
+        WRITE_REQUEST(REVOKE, .revoke = REF(1));
+
         snprintf(name, sizeof(name), "busy-%d", user);
         begin(name);
         choose(REQUEST_AS, user);

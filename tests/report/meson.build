@@ -10,6 +10,7 @@ pages_lib = static_library('pages', 'pages.c',
 pages_dep = declare_dependency(link_with: pages_lib, dependencies: pmuctl_deps)
 
 report_tests = {
+  'cgroups': pmuctl.extract_objects('output/cgroup_series.c'),
   'explain': [],
   'counts': pmuctl.extract_objects('child.c', 'command_counters.c', 'output/counts.c', 'output/format.c', 'output/metrics.c', 'output/table.c', 'verb.c'),
   'regions': [],

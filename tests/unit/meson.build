@@ -18,6 +18,7 @@ unit_tests = {
   'ledger': policy_dep,
   'plan': [policy_dep, root_fixture_dep],
   'sampled': [policy_dep, root_fixture_dep],
+  'split': declare_dependency(sources: files('../../daemon/cgroups/split.c', '../../daemon/cgroups/table.c'), dependencies: base_dep),
   'shelf': declare_dependency(sources: files('../../daemon/state/shelf.c'), dependencies: base_dep),
 }
 foreach name, dependencies : unit_tests

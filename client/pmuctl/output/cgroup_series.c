@@ -44,9 +44,11 @@ void cgroup_series_write(const struct cgroup_counts *counts, FILE *out)
                 { "pmud_cgroup_gaps_total", "counter", "Times that some CPUs, or all, were not counted.",
                   counts->all_gaps },
                 { "pmud_cgroup_lost_records_total", "counter",
-                  "Switches that the daemon missed. Their counts are unattributed.", counts->all_lost_records },
+                  "Switches that the daemon missed. Their counts are unattributed.",
+                  counts->all_lost_records },
                 { "pmud_cgroups_left_out_total", "counter",
-                  "Times that a matching cgroup's counts found no room in the exporter.", counts->all_left_out },
+                  "Times that a matching cgroup's counts found no room in the exporter.",
+                  counts->all_left_out },
         };
         void *written = NULL;
 

@@ -11,6 +11,7 @@ static const struct column columns[] = {
         { "unit" },
         { "rate", "RATE", COLUMN_RIGHT },
         { "scope", "SCOPE" },
+        { "cgroup", "CGROUP", COLUMN_OPTIONAL },
         { "modes", "MODES", COLUMN_OPTIONAL },
         { "pass", "PASS", COLUMN_RIGHT | COLUMN_OPTIONAL },
         { "state", "NOTE", COLUMN_OPTIONAL },
@@ -47,6 +48,10 @@ static void add_state(struct table *table, const struct row *row)
                 table_text(table, "partial");
                 table_shown_as(table, "multiplexed or pushed out: %s in %.1f%% of the time",
                                format_count(row->count).text, floor(1000 * row->share) / 10);
+        } else if (row->target.kind == TARGET_CGROUP) {
+                table_text(table, "gap");
+                table_shown_as(table, "counts were lost: at least %s",
+                               format_value(&row->counter, row->count).text);
         } else if (row->target.kind == TARGET_SOCKET) {
                 table_text(table, "gap");
                 table_shown_as(table, "the feed had a gap");
@@ -68,11 +73,12 @@ static void add_count(struct table *table, const struct row *row)
         table_text(table, target_kind_name(row->target.kind));
         if (row->target.kind == TARGET_SOCKET)
                 table_shown_as(table, "socket-wide");
+        table_text(table, row->target.cgroup[0] ? row->target.cgroup : NULL);
         table_text(table, named_counter_modes(&row->counter));
         table_uint_if(table, row->pass > 0, row->pass);
         add_state(table, row);
         table_double(table, row->share);
-        table_amount(table, row->share > 0 && !row_is_whole(row), row);
+        table_amount(table, (row->share > 0 || row->target.kind == TARGET_CGROUP) && !row_is_whole(row), row);
         table_uint(table, row->elapsed_ns);
         table_double(table, row_ratio(row));
         table_text(table, isnan(row_ratio(row)) ? NULL : row->ratio->name);

@@ -48,7 +48,8 @@ static void add_row(struct grid *grid, const struct cgroup_counts *counts, const
                 grid_add(grid, "%s", sum->path ? "(idle, and the kernel's threads)" : "(unattributed)");
         else
                 grid_add(grid, "%s",
-                         counts->choice.kind == CHOOSE_SERVICES && names.service[0] ? names.service : sum->path);
+                         counts->choice.kind == CHOOSE_SERVICES && names.service[0] ? names.service
+                                                                                    : sum->path);
         grid_add(grid, "%s", names.container);
         grid_add(grid, "%s%.1f%%", at_least, 100 * (double)cpu_ns(sum) / (double)counts->elapsed_ns);
         grid_add(grid, "%s%s", instructions ? at_least : "",
@@ -61,7 +62,8 @@ static void add_row(struct grid *grid, const struct cgroup_counts *counts, const
 /* The root comes last, since its time is mostly idle. */
 static int compare_sums(const void *left, const void *right)
 {
-        const struct cgroup_sum *a = *(struct cgroup_sum *const *)left, *b = *(struct cgroup_sum *const *)right;
+        const struct cgroup_sum *a = *(struct cgroup_sum *const *)left,
+                                *b = *(struct cgroup_sum *const *)right;
 
         return COMPARE(!a->path[1], !b->path[1]) ?: COMPARE(cpu_ns(b), cpu_ns(a)) ?: strcmp(a->path, b->path);
 }

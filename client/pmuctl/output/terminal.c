@@ -120,7 +120,8 @@ static void draw_keys(const struct screen *screen, bool scrolls)
                          scrolls ? "  arrows scroll" : "", region_order_name(choices->order),
                          choices->filter[0] ? "only " : "filter", choices->filter,
                          view->merge ? "threads" : "merge", view->so_far ? "recent" : "all spans",
-                         choices->first_event_only ? "all events" : "one event", view->services ? "no services" : "services");
+                         choices->first_event_only ? "all events" : "one event",
+                         view->services ? "no services" : "services");
         put_bar(LINES - 1, line, screen->typing ? A_BOLD : A_DIM);
 }
 

@@ -1,4 +1,5 @@
-/* --unit and --cgroup: cgroups with their descendants. They need not exist yet when a command is to start them. */
+/* --unit and --cgroup: cgroups with their descendants. They need not exist yet when a command is to start
+ * them. */
 #include "client/report/cgroups.h"
 #include "client/pmuctl/stat/target.h"
 #include "client/pmuctl/verb.h"
@@ -15,10 +16,11 @@ static int check_all_found(const struct cgroup_counts *counts, struct pmud_error
                 if (at < counts->n_sums)
                         continue;
                 if (choice->kind == CHOOSE_UNITS)
-                        return pmud_fail(error, -ENOENT, "no-such-cgroup",
-                                         "the system runs no unit \"%s\"; see systemctl list-units, and for a "
-                                         "user's unit use --cgroup",
-                                         choice->items[item]);
+                        return pmud_fail(
+                                error, -ENOENT, "no-such-cgroup",
+                                "the system runs no unit \"%s\"; see systemctl list-units, and for a "
+                                "user's unit use --cgroup",
+                                choice->items[item]);
                 return pmud_fail(error, -ENOENT, "no-such-cgroup",
                                  "no cgroup matches \"%s\"; see systemd-cgls, or /proc/PID/cgroup",
                                  choice->items[item]);
@@ -61,7 +63,9 @@ static int read_cgroups(void *self, const struct stat_run *run, struct report *r
         if (r == 0 && run->is_over && counts->n_sums == 0)
                 return pmud_fail(error, -ECANCELED, "gone", "nothing was counted; run this again");
         /* The runs of -r must all have the same rows. */
-        return r < 0 || cgroup_counts_report(counts, run->options->repeat > 0, report) == 0 ? r : pmud_fail_memory(error);
+        return r < 0 || cgroup_counts_report(counts, run->options->repeat > 0, report) == 0
+                       ? r
+                       : pmud_fail_memory(error);
 }
 
 static void close_cgroups(void *self)

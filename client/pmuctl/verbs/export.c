@@ -9,9 +9,9 @@
 #include <sys/param.h>
 
 #include "client/pmuctl/cgroup_monitor.h"
-#include "client/pmuctl/output/cgroup_series.h"
 #include "client/pmuctl/feed_monitor.h"
 #include "client/pmuctl/metric_monitor.h"
+#include "client/pmuctl/output/cgroup_series.h"
 #include "client/pmuctl/output/format.h"
 #include "client/pmuctl/output/losses.h"
 #include "client/pmuctl/output/prometheus.h"
@@ -411,6 +411,7 @@ const struct verb verb_export = {
                 "machine counts that. pmud-export.service runs it as a user who may see all regions.\n"
                 "-M adds metrics, of each region or else of each socket, for the time since the last scrape.\n"
                 "--cgroups adds counts for each cgroup that matches, such as '*.service,docker-*.scope'.\n",
-        .options = OPTION_CGROUPS | OPTION_CGROUP_EVENTS | OPTION_LISTEN | OPTION_EVENTS | OPTION_CPUS | OPTION_METRICS,
+        .options = OPTION_CGROUPS | OPTION_CGROUP_EVENTS | OPTION_LISTEN | OPTION_EVENTS | OPTION_CPUS |
+                   OPTION_METRICS,
         .run = run,
 };

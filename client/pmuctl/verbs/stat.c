@@ -172,7 +172,7 @@ const struct verb verb_stat = {
                 "-M counts the events of METRICS, which pmuctl events --metrics lists, and shows their values.\n"
                 "If those do not fit the counters, --passes runs COMMAND once for each set that does.\n"
                 "The table goes to stderr and JSON to stdout. The exit code is the command's.\n",
-        .options = OPTION_UNIT | OPTION_CGROUP | OPTION_JSON | OPTION_EVENTS | OPTION_METRICS | OPTION_PASSES | OPTION_OUTPUT |
-                   OPTION_COMMAND | OPTION_REPEAT,
+        .options = OPTION_UNIT | OPTION_CGROUP | OPTION_JSON | OPTION_EVENTS | OPTION_METRICS |
+                   OPTION_PASSES | OPTION_OUTPUT | OPTION_COMMAND | OPTION_REPEAT,
         .run = run,
 };
