@@ -59,6 +59,12 @@ static void add_existing(void *counts, const char *path)
         find_sum(counts, path);
 }
 
+void cgroup_counts_add_existing(struct cgroup_counts *counts)
+{
+        if (counts->choice.n_items > 0)
+                cgroup_choice_visit_existing(&counts->choice, add_existing, counts);
+}
+
 static void add_gain(void *context, const char *path)
 {
         const struct gain *gain = context;
@@ -95,9 +101,7 @@ int cgroup_counts_open(struct cgroup_counts *counts, const char *socket, const c
         for (size_t i = 0; i < grant->n_events; i++)
                 counts->counters[i] = named_counter_of(grant->events[i]);
         text_copy(counts->note, sizeof(counts->note), frame_reply(&reply)->note ?: "");
-        /* A cgroup that does not run has a row too. */
-        if (counts->choice.n_items > 0)
-                cgroup_choice_visit_existing(&counts->choice, add_existing, counts);
+        cgroup_counts_add_existing(counts);
         return 0;
 }
 

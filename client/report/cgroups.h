@@ -48,6 +48,8 @@ void cgroup_counts_clear(struct cgroup_counts *counts);
 
 /* Takes a reading. One that fails has a gap, and closes. -ECANCELED after a revocation or a restart. */
 int cgroup_counts_advance(struct cgroup_counts *counts, struct pmud_error *error);
+/* Gives the chosen cgroups that have not run a sum too. An open does that by itself. */
+void cgroup_counts_add_existing(struct cgroup_counts *counts);
 /* Drops the sums of cgroups that have gone, and have counted nothing for that long. */
 void cgroup_counts_prune(struct cgroup_counts *counts, uint64_t idle_ns);
 

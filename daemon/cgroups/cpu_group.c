@@ -22,6 +22,8 @@ static struct perf_event_attr sampling_attr(uint64_t config, uint64_t period)
                 .watermark = 1,
                 .wakeup_watermark = CGROUP_RING_BYTES / 4,
                 .cgroup = config == PERF_COUNT_SW_CGROUP_SWITCHES, /* records of new cgroups */
+                /* A CPU-wide event gets those only if it has some such flag too. This one adds no records. */
+                .comm_exec = 1,
         };
 }
 

@@ -20,9 +20,10 @@ static void enter(const char *cgroup)
         mkdir(folder, 0755);
 
         CLEANUP(closep) int fd = open(text("%s/cgroup.procs", folder), O_WRONLY | O_CLOEXEC);
+        /* The pauses are switches, so that the move takes no work along to the wrong cgroup. */
+        usleep(1000);
         if (write(fd, "0", 1) != 1)
                 exit(EXIT_FAILURE);
-        /* What a task does just before and after a move is not attributed for sure. */
         usleep(1000);
 }
 
@@ -70,6 +71,7 @@ static void mount_cgroups(void)
         if (access(CGROUP_ROOT "/cgroup.procs", F_OK) < 0)
                 check_call(mount("none", CGROUP_ROOT, "cgroup2", 0, NULL));
         output_of("echo +pids >" CGROUP_ROOT "/cgroup.subtree_control");
+        enter("case");
 }
 
 /* The report stays in the file "out". */
@@ -148,14 +150,14 @@ static void take_no_more_fds_for_many_cgroups(void)
 static void show_lost_records(void)
 {
         mount_cgroups();
-        count(text("-e task-clock --cgroup /ping -- sh -c \"kill -STOP " DAEMON "; %s --switch 4000; "
+        count(text("-e task-clock --cgroup /ping -- sh -c \"kill -STOP " DAEMON "; %s --switch 10000; "
                    "kill -CONT " DAEMON "\"",
                    self));
         check_text(output_of("jq -c 'map([.scope, .state, .value > 0])' out"),
                    "[[\"cgroup\",\"gap\",false],[\"unattributed\",\"whole\",true]]");
         /* A daemon that runs keeps up with as many. */
-        count(text("-e context-switches --cgroup /ping -- %s --switch 4000", self));
-        check_range(value_of("/ping", "context-switches"), 1990, 8100);
+        count(text("-e context-switches --cgroup /ping -- %s --switch 10000", self));
+        check_range(value_of("/ping", "context-switches"), 4990, 10100);
 }
 
 static void are_in_the_ledger_until_revoked(void)

@@ -17,11 +17,11 @@ static int check_all_found(const struct cgroup_counts *counts, struct pmud_error
                         continue;
                 if (choice->kind == CHOOSE_UNITS)
                         return pmud_fail(
-                                error, -ENOENT, "no-such-cgroup",
+                                error, -EINVAL, "no-such-cgroup",
                                 "the system runs no unit \"%s\"; see systemctl list-units, and for a "
                                 "user's unit use --cgroup",
                                 choice->items[item]);
-                return pmud_fail(error, -ENOENT, "no-such-cgroup",
+                return pmud_fail(error, -EINVAL, "no-such-cgroup",
                                  "no cgroup matches \"%s\"; see systemd-cgls, or /proc/PID/cgroup",
                                  choice->items[item]);
         }
@@ -58,6 +58,9 @@ static int read_cgroups(void *self, const struct stat_run *run, struct report *r
                 say("%s", lost.code == -ECANCELED
                                   ? "the counters were revoked, or pmud has restarted; run this again"
                                   : lost.message);
+
+        if (run->is_over)
+                cgroup_counts_add_existing(counts);
 
         int r = run->is_over && counts->connection ? check_all_found(counts, error) : 0;
         if (r == 0 && run->is_over && counts->n_sums == 0)
