@@ -24,6 +24,9 @@ _pmuctl_value() {
         -u | --user) _pmuctl_offer < <(compgen -u) ;;
         -p | --pid) _pmuctl_offer < <(cd /proc && compgen -G '[0-9]*') ;;
         -o | --output | --socket | --dtb) compopt -o default 2> /dev/null ;;
+        --unit) _pmuctl_offer < <(cd /sys/fs/cgroup 2> /dev/null && compgen -G '*.slice/*.service' | cut -d / -f 2) ;;
+        -G | --cgroup | --cgroups) _pmuctl_offer < <(find /sys/fs/cgroup -mindepth 1 -type d -printf '/%P\n' 2> /dev/null) ;;
+        --cgroup-events) _pmuctl_events ;;
         --sysroot) compopt -o dirnames 2> /dev/null ;;
         esac
 }
@@ -70,6 +73,7 @@ _pmuctl() {
                         ;;
                 -[eMCinopu] | --events | --metric | --cpus | --interval | --count | --output | --pid | --user | --listen | \
                         --sysroot | --dtb | --socket) option=${words[i]} ;;
+                -G | --unit | --cgroup | --cgroups | --cgroup-events) option=${words[i]} ;;
                 -*) ;;
                 *) [[ $verb ]] && arguments=$((arguments + 1)) || verb=${words[i]} ;;
                 esac
@@ -84,7 +88,7 @@ _pmuctl() {
                 _pmuctl_value "$option"
         elif [[ $current == -* ]]; then
                 _pmuctl_offer < <("$program" ${verb:+"$verb"} --help 2> /dev/null |
-                        sed -n '/^Options:/,/^$/s/^ *\(-., \)\?\(--[a-z]*\).*/\2/p')
+                        sed -n '/^Options:/,/^$/s/^ *\(-., \)\?\(--[a-z-]*\).*/\2/p')
         else
                 _pmuctl_argument
         fi

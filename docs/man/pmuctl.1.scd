@@ -202,6 +202,15 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	(*user*, *kernel*, *user,kernel*, or null where they do not apply), _pass_, and
 	for an uncore event the array _domains_.
 
+*stat* *--unit* _UNITS_|*--cgroup* _PATHS_ [_OPTION_]... [_COMMAND_...]
+	Counts whatever runs in each of these cgroups and its descendants, until
+	_COMMAND_ ends or Ctrl-C. The default events have *context-switches* too. It needs
+	the right *cgroups*; _cgroups.md_, in pmud's documentation, has the details.
+
+	In JSON, _scope_ is *cgroup*, and _cgroup_ the path. If counts were lost, _state_
+	is *gap* and _partial_value_ a lower bound. What was counted for no known cgroup
+	has rows of the _scope_ *unattributed*.
+
 *watch* [_EVENTS_] [*-M* _METRICS_] [*-C* _CPUS_] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_]
 	Subscribes to a feed, and prints each second what it counted on each socket.
 	With *-C*, events that count per CPU are shown for each of those CPUs. An
@@ -268,7 +277,7 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	_threads_, _time_ns_, _buckets_, _modes_, _pmu_, _dropped_other_thread_,
 	_dropped_unpaired_ (both are part of _dropped_).
 
-*top* [*--pid* _PID_] [*--merge*] [*-e* _EVENTS_] [*-M* _METRICS_] [*-C* _CPUS_] [*-i* _MS_] [*-n* _N_]
+*top* [*--pid* _PID_] [*--merge*] [*--services*|*--cgroups* _PATTERN_] [*-e* _EVENTS_] [*-M* _METRICS_] [*-C* _CPUS_] [*-i* _MS_] [*-n* _N_]
 	A full-screen view of the counters free on each CPU, memory bandwidth (or the
 	feed of *-e*), each region's recent spans with the leading cause of its slow
 	ones, and leases and feeds. A cause that matters little is in brackets. The
@@ -277,6 +286,10 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	all spans so far, *e* only first events, and *q* quits. Without a terminal it
 	prints text: once, unless *-i* or *-n* says otherwise.
 
+	*--services*, or the key *c*, adds services and containers by CPU time, with
+	instructions per cycle and misses per thousand instructions. *--cgroups* does so
+	for the cgroups that match.
+
 *metrics* [*-o* _FILE_]
 	Leases, feeds, refusals, free counters and the regions' histograms in
 	Prometheus's text format, once. The histogram *pmud_region_span* is merged by
@@ -284,7 +297,7 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	nanoseconds. It keeps an ended thread's spans while its process lives.
 	*pmud_region_slow_spans_total* and *pmud_region_slow_excess_total* are by cause.
 
-*export* [*--listen* _ADDR_:_PORT_] [*-e* _EVENTS_] [*-M* _METRICS_] [*-C* _CPUS_]
+*export* [*--listen* _ADDR_:_PORT_] [*-e* _EVENTS_] [*-M* _METRICS_] [*-C* _CPUS_] [*--cgroups* _PATTERN_]
 	Serves the same at _/metrics_, on 127.0.0.1:9841 by default, to anyone who can
 	connect. Its histograms never fall. It adds a feed: of _EVENTS_, or else of
 	memory bandwidth where the machine counts that. *pmud-export.service* runs it
@@ -292,6 +305,9 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	that it lost by falling too far behind, and *pmud_connections_lost_total* the
 	times that it was without the daemon. Each is also said on stderr. Alerts and a
 	Grafana dashboard are in _/usr/share/pmud_.
+
+	*--cgroups* adds *pmud_cgroup_total*, for each cgroup that matches, and series
+	for what was lost or unattributed.
 
 *top* and *export* are there only if pmuctl was built with ncurses and
 libmicrohttpd.
@@ -332,6 +348,21 @@ A verb refuses the options that it has no use for.
 
 *-r*, *--repeat* _N_
 	Run the command _N_ times, up to 10,000, and show means.
+
+*--unit* _UNITS_
+	The system's units, by name or glob, with commas between them. *.service* may be
+	left out.
+
+*-G*, *--cgroup* _PATHS_; *--cgroups* _PATTERN_
+	Cgroups, by globs with commas between them. One with a slash matches a whole
+	path, as in _/proc/PID/cgroup_, and one without matches the last name.
+
+*--cgroup-events* _LIST_
+	What *export* counts for cgroups. The default is *task-clock*, and *cycles*,
+	*instructions*, *cache-misses* and *branch-misses* as far as they fit.
+
+*--services*
+	Show services and containers in *top*.
 
 *--metrics*
 	List metrics in place of events.

@@ -82,8 +82,8 @@ are served by *read*(2).
 
 *--allow*=*all*|_USER_|*@*_GROUP_
 	Give these users every right of *pmud.conf*(5) but *observe*, on top of what
-	the file gives. That includes counting kernel mode, interrupts, whole CPUs
-	and energy.
+	the file gives. That includes counting kernel mode, interrupts, whole CPUs,
+	cgroups and energy.
 	It takes a list with commas, and may be repeated.
 
 *--sysroot* _DIR_

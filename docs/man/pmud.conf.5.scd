@@ -55,6 +55,10 @@ read.
 *cpu-feeds* = _LIST_
 	Count whole CPUs, whoever runs on them. The default is *none*.
 
+*cgroups* = _LIST_
+	Count every service and container of the machine, by cgroup. The default is
+	*none*. Each reader takes one of its user's *feeds*.
+
 *energy* = _LIST_
 	Read energy counters, which can betray what other programs compute. The
 	default is *none*.
