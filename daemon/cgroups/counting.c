@@ -122,6 +122,9 @@ void counting_repair(struct counting *counting)
                 struct cpu_group *group = counting->groups[i];
 
                 cpu_group_drain(group);
+                /* An idle CPU has no tick of the kernel's, but a new period ends the throttling too. */
+                cpu_group_hurry(group, group->split.throttled);
+                cpu_group_hurry(group, false);
                 if (group->split.n_samples != group->n_samples_seen || cpu_group_is_running(group)) {
                         counting->groups[kept++] = group;
                         pmud_cpus_add(&counting->running, group->cpu);

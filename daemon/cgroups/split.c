@@ -28,10 +28,14 @@ static void take_sample(struct split *split, const uint64_t *words, size_t n_wor
         if (cgroup)
                 cgroup->has_run = true;
 
+        /* The kernel throttles the timer of a CPU that has long been idle too, where nobody misses anything.
+         */
+        totals->gaps += split->throttled && (id != CGROUP_ROOT_ID || split->cgroup != CGROUP_ROOT_ID);
+
         memcpy(split->values, values, (n + 2) * sizeof(*values));
         split->cgroup = id;
         split->was_tick = switches == 0;
-        split->spoiled = false;
+        split->spoiled = split->throttled = false;
         split->n_samples++;
 }
 
@@ -49,7 +53,5 @@ void split_take(struct split *split, const struct perf_event_header *record, str
                 totals->lost_records += words[1];
                 split->spoiled = true;
         } else if (record->type == PERF_RECORD_THROTTLE)
-                /* The kernel has stopped the timer until its next own tick. It does so on a CPU that has long
-                 * been idle too, where no cgroup misses anything. */
-                totals->gaps += split->cgroup != CGROUP_ROOT_ID;
+                split->throttled = true;
 }

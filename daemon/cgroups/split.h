@@ -29,6 +29,8 @@ struct split {
 
         uint64_t values[GROUP_MAX], cgroup; /* in the last sample */
         bool was_tick, spoiled;
+        bool throttled; /* the kernel has stopped the timer, and from Linux 6.16 the group, until its own tick
+                         */
         uint64_t n_samples;
 };
 

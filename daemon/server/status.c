@@ -1,4 +1,5 @@
 #include "daemon/broker/region.h"
+#include "daemon/cgroups/counting.h"
 #include "daemon/server/queries.h"
 #include "proto/page.h"
 
@@ -24,8 +25,10 @@ static bool count_holdings(const struct broker *broker, Pmud__Wire__Status *stat
                 if (!holding->granted)
                         continue;
                 pids[count++] = holding->pid;
-                bool is_feed = feed_of(holding) || holding->target.kind == TARGET_CGROUPS;
+                bool is_feed = feed_of(holding) || counting_of(holding);
 
+                for (size_t i = 0; counting_of(holding) && i < counting_of(holding)->n_groups; i++)
+                        status->feed_counters += counting_of(holding)->groups[i]->n_fds;
                 status->feeds += is_feed;
                 status->leases += !is_feed; /* with commands, as in the accounts */
         }
@@ -132,7 +135,7 @@ int status_serve(struct exchange *exchange)
         PUT(status, pid, getpid());
         PUT(status, started_ns, server->started_ns);
         PUT(status, connections, server->n_connections);
-        PUT(status, feed_counters, server->feeds.shared.count);
+        PUT(status, feed_counters, status->feed_counters + server->feeds.shared.count);
         PUT(status, grants, server->broker.n_grants);
         PUT(status, samples, server->feeds.n_samples);
         PUT(status, ticks_hz, pmud_ticks_hz());

@@ -68,6 +68,19 @@ static void a_stretch_in_which_a_task_moved_is_unattributed(void)
         check_counts(9, 0, 6);
 }
 
+static void throttling_is_a_gap_unless_the_cpu_is_idle(void)
+{
+        run(CGROUP_ROOT_ID, 1, false);
+        take(PERF_RECORD_THROTTLE, (uint64_t[3]){ 0 }, 24);
+        run(CGROUP_ROOT_ID, 1, true);
+        run(A, 1, false);
+        check_equal(totals.gaps, 0);
+        take(PERF_RECORD_THROTTLE, (uint64_t[3]){ 0 }, 24);
+        run(A, 1, false);
+        run(A, 1, false);
+        check_equal(totals.gaps, 1);
+}
+
 static void a_full_table_attributes_no_more(void)
 {
         run(A, 1, true);
@@ -101,6 +114,7 @@ static const struct test_case cases[] = {
         UNIT_CASE(a_stretch_goes_to_the_cgroup_at_its_end),
         UNIT_CASE(a_stretch_with_lost_records_is_unattributed),
         UNIT_CASE(a_stretch_in_which_a_task_moved_is_unattributed),
+        UNIT_CASE(throttling_is_a_gap_unless_the_cpu_is_idle),
         UNIT_CASE(a_full_table_attributes_no_more),
         UNIT_CASE(a_long_path_counts_for_its_ancestor),
 };
