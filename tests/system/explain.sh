@@ -154,6 +154,12 @@ test_top_tells_causes_and_threads_apart() {
         soon rows_are '[^;]* unknown;'
         terminal send-keys Escape
         soon rows_are '([^;]*;){3}'
+        # Where this machine or user cannot count cgroups, the reason has the place of the rows.
+        terminal resize-window -x 170 -y 30
+        terminal send-keys c
+        soon screen_shows '^SERVICES?( |$)'
+        terminal send-keys c
+        soon screen_shows '  c services'
         terminal send-keys q
         soon terminal_is_closed
 }

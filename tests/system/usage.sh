@@ -55,6 +55,9 @@ watch a -i 1.5|bad interval "1.5"
 watch a -n 1 -n 2|--count is given twice
 access maybe 0|neither on nor off
 access on 3-1|bad list of CPUs
+stat -e task-clock --unit a/b|no unit.s name
+stat -e task-clock --unit a --cgroup b|both given
+stat -e task-clock --cgroup /sys/fs/cgroup|the whole machine
 cpus -C x|bad list of CPUs
 check --user no.such.user|no user "no.such.user"
 stat|no command
