@@ -253,7 +253,7 @@ int view_start(struct view *view, const struct options *options, struct pmud_err
                 .grids = { GRID(cpu_columns),
                            GRID(rate_columns),
                            GRID(metric_columns),
-                           { 0 },
+                           service_grid_empty(),
                            { 0 },
                            GRID(holding_columns) },
                 .regions = { .explain = true, .metrics = &view->metrics.of_regions },

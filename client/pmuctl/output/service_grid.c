@@ -68,6 +68,11 @@ static int compare_sums(const void *left, const void *right)
         return COMPARE(!a->path[1], !b->path[1]) ?: COMPARE(cpu_ns(b), cpu_ns(a)) ?: strcmp(a->path, b->path);
 }
 
+struct grid service_grid_empty(void)
+{
+        return GRID(columns);
+}
+
 void service_grid_fill(struct grid *grid, const struct cgroup_monitor *monitor)
 {
         const struct cgroup_counts *counts = &monitor->counts;
