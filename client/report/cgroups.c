@@ -227,6 +227,7 @@ static int add_rows(const struct cgroup_counts *counts, const struct target *tar
                 rows[i] = report_add(
                         report, &(struct row){ *target, counts->counters[i], i, .count = sum->counts[i],
                                                .elapsed_ns = counts->elapsed_ns, .share = whole,
+                                               .running_ns = whole ? counts->elapsed_ns : 0,
                                                .feed_total = sum->totals[i], .lost = whole ? NULL : "gap" });
                 if (!rows[i])
                         return -ENOMEM;

@@ -55,6 +55,10 @@ read.
 *cpu-feeds* = _LIST_
 	Count whole CPUs, whoever runs on them. The default is *none*.
 
+*other-processes* = _LIST_
+	Count any running process with *pmuctl stat -p*: other users', setuid ones and
+	those in containers. It takes *lease* too. The default is *none*.
+
 *cgroups* = _LIST_
 	Count every service and container of the machine, by cgroup. The default is
 	*none*. Each reader takes one of its user's *feeds*.
