@@ -5,6 +5,7 @@ const char *const right_names[N_RIGHTS] = {
         [RIGHT_FEEDS] = "feeds",           [RIGHT_CPU_FEEDS] = "cpu-feeds",
         [RIGHT_ENERGY] = "energy",         [RIGHT_OBSERVE] = "observe",
         [RIGHT_INTERRUPTS] = "interrupts", [RIGHT_OTHER_PROCESSES] = "other-processes",
+        [RIGHT_CGROUPS] = "cgroups",
 };
 
 const char *const resource_names[N_RESOURCES] = {
@@ -73,6 +74,7 @@ int policy_require(unsigned rights, enum right right, const char *event, struct 
                 [RIGHT_OBSERVE] = { "not-admitted", "see what others hold" },
                 [RIGHT_INTERRUPTS] = { "no-interrupts", "count interrupts" },
                 [RIGHT_OTHER_PROCESSES] = { "not-your-process", "count others' processes" },
+                [RIGHT_CGROUPS] = { "no-cgroups", "count services and containers" },
         };
 
         if (rights & 1U << right)

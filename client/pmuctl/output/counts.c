@@ -51,6 +51,10 @@ static void add_state(struct table *table, const struct row *row)
                 table_text(table, "partial");
                 table_shown_as(table, "multiplexed or pushed out: %s in %.1f%% of the time",
                                format_count(row->count).text, floor(1000 * row->share) / 10);
+        } else if (row->target.kind == TARGET_CGROUP) {
+                table_text(table, "gap");
+                table_shown_as(table, "counts were lost: at least %s",
+                               format_value(&row->counter, row->count).text);
         } else if (row->target.kind == TARGET_SOCKET || row->target.kind == TARGET_CPU) {
                 table_text(table, "gap");
                 table_shown_as(table, "the feed had a gap");
@@ -78,7 +82,7 @@ static void add_count(struct table *table, const struct row *row, uint64_t time_
         table_uint_if(table, row->pass > 0, row->pass);
         add_state(table, row);
         table_double(table, row->share);
-        table_amount(table, row->share > 0 && !row_is_whole(row), row);
+        table_amount(table, (row->share > 0 || row->target.kind == TARGET_CGROUP) && !row_is_whole(row), row);
         table_uint(table, row->elapsed_ns);
         table_bool(table, row->is_late);
         table_double(table, row_ratio(row));
@@ -120,7 +124,8 @@ static void add_domains(struct table *table, struct row *const *parts, size_t n_
 /* Where there are many ratios of one name, each stands in its row, and not below the table. */
 static bool has_ratios_in_rows(const struct options *options)
 {
-        return options->interval_ms || options->per_thread || options->per_cpu;
+        return options->interval_ms || options->per_thread || options->per_cpu || options->units ||
+               options->cgroups;
 }
 
 static int print_tables(const struct report *report, uint64_t time_ns, const struct options *options,

@@ -69,6 +69,7 @@ void place_add_cells(struct table *table, const struct target *target, uint64_t 
         table_text(table, is_thread && target->tid ? target->label : NULL);
         if (is_thread && !target->tid)
                 table_shown_as(table, "(the rest)");
+        table_text(table, target->cgroup[0] ? target->cgroup : NULL);
 }
 
 void runs_add_cells(struct table *table, const struct run_values *runs, double scale)

@@ -22,7 +22,8 @@
         { "cpu", "CPU", COLUMN_RIGHT | COLUMN_OPTIONAL },      \
         { "pid" },                                             \
         { "tid", "TID", COLUMN_RIGHT | COLUMN_OPTIONAL },      \
-        { "thread", "THREAD", COLUMN_OPTIONAL }
+        { "thread", "THREAD", COLUMN_OPTIONAL },               \
+        { "cgroup", "CGROUP", COLUMN_OPTIONAL }
 #define RUN_COLUMNS { "spread", "SPREAD", COLUMN_RIGHT | COLUMN_OPTIONAL }, { "stddev" }, { "runs" }
 /* clang-format on */
 

@@ -1,7 +1,8 @@
 /*
  * A line has the time with -I, the CPU with -A or the thread with --per-thread, then the value, its unit, the
- * event, the spread with -r, the nanoseconds and the percentage of the time that it was counted, and a
- * metric's value and name. Where perf would scale a multiplexed count up, there is none.
+ * event, the cgroup if there are any, the spread with -r, the nanoseconds and the percentage of the time that
+ * it was counted, and a metric's value and name. Where perf would scale a multiplexed count up, there is
+ * none.
  */
 #include <inttypes.h>
 #include <linux/perf_event.h>
@@ -64,6 +65,13 @@ static void start_line(const struct printer *printer, const struct target *targe
                 blanks(printer, options->per_cpu || options->per_thread);
 }
 
+static void put_cgroup(const struct printer *printer, const struct target *target)
+{
+        if (printer->options->units || printer->options->cgroups)
+                field(printer, "%s",
+                      target->kind == TARGET_CGROUP ? target->cgroup : target_kind_name(target->kind));
+}
+
 static void put_spread(const struct printer *printer, const struct run_values *runs)
 {
         if (printer->has_spread)
@@ -112,6 +120,7 @@ static void print_row(const struct printer *printer, const struct row *row)
                       amount);
         field(printer, "%s", in_ms ? "msec" : counter->unit);
         field(printer, "%s%s", counter->name, in_ms ? "" : named_counter_suffix(counter));
+        put_cgroup(printer, &row->target);
         put_spread(printer, &row->runs);
         field(printer, "%" PRIu64,
               row->target.kind == TARGET_CLOCK || row->target.kind == TARGET_SOCKET ? row->elapsed_ns
@@ -125,7 +134,9 @@ static void print_metric(const struct printer *printer, const struct metric_row 
         const char *unit = row->metric->unit;
 
         start_line(printer, &row->target);
-        blanks(printer, 5 + printer->has_spread);
+        blanks(printer, 3);
+        put_cgroup(printer, &row->target);
+        blanks(printer, 2 + printer->has_spread);
         if (isnan(metric_row_value(row)))
                 blanks(printer, 1);
         else

@@ -13,6 +13,7 @@
 
 /* Beside any target but itself, a command only says for how long to count. */
 static const struct stat_target *const targets[] = {
+        &stat_cgroups,
         &stat_command,
         &stat_process,
         &stat_cpus,
@@ -218,12 +219,14 @@ const struct verb verb_stat = {
                 "An event counts in user mode only, as MODES shows; add :uk to count the kernel too.\n"
                 "Uncore events are counted once for each socket, whoever causes them. A count that was\n"
                 "multiplexed or pushed out is \"unavailable\", with what was seen of it in a note.\n"
+                "--unit and --cgroup count running services and containers, each with its descendants.\n"
                 "-M counts the events of METRICS, which pmuctl events --metrics lists, and shows their values.\n"
                 "If those do not fit the counters, --passes runs COMMAND once for each set that does.\n"
                 "The table goes to stderr and JSON to stdout. The exit code is the command's.\n",
         .options = OPTION_JSON | OPTION_EVENTS | OPTION_METRICS | OPTION_PASSES | OPTION_OUTPUT |
                    OPTION_COMMAND | OPTION_REPEAT | OPTION_PID | OPTION_PID_LIST | OPTION_TIDS |
                    OPTION_PER_THREAD | OPTION_ALL_CPUS | OPTION_CPUS | OPTION_PER_CPU |
-                   OPTION_INTERVAL_PRINT | OPTION_INTERVAL_COUNT | OPTION_SEPARATOR | OPTION_DETAILED,
+                   OPTION_INTERVAL_PRINT | OPTION_INTERVAL_COUNT | OPTION_SEPARATOR | OPTION_DETAILED |
+                   OPTION_UNIT | OPTION_CGROUP,
         .run = run,
 };
