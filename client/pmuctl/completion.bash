@@ -23,7 +23,7 @@ _pmuctl_value() {
         -M | --metric) _pmuctl_events --metrics ;;
         -u | --user) _pmuctl_offer < <(compgen -u) ;;
         -p | --pid) _pmuctl_offer < <(cd /proc && compgen -G '[0-9]*') ;;
-        -o | --output | --socket | --dtb) compopt -o default 2> /dev/null ;;
+        -o | --output | --socket | --dtb | --save | --load) compopt -o default 2> /dev/null ;;
         --sysroot) compopt -o dirnames 2> /dev/null ;;
         esac
 }
@@ -33,6 +33,7 @@ _pmuctl_argument() {
         /0 | help/0) _pmuctl_offer < <("$program" --help | sed -n '/^Verbs:/,/^$/s/^  \([a-z]*\).*/\1/p') ;;
         access/0) _pmuctl_offer <<< $'on\noff' ;;
         bench/0 | check/0 | encode/0 | events/0 | watch/0) _pmuctl_events ;;
+        diff/[01]) compopt -o default 2> /dev/null ;;
         explain/0)
                 _pmuctl_offer < <("$program" regions --json "${daemon[@]}" 2> /dev/null |
                         grep -o '"region":"[[:alnum:]_./-]*"' | cut -d '"' -f 4 | sort -u)
@@ -69,7 +70,7 @@ _pmuctl() {
                         return 0
                         ;;
                 -[eMCinopu] | --events | --metric | --cpus | --interval | --count | --output | --pid | --user | --listen | \
-                        --sysroot | --dtb | --socket) option=${words[i]} ;;
+                        --sysroot | --dtb | --socket | --save | --load | --fail-over) option=${words[i]} ;;
                 -*) ;;
                 *) [[ $verb ]] && arguments=$((arguments + 1)) || verb=${words[i]} ;;
                 esac
@@ -84,7 +85,7 @@ _pmuctl() {
                 _pmuctl_value "$option"
         elif [[ $current == -* ]]; then
                 _pmuctl_offer < <("$program" ${verb:+"$verb"} --help 2> /dev/null |
-                        sed -n '/^Options:/,/^$/s/^ *\(-., \)\?\(--[a-z]*\).*/\2/p')
+                        sed -n '/^Options:/,/^$/s/^ *\(-., \)\?\(--[a-z-]*\).*/\2/p')
         else
                 _pmuctl_argument
         fi

@@ -2,6 +2,7 @@
 #include <locale.h>
 #include <string.h>
 
+#include "client/pmuctl/report_file.h"
 #include "client/pmuctl/verb.h"
 
 /* In the order of --help. The first is the default. */
@@ -34,6 +35,7 @@ static const struct verb *const verbs[] = {
         /* Regions. */
         &verb_explain,
         &verb_regions,
+        &verb_diff,
 #ifdef HAVE_TOP
         &verb_top,
 #endif
@@ -57,7 +59,8 @@ static void print_help(void)
         }
         options_print_help(OPTIONS_OF_EVERY_VERB | OPTION_JSON);
         puts("\nExit codes: 0 done, 1 failed, 2 usage or a bad event, 3 no daemon, 4 denied, 5 busy,\n"
-             "6 unsupported; with a command, the command's. See pmuctl VERB --help, and pmuctl(1).");
+             "6 unsupported, 7 a regression; with a command, the command's.\n"
+             "See pmuctl VERB --help, and pmuctl(1).");
 }
 
 static void print_verb_help(const struct verb *verb)
@@ -92,7 +95,8 @@ static int check_usage(const struct verb *verb, const struct options *options, s
                                   options->arguments[verb->max_arguments],
                                   verb->options & OPTION_COMMAND ? "put -- before a command, or see" : "see",
                                   verb->name);
-        return options_check(options, verb->options | OPTIONS_OF_EVERY_VERB, error);
+        return options_check(options, verb->options | OPTIONS_OF_EVERY_VERB, error)
+                       ?: report_file_check_usage(options, error);
 }
 
 /* As with time(1), a table about a command stays out of that command's output. stat's always does, as perf's.
@@ -100,7 +104,9 @@ static int check_usage(const struct verb *verb, const struct options *options, s
 static FILE *open_report(const struct verb *verb, const struct options *options)
 {
         if (!options->output)
-                return (options->command || verb == &verb_stat) && !options->json ? stderr : stdout;
+                return (options->command || (verb == &verb_stat && !options->load)) && !options->json
+                               ? stderr
+                               : stdout;
         return strcmp(options->output, "-") == 0 ? stdout : fopen(options->output, "we");
 }
 

@@ -51,6 +51,11 @@ static const struct option_kind {
         { OPTION_DTB, 0, "dtb", "FILE", FIELD(dtb), "another machine's device tree" },
         { OPTION_LIST_METRICS, 0, "metrics", NULL, FIELD(list_metrics), "list metrics in place of events" },
         { OPTION_NAMES, 0, "names", NULL, FIELD(names), "print only the names, one a line" },
+        { OPTION_SAVE, 0, "save", "FILE", FIELD(save), "also save the report, for --load and pmuctl diff" },
+        { OPTION_LOAD, 0, "load", "FILE", FIELD(load), "show a saved report; - is stdin" },
+        { OPTION_FAIL_OVER, 0, "fail-over", "PERCENT", FIELD(fail_over),
+          "exit with 7 if a mean rose by more" },
+        { OPTION_MARKDOWN, 0, "markdown", NULL, FIELD(markdown), "print Markdown, for a pull request" },
         { OPTION_JSON, 'j', "json", NULL, FIELD(json), "print JSON, in base units" },
         { OPTION_SOCKET, 0, "socket", "PATH", FIELD(socket),
           "the daemon's socket, in place of $PMUD_SOCKET" },
@@ -212,6 +217,14 @@ int options_events(const struct options *options, const char **events, struct pm
                 return fail_usage(error, "events are named twice; give one list, with commas");
         *events = options->events ?: options->arguments[0] ?: *events;
         return 0;
+}
+
+const char *options_first_name(uint64_t bits)
+{
+        for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
+                if (bits & kinds[i].bit)
+                        return kinds[i].name;
+        return "";
 }
 
 void options_print_help(uint64_t taken)

@@ -38,6 +38,11 @@ enum {
         OPTION_SEPARATOR = 1ULL << 48,
         OPTION_DETAILED = 1ULL << 49,
 
+        OPTION_SAVE = 1ULL << 56,
+        OPTION_LOAD = 1ULL << 57,
+        OPTION_FAIL_OVER = 1ULL << 58,
+        OPTION_MARKDOWN = 1ULL << 59,
+
         OPTIONS_OF_EVERY_VERB = OPTION_SOCKET | OPTION_HELP | OPTION_VERSION,
 };
 
@@ -49,6 +54,9 @@ struct options {
         size_t n_arguments;
         char **command;
         FILE *out; /* where the report goes */
+
+        const char *save, *load, *fail_over;
+        bool markdown;
 
         const char *events, *cpus, *output, *user, *listen, *sysroot, *dtb, *socket;
         unsigned interval_ms, count, pid;
@@ -70,6 +78,8 @@ void options_clear(struct options *options);
 /* Fails for an option that was given and is not among `taken`. */
 int options_check(const struct options *options, uint64_t taken, struct pmud_error *error);
 void options_print_help(uint64_t taken);
+/* The long name of the first of these options, for a message. */
+const char *options_first_name(uint64_t bits);
 
 /*
  * The events of a verb that takes them as its argument or with -e. Leaves `*events` alone if there are

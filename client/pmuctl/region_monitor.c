@@ -5,21 +5,40 @@
 #include "client/pmuctl/child.h"
 #include "client/pmuctl/interval.h"
 #include "client/pmuctl/region_monitor.h"
+#include "client/pmuctl/report_file.h"
 #include "client/pmuctl/verb.h"
 
 #define CATCH_UP_ROUNDS 4096 /* a command's orphans may make news for ever */
 /* A command is run to be measured, so its scopes should wait for a busy daemon rather than miss spans. */
 #define COMMAND_TIMEOUT_MS "2000"
 
-/* Completes the report with all that the pages hold, prints it, and leaves it empty. */
+static int print(struct region_monitor *monitor, const struct report *report, bool is_merged,
+                 struct pmud_error *error)
+{
+        struct options options = *monitor->options;
+
+        options.merge = is_merged;
+
+        int r = monitor->print(report, &options, monitor->context, error);
+        return r >= 0 && losses_of_regions(&report->lost) ? EXIT_FAILURE : r;
+}
+
+/* Whether the report waits for the command's exit code, or for its other runs. */
+static bool is_held_back(const struct options *options)
+{
+        return options->save || options->repeat;
+}
+
+/* Completes the report with all that the pages hold. Unless it is held back, prints it and leaves it empty.
+ */
 static int print_report(struct region_monitor *monitor, struct pmud_error *error)
 {
         struct region_report *regions = &monitor->regions;
-        int r = region_report_add_all(regions, &monitor->watcher)
-                        ?: monitor->print(&regions->report, monitor->options, monitor->context, error);
+        int r = region_report_add_all(regions, &monitor->watcher);
 
-        if (r >= 0 && losses_of_regions(&regions->report.lost))
-                r = EXIT_FAILURE;
+        if (is_held_back(monitor->options))
+                return r;
+        r = r ?: print(monitor, &regions->report, regions->merge, error);
         region_report_clear(regions);
         return r;
 }
@@ -155,8 +174,73 @@ static int run_command(struct region_monitor *monitor, struct pmud_error *error)
         return r < 0 || status == 0 ? r : status;
 }
 
+/* A run that fails is the last. It did other work than those before it, so it is left out, as in stat. */
+static int repeat_command(struct region_monitor *monitor, struct region_report *all, struct pmud_error *error)
+{
+        const struct options *options = monitor->options;
+        struct region_report *regions = &monitor->regions;
+        int status = 0;
+
+        for (unsigned run = 1; status == 0 && run <= options->repeat; run++) {
+                status = run_command(monitor, error);
+                if (status > 0 && options->repeat > 1 && (run > 1 || regions->report.time_ns))
+                        say("%s ended with %d in run %u of %u, and is not run again%s", options->command[0],
+                            status, run, options->repeat, run > 1 ? "; that run is left out" : "");
+                if ((status == 0 || (status > 0 && run == 1)) &&
+                    region_report_add_report(all, &regions->report, run) < 0)
+                        return pmud_fail_memory(error);
+                region_report_clear(regions);
+                /* The daemon may not have seen their end yet, and an orphan may hold them for longer. */
+                regions->after_id = monitor->watcher.greatest_id;
+        }
+        return status;
+}
+
+static int run_held_back(struct region_monitor *monitor, struct pmud_error *error)
+{
+        const struct options *options = monitor->options;
+        CLEANUP(region_report_clear) struct region_report all = monitor->regions;
+        const struct report *report = options->repeat ? &all.report : &monitor->regions.report;
+        int status = options->repeat    ? repeat_command(monitor, &all, error)
+                     : options->command ? run_command(monitor, error)
+                                        : print_report(monitor, error);
+
+        /* A command that could not be started leaves no report, and an earlier file as it was. */
+        if (status < 0 || report->time_ns == 0)
+                return status;
+
+        int saved = report_file_save(report, SAVED_REGIONS, all.merge, status, options, error);
+        int r = print(monitor, report, all.merge, error);
+        return r < 0 ? r : saved ?: status ?: r;
+}
+
+static int show_saved(struct region_monitor *monitor, struct pmud_error *error)
+{
+        const struct options *options = monitor->options;
+        CLEANUP(saved_clear) struct saved_report saved = { 0 };
+        struct region_report *regions = &monitor->regions;
+        int r = report_file_load(&saved, SAVED_REGIONS, options, error)
+                        ?: metric_choice_open(&monitor->metrics, options, METRIC_OF_THREAD, error);
+
+        if (r < 0)
+                return r;
+        if (region_report_add_report(regions, &saved.report, 0) < 0)
+                return pmud_fail_memory(error);
+
+        /* The metrics that were saved are results, which cannot be merged any further. */
+        struct report shown = regions->report;
+        if (!options->metrics) {
+                shown.metrics = saved.report.metrics;
+                shown.n_metrics = saved.report.n_metrics;
+        }
+        return print(monitor, &shown, regions->merge || saved.is_merged, error);
+}
+
 int region_monitor_check_usage(const struct options *options, struct pmud_error *error)
 {
+        if (options->repeat && (!options->command || region_monitor_is_periodic(options)))
+                return fail_usage(error, "--repeat makes one report of several runs of a command; %s",
+                                  options->command ? "leave out the intervals" : "add -- COMMAND");
         if (options->command && (options->pid || options->reset))
                 return fail_usage(error, "a command's regions are its own and start empty; leave out --%s",
                                   options->pid ? "pid" : "reset");
@@ -183,6 +267,8 @@ int region_monitor_run(struct region_monitor *monitor, struct pmud_error *error)
         bool periodic = region_monitor_is_periodic(options);
 
         regions->only_new = periodic;
+        regions->merge |= options->repeat > 0;
+        regions->explain |= options->save != NULL;
         *watcher = (struct watcher){
                 .socket = options->socket,
                 .pid = options->pid,
@@ -192,6 +278,8 @@ int region_monitor_run(struct region_monitor *monitor, struct pmud_error *error)
         };
 
         regions->metrics = &monitor->metrics.list;
+        if (options->load)
+                return show_saved(monitor, error);
 
         int r = metric_choice_open(&monitor->metrics, options, METRIC_OF_THREAD, error)
                         ?: watcher_list(watcher, error);
@@ -200,6 +288,8 @@ int region_monitor_run(struct region_monitor *monitor, struct pmud_error *error)
                 r = region_monitor_check_pid(options, error);
         if (r < 0)
                 return r;
+        if (is_held_back(options))
+                return run_held_back(monitor, error);
         if (options->command)
                 return run_command(monitor, error);
         if (!periodic)

@@ -1,4 +1,5 @@
-/* Makes reports of regions as the options ask: so far, for each interval, or at the end of a command. */
+/* Makes reports of regions as the options ask: so far, for each interval, at the end of a command, or from a
+ * file. */
 #pragma once
 
 #include "client/pmuctl/metric_choice.h"

@@ -1,6 +1,9 @@
+#include <fcntl.h>
+#include <inttypes.h>
 #include <sys/param.h>
 
 #include "base/array.h"
+#include "base/file.h"
 #include "client/report/explanation.h"
 #include "client/report/region.h"
 
@@ -48,21 +51,22 @@ int explanation_find(const struct explanation *explanation, enum meaning meaning
         return -1;
 }
 
-/* Finds the explanation's number for each of the region's counters: -1 for a repeat, or beyond its room. */
-static int match_counters(struct explanation *explanation, const struct region *region, int *numbers)
+/* Finds the explanation's number for each of these counters: -1 for a repeat, or beyond its room. */
+static int match_counters(struct explanation *explanation, const struct named_counter *counters, size_t n,
+                          int *numbers)
 {
         uint32_t taken = 0;
 
-        for (unsigned i = 0; i < region->n_counters; i++) {
+        for (size_t i = 0; i < n; i++) {
                 size_t at = 0;
 
                 while (at < explanation->n_counters &&
-                       named_counter_compare(&explanation->counters[at], &region->counters[i]) != 0)
+                       named_counter_compare(&explanation->counters[at], &counters[i]) != 0)
                         at++;
                 if (at == explanation->n_counters && at < PMUD_MAX_EVENTS) {
                         if (!APPEND(explanation->counters, explanation->n_counters))
                                 return -ENOMEM;
-                        explanation->counters[at] = region->counters[i];
+                        explanation->counters[at] = counters[i];
                 }
                 numbers[i] = at == PMUD_MAX_EVENTS || taken & 1U << at ? -1 : (int)at;
                 taken |= 1U << at;
@@ -107,6 +111,16 @@ bool span_is_recent(const struct worst_span *span, uint64_t now_ns)
         return span->head.time_ns >= now_ns - MIN(RECENT_NS, now_ns) && span->head.time_ns != 0;
 }
 
+void span_name_thread(struct worst_span *span)
+{
+        char path[64];
+
+        snprintf(path, sizeof(path), "/proc/%" PRIu32 "/task/%" PRIu32 "/comm", span->pid, span->head.tid);
+        if (!span->is_named && pmud_file_read(AT_FDCWD, path, span->thread, sizeof(span->thread)) < 0)
+                span->thread[0] = '\0';
+        span->is_named = true;
+}
+
 static int compare_by_value(const void *left, const void *right)
 {
         const struct worst_span *a = left, *b = right;
@@ -124,10 +138,9 @@ static int compare_by_age(const void *left, const void *right, void *now_ns)
         return COMPARE(b->head.time_ns, a->head.time_ns);
 }
 
-static void keep_worst(struct explanation *explanation)
+static void keep_worst(struct explanation *explanation, uint64_t now_ns)
 {
         struct worst_span *spans = explanation->worst;
-        uint64_t now_ns = clock_ns(CLOCK_REALTIME);
 
         qsort(spans, explanation->n_worst, sizeof(*spans), compare_by_value);
         if (explanation->n_worst <= PMUD_KEPT_SPANS)
@@ -156,7 +169,7 @@ static int add_spans(struct explanation *explanation, const struct region *regio
                         }
         }
         if (kept->n_spans > 0)
-                keep_worst(explanation);
+                keep_worst(explanation, clock_ns(CLOCK_REALTIME));
         return 0;
 }
 
@@ -167,7 +180,7 @@ int explanation_add(struct row *row, const struct region *region, const struct s
         int numbers[PMUD_MAX_EVENTS];
 
         row->explanation = explanation;
-        if (!explanation || match_counters(explanation, region, numbers) < 0)
+        if (!explanation || match_counters(explanation, region->counters, region->n_counters, numbers) < 0)
                 return -ENOMEM;
 
         switch (slow->state) {
@@ -186,6 +199,57 @@ int explanation_add(struct row *row, const struct region *region, const struct s
                 add_totals(explanation, slow, numbers, region->n_counters);
                 return add_spans(explanation, region, &slow->kept, numbers);
         }
+}
+
+static void merge_means(struct mean *to, const struct mean *from, const int *numbers, size_t n)
+{
+        for (size_t i = 0; i < n; i++)
+                if (numbers[i] >= 0)
+                        add_to_mean(&to[numbers[i]], from[i].sum, from[i].weight);
+}
+
+int explanation_merge(struct row *row, const struct explanation *other, uint64_t now_ns)
+{
+        struct explanation *explanation = row->explanation ?: calloc(1, sizeof(*explanation));
+        size_t n = other->n_counters;
+        int numbers[PMUD_MAX_EVENTS];
+
+        row->explanation = explanation;
+        if (!explanation || match_counters(explanation, other->counters, n, numbers) < 0)
+                return -ENOMEM;
+
+        add_saturating(&explanation->judged, other->judged);
+        add_saturating(&explanation->judged_sum, other->judged_sum);
+        add_saturating(&explanation->not_kept, other->not_kept);
+        add_saturating(&explanation->unread, other->unread);
+        add_saturating(&explanation->pending, other->pending);
+        merge_means(explanation->typical, other->typical, numbers, n);
+        for (unsigned c = 0; c < PMUD_CAUSES; c++) {
+                struct cause *cause = &explanation->causes[c];
+
+                add_saturating(&cause->count, other->causes[c].count);
+                add_saturating(&cause->excess, other->causes[c].excess);
+                merge_means(cause->values, other->causes[c].values, numbers, n);
+                merge_means(cause->typical, other->causes[c].typical, numbers, n);
+        }
+        for (size_t at = 0; at < other->n_worst; at++) {
+                const struct worst_span *from = &other->worst[at];
+                struct worst_span *span = APPEND(explanation->worst, explanation->n_worst);
+
+                if (!span)
+                        return -ENOMEM;
+                *span = *from;
+                span->known = 0;
+                memset(span->values, 0, sizeof(span->values));
+                for (size_t i = 0; i < n; i++)
+                        if (numbers[i] >= 0 && from->known & 1U << i) {
+                                span->values[numbers[i]] = from->values[i];
+                                span->known |= 1U << numbers[i];
+                        }
+        }
+        if (other->n_worst > 0)
+                keep_worst(explanation, now_ns);
+        return 0;
 }
 
 void explanation_free(struct explanation *explanation)

@@ -51,6 +51,8 @@ struct worst_span {
         uint32_t pid;
         uint32_t known; /* a bit for each of `values` */
         uint64_t values[PMUD_MAX_EVENTS];
+        bool is_named; /* as when it was saved: by now its tid may be another thread's */
+        char thread[16];
 };
 
 struct explanation {
@@ -76,6 +78,8 @@ struct slow_reading;
  */
 int explanation_add(struct row *row, const struct region *region, const struct slow_reading *slow,
                     const struct pmud_summary *spans);
+/* Adds another row's explanation to this row's. `now_ns` decides which spans are recent. 0 or -ENOMEM. */
+int explanation_merge(struct row *row, const struct explanation *other, uint64_t now_ns);
 void explanation_free(struct explanation *explanation);
 
 static inline double mean_of(struct mean mean)
@@ -105,3 +109,5 @@ enum finding row_finding(const struct row *row);
 const char *finding_name(enum finding finding);
 
 bool span_is_recent(const struct worst_span *span, uint64_t now_ns);
+/* Looks up its thread's name, unless it has one. That is "" if the thread has ended or is hidden. */
+void span_name_thread(struct worst_span *span);

@@ -29,6 +29,14 @@ static const struct ratio *find_ratio(const struct named_counter *a, const struc
         return NULL;
 }
 
+const struct ratio *ratio_find(const char *name)
+{
+        for (size_t i = 0; i < ARRAY_SIZE(ratios); i++)
+                if (strcmp(ratios[i].name, name) == 0)
+                        return &ratios[i];
+        return NULL;
+}
+
 void ratios_add(struct row *const *rows, const double *values, size_t n)
 {
         for (size_t i = 0; i < n; i++)

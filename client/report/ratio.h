@@ -19,6 +19,9 @@ struct ratio {
  */
 void ratios_add(struct row *const *rows, const double *values, size_t n);
 
+/* By its name, or NULL. */
+const struct ratio *ratio_find(const char *name);
+
 /* Each is NAN if the row has no such ratio, or its counts were not whole. */
 double row_ratio(const struct row *row);
 double row_instructions_per_cycle(const struct row *row);

@@ -2,6 +2,7 @@
 #include <search.h>
 #include <sys/param.h>
 
+#include "base/array.h"
 #include "client/report/ratio.h"
 #include "client/report/regions.h"
 
@@ -44,10 +45,8 @@ static int compare_metrics_for_display(const void *left, const void *right)
         return compare_metrics(*(struct metric_row *const *)left, *(struct metric_row *const *)right);
 }
 
-static struct target row_target(const struct region_report *regions, const struct region *region)
+static struct target row_target(const struct region_report *regions, struct target target)
 {
-        struct target target = region->target;
-
         if (regions->merge)
                 target.region_id = target.tid = 0;
         if (regions->merge && !regions->by_service)
@@ -55,8 +54,8 @@ static struct target row_target(const struct region_report *regions, const struc
         return target;
 }
 
-int region_report_add_metrics(struct region_report *regions, const struct region *region,
-                              const struct span_sums *read)
+static int add_metrics(struct region_report *regions, const struct target *target,
+                       const struct named_counter *counters, size_t n_counters, const struct span_sums *read)
 {
         double sums[PMUD_MAX_EVENTS];
         uint64_t spans = read->counts[0];
@@ -64,12 +63,12 @@ int region_report_add_metrics(struct region_report *regions, const struct region
         if (!regions->metrics || regions->metrics->count == 0)
                 return 0;
         /* A running thread adds spans between two readings, so all sums are scaled to one count. */
-        for (unsigned i = 0; i < region->n_counters; i++) {
+        for (unsigned i = 0; i < n_counters; i++) {
                 sums[i] = read->is_read[i] ? read->means[i] * (double)read->counts[0] : NAN;
                 spans = read->is_read[i] && read->counts[i] == 0 ? 0 : spans;
         }
         for (size_t place = 0; place < regions->metrics->count; place++) {
-                struct metric_row key = { row_target(regions, region), .place = (unsigned)place };
+                struct metric_row key = { row_target(regions, *target), .place = (unsigned)place };
                 struct metric_row **found = tfind(&key, &regions->metric_index, compare_metrics), *row;
 
                 if (!found && regions->max_metrics && regions->report.n_metrics == regions->max_metrics)
@@ -81,17 +80,22 @@ int region_report_add_metrics(struct region_report *regions, const struct region
                 if (row->target.pid != key.target.pid)
                         row->target.pid = 0;
                 if (spans > 0)
-                        metric_row_add(row, region->counters, sums, region->n_counters);
+                        metric_row_add(row, counters, sums, n_counters);
                 row->spans += spans;
         }
         return 0;
 }
 
-static struct row *find_row(struct region_report *regions, const struct region *region, unsigned counter)
+int region_report_add_metrics(struct region_report *regions, const struct region *region,
+                              const struct span_sums *read)
 {
-        struct row key = { .target = row_target(regions, region),
-                           .counter = region->counters[counter],
-                           .place = counter };
+        return add_metrics(regions, &region->target, region->counters, region->n_counters, read);
+}
+
+static struct row *find_row(struct region_report *regions, const struct target *target,
+                            const struct named_counter *counter, unsigned place)
+{
+        struct row key = { .target = row_target(regions, *target), .counter = *counter, .place = place };
         struct row **found = tfind(&key, &regions->index, compare_keys);
         if (found)
                 return *found;
@@ -120,6 +124,8 @@ static int add_region(struct region_report *regions, struct region *region)
 
         if (regions->name && strcmp(regions->name, region->target.region) != 0)
                 return 0;
+        if (regions->after_id > 0 && region->target.region_id <= regions->after_id)
+                return 0;
         if (regions->only_new)
                 region_follow_thread(region);
         if (regions->explain && !regions->only_new)
@@ -132,7 +138,7 @@ static int add_region(struct region_report *regions, struct region *region)
 
                 if (is_repeat(region, i))
                         continue;
-                rows[i] = find_row(regions, region, i);
+                rows[i] = find_row(regions, &region->target, &region->counters[i], i);
                 if (!rows[i] || (regions->only_new && region_read_new(region, i, &spans) < 0))
                         return -ENOMEM;
                 if (!regions->only_new)
@@ -187,23 +193,143 @@ static void take_typical_from_rows(struct region_report *regions, const struct r
         }
 }
 
+static void sort_rows(struct report *report)
+{
+        if (report->n_rows > 0)
+                qsort(report->rows, report->n_rows, sizeof(struct row *), compare_for_display);
+}
+
+static void complete(struct region_report *regions)
+{
+        struct report *report = &regions->report;
+
+        for (size_t i = 0; i < report->n_rows && !regions->only_new; i++)
+                if (report->rows[i]->explanation)
+                        take_typical_from_rows(regions, report->rows[i]);
+        sort_rows(report);
+        if (report->n_metrics > 0)
+                qsort(report->metrics, report->n_metrics, sizeof(struct metric_row *),
+                      compare_metrics_for_display);
+}
+
+static int compare_row_keys(const void *left, const void *right)
+{
+        return compare_keys(*(struct row *const *)left, *(struct row *const *)right);
+}
+
+const struct row *region_rows_sort(struct report *report)
+{
+        const struct row *repeat = NULL;
+
+        if (report->n_rows > 0)
+                qsort(report->rows, report->n_rows, sizeof(struct row *), compare_row_keys);
+        for (size_t i = 1; i < report->n_rows; i++)
+                if (compare_keys(report->rows[i - 1], report->rows[i]) == 0)
+                        repeat = report->rows[i];
+        sort_rows(report);
+        return repeat;
+}
+
 int region_report_add_all(struct region_report *regions, struct watcher *watcher)
 {
         struct report *report = &regions->report;
         int r = add_regions(regions, watcher, true);
 
-        for (size_t i = 0; i < report->n_rows && !regions->only_new; i++)
-                if (report->rows[i]->explanation)
-                        take_typical_from_rows(regions, report->rows[i]);
+        complete(regions);
         report->time_ns = clock_ns(CLOCK_REALTIME);
         report->lost = watcher->lost;
         /* While there is no connection, the next report misses regions too. */
         watcher->lost = (struct losses){ .connections = watcher->follow && !watcher->connection };
-        if (report->n_rows > 0)
-                qsort(report->rows, report->n_rows, sizeof(struct row *), compare_for_display);
-        if (report->n_metrics > 0)
-                qsort(report->metrics, report->n_metrics, sizeof(struct metric_row *),
-                      compare_metrics_for_display);
+        return r;
+}
+
+static bool make_runs(struct distribution *spans, size_t n)
+{
+        while (spans->n_runs < n)
+                if (!APPEND(spans->runs, spans->n_runs))
+                        return false;
+        return true;
+}
+
+/* Quantiles do not add up. Those of the part with more spans stand for the run, and only tell its noise. */
+static void add_run(struct span_run *to, const struct span_run *run)
+{
+        if (run->count > to->count)
+                memcpy(to->quantiles, run->quantiles, sizeof(to->quantiles));
+        to->count += run->count;
+        to->sum += run->sum;
+}
+
+static int merge_row(struct region_report *regions, const struct row *from, unsigned run)
+{
+        struct row *row = find_row(regions, &from->target, &from->counter, from->place);
+        const struct distribution *spans = from->spans;
+
+        if (!row || !make_runs(row->spans, run ?: spans->n_runs) ||
+            (from->explanation && explanation_merge(row, from->explanation, regions->report.time_ns) < 0))
+                return -ENOMEM;
+
+        struct distribution *all = row->spans;
+        pmud_summary_merge(&all->summary, &spans->summary);
+        all->overhead = all->threads == 0 ? spans->overhead : MIN(all->overhead, spans->overhead);
+        all->threads += spans->threads;
+        if (row->target.pid != from->target.pid)
+                row->target.pid = 0;
+        row->ratio = from->ratio ?: row->ratio;
+        row->dividend += from->dividend;
+        row->divisor += from->divisor;
+
+        for (size_t i = 0; !run && i < spans->n_runs; i++)
+                add_run(&all->runs[i], &spans->runs[i]);
+        if (run) {
+                struct span_run whole = { spans->summary.count, spans->summary.sum };
+
+                for (size_t i = 0; i < N_RUN_QUANTILES; i++)
+                        whole.quantiles[i] = pmud_summary_quantile(&spans->summary, RUN_QUANTILES[i]);
+                add_run(&all->runs[run - 1], &whole);
+        }
+        return 0;
+}
+
+/* The threads of a merge may have had different counters. Only one that they all had can be an input. */
+static int add_metrics_of_rows(struct region_report *regions, struct row *const *rows, size_t n_rows)
+{
+        struct named_counter counters[PMUD_MAX_EVENTS];
+        struct span_sums read = { 0 };
+        unsigned threads = 0, n = 0;
+
+        span_sums_set(&read, 0, &rows[0]->spans->summary);
+        for (size_t i = 0; i < n_rows; i++)
+                threads += rows[i]->place == 0 ? rows[i]->spans->threads : 0;
+        for (size_t i = 0; i < n_rows && n < PMUD_MAX_EVENTS; i++)
+                if (rows[i]->spans->threads >= threads) {
+                        counters[n] = rows[i]->counter;
+                        span_sums_set(&read, n++, &rows[i]->spans->summary);
+                }
+        return add_metrics(regions, &rows[0]->target, counters, n, &read);
+}
+
+int region_report_add_report(struct region_report *regions, const struct report *other, unsigned run)
+{
+        struct report *report = &regions->report;
+        int r = 0;
+
+        report->time_ns = other->time_ns;
+        add_saturating(&report->lost.regions, other->lost.regions);
+        add_saturating(&report->lost.missed, other->lost.missed);
+        add_saturating(&report->lost.connections, other->lost.connections);
+        for (size_t i = 0, first = 0; r == 0 && i < other->n_rows; i++) {
+                r = merge_row(regions, other->rows[i], run);
+                if (r == 0 &&
+                    (i + 1 == other->n_rows ||
+                     region_targets_compare(&other->rows[i]->target, &other->rows[i + 1]->target))) {
+                        r = add_metrics_of_rows(regions, other->rows + first, i + 1 - first);
+                        first = i + 1;
+                }
+        }
+        for (size_t i = 0; r == 0 && i < report->n_rows; i++)
+                r = make_runs(report->rows[i]->spans, run) ? 0 : -ENOMEM;
+        complete(regions);
         return r;
 }
 

@@ -8,10 +8,11 @@
 /* Zero it and set the choices. */
 struct region_report {
         bool merge;
-        bool by_service;  /* a merge keeps services and containers apart */
-        bool explain;     /* the rows of first counters get explanations */
-        const char *name; /* only the regions of this name; NULL for all */
-        bool only_new;    /* each reading of a region adds only the spans since the one before */
+        bool by_service;   /* a merge keeps services and containers apart */
+        bool explain;      /* the rows of first counters get explanations */
+        const char *name;  /* only the regions of this name; NULL for all */
+        bool only_new;     /* each reading of a region adds only the spans since the one before */
+        uint64_t after_id; /* regions up to this id are left out, as those of an earlier run */
         const struct metric_list *metrics; /* each region gets a row for each; may be NULL */
         size_t max_metrics;                /* rows of those; 0 is no limit */
 
@@ -41,6 +42,11 @@ int region_report_add_metrics(struct region_report *regions, const struct region
 int region_report_add_ended(struct region_report *regions, struct watcher *watcher);
 /* Adds all regions, takes over the watcher's losses and sorts the rows, which completes the report. */
 int region_report_add_all(struct region_report *regions, struct watcher *watcher);
+/*
+ * Adds the rows of a complete report, and leaves this one complete. They are run number `run`, from 1, of a
+ * repeated command; with 0 they keep the runs that they have. Metrics are worked out anew. 0 or -ENOMEM.
+ */
+int region_report_add_report(struct region_report *regions, const struct report *other, unsigned run);
 /* Hands the report over, and starts an empty one with the same choices. */
 struct report region_report_take(struct region_report *regions);
 /* Frees the rows and keeps the choices. */
@@ -48,3 +54,5 @@ void region_report_clear(struct region_report *regions);
 
 /* The order of a report's regions. 0 for the rows of one region, or of one merge. */
 int region_targets_compare(const struct target *a, const struct target *b);
+/* Puts rows that came from elsewhere in that order. Returns one that is there twice, or NULL. */
+const struct row *region_rows_sort(struct report *report);

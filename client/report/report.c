@@ -18,20 +18,28 @@ struct row *report_add(struct report *report, const struct row *row)
         return report->rows[report->n_rows - 1] = copy;
 }
 
+void report_clear_metrics(struct report *report)
+{
+        for (size_t i = 0; i < report->n_metrics; i++) {
+                free(report->metrics[i]->runs.values);
+                free(report->metrics[i]);
+        }
+        free(take_pointer(&report->metrics));
+        report->n_metrics = 0;
+}
+
 void report_clear(struct report *report)
 {
         for (size_t i = 0; i < report->n_rows; i++) {
                 explanation_free(report->rows[i]->explanation);
                 free(report->rows[i]->runs.values);
+                if (report->rows[i]->target.kind == TARGET_REGION)
+                        free(report->rows[i]->spans->runs);
                 free(report->rows[i]);
         }
         free(report->rows);
-        for (size_t i = 0; i < report->n_metrics; i++) {
-                free(report->metrics[i]->runs.values);
-                free(report->metrics[i]);
-        }
+        report_clear_metrics(report);
         free(report->runs.values);
-        free(report->metrics);
         *report = (struct report){ 0 };
 }
 

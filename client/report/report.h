@@ -7,10 +7,12 @@
  *   metric.c       adds a metric row for each metric that the user asked for
  *   explanation.c  adds up a region's slow spans, and says what they amount to
  *   runs.c         makes one report of repeated runs
+ *   saved.c        writes one to a file, and reads it back
+ *   comparison.c   compares two that were saved
  *   readers        client/pmuctl/output/ prints reports
  *
- * A new kind of target is a value of enum target_kind and a maker. Code that saves, loads or compares reports
- * belongs in this folder. Nothing here prints.
+ * A new kind of target is a value of enum target_kind and a maker; a new field also needs its line in
+ * saved_format.c. Nothing here prints.
  */
 #pragma once
 
@@ -29,6 +31,7 @@ enum target_kind {
         TARGET_SOCKET,
         TARGET_CPU,
         TARGET_REGION,
+        N_TARGET_KINDS,
 };
 
 #define ALL_DOMAINS (-1)
@@ -43,7 +46,17 @@ struct target {
         struct cgroup_names runs_in; /* empty where a merge does not keep them apart */
 };
 
+#define N_RUN_QUANTILES 3
+#define RUN_QUANTILES ((const double[N_RUN_QUANTILES]){ 0.5, 0.99, 0.999 })
+
+/* A region's spans in one run of a repeated command. */
+struct span_run {
+        uint64_t count, sum, quantiles[N_RUN_QUANTILES];
+};
+
 struct distribution {
+        struct span_run *runs; /* its own; none unless the command was repeated */
+        size_t n_runs;
         unsigned threads;
         uint64_t overhead; /* what an empty span measures: the least of the merged regions' */
         struct pmud_summary summary;
@@ -125,6 +138,7 @@ struct report {
 /* Adds a copy of `row`, with an empty distribution if it is a region's. NULL without memory. */
 struct row *report_add(struct report *report, const struct row *row);
 void report_clear(struct report *report);
+void report_clear_metrics(struct report *report);
 
 static inline void add_saturating(uint64_t *total, uint64_t more)
 {

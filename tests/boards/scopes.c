@@ -196,12 +196,35 @@ static void a_stopped_daemon_holds_a_thread_up_for_100_ms_in_10_s(void)
         check_text(pmuctl("regions", "map(.count > 0) | unique"), "[true]");
 }
 
+static int gate(const char **output, const char *verb, unsigned turns)
+{
+        for (unsigned side = 0; side < 2; side++)
+                output_of("pmuctl %s -e instructions -o /dev/null --save /tmp/gate-%u -- bench-work 50 %u",
+                          verb, side, side ? turns : 100000);
+        return status_of(output, "pmuctl diff /tmp/gate-0 /tmp/gate-1 -e instructions --fail-over 1%%");
+}
+
+static void a_gate_of_1_percent_fails_2_percent_more_instructions(void)
+{
+        static const char *const verbs[] = { "regions", "regions -r 3", "stat" };
+        const char *output;
+
+        for (size_t i = 0; i < ARRAY_SIZE(verbs); i++) {
+                check_equal(gate(&output, verbs[i], 100000), 0);
+                check_equal(gate(&output, verbs[i], 102000), 7);
+                check_contains(output, "REGRESSION");
+                output = strchr(output, '\n') + 1;
+                note("%.*s", (int)strcspn(output, "\n"), output);
+        }
+}
+
 int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
                 CASE(each_level_of_a_recursion_has_its_own_length, EXACT | AS_ROOT),
                 CASE(overlapping_tasks_count_only_their_own_pieces, EXACT | AS_ROOT),
                 CASE(a_task_that_moves_between_threads_is_exact, EXACT | AS_ROOT),
+                CASE(a_gate_of_1_percent_fails_2_percent_more_instructions, EXACT),
                 CASE(attached_scopes_make_no_system_call, AS_ROOT),
                 CASE(a_stopped_daemon_holds_a_thread_up_for_100_ms_in_10_s, EXACT | AS_ROOT),
         };

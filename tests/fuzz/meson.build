@@ -14,6 +14,10 @@ fuzz_targets = {
     'wraps': ['connect', 'ioctl', 'poll'],
     'seeds': custom_target(output: 'reply-seeds', command: [write_seeds, 'reply', '@OUTPUT@'], build_by_default: true),
   },
+  'report': {
+    'dependencies': [report_outputs_dep, pages_dep],
+    'seeds': meson.project_source_root() / 'tests/report/saved',
+  },
   'request': {
     'dependencies': [script_dep, config_dep, server_dep, root_fixture_dep],
     'wraps': ['getpwuid', 'getsockopt', 'perf_open', 'thread_identity'],

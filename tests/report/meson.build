@@ -9,10 +9,15 @@ pages_lib = static_library('pages', 'pages.c',
 )
 pages_dep = declare_dependency(link_with: pages_lib, dependencies: pmuctl_deps)
 
+report_outputs_dep = declare_dependency(link_with: static_library('report-outputs',
+  objects: pmuctl.extract_objects('output/changes.c', 'output/counts.c', 'output/distributions.c'),
+))
+
 report_tests = {
   'explain': [],
   'counts': pmuctl.extract_objects('child.c', 'command_counters.c', 'output/counts.c', 'output/format.c', 'output/metrics.c', 'output/table.c', 'verb.c'),
   'regions': [],
+  'comparison': [],
 }
 foreach name, objects : report_tests
   test('report-' + name, executable('report-' + name, name + '.c', objects: objects, dependencies: [cases_dep, pages_dep]),

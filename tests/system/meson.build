@@ -36,6 +36,7 @@ endif
 if microhttpd.found() and ncurses.found()
   system_tests += { 'metrics': find_program('metrics.sh'), 'readers': find_program('readers.sh') }
 endif
+system_tests += { 'saved': find_program('saved.sh') }
 system_tests += { 'news': executable('news', 'news.c', dependencies: instance_dep) }
 if microhttpd.found()
   system_tests += { 'prometheus': find_program('prometheus.sh') }

@@ -228,14 +228,15 @@ static void write_advice(const struct writer *writer)
 static void add_span(struct grid *grid, const struct explanation *explanation, const struct worst_span *span)
 {
         const struct pmud_slow_span *head = &span->head;
-        struct formatted name = format_thread(span->pid, head->tid);
+        struct worst_span named = *span;
 
+        span_name_thread(&named);
         if (head->time_ns)
                 grid_add(grid, "%s.%03u", format_time(head->time_ns).text,
                          (unsigned)(head->time_ns % NS_PER_S / NS_PER_MS));
         else
                 grid_add(grid, "-");
-        grid_add(grid, "%" PRIu32 "%s%s", head->tid, name.text[0] ? " " : "", name.text);
+        grid_add(grid, "%" PRIu32 "%s%s", head->tid, named.thread[0] ? " " : "", named.thread);
         if (head->flags & PMUD_SPAN_TAGGED)
                 grid_add(grid, "%" PRIu64, head->tag);
         else

@@ -37,7 +37,9 @@ void losses_say_drops(const struct row *row)
 
 void losses_say_no_regions(const struct options *options)
 {
-        if (options->command)
+        if (options->load)
+                say("%s holds no regions; see that its program ran, and has a PMUD_SCOPE", options->load);
+        else if (options->command)
                 say("the command has opened no region; put PMUD_SCOPE(\"name\") into the code to watch, as in "
                     "libpmud(3). If it has one, pmuctl check --pid PID tells why it records nothing");
         else if (options->pid)

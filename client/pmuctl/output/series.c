@@ -296,14 +296,8 @@ static void write_causes(FILE *out, const struct series_set *set, const char *na
         }
 }
 
-void series_write(struct series_set *set, struct watcher *watcher, FILE *out)
+static void write_all(const struct series_set *set, uint64_t left_out, FILE *out)
 {
-        uint64_t left_out = watcher->lost.regions;
-
-        series_add_ended(set, watcher);
-        for (size_t i = 0; i < watcher->n_regions; i++)
-                left_out += add_region(set, watcher->regions[i]);
-
         prometheus_family(out, "pmud_region_span", "histogram",
                           "What each span of a region counted: events, or nanoseconds for ticks and clocks.");
         for (size_t i = 0; i < set->n_series; i++)
@@ -325,6 +319,46 @@ void series_write(struct series_set *set, struct watcher *watcher, FILE *out)
         prometheus_family(out, "pmud_regions_left_out", "gauge",
                           "Events of regions, past and present, that the histograms have no room for.");
         fprintf(out, "pmud_regions_left_out %" PRIu64 "\n", left_out + set->missed);
+}
+
+/* Returns whether there was room for all of it. */
+static bool add_row(struct series_set *set, const struct row *row)
+{
+        struct series *series = find_series(set, &row->target, &row->counter);
+        const struct explanation *explanation = row->explanation;
+
+        if (!series || !count_the_same(&series->counter, &row->counter))
+                return false;
+        set->n_idle -= series->regions++ == 0;
+        add_spans(series, &row->spans->summary);
+        if (!explanation || (explanation->not_kept > 0 && explanation->judged == 0))
+                return true;
+        if (!series->has_causes && !start_causes(set, series))
+                return false;
+        for (unsigned i = 0; i < PMUD_CAUSES; i++) {
+                add_saturating(&series->causes[i].count, explanation->causes[i].count);
+                add_saturating(&series->causes[i].excess, explanation->causes[i].excess);
+        }
+        return true;
+}
+
+void series_write_report(struct series_set *set, const struct report *report, FILE *out)
+{
+        uint64_t left_out = report->lost.regions;
+
+        for (size_t i = 0; i < report->n_rows; i++)
+                left_out += !add_row(set, report->rows[i]);
+        write_all(set, left_out, out);
+}
+
+void series_write(struct series_set *set, struct watcher *watcher, FILE *out)
+{
+        uint64_t left_out = watcher->lost.regions;
+
+        series_add_ended(set, watcher);
+        for (size_t i = 0; i < watcher->n_regions; i++)
+                left_out += add_region(set, watcher->regions[i]);
+        write_all(set, left_out, out);
         if (!watcher->follow)
                 return;
 

@@ -31,4 +31,6 @@ struct series_set {
 void series_add_ended(struct series_set *set, struct watcher *watcher);
 /* Adds the gains of all regions, and writes every series. */
 void series_write(struct series_set *set, struct watcher *watcher, FILE *out);
+/* The same for the rows of a report of regions. */
+void series_write_report(struct series_set *set, const struct report *report, FILE *out);
 void series_clear(struct series_set *set);

@@ -38,7 +38,8 @@ const struct verb verb_explain = {
                 "scopes. A region's threads are merged, ended ones too. -M adds metrics of all spans.\n\n"
                 "A cause is inferred from what the span's counters measured; pmuctl(1) lists the causes.\n",
         .options = OPTION_JSON | OPTION_PID | OPTION_INTERVAL | OPTION_COUNT | OPTION_OUTPUT |
-                   OPTION_COMMAND | OPTION_EVENTS | OPTION_METRICS,
+                   OPTION_COMMAND | OPTION_EVENTS | OPTION_METRICS | OPTION_REPEAT | OPTION_SAVE |
+                   OPTION_LOAD,
         .max_arguments = 1,
         .run = run,
 };

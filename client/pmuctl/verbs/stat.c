@@ -2,6 +2,7 @@
 #include "client/pmuctl/ask.h"
 #include "client/pmuctl/output/counts.h"
 #include "client/pmuctl/passes.h"
+#include "client/pmuctl/report_file.h"
 #include "client/pmuctl/stat/run.h"
 #include "client/pmuctl/verb.h"
 #include "client/report/metric.h"
@@ -146,8 +147,28 @@ static int count_runs(struct stat_job *job, struct report *all, struct pmud_erro
         return status;
 }
 
+/* Without -M, the metrics are those that were saved. */
+static int show_saved(const struct options *options, struct pmud_error *error)
+{
+        CLEANUP(metric_choice_close) struct metric_choice choice = { 0 };
+        CLEANUP(saved_clear) struct saved_report saved = { 0 };
+        int r = report_file_load(&saved, SAVED_COUNTS, options, error)
+                        ?: metric_choice_open(&choice, options, METRIC_OF_COMMAND, error);
+
+        if (r < 0)
+                return r;
+        if (options->metrics)
+                report_clear_metrics(&saved.report);
+        if (report_add_command_metrics(&saved.report, &choice.list) < 0)
+                return pmud_fail_memory(error);
+        return counts_print(&saved.report, options, error);
+}
+
 static int run(const struct options *options, struct pmud_error *error)
 {
+        if (options->load)
+                return show_saved(options, error);
+
         CLEANUP(job_clear) struct stat_job job = { .options = *options };
         CLEANUP(report_clear) struct report report = { 0 };
         int r = choose_target(&job, error) ?: check_options(options, error) ?: choose_events(&job, error);
@@ -156,7 +177,10 @@ static int run(const struct options *options, struct pmud_error *error)
                 return r;
 
         int status = options->repeat ? count_runs(&job, &report, error) : count_passes(&job, &report, error);
-        return status < 0 || report.n_rows == 0 ? status : counts_print(&report, options, error) ?: status;
+        if (status < 0 || report.n_rows == 0)
+                return status;
+        r = report_file_save(&report, SAVED_COUNTS, false, status, options, error);
+        return counts_print(&report, options, error) ?: r ?: status;
 }
 
 const struct verb verb_stat = {
@@ -172,6 +196,6 @@ const struct verb verb_stat = {
                 "If those do not fit the counters, --passes runs COMMAND once for each set that does.\n"
                 "The table goes to stderr and JSON to stdout. The exit code is the command's.\n",
         .options = OPTION_JSON | OPTION_EVENTS | OPTION_METRICS | OPTION_PASSES | OPTION_OUTPUT |
-                   OPTION_COMMAND | OPTION_REPEAT,
+                   OPTION_COMMAND | OPTION_REPEAT | OPTION_SAVE | OPTION_LOAD,
         .run = run,
 };

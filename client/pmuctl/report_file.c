@@ -1,0 +1,88 @@
+#include <sys/stat.h>
+
+#include "client/pmuctl/report_file.h"
+
+/* All others choose what is counted, which is settled for a saved report. */
+#define OPTIONS_OF_SHOWING                                                                                   \
+        (OPTIONS_OF_EVERY_VERB | OPTION_LOAD | OPTION_JSON | OPTION_OUTPUT | OPTION_METRICS | OPTION_MERGE | \
+         OPTION_HISTOGRAM | OPTION_SEPARATOR)
+
+static bool is_same_file(const char *a, const char *b)
+{
+        struct stat left, right;
+
+        if (stat(a, &left) < 0 || stat(b, &right) < 0)
+                return strcmp(a, b) == 0 && strcmp(a, "-") != 0;
+        return S_ISREG(left.st_mode) && left.st_dev == right.st_dev && left.st_ino == right.st_ino;
+}
+
+int report_file_check_usage(const struct options *options, struct pmud_error *error)
+{
+        bool is_diff = strcmp(options->verb, "diff") == 0;
+        const char *paths[] = { options->save, options->load, is_diff ? options->arguments[0] : NULL,
+                                is_diff ? options->arguments[1] : NULL };
+
+        for (size_t i = 0; options->output && i < ARRAY_SIZE(paths); i++)
+                if (paths[i] && is_same_file(paths[i], options->output))
+                        return fail_usage(error,
+                                          "-o would overwrite the saved report %s; give it another file",
+                                          paths[i]);
+        if (options->load && (options->command || options->given & ~(uint64_t)OPTIONS_OF_SHOWING))
+                return fail_usage(error, "--load shows a report as it was counted; leave out %s%s",
+                                  options->command ? "the command" : "--",
+                                  options->command ? ""
+                                                   : options_first_name(options->given &
+                                                                        ~(uint64_t)OPTIONS_OF_SHOWING));
+        if (!options->save)
+                return 0;
+        if (options->interval_ms || options->count || options->reset)
+                return fail_usage(error, "--save keeps one report of the whole time; leave out %s",
+                                  options->reset ? "--reset" : "the intervals");
+        if (strcmp(options->save, "-") == 0)
+                return fail_usage(error, "--save writes a file; name one, or /dev/fd/N for a pipe");
+        return saved_check_path(options->save, error);
+}
+
+static int describe_this_machine(struct saved_machine *ret, struct pmud_error *error)
+{
+        struct machine *machine;
+        int r = machine_load(&machine, &(struct machine_source){ 0 }, error);
+
+        if (r < 0)
+                return r;
+        saved_machine_describe(ret, machine);
+        machine_free(machine);
+        return 0;
+}
+
+int report_file_save(const struct report *report, enum saved_kind kind, bool is_merged, int status,
+                     const struct options *options, struct pmud_error *error)
+{
+        struct saved_report saved = { kind, .exit_code = (uint32_t)status, .is_merged = is_merged,
+                                      .report = *report };
+
+        if (!options->save)
+                return 0;
+        saved.report.time_ns = report->time_ns ?: clock_ns(CLOCK_REALTIME);
+        return describe_this_machine(&saved.machine, error) ?: saved_write(&saved, options->save, error);
+}
+
+int report_file_load(struct saved_report *ret, enum saved_kind kind, const struct options *options,
+                     struct pmud_error *error)
+{
+        struct saved_machine here;
+        int r = saved_read(ret, options->load, error);
+
+        if (r >= 0 && ret->kind != kind)
+                return fail_usage(error, "%s holds %s --load", options->load,
+                                  kind == SAVED_REGIONS ? "no regions; show its counts with pmuctl stat"
+                                                        : "regions; show them with pmuctl regions");
+        if (r < 0 || !options->metrics || (r = describe_this_machine(&here, error)) < 0)
+                return r;
+        if (!saved_machines_are_alike(&here, &ret->machine) || here.cpus != ret->machine.cpus)
+                return pmud_fail(error, -EOPNOTSUPP, "other-machine",
+                                 "%s is from another kind of machine, whose metrics may have other formulas; "
+                                 "leave out -M to see those that it was saved with",
+                                 options->load);
+        return 0;
+}

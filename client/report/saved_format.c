@@ -1,0 +1,528 @@
+/*
+ * What a saved report holds. Each function both writes and reads its part; see codec.h. No key here may be
+ * renamed or change its meaning, and one that is added must be optional to the reader. Kinds, causes and
+ * buckets are stored by name or bounds, so that the enums and the page's layout stay free to change.
+ */
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/array.h"
+#include "base/text.h"
+#include "client/report/explanation.h"
+#include "client/report/metric.h"
+#include "client/report/ratio.h"
+#include "client/report/regions.h"
+#include "client/report/runs.h"
+#include "client/report/saved.h"
+
+/* Beyond any sum of counts, and yet their squares are finite. */
+#define MAX_SUM 1e60
+#define MIN_SCALE 1e-30
+#define MAX_SCALE 1e30
+
+#define U64(object, key, field) code_u64(slot_at(&(object), key), &(field))
+#define U32(object, key, field) code_u32(slot_at(&(object), key), &(field))
+#define BOOL(object, key, field) code_bool(slot_at(&(object), key), &(field))
+#define TEXT(object, key, field) code_text(slot_at(&(object), key), field, sizeof(field))
+#define SUM(object, key, field) code_double(slot_at(&(object), key), &(field), 0, MAX_SUM)
+
+static const char *name_saved_kind(unsigned kind)
+{
+        return kind == SAVED_REGIONS ? "regions" : "counts";
+}
+
+static const char *name_target_kind(unsigned kind)
+{
+        return target_kind_name(kind);
+}
+
+static const char *name_cause(unsigned cause)
+{
+        return pmud_cause_name(cause);
+}
+
+static const char *name_feed_loss(unsigned loss)
+{
+        return (const char *[]){ "none", "gap", "lost" }[loss];
+}
+
+static const char *code_feed_loss(struct slot slot, const char *lost)
+{
+        unsigned loss = code_word(slot, !lost ? 0 : strcmp(lost, "gap") == 0 ? 1 : 2, name_feed_loss, 3);
+
+        return loss ? name_feed_loss(loss) : NULL;
+}
+
+/* Returns `flags`, with the bit as it is stored. */
+static uint32_t code_flag(struct slot slot, uint32_t flags, uint32_t bit)
+{
+        bool is_set = flags & bit;
+
+        code_bool(slot, &is_set);
+        return is_set ? flags | bit : flags;
+}
+
+static void code_target(struct slot slot, struct target *target, enum saved_kind kind)
+{
+        struct slot object = code_object(slot), domain = slot_at(&object, "domain");
+
+        target->kind = code_word(slot_at(&object, "kind"), target->kind, name_target_kind, N_TARGET_KINDS);
+        if ((target->kind == TARGET_REGION) != (kind == SAVED_REGIONS))
+                slot_fail(&object, "has a kind that is not in a report of %s", name_saved_kind(kind));
+
+        TEXT(object, "label", target->label);
+        U32(object, "pid", target->pid);
+        U32(object, "tid", target->tid);
+        if (target->kind == TARGET_REGION) {
+                TEXT(object, "region", target->region);
+                U64(object, "id", target->region_id);
+                U32(object, "uid", target->uid);
+                TEXT(object, "service", target->runs_in.service);
+                TEXT(object, "container", target->runs_in.container);
+                return;
+        }
+
+        uint32_t number = (uint32_t)target->domain;
+        if (code_if(domain, target->domain != ALL_DOMAINS))
+                code_u32(domain, &number);
+        else
+                number = (uint32_t)ALL_DOMAINS;
+        target->domain = (int)number;
+}
+
+static void code_counter(struct slot slot, struct named_counter *counter)
+{
+        struct slot object = code_object(slot);
+        struct encoding *encoding = &counter->id.encoding;
+
+        TEXT(object, "name", counter->name);
+        TEXT(object, "unit", counter->unit);
+        code_double(slot_at(&object, "scale"), &counter->scale, MIN_SCALE, MAX_SCALE);
+        TEXT(object, "pmu", counter->id.pmu);
+        U32(object, "type", encoding->type);
+        U64(object, "config", encoding->config[0]);
+        U64(object, "config1", encoding->config[1]);
+        U64(object, "config2", encoding->config[2]);
+        U32(object, "excludes", encoding->excludes);
+        U32(object, "generic", counter->generic);
+        U32(object, "parts", counter->parts);
+        BOOL(object, "partial_id", counter->id_is_partial);
+        BOOL(object, "level", counter->is_level);
+}
+
+static void code_buckets(struct slot slot, uint64_t *buckets)
+{
+        size_t n = 0;
+
+        for (unsigned i = 0; i < PMUD_BUCKETS; i++)
+                n += buckets[i] > 0;
+
+        struct slot array = code_array(slot, &n, PMUD_BUCKETS);
+        for (unsigned i = 0, at = 0; i < n && !slot.codec->has_failed; i++, at++) {
+                while (!slot.codec->is_reading && buckets[at] == 0)
+                        at++;
+
+                uint64_t values[3] = { 0 };
+                if (!slot.codec->is_reading) {
+                        values[0] = pmud_bucket_low(at);
+                        values[1] = pmud_bucket_high(at);
+                        values[2] = buckets[at];
+                }
+
+                size_t n_values = ARRAY_SIZE(values);
+                struct slot bucket = code_array(slot_item(&array, i), &n_values, ARRAY_SIZE(values));
+                for (size_t j = 0; j < ARRAY_SIZE(values); j++)
+                        code_u64(slot_item(&bucket, j), &values[j]);
+                while (at < PMUD_BUCKETS && pmud_bucket_low(at) < values[0])
+                        at++;
+                if (at == PMUD_BUCKETS || pmud_bucket_low(at) != values[0] ||
+                    pmud_bucket_high(at) != values[1])
+                        slot_fail(&bucket, "does not have the bounds of a bucket after the one before it");
+                else
+                        buckets[at] = values[2];
+        }
+}
+
+/* What does not add up in a distribution, or NULL. */
+static const char *find_mismatch(const struct distribution *spans)
+{
+        const struct pmud_summary *summary = &spans->summary;
+        uint64_t count = 0, run_count = 0, run_sum = 0, least = 0, most = 0, product;
+
+        for (unsigned i = 0; i < PMUD_BUCKETS; i++) {
+                uint64_t n = summary->buckets[i], low = pmud_bucket_low(i), high = pmud_bucket_high(i);
+
+                if (n == 0)
+                        continue;
+                if (high < summary->min || low > summary->max)
+                        return "a bucket beyond its min or max";
+                low = low > summary->min ? low : summary->min;
+                high = high < summary->max ? high : summary->max;
+                add_saturating(&count, n);
+                add_saturating(&least, __builtin_mul_overflow(n, low, &product) ? UINT64_MAX : product);
+                add_saturating(&most, __builtin_mul_overflow(n, high, &product) ? UINT64_MAX : product);
+        }
+        for (size_t i = 0; i < spans->n_runs; i++) {
+                add_saturating(&run_count, spans->runs[i].count);
+                add_saturating(&run_sum, spans->runs[i].sum);
+        }
+        if (count != summary->count)
+                return "a count that is not that of its buckets";
+        if (summary->sum < least || summary->sum > most)
+                return "a sum that its buckets cannot have";
+        if (spans->n_runs > 0 && (run_count != count || run_sum != summary->sum))
+                return "a count or a sum that is not that of its runs";
+        return NULL;
+}
+
+static void code_span_runs(struct slot slot, struct distribution *spans)
+{
+        static const char *const keys[N_RUN_QUANTILES] = { "p50", "p99", "p999" };
+        size_t n = spans->n_runs;
+        struct slot array = code_array(slot, &n, SAVED_MAX_RUNS);
+
+        for (size_t i = 0; i < n && !slot.codec->has_failed; i++) {
+                struct slot object = code_object(slot_item(&array, i));
+
+                if (slot.codec->is_reading && !slot_need(&slot, APPEND(spans->runs, spans->n_runs)))
+                        return;
+                U64(object, "count", spans->runs[i].count);
+                U64(object, "sum", spans->runs[i].sum);
+                for (size_t j = 0; j < N_RUN_QUANTILES; j++)
+                        U64(object, keys[j], spans->runs[i].quantiles[j]);
+        }
+}
+
+static void code_spans(struct slot slot, struct distribution *spans)
+{
+        struct slot object = code_object(slot);
+        struct pmud_summary *summary = &spans->summary;
+        /* A page that was copied while its thread wrote it need not add up. Any other has been edited. */
+        bool adds_up = slot.codec->is_reading || !find_mismatch(spans);
+
+        U64(object, "count", summary->count);
+        U64(object, "sum", summary->sum);
+        U64(object, "min", summary->min);
+        U64(object, "max", summary->max);
+        U64(object, "dropped", summary->dropped);
+        U64(object, "dropped_other_thread", summary->dropped_by[PMUD_DROP_OTHER_THREAD]);
+        U64(object, "dropped_unpaired", summary->dropped_by[PMUD_DROP_UNPAIRED]);
+        U64(object, "overhead", spans->overhead);
+        U32(object, "threads", spans->threads);
+        BOOL(object, "adds_up", adds_up);
+        code_buckets(slot_at(&object, "buckets"), summary->buckets);
+        code_span_runs(slot_at(&object, "runs"), spans);
+        if (slot_is_read(&slot) && adds_up && find_mismatch(spans))
+                slot_fail(&object, "has %s", find_mismatch(spans));
+}
+
+/* An array with an item for each of an explanation's counters. */
+static struct slot code_by_counter(struct slot slot, size_t n_counters)
+{
+        size_t n = n_counters;
+        struct slot array = code_array(slot, &n, PMUD_MAX_EVENTS);
+
+        if (n != n_counters)
+                slot_fail(&array, "has %zu items for %zu counters", n, n_counters);
+        return array;
+}
+
+static void code_means(struct slot slot, struct mean *means, size_t n_counters)
+{
+        struct slot array = code_by_counter(slot, n_counters);
+
+        for (size_t i = 0; i < n_counters; i++) {
+                struct slot pair = code_array(slot_item(&array, i), &(size_t){ 2 }, 2);
+
+                code_double(slot_item(&pair, 0), &means[i].sum, 0, MAX_SUM);
+                code_double(slot_item(&pair, 1), &means[i].weight, 0, MAX_SUM);
+                if (means[i].weight > 0 && means[i].weight < 1)
+                        slot_fail(&pair, "is a mean of less than one span");
+        }
+}
+
+static void code_causes(struct slot slot, struct explanation *explanation)
+{
+        enum pmud_cause ranked[PMUD_CAUSES] = { 0 };
+        size_t n = explanation_rank(explanation, ranked);
+        struct slot array = code_array(slot, &n, PMUD_CAUSES);
+
+        for (size_t i = 0; i < n; i++) {
+                struct slot object = code_object(slot_item(&array, i));
+                unsigned which = code_word(slot_at(&object, "cause"), ranked[i], name_cause, PMUD_CAUSES);
+                struct cause *cause = &explanation->causes[which];
+
+                if (which == PMUD_CAUSE_NONE || (slot_is_read(&slot) && cause->count > 0))
+                        slot_fail(&object, "is of no cause, or repeats one");
+                U64(object, "count", cause->count);
+                U64(object, "excess", cause->excess);
+                code_means(slot_at(&object, "values"), cause->values, explanation->n_counters);
+                code_means(slot_at(&object, "typical"), cause->typical, explanation->n_counters);
+        }
+}
+
+static void code_worst_span(struct slot slot, struct worst_span *span, size_t n_counters)
+{
+        struct slot object = code_object(slot);
+        struct pmud_slow_span *head = &span->head;
+
+        if (!slot.codec->is_reading)
+                span_name_thread(span);
+        span->is_named = true;
+        U64(object, "time_ns", head->time_ns);
+        U32(object, "pid", span->pid);
+        U32(object, "tid", head->tid);
+        TEXT(object, "thread", span->thread);
+        head->flags |= PMUD_SPAN_USED;
+        head->flags = code_flag(slot_at(&object, "tagged"), head->flags, PMUD_SPAN_TAGGED);
+        U64(object, "tag", head->tag);
+        head->cause = code_word(slot_at(&object, "cause"), head->cause, name_cause, PMUD_CAUSES);
+        head->second_cause =
+                code_word(slot_at(&object, "second_cause"), head->second_cause, name_cause, PMUD_CAUSES);
+        head->flags = code_flag(slot_at(&object, "all_switches"), head->flags, PMUD_SPAN_ALL_SWITCHES);
+        U64(object, "preempted_ns", head->preempted_ns);
+        U64(object, "blocked_ns", head->blocked_ns);
+
+        struct slot values = code_by_counter(slot_at(&object, "values"), n_counters);
+        for (size_t i = 0; i < n_counters; i++)
+                if (code_if(slot_item(&values, i), span->known & 1U << i)) {
+                        span->known |= 1U << i;
+                        code_u64(slot_item(&values, i), &span->values[i]);
+                }
+}
+
+static void code_explanation(struct slot slot, struct explanation *explanation)
+{
+        struct slot object = code_object(slot);
+        size_t n = explanation->n_counters;
+        struct slot counters = code_array(slot_at(&object, "counters"), &n, PMUD_MAX_EVENTS);
+        bool is_reading = slot.codec->is_reading;
+
+        if (n == 0)
+                slot_fail(&counters, "is empty");
+        for (size_t i = 0; i < n; i++) {
+                if (is_reading && !slot_need(&slot, APPEND(explanation->counters, explanation->n_counters)))
+                        return;
+                code_counter(slot_item(&counters, i), &explanation->counters[i]);
+        }
+        U64(object, "judged", explanation->judged);
+        U64(object, "judged_sum", explanation->judged_sum);
+        U64(object, "not_kept", explanation->not_kept);
+        U64(object, "unread", explanation->unread);
+        U64(object, "pending", explanation->pending);
+        code_means(slot_at(&object, "typical"), explanation->typical, n);
+        code_causes(slot_at(&object, "causes"), explanation);
+
+        n = explanation->n_worst;
+        struct slot worst = code_array(slot_at(&object, "worst"), &n, PMUD_KEPT_SPANS);
+        for (size_t i = 0; i < n; i++) {
+                if (is_reading && !slot_need(&slot, APPEND(explanation->worst, explanation->n_worst)))
+                        return;
+                code_worst_span(slot_item(&worst, i), &explanation->worst[i], explanation->n_counters);
+        }
+}
+
+static void code_ratio(struct slot slot, struct row *row)
+{
+        char name[64];
+
+        if (!code_if(slot, row->ratio))
+                return;
+
+        struct slot object = code_object(slot);
+        text_copy(name, sizeof(name), row->ratio ? row->ratio->name : "");
+        TEXT(object, "name", name);
+        SUM(object, "dividend", row->dividend);
+        SUM(object, "divisor", row->divisor);
+        /* A later version's ratio is left out. Its counts are there. */
+        if (!(row->ratio = ratio_find(name)))
+                row->dividend = row->divisor = 0;
+}
+
+/* A run without a whole value is null. */
+static void code_runs(struct slot slot, struct run_values *runs, double least, double most)
+{
+        size_t n = runs->count;
+        struct slot array = code_array(slot, &n, SAVED_MAX_RUNS);
+
+        for (size_t i = 0; i < n && !slot.codec->has_failed; i++) {
+                if (slot.codec->is_reading && runs_add(runs, NAN) < 0)
+                        slot_need(&slot, NULL);
+                else if (code_if(slot_item(&array, i), !isnan(runs->values[i])))
+                        code_double(slot_item(&array, i), &runs->values[i], least, most);
+        }
+}
+
+static void code_count(struct slot object, struct row *row)
+{
+        U64(object, "count", row->count);
+        U64(object, "elapsed_ns", row->elapsed_ns);
+        code_double(slot_at(&object, "share"), &row->share, 0, 1);
+        U32(object, "pass", row->pass);
+        row->lost = code_feed_loss(slot_at(&object, "feed_loss"), row->lost);
+        code_runs(slot_at(&object, "runs"), &row->runs, 0, 0x1p64);
+
+        /* The count is their mean, rounded. */
+        double mean = runs_mean(&row->runs);
+        if (slot_is_read(&object) && row->runs.count > 0 && row_is_whole(row) &&
+            !(fabs(mean - (double)row->count) <= 1 + mean * 1e-12))
+                slot_fail(&object, "has a count that is not the mean of its runs");
+}
+
+static void code_row(struct slot slot, struct saved_report *saved)
+{
+        struct slot object = code_object(slot), slow = slot_at(&object, "slow");
+        struct row head = { 0 }, *row = slot.codec->is_reading ? &head : saved->report.rows[slot.index];
+
+        code_target(slot_at(&object, "target"), &row->target, saved->kind);
+        if (slot.codec->has_failed ||
+            (row == &head && !(row = slot_need(&slot, report_add(&saved->report, &head)))))
+                return;
+        code_counter(slot_at(&object, "counter"), &row->counter);
+        U32(object, "place", row->place);
+        code_ratio(slot_at(&object, "ratio"), row);
+        if (row->target.kind != TARGET_REGION) {
+                code_count(object, row);
+                return;
+        }
+        code_spans(slot_at(&object, "spans"), row->spans);
+        if (!code_if(slow, row->explanation))
+                return;
+        row->explanation = row->explanation ?: calloc(1, sizeof(*row->explanation));
+        if (slot_need(&slot, row->explanation))
+                code_explanation(slow, row->explanation);
+}
+
+/* A metric as it is stored: its result, since its formula may hold only for the machine that it came from. */
+struct metric_result {
+        struct target target;
+        char name[512], unit[128], why[sizeof((struct pmud_error){ 0 }.message)];
+        double value;
+        uint64_t spans;
+        uint32_t passes, modes;
+};
+
+static bool add_metric(struct saved_report *saved, const struct metric_result *result)
+{
+        struct metric *metric = &saved->metrics.metrics[saved->metrics.count++];
+        size_t name_size = strlen(result->name) + 1;
+
+        /* The unit lies behind the name, and is freed with it. */
+        if (!(metric->name = malloc(name_size + sizeof(result->unit))))
+                return false;
+        metric->unit =
+                memcpy(mempcpy(metric->name, result->name, name_size), result->unit, sizeof(result->unit));
+        if (isnan(result->value) && (metric->why = calloc(1, sizeof(*metric->why))))
+                text_copy(metric->why->message, sizeof(metric->why->message), result->why);
+        else if (formula_add(&metric->formula,
+                             (struct formula_node){ FORMULA_NUMBER, .number = result->value }, NULL) < 0)
+                return false;
+
+        struct metric_row *row =
+                report_add_metric(&saved->report, &result->target, &saved->metrics, saved->metrics.count - 1);
+        if (!row)
+                return false;
+        row->spans = result->spans;
+        row->passes = result->passes;
+        row->plain_modes = result->modes;
+        return true;
+}
+
+static void code_metric(struct slot slot, struct saved_report *saved)
+{
+        struct slot object = code_object(slot), value = slot_at(&object, "value");
+        struct metric_result result = { .value = NAN };
+
+        if (!slot.codec->is_reading) {
+                const struct metric_row *row = saved->report.metrics[slot.index];
+                const char *modes = metric_row_modes(row) ?: "";
+
+                result = (struct metric_result){ row->target, .value = metric_row_value(row),
+                                                 .spans = row->spans, .passes = row->passes };
+                result.modes = (strstr(modes, "user") ? EVENT_USER : 0) |
+                               (strstr(modes, "kernel") ? EVENT_KERNEL : 0);
+                text_copy(result.name, sizeof(result.name), row->metric->name);
+                text_copy(result.unit, sizeof(result.unit), row->metric->unit ?: "");
+                metric_row_explain(row, result.why, sizeof(result.why));
+        }
+        code_target(slot_at(&object, "target"), &result.target, saved->kind);
+        TEXT(object, "name", result.name);
+        TEXT(object, "unit", result.unit);
+        if (code_if(value, !isnan(result.value)))
+                code_double(value, &result.value, -DBL_MAX, DBL_MAX);
+        else
+                TEXT(object, "why", result.why);
+        result.modes = code_flag(slot_at(&object, "user"), result.modes, EVENT_USER);
+        result.modes = code_flag(slot_at(&object, "kernel"), result.modes, EVENT_KERNEL);
+        U64(object, "spans", result.spans);
+        U32(object, "passes", result.passes);
+        if (slot_is_read(&slot) && !add_metric(saved, &result))
+                slot_need(&slot, NULL);
+        if (!slot.codec->has_failed)
+                code_runs(slot_at(&object, "runs"), &saved->report.metrics[slot.index]->runs, -DBL_MAX,
+                          DBL_MAX);
+}
+
+static void code_machine(struct slot slot, struct saved_machine *machine)
+{
+        struct slot object = code_object(slot);
+
+        TEXT(object, "architecture", machine->architecture);
+        TEXT(object, "cpu_id", machine->cpu_id);
+        TEXT(object, "pmus", machine->pmus);
+        U32(object, "cpus", machine->cpus);
+        TEXT(object, "kernel", machine->kernel);
+}
+
+static void code_losses(struct slot slot, struct losses *lost)
+{
+        struct slot object = code_object(slot);
+
+        U64(object, "unmapped_regions", lost->regions);
+        U64(object, "missed_regions", lost->missed);
+        U64(object, "connections", lost->connections);
+        lost->feed = code_feed_loss(slot_at(&object, "feed"), lost->feed);
+}
+
+/* Readers rely on the order, and would add a repeated row to itself. */
+static void order_regions(const struct slot *rows, struct report *report)
+{
+        const struct row *repeat = region_rows_sort(report);
+
+        if (repeat)
+                slot_fail(rows, "has \"%.64s\" of the region \"%.64s\" twice", repeat->counter.name,
+                          repeat->target.region);
+}
+
+void saved_code(const struct slot *root, struct saved_report *saved)
+{
+        struct report *report = &saved->report;
+        size_t n = report->n_rows;
+
+        saved->kind = code_word(slot_at(root, "kind"), saved->kind, name_saved_kind, 2);
+        code_machine(slot_at(root, "machine"), &saved->machine);
+        U64(*root, "time_ns", report->time_ns);
+        U32(*root, "exit_code", saved->exit_code);
+        code_losses(slot_at(root, "lost"), &report->lost);
+        if (saved->kind == SAVED_REGIONS)
+                BOOL(*root, "merged", saved->is_merged);
+        else {
+                U64(*root, "elapsed_ns", report->elapsed_ns);
+                U32(*root, "passes", report->passes);
+                code_runs(slot_at(root, "runs"), &report->runs, 0, 0x1p64);
+        }
+
+        struct slot rows = code_array(slot_at(root, "rows"), &n, SAVED_MAX_ROWS);
+        for (size_t i = 0; i < n && !root->codec->has_failed; i++)
+                code_row(slot_item(&rows, i), saved);
+        if (slot_is_read(root) && saved->kind == SAVED_REGIONS)
+                order_regions(&rows, report);
+
+        n = report->n_metrics;
+        struct slot metrics = code_array(slot_at(root, "metrics"), &n, SAVED_MAX_ROWS);
+        if (slot_is_read(root))
+                saved->metrics.metrics = slot_need(root, calloc(n + 1, sizeof(struct metric)));
+        for (size_t i = 0; i < n && !root->codec->has_failed; i++)
+                code_metric(slot_item(&metrics, i), saved);
+}
