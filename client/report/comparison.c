@@ -89,7 +89,7 @@ static bool has_one_label(const struct report *report)
         const char *only = "";
 
         for (size_t i = 0; i < report->n_rows; i++) {
-                const char *label = report->rows[i]->target.label;
+                const char *label = target_label(&report->rows[i]->target);
 
                 if (*only && *label && strcmp(only, label) != 0)
                         return false;
@@ -135,12 +135,15 @@ static int list_entries(struct side *side, const struct report *report, bool by_
         for (size_t i = 0; i < report->n_rows; i++) {
                 struct row *row = report->rows[i];
 
+                /* It belongs to no target, and the cgroups that may lack it say so themselves. */
+                if (row->target.kind == TARGET_UNATTRIBUTED)
+                        continue;
                 /* The sockets or CPUs that follow a sum are its parts. */
                 if (sum && row->target.kind == sum->target.kind && row->target.domain != ALL_DOMAINS &&
                     row->place == sum->place)
                         continue;
                 sum = row->target.domain == ALL_DOMAINS ? row : NULL;
-                side->entries[n++] = (struct entry){ row, by_label ? row->target.label : "", i };
+                side->entries[n++] = (struct entry){ row, by_label ? target_label(&row->target) : "", i };
         }
         qsort(side->entries, n, sizeof(struct entry), compare_entries);
 

@@ -58,6 +58,12 @@ struct comparison {
 int comparison_make(struct comparison *comparison, struct saved_report *before, struct saved_report *after);
 void comparison_clear(struct comparison *comparison);
 
+/* A region's label, the name of a process or thread, or a cgroup's path. "" for others. */
+static inline const char *target_label(const struct target *target)
+{
+        return target->kind == TARGET_CGROUP ? target->cgroup : target->label;
+}
+
 static inline const struct row *compared_row_any(const struct compared_row *row)
 {
         return row->after ?: row->before;

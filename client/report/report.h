@@ -31,6 +31,8 @@ enum target_kind {
         TARGET_SOCKET,
         TARGET_CPU,
         TARGET_REGION,
+        TARGET_CGROUP,       /* with its descendants */
+        TARGET_UNATTRIBUTED, /* what was counted beside cgroups' rows, for no known cgroup */
         N_TARGET_KINDS,
 };
 
@@ -44,6 +46,7 @@ struct target {
         uint32_t uid, pid, tid; /* the last two are 0 where a merge covers several */
         char label[PMUD_MAX_NAME + 1], region[PMUD_MAX_NAME + 1];
         struct cgroup_names runs_in; /* empty where a merge does not keep them apart */
+        char cgroup[CGROUP_PATH_SIZE];
 };
 
 #define N_RUN_QUANTILES 3

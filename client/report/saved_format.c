@@ -83,6 +83,9 @@ static void code_target(struct slot slot, struct target *target, enum saved_kind
                 return;
         }
 
+        if (target->kind == TARGET_CGROUP)
+                TEXT(object, "cgroup", target->cgroup);
+
         uint32_t number = (uint32_t)target->domain;
         if (code_if(domain, target->domain != ALL_DOMAINS))
                 code_u32(domain, &number);

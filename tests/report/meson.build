@@ -14,6 +14,7 @@ report_outputs_dep = declare_dependency(link_with: static_library('report-output
 ))
 
 report_tests = {
+  'cgroups': pmuctl.extract_objects('output/cgroup_series.c'),
   'explain': [],
   'counts': pmuctl.extract_objects('child.c', 'command_counters.c', 'output/counts.c', 'output/format.c', 'output/metrics.c', 'output/table.c', 'verb.c'),
   'regions': [],

@@ -11,7 +11,7 @@
 enum {
         N_NAMES = 4, /* the first columns hold users' text */
         N_CELLS = 12,
-        CELL_SIZE = 320,
+        CELL_SIZE = CGROUP_PATH_SIZE,
 };
 
 static const struct column text_columns[N_CELLS] = {
@@ -82,7 +82,7 @@ static void add_row(struct table *table, const struct compared_row *row)
 
         table_text(table, target_kind_name(any->target.kind));
         table_uint_if(table, has_domain(&any->target), (uint64_t)any->target.domain);
-        table_text(table, any->target.label[0] ? any->target.label : NULL);
+        table_text(table, *target_label(&any->target) ? target_label(&any->target) : NULL);
         table_text(table, is_region(any) ? any->target.region : NULL);
         table_text(table, any->counter.name);
         table_text(table, named_counter_modes(&any->counter));
@@ -196,7 +196,7 @@ static void make_cells(const struct compared_row *row, bool gated, char cells[N_
         else
                 snprintf(cells[at++], CELL_SIZE, "%s",
                          is_region(any) ? "" : target_kind_name(any->target.kind));
-        snprintf(cells[at++], CELL_SIZE, "%s", any->target.label);
+        snprintf(cells[at++], CELL_SIZE, "%s", target_label(&any->target));
         snprintf(cells[at++], CELL_SIZE, "%s", any->target.region);
         snprintf(cells[at++], CELL_SIZE, "%s%s", any->counter.name, named_counter_suffix(&any->counter));
         snprintf(cells[at++], CELL_SIZE, "%s", format_mean(any, row->mean.before).text);
