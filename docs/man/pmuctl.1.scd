@@ -264,6 +264,9 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	was a begin or an end on another thread than the lease's, or an end without a
 	begin of its own. A line on standard error names each of the last two causes.
 
+	*-r* _N_ runs the command _N_ times, and merges the spans of all runs. A run that
+	fails is the last, and is left out unless it is the first.
+
 	A command gets *PMUD_EVENTS* from *-e*, *PMUD_SOCKET* from *--socket*, and
 	*PMUD_TIMEOUT_MS*=2000 unless that is set. It is an error if _PID_ names no
 	process.
@@ -311,6 +314,33 @@ Options go before or after the verb. Without a verb, *status* is meant.
 
 *top* and *export* are there only if pmuctl was built with ncurses and
 libmicrohttpd.
+
+# SAVED REPORTS
+
+*stat*, *regions* and *explain* write their report to a file with *--save*. They
+and *metrics* show such a file with *--load*, and need no daemon for that. A file
+of *regions* or *explain* serves both, and *metrics*. _gate.md_, in pmud's
+documentation, has the format, its limits, and the statistics of *diff*.
+
+*diff* _OLD_ _NEW_ [*--fail-over* _PERCENT_] [*-e* _EVENTS_] [*--markdown*] [*-o* _FILE_]
+	Compares two saved reports of one kind. For each region and event, or each
+	count, it shows the exact means, their change, and the change in the quantiles.
+	NOISE comes from the runs of *-r*. A change within it is "no change", or *~* for
+	a quantile. Another kind of machine is pointed out.
+
+	With *--fail-over* it is a gate. The exit status is 7 if the mean of an event of
+	*-e*, or without that of any, rose by more than both _PERCENT_ and its noise. It
+	is also 7 for an empty report, a missing region or event, dropped spans, lost
+	regions, a count that is not whole, and commands that ended with different codes.
+
+	JSON, one object: _gate_ (*passed*, *failed*, or null), _fail_over_percent_,
+	_old_ and _new_ (_time_ns_, _runs_, _exit_code_, _architecture_, _cpu_id_, _pmus_,
+	_cpus_, _kernel_), and the arrays _remarks_ (_kind_, _fails_, _message_) and _rows_.
+	A row has _scope_, _domain_, _label_, _region_, _event_, _modes_, _unit_, _judged_,
+	_fails_, _verdict_ (*no-change*, *lower*, *higher*, *regression*, *incomplete*,
+	*missing*, *new*, *no-spans*), _old_count_, _new_count_, _old_dropped_,
+	_new_dropped_, and _mean_, _p50_, _p99_ and _p999_, each with _old_, _new_,
+	_change_percent_, _noise_percent_ and _changed_.
 
 # METRICS
 
@@ -395,6 +425,19 @@ A verb refuses the options that it has no use for.
 *--histogram*
 	Draw each distribution.
 
+*--save* _FILE_
+	Also write the report to _FILE_, which is replaced in one step or not at all.
+
+*--load* _FILE_
+	Show a saved report; *-* is standard input. Its metrics are those that it was
+	saved with, unless *-M* names others.
+
+*--fail-over* _PERCENT_
+	The rise of a mean that *diff* lets pass, such as *1%* or *0.5*.
+
+*--markdown*
+	Print Markdown, for a pull request.
+
 *--listen* _ADDR_:_PORT_
 	Where to serve HTTP: *0.0.0.0:9841*, *[::1]:9841*. With port 0 the kernel
 	chooses, and pmuctl says which.
@@ -446,6 +489,8 @@ A verb refuses the options that it has no use for.
 :  Busy: too few counters are free.
 |  6
 :  This machine cannot do it.
+|  7
+:  The gate of *diff* failed.
 
 Once a command has been started, the exit status is the command's: 128 plus the
 signal if one ended it, 127 if it was not found, and 126 if it could not be run.
@@ -469,6 +514,13 @@ Print the p99 of each region of one process, every five seconds:
 
 ```
 pmuctl regions --pid 4242 -i 5000 --json | jq -c '{region, event, p99}'
+```
+
+Fail a CI job on 1% more instructions in any region:
+
+```
+pmuctl regions --save new.json -- ./benchmark
+pmuctl diff old.json new.json -e instructions --fail-over 1%
 ```
 
 # SEE ALSO
