@@ -59,6 +59,8 @@ static const struct option_kind {
         { OPTION_LIST_METRICS, 0, "metrics", NULL, FIELD(list_metrics), "list metrics in place of events" },
         { OPTION_NAMES, 0, "names", NULL, FIELD(names), "print only the names, one a line" },
         { OPTION_SAVE, 0, "save", "FILE", FIELD(save), "also save the report, for --load and pmuctl diff" },
+        { OPTION_ADD_RUNS, 0, "add-runs", NULL, FIELD(add_runs),
+          "keep the runs that the file of --save has" },
         { OPTION_LOAD, 0, "load", "FILE", FIELD(load), "show a saved report; - is stdin" },
         { OPTION_FAIL_OVER, 0, "fail-over", "PERCENT", FIELD(fail_over),
           "exit with 7 if a mean rose by more" },
@@ -190,6 +192,8 @@ int options_parse(struct options *options, int argc, char **argv, bool (*needs_n
                 else if (set_option(options, kind, optarg, error) < 0)
                         return -EINVAL;
         }
+        if (options->add_runs && !options->repeat)
+                options->repeat = 1;
         if (optind < argc)
                 options->command = argv + optind;
         return 0;

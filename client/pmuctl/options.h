@@ -48,6 +48,7 @@ enum {
         OPTION_LOAD = 1ULL << 36,
         OPTION_FAIL_OVER = 1ULL << 37,
         OPTION_MARKDOWN = 1ULL << 38,
+        OPTION_ADD_RUNS = 1ULL << 39,
 
         OPTIONS_OF_EVERY_VERB = OPTION_SOCKET | OPTION_HELP | OPTION_VERSION,
 };
@@ -62,7 +63,7 @@ struct options {
         FILE *out; /* where the report goes */
 
         const char *save, *load, *fail_over;
-        bool markdown;
+        bool markdown, add_runs;
 
         const char *events, *cpus, *output, *user, *listen, *sysroot, *dtb, *socket;
         unsigned interval_ms, count, pid;

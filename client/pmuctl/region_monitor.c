@@ -174,18 +174,35 @@ static int run_command(struct region_monitor *monitor, struct pmud_error *error)
         return r < 0 || status == 0 ? r : status;
 }
 
+/* Returns how many there are, or a negative errno. */
+static int take_earlier_runs(const struct options *options, struct region_report *all,
+                             struct pmud_error *error)
+{
+        CLEANUP(saved_clear) struct saved_report earlier = { 0 };
+        int r = report_file_load_earlier(&earlier, SAVED_REGIONS, options, error);
+
+        if (r < 0 || earlier.report.time_ns == 0)
+                return r;
+
+        size_t runs = saved_runs(&earlier);
+        return region_report_add_report(all, &earlier.report, runs == 1 ? 1 : 0) ?: (int)runs;
+}
+
 /* A run that fails is the last. It did other work than those before it, so it is left out, as in stat. */
 static int repeat_command(struct region_monitor *monitor, struct region_report *all, struct pmud_error *error)
 {
         const struct options *options = monitor->options;
         struct region_report *regions = &monitor->regions;
-        int status = 0;
+        int earlier = take_earlier_runs(options, all, error), status = 0;
 
-        for (unsigned run = 1; status == 0 && run <= options->repeat; run++) {
+        if (earlier < 0)
+                return earlier;
+        for (unsigned run = earlier + 1, last = earlier + options->repeat; status == 0 && run <= last;
+             run++) {
                 status = run_command(monitor, error);
-                if (status > 0 && options->repeat > 1 && (run > 1 || regions->report.time_ns))
+                if (status > 0 && last > 1 && (run > 1 || regions->report.time_ns))
                         say("%s ended with %d in run %u of %u, and is not run again%s", options->command[0],
-                            status, run, options->repeat, run > 1 ? "; that run is left out" : "");
+                            status, run, last, run > 1 ? "; that run is left out" : "");
                 if ((status == 0 || (status > 0 && run == 1)) &&
                     region_report_add_report(all, &regions->report, run) < 0)
                         return pmud_fail_memory(error);

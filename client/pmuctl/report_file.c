@@ -33,6 +33,9 @@ int report_file_check_usage(const struct options *options, struct pmud_error *er
                                   options->command ? ""
                                                    : options_first_name(options->given &
                                                                         ~(uint64_t)OPTIONS_OF_SHOWING));
+        if (options->add_runs && (!options->save || !options->command))
+                return fail_usage(error, "--add-runs adds a command's runs to a file; add %s",
+                                  options->save ? "-- COMMAND" : "--save FILE");
         if (!options->save)
                 return 0;
         if (options->interval_ms || options->count || options->reset)
@@ -85,4 +88,31 @@ int report_file_load(struct saved_report *ret, enum saved_kind kind, const struc
                                  "leave out -M to see those that it was saved with",
                                  options->load);
         return 0;
+}
+
+int report_file_load_earlier(struct saved_report *ret, enum saved_kind kind, const struct options *options,
+                             struct pmud_error *error)
+{
+        struct saved_machine here;
+        const char *why = NULL;
+
+        if (!options->add_runs || access(options->save, F_OK) < 0)
+                return 0;
+
+        int r = saved_read(ret, options->save, error) ?: describe_this_machine(&here, error);
+        if (r < 0)
+                return r;
+        if (ret->kind != kind)
+                why = "is another verb's";
+        else if (!saved_machines_are_alike(&here, &ret->machine))
+                why = "is from another kind of machine";
+        else if (ret->exit_code != 0)
+                why = "is of a command that failed";
+        else if (kind == SAVED_COUNTS && (ret->report.n_metrics > 0 || options->metrics))
+                return fail_usage(
+                        error,
+                        "stat cannot add runs to metrics; save their events with -e, and give -M to --load");
+        return why ? fail_usage(error, "cannot add runs to %s, which %s; remove it, or name another file",
+                                options->save, why)
+                   : 0;
 }

@@ -14,3 +14,7 @@ int report_file_save(const struct report *report, enum saved_kind kind, bool is_
 /* With -M it fails for a report of another kind of machine, to which this one's formulas need not apply. */
 int report_file_load(struct saved_report *ret, enum saved_kind kind, const struct options *options,
                      struct pmud_error *error);
+
+/* With --add-runs, what the file of --save holds so far. If there is no such file, `ret` stays empty. */
+int report_file_load_earlier(struct saved_report *ret, enum saved_kind kind, const struct options *options,
+                             struct pmud_error *error);

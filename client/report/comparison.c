@@ -61,15 +61,6 @@ bool change_is_noise(const struct change *change)
         return fabs(change->after - change->before) <= fmax(change->noise, change->before * ROUNDING);
 }
 
-size_t saved_runs(const struct saved_report *saved)
-{
-        const struct report *report = &saved->report;
-
-        if (saved->kind == SAVED_REGIONS && report->n_rows > 0)
-                return report->rows[0]->spans->n_runs ?: 1;
-        return report->runs.count ?: 1;
-}
-
 /* Users, services and threads differ from one CI job to the next, so a region is its label and its name. */
 static int merge_regions(struct report *report)
 {

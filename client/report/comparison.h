@@ -76,5 +76,3 @@ bool change_is_noise(const struct change *change);
 
 /* The JSON value of `verdict`. */
 const char *verdict_name(enum verdict verdict);
-/* How often its command was run: 1 without -r. */
-size_t saved_runs(const struct saved_report *saved);

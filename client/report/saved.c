@@ -37,6 +37,15 @@ bool saved_machines_are_alike(const struct saved_machine *a, const struct saved_
                strcmp(a->pmus, b->pmus) == 0;
 }
 
+size_t saved_runs(const struct saved_report *saved)
+{
+        const struct report *report = &saved->report;
+
+        if (saved->kind == SAVED_REGIONS && report->n_rows > 0)
+                return report->rows[0]->spans->n_runs ?: 1;
+        return report->runs.count ?: 1;
+}
+
 void saved_clear(struct saved_report *saved)
 {
         report_clear(&saved->report);

@@ -58,6 +58,8 @@ int saved_write(const struct saved_report *saved, const char *path, struct pmud_
 /* "-" is standard input. The caller clears `ret`, after a failure too. */
 int saved_read(struct saved_report *ret, const char *path, struct pmud_error *error);
 void saved_clear(struct saved_report *saved);
+/* How often its command was run: 1 without -r. */
+size_t saved_runs(const struct saved_report *saved);
 
 /* The same two in memory. `path` is only for messages, and the caller frees `*ret`. */
 int saved_print(const struct saved_report *saved, char **ret, const char *path, struct pmud_error *error);

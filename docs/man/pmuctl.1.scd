@@ -428,6 +428,11 @@ A verb refuses the options that it has no use for.
 *--save* _FILE_
 	Also write the report to _FILE_, which is replaced in one step or not at all.
 
+*--add-runs*
+	Add the command's runs to those that the file of *--save* has, if it exists. So
+	two programs can take turns, and a change in the machine's load touches both.
+	*stat* does not take it with *-M*.
+
 *--load* _FILE_
 	Show a saved report; *-* is standard input. Its metrics are those that it was
 	saved with, unless *-M* names others.

@@ -66,7 +66,7 @@ test_one_file_serves_every_verb() {
         expect 0 pmuctl explain --json --load - < file
         jq 'map(del(.time_ns, .service, .container))' <<< "$out" | diff live -
         expect 0 pmuctl explain --load file rx
-        matches "$out" " $client first +page-faults +50 "
+        matches "$out" " $client first +unknown +50 "
         pmuctl metrics --load file | grep ^pmud_region_ | sort | diff scrape -
         expect 2 pmuctl stat --load file
         matches "$err" 'holds regions; show them with pmuctl regions --load'
@@ -101,13 +101,33 @@ test_each_run_is_kept_once() {
 
         # The first run leaves an orphan, whose region is still there in the others.
         # shellcheck disable=SC2016
-        expect 0 pmuctl regions -r 3 --json -- sh -c '[ -e said ] && exit
-                spans page-faults app rx 5x1 wait > said & echo $! >> started; until [ -s said ]; do sleep 0.02; done'
+        expect 0 pmuctl regions -r 3 --json -- sh -c '[ -e orphan ] && exit
+                spans page-faults app rx 5x1 wait > orphan & echo $! >> started; until [ -s orphan ]; do sleep 0.02; done'
         json '.[0].count == 5'
 
         expect 3 pmuctl regions -r 5 --json -- sh -c 'spans page-faults app rx 10x1; [ -e ran ] && exit 3; touch ran'
         json '.[0].count == 10'
         matches "$err" 'ended with 3 in run 2 of 5'
+}
+
+test_runs_are_added_to_a_file() {
+        local add=(--add-runs --json -o /dev/null --save)
+        start
+        save file 10x1
+        pmuctl regions "${add[@]}" file -- spans page-faults app rx 10x2
+        pmuctl regions "${add[@]}" file -r 2 -- spans page-faults app rx 10x3
+        expect 3 pmuctl regions "${add[@]}" file -- sh -c 'spans page-faults app rx 10x9; exit 3'
+        out=$(< file)
+        json '.exit_code == 3 and (.rows[0].spans.runs | map(.sum)) == [10, 20, 30, 30]'
+        expect 2 pmuctl regions "${add[@]}" file -- true
+        matches "$err" 'a command that failed'
+
+        pmuctl stat -e page-faults "${add[@]}" counts -- true
+        pmuctl stat -e page-faults "${add[@]}" counts -r 2 -- spans page-faults app rx 1x500
+        expect 1 pmuctl stat -e task-clock "${add[@]}" counts -- true
+        expect 2 pmuctl regions "${add[@]}" counts -- true
+        out=$(< counts)
+        json '.rows[0].runs | map(. > 500) == [false, true, true]'
 }
 
 test_the_gate_fails_a_small_rise_that_no_quantile_shows() {
@@ -185,8 +205,8 @@ test_events_are_picked_and_names_stay_text() {
 }
 
 test_another_machine_is_pointed_out() {
-        edit '.machine.cpu_id = "another" | .rows[].counter.pmu = "another"'
-        expect 0 pmuctl diff "$KEPT/1-regions.json" edited --fail-over 0
+        edit '.machine.cpu_id = "another" | .rows[].counter.pmu = "another"' "$KEPT/1-counts.json"
+        expect 0 pmuctl diff "$KEPT/1-counts.json" edited --fail-over 0
         matches "$out" '^note: the reports are from two kinds of machine, .* another '
 }
 

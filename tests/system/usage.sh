@@ -23,7 +23,7 @@ test_every_verb_has_help_and_a_manual_entry() {
                 grep -q "^\*$verb\*" "$top/docs/man/pmuctl.1.scd" || fail "pmuctl(1) lacks $verb"
                 while read -r option; do
                         grep -qF -- "*$option*" "$top/docs/man/pmuctl.1.scd" || fail "pmuctl(1) lacks $option"
-                done < <(sed -n '/^Options:/,$p' <<< "$out" | grep -Eo -- '^ +(-., )?--[a-z]+' | grep -Eo -- '--.*')
+                done < <(sed -n '/^Options:/,$p' <<< "$out" | grep -Eo -- '^ +(-., )?--[a-z-]+' | grep -Eo -- '--.*')
         done
 }
 

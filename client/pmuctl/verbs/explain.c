@@ -39,7 +39,7 @@ const struct verb verb_explain = {
                 "A cause is inferred from what the span's counters measured; pmuctl(1) lists the causes.\n",
         .options = OPTION_JSON | OPTION_PID | OPTION_INTERVAL | OPTION_COUNT | OPTION_OUTPUT |
                    OPTION_COMMAND | OPTION_EVENTS | OPTION_METRICS | OPTION_REPEAT | OPTION_SAVE |
-                   OPTION_LOAD,
+                   OPTION_ADD_RUNS | OPTION_LOAD,
         .max_arguments = 1,
         .run = run,
 };

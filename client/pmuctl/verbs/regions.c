@@ -50,6 +50,6 @@ const struct verb verb_regions = {
                 "value. DROPPED spans had a gap, a write or a stop in them, and are part of none.\n",
         .options = OPTION_JSON | OPTION_PID | OPTION_MERGE | OPTION_RESET | OPTION_HISTOGRAM |
                    OPTION_INTERVAL | OPTION_COUNT | OPTION_OUTPUT | OPTION_COMMAND | OPTION_EVENTS |
-                   OPTION_METRICS | OPTION_REPEAT | OPTION_SAVE | OPTION_LOAD,
+                   OPTION_METRICS | OPTION_REPEAT | OPTION_SAVE | OPTION_ADD_RUNS | OPTION_LOAD,
         .run = run,
 };

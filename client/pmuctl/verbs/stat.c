@@ -119,20 +119,37 @@ static int count_passes(struct stat_job *job, struct report *report, struct pmud
         return status;
 }
 
+static int take_earlier_runs(const struct options *options, struct report *all, struct pmud_error *error)
+{
+        CLEANUP(saved_clear) struct saved_report earlier = { 0 };
+        int r = report_file_load_earlier(&earlier, SAVED_COUNTS, options, error);
+
+        if (r < 0 || earlier.report.n_rows == 0)
+                return r;
+        earlier.report.time_ns = 0;
+        if (earlier.report.runs.count == 0)
+                return report_add_run(all, &earlier.report);
+        *all = earlier.report;
+        earlier.report = (struct report){ 0 };
+        return 0;
+}
+
 /* A run that fails is the last. It did other work than those before it, so it is left out of their mean. */
 static int count_runs(struct stat_job *job, struct report *all, struct pmud_error *error)
 {
         const struct options *options = &job->options;
-        int status = 0;
+        int status = take_earlier_runs(options, all, error);
 
         for (unsigned done = 0; status == 0 && done < options->repeat; done++) {
                 CLEANUP(report_clear) struct report report = { 0 };
 
                 status = count_passes(job, &report, error);
-                if (status > 0 && options->repeat > 1 && (done > 0 || report.n_rows > 0))
+                if (status > 0 && (options->repeat > 1 || all->runs.count > 0) &&
+                    (all->runs.count > 0 || report.n_rows > 0))
                         say("%s ended with %d in run %u of %u, and is not run again%s", options->command[0],
-                            status, done + 1, options->repeat, done > 0 ? "; that run is left out" : "");
-                if (status < 0 || (status > 0 && done > 0))
+                            status, done + 1, options->repeat,
+                            all->runs.count > 0 ? "; that run is left out" : "");
+                if (status < 0 || (status > 0 && all->runs.count > 0))
                         break;
 
                 int r = report_add_run(all, &report);
@@ -140,8 +157,8 @@ static int count_runs(struct stat_job *job, struct report *all, struct pmud_erro
                         return pmud_fail(
                                 error, -EAGAIN, "changed",
                                 "run %u has other threads, CPUs or events than the first, so there is "
-                                "no mean; count without -r",
-                                done + 1);
+                                "no mean; count without %s",
+                                (unsigned)all->runs.count + 1, options->add_runs ? "--add-runs" : "-r");
                 if (r < 0)
                         return pmud_fail_memory(error);
         }
@@ -197,6 +214,7 @@ const struct verb verb_stat = {
                 "If those do not fit the counters, --passes runs COMMAND once for each set that does.\n"
                 "The table goes to stderr and JSON to stdout. The exit code is the command's.\n",
         .options = OPTION_UNIT | OPTION_CGROUP | OPTION_JSON | OPTION_EVENTS | OPTION_METRICS |
-                   OPTION_PASSES | OPTION_OUTPUT | OPTION_COMMAND | OPTION_REPEAT | OPTION_SAVE | OPTION_LOAD,
+                   OPTION_PASSES | OPTION_OUTPUT | OPTION_COMMAND | OPTION_REPEAT | OPTION_SAVE |
+                   OPTION_ADD_RUNS | OPTION_LOAD,
         .run = run,
 };
