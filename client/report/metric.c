@@ -316,7 +316,7 @@ char *metric_row_explain(const struct metric_row *row, char *buffer, size_t size
 const char *metric_row_modes(const struct metric_row *row)
 {
         const struct metric *metric = row->metric;
-        unsigned modes = metric->n_inputs == 0 ? row->plain_modes : 0; /* a saved one has only its result */
+        unsigned modes = row->saved_modes;
 
         for (size_t i = 0; i < metric->n_inputs; i++)
                 if (has_modes(&metric->inputs[i]))

@@ -100,7 +100,8 @@ struct metric_row {
         unsigned passes; /* from how many runs of a command its inputs come */
         unsigned
                 plain_modes; /* EVENT_USER and EVENT_KERNEL, of the inputs without a modifier; 0 before any */
-        uint64_t spans;      /* a region's: how many its inputs are the sums of */
+        unsigned saved_modes; /* of all inputs, for a loaded row, which has none */
+        uint64_t spans;       /* a region's: how many its inputs are the sums of */
         enum {
                 METRIC_HAS_INPUTS,
                 METRIC_LACKS_INPUT,

@@ -293,9 +293,10 @@ int saved_write(const struct saved_report *saved, const char *path, struct pmud_
         struct stat status;
         int r = saved_print(saved, &text, path, error);
 
+        if (r < 0 || !text)
+                return r ?: pmud_fail_memory(error);
         /* A file that would not open must not take the place of one that does. */
-        if (r >= 0)
-                r = saved_parse(&read_back, text, strlen(text), "the report to save", error);
+        r = saved_parse(&read_back, text, strlen(text), "the report to save", error);
         if (r < 0)
                 return r;
         if (stat(path, &status) < 0)

@@ -404,6 +404,7 @@ struct metric_result {
         double value;
         uint64_t spans;
         uint32_t passes, modes;
+        bool hides_kernel;
 };
 
 static bool add_metric(struct saved_report *saved, const struct metric_result *result)
@@ -428,7 +429,8 @@ static bool add_metric(struct saved_report *saved, const struct metric_result *r
                 return false;
         row->spans = result->spans;
         row->passes = result->passes;
-        row->plain_modes = result->modes;
+        row->saved_modes = result->modes;
+        row->plain_modes = result->hides_kernel ? EVENT_KERNEL : 0;
         return true;
 }
 
@@ -445,6 +447,7 @@ static void code_metric(struct slot slot, struct saved_report *saved)
                                                  .spans = row->spans, .passes = row->passes };
                 result.modes = (strstr(modes, "user") ? EVENT_USER : 0) |
                                (strstr(modes, "kernel") ? EVENT_KERNEL : 0);
+                result.hides_kernel = *metric_row_suffix(row);
                 text_copy(result.name, sizeof(result.name), row->metric->name);
                 text_copy(result.unit, sizeof(result.unit), row->metric->unit ?: "");
                 metric_row_explain(row, result.why, sizeof(result.why));
@@ -458,6 +461,7 @@ static void code_metric(struct slot slot, struct saved_report *saved)
                 TEXT(object, "why", result.why);
         result.modes = code_flag(slot_at(&object, "user"), result.modes, EVENT_USER);
         result.modes = code_flag(slot_at(&object, "kernel"), result.modes, EVENT_KERNEL);
+        BOOL(object, "hides_kernel", result.hides_kernel);
         U64(object, "spans", result.spans);
         U32(object, "passes", result.passes);
         if (slot_is_read(&slot) && !add_metric(saved, &result))

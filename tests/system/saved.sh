@@ -74,7 +74,7 @@ test_one_file_serves_every_verb() {
 
 test_metrics_are_kept_or_worked_out_from_the_file() {
         mkdir events
-        echo '[{ "MetricName": "twice", "MetricExpr": "2 * page\\-faults" }]' > events/twice.json
+        printf %s '[{ "MetricName": "twice", "MetricExpr": "2 * page\\-faults" }]' > events/twice.json
         export PMUD_EVENTS_DIR=$PWD/events
         start
         save file 10x3 +10x5
