@@ -203,9 +203,13 @@ static void complete(struct region_report *regions)
 {
         struct report *report = &regions->report;
 
-        for (size_t i = 0; i < report->n_rows && !regions->only_new; i++)
-                if (report->rows[i]->explanation)
+        for (size_t i = 0; i < report->n_rows; i++) {
+                if (!report->rows[i]->explanation)
+                        continue;
+                if (!regions->only_new)
                         take_typical_from_rows(regions, report->rows[i]);
+                explanation_cap_typical(report->rows[i]->explanation);
+        }
         sort_rows(report);
         if (report->n_metrics > 0)
                 qsort(report->metrics, report->n_metrics, sizeof(struct metric_row *),
