@@ -118,22 +118,16 @@ static void add_namesake(struct row *to, const struct row *row)
 
 static int list_entries(struct side *side, const struct report *report, bool by_label)
 {
-        const struct row *sum = NULL;
         size_t n = 0, first = 0;
 
         if (!(side->entries = calloc(report->n_rows + 1, sizeof(struct entry))))
                 return -ENOMEM;
-        for (size_t i = 0; i < report->n_rows; i++) {
+        for (size_t i = 0; i < report->n_rows; i += 1 + report_count_parts(report, i)) {
                 struct row *row = report->rows[i];
 
                 /* It belongs to no target, and the cgroups that may lack it say so themselves. */
                 if (row->target.kind == TARGET_UNATTRIBUTED)
                         continue;
-                /* The sockets or CPUs that follow a sum are its parts. */
-                if (sum && row->target.kind == sum->target.kind && row->target.domain != ALL_DOMAINS &&
-                    row->place == sum->place)
-                        continue;
-                sum = row->target.domain == ALL_DOMAINS ? row : NULL;
                 side->entries[n++] = (struct entry){ row, by_label ? target_label(&row->target) : "", i };
         }
         qsort(side->entries, n, sizeof(struct entry), compare_entries);

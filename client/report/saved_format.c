@@ -32,9 +32,10 @@ static const char *name_saved_kind(unsigned kind)
         return kind == SAVED_REGIONS ? "regions" : "counts";
 }
 
+/* Two kinds have one name in the output, and must not have it here. */
 static const char *name_target_kind(unsigned kind)
 {
-        return target_kind_name(kind);
+        return kind == TARGET_THREADS ? "threads" : target_kind_name(kind);
 }
 
 static const char *name_cause(unsigned cause)
@@ -362,6 +363,8 @@ static void code_count(struct slot object, struct row *row)
         U64(object, "count", row->count);
         U64(object, "elapsed_ns", row->elapsed_ns);
         code_double(slot_at(&object, "share"), &row->share, 0, 1);
+        U64(object, "running_ns", row->running_ns);
+        BOOL(object, "late", row->is_late);
         U32(object, "pass", row->pass);
         row->lost = code_feed_loss(slot_at(&object, "feed_loss"), row->lost);
         code_runs(slot_at(&object, "runs"), &row->runs, 0, 0x1p64);

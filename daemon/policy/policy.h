@@ -17,6 +17,7 @@ enum right {
         RIGHT_OBSERVE, /* others' leases, feeds and regions */
         RIGHT_INTERRUPTS,
         RIGHT_CGROUPS,
+        RIGHT_OTHER_PROCESSES,
         N_RIGHTS,
         RIGHT_ADMINISTER = N_RIGHTS, /* root's and the daemon's own user's alone */
 };

@@ -59,6 +59,10 @@ read.
 	Count every service and container of the machine, by cgroup. The default is
 	*none*. Each reader takes one of its user's *feeds*.
 
+*other-processes* = _LIST_
+	Count any running process with *pmuctl stat -p*: other users', setuid ones and
+	those in containers. It takes *lease* too. The default is *none*.
+
 *energy* = _LIST_
 	Read energy counters, which can betray what other programs compute. The
 	default is *none*.

@@ -50,6 +50,11 @@ test_a_saved_report_shows_what_the_live_one_did() {
                 loads_alike "$verb" -e page-faults,task-clock,ticks -- true
                 loads_alike "$verb" -r 3 -- true
         done
+        start_client spans page-faults app rx wait
+        for verb in stat 'stat --json' 'stat -x ,'; do
+                loads_alike "$verb" -p "$client" --per-thread -- true
+                loads_alike "$verb" -t "$client" -r 2 -- true
+        done
         lacks "$(< file)" "\"$HOSTNAME\"|$PWD"
 }
 

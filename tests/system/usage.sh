@@ -61,6 +61,14 @@ stat -e task-clock --cgroup /sys/fs/cgroup|the whole machine
 cpus -C x|bad list of CPUs
 check --user no.such.user|no user "no.such.user"
 stat|no command
+stat --topdown true|perf's --topdown
+stat -i 5 true|perf's -i
+stat -r 2 -I 10 true|-I follows one run
+stat -a -p 1|two kinds of target
+stat -p 1,x|bad pid "x"
+stat --per-thread true|is for a running process
+check -p 1,2|bad pid "1,2"
+list cache|shows leases and feeds
 stat -g true|does not take perf.s -g
 END
 }
