@@ -76,8 +76,8 @@ _pmuctl() {
                         ;;
                 -[eMCinopu] | --events | --metric | --cpus | --interval | --count | --output | --pid | --user | --listen | \
                         --sysroot | --dtb | --socket | --save | --load | --fail-over) option=${words[i]} ;;
-                -G | --unit | --cgroup | --cgroups | --cgroup-events) option=${words[i]} ;;
                 -[rtIx] | --repeat | --tid | --interval-print | --interval-count | --field-separator) option=${words[i]} ;;
+                -G | --unit | --cgroup | --cgroups | --cgroup-events) option=${words[i]} ;;
                 -*) ;;
                 *) [[ $verb ]] && arguments=$((arguments + 1)) || verb=${words[i]} ;;
                 esac

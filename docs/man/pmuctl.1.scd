@@ -402,21 +402,6 @@ A verb refuses the options that it has no use for.
 *-r*, *--repeat* _N_
 	Run the command _N_ times, up to 10,000, and show means.
 
-*--unit* _UNITS_
-	The system's units, by name or glob, with commas between them. *.service* may be
-	left out.
-
-*-G*, *--cgroup* _PATHS_; *--cgroups* _PATTERN_
-	Cgroups, by globs with commas between them. One with a slash matches a whole
-	path, as in _/proc/PID/cgroup_, and one without matches the last name.
-
-*--cgroup-events* _LIST_
-	What *export* counts for cgroups. The default is *task-clock*, and *cycles*,
-	*instructions*, *cache-misses* and *branch-misses* as far as they fit.
-
-*--services*
-	Show services and containers in *top*.
-
 *-d*, *--detailed*
 	Add the loads and misses of the first and last caches. Twice adds the instruction
 	cache and the TLBs, and three times prefetches. What the machine lacks is left out.
@@ -435,7 +420,8 @@ A verb refuses the options that it has no use for.
 
 *-x*, *--field-separator* _SEP_
 	Print the columns of *perf stat -x*: the time with *-I*, the CPU or thread with
-	*-A* or *--per-thread*, value, unit, event, the spread with *-r*, nanoseconds
+	*-A* or *--per-thread*, value, unit, event, the cgroup with *--unit* or
+	*--cgroup*, the spread with *-r*, nanoseconds
 	counted, percent counted, and a metric's value and name. A count that is not whole
 	reads *<not counted>*. A field that holds _SEP_ is quoted, as in CSV.
 
@@ -444,6 +430,21 @@ A verb refuses the options that it has no use for.
 
 *--per-thread*
 	Show each thread in place of their sum.
+
+*--unit* _UNITS_
+	The system's units, by name or glob, with commas between them. *.service* may be
+	left out.
+
+*-G*, *--cgroup* _PATHS_; *--cgroups* _PATTERN_
+	Cgroups, by globs with commas between them. One with a slash matches a whole
+	path, as in _/proc/PID/cgroup_, and one without matches the last name.
+
+*--cgroup-events* _LIST_
+	What *export* counts for cgroups. The default is *task-clock*, and *cycles*,
+	*instructions*, *cache-misses* and *branch-misses* as far as they fit.
+
+*--services*
+	Show services and containers in *top*.
 
 *--metrics*
 	List metrics in place of events.

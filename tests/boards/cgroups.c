@@ -124,6 +124,9 @@ static void include_descendants_that_come_and_go(void)
         check_loops(value_of("/top", "instructions"), 3);
         check_loops(value_of("/top/left", "instructions"), 1);
         check_equal(value_of("/other", "instructions"), 0);
+        check_text(
+                output_of("pmuctl stat -x, -e instructions -G other true 2>&1 | head -n 1 | cut -d, -f 1-4"),
+                "0,,instructions,/other");
 }
 
 static void need_no_pmu_for_cpu_time(void)

@@ -14,7 +14,6 @@ static const struct column columns[] = {
         RUN_COLUMNS,
         { "rate", "RATE", COLUMN_RIGHT },
         { "scope", "SCOPE" },
-        { "cgroup", "CGROUP", COLUMN_OPTIONAL },
         { "modes", "MODES", COLUMN_OPTIONAL },
         { "pass", "PASS", COLUMN_RIGHT | COLUMN_OPTIONAL },
         { "state", "NOTE", COLUMN_OPTIONAL },
@@ -79,7 +78,6 @@ static void add_count(struct table *table, const struct row *row, uint64_t time_
         table_text(table, target_kind_name(row->target.kind));
         if (row->target.kind == TARGET_SOCKET)
                 table_shown_as(table, "socket-wide");
-        table_text(table, row->target.cgroup[0] ? row->target.cgroup : NULL);
         table_text(table, named_counter_modes(&row->counter));
         table_uint_if(table, row->pass > 0, row->pass);
         add_state(table, row);
@@ -126,7 +124,8 @@ static void add_domains(struct table *table, struct row *const *parts, size_t n_
 /* Where there are many ratios of one name, each stands in its row, and not below the table. */
 static bool has_ratios_in_rows(const struct options *options)
 {
-        return options->interval_ms || options->per_thread || options->per_cpu;
+        return options->interval_ms || options->per_thread || options->per_cpu || options->units ||
+               options->cgroups;
 }
 
 static int print_tables(const struct report *report, uint64_t time_ns, const struct options *options,

@@ -277,6 +277,7 @@ const struct verb verb_stat = {
                 "An event counts in user mode only, as MODES shows; add :uk to count the kernel too.\n"
                 "Uncore events are counted once for each socket, whoever causes them. A count that was\n"
                 "multiplexed or pushed out is \"unavailable\", with what was seen of it in a note.\n"
+                "--unit and --cgroup count running services and containers, each with its descendants.\n"
                 "-M counts the events of METRICS, which pmuctl events --metrics lists, and shows their values.\n"
                 "If those do not fit the counters, --passes runs COMMAND once for each set that does.\n"
                 "The table goes to stderr and JSON to stdout. The exit code is the command's.\n",
