@@ -23,7 +23,7 @@ _pmuctl_value() {
         -M | --metric) _pmuctl_events --metrics ;;
         -u | --user) _pmuctl_offer < <(compgen -u) ;;
         -p | --pid | -t | --tid) _pmuctl_offer < <(cd /proc && compgen -G '[0-9]*') ;;
-        -o | --output | --socket | --dtb) compopt -o default 2> /dev/null ;;
+        -o | --output | --socket | --dtb | --save | --load) compopt -o default 2> /dev/null ;;
         --unit) _pmuctl_offer < <(cd /sys/fs/cgroup 2> /dev/null && compgen -G '*.slice/*.service' | cut -d / -f 2) ;;
         -G | --cgroup | --cgroups) _pmuctl_offer < <(find /sys/fs/cgroup -mindepth 1 -type d -printf '/%P\n' 2> /dev/null) ;;
         --cgroup-events) _pmuctl_events ;;
@@ -38,6 +38,7 @@ _pmuctl_argument() {
         stat/*) compopt -o default 2> /dev/null ;;
         access/0) _pmuctl_offer <<< $'on\noff' ;;
         bench/0 | check/0 | encode/0 | events/0 | watch/0) _pmuctl_events ;;
+        diff/[01]) compopt -o default 2> /dev/null ;;
         explain/0)
                 _pmuctl_offer < <("$program" regions --json "${daemon[@]}" 2> /dev/null |
                         grep -o '"region":"[[:alnum:]_./-]*"' | cut -d '"' -f 4 | sort -u)
@@ -74,7 +75,7 @@ _pmuctl() {
                         return 0
                         ;;
                 -[eMCinopu] | --events | --metric | --cpus | --interval | --count | --output | --pid | --user | --listen | \
-                        --sysroot | --dtb | --socket) option=${words[i]} ;;
+                        --sysroot | --dtb | --socket | --save | --load | --fail-over) option=${words[i]} ;;
                 -[rtIx] | --repeat | --tid | --interval-print | --interval-count | --field-separator) option=${words[i]} ;;
                 -G | --unit | --cgroup | --cgroups | --cgroup-events) option=${words[i]} ;;
                 -*) ;;

@@ -3,6 +3,7 @@
 #include "client/pmuctl/output/counts.h"
 #include "client/pmuctl/output/perf_columns.h"
 #include "client/pmuctl/passes.h"
+#include "client/pmuctl/report_file.h"
 #include "client/pmuctl/stat/details.h"
 #include "client/pmuctl/stat/run.h"
 #include "client/pmuctl/verb.h"
@@ -163,20 +164,37 @@ static int count_passes(struct stat_job *job, struct report *report, struct pmud
         return status;
 }
 
+static int take_earlier_runs(const struct options *options, struct report *all, struct pmud_error *error)
+{
+        CLEANUP(saved_clear) struct saved_report earlier = { 0 };
+        int r = report_file_load_earlier(&earlier, SAVED_COUNTS, options, error);
+
+        if (r < 0 || earlier.report.n_rows == 0)
+                return r;
+        earlier.report.time_ns = 0;
+        if (earlier.report.runs.count == 0)
+                return report_add_run(all, &earlier.report);
+        *all = earlier.report;
+        earlier.report = (struct report){ 0 };
+        return 0;
+}
+
 /* A run that fails is the last. It did other work than those before it, so it is left out of their mean. */
 static int count_runs(struct stat_job *job, struct report *all, struct pmud_error *error)
 {
         const struct options *options = &job->options;
-        int status = 0;
+        int status = take_earlier_runs(options, all, error);
 
         for (unsigned done = 0; status == 0 && done < options->repeat; done++) {
                 CLEANUP(report_clear) struct report report = { 0 };
 
                 status = count_passes(job, &report, error);
-                if (status > 0 && options->repeat > 1 && (done > 0 || report.n_rows > 0))
+                if (status > 0 && (options->repeat > 1 || all->runs.count > 0) &&
+                    (all->runs.count > 0 || report.n_rows > 0))
                         say("%s ended with %d in run %u of %u, and is not run again%s", options->command[0],
-                            status, done + 1, options->repeat, done > 0 ? "; that run is left out" : "");
-                if (status < 0 || (status > 0 && done > 0))
+                            status, done + 1, options->repeat,
+                            all->runs.count > 0 ? "; that run is left out" : "");
+                if (status < 0 || (status > 0 && all->runs.count > 0))
                         break;
 
                 int r = report_add_run(all, &report);
@@ -184,16 +202,57 @@ static int count_runs(struct stat_job *job, struct report *all, struct pmud_erro
                         return pmud_fail(
                                 error, -EAGAIN, "changed",
                                 "run %u has other threads, CPUs or events than the first, so there is "
-                                "no mean; count without -r",
-                                done + 1);
+                                "no mean; count without %s",
+                                (unsigned)all->runs.count + 1, options->add_runs ? "--add-runs" : "-r");
                 if (r < 0)
                         return pmud_fail_memory(error);
         }
         return status;
 }
 
+static int print(const struct report *report, const struct options *options, struct pmud_error *error)
+{
+        return options->separator ? perf_columns_print(report, 0, options, error)
+                                  : counts_print(report, options, error);
+}
+
+/* The outputs choose their columns by the options that the report was made with. */
+static struct options options_of_saved(const struct report *report, struct options options)
+{
+        options.repeat = (unsigned)report->runs.count;
+        for (size_t i = 0; i < report->n_rows; i += 1 + report_count_parts(report, i)) {
+                const struct target *target = &report->rows[i]->target;
+
+                options.per_thread |= target->kind == TARGET_THREAD;
+                options.per_cpu |= target->kind == TARGET_CPU && target->domain != ALL_DOMAINS;
+        }
+        return options;
+}
+
+/* Without -M, the metrics are those that were saved. */
+static int show_saved(const struct options *options, struct pmud_error *error)
+{
+        CLEANUP(metric_choice_close) struct metric_choice choice = { 0 };
+        CLEANUP(saved_clear) struct saved_report saved = { 0 };
+        int r = report_file_load(&saved, SAVED_COUNTS, options, error)
+                        ?: metric_choice_open(&choice, options, METRIC_OF_COMMAND, error);
+
+        if (r < 0)
+                return r;
+        if (options->metrics)
+                report_clear_metrics(&saved.report);
+        if (report_add_command_metrics(&saved.report, &choice.list) < 0)
+                return pmud_fail_memory(error);
+
+        struct options shown = options_of_saved(&saved.report, *options);
+        return print(&saved.report, &shown, error);
+}
+
 static int run(const struct options *options, struct pmud_error *error)
 {
+        if (options->load)
+                return show_saved(options, error);
+
         CLEANUP(job_clear) struct stat_job job = { .options = *options };
         CLEANUP(report_clear) struct report report = { 0 };
         int r = choose_target(&job, error) ?: check_options(options, error) ?: choose_events(&job, error);
@@ -204,9 +263,8 @@ static int run(const struct options *options, struct pmud_error *error)
         int status = options->repeat ? count_runs(&job, &report, error) : count_passes(&job, &report, error);
         if (status < 0 || report.n_rows == 0)
                 return status;
-        r = options->separator ? perf_columns_print(&report, 0, options, error)
-                               : counts_print(&report, options, error);
-        return r ?: status;
+        r = report_file_save(&report, SAVED_COUNTS, false, status, options, error);
+        return print(&report, options, error) ?: r ?: status;
 }
 
 const struct verb verb_stat = {
@@ -227,6 +285,6 @@ const struct verb verb_stat = {
                    OPTION_COMMAND | OPTION_REPEAT | OPTION_PID | OPTION_PID_LIST | OPTION_TIDS |
                    OPTION_PER_THREAD | OPTION_ALL_CPUS | OPTION_CPUS | OPTION_PER_CPU |
                    OPTION_INTERVAL_PRINT | OPTION_INTERVAL_COUNT | OPTION_SEPARATOR | OPTION_DETAILED |
-                   OPTION_UNIT | OPTION_CGROUP,
+                   OPTION_UNIT | OPTION_CGROUP | OPTION_SAVE | OPTION_ADD_RUNS | OPTION_LOAD,
         .run = run,
 };
