@@ -31,6 +31,9 @@ subdir('include')
 subdir('base')
 subdir('proto')
 subdir('client/libpmud')
+if not meson.is_subproject()
+  subdir('client/preload')
+endif
 if with_daemon
   subdir('base/machine')
   subdir('base/events')

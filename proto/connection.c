@@ -435,6 +435,8 @@ static int call(struct exchange *exchange, Pmud__Wire__Request *request, int fd,
                         return r;
                 if (request->body_case == PMUD__WIRE__REQUEST__BODY_OPEN)
                         request->open->nested = exchange->connection->nested;
+                else if (request->body_case == PMUD__WIRE__REQUEST__BODY_FORWARD)
+                        request->forward->nested = exchange->connection->nested;
                 r = round_trip(exchange, request, fd, reply);
         }
         if (r == -ECONNRESET && exchange->error)
@@ -489,8 +491,9 @@ int pmud_connection_tell(struct connection *connection, Pmud__Wire__Request__Bod
         return r < 0 ? r : (int)(frame_reply(&reply)->retry_ms & INT32_MAX);
 }
 
-int pmud_connection_open(struct connection *connection, Pmud__Wire__Open *open, int fd, unsigned timeout_ms,
-                         struct frame *grant, struct pmud_error *error)
+/* Sends a request with `fd`, and answers its challenge with `answer_fd`, in one turn. */
+static int call_and_answer(struct connection *connection, Pmud__Wire__Request *request, int fd, int answer_fd,
+                           unsigned timeout_ms, struct frame *grant, struct pmud_error *error)
 {
         CLEANUP(pmud_frame_clear) struct frame challenge = { 0 };
         Pmud__Wire__Answer answer = PMUD__WIRE__ANSWER__INIT;
@@ -500,14 +503,36 @@ int pmud_connection_open(struct connection *connection, Pmud__Wire__Open *open, 
         if (r < 0)
                 return r;
 
-        open->tid = gettid();
-        open->has_nested = true;
-        open->arch = (char *)PMUD_ARCH_NAME;
-        r = call(&exchange, &REQUEST(OPEN, .open = open), -1, &challenge);
+        r = call(&exchange, request, fd, &challenge);
         if (r == 0) {
                 answer.challenge = frame_reply(&challenge)->challenge;
-                r = round_trip(&exchange, &REQUEST(ANSWER, .answer = &answer), fd, grant);
+                r = round_trip(&exchange, &REQUEST(ANSWER, .answer = &answer), answer_fd, grant);
         }
         exchange_end(&exchange);
         return r == 0 && !frame_reply(grant)->grant ? pmud_fail_protocol(error) : r;
+}
+
+int pmud_connection_open(struct connection *connection, Pmud__Wire__Open *open, int fd, unsigned timeout_ms,
+                         struct frame *grant, struct pmud_error *error)
+{
+        open->tid = gettid();
+        open->has_nested = true;
+        open->arch = (char *)PMUD_ARCH_NAME;
+        return call_and_answer(connection, &REQUEST(OPEN, .open = open), -1, fd, timeout_ms, grant, error);
+}
+
+int pmud_connection_forward(struct connection *connection, Pmud__Wire__Forward *forward, int group,
+                            unsigned timeout_ms, struct frame *grant, struct pmud_error *error)
+{
+        /* Any fd answers the challenge, and a socket is one that the daemon can close at once. */
+        CLEANUP(closep) int any = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+
+        if (any < 0)
+                return pmud_fail_system(error, -errno, "make a socket");
+        forward->tid = gettid();
+        forward->has_nested = true;
+
+        int r = call_and_answer(connection, &REQUEST(FORWARD, .forward = forward), group, any, timeout_ms,
+                                grant, error);
+        return r == 0 && grant->n_fds != 1 ? pmud_fail_protocol(error) : r;
 }

@@ -64,6 +64,10 @@ int pmud_connection_tell(struct connection *connection, Pmud__Wire__Request__Bod
 int pmud_connection_open(struct connection *connection, Pmud__Wire__Open *open, int fd, unsigned timeout_ms,
                          struct frame *grant, struct pmud_error *error);
 
+/* The same for a program's own perf_event_open, in the `group` of that fd or of none with -1. */
+int pmud_connection_forward(struct connection *connection, Pmud__Wire__Forward *forward, int group,
+                            unsigned timeout_ms, struct frame *grant, struct pmud_error *error);
+
 /* Connects a bare socket, for a caller that frames its own messages. Returns the fd. */
 int pmud_connect(const char *path, unsigned timeout_ms, struct pmud_error *error);
 

@@ -86,6 +86,9 @@ static inline bool event_list_has_software(const struct event_list *list, uint64
         return false;
 }
 
+/* perf's name for a generic hardware or software event, or NULL. */
+const char *event_generic_name(uint32_t type, uint64_t config);
+
 /* Whether they are one counter, however they were spelled. */
 bool events_are_same(const struct event *a, const struct event *b);
 

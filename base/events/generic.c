@@ -139,6 +139,14 @@ static const struct generic *find_named(const char *name)
         return NULL;
 }
 
+const char *event_generic_name(uint32_t type, uint64_t config)
+{
+        for (const struct generic *generic = generics; generic < generics + ARRAY_SIZE(generics); generic++)
+                if (generic->type == type && generic->config == config)
+                        return generic->names[0];
+        return NULL;
+}
+
 bool generic_find(const char *name, struct meaning *meaning)
 {
         name = name_after(name, "perf::") ?: name;

@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 
 #include "client/pmuctl/child.h"
@@ -62,6 +63,17 @@ int child_fork(struct child *child, char **command, void (*prepare)(int channel,
 
         child->pidfd = (int)syscall(SYS_pidfd_open, child->pid, 0);
         return child->pidfd < 0 ? pmud_fail_system(error, -errno, "watch the command") : 0;
+}
+
+void child_pass_socket(const char *socket)
+{
+        if (!socket)
+                return;
+
+        /* The command may change its directory. */
+        CLEANUP(freep) char *whole = realpath(socket, NULL);
+        bool fits = whole && strlen(whole) < sizeof((struct sockaddr_un){ 0 }.sun_path);
+        setenv("PMUD_SOCKET", fits && socket[0] != '/' ? whole : socket, true);
 }
 
 /* The command itself is left for child_wait(), which needs its status. */

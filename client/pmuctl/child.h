@@ -22,6 +22,9 @@ struct child {
 int child_fork(struct child *child, char **command, void (*prepare)(int channel, const void *context),
                const void *context, struct pmud_error *error);
 
+/* Names the socket of --socket, unless that is NULL, in the environment that a command will get. */
+void child_pass_socket(const char *socket);
+
 /* Makes pmuctl the parent of the command's orphans, and collects each as it ends, so that none stays a
  * zombie. */
 void child_adopt_orphans(const struct child *child);

@@ -30,6 +30,7 @@ static const struct verb *const verbs[] = {
         &verb_watch,
         &verb_bandwidth,
         &verb_bench,
+        &verb_run,
 
         /* Regions. */
         &verb_explain,

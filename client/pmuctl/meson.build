@@ -27,6 +27,7 @@ pmuctl_sources = files(
   'output/stream.c',
   'output/table.c',
   'passes.c',
+  'preload.c',
   'region_monitor.c',
   'selftest/capacity.c',
   'selftest/core.c',
@@ -53,6 +54,7 @@ pmuctl_sources = files(
   'verbs/refusals.c',
   'verbs/regions.c',
   'verbs/revoke.c',
+  'verbs/run.c',
   'verbs/selftest.c',
   'verbs/show.c',
   'verbs/stat.c',
@@ -66,7 +68,7 @@ pmuctl_deps = [
   dependency('json-c', version: '>= 0.14'),
   dependency('smartcols'),
 ]
-pmuctl_args = []
+pmuctl_args = ['-DPMUD_LIBDIR="@0@"'.format(prefix / get_option('libdir'))]
 
 ncurses = dependency('ncursesw', required: get_option('top'))
 if ncurses.found()

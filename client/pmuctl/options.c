@@ -31,6 +31,7 @@ static const struct option_kind {
         { OPTION_MERGE, 0, "merge", NULL, FIELD(merge), "merge regions of one name across threads" },
         { OPTION_RESET, 0, "reset", NULL, FIELD(reset), "empty the regions" },
         { OPTION_HISTOGRAM, 0, "histogram", NULL, FIELD(histogram), "draw each distribution" },
+        { OPTION_LOOP, 0, "loop", NULL, FIELD(loop), "each turn of the command's event loop is a span" },
         { OPTION_LISTEN, 0, "listen", "ADDR:PORT", FIELD(listen), "where to serve HTTP" },
         { OPTION_SYSROOT, 0, "sysroot", "DIR", FIELD(sysroot), "another machine's sys/ and proc/" },
         { OPTION_DTB, 0, "dtb", "FILE", FIELD(dtb), "another machine's device tree" },

@@ -23,6 +23,7 @@ enum {
         OPTION_VERSION = 1 << 16,
         OPTION_COMMAND = 1 << 17, /* -- COMMAND... */
         OPTION_NAMES = 1 << 18,
+        OPTION_LOOP = 1 << 23,
         OPTION_METRICS = 1 << 24,
         OPTION_LIST_METRICS = 1 << 25,
         OPTION_PASSES = 1 << 26,
@@ -41,7 +42,7 @@ struct options {
 
         const char *events, *cpus, *output, *user, *listen, *sysroot, *dtb, *socket;
         unsigned interval_ms, count, pid;
-        bool merge, reset, histogram, names, json, help, version;
+        bool merge, reset, histogram, loop, names, json, help, version;
         const char *metrics;
         bool list_metrics, passes;
 };

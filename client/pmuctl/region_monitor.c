@@ -1,9 +1,9 @@
 #include <signal.h>
-#include <sys/un.h>
 
 #include "client/pmuctl/ask.h"
 #include "client/pmuctl/child.h"
 #include "client/pmuctl/interval.h"
+#include "client/pmuctl/preload.h"
 #include "client/pmuctl/region_monitor.h"
 #include "client/pmuctl/verb.h"
 
@@ -85,13 +85,7 @@ static void set_environment(int channel, const void *context)
 {
         const struct options *options = context;
 
-        if (options->socket) {
-                /* The command may change its directory. */
-                CLEANUP(freep) char *whole = realpath(options->socket, NULL);
-                bool fits = whole && strlen(whole) < sizeof((struct sockaddr_un){ 0 }.sun_path);
-
-                setenv("PMUD_SOCKET", fits && options->socket[0] != '/' ? whole : options->socket, true);
-        }
+        child_pass_socket(options->socket);
         if (options->events)
                 setenv("PMUD_EVENTS", options->events, true);
         setenv("PMUD_TIMEOUT_MS", COMMAND_TIMEOUT_MS, false);
@@ -141,6 +135,8 @@ static int run_command(struct region_monitor *monitor, struct pmud_error *error)
         }
         if (r >= 0 && options.events)
                 r = check_events(&options, error);
+        if (r >= 0 && options.loop)
+                r = preload_into(options.command[0], true, error);
         if (r >= 0)
                 r = child_fork(&child, options.command, set_environment, &options, error);
         if (r < 0)
@@ -160,6 +156,9 @@ int region_monitor_check_usage(const struct options *options, struct pmud_error 
         if (options->command && (options->pid || options->reset))
                 return fail_usage(error, "a command's regions are its own and start empty; leave out --%s",
                                   options->pid ? "pid" : "reset");
+        if (options->loop && !options->command)
+                return fail_usage(error, "--loop is for a command; add -- COMMAND, or start the program with "
+                                         "LD_PRELOAD=" PRELOAD_NAME " and PMUD_LOOP=1");
         if (options->events && !options->command)
                 return fail_usage(error, "--events is for a command, and a running program has its own; "
                                          "add -- COMMAND, or start the program with PMUD_EVENTS set");

@@ -26,6 +26,7 @@ extern const struct verb verb_access, verb_bandwidth, verb_bench, verb_check, ve
         verb_encode, verb_events, verb_explain, verb_export, verb_list, verb_metrics, verb_pmus,
         verb_refusals, verb_regions, verb_revoke, verb_selftest, verb_show, verb_stat, verb_status, verb_top,
         verb_watch;
+extern const struct verb verb_run;
 
 int exit_code(const struct pmud_error *error);
 

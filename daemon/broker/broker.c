@@ -15,6 +15,7 @@ int broker_open(struct broker *broker, sd_event *loop, const struct policy *poli
         broker->store.log = -1;
         TAILQ_INIT(&broker->holdings);
         TAILQ_INIT(&broker->regions);
+        TAILQ_INIT(&broker->forwarded);
         /* The first call may measure the time base for 10 ms, which no client should wait for. */
         pmud_ticks_hz();
         return hardware_open(&broker->hardware, sysroot, may_switch, error);
@@ -29,6 +30,7 @@ void broker_close(struct broker *broker)
         regions_clear(broker);
         record_free(&broker->store, &broker->settings);
         sd_event_source_disable_unref(broker->leaderless_check);
+        sd_event_source_disable_unref(broker->forwarded_check);
         hardware_close(&broker->hardware);
         assert(LIST_EMPTY(&broker->accounts) && LIST_EMPTY(&broker->ledger.threads));
 }

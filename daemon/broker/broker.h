@@ -35,6 +35,9 @@ struct broker {
         LIST_HEAD(, lease) leaderless; /* those whose threads have to be polled for */
         sd_event_source *leaderless_check;
 
+        TAILQ_HEAD(, forwarded) forwarded; /* the one that was looked at longest ago is first */
+        sd_event_source *forwarded_check;
+
         TAILQ_HEAD(, region) regions; /* by id */
         void *regions_by_id;
         LIST_HEAD(, ended_regions) ended_by_process;

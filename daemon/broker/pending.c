@@ -16,8 +16,8 @@ struct draft {
         struct mover **mover; /* NULL in a dry run */
 };
 
-static struct pending *pending_new(const struct target_steps *steps, struct broker *broker,
-                                   const struct caller *caller)
+struct pending *pending_new(const struct target_steps *steps, struct broker *broker,
+                            const struct caller *caller)
 {
         struct pending *pending = malloc(sizeof(*pending));
 

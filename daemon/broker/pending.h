@@ -60,6 +60,9 @@ extern const struct target_steps thread_steps, command_steps;
 int pending_make(struct pending **ret, const struct target_steps *steps, struct broker *broker,
                  const struct caller *caller, const Pmud__Wire__Open *open, struct mover **mover,
                  struct pmud_error *error);
+/* An empty one, for a kind whose request names no events. NULL without memory. */
+struct pending *pending_new(const struct target_steps *steps, struct broker *broker,
+                            const struct caller *caller);
 /* Frees what has not been granted. */
 void pending_free(struct pending *pending);
 

@@ -1,6 +1,7 @@
 /* A thread as the target: the steps from a request to a lease. */
 #include "base/array.h"
 #include "daemon/broker/admit.h"
+#include "daemon/broker/forwarded.h"
 #include "daemon/broker/pending.h"
 #include "daemon/policy/ring.h"
 #include "daemon/state/save.h"
@@ -8,7 +9,12 @@
 static int admit_thread(struct pending *pending, const struct caller *caller, const struct plan *plan,
                         struct pmud_error *error)
 {
-        return admit_lease(pending->holding->broker, caller, plan, error);
+        struct holding *holding = pending->holding;
+        int r = plan->groups & ~(1U << GROUP_SOFTWARE)
+                        ? forwarded_check_unpinned(holding->broker, caller, holding->target.tid, error)
+                        : 0;
+
+        return r ?: admit_lease(holding->broker, caller, plan, error);
 }
 
 /* The program that follows an exec may be a setuid one, which the old one has no right to count. */

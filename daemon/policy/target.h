@@ -9,7 +9,8 @@
 enum target_kind {
         TARGET_THREAD,  /* a lease: pinned counters, entered in the ledger, which the thread reads itself */
         TARGET_COMMAND, /* the program that a thread execs next, and its children; the kernel may multiplex */
-        TARGET_CPUS,    /* a feed: whatever runs there, or the sockets that they belong to */
+        TARGET_FORWARDED, /* the thread or child that a program's own perf_event_open names */
+        TARGET_CPUS,      /* a feed: whatever runs there, or the sockets that they belong to */
 };
 
 struct target {

@@ -1,4 +1,5 @@
 #include "daemon/server/queries.h"
+#include "daemon/broker/forwarded.h"
 #include "daemon/broker/region_copy.h"
 #include "daemon/server/watch.h"
 
@@ -95,6 +96,9 @@ static int list_regions(struct exchange *exchange, const Pmud__Wire__Query *quer
 
 static int answer(struct exchange *exchange, const Pmud__Wire__Query *query)
 {
+        if (query->topic <= PMUD__WIRE__QUERY__TOPIC__HOLDINGS && !query->after)
+                forwarded_sweep(exchange->broker, SWEEP_MANY);
+
         switch (query->topic) {
         case PMUD__WIRE__QUERY__TOPIC__STATUS:
                 return status_serve(exchange);

@@ -1,6 +1,7 @@
 #include "daemon/server/requests.h"
 #include "daemon/broker/admit.h"
 #include "daemon/broker/parking.h"
+#include "daemon/broker/target_forwarded.h"
 #include "daemon/feeds/sampler.h"
 #include "daemon/feeds/subscribe.h"
 #include "daemon/host/life.h"
@@ -31,7 +32,8 @@ static void take_back(struct connection *connection, uint32_t serial)
                 return;
 
         struct holding *holding = holding_find(&connection->server->broker, connection->last_id);
-        if (holding)
+        /* A forwarded counter is charged for as long as it is open, whatever its holder says. */
+        if (holding && !forwarded_of(holding))
                 holding_end(holding);
         pending_free(take_pointer(&connection->pending));
 }
@@ -53,6 +55,23 @@ static int serve_open(struct exchange *exchange, const Pmud__Wire__Open *open)
                 remember(exchange, 0);
         }
         return refused(exchange, r, steps->holding_kind->name, open->label, open->events);
+}
+
+static int serve_forward(struct exchange *exchange, const Pmud__Wire__Forward *forward)
+{
+        struct pending **pending = &exchange->connection->pending;
+        struct forward_plan plan;
+
+        pending_free(take_pointer(pending));
+
+        int r = forward_make(pending, &plan, exchange->broker, &exchange->caller, forward, exchange->frame,
+                             &exchange->error);
+        if (r == 0) {
+                PUT(&exchange->reply, challenge,
+                    ((ProtobufCBinaryData){ CHALLENGE_SIZE, (*pending)->challenge }));
+                remember(exchange, 0);
+        }
+        return refused(exchange, r, forwarded_kind.name, forward->label, plan.counter.name);
 }
 
 static int serve_answer(struct exchange *exchange, const Pmud__Wire__Answer *answer)
@@ -135,7 +154,7 @@ static int serve_holder(struct exchange *exchange, const Pmud__Wire__Ref *ref)
         if (r < 0)
                 return r;
 
-        if (request->body_case == PMUD__WIRE__REQUEST__BODY_CLOSE)
+        if (request->body_case == PMUD__WIRE__REQUEST__BODY_CLOSE && !forwarded_of(holding))
                 holding_end(holding);
         else if (request->body_case == PMUD__WIRE__REQUEST__BODY_REFRESH && feed_of(holding))
                 PUT(&exchange->reply, retry_ms, sampler_hurry(feed_of(holding)));
@@ -162,6 +181,8 @@ static int dispatch(struct exchange *exchange)
         switch (request->body_case) {
         case PMUD__WIRE__REQUEST__BODY_OPEN:
                 return serve_open(exchange, request->open);
+        case PMUD__WIRE__REQUEST__BODY_FORWARD:
+                return serve_forward(exchange, request->forward);
         case PMUD__WIRE__REQUEST__BODY_ANSWER:
                 return serve_answer(exchange, request->answer);
         case PMUD__WIRE__REQUEST__BODY_SUBSCRIBE:

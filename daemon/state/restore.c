@@ -1,6 +1,7 @@
 #include "daemon/state/restore.h"
 #include "base/array.h"
 #include "base/text.h"
+#include "daemon/broker/forwarded.h"
 #include "daemon/broker/lease.h"
 #include "daemon/broker/parking.h"
 #include "daemon/broker/target_command.h"
@@ -287,6 +288,23 @@ static void restore_holding(struct feeds *feeds, const Pmud__State__Saved *saved
                 holding_end(holding);
 }
 
+static void restore_forwarded(struct broker *broker, const Pmud__State__Saved *saved,
+                              struct saved_entry *entry)
+{
+        struct caller holder = { saved->holding->uid, (pid_t)saved->holding->pid };
+        struct holding *holding = holding_new(&forwarded_kind, broker, &holder);
+
+        if (!holding)
+                return;
+        holding->granted = true;
+        if (entry->n_fds == 1 && load_holding(holding, saved) &&
+            holding_charge(holding, NULL, RESOURCE_LEASES, 0, NULL) == 0 &&
+            forwarded_track(forwarded_of(holding), entry->fds, saved->forwarded->pinned) == 0)
+                record_adopt(&broker->store, &holding->record, holding->uid, entry);
+        else
+                holding_end(holding);
+}
+
 void restore_holdings(struct feeds *feeds, struct saved_entries *entries)
 {
         struct restored restored = { 0 };
@@ -301,6 +319,8 @@ void restore_holdings(struct feeds *feeds, struct saved_entries *entries)
                         if (saved && saved->holding &&
                             (saved->lease || saved->command ? pass == 0 : saved->feed && pass == 1))
                                 restore_holding(feeds, saved, entry, &restored);
+                        else if (saved && saved->holding && saved->forwarded && pass == 0)
+                                restore_forwarded(feeds->shared.broker, saved, entry);
                         else if (saved && saved->region && pass == 1)
                                 restore_region_file(feeds->shared.broker, saved, entry);
                         else if (saved && saved->source && pass == 0)

@@ -1,4 +1,5 @@
 #include "daemon/state/save.h"
+#include "daemon/broker/forwarded.h"
 #include "daemon/broker/lease.h"
 #include "daemon/broker/region.h"
 #include "daemon/broker/target_command.h"
@@ -191,6 +192,20 @@ void save_command(struct command *command)
         saved.command = &terms;
         PUT(&terms, line, command->has_line);
         save_holding(&command->holding, &saved, true, &arena, fds, n_fds);
+}
+
+void save_forwarded(struct forwarded *forwarded)
+{
+        if (!is_wanted(&forwarded->holding.broker->store, &forwarded->holding.record, forwarded->epoll))
+                return;
+
+        CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
+        Pmud__State__Saved saved = PMUD__STATE__SAVED__INIT;
+        Pmud__State__Forwarded terms = PMUD__STATE__FORWARDED__INIT;
+
+        saved.forwarded = &terms;
+        PUT(&terms, pinned, forwarded->pinned);
+        save_holding(&forwarded->holding, &saved, true, &arena, &forwarded->epoll, 1);
 }
 
 void save_shared_event(struct shared_event *event)

@@ -7,6 +7,7 @@
 struct broker;
 struct command;
 struct feed;
+struct forwarded;
 struct lease;
 struct region_file;
 struct shared_event;
@@ -16,6 +17,7 @@ void save_lease(struct lease *lease, int page, int status);
 void save_region_file(struct region_file *file, int fd);
 void save_feed(struct feed *feed, int page);
 void save_command(struct command *command);
+void save_forwarded(struct forwarded *forwarded);
 void save_shared_event(struct shared_event *event);
 /* What `pmuctl access` has set, and what has been measured of the cores. */
 void save_settings(struct broker *broker);

@@ -35,10 +35,11 @@ const struct verb verb_explain = {
                 "next, and lists the worst of them beside a typical one. With REGION: only that one, with\n"
                 "more of its spans. With -i or -n: the spans of each interval. With a command: those of\n"
                 "the command and its children, when it has ended or crashed; -e sets the events of its\n"
-                "scopes. A region's threads are merged, ended ones too. -M adds metrics of all spans.\n\n"
+                "scopes. A region's threads are merged, ended ones too. -M adds metrics of all spans.\n"
+                "--loop needs no change to the command: each turn of its event loop is a span.\n\n"
                 "A cause is inferred from what the span's counters measured; pmuctl(1) lists the causes.\n",
         .options = OPTION_JSON | OPTION_PID | OPTION_INTERVAL | OPTION_COUNT | OPTION_OUTPUT |
-                   OPTION_COMMAND | OPTION_EVENTS | OPTION_METRICS,
+                   OPTION_COMMAND | OPTION_EVENTS | OPTION_METRICS | OPTION_LOOP,
         .max_arguments = 1,
         .run = run,
 };

@@ -47,7 +47,8 @@ const struct verb verb_list = {
         .summary = "leases and feeds, and who holds them",
         .help = "Lists your leases and feeds, and counts those of other users. Root sees them all.\n"
                 "A feed has a row for each subscriber. The counters of a running `pmuctl stat` have a row of\n"
-                "the kind \"command\", and count as one lease.\n",
+                "the kind \"command\", and count as one lease. So does each counter of a program under\n"
+                "`pmuctl run`, of the kind \"forwarded\".\n",
         .options = OPTION_JSON,
         .run = run,
 };

@@ -44,11 +44,12 @@ const struct verb verb_regions = {
                 "With -i or -n: the spans of each interval. With a command: those of the command and its\n"
                 "children, when it has ended or crashed; -e sets the events of its scopes. --merge adds up\n"
                 "the regions of one user, label and name, those of ended threads too.\n"
-                "-M adds metrics, from each region's sums; a command's scopes then count their events too.\n\n"
+                "-M adds metrics, from each region's sums; a command's scopes then count their events too.\n"
+                "--loop needs no change to the command: each turn of its event loop is a span.\n\n"
                 "Quantiles are within 3.2%. EMPTY is what an empty span measures, and is part of every\n"
                 "value. DROPPED spans had a gap, a write or a stop in them, and are part of none.\n",
         .options = OPTION_JSON | OPTION_PID | OPTION_MERGE | OPTION_RESET | OPTION_HISTOGRAM |
                    OPTION_INTERVAL | OPTION_COUNT | OPTION_OUTPUT | OPTION_COMMAND | OPTION_EVENTS |
-                   OPTION_METRICS,
+                   OPTION_METRICS | OPTION_LOOP,
         .run = run,
 };
