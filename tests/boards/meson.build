@@ -23,6 +23,13 @@ if not get_option('board_tests')
         timeout: 900,
       )
     endforeach
+    test('forward', find_program('native-forward'),
+      args: [pmud, pmuctl, executable('test-forward', 'forward.c', dependencies: [harness_dep, libpmud_dep])],
+      depends: preload,
+      protocol: 'tap',
+      suite: 'system',
+      timeout: 900,
+    )
     test('real-pmu-skips', find_program('native-test.sh'), protocol: 'tap', suite: 'system')
     test('lab-boot', find_program('../lab/boot-test.sh'), protocol: 'tap', suite: 'system', timeout: 300)
   endif
@@ -42,3 +49,10 @@ endforeach
 
 executable('test-registers', 'registers.c', dependencies: [harness_dep, libpmud_internal_dep], install: true)
 executable('test-unprotected', 'hybrid.c', dependencies: [harness_dep, libpmud_unprotected_dep], install: true)
+
+executable('test-forward', 'forward.c', dependencies: [harness_dep, libpmud_dep], install: true)
+papi = dependency('papi', required: false)
+if papi.found()
+  executable('papi-loop', 'papi-loop.c', include_directories: tree_include, dependencies: papi, install: true)
+  install_data('unmodified', '../harness/lib.sh', install_dir: get_option('bindir'))
+endif

@@ -5,6 +5,7 @@ write_seeds = executable('write-seeds', 'write-seeds.c', dependencies: proto_dep
 # A target is NAME.c and a line here. It starts from the files in seeds/NAME/, and from any 'seeds' given.
 # The functions named in 'wraps' are replaced by the target's own.
 fuzz_targets = {
+  'attr': { 'dependencies': [policy_dep, root_fixture_dep] },
   'config': { 'dependencies': config_dep, 'wraps': ['getgrnam', 'getpwnam'] },
   'events': { 'dependencies': names_fuzz_dep },
   'formula': { 'dependencies': events_dep },

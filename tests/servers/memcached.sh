@@ -1,6 +1,6 @@
 #!/bin/bash
-# memcached.sh BUILD-FOLDER: memcached with one PMUD_SCOPE, under load beside a rival on its CPU. It prints TAP,
-# and at the end what `pmuctl explain` said.
+# memcached.sh BUILD-FOLDER [CASE]: memcached with one PMUD_SCOPE, under load beside a rival on its CPU. Then Debian's
+# own binary, under `--loop`. It prints TAP, and at the end what `pmuctl explain` said.
 # shellcheck source=tests/lab/lib/common.sh
 . "${0%/*}/../lab/lib/common.sh"
 . "$LAB/lib/debian.sh"
@@ -11,6 +11,7 @@ export PMUD=$build/daemon/pmud PMUCTL=$build/client/pmuctl/pmuctl HOLD=$build/te
 # shellcheck source=tests/harness/lib.sh
 . "$TOP/tests/harness/lib.sh"
 build_scoped_memcached "$scratch" "$build/client/libpmud"
+debian=$(cached memcached-binary unpack_memcached)/usr/bin/memcached
 set +e
 
 readonly REQUESTS=64000
@@ -35,10 +36,37 @@ test_memcached_beside_a_rival_is_explained_as_preempted() {
         json '.[0] | .leading_cause == "preempted" and any(.worst[]; .cause == "preempted")'
         expect 0 pmuctl explain --pid "$server"
         matches "$out" '^ +[0-9]+% +preempted '
-        echo "$out" >"$scratch/explained"
+        echo "$out" >>"$scratch/explained"
 }
 
-run_cases
+# serve_under_load PORT PMUCTL-ARGUMENT...: pmuctl passes the signal on, and reports when the server has ended.
+serve_under_load() {
+        local port=$1 command monitor
+        mapfile -t command < <(memcached_command "$debian" "$port")
+        background "$PMUCTL" "${@:2}" --loop -o report -- timeout 300 "${command[@]}" --threads=2
+        monitor=$!
+        soon is_listening "$port"
+        load_memcached "$port" $((REQUESTS / 4)) >load
+        kill -TERM "$monitor"
+        wait "$monitor"
+        out=$(<report)
+}
+
+test_debians_memcached_has_its_workers_loops_explained() {
+        need_level 2
+        start_daemon
+        serve_under_load "$(free_port)" explain --json
+        # A turn serves at most a worker's 8 connections, each with at most 20 requests.
+        json "map(select(.region == \"loop:mc-worker\")) | length == 1 and
+                (.[0] | .label == \"memcached\" and .count > $REQUESTS / 4 / 160 and .dropped == 0 and .worst != [])"
+        serve_under_load "$(free_port)" regions --json
+        json 'map(select(.region == "loop:mc-worker") | .tid) | unique | length == 2'
+        serve_under_load "$(free_port)" explain
+        matches "$out" 'loop:mc-worker.* spans'
+        echo "$out" >>"$scratch/explained"
+}
+
+run_cases "${2-}"
 status=$?
 [[ ! -e $scratch/explained ]] || sed 's/^/# /' "$scratch/explained"
 exit "$status"

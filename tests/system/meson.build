@@ -41,6 +41,14 @@ if microhttpd.found()
   system_tests += { 'prometheus': find_program('prometheus.sh') }
 endif
 
+# A sanitizer's library cannot follow ours into programs that were built without it.
+if get_option('b_sanitize') == 'none'
+  turns = executable('turns', 'turns.c', dependencies: libpmud_dep)
+  system_tests += { 'run': find_program('run.sh') }
+  system_programs += [preload, turns]
+  system_env += { 'TURNS': turns.full_path() }
+endif
+
 if add_languages('cpp', native: false, required: get_option('tests'))
   region_calls = executable('region-calls', 'region-calls.c', 'guard.cpp',
     dependencies: [cases_dep, libpmud_internal_dep],

@@ -65,6 +65,21 @@ add_perf() {
         cp -r "$tables" "$1/usr/share/pmud/events"
 }
 
+# make_clients FOLDER SUITE ARCH: programs that call perf_event_open themselves, and a container runtime.
+make_clients() {
+        local ROOT=$1.root
+        make_root "$ROOT" "$2" "$3" linux-perf papi-tools cpucycles crun
+        mkdir -p "$1/usr/bin"
+        cp "$ROOT"/usr/bin/{perf,papi_command_line,cpucycles-info,crun} "$1/usr/bin"
+        add_libraries "$1"
+        rm -r "$ROOT"
+}
+
+# add_clients IMAGE
+add_clients() {
+        cp -r "$(cached "clients-$ARCH" make_clients "$SUITE" "$ARCH")/usr" "$1"
+}
+
 # make_initramfs WORK SHELL: packs WORK/image, where the project is installed, as WORK/initramfs.
 make_initramfs() {
         local image=$1/image files=("${GUEST_FILES[@]}") base

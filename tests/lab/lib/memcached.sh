@@ -27,6 +27,11 @@ build_scoped_memcached() {
         cp "$1/source/memcached" "$1/scoped"
 }
 
+# unpack_memcached FOLDER: Debian's binary. Installing the package would start a service.
+unpack_memcached() {
+        in_apt bookworm "$(dpkg --print-architecture)" download memcached | unpack "$1" ./usr/bin/memcached
+}
+
 # memcached_command PROGRAM PORT: one worker, on loopback. As root it would change to another user.
 memcached_command() {
         printf '%s\n' "$1" --listen=127.0.0.1 "--port=$2" --threads=1 "--user=$(id -un)"
