@@ -224,9 +224,21 @@ Options go before or after the verb. Without a verb, *status* is meant.
 
 	JSON: _operation_, _events_, _method_, _median_ns_, _min_ns_.
 
+*run* *--* _COMMAND_...
+	Becomes _COMMAND_, with *libpmud-preload.so* in *LD_PRELOAD*. That sends the
+	*perf_event_open*(2) calls of the command and its children to pmud, so that
+	*perf stat* or PAPI work where the kernel gives the user no counters. They may
+	count their own threads and children, under the policy, and cannot sample or
+	trace. A refused call fails with an errno of the kernel's, and *refusals* says
+	why. Each counter is a row of *list*, of the kind *forwarded*, and counts as one
+	lease until it is closed. It cannot be revoked, since its program cannot be told.
+
+	It cannot work for a static or a setuid program; the exit status is then 6.
+	_unmodified.md_, in pmud's documentation, has the rules.
+
 # REGIONS
 
-*explain* [_REGION_] [*--pid* _PID_] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_] [*-e* _EVENTS_] [*-M* _METRICS_] [*--* _COMMAND_...]
+*explain* [_REGION_] [*--pid* _PID_] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_] [*-e* _EVENTS_] [*-M* _METRICS_] [*--loop*] [*--* _COMMAND_...]
 	Says for each region where its slowest spans (about 1%) lost their time and
 	what to try next, and lists the worst of them beside a typical one. Threads
 	are merged, ended ones too; services and containers are kept apart. With
@@ -246,7 +258,7 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	_unit_, _sum_, _p50_, _p99_, _p999_, _max_, _time_ns_, _uid_, _pid_,
 	_threads_, _service_, _container_.
 
-*regions* [*--pid* _PID_] [*--merge*] [*--reset*] [*--histogram*] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_] [*-e* _EVENTS_] [*-M* _METRICS_] [*--* _COMMAND_...]
+*regions* [*--pid* _PID_] [*--merge*] [*--reset*] [*--histogram*] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_] [*-e* _EVENTS_] [*-M* _METRICS_] [*--loop*] [*--* _COMMAND_...]
 	Each region's spans so far, with a row for each event, read without disturbing
 	its thread. With *-i* or *-n*: the spans of each window. With a command: those
 	of the command and its children, once it has ended or crashed. Quantiles are
@@ -360,6 +372,12 @@ A verb refuses the options that it has no use for.
 
 *--histogram*
 	Draw each distribution.
+
+*--loop*
+	Make a span of each turn of the command's event loops: from the return of
+	*epoll_wait*(2), *poll*(2), *select*(2) or their kin to the next call. The region
+	is *loop*, or *loop:*_NAME_ for threads with a name of their own. The command
+	needs no change, and gets the library of *run*, with *PMUD_LOOP*=1.
 
 *--listen* _ADDR_:_PORT_
 	Where to serve HTTP: *0.0.0.0:9841*, *[::1]:9841*. With port 0 the kernel
