@@ -6,4 +6,5 @@ preload = shared_module('pmud-preload', 'forward.c', 'loop.c', 'owned.c', 'paran
   gnu_symbol_visibility: 'hidden',
   link_args: ['-Wl,--exclude-libs,ALL', '-Wl,-z,nodelete', '-Wl,-z,now'],
   install: true,
+  install_rpath: '$ORIGIN', # under any prefix, since a missing libpmud.so would stop the program
 )

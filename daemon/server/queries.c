@@ -96,7 +96,8 @@ static int list_regions(struct exchange *exchange, const Pmud__Wire__Query *quer
 
 static int answer(struct exchange *exchange, const Pmud__Wire__Query *query)
 {
-        if (query->topic <= PMUD__WIRE__QUERY__TOPIC__HOLDINGS && !query->after)
+        if (query->topic == PMUD__WIRE__QUERY__TOPIC__STATUS ||
+            (query->topic == PMUD__WIRE__QUERY__TOPIC__HOLDINGS && !query->after))
                 forwarded_sweep(exchange->broker, SWEEP_MANY);
 
         switch (query->topic) {

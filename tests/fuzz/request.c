@@ -242,6 +242,8 @@ static void send_fitted(struct session *session, const struct step *step)
         Pmud__Wire__Request *request = (Pmud__Wire__Request *)frame.message;
         if (request->body_case == PMUD__WIRE__REQUEST__BODY_OPEN)
                 request->open->tid = gettid();
+        else if (request->body_case == PMUD__WIRE__REQUEST__BODY_FORWARD)
+                request->forward->tid = gettid();
         else if (request->body_case == PMUD__WIRE__REQUEST__BODY_ANSWER)
                 request->answer->challenge =
                         (ProtobufCBinaryData){ session->challenge_size, session->challenge };

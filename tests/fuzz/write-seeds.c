@@ -1,5 +1,6 @@
 /* write-seeds TARGET FOLDER: sound conversations for a target to start from, made from today's messages. */
 #include <err.h>
+#include <linux/perf_event.h>
 #include <pmud.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -180,6 +181,22 @@ static void write_requests(enum request_user user)
         WRITE_REQUEST(CHECK, .check = MESSAGE(Check, check, .events = "imc/reads/"));
         choose(REQUEST_AS, USER_ROOT);
         WRITE_REQUEST(REVOKE, .revoke = REF(1));
+
+        struct perf_event_attr attr = {
+                .type = PERF_TYPE_RAW, .config = 1, .pinned = 1, .exclude_kernel = 1
+        };
+
+        snprintf(name, sizeof(name), "forward-%d", user);
+        begin(name);
+        choose(REQUEST_AS, user);
+        WRITE_REQUEST(FORWARD,
+                      .forward = MESSAGE(Forward, forward, .attr = { sizeof(attr), (uint8_t *)&attr },
+                                         .has_pid = true, .has_cpu = true, .cpu = -1, .has_flags = true,
+                                         .label = "label"));
+        choose(REQUEST_FD, 0);
+        WRITE_REQUEST(ANSWER, .answer = MESSAGE(Answer, answer));
+        ask_for("r2", false);
+        ask_about(PMUD__WIRE__QUERY__TOPIC__STATUS);
 
         snprintf(name, sizeof(name), "others-%d", user);
         begin(name);

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034
 # Two kinds of core, each with its own PMU: a Cortex-A53's on CPU 0 and a Cortex-A72's on CPU 1.
 like arm64
-MACHINE=virt,gic-version=3 FIXED_CPUS=2 EXACT_CPUS=2 EDIT_TREE=split_pmu
+MACHINE=virt,gic-version=3 FIXED_CPUS=2 EXACT_CPUS=2 EDIT_TREE=split_pmu EDIT_TREE_CPU=''
 
 split_pmu() {
         local tree=$1 gic=/intc@8000000 cpu=0 node cells core partition

@@ -54,7 +54,7 @@ boot() {
                 -nic none -display none -monitor none -serial stdio -no-reboot "${QEMU_OPTIONS[@]}")
         [[ ! $CPU ]] || qemu+=(-cpu "${CPU_MODELS[$CPU]-$CPU}")
         [[ ! $SHIFT ]] || qemu+=(-icount "shift=$SHIFT,sleep=off")
-        if [[ $EDIT_TREE ]]; then
+        if [[ $EDIT_TREE && $CPU == "${EDIT_TREE_CPU:-$CPU}" ]]; then
                 quietly "${qemu[@]}" -M "dumpdtb=$work/tree.dtb" </dev/null
                 "$EDIT_TREE" "$work/tree.dtb"
                 qemu+=(-dtb "$work/tree.dtb")
