@@ -67,8 +67,13 @@ add_perf() {
 
 # make_clients FOLDER SUITE ARCH: programs that call perf_event_open themselves, and a container runtime.
 make_clients() {
-        local ROOT=$1.root
-        make_root "$ROOT" "$2" "$3" linux-perf papi-tools cpucycles crun
+        local ROOT=$1.root programs=(linux-perf papi-tools cpucycles crun) libraries
+        say "fetching ${programs[*]} for $3"
+        # Of what they depend on, only shared libraries are needed.
+        libraries=$(in_apt "$2" "$3" with_dependencies "${programs[@]}" | grep -E '^z?lib' | grep -vE 'stdlib$|minimal$')
+        merge_usr "$ROOT"
+        # shellcheck disable=SC2086 # one word per package
+        in_apt "$2" "$3" download "${programs[@]}" $libraries | unpack "$ROOT"
         mkdir -p "$1/usr/bin"
         cp "$ROOT"/usr/bin/{perf,papi_command_line,cpucycles-info,crun} "$1/usr/bin"
         add_libraries "$1"
