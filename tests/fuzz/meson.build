@@ -5,7 +5,10 @@ write_seeds = executable('write-seeds', 'write-seeds.c', dependencies: proto_dep
 # A target is NAME.c and a line here. It starts from the files in seeds/NAME/, and from any 'seeds' given.
 # The functions named in 'wraps' are replaced by the target's own.
 fuzz_targets = {
-  'attr': { 'dependencies': [policy_dep, root_fixture_dep] },
+  'attr': {
+    'dependencies': [policy_dep, root_fixture_dep],
+    'seeds': custom_target(output: 'attr-seeds', command: [write_seeds, 'attr', '@OUTPUT@'], build_by_default: true),
+  },
   'config': { 'dependencies': config_dep, 'wraps': ['getgrnam', 'getpwnam'] },
   'events': { 'dependencies': names_fuzz_dep },
   'formula': { 'dependencies': events_dep },

@@ -212,6 +212,23 @@ static void write_requests(enum request_user user)
         step(REQUEST_BYTES, "", 0);
 }
 
+static void write_attrs(void)
+{
+        static const struct perf_event_attr attrs[] = {
+                { PERF_TYPE_HARDWARE, .pinned = 1, .inherit = 1, .exclude_kernel = 1,
+                  .read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING },
+                { PERF_TYPE_RAW, .config = 0xc0, .disabled = 1, .exclude_kernel = 1 },
+                { PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK,
+                  .sample_type = PERF_SAMPLE_IDENTIFIER },
+        };
+
+        for (size_t i = 0; i < ARRAY_SIZE(attrs); i++) {
+                begin((char[]){ (char)('a' + i), '\0' });
+                fputc(0, seed);
+                fwrite(&attrs[i], sizeof(attrs[i]), 1, seed);
+        }
+}
+
 int main(int argc, char **argv)
 {
         if (argc != 3)
@@ -220,6 +237,8 @@ int main(int argc, char **argv)
                 err(1, "%s", argv[2]);
         if (strcmp(argv[1], "reply") == 0)
                 write_replies();
+        else if (strcmp(argv[1], "attr") == 0)
+                write_attrs();
         else
                 for (enum request_user user = 0; user < N_USERS; user++)
                         write_requests(user);
