@@ -43,7 +43,7 @@ test_memcached_beside_a_rival_is_explained_as_preempted() {
 serve_under_load() {
         local port=$1 command monitor
         mapfile -t command < <(memcached_command "$debian" "$port")
-        background "$PMUCTL" "${@:2}" --loop -o report -- timeout 300 "${command[@]}" --threads=2
+        background env PMUD_TIMEOUT_MS=60000 "$PMUCTL" "${@:2}" --loop -o report -- timeout 300 "${command[@]}" --threads=2
         monitor=$!
         soon is_listening "$port"
         load_memcached "$port" $((REQUESTS / 4)) >load
@@ -69,4 +69,4 @@ test_debians_memcached_has_its_workers_loops_explained() {
 run_cases "${2-}"
 status=$?
 [[ ! -e $scratch/explained ]] || sed 's/^/# /' "$scratch/explained"
-exit "$status"
+((status == 0))

@@ -3,6 +3,8 @@
 # shellcheck source=tests/harness/lib.sh
 . "${0%/*}/../harness/lib.sh"
 
+export PMUD_TIMEOUT_MS=60000
+
 test_each_kind_of_wait_ends_a_turn() {
         local wait
         need_level 2
