@@ -33,6 +33,7 @@ pmuctl_sources = files(
   'output/table.c',
   'passes.c',
   'perf_options.c',
+  'preload.c',
   'region_monitor.c',
   'report_file.c',
   'selftest/capacity.c',
@@ -69,6 +70,7 @@ pmuctl_sources = files(
   'verbs/refusals.c',
   'verbs/regions.c',
   'verbs/revoke.c',
+  'verbs/run.c',
   'verbs/selftest.c',
   'verbs/show.c',
   'verbs/stat.c',
@@ -82,7 +84,7 @@ pmuctl_deps = [
   dependency('json-c', version: '>= 0.14'),
   dependency('smartcols'),
 ]
-pmuctl_args = []
+pmuctl_args = ['-DPMUD_LIBDIR="@0@"'.format(prefix / get_option('libdir'))]
 
 ncurses = dependency('ncursesw', required: get_option('top'))
 if ncurses.found()

@@ -1,5 +1,6 @@
 /* write-seeds TARGET FOLDER: sound conversations for a target to start from, made from today's messages. */
 #include <err.h>
+#include <linux/perf_event.h>
 #include <pmud.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -194,6 +195,22 @@ static void write_requests(enum request_user user)
         choose(REQUEST_AS, USER_ROOT);
         WRITE_REQUEST(REVOKE, .revoke = REF(1));
 
+        struct perf_event_attr attr = {
+                .type = PERF_TYPE_RAW, .config = 1, .pinned = 1, .exclude_kernel = 1
+        };
+
+        snprintf(name, sizeof(name), "forward-%d", user);
+        begin(name);
+        choose(REQUEST_AS, user);
+        WRITE_REQUEST(FORWARD,
+                      .forward = MESSAGE(Forward, forward, .attr = { sizeof(attr), (uint8_t *)&attr },
+                                         .has_pid = true, .has_cpu = true, .cpu = -1, .has_flags = true,
+                                         .label = "label"));
+        choose(REQUEST_FD, 0);
+        WRITE_REQUEST(ANSWER, .answer = MESSAGE(Answer, answer));
+        ask_for("r2", false);
+        ask_about(PMUD__WIRE__QUERY__TOPIC__STATUS);
+
         snprintf(name, sizeof(name), "others-%d", user);
         begin(name);
         choose(REQUEST_AS, user);
@@ -208,6 +225,23 @@ static void write_requests(enum request_user user)
         step(REQUEST_BYTES, "", 0);
 }
 
+static void write_attrs(void)
+{
+        static const struct perf_event_attr attrs[] = {
+                { PERF_TYPE_HARDWARE, .pinned = 1, .inherit = 1, .exclude_kernel = 1,
+                  .read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING },
+                { PERF_TYPE_RAW, .config = 0xc0, .disabled = 1, .exclude_kernel = 1 },
+                { PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK,
+                  .sample_type = PERF_SAMPLE_IDENTIFIER },
+        };
+
+        for (size_t i = 0; i < ARRAY_SIZE(attrs); i++) {
+                begin((char[]){ (char)('a' + i), '\0' });
+                fputc(0, seed);
+                fwrite(&attrs[i], sizeof(attrs[i]), 1, seed);
+        }
+}
+
 int main(int argc, char **argv)
 {
         if (argc != 3)
@@ -216,6 +250,8 @@ int main(int argc, char **argv)
                 err(1, "%s", argv[2]);
         if (strcmp(argv[1], "reply") == 0)
                 write_replies();
+        else if (strcmp(argv[1], "attr") == 0)
+                write_attrs();
         else
                 for (enum request_user user = 0; user < N_USERS; user++)
                         write_requests(user);

@@ -59,7 +59,8 @@ const struct verb verb_list = {
         .help = "Lists your leases and feeds, and counts those of other users. Root sees them all.\n"
                 "A feed has a row for each subscriber. The counters of a running `pmuctl stat` have a row of\n"
                 "the kind \"command\", and count as one lease; as does each thread of stat -p, of the kind\n"
-                "\"process\". For the events that can be counted, see pmuctl events.\n",
+                "\"process\", and each counter under pmuctl run, of the kind \"forwarded\".\n"
+                "For the events that can be counted, see pmuctl events.\n",
         .max_arguments = 1,
         .options = OPTION_JSON,
         .run = run,
