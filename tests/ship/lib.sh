@@ -52,7 +52,7 @@ build_every_way() {
 run_every_way() {
         local compiler
         for compiler in gcc clang g++ clang++; do
-                expect 0 "$@" "./by-$compiler" task-clock,page-faults
+                expect 0 "$@" env PMUD_TIMEOUT_MS=60000 "./by-$compiler"
         done
         expect 0 "$@" pmuctl status --json
         json '.grants >= 4'
