@@ -10,6 +10,8 @@
 #include "daemon/cgroups/table.h"
 
 #define SWEEP_SLACK 256
+/* A table that stays full cannot double between sweeps, and each of those looks up every path. */
+#define SKIPS_WHEN_CROWDED 30
 
 int cgroups_check_machine(struct pmud_error *error)
 {
@@ -120,6 +122,10 @@ void cgroup_table_sweep(struct cgroup_table *table)
         struct stat folder;
         size_t kept = 0;
 
+        if (table->sweeps_to_skip > 0) {
+                table->sweeps_to_skip--;
+                return;
+        }
         if (table->count < MIN(2 * table->count_after_sweep + SWEEP_SLACK, CGROUPS_MAX))
                 return;
         for (size_t i = 0; i < table->count; i++) {
@@ -133,6 +139,7 @@ void cgroup_table_sweep(struct cgroup_table *table)
                 }
         }
         table->count = table->count_after_sweep = kept;
+        table->sweeps_to_skip = kept > CGROUPS_MAX / 2 ? SKIPS_WHEN_CROWDED : 0;
 }
 
 void cgroup_table_clear(struct cgroup_table *table)

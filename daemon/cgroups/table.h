@@ -31,6 +31,7 @@ struct cgroup_table {
         struct cgroup **all;
         size_t count;
         size_t count_after_sweep;
+        unsigned sweeps_to_skip;
         void *by_id;
 };
 
@@ -43,7 +44,7 @@ struct cgroup *cgroup_table_get(struct cgroup_table *table, uint64_t id);
 void cgroup_table_name(struct cgroup_table *table, uint64_t id, const char *path, size_t size);
 /* Names the cgroups that exist now. */
 void cgroup_table_walk(struct cgroup_table *table);
-/* If the table has grown much, frees the entries that have no counts and whose cgroups have gone. */
+/* Each second: if the table has grown much, frees the entries without counts whose cgroups have gone. */
 void cgroup_table_sweep(struct cgroup_table *table);
 void cgroup_table_clear(struct cgroup_table *table);
 

@@ -96,6 +96,20 @@ static void a_full_table_attributes_no_more(void)
         check_counts(1, 0, 2);
 }
 
+static void a_table_that_stays_full_is_not_swept_each_time(void)
+{
+        unsigned calls = 0;
+
+        for (uint64_t id = 100; cgroup_table_get(&totals.table, id); id++)
+                cgroup_table_get(&totals.table, id)->has_run = true;
+        cgroup_table_sweep(&totals.table);
+        for (size_t i = 0; i < CGROUPS_MAX; i++)
+                totals.table.all[i]->has_run = false;
+        for (; totals.table.count > 0 && calls < 100; calls++)
+                cgroup_table_sweep(&totals.table);
+        check_range(calls, 10, 60);
+}
+
 static void a_long_path_counts_for_its_ancestor(void)
 {
         struct {
@@ -116,6 +130,7 @@ static const struct test_case cases[] = {
         UNIT_CASE(a_stretch_in_which_a_task_moved_is_unattributed),
         UNIT_CASE(throttling_is_a_gap_unless_the_cpu_is_idle),
         UNIT_CASE(a_full_table_attributes_no_more),
+        UNIT_CASE(a_table_that_stays_full_is_not_swept_each_time),
         UNIT_CASE(a_long_path_counts_for_its_ancestor),
 };
 
