@@ -96,13 +96,20 @@ int forwarded_track(struct forwarded *forwarded, int *epoll, bool pinned)
         return 0;
 }
 
+/* A counter may stay open after its thread has ended, and the thread's number may then pass to anybody. */
+static bool is_on_thread(const struct holding *holding, pid_t tid)
+{
+        return holding->target.tid == tid && thread_belongs(holding->pid, tid) &&
+               !thread_started_after(tid, holding->token);
+}
+
 int forwarded_check_unpinned(struct broker *broker, const struct caller *caller, pid_t tid,
                              struct pmud_error *error)
 {
         const struct forwarded *forwarded;
 
         TAILQ_FOREACH(forwarded, &broker->forwarded, link)
-                if (forwarded->pinned && forwarded->holding.target.tid == tid && !is_closed(forwarded)) {
+                if (forwarded->pinned && is_on_thread(&forwarded->holding, tid) && !is_closed(forwarded)) {
                         pmud_fail(error, -EBUSY, "busy", "the thread has pinned a counter of its own, ");
                         holding_name(&forwarded->holding, caller, error);
                         pmud_error_append(error, ", which would outrank a lease; open the lease first");

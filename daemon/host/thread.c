@@ -1,8 +1,12 @@
+#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/syscall.h>
 
+#include "base/file.h"
 #include "daemon/host/thread.h"
+
+#define START_TIME_FIELD 22 /* of /proc/TID/stat; the second is the name, in brackets */
 
 /* Signal 0 tests without privilege whether a thread belongs to a process: EPERM means that it does. */
 bool thread_belongs(pid_t pid, pid_t tid)
@@ -36,6 +40,18 @@ int thread_status(pid_t tid, const char *key, long *value)
         if (line)
                 *value = strtol(strrchr(line, '\t'), NULL, 10);
         return r;
+}
+
+bool thread_started_after(pid_t tid, uint64_t boot_ns)
+{
+        char path[48], text[1024];
+
+        snprintf(path, sizeof(path), "/proc/%d/task/%d/stat", tid, tid);
+
+        const char *at = pmud_file_read(AT_FDCWD, path, text, sizeof(text)) < 0 ? NULL : strrchr(text, ')');
+        for (unsigned field = 2; at && field < START_TIME_FIELD; field++)
+                at = strchr(at + 1, ' ');
+        return at && strtoull(at, NULL, 10) * (NS_PER_S / sysconf(_SC_CLK_TCK)) > boot_ns;
 }
 
 /* Reads the second number of a line such as "Uid:", which is the effective id. */

@@ -13,6 +13,9 @@ int thread_find(pid_t *ret, pid_t pid, uint32_t own_tid, bool nested, struct pmu
 /* The last number on a line of /proc/TID/status, such as "PPid". */
 int thread_status(pid_t tid, const char *key, long *value);
 
+/* Whether the thread surely started after that time on CLOCK_BOOTTIME. */
+bool thread_started_after(pid_t tid, uint64_t boot_ns);
+
 int thread_uids(pid_t tid, uid_t *real, uid_t *effective);
 
 /* Finds a thread's process, and its credentials as for a connection. The caller frees the groups. */
