@@ -62,9 +62,7 @@ static int find_thread(struct pending *pending, const struct caller *caller, con
         struct target *target = &pending->holding->target;
 
         if (open->nested || caller->pid == 0)
-                return pmud_fail(error, -EOPNOTSUPP, "outside-namespace",
-                                 "this PID namespace numbers processes otherwise than pmud's; "
-                                 "count the process from the host, or start it under pmuctl stat");
+                return tracing_fail_nested(error);
         if (!open->command || !open->line)
                 return pmud_fail(
                         error, -EINVAL, "protocol",

@@ -6,8 +6,5 @@
 /* The child that `parent` knows as `number`. `nested` is as for thread_find(). It checks no right. */
 int child_find(pid_t *ret, pid_t parent, pid_t number, bool nested, struct pmud_error *error);
 
-/*
- * What the kernel's ptrace check asks: that every id of the child is the parent's, which runs as `uid`, that
- * it has no capability which the parent lacks, and that it is dumpable. Else -EACCES.
- */
+/* -EACCES unless it is a child that `parent`, which runs as `uid`, may count: see tracing.h. */
 int child_check(pid_t parent, uid_t uid, pid_t child, struct pmud_error *error);

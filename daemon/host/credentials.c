@@ -6,8 +6,6 @@
 #include "base/array.h"
 #include "daemon/host/credentials.h"
 
-#define MAP_SIZE 128 /* more than a line of a uid_map */
-
 static int failure(void)
 {
         return errno == ENOENT ? -ESRCH : -errno;
@@ -86,7 +84,9 @@ static int read_status(int folder, struct credentials *ret)
                 else if ((value = value_of(line, "CapPrm:"))) {
                         ret->capabilities = strtoull(value, NULL, 16);
                         found++;
-                } else if (value_of(line, "VmSize:"))
+                } else if ((value = value_of(line, "NSpid:\t")))
+                        ret->nested = strchr(value, '\t');
+                else if (value_of(line, "VmSize:"))
                         ret->has_memory = true;
         }
         ret->dumpable = about.st_uid == ret->uids[ID_EFFECTIVE] && about.st_uid != 0;
@@ -105,18 +105,16 @@ static int read_start(int folder, const char *name, char *text, size_t size)
         return (size_t)length == size - 1 ? -ENAMETOOLONG : 0;
 }
 
-/* A namespace's own file is closed to the daemon. Only privilege can give another one the same map. */
-static bool has_our_user_map(int folder)
-{
-        char ours[MAP_SIZE], theirs[MAP_SIZE];
-
-        return read_start(AT_FDCWD, "/proc/self/uid_map", ours, sizeof(ours)) == 0 &&
-               read_start(folder, "uid_map", theirs, sizeof(theirs)) == 0 && strcmp(ours, theirs) == 0;
-}
-
 int credentials_read(int folder, struct credentials *ret)
 {
-        *ret = (struct credentials){ .in_our_namespace = has_our_user_map(folder) };
+        char our_map[sizeof(ret->user_map)];
+
+        *ret = (struct credentials){ 0 };
+        ret->has_user_map = read_start(folder, "uid_map", ret->user_map, sizeof(ret->user_map)) == 0;
+        /* Only privilege can give another namespace the daemon's map. */
+        ret->in_our_namespace = ret->has_user_map &&
+                                read_start(AT_FDCWD, "/proc/self/uid_map", our_map, sizeof(our_map)) == 0 &&
+                                strcmp(our_map, ret->user_map) == 0;
         ret->has_label = read_start(folder, "attr/current", ret->label, sizeof(ret->label)) == 0;
 
         /* Last, since it fails for a thread that has ended, whose other files would read as empty. */

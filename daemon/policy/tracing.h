@@ -23,10 +23,15 @@ struct credentials {
         bool dumpable;
         bool has_memory;       /* not a thread that is ending, or one of the kernel's */
         bool in_our_namespace; /* the daemon's user namespace */
-        bool has_label;
-        char label[256]; /* a security module's, or "" */
+        bool nested;           /* in a PID namespace below the daemon's */
+        bool has_label, has_user_map;
+        char label[256];    /* a security module's, or "" */
+        char user_map[512]; /* all that tells the daemon one user namespace from another */
 };
 
-/* 0, -ESRCH, or -EACCES. `uid` is the user whom the caller's connection stands for. */
+/* 0, -ESRCH, -EACCES, or -EOPNOTSUPP. `uid` is the user whom the caller's connection stands for. */
 int tracing_check(uid_t uid, const struct credentials *caller, const struct credentials *target, pid_t pid,
                   struct pmud_error *error);
+/* The same for a caller's own child, with which it may be in a container. */
+bool tracing_allows_child(uid_t uid, const struct credentials *caller, const struct credentials *child);
+int tracing_fail_nested(struct pmud_error *error);

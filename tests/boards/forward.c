@@ -3,6 +3,8 @@
  * command of known length.
  */
 #include <fcntl.h>
+#include <grp.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -162,6 +164,9 @@ static void obey(void *socket)
                         check_call(prctl(PR_SET_KEEPCAPS, 1));
                 else if (order == 'n')
                         become(NOBODY);
+                else if (order == 'g')
+                        check(setgroups(1, &(gid_t){ 61001 }) == 0 && setgid(NOBODY) == 0 &&
+                              setuid(NOBODY) == 0);
                 else
                         check_call(prctl(PR_SET_DUMPABLE, order == 'd'));
                 check_equal(write(*(int *)socket, &order, 1), 1);
@@ -193,7 +198,7 @@ static struct child start_obedient(const char *orders)
 static void a_child_is_counted_only_as_the_kernel_would_allow(void)
 {
         struct child own = start_obedient("ndt"), hidden = start_obedient("nh"), other = start_obedient("ud"),
-                     capable = start_obedient("knd");
+                     capable = start_obedient("knd"), in_a_group = start_obedient("gd");
 
         become(NOBODY);
         int fd = must_forward(FAULTS(), own.pid, -1);
@@ -203,6 +208,19 @@ static void a_child_is_counted_only_as_the_kernel_would_allow(void)
         check_refused(open_on(FAULTS(), hidden.pid, -1, -1), -EACCES, "not-your-thread");
         check_refused(open_on(FAULTS(), other.pid, -1, -1), -EACCES, "not-your-thread");
         check_refused(open_on(FAULTS(), capable.pid, -1, -1), -EACCES, "not-your-thread");
+        check_refused(open_on(FAULTS(), in_a_group.pid, -1, -1), -EACCES, "not-your-thread");
+}
+
+/* Whoever makes a user namespace has every capability, but only there. */
+static void a_user_namespace_gives_no_right_over_a_child_outside(void)
+{
+        struct child outside = start_obedient("knd");
+
+        become(NOBODY);
+        if (unshare(CLONE_NEWUSER) < 0)
+                skip("this machine allows no user namespace");
+        check_equal(open_on(FAULTS(), outside.pid, -1, -1), -EACCES);
+        must_forward(FAULTS(), start_obedient("d").pid, -1);
 }
 
 static void a_child_that_hides_in_mid_request_is_refused(void)
@@ -280,6 +298,7 @@ int main(int argc, char **argv)
                 CASE(refusals_have_the_kernels_errno_and_are_listed, AS_ROOT),
                 CASE(the_policy_and_the_quota_hold, AS_ROOT),
                 CASE(a_child_is_counted_only_as_the_kernel_would_allow, AS_ROOT),
+                CASE(a_user_namespace_gives_no_right_over_a_child_outside, AS_ROOT),
                 CASE(a_child_that_hides_in_mid_request_is_refused, 0),
                 CASE(core_counters_yield_to_a_lease_and_a_feed, AS_ROOT | EXACT | BY_NAME),
                 CASE(core_counters_are_not_pinned_on_a_child, EXACT | BY_NAME),

@@ -3,6 +3,7 @@
 #include <grp.h>
 #include <linux/sched.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -227,6 +228,28 @@ static void the_right_admits_any_process(void)
         stop_instance();
 }
 
+static void ask_from_a_pid_namespace(void *asking)
+{
+        check_call(unshare(CLONE_NEWPID));
+        await_child(start_child(ask_as_alice, asking));
+}
+
+/* The request does not say `nested`, as pmuctl's would. */
+static void a_caller_in_a_pid_namespace_is_refused(void)
+{
+        struct asking asking = { "outside-namespace" };
+
+        begin("");
+        if (status_of(&(const char *){ 0 }, "unshare --pid true") != 0)
+                skip("this machine allows no PID namespace");
+        start_target(0, be_alice, nothing);
+        check(pipe(asking.asked) == 0 && pipe(asking.changed) == 0);
+        signal_to(asking.changed[1]);
+        await_child(start_child(ask_from_a_pid_namespace, &asking));
+        end_target();
+        stop_instance();
+}
+
 static void give_the_number_to_bob(void)
 {
         end_target();
@@ -329,6 +352,7 @@ int main(int argc, char **argv)
         static const struct test_case cases[] = {
                 SYSTEM_CASE(only_a_process_with_no_more_privilege_is_counted),
                 SYSTEM_CASE(the_right_admits_any_process),
+                SYSTEM_CASE(a_caller_in_a_pid_namespace_is_refused),
                 SYSTEM_CASE(a_change_in_mid_request_is_refused),
                 SYSTEM_CASE(a_setuid_program_is_refused_before_and_in_mid_request),
                 SYSTEM_CASE(threads_that_appear_during_the_attach_are_counted_once),
