@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 
 #include "tests/harness/arch.h"
-#include "tests/harness/harness.h"
+#include "tests/harness/tasks.h"
 
 #define OLD_THREADS 2
 #define NEW_THREADS 4
@@ -49,6 +49,8 @@ static int64_t count(unsigned n_turns, const char *options, const char *filter)
         pid_t pid = start_child(serve, NULL);
         for (unsigned i = 0; i <= OLD_THREADS; i++)
                 check(read(ready[0], &(char){ 0 }, 1) == 1);
+        /* The C library's start of a thread takes a few instructions more if the new thread preempts it. */
+        root_output_of(text("chrt --all-tasks --fifo --pid 1 %d", pid));
         sleep_ms(100);
 
         const char *sum = output_of("pmuctl stat --json -e instructions -p %d %s "

@@ -70,7 +70,7 @@ def layouts_for(tree: Path, target: str) -> Iterator[tuple[str, str, str]]:
         if name not in GROWING:
             yield f"struct {name}", "size", size
         for offset, kind, field in re.findall(r"^ *(\S+) \|   (\S.*) (\w+)$", body, re.M):
-            if field != "reserved":
+            if not field.startswith("reserved"):
                 yield f"field {name}.{field}", f"{kind} at", offset
 
 

@@ -179,7 +179,7 @@ test_the_check_catches_a_changed_message() {
 test_the_check_allows_additions() {
         after_edit libpmud.map "\$a PMUD_99 { pmud_more; } PMUD_1.0;" 0 'facts hold'
         after_edit proto/pmud.proto 's/^message Ref {/& optional bool more = 99;/' 0 'facts hold'
-        after_edit include/pmud/layout.h 's/reserved\[5\]/more, reserved[4]/' 0 'facts hold'
+        after_edit include/pmud/layout.h 's/reserved_too\[2\]/more, reserved_too[1]/' 0 'facts hold'
         after_edit include/pmud.h 's/const char \*cpus;/& int more;/' 0 'facts hold'
 }
 

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 /* A sanitizer's shadow memory would fault too. */
-static inline __attribute__((no_sanitize("address", "undefined"))) void cause_faults(size_t n)
+static inline __attribute__((no_sanitize("address", "thread", "undefined"))) void cause_faults(size_t n)
 {
         size_t page = (size_t)sysconf(_SC_PAGESIZE), size = (n + 1) * page;
         void *area = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

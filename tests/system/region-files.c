@@ -20,7 +20,8 @@ static void a_lease_with_all_its_regions_takes_three_files(void)
         for (unsigned number = 1; number <= 1024; number++)
                 open_numbered(lease, number);
         check_equal(pmud_region_open(&(struct pmud_region *){ NULL }, lease, "more", NULL), -E2BIG);
-        check_equal(count_fds(daemon_pid, "pmud-region"), 3);
+        check_soon(count_fds(daemon_pid, "pmud-region") ==
+                   3); /* a refused file is closed on another thread */
         check_equal(count_fds(getpid(), "pmud-region"), 0);
         check_equal(count_pages(getpid()) - pages, 3);
         check_numbered_regions(1024);
