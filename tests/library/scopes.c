@@ -115,15 +115,23 @@ static void names_beyond_the_limit_are_told(void)
 
 static void more_counters_than_inline_code_copies_are_right(void)
 {
+        struct rusage before, after;
+
         check_call(
                 setenv("PMUD_EVENTS", "ticks,ticks,ticks,ticks,ticks,ticks,ticks,ticks,page-faults", true));
+        check_call(getrusage(RUSAGE_THREAD, &before));
         for (int i = 0; i < 20; i++) {
                 PMUD_SCOPE("wide");
                 cause_faults(100);
         }
-        check_text(
-                ask("regions", ".[] | select(.event == \"page-faults\") | [.count, .min >= 100, .p50 < 110]"),
-                "[20,true,true]");
+        check_call(getrusage(RUSAGE_THREAD, &after));
+
+        /* ThreadSanitizer's mmap takes faults of its own, so the kernel's total is the upper bound. */
+        long taken = after.ru_minflt + after.ru_majflt - before.ru_minflt - before.ru_majflt;
+        check_text(ask("regions",
+                       text(".[] | select(.event == \"page-faults\") | [.count, .min >= 100, .sum <= %ld]",
+                            taken)),
+                   "[20,true,true]");
 }
 
 static void *make_three_spans(void *unused)
