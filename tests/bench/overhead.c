@@ -49,12 +49,23 @@ static double plain_fault(const char *unused)
         return time_fault();
 }
 
-static double added_to_switch(const char *events)
+static double added_by_lease(const char *events, unsigned flags)
 {
         double plain = plain_switch(NULL);
-        CLEANUP(close_lease) struct pmud_lease *lease = open_lease(events, 0);
+        CLEANUP(close_lease) struct pmud_lease *lease = open_lease(events, flags);
 
         return lease ? time_switch() - plain : UNAVAILABLE;
+}
+
+static double added_to_switch(const char *events)
+{
+        return added_by_lease(events, 0);
+}
+
+/* Such a lease has plain counting events, which write no records. */
+static double added_to_switch_by_read(const char *events)
+{
+        return added_by_lease(events, PMUD_NO_INLINE);
 }
 
 static double added_to_switch_directly(const char *unused)
@@ -79,6 +90,7 @@ static const struct row rows[] = {
         { "switch-lease", added_to_switch, TWO },
         { "switch-direct", added_to_switch_directly },
         { "switch-os", added_to_switch, OS_EVENTS },
+        { "switch-os-read", added_to_switch_by_read, OS_EVENTS },
         { "fault", plain_fault },
         { "fault-os", added_to_fault, OS_EVENTS },
 };
