@@ -110,15 +110,28 @@ static void set_environment(int channel, const void *context)
         setenv("PMUD_TIMEOUT_MS", COMMAND_TIMEOUT_MS, false);
 }
 
-/* A scope never fails its program, so a bad list would only show as an empty report, after the whole run. */
-static int check_events(const struct options *options, struct pmud_error *error)
+/* What the command's scopes will ask for. */
+static const char *scope_events(const struct options *options)
+{
+        const char *inherited = getenv("PMUD_EVENTS");
+
+        return options->events ?: inherited && *inherited ? inherited : "auto";
+}
+
+static int ask_for_scope_events(const struct options *options, struct pmud_error *error)
 {
         Pmud__Wire__Check check = PMUD__WIRE__CHECK__INIT;
         CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
 
-        check.events = (char *)options->events;
+        check.events = (char *)scope_events(options);
+        return ask(options, &REQUEST(CHECK, .check = &check), &reply, error);
+}
 
-        int r = ask(options, &REQUEST(CHECK, .check = &check), &reply, error);
+/* A scope never fails its program, so a bad list would only show as an empty report, after the whole run. */
+static int check_events(const struct options *options, struct pmud_error *error)
+{
+        int r = ask_for_scope_events(options, error);
+
         if (r >= 0 || (exit_code(error) != EXIT_DENIED && exit_code(error) != EXIT_BUSY))
                 return r;
         /* The command may become another user, and counters may come free. */
@@ -132,13 +145,24 @@ static int add_metric_events(const struct region_monitor *monitor, char events[E
                              struct pmud_error *error)
 {
         const struct options *options = monitor->options;
-        const char *inherited = getenv("PMUD_EVENTS");
 
         return metric_choice_require(&monitor->metrics, error)
-                       ?: metric_choice_events(&monitor->metrics,
-                                               options->events ?: inherited && *inherited ? inherited : "auto", true,
-                                               events, error)
+                       ?: metric_choice_events(&monitor->metrics, scope_events(options), true, events, error)
                        ?: check_room(options, events, error);
+}
+
+/*
+ * Without -e or -M nothing was checked before the run, since the command may have no scopes. Now that it has
+ * ended, `pmuctl check --pid` can no longer tell why it opened no region.
+ */
+static void say_if_scopes_are_refused(const struct region_monitor *monitor)
+{
+        const struct options *options = monitor->options;
+        struct pmud_error error = { 0 };
+
+        if (monitor->watcher.greatest_id == 0 && !options->events && !options->metrics &&
+            ask_for_scope_events(options, &error) < 0)
+                say("scopes with PMUD_EVENTS=%s are refused: %s", scope_events(options), error.message);
 }
 
 static int run_command(struct region_monitor *monitor, struct pmud_error *error)
@@ -304,10 +328,14 @@ int region_monitor_run(struct region_monitor *monitor, struct pmud_error *error)
                 r = region_monitor_check_pid(options, error);
         if (r < 0)
                 return r;
+        if (options->command) {
+                r = is_held_back(options) ? run_held_back(monitor, error) : run_command(monitor, error);
+                if (r >= 0)
+                        say_if_scopes_are_refused(monitor);
+                return r;
+        }
         if (is_held_back(options))
                 return run_held_back(monitor, error);
-        if (options->command)
-                return run_command(monitor, error);
         if (!periodic)
                 return print_report(monitor, error);
 

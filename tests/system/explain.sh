@@ -90,6 +90,21 @@ test_a_command_gets_its_events_its_socket_and_patience() {
         done
 }
 
+test_a_command_that_opened_no_region_is_told_of_a_refusal() {
+        local words
+        start
+        for words in explain regions 'regions -r 2'; do
+                # shellcheck disable=SC2086
+                PMUD_EVENTS=page-fautls expect 0 pmuctl $words -- true
+                matches "$err" 'scopes with PMUD_EVENTS=page-fautls are refused: .*did you mean page-faults'
+                # shellcheck disable=SC2086
+                PMUD_EVENTS=ticks expect 0 pmuctl $words -- true
+                lacks "$err" refused
+        done
+        PMUD_EVENTS=page-fautls expect 0 pmuctl explain -- spans page-faults own rx 10x1
+        lacks "$err" refused
+}
+
 test_no_such_process_is_an_error() {
         local words
         expect 3 pmuctl explain
