@@ -18,6 +18,17 @@ int ask_query(const struct options *options, Pmud__Wire__Query *query, struct fr
         return ask(options, &REQUEST(QUERY, .query = query), reply, error);
 }
 
+int ask_check(const struct options *options, const char *events, pid_t pid, struct pmud_error *error)
+{
+        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
+        Pmud__Wire__Check check = PMUD__WIRE__CHECK__INIT;
+
+        check.events = (char *)events;
+        check.has_pid = pid != 0;
+        check.pid = (uint32_t)pid;
+        return ask(options, &REQUEST(CHECK, .check = &check), &reply, error);
+}
+
 int ask_pages(const struct options *options, Pmud__Wire__Query query, page_handler *handle, void *context,
               struct pmud_error *error)
 {

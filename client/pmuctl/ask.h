@@ -15,6 +15,9 @@ int ask(const struct options *options, Pmud__Wire__Request *request, struct fram
 int ask_query(const struct options *options, Pmud__Wire__Query *query, struct frame *reply,
               struct pmud_error *error);
 
+/* Whether the daemon would grant these events to process `pid`, or with 0 to the caller. */
+int ask_check(const struct options *options, const char *events, pid_t pid, struct pmud_error *error);
+
 /* A whole listing, page by page. */
 int ask_pages(const struct options *options, Pmud__Wire__Query query, page_handler *handle, void *context,
               struct pmud_error *error);

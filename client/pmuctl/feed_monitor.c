@@ -5,19 +5,10 @@
 #define RETRY_AFTER_REFUSAL_NS (60 * NS_PER_S)
 #define NEVER UINT64_MAX
 
-/* The user has not asked for bandwidth, so its absence must not count as a refusal. A check never does. */
-static int check_bandwidth(const struct options *options, struct pmud_error *error)
-{
-        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
-        Pmud__Wire__Check check = PMUD__WIRE__CHECK__INIT;
-
-        check.events = (char *)BANDWIDTH_EVENTS;
-        return ask(options, &REQUEST(CHECK, .check = &check), &reply, error);
-}
-
 static int subscribe(struct feed_monitor *monitor, const struct options *options)
 {
-        int r = options->events ? 0 : check_bandwidth(options, &monitor->error);
+        /* Bandwidth was not asked for, so its absence must not count as a refusal. A check never does. */
+        int r = options->events ? 0 : ask_check(options, BANDWIDTH_EVENTS, 0, &monitor->error);
 
         if (r >= 0)
                 r = feed_delta_open(&monitor->delta, options->socket, options->events ?: BANDWIDTH_EVENTS,

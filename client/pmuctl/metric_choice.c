@@ -82,17 +82,6 @@ int metric_choice_events(const struct metric_choice *choice, const char *events,
         return count > 0 ? 0 : fail_usage(error, "these metrics have no events to count; choose others");
 }
 
-static int ask_check(const struct options *options, const char *events, pid_t pid, struct pmud_error *error)
-{
-        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
-        Pmud__Wire__Check check = PMUD__WIRE__CHECK__INIT;
-
-        check.events = (char *)events;
-        check.has_pid = pid != 0;
-        check.pid = (uint32_t)pid;
-        return ask(options, &REQUEST(CHECK, .check = &check), &reply, error);
-}
-
 int check_room(const struct options *options, const char *events, struct pmud_error *error)
 {
         struct pmud_error why = { 0 };

@@ -118,19 +118,10 @@ static const char *scope_events(const struct options *options)
         return options->events ?: inherited && *inherited ? inherited : "auto";
 }
 
-static int ask_for_scope_events(const struct options *options, struct pmud_error *error)
-{
-        Pmud__Wire__Check check = PMUD__WIRE__CHECK__INIT;
-        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
-
-        check.events = (char *)scope_events(options);
-        return ask(options, &REQUEST(CHECK, .check = &check), &reply, error);
-}
-
 /* A scope never fails its program, so a bad list would only show as an empty report, after the whole run. */
 static int check_events(const struct options *options, struct pmud_error *error)
 {
-        int r = ask_for_scope_events(options, error);
+        int r = ask_check(options, options->events, 0, error);
 
         if (r >= 0 || (exit_code(error) != EXIT_DENIED && exit_code(error) != EXIT_BUSY))
                 return r;
@@ -161,7 +152,7 @@ static void say_if_scopes_are_refused(const struct region_monitor *monitor)
         struct pmud_error error = { 0 };
 
         if (monitor->watcher.greatest_id == 0 && !options->events && !options->metrics &&
-            ask_for_scope_events(options, &error) < 0)
+            ask_check(options, scope_events(options), 0, &error) < 0)
                 say("scopes with PMUD_EVENTS=%s are refused: %s", scope_events(options), error.message);
 }
 

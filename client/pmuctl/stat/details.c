@@ -19,13 +19,9 @@ int details_choose(const struct options *options, char list[EVENT_LIST_MAX + 1],
 
         list[0] = '\0';
         for (size_t i = 0; i < ARRAY_SIZE(details) && details[i].level <= options->detail; i++) {
-                CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
-                Pmud__Wire__Check check = PMUD__WIRE__CHECK__INIT;
-
                 /* Only the kernel knows which of them its driver has. Any other refusal comes again later. */
-                check.events = (char *)details[i].name;
+                int r = ask_check(options, details[i].name, 0, error);
 
-                int r = ask(options, &REQUEST(CHECK, .check = &check), &reply, error);
                 if (r == -ECONNREFUSED || r == -ETIMEDOUT)
                         return r;
                 if (r == -EOPNOTSUPP || r == -ENOENT)
