@@ -132,6 +132,9 @@ static void more_counters_than_inline_code_copies_are_right(void)
                        text(".[] | select(.event == \"page-faults\") | [.count, .min >= 100, .sum <= %ld]",
                             taken)),
                    "[20,true,true]");
+#ifndef PMUD_THREAD_SANITIZER
+        check_text(ask("regions", ".[] | select(.event == \"page-faults\") | .p50 < 110"), "true");
+#endif
 }
 
 static void *make_three_spans(void *unused)
