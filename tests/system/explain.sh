@@ -148,7 +148,7 @@ test_top_tells_causes_and_threads_apart() {
         soon screen_shows 'q quit'
         terminal send-keys a
         soon screen_shows "handle_the_request_read +$first +even +page-faults .* 3 +even "
-        matches "$out" ' spiky +page-faults .* 90 +unknown '
+        soon screen_shows ' spiky +page-faults .* 90 +unknown '
 
         terminal resize-window -x 80 -y 30
         soon screen_shows '^REGION +TID .* P99\.9 +MAX +CAUSE$'
@@ -160,11 +160,11 @@ test_top_tells_causes_and_threads_apart() {
         soon rows_are "[^;]* unknown;[^;]* $first [^;]*;[^;]*write [^;]*;"
         terminal send-keys s s s
         soon rows_are "[^;]*write [^;]*;[^;]* unknown;[^;]* $first [^;]*;"
-        matches "$out" 's by spans'
+        soon screen_shows 's by spans'
 
         terminal send-keys Down Enter
         soon screen_shows '^handle_the_request_read: 1,203 spans'
-        matches "$out" '^ +[0-9:. -]+ [0-9]+ spiky +unknown +90$'
+        soon screen_shows '^ +[0-9:. -]+ [0-9]+ spiky +unknown +90$'
         terminal send-keys Enter / S P q BSpace I Enter
         soon rows_are '[^;]* unknown;'
         terminal send-keys Escape

@@ -214,13 +214,13 @@ test_top_fits_its_terminal_and_obeys_its_keys() {
         terminal display-message -p '#{pid}' >> started
         soon screen_shows 'receive +[0-9]+ +spans +page-faults +0 /s( +-){5}$'
         matches "$out" '^pmud +leases 1 .* refusals 0$' # also where there is no bandwidth to be had
-        matches "$out" 'lease .*a-rather-long-label-for-a-narrow-screen .*running +page-faults'
+        soon screen_shows 'lease .*a-rather-long-label-for-a-narrow-screen .*running +page-faults'
 
         terminal send-keys a m
         soon screen_shows 'screen +receive +page-faults +1.20 k( +3){5} '
         terminal resize-window -x 32 -y 20
         soon screen_shows '^REGION +EVENT +P99 +MAX$'
-        matches "$out" '^receive +page-faults +3 +3$'
+        soon screen_shows '^receive +page-faults +3 +3$'
         matches "$out" '^pmud  leases 1  feeds [01]$'
 
         terminal resize-window -x 60 -y 6

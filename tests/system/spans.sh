@@ -69,6 +69,7 @@ terminal() {
         LC_ALL=C.UTF-8 tmux -S "$case_folder/tmux" -f /dev/null "$@"
 }
 
+# The screen may be caught half drawn, so wait for a line that lies below the last one seen.
 screen_shows() {
         out=$(terminal capture-pane -p)
         grep -Eq -- "$1" <<< "$out"
