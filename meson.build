@@ -36,7 +36,7 @@ if not meson.is_subproject()
 endif
 if with_daemon
   subdir('base/machine')
-  subdir('base/events')
+  subdir('events')
   subdir('daemon')
   subdir('client/report')
   subdir('client/pmuctl')

@@ -2,9 +2,8 @@
 #include <systemd/sd-daemon.h>
 
 #include "daemon/command.h"
-#include "daemon/host/interrupt.h"
-#include "daemon/host/log.h"
-#include "daemon/host/privilege.h"
+#include "daemon/kernel/log.h"
+#include "daemon/kernel/process.h"
 #include "daemon/listener.h"
 #include "daemon/options.h"
 #include "daemon/server/server.h"

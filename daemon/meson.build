@@ -1,6 +1,6 @@
 subdir('policy')
-subdir('host')
-subdir('state')
+subdir('kernel')
+subdir('store')
 
 server_lib = static_library('server',
   'broker/admit.c', 'broker/broker.c', 'broker/description.c', 'broker/holding.c', 'broker/lease.c', 'broker/message.c',
@@ -12,11 +12,11 @@ server_lib = static_library('server',
   'server/check.c', 'server/connection.c', 'server/counters.c', 'server/listing.c', 'server/queries.c',
   'server/refusals.c', 'server/requests.c', 'server/scheduler.c', 'server/server.c', 'server/status.c', 'server/user.c',
   'server/backlog.c', 'server/watch.c',
-  'state/restore.c', 'state/save.c', 'state/shelf.c', 'state/store.c', saved_state,
+  'store/restore.c', 'store/save.c', 'store/shelf.c', 'store/store.c', saved_state,
   include_directories: wire_include,
-  dependencies: host_dep,
+  dependencies: kernel_dep,
 )
-server_dep = declare_dependency(link_with: server_lib, dependencies: host_dep)
+server_dep = declare_dependency(link_with: server_lib, dependencies: kernel_dep)
 config_dep = declare_dependency(sources: files('config.c'), dependencies: [policy_dep, dependency('inih')])
 pmud = executable('pmud', 'command.c', 'listener.c', 'main.c', 'options.c',
   dependencies: [config_dep, server_dep],

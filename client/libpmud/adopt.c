@@ -123,10 +123,10 @@ static int fail_locked_memory(struct pmud_error *error)
                          "raise one (ulimit -l, LimitMEMLOCK=), or drop PMUD_REQUIRE_INLINE");
 }
 
-/* Fails if the caller should ask again with a loan, or if the lease must be inline. */
+/* Fails if the caller should ask again with a premap, or if the lease must be inline. */
 static int do_without_pages(struct lease *lease, const Pmud__Wire__Grant *grant, struct pmud_error *error)
 {
-        if (grant->offers_loan || (lease->flags & PMUD_REQUIRE_INLINE))
+        if (grant->offers_premap || (lease->flags & PMUD_REQUIRE_INLINE))
                 return fail_locked_memory(error);
 
         /* A smaller lease may have a use for the pages that were mapped so far. */
@@ -151,7 +151,7 @@ static int map_counters(struct lease *lease, const struct frame *grant, struct p
                 return r;
 
         /* The kernel event of a ring is no use to read(2), so the caller has to ask again. */
-        lease->rings_unmapped = !frame_reply(grant)->grant->offers_loan;
+        lease->rings_unmapped = !frame_reply(grant)->grant->offers_premap;
         return fail_locked_memory(error);
 }
 

@@ -15,7 +15,7 @@
 
 /* What an open falls back on as locked memory runs out: first the one, then the other, then both. */
 enum {
-        WITH_LOAN = 1 << 0, /* the daemon pays for the counters' pages */
+        WITH_PREMAP = 1 << 0, /* the daemon pays for the counters' pages */
         WITHOUT_RINGS = 1 << 1,
         /* If the kernel finds no room for what the daemon has put into `auto`. */
         AUTO_WITHOUT_PMU = 1 << 2,
@@ -44,7 +44,7 @@ static int request(struct lease *lease, const char *events, const struct pmud_op
         open.label = (char *)options->label;
         open.has_flags = true;
         open.flags = options->flags;
-        open.has_loan = open.loan = thrift & WITH_LOAN;
+        open.has_premap = open.premap = thrift & WITH_PREMAP;
         open.has_rings = open.rings = pmud_arch.method != PMUD_METHOD_READ &&
                                       !(options->flags & PMUD_NO_INLINE) && !(thrift & WITHOUT_RINGS);
         open.has_ring_clock = open.ring_clock =
@@ -113,11 +113,11 @@ int pmud_lease_open(struct pmud_lease **ret, const char *events, const struct pm
                 bool rings_unmapped = lease->rings_unmapped;
                 pmud_lease_free(lease, false);
                 if (rings_unmapped && !(options.flags & PMUD_REQUIRE_INLINE))
-                        thrift = (thrift & ~WITH_LOAN) | WITHOUT_RINGS;
+                        thrift = (thrift & ~WITH_PREMAP) | WITHOUT_RINGS;
                 else if (r == -ETIME)
                         thrift |= WITHOUT_RING_CLOCK;
-                else if (r == -ENOMEM && !(thrift & WITH_LOAN))
-                        thrift |= WITH_LOAN;
+                else if (r == -ENOMEM && !(thrift & WITH_PREMAP))
+                        thrift |= WITH_PREMAP;
                 else if ((r == -EBUSY || r == -EOPNOTSUPP) && !(thrift & AUTO_WITHOUT_PMU) &&
                          strcasestr(events, "auto"))
                         thrift |= AUTO_WITHOUT_PMU;

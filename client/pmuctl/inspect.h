@@ -1,8 +1,8 @@
 /* The machine that --sysroot and --dtb choose, for the verbs that need no daemon. */
 #pragma once
 
-#include "base/events/event.h"
 #include "client/pmuctl/output/table.h"
+#include "events/names/names.h"
 
 #define OPTIONS_OF_INSPECTION (OPTION_SYSROOT | OPTION_DTB | OPTION_JSON)
 

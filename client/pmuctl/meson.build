@@ -1,4 +1,7 @@
-pmuctl_sources = files(
+subdir('output')
+subdir('selftest')
+
+pmuctl_sources = output_sources + selftest_sources + files(
   'ask.c',
   'cgroup_monitor.c',
   'child.c',
@@ -6,53 +9,26 @@ pmuctl_sources = files(
   'feed_monitor.c',
   'inspect.c',
   'interval.c',
-  'main.c',
   'metric_choice.c',
   'metric_monitor.c',
   'options.c',
-  'output/capacity.c',
-  'output/advice.c',
-  'output/cgroup_series.c',
-  'output/changes.c',
-  'output/counts.c',
-  'output/distributions.c',
-  'output/explanations.c',
-  'output/explanation_text.c',
-  'output/format.c',
-  'output/grid.c',
-  'output/histogram.c',
-  'output/losses.c',
-  'output/holdings.c',
-  'output/metrics.c',
-  'output/perf_columns.c',
-  'output/prometheus.c',
-  'output/region_grid.c',
-  'output/series.c',
-  'output/service_grid.c',
-  'output/stream.c',
-  'output/table.c',
+  'capacity.c',
+  'holdings.c',
+  'prometheus.c',
+  'stream.c',
   'passes.c',
   'perf_options.c',
   'preload.c',
   'region_monitor.c',
   'report_file.c',
-  'selftest/capacity.c',
-  'selftest/core.c',
-  'selftest/counts.c',
-  'selftest/host.c',
-  'selftest/leases.c',
-  'selftest/migration.c',
-  'selftest/outcome.c',
-  'selftest/pinned.c',
-  'selftest/printout.c',
-  'stat/cgroups.c',
-  'stat/command.c',
-  'stat/counters.c',
-  'stat/cpus.c',
-  'stat/details.c',
-  'stat/process.c',
-  'stat/run.c',
-  'stat/threads.c',
+  'sources/cgroups.c',
+  'sources/command.c',
+  'sources/counters.c',
+  'sources/cpus.c',
+  'sources/details.c',
+  'sources/process.c',
+  'sources/run.c',
+  'sources/threads.c',
   'verb.c',
   'verbs/access.c',
   'verbs/bandwidth.c',
@@ -76,7 +52,6 @@ pmuctl_sources = files(
   'verbs/stat.c',
   'verbs/status.c',
   'verbs/watch.c',
-  'selftest/arch' / arch_name + '.c',
 )
 pmuctl_deps = [
   events_dep,
@@ -88,7 +63,7 @@ pmuctl_args = ['-DPMUD_LIBDIR="@0@"'.format(prefix / get_option('libdir'))]
 
 ncurses = dependency('ncursesw', required: get_option('top'))
 if ncurses.found()
-  pmuctl_sources += files('output/region_detail.c', 'output/screen.c', 'output/terminal.c', 'verbs/top.c')
+  pmuctl_sources += files('top/region_detail.c', 'top/screen.c', 'top/terminal.c', 'verbs/top.c')
   pmuctl_deps += ncurses
   pmuctl_args += '-DHAVE_TOP'
 endif
@@ -102,11 +77,10 @@ if microhttpd.found()
   install_data('pmud.dashboard.json', install_dir: get_option('datadir') / 'pmud/grafana')
 endif
 
-pmuctl = executable('pmuctl', pmuctl_sources,
-  c_args: pmuctl_args,
-  dependencies: pmuctl_deps,
-  install: true,
-)
+# Tests link all but main.c.
+pmuctl_lib = static_library('pmuctl', pmuctl_sources, c_args: pmuctl_args, dependencies: pmuctl_deps)
+pmuctl_dep = declare_dependency(link_with: pmuctl_lib, dependencies: pmuctl_deps)
+pmuctl = executable('pmuctl', 'main.c', c_args: pmuctl_args, dependencies: pmuctl_dep, install: true)
 
 install_data('completion.bash',
   rename: 'pmuctl',

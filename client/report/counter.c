@@ -1,7 +1,7 @@
 #include "client/report/counter.h"
-#include "base/events/event.h"
 #include "base/text.h"
 #include "base/util.h"
+#include "events/names/names.h"
 
 static const struct {
         const char *unit, *base_unit;

@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "base/events/metric.h"
 #include "client/report/report.h"
+#include "events/metrics/metrics.h"
 
 /* Adds a row whose inputs are all 0. NULL without memory. */
 struct metric_row *report_add_metric(struct report *report, const struct target *target,

@@ -8,10 +8,10 @@
  */
 #pragma once
 
-#include "base/events/metric.h"
 #include "base/machine/machine.h"
 #include "client/report/codec.h"
 #include "client/report/report.h"
+#include "events/metrics/metrics.h"
 
 #define SAVED_FORMAT "pmud-report"
 #define SAVED_VERSION 1

@@ -4,8 +4,8 @@
 #include "base/arch/traits.h"
 #include "daemon/broker/admit.h"
 #include "daemon/broker/refusal.h"
-#include "daemon/host/perf.h"
-#include "daemon/host/probe.h"
+#include "daemon/kernel/hardware.h"
+#include "daemon/kernel/perf.h"
 
 /* Nobody watches the thread of a pending lease, so its number may be another thread's by now. */
 static void drop_dead_claims(struct broker *broker, const struct ledger_thread *thread)

@@ -4,8 +4,8 @@
 
 #include "daemon/broker/lease.h"
 #include "daemon/broker/parking.h"
-#include "daemon/host/log.h"
-#include "daemon/state/save.h"
+#include "daemon/kernel/log.h"
+#include "daemon/store/save.h"
 
 int broker_open(struct broker *broker, sd_event *loop, const struct policy *policy, const char *sysroot,
                 bool may_switch, struct pmud_error *error)

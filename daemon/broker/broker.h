@@ -5,10 +5,10 @@
 #include <systemd/sd-event.h>
 
 #include "daemon/broker/message.h"
-#include "daemon/host/hardware.h"
-#include "daemon/policy/account.h"
-#include "daemon/policy/attr.h"
-#include "daemon/state/store.h"
+#include "daemon/kernel/hardware.h"
+#include "daemon/policy/plan.h"
+#include "daemon/policy/policy.h"
+#include "daemon/store/store.h"
 
 struct holding;
 struct lease;

@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 #include "daemon/broker/forwarded.h"
-#include "daemon/host/thread.h"
+#include "daemon/kernel/process.h"
 
 #define SWEEP_US 1000000
 

@@ -3,7 +3,7 @@
 
 #include "base/text.h"
 #include "daemon/broker/holding.h"
-#include "daemon/host/log.h"
+#include "daemon/kernel/log.h"
 
 static int compare_ids(const void *a, const void *b)
 {

@@ -9,7 +9,7 @@
 
 #include "daemon/broker/broker.h"
 #include "daemon/broker/description.h"
-#include "daemon/policy/target.h"
+#include "daemon/policy/plan.h"
 
 struct holding_kind {
         const char *name;

@@ -4,7 +4,7 @@
 #include "base/arch/traits.h"
 #include "daemon/broker/lease.h"
 #include "daemon/broker/parking.h"
-#include "daemon/state/save.h"
+#include "daemon/store/save.h"
 
 #define LEADERLESS_CHECK_US 400000
 /* Most leases end before anyone has looked at their pages, so this many keep two fds in place of two
@@ -178,7 +178,7 @@ static void clear_lease(struct holding *holding)
         close_pages(lease);
         page_unmap(&lease->page);
         page_unmap(&lease->status);
-        loan_end(&lease->loan);
+        premap_end(&lease->premap);
         ledger_leave(&holding->broker->ledger, &lease->claim);
         free(lease->claim.counters);
 }

@@ -7,8 +7,7 @@
 #pragma once
 
 #include "daemon/broker/holding.h"
-#include "daemon/host/leaders.h"
-#include "daemon/host/loan.h"
+#include "daemon/kernel/perf.h"
 
 struct lease {
         struct holding holding;
@@ -21,7 +20,7 @@ struct lease {
         struct page page, status;
         bool unmapped; /* those two are still these fds */
         int page_fd, status_fd;
-        struct loan loan;
+        struct premap premap;
 
         uint32_t resets; /* of its regions, as on the lease page */
         LIST_HEAD(, region) regions;

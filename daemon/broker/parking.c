@@ -1,6 +1,6 @@
 #include "daemon/broker/parking.h"
-#include "daemon/host/thread.h"
-#include "daemon/state/save.h"
+#include "daemon/kernel/process.h"
+#include "daemon/store/save.h"
 
 /* What is left of one lease. */
 struct parked_regions {

@@ -3,8 +3,8 @@
 
 #include "base/arch/arch.h"
 #include "daemon/broker/pending.h"
-#include "daemon/host/perf.h"
-#include "daemon/host/thread.h"
+#include "daemon/kernel/perf.h"
+#include "daemon/kernel/process.h"
 
 /* What is needed only while a request is being served. It is large, so only `parsed` is zeroed. */
 struct draft {
@@ -13,7 +13,7 @@ struct draft {
         struct plan_request request;
         struct plan plan;
         char clocksource[64];
-        struct mover **mover; /* NULL in a dry run */
+        struct helper **helper; /* NULL in a dry run */
 };
 
 struct pending *pending_new(const struct target_steps *steps, struct broker *broker,
@@ -75,7 +75,7 @@ static pid_t thread_to_count(const struct pending *pending)
 
 static int add_leader(struct pending *pending, const struct draft *draft, unsigned group)
 {
-        int moved = mover_leader(*draft->mover, thread_to_count(pending), group);
+        int moved = helper_leader(*draft->helper, thread_to_count(pending), group);
 
         return moved >= 0 ? leaders_add_copy(&pending->leaders, moved)
                           : leaders_add(&pending->leaders, thread_to_count(pending),
@@ -138,7 +138,7 @@ static int open_group(struct pending *pending, const struct draft *draft, unsign
         const char *pmu = group == GROUP_SOFTWARE ? "the kernel" : plan->cores->kinds[group].name;
         int leader = -1;
 
-        if (pending->steps->grouped && draft->mover && (leader = add_leader(pending, draft, group)) < 0)
+        if (pending->steps->grouped && draft->helper && (leader = add_leader(pending, draft, group)) < 0)
                 return perf_fail(error, leader, list->events[0].name, pmu);
 
         for (unsigned counter = 0; counter < list->n_events; counter++) {
@@ -184,15 +184,15 @@ static int open_group(struct pending *pending, const struct draft *draft, unsign
         return open_followers(pending, plan, group, error);
 }
 
-/* Whether the request has to wait for a new mover. Without memory for one, the daemon sleeps instead. */
-static bool make_mover(const struct pending *pending, const struct draft *draft)
+/* Whether the request has to wait for a new helper. Without memory for one, the daemon sleeps instead. */
+static bool make_helper(const struct pending *pending, const struct draft *draft)
 {
         const struct plan *plan = &draft->plan;
         struct perf_event_attr attr;
 
-        if (!draft->mover || *draft->mover || !pending->steps->grouped ||
-            !(plan->groups & ~(1U << GROUP_SOFTWARE)) || !mover_is_needed() ||
-            !(*draft->mover = mover_new(thread_to_count(pending))))
+        if (!draft->helper || *draft->helper || !pending->steps->grouped ||
+            !(plan->groups & ~(1U << GROUP_SOFTWARE)) || !helper_is_needed() ||
+            !(*draft->helper = helper_new(thread_to_count(pending))))
                 return false;
 
         for (unsigned kind = 0; kind < plan->cores->count; kind++)
@@ -200,7 +200,7 @@ static bool make_mover(const struct pending *pending, const struct draft *draft)
                      counter++)
                         if (plan_attr(plan, counter, kind, &attr)) {
                                 pending->steps->adjust(&attr);
-                                mover_add(*draft->mover, kind, &attr);
+                                helper_add(*draft->helper, kind, &attr);
                                 break;
                         }
         return true;
@@ -223,9 +223,9 @@ static int plan_and_open(struct pending *pending, struct draft *draft, const str
 
                 if (r < 0)
                         return r;
-                /* The mover goes first: the ledger may open events too, and the machine's first one sleeps.
+                /* The helper goes first: the ledger may open events too, and the machine's first one sleeps.
                  */
-                if (make_mover(pending, draft))
+                if (make_helper(pending, draft))
                         return -EINPROGRESS;
                 if (pending->steps->admit && (r = pending->steps->admit(pending, caller, plan, error)) < 0)
                         return r;
@@ -412,7 +412,7 @@ static int prepare(struct pending *pending, struct draft *draft, const struct ca
 
         for (size_t i = 0; i < draft->events.n_events; i++)
                 pending->items[i] = draft->events.events[i].item;
-        pending->wants_loan = open->loan;
+        pending->wants_premap = open->premap;
         pending->wants_line = open->line;
         r = holding_list(holding, 0, description_new(open->label, plan->counters, draft->events.n_events),
                          error);
@@ -420,14 +420,14 @@ static int prepare(struct pending *pending, struct draft *draft, const struct ca
 }
 
 int pending_make(struct pending **ret, const struct target_steps *steps, struct broker *broker,
-                 const struct caller *caller, const Pmud__Wire__Open *open, struct mover **mover,
+                 const struct caller *caller, const Pmud__Wire__Open *open, struct helper **helper,
                  struct pmud_error *error)
 {
         CLEANUP(pending_freep) struct pending *pending = pending_new(steps, broker, caller);
         struct draft draft;
 
         draft.parsed.n_events = 0;
-        draft.mover = mover;
+        draft.helper = helper;
         int r = pending ? prepare(pending, &draft, caller, open, error) : pmud_fail_memory(error);
         event_list_clear(&draft.parsed);
         if (r == 0)

@@ -11,8 +11,7 @@
 #pragma once
 
 #include "daemon/broker/holding.h"
-#include "daemon/host/leaders.h"
-#include "daemon/host/mover.h"
+#include "daemon/kernel/perf.h"
 #include "daemon/policy/plan.h"
 
 #define CHALLENGE_SIZE 16
@@ -22,7 +21,7 @@ struct pending {
         struct holding *holding; /* NULL once it has been granted */
         struct leaders leaders;
         bool dry_run; /* the events are opened on the daemon's own thread, so as to disturb nobody */
-        bool wants_loan, wants_line; /* as in the request */
+        bool wants_premap, wants_line; /* as in the request */
         uint8_t challenge[CHALLENGE_SIZE];
         char *events;                   /* as they were asked for */
         uint8_t items[PMUD_MAX_EVENTS]; /* where each counter stands in that text */
@@ -68,11 +67,11 @@ extern const struct target_steps thread_steps, command_steps;
 extern const struct target_steps process_steps, lone_thread_steps;
 
 /*
- * Where the kernel would sleep and `*mover` is NULL, this only makes a mover and returns -EINPROGRESS, which
- * is no refusal. Run the mover, and call again with it: all is then decided afresh.
+ * Where the kernel would sleep and `*helper` is NULL, this only makes a helper and returns -EINPROGRESS,
+ * which is no refusal. Run the helper, and call again with it: all is then decided afresh.
  */
 int pending_make(struct pending **ret, const struct target_steps *steps, struct broker *broker,
-                 const struct caller *caller, const Pmud__Wire__Open *open, struct mover **mover,
+                 const struct caller *caller, const Pmud__Wire__Open *open, struct helper **helper,
                  struct pmud_error *error);
 /* An empty one, for a kind whose request names no events. NULL without memory. */
 struct pending *pending_new(const struct target_steps *steps, struct broker *broker,

@@ -1,7 +1,7 @@
 #include "daemon/broker/refusal.h"
 #include "base/arch/arch.h"
 #include "base/arch/traits.h"
-#include "daemon/policy/shortage.h"
+#include "daemon/policy/ledger.h"
 
 int refuse_selector(struct pmud_error *error, const char *what)
 {

@@ -4,8 +4,8 @@
 
 #include "daemon/broker/region.h"
 #include "daemon/broker/region_copy.h"
-#include "daemon/host/thread.h"
-#include "daemon/state/save.h"
+#include "daemon/kernel/process.h"
+#include "daemon/store/save.h"
 
 #define ENDED_MAX 1024 /* of one process; the oldest goes first */
 

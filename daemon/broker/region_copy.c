@@ -3,7 +3,7 @@
 
 #include "daemon/broker/region.h"
 #include "daemon/broker/region_copy.h"
-#include "daemon/host/thread.h"
+#include "daemon/kernel/process.h"
 #include "proto/summary.h"
 
 #define COPIES_MAX 16384 /* for one user's viewers; each is an fd of the daemon's */

@@ -2,7 +2,7 @@
 #include <sys/stat.h>
 
 #include "daemon/broker/region_file.h"
-#include "daemon/host/page.h"
+#include "daemon/kernel/perf.h"
 #include "proto/slow.h"
 
 int region_file_refuse(struct pmud_error *error)

@@ -6,7 +6,7 @@
 #include "base/array.h"
 #include "daemon/broker/pending.h"
 #include "daemon/broker/target_command.h"
-#include "daemon/state/save.h"
+#include "daemon/store/save.h"
 
 static void describe(const struct holding *holding, Pmud__Wire__Holding *row, struct frame *arena)
 {

@@ -6,10 +6,9 @@
 #include <sys/random.h>
 
 #include "daemon/broker/target_forwarded.h"
-#include "daemon/host/child.h"
-#include "daemon/host/perf.h"
-#include "daemon/host/thread.h"
-#include "daemon/state/save.h"
+#include "daemon/kernel/perf.h"
+#include "daemon/kernel/process.h"
+#include "daemon/store/save.h"
 
 /* More than one, so that a program that opens and closes in a loop leaves no growing trail. */
 #define SWEEP_PER_OPEN 2

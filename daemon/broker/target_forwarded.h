@@ -3,7 +3,7 @@
 
 #include "daemon/broker/forwarded.h"
 #include "daemon/broker/pending.h"
-#include "daemon/policy/forward.h"
+#include "daemon/policy/plan.h"
 
 /* As pending_make(). `request` may hold the group's fd. `plan` names the event, after a refusal too. */
 int forward_make(struct pending **ret, struct forward_plan *plan, struct broker *broker,

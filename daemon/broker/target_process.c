@@ -9,9 +9,8 @@
  */
 #include "daemon/broker/pending.h"
 #include "daemon/broker/target_command.h"
-#include "daemon/host/credentials.h"
-#include "daemon/host/perf.h"
-#include "daemon/host/thread.h"
+#include "daemon/kernel/perf.h"
+#include "daemon/kernel/process.h"
 
 static int fail_no_thread(const struct target *target, struct pmud_error *error)
 {

@@ -3,8 +3,8 @@
 #include "daemon/broker/admit.h"
 #include "daemon/broker/forwarded.h"
 #include "daemon/broker/pending.h"
-#include "daemon/policy/ring.h"
-#include "daemon/state/save.h"
+#include "daemon/policy/plan.h"
+#include "daemon/store/save.h"
 
 static int admit_thread(struct pending *pending, const struct caller *caller, const struct plan *plan,
                         struct pmud_error *error)
@@ -85,7 +85,7 @@ static size_t pages_to_map(const struct pmud_page_counter *counter)
         return counter->method == PMUD_METHOD_RING ? RING_PAGES : counter->method != PMUD_METHOD_READ;
 }
 
-/* A loan that cannot be made is no refusal: the client can still use read(2). */
+/* A premap that cannot be made is no refusal: the client can still use read(2). */
 static void lend_pages(struct lease *lease, const struct pending *pending)
 {
         struct holding *holding = &lease->holding;
@@ -105,13 +105,13 @@ static void lend_pages(struct lease *lease, const struct pending *pending)
                         count += parts[count].n_pages > 0;
                 }
 
-        if (!loan_is_affordable(total) ||
+        if (!premap_is_affordable(total) ||
             charge_add(&holding->charge, &holding->broker->accounts, &holding->broker->policy, holding->uid,
                        RESOURCE_MEMORY, (uint64_t)total * getpagesize(), NULL) < 0)
                 return;
         for (size_t i = 0; i < count; i++)
-                if (loan_add(&lease->loan, parts[i].fd, parts[i].n_pages) < 0) {
-                        loan_end(&lease->loan);
+                if (premap_add(&lease->premap, parts[i].fd, parts[i].n_pages) < 0) {
+                        premap_end(&lease->premap);
                         return;
                 }
 }
@@ -133,10 +133,10 @@ static int grant_lease(struct pending *pending, int *status, struct ties *ties, 
                 return r;
         if (lease->leaders.count == 0)
                 holding_tie(&lease->holding, ties);
-        if (loans_work() && pending->wants_loan)
+        if (premaps_work() && pending->wants_premap)
                 lend_pages(lease, pending);
-        else if (loans_work())
-                PUT(grant, offers_loan, true);
+        else if (premaps_work())
+                PUT(grant, offers_premap, true);
         save_lease(lease, page_fd, status_fd);
         holding_grant(&lease->holding, pending->events);
 

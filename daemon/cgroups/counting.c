@@ -3,7 +3,7 @@
 #include "base/array.h"
 #include "daemon/broker/admit.h"
 #include "daemon/feeds/shared_event.h"
-#include "daemon/host/perf.h"
+#include "daemon/kernel/perf.h"
 
 #define UPKEEP_US 1000000
 

@@ -3,7 +3,7 @@
 #include <sys/param.h>
 
 #include "daemon/cgroups/cpu_group.h"
-#include "daemon/host/perf.h"
+#include "daemon/kernel/perf.h"
 
 /* The tick also limits how much a task that changes its cgroup can take along to the new one. */
 #define TICK_NS (100 * NS_PER_MS)

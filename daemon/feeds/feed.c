@@ -2,7 +2,7 @@
 
 #include "base/arch/arch.h"
 #include "daemon/feeds/inputs.h"
-#include "daemon/host/thread.h"
+#include "daemon/kernel/process.h"
 
 #define GRACE_NS NS_PER_S /* for a busy machine, or a restart */
 #define CACHE_LINE 64

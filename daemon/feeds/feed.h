@@ -15,7 +15,7 @@
 
 #include "daemon/broker/holding.h"
 #include "daemon/feeds/shared_event.h"
-#include "daemon/host/page.h"
+#include "daemon/kernel/perf.h"
 
 struct feeds {
         struct shared_events shared;

@@ -3,8 +3,8 @@
 #include "base/array.h"
 #include "daemon/broker/admit.h"
 #include "daemon/feeds/inputs.h"
-#include "daemon/host/perf.h"
-#include "daemon/state/save.h"
+#include "daemon/kernel/perf.h"
+#include "daemon/store/save.h"
 
 #define HOLDERS_NAMED 8
 

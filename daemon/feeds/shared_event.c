@@ -2,8 +2,8 @@
 #include <sys/ioctl.h>
 
 #include "daemon/feeds/shared_event.h"
-#include "daemon/host/perf.h"
-#include "daemon/state/save.h"
+#include "daemon/kernel/perf.h"
+#include "daemon/store/save.h"
 
 /* The kernel times events by the scheduler's clock, which only nearly agrees with ours. */
 #define LAG_ALLOWED_NS 100000

@@ -5,7 +5,7 @@
 #include "daemon/feeds/inputs.h"
 #include "daemon/feeds/sampler.h"
 #include "daemon/feeds/subscribe.h"
-#include "daemon/state/save.h"
+#include "daemon/store/save.h"
 
 #define DEFAULT_INTERVAL_MS 100
 #define INTERVAL_MAX_MS 3600000

@@ -1,7 +1,7 @@
 #include <assert.h>
 #include <inttypes.h>
 
-#include "daemon/policy/account.h"
+#include "daemon/policy/policy.h"
 
 static struct account *account_find(const struct accounts *accounts, uid_t uid)
 {

@@ -1,6 +1,6 @@
-#include "daemon/policy/attr.h"
-#include "base/events/quirks.h"
 #include "base/text.h"
+#include "daemon/policy/plan.h"
+#include "events/names/names.h"
 
 static const struct event_quirk *find_quirk(struct encoding encoding, const struct pmu *pmu, unsigned effect)
 {

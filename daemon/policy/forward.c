@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
-#include "daemon/policy/forward.h"
+#include "daemon/policy/plan.h"
 
 #define ATTR_SIZE_MAX 4096 /* the kernel's limit is a page */
 #define READ_FORMATS 0x1f  /* both times, the id, the group, and lost records */

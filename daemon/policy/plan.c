@@ -1,6 +1,5 @@
 #include "daemon/policy/plan.h"
 #include "base/arch/traits.h"
-#include "daemon/policy/ring.h"
 
 #define CPUS_SHOWN 128
 

@@ -1,6 +1,7 @@
 /* Who may do what, and how much. It does no I/O: daemon/config.c fills it in from pmud.conf. */
 #pragma once
 
+#include <sys/queue.h>
 #include <sys/socket.h>
 
 #include "base/cpus.h"
@@ -70,3 +71,73 @@ void policy_init(struct policy *policy, uid_t owner);
 unsigned policy_rights(const struct policy *policy, const struct identity *who);
 /* 0, or -EACCES with the way to be admitted. `event` names what needs the right, or is NULL. */
 int policy_require(unsigned rights, enum right right, const char *event, struct pmud_error *error);
+
+/*
+ * What each user holds, against the quotas. Whatever a client makes the daemon keep has a charge
+ * embedded in it, so freeing the thing is the refund, and an account ends with its last charge.
+ *
+ * A "spare" charge is for something that nobody holds any more, and that is only kept while there is room.
+ */
+
+struct account {
+        LIST_ENTRY(account) link;
+        uid_t uid;
+        size_t n_charges;
+        uint64_t used[N_RESOURCES];
+        uint64_t spare[N_RESOURCES];        /* the part of that which spare charges have */
+        TAILQ_HEAD(, charge) spare_charges; /* oldest first */
+};
+
+LIST_HEAD(accounts, account);
+
+struct charge {
+        struct account *account; /* NULL while nothing is charged */
+        uint64_t amounts[N_RESOURCES];
+        void (*give_up)(struct charge *charge); /* only a spare one has this */
+        TAILQ_ENTRY(charge) link;
+};
+
+/*
+ * Adds to a charge that is not spare. -EDQUOT beyond the quota; with no policy there is none. The user's
+ * spare charges are given up, oldest first, if that makes room.
+ */
+int charge_add(struct charge *charge, struct accounts *accounts, const struct policy *policy, uid_t uid,
+               enum resource resource, uint64_t amount, struct pmud_error *error);
+/* `give_up` must free the thing, and so refund the charge. */
+void charge_make_spare(struct charge *charge, void (*give_up)(struct charge *charge));
+void charge_refund(struct charge *charge);
+
+/*
+ * Who may count a thread of another process without the right `other-processes`. The daemon's capability
+ * skips the kernel's ptrace check, so this stands in for it, and refuses wherever it cannot tell what that
+ * would say.
+ */
+
+enum {
+        ID_REAL,
+        ID_EFFECTIVE,
+        ID_SAVED,
+        ID_FILESYSTEM,
+        N_IDS
+};
+
+struct credentials {
+        uint32_t uids[N_IDS], gids[N_IDS];
+        uint32_t *groups; /* in rising order, as the kernel keeps them */
+        size_t n_groups;
+        uint64_t capabilities; /* the permitted ones */
+        bool dumpable;
+        bool has_memory;       /* not a thread that is ending, or one of the kernel's */
+        bool in_our_namespace; /* the daemon's user namespace */
+        bool nested;           /* in a PID namespace below the daemon's */
+        bool has_label, has_user_map;
+        char label[256];    /* a security module's, or "" */
+        char user_map[512]; /* all that tells the daemon one user namespace from another */
+};
+
+/* 0, -ESRCH, -EACCES, or -EOPNOTSUPP. `uid` is the user whom the caller's connection stands for. */
+int tracing_check(uid_t uid, const struct credentials *caller, const struct credentials *target, pid_t pid,
+                  struct pmud_error *error);
+/* The same for a caller's own child, with which it may be in a container. */
+bool tracing_allows_child(uid_t uid, const struct credentials *caller, const struct credentials *child);
+int tracing_fail_nested(struct pmud_error *error);

@@ -2,7 +2,7 @@
 
 #include "base/counter.h"
 #include "base/util.h"
-#include "daemon/policy/ring.h"
+#include "daemon/policy/plan.h"
 
 /* The two clocks are missing: they add nanoseconds, and sample by a timer. */
 static const uint64_t counted_by_ones[] = {

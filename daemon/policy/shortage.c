@@ -1,4 +1,4 @@
-#include "daemon/policy/shortage.h"
+#include "daemon/policy/ledger.h"
 
 static void remove_event(struct load *load, unsigned at)
 {

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "daemon/policy/tracing.h"
+#include "daemon/policy/policy.h"
 
 static bool all_are(const uint32_t ids[N_IDS], uint32_t id)
 {

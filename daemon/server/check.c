@@ -2,7 +2,7 @@
 #include <pwd.h>
 
 #include "daemon/feeds/subscribe.h"
-#include "daemon/host/thread.h"
+#include "daemon/kernel/process.h"
 #include "daemon/server/check.h"
 
 #define GROUPS_MAX 1024

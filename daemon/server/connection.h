@@ -17,9 +17,9 @@ struct connection {
         bool draining; /* but waits until its unread fds are gone */
         size_t unread_fds;
 
-        /* An open that waits for its mover. The connection has no turn meanwhile, so its requests keep their
+        /* An open that waits for its helper. The connection has no turn meanwhile, so its requests keep their
          * order. */
-        struct mover *mover;
+        struct helper *helper;
         struct frame postponed;
 
         struct pending *pending;

@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "daemon/host/log.h"
+#include "daemon/kernel/log.h"
 #include "daemon/server/refusals.h"
 
 #define EVENTS_KEPT 512

@@ -5,8 +5,7 @@
 #include "daemon/cgroups/counting.h"
 #include "daemon/feeds/sampler.h"
 #include "daemon/feeds/subscribe.h"
-#include "daemon/host/life.h"
-#include "daemon/host/thread.h"
+#include "daemon/kernel/process.h"
 #include "daemon/server/check.h"
 #include "daemon/server/queries.h"
 
@@ -50,7 +49,7 @@ static int serve_open(struct exchange *exchange, const Pmud__Wire__Open *open)
                 steps = open->running->inherit ? &process_steps : &lone_thread_steps;
 
         int r = pending_make(pending, steps, exchange->broker, &exchange->caller, open,
-                             &exchange->connection->mover, &exchange->error);
+                             &exchange->connection->helper, &exchange->error);
         if (r == -EINPROGRESS)
                 return r;
         if (r == 0) {

@@ -1,5 +1,5 @@
 #include "daemon/server/scheduler.h"
-#include "daemon/host/interrupt.h"
+#include "daemon/kernel/process.h"
 #include "daemon/server/requests.h"
 #include "daemon/server/user.h"
 #include "daemon/server/watch.h"
@@ -10,7 +10,7 @@
 static void release_holdings(struct connection *connection)
 {
         watch_free(take_pointer(&connection->watch));
-        mover_free(take_pointer(&connection->mover));
+        helper_free(take_pointer(&connection->helper));
         pmud_frame_clear(&connection->postponed);
         pending_free(take_pointer(&connection->pending));
         while (!LIST_EMPTY(&connection->ties))
@@ -115,20 +115,20 @@ static void on_moved(void *connection)
         wait_for_events(connection, EPOLLIN | EPOLLOUT);
 }
 
-/* If the mover cannot start, the open is served without its help. */
+/* If the helper cannot start, the open is served without its help. */
 static void postpone(struct connection *connection, struct frame *request)
 {
         connection->postponed = *request;
         *request = (struct frame){ 0 };
         /* epoll reports a hang-up unasked, but this way only once. */
         wait_for_events(connection, EPOLLONESHOT);
-        if (mover_start(connection->mover, connection->server->broker.loop, on_moved, connection) < 0)
+        if (helper_start(connection->helper, connection->server->broker.loop, on_moved, connection) < 0)
                 on_moved(connection);
 }
 
 static void serve(struct connection *connection)
 {
-        bool resumed = connection->mover;
+        bool resumed = connection->helper;
         struct frame request = connection->postponed;
         uint64_t since = clock_ns(CLOCK_MONOTONIC);
 
@@ -141,9 +141,9 @@ static void serve(struct connection *connection)
                 handle_bad_packet(connection, r);
         user_close_strays(connection->user, &request);
         if (resumed) {
-                mover_free(take_pointer(&connection->mover));
+                helper_free(take_pointer(&connection->helper));
                 wait_for_events(connection, EPOLLIN);
-        } else if (connection->mover)
+        } else if (connection->helper)
                 postpone(connection, &request);
         pmud_frame_clear(&request);
         if (!free_of_charge && !(connection_caller(connection).rights & RIGHT(ADMINISTER)))
@@ -159,7 +159,7 @@ static int on_turn(sd_event_source *source, int epoll, uint32_t events, void *us
                 return 0;
 
         struct connection *connection = ready.data.ptr;
-        if (mover_is_running(connection->mover))
+        if (helper_is_running(connection->helper))
                 return 0;
 
         interrupt_begin();

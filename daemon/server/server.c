@@ -1,10 +1,10 @@
 #include <fcntl.h>
 
 #include "daemon/feeds/sampler.h"
-#include "daemon/host/interrupt.h"
+#include "daemon/kernel/process.h"
 #include "daemon/server/scheduler.h"
 #include "daemon/server/watch.h"
-#include "daemon/state/restore.h"
+#include "daemon/store/restore.h"
 
 #define LISTENER_PAUSE_US 100000
 

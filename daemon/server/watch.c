@@ -3,7 +3,7 @@
 #include <sys/syscall.h>
 
 #include "daemon/broker/region_copy.h"
-#include "daemon/host/thread.h"
+#include "daemon/kernel/process.h"
 #include "daemon/server/user.h"
 #include "daemon/server/watch.h"
 

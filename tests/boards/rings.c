@@ -344,7 +344,7 @@ static void guest_agree_under_a_profiler(void)
         agreement_close(&agreement);
 }
 
-/* Linux lends pages up to 6.12, and RISC-V cannot take a loan. */
+/* Linux lends pages up to 6.12, and RISC-V cannot take a premap. */
 static bool daemon_lends(void)
 {
         struct utsname name;

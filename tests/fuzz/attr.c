@@ -2,7 +2,7 @@
 #undef NDEBUG
 #include <assert.h>
 
-#include "daemon/policy/forward.h"
+#include "daemon/policy/plan.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/harness/fixtures/root.h"
 

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/events/formula.h"
+#include "events/metrics/metrics.h"
 #include "tests/fuzz/fuzz.h"
 
 static const double inputs[] = { 0, 1, -3.5, 1e308, 0x1p63, 1e-320, NAN, 7 };

@@ -19,7 +19,7 @@ fuzz_targets = {
     'seeds': custom_target(output: 'reply-seeds', command: [write_seeds, 'reply', '@OUTPUT@'], build_by_default: true),
   },
   'report': {
-    'dependencies': [report_outputs_dep, pages_dep],
+    'dependencies': [pages_dep],
     'seeds': meson.project_source_root() / 'tests/report/saved',
   },
   'request': {

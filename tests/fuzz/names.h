@@ -1,7 +1,7 @@
 /* What must hold for any machine and any event text. */
 #pragma once
 
-#include "base/events/event.h"
+#include "events/names/names.h"
 
 void check_parse(struct catalog *catalog, const char *text);
 /* Loads the machine, and tries some of the names that it lists. */

@@ -11,8 +11,8 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
-#include "daemon/host/log.h"
-#include "daemon/host/perf.h"
+#include "daemon/kernel/log.h"
+#include "daemon/kernel/perf.h"
 #include "daemon/server/server.h"
 #include "proto/connection.h"
 #include "proto/page.h"

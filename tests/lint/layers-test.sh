@@ -22,9 +22,9 @@ sound_tree() {
         add client/libpmud/lease.h '#include "proto/frame.h"'
         add client/libpmud/lease.c '#include "client/libpmud/lease.h"'
         add client/pmuctl/verb.h '#include "proto/frame.h"'
-        add daemon/host/log.h '#include "proto/frame.h"' 'fopen(path, "r");'
+        add daemon/kernel/log.h '#include "proto/frame.h"' 'fopen(path, "r");'
         add daemon/policy/plan.c '/* open(2) is not called. */' 'snprintf(why, size, "by read(2)");' 'plan->open(thread());'
-        add tests/any.c '#include "client/libpmud/lease.h"' '#include "daemon/host/log.h"'
+        add tests/any.c '#include "client/libpmud/lease.h"' '#include "daemon/kernel/log.h"'
 }
 
 # finds FILE LINE COMPLAINT: with that line added to that file, there is this one complaint.
@@ -43,21 +43,21 @@ test_a_sound_tree_passes() {
 
 test_the_daemon_and_the_clients_stay_apart() {
         finds daemon/main.c '#include "client/pmuctl/verb.h"' 'may not include client/'
-        finds client/pmuctl/main.c '#include "daemon/host/log.h"' 'may not include daemon/'
-        finds client/pmuctl/main.c '# include "../../daemon/host/log.h"' 'may not include daemon/'
-        finds client/pmuctl/main.c '#include <daemon/host/log.h>' 'may not include daemon/'
+        finds client/pmuctl/main.c '#include "daemon/kernel/log.h"' 'may not include daemon/'
+        finds client/pmuctl/main.c '# include "../../daemon/kernel/log.h"' 'may not include daemon/'
+        finds client/pmuctl/main.c '#include <daemon/kernel/log.h>' 'may not include daemon/'
 }
 
 test_shared_code_includes_nothing_above_it() {
         finds include/other.h '#include "base/util.h"' 'may not include base/'
         finds base/text.c '#include "proto/frame.h"' 'may not include proto/'
-        finds base/text.c '#include "daemon/host/log.h"' 'may not include daemon/'
+        finds base/text.c '#include "daemon/kernel/log.h"' 'may not include daemon/'
         finds proto/frame.c '#include "client/pmuctl/verb.h"' 'may not include client/'
         finds daemon/main.c '#include "tests/any.c"' 'may not include tests/'
 }
 
 test_a_private_header_stays_in_its_folder() {
-        finds base/events/list.c '#include "base/machine/internal.h"' 'private to base/machine/'
+        finds events/names/list.c '#include "base/machine/internal.h"' 'private to base/machine/'
         finds daemon/main.c '#include "base/machine/tree.h"' 'private to base/machine/'
         finds daemon/main.c '#include "base/machine/blob.h"' 'private to base/machine/'
         finds client/pmuctl/main.c '#include "client/libpmud/lease.h"' 'private to client/libpmud/'
@@ -68,7 +68,7 @@ test_policy_does_no_io() {
         for call in open fopen read fprintf syscall getpwuid pmud_file_read log_message; do
                 finds daemon/policy/plan.c "r = $call(what);" "may not call $call"
         done
-        finds daemon/policy/plan.c '#include "daemon/host/log.h"' 'does no I/O'
+        finds daemon/policy/plan.c '#include "daemon/kernel/log.h"' 'does no I/O'
 }
 
 run_cases "$@"

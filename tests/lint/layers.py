@@ -13,9 +13,10 @@ from pathlib import Path
 MAY_INCLUDE: dict[str, set[str]] = {
     "include": set(),
     "base": {"include"},
+    "events": {"include", "base"},
     "proto": {"include", "base"},
-    "client": {"include", "base", "proto"},
-    "daemon": {"include", "base", "proto"},
+    "client": {"include", "base", "events", "proto"},
+    "daemon": {"include", "base", "events", "proto"},
 }
 LIBRARY = Path("client/libpmud")
 POLICY = Path("daemon/policy")

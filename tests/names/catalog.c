@@ -1,7 +1,7 @@
 /* What the daemon asks of names and pmuctl does not: whether an event can be opened, and what has changed. */
 #include <string.h>
 
-#include "base/events/event.h"
+#include "events/names/names.h"
 #include "tests/harness/fixtures/root.h"
 #include "tests/harness/harness.h"
 

@@ -9,8 +9,8 @@
 #include <err.h>
 #include <string.h>
 
-#include "base/events/metric.h"
 #include "base/machine/words.h"
+#include "events/metrics/metrics.h"
 
 #define TSC_HZ 2.5e9
 #define LEAVES_MAX FORMULA_NODES_MAX

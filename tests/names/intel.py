@@ -8,7 +8,7 @@ from machines import CORE_FORMATS, HYBRID, TWO_SOCKETS, pmu, x86
 
 FORMATS = CORE_FORMATS | {"frontend": "config1:0-23", "in_tx": "config:32"}
 GOLDMONT, ICE_LAKE, SAPPHIRE_RAPIDS, BROADWELL = 0x5c, 0x7e, 0x8f, 0x4f
-# A CPU for each Intel row of base/events/models.c. Cascade Lake's is a later stepping of 0x55.
+# A CPU for each Intel row of events/tables/models.c. Cascade Lake's is a later stepping of 0x55.
 MODELS = [0x0f, 0x1c, 0x1a, 0x2e, 0x25, 0x2c, 0x2f, 0x2a, 0x2d, 0x3a, 0x3e, 0x3c, 0x3f, 0x3d, 0x4f, 0x5e,
           0x55, 0x7e, 0x6a, 0x8f, 0xcf, 0xad, 0x97, 0x37, 0x5c, 0x86, 0x57, 0x85, 0xfe]
 # The only names that the kernel takes with event select 0, each for a fixed counter.

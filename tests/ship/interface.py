@@ -125,7 +125,7 @@ def facts_of(tree: Path, library: Path) -> dict[str, str]:
     declarations = json.loads(clang(tree, "-fsyntax-only", "-Xclang", "-ast-dump=json"))["inner"]
     facts = [*symbols(library, declarations), *sorted(constants(tree, declarations)),
              *layouts(tree), *wire(tree, tree / "proto/pmud.proto", ""),
-             *wire(tree, tree / "daemon/state/state.proto", "state.")]
+             *wire(tree, tree / "daemon/store/state.proto", "state.")]
     return {subject: text.replace("_Bool", "bool") for subject, text in facts}
 
 

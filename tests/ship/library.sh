@@ -142,8 +142,8 @@ test_it_is_compatible_with_the_baseline() {
 # after_edit FILE SED-SCRIPT CODE REGEX: what the check says of a tree with that one edit.
 after_edit() {
         rm -rf tree
-        mkdir -p tree/daemon/state
-        cp "$TOP/daemon/state/state.proto" tree/daemon/state
+        mkdir -p tree/daemon/store
+        cp "$TOP/daemon/store/state.proto" tree/daemon/store
         cp -r "$TOP"/{include,proto,client/libpmud/libpmud.map} tree
         # Static assertions would stop some edits before the check saw them.
         sed -i 's/_Static_assert(condition/_Static_assert(1/' tree/include/pmud/layout.h
@@ -173,7 +173,7 @@ test_the_check_catches_a_changed_message() {
         after_edit proto/pmud.proto 's/sint32 code/int32 code/' 1 'message Error 1 was '
         after_edit proto/pmud.proto 's/STATUS = 1/STATUS = 99/' 1 'enum Query.Topic 1 is gone'
         after_edit proto/pmud.proto 's/^message Ref {/& required bool more = 99;/' 1 'Ref 99.*make it optional'
-        after_edit daemon/state/state.proto 's/uint64 token = 2/uint64 token = 20/' 1 'state.Saved 2 is gone'
+        after_edit daemon/store/state.proto 's/uint64 token = 2/uint64 token = 20/' 1 'state.Saved 2 is gone'
 }
 
 test_the_check_allows_additions() {

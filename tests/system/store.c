@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-#include "daemon/state/shelf.h"
+#include "daemon/store/shelf.h"
 #include "tests/system/crowd.h"
 
 #define FDS_PER_LEASE 3

@@ -6,7 +6,7 @@
 
 #define LINGER_S 3600
 
-struct loan {
+struct premap {
         int socket;
         uint64_t id;
         const char *reason;
@@ -17,25 +17,25 @@ static void revoke_as_alice(void *context)
         CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
         Pmud__Wire__Request request = PMUD__WIRE__REQUEST__INIT;
         Pmud__Wire__Ref ref = PMUD__WIRE__REF__INIT;
-        const struct loan *loan = context;
+        const struct premap *premap = context;
 
         become(ALICE);
-        ref.id = loan->id;
+        ref.id = premap->id;
         request.body_case = PMUD__WIRE__REQUEST__BODY_REVOKE;
         request.revoke = &ref;
-        wire_send(loan->socket, &request, -1);
+        wire_send(premap->socket, &request, -1);
 
-        const Pmud__Wire__Reply *reply = wire_receive(loan->socket, &frame);
+        const Pmud__Wire__Reply *reply = wire_receive(premap->socket, &frame);
         check(reply && reply->error);
-        check_text(reply->error->reason, loan->reason);
+        check_text(reply->error->reason, premap->reason);
 }
 
 static void connect_and_drop_root(void *context)
 {
-        struct loan *loan = context;
+        struct premap *premap = context;
 
-        loan->socket = wire_connect();
-        revoke_as_alice(loan);
+        premap->socket = wire_connect();
+        revoke_as_alice(premap);
 }
 
 static void roots_connection_gives_nobody_else_its_rights(void)
@@ -45,8 +45,9 @@ static void roots_connection_gives_nobody_else_its_rights(void)
         start_instance();
 
         struct pmud_lease *lease = must_open("ticks", 0);
-        in_child(revoke_as_alice, &(struct loan){ wire_connect(), pmud_lease_id(lease), "not-your-socket" });
-        in_child(connect_and_drop_root, &(struct loan){ -1, pmud_lease_id(lease), "not-root" });
+        in_child(revoke_as_alice,
+                 &(struct premap){ wire_connect(), pmud_lease_id(lease), "not-your-socket" });
+        in_child(connect_and_drop_root, &(struct premap){ -1, pmud_lease_id(lease), "not-root" });
         check_equal(leases_held(), 1);
         stop_instance();
 }

@@ -3,9 +3,8 @@
  */
 #include <string.h>
 
-#include "daemon/policy/account.h"
 #include "daemon/policy/ledger.h"
-#include "daemon/policy/shortage.h"
+#include "daemon/policy/policy.h"
 #include "tests/harness/harness.h"
 #include "tests/harness/random.h"
 

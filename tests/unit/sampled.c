@@ -1,8 +1,8 @@
 /* Events that count only when sampled are refused, and their codes stay usable on other cores. */
 #include <string.h>
 
-#include "base/events/pfm.h"
-#include "daemon/policy/attr.h"
+#include "daemon/policy/plan.h"
+#include "events/names/pfm.h"
 #include "tests/harness/fixtures/root.h"
 #include "tests/harness/harness.h"
 

@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 
 #include "base/util.h"
-#include "daemon/state/shelf.h"
+#include "daemon/store/shelf.h"
 #include "tests/harness/harness.h"
 
 #define ITEM_MAX 32

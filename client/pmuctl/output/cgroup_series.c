@@ -2,7 +2,7 @@
 #include <search.h>
 
 #include "client/pmuctl/output/cgroup_series.h"
-#include "client/pmuctl/output/prometheus.h"
+#include "client/pmuctl/prometheus.h"
 
 static int compare_labels(const void *a, const void *b)
 {

@@ -4,8 +4,8 @@
 
 #include "base/array.h"
 #include "client/pmuctl/output/format.h"
-#include "client/pmuctl/output/prometheus.h"
 #include "client/pmuctl/output/series.h"
+#include "client/pmuctl/prometheus.h"
 
 /* Two to each power of two: 0, 1, 2, 3, 5, 7, 11, 15, 23 ... 2^36 - 1, and then +Inf. */
 #define BOUNDS 72

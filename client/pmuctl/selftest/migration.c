@@ -14,7 +14,7 @@
 #define LEAST_MOVES (2 * PMUD_MAX_KINDS)
 #define MOST_MOVES 1000
 #define MOVING_NS (100 * NS_PER_MS)
-#define MOVER_PAUSE_US 50
+#define HELPER_PAUSE_US 50
 
 /* The daemon grants a lease for the CPUs that its thread may use at the open. */
 static struct pmud_lease *open_for_route(const struct route *route, const char *event,
@@ -89,7 +89,7 @@ void check_migration(const struct route *route, struct outcome *outcome)
 }
 
 /* A second thread, which moves the reader wherever that happens to be in its read. */
-struct mover {
+struct helper {
         const struct route *route;
         pid_t reader;
         atomic_uint reads;
@@ -100,29 +100,29 @@ struct mover {
 
 static void *move_reader(void *context)
 {
-        struct mover *mover = context;
+        struct helper *helper = context;
         uint64_t deadline = clock_ns(CLOCK_MONOTONIC) + MOVING_NS;
 
-        while (!mover->done && mover->moves < MOST_MOVES &&
-               (mover->moves < LEAST_MOVES || clock_ns(CLOCK_MONOTONIC) < deadline)) {
-                int cpu = mover->route->cpus[mover->moves % mover->route->n_cpus];
+        while (!helper->done && helper->moves < MOST_MOVES &&
+               (helper->moves < LEAST_MOVES || clock_ns(CLOCK_MONOTONIC) < deadline)) {
+                int cpu = helper->route->cpus[helper->moves % helper->route->n_cpus];
 
-                if ((mover->error = pmud_cpus_pin(cpu, mover->reader)) < 0)
+                if ((helper->error = pmud_cpus_pin(cpu, helper->reader)) < 0)
                         break;
-                mover->moves++;
+                helper->moves++;
 
                 /* Two more reads mean that a whole one took place on the new CPU. */
-                for (unsigned reads = mover->reads; !mover->done && mover->reads - reads < 2;)
-                        usleep(MOVER_PAUSE_US);
+                for (unsigned reads = helper->reads; !helper->done && helper->reads - reads < 2;)
+                        usleep(HELPER_PAUSE_US);
         }
-        mover->done = true;
+        helper->done = true;
         return NULL;
 }
 
 void check_migration_in_read(const struct route *route, struct outcome *outcome)
 {
         CLEANUP(lease_closep) struct pmud_lease *lease = open_for_route(route, "cycles", outcome);
-        struct mover mover = { .route = route, .reader = gettid() };
+        struct helper helper = { .route = route, .reader = gettid() };
         uint64_t last = 0, value = 0;
         struct bracket bracket;
         pthread_t thread;
@@ -130,31 +130,31 @@ void check_migration_in_read(const struct route *route, struct outcome *outcome)
 
         if (!lease)
                 return;
-        if ((errno = pthread_create(&thread, NULL, move_reader, &mover)) != 0) {
+        if ((errno = pthread_create(&thread, NULL, move_reader, &helper)) != 0) {
                 outcome_skip(outcome, "cannot start a thread: %m");
                 return;
         }
         /* A wrong value shows as a step back: at once if it is too low, and at the next read if too high. */
-        while (!mover.done && status == 0 && value >= last) {
+        while (!helper.done && status == 0 && value >= last) {
                 last = value;
                 status = pmud_read_one(lease, 0, &value);
-                atomic_fetch_add_explicit(&mover.reads, 1, memory_order_relaxed);
+                atomic_fetch_add_explicit(&helper.reads, 1, memory_order_relaxed);
         }
-        mover.done = true;
+        helper.done = true;
         pthread_join(thread, NULL);
 
         if (!read_succeeded(status, outcome) || !lease_agrees_with_kernel(lease, &bracket, outcome))
                 return;
         if (value < last) {
                 outcome_compare(outcome, last, NO_LIMIT, value);
-                outcome_fail(outcome, "cycles went backwards after %u moves", mover.moves);
-        } else if (mover.error < 0)
-                outcome_skip(outcome, "cannot move a thread: %s", strerror(-mover.error));
+                outcome_fail(outcome, "cycles went backwards after %u moves", helper.moves);
+        } else if (helper.error < 0)
+                outcome_skip(outcome, "cannot move a thread: %s", strerror(-helper.error));
         else if (value == 0)
                 outcome_fail(outcome, "cycles stood still");
         else {
                 outcome_compare(outcome, bracket.before, bracket.after, bracket.value);
                 outcome_note(outcome, "after %s reads and %u forced moves with no gap or fault",
-                             format_count(mover.reads).text, mover.moves);
+                             format_count(helper.reads).text, helper.moves);
         }
 }

@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "client/pmuctl/ask.h"
-#include "client/pmuctl/output/capacity.h"
+#include "client/pmuctl/capacity.h"
 #include "client/pmuctl/verb.h"
 
 static int run(const struct options *options, struct pmud_error *error)

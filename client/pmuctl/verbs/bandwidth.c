@@ -1,4 +1,4 @@
-#include "client/pmuctl/output/stream.h"
+#include "client/pmuctl/stream.h"
 #include "client/pmuctl/verb.h"
 
 static int run(const struct options *options, struct pmud_error *error)

@@ -1,4 +1,4 @@
-#include "client/pmuctl/output/capacity.h"
+#include "client/pmuctl/capacity.h"
 #include "client/pmuctl/verb.h"
 
 static int run(const struct options *options, struct pmud_error *error)

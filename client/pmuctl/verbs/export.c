@@ -14,8 +14,8 @@
 #include "client/pmuctl/output/cgroup_series.h"
 #include "client/pmuctl/output/format.h"
 #include "client/pmuctl/output/losses.h"
-#include "client/pmuctl/output/prometheus.h"
 #include "client/pmuctl/output/series.h"
+#include "client/pmuctl/prometheus.h"
 #include "client/pmuctl/verb.h"
 
 #define DEFAULT_ADDRESS "127.0.0.1:9841"

@@ -1,4 +1,4 @@
-#include "client/pmuctl/output/holdings.h"
+#include "client/pmuctl/holdings.h"
 #include "client/pmuctl/verb.h"
 
 static int add_page(struct frame *page, void *table, struct pmud_error *error)

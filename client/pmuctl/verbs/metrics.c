@@ -1,7 +1,7 @@
 /* pmuctl metrics: one scrape, for a textfile collector or a look. */
 #include "client/pmuctl/output/losses.h"
-#include "client/pmuctl/output/prometheus.h"
 #include "client/pmuctl/output/series.h"
+#include "client/pmuctl/prometheus.h"
 #include "client/pmuctl/report_file.h"
 #include "client/pmuctl/verb.h"
 

@@ -1,4 +1,4 @@
-#include "client/pmuctl/output/holdings.h"
+#include "client/pmuctl/holdings.h"
 #include "client/pmuctl/verb.h"
 
 static int run(const struct options *options, struct pmud_error *error)

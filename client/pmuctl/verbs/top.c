@@ -1,6 +1,6 @@
 /* pmuctl top: the view on a full screen, or as plain text where there is none. */
 #include "client/pmuctl/output/losses.h"
-#include "client/pmuctl/output/terminal.h"
+#include "client/pmuctl/top/terminal.h"
 #include "client/pmuctl/verb.h"
 
 /* Returns whether regions are missing from it. */

@@ -1,5 +1,5 @@
 #include "client/pmuctl/metric_choice.h"
-#include "client/pmuctl/output/stream.h"
+#include "client/pmuctl/stream.h"
 #include "client/pmuctl/verb.h"
 
 static int watch_metrics(const struct options *options, const char *events, struct pmud_error *error)

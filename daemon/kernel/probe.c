@@ -1,0 +1,326 @@
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+
+#include "base/arch/arch.h"
+#include "base/arch/protect.h"
+#include "base/arch/traits.h"
+#include "daemon/kernel/hardware.h"
+#include "daemon/kernel/perf.h"
+#include "daemon/policy/plan.h"
+
+#define COUNTERS_MAX 32
+#define SPIN_ROUNDS 20000
+#define READ_TRIES 16
+
+struct group {
+        int fds[1 + COUNTERS_MAX + 2];
+        size_t count;
+};
+
+static bool move_to(struct probe *probe, int cpu)
+{
+        probe->cpu = cpu;
+        return probe->moved = pmud_cpus_pin(cpu, 0) == 0;
+}
+
+bool probe_begin(struct probe *probe, struct catalog *catalog, const struct core *core,
+                 const struct cpus *cpus)
+{
+        int here = sched_getcpu();
+
+        *probe = (struct probe){ .catalog = catalog, .core = core };
+        if (pmud_cpus_get_affinity(&probe->before, 0) < 0)
+                return false;
+        if (pmud_cpus_has(cpus, here) && move_to(probe, here))
+                return true;
+        CPUS_FOREACH(cpu, cpus)
+                if (pmud_cpus_has(&probe->before, cpu) && move_to(probe, cpu))
+                        return true;
+        CPUS_FOREACH(cpu, cpus)
+                if (move_to(probe, cpu))
+                        return true;
+        return false;
+}
+
+void probe_end(struct probe *probe)
+{
+        if (probe->moved)
+                pmud_cpus_set_affinity(&probe->before, 0);
+        probe->moved = false;
+}
+
+static bool attr_of(const struct probe *probe, const struct event *event, struct perf_event_attr *attr)
+{
+        static const struct attr_rules everything = { ~0U, true };
+
+        for (size_t i = 0; i < event->n_parts; i++)
+                if (event->parts[i].pmu == probe->core->pmu)
+                        return attr_make(attr, event, &event->parts[i], probe->core, &everything, NULL) == 0;
+        return false;
+}
+
+static bool attr_named(const struct probe *probe, const char *name, struct perf_event_attr *attr)
+{
+        CLEANUP(event_list_clear) struct event_list list = { 0 };
+
+        return name && catalog_parse(probe->catalog, name, &list, NULL) == 0 &&
+               attr_of(probe, list.events, attr);
+}
+
+static void group_close(struct group *group)
+{
+        while (group->count > 0)
+                close(group->fds[--group->count]);
+}
+
+static int group_open(struct group *group, struct perf_event_attr attr)
+{
+        attr.pinned = attr.disabled = group->count == 0;
+
+        int fd = perf_open(&attr, 0, -1, group->count ? group->fds[0] : -1);
+        if (fd >= 0)
+                group->fds[group->count++] = fd;
+        return fd;
+}
+
+/*
+ * Adds the event that many times. The group has a leader as a lease has, but where the kernel would sleep to
+ * move that (see helper.h): there its first counter leads.
+ */
+static int group_add(struct group *group, const struct perf_event_attr *attr, unsigned times)
+{
+        int r = 0;
+
+        if (group->count == 0 && (times == 0 || !helper_is_needed()) && (r = perf_open_leader(0)) >= 0)
+                group->fds[group->count++] = r;
+        while (r >= 0 && times-- > 0)
+                r = group_open(group, *attr);
+        return r < 0 ? r : 0;
+}
+
+static int group_last(const struct group *group)
+{
+        return group->fds[group->count - 1];
+}
+
+static bool group_start(const struct group *group)
+{
+        struct perf_reading reading;
+
+        return ioctl(group->fds[0], PERF_EVENT_IOC_ENABLE, 0) == 0 && perf_read(group->fds[0], &reading) == 0;
+}
+
+/* Whether `times` of one event, and `extra` unless it is NULL, can run together now. */
+static bool runs(const struct perf_event_attr *attr, unsigned times, const struct perf_event_attr *extra)
+{
+        CLEANUP(group_close) struct group group = { 0 };
+
+        return group_add(&group, attr, times) == 0 && (!extra || group_add(&group, extra, 1) == 0) &&
+               group_start(&group);
+}
+
+/* Whether `times` of one event, and `extra` unless it is NULL, fit on the core together. */
+static bool capacity_holds(const struct capacity *capacity, const struct encoding *event, unsigned times,
+                           const struct encoding *extra)
+{
+        struct perf_event_attr attr = encoding_attr(event), extra_attr = encoding_attr(extra ?: event);
+        struct load load = { 0 };
+
+        if (!capacity->ask_kernel)
+                return runs(&attr, times, extra ? &extra_attr : NULL);
+        for (unsigned i = 0; i < times + !!extra; i++)
+                load_add(&load, i < times ? event : extra, (struct holder){ HOLDER_REQUEST });
+        return load_check(&load, capacity) == 0;
+}
+
+unsigned probe_count_free(const struct probe *probe)
+{
+        const struct capacity *capacity = &probe->core->capacity;
+        struct perf_event_attr attr = encoding_attr(&capacity->general_event);
+        unsigned times = capacity->counters;
+
+        while (times > 0 && !runs(&attr, times, NULL))
+                times--;
+        return times;
+}
+
+bool probe_gets_all_counters(const struct probe *probe)
+{
+        const struct capacity *capacity = &probe->core->capacity;
+        struct perf_event_attr general = encoding_attr(&capacity->general_event),
+                               cycles = encoding_attr(&capacity->fixed_events[FIXED_CYCLES]);
+
+        return runs(&general, capacity->counters, capacity->fixed & 1U << FIXED_CYCLES ? &cycles : NULL);
+}
+
+/* As a lease would ask for it: Arm keeps its instruction counter from events that are read inline. */
+static bool encoding_named(const struct probe *probe, const char *name, struct encoding *ret)
+{
+        struct perf_event_attr attr;
+
+        if (!attr_named(probe, name, &attr))
+                return false;
+        attr_want_register(&attr, probe->core->pmu);
+        *ret = encoding_of(&attr);
+        return true;
+}
+
+static bool driver_checks_groups(const struct encoding *cycles)
+{
+        struct encoding too_many[LOAD_MAX];
+
+        for (size_t i = 0; i < LOAD_MAX; i++)
+                too_many[i] = *cycles;
+
+        int fit = fit_ask_kernel(too_many, LOAD_MAX);
+        return fit > 0 && fit < LOAD_MAX;
+}
+
+static void count_general(const struct probe *probe, struct capacity *found)
+{
+        struct encoding event;
+
+        for (size_t i = 0; i < PROBE_EVENTS_MAX; i++)
+                while (encoding_named(probe, pmud_arch_traits(pmud_arch.method)->probe_events[i], &event) &&
+                       found->counters < COUNTERS_MAX &&
+                       capacity_holds(found, &event, found->counters + 1, NULL)) {
+                        found->counters++;
+                        found->general_event = event;
+                }
+}
+
+void probe_measure(const struct probe *probe, struct capacity *capacity)
+{
+        struct capacity found = { .watchdog = capacity->watchdog };
+        unsigned named = 0;
+
+        for (unsigned i = 0; i < N_FIXED; i++)
+                named |= (unsigned)encoding_named(probe, fixed_names[i], &found.fixed_events[i]) << i;
+        if (driver_checks_groups(&found.fixed_events[FIXED_CYCLES]))
+                found.ask_kernel = fit_ask_kernel;
+        count_general(probe, &found);
+
+        for (unsigned i = 0; i < N_FIXED; i++) {
+                if (!(named & 1U << i) ||
+                    !capacity_holds(&found, &found.general_event, found.counters, &found.fixed_events[i]))
+                        continue;
+                found.fixed |= 1U << i;
+                if (!capacity_holds(&found, &found.fixed_events[i], 2, NULL))
+                        found.fixed_only |= 1U << i;
+        }
+
+        if (!found.ask_kernel) {
+                if (found.counters < capacity->counters) {
+                        /* With general counters taken, an event may seem to have only its fixed one. */
+                        found.counters = capacity->counters;
+                        found.fixed_only = capacity->fixed_only;
+                } else
+                        found.fixed_only |= capacity->fixed_only & ~found.fixed;
+                /*
+                 * Such firmware falls back on a fixed counter that ignores the mode filter. So an event that
+                 * can take a general counter must find one.
+                 */
+                if (pmud_arch_traits(pmud_arch.method)->placed_by_firmware)
+                        found.fixed = found.fixed_only;
+                /* An outsider may have held them all. Counting needs no real event, only one that is not
+                 * fixed. */
+                if (found.general_event.type == PERF_TYPE_HARDWARE && found.general_event.config[0] == 0)
+                        found.general_event.type = PERF_TYPE_RAW;
+        }
+        *capacity = found;
+}
+
+bool probe_runs_alone(const struct probe *probe, const struct event *event)
+{
+        struct perf_event_attr attr;
+
+        return !attr_of(probe, event, &attr) || runs(&attr, 1, NULL);
+}
+
+static void spin(void)
+{
+        for (int i = 0; i < SPIN_ROUNDS; i++)
+                PMUD_COMPILER_FENCE();
+}
+
+static void find_aliases(const struct probe *probe, struct core *core)
+{
+        struct perf_event_attr attr;
+        char name[2 * NAME_MAX];
+
+        for (size_t row = 0; row < N_GENERIC_ALIASES; row++)
+                for (size_t i = ARRAY_SIZE(generic_aliases[row].names); i-- > 0;) {
+                        const char *alias = generic_aliases[row].names[i];
+
+                        snprintf(name, sizeof(name), "%s/%s/", core->name, alias ?: "");
+                        if (alias && pmu_find_alias(core->pmu, alias) && attr_named(probe, name, &attr))
+                                core->aliased[row] = attr.config;
+                }
+}
+
+void probe_prove_counting(const struct probe *probe, struct core *core)
+{
+        CLEANUP(group_close) struct group group = { 0 };
+        struct perf_reading reading = { 0 };
+        struct perf_event_attr attr;
+        int r = -ENOENT;
+
+        pmud_error_clear(&core->broken);
+        find_aliases(probe, core);
+        for (int no_generic = 0; no_generic <= 1 && perf_refused_event(r); no_generic++)
+                for (enum filter filter = 0; filter <= FILTER_NONE && perf_refused_event(r); filter++) {
+                        core->no_generic_events = no_generic;
+                        core->filter = filter;
+                        group_close(&group);
+                        r = attr_named(probe, "cycles", &attr) ? group_add(&group, &attr, 1) : -ENOENT;
+                }
+        if (r < 0) {
+                core->no_generic_events = false;
+                core->filter = FILTER_MODES_NO_GUEST;
+                perf_fail(&core->broken, r, "cycles", core->name);
+                return;
+        }
+
+        /* With every counter taken, the proof has to wait. */
+        if (!group_start(&group))
+                return;
+        for (int i = 0; i < READ_TRIES && reading.value == 0; i++) {
+                spin();
+                perf_read(group_last(&group), &reading);
+        }
+        core->proved = reading.value > 0;
+        if (!core->proved)
+                pmud_fail(&core->broken, -EOPNOTSUPP, "counts-nothing",
+                          "%s takes events, but its cycle count stays 0; "
+                          "have firmware allow non-invasive debug, or the hypervisor pass the PMU through",
+                          core->name);
+}
+
+bool probe_prove_inline(const struct probe *probe, unsigned width)
+{
+        CLEANUP(group_close) struct group group = { 0 };
+        struct perf_reading reading = { 0 };
+        struct perf_event_attr attr;
+        uint64_t before = 0, after = 0;
+
+        if (!attr_named(probe, "cycles", &attr) || pmud_guard_install() < 0)
+                return false;
+        attr_want_register(&attr, probe->core->pmu);
+        if (group_add(&group, &attr, 1) < 0)
+                return false;
+
+        void *page = mmap(NULL, getpagesize(), PROT_READ, MAP_SHARED, group_last(&group), 0);
+        if (page == MAP_FAILED)
+                return false;
+
+        bool read = group_start(&group);
+        spin();
+        read = read && pmud_arch_read_page(page, width, &before) &&
+               perf_read(group_last(&group), &reading) == 0 && pmud_arch_read_page(page, width, &after);
+
+        /* On RISC-V, unmapping a running event closes its register under other readers. */
+        ioctl(group.fds[0], PERF_EVENT_IOC_DISABLE, 0);
+        munmap(page, getpagesize());
+        return read && before > 0 && before <= reading.value && reading.value <= after;
+}
