@@ -1,33 +1,11 @@
-/*
- * A counter is a PMU, an encoding and modes. Two spellings of it are one counter, and one spelling in two
- * modes is two. The ledger, feeds and reports all tell counters apart by this, never by their names.
- */
+/* Working with the identity of a counter, which <pmud/layout.h> defines. */
 #pragma once
 
 #include <linux/perf_event.h>
+#include <pmud/layout.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
-
-/* These values are saved across a restart. */
-enum {
-        EXCLUDES_USER = 1 << 0,
-        EXCLUDES_KERNEL = 1 << 1,
-        EXCLUDES_HV = 1 << 2,
-        EXCLUDES_GUEST = 1 << 3,
-};
-
-/* It has no padding, so encodings can be compared as bytes. */
-struct encoding {
-        uint32_t type, excludes;
-        uint64_t config[3];
-};
-
-/* Its name is filled up with zeros, so counters too can be compared as bytes. */
-struct counter {
-        char pmu[64];
-        struct encoding encoding;
-};
 
 /*
  * A number for one of the kernel's generic events, which mean the same on every machine. A counter has it
@@ -51,24 +29,35 @@ static inline bool type_is_generic(uint32_t type)
         return type == PERF_TYPE_HARDWARE || type == PERF_TYPE_HW_CACHE;
 }
 
-static inline int counter_compare(const struct counter *a, const struct counter *b)
+static inline bool counts_user(const struct pmud_page_counter *counter)
+{
+        return !(counter->id.encoding.excludes & PMUD_EXCLUDES_USER);
+}
+
+static inline bool counts_kernel(const struct pmud_page_counter *counter)
+{
+        return !(counter->id.encoding.excludes & PMUD_EXCLUDES_KERNEL);
+}
+
+static inline int counter_compare(const struct pmud_counter_id *a, const struct pmud_counter_id *b)
 {
         return memcmp(a, b, sizeof(*a));
 }
 
-static inline struct encoding encoding_of(const struct perf_event_attr *attr)
+static inline struct pmud_encoding encoding_of(const struct perf_event_attr *attr)
 {
-        return (struct encoding){
+        return (struct pmud_encoding){
                 .type = attr->type,
-                .excludes = (attr->exclude_user ? EXCLUDES_USER : 0) |
-                            (attr->exclude_kernel ? EXCLUDES_KERNEL : 0) |
-                            (attr->exclude_hv ? EXCLUDES_HV : 0) | (attr->exclude_guest ? EXCLUDES_GUEST : 0),
+                .excludes = (attr->exclude_user ? PMUD_EXCLUDES_USER : 0) |
+                            (attr->exclude_kernel ? PMUD_EXCLUDES_KERNEL : 0) |
+                            (attr->exclude_hv ? PMUD_EXCLUDES_HV : 0) |
+                            (attr->exclude_guest ? PMUD_EXCLUDES_GUEST : 0),
                 .config = { attr->config, attr->config1, attr->config2 },
         };
 }
 
 /* A counting event that is read with its times, and is neither pinned nor disabled. */
-static inline struct perf_event_attr encoding_attr(const struct encoding *encoding)
+static inline struct perf_event_attr encoding_attr(const struct pmud_encoding *encoding)
 {
         return (struct perf_event_attr){
                 .size = sizeof(struct perf_event_attr),
@@ -77,10 +66,10 @@ static inline struct perf_event_attr encoding_attr(const struct encoding *encodi
                 .config1 = encoding->config[1],
                 .config2 = encoding->config[2],
                 .read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING,
-                .exclude_user = !!(encoding->excludes & EXCLUDES_USER),
-                .exclude_kernel = !!(encoding->excludes & EXCLUDES_KERNEL),
-                .exclude_hv = !!(encoding->excludes & EXCLUDES_HV),
-                .exclude_guest = !!(encoding->excludes & EXCLUDES_GUEST),
+                .exclude_user = !!(encoding->excludes & PMUD_EXCLUDES_USER),
+                .exclude_kernel = !!(encoding->excludes & PMUD_EXCLUDES_KERNEL),
+                .exclude_hv = !!(encoding->excludes & PMUD_EXCLUDES_HV),
+                .exclude_guest = !!(encoding->excludes & PMUD_EXCLUDES_GUEST),
         };
 }
 

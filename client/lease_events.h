@@ -1,7 +1,4 @@
-/*
- * What libpmud shows of a lease to pmuctl selftest, which checks the library's reads against read(2). The
- * shared library does not export it.
- */
+/* What libpmud shows to pmuctl alone. The shared library does not export it. */
 #pragma once
 
 #include <pmud.h>
@@ -16,3 +13,6 @@ struct event_fds {
 
 /* The fds stay the lease's own. */
 struct event_fds pmud_lease_events(struct pmud_lease *lease, unsigned number);
+
+/* All that the daemon says of one of a feed's counters, of which pmud_feed_describe() gives a part. */
+const struct pmud_page_counter *pmud_feed_counter(const struct pmud_feed *feed, unsigned number);

@@ -55,6 +55,12 @@ int pmud_page_create(void **ret, const char *name, size_t size, struct pmud_erro
         return take_fd(&fd);
 }
 
+bool pmud_counter_is_valid(const struct pmud_page_counter *counter)
+{
+        return !counter->name[sizeof(counter->name) - 1] && !counter->id.pmu[sizeof(counter->id.pmu) - 1] &&
+               !counter->unit[sizeof(counter->unit) - 1] && counter->width <= 64;
+}
+
 const struct pmud_page_counter *pmud_page_counter(const void *page, size_t size, uint32_t at,
                                                   uint32_t counter_size, unsigned counter)
 {
@@ -64,10 +70,19 @@ const struct pmud_page_counter *pmud_page_counter(const void *page, size_t size,
 
         const struct pmud_page_counter *found =
                 (const void *)((const char *)page + at + (size_t)counter * counter_size);
-        if (found->name[sizeof(found->name) - 1] || found->pmu[sizeof(found->pmu) - 1] ||
-            found->unit[sizeof(found->unit) - 1] || found->width > 64)
-                return NULL;
-        return found;
+        return pmud_counter_is_valid(found) ? found : NULL;
+}
+
+const struct pmud_page_counter *pmud_counters_of(ProtobufCBinaryData bytes, size_t *count)
+{
+        const struct pmud_page_counter *counters = (const void *)bytes.data;
+        size_t n = bytes.len / sizeof(*counters);
+        bool valid = n > 0 && n <= PMUD_MAX_EVENTS && bytes.len % sizeof(*counters) == 0;
+
+        for (size_t i = 0; valid && i < n; i++)
+                valid = pmud_counter_is_valid(&counters[i]);
+        *count = valid ? n : 0;
+        return valid ? counters : NULL;
 }
 
 int pmud_counter_describe(const struct pmud_page_counter *counter, unsigned method, struct pmud_counter *ret)
@@ -78,14 +93,14 @@ int pmud_counter_describe(const struct pmud_page_counter *counter, unsigned meth
         const struct pmud_counter whole = {
                 .size = MIN(ret->size ?: RELEASED_COUNTER_SIZE, sizeof(whole)),
                 .name = counter->name,
-                .pmu = counter->pmu,
+                .pmu = counter->id.pmu,
                 .method = pmud_method_name(method),
                 .unit = counter->unit,
                 .scale = counter->scale,
-                .config = counter->config[0],
-                .type = counter->type,
-                .user = counter->flags & PMUD_COUNTS_USER,
-                .kernel = counter->flags & PMUD_COUNTS_KERNEL,
+                .config = counter->id.encoding.config[0],
+                .type = counter->id.encoding.type,
+                .user = counts_user(counter),
+                .kernel = counts_kernel(counter),
                 .snapshot = counter->flags & PMUD_COUNTS_SNAPSHOT,
         };
         memcpy(ret, &whole, whole.size);

@@ -1,7 +1,10 @@
 /* The pages of <pmud/layout.h>, from the client's side: mapping and checking the daemon's, making its own. */
 #pragma once
 
+#include <protobuf-c/protobuf-c.h>
+
 #include "base/arch/traits.h"
+#include "base/counter.h"
 #include "base/error.h"
 
 /* Maps a page from the daemon, read-only, and checks its version and that it has `least` bytes. */
@@ -16,6 +19,10 @@ static inline bool pmud_page_holds(size_t size, uint32_t at, uint32_t count, uin
         return at % 8 == 0 && item_size % 8 == 0 && (uint64_t)at + (uint64_t)count * item_size <= size;
 }
 
+/* Whether its strings end and its width is possible. */
+bool pmud_counter_is_valid(const struct pmud_page_counter *counter);
+/* The counters in a field of a message. NULL, with a count of 0, if there is none or one is not valid. */
+const struct pmud_page_counter *pmud_counters_of(ProtobufCBinaryData bytes, size_t *count);
 /* One counter of a lease page or a feed page; NULL if it is not well formed. */
 const struct pmud_page_counter *pmud_page_counter(const void *page, size_t size, uint32_t at,
                                                   uint32_t counter_size, unsigned counter);

@@ -25,7 +25,7 @@
 
 static int role_of(const struct pmud_page_counter *counter)
 {
-        bool in_user_mode = counter->flags & PMUD_COUNTS_USER;
+        bool in_user_mode = counts_user(counter);
 
         if (counter->generic == GENERIC_INTERRUPTS)
                 return ROLE_INTERRUPTS;
@@ -36,7 +36,8 @@ static int role_of(const struct pmud_page_counter *counter)
         if (!(counter->flags & PMUD_COUNTS_SOFTWARE))
                 return counter->parts == 0 ? ROLE_ELAPSED : -1;
 
-        switch (counter->type == PERF_TYPE_SOFTWARE ? counter->config[0] : PERF_COUNT_SW_DUMMY) {
+        switch (counter->id.encoding.type == PERF_TYPE_SOFTWARE ? counter->id.encoding.config[0]
+                                                                : PERF_COUNT_SW_DUMMY) {
         case PERF_COUNT_SW_TASK_CLOCK:
         case PERF_COUNT_SW_CPU_CLOCK:
                 return ROLE_ON_CPU;
@@ -60,7 +61,7 @@ void pmud_roles_add(struct roles *roles, const struct pmud_page_counter *counter
         if (role == ROLE_ELAPSED)
                 roles->ns_per_tick = counter->scale;
         if (role == ROLE_CYCLES || role == ROLE_INSTRUCTIONS)
-                roles->with_kernel |= !!(counter->flags & PMUD_COUNTS_KERNEL);
+                roles->with_kernel |= counts_kernel(counter);
 }
 
 /* One span under judgement. Times are in nanoseconds, and a role that no counter has is 0. */

@@ -9,6 +9,7 @@
 #include "base/arch/arch.h"
 #include "base/cpus.h"
 #include "base/lock.h"
+#include "client/lease_events.h"
 #include "client/libpmud/options.h"
 #include "proto/connection.h"
 #include "proto/page.h"
@@ -258,10 +259,14 @@ unsigned pmud_feed_counters(const struct pmud_feed *feed)
         return feed->handle.n_counters;
 }
 
+const struct pmud_page_counter *pmud_feed_counter(const struct pmud_feed *feed, unsigned number)
+{
+        return number < PMUD_MAX_EVENTS ? feed->counters[number] : NULL;
+}
+
 int pmud_feed_describe(const struct pmud_feed *feed, unsigned counter, struct pmud_counter *ret)
 {
-        return pmud_counter_describe(counter < PMUD_MAX_EVENTS ? feed->counters[counter] : NULL,
-                                     PMUD_METHOD_FEED, ret);
+        return pmud_counter_describe(pmud_feed_counter(feed, counter), PMUD_METHOD_FEED, ret);
 }
 
 unsigned pmud_feed_domains(const struct pmud_feed *feed)

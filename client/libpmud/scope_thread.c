@@ -154,8 +154,7 @@ static uint64_t find_layout(const struct lease *lease)
         for (unsigned i = 0; i < lease->n_counters; i++) {
                 const struct pmud_page_counter *counter = lease->counters[i].published;
 
-                hash = text_hash(hash + (counter->flags & (PMUD_COUNTS_USER | PMUD_COUNTS_KERNEL)),
-                                 counter->name);
+                hash = text_hash(hash + counter->id.encoding.excludes, counter->name);
         }
         return hash;
 }

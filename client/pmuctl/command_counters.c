@@ -54,7 +54,7 @@ static size_t first_fd(const struct command_counters *counters, size_t event)
         size_t at = counters->has_line;
 
         for (size_t i = 0; i < event; i++)
-                at += counters->events[i]->parts;
+                at += counters->events[i].parts;
         return at;
 }
 
@@ -80,11 +80,10 @@ int command_counters_take_grant(struct command_counters *counters, struct pmud_e
         const Pmud__Wire__Reply *reply = frame_reply(&counters->frame);
         if (reply->error)
                 return pmud_reply_error(reply, error);
-        if (!reply->grant || reply->grant->n_events > PMUD_MAX_EVENTS)
+        if (!reply->grant ||
+            !(counters->events = pmud_counters_of(reply->grant->counters, &counters->n_events)))
                 return pmud_fail_protocol(error);
         counters->has_line = reply->grant->line;
-        counters->events = reply->grant->events;
-        counters->n_events = reply->grant->n_events;
         return first_fd(counters, counters->n_events) == counters->frame.n_fds ? 0
                                                                                : pmud_fail_protocol(error);
 }
@@ -158,7 +157,7 @@ int command_counters_read(struct command_counters *counters, struct count counts
         for (size_t i = 0; i < counters->n_events; i++) {
                 struct count now = { 0 }, *before = &counters->totals[i];
                 uint64_t resumed;
-                int r = read_event(counters->frame.fds + first_fd(counters, i), counters->events[i]->parts,
+                int r = read_event(counters->frame.fds + first_fd(counters, i), counters->events[i].parts,
                                    is_last, &now, &resumed);
 
                 if (r < 0)

@@ -18,7 +18,7 @@ struct count {
 struct command_counters {
         struct frame frame; /* the grant and its fds */
         bool has_line;      /* the first fd is a socket, on which the daemon tells of a revocation */
-        Pmud__Wire__Event **events;
+        const struct pmud_page_counter *events;
         size_t n_events;
         struct count totals[PMUD_MAX_EVENTS]; /* at the last read */
 };

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "client/pmuctl/holdings.h"
+#include "proto/page.h"
 
 static const struct column holding_columns[] = {
         { "id", "ID", COLUMN_RIGHT },
@@ -36,18 +37,20 @@ static const struct column counter_columns[] = {
 struct table *holding_counters(const Pmud__Wire__Holding *holding)
 {
         struct table *table = TABLE(TABLE_LIST, counter_columns);
+        size_t n;
+        const struct pmud_page_counter *counters = pmud_counters_of(holding->counters, &n);
 
-        for (size_t i = 0; i < holding->n_events; i++) {
-                const Pmud__Wire__Event *event = holding->events[i];
+        for (const struct pmud_page_counter *counter = counters; n-- > 0; counter++) {
+                bool has_encoding = counter->id.pmu[0] || counter->parts > 0;
 
-                table_text(table, event->name);
-                table_text(table, event->pmu && event->pmu[0] ? event->pmu : NULL);
-                table_uint_if(table, event->has_type, event->type);
-                table_hex(table, event->has_config, event->config);
-                table_text(table, modes_name(event->user, event->kernel));
-                table_text(table, event->method);
-                table_double(table, event->has_scale ? event->scale : 1);
-                table_text(table, event->unit ?: "");
+                table_text(table, counter->name);
+                table_text(table, counter->id.pmu[0] ? counter->id.pmu : NULL);
+                table_uint_if(table, has_encoding, counter->id.encoding.type);
+                table_hex(table, has_encoding, counter->id.encoding.config[0]);
+                table_text(table, modes_name(counts_user(counter), counts_kernel(counter)));
+                table_text(table, holding->method ? pmud_method_name(counter->method) : NULL);
+                table_double(table, counter->scale);
+                table_text(table, counter->unit);
         }
         return table;
 }
@@ -110,8 +113,11 @@ int holding_find(const struct options *options, struct frame *reply, Pmud__Wire_
 
 char *holding_event_names(const Pmud__Wire__Holding *holding, char *buffer, size_t size)
 {
+        size_t n;
+        const struct pmud_page_counter *counters = pmud_counters_of(holding->counters, &n);
+
         buffer[0] = '\0';
-        for (size_t i = 0; i < holding->n_events; i++)
-                pmud_text_join(buffer, size, ",", "%s", holding->events[i]->name);
+        for (size_t i = 0; i < n; i++)
+                pmud_text_join(buffer, size, ",", "%s", counters[i].name);
         return buffer;
 }

@@ -93,13 +93,15 @@ int cgroup_counts_open(struct cgroup_counts *counts, const char *socket, const c
                 return r;
 
         const Pmud__Wire__Grant *grant = frame_reply(&reply)->grant;
-        if (!grant || grant->n_events == 0 || grant->n_events > PMUD_MAX_EVENTS)
+        size_t n;
+        const struct pmud_page_counter *granted = grant ? pmud_counters_of(grant->counters, &n) : NULL;
+        if (!granted)
                 return pmud_fail_protocol(error);
         counts->connection = take_pointer(&connection);
         counts->holding = grant_ref(grant);
-        counts->n_counters = grant->n_events;
-        for (size_t i = 0; i < grant->n_events; i++)
-                counts->counters[i] = named_counter_of(grant->events[i]);
+        counts->n_counters = n;
+        for (size_t i = 0; i < n; i++)
+                counts->counters[i] = named_counter_of(&granted[i]);
         text_copy(counts->note, sizeof(counts->note), frame_reply(&reply)->note ?: "");
         cgroup_counts_add_existing(counts);
         return 0;

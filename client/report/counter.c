@@ -11,41 +11,32 @@ static const struct {
         { "GiB", "B", 1 << 30 }, { "MB", "B", 1e6 },      { "msec", "ns", 1e6 },
 };
 
-/* An older daemon names no generic event, but the kernel's own encoding of one can be recognised. */
-static uint32_t generic_of(const Pmud__Wire__Event *event)
+struct named_counter named_counter_of(const struct pmud_page_counter *granted)
 {
-        bool is_generic = event->type == PERF_TYPE_HARDWARE || event->type == PERF_TYPE_HW_CACHE ||
-                          event->type == PERF_TYPE_SOFTWARE;
-
-        if (event->has_generic)
-                return event->generic;
-        return event->has_type && is_generic ? GENERIC_ID(event->type, event->config) : 0;
-}
-
-struct named_counter named_counter_of(const Pmud__Wire__Event *event)
-{
-        bool has_modes = event->pmu && event->pmu[0] && !event->uncore; /* ticks have no PMU */
+        /* Ticks have no PMU. */
+        bool has_modes = granted->id.pmu[0] && !(granted->flags & PMUD_COUNTS_UNCORE);
         struct named_counter counter = {
-                .id.encoding = { event->type, 0, { event->config, event->config1, event->config2 } },
-                .id_is_partial = !event->has_config1,
-                .generic = has_modes ? generic_of(event) : 0,
-                .parts = event->parts,
-                .scale = event->scale > 0 ? event->scale : 1,
+                .id.encoding = granted->id.encoding,
+                .generic = has_modes ? granted->generic : 0,
+                .parts = granted->parts,
+                .is_level = granted->flags & PMUD_COUNTS_SNAPSHOT,
+                .scale = granted->scale > 0 ? granted->scale : 1,
         };
-        const char *unit = event->unit ?: "";
+        const char *unit = granted->unit;
 
+        if (!has_modes)
+                counter.id.encoding.excludes = PMUD_EXCLUDES_USER | PMUD_EXCLUDES_KERNEL;
         /* The kernel's clocks run in both modes, whichever were asked for. */
-        if (counter.generic != GENERIC_ID(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_TASK_CLOCK) &&
-            counter.generic != GENERIC_ID(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK))
-                counter.id.encoding.excludes = (has_modes && event->user ? 0 : EXCLUDES_USER) |
-                                               (has_modes && event->kernel ? 0 : EXCLUDES_KERNEL);
+        if (counter.generic == GENERIC_ID(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_TASK_CLOCK) ||
+            counter.generic == GENERIC_ID(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK))
+                counter.id.encoding.excludes = 0;
         for (size_t i = 0; i < ARRAY_SIZE(multiples); i++)
                 if (strcmp(unit, multiples[i].unit) == 0) {
                         counter.scale *= multiples[i].factor;
                         unit = multiples[i].base_unit;
                 }
-        text_copy(counter.id.pmu, sizeof(counter.id.pmu), event->pmu ?: "");
-        text_copy(counter.name, sizeof(counter.name), event->name ?: "");
+        text_copy(counter.id.pmu, sizeof(counter.id.pmu), granted->id.pmu);
+        text_copy(counter.name, sizeof(counter.name), granted->name);
         text_copy(counter.unit, sizeof(counter.unit), unit);
         return counter;
 }
@@ -67,15 +58,15 @@ const char *named_counter_modes(const struct named_counter *counter)
 {
         uint32_t excludes = counter->id.encoding.excludes;
 
-        return modes_name(!(excludes & EXCLUDES_USER), !(excludes & EXCLUDES_KERNEL));
+        return modes_name(!(excludes & PMUD_EXCLUDES_USER), !(excludes & PMUD_EXCLUDES_KERNEL));
 }
 
 bool named_counter_hides_kernel(const struct named_counter *counter)
 {
-        const struct encoding *encoding = &counter->id.encoding;
+        const struct pmud_encoding *encoding = &counter->id.encoding;
         const char *colon = strrchr(counter->name, ':'), *modifier = colon ?: strrchr(counter->name, '/');
 
-        if ((encoding->excludes & EXCLUDES_KERNEL) || encoding->type == PERF_TYPE_TRACEPOINT)
+        if ((encoding->excludes & PMUD_EXCLUDES_KERNEL) || encoding->type == PERF_TYPE_TRACEPOINT)
                 return false;
         /* The clocks, and events such as context-switches, include the kernel under every spelling. */
         if (encoding->type == PERF_TYPE_SOFTWARE && encoding->excludes == 0 &&
@@ -89,5 +80,5 @@ const char *named_counter_suffix(const struct named_counter *counter)
 {
         if (!named_counter_hides_kernel(counter))
                 return "";
-        return counter->id.encoding.excludes & EXCLUDES_USER ? ":k" : ":uk";
+        return counter->id.encoding.excludes & PMUD_EXCLUDES_USER ? ":k" : ":uk";
 }

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "base/counter.h"
-#include "proto/pmud.pb-c.h"
 
 struct named_counter {
-        struct counter id;
-        bool id_is_partial; /* it lacks config1 and config2, so the name must help to tell counters apart */
+        struct pmud_counter_id id;
+        bool id_is_partial; /* a saved report gave no config1 and config2, so the name must help to identify
+                               it */
         uint32_t generic;   /* the GENERIC_ID of what it counts, or 0 */
         unsigned parts;     /* on how many kinds of core it counts; 0 if that is not known */
         bool is_level;      /* its value is a level, not a running total */
@@ -15,8 +15,7 @@ struct named_counter {
         char unit[32]; /* of count * scale, and a base unit: "B" where sysfs says MiB. "" for a plain count */
 };
 
-/* Takes the description of a daemon of any version. */
-struct named_counter named_counter_of(const Pmud__Wire__Event *event);
+struct named_counter named_counter_of(const struct pmud_page_counter *granted);
 
 /* Orders counters, and returns 0 for two spellings of one. */
 int named_counter_compare(const struct named_counter *a, const struct named_counter *b);

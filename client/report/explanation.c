@@ -21,7 +21,7 @@
 
 enum meaning counter_meaning(const struct named_counter *counter)
 {
-        bool in_user_mode = !(counter->id.encoding.excludes & EXCLUDES_USER);
+        bool in_user_mode = !(counter->id.encoding.excludes & PMUD_EXCLUDES_USER);
 
         switch (counter->generic) {
         case SOFTWARE(TASK_CLOCK):

@@ -1,5 +1,6 @@
 #include <sys/param.h>
 
+#include "client/lease_events.h"
 #include "client/report/feed.h"
 
 /* A delta asks for each sample when it is due, so the daemon's own sampling may be slow. */
@@ -64,28 +65,6 @@ static void free_sample(struct feed_sample *sample)
         free(sample->statuses);
 }
 
-static struct named_counter describe(const struct pmud_feed *feed, unsigned number)
-{
-        struct pmud_counter about = { .size = sizeof(about) };
-
-        pmud_feed_describe(feed, number, &about);
-
-        /* A feed describes an uncore event, which has no modes, as counting both on a PMU of its own type. */
-        bool uncore = about.user && about.kernel && about.type >= PERF_TYPE_MAX;
-        struct named_counter counter = named_counter_of(&(Pmud__Wire__Event){ .name = (char *)about.name,
-                                                                              .unit = (char *)about.unit,
-                                                                              .scale = about.scale,
-                                                                              .pmu = (char *)about.pmu,
-                                                                              .user = about.user,
-                                                                              .kernel = about.kernel,
-                                                                              .uncore = uncore,
-                                                                              .has_type = true,
-                                                                              .type = about.type,
-                                                                              .config = about.config });
-        counter.is_level = about.snapshot;
-        return counter;
-}
-
 int feed_delta_open(struct feed_delta *delta, const char *socket, const char *events, const char *cpus,
                     struct pmud_error *error)
 {
@@ -99,7 +78,7 @@ int feed_delta_open(struct feed_delta *delta, const char *socket, const char *ev
         delta->n_counters = pmud_feed_counters(delta->feed);
         delta->n_domains = pmud_feed_domains(delta->feed);
         for (unsigned i = 0; i < delta->n_counters; i++)
-                delta->counters[i] = describe(delta->feed, i);
+                delta->counters[i] = named_counter_of(pmud_feed_counter(delta->feed, i));
 
         if (!allocate_sample(delta, &delta->first) || !allocate_sample(delta, &delta->last))
                 return pmud_fail_memory(error);

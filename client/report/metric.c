@@ -11,7 +11,7 @@ static bool has_modes(const struct event *event)
 
 static bool is_part(const struct named_counter *counter, const struct event_part *part)
 {
-        const struct encoding *encoding = &counter->id.encoding;
+        const struct pmud_encoding *encoding = &counter->id.encoding;
 
         if (part->pmu && strcmp(counter->id.pmu, part->pmu->name) != 0 &&
             strcmp(counter->id.pmu, part->pmu->family) != 0)
@@ -36,8 +36,8 @@ static bool is_counter_of(const struct named_counter *counter, const struct even
                 return false;
         /* A feed's row of a PMU's own event shows no modes if it counts both. */
         if (has_modes(input) && !(is_named_so && input->modes && !named_counter_hides_kernel(counter)) &&
-            counter->id.encoding.excludes != ((modes & EVENT_USER ? 0U : EXCLUDES_USER) |
-                                              (modes & EVENT_KERNEL ? 0U : EXCLUDES_KERNEL)))
+            counter->id.encoding.excludes != ((modes & EVENT_USER ? 0U : PMUD_EXCLUDES_USER) |
+                                              (modes & EVENT_KERNEL ? 0U : PMUD_EXCLUDES_KERNEL)))
                 return false;
         if (input->kind == EVENT_CORE && counter->parts > input->n_parts)
                 return false;

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "client/report/region.h"
+#include "proto/page.h"
 
 /* A process may have only 65,530 mappings, so regions that share a file share one. */
 struct region_mapping {
@@ -84,7 +85,8 @@ static int mapping_get(struct region_mapping **ret, const Pmud__Wire__Region *de
 
 int region_new(struct region **ret, const Pmud__Wire__Region *description, int fd)
 {
-        size_t n = description->n_events;
+        size_t n;
+        const struct pmud_page_counter *granted = pmud_counters_of(description->counters, &n);
         struct region_mapping *mapping;
         struct region *region;
 
@@ -113,8 +115,7 @@ int region_new(struct region **ret, const Pmud__Wire__Region *description, int f
         text_copy(runs_in->service, sizeof(runs_in->service), description->service ?: "");
         text_copy(runs_in->container, sizeof(runs_in->container), description->container ?: "");
         for (; region->n_counters < n; region->n_counters++)
-                region->counters[region->n_counters] =
-                        named_counter_of(description->events[region->n_counters]);
+                region->counters[region->n_counters] = named_counter_of(&granted[region->n_counters]);
         *ret = region;
         return 0;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "client/report/report.h"
+#include "proto/pmud.pb-c.h"
 #include "proto/slow.h"
 
 /* One counter of the page, as far as region_read_new() has returned it. */

@@ -98,7 +98,7 @@ static void code_target(struct slot slot, struct target *target, enum saved_kind
 static void code_counter(struct slot slot, struct named_counter *counter)
 {
         struct slot object = code_object(slot);
-        struct encoding *encoding = &counter->id.encoding;
+        struct pmud_encoding *encoding = &counter->id.encoding;
 
         TEXT(object, "name", counter->name);
         TEXT(object, "unit", counter->unit);

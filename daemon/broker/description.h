@@ -18,11 +18,12 @@ int description_check_name(const char *name, struct pmud_error *error);
 /* With one reference. The events are zeroed if `events` is NULL. NULL without memory. */
 struct description *description_new(const char *label, const struct pmud_page_counter *events,
                                     size_t n_events);
-/* The reverse of description_events(), for what a restart finds. */
-struct description *description_load(const char *label, Pmud__Wire__Event *const *events, size_t n_events);
+/* The reverse of description_copy(), for what a restart finds. */
+struct description *description_load(const char *label, ProtobufCBinaryData counters);
 void description_put(struct description *description);
 
-/* The events as messages, whose strings stay the description's. NULL when the arena is spent. */
-Pmud__Wire__Event **description_events(const struct description *description, struct frame *arena);
+/* Copies the counters into a field of a message. False when the arena is spent. */
+bool description_copy(const struct description *description, ProtobufCBinaryData *counters,
+                      struct frame *arena);
 /* Writes as much of "cycles,instructions" as fits, and returns `buffer`. */
 char *description_names(const struct description *description, char *buffer, size_t size);

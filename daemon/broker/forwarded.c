@@ -12,8 +12,6 @@ static void describe(const struct holding *holding, Pmud__Wire__Holding *row, st
         /* Only the program knows whether it is enabled, and how it is read. */
         row->state = "open";
         row->method = NULL;
-        for (size_t i = 0; i < row->n_events; i++)
-                row->events[i]->method = NULL;
 }
 
 static int refuse_to_revoke(struct holding *holding, struct pmud_error *error)

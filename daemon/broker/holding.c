@@ -159,9 +159,8 @@ Pmud__Wire__Holding *holding_describe_grant(const struct holding *holding, struc
         Pmud__Wire__Holding *row = message_new(arena, &pmud__wire__holding__descriptor);
         struct description *description = holding->description;
 
-        if (!row || !(row->events = description_events(description, arena)))
+        if (!row || !(row->has_counters = description_copy(description, &row->counters, arena)))
                 return NULL;
-        row->n_events = description->n_events;
         row->id = holding->id;
         row->kind = (char *)holding->kind->name;
         row->label = description->label;

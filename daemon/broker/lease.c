@@ -134,11 +134,13 @@ static void describe(const struct holding *holding, Pmud__Wire__Holding *row, st
         row->method = "read";
         row->note = "the library could not take up the inline method; open the lease with "
                     "PMUD_REQUIRE_INLINE to learn why";
-        for (size_t i = 0; i < row->n_events; i++)
-                if (holding->description->events[i].method == PMUD_METHOD_RING)
+
+        struct pmud_page_counter *counters = (struct pmud_page_counter *)row->counters.data;
+        for (size_t i = 0; i < holding->description->n_events; i++)
+                if (counters[i].method == PMUD_METHOD_RING)
                         row->method = "mixed";
-                else if (row->events[i]->parts > 0)
-                        row->events[i]->method = "read";
+                else if (counters[i].parts > 0)
+                        counters[i].method = PMUD_METHOD_READ;
 }
 
 static int revoke_lease(struct holding *holding, struct pmud_error *error)

@@ -410,8 +410,6 @@ static int prepare(struct pending *pending, struct draft *draft, const struct ca
             (plan->no_inline.code && !(holding->note = strdup(plan->no_inline.message))))
                 return pmud_fail_memory(error);
 
-        for (size_t i = 0; i < draft->events.n_events; i++)
-                pending->items[i] = draft->events.events[i].item;
         pending->wants_premap = open->premap;
         pending->wants_line = open->line;
         r = holding_list(holding, 0, description_new(open->label, plan->counters, draft->events.n_events),

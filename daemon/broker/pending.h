@@ -23,8 +23,7 @@ struct pending {
         bool dry_run; /* the events are opened on the daemon's own thread, so as to disturb nobody */
         bool wants_premap, wants_line; /* as in the request */
         uint8_t challenge[CHALLENGE_SIZE];
-        char *events;                   /* as they were asked for */
-        uint8_t items[PMUD_MAX_EVENTS]; /* where each counter stands in that text */
+        char *events; /* as they were asked for */
 
         /* For a running process: its thread's and the caller's folders in /proc, and a leader that sees an
          * exec. */

@@ -83,9 +83,8 @@ static inline Pmud__Wire__Region *region_describe(const struct region *region, s
 {
         Pmud__Wire__Region *row = message_new(arena, &pmud__wire__region__descriptor);
 
-        if (!row || !(row->events = description_events(region->description, arena)))
+        if (!row || !(row->has_counters = description_copy(region->description, &row->counters, arena)))
                 return NULL;
-        row->n_events = region->description->n_events;
         row->id = region->origin.id;
         row->name = (char *)region->name;
         row->label = region->description->label;

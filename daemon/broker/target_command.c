@@ -126,27 +126,6 @@ static int copy_counters(struct command *command, const struct pending *pending)
         return 0;
 }
 
-/* The reply may outlast the holding, so it gets a copy of the names. */
-static bool describe_events(const struct pending *pending, Pmud__Wire__Grant *grant, struct frame *reply)
-{
-        const struct description *description = pending->holding->description;
-        size_t size = sizeof(*description) + description->n_events * sizeof(description->events[0]);
-        struct description *copy = pmud_frame_alloc(reply, size);
-
-        if (!copy || !(grant->events = description_events(memcpy(copy, description, size), reply)))
-                return false;
-        grant->n_events = description->n_events;
-        /*
-         * An event that has a PMU and no kernel event here belongs to a socket. pmuctl reads it from a feed.
-         */
-        for (size_t i = 0; i < grant->n_events; i++)
-                if (grant->events[i]->pmu && grant->events[i]->parts == 0) {
-                        PUT(grant->events[i], uncore, true);
-                        PUT(grant->events[i], item, pending->items[i]);
-                }
-        return true;
-}
-
 int command_grant(struct pending *pending, Pmud__Wire__Grant *grant, struct frame *reply,
                   struct pmud_error *error)
 {
@@ -162,7 +141,7 @@ int command_grant(struct pending *pending, Pmud__Wire__Grant *grant, struct fram
                 return pending_fail_thread_gone(error);
         if (r < 0)
                 return pmud_fail_system(error, r, "keep track of the command");
-        if (!describe_events(pending, grant, reply))
+        if (!(grant->has_counters = description_copy(pending->holding->description, &grant->counters, reply)))
                 return pmud_fail_memory(error);
         save_command(command);
         holding_grant(holding, pending->events);

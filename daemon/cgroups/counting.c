@@ -61,7 +61,7 @@ static int explain_failure(const struct cpu_group *group, int code, const struct
         if (group->n_fds < group->split.n_counters) {
                 const struct pmud_page_counter *event = &events[group->split.numbers[group->n_fds]];
 
-                return perf_fail(error, code, event->name, event->pmu);
+                return perf_fail(error, code, event->name, event->id.pmu);
         }
         if (perf_refused_event(code))
                 return pmud_fail(error, -EOPNOTSUPP, "no-cgroup2",

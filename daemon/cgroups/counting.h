@@ -14,7 +14,7 @@
 
 /* What one of the events counts on one kind of core. The clocks have none: they are the groups' time. */
 struct counting_part {
-        struct counter counter;
+        struct pmud_counter_id counter;
         unsigned number;
 };
 

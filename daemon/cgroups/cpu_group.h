@@ -10,7 +10,8 @@ struct cpu_group {
         int cpu;
         struct split split;
         struct split_totals *totals;
-        struct encoding events[PMUD_MAX_EVENTS]; /* as many as the split has counters; the PMU's come first */
+        struct pmud_encoding
+                events[PMUD_MAX_EVENTS]; /* as many as the split has counters; the PMU's come first */
         struct cpu_claim claims[PMUD_MAX_EVENTS];
 
         int fds[GROUP_MAX];

@@ -26,7 +26,7 @@ struct feeds {
 };
 
 struct feed_part {
-        struct counter counter;
+        struct pmud_counter_id counter;
         unsigned number; /* of the feed's counter that it belongs to */
         bool per_package;
 };

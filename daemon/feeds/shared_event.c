@@ -12,12 +12,12 @@
 
 _Static_assert(sizeof(struct shared_key) == 104, "a key has no padding");
 
-bool counter_is_physical(const struct counter *counter, const struct machine *machine)
+bool counter_is_physical(const struct pmud_counter_id *counter, const struct machine *machine)
 {
         return encoding_takes_counter(&counter->encoding, machine_find_pmu(machine, counter->pmu));
 }
 
-struct cpus counter_cpus(const struct counter *counter, const struct machine *machine)
+struct cpus counter_cpus(const struct pmud_counter_id *counter, const struct machine *machine)
 {
         const struct pmu *pmu = machine_find_pmu(machine, counter->pmu);
         struct cpus cpus = machine->online;

@@ -12,7 +12,7 @@
 
 /* Compared as bytes. */
 struct shared_key {
-        struct counter counter;
+        struct pmud_counter_id counter;
         int32_t cpu, zero;
 };
 
@@ -62,6 +62,6 @@ void shared_event_put(struct shared_event *event);
 void shared_event_read(struct shared_event *event);
 
 /* Whether the counter is one of a core's physical ones, and so belongs in the ledger. */
-bool counter_is_physical(const struct counter *counter, const struct machine *machine);
+bool counter_is_physical(const struct pmud_counter_id *counter, const struct machine *machine);
 /* The CPUs on which its PMU is read now; none if that has gone. */
-struct cpus counter_cpus(const struct counter *counter, const struct machine *machine);
+struct cpus counter_cpus(const struct pmud_counter_id *counter, const struct machine *machine);

@@ -7,23 +7,23 @@
 struct answer {
         unsigned count;
         int fit;
-        struct encoding events[];
+        struct pmud_encoding events[];
 };
 
 /* By the hash of the events. A new answer replaces the one in its place. */
 static struct answer *answers[ANSWERS_KEPT];
 
-static struct answer **place_of(const struct encoding *events, unsigned count)
+static struct answer **place_of(const struct pmud_encoding *events, unsigned count)
 {
         uint64_t hash = 0;
 
-        for (const struct encoding *event = events; event < events + count; event++)
+        for (const struct pmud_encoding *event = events; event < events + count; event++)
                 hash = (hash + event->type + event->config[0] + (event->config[1] << 8) + 1) *
                        UINT64_C(0x9e3779b97f4a7c15);
         return &answers[(hash >> 32) % ANSWERS_KEPT];
 }
 
-static int open_as_group(const struct encoding *events, unsigned count)
+static int open_as_group(const struct pmud_encoding *events, unsigned count)
 {
         int fds[LOAD_MAX], r = 0;
         unsigned opened = 0;
@@ -41,7 +41,7 @@ static int open_as_group(const struct encoding *events, unsigned count)
         return r < 0 && (opened == 0 || !perf_refused_event(r)) ? r : (int)opened;
 }
 
-int fit_ask_kernel(const struct encoding *events, unsigned count)
+int fit_ask_kernel(const struct pmud_encoding *events, unsigned count)
 {
         struct answer **place = place_of(events, count), *answer = *place;
         size_t size = count * sizeof(*events);

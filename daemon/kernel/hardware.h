@@ -83,7 +83,7 @@ void watchdog_read(const struct watchdog *watchdog, struct cpus *ret);
  */
 
 /* As capacity_fit(). Answers are remembered, since most programs ask for the same few lists. */
-int fit_ask_kernel(const struct encoding *events, unsigned count);
+int fit_ask_kernel(const struct pmud_encoding *events, unsigned count);
 /* For when the machine has changed. */
 void fit_forget(void);
 

@@ -121,8 +121,8 @@ static bool runs(const struct perf_event_attr *attr, unsigned times, const struc
 }
 
 /* Whether `times` of one event, and `extra` unless it is NULL, fit on the core together. */
-static bool capacity_holds(const struct capacity *capacity, const struct encoding *event, unsigned times,
-                           const struct encoding *extra)
+static bool capacity_holds(const struct capacity *capacity, const struct pmud_encoding *event, unsigned times,
+                           const struct pmud_encoding *extra)
 {
         struct perf_event_attr attr = encoding_attr(event), extra_attr = encoding_attr(extra ?: event);
         struct load load = { 0 };
@@ -155,7 +155,7 @@ bool probe_gets_all_counters(const struct probe *probe)
 }
 
 /* As a lease would ask for it: Arm keeps its instruction counter from events that are read inline. */
-static bool encoding_named(const struct probe *probe, const char *name, struct encoding *ret)
+static bool encoding_named(const struct probe *probe, const char *name, struct pmud_encoding *ret)
 {
         struct perf_event_attr attr;
 
@@ -166,9 +166,9 @@ static bool encoding_named(const struct probe *probe, const char *name, struct e
         return true;
 }
 
-static bool driver_checks_groups(const struct encoding *cycles)
+static bool driver_checks_groups(const struct pmud_encoding *cycles)
 {
-        struct encoding too_many[LOAD_MAX];
+        struct pmud_encoding too_many[LOAD_MAX];
 
         for (size_t i = 0; i < LOAD_MAX; i++)
                 too_many[i] = *cycles;
@@ -179,7 +179,7 @@ static bool driver_checks_groups(const struct encoding *cycles)
 
 static void count_general(const struct probe *probe, struct capacity *found)
 {
-        struct encoding event;
+        struct pmud_encoding event;
 
         for (size_t i = 0; i < PROBE_EVENTS_MAX; i++)
                 while (encoding_named(probe, pmud_arch_traits(pmud_arch.method)->probe_events[i], &event) &&

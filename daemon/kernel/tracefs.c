@@ -88,7 +88,7 @@ static int fail_no_ids(struct pmud_error *error, int code, const char *event)
 
 static struct perf_event_attr attr_of(uint64_t id)
 {
-        return encoding_attr(&(struct encoding){ PERF_TYPE_TRACEPOINT, 0, { id } });
+        return encoding_attr(&(struct pmud_encoding){ PERF_TYPE_TRACEPOINT, 0, { id } });
 }
 
 static int keep_events(struct tracefs *tracefs, const struct tracepoints *found)

@@ -2,7 +2,8 @@
 #include "daemon/policy/plan.h"
 #include "events/names/names.h"
 
-static const struct event_quirk *find_quirk(struct encoding encoding, const struct pmu *pmu, unsigned effect)
+static const struct event_quirk *find_quirk(struct pmud_encoding encoding, const struct pmu *pmu,
+                                            unsigned effect)
 {
         return pmu && pmu->kind == PMU_CORE && !type_is_generic(encoding.type)
                        ? event_quirk_find(pmu, encoding.config, effect)
@@ -89,8 +90,8 @@ static void replace_generic(struct perf_event_attr *attr, const struct core *cor
 int attr_make(struct perf_event_attr *attr, const struct event *event, const struct event_part *part,
               const struct core *core, const struct attr_rules *rules, struct pmud_error *error)
 {
-        *attr = encoding_attr(
-                &(struct encoding){ part->type, 0, { part->config[0], part->config[1], part->config[2] } });
+        *attr = encoding_attr(&(struct pmud_encoding){
+                part->type, 0, { part->config[0], part->config[1], part->config[2] } });
         if (core) {
                 if (core->no_generic_events)
                         replace_generic(attr, core);
@@ -121,7 +122,7 @@ const char *attr_why_not_inline(const struct perf_event_attr *attr, const struct
         return quirk ? quirk->why : NULL;
 }
 
-bool encoding_takes_counter(const struct encoding *encoding, const struct pmu *pmu)
+bool encoding_takes_counter(const struct pmud_encoding *encoding, const struct pmu *pmu)
 {
         return pmu && pmu->kind == PMU_CORE && !find_quirk(*encoding, pmu, QUIRK_TAKES_NO_COUNTER);
 }
@@ -129,7 +130,7 @@ bool encoding_takes_counter(const struct encoding *encoding, const struct pmu *p
 static uint32_t generic_of(const struct event_part *part, const struct core *core,
                            const struct perf_event_attr *attr)
 {
-        if (part && (type_is_generic(part->type) || part->type == PERF_TYPE_TRACEPOINT))
+        if (part && (type_is_generic(part->type) || type_is_software(part->type)))
                 return GENERIC_ID(part->type, part->config[0]);
         for (size_t i = 0; core && i < N_GENERIC_ALIASES; i++)
                 if (core->aliased[i] && core->aliased[i] == attr->config && !attr->config1 && !attr->config2)
@@ -143,19 +144,19 @@ void attr_publish(struct pmud_page_counter *counter, const struct event *event, 
         const struct pmu *pmu = part ? part->pmu : NULL;
 
         *counter = (struct pmud_page_counter){
+                .id.encoding = encoding_of(attr),
                 .scale = event->scale,
-                .config = { attr->config, attr->config1, attr->config2 },
-                .type = attr->type,
                 .generic = generic_of(part, core, attr),
-                .flags = (attr->exclude_user ? 0 : PMUD_COUNTS_USER) |
-                         (attr->exclude_kernel && !event->any_mode ? 0 : PMUD_COUNTS_KERNEL) |
+                .item = event->item,
+                .flags = (event->kind == EVENT_UNCORE ? PMUD_COUNTS_UNCORE : 0) |
                          (event->kind == EVENT_SOFTWARE ? PMUD_COUNTS_SOFTWARE : 0) |
                          (event->snapshot ? PMUD_COUNTS_SNAPSHOT : 0),
         };
+        counter->id.encoding.excludes &= PMUD_EXCLUDES_USER | (event->any_mode ? 0 : PMUD_EXCLUDES_KERNEL);
         text_copy(counter->name, sizeof(counter->name), event->name);
         text_copy(counter->unit, sizeof(counter->unit), event->unit);
         if (pmu)
-                text_copy(counter->pmu, sizeof(counter->pmu),
+                text_copy(counter->id.pmu, sizeof(counter->id.pmu),
                           event->kind == EVENT_UNCORE && event->n_parts > 1 ? pmu->family : pmu->name);
 }
 

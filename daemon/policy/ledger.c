@@ -5,7 +5,7 @@
 
 const char *const fixed_names[N_FIXED] = { "cycles", "instructions", "ref-cycles" };
 
-unsigned capacity_fixed_event(const struct capacity *capacity, const struct encoding *event)
+unsigned capacity_fixed_event(const struct capacity *capacity, const struct pmud_encoding *event)
 {
         unsigned i = 0;
 
@@ -15,7 +15,7 @@ unsigned capacity_fixed_event(const struct capacity *capacity, const struct enco
         return i;
 }
 
-int capacity_fit(const struct capacity *capacity, const struct encoding *events, unsigned count)
+int capacity_fit(const struct capacity *capacity, const struct pmud_encoding *events, unsigned count)
 {
         unsigned fit = 0, general = 0, fixed_taken = 0;
 
@@ -33,7 +33,7 @@ int capacity_fit(const struct capacity *capacity, const struct encoding *events,
         return (int)fit;
 }
 
-void load_add(struct load *load, const struct encoding *event, struct holder holder)
+void load_add(struct load *load, const struct pmud_encoding *event, struct holder holder)
 {
         if (load->count < LOAD_MAX) {
                 load->events[load->count] = *event;
@@ -56,7 +56,7 @@ int load_check(const struct load *load, const struct capacity *capacity)
 
 unsigned load_free(const struct load *load, unsigned count, const struct capacity *capacity)
 {
-        struct encoding events[LOAD_MAX];
+        struct pmud_encoding events[LOAD_MAX];
         unsigned total = count;
 
         memcpy(events, load->events, count * sizeof(*events));
@@ -113,7 +113,8 @@ void ledger_leave(struct ledger *ledger, struct claim *claim)
         }
 }
 
-void ledger_enter_feed(struct ledger *ledger, struct cpu_claim *claim, int cpu, const struct encoding *event)
+void ledger_enter_feed(struct ledger *ledger, struct cpu_claim *claim, int cpu,
+                       const struct pmud_encoding *event)
 {
         claim->event = event;
         LIST_INSERT_HEAD(&ledger->feeds[cpu], claim, link);

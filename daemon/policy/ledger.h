@@ -35,18 +35,18 @@ struct capacity {
         unsigned fixed;      /* a bit for each `enum fixed` that it has */
         unsigned fixed_only; /* a bit for each whose event no general counter takes */
 
-        struct encoding general_event; /* any general counter takes it, and no fixed one */
-        struct encoding fixed_events[N_FIXED];
+        struct pmud_encoding general_event; /* any general counter takes it, and no fixed one */
+        struct pmud_encoding fixed_events[N_FIXED];
         struct cpus watchdog; /* where the NMI watchdog holds a counter, for cycles */
 
         /* The kernel's answer to capacity_fit(); NULL if the driver accepts any group. */
-        int (*ask_kernel)(const struct encoding *events, unsigned count);
+        int (*ask_kernel)(const struct pmud_encoding *events, unsigned count);
 };
 
 /* The counters that one request wants on one kind of core, or on one CPU. */
 struct demand {
         unsigned count;
-        struct encoding events[PMUD_MAX_EVENTS];
+        struct pmud_encoding events[PMUD_MAX_EVENTS];
         const char *names[PMUD_MAX_EVENTS]; /* for a refusal */
         unsigned numbers[PMUD_MAX_EVENTS];  /* their places in the request */
 };
@@ -54,7 +54,7 @@ struct demand {
 /* One physical counter that a lease takes on one kind of core. */
 struct assignment {
         unsigned kind;
-        struct encoding event;
+        struct pmud_encoding event;
         unsigned number,
                 part; /* of the lease's counter; and of this kind among those that the lease counts on */
 };
@@ -70,7 +70,7 @@ struct claim {
 /* One counter of a feed. */
 struct cpu_claim {
         LIST_ENTRY(cpu_claim) link;
-        const struct encoding *event; /* NULL while it is not in the ledger */
+        const struct pmud_encoding *event; /* NULL while it is not in the ledger */
 };
 
 struct ledger_thread {
@@ -100,20 +100,20 @@ struct holder {
 /* Events that would be on one PMU at the same time. One holder's events lie side by side. */
 struct load {
         unsigned count;
-        struct encoding events[LOAD_MAX];
+        struct pmud_encoding events[LOAD_MAX];
         struct holder holders[LOAD_MAX];
 };
 
 /* The `enum fixed` that the event is, whatever its modes; N_FIXED for any other. */
-unsigned capacity_fixed_event(const struct capacity *capacity, const struct encoding *event);
+unsigned capacity_fixed_event(const struct capacity *capacity, const struct pmud_encoding *event);
 /*
  * How many of the events, from the first on, fit on the PMU together. A negative errno if the kernel refuses
  * the first even alone, or could not be asked.
  */
-int capacity_fit(const struct capacity *capacity, const struct encoding *events, unsigned count);
+int capacity_fit(const struct capacity *capacity, const struct pmud_encoding *events, unsigned count);
 
 /* Adds an event, unless the load is at LOAD_MAX and so fits nowhere anyway. */
-void load_add(struct load *load, const struct encoding *event, struct holder holder);
+void load_add(struct load *load, const struct pmud_encoding *event, struct holder holder);
 void load_add_demand(struct load *load, const struct demand *demand);
 /* 0 if all of it fits, -EBUSY if not, or the errno of capacity_fit(). */
 int load_check(const struct load *load, const struct capacity *capacity);
@@ -123,7 +123,8 @@ unsigned load_free(const struct load *load, unsigned count, const struct capacit
 int ledger_enter(struct ledger *ledger, struct claim *claim, pid_t tid);
 void ledger_leave(struct ledger *ledger, struct claim *claim);
 /* The encoding must stay where it is until the claim leaves. */
-void ledger_enter_feed(struct ledger *ledger, struct cpu_claim *claim, int cpu, const struct encoding *event);
+void ledger_enter_feed(struct ledger *ledger, struct cpu_claim *claim, int cpu,
+                       const struct pmud_encoding *event);
 void ledger_leave_feed(struct cpu_claim *claim);
 const struct ledger_thread *ledger_find(const struct ledger *ledger, pid_t tid);
 

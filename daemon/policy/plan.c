@@ -233,13 +233,14 @@ static int plan_counter(struct plan *plan, unsigned number, struct pmud_error *e
                         continue;
 
                 const struct arch_traits *traits = pmud_arch_traits(core->method);
-                struct encoding encoding = encoding_of(attr);
+                struct pmud_encoding encoding = encoding_of(attr);
 
                 physical |= (unsigned)encoding_takes_counter(&encoding, core->pmu) << group;
                 counter->method = core->method;
                 counter->width = core->width;
+                if (!attr->exclude_kernel)
+                        counter->id.encoding.excludes &= ~PMUD_EXCLUDES_KERNEL;
                 counter->flags |=
-                        (attr->exclude_kernel ? 0 : PMUD_COUNTS_KERNEL) |
                         (traits->zero_extended ? PMUD_COUNTS_UNSIGNED : 0) |
                         (traits->interrupt_with_filter && core->filter == FILTER_NONE ? PMUD_COUNTS_WRAP : 0);
         }

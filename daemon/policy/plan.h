@@ -108,7 +108,7 @@ void attr_want_register(struct perf_event_attr *attr, const struct pmu *pmu);
 /* NULL if the event's count can be had from its register, else why not. */
 const char *attr_why_not_inline(const struct perf_event_attr *attr, const struct pmu *pmu);
 /* Whether the event takes one of a core's physical counters, and so belongs in the ledger. */
-bool encoding_takes_counter(const struct encoding *encoding, const struct pmu *pmu);
+bool encoding_takes_counter(const struct pmud_encoding *encoding, const struct pmu *pmu);
 
 /* An event as a lease page or a feed page shows it, from its first part. The method, the width and the parts
  * stay 0. */

@@ -45,7 +45,7 @@ void ring_attr_count(struct perf_event_attr *attr)
 struct perf_event_attr ring_attr_clock(void)
 {
         struct perf_event_attr attr = encoding_attr(
-                &(struct encoding){ PERF_TYPE_SOFTWARE, 0, { PERF_COUNT_SW_CONTEXT_SWITCHES } });
+                &(struct pmud_encoding){ PERF_TYPE_SOFTWARE, 0, { PERF_COUNT_SW_CONTEXT_SWITCHES } });
 
         ring_attr_count(&attr);
         attr.sample_type = PERF_SAMPLE_TIME | PERF_SAMPLE_READ;

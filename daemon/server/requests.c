@@ -127,8 +127,8 @@ static int serve_count_cgroups(struct exchange *exchange, const Pmud__Wire__Subs
                 holding_tie(holding, &exchange->connection->ties);
                 PUT(&exchange->grant, id, holding->id);
                 PUT(&exchange->grant, token, holding->token);
-                exchange->grant.events = description_events(holding->description, &exchange->arena);
-                exchange->grant.n_events = exchange->grant.events ? holding->description->n_events : 0;
+                exchange->grant.has_counters =
+                        description_copy(holding->description, &exchange->grant.counters, &exchange->arena);
                 exchange->reply.grant = &exchange->grant;
                 exchange->reply.note = holding->note;
                 remember(exchange, holding->id);

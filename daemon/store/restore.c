@@ -23,11 +23,12 @@ static const Pmud__State__Saved *unpack(struct frame *arena, const struct saved_
         return (const Pmud__State__Saved *)arena->message;
 }
 
-static struct counter load_counter(const Pmud__State__Encoding *saved)
+static struct pmud_counter_id load_counter(const Pmud__State__Encoding *saved)
 {
-        struct counter counter = { .encoding = { saved->type,
-                                                 saved->excludes,
-                                                 { saved->config, saved->config1, saved->config2 } } };
+        struct pmud_counter_id counter = { .encoding = {
+                                                   saved->type,
+                                                   saved->excludes,
+                                                   { saved->config, saved->config1, saved->config2 } } };
 
         text_copy(counter.pmu, sizeof(counter.pmu), saved->pmu);
         return counter;
@@ -63,8 +64,7 @@ static bool load_holding(struct holding *holding, const Pmud__State__Saved *save
         holding->since_ns = row->since_ns;
         holding->target.tid = (pid_t)row->tid;
         holding->note = row->note ? strdup(row->note) : NULL;
-        return holding_list(holding, row->id, description_load(row->label, row->events, row->n_events),
-                            NULL) == 0;
+        return holding_list(holding, row->id, description_load(row->label, row->counters), NULL) == 0;
 }
 
 static bool load_assignments(struct lease *lease, const Pmud__State__Lease *saved)
@@ -150,7 +150,7 @@ static void restore_region_file(struct broker *broker, const Pmud__State__Saved 
             (whole->token ? lease->holding.token != whole->token : lease->holding.token >= saved->id))
                 lease = NULL;
 
-        struct description *loaded = description_load(saved->label, saved->events, saved->n_events);
+        struct description *loaded = description_load(saved->label, saved->counters);
         struct description *description = lease ? lease->holding.description : loaded;
         if (description && entry->n_fds == 1 &&
             region_file_new(&file, entry->fds, whole->shared_file ? whole->shared_file->number : 0,

@@ -18,7 +18,7 @@ static bool is_wanted(const struct store *store, const struct record *record, in
 }
 
 static Pmud__State__Encoding *describe_encoding(struct frame *arena, const char *pmu,
-                                                const struct encoding *encoding)
+                                                const struct pmud_encoding *encoding)
 {
         Pmud__State__Encoding *saved = NEW(arena, encoding);
 

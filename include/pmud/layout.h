@@ -32,8 +32,7 @@ enum pmud_method {
 };
 
 enum {
-        PMUD_COUNTS_USER = 1 << 0,
-        PMUD_COUNTS_KERNEL = 1 << 1,
+        PMUD_COUNTS_UNCORE = 1 << 0, /* it belongs to a socket, not to a thread or a CPU */
         PMUD_COUNTS_SOFTWARE = 1 << 2,
         PMUD_COUNTS_SNAPSHOT = 1 << 3,
         PMUD_COUNTS_UNSIGNED = 1 << 4, /* the register is zero-extended, not sign-extended */
@@ -68,20 +67,42 @@ struct pmud_switch {
         uint64_t count, running_ns; /* the rest of the sample: switches, and time on a CPU, so far */
 };
 
-/* One counter of a lease or a feed. The encoding is that of its first PMU. */
-struct pmud_page_counter {
-        char name[256];
+/* These values are in saved reports. */
+enum {
+        PMUD_EXCLUDES_USER = 1 << 0,
+        PMUD_EXCLUDES_KERNEL = 1 << 1,
+        PMUD_EXCLUDES_HV = 1 << 2,
+        PMUD_EXCLUDES_GUEST = 1 << 3,
+};
+
+/* It has no padding, so encodings can be compared as bytes. */
+struct pmud_encoding {
+        uint32_t type, excludes;
+        uint64_t config[3];
+};
+
+/*
+ * A counter is a PMU, an encoding and modes. Two spellings of it are one counter, and one spelling in two
+ * modes is two. The PMU's name is filled up with zeros, so identities too can be compared as bytes.
+ */
+struct pmud_counter_id {
         char pmu[64];
+        struct pmud_encoding encoding;
+};
+
+/* A granted counter. Pages, messages and the records of a restart all carry this struct as it is. */
+struct pmud_page_counter {
+        /* On its first PMU. Of the modes it has only user and kernel, as they are really counted. */
+        struct pmud_counter_id id;
+        char name[256];
         char unit[32];
         double scale;
-        uint64_t config[3];
-        uint32_t type;
         uint32_t method;
         uint32_t width; /* bits; 0 where the kernel's page tells */
         uint32_t flags;
-        uint32_t parts;   /* leases: how many kernel events, one per kind of core */
+        uint32_t parts;   /* of a thread's counter: how many kernel events, one per kind of core */
         uint32_t generic; /* the generic event that it counts under whatever name, or 0 */
-        uint32_t reserved[2];
+        uint32_t item;    /* its place in the list of events as typed, where `auto` is one item */
 };
 
 enum pmud_state {
@@ -274,7 +295,7 @@ struct pmud_feed_page {
         uint32_t states_at[2]; /* 0 from a daemon that knows no states */
 };
 
-PMUD_PIN_LAYOUT(sizeof(struct pmud_page_counter) == 416 && offsetof(struct pmud_page_counter, scale) == 352);
+PMUD_PIN_LAYOUT(sizeof(struct pmud_page_counter) == 416 && offsetof(struct pmud_page_counter, scale) == 384);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_lease_page) == 64 && offsetof(struct pmud_lease_page, state) == 16 &&
                 offsetof(struct pmud_lease_page, resets) == 24);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_switch) == 64 && offsetof(struct pmud_lease_page, ticks_hz) == 48);

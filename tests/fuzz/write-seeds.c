@@ -90,9 +90,9 @@ static void begin_reply(const char *name, int calls)
 static void write_replies(void)
 {
         static const struct pmud_page_counter counters[] = {
-                { "ticks", .method = PMUD_METHOD_TICKS },
-                { "task-clock", .flags = PMUD_COUNTS_SOFTWARE, .parts = 1 },
-                { "cycles", .method = PMUD_METHOD_RDPMC, .parts = 2 },
+                { .name = "ticks", .method = PMUD_METHOD_TICKS },
+                { .name = "task-clock", .flags = PMUD_COUNTS_SOFTWARE, .parts = 1 },
+                { .name = "cycles", .method = PMUD_METHOD_RDPMC, .parts = 2 },
         };
 
         begin_reply("mixed", 0);

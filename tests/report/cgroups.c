@@ -63,7 +63,7 @@ static void series_have_safe_labels_and_no_repeats(void)
         };
         const struct cgroup_counts counts = {
                 .n_counters = 1,
-                .counters = { { { .encoding.excludes = EXCLUDES_KERNEL }, .name = "t", 1, "ns" } },
+                .counters = { { { .encoding.excludes = PMUD_EXCLUDES_KERNEL }, .name = "t", 1, "ns" } },
                 .sums = sums,
                 .n_sums = ARRAY_SIZE(sums),
         };

@@ -121,7 +121,7 @@ static void a_counter_in_other_modes_is_another(void)
 
         add_count(&before, (struct target){ TARGET_COMMAND }, 0, 100);
         add_count(&after, (struct target){ TARGET_COMMAND }, 0, 100)->counter.id.encoding.excludes =
-                EXCLUDES_USER;
+                PMUD_EXCLUDES_USER;
         check_equal(comparison_make(&comparison, &before, &after), 0);
         check(comparison.fails && comparison.rows[0].verdict == VERDICT_MISSING &&
               comparison.rows[1].verdict == VERDICT_NEW);

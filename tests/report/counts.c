@@ -12,14 +12,18 @@
 static struct report report = { .elapsed_ns = NS_PER_S };
 static char printed[8192];
 
-static Pmud__Wire__Event event_of(const char *name, uint64_t config)
+static struct pmud_page_counter event_of(const char *name, uint64_t config)
 {
-        return (Pmud__Wire__Event){
-                .name = (char *)name, .pmu = (char *)"cpu", .has_type = true, .config = config, .user = true
+        struct pmud_page_counter event = {
+                .id = { "cpu", { PERF_TYPE_HARDWARE, PMUD_EXCLUDES_KERNEL, { config } } },
+                .generic = GENERIC_ID(PERF_TYPE_HARDWARE, config),
         };
+
+        snprintf(event.name, sizeof(event.name), "%s", name);
+        return event;
 }
 
-static struct row *add_event(Pmud__Wire__Event event, uint64_t count, double share)
+static struct row *add_event(struct pmud_page_counter event, uint64_t count, double share)
 {
         return report_add(
                 &report,
@@ -46,11 +50,10 @@ static bool says(bool json, const char *words)
 
 static void ratios_find_counters_under_any_spelling(void)
 {
-        Pmud__Wire__Event cycles = event_of("cpu_cycles", 0x11),
-                          instructions = event_of("inst_retired", 0x08);
+        struct pmud_page_counter cycles = event_of("cpu_cycles", 0x11),
+                                 instructions = event_of("inst_retired", 0x08);
 
-        cycles.type = instructions.type = PERF_TYPE_RAW;
-        cycles.has_generic = instructions.has_generic = true;
+        cycles.id.encoding.type = instructions.id.encoding.type = PERF_TYPE_RAW;
         cycles.generic = GENERIC_ID(PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES);
         instructions.generic = GENERIC_ID(PERF_TYPE_HARDWARE, PERF_COUNT_HW_INSTRUCTIONS);
         add_event(cycles, 2000, 1);
@@ -59,19 +62,19 @@ static void ratios_find_counters_under_any_spelling(void)
         check(row_instructions_per_cycle(report.rows[1]) == 1.5);
 }
 
-static int compare(Pmud__Wire__Event a, Pmud__Wire__Event b)
+static int compare(struct pmud_page_counter a, struct pmud_page_counter b)
 {
         return named_counter_compare(&add_event(a, 0, 1)->counter, &add_event(b, 0, 1)->counter);
 }
 
-static void names_tell_counters_apart_only_under_an_older_daemon(void)
+static void encodings_tell_counters_apart_and_names_do_not(void)
 {
-        Pmud__Wire__Event a = event_of("cycles", 0), b = event_of("cpu-cycles", 0);
+        struct pmud_page_counter a = event_of("cycles", 0), b = event_of("cpu-cycles", 0);
 
-        check(compare(a, b) != 0);
-        a.has_config1 = b.has_config1 = true;
         check(compare(a, b) == 0);
-        b.kernel = true;
+        b.id.encoding.config[1] = 1;
+        check(compare(a, b) != 0);
+        b.id.encoding = (struct pmud_encoding){ .excludes = 0 };
         check(compare(a, b) != 0);
 }
 
@@ -110,8 +113,8 @@ static void a_multiplexed_count_is_no_total(void)
 /* Pipes stand in for the counters of two kinds of core. */
 static bool parts_are_whole(struct perf_reading big, struct perf_reading little)
 {
-        Pmud__Wire__Event event = { .parts = 2 }, *list[] = { &event };
-        struct command_counters counters = { .events = list, .n_events = 1 };
+        struct pmud_page_counter event = { .parts = 2 };
+        struct command_counters counters = { .events = &event, .n_events = 1 };
         const struct perf_reading parts[] = { big, little };
         struct count sums[PMUD_MAX_EVENTS] = { 0 };
 
@@ -140,7 +143,7 @@ static void parts_are_whole_when_their_times_add_up(void)
 static void values_are_exact_and_in_base_units(void)
 {
         add("big", 100, UINT64_MAX, 1);
-        add_event((Pmud__Wire__Event){ .scale = 6.103515625e-5, .unit = (char *)"MiB" }, 3, 1);
+        add_event((struct pmud_page_counter){ .scale = 6.103515625e-5, .unit = "MiB" }, 3, 1);
         check(says(true, "\"value\":18446744073709551615,\"unit\":\"\""));
         check(says(true, "\"value\":192,\"unit\":\"B\""));
         check(says(false, "18,446,744,073,709,551,615"));
@@ -161,7 +164,7 @@ int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
                 UNIT_CASE(ratios_find_counters_under_any_spelling),
-                UNIT_CASE(names_tell_counters_apart_only_under_an_older_daemon),
+                UNIT_CASE(encodings_tell_counters_apart_and_names_do_not),
                 UNIT_CASE(ratios_come_from_whole_counts),
                 UNIT_CASE(a_ratio_needs_the_same_modes_and_a_divisor),
                 UNIT_CASE(a_multiplexed_count_is_no_total),

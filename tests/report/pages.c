@@ -25,44 +25,42 @@ static const struct {
         { NULL, "cpu", "", PERF_TYPE_RAW, 2, true },
 };
 
-static Pmud__Wire__Event describe(size_t kind, const char *name)
+static struct pmud_page_counter describe(size_t kind, const char *name)
 {
-        Pmud__Wire__Event event = PMUD__WIRE__EVENT__INIT;
+        uint32_t type = kinds[kind].type;
+        struct pmud_page_counter event = {
+                .id.encoding = { type,
+                                 kinds[kind].kernel ? PMUD_EXCLUDES_USER : PMUD_EXCLUDES_KERNEL,
+                                 { kinds[kind].config } },
+                .scale = kinds[kind].pmu ? 1 : 2,
+                .generic = type == PERF_TYPE_RAW ? 0 : GENERIC_ID(type, kinds[kind].config),
+        };
 
-        event.name = (char *)(kinds[kind].name ?: name);
-        event.pmu = (char *)kinds[kind].pmu;
-        event.unit = (char *)kinds[kind].unit;
-        event.scale = kinds[kind].pmu ? 1 : 2;
-        event.has_config1 = event.has_generic = true;
-        event.type = kinds[kind].type;
-        event.config = kinds[kind].config;
-        event.generic = event.type == PERF_TYPE_RAW ? 0 : GENERIC_ID(event.type, event.config);
-        event.kernel = kinds[kind].kernel;
-        event.user = !event.kernel;
+        snprintf(event.name, sizeof(event.name), "%s", kinds[kind].name ?: name);
+        snprintf(event.id.pmu, sizeof(event.id.pmu), "%s", kinds[kind].pmu ?: "");
+        snprintf(event.unit, sizeof(event.unit), "%s", kinds[kind].unit);
         return event;
 }
 
 struct page page_add(struct watcher *watcher, const char *name, const char *service, unsigned counters,
                      bool slow_spans)
 {
-        Pmud__Wire__Event events[ARRAY_SIZE(kinds)], *pointers[ARRAY_SIZE(kinds)];
+        struct pmud_page_counter events[ARRAY_SIZE(kinds)];
         Pmud__Wire__Region description = PMUD__WIRE__REGION__INIT;
         CLEANUP(closep) int fd = memfd_create("page", MFD_ALLOW_SEALING);
         struct page page = { 0 };
 
         for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
-                if (counters & 1U << i) {
-                        events[i] = describe(i, name);
-                        pointers[page.n_counters++] = &events[i];
-                }
+                if (counters & 1U << i)
+                        events[page.n_counters++] = describe(i, name);
         description.id = ++watcher->greatest_id;
         description.pid = 100;
         description.tid = 100 + (uint32_t)watcher->n_regions;
         description.label = "app";
         description.name = (char *)name;
         description.service = (char *)service;
-        description.events = pointers;
-        description.n_events = page.n_counters;
+        description.counters =
+                (ProtobufCBinaryData){ page.n_counters * sizeof(events[0]), (uint8_t *)events };
         description.slow_spans = slow_spans;
 
         page.size = pmud_region_size(page.n_counters, slow_spans);

@@ -9,17 +9,14 @@
 
 static int try_page(size_t n_events, size_t size, int seals)
 {
-        Pmud__Wire__Event event = PMUD__WIRE__EVENT__INIT, *events[PMUD_MAX_EVENTS + 1];
+        static struct pmud_page_counter events[PMUD_MAX_EVENTS + 1];
         Pmud__Wire__Region description = PMUD__WIRE__REGION__INIT;
         CLEANUP(closep) int fd = memfd_create("page", MFD_ALLOW_SEALING);
         struct region *region;
 
         check_equal(ftruncate(fd, (off_t)size), 0);
         check_equal(fcntl(fd, F_ADD_SEALS, seals), 0);
-        for (size_t i = 0; i < ARRAY_SIZE(events); i++)
-                events[i] = &event;
-        description.events = events;
-        description.n_events = n_events;
+        description.counters = (ProtobufCBinaryData){ n_events * sizeof(events[0]), (uint8_t *)events };
 
         int r = region_new(&region, &description, fd);
         if (r == 0)
@@ -40,7 +37,7 @@ static void only_a_whole_and_sealed_page_is_mapped(void)
 
 static void regions_of_one_file_share_a_mapping_that_holds_them(void)
 {
-        Pmud__Wire__Event event = PMUD__WIRE__EVENT__INIT, *events[] = { &event };
+        struct pmud_page_counter event = { 0 };
         Pmud__Wire__Region description = PMUD__WIRE__REGION__INIT;
         CLEANUP(closep) int fd = memfd_create("file", MFD_ALLOW_SEALING);
         size_t size = pmud_region_page_size(1);
@@ -48,8 +45,7 @@ static void regions_of_one_file_share_a_mapping_that_holds_them(void)
 
         check_equal(ftruncate(fd, (off_t)(3 * size)), 0);
         check_equal(fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK), 0);
-        description.events = events;
-        description.n_events = 1;
+        description.counters = (ProtobufCBinaryData){ sizeof(event), (uint8_t *)&event };
         description.file = 7;
         description.offset = size;
         check_equal(region_new(&second, &description, fd), 0);

@@ -14,7 +14,7 @@
 
 /* Events are letters: c, i and r have fixed counters, g is any other, and I is i when it is read inline. */
 #define FIXED_LETTERS "cir"
-#define EVENT(letter) ((struct encoding){ .config = { (letter) } })
+#define EVENT(letter) ((struct pmud_encoding){ .config = { (letter) } })
 
 static struct ledger ledger;
 static int where;
@@ -138,7 +138,7 @@ static void test_an_event_that_only_its_fixed_counter_takes(void)
 /*
  * As Arm's driver with two general counters and the instruction counter, which it keeps from inline events.
  */
-static int ask_arm_driver(const struct encoding *events, unsigned count)
+static int ask_arm_driver(const struct pmud_encoding *events, unsigned count)
 {
         unsigned fit = 0, general = 0;
 
@@ -174,7 +174,7 @@ struct registers {
 };
 
 /* Whether the event finds a register. */
-static bool place(struct registers *left, struct encoding event)
+static bool place(struct registers *left, struct pmud_encoding event)
 {
         const char *letter = strchr(FIXED_LETTERS, (int)event.config[0]);
         unsigned fixed = letter ? 1U << (letter - FIXED_LETTERS) : 0;
@@ -186,7 +186,7 @@ static bool place(struct registers *left, struct encoding event)
         return !(left->capacity->fixed_only & fixed) && left->general-- > 0;
 }
 
-static struct encoding random_event(void)
+static struct pmud_encoding random_event(void)
 {
         return EVENT("gggcir"[random_below(6)]);
 }
@@ -194,7 +194,7 @@ static struct encoding random_event(void)
 struct history {
         struct lease leases[16];
         struct cpu_claim claims[2 * N_CPUS]; /* two on each CPU */
-        struct encoding fed[2 * N_CPUS];
+        struct pmud_encoding fed[2 * N_CPUS];
 };
 
 static bool fits_by_reference(const struct capacity *capacity, const struct history *history, pid_t tid,

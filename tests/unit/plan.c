@@ -319,7 +319,8 @@ static void test_a_pmu_with_no_mode_filter(void)
         struct perf_event_attr attr = attr_of("cycles");
 
         check(!(attr.exclude_kernel || attr.exclude_user || attr.exclude_hv || attr.exclude_guest));
-        check_equal(plan.counters[0].flags, PMUD_COUNTS_USER | PMUD_COUNTS_KERNEL);
+        check_equal(plan.counters[0].flags, 0);
+        check_equal(plan.counters[0].id.encoding.excludes, 0);
         check_refused("cycles:u", -EOPNOTSUPP, "no-mode-filter");
         check_refused("cycles:uk", -EACCES, "no-kernel-mode");
         request.rules.implicit_kernel = false;

@@ -31,7 +31,7 @@ static const struct column domain_columns[] = { { "domain" }, { "value" }, { "ra
 static void print_ratio(const struct row *row, FILE *out)
 {
         uint32_t excludes = row->counter.id.encoding.excludes;
-        const char *modes = excludes & EXCLUDES_USER ? " (in the kernel)" : " (with the kernel)";
+        const char *modes = excludes & PMUD_EXCLUDES_USER ? " (in the kernel)" : " (with the kernel)";
         bool percent = row->ratio->is_percentage;
 
         if (isnan(row_ratio(row)))
@@ -39,7 +39,7 @@ static void print_ratio(const struct row *row, FILE *out)
                         row->ratio->name);
         else
                 fprintf(out, "%s: %.2f%s%s\n", row->ratio->name, row_ratio(row) * (percent ? 100 : 1),
-                        percent ? "%" : "", excludes & EXCLUDES_KERNEL ? "" : modes);
+                        percent ? "%" : "", excludes & PMUD_EXCLUDES_KERNEL ? "" : modes);
 }
 
 static void add_state(struct table *table, const struct row *row)

@@ -111,7 +111,7 @@ static void draw_title(const struct row *row, FILE *out)
         fprintf(out, "\n%s: %s, %s", pmud_text_escape(row->target.label, label, sizeof(label)),
                 pmud_text_escape(row->target.region, region, sizeof(region)),
                 pmud_text_escape(row->counter.name, event, sizeof(event)));
-        if (!(row->counter.id.encoding.excludes & EXCLUDES_KERNEL))
+        if (!(row->counter.id.encoding.excludes & PMUD_EXCLUDES_KERNEL))
                 fprintf(out, " (%s)", named_counter_modes(&row->counter));
         if (row->target.tid)
                 fprintf(out, ", thread %u", (unsigned)row->target.tid);

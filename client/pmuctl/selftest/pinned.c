@@ -15,7 +15,9 @@
 static bool make_attr(const struct tested_core *core, const char *name, struct perf_event_attr *attr)
 {
         CLEANUP(event_list_clear) struct event_list list = { 0 };
-        uint32_t excludes = core->about->excludes_kernel ? EXCLUDES_KERNEL | EXCLUDES_HV | EXCLUDES_GUEST : 0;
+        uint32_t excludes = core->about->excludes_kernel
+                                    ? PMUD_EXCLUDES_KERNEL | PMUD_EXCLUDES_HV | PMUD_EXCLUDES_GUEST
+                                    : 0;
 
         if (!name || catalog_parse(core->inspection->catalog, name, &list, NULL) < 0)
                 return false;
@@ -25,9 +27,9 @@ static bool make_attr(const struct tested_core *core, const char *name, struct p
                 if (!part->pmu || strcmp(part->pmu->name, core->about->pmu) != 0)
                         continue;
                 *attr = encoding_attr(
-                        &(struct encoding){ part->type == PERF_TYPE_RAW ? part->pmu->type : part->type,
-                                            excludes,
-                                            { part->config[0], part->config[1], part->config[2] } });
+                        &(struct pmud_encoding){ part->type == PERF_TYPE_RAW ? part->pmu->type : part->type,
+                                                 excludes,
+                                                 { part->config[0], part->config[1], part->config[2] } });
                 return true;
         }
         return false;

@@ -12,11 +12,9 @@ int sockets_open(struct feed_delta *sockets, const struct command_counters *gran
         char uncore[EVENT_PICKED_MAX];
         unsigned wanted = 0;
 
-        for (size_t i = 0; i < granted->n_events; i++) {
-                const Pmud__Wire__Event *event = granted->events[i];
-
-                wanted |= (unsigned)!!event->uncore << (event->has_item ? event->item % PMUD_MAX_EVENTS : i);
-        }
+        for (size_t i = 0; i < granted->n_events; i++)
+                if (granted->events[i].flags & PMUD_COUNTS_UNCORE)
+                        wanted |= 1U << granted->events[i].item % PMUD_MAX_EVENTS;
         if (!wanted)
                 return 0;
         return event_list_pick(run->events, wanted, uncore, error)
@@ -39,12 +37,12 @@ int add_rows(struct report *report, const struct target *target, const struct co
         double values[PMUD_MAX_EVENTS] = { 0 };
 
         for (unsigned i = 0, in_feed = 0; i < granted->n_events; i++) {
-                const Pmud__Wire__Event *event = granted->events[i];
+                const struct pmud_page_counter *event = &granted->events[i];
                 struct row row = { *target, named_counter_of(event), i, .elapsed_ns = run->elapsed_ns };
 
-                if ((event->parts == 0 || event->uncore) && !sockets)
+                if (event->parts == 0 && !sockets)
                         continue;
-                if (event->uncore) {
+                if (event->flags & PMUD_COUNTS_UNCORE) {
                         if (in_feed == sockets->n_counters)
                                 return pmud_fail_protocol(error);
                         if (feed_delta_report_sum(sockets, in_feed++, report) < 0)

@@ -115,10 +115,9 @@ static int read_cpus(void *self, const struct stat_run *run, struct report *repo
         if (!cpus->has_ticks)
                 return 0;
 
-        Pmud__Wire__Event ticks = { .name = (char *)"ticks",
-                                    .unit = (char *)"ns",
-                                    .has_scale = true,
-                                    .scale = (double)NS_PER_S / (double)pmud_ticks_hz() };
+        struct pmud_page_counter ticks = { .name = "ticks",
+                                           .unit = "ns",
+                                           .scale = (double)NS_PER_S / (double)pmud_ticks_hz() };
         struct row row = { { TARGET_CLOCK },    named_counter_of(&ticks),      place,
                            .count = run->ticks, .elapsed_ns = run->elapsed_ns, .share = 1 };
         return report_add(report, &row) ? 0 : pmud_fail_memory(error);

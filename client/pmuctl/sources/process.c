@@ -123,8 +123,7 @@ static int keep_description(struct process *process, const struct thread *thread
         if (!bytes || pmud_frame_decode(reply->descriptor, bytes, protobuf_c_message_pack(reply, bytes),
                                         &granted->frame) < 0)
                 return pmud_fail_memory(error);
-        granted->events = frame_reply(&granted->frame)->grant->events;
-        granted->n_events = frame_reply(&granted->frame)->grant->n_events;
+        granted->events = pmud_counters_of(frame_reply(&granted->frame)->grant->counters, &granted->n_events);
         return 0;
 }
 
@@ -138,8 +137,8 @@ static int find_room_for_total(struct process *process, struct pmud_error *error
         if (r < 0)
                 return r;
         for (size_t i = 0; i < process->granted.n_events; i++)
-                taken += process->granted.events[i]->parts > 0 &&
-                         !type_is_software(process->granted.events[i]->type);
+                taken += process->granted.events[i].parts > 0 &&
+                         !type_is_software(process->granted.events[i].id.encoding.type);
 
         const Pmud__Wire__Status *status = frame_reply(&reply)->status;
         for (size_t i = 0; i < status->n_cores; i++)
