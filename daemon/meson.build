@@ -12,7 +12,7 @@ server_lib = static_library('server',
   'server/check.c', 'server/connection.c', 'server/counters.c', 'server/listing.c', 'server/queries.c',
   'server/refusals.c', 'server/requests.c', 'server/scheduler.c', 'server/server.c', 'server/status.c', 'server/user.c',
   'server/backlog.c', 'server/watch.c',
-  'store/restore.c', 'store/save.c', 'store/shelf.c', 'store/store.c', saved_state,
+  'store/restore.c', 'store/save.c', 'store/fd_batch.c', 'store/store.c', saved_state,
   include_directories: wire_include,
   dependencies: kernel_dep,
 )

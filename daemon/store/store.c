@@ -9,22 +9,22 @@
 
 #include "base/array.h"
 #include "daemon/kernel/log.h"
-#include "daemon/store/shelf.h"
 #include "daemon/store/store.h"
+#include "proto/frame.h"
 
-/*
- * In fds. systemd passes all names in one variable, and exec fails beyond 128 KiB. Older versions leave 8 KiB
- * of that free, which is enough for the shelves of this many.
- */
+/* In fds. That is a few hundred batches, whose names systemd has to pass in one environment variable. */
 #define ROOM_MAX (96 << 10)
 /* A restart has each stored fd open twice, and fds in a queue count against the same limit. */
 #define LIMIT_PER_ROOM 4
-/* systemd's work to store fds by name grows with the square of their number. */
-#define BY_NAME_MAX 512
 #define LOG_SLACK (256 << 10)
-#define LOG_PREFIX "state-"
 
-/* A newer daemon reads the log and the fds' names, so neither may change. */
+/* The name of a stored fd is one of these prefixes, and a number in hex that rises with each fd. */
+#define NAME_PREFIX(version, kind) "v" QUOTED(version) "-" kind "-"
+#define QUOTED(number) #number
+#define LOG_PREFIX NAME_PREFIX(PROTOCOL_VERSION, "log")
+#define BATCH_PREFIX NAME_PREFIX(PROTOCOL_VERSION, "fds")
+
+/* Precedes each record in the log. */
 struct log_header {
         uint64_t key, size;
 };
@@ -36,45 +36,52 @@ struct store_share {
         size_t room_taken, n_records;
 };
 
-static int send_fds(const char *prefix, uint64_t key, const int *fds, size_t n_fds)
+/* Gives systemd a copy of the fd, under the next number. */
+static bool store_fd(struct store *store, const char *prefix, int fd)
 {
         char message[96];
 
-        /* An unmapped perf fd polls as hung up, and systemd would drop it. */
-        snprintf(message, sizeof(message), "FDSTORE=1\nFDPOLL=0\nFDNAME=%s%" PRIx64, prefix, key);
-        return sd_pid_notify_with_fds(0, false, message, fds, n_fds);
+        /* Without FDPOLL=0, systemd would drop an fd that polls as hung up. */
+        snprintf(message, sizeof(message), "FDSTORE=1\nFDPOLL=0\nFDNAME=%s%" PRIx64, prefix,
+                 ++store->last_number);
+        return sd_pid_notify_with_fds(0, false, message, &fd, 1) > 0;
 }
 
-static void remove_fds(const char *prefix, uint64_t key)
+static void remove_stored(const char *name)
 {
-        sd_notifyf(false, "FDSTOREREMOVE=1\nFDNAME=%s%" PRIx64, prefix, key);
+        sd_notifyf(false, "FDSTOREREMOVE=1\nFDNAME=%s", name);
 }
 
-/* A shelf is named as a record is, so that a version which knows no shelves drops it from the store. */
-static struct shelf *add_shelf(struct store *store)
+static void remove_log(uint64_t number)
 {
-        struct shelf *shelf = shelf_new();
-        struct shelf **listed = shelf ? APPEND(store->shelves, store->n_shelves) : NULL;
+        if (number > 0)
+                sd_notifyf(false, "FDSTOREREMOVE=1\nFDNAME=" LOG_PREFIX "%" PRIx64, number);
+}
 
-        if (listed && send_fds("", ++store->last_key, &shelf->out, 1) > 0)
-                return *listed = shelf;
-        store->n_shelves -= !!listed;
-        if (shelf)
-                shelf_free(shelf);
+static struct fd_batch *add_batch(struct store *store)
+{
+        struct fd_batch *batch = fd_batch_new();
+        struct fd_batch **listed = batch ? APPEND(store->batches, store->n_batches) : NULL;
+
+        if (listed && store_fd(store, BATCH_PREFIX, batch->out))
+                return *listed = batch;
+        store->n_batches -= !!listed;
+        if (batch)
+                fd_batch_free(batch);
         return NULL;
 }
 
-/* Takes the emptiest shelf, since a removal costs least there. NULL on a failure. */
-static struct shelf *shelve(struct store *store, uint64_t key, const int *fds, size_t n_fds)
+/* Puts the fds in the emptiest batch, since a removal costs least there. Returns it, or NULL. */
+static struct fd_batch *add_to_batch(struct store *store, uint64_t key, const int *fds, size_t n_fds)
 {
-        struct shelf *shelf = NULL;
+        struct fd_batch *batch = NULL;
 
-        for (size_t i = 0; i < store->n_shelves; i++)
-                if (!shelf || store->shelves[i]->n_fds < shelf->n_fds)
-                        shelf = store->shelves[i];
-        if (!shelf || shelf->n_fds + n_fds > SHELF_FDS_MAX)
-                shelf = add_shelf(store);
-        return shelf && shelf_add(shelf, key, fds, n_fds) == 0 ? shelf : NULL;
+        for (size_t i = 0; i < store->n_batches; i++)
+                if (!batch || store->batches[i]->n_fds < batch->n_fds)
+                        batch = store->batches[i];
+        if (!batch || batch->n_fds + n_fds > FD_BATCH_MAX)
+                batch = add_batch(store);
+        return batch && fd_batch_add(batch, key, fds, n_fds) == 0 ? batch : NULL;
 }
 
 static int append(int log, size_t *log_size, const struct record *record)
@@ -89,7 +96,7 @@ static int append(int log, size_t *log_size, const struct record *record)
         return 0;
 }
 
-/* The new log is whole before the old one goes, and a restart takes the newest. */
+/* The new log is stored before the old one is removed. After a crash in between, the newer one counts. */
 static int rewrite_log(struct store *store)
 {
         CLEANUP(closep) int log = memfd_create("pmud-state", MFD_CLOEXEC);
@@ -101,21 +108,20 @@ static int rewrite_log(struct store *store)
         LIST_FOREACH(record, &store->records, link)
                 if (append(log, &size, record) < 0)
                         return -EIO;
-        if (send_fds(LOG_PREFIX, store->log_generation + 1, &log, 1) <= 0)
+        if (!store_fd(store, LOG_PREFIX, log))
                 return -EIO;
 
-        if (store->log_generation > 0)
-                remove_fds(LOG_PREFIX, store->log_generation);
+        remove_log(store->log_number);
         closep(&store->log);
         store->log = take_fd(&log);
-        store->log_generation++;
+        store->log_number = store->last_number;
         store->log_size = store->live_size = size;
         return 0;
 }
 
 static int save(struct store *store, const struct record *record)
 {
-        /* A new log would lack what is yet to be adopted. */
+        /* A log written now would lack the entries that are not adopted yet. */
         if (store->adopting)
                 return 0;
         if (store->log >= 0 && store->log_size < 2 * store->live_size + LOG_SLACK &&
@@ -134,8 +140,8 @@ static struct store_share *find_share(const struct store *store, uid_t owner)
         return share;
 }
 
-/* False without memory. */
-static bool enlist(struct store *store, struct record *record, uid_t owner, uint64_t key, size_t n_fds)
+/* Lists the record, and charges its fds to the owner's share. False without memory. */
+static bool add_record(struct store *store, struct record *record, uid_t owner, uint64_t key, size_t n_fds)
 {
         struct store_share *share = find_share(store, owner);
 
@@ -178,10 +184,10 @@ void record_save(struct store *store, struct record *record, uid_t owner, const 
         free(record->bytes);
         record->size = message ? protobuf_c_message_get_packed_size(message) : 0;
         record->bytes = message && fits ? malloc(record->size + 1) : NULL;
-        if (record->bytes && (!is_new || enlist(store, record, owner, key, n_fds))) {
+        if (record->bytes && (!is_new || add_record(store, record, owner, key, n_fds))) {
                 protobuf_c_message_pack(message, record->bytes);
                 if (save(store, record) == 0 &&
-                    (!is_new || n_fds == 0 || (record->shelf = shelve(store, key, fds, n_fds))))
+                    (!is_new || n_fds == 0 || (record->batch = add_to_batch(store, key, fds, n_fds))))
                         return;
         }
         record_free(store, record);
@@ -196,23 +202,20 @@ void record_save(struct store *store, struct record *record, uid_t owner, const 
 
 void record_adopt(struct store *store, struct record *record, uid_t owner, struct saved_entry *entry)
 {
-        /* If this fails the thing still works, and the next restart forgets it. */
-        if ((!entry->by_name && !entry->shelf) || !(record->bytes = malloc(entry->size + 1)) ||
-            !enlist(store, record, owner, entry->key, entry->n_fds))
+        /* If this fails the object still works, and the next restart forgets it. */
+        if (!entry->batch || !(record->bytes = malloc(entry->size + 1)) ||
+            !add_record(store, record, owner, entry->key, entry->n_fds))
                 return;
         memcpy(record->bytes, entry->bytes, entry->size);
         record->size = entry->size;
-        record->shelf = entry->shelf;
-        record->by_name = entry->by_name;
+        record->batch = entry->batch;
         entry->key = 0;
 }
 
-static void unstore(const struct store *store, uint64_t key, struct shelf *shelf, bool by_name)
+static void remove_from_batch(const struct store *store, struct fd_batch *batch, uint64_t key)
 {
-        if (store->active && shelf)
-                shelf_remove(shelf, key);
-        if (store->active && by_name)
-                remove_fds("", key);
+        if (store->active && batch)
+                fd_batch_remove(batch, key);
 }
 
 void record_free(struct store *store, struct record *record)
@@ -222,8 +225,7 @@ void record_free(struct store *store, struct record *record)
         free(take_pointer(&record->bytes));
         if (!record->key)
                 return;
-        unstore(store, record->key, take_pointer(&record->shelf), record->by_name);
-        record->by_name = false;
+        remove_from_batch(store, take_pointer(&record->batch), record->key);
         LIST_REMOVE(record, link);
         store->room_taken -= record->n_fds;
         share->room_taken -= record->n_fds;
@@ -239,47 +241,17 @@ static int compare_keys(const void *a, const void *b)
         return COMPARE(((const struct saved_entry *)a)->key, ((const struct saved_entry *)b)->key);
 }
 
-static int compare_keys_and_places(const void *a, const void *b)
-{
-        return compare_keys(a, b)
-                       ?: COMPARE(((const struct saved_entry *)b)->by_name,
-                                  ((const struct saved_entry *)a)->by_name);
-}
-
 static void close_fds(struct saved_entry *entry)
 {
         for (size_t i = 0; i < entry->n_fds; i++)
                 closep(&entry->fds[i]);
 }
 
-/*
- * systemd passes the fds one by one, in any order. This joins those of one key into one entry. An item of a
- * shelf is whole, and is dropped if its key has come before.
- */
-static void merge_saved_entries(struct saved_entries *entries)
+/* Takes the fds, also when it fails. */
+static void add_entry(void *context, uint64_t key, const int *fds, size_t n_fds)
 {
-        size_t kept = 0;
-
-        qsort(entries->items, entries->count, sizeof(*entries->items), compare_keys_and_places);
-        for (size_t i = 1; i < entries->count; i++) {
-                struct saved_entry *last = &entries->items[kept], *entry = &entries->items[i];
-
-                if (entry->key != last->key)
-                        entries->items[++kept] = *entry;
-                else if (entry->by_name && last->n_fds < STORE_FDS_MAX)
-                        last->fds[last->n_fds++] = entry->fds[0];
-                else
-                        close_fds(entry);
-        }
-        entries->count = kept + 1;
-}
-
-/* Takes the fds, also when it fails. The settings' entry must be there already. */
-static struct saved_entry *add_entry(struct saved_entries *entries, uint64_t key, const int *fds,
-                                     size_t n_fds)
-{
-        struct saved_entry *entry =
-                entries->items && n_fds <= STORE_FDS_MAX ? APPEND(entries->items, entries->count) : NULL;
+        struct saved_entries *entries = context;
+        struct saved_entry *entry = n_fds <= STORE_FDS_MAX ? APPEND(entries->items, entries->count) : NULL;
 
         for (size_t i = 0; i < n_fds; i++)
                 if (entry)
@@ -288,47 +260,53 @@ static struct saved_entry *add_entry(struct saved_entries *entries, uint64_t key
                         close(fds[i]);
         if (entry)
                 entry->key = key;
-        return entry;
 }
 
-static void add_item(void *entries, uint64_t key, const int *fds, size_t n_fds)
+/* Sorts the entries by key, and drops the duplicates that a crash may have left in the batches. */
+static void sort_entries(struct saved_entries *entries)
 {
-        add_entry(entries, key, fds, n_fds);
+        size_t kept = 0;
+
+        qsort(entries->items, entries->count, sizeof(*entries->items), compare_keys);
+        for (size_t i = 1; i < entries->count; i++)
+                if (entries->items[i].key == entries->items[kept].key)
+                        close_fds(&entries->items[i]);
+                else
+                        entries->items[++kept] = entries->items[i];
+        entries->count = kept + 1;
 }
 
-static bool is_shelf(const struct saved_entry *entry)
+/* The number in a stored fd's name; 0 if the name has another prefix. */
+static uint64_t number_in(const char *name, const char *prefix)
 {
-        return entry->by_name && shelf_is_one(entry->fds[0]);
+        return strncmp(name, prefix, strlen(prefix)) == 0 ? strtoull(name + strlen(prefix), NULL, 16) : 0;
 }
 
 /*
- * Adds what is on the last daemon's shelves to the entries, and moves it to new ones. The old shelves go only
- * then, and are emptied here, so that no leader waits for systemd to close.
+ * Makes an entry of each item in the previous daemon's batches, and copies it to a new batch. Only then are
+ * the old batches removed. They are emptied here, so that no leader stays open until systemd closes them.
  */
-static void take_over_shelves(struct store *store, struct saved_entries *entries)
+static void take_over_batches(struct store *store, struct saved_entries *entries, char **names, int count)
 {
-        for (size_t i = 0, passed = entries->count; i < passed; i++)
-                if (is_shelf(&entries->items[i]))
-                        shelf_read(entries->items[i].fds[0], add_item, entries);
-        merge_saved_entries(entries);
-        store->last_key = MAX(store->last_key, entries->items[entries->count - 1].key);
+        for (int i = 0; i < count; i++)
+                if (number_in(names[i], BATCH_PREFIX))
+                        fd_batch_read(SD_LISTEN_FDS_START + i, add_entry, entries);
+        sort_entries(entries);
+        store->last_key = entries->items[entries->count - 1].key;
         if (!store->active)
                 return;
 
-        struct saved_entry *end = entries->items + entries->count;
-        for (struct saved_entry *entry = entries->items; entry < end; entry++)
-                if (!entry->by_name && entry->n_fds > 0)
-                        entry->shelf = shelve(store, entry->key, entry->fds, entry->n_fds);
-        for (struct saved_entry *entry = entries->items; entry < end; entry++)
-                if (is_shelf(entry)) {
-                        shelf_clear(entry->fds[0]);
-                        remove_fds("", entry->key);
-                        close_fds(entry);
-                        *entry = (struct saved_entry){ .key = entry->key };
+        /* The first entry is the settings, which have no fds. */
+        for (struct saved_entry *entry = entries->items + 1; entry < entries->items + entries->count; entry++)
+                entry->batch = add_to_batch(store, entry->key, entry->fds, entry->n_fds);
+        for (int i = 0; i < count; i++)
+                if (number_in(names[i], BATCH_PREFIX)) {
+                        fd_batch_clear(SD_LISTEN_FDS_START + i);
+                        remove_stored(names[i]);
                 }
 }
 
-/* A crash may have cut the last record short. */
+/* Gives each entry its latest record. A crash may have cut the last one short. */
 static void read_log(int log, struct saved_entries *entries)
 {
         struct log_header header;
@@ -354,18 +332,33 @@ static void read_log(int log, struct saved_entries *entries)
         }
 }
 
-static void keep_newest_log(struct store *store, int fd, uint64_t generation)
+/*
+ * Returns the fd of the newest log, or -1. Removes from systemd's store any older log, and all that a daemon
+ * of another protocol version has stored: that daemon's leases then count on as after `systemctl stop`.
+ */
+static int find_log(struct store *store, char **names, int count)
 {
-        if (generation < store->log_generation) {
-                remove_fds(LOG_PREFIX, generation);
-                close(fd);
-                return;
+        bool foreign = false;
+        int newest = -1;
+
+        for (int i = 0; i < count; i++) {
+                uint64_t log = number_in(names[i], LOG_PREFIX), batch = number_in(names[i], BATCH_PREFIX);
+
+                store->last_number = MAX(store->last_number, MAX(log, batch));
+                if (log) {
+                        remove_log(MIN(log, store->log_number));
+                        newest = log > store->log_number ? SD_LISTEN_FDS_START + i : newest;
+                        store->log_number = MAX(log, store->log_number);
+                } else if (!batch && sd_is_socket(SD_LISTEN_FDS_START + i, AF_UNSPEC, 0, true) <= 0) {
+                        remove_stored(names[i]);
+                        foreign = true;
+                }
         }
-        if (store->log >= 0)
-                remove_fds(LOG_PREFIX, store->log_generation);
-        closep(&store->log);
-        store->log = fd;
-        store->log_generation = generation;
+        if (foreign)
+                log_message(LOG_WARNING,
+                            "dropped what a pmud of another protocol version had stored: its leases count on "
+                            "without their reservation; restart the programs that use pmud");
+        return newest;
 }
 
 static size_t find_room(void)
@@ -390,39 +383,28 @@ int store_open(struct store *store, struct saved_entries *entries)
                 entries->items[0].key = STORE_SETTINGS;
         store->active = entries->items && getenv("NOTIFY_SOCKET") && !(room && strcmp(room, "0") == 0);
 
+        /* The old log may end in half a record, so it is only read; store_settle() starts a new one. */
+        int log = find_log(store, names, count);
+        if (entries->items) {
+                take_over_batches(store, entries, names, count);
+                read_log(log, entries);
+        }
+
         for (int i = 0; i < count; i++) {
                 int fd = SD_LISTEN_FDS_START + i;
-                bool is_log = strncmp(names[i], LOG_PREFIX, strlen(LOG_PREFIX)) == 0;
-                char *end;
-                uint64_t key = strtoull(names[i] + (is_log ? strlen(LOG_PREFIX) : 0), &end, 16);
-                bool ours = !*end && key > 0;
 
-                if (is_log && ours)
-                        keep_newest_log(store, fd, key);
-                else if (ours) {
-                        struct saved_entry *entry = add_entry(entries, key, &fd, 1);
-
-                        if (entry)
-                                entry->by_name = true;
-                } else if (listener < 0 && sd_is_socket_unix(fd, SOCK_SEQPACKET, 1, NULL, 0) > 0)
+                if (listener < 0 && sd_is_socket_unix(fd, SOCK_SEQPACKET, 1, NULL, 0) > 0)
                         listener = fd;
                 else
                         close(fd);
                 free(names[i]);
         }
-
-        if (entries->items) {
-                take_over_shelves(store, entries);
-                read_log(store->log, entries);
-        }
-        /* The old log may end in half a record, so store_settle starts a new one. */
-        closep(&store->log);
         return listener;
 }
 
 void store_settle(struct store *store, struct saved_entries *entries)
 {
-        /* If this fails the old log stands, and the next change tries again. */
+        /* If this fails the old log stays in the store, and the next change tries again. */
         if (store->active && store->adopting)
                 rewrite_log(store);
         store->adopting = false;
@@ -430,7 +412,7 @@ void store_settle(struct store *store, struct saved_entries *entries)
         for (struct saved_entry *entry = entries->items; entry && entry < entries->items + entries->count;
              entry++) {
                 if (entry->key)
-                        unstore(store, entry->key, entry->shelf, entry->by_name);
+                        remove_from_batch(store, entry->batch, entry->key);
                 close_fds(entry);
         }
         free(entries->items);
@@ -438,23 +420,11 @@ void store_settle(struct store *store, struct saved_entries *entries)
         *entries = (struct saved_entries){ 0 };
 }
 
-/* The shelves stay as they are, so a crash in between loses nothing. */
-static void store_all_by_name(const struct store *store)
-{
-        const struct record *record;
-
-        LIST_FOREACH(record, &store->records, link)
-                if (record->shelf)
-                        send_fds("", record->key, shelf_find(record->shelf, record->key), record->n_fds);
-}
-
 void store_detach(struct store *store)
 {
-        if (store->active && store->room_taken <= BY_NAME_MAX)
-                store_all_by_name(store);
-        while (store->n_shelves > 0)
-                shelf_free(store->shelves[--store->n_shelves]);
-        free(take_pointer(&store->shelves));
+        while (store->n_batches > 0)
+                fd_batch_free(store->batches[--store->n_batches]);
+        free(take_pointer(&store->batches));
         store->handed_on |= store->active;
         store->active = false;
         closep(&store->log);

@@ -1,13 +1,13 @@
 /*
- * What outlives the daemon. Each thing has a record and some fds. The fds go on a shelf (see shelf.h) under
- * the record's key, and the records into a log in a memfd that no client gets. The shelves and the log are in
- * systemd's fd store.
+ * Keeps the daemon's state across a restart, in systemd's fd store.
  *
- * Versions 1.0.0 and 1.1.0 know no shelves: they store each fd "by name", with its key as the name. What is
- * found so stays so until it ends. A daemon that stops with few fds stores them all by name, for such a one.
+ * Each saved object has a record and some fds. The records are appended to a log in a memfd that no client
+ * gets. The fds go into an fd batch (see below) under the record's key. systemd stores the log and the
+ * batches, under names that carry PROTOCOL_VERSION. Whatever was stored under another version is closed and
+ * removed.
  *
- * A record is written before its fds are stored, and a later record with the same key replaces it. A thing
- * ends when its fds leave the store, so a crash at any point leaves it whole or absent.
+ * A record is written before its fds are stored, and a later record with the same key replaces it. A record
+ * counts only while its fds are stored, so a crash at any point leaves each object whole or absent.
  *
  * All users share the store. Each may take half of the room that the others have left, so none can fill it.
  */
@@ -26,8 +26,7 @@ struct record {
         LIST_ENTRY(record) link;
         uint64_t key; /* 0 while it is not in the store */
         size_t n_fds;
-        bool by_name;
-        struct shelf *shelf;       /* if its fds are not stored by name */
+        struct fd_batch *batch;    /* where its fds are */
         struct store_share *share; /* its owner's */
         uint8_t *bytes;
         size_t size;
@@ -35,14 +34,14 @@ struct record {
 
 struct store {
         bool active;    /* there is an fd store */
-        bool handed_on; /* it was active until it was detached */
-        bool adopting;  /* from store_open to store_settle: the last daemon's log stands */
+        bool handed_on; /* it was active, and store_detach() has left it to the next daemon */
+        bool adopting;  /* until store_settle(): the previous daemon's log is still the valid one */
         int log;
-        uint64_t log_generation;
-        size_t log_size, live_size; /* now, and when it was last written afresh */
+        uint64_t log_number, last_number; /* in the names of stored fds: the log's, and the highest */
+        size_t log_size, live_size;       /* now, and when it was last rewritten */
         uint64_t last_key;
-        struct shelf **shelves;
-        size_t n_shelves;
+        struct fd_batch **batches;
+        size_t n_batches;
         size_t room, room_taken; /* in fds */
         LIST_HEAD(, store_share) shares;
         bool warned;
@@ -54,11 +53,9 @@ struct saved_entry {
         uint64_t key;
         const uint8_t *bytes;
         size_t size;
-        int fds[STORE_FDS_MAX];
+        int fds[STORE_FDS_MAX]; /* in the order in which they were saved */
         size_t n_fds;
-        bool by_name;
-        struct shelf
-                *shelf; /* this daemon's, to which it has been moved. With neither, it is stored no more */
+        struct fd_batch *batch; /* this daemon's batch that has the fds; NULL if they are no longer stored */
 };
 
 struct saved_entries {
@@ -67,20 +64,60 @@ struct saved_entries {
         uint8_t *log;
 };
 
-/* Sorts the fds that systemd passed. Returns the listening socket among them, or -1. */
+/* Reads what the previous daemon stored. Returns the listening socket that systemd passed, or -1. */
 int store_open(struct store *store, struct saved_entries *entries);
-/* Saves what has been adopted, and drops the rest from the store. */
+/* Ends the restore: writes a new log of the adopted entries, and removes the others from the store. */
 void store_settle(struct store *store, struct saved_entries *entries);
 /* Leaves the store as it is for the next daemon, whatever is freed afterwards. */
 void store_detach(struct store *store);
 
 /*
  * Saves a record. The first time, copies of its fds go to the store, if the owner has room there; the
- * settings have none. With no message, or on a failure, the thing is taken out of the store: better forgotten
- * than remembered wrongly.
+ * settings have no fds. With no message, or on a failure, the record is removed, so that the next daemon
+ * cannot restore an outdated one.
  */
 void record_save(struct store *store, struct record *record, uid_t owner, const ProtobufCMessage *message,
                  const int *fds, size_t n_fds);
-/* Makes an entry of the last daemon's this one's record. */
+/* Turns an entry of the previous daemon into a record of this one, so that it stays in the store. */
 void record_adopt(struct store *store, struct record *record, uid_t owner, struct saved_entry *entry);
 void record_free(struct store *store, struct record *record);
+
+/*
+ * An fd batch is a socket that keeps fds open by holding them, unread, in its queue. systemd stores only the
+ * socket. So adding or removing an fd takes a system call or two, where systemd would compare it with each fd
+ * that it has, and fork to close it.
+ *
+ * An "item" is the fds of one record. A message carries one or more items, and its bytes give each fd's key.
+ * A message cannot be taken from the middle of a queue. So to remove an item, the daemon sends all the others
+ * again as one message, and then drops the older messages; for that it keeps a copy of each fd. A crash in
+ * between leaves some items in the queue twice, and none missing.
+ *
+ * A batch serves one daemon. The next one reads it, and moves the items to batches of its own.
+ */
+
+/* The kernel's limit for the fds of one message. It also bounds what a removal costs. */
+#define FD_BATCH_MAX 253
+
+struct fd_batch {
+        int in, out; /* the socket's ends: `out` has the queue, and is the one to store */
+        size_t n_messages, n_fds;
+        /* The items' keys and the daemon's copies of their fds. An item's fds are adjacent. */
+        uint64_t keys[FD_BATCH_MAX];
+        int fds[FD_BATCH_MAX];
+};
+
+/* NULL on a failure. */
+struct fd_batch *fd_batch_new(void);
+/* The items stay in the queue, for whoever else has `out`. */
+void fd_batch_free(struct fd_batch *batch);
+
+/* Adds copies of the fds, which must fit. */
+int fd_batch_add(struct fd_batch *batch, uint64_t key, const int *fds, size_t n_fds);
+/* On return, neither the queue nor the batch keeps that item's files open. */
+void fd_batch_remove(struct fd_batch *batch, uint64_t key);
+
+/* Gives each item's fds to `take`, perhaps more than once, and leaves the queue as it is. */
+void fd_batch_read(int out, void (*take)(void *context, uint64_t key, const int *fds, size_t n_fds),
+                   void *context);
+/* Empties the queue. */
+void fd_batch_clear(int out);

@@ -179,26 +179,26 @@ static void keeps_all_through_restarts_and_kills(void)
         CLEANUP(freep) char *listed = NULL;
         struct pmud_region *region;
         struct pmud_feed *feed;
-        int witness;
+        int own_counter;
 
         check_equal(pmud_region_open(&region, lease, "loop", NULL), 0);
         feed = must_subscribe("cpu-clock", 0);
         check_equal(pmud_feed_read(feed, &first, &first_ns), 0);
         check(listed = strdup(pmuctl("list", LISTED)));
-        check_call(witness = open_own_counter(PERF_TYPE_HARDWARE, PERF_COUNT_HW_INSTRUCTIONS, -1));
+        check_call(own_counter = open_own_counter(PERF_TYPE_HARDWARE, PERF_COUNT_HW_INSTRUCTIONS, -1));
 
-        outer = kernel_count(&witness, 1);
+        outer = kernel_count(&own_counter, 1);
         counted = must_read(lease, 0);
-        inner = kernel_count(&witness, 1);
+        inner = kernel_count(&own_counter, 1);
         root_start(restart_and_kill, NULL, 0);
         for (; root_is_busy(); spans++, sleep_ms(1)) {
                 pmud_region_begin(region);
                 must_read(lease, 0);
                 pmud_region_end(region);
         }
-        inner = kernel_count(&witness, 1) - inner;
+        inner = kernel_count(&own_counter, 1) - inner;
         counted = must_read(lease, 0) - counted;
-        outer = kernel_count(&witness, 1) - outer;
+        outer = kernel_count(&own_counter, 1) - outer;
         check_range(counted, inner, outer);
         check_equal(pmud_lease_epoch(lease), epoch);
         note("%ju reads, %ju instructions", (uintmax_t)spans, (uintmax_t)counted);
@@ -231,7 +231,7 @@ static void a_hung_daemon_is_replaced_by_one_that_knows_the_ledger(void)
         lease = must_open(general_events(board_free()), PMUD_REQUIRE_INLINE);
         check_counts_exactly(lease, board_free() - 1);
         pmud_lease_close(lease);
-        /* Only its log and an empty shelf are left. */
+        /* Only its log and an empty fd batch are left. */
         check_soon(strcmp(output_of("systemctl show -P NFileDescriptorStore pmud"), "2") == 0);
 }
 

@@ -4,10 +4,12 @@ It listens at $PMUD_SOCKET and runs the daemons one after another, each when the
 Each gets the listening socket and the fds that were stored through $NOTIFY_SOCKET (see sd_notify(3)).
 When the n-th daemon is ready, its pid is in the file ready-n. SIGTERM ends the daemon and this program.
 The file "stored" has the name of each fd in the store, and "requests" a line for each request to change it.
+If the file "other-version" appears, the next daemon finds the store as if protocol version 0 had filled it.
 """
 
 import fcntl
 import os
+import re
 import select
 import signal
 import socket
@@ -81,6 +83,9 @@ def main() -> int:
     store = [("pmud.socket", listener.fileno())]
     code = 0
     for number, program in enumerate(sys.argv[1:split], 1):
+        if os.path.exists("other-version"):
+            os.remove("other-version")
+            store = [(re.sub(r"^v\d+-", "v0-", name), fd) for name, fd in store]
         pid = start([program, *sys.argv[split + 1:]], store)
         code = serve(notify, store, pid, Path(f"ready-{number}"))
     return code

@@ -68,7 +68,7 @@ foreach name, program : system_tests
     protocol: 'tap',
     suite: name == 'churn' ? ['system', 'long'] : 'system',
     priority: name == 'churn' ? 1 : 0,
-    is_parallel: name != 'store', # its fds on shelves count against the other tests' limit
+    is_parallel: name != 'store', # the fds that it stores count against the other tests' limit
     env: system_env,
     depends: system_programs,
     timeout: name == 'churn' ? 0 : 900, # churn ends itself if it makes no progress

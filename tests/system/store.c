@@ -4,11 +4,11 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-#include "daemon/store/shelf.h"
+#include "daemon/store/store.h"
 #include "tests/system/crowd.h"
 
 #define FDS_PER_LEASE 3
-/* More than two shelves hold, and too many to be stored by name. */
+/* More leases than two fd batches hold. */
 #define MANY 200
 
 static unsigned count_lines(const char *file)
@@ -23,7 +23,7 @@ static void stop_nth_daemon(unsigned n)
         nth_daemon(n + 1);
 }
 
-/* Fds on shelves count against the limit of each process of their user, and here that is the test's. */
+/* Fds in a batch count against the limit of each process of the daemon's user, which here is the test's. */
 static void start(void)
 {
         struct rlimit limit;
@@ -52,11 +52,11 @@ static void opens_and_closes_ask_nothing_of_systemd(void)
                 pmud_lease_close(open_with_regions("ticks", i % 50 == 0));
         /* The next daemon is ready only after all the last one's requests have been read. */
         crash_daemon(1);
-        /* Each daemon stores a log and a shelf, and the second removes the first one's. */
+        /* Each daemon stores a log and a batch, and the second removes the first one's. */
         check_equal(count_lines("requests"), 6);
 }
 
-static void leases_on_many_shelves_outlive_crashes_and_restarts(void)
+static void leases_in_many_batches_outlive_crashes_and_restarts(void)
 {
         struct pmud_lease *leases[MANY];
 
@@ -64,20 +64,43 @@ static void leases_on_many_shelves_outlive_crashes_and_restarts(void)
         for (size_t i = 0; i < MANY; i++)
                 leases[i] = must_open("page-faults", 0);
         for (unsigned n = 1; n <= 4; n++) {
-                /* From the start, the middle and the end of each shelf. At first too few, and then enough,
-                 * for the rest to be stored by name. */
+                /* Close some from the start, the middle and the end of each batch. */
                 for (size_t i = n - 1; i < MANY; i += n <= 2 ? 17 : 5)
                         pmud_lease_close(take_pointer(&leases[i]));
                 (n % 2 ? crash_daemon : stop_nth_daemon)(n);
                 check_listed(leases, MANY);
-                if (n < 4)
-                        check_soon(count_lines("stored") <= 3 + MANY * FDS_PER_LEASE / SHELF_FDS_MAX);
+                check_soon(count_lines("stored") <= 3 + MANY * FDS_PER_LEASE / FD_BATCH_MAX);
         }
-        check_range(count_lines("stored"), MANY, MANY * FDS_PER_LEASE);
         for (size_t i = 0; i < MANY; i++)
                 pmud_lease_close(leases[i]);
-        /* The listening socket and the log. */
-        check_soon(count_lines("stored") == 2);
+        /* The batches stay for later leases, and are empty. */
+        check_soon(count_fds(nth_daemon(5), "[perf_event]") == 0);
+}
+
+static void what_another_version_stored_is_dropped_and_its_leases_count_on(void)
+{
+        start();
+
+        struct pmud_lease *lease = must_open("task-clock", PMUD_NO_INLINE);
+        const char *folder = strdupa(dirname((char *)text("%s", wire_socket_path())));
+
+        output_of("touch %s/other-version", folder);
+        crash_daemon(1);
+        check_listed(NULL, 0);
+        check_equal(count_fds(nth_daemon(2), "[perf_event]"), 0);
+        check_text(output_of("grep -c 'another protocol version' %s/log", folder), "1");
+        /* The listening socket and the new log. */
+        check_equal(count_lines("stored"), 2);
+
+        uint64_t first = 0, second = 0;
+        check_range(pmud_read(lease, &first), 0, PMUD_GAP);
+        check_range(pmud_read(lease, &second), 0, PMUD_GAP);
+        check(second > first);
+
+        /* The new daemon's own leases are stored as ever. */
+        lease = must_open("page-faults", 0);
+        crash_daemon(2);
+        check_listed(&lease, 1);
 }
 
 static void hold_many(void *ready)
@@ -114,7 +137,8 @@ int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
                 SYSTEM_CASE(opens_and_closes_ask_nothing_of_systemd),
-                SYSTEM_CASE(leases_on_many_shelves_outlive_crashes_and_restarts),
+                SYSTEM_CASE(leases_in_many_batches_outlive_crashes_and_restarts),
+                SYSTEM_CASE(what_another_version_stored_is_dropped_and_its_leases_count_on),
                 SYSTEM_CASE(one_user_leaves_room_for_the_next),
         };
 

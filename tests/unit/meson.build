@@ -19,7 +19,7 @@ unit_tests = {
   'plan': [policy_dep, root_fixture_dep],
   'sampled': [policy_dep, root_fixture_dep],
   'split': declare_dependency(sources: files('../../daemon/cgroups/split.c', '../../daemon/cgroups/table.c'), dependencies: base_dep),
-  'shelf': declare_dependency(sources: files('../../daemon/store/shelf.c'), dependencies: base_dep),
+  'fd-batch': declare_dependency(sources: files('../../daemon/store/fd_batch.c'), dependencies: proto_dep),
 }
 foreach name, dependencies : unit_tests
   test(name, executable(name, name + '.c', dependencies: [cases_dep, dependencies]),

@@ -1,17 +1,19 @@
-/* A shelf, with pipes as its files: a pipe's reader sees at once when the last copy of its writer closes. */
+/*
+ * An fd batch, with pipes as its files: a pipe's reader sees at once when the last copy of its writer closes.
+ */
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/resource.h>
 
 #include "base/util.h"
-#include "daemon/store/shelf.h"
+#include "daemon/store/store.h"
 #include "tests/harness/harness.h"
 
 #define ITEM_MAX 32
 
-static struct shelf *shelf;
-static int readers[SHELF_FDS_MAX];
-static size_t sizes_read[SHELF_FDS_MAX];
+static struct fd_batch *batch;
+static int readers[FD_BATCH_MAX];
+static size_t sizes_read[FD_BATCH_MAX];
 
 static int try_add(uint64_t key, size_t n_fds)
 {
@@ -22,7 +24,7 @@ static int try_add(uint64_t key, size_t n_fds)
         for (size_t i = 0; i < n_fds; i++)
                 fds[i] = ends[1];
 
-        int r = shelf_add(shelf, key, fds, n_fds);
+        int r = fd_batch_add(batch, key, fds, n_fds);
         close(ends[1]);
         return r;
 }
@@ -45,45 +47,44 @@ static void note_item(void *unused, uint64_t key, const int *fds, size_t n_fds)
         }
 }
 
-static void read_shelf(int out)
+static void read_batch(int out)
 {
         memset(sizes_read, 0, sizeof(sizes_read));
-        shelf_read(out, note_item, NULL);
+        fd_batch_read(out, note_item, NULL);
 }
 
 static void a_removal_closes_that_item_at_once_and_no_other(void)
 {
-        check(shelf = shelf_new());
-        for (uint64_t key = 0; key < SHELF_FDS_MAX; key++)
+        check(batch = fd_batch_new());
+        for (uint64_t key = 0; key < FD_BATCH_MAX; key++)
                 check_equal(try_add(key, 1), 0);
-        for (uint64_t n = 0; n < SHELF_FDS_MAX; n++) {
-                uint64_t key = n * 100 % SHELF_FDS_MAX;
+        for (uint64_t n = 0; n < FD_BATCH_MAX; n++) {
+                uint64_t key = n * 100 % FD_BATCH_MAX;
 
                 check(is_open(key));
-                shelf_remove(shelf, key);
+                fd_batch_remove(batch, key);
                 check(!is_open(key));
         }
-        shelf_free(shelf);
+        fd_batch_free(batch);
 }
 
-static void items_outlive_the_shelfs_owner_and_any_number_of_readings(void)
+static void items_outlive_the_owner_of_the_batch_and_any_number_of_readings(void)
 {
-        check(shelf = shelf_new());
+        check(batch = fd_batch_new());
         for (uint64_t key = 1; key <= 20; key++) {
                 check_equal(try_add(key, key), 0);
                 if (key % 5 == 0)
-                        shelf_remove(shelf, key - 2);
+                        fd_batch_remove(batch, key - 2);
         }
 
-        CLEANUP(closep) int out = dup(shelf->out);
-        shelf_free(shelf);
-        check(shelf_is_one(out) && !shelf_is_one(readers[1]));
+        CLEANUP(closep) int out = dup(batch->out);
+        fd_batch_free(batch);
         for (int reading = 0; reading < 2; reading++) {
-                read_shelf(out);
+                read_batch(out);
                 for (uint64_t key = 1; key <= 20; key++)
                         check_equal(sizes_read[key], key % 5 == 3 ? 0 : key);
         }
-        shelf_clear(out);
+        fd_batch_clear(out);
         for (uint64_t key = 1; key <= 20; key++)
                 check(!is_open(key));
 }
@@ -92,29 +93,29 @@ static void an_item_is_whole_or_absent_at_the_limit_on_fds(void)
 {
         int last = -1;
 
-        check(shelf = shelf_new());
+        check(batch = fd_batch_new());
         check_equal(try_add(1, 2), 0);
         check_equal(try_add(2, ITEM_MAX), 0);
         check_equal(try_add(3, 1), 0);
-        shelf_remove(shelf, 3);
-        check_call(last = dup(shelf->out));
+        fd_batch_remove(batch, 3);
+        check_call(last = dup(batch->out));
         check_call(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ last + ITEM_MAX / 2, last + ITEM_MAX / 2 }));
 
         check_equal(try_add(4, ITEM_MAX), -EMFILE);
         check(!is_open(4));
-        read_shelf(shelf->out);
+        read_batch(batch->out);
         check_equal(sizes_read[1], 2);
         check_equal(sizes_read[2], 0);
-        shelf_remove(shelf, 2);
+        fd_batch_remove(batch, 2);
         check(!is_open(2));
-        shelf_free(shelf);
+        fd_batch_free(batch);
 }
 
 int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
                 UNIT_CASE(a_removal_closes_that_item_at_once_and_no_other),
-                UNIT_CASE(items_outlive_the_shelfs_owner_and_any_number_of_readings),
+                UNIT_CASE(items_outlive_the_owner_of_the_batch_and_any_number_of_readings),
                 CASE(an_item_is_whole_or_absent_at_the_limit_on_fds, AS_ROOT),
         };
 

@@ -3,28 +3,28 @@
 #include <sys/socket.h>
 
 #include "base/util.h"
-#include "daemon/store/shelf.h"
+#include "daemon/store/store.h"
 
 /* Each message takes room in the socket's buffer, and a removal must find room for one more. */
 #define MESSAGES_MAX 32
 
 union control {
         struct cmsghdr header;
-        char bytes[CMSG_SPACE(SHELF_FDS_MAX * sizeof(int))];
+        char bytes[CMSG_SPACE(FD_BATCH_MAX * sizeof(int))];
 };
 
-struct shelf *shelf_new(void)
+struct fd_batch *fd_batch_new(void)
 {
-        struct shelf *shelf = calloc(1, sizeof(*shelf));
+        struct fd_batch *batch = calloc(1, sizeof(*batch));
         int ends[2];
 
-        if (!shelf || socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, ends) < 0) {
-                free(shelf);
+        if (!batch || socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, ends) < 0) {
+                free(batch);
                 return NULL;
         }
-        shelf->in = ends[0];
-        shelf->out = ends[1];
-        return shelf;
+        batch->in = ends[0];
+        batch->out = ends[1];
+        return batch;
 }
 
 static void close_all(const int *fds, size_t count)
@@ -33,19 +33,19 @@ static void close_all(const int *fds, size_t count)
                 close(fds[i]);
 }
 
-void shelf_free(struct shelf *shelf)
+void fd_batch_free(struct fd_batch *batch)
 {
-        close_all(shelf->fds, shelf->n_fds);
-        close(shelf->in);
-        close(shelf->out);
-        free(shelf);
+        close_all(batch->fds, batch->n_fds);
+        close(batch->in);
+        close(batch->out);
+        free(batch);
 }
 
 /* Sends the fds from that position on. */
-static int send_from(struct shelf *shelf, size_t first)
+static int send_from(struct fd_batch *batch, size_t first)
 {
-        size_t count = shelf->n_fds - first;
-        struct iovec keys = { shelf->keys + first, count * sizeof(*shelf->keys) };
+        size_t count = batch->n_fds - first;
+        struct iovec keys = { batch->keys + first, count * sizeof(*batch->keys) };
         union control control;
         struct msghdr message = { .msg_iov = &keys,
                                   .msg_iovlen = 1,
@@ -58,10 +58,10 @@ static int send_from(struct shelf *shelf, size_t first)
         control.header.cmsg_level = SOL_SOCKET;
         control.header.cmsg_type = SCM_RIGHTS;
         control.header.cmsg_len = CMSG_LEN(count * sizeof(int));
-        memcpy(CMSG_DATA(&control.header), shelf->fds + first, count * sizeof(int));
-        if (sendmsg(shelf->in, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+        memcpy(CMSG_DATA(&control.header), batch->fds + first, count * sizeof(int));
+        if (sendmsg(batch->in, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
                 return -errno;
-        shelf->n_messages++;
+        batch->n_messages++;
         return 0;
 }
 
@@ -72,42 +72,42 @@ static bool drop_message(int out)
 }
 
 /*
- * Replaces the queue with one message. The old ones go even if that cannot be sent, since they may hold a
- * leader that has to close; and that frees what a second try needs.
+ * Replaces the queue with one message. The old ones are dropped even if that cannot be sent, since they may
+ * hold a leader that has to close. Dropping them also frees the room that a second try needs.
  */
-static int send_afresh(struct shelf *shelf)
+static int resend_all(struct fd_batch *batch)
 {
-        size_t old = shelf->n_messages;
-        int r = send_from(shelf, 0);
+        size_t old = batch->n_messages;
+        int r = send_from(batch, 0);
 
-        for (; old > 0; old--, shelf->n_messages--)
-                drop_message(shelf->out);
-        return r < 0 ? send_from(shelf, 0) : 0;
+        for (; old > 0; old--, batch->n_messages--)
+                drop_message(batch->out);
+        return r < 0 ? send_from(batch, 0) : 0;
 }
 
-int shelf_add(struct shelf *shelf, uint64_t key, const int *fds, size_t n_fds)
+int fd_batch_add(struct fd_batch *batch, uint64_t key, const int *fds, size_t n_fds)
 {
-        size_t first = shelf->n_fds;
+        size_t first = batch->n_fds;
         int r = 0;
 
-        if (shelf->n_messages >= MESSAGES_MAX)
-                send_afresh(shelf);
+        if (batch->n_messages >= MESSAGES_MAX)
+                resend_all(batch);
         for (size_t i = 0; r == 0 && i < n_fds; i++) {
                 int copy = fcntl(fds[i], F_DUPFD_CLOEXEC, 0);
 
                 if (copy < 0)
                         r = -errno;
                 else {
-                        shelf->keys[shelf->n_fds] = key;
-                        shelf->fds[shelf->n_fds++] = copy;
+                        batch->keys[batch->n_fds] = key;
+                        batch->fds[batch->n_fds++] = copy;
                 }
         }
-        /* A queue that a failure has left empty gets its items back. */
+        /* If an earlier failure left the queue empty, send all the items and not only the new one. */
         if (r == 0)
-                r = send_from(shelf, shelf->n_messages > 0 ? first : 0);
+                r = send_from(batch, batch->n_messages > 0 ? first : 0);
         if (r < 0) {
-                close_all(shelf->fds + first, shelf->n_fds - first);
-                shelf->n_fds = first;
+                close_all(batch->fds + first, batch->n_fds - first);
+                batch->n_fds = first;
         }
         return r;
 }
@@ -121,48 +121,34 @@ static size_t item_size(const uint64_t *keys, size_t first, size_t count)
         return end - first;
 }
 
-const int *shelf_find(const struct shelf *shelf, uint64_t key)
+void fd_batch_remove(struct fd_batch *batch, uint64_t key)
 {
-        for (size_t i = 0; i < shelf->n_fds; i++)
-                if (shelf->keys[i] == key)
-                        return shelf->fds + i;
-        return NULL;
-}
+        size_t first = 0;
 
-void shelf_remove(struct shelf *shelf, uint64_t key)
-{
-        const int *fds = shelf_find(shelf, key);
-
-        if (!fds)
+        while (first < batch->n_fds && batch->keys[first] != key)
+                first++;
+        if (first == batch->n_fds)
                 return;
 
-        size_t first = fds - shelf->fds, size = item_size(shelf->keys, first, shelf->n_fds);
+        size_t size = item_size(batch->keys, first, batch->n_fds);
+        int *fds = batch->fds + first;
         close_all(fds, size);
-        shelf->n_fds -= size;
-        memmove(shelf->keys + first, shelf->keys + first + size, (shelf->n_fds - first) * sizeof(key));
-        memmove(shelf->fds + first, fds + size, (shelf->n_fds - first) * sizeof(*fds));
-        send_afresh(shelf);
+        batch->n_fds -= size;
+        memmove(batch->keys + first, batch->keys + first + size, (batch->n_fds - first) * sizeof(key));
+        memmove(fds, fds + size, (batch->n_fds - first) * sizeof(*fds));
+        resend_all(batch);
 }
 
-/* The only other socket that a daemon stores is a command's line, which is a stream. */
-bool shelf_is_one(int fd)
-{
-        int type = 0;
-
-        return getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){ sizeof(type) }) == 0 &&
-               type == SOCK_DGRAM;
-}
-
-void shelf_read(int out, void (*take)(void *context, uint64_t key, const int *fds, size_t n_fds),
-                void *context)
+void fd_batch_read(int out, void (*take)(void *context, uint64_t key, const int *fds, size_t n_fds),
+                   void *context)
 {
         /* With an offset, each peek goes on to the next message. A daemon that crashed may have moved it. */
         if (setsockopt(out, SOL_SOCKET, SO_PEEK_OFF, &(int){ 0 }, sizeof(int)) < 0)
                 return;
 
         for (;;) {
-                uint64_t keys[SHELF_FDS_MAX];
-                int fds[SHELF_FDS_MAX];
+                uint64_t keys[FD_BATCH_MAX];
+                int fds[FD_BATCH_MAX];
                 union control control;
                 struct iovec bytes = { keys, sizeof(keys) };
                 struct msghdr message = { .msg_iov = &bytes,
@@ -178,17 +164,20 @@ void shelf_read(int out, void (*take)(void *context, uint64_t key, const int *fd
                 size_t n_keys = size / sizeof(*keys), n_fds = 0, at = 0;
                 if (rights && rights->cmsg_type == SCM_RIGHTS) {
                         n_fds = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);
-                        n_fds = n_fds < SHELF_FDS_MAX ? n_fds : SHELF_FDS_MAX;
+                        n_fds = n_fds < FD_BATCH_MAX ? n_fds : FD_BATCH_MAX;
                         memcpy(fds, CMSG_DATA(rights), n_fds * sizeof(int));
                 }
-                /* At its limit on fds the daemon gets only the first ones, and takes no part of an item. */
+                /*
+                 * At its limit on fds the daemon receives only the first ones. An incomplete item is left
+                 * out.
+                 */
                 for (size_t n; at < n_keys && at + (n = item_size(keys, at, n_keys)) <= n_fds; at += n)
                         take(context, keys[at], fds + at, n);
                 close_all(fds + at, n_fds - at);
         }
 }
 
-void shelf_clear(int out)
+void fd_batch_clear(int out)
 {
         while (drop_message(out))
                 continue;
