@@ -1,4 +1,5 @@
 #include <ctype.h>
+#include <getopt.h>
 #include <grp.h>
 #include <ini.h>
 #include <inttypes.h>
@@ -8,6 +9,7 @@
 #include "base/text.h"
 #include "daemon/config.h"
 
+#define EXIT_USAGE 2
 #define WORD_MAX 200 /* inih's longest line */
 #define BLANKS " \t\r\n"
 
@@ -83,7 +85,7 @@ static int add_members(struct members *members, const char *list, struct pmud_er
 }
 
 /* Case, and the choice between '-', '_' and spaces, make no difference to a section or a key. */
-static bool is(const char *text, const char *name)
+static bool name_is(const char *text, const char *name)
 {
         for (;; text++, name++) {
                 text += strspn(text, BLANKS "-_");
@@ -156,7 +158,7 @@ static int parse_access(const char *text, struct cpus *no_access, struct pmud_er
 static int set_allow(struct parser *parser, const char *key, const char *value)
 {
         for (unsigned right = 0; right < N_RIGHTS; right++) {
-                if (!is(key, right_names[right]))
+                if (!name_is(key, right_names[right]))
                         continue;
                 /* A key's first line replaces its default list, and further lines add to it. */
                 if (!(parser->lists_seen & 1U << right))
@@ -175,7 +177,7 @@ static int set_quota(struct parser *parser, const char *key, const char *value)
         for (unsigned resource = 0; resource < N_RESOURCES; resource++) {
                 uint64_t *quota = &parser->policy.quota[resource];
 
-                if (is(key, resource_names[resource]))
+                if (name_is(key, resource_names[resource]))
                         return resource == RESOURCE_MEMORY
                                        ? parse_size(value, quota, &parser->problem)
                                        : parse_number(value, 0, INT32_MAX, quota, &parser->problem);
@@ -189,27 +191,27 @@ static int set(struct parser *parser, const char *section, const char *key, cons
         struct policy *policy = &parser->policy;
         struct pmud_error *error = &parser->problem;
 
-        if (is(section, "allow"))
+        if (name_is(section, "allow"))
                 return set_allow(parser, key, value);
-        if (is(section, "quota"))
+        if (name_is(section, "quota"))
                 return set_quota(parser, key, value);
-        if (is(section, "feeds"))
-                return is(key, "min-interval-ms")
+        if (name_is(section, "feeds"))
+                return name_is(key, "min-interval-ms")
                                ? parse_number(value, 1, 60000, &policy->min_interval_ms, error)
                                : reject(error, key, "is not a key of [feeds]; it has min-interval-ms");
         if (!section[0])
                 return reject(
                         error, key,
                         "stands before any section; put it under [allow], [counters], [feeds] or [quota]");
-        if (!is(section, "counters"))
+        if (!name_is(section, "counters"))
                 return reject(error, section,
                               "is not a section; there are [allow], [counters], [feeds] and [quota]");
 
-        if (is(key, "access"))
+        if (name_is(key, "access"))
                 return parse_access(value, &policy->no_access, error);
-        if (is(key, "reserve"))
+        if (name_is(key, "reserve"))
                 return parse_number(value, 0, 32, &policy->reserve, error);
-        if (is(key, "implicit-kernel"))
+        if (name_is(key, "implicit-kernel"))
                 return parse_switch(value, &policy->implicit_kernel, error);
         return reject(error, key, "is not a key of [counters]; it has access, reserve and implicit-kernel");
 }
@@ -249,7 +251,7 @@ static char *next_line(char *line, int size, void *context)
                                 parser, "this is not UTF-8 text (UTF-16, perhaps); save the file as UTF-8");
                 bool full = used >= size - 2 || used >= WORD_MAX - 2;
 
-                /* A comment cannot start within a word, or "0-3;8" would lose its end in silence. */
+                /* A comment cannot start within a word, or "0-3;8" would silently lose its end. */
                 comment |= (c == '#' || c == ';') && (used == 0 || isblank(line[used - 1]));
                 if (comment || (isblank(c) && (used == 0 || full)))
                         continue;
@@ -322,5 +324,99 @@ int config_allow(struct policy *policy, const char *list, struct pmud_error *err
         for (unsigned right = 0; r == 0 && right < N_RIGHTS; right++)
                 if (right != RIGHT_OBSERVE && right != RIGHT_OTHER_PROCESSES)
                         r = add_members(&policy->allowed[right], list, error);
+        return r;
+}
+
+static const char help[] =
+        "Usage: pmud [OPTION]... [-- COMMAND...]\n"
+        "Hands hardware performance counters to the threads that ask for them.\n"
+        "With a command, it is a private instance that lives as long as the command.\n"
+        "\n"
+        "  --socket PATH          listen there, not at " PMUD_DEFAULT_SOCKET "\n"
+        "  --config FILE          read that policy, not " POLICY_PATH "\n"
+        "  --allow all|USER|@GROUP  let them lease, count kernel mode and interrupts, and read every feed\n"
+        "  --sysroot DIR          find the PMUs under DIR, which holds sys/ and proc/\n"
+        "  --no-switch            leave the kernel's switch for user access as it is\n"
+        "  --verbose              log every grant, in a private instance too\n"
+        "  --check-config         check the policy, and exit\n"
+        "  --set-switches[=USER]  as root, prepare for a daemon that runs as USER, and exit\n"
+        "  --version, --help\n"
+        "\n"
+        "See pmud(8) and pmud.conf(5).\n";
+
+static int fail_usage(const char *what, const char *word)
+{
+        if (what)
+                fprintf(stderr, "pmud: %s%s; ", what, word);
+        fputs("see pmud --help\n", stderr);
+        return EXIT_USAGE;
+}
+
+int options_parse(struct options *options, int argc, char **argv)
+{
+        const struct option known[] = {
+                { "socket", required_argument, NULL, 's' },
+                { "config", required_argument, NULL, 'c' },
+                { "allow", required_argument, NULL, 'a' },
+                { "sysroot", required_argument, NULL, 'r' },
+                { "no-switch", no_argument, &options->no_switch, true },
+                { "verbose", no_argument, NULL, 'v' },
+                { "check-config", no_argument, &options->check_config, true },
+                { "set-switches", optional_argument, NULL, 'w' },
+                { "version", no_argument, NULL, 'V' },
+                { "help", no_argument, NULL, 'h' },
+                { 0 },
+        };
+
+        for (int option; (option = getopt_long(argc, argv, "+hvV", known, NULL)) >= 0;)
+                switch (option) {
+                case 's':
+                        options->socket = optarg;
+                        break;
+                case 'c':
+                        options->config = optarg;
+                        break;
+                case 'a':
+                        if (options->n_allows == ALLOWS_MAX)
+                                return fail_usage("too many --allow options: join them with commas", "");
+                        options->allows[options->n_allows++] = optarg;
+                        break;
+                case 'r':
+                        options->sysroot = optarg;
+                        break;
+                case 'v':
+                        options->verbose = true;
+                        break;
+                case 'w':
+                        options->set_switches = true;
+                        options->switch_user = optarg;
+                        break;
+                case 'V':
+                        puts("pmud " PMUD_VERSION);
+                        return EXIT_SUCCESS;
+                case 'h':
+                        fputs(help, stdout);
+                        return EXIT_SUCCESS;
+                case '?':
+                        return fail_usage(NULL, NULL);
+                }
+
+        bool dashes = optind > 1 && strcmp(argv[optind - 1], "--") == 0;
+        if (optind < argc && !dashes)
+                return fail_usage("a command goes after `--`, as in pmud -- ", argv[optind]);
+        if (optind == argc && dashes)
+                return fail_usage("there is no command after `--`", "");
+        options->command = dashes ? argv + optind : NULL;
+        return -1;
+}
+
+int options_policy(const struct options *options, struct policy *ret, struct pmud_error *error)
+{
+        /* A private instance is its user's own, and the machine's policy is not meant for it. */
+        const char *path = options->config ?: options->command ? NULL : POLICY_PATH;
+        int r = config_load(ret, path, !options->config, error);
+
+        for (size_t i = 0; r >= 0 && i < options->n_allows; i++)
+                r = config_allow(ret, options->allows[i], error);
         return r;
 }

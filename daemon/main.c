@@ -1,12 +1,35 @@
 /* pmud: reads its options and policy, starts the server on one event loop, and runs until a signal. */
+#include <libgen.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <sys/wait.h>
 #include <systemd/sd-daemon.h>
 
-#include "daemon/command.h"
+#include "base/text.h"
+#include "daemon/config.h"
 #include "daemon/kernel/log.h"
 #include "daemon/kernel/process.h"
-#include "daemon/listener.h"
-#include "daemon/options.h"
 #include "daemon/server/server.h"
+
+/* The backlog is short, so that a client's turn comes soon behind a flood. When it is full, clients wait. */
+#define BACKLOG 64
+
+/* The socket that the daemon makes itself, where systemd has passed none. */
+struct listener {
+        char path[sizeof(((struct sockaddr_un *)0)->sun_path)]; /* "" until it is ours to remove */
+        char folder[32];
+};
+
+/* What the daemon changes for itself, and a private instance's command must get back. */
+struct inheritance {
+        sigset_t blocked;
+        struct sigaction broken_pipe, child;
+        struct rlimit files, locked_memory;
+};
 
 struct daemon {
         struct options options;
@@ -16,6 +39,130 @@ struct daemon {
         struct listener listener;
         pid_t command;
 };
+
+static int fail_path(struct pmud_error *error, int code, const char *path)
+{
+        return pmud_fail(error, code, "no-socket",
+                         "cannot listen at %s: %s; %schoose another path with --socket", path,
+                         strerror(-code),
+                         code == -EACCES ? "run pmud as root or as `pmud -- COMMAND`, or " : "");
+}
+
+/* Removes what is at the path only if it is a socket at which nobody listens. */
+static int clear_path(const struct sockaddr_un *address, struct pmud_error *error)
+{
+        CLEANUP(closep) int probe = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+        struct stat file;
+
+        if (lstat(address->sun_path, &file) < 0)
+                return 0;
+        if (!S_ISSOCK(file.st_mode))
+                return fail_path(error, -EEXIST, address->sun_path);
+        if (connect(probe, (const struct sockaddr *)address, sizeof(*address)) == 0 || errno != ECONNREFUSED)
+                return pmud_fail(
+                        error, -EADDRINUSE, "no-socket",
+                        "a daemon listens at %s already; stop it, or choose another path with --socket",
+                        address->sun_path);
+        return unlink(address->sun_path) < 0 ? fail_path(error, -errno, address->sun_path) : 0;
+}
+
+static int bind_to(int fd, const struct sockaddr_un *address)
+{
+        /* The socket is open to all users, and the policy decides who is served. */
+        mode_t mask = umask(0);
+        char folder[sizeof(address->sun_path)];
+
+        memcpy(folder, address->sun_path, sizeof(folder));
+        mkdir(dirname(folder), 0755);
+        umask(0111);
+
+        int r = bind(fd, (const struct sockaddr *)address, sizeof(*address)) < 0 ? -errno : 0;
+        umask(mask);
+        return r;
+}
+
+/* With no path, the socket goes into a new folder. Returns its fd. */
+static int listener_open(struct listener *listener, const char *path, struct pmud_error *error)
+{
+        struct sockaddr_un address = { .sun_family = AF_UNIX };
+
+        if (!path) {
+                /* The folder is not under $TMPDIR, which the users of --allow often cannot enter. */
+                char folder[] = "/tmp/pmud-XXXXXX";
+
+                if (!mkdtemp(folder))
+                        return fail_path(error, -errno, "a new folder in /tmp");
+                chmod(folder, 0755);
+                snprintf(listener->folder, sizeof(listener->folder), "%s", folder);
+                snprintf(address.sun_path, sizeof(address.sun_path), "%s/pmud.sock", folder);
+        } else if (!path[0] || strlen(path) >= sizeof(address.sun_path))
+                return fail_path(error, path[0] ? -ENAMETOOLONG : -ENOENT, path);
+        else
+                text_copy(address.sun_path, sizeof(address.sun_path), path);
+
+        int r = clear_path(&address, error);
+        if (r < 0)
+                return r;
+
+        CLEANUP(closep) int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+        if ((r = fd < 0 ? -errno : bind_to(fd, &address)) < 0)
+                return fail_path(error, r, address.sun_path);
+        memcpy(listener->path, address.sun_path, sizeof(listener->path));
+        if (setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &(int){ 1 }, sizeof(int)) < 0 || listen(fd, BACKLOG) < 0)
+                return fail_path(error, -errno, address.sun_path);
+        return take_fd(&fd);
+}
+
+static void listener_remove(struct listener *listener)
+{
+        if (listener->path[0])
+                unlink(listener->path);
+        if (listener->folder[0])
+                rmdir(listener->folder);
+}
+
+static void command_note_inheritance(struct inheritance *inheritance)
+{
+        sigprocmask(SIG_SETMASK, NULL, &inheritance->blocked);
+        sigaction(SIGPIPE, NULL, &inheritance->broken_pipe);
+        sigaction(SIGCHLD, NULL, &inheritance->child);
+        getrlimit(RLIMIT_NOFILE, &inheritance->files);
+        getrlimit(RLIMIT_MEMLOCK, &inheritance->locked_memory);
+}
+
+/*
+ * Starts a private instance's command as it would have started without pmud, but for PMUD_SOCKET. Returns its
+ * pid. A command that cannot be run says so, and exits as in a shell.
+ */
+static pid_t command_start(char **command, const char *socket, const struct inheritance *inheritance,
+                           struct pmud_error *error)
+{
+        CLEANUP(freep) char *absolute = realpath(socket, NULL);
+        pid_t pid = fork();
+
+        if (pid != 0)
+                return pid < 0 ? pmud_fail_system(error, -errno, "start the command") : pid;
+
+        sigaction(SIGPIPE, &inheritance->broken_pipe, NULL);
+        sigaction(SIGCHLD, &inheritance->child, NULL);
+        sigprocmask(SIG_SETMASK, &inheritance->blocked, NULL);
+        setrlimit(RLIMIT_NOFILE, &inheritance->files);
+        setrlimit(RLIMIT_MEMLOCK, &inheritance->locked_memory);
+        if (setenv("PMUD_SOCKET", absolute ?: socket, true) == 0)
+                execvp(command[0], command);
+
+        int code = errno;
+        fprintf(stderr, "pmud: cannot run %s: %s\n", command[0], strerror(code));
+        _exit(EXIT_CODE_OF_EXEC(code));
+}
+
+/* The exit status as a shell gives it, or -1 while the command runs. */
+static int command_status(pid_t pid)
+{
+        int status;
+
+        return waitpid(pid, &status, WNOHANG) == pid ? EXIT_CODE_OF_STATUS(status) : -1;
+}
 
 static void reload(struct daemon *daemon)
 {
@@ -65,7 +212,7 @@ static int make_loop(struct daemon *daemon)
                 sigprocmask(SIG_BLOCK, &set, NULL);
                 if ((r = sd_event_add_signal(daemon->loop, &source, numbers[i], on_signal, daemon)) < 0)
                         break;
-                /* Signals are served first, so a request that follows a reload meets the new policy. */
+                /* Signals are served first, so a request that follows a reload gets the new policy. */
                 r = sd_event_source_set_priority(source, SD_EVENT_PRIORITY_IMPORTANT);
                 sd_event_source_set_floating(source, true);
                 sd_event_source_unref(source);
@@ -83,7 +230,7 @@ static int start(struct daemon *daemon, const struct policy *policy, struct pmud
 
         if (r < 0)
                 return pmud_fail_system(error, r, "set up the event loop");
-        privilege_settle();
+        privilege_set_up();
         interrupt_open();
         if ((r = server_new(&daemon->server, daemon->loop, &wanted, error)) < 0)
                 return r;
@@ -110,7 +257,7 @@ static int start(struct daemon *daemon, const struct policy *policy, struct pmud
         return 0;
 }
 
-/* What only root can do for the service. Each step is of use without the other. */
+/* What only root can do for the service. Both steps run even if one fails. */
 static int prepare_for_service(const struct options *options, struct pmud_error *error)
 {
         int copied = tracefs_copy_ids(error);

@@ -18,7 +18,7 @@ server_lib = static_library('server',
 )
 server_dep = declare_dependency(link_with: server_lib, dependencies: kernel_dep)
 config_dep = declare_dependency(sources: files('config.c'), dependencies: [policy_dep, dependency('inih')])
-pmud = executable('pmud', 'command.c', 'listener.c', 'main.c', 'options.c',
+pmud = executable('pmud', 'main.c',
   dependencies: [config_dep, server_dep],
   install: true,
 )

@@ -1,14 +1,161 @@
+/* Keeps `struct hardware` up to date with the access switch, the NMI watchdog, hotplug and drivers. */
 #include <fcntl.h>
+#include <pwd.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/arch/arch.h"
 #include "base/arch/traits.h"
+#include "base/file.h"
 #include "base/text.h"
+#include "base/util.h"
 #include "daemon/kernel/hardware.h"
 #include "daemon/kernel/log.h"
 
 #define PROBE_PAUSE_NS NS_PER_S
 #define CLOCKSOURCE "/sys/devices/system/clocksource/clocksource0/current_clocksource"
+#define MODULE_WIDTH 32 /* of the ARMv7 module's registers, for which the kernel publishes none */
+#define MODULE_CPUS "/sys/module/pmud/parameters/cpus"
+#define POSSIBLE_CPUS "/sys/devices/system/cpu/possible"
+
+/* A switch at 0 is off, and at 1 allows what pmud needs. At 2 it allows more, and pmud leaves it so. */
+static enum access_state read_switch(int fd)
+{
+        char value[8];
+
+        if (fd < 0 || pread(fd, value, sizeof(value), 0) <= 0)
+                return ACCESS_UNKNOWN;
+        return value[0] == '0' ? ACCESS_OFF : ACCESS_ON;
+}
+
+/* Finds the switch, and turns it on if that is allowed. */
+static void access_open(struct access *access, bool may_switch)
+{
+        const struct arch_traits *traits = pmud_arch_traits(pmud_arch.method);
+
+        *access = (struct access){ .fd = -1, .may_switch = may_switch };
+        for (size_t i = 0; !access->path && i < ARRAY_SIZE(traits->switches); i++)
+                if (traits->switches[i] && faccessat(AT_FDCWD, traits->switches[i], F_OK, 0) == 0)
+                        access->path = traits->switches[i];
+        if (!access->path)
+                return;
+
+        access->fd = open(access->path, O_RDONLY | O_CLOEXEC);
+        if (may_switch && read_switch(access->fd) == ACCESS_OFF &&
+            pmud_file_write(AT_FDCWD, access->path, "1") == 0)
+                log_message(LOG_INFO, "set %s to 1", access->path);
+}
+
+static void access_close(struct access *access)
+{
+        closep(&access->fd);
+}
+
+static enum access_state update_module(const struct access *access, const struct cpus *off)
+{
+        char text[CPUS_TEXT_MAX + 1];
+        struct cpus now, on;
+
+        if (pmud_file_read(AT_FDCWD, MODULE_CPUS, text, sizeof(text)) < 0)
+                return ACCESS_NO_MODULE;
+        /*
+         * Offline CPUs are switched on too: a reader may be moved to one before the daemon notices that it is
+         * back.
+         */
+        if (pmud_cpus_parse(&now, text) < 0 ||
+            pmud_file_read(AT_FDCWD, POSSIBLE_CPUS, text, sizeof(text)) < 0 || pmud_cpus_parse(&on, text) < 0)
+                return ACCESS_MODULE_LOCKED;
+        pmud_cpus_remove(&on, off);
+        if (pmud_cpus_equal(&now, &on))
+                return ACCESS_MODULE;
+
+        /* The newline makes an empty list of CPUs a write of one byte, which reaches the module. */
+        memcpy(text + strlen(pmud_cpus_format(&on, text, sizeof(text) - 1)), "\n", 2);
+        return access->may_switch && pmud_file_write(AT_FDCWD, MODULE_CPUS, text) == 0 ? ACCESS_MODULE
+                                                                                       : ACCESS_MODULE_LOCKED;
+}
+
+/* Whether registers can be read now. The ARMv7 module, if there is one, is first set to every CPU but `off`.
+ */
+static enum access_state access_update(struct access *access, const struct cpus *off)
+{
+        if (!access->path && pmud_arch_traits(pmud_arch.method)->needs_module)
+                return update_module(access, off);
+        return read_switch(access->fd);
+}
+
+/* Fills `why` with the reason that no register can be read in that state, and the fix. */
+static void access_explain(const struct access *access, enum access_state state, const char *pmu,
+                           struct pmud_error *why)
+{
+        if (state == ACCESS_NO_MODULE)
+                pmud_fail(why, -EOPNOTSUPP, "no-module",
+                          "the ARMv7 driver lets no program read a register without the pmud module; "
+                          "install pmud-dkms (or build it with `./run module`), load it, and restart pmud");
+        else if (state == ACCESS_MODULE_LOCKED)
+                pmud_fail(why, -EOPNOTSUPP, "access-off",
+                          "pmud may not write " MODULE_CPUS
+                          "; run `systemctl restart pmud`, or run pmud as root");
+        else if (state == ACCESS_OFF || (state == ACCESS_UNKNOWN && access->path))
+                pmud_fail(why, -EOPNOTSUPP, "access-off",
+                          "%s %s 0, so no program may read a register; "
+                          "run `systemctl restart pmud`, or write 1 to it as root",
+                          access->path, state == ACCESS_OFF ? "is" : "seems to be");
+        else
+                pmud_fail(why, -EOPNOTSUPP, "no-inline",
+                          "a register of %s could not be read from user mode, or disagreed with the kernel; "
+                          "leases use read(2) here",
+                          pmu);
+}
+
+int access_prepare(const char *user, struct pmud_error *error)
+{
+        CLEANUP(access_close) struct access access;
+
+        access_open(&access, true);
+        if (read_switch(access.fd) == ACCESS_OFF)
+                return pmud_fail(error, -EACCES, "access-off", "cannot set %s; run this as root",
+                                 access.path);
+
+        struct stat file;
+        bool hidden = access.path && fstat(access.fd, &file) == 0 && !(file.st_mode & S_IROTH);
+        bool module = faccessat(AT_FDCWD, MODULE_CPUS, F_OK, 0) == 0;
+        if (!user || (!hidden && !module))
+                return 0;
+
+        const struct passwd *owner = getpwnam(user);
+        if (!owner)
+                return pmud_fail(error, -ENOENT, "bad-option", "there is no user %s; run systemd-sysusers",
+                                 user);
+        /* Only root may read x86's switch. The service must see it go off, and still may not write it. */
+        if (hidden &&
+            (fchown(access.fd, -1, owner->pw_gid) < 0 || fchmod(access.fd, file.st_mode | S_IRGRP) < 0))
+                return pmud_fail_system(error, -errno, "let the service read the access switch");
+        if (module && chown(MODULE_CPUS, owner->pw_uid, -1) < 0)
+                return pmud_fail_system(error, -errno, "hand over " MODULE_CPUS);
+        return 0;
+}
+
+/* The CPUs on which the NMI watchdog runs. Root can change that at any time. */
+static void watchdog_read(const struct hardware *hardware, struct cpus *ret)
+{
+        char text[CPUS_TEXT_MAX];
+
+        *ret = (struct cpus){ 0 };
+        if (hardware->watchdog_on < 0 || pread(hardware->watchdog_on, text, 2, 0) <= 0 || text[0] == '0')
+                return;
+
+        ssize_t length = pread(hardware->watchdog_cpus, text, sizeof(text) - 1, 0);
+        if (length > 0)
+                text[length - 1] = '\0';
+        /*
+         * If the list is unreadable, assume every CPU: a counter too few is better than a lease that is
+         * pushed out.
+         */
+        if (length <= 0 || pmud_cpus_parse(ret, text) < 0)
+                for (int cpu = 0; cpu < CPUS_MAX; cpu++)
+                        pmud_cpus_add(ret, cpu);
+}
 
 static void warn(void *context, const char *message)
 {
@@ -54,7 +201,7 @@ static void probe_core(struct hardware *hardware, struct core *core)
                 probe_measure(&probe, &core->capacity);
 }
 
-/* Feeds would make a probe come out short. */
+/* The CPUs that have no feed, since a probe would find too few counters on the others. */
 static struct cpus without_feeds(struct cpus cpus, const struct ledger *ledger)
 {
         struct cpus free = { 0 };
@@ -65,7 +212,10 @@ static struct cpus without_feeds(struct cpus cpus, const struct ledger *ledger)
         return free;
 }
 
-/* An outsider looks like a watchdog that takes a counter, so only the other answer is final. */
+/*
+ * Finds whether the NMI watchdog takes a counter. Another program's counter looks the same, so only the
+ * answer WATCHDOG_TAKES_NONE is final.
+ */
 static void probe_watchdog(struct hardware *hardware, struct core *core, const struct ledger *ledger)
 {
         struct cpus cpus = without_feeds(core->capacity.watchdog, ledger);
@@ -80,11 +230,11 @@ static void probe_watchdog(struct hardware *hardware, struct core *core, const s
 
 static void follow_watchdog(struct hardware *hardware, struct core *core, const struct ledger *ledger)
 {
-        /* A capacity that was measured by running is net of the watchdog already. */
+        /* A capacity that was measured by running events already lacks the watchdog's counter. */
         if (core->watchdog == WATCHDOG_TAKES_NONE || !core->capacity.ask_kernel)
                 return;
 
-        watchdog_read(&hardware->watchdog, &core->capacity.watchdog);
+        watchdog_read(hardware, &core->capacity.watchdog);
         pmud_cpus_and(&core->capacity.watchdog, &core->pmu->cpus);
         if (core->watchdog == WATCHDOG_UNTRIED && !pmud_cpus_empty(&core->capacity.watchdog))
                 probe_watchdog(hardware, core, ledger);
@@ -157,7 +307,7 @@ static int load(struct hardware *hardware, struct pmud_error *error)
         return 0;
 }
 
-static bool uevents_moved(struct hardware *hardware)
+static bool uevents_changed(struct hardware *hardware)
 {
         char now[sizeof(hardware->uevents_seen)] = "";
 
@@ -172,11 +322,12 @@ int hardware_open(struct hardware *hardware, const char *sysroot, bool may_switc
 {
         hardware->source = (struct machine_source){ .sysroot = sysroot, .warn = warn };
         hardware->access = (struct access){ .fd = -1, .may_switch = may_switch && !sysroot };
-        watchdog_open(&hardware->watchdog);
+        hardware->watchdog_on = open("/proc/sys/kernel/nmi_watchdog", O_RDONLY | O_CLOEXEC);
+        hardware->watchdog_cpus = open("/proc/sys/kernel/watchdog_cpumask", O_RDONLY | O_CLOEXEC);
         hardware->uevents = open("/sys/kernel/uevent_seqnum", O_RDONLY | O_CLOEXEC);
         if (hardware->uevents < 0)
                 hardware->uevents = open("/sys/devices/system/cpu/online", O_RDONLY | O_CLOEXEC);
-        uevents_moved(hardware);
+        uevents_changed(hardware);
         hardware->clocksource = open(CLOCKSOURCE, O_RDONLY | O_CLOEXEC);
         return load(hardware, error);
 }
@@ -188,7 +339,8 @@ void hardware_close(struct hardware *hardware)
                 machine_free(take_pointer(&hardware->machine));
         }
         access_close(&hardware->access);
-        watchdog_close(&hardware->watchdog);
+        closep(&hardware->watchdog_on);
+        closep(&hardware->watchdog_cpus);
         tracefs_close(&hardware->tracefs);
         fit_forget();
         closep(&hardware->uevents);
@@ -198,9 +350,9 @@ void hardware_close(struct hardware *hardware)
 void hardware_refresh(struct hardware *hardware, const struct ledger *ledger)
 {
         struct pmud_error error;
-        bool unsettled = false;
+        bool unproved = false;
 
-        if (uevents_moved(hardware) && machine_changed(hardware->machine) && load(hardware, &error) < 0) {
+        if (uevents_changed(hardware) && machine_changed(hardware->machine) && load(hardware, &error) < 0) {
                 log_message(LOG_WARNING, "the machine has changed, and cannot be read anew: %s",
                             error.message);
                 hardware->uevents_seen[0] = '\0';
@@ -211,12 +363,14 @@ void hardware_refresh(struct hardware *hardware, const struct ledger *ledger)
         enum access_state before = hardware->access_state;
         hardware->access_state = access_update(&hardware->access, &hardware->cores.no_access);
 
-        /* A probe that failed may have met a busy moment, or a switch that the daemon cannot read; so it is
-         * repeated. */
+        /*
+         * Repeat a failed probe: the counters may have been busy, or a switch that the daemon cannot read may
+         * have changed.
+         */
         for (struct core *core = hardware->cores.kinds; core < hardware->cores.kinds + hardware->cores.count;
              core++)
-                unsettled |= core_is_online(core) && (!core->proved || core->method != pmud_arch.method);
-        bool again = unsettled && may_probe(hardware);
+                unproved |= core_is_online(core) && (!core->proved || core->method != pmud_arch.method);
+        bool again = unproved && may_probe(hardware);
 
         for (struct core *core = hardware->cores.kinds; core < hardware->cores.kinds + hardware->cores.count;
              core++) {

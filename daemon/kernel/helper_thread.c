@@ -13,7 +13,7 @@ struct helper {
         pid_t tid;
         unsigned kinds; /* a bit for each */
         struct perf_event_attr counters[PMUD_MAX_KINDS];
-        int leaders[PMUD_MAX_KINDS]; /* the thread's alone while it runs */
+        int leaders[PMUD_MAX_KINDS]; /* only the thread may touch these while it runs */
 
         pthread_t thread;
         int done;                /* an eventfd, which the thread signals last */
@@ -44,8 +44,8 @@ void helper_add(struct helper *helper, unsigned kind, const struct perf_event_at
         helper->counters[kind] = *counter;
 }
 
-/* Failures go unreported: whoever opens the real counters meets them again, and can explain them. */
-static void *move_leaders(void *context)
+/* Failures are not reported here. Opening the real counters fails in the same way, and explains why. */
+static void *prepare_leaders(void *context)
 {
         struct helper *helper = context;
 
@@ -91,7 +91,7 @@ static int start_thread(struct helper *helper)
         pthread_attr_setstacksize(&attributes, STACK_SIZE);
         sigfillset(&all);
         pthread_sigmask(SIG_SETMASK, &all, &before);
-        r = pthread_create(&helper->thread, &attributes, move_leaders, helper);
+        r = pthread_create(&helper->thread, &attributes, prepare_leaders, helper);
         pthread_sigmask(SIG_SETMASK, &before, NULL);
         pthread_attr_destroy(&attributes);
         return -r;

@@ -16,7 +16,7 @@ enum log_action {
         N_LOG_ACTIONS,
 };
 
-/* All of its text may be a client's. What is NULL or 0 is left out. */
+/* Any of its text may come from a client, and is escaped. What is NULL or 0 is left out. */
 struct log_entry {
         enum log_action action;
         uid_t uid;

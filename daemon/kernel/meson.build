@@ -1,9 +1,7 @@
 libsystemd = dependency('libsystemd', version: '>= 247')
 
 kernel_lib = static_library('kernel',
-  'access.c', 'child.c', 'credentials.c', 'fit.c', 'hardware.c', 'interrupt.c', 'leaders.c', 'life.c', 'premap.c',
-  'log.c', 'helper_thread.c', 'page.c', 'perf.c',
-  'privilege.c', 'thread.c', 'probe.c', 'tracefs.c', 'watchdog.c',
+  'hardware.c', 'helper_thread.c', 'life.c', 'log.c', 'page.c', 'perf.c', 'probe.c', 'process.c', 'self.c', 'tracefs.c',
   dependencies: [policy_dep, proto_dep, libsystemd, dependency('libcap')],
 )
 kernel_dep = declare_dependency(link_with: kernel_lib, dependencies: [policy_dep, proto_dep, libsystemd])

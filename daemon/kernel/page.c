@@ -7,7 +7,7 @@
 
 #include "daemon/kernel/perf.h"
 
-/* The daemon's pages go without F_SEAL_FUTURE_WRITE, which would lock a restarted daemon out. */
+/* The daemon's pages lack F_SEAL_FUTURE_WRITE, or a restarted daemon could not map them for writing. */
 #define OUR_SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 #define CLIENT_SEALS (OUR_SEALS | F_SEAL_FUTURE_WRITE)
 
@@ -76,7 +76,10 @@ int page_create(struct page *page, const char *name, size_t size, int *own, int 
         return 0;
 }
 
-/* The seals come first: only a memfd has them, and any other file might block a stat. */
+/*
+ * The size of a file with exactly those seals, or -1. The seals are checked first: only a memfd has them, and
+ * a stat of any other file might block.
+ */
 static off_t sealed_size(int fd, int wanted)
 {
         int seals = fcntl(fd, F_GET_SEALS);

@@ -1,11 +1,17 @@
 #include <fcntl.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
 
+#include "base/arch/arch.h"
+#include "base/arch/traits.h"
+#include "base/array.h"
 #include "base/file.h"
 #include "daemon/kernel/perf.h"
+#include "daemon/kernel/process.h"
 #include "daemon/policy/plan.h"
 
 int perf_open(const struct perf_event_attr *attr, pid_t tid, int cpu, int leader)
@@ -32,14 +38,6 @@ static const struct perf_event_attr leader_attr = {
 int perf_open_leader(pid_t tid)
 {
         return perf_open(&leader_attr, tid, -1, -1);
-}
-
-int perf_open_ring_leader(pid_t tid)
-{
-        struct perf_event_attr attr = leader_attr;
-
-        ring_attr_join(&attr);
-        return perf_open(&attr, tid, -1, -1);
 }
 
 bool perf_kernel_is_before(long major, long minor)
@@ -111,4 +109,92 @@ int perf_fail(struct pmud_error *error, int code, const char *event, const char 
                         "%s cannot count \"%s\" (%s); `pmuctl events` lists the names for this machine", pmu,
                         event, code == -ENOENT ? "its driver has no such event" : strerror(-code));
         }
+}
+
+static int add_leader_fd(struct leaders *leaders, int fd)
+{
+        if (fd >= 0)
+                leaders->fds[leaders->count++] = fd;
+        return fd;
+}
+
+int leaders_add(struct leaders *leaders, pid_t tid, bool for_rings)
+{
+        struct perf_event_attr attr = leader_attr;
+
+        if (for_rings)
+                ring_attr_join(&attr);
+        return add_leader_fd(leaders, perf_open(&attr, tid, -1, -1));
+}
+
+int leaders_add_copy(struct leaders *leaders, int leader)
+{
+        int fd = fcntl(leader, F_DUPFD_CLOEXEC, 0);
+
+        return add_leader_fd(leaders, fd < 0 ? -errno : fd);
+}
+
+int leaders_map_first(struct leaders *leaders, struct pmud_error *error)
+{
+        int r = leaders->count ? page_map(&leaders->first_page, leaders->fds[0], getpagesize(), false, error)
+                               : 0;
+
+        if (r == -EPERM)
+                return pmud_fail(
+                        error, -ENOMEM, "no-locked-memory",
+                        "pmud cannot map another lease's leader: "
+                        "its user's kernel.perf_event_mlock_kb is spent, and so is its limit on locked memory; "
+                        "raise that (LimitMEMLOCK=infinity, or ulimit -l)");
+        return r;
+}
+
+bool leaders_thread_is_over(const struct leaders *leaders, pid_t pid, pid_t tid)
+{
+        struct pollfd first = { .fd = leaders->fds[0] };
+
+        if (leaders->count == 0)
+                return !thread_belongs(pid, tid);
+        return TEMP_FAILURE_RETRY(poll(&first, 1, 0)) < 0 || (first.revents & POLLHUP);
+}
+
+void leaders_close(struct leaders *leaders)
+{
+        page_unmap(&leaders->first_page);
+        while (leaders->count > 0)
+                close(leaders->fds[--leaders->count]);
+}
+
+bool premaps_work(void)
+{
+        return perf_kernel_is_before(6, 13) && !pmud_arch_traits(pmud_arch.method)->closes_with_mapping;
+}
+
+bool premap_is_affordable(size_t n_pages)
+{
+        struct rlimit limit;
+        long charged_kib;
+
+        if (getrlimit(RLIMIT_MEMLOCK, &limit) < 0 || thread_status(getpid(), "VmPin", &charged_kib) < 0)
+                return false;
+
+        /* To the kernel, no limit is the largest unsigned long, which a 32-bit daemon can reach. */
+        uint64_t most = limit.rlim_cur < SIZE_MAX ? limit.rlim_cur : SIZE_MAX;
+        return (uint64_t)charged_kib * 1024 + (uint64_t)n_pages * getpagesize() <= most / 2;
+}
+
+int premap_add(struct premap *premap, int counter, size_t n_pages)
+{
+        struct page *page = APPEND(premap->pages, premap->count);
+
+        if (!page)
+                return -ENOMEM;
+        *page = (struct page){ 0 };
+        return page_map(page, counter, n_pages * getpagesize(), false, NULL);
+}
+
+void premap_end(struct premap *premap)
+{
+        while (premap->count > 0)
+                page_unmap(&premap->pages[--premap->count]);
+        free(take_pointer(&premap->pages));
 }

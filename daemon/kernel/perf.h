@@ -1,4 +1,7 @@
-/* The one place that calls perf_event_open. */
+/*
+ * The kernel objects behind a grant: perf events, their leaders, and shared pages. Only perf.c calls
+ * perf_event_open.
+ */
 #pragma once
 
 #include <linux/perf_event.h>
@@ -14,9 +17,7 @@
 int perf_open(const struct perf_event_attr *attr, pid_t tid, int cpu, int leader);
 /* Opens a group's leader: a pinned, disabled dummy event, which takes no counter and ends at exec. */
 int perf_open_leader(pid_t tid);
-/* The same for a group that is to hold rings (daemon/policy/ring.h). */
-int perf_open_ring_leader(pid_t tid);
-/* Compares the version of Linux, for habits of perf that cannot be asked about. */
+/* Compares the version of Linux, for behaviour of perf that cannot be detected otherwise. */
 bool perf_kernel_is_before(long major, long minor);
 /* Reads an event. Returns -EBUSY for a pinned event that the kernel had no room for. */
 int perf_read(int fd, struct perf_reading *reading);
@@ -27,8 +28,7 @@ int perf_fail(struct pmud_error *error, int code, const char *event, const char 
 /* Whether the code means that the PMU does not take the event, or not beside the others. */
 bool perf_refused_event(int code);
 
-/* Shared pages, from the daemon's side. Each is shared with one client only. */
-
+/* The daemon's mapping of a shared page. Each is shared with one client only. */
 struct page {
         void *data;
         size_t size;
@@ -48,8 +48,7 @@ void page_unmap(struct page *page);
 /* An fd's mode cannot be narrowed, so this opens the file again. -1 on a failure. */
 int page_reopen_read_only(int fd);
 
-/* Whether `fd` is a client's page of exactly that size, which can neither shrink nor be written by its
- * viewers. */
+/* Whether `fd` is a client's page of exactly that size, sealed against shrinking and new writers. */
 bool page_is_clients(int fd, size_t size);
 /* Whether `fd` is a page that the daemon made, of at least that size. */
 bool page_is_ours(int fd, size_t size);
@@ -74,10 +73,11 @@ struct leaders {
 };
 
 /*
- * Opens one more on that thread, or on the daemon's own with 0. Returns its fd, which stays with `leaders`.
+ * Opens a leader on that thread, or on the daemon's own with 0; `for_rings` if its group is to hold rings
+ * (see plan.h). Returns its fd, which `leaders` owns.
  */
 int leaders_add(struct leaders *leaders, pid_t tid, bool for_rings);
-/* The same with a copy of one that is open already. */
+/* Adds a copy of a leader that is open already. */
 int leaders_add_copy(struct leaders *leaders, int leader);
 int leaders_map_first(struct leaders *leaders, struct pmud_error *error);
 /* Whether the thread has ended or called exec. With no leader, only whether it is still in that process. */
@@ -85,11 +85,12 @@ bool leaders_thread_is_over(const struct leaders *leaders, pid_t pid, pid_t tid)
 void leaders_close(struct leaders *leaders);
 
 /*
- * A counter's page is locked memory, and up to Linux 6.12 only its first mapping is charged. So for a client
- * that has none left, the daemon maps the pages first and keeps them for as long as the lease: a "premap".
+ * A "premap" is the daemon's mapping of a lease's counter pages, made before the client's and kept for as
+ * long as the lease. Those pages are locked memory, and up to Linux 6.12 only their first mapping is charged,
+ * so this serves a client that has no locked memory left.
  *
  * The kernel refunds a page to the process that unmaps it last. If that is the client, as after a revocation,
- * the daemon stays charged. Loans therefore stop at half of the daemon's limit, and leave the rest to
+ * the daemon stays charged. So premaps may take only half of the daemon's limit, and the rest is left to
  * leaders.
  */
 
@@ -100,22 +101,23 @@ struct premap {
 
 /* Whether this kernel and architecture allow premaps at all. */
 bool premaps_work(void);
-/* Whether the daemon can afford that many more pages. */
+/* Whether the daemon stays within that half with that many more pages. */
 bool premap_is_affordable(size_t n_pages);
 /* Maps the first pages of one counter. */
 int premap_add(struct premap *premap, int counter, size_t n_pages);
 void premap_end(struct premap *premap);
 
 /*
- * Before Linux 6.2 a thread keeps its software and hardware events apart. A leader is a software event, so
- * its first counter makes the kernel move it over, and perf_event_open sleeps for an RCU grace period
- * meanwhile: 10 ms or more. No other leader would do, since a hardware event would take a counter.
+ * A "helper" is a short-lived thread that opens leaders where that would put the daemon's loop to sleep.
  *
- * A "helper" takes that sleep on a thread of its own. It opens a leader for each kind of core, and adds a
- * counter that it closes again. The leader stays where it was moved to, and takes further counters at once.
+ * Before Linux 6.2 the kernel keeps a thread's software and hardware events in separate contexts. A leader is
+ * a software event, so its first counter makes the kernel move it to the other context, and perf_event_open
+ * sleeps for an RCU grace period meanwhile: 10 ms or more. No other leader would do, since a hardware event
+ * would take a counter. The helper opens a leader for each kind of core, adds a counter, and closes that
+ * again. The leader stays in the hardware context, and takes further counters at once.
  *
- * The kernel sleeps as long for the machine's first event on a thread, so a helper also runs before the
- * request opens any other.
+ * The kernel sleeps as long for the machine's first event on a thread, so a helper runs before its request
+ * opens any other event.
  */
 
 struct helper;
@@ -129,7 +131,7 @@ void helper_add(struct helper *helper, unsigned kind, const struct perf_event_at
 /* Unless this fails, the loop calls `on_done` later. */
 int helper_start(struct helper *helper, sd_event *loop, void (*on_done)(void *context), void *context);
 bool helper_is_running(const struct helper *helper);
-/* The leader's fd, which stays the helper's. -1 if it has none for that thread and kind, or is NULL. */
+/* The leader's fd, which the helper owns. -1 if it has none for that thread and kind, or is NULL. */
 int helper_leader(const struct helper *helper, pid_t tid, unsigned kind);
 /* Waits for it, if it is running. */
 void helper_free(struct helper *helper);

@@ -1,3 +1,4 @@
+/* Finds out what a PMU can do by opening events on it. hardware.h says what a probe is. */
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -7,11 +8,81 @@
 #include "base/arch/traits.h"
 #include "daemon/kernel/hardware.h"
 #include "daemon/kernel/perf.h"
+#include "daemon/policy/ledger.h"
 #include "daemon/policy/plan.h"
 
 #define COUNTERS_MAX 32
 #define SPIN_ROUNDS 20000
 #define READ_TRIES 16
+#define ANSWERS_KEPT 512
+
+/* A remembered result of fit_ask_kernel(). */
+struct answer {
+        unsigned count;
+        int fit;
+        struct pmud_encoding events[];
+};
+
+/* A cache, indexed by the hash of the events. A new answer replaces the one with the same index. */
+static struct answer *answers[ANSWERS_KEPT];
+
+static struct answer **place_of(const struct pmud_encoding *events, unsigned count)
+{
+        uint64_t hash = 0;
+
+        for (const struct pmud_encoding *event = events; event < events + count; event++)
+                hash = (hash + event->type + event->config[0] + (event->config[1] << 8) + 1) *
+                       UINT64_C(0x9e3779b97f4a7c15);
+        return &answers[(hash >> 32) % ANSWERS_KEPT];
+}
+
+static int open_as_group(const struct pmud_encoding *events, unsigned count)
+{
+        int fds[LOAD_MAX], r = 0;
+        unsigned opened = 0;
+
+        while (r >= 0 && opened < count && opened < LOAD_MAX) {
+                struct perf_event_attr attr = encoding_attr(&events[opened]);
+
+                /* Arm's driver leaves a disabled leader out of its sum, unless an exec would enable it. */
+                attr.disabled = attr.enable_on_exec = opened == 0;
+                if ((r = perf_open(&attr, 0, -1, opened ? fds[0] : -1)) >= 0)
+                        fds[opened++] = r;
+        }
+        for (unsigned i = opened; i-- > 0;)
+                close(fds[i]);
+        return r < 0 && (opened == 0 || !perf_refused_event(r)) ? r : (int)opened;
+}
+
+/*
+ * Asks the kernel how many of the events fit on their PMU together, as capacity_fit() does. When an event
+ * joins a group, the x86, Arm and POWER drivers schedule the group on an imaginary empty PMU, and refuse the
+ * event if that fails. The group here is never enabled, so asking needs no particular CPU, disturbs no
+ * counter, and is not misled by other programs. Answers are cached, since most programs ask for the same few
+ * lists.
+ */
+static int fit_ask_kernel(const struct pmud_encoding *events, unsigned count)
+{
+        struct answer **place = place_of(events, count), *answer = *place;
+        size_t size = count * sizeof(*events);
+
+        if (answer && answer->count == count && memcmp(answer->events, events, size) == 0)
+                return answer->fit;
+
+        int fit = open_as_group(events, count);
+        if (fit >= 0 && (answer = realloc(answer, sizeof(*answer) + size))) {
+                *answer = (struct answer){ count, fit };
+                memcpy(answer->events, events, size);
+                *place = answer;
+        }
+        return fit;
+}
+
+void fit_forget(void)
+{
+        for (size_t i = 0; i < ANSWERS_KEPT; i++)
+                free(take_pointer(&answers[i]));
+}
 
 struct group {
         int fds[1 + COUNTERS_MAX + 2];
@@ -85,8 +156,8 @@ static int group_open(struct group *group, struct perf_event_attr attr)
 }
 
 /*
- * Adds the event that many times. The group has a leader as a lease has, but where the kernel would sleep to
- * move that (see helper.h): there its first counter leads.
+ * Adds the event that many times. The group gets a dummy leader, as a lease does, except where the kernel
+ * would then sleep (see the helper thread in perf.h). There its first counter leads.
  */
 static int group_add(struct group *group, const struct perf_event_attr *attr, unsigned times)
 {
@@ -154,7 +225,10 @@ bool probe_gets_all_counters(const struct probe *probe)
         return runs(&general, capacity->counters, capacity->fixed & 1U << FIXED_CYCLES ? &cycles : NULL);
 }
 
-/* As a lease would ask for it: Arm keeps its instruction counter from events that are read inline. */
+/*
+ * Encodes the event as an inline lease would, since Arm denies its instruction counter to events that are
+ * read inline.
+ */
 static bool encoding_named(const struct probe *probe, const char *name, struct pmud_encoding *ret)
 {
         struct perf_event_attr attr;
@@ -218,13 +292,15 @@ void probe_measure(const struct probe *probe, struct capacity *capacity)
                 } else
                         found.fixed_only |= capacity->fixed_only & ~found.fixed;
                 /*
-                 * Such firmware falls back on a fixed counter that ignores the mode filter. So an event that
-                 * can take a general counter must find one.
+                 * Where firmware assigns the counters, it falls back on a fixed one that ignores the mode
+                 * filter. So an event that can use a general counter must not count on a fixed one.
                  */
                 if (pmud_arch_traits(pmud_arch.method)->placed_by_firmware)
                         found.fixed = found.fixed_only;
-                /* An outsider may have held them all. Counting needs no real event, only one that is not
-                 * fixed. */
+                /*
+                 * If another program held every counter, no general event was found. The ledger only counts
+                 * here, so any event that is not a fixed one will do.
+                 */
                 if (found.general_event.type == PERF_TYPE_HARDWARE && found.general_event.config[0] == 0)
                         found.general_event.type = PERF_TYPE_RAW;
         }
@@ -282,7 +358,7 @@ void probe_prove_counting(const struct probe *probe, struct core *core)
                 return;
         }
 
-        /* With every counter taken, the proof has to wait. */
+        /* If every counter is taken, a later probe has to prove that the core counts. */
         if (!group_start(&group))
                 return;
         for (int i = 0; i < READ_TRIES && reading.value == 0; i++) {
@@ -319,7 +395,10 @@ bool probe_prove_inline(const struct probe *probe, unsigned width)
         read = read && pmud_arch_read_page(page, width, &before) &&
                perf_read(group_last(&group), &reading) == 0 && pmud_arch_read_page(page, width, &after);
 
-        /* On RISC-V, unmapping a running event closes its register under other readers. */
+        /*
+         * Disable it first: on RISC-V, unmapping a running event takes its register away from other readers
+         * too.
+         */
         ioctl(group.fds[0], PERF_EVENT_IOC_DISABLE, 0);
         munmap(page, getpagesize());
         return read && before > 0 && before <= reading.value && reading.value <= after;

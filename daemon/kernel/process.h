@@ -1,4 +1,4 @@
-/* Other processes and their threads, by their numbers in the daemon's PID namespace. */
+/* Processes: the clients, by their numbers in the daemon's PID namespace, and the daemon's own. */
 #pragma once
 
 #include <systemd/sd-event.h>
@@ -8,7 +8,10 @@
 
 bool thread_belongs(pid_t pid, pid_t tid);
 
-/* The thread of `pid` that calls itself `own_tid`. `nested` says that its PID namespace is below ours. */
+/*
+ * Finds the thread of `pid` that has the number `own_tid` in its own PID namespace. `nested` says that this
+ * namespace is below the daemon's.
+ */
 int thread_find(pid_t *ret, pid_t pid, uint32_t own_tid, bool nested, struct pmud_error *error);
 
 /* The last number on a line of /proc/TID/status, such as "PPid". */
@@ -26,41 +29,43 @@ int thread_identity(pid_t tid, struct identity *ret);
 int process_watch(sd_event *loop, sd_event_source **ret, pid_t pid, sd_event_io_handler_t handler,
                   void *context);
 
-/* A client's children, which it may count as far as the kernel would let it do so without pmud. */
-
 /* The child that `parent` knows as `number`. `nested` is as for thread_find(). It checks no right. */
 int child_find(pid_t *ret, pid_t parent, pid_t number, bool nested, struct pmud_error *error);
 
-/* -EACCES unless it is a child that `parent`, which runs as `uid`, may count: see tracing.h. */
+/*
+ * -EACCES unless `parent`, which runs as `uid`, could count that child without pmud: see
+ * tracing_allows_child().
+ */
 int child_check(pid_t parent, uid_t uid, pid_t child, struct pmud_error *error);
 
-/* What /proc tells a daemon without CAP_SYS_PTRACE of a thread's privileges. */
-
 /*
- * Opens the thread's folder. The fd stays with that thread, and never passes to one that gets its number.
- * -ESRCH if there is no such thread in that process, or /proc hides it.
+ * Opens the thread's folder in /proc. The fd keeps referring to that thread, even if its number is used
+ * again. -ESRCH if there is no such thread in that process, or /proc hides it.
  */
 int credentials_open(pid_t pid, pid_t tid);
-/* -ESRCH once the thread has ended. The caller clears `ret` in any case. */
+/*
+ * Reads its privileges, without CAP_SYS_PTRACE. -ESRCH once it has ended. The caller clears `ret` in any
+ * case.
+ */
 int credentials_read(int folder, struct credentials *ret);
 void credentials_clear(struct credentials *credentials);
 
-/* Raises the limits on fds and locked memory as far as they go, and gives up CAP_SYS_ADMIN if CAP_PERFMON
- * does. */
-void privilege_settle(void);
+/* Raises the daemon's limits on fds and locked memory, and drops CAP_SYS_ADMIN if CAP_PERFMON is enough. */
+void privilege_set_up(void);
 
 /*
- * A client can pass a socket that lingers for as long as it likes, hidden in another socket's queue, and its
- * last close is then the daemon's. A signal ends that wait, so one keeps coming while the daemon serves.
- * Under load this costs no system call for each request, and an idle daemon is not woken.
+ * A client can pass a socket with a long SO_LINGER, hidden in another socket's queue, and the daemon would
+ * then block in its last close. A signal ends that wait. So between interrupt_begin() and interrupt_end(),
+ * which enclose the serving of a request, SIGALRM comes periodically. Under load this costs no system call
+ * for each request, and an idle daemon is not woken. Until interrupt_open() has installed the handler, the
+ * other two do nothing.
  */
-
-/* Takes SIGALRM. Without this call, the other two do nothing. They enclose the serving of one request. */
 void interrupt_open(void);
 void interrupt_begin(void);
 void interrupt_end(void);
 
-/* The life page, on which the kernel marks the daemon's end, however that comes. All clients share it. */
-
-/* Its fd, which stays this file's. The thread that calls first must be the daemon's last to end. */
+/*
+ * Returns the fd of the life page, which all clients share, and on which the kernel marks the daemon's end.
+ * The caller must not close it. The thread that calls first must be the daemon's last to end.
+ */
 int life_page_fd(struct pmud_error *error);

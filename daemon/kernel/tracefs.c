@@ -152,7 +152,8 @@ int tracefs_copy_ids(struct pmud_error *error)
         if (mkdir(COPY_FOLDER, 0755) == 0)
                 chmod(COPY_FOLDER, 0755);
 
-        /* A copy with a line missing would make a sum too small, so it gets its name only when it is whole.
+        /*
+         * Write the copy under another name first, since one with a line missing would make a sum too small.
          */
         CLEANUP(fclosep) FILE *file = fopen(COPY ".new", "we");
         int r = file ? write_ids(file) : -errno;

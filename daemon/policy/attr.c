@@ -1,4 +1,9 @@
+/* Builds the perf_event_attr of an event, and applies the policy to it. plan.h has the terms. */
+#include <time.h>
+
+#include "base/counter.h"
 #include "base/text.h"
+#include "base/util.h"
 #include "daemon/policy/plan.h"
 #include "events/names/names.h"
 
@@ -77,7 +82,10 @@ static int set_modes(struct perf_event_attr *attr, const struct event *event, co
         return attr->exclude_kernel ? 0 : policy_require(rules->rights, RIGHT_KERNEL, event->name, error);
 }
 
-/* An event that the PMU has no alias for stays generic, and the kernel refuses it. */
+/*
+ * Replaces a generic event with the PMU's own code for it. Without one it stays generic, and the kernel
+ * refuses it.
+ */
 static void replace_generic(struct perf_event_attr *attr, const struct core *core)
 {
         for (size_t i = 0; i < N_GENERIC_ALIASES && type_is_generic(attr->type); i++)
@@ -98,8 +106,10 @@ int attr_make(struct perf_event_attr *attr, const struct event *event, const str
                 /* One spelling for one event, so that feeds can share it. */
                 if (attr->type == PERF_TYPE_RAW)
                         attr->type = part->pmu->type;
-                /* Arm's flags are the daemon's to set. Values have 64 bits anyway, and `long` would take two
-                 * registers or fail. */
+                /*
+                 * Only the daemon sets Arm's flags. Values have 64 bits anyway, and `long` would take two
+                 * registers or fail.
+                 */
                 set_flag(attr, part->pmu, "long", false);
                 set_flag(attr, part->pmu, "rdpmc", false);
         }
@@ -169,4 +179,79 @@ const char *counters_method(const struct pmud_page_counter *counters, size_t cou
         if (by_read > 0)
                 return by_read == count ? "read" : "mixed";
         return count > 0 && counters[0].method == PMUD_METHOD_FEED ? "feed" : "inline";
+}
+
+/*
+ * The software events that rise by one at a time. The two clocks do not: they add nanoseconds, and sample by
+ * a timer.
+ */
+static const uint64_t counted_by_ones[] = {
+        PERF_COUNT_SW_PAGE_FAULTS,      PERF_COUNT_SW_PAGE_FAULTS_MIN,  PERF_COUNT_SW_PAGE_FAULTS_MAJ,
+        PERF_COUNT_SW_CONTEXT_SWITCHES, PERF_COUNT_SW_CPU_MIGRATIONS,   PERF_COUNT_SW_CGROUP_SWITCHES,
+        PERF_COUNT_SW_ALIGNMENT_FAULTS, PERF_COUNT_SW_EMULATION_FAULTS,
+};
+
+/* The clocksources that the vDSO can read: x86 and its hypervisors, Arm, RISC-V and POWER. */
+static const char *const inline_clocksources[] = {
+        "tsc",
+        "tsc-early",
+        "kvm-clock",
+        "hyperv_clocksource_tsc_page",
+        "arch_sys_counter",
+        "riscv_clocksource",
+        "timebase",
+};
+
+bool ring_can_count(const struct perf_event_attr *attr)
+{
+        for (size_t i = 0; attr->type == PERF_TYPE_SOFTWARE && i < ARRAY_SIZE(counted_by_ones); i++)
+                if (attr->config == counted_by_ones[i])
+                        return true;
+        return false;
+}
+
+void ring_attr_count(struct perf_event_attr *attr)
+{
+        attr->sample_period = 1;
+        attr->sample_type = PERF_SAMPLE_READ;
+        attr->read_format = 0;
+        attr->write_backward = 1;
+        /*
+         * Avoid wake-ups, since each is an interrupt and nobody waits. The kernel caps this at the ring's
+         * size.
+         */
+        attr->watermark = 1;
+        attr->wakeup_watermark = INT32_MAX;
+}
+
+struct perf_event_attr ring_attr_clock(void)
+{
+        struct perf_event_attr attr = encoding_attr(
+                &(struct pmud_encoding){ PERF_TYPE_SOFTWARE, 0, { PERF_COUNT_SW_CONTEXT_SWITCHES } });
+
+        ring_attr_count(&attr);
+        attr.sample_type = PERF_SAMPLE_TIME | PERF_SAMPLE_READ;
+        attr.read_format = PERF_FORMAT_TOTAL_TIME_RUNNING;
+        attr.context_switch = attr.sample_id_all = 1;
+        /*
+         * An enabled event writes the last two records of a switch even while its leader is off, which would
+         * put the ring out of step. The client enables the whole group, leader first.
+         */
+        attr.disabled = 1;
+        return attr;
+}
+
+void ring_attr_join(struct perf_event_attr *attr)
+{
+        /* The kernel wants one time source for a whole group, and task-clock needs this one. */
+        attr->use_clockid = 1;
+        attr->clockid = CLOCK_MONOTONIC_RAW;
+}
+
+bool ring_clocksource_is_inline(const char *name)
+{
+        for (size_t i = 0; i < ARRAY_SIZE(inline_clocksources); i++)
+                if (strcmp(name, inline_clocksources[i]) == 0)
+                        return true;
+        return false;
 }

@@ -67,7 +67,7 @@ static int check_other_fields(struct perf_event_attr asked, const char *name, st
         asked.sample_type = asked.wakeup_events = asked.clockid = 0;
         asked.freq = asked.watermark = asked.sample_id_all = asked.use_clockid = asked.inherit_stat = 0;
         asked.exclude_callchain_kernel = asked.exclude_callchain_user = 0;
-        /* The attr has no padding: what is spare in it has a name. */
+        /* The attr has no padding: even its reserved bits are fields. */
         /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison) */
         if (memcmp(&asked, &allowed, sizeof(asked)) != 0)
                 return pmud_fail(
@@ -110,7 +110,7 @@ static bool may_count_on(const struct perf_event_attr *attr, const struct core *
         return attr->type == PERF_TYPE_RAW || attr->type == core->pmu->type;
 }
 
-/* Has the event judged as if a lease had named it. `core` is NULL for any PMU but a core's. */
+/* Applies the policy as if a lease had named the event. `core` is NULL for any PMU but a core's. */
 static int check_policy(struct forward_plan *plan, const struct pmu *pmu, const struct core *core,
                         struct attr_rules rules, struct pmud_error *error)
 {
@@ -125,12 +125,12 @@ static int check_policy(struct forward_plan *plan, const struct pmu *pmu, const 
         event.parts = &part;
         event.any_mode = event_is_software(&event, PERF_COUNT_SW_CPU_CLOCK) ||
                          event_is_software(&event, PERF_COUNT_SW_TASK_CLOCK);
-        /* No modifier stands for both modes where the event or the PMU has no other choice. */
+        /* Where the event or the PMU cannot choose modes, no modifier means both. */
         if (core ? core->filter == FILTER_NONE : software_happens_in_kernel(attr->config))
                 event.modes = core && (attr->exclude_user || attr->exclude_kernel) ? EVENT_USER : 0;
         else
                 event.modes = attr->exclude_kernel ? EVENT_USER : EVENT_USER | EVENT_KERNEL;
-        rules.has_leaders = true; /* the kernel sees to the program's groups */
+        rules.has_leaders = true; /* the program builds its own groups, and the kernel checks them */
 
         int r = attr_make(&judged, &event, &part, core, &rules, error);
         if (r < 0)

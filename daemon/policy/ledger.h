@@ -55,8 +55,8 @@ struct demand {
 struct assignment {
         unsigned kind;
         struct pmud_encoding event;
-        unsigned number,
-                part; /* of the lease's counter; and of this kind among those that the lease counts on */
+        unsigned number; /* of the counter in the lease */
+        unsigned part;   /* the index of this kind among those that the lease counts on */
 };
 
 /* One lease's counters. Its owner allocates and frees `counters`. */
@@ -86,6 +86,7 @@ struct ledger {
         void *by_tid;
 };
 
+/* Whose an event of a load is. */
 struct holder {
         enum {
                 HOLDER_WATCHDOG,
@@ -97,7 +98,7 @@ struct holder {
         const struct claim *claim; /* of a lease */
 };
 
-/* Events that would be on one PMU at the same time. One holder's events lie side by side. */
+/* Events that would be on one PMU at the same time. One holder's events are adjacent. */
 struct load {
         unsigned count;
         struct pmud_encoding events[LOAD_MAX];
@@ -146,22 +147,22 @@ int ledger_check(const struct ledger *ledger, const struct capacity *capacity, u
  * Why a demand does not fit beside a load. The kernel only says yes or no, so this is worked out by asking it
  * about variations of the load. It is done for a refusal's message, and decides nothing.
  */
-
 struct shortage {
         unsigned needed, free; /* general counters */
         unsigned misfit;       /* the first event of the demand that does not fit */
         /* There are counters enough, but none that this event can use; or its filter register is taken. */
         bool conflict;
         /*
-         * The demand would not fit with every lease and feed gone; and whether it would without the watchdog.
+         * Whether it would not fit even with every lease and feed gone; and whether it then would without the
+         * watchdog.
          */
         bool never, fits_without_watchdog;
 
-        /* For each event of the load: how many of the counters that are short it holds. */
+        /* For each event of the load: how many of the missing counters it holds. */
         unsigned held[LOAD_MAX];
         /* For each event of the load: the name of a wanted event whose fixed counter it holds, or NULL. */
         const char *holds_fixed_of[LOAD_MAX];
-        unsigned held_by_demand; /* in a conflict: by the demand's own events before the misfit */
+        unsigned held_by_demand; /* in a conflict: how many of the demand's earlier events are part of it */
 };
 
 void shortage_explain(struct shortage *ret, const struct capacity *capacity, const struct load *load,

@@ -18,9 +18,11 @@ static const struct core *core_of(const struct plan *plan, unsigned group)
         return group == GROUP_SOFTWARE ? NULL : &plan->cores->kinds[group];
 }
 
-/* A kind of core that the thread cannot run on now gets a group too, in case it moves; but must cause no
- * refusal. */
-static bool is_worth_a_group(const struct plan *plan, const struct event *event, unsigned kind)
+/*
+ * Whether the event should be opened on that kind of core. A kind that the thread cannot run on now is
+ * included in case the thread moves, unless that would cause a refusal.
+ */
+static bool opens_on_kind(const struct plan *plan, const struct event *event, unsigned kind)
 {
         const struct event_part *part = part_in(plan, event, kind);
         struct perf_event_attr attr;
@@ -31,7 +33,10 @@ static bool is_worth_a_group(const struct plan *plan, const struct event *event,
                 attr_make(&attr, event, part, core_of(plan, kind), &plan->request->rules, NULL) == 0);
 }
 
-/* The kinds of core that have all of the core events, which must cover wherever the thread may run. */
+/*
+ * Chooses the kinds of core that have all of the core events. They must cover every CPU that the thread may
+ * use.
+ */
 static int choose_groups(struct plan *plan, struct pmud_error *error)
 {
         const struct event_list *list = plan->request->events;
@@ -53,7 +58,7 @@ static int choose_groups(struct plan *plan, struct pmud_error *error)
                 if (!narrowest || event->n_parts < narrowest->n_parts)
                         narrowest = event;
                 for (unsigned kind = 0; kind < plan->cores->count; kind++)
-                        if (!is_worth_a_group(plan, event, kind))
+                        if (!opens_on_kind(plan, event, kind))
                                 kinds &= ~(1U << kind);
         }
         if (!narrowest)
@@ -205,8 +210,8 @@ static int plan_counter(struct plan *plan, unsigned number, struct pmud_error *e
         struct pmud_error *why = plan->no_inline.code ? NULL : &plan->no_inline;
         bool inline_read = event->kind != EVENT_TICKS || plan_ticks(plan, event, counter, why) == 0;
         struct perf_event_attr attrs[N_GROUPS];
-        unsigned parts = 0,
-                 physical = 0; /* the second has a bit for each group in which it takes a counter */
+        unsigned physical = 0; /* a bit for each group in which it takes a counter */
+        unsigned parts = 0;
 
         if (event->kind == EVENT_UNCORE)
                 attr_publish(counter, event, event->parts, NULL, &(struct perf_event_attr){ 0 });
@@ -254,7 +259,10 @@ static int plan_counter(struct plan *plan, unsigned number, struct pmud_error *e
                 return pmud_fail(error, -EOPNOTSUPP, "no-inline", "\"%s\" would go by read(2); leave it out",
                                  event->name);
 
-        /* Only now, because an event that is read inline may have fewer counters to choose from. */
+        /*
+         * The demand comes after the method, because an event that is read inline may have fewer counters to
+         * choose from.
+         */
         for (; physical; physical &= physical - 1) {
                 unsigned kind = __builtin_ctz(physical);
                 struct demand *demand = &plan->demands[kind];

@@ -1,5 +1,6 @@
 /*
- * What the daemon has found out about each kind of core. A machine has one kind, or several if it is hybrid.
+ * From a request to the kernel events that it needs: the kinds of core, the attr of one event, and the plan
+ * of a whole request. It does no I/O.
  */
 #pragma once
 
@@ -15,8 +16,7 @@
 
 /* How a PMU can be told which modes to count, from the best to the worst. */
 enum filter {
-        FILTER_MODES_NO_GUEST, /* it leaves out virtual machines too, which lets the kernel lend them the PMU
-                                */
+        FILTER_MODES_NO_GUEST, /* it can leave out guests too, so the kernel may give them the PMU */
         FILTER_MODES,
         FILTER_NONE, /* it counts the kernel whatever is asked */
 };
@@ -28,6 +28,7 @@ enum watchdog_use {
         WATCHDOG_TAKES_NONE,
 };
 
+/* What the daemon has found out about one kind of core. A hybrid machine has several. */
 struct core {
         char name[64];
         const struct pmu *pmu; /* NULL while its driver is gone */
@@ -84,12 +85,9 @@ static inline int cores_find_at(const struct cores *cores, int cpu)
 }
 
 /*
- * From an event to the perf_event_attr that the kernel gets. It does no I/O.
- *
- * Nothing of a client's reaches the kernel but a type, three config words and the modes. The policy is
- * applied to those, so no way of spelling an event gets round it.
+ * The policy for one attr. Nothing of a client's reaches the kernel but a type, three config words and the
+ * modes. The policy is applied to those, so no way of spelling an event gets round it.
  */
-
 struct attr_rules {
         unsigned rights;
         bool implicit_kernel; /* as in struct policy */
@@ -105,7 +103,7 @@ int attr_make(struct perf_event_attr *attr, const struct event *event, const str
 
 /* Asks for access from user mode, where a PMU wants that said per event. */
 void attr_want_register(struct perf_event_attr *attr, const struct pmu *pmu);
-/* NULL if the event's count can be had from its register, else why not. */
+/* NULL if the event's count can be read from its register, else why not. */
 const char *attr_why_not_inline(const struct perf_event_attr *attr, const struct pmu *pmu);
 /* Whether the event takes one of a core's physical counters, and so belongs in the ledger. */
 bool encoding_takes_counter(const struct pmud_encoding *encoding, const struct pmu *pmu);
@@ -117,18 +115,14 @@ void attr_publish(struct pmud_page_counter *counter, const struct event *event, 
 /* How counters are read, taken together: "inline", "read", "mixed" or "feed". */
 const char *counters_method(const struct pmud_page_counter *counters, size_t count);
 
-/*
- * A target is what is counted. Each kind has a file in daemon/broker/ (target_*.c) that opens and grants its
- * counters; but for CPUs, which are counted by feeds.
- */
-
+/* A target is what is counted. */
 enum target_kind {
         TARGET_THREAD,  /* a lease: pinned counters, entered in the ledger, which the thread reads itself */
         TARGET_COMMAND, /* the program that a thread execs next, and its children; the kernel may multiplex */
         TARGET_PROCESS, /* a thread of a process that is running already; otherwise as a command */
         TARGET_FORWARDED, /* the thread or child that a program's own perf_event_open names */
         TARGET_CPUS,      /* a feed: whatever runs there, or the sockets that they belong to */
-        TARGET_CGROUPS,   /* CPUs, with their counts split by cgroup: see daemon/cgroups/ */
+        TARGET_CGROUPS,   /* CPUs, with their counts split by cgroup */
 };
 
 struct target {
@@ -138,11 +132,10 @@ struct target {
         pid_t pid;        /* of a running process; otherwise 0, and the thread is the holder's own */
 };
 
-/* What the daemon has found out about the tracepoints whose sums are `interrupts` and `softirqs`. */
-
 /* Each tracepoint is a part of the counter, and a counter has at most as many as there are kinds of core. */
 #define SUM_PARTS_MAX PMUD_MAX_KINDS
 
+/* The tracepoints whose sum is `interrupts` or `softirqs`. */
 struct tracepoint_sum {
         unsigned count;
         uint64_t ids[SUM_PARTS_MAX]; /* the kernel's, which hold until the next boot */
@@ -153,8 +146,7 @@ struct tracepoints {
 };
 
 /*
- * The method "ring", by which a thread reads events of the operating system with no system call. This file
- * does no I/O.
+ * The method "ring", by which a thread reads events of the operating system with no system call.
  *
  * A software event has no register, but it can be told to write a record with its total at each count. Its
  * thread maps the ring of those records read-only, so that the kernel overwrites them and never drops one,
@@ -165,12 +157,11 @@ struct tracepoints {
 /* The kernel's page for the event, and one of records. */
 #define RING_PAGES 2
 
-/* Whether the kernel adds to this event by ones, so that a record for each time is a record for each count.
- */
+/* Whether this event rises by one at a time, so that the kernel can write a record for each count. */
 bool ring_can_count(const struct perf_event_attr *attr);
 /* Makes a counting event write those records. */
 void ring_attr_count(struct perf_event_attr *attr);
-/* The clock's kernel event. */
+/* The event that records context switches, for task-clock. */
 struct perf_event_attr ring_attr_clock(void);
 /* For the leader and every other event of a group that holds rings. */
 void ring_attr_join(struct perf_event_attr *attr);
@@ -179,8 +170,7 @@ void ring_attr_join(struct perf_event_attr *attr);
 bool ring_clocksource_is_inline(const char *name);
 
 /*
- * From the attr that a program gave to its own perf_event_open, to the one that the kernel gets. It does no
- * I/O.
+ * From the attr that a program gave to its own perf_event_open, to the one that the kernel gets.
  *
  * The new attr starts as zeros and takes only the fields that a counting event needs. A field that only
  * shapes records is dropped, since a counting event writes none. Any other that is set, known or not, is a
@@ -206,8 +196,7 @@ int forward_plan_make(struct forward_plan *plan, const struct forward_request *r
                       const struct machine *machine, const struct cores *cores, struct pmud_error *error);
 
 /*
- * The "plan" of a request: which kernel events it would open, and how each counter would be read. It does no
- * I/O.
+ * The "plan" of a request: which kernel events it would open, and how each counter would be read.
  *
  * The kernel schedules events in "groups", and a group can hold only one PMU's. So there is a group for each
  * kind of core and one for software events, and on a hybrid machine one counter has a "part" in several

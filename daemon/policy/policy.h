@@ -1,4 +1,7 @@
-/* Who may do what, and how much. It does no I/O: daemon/config.c fills it in from pmud.conf. */
+/*
+ * Who may do what, and how much: rights, quotas, and which processes a user may count. It does no I/O;
+ * daemon/config.c reads pmud.conf.
+ */
 #pragma once
 
 #include <sys/queue.h>
@@ -20,7 +23,7 @@ enum right {
         RIGHT_OTHER_PROCESSES,
         RIGHT_CGROUPS,
         N_RIGHTS,
-        RIGHT_ADMINISTER = N_RIGHTS, /* root's and the daemon's own user's alone */
+        RIGHT_ADMINISTER = N_RIGHTS, /* only root and the daemon's own user have it */
 };
 
 #define RIGHT(name) (1U << RIGHT_##name)
@@ -73,10 +76,11 @@ unsigned policy_rights(const struct policy *policy, const struct identity *who);
 int policy_require(unsigned rights, enum right right, const char *event, struct pmud_error *error);
 
 /*
- * What each user holds, against the quotas. Whatever a client makes the daemon keep has a charge
- * embedded in it, so freeing the thing is the refund, and an account ends with its last charge.
+ * An account is what one user holds, against the quotas. Whatever a client makes the daemon keep has a charge
+ * embedded in it, and freeing the object refunds the charge. An account ends with its last charge.
  *
- * A "spare" charge is for something that nobody holds any more, and that is only kept while there is room.
+ * A "spare" charge is for an object that nobody holds any more, and that is kept only while the quota has
+ * room.
  */
 
 struct account {
@@ -84,7 +88,7 @@ struct account {
         uid_t uid;
         size_t n_charges;
         uint64_t used[N_RESOURCES];
-        uint64_t spare[N_RESOURCES];        /* the part of that which spare charges have */
+        uint64_t spare[N_RESOURCES];        /* how much of `used` is spare */
         TAILQ_HEAD(, charge) spare_charges; /* oldest first */
 };
 
@@ -103,15 +107,9 @@ struct charge {
  */
 int charge_add(struct charge *charge, struct accounts *accounts, const struct policy *policy, uid_t uid,
                enum resource resource, uint64_t amount, struct pmud_error *error);
-/* `give_up` must free the thing, and so refund the charge. */
+/* `give_up` must free the object, and so refund the charge. */
 void charge_make_spare(struct charge *charge, void (*give_up)(struct charge *charge));
 void charge_refund(struct charge *charge);
-
-/*
- * Who may count a thread of another process without the right `other-processes`. The daemon's capability
- * skips the kernel's ptrace check, so this stands in for it, and refuses wherever it cannot tell what that
- * would say.
- */
 
 enum {
         ID_REAL,
@@ -121,6 +119,7 @@ enum {
         N_IDS
 };
 
+/* A thread's privileges, as /proc shows them. */
 struct credentials {
         uint32_t uids[N_IDS], gids[N_IDS];
         uint32_t *groups; /* in rising order, as the kernel keeps them */
@@ -135,9 +134,15 @@ struct credentials {
         char user_map[512]; /* all that tells the daemon one user namespace from another */
 };
 
-/* 0, -ESRCH, -EACCES, or -EOPNOTSUPP. `uid` is the user whom the caller's connection stands for. */
+/*
+ * Whether a caller without the right `other-processes` may count a thread of another process. The daemon's
+ * capability skips the kernel's ptrace check, so this replaces it, and refuses wherever it cannot tell what
+ * the kernel would say. Returns 0, -ESRCH, -EACCES or -EOPNOTSUPP. `uid` is the user of the caller's
+ * connection.
+ */
 int tracing_check(uid_t uid, const struct credentials *caller, const struct credentials *target, pid_t pid,
                   struct pmud_error *error);
 /* The same for a caller's own child, with which it may be in a container. */
 bool tracing_allows_child(uid_t uid, const struct credentials *caller, const struct credentials *child);
+/* The refusal for a caller in another PID namespace. */
 int tracing_fail_nested(struct pmud_error *error);

@@ -1,9 +1,20 @@
+/*
+ * Sets up the daemon's own process: its limits, its capabilities, and the signal that interrupts a blocked
+ * close.
+ */
+#include <errno.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stddef.h>
 #include <sys/capability.h>
 #include <sys/resource.h>
+#include <sys/time.h>
 
 #include "daemon/kernel/log.h"
 #include "daemon/kernel/perf.h"
 #include "daemon/kernel/process.h"
+
+#define INTERRUPT_PERIOD_US 20000
 
 static void raise_limit(int resource)
 {
@@ -15,7 +26,7 @@ static void raise_limit(int resource)
         }
 }
 
-static bool has(cap_t caps, cap_value_t capability)
+static bool has_capability(cap_t caps, cap_value_t capability)
 {
         cap_flag_value_t value = CAP_CLEAR;
 
@@ -29,9 +40,9 @@ static bool set_admin(cap_t caps, cap_flag_t set, cap_flag_value_t value)
 }
 
 /* Debian's and Ubuntu's highest perf_event_paranoid demand CAP_SYS_ADMIN, so a test open decides. */
-static void shed_admin(cap_t caps)
+static void drop_sys_admin(cap_t caps)
 {
-        if (!has(caps, CAP_SYS_ADMIN) || !has(caps, CAP_PERFMON) ||
+        if (!has_capability(caps, CAP_SYS_ADMIN) || !has_capability(caps, CAP_PERFMON) ||
             !set_admin(caps, CAP_EFFECTIVE, CAP_CLEAR))
                 return;
 
@@ -47,7 +58,7 @@ static void shed_admin(cap_t caps)
         set_admin(caps, CAP_PERMITTED, CAP_CLEAR);
 }
 
-void privilege_settle(void)
+void privilege_set_up(void)
 {
         raise_limit(RLIMIT_NOFILE);
         raise_limit(RLIMIT_MEMLOCK);
@@ -55,7 +66,43 @@ void privilege_settle(void)
         /* A daemon that runs as root keeps its capabilities: it owns the files that matter anyway. */
         cap_t caps = geteuid() == 0 ? NULL : cap_get_proc();
         if (caps) {
-                shed_admin(caps);
+                drop_sys_admin(caps);
                 cap_free(caps);
         }
+}
+
+static volatile sig_atomic_t is_open, serving, ticking;
+
+/* The signal only has to interrupt a wait. The timer is stopped once it finds the daemon idle. */
+static void on_tick(int number)
+{
+        int saved = errno;
+
+        if (!serving && setitimer(ITIMER_REAL, &(struct itimerval){ 0 }, NULL) == 0)
+                ticking = false;
+        errno = saved;
+}
+
+void interrupt_open(void)
+{
+        struct sigaction action = { .sa_handler = on_tick, .sa_flags = SA_RESTART };
+        sigset_t set;
+
+        sigemptyset(&set);
+        sigaddset(&set, SIGALRM);
+        is_open = sigaction(SIGALRM, &action, NULL) == 0 && sigprocmask(SIG_UNBLOCK, &set, NULL) == 0;
+}
+
+void interrupt_begin(void)
+{
+        static const struct itimerval period = { { 0, INTERRUPT_PERIOD_US }, { 0, INTERRUPT_PERIOD_US } };
+
+        serving = true;
+        if (is_open && !ticking)
+                ticking = setitimer(ITIMER_REAL, &period, NULL) == 0;
+}
+
+void interrupt_end(void)
+{
+        serving = false;
 }
