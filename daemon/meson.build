@@ -3,12 +3,12 @@ subdir('kernel')
 subdir('store')
 
 server_lib = static_library('server',
-  'broker/admit.c', 'broker/broker.c', 'broker/description.c', 'broker/holding.c', 'broker/lease.c', 'broker/message.c',
-  'broker/parking.c', 'broker/pending.c', 'broker/refusal.c', 'broker/region.c', 'broker/region_copy.c', 'broker/region_file.c',
-  'broker/forwarded.c', 'broker/target_command.c', 'broker/target_forwarded.c', 'broker/target_process.c',
-  'broker/target_thread.c', 'cgroups/counting.c', 'cgroups/cpu_group.c', 'cgroups/reading.c', 'cgroups/request.c',
-  'cgroups/split.c', 'cgroups/table.c',
-  'feeds/feed.c', 'feeds/inputs.c', 'feeds/sampler.c', 'feeds/shared_event.c', 'feeds/subscribe.c',
+  'store/admit.c', 'store/broker.c', 'store/description.c', 'store/holding.c', 'threads/lease.c', 'store/message.c',
+  'regions/parking.c', 'threads/pending.c', 'store/refusal.c', 'regions/region.c', 'regions/region_copy.c', 'regions/region_file.c',
+  'threads/forwarded.c', 'threads/target_command.c', 'threads/target_forwarded.c', 'threads/target_process.c',
+  'threads/target_thread.c', 'cpuwide/counting.c', 'cpuwide/cpu_group.c', 'cpuwide/reading.c', 'cpuwide/request.c',
+  'cpuwide/split.c', 'cpuwide/table.c',
+  'cpuwide/feed.c', 'cpuwide/inputs.c', 'cpuwide/sampler.c', 'cpuwide/shared_event.c', 'cpuwide/subscribe.c',
   'server/check.c', 'server/connection.c', 'server/counters.c', 'server/listing.c', 'server/queries.c',
   'server/refusals.c', 'server/requests.c', 'server/scheduler.c', 'server/server.c', 'server/status.c', 'server/user.c',
   'server/backlog.c', 'server/watch.c',

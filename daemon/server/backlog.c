@@ -1,5 +1,5 @@
 #include "daemon/server/backlog.h"
-#include "daemon/broker/region.h"
+#include "daemon/regions/region.h"
 #include "proto/summary.h"
 
 void backlog_init(struct backlog *backlog, struct backlog_size *user_total, struct backlog_size *total)

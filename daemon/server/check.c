@@ -1,7 +1,7 @@
 #include <grp.h>
 #include <pwd.h>
 
-#include "daemon/feeds/subscribe.h"
+#include "daemon/cpuwide/subscribe.h"
 #include "daemon/kernel/process.h"
 #include "daemon/server/check.h"
 

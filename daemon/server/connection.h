@@ -1,8 +1,8 @@
 /* One client's socket: who is behind it, and sending to it without ever waiting. */
 #pragma once
 
-#include "daemon/broker/pending.h"
 #include "daemon/server/server.h"
+#include "daemon/threads/pending.h"
 
 struct connection {
         struct server *server;

@@ -1,9 +1,9 @@
 /* The listings of CPUs and of physical counters. */
 #include "base/arch/arch.h"
 #include "base/arch/traits.h"
-#include "daemon/broker/admit.h"
-#include "daemon/cgroups/counting.h"
+#include "daemon/cpuwide/counting.h"
 #include "daemon/server/queries.h"
+#include "daemon/store/admit.h"
 
 /* A counter's position in the listing: its holding's id, or 0 for none, and then its number there. */
 #define ROW_BITS 20

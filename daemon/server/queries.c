@@ -1,7 +1,7 @@
 #include "daemon/server/queries.h"
-#include "daemon/broker/forwarded.h"
-#include "daemon/broker/region_copy.h"
+#include "daemon/regions/region_copy.h"
 #include "daemon/server/watch.h"
+#include "daemon/threads/forwarded.h"
 
 /* Each walk up a process's ancestors reads /proc, so a page ends after this many. */
 #define PAGE_WALKS 32

@@ -1,7 +1,7 @@
 /* Who was turned away lately, and how often for which reason. */
 #pragma once
 
-#include "daemon/broker/broker.h"
+#include "daemon/store/broker.h"
 
 #define REFUSALS_KEPT 256
 #define REASONS_MAX 64

@@ -1,13 +1,13 @@
 #include "daemon/server/requests.h"
-#include "daemon/broker/admit.h"
-#include "daemon/broker/parking.h"
-#include "daemon/broker/target_forwarded.h"
-#include "daemon/cgroups/counting.h"
-#include "daemon/feeds/sampler.h"
-#include "daemon/feeds/subscribe.h"
+#include "daemon/cpuwide/counting.h"
+#include "daemon/cpuwide/sampler.h"
+#include "daemon/cpuwide/subscribe.h"
 #include "daemon/kernel/process.h"
+#include "daemon/regions/parking.h"
 #include "daemon/server/check.h"
 #include "daemon/server/queries.h"
+#include "daemon/store/admit.h"
+#include "daemon/threads/target_forwarded.h"
 
 /* Passes `code` on, and notes a refusal. */
 static int refused(struct exchange *exchange, int code, const char *kind, const char *label,

@@ -1,6 +1,6 @@
 #include <fcntl.h>
 
-#include "daemon/feeds/sampler.h"
+#include "daemon/cpuwide/sampler.h"
 #include "daemon/kernel/process.h"
 #include "daemon/server/scheduler.h"
 #include "daemon/server/watch.h"

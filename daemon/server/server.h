@@ -2,7 +2,7 @@
  * connections. */
 #pragma once
 
-#include "daemon/feeds/feed.h"
+#include "daemon/cpuwide/feed.h"
 #include "daemon/server/backlog.h"
 #include "daemon/server/refusals.h"
 

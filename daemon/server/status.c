@@ -1,5 +1,5 @@
-#include "daemon/broker/region.h"
-#include "daemon/cgroups/counting.h"
+#include "daemon/cpuwide/counting.h"
+#include "daemon/regions/region.h"
 #include "daemon/server/queries.h"
 #include "proto/page.h"
 

@@ -2,8 +2,8 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
-#include "daemon/broker/region_copy.h"
 #include "daemon/kernel/process.h"
+#include "daemon/regions/region_copy.h"
 #include "daemon/server/user.h"
 #include "daemon/server/watch.h"
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/broker/region.h"
+#include "daemon/regions/region.h"
 #include "daemon/server/connection.h"
 
 #define GENERATIONS_MAX 64

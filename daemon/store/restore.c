@@ -1,12 +1,12 @@
 #include "daemon/store/restore.h"
 #include "base/array.h"
 #include "base/text.h"
-#include "daemon/broker/forwarded.h"
-#include "daemon/broker/lease.h"
-#include "daemon/broker/parking.h"
-#include "daemon/broker/target_command.h"
 #include "daemon/kernel/perf.h"
+#include "daemon/regions/parking.h"
 #include "daemon/store/state.pb-c.h"
+#include "daemon/threads/forwarded.h"
+#include "daemon/threads/lease.h"
+#include "daemon/threads/target_command.h"
 
 /* The shared events that have been restored, by rising stamp, each with a reference for this list. */
 struct restored {

@@ -1,10 +1,10 @@
 #include "daemon/store/save.h"
-#include "daemon/broker/forwarded.h"
-#include "daemon/broker/lease.h"
-#include "daemon/broker/region.h"
-#include "daemon/broker/target_command.h"
-#include "daemon/feeds/feed.h"
+#include "daemon/cpuwide/feed.h"
+#include "daemon/regions/region.h"
 #include "daemon/store/state.pb-c.h"
+#include "daemon/threads/forwarded.h"
+#include "daemon/threads/lease.h"
+#include "daemon/threads/target_command.h"
 
 /* Version 1.1.0 keeps no more of one record, and the line might be among those that it drops. */
 #define COMMAND_FDS_MAX 16

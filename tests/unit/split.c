@@ -1,5 +1,5 @@
 /* Splitting a CPU's counts by cgroup, from made-up records. */
-#include "daemon/cgroups/split.h"
+#include "daemon/cpuwide/split.h"
 #include "tests/harness/harness.h"
 
 enum {

@@ -1,0 +1,480 @@
+#include <string.h>
+#include <sys/random.h>
+
+#include "base/arch/arch.h"
+#include "daemon/kernel/perf.h"
+#include "daemon/kernel/process.h"
+#include "daemon/threads/pending.h"
+
+/* What is needed only while a request is being served. It is large, so only `parsed` is zeroed. */
+struct draft {
+        struct event_list parsed;
+        struct event_list events; /* those of them that are to be opened; it owns nothing */
+        struct plan_request request;
+        struct plan plan;
+        char clocksource[64];
+        struct helper **helper; /* NULL in a dry run */
+};
+
+struct pending *pending_new(const struct target_steps *steps, struct broker *broker,
+                            const struct caller *caller)
+{
+        struct pending *pending = malloc(sizeof(*pending));
+
+        if (!pending)
+                return NULL;
+        *pending = (struct pending){ steps,
+                                     holding_new(steps->holding_kind, broker, caller),
+                                     .own_page = -1,
+                                     .shared_page = -1,
+                                     .target_folder = -1,
+                                     .caller_folder = -1 };
+        memset(pending->parts, -1, sizeof(pending->parts));
+        if (pending->holding)
+                pending->holding->target.kind = steps->kind;
+        else
+                free(take_pointer(&pending));
+        return pending;
+}
+
+/* Whatever leads a group goes last, or its siblings would start to count. */
+static void close_events(struct pending *pending)
+{
+        for (unsigned counter = PMUD_MAX_EVENTS; counter-- > 0;)
+                for (unsigned group = N_GROUPS; group-- > 0;)
+                        if (pending->parts[counter][group] >= 0)
+                                close(take_fd(&pending->parts[counter][group]));
+        leaders_close(&pending->leaders);
+}
+
+void pending_free(struct pending *pending)
+{
+        if (!pending)
+                return;
+        close_events(pending);
+        if (pending->holding)
+                holding_end(pending->holding);
+        leaders_close(&pending->witness);
+        closep(&pending->target_folder);
+        closep(&pending->caller_folder);
+        closep(&pending->own_page);
+        closep(&pending->shared_page);
+        free(pending->events);
+        free(pending);
+}
+
+static void pending_freep(struct pending **pending)
+{
+        pending_free(*pending);
+}
+
+static pid_t thread_to_count(const struct pending *pending)
+{
+        return pending->dry_run ? 0 : pending->holding->target.tid;
+}
+
+static int add_leader(struct pending *pending, const struct draft *draft, unsigned group)
+{
+        int moved = helper_leader(*draft->helper, thread_to_count(pending), group);
+
+        return moved >= 0 ? leaders_add_copy(&pending->leaders, moved)
+                          : leaders_add(&pending->leaders, thread_to_count(pending),
+                                        group == GROUP_SOFTWARE && draft->plan.has_rings);
+}
+
+/* The parts of a sum after its first, which has `attr`. */
+static int open_rest_of_sum(struct pending *pending, unsigned counter, const struct tracepoint_sum *sum,
+                            struct perf_event_attr attr, int leader)
+{
+        for (unsigned i = 1; i < sum->count; i++) {
+                attr.config = sum->ids[i];
+
+                int fd = perf_open(&attr, thread_to_count(pending), -1, leader);
+                if (fd < 0)
+                        return fd;
+                pending->parts[counter][i] = fd;
+        }
+        return 0;
+}
+
+static int find_leader(const struct plan *plan, unsigned counter, unsigned group)
+{
+        if (!plan->request->rules.has_leaders || group == GROUP_SOFTWARE)
+                return -1;
+        return event_list_find_leader(plan->request->events, counter, plan->cores->kinds[group].pmu);
+}
+
+/* The events that count behind another of the list, which is open by now. */
+static int open_followers(struct pending *pending, const struct plan *plan, unsigned group,
+                          struct pmud_error *error)
+{
+        const struct event_list *list = plan->request->events;
+
+        for (unsigned counter = 0; counter < list->n_events; counter++) {
+                int leader = find_leader(plan, counter, group);
+                struct perf_event_attr attr;
+
+                if (leader < 0 || !plan_attr(plan, counter, group, &attr))
+                        continue;
+                /* It runs whenever its leader does. */
+                pending->steps->adjust(&attr);
+                attr.disabled = attr.enable_on_exec = 0;
+
+                int fd = perf_open(&attr, thread_to_count(pending), -1, pending->parts[leader][group]);
+                if (fd < 0)
+                        return perf_fail(error, fd, list->events[counter].name,
+                                         plan->cores->kinds[group].name);
+                pending->parts[counter][group] = fd;
+        }
+        return 0;
+}
+
+/* Sets `lacking` if the PMU refuses an event itself, and not only beside the others. */
+static int open_group(struct pending *pending, const struct draft *draft, unsigned group, bool *lacking,
+                      struct pmud_error *error)
+{
+        const struct plan *plan = &draft->plan;
+        const struct event_list *list = plan->request->events;
+        const char *pmu = group == GROUP_SOFTWARE ? "the kernel" : plan->cores->kinds[group].name;
+        int leader = -1;
+
+        if (pending->steps->grouped && draft->helper && (leader = add_leader(pending, draft, group)) < 0)
+                return perf_fail(error, leader, list->events[0].name, pmu);
+
+        for (unsigned counter = 0; counter < list->n_events; counter++) {
+                struct perf_event_attr attr;
+
+                if (!plan_attr(plan, counter, group, &attr) || find_leader(plan, counter, group) >= 0)
+                        continue;
+                pending->steps->adjust(&attr);
+
+                /*
+                 * A dry run's first counter leads the group, so that there is no leader to move. It never
+                 * runs, but Arm's driver counts a disabled leader only if an exec would enable it.
+                 */
+                bool leads = pending->steps->grouped && leader < 0;
+                if (leads) {
+                        attr.disabled = attr.enable_on_exec = 1;
+                        attr.remove_on_exec = 0;
+                }
+
+                int fd = perf_open(&attr, thread_to_count(pending), -1, leader);
+                if (fd >= 0) {
+                        const struct tracepoint_sum *sum = plan_sum(plan, counter);
+
+                        leader = leads ? fd : leader;
+                        pending->parts[counter][sum ? 0 : group] = fd;
+                        if (sum && (fd = open_rest_of_sum(pending, counter, sum, attr, leader)) < 0)
+                                return perf_fail(error, fd, list->events[counter].name, pmu);
+                        continue;
+                }
+
+                /* A driver refuses a group that can never fit in the same words as an event that it lacks. */
+                CLEANUP(closep)
+                int alone = perf_refused_event(fd) && leader >= 0 ? perf_open(&attr, 0, -1, -1) : -1;
+                if (alone >= 0)
+                        return pmud_fail(
+                                error, -EBUSY, "busy",
+                                "%s has no counter left that takes \"%s\" beside the events before it; "
+                                "ask for fewer, or for others",
+                                pmu, list->events[counter].name);
+                *lacking = perf_refused_event(fd);
+                return perf_fail(error, fd, list->events[counter].name, pmu);
+        }
+        return open_followers(pending, plan, group, error);
+}
+
+/* Whether the request has to wait for a new helper. Without memory for one, the daemon sleeps instead. */
+static bool make_helper(const struct pending *pending, const struct draft *draft)
+{
+        const struct plan *plan = &draft->plan;
+        struct perf_event_attr attr;
+
+        if (!draft->helper || *draft->helper || !pending->steps->grouped ||
+            !(plan->groups & ~(1U << GROUP_SOFTWARE)) || !helper_is_needed() ||
+            !(*draft->helper = helper_new(thread_to_count(pending))))
+                return false;
+
+        for (unsigned kind = 0; kind < plan->cores->count; kind++)
+                for (unsigned counter = 0; (plan->groups & 1U << kind) && counter < draft->events.n_events;
+                     counter++)
+                        if (plan_attr(plan, counter, kind, &attr)) {
+                                pending->steps->adjust(&attr);
+                                helper_add(*draft->helper, kind, &attr);
+                                break;
+                        }
+        return true;
+}
+
+/*
+ * Only the kernel knows which kinds of core lack a generic event, so the plan may be made again without one.
+ * A kind that the thread cannot run on now is also dropped if its counters are too few. So is a clock, whose
+ * event counts in kernel mode, if the daemon lacks the privilege.
+ */
+static int plan_and_open(struct pending *pending, struct draft *draft, const struct caller *caller,
+                         struct pmud_error *error)
+{
+        struct plan *plan = &draft->plan;
+
+        for (;;) {
+                int r = plan_make(plan, &draft->request, &pending->holding->broker->hardware.cores, error);
+                bool lacking = false;
+                unsigned group = 0;
+
+                if (r < 0)
+                        return r;
+                /* The helper goes first: the ledger may open events too, and the machine's first one sleeps.
+                 */
+                if (make_helper(pending, draft))
+                        return -EINPROGRESS;
+                if (pending->steps->admit && (r = pending->steps->admit(pending, caller, plan, error)) < 0)
+                        return r;
+                for (; r == 0 && group < N_GROUPS; group += r == 0)
+                        if (plan->groups & 1U << group)
+                                r = open_group(pending, draft, group, &lacking, error);
+
+                draft->request.no_kernel_mode |= r == -EACCES && group == GROUP_SOFTWARE;
+                if (r < 0 && draft->request.no_kernel_mode && plan->has_clock) {
+                        close_events(pending);
+                        continue;
+                }
+                if (r == 0 || group == GROUP_SOFTWARE ||
+                    (plan->groups & ~(1U << GROUP_SOFTWARE)) == 1U << group)
+                        return r;
+                if (!lacking && (r != -EBUSY || pmud_cpus_overlap(&plan->cores->kinds[group].pmu->cpus,
+                                                                  &pending->holding->target.cpus)))
+                        return r;
+                draft->request.without |= 1U << group;
+                close_events(pending);
+        }
+}
+
+static void choose_events(struct draft *draft, unsigned left_out)
+{
+        draft->events.n_events = 0;
+        for (unsigned i = 0; i < draft->parsed.n_events; i++)
+                if (!(left_out & 1U << i))
+                        draft->events.events[draft->events.n_events++] = draft->parsed.events[i];
+}
+
+/*
+ * Opens the list with as many of the optional events of `auto` as can be had, the earlier before the later.
+ * So a refusal is always that of the list without any. A daemon that may not count kernel mode has no
+ * context-switches to give, and leaves that out of `auto` too.
+ */
+static int open_what_fits(struct pending *pending, struct draft *draft, const struct caller *caller,
+                          struct pmud_error *error)
+{
+        unsigned optional[PMUD_MAX_EVENTS], n_optional = 0, need_privilege = 0, unprivileged = 0;
+
+        for (unsigned i = draft->parsed.n_events; i-- > 0;)
+                if (draft->parsed.events[i].optional)
+                        optional[n_optional++] = 1U << i;
+                else if (draft->parsed.events[i].from_auto && draft->parsed.events[i].kernel_only)
+                        need_privilege |= 1U << i;
+
+        /* A bit of `choice` is set for each optional event that is left out. */
+        for (unsigned choice = 0;; close_events(pending)) {
+                unsigned left_out = unprivileged;
+
+                for (unsigned i = 0; i < n_optional; i++)
+                        left_out |= choice & 1U << i ? optional[i] : 0;
+                choose_events(draft, left_out);
+                draft->request.without = 0;
+
+                int r = plan_and_open(pending, draft, caller, error);
+                if (r == 0 || r == -EINPROGRESS)
+                        return r;
+                if (draft->request.no_kernel_mode && unprivileged != need_privilege)
+                        unprivileged = need_privilege;
+                else if (++choice == 1U << n_optional)
+                        return r;
+        }
+}
+
+/* Gets the tracepoints ready if the list needs them, and drops the optional events that have no chance. */
+static int screen_events(struct event_list *list, struct broker *broker, const struct caller *caller,
+                         const Pmud__Wire__Open *open, struct pmud_error *error)
+{
+        for (size_t i = list->n_events; i-- > 0;) {
+                const struct event *event = &list->events[i];
+                struct pmud_error *why = event->optional ? NULL : error;
+                int r = 0;
+
+                /* pmuctl subscribes to a command's uncore events by their places in the list, and these have
+                 * none. */
+                if (event->from_metric && event->kind == EVENT_UNCORE && open->command)
+                        return pmud_fail(error, -EINVAL, "bad-syntax",
+                                         "\"%s\" is an input of a metric of a socket; give that metric to -M",
+                                         event->name);
+                if (event->traced)
+                        r = policy_require(caller->rights, RIGHT_INTERRUPTS, event->name, why)
+                                    ?: tracefs_load(&broker->hardware.tracefs, event->name, why);
+
+                if (event->optional && (r < 0 || (event->kind == EVENT_CORE && open->auto_without_pmu)))
+                        event_list_remove(list, i);
+                else if (r < 0)
+                        return r;
+        }
+        return 0;
+}
+
+/* All that a dry run does too: names to events, the quota, the plan, and the kernel's events. */
+static int open_events(struct pending *pending, struct draft *draft, const struct caller *caller,
+                       const Pmud__Wire__Open *open, struct pmud_error *error)
+{
+        struct broker *broker = pending->holding->broker;
+        struct target *target = &pending->holding->target;
+        int r;
+
+        broker_refresh(broker);
+        if ((r = catalog_parse(broker->hardware.catalog, open->events, &draft->parsed, error)) < 0 ||
+            (r = screen_events(&draft->parsed, broker, caller, open, error)) < 0 ||
+            (open->command &&
+             (r = event_list_add_leaders(&draft->parsed, broker->hardware.catalog, error)) < 0))
+                return r;
+
+        target->cpus = broker->hardware.cores.online;
+        if (target->tid && (r = pmud_cpus_get_affinity(&target->cpus, target->tid)) < 0)
+                return pmud_fail_system(error, r, "learn where the thread may run");
+        draft->request = (struct plan_request){
+                .events = &draft->events,
+                .rules = broker_rules(broker, caller),
+                .target = target,
+                .flags = pending->steps->flags ?: open->flags,
+                .same_arch = !open->arch || strcmp(open->arch, PMUD_ARCH_NAME) == 0,
+                .has_ticks = pmud_arch_has_ticks(),
+                .ticks_hz = pmud_ticks_hz(),
+                .tracepoints = &broker->hardware.tracefs.found,
+                .rings = open->rings,
+                .ring_clock = open->ring_clock,
+                .clocksource =
+                        open->ring_clock && event_list_has_software(&draft->parsed, PERF_COUNT_SW_TASK_CLOCK)
+                                ? hardware_clocksource(&broker->hardware, draft->clocksource,
+                                                       sizeof(draft->clocksource))
+                                : "",
+        };
+        draft->request.rules.has_leaders = open->command;
+        r = holding_charge(pending->holding, &broker->policy, RESOURCE_LEASES, 0, error);
+        return r < 0 ? r : open_what_fits(pending, draft, caller, error);
+}
+
+/*
+ * A leader tells whether the thread has called exec before its answer, so there is one even where no group
+ * needs it. Only `ticks` alone is served without, where the kernel grants the daemon no event at all.
+ */
+static int watch_thread(struct pending *pending, const struct plan *plan, struct pmud_error *error)
+{
+        if (pending->witness.count > 0)
+                return 0;
+
+        int r = pending->leaders.count > 0 ? 0
+                                           : leaders_add(&pending->leaders, thread_to_count(pending), false);
+
+        if (r >= 0)
+                return leaders_map_first(&pending->leaders, error);
+        if (!plan->groups && (r == -EACCES || r == -EPERM || r == -ENOSYS))
+                return 0;
+        return perf_fail(error, r, plan->request->events->events[0].name, "the kernel");
+}
+
+static int find_thread(struct pending *pending, const struct caller *caller, const Pmud__Wire__Open *open,
+                       struct pmud_error *error)
+{
+        return pending->steps->find ? pending->steps->find(pending, caller, open, error)
+                                    : thread_find(&pending->holding->target.tid, caller->pid, open->tid,
+                                                  open->nested, error);
+}
+
+static int prepare(struct pending *pending, struct draft *draft, const struct caller *caller,
+                   const Pmud__Wire__Open *open, struct pmud_error *error)
+{
+        struct holding *holding = pending->holding;
+        const struct plan *plan = &draft->plan;
+        int r;
+
+        if ((r = policy_require(caller->rights, RIGHT_LEASE, NULL, error)) < 0 ||
+            (r = description_check_name(open->label, error)) < 0 ||
+            (r = find_thread(pending, caller, open, error)) < 0 ||
+            (r = open_events(pending, draft, caller, open, error)) < 0 ||
+            (r = watch_thread(pending, plan, error)) < 0)
+                return r;
+
+        /* The thread's number may have passed to another meanwhile. If it does so from here on, the leader
+         * tells. */
+        if (!thread_belongs(holding->target.pid ?: caller->pid, holding->target.tid))
+                return perf_fail(error, -ESRCH, open->events, "");
+        if (getrandom(pending->challenge, CHALLENGE_SIZE, GRND_INSECURE) != CHALLENGE_SIZE)
+                return pmud_fail_system(error, -errno, "make a challenge");
+        if (!(pending->events = strdup(open->events)) ||
+            (plan->no_inline.code && !(holding->note = strdup(plan->no_inline.message))))
+                return pmud_fail_memory(error);
+
+        pending->wants_premap = open->premap;
+        pending->wants_line = open->line;
+        r = holding_list(holding, 0, description_new(open->label, plan->counters, draft->events.n_events),
+                         error);
+        return r < 0 || !pending->steps->prepare ? r : pending->steps->prepare(pending, plan, error);
+}
+
+int pending_make(struct pending **ret, const struct target_steps *steps, struct broker *broker,
+                 const struct caller *caller, const Pmud__Wire__Open *open, struct helper **helper,
+                 struct pmud_error *error)
+{
+        CLEANUP(pending_freep) struct pending *pending = pending_new(steps, broker, caller);
+        struct draft draft;
+
+        draft.parsed.n_events = 0;
+        draft.helper = helper;
+        int r = pending ? prepare(pending, &draft, caller, open, error) : pmud_fail_memory(error);
+        event_list_clear(&draft.parsed);
+        if (r == 0)
+                *ret = take_pointer(&pending);
+        return r;
+}
+
+int pending_accept(struct pending *pending, struct frame *request, const ProtobufCBinaryData *answer,
+                   struct ties *ties, Pmud__Wire__Grant *grant, struct frame *reply, struct pmud_error *error)
+{
+        if (request->fds_cut)
+                return pmud_fail_system(error, -EMFILE, "receive the lease's status page");
+        if (answer->len != CHALLENGE_SIZE || memcmp(answer->data, pending->challenge, CHALLENGE_SIZE) != 0 ||
+            !request->has_sender || request->sender.pid != pending->holding->pid || request->n_fds != 1)
+                return pmud_fail(
+                        error, -EACCES, "bad-answer",
+                        "the challenge was not answered by the process that asked, with one fd attached; "
+                        "ask through libpmud, on a connection of the process's own");
+
+        int r = pending->steps->grant(pending, &request->fds[0], ties, grant, reply, error);
+        for (unsigned counter = 0; r == 0 && counter < PMUD_MAX_EVENTS; counter++)
+                for (unsigned group = 0; group < N_GROUPS; group++)
+                        if (pending->parts[counter][group] >= 0)
+                                reply->fds[reply->n_fds++] = take_fd(&pending->parts[counter][group]);
+        return r;
+}
+
+int pending_dry_run(const struct target_steps *steps, struct broker *broker, const struct caller *caller,
+                    pid_t tid, const char *events, Pmud__Wire__Reply *reply, struct frame *arena,
+                    struct pmud_error *error)
+{
+        CLEANUP(pending_freep) struct pending *pending = pending_new(steps, broker, caller);
+        Pmud__Wire__Open open = PMUD__WIRE__OPEN__INIT;
+        struct draft draft = { 0 };
+
+        if (!pending)
+                return pmud_fail_memory(error);
+        pending->holding->target.tid = tid;
+        pending->dry_run = true;
+        open.events = (char *)events;
+        open.rings = open.ring_clock = true;
+
+        int r = policy_require(caller->rights, RIGHT_LEASE, NULL, error)
+                        ?: open_events(pending, &draft, caller, &open, error);
+        if (r == 0) {
+                reply->method = (char *)counters_method(draft.plan.counters, draft.events.n_events);
+                if (draft.plan.no_inline.code && draft.plan.groups)
+                        reply->note = message_text(arena, draft.plan.no_inline.message);
+        }
+        event_list_clear(&draft.parsed);
+        return r;
+}
