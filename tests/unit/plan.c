@@ -362,7 +362,7 @@ static void test_a_counter_says_which_generic_event_it_is(void)
                 check_equal(plan.counters[i].generic, GENERIC_HARDWARE(INSTRUCTIONS));
         check_equal(plan.counters[3].generic, 0);
         check_equal(plan.counters[4].generic, GENERIC_READS(L1D, MISS));
-        check_equal(plan.counters[5].generic, 0);
+        check_equal(plan.counters[5].generic, GENERIC_ID(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS));
 }
 
 static void test_a_cpu_that_is_off_means_read(void)
