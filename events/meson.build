@@ -12,7 +12,7 @@ shipped_events = custom_target('shipped-events',
     'tables/metrics.json',
     'tables/sifive.json',
     'tables/sifive-u74.json',
-    # Of two entries with one name the earlier holds, so Crestmont's go before hybrid's, and Golden Cove's before Ice Lake's.
+    # Of two entries with one name the earlier wins, so Crestmont's go before hybrid's, and Golden Cove's before Ice Lake's.
     'tables/topdown-atom.json',
     'tables/topdown-crestmont.json',
     'tables/topdown-goldencove.json',
@@ -31,12 +31,10 @@ shipped_events = custom_target('shipped-events',
 cc.has_header('perfmon/pfmlib.h', required: true)
 
 events_lib = static_library('events',
-  'names/absent.c', 'names/aliases.c', 'names/auto.c', 'names/catalog.c', 'names/generic.c', 'names/list.c', 'names/listing.c', 'names/modifiers.c', 'names/quirks.c',
-  'names/resolve.c', 'names/suggest.c', 'names/terms.c',
-  'tables/file_entry.c', 'tables/file_find.c', 'tables/file_load.c', 'tables/file_names.c', 'names/pfm.c', 'names/recipes.c', 'tables/vendor.c',
-  'metrics/formula.c', 'metrics/formula_parse.c', 'names/leaders.c',
-  'metrics/metric_bind.c', 'metrics/metric_constants.c', 'metrics/metric_file.c', 'metrics/metric_list.c',
-  'tables/file_folders.c', 'tables/file_members.c', 'tables/models.c', 'names/sampled.c', shipped_events,
+  'tables/entry.c', 'tables/folders.c', 'tables/load.c', 'tables/lookup.c', shipped_events,
+  'names/catalog.c', 'names/files.c', 'names/generic.c', 'names/list.c', 'names/pfm.c', 'names/quirks.c',
+  'names/resolve.c', 'names/suggest.c', 'names/terms.c', 'names/vendor.c',
+  'metrics/bind.c', 'metrics/formula.c', 'metrics/list.c',
   c_args: '-DPMUD_DATADIR="@0@"'.format(prefix / get_option('datadir')),
   dependencies: [machine_dep, dependency('json-c', version: '>= 0.14'), cc.find_library('dl', required: false)],
 )

@@ -1,5 +1,5 @@
-/* The tables of compatibles.h: which device-tree nodes are PMUs, and what their drivers call them. */
-#include "base/machine/compatibles.h"
+/* Which device-tree nodes are PMUs, and what their drivers call them. */
+#include "base/machine/internal.h"
 
 #define PMUV3 "CONFIG_ARM_PMUV3"
 #define ARM32 "CONFIG_HW_PERF_EVENTS"

@@ -1,9 +1,7 @@
 /* Which model a CPU is, from the machine's root and never from the CPU that we run on. */
 #include <string.h>
 
-#include "base/file.h"
 #include "base/machine/internal.h"
-#include "base/machine/traits.h"
 
 #define CPUINFO_LINES_MAX (CPUS_MAX * 64)
 
@@ -74,19 +72,25 @@ static long number_after(const char *text, const char *mark)
         return strtol(digits, NULL, 16);
 }
 
+bool machine_read_midr(const struct machine *machine, int cpu, uint64_t *midr)
+{
+        char path[96], text[64];
+
+        snprintf(path, sizeof(path), CPUS_PATH "/cpu%d/regs/identification/midr_el1", cpu);
+        return machine_read(machine, path, text, sizeof(text)) && word_to_hex(text, midr) == 0;
+}
+
 /* Tells the model without /proc/cpuinfo, for a capture of sysfs alone. x86's modalias has no stepping. */
 static bool identify_by_sysfs(const struct machine *machine, int cpu, char id[CPU_ID_MAX])
 {
-        CLEANUP(closep) int dir = machine_open(machine, CPUS_PATH, 0);
-        char path[64], text[64];
+        char text[64];
         uint64_t midr;
 
-        snprintf(path, sizeof(path), "cpu%d/regs/identification/midr_el1", cpu);
-        if (dir >= 0 && pmud_file_read(dir, path, text, sizeof(text)) > 0 && word_to_hex(text, &midr) == 0) {
+        if (machine_read_midr(machine, cpu, &midr)) {
                 snprintf(id, CPU_ID_MAX, "0x%016llx", (unsigned long long)midr & 0xff0ffff0);
                 return true;
         }
-        if (dir < 0 || pmud_file_read(dir, "modalias", text, sizeof(text)) <= 0 ||
+        if (!machine_read(machine, CPUS_PATH "/modalias", text, sizeof(text)) ||
             !name_after(text, "cpu:type:x86,"))
                 return false;
 
@@ -114,8 +118,7 @@ static const char *find_line(const struct machine *machine, const char *path, co
         return NULL;
 }
 
-/* IBM Z: the machine's type, and the version of its counters. perf's tables ask nothing of the model between.
- */
+/* IBM Z: the machine's type and its counters' version. perf's id also has a model, which no table uses. */
 static bool identify_mainframe(const struct machine *machine, char id[CPU_ID_MAX])
 {
         char lines[2][128], version[16], authorization[16];
@@ -158,6 +161,23 @@ bool machine_cpu_id(const struct machine *machine, const struct pmu *core, char 
                 return identify_by_sysfs(machine, cpu, id) || identify_mainframe(machine, id);
         return true;
 }
+
+bool cpu_id_matches(const char *patterns, const char *id)
+{
+        char dashed[CPU_ID_MAX + 1];
+
+        snprintf(dashed, sizeof(dashed), "%s-", id);
+        return name_matches(patterns, dashed);
+}
+
+/* Kernel modules that nothing loads automatically, so that their PMUs are missing until somebody does. */
+static const struct pmu_module {
+        const char *name;
+        const char *pmus, *cpu_ids; /* patterns */
+} pmu_modules[] = {
+        { "amd_uncore", "amd_umc*|amd_df|amd_nb|amd_l3|amd_l2", "AuthenticAMD-*|HygonGenuine-*" },
+        { 0 },
+};
 
 static bool has_pmu(const struct machine *machine, const char *patterns)
 {

@@ -2,16 +2,22 @@
  * The PMUs and CPUs of one machine, from sysfs and the device tree. Nothing is read but the machine's root:
  * "/", or a folder that holds a captured sys/ and proc/.
  *
- *   box      one of several like PMUs outside the cores, such as uncore_imc_3
+ *   box      one of several identical PMUs outside the cores, such as uncore_imc_3
  *   family   all the boxes of one kind, such as uncore_imc
  *   term     a value for a field of an event's encoding: "umask=0x03"
  */
 #pragma once
 
+#include <dirent.h>
+
 #include "base/cpus.h"
 #include "base/error.h"
 
+#define PMUS_PATH "sys/bus/event_source/devices"
+#define CPUS_PATH "sys/devices/system/cpu"
+
 #define CPU_ID_MAX 96
+#define EVENT_NAME_MAX 255 /* bytes in one event as typed */
 #define ALIAS_TEXT_MAX 512 /* bytes in an alias's terms */
 
 enum pmu_kind {
@@ -67,12 +73,12 @@ struct pmu {
         bool resets_box;  /* opening or closing one event upsets the box's others */
         uint64_t ceiling; /* the count at which a counter stops instead of wrapping, or 0 */
         struct cpus cpus;
-        char *compatible;    /* or NULL */
-        char *kernel_option; /* what a PMU without a driver needs, or NULL */
-        char *node;          /* its path in the device tree, or NULL */
-        const char *model;   /* "SiFive U54" where the tree tells a core by its chip, or NULL */
-        char identifier[32]; /* the driver's word for the hardware's version, or "" */
-        unsigned counters;   /* programmable counters as the device tree tells them; 0 if it does not */
+        char *compatible;          /* or NULL */
+        const char *kernel_option; /* what a PMU without a driver needs, or NULL */
+        char *node;                /* its path in the device tree, or NULL */
+        const char *model;         /* "SiFive U54" where the tree names only the chip, or NULL */
+        char identifier[32];       /* the hardware's version, from the driver, or "" */
+        unsigned counters;         /* programmable counters as the device tree tells them; 0 if it does not */
         struct pmu_format *formats;
         size_t n_formats;
         struct pmu_alias *aliases; /* in name_compare()'s order */
@@ -87,7 +93,7 @@ static inline bool pmu_is_shared(const struct pmu *pmu)
         return pmu && pmu->kind == PMU_UNCORE && pmu->has_cpumask && !pmu->per_core;
 }
 
-struct cpu_place {
+struct cpu_topology {
         int socket, die;
 };
 
@@ -95,7 +101,7 @@ struct machine {
         struct pmu **pmus; /* by kind, family and name */
         size_t n_pmus;
         struct cpus online;
-        struct cpu_place *places; /* by CPU number */
+        struct cpu_topology *topology; /* by CPU number */
         size_t n_places;
         char *root; /* NULL when only a device tree was given */
         bool live;  /* this is the machine that we run on */
@@ -129,9 +135,13 @@ int machine_die(const struct machine *machine, int cpu);
  * tell.
  */
 bool machine_cpu_id(const struct machine *machine, const struct pmu *core, char id[CPU_ID_MAX]);
+/* Whether an id of machine_cpu_id(), with a '-' added, fits patterns such as "GenuineIntel-6-55-*". */
+bool cpu_id_matches(const char *patterns, const char *id);
+/* Reads an Arm CPU's MIDR_EL1 from sysfs. */
+bool machine_read_midr(const struct machine *machine, int cpu, uint64_t *midr);
 /*
- * The kernel module that this machine's processor has PMUs in and that is not loaded, or NULL. With a `pmu`,
- * only a module that would bring a PMU of that name.
+ * A kernel module that drives PMUs of this machine's processor and is not loaded, or NULL. With a `pmu`, only
+ * a module that would add a PMU of that name.
  */
 const char *machine_missing_module(const struct machine *machine, const char *pmu);
 void machine_warn(const struct machine *machine, const char *format, ...) PRINTF(2, 3);
@@ -140,9 +150,25 @@ void machine_warn(const struct machine *machine, const char *format, ...) PRINTF
 const struct pmu_format *pmu_find_format(const struct pmu *pmu, const char *name);
 const struct pmu_alias *pmu_find_alias(const struct pmu *pmu, const char *name);
 
-/* Copies the alias with its strings, which pmu_alias_clear() frees. Returns 0 or -ENOMEM. */
-int pmu_alias_copy(struct pmu_alias *copy, const struct pmu_alias *alias);
-void pmu_alias_clear(struct pmu_alias *alias);
+/* All the bits that the PMU's fields cover in config (word 0), config1 or config2. */
+uint64_t pmu_format_bits(const struct pmu *pmu, unsigned word);
 
 /* The bits that a format field takes in config, config1 and config2. False if the PMU has no such field. */
 bool pmu_field_mask(const struct pmu *pmu, const char *field, uint64_t mask[3]);
+
+/* Opens a file or folder under the machine's root. Returns the fd or a negative errno. */
+int machine_open(const struct machine *machine, const char *path, int flags);
+/* Reads a one-line file under the machine's root. False if it is absent or empty. */
+bool machine_read(const struct machine *machine, const char *path, char *text, size_t size);
+
+/* Reads to the end, and adds a NUL that `size` does not count. -EFBIG beyond `most` bytes. Free `*ret`. */
+int file_read_all(int fd, size_t most, char **ret, size_t *size);
+
+/* A folder's entries in version order, without hidden ones. An absent folder has none. */
+struct dir_listing {
+        struct dirent **entries;
+        int count;
+};
+
+int dir_listing_read(struct dir_listing *listing, int dir, const char *path);
+void dir_listing_clear(struct dir_listing *listing);

@@ -1,10 +1,59 @@
 /* One PMU: what its name implies, its fields and its aliases. */
-#include <string.h>
-
 #include "base/machine/internal.h"
-#include "base/machine/traits.h"
 
-/* Boxes end in "_3", or outside the core in an address, as smmuv3_pmcg_ff88840 does. */
+enum {
+        TRAIT_CORE = 1 << 0,
+        TRAIT_SOFTWARE = 1 << 1,
+        TRAIT_TRACES = 1 << 2,
+        TRAIT_GLOBAL = 1 << 3,   /* every CPU reads the same counter, even where no cpumask says so */
+        TRAIT_PER_CORE = 1 << 4, /* its cpumask has a CPU of every core */
+        /* An open zeroes all the box's counters, which the driver takes for wraps. A close stops them all. */
+        TRAIT_RESETS_BOX = 1 << 5,
+};
+
+/* What sysfs does not say about a PMU, by its name. The first row that matches wins. */
+static const struct pmu_traits {
+        const char *names; /* shell patterns, separated by '|' */
+        unsigned flags;
+        const char *family; /* where it is not simply the name without "_N" */
+        uint64_t ceiling;   /* the count at which a counter stops instead of wrapping, or 0 */
+} pmu_traits[] = {
+        { "cpu|cpu_core|cpu_atom|cpu_lowpower|cpum_cf|armv[5-9]_*|apple_*_pmu", TRAIT_CORE },
+        { "software", TRAIT_SOFTWARE },
+        { "tracepoint|kprobe|uprobe|breakpoint", TRAIT_SOFTWARE | TRAIT_TRACES },
+        { "intel_pt|intel_bts|ibs_*|arm_spe*|cs_etm|hisi_ptt*|trace_imc|vpa_dtl|cpum_sf|cpum_cf_diag",
+          TRAIT_TRACES },
+        { "hv_24x7|hv_gpci", TRAIT_GLOBAL },
+        { "cstate_core|cstate_module|core_imc|power_core", TRAIT_PER_CORE },
+        { "ali_drw_*", TRAIT_RESETS_BOX },
+        { "amd_umc_*", .ceiling = (UINT64_C(1) << 48) - 1 },
+
+        { "CCI_400*", 0, "CCI_400" },
+        { "CCI_500", 0, "CCI_500" },
+        { "CCI_550", 0, "CCI_550" },
+        { "l2c_310", 0, "l2c_310" },
+        { "l2c_220", 0, "l2c_220" },
+        { "hisi_sccl*_ddrc*", 0, "hisi_ddrc" },
+        { "hisi_sccl*_hha*", 0, "hisi_hha" },
+        { "hisi_sccl*_l3c*", 0, "hisi_l3c" },
+        { "imx8_ddr[0-9]*", 0, "imx8_ddr" },
+        { "imx9_ddr[0-9]*", 0, "imx9_ddr" },
+        { "mmdc[0-9]*", 0, "mmdc" },
+        { "l3c[0-9]*", 0, "l3c" },
+        { "iob[0-9]*", 0, "iob" },
+        { "mcb[0-9]*", 0, "mcb" },
+        { "mc[0-9]*", 0, "mc" },
+        { "nest_mcs[0-9]*_imc", 0, "nest_mcs_imc" },
+        { "nest_mba[0-9]*_imc", 0, "nest_mba_imc" },
+        { "nest_centaur[0-9]*_imc", 0, "nest_centaur_imc" },
+        { "nest_phb[0-9]*_imc", 0, "nest_phb_imc" },
+        { "nest_xlink[0-9]*_imc", 0, "nest_xlink_imc" },
+        { "nest_alink[0-9]*_imc", 0, "nest_alink_imc" },
+        { "nest_nvlink[0-9]*_imc", 0, "nest_nvlink_imc" },
+        { 0 },
+};
+
+/* The length of a name without its box number ("_3") or, if uncore, its address (smmuv3_pmcg_ff88840). */
 static size_t family_length(const char *name, bool core)
 {
         const char *mark = strrchr(name, '_');
@@ -55,19 +104,26 @@ struct pmu *machine_add_pmu(struct machine *machine, const char *name, bool core
         return *slot = pmu;
 }
 
+static void alias_clear(struct pmu_alias *alias)
+{
+        free(alias->name);
+        free(alias->terms);
+        free(alias->unit);
+        free(alias->description);
+}
+
 void pmu_free(struct pmu *pmu)
 {
         for (size_t i = 0; i < pmu->n_formats; i++)
                 free(pmu->formats[i].name);
         for (size_t i = 0; i < pmu->n_aliases; i++)
-                pmu_alias_clear(&pmu->aliases[i]);
+                alias_clear(&pmu->aliases[i]);
         free(pmu->formats);
         free(pmu->aliases);
         free(pmu->routes);
         free(pmu->name);
         free(pmu->family);
         free(pmu->compatible);
-        free(pmu->kernel_option);
         free(pmu->node);
         free(pmu);
 }
@@ -100,6 +156,16 @@ const struct pmu_format *pmu_find_format(const struct pmu *pmu, const char *name
         return NULL;
 }
 
+uint64_t pmu_format_bits(const struct pmu *pmu, unsigned word)
+{
+        uint64_t bits = 0;
+
+        for (size_t i = 0; i < pmu->n_formats; i++)
+                if (pmu->formats[i].word == word)
+                        bits |= pmu->formats[i].mask;
+        return bits;
+}
+
 bool pmu_field_mask(const struct pmu *pmu, const char *field, uint64_t mask[3])
 {
         const struct pmu_format *format = pmu_find_format(pmu, field);
@@ -111,40 +177,21 @@ bool pmu_field_mask(const struct pmu *pmu, const char *field, uint64_t mask[3])
         return true;
 }
 
-int pmu_alias_copy(struct pmu_alias *copy, const struct pmu_alias *alias)
-{
-        *copy = *alias;
-        copy->name = strdup(alias->name);
-        copy->terms = strdup(alias->terms);
-        copy->unit = alias->unit ? strdup(alias->unit) : NULL;
-        copy->description = alias->description ? strdup(alias->description) : NULL;
-        if (copy->name && copy->terms && !copy->unit == !alias->unit &&
-            !copy->description == !alias->description)
-                return 0;
-        pmu_alias_clear(copy);
-        return -ENOMEM;
-}
-
-void pmu_alias_clear(struct pmu_alias *alias)
-{
-        free(alias->name);
-        free(alias->terms);
-        free(alias->unit);
-        free(alias->description);
-        *alias = (struct pmu_alias){ 0 };
-}
-
 int pmu_add_alias(struct pmu *pmu, const struct pmu_alias *alias)
 {
-        struct pmu_alias *copy = APPEND(pmu->aliases, pmu->n_aliases);
+        struct pmu_alias copy = *alias;
 
-        if (!copy)
+        copy.name = strdup(alias->name);
+        copy.terms = strdup(alias->terms);
+        copy.unit = alias->unit ? strdup(alias->unit) : NULL;
+        copy.description = alias->description ? strdup(alias->description) : NULL;
+        if (!copy.name || !copy.terms || !copy.unit != !alias->unit ||
+            !copy.description != !alias->description || !APPEND(pmu->aliases, pmu->n_aliases)) {
+                alias_clear(&copy);
                 return -ENOMEM;
-
-        int r = pmu_alias_copy(copy, alias);
-        if (r < 0)
-                pmu->n_aliases--;
-        return r;
+        }
+        pmu->aliases[pmu->n_aliases - 1] = copy;
+        return 0;
 }
 
 static int compare_aliases(const void *a, const void *b)

@@ -1,12 +1,13 @@
 /*
- * Reads PMUs and CPU topology from sysfs. Drivers have bugs and captures have holes, so whatever cannot be
- * read is left out with one warning, and only a lack of memory or of file descriptors fails the whole.
+ * Reads PMUs and CPU topology from sysfs. Drivers have bugs and captures are incomplete, so whatever cannot
+ * be read is left out with one warning, and only a lack of memory or of file descriptors fails the whole.
  */
 #include <fcntl.h>
 #include <string.h>
 
 #include "base/file.h"
 #include "base/machine/internal.h"
+#include "base/text.h"
 
 static bool is_fatal(int r)
 {
@@ -34,7 +35,7 @@ static int read_cpus(int dir, const char *path, struct cpus *set)
         return r < 0 ? r : pmud_cpus_parse(set, text);
 }
 
-static int read_place(int dir, int cpu, const char *file)
+static int read_topology(int dir, int cpu, const char *file)
 {
         char path[64];
         long value;
@@ -57,16 +58,17 @@ int sysfs_read_cpus(struct machine *machine)
                 machine->n_places = cpu + 1;
         if (!machine->n_places)
                 return 0;
-        machine->places = calloc(machine->n_places, sizeof(*machine->places));
-        if (!machine->places)
+        machine->topology = calloc(machine->n_places, sizeof(*machine->topology));
+        if (!machine->topology)
                 return -ENOMEM;
         CPUS_FOREACH(cpu, &machine->online)
-                machine->places[cpu] = (struct cpu_place){ read_place(dir, cpu, "physical_package_id"),
-                                                           read_place(dir, cpu, "die_id") };
+                machine->topology[cpu] =
+                        (struct cpu_topology){ read_topology(dir, cpu, "physical_package_id"),
+                                               read_topology(dir, cpu, "die_id") };
         return 0;
 }
 
-/* "config1:0-7,21". Words after config2 are well-formed, but have no place in an encoding. */
+/* "config1:0-7,21". Words after config2 are well-formed, but cannot be set. */
 static int parse_format(const char *text, unsigned *word, uint64_t *mask)
 {
         const char *at = name_after(text, "config");
@@ -123,7 +125,7 @@ static const char *check_terms(const struct pmu *pmu, const char *text)
         return NULL;
 }
 
-static bool read_mark(int dir, const char *name, const char *suffix)
+static bool read_flag(int dir, const char *name, const char *suffix)
 {
         char text[ALIAS_TEXT_MAX];
 
@@ -141,30 +143,30 @@ static int read_alias(const struct machine *machine, struct pmu *pmu, int dir, c
         int r = read_attribute(dir, "events", name, "", terms);
         if (is_fatal(r))
                 return r;
-        const char *flaw = r < 0 ? "cannot be read in full" : check_terms(pmu, terms);
+        const char *problem = r < 0 ? "cannot be read in full" : check_terms(pmu, terms);
 
         r = read_attribute(dir, "events", name, ".scale", scale);
-        if (!flaw && r != -ENOENT && (r < 0 || word_to_scale(scale, &alias.scale, NULL) < 0))
-                flaw = "has a scale that is not a positive number";
-        if (flaw) {
+        if (!problem && r != -ENOENT && (r < 0 || word_to_scale(scale, &alias.scale, NULL) < 0))
+                problem = "has a scale that is not a positive number";
+        if (problem) {
                 if (pmu->has_type)
                         machine_warn(machine, "%s/events/%s: \"%.60s\" %s; the alias is left out", pmu->name,
-                                     name, terms, flaw);
+                                     name, terms, problem);
                 return 0;
         }
 
         if (read_attribute(dir, "events", name, ".unit", unit) > 0)
                 alias.unit = unit;
-        alias.snapshot = read_mark(dir, name, ".snapshot");
-        alias.per_package = read_mark(dir, name, ".per-pkg");
+        alias.snapshot = read_flag(dir, name, ".snapshot");
+        alias.per_package = read_flag(dir, name, ".per-pkg");
         return pmu_add_alias(pmu, &alias);
 }
 
 static int read_folder(const struct machine *machine, struct pmu *pmu, int dir, const char *folder, int most,
                        int (*read_one)(const struct machine *, struct pmu *, int, const char *))
 {
-        CLEANUP(listing_clear) struct listing listing = { 0 };
-        int r = listing_read(&listing, dir, folder);
+        CLEANUP(dir_listing_clear) struct dir_listing listing = { 0 };
+        int r = dir_listing_read(&listing, dir, folder);
 
         if (r < 0 && !is_fatal(r)) {
                 machine_warn(machine, "cannot list %s/%s: %s", pmu->name, folder, strerror(-r));
@@ -228,12 +230,12 @@ static int read_pmu(struct machine *machine, int parent, const char *name)
 int sysfs_read_pmus(struct machine *machine)
 {
         CLEANUP(closep) int dir = machine_open(machine, PMUS_PATH, O_DIRECTORY);
-        CLEANUP(listing_clear) struct listing listing = { 0 };
+        CLEANUP(dir_listing_clear) struct dir_listing listing = { 0 };
 
         if (dir < 0)
                 return dir == -ENOENT ? 0 : dir;
 
-        int r = listing_read(&listing, dir, ".");
+        int r = dir_listing_read(&listing, dir, ".");
         if (listing.count > MACHINE_PMUS_MAX)
                 machine_warn(machine, "there are more than %d PMUs; the rest are left out", MACHINE_PMUS_MAX);
         for (int i = 0; r >= 0 && i < listing.count && i < MACHINE_PMUS_MAX; i++)
@@ -241,16 +243,14 @@ int sysfs_read_pmus(struct machine *machine)
         return r;
 }
 
-/* FNV-1a over a file's path and text. */
+/* Adds a file's path and text to a hash. */
 static uint64_t hash_file(uint64_t hash, int dir, const char *folder, const char *name)
 {
-        char text[PATH_MAX + CPUS_TEXT_MAX];
-        int length = snprintf(text, PATH_MAX, "%s/%s", folder, name) + 1;
-        int r = pmud_file_read(dir, text, text + length, CPUS_TEXT_MAX);
+        char path[PATH_MAX], text[CPUS_TEXT_MAX];
 
-        for (int i = 0; i < length + (r > 0 ? r : 0); i++)
-                hash = (hash ^ (unsigned char)text[i]) * UINT64_C(0x100000001b3);
-        return hash;
+        snprintf(path, sizeof(path), "%s/%s", folder, name);
+        hash = text_hash(hash, path);
+        return pmud_file_read(dir, path, text, sizeof(text)) > 0 ? text_hash(hash, text) : hash;
 }
 
 uint64_t sysfs_fingerprint(const struct machine *machine)
@@ -258,12 +258,12 @@ uint64_t sysfs_fingerprint(const struct machine *machine)
         static const char *const files[] = { "type", "cpus", "cpumask" };
         CLEANUP(closep) int cpus = machine_open(machine, CPUS_PATH, O_DIRECTORY);
         CLEANUP(closep) int pmus = machine_open(machine, PMUS_PATH, O_DIRECTORY);
-        CLEANUP(listing_clear) struct listing listing = { 0 };
-        uint64_t hash = UINT64_C(0xcbf29ce484222325);
+        CLEANUP(dir_listing_clear) struct dir_listing listing = { 0 };
+        uint64_t hash = TEXT_HASH_START;
 
         if (cpus >= 0)
                 hash = hash_file(hash, cpus, ".", "online");
-        if (pmus < 0 || listing_read(&listing, pmus, ".") < 0)
+        if (pmus < 0 || dir_listing_read(&listing, pmus, ".") < 0)
                 return hash;
         for (int i = 0; i < listing.count; i++)
                 for (size_t j = 0; j < ARRAY_SIZE(files); j++)

@@ -1,11 +1,12 @@
 /* Gets a flattened tree that libfdt can safely walk: from a file, or packed from the kernel's folders. */
 #include <fcntl.h>
-#include <string.h>
+#include <libfdt.h>
 #include <sys/stat.h>
 
-#include "base/machine/tree.h"
+#include "base/machine/internal.h"
 
-#define FIRST_SANE_VERSION 17
+#define TREE_SIZE_MAX (4 << 20)
+#define OLDEST_TREE_VERSION 17
 
 /* fdt_check_full() of libfdt 1.6 loops for ever on a property whose length wraps round. */
 static int check_lengths(const void *fdt, size_t size)
@@ -30,7 +31,7 @@ static int check_blob(const void *fdt, size_t size)
                 return -FDT_ERR_TRUNCATED;
         if (fdt_magic(fdt) != FDT_MAGIC)
                 return -FDT_ERR_BADMAGIC;
-        if (fdt_version(fdt) < FIRST_SANE_VERSION)
+        if (fdt_version(fdt) < OLDEST_TREE_VERSION)
                 return -FDT_ERR_BADVERSION;
         if (fdt_totalsize(fdt) > size)
                 return -FDT_ERR_TRUNCATED;
@@ -43,16 +44,16 @@ static int pack_property(void *fdt, int dir, const char *name)
         CLEANUP(freep) char *value = NULL;
         size_t size;
 
-        /* A few properties are root's alone, and none of them is about counters. */
-        if (fd < 0 || file_slurp(fd, TREE_SIZE_MAX, &value, &size) < 0)
+        /* A few properties are readable only by root, and none of them is about counters. */
+        if (fd < 0 || file_read_all(fd, TREE_SIZE_MAX, &value, &size) < 0)
                 return 0;
         return fdt_property(fdt, name, value, (int)size) < 0 ? -EFBIG : 0;
 }
 
 static int pack_node(void *fdt, int dir, const char *name, int depth) /* NOLINT(misc-no-recursion) */
 {
-        CLEANUP(listing_clear) struct listing listing = { 0 };
-        int r = listing_read(&listing, dir, ".");
+        CLEANUP(dir_listing_clear) struct dir_listing listing = { 0 };
+        int r = dir_listing_read(&listing, dir, ".");
 
         if (r >= 0 && (depth >= TREE_DEPTH_MAX || fdt_begin_node(fdt, name) < 0))
                 r = -EFBIG;
@@ -95,7 +96,7 @@ static int read_tree(int fd, const char *path, void **ret, struct pmud_error *er
         if (fd >= 0 && fstat(fd, &status) == 0 && S_ISDIR(status.st_mode))
                 r = pack_folder(fd, &fdt, &size);
         else if (fd >= 0)
-                r = file_slurp(fd, TREE_SIZE_MAX, &fdt, &size);
+                r = file_read_all(fd, TREE_SIZE_MAX, &fdt, &size);
         if (r == -EFBIG)
                 return pmud_fail(
                         error, -E2BIG, "bad-dtb",
@@ -117,7 +118,7 @@ static int read_tree(int fd, const char *path, void **ret, struct pmud_error *er
 
 int tree_blob_load(const struct machine *machine, const char *path, void **ret, struct pmud_error *error)
 {
-        /* The blob is one read, but only root may open it. */
+        /* The blob comes first since it takes one read, but only root may open it. */
         static const char *const places[] = { "sys/firmware/fdt", "sys/firmware/devicetree/base",
                                               "proc/device-tree" };
 
@@ -128,7 +129,7 @@ int tree_blob_load(const struct machine *machine, const char *path, void **ret, 
                 return read_tree(fd < 0 ? -errno : fd, path, ret, error);
         }
 
-        /* One place is enough: a POWER partition's blob has version 16, and its folders serve instead. */
+        /* Warn only if all fail. A POWER partition's blob has version 16, but its folders can be read. */
         struct pmud_error problem = { 0 };
         for (size_t i = 0; i < ARRAY_SIZE(places) && !*ret; i++) {
                 CLEANUP(closep) int fd = machine_open(machine, places[i], 0);

@@ -26,8 +26,8 @@ bool name_fold_copy(char *buffer, size_t size, const char *text, size_t length)
         return true;
 }
 
-/* Most patterns are decided by their plain start, and fnmatch() is slow enough to matter for a server's
- * tables. */
+/* Compares the literal start first. That decides most cases, and fnmatch() is too slow for a server's tables.
+ */
 static bool pattern_matches(const char *pattern, size_t length, const char *name)
 {
         char folded_pattern[NAME_MAX + 1], folded[NAME_MAX + 1];
@@ -91,15 +91,24 @@ int word_to_number(const char *text, uint64_t *value)
         return name_after(text, "0x") ? word_to_hex(text, value) : read_digits(text, DIGITS, 10, value);
 }
 
-int word_to_scale(const char *text, double *value, const char **rest)
+int word_to_double(const char *text, double *value, char **end)
 {
         locale_t plain = newlocale(LC_NUMERIC_MASK, "C", (locale_t)0);
-        char *end;
 
         if (!plain)
                 return -ENOMEM;
-        double scale = strtod_l(text, &end, plain);
+        *value = strtod_l(text, end, plain);
         freelocale(plain);
+        return 0;
+}
+
+int word_to_scale(const char *text, double *value, const char **rest)
+{
+        double scale;
+        char *end;
+
+        if (word_to_double(text, &scale, &end) < 0)
+                return -ENOMEM;
         if (end == text || (*end && !rest) || !isfinite(scale) || scale <= 0)
                 return -EINVAL;
         if (rest)

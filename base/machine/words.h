@@ -43,6 +43,8 @@ char *word_trim(char *text);
 /* -EINVAL if the text is not a number, -ERANGE if it needs more than 64 bits. */
 int word_to_hex(const char *text, uint64_t *value);    /* with or without 0x */
 int word_to_number(const char *text, uint64_t *value); /* decimal, or hex after 0x */
+/* strtod(3) in the C locale. Returns 0 or -ENOMEM. */
+int word_to_double(const char *text, double *value, char **end);
 /* Parses a positive, finite factor. With `rest`, other text may follow it. */
 int word_to_scale(const char *text, double *value, const char **rest);
 

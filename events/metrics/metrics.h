@@ -1,12 +1,12 @@
 /*
- * Formulas, in the language of perf's MetricExpr. Nothing here knows a machine.
+ * Formulas, in the language of perf's MetricExpr, and then metrics. A formula knows nothing of a machine.
  *
- *   leaf    what a formula asks of the outside: a name, a #constant, or a function of a name
+ *   leaf    a value from outside the formula: a name, a #constant, or a function of a name
  *   input   a leaf's value that is not known until something has been counted
  *
  * A formula is an array of nodes in which operands come before their operator, so the last node is the
- * result. formula_parse() leaves the leaves open. formula_bind() has its caller replace each by a number, an
- * input or another formula, and formula_evaluate() takes what that gives.
+ * result. formula_parse() keeps the leaves unresolved. formula_bind() has its caller replace each by a
+ * number, an input or another formula, and formula_evaluate() takes what that gives.
  *
  * NAN stands for "unavailable". It is what a zero divisor and an overflow give, and it passes through every
  * operator, comparisons too. Only the branch that an `if` does not take may be NAN without harm.
@@ -19,7 +19,7 @@
 #define FORMULA_TEXT_MAX 4096 /* bytes */
 #define FORMULA_NAME_MAX 255  /* bytes in a name */
 #define FORMULA_NESTING_MAX 64
-/* These two hold for a formula with all that it refers to. */
+/* These two limits are for a formula with all that it refers to. */
 #define FORMULA_NODES_MAX 4096
 #define FORMULA_CHAIN_MAX 512 /* operators that each take the result of the one before */
 
@@ -60,7 +60,7 @@ struct formula_node {
         char *name; /* of a leaf */
 };
 
-/* It starts as zeros. */
+/* Initialise it with zeros. */
 struct formula {
         struct formula_node *nodes;
         size_t n_nodes;
@@ -84,7 +84,7 @@ double formula_evaluate(const struct formula *bound, size_t node, const double *
 /*
  * Metrics: named formulas over events, from the same files as the events.
  *
- *   definition   a metric as a file has it; there may be several of one name, and the first that fits holds
+ *   definition   a metric as a file has it; there may be several of one name
  *   group        a name for several metrics, such as topdown
  *   metric       a definition bound to this machine: a formula whose inputs are events
  *
@@ -94,7 +94,7 @@ double formula_evaluate(const struct formula *bound, size_t node, const double *
 #define METRIC_INPUTS_MAX 128
 #define METRIC_LIST_MAX 1024
 
-/* What is counted. It decides which events can be had, and so which branch a formula takes. */
+/* What is counted. It decides which events are available, and so which branch a formula takes. */
 enum metric_target {
         METRIC_OF_THREAD,
         METRIC_OF_COMMAND,
@@ -108,7 +108,7 @@ struct metric_request {
         bool only_events; /* it will not be evaluated, and its events need no driver and may be of any kind */
 };
 
-/* Its texts but for `name` and `why` are the catalog's. */
+/* Its strings belong to the catalog, except `name` and `why`. */
 struct metric {
         char *name; /* with the PMU and the modifier that it was asked for with */
         const char *unit, *description, *groups, *text, *source;
@@ -121,14 +121,14 @@ struct metric {
         struct pmud_error *why; /* if it is unavailable here; it then has no inputs */
 };
 
-/* It starts as zeros. */
+/* Initialise it with zeros. */
 struct metric_list {
         struct metric *metrics;
         size_t count;
 };
 
 /*
- * Adds the metrics of "ipc,topdown:uk,cpu_atom/NAME/". One that cannot be had here is added with its `why`.
+ * Adds the metrics of "ipc,topdown:uk,cpu_atom/NAME/". One that is unavailable here is added with its `why`.
  * Fails with -ENOENT "unknown-metric", -EINVAL "bad-syntax" or -E2BIG "too-long".
  */
 int catalog_metrics(struct catalog *catalog, const char *text, const struct metric_request *request,
@@ -136,9 +136,15 @@ int catalog_metrics(struct catalog *catalog, const char *text, const struct metr
 /* Adds every metric that is defined for this machine. */
 int catalog_all_metrics(struct catalog *catalog, const struct metric_request *request,
                         struct metric_list *list, struct pmud_error *error);
-/* The metrics after it move up. */
+/* Later metrics move up by one. */
 void metric_list_remove(struct metric_list *list, size_t index);
 void metric_list_clear(struct metric_list *list);
+
+struct metric_definition;
+/* Fills the metric's formula and inputs, or else its `why`. Returns 0 or -ENOMEM. */
+int metric_bind(struct metric *metric, struct catalog *catalog, const struct metric_definition *definition,
+                unsigned modes, const struct metric_request *request);
+void metric_clear(struct metric *metric);
 
 /* `inputs` has a value for each of the metric's, or NAN. The result is in the metric's unit, or NAN. */
 double metric_evaluate(const struct metric *metric, const double *inputs);

@@ -1,7 +1,5 @@
 /* The events that the kernel numbers the same way on every machine, under perf's names and PAPI's. */
-#include <string.h>
-
-#include "events/tables/files.h"
+#include "events/names/catalog.h"
 
 #define HARDWARE(event) PERF_TYPE_HARDWARE, PERF_COUNT_HW_##event, "PERF_COUNT_HW_" #event
 #define SOFTWARE(event) PERF_TYPE_SOFTWARE, PERF_COUNT_SW_##event, "PERF_COUNT_SW_" #event
@@ -167,9 +165,10 @@ static int find(struct catalog *catalog, const struct pmu *pmu, const char *name
 {
         if (pmu->kind == PMU_UNCORE || !generic_find(name, meaning))
                 return 0;
-        /* Intel's L1I.MISSES only happens to be a spelling of a generic event too. */
+        /* An event file's L1I.MISSES, which is Intel's own event, wins over the generic event of that
+         * spelling. */
         if (meaning->type == PERF_TYPE_HW_CACHE && strchr(name, '.') && !name_after(name, "perf") &&
-            file_entry_find(catalog, pmu, name, false))
+            file_entry_find(catalog_files(catalog), pmu, name, false))
                 return 0;
         return type_is_software(meaning->type) ? pmu == catalog->software : pmu->kind == PMU_CORE;
 }

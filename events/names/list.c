@@ -1,13 +1,10 @@
 /*
- * Cuts a list into events: "a, {b,pmu/x=1,y/}:u,". The text is untrusted, so the whole of it is checked
+ * Lists of events, such as "a, {b,pmu/x=1,y/}:u,". The text is untrusted, so the whole of it is checked
  * against the syntax and the limits before any name is looked up.
  */
-#include <string.h>
+#include "events/names/catalog.h"
 
-#include "base/text.h"
-#include "events/names/internal.h"
-
-/* Where one event stands in the list. */
+/* One event's text within the list. */
 struct item {
         const char *start;
         size_t length;
@@ -34,7 +31,7 @@ static int fail_at(const struct scanner *scanner, const char *place, const char 
 }
 
 /* Blanks may stand inside an event only beside these characters. */
-static bool is_joint(char c)
+static bool allows_blanks(char c)
 {
         return c == '+' || c == '/';
 }
@@ -68,7 +65,7 @@ static int scan_name(struct scanner *scanner)
                 } else if (c == ' ' || c == '\t') {
                         size_t blanks = strspn(at, " \t");
 
-                        if (at[-1] != '+' && !is_joint(at[blanks]))
+                        if (at[-1] != '+' && !allows_blanks(at[blanks]))
                                 break;
                         at += blanks - 1;
                 }
@@ -182,9 +179,7 @@ int event_list_pick(const char *text, unsigned wanted, char picked[EVENT_PICKED_
                 if (wanted & 1U << (item - scanner.items))
                         pmud_text_join(picked, EVENT_PICKED_MAX, ",", "%s%.*s%s",
                                        item->group_modes ? "{" : "", (int)item->length, item->start,
-                                       item->group_modes
-                                               ? endings[item->group_modes & (EVENT_USER | EVENT_KERNEL)]
-                                               : "");
+                                       item->group_modes ? endings[item->group_modes & BOTH_MODES] : "");
         return r;
 }
 
@@ -193,6 +188,102 @@ void event_list_trim(char copy[EVENT_LIST_MAX + 1], const char *text)
         text_copy(copy, EVENT_LIST_MAX + 1, text);
         for (size_t end = strlen(copy); end > 0 && strchr("," BLANKS, copy[end - 1]);)
                 copy[--end] = '\0';
+}
+
+/*
+ * `auto` stands for the events that tell why a span was slow. A machine or a policy may lack the optional
+ * ones, and whoever opens the list then leaves them out.
+ */
+static const struct {
+        const char *name;
+        bool optional;
+} auto_events[] = {
+        { "ticks" },
+        { "task-clock" },
+        { "context-switches" },
+        { "page-faults" },
+        { "interrupts", true },
+        { "cycles", true },
+        { "instructions", true },
+};
+
+static unsigned modes_counted(const struct event *event)
+{
+        if (event->kernel_only || event->any_mode || event->kind == EVENT_TICKS)
+                return BOTH_MODES;
+        return event->modes ?: EVENT_USER;
+}
+
+bool events_are_same(const struct event *a, const struct event *b)
+{
+        if (a->kind != b->kind || a->n_parts != b->n_parts || modes_counted(a) != modes_counted(b))
+                return false;
+        for (size_t i = 0; i < a->n_parts; i++)
+                if (a->parts[i].pmu != b->parts[i].pmu || a->parts[i].type != b->parts[i].type ||
+                    memcmp(a->parts[i].config, b->parts[i].config, sizeof(a->parts[i].config)) != 0)
+                        return false;
+        return true;
+}
+
+static bool is_typed(const struct event *event)
+{
+        return !event->from_auto && !event->from_metric;
+}
+
+static bool drop_last_optional(struct event_list *list)
+{
+        for (size_t i = list->n_events; i-- > 0;)
+                if (list->events[i].optional) {
+                        event_list_remove(list, i);
+                        return true;
+                }
+        return false;
+}
+
+int event_list_add(struct event_list *list, struct event *event, struct pmud_error *error)
+{
+        for (struct event *other = list->events; other < list->events + list->n_events; other++) {
+                if ((is_typed(event) && is_typed(other)) || !events_are_same(event, other))
+                        continue;
+                /*
+                 * A duplicate stays at its first position. A typed event replaces the other, to keep the
+                 * user's spelling, and a metric's replaces one of `auto`, which may be optional.
+                 */
+                bool replaces = is_typed(event) || (event->from_metric && other->from_auto);
+                event_clear(replaces ? other : event);
+                if (replaces)
+                        *other = *event;
+                return 0;
+        }
+
+        if (list->n_events < PMUD_MAX_EVENTS || (!event->optional && drop_last_optional(list))) {
+                list->events[list->n_events++] = *event;
+                return 0;
+        }
+        event_clear(event);
+        return event->optional ? 0
+                               : pmud_fail(error, -E2BIG, "too-many-events",
+                                           "a list may have at most %d events, and auto is four or more; "
+                                           "ask for fewer",
+                                           PMUD_MAX_EVENTS);
+}
+
+static int add_auto(struct event_list *list, struct catalog *catalog, struct pmud_error *error)
+{
+        int r = 0;
+
+        for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(auto_events); i++) {
+                struct event event;
+
+                if ((r = resolve_event(catalog, auto_events[i].name, &event, error)) < 0) {
+                        event_clear(&event);
+                        break;
+                }
+                event.from_auto = true;
+                event.optional = auto_events[i].optional;
+                r = event_list_add(list, &event, error);
+        }
+        return r;
 }
 
 static int add_item(struct catalog *catalog, const struct scanner *scanner, unsigned number,
@@ -211,24 +302,19 @@ static int add_item(struct catalog *catalog, const struct scanner *scanner, unsi
         if (name_after(name, "auto:") || (name_is(name, "auto") && item->group_modes))
                 return fail_syntax(scanner->error, "auto takes no modifier; name the events one by one");
         if (name_is(name, "auto"))
-                return event_list_add_auto(list, catalog, scanner->error);
-
-        /* Resolving cuts the name up. */
-        char item_name[EVENT_NAME_MAX + 1];
-        text_copy(item_name, sizeof(item_name), name);
+                return add_auto(list, catalog, scanner->error);
 
         int r = resolve_event(catalog, name, &event, scanner->error);
-        if (r == NAME_IS_METRIC || (r == -ENOENT && strchr(item_name, '/'))) {
-                int added = event_list_add_metric(list, catalog, item_name, item->group_modes, number,
-                                                  scanner->error);
+        if (r == NAME_IS_METRIC || (r == -ENOENT && strchr(name, '/'))) {
+                int added =
+                        event_list_add_metric(list, catalog, name, item->group_modes, number, scanner->error);
 
                 event_clear(&event);
                 if (added != -ENOENT)
                         return added;
                 return r == NAME_IS_METRIC
                                ? fail_syntax(scanner->error,
-                                             "%s is a metric, and takes no terms; write its name alone",
-                                             item_name)
+                                             "%s is a metric, and takes no terms; write its name alone", name)
                                : r;
         }
         event.item = number;
@@ -254,9 +340,11 @@ int catalog_encode(struct catalog *catalog, const char *text, struct event_list 
         return r;
 }
 
-/* Drops the parts that have no driver, or whose PMU lacks the event. A sum with a box missing would be wrong,
- * so only cores may go. */
-static int keep_countable(const struct catalog *catalog, struct event *event, struct pmud_error *error)
+/*
+ * Drops the parts whose PMU has no driver or lacks the event. Fails if none is left, or if an uncore part is
+ * dropped, since the sum would then be wrong.
+ */
+static int keep_countable(struct event *event, struct pmud_error *error)
 {
         const struct pmu *absent = NULL;
         size_t kept = 0;
@@ -269,7 +357,7 @@ static int keep_countable(const struct catalog *catalog, struct event *event, st
                         absent = absent ?: event->parts[i].pmu;
         event->n_parts = kept;
         if (absent && !event->optional && (kept == 0 || event->kind != EVENT_CORE))
-                return catalog_fail_absent(catalog, absent, event->name, error);
+                return fail_absent(absent, event->name, error);
         return 0;
 }
 
@@ -278,7 +366,7 @@ int catalog_parse(struct catalog *catalog, const char *text, struct event_list *
         int r = catalog_encode(catalog, text, ret, error);
 
         for (size_t i = 0; r >= 0 && i < ret->n_events; i++)
-                r = keep_countable(catalog, &ret->events[i], error);
+                r = keep_countable(&ret->events[i], error);
         for (size_t i = ret->n_events; i-- > 0;)
                 if (ret->events[i].optional && ret->events[i].n_parts == 0)
                         event_list_remove(ret, i);
@@ -291,17 +379,15 @@ int catalog_resolve_one(struct catalog *catalog, const char *text, bool needs_dr
                         struct pmud_error *error)
 {
         struct scanner scanner = { .text = text, .error = error };
-        char copy[EVENT_NAME_MAX + 1];
         int r = scan_list(&scanner);
 
         if (r < 0)
                 return r;
         if (scanner.items[0].length != strlen(text))
                 return fail_syntax(error, "\"%.64s\" is not one event; name one", text);
-        text_copy(copy, sizeof(copy), text);
-        r = resolve_event(catalog, copy, event, error) ?: event_check_modes(event, error);
+        r = resolve_event(catalog, text, event, error) ?: event_check_modes(event, error);
         if (r == 0 && needs_driver)
-                r = keep_countable(catalog, event, error);
+                r = keep_countable(event, error);
         if (r < 0)
                 event_clear(event);
         return r == NAME_IS_METRIC ? fail_unknown(error, "%s is a metric; name an event", text) : r;

@@ -1,4 +1,4 @@
-/* Event names to encodings. Pure but for reading event files and the machine's root. */
+/* Turns event names into encodings. Its only I/O is to read event files and the machine's root. */
 #pragma once
 
 #include <linux/perf_event.h>
@@ -6,8 +6,7 @@
 #include "base/counter.h"
 #include "base/machine/machine.h"
 
-#define EVENT_NAME_MAX 255 /* bytes in one event as typed */
-#define EVENT_LIST_MAX 4096
+#define EVENT_LIST_MAX 4096 /* bytes in a list as typed */
 
 enum event_kind {
         EVENT_TICKS, /* has no parts */
@@ -44,11 +43,11 @@ struct event {
         char *name; /* as typed and trimmed, or its name= term */
         enum event_kind kind;
         unsigned modes;   /* as the modifiers ask; 0 when there are none */
-        bool kernel_only; /* context-switches and its kin: always with the kernel, and `:u` is refused */
+        bool kernel_only; /* such as context-switches: always with the kernel, and `:u` is refused */
         bool any_mode;    /* the clocks: the kernel counts both modes, whichever is asked for */
         bool traced;      /* see enum traced */
         bool from_auto;   /* it was not typed, but is one of those that `auto` stands for */
-        bool optional;    /* one of those that is left out where it cannot be had */
+        bool optional;    /* part of `auto`, and left out where it is unavailable */
         bool from_metric; /* it was not typed, but is an input of a metric that was */
         unsigned item;    /* if it was typed, its place in the typed list */
         bool snapshot;    /* a level, not a total */
@@ -98,8 +97,7 @@ struct catalog;
 
 int catalog_new(struct catalog **ret, const struct machine *machine, struct pmud_error *error);
 void catalog_free(struct catalog *catalog);
-/* For a program that lists no events: the event files' descriptions, a third of their memory, are not kept.
- */
+/* Saves a third of the event files' memory, for a program that never shows their descriptions. */
 void catalog_drop_descriptions(struct catalog *catalog);
 
 /*
@@ -110,7 +108,7 @@ void catalog_drop_descriptions(struct catalog *catalog);
 int catalog_parse(struct catalog *catalog, const char *text, struct event_list *ret,
                   struct pmud_error *error);
 void event_list_clear(struct event_list *list);
-/* The events after it move up. */
+/* Later events move up by one. */
 void event_list_remove(struct event_list *list, size_t index);
 
 /*
@@ -127,7 +125,7 @@ bool event_has_leader(const struct event *event);
 void event_list_trim(char copy[EVENT_LIST_MAX + 1], const char *text);
 
 #define EVENT_PICKED_MAX (PMUD_MAX_EVENTS * (EVENT_NAME_MAX + 8))
-/* The list, as it was typed, of only those items that have a bit in `wanted`. */
+/* Copies those items of a list that have a bit in `wanted`, as they were typed. */
 int event_list_pick(const char *text, unsigned wanted, char picked[EVENT_PICKED_MAX],
                     struct pmud_error *error);
 
@@ -149,7 +147,7 @@ struct catalog_entry {
 enum availability {
         EVENT_AVAILABLE,
         EVENT_UNAVAILABLE,
-        EVENT_UNTRIED, /* a generic event, of which only the kernel's driver knows */
+        EVENT_UNTRIED, /* a generic event, which only an open can tell about */
 };
 
 /* Whether the machine can count a listed name, as far as sysfs and the tables tell; `why` says why not. */
@@ -173,7 +171,7 @@ void catalog_list(struct catalog *catalog, catalog_visitor *visit, void *context
         GENERIC_ID(PERF_TYPE_HW_CACHE, \
                    PERF_COUNT_HW_CACHE_##cache | PERF_COUNT_HW_CACHE_RESULT_##result << 16)
 
-/* In either direction, the first row holds. */
+/* In either direction, the first row that matches wins. */
 static const struct generic_alias {
         uint32_t generic;
         const char *names[3]; /* x86's and POWER's, then Arm's; the first that the PMU has */
@@ -204,15 +202,14 @@ static const struct generic_alias {
 
 #define N_GENERIC_ALIASES (sizeof(generic_aliases) / sizeof(generic_aliases[0]))
 
-/* Core events that a PMU accepts, and that pmud must refuse or read differently. A new one is a row in
- * quirks.c. */
+/* Quirks: core events that a PMU accepts, and that pmud must refuse or read differently. See quirks.c. */
 
 enum {
         QUIRK_REFUSED = 1 << 0,
         QUIRK_NOT_INLINE = 1 << 1,
         QUIRK_TAKES_NO_COUNTER = 1 << 2, /* so it does not belong in the ledger */
-        QUIRK_HAS_LEADER = 1 << 3,       /* it is not refused to a command, where it counts behind `alias` */
-        QUIRK_LEADS = 1 << 4,            /* it is that alias */
+        QUIRK_HAS_LEADER = 1 << 3,       /* a command may count it, in a group led by `alias` */
+        QUIRK_LEADS = 1 << 4,            /* it is the leader of such a group */
 };
 
 struct event_quirk {

@@ -1,10 +1,154 @@
-/* Opens libpfm4 with dlopen, and wraps the few calls that pmud makes to it. */
+/*
+ * Opens libpfm4 with dlopen, and wraps the few calls that pmud makes to it. The library detects only the CPU
+ * that it runs on, so the tables here choose its models for any machine.
+ */
 #include <dlfcn.h>
 #include <perfmon/pfmlib.h>
-#include <string.h>
 
-#include "events/names/internal.h"
 #include "events/names/pfm.h"
+
+#define INTEL(model) "GenuineIntel-6-" model "-*"
+#define AMD(family, model) "AuthenticAMD-" family "-" model "-*"
+#define ARM(implementer, part) "0x00000000" implementer "0f" part "0-"
+#define POWER(version) "0x" version "*"
+#define OR "|"
+
+/* The model that has only the few events that Intel keeps the same on every chip. */
+#define FALLBACK_MODEL "ix86arch"
+
+/* clang-format off */
+/* In both tables, the first row that matches wins. */
+static const struct cpu_model {
+        const char *cpus;   /* patterns for cpu_id_matches() */
+        const char *core;   /* libpfm4's models, of which the first that it has is taken */
+        const char *uncore; /* the start of its uncore models' names, or NULL */
+        const char *pmu;    /* on a hybrid chip, the core PMU that the row is for */
+} cpu_models[] = {
+        { INTEL("F") OR INTEL("1[67D]"),                        "core" },
+        { INTEL("1C") OR INTEL("2[67]") OR INTEL("3[56]"),      "atom" },
+        { INTEL("1[AEF]"),                                      "nhm", "nhm_unc" },
+        { INTEL("2E"),                                          "nhm_ex" },
+        { INTEL("25"),                                          "wsm", "wsm_unc" },
+        { INTEL("2C"),                                          "wsm_dp", "wsm_unc" },
+        { INTEL("2F"),                                          "wsm_dp" },
+        { INTEL("2A"),                                          "snb", "snb_unc" },
+        { INTEL("2D"),                                          "snb_ep", "snbep_unc" },
+        { INTEL("3A"),                                          "ivb", "ivb_unc" },
+        { INTEL("3E"),                                          "ivb_ep", "ivbep_unc" },
+        { INTEL("3C") OR INTEL("4[56]"),                        "hsw" },
+        { INTEL("3F"),                                          "hsw_ep", "hswep_unc" },
+        { INTEL("3D") OR INTEL("47"),                           "bdw" },
+        { INTEL("4F") OR INTEL("56"),                           "bdw_ep", "bdx_unc" },
+        { INTEL("[4589]E") OR INTEL("A[56]"),                   "skl" },
+        { INTEL("55-[5-9A-F]"),                                 "clx", "skx_unc" },
+        { INTEL("55"),                                          "skx", "skx_unc" },
+        { INTEL("7[DE]") OR INTEL("8[CD]") OR INTEL("A7"),      "icl" },
+        { INTEL("6[AC]"),                                       "icx", "icx_unc" },
+        { INTEL("8F"),                                          "spr", "spr_unc" },
+        { INTEL("CF"),                                          "emr|spr" },
+        { INTEL("A[DE]"),                                       "gnr", "gnr_unc" },
+        { INTEL("9[7A]") OR INTEL("B[7AF]"),                    "adl_grt", .pmu = "cpu_atom" },
+        { INTEL("9[7A]") OR INTEL("B[7AF]"),                    "adl_glc" },
+        { INTEL("37") OR INTEL("4[CD]"),                        "slm" },
+        { INTEL("5[CF]"),                                       "glm" },
+        { INTEL("86"),                                          "tmt" },
+        { INTEL("57"),                                          "knl", "knl_unc" },
+        { INTEL("85"),                                          "knm", "knm_unc" },
+        { INTEL("*"),                                           FALLBACK_MODEL },
+
+        { AMD("16", "2"),                                       "amd64_fam10h_barcelona" },
+        { AMD("16", "[456]"),                                   "amd64_fam10h_shanghai" },
+        { AMD("16", "[89A]"),                                   "amd64_fam10h_istanbul" },
+        { AMD("20", "*"),                                       "amd64_fam14h_bobcat" },
+        { AMD("21", "*"),                                       "amd64_fam15h_interlagos", "amd64_fam15h" },
+        { AMD("22", "*"),                                       "amd64_fam16h" },
+        { AMD("23", "?") OR AMD("23", "[12]?"),                 "amd64_fam17h_zen1" },
+        { AMD("23", "*"),                                       "amd64_fam17h_zen2" },
+        { AMD("25", "?") OR AMD("25", "[245]?"),                "amd64_fam19h_zen3", "amd64_fam19h_zen3" },
+        { AMD("25", "*"),                                       "amd64_fam19h_zen4" },
+        { AMD("26", "?") OR AMD("26", "[12467]?"),              "amd64_fam1ah_zen5", "amd64_fam1ah_zen5" },
+
+        { ARM("41", "b76"),                                     "arm_1176" },
+        { ARM("41", "c07"),                                     "arm_ac7" },
+        { ARM("41", "c08"),                                     "arm_ac8" },
+        { ARM("41", "c09"),                                     "arm_ac9" },
+        { ARM("41", "c0f"),                                     "arm_ac15" },
+        { ARM("41", "d03"),                                     "arm_ac53" },
+        { ARM("41", "d05"),                                     "arm_ac55" },
+        { ARM("41", "d07"),                                     "arm_ac57" },
+        { ARM("41", "d08"),                                     "arm_ac72|arm_ac57" },
+        { ARM("41", "d0b"),                                     "arm_ac76" },
+        { ARM("41", "d0c"),                                     "arm_n1" },
+        { ARM("41", "d49"),                                     "arm_n2" },
+        { ARM("41", "d8e"),                                     "arm_n3" },
+        { ARM("41", "d40"),                                     "arm_v1" },
+        { ARM("41", "d4f"),                                     "arm_v2" },
+        { ARM("41", "d84"),                                     "arm_v3" },
+        { ARM("42", "516") OR ARM("43", "0af"),                 "arm_thunderx2", "tx2" },
+        { ARM("46", "001"),                                     "arm_a64fx" },
+        { ARM("46", "003"),                                     "arm_monaka" },
+        { ARM("48", "d01"),                                     "arm_kunpeng", "hisi" },
+        { ARM("50", "000"),                                     "arm_xgene" },
+
+        { POWER("003f") OR POWER("004a"),                       "power7" },
+        { POWER("004[bcd]"),                                    "power8" },
+        { POWER("004e"),                                        "power9" },
+        { POWER("008[02]"),                                     "power10" },
+        { 0 },
+};
+
+static const struct box_model {
+        const char *family; /* in sysfs */
+        const char *suffix; /* in libpfm4, before the box's number */
+        int packed_filters; /* two 32-bit filter registers make up config1 */
+        int same_name;      /* libpfm4 calls each box as sysfs does, and `suffix` is one of them */
+} box_models[] = {
+        { "amd_l3",          "_l3" },
+        { "amd_nb",          "_nb" },
+        { "hisi_ddrc",       "_sccl1_ddrc", .same_name = 1 },
+        { "hisi_hha",        "_sccl1_hha2", .same_name = 1 },
+        { "hisi_l3c",        "_sccl1_l3c8", .same_name = 1 },
+        { "uncore",          "" },
+        { "uncore_cbox",     "_cbo", 1 },
+        { "uncore_ccpi2",    "_ccpi" },
+        { "uncore_cha",      "_cha", 1 },
+        { "uncore_dmc",      "_dmc" },
+        { "uncore_edc_eclk", "_edc_eclk" },
+        { "uncore_edc_uclk", "_edc_uclk" },
+        { "uncore_ha",       "_ha" },
+        { "uncore_iio",      "_iio" },
+        { "uncore_imc",      "_imc" },
+        { "uncore_imc_uclk", "_imc_uclk" },
+        { "uncore_irp",      "_irp" },
+        { "uncore_l3c",      "_llc" },
+        { "uncore_m2m",      "_m2m" },
+        { "uncore_m2pcie",   "_m2pcie" },
+        { "uncore_m3upi",    "_m3upi" },
+        { "uncore_pcu",      "_pcu" },
+        { "uncore_qpi",      "_qpi" },
+        { "uncore_r2pcie",   "_r2pcie" },
+        { "uncore_r3qpi",    "_r3qpi" },
+        { "uncore_sbox",     "_sbo" },
+        { "uncore_ubox",     "_ubo" },
+        { "uncore_upi",      "_upi" },
+        { 0 },
+};
+
+/* clang-format on */
+
+/* libpfm4 gives whole register values; the kernel sets the enable, interrupt and mode bits itself. */
+static uint64_t control_bits_of(const char *model)
+{
+        static const struct {
+                const char *models;
+                uint64_t bits;
+        } rows[] = { { "arm_*|qcom_*", 0xfc000000 }, { "power*|ppc*", 0 }, { "*", 0x530000 } };
+        size_t i = 0;
+
+        while (!name_matches(rows[i].models, model))
+                i++;
+        return rows[i].bits;
+}
 
 #define MODELS_MAX 4096 /* the library at hand may have more than its header's PFM_PMU_MAX */
 
@@ -42,7 +186,8 @@ bool pfm_open(void)
                 return pfm.ready;
 
         void *library = dlopen("libpfm.so.4", RTLD_NOW | RTLD_LOCAL);
-        /* A failure may pass, as when the daemon is out of file descriptors. */
+        /* Try again next time: the failure may be temporary, as when the daemon is out of file descriptors.
+         */
         if (!library)
                 return false;
         pfm.tried = true;
@@ -80,7 +225,8 @@ const char *pfm_find_model(const char *names)
         }
 }
 
-const char *pfm_detected_model(void)
+/* The model of the core that we run on, or NULL. */
+static const char *pfm_detected_model(void)
 {
         /* The Pentium 4's registers are not what the kernel takes as config. */
         for (size_t i = 0; i < pfm.n_models; i++)
@@ -139,4 +285,79 @@ void pfm_list(const char *model, void (*visit)(void *context, const char *name, 
                 if (!needs_mask || has_default)
                         visit(context, event.name, event.desc);
         }
+}
+
+static const struct cpu_model *find_cpu_model(const char *id, const struct pmu *core)
+{
+        const struct cpu_model *row = cpu_models;
+
+        while (row->cpus && !(cpu_id_matches(row->cpus, id) && (!row->pmu || name_is(row->pmu, core->name))))
+                row++;
+        return row;
+}
+
+static const struct cpu_model *bind_core(const struct catalog *catalog, const struct pmu *core,
+                                         struct vendor *vendor, struct binding *binding)
+{
+        char id[CPU_ID_MAX];
+
+        machine_cpu_id(catalog->machine, core, id);
+        const struct cpu_model *row = find_cpu_model(id, core);
+        bool listed = row->core && strcmp(row->core, FALLBACK_MODEL) != 0;
+
+        /* For a CPU newer than the table, use the library's detection, which only works on a live machine. */
+        if (!listed && catalog->machine->live && catalog->n_cores == 1)
+                binding->model = pfm_detected_model();
+        if (!binding->model && row->core)
+                binding->model = pfm_find_model(row->core);
+        if (!binding->model || strcmp(binding->model, FALLBACK_MODEL) == 0)
+                snprintf(vendor->unknown_cpu, sizeof(vendor->unknown_cpu), "%s",
+                         *id ? id : core->model ?: core->compatible ?: "of unknown model");
+        binding->has_placeholders = name_after(id, "GenuineIntel");
+        if (!binding->model && name_after(id, "GenuineIntel"))
+                binding->model = pfm_find_model(FALLBACK_MODEL);
+        binding->control_bits = control_bits_of(binding->model ?: "");
+        snprintf(binding->prefix, sizeof(binding->prefix), "%s", binding->model ?: "");
+        return row;
+}
+
+/* All boxes of a family have the same events, so the first box's table serves them all. */
+static void bind_box(const struct pmu *pmu, const char *stem, struct binding *binding)
+{
+        const struct box_model *box = box_models;
+        char names[2 * sizeof(binding->prefix)];
+
+        while (box->family && strcmp(box->family, pmu->family) != 0)
+                box++;
+        if (!box->family)
+                return;
+
+        const char *number = name_after(name_after(pmu->name, pmu->family) ?: "", "_") ?: "0";
+        snprintf(names, sizeof(names), "%s%s0|%s%s", stem, box->suffix, stem, box->suffix);
+        binding->model = pfm_find_model(names);
+        binding->is_box = true;
+        binding->packed_filters = box->packed_filters;
+        if (binding->model && box->same_name)
+                snprintf(binding->prefix, sizeof(binding->prefix), "%s", pmu->name);
+        else if (binding->model && name_matches("*0", binding->model))
+                snprintf(binding->prefix, sizeof(binding->prefix), "%s%s%s", stem, box->suffix, number);
+        else if (binding->model)
+                snprintf(binding->prefix, sizeof(binding->prefix), "%s", binding->model);
+}
+
+const struct vendor *vendor_get(struct catalog *catalog)
+{
+        const char *stem = NULL;
+
+        if (catalog->vendor || !pfm_open())
+                return catalog->vendor;
+
+        struct vendor *vendor = calloc(1, sizeof(*vendor) + catalog->n_pmus * sizeof(struct binding));
+        for (size_t i = 0; vendor && i < catalog->n_pmus; i++) {
+                if (i < catalog->n_cores)
+                        stem = bind_core(catalog, catalog->pmus[i], vendor, &vendor->bindings[i])->uncore;
+                else if (stem)
+                        bind_box(catalog->pmus[i], stem, &vendor->bindings[i]);
+        }
+        return catalog->vendor = vendor;
 }

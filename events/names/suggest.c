@@ -1,8 +1,7 @@
 /* The messages for a name that no source knows, or whose PMU is missing. */
-#include <string.h>
 #include <sys/param.h>
 
-#include "events/names/internal.h"
+#include "events/names/catalog.h"
 
 #define FAR UINT_MAX
 #define EDITS_MAX 4
@@ -23,8 +22,9 @@ static bool alike(char a, char b)
 }
 
 /*
- * Edits between two words, a swap counting as one, or FAR beyond `most`. Only the band round the diagonal is
- * filled, and most words are given up after a few letters: a client's typo must not hold up the daemon.
+ * The edit distance of two words, with a swap as one edit; FAR if it is over `most`. Only the band round the
+ * diagonal is filled, and most words are given up after a few letters: a client's typo must not hold up the
+ * daemon.
  */
 static unsigned edit_distance(const char *a, size_t rows, const char *b, size_t columns, unsigned most)
 {
@@ -88,9 +88,9 @@ static bool nearest_append(const struct nearest *nearest, struct pmud_error *err
 {
         for (size_t i = 0; i < nearest->count; i++) {
                 bool last = i + 1 == nearest->count;
-                const char *joint = last ? " or " : ", ";
+                const char *separator = last ? " or " : ", ";
 
-                pmud_error_append(error, "%s%s%s", i ? joint : "; did you mean ", nearest->best[i].name,
+                pmud_error_append(error, "%s%s%s", i ? separator : "; did you mean ", nearest->best[i].name,
                                   last ? "?" : "");
         }
         return nearest->count > 0;
@@ -132,8 +132,7 @@ static const char *explain_foreign(const char *name)
         return NULL;
 }
 
-int catalog_fail_absent(const struct catalog *catalog, const struct pmu *pmu, const char *name,
-                        struct pmud_error *error)
+int fail_absent(const struct pmu *pmu, const char *name, struct pmud_error *error)
 {
         if (pmu->has_type)
                 return pmud_fail(
@@ -189,7 +188,7 @@ int suggest_term(struct catalog *catalog, const struct pmu *pmu, const char *nam
         if (modifier_refusal(name))
                 return modifier_fail(name, error);
         if (!pmu->has_type && pmu->n_formats == 0)
-                return catalog_fail_absent(catalog, pmu, name, error);
+                return fail_absent(pmu, name, error);
         if (pmu_find_alias(pmu, name))
                 return fail_syntax(error,
                                    "%s is an event of %s, not a field; "

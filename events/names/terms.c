@@ -1,27 +1,48 @@
 /*
- * Lays terms into a PMU's fields. Within one list, overlapping fields are ORed, as in perf. Unlike in perf,
+ * Encodes terms in a PMU's fields. Within one list, overlapping fields are ORed, as in perf. Unlike in perf,
  * a field that the user sets replaces the alias's: cmask=2 on an alias with cmask=1 is 2, not 3.
  */
-#include <string.h>
-
-#include "events/names/sampled.h"
-#include "events/tables/files.h"
-#include "events/tables/models.h"
+#include "events/names/catalog.h"
 
 struct fields {
         uint64_t bits[3], mask[3];
 };
 
-/* One part in the making. */
+/* The state of encoding one part. */
 struct encoder {
         struct request *request;
         const struct pmu *pmu;
         struct fields alias, user;
         uint32_t parameters; /* the user's terms that filled a parameter of the alias */
-        bool sampled_field;  /* SAMPLED_FIELD was set by name; other fields share its bits */
+        bool sets_ldlat;     /* by that name, since other fields share its bits */
 };
 
-/* A table's event is shown also where the core has no driver, as in a virtual machine without a PMU. */
+#define X86 "GenuineIntel-*|AuthenticAMD-*"
+
+/*
+ * Where a core's fields usually are. With these, a table's event can be shown even if the core has no driver
+ * to say so, as in a virtual machine without a PMU. The first row that matches wins.
+ */
+/* clang-format off */
+static const struct usual_field {
+        const char *cpus; /* patterns for machine_cpu_id() */
+        struct pmu_format format;
+} usual_fields[] = {
+        { "AuthenticAMD-*", { "event",       0, 0xf000000ff } },
+        { X86,              { "event",       0, 0xff } },
+        { X86,              { "umask",       0, 0xff00 } },
+        { X86,              { "edge",        0, 1 << 18 } },
+        { X86,              { "inv",         0, 1 << 23 } },
+        { X86,              { "cmask",       0, 0xff000000 } },
+        { "GenuineIntel-*", { "any",         0, 1 << 21 } },
+        { "GenuineIntel-*", { "ldlat",       1, 0xffff } },
+        { "GenuineIntel-*", { "frontend",    1, 0xffffff } },
+        { "GenuineIntel-*", { "offcore_rsp", 1, UINT64_MAX } },
+        { "?*",             { "event",       0, UINT64_MAX } },
+        { 0 },
+};
+/* clang-format on */
+
 static const struct pmu_format *find_usual_field(struct catalog *catalog, const struct pmu *pmu,
                                                  const char *name)
 {
@@ -29,7 +50,7 @@ static const struct pmu_format *find_usual_field(struct catalog *catalog, const 
                 return NULL;
         for (const struct usual_field *row = usual_fields; row->cpus; row++)
                 if (name_is(row->format.name, name) &&
-                    name_matches(row->cpus, event_files_get(catalog)->cpu_id))
+                    name_matches(row->cpus, catalog_files(catalog)->cpu_id))
                         return &row->format;
         return NULL;
 }
@@ -60,8 +81,8 @@ static int set_field(struct encoder *encoder, struct fields *fields, const char 
                                    "%s=%s is too big for its field on %s; the maximum is %llu (0x%llx)", name,
                                    text, pmu->name, most, most);
 
-        if (name_is(name, SAMPLED_FIELD))
-                encoder->sampled_field = value != 0;
+        if (name_is(name, "ldlat"))
+                encoder->sets_ldlat = value != 0;
         for (uint64_t left = format->mask; value; left &= left - 1, value >>= 1)
                 if (value & 1)
                         fields->bits[format->word] |= left & -left;
@@ -77,7 +98,7 @@ static int find_term(const struct terms *terms, const char *name)
         return -1;
 }
 
-/* An alias leaves a value open as "core=?", or in old kernels as "starting_index=core". */
+/* An alias asks the user for a value with "core=?", or in old kernels as "starting_index=core". */
 static const char *parameter_of(const struct term *term)
 {
         if (!term->value || strchr(DIGITS, *term->value))
@@ -144,37 +165,6 @@ static int set_user(struct encoder *encoder)
         return 0;
 }
 
-static bool core_has_sampled_event(struct catalog *catalog, const struct pmu *pmu,
-                                   const struct sampled_event *row)
-{
-        const struct pmu_alias *alias = pmu_find_alias(pmu, row->alias);
-        char id[CPU_ID_MAX], dashed[CPU_ID_MAX + 1];
-        uint64_t config[3];
-
-        if (alias && alias_encode(catalog, pmu, alias, config, &(struct pmud_error){ 0 }) == 0 &&
-            (config[0] & INTEL_EVENT_CODE) == row->code)
-                return true;
-        /* The driver hides its aliases where there is no PEBS, as in most virtual machines. */
-        if (!name_is(pmu->name, "cpu"))
-                return name_matches(row->cores, pmu->name);
-        if (!machine_cpu_id(catalog->machine, pmu, id))
-                return false;
-        snprintf(dashed, sizeof(dashed), "%s-", id);
-        return name_matches(row->cores, dashed);
-}
-
-/* What to count in place of an encoding that counts only when sampled; NULL for any other. */
-static const char *find_unsampled(const struct encoder *encoder, uint64_t config)
-{
-        if (encoder->pmu->kind != PMU_CORE)
-                return NULL;
-        for (const struct sampled_event *row = sampled_events; row->cores; row++)
-                if ((config & INTEL_EVENT_CODE) == row->code &&
-                    core_has_sampled_event(encoder->request->catalog, encoder->pmu, row))
-                        return row->instead;
-        return encoder->sampled_field ? SAMPLED_FIELD_INSTEAD : NULL;
-}
-
 static int encode_terms(struct request *request, const struct meaning *meaning, struct event_part *part)
 {
         struct encoder encoder = { .request = request, .pmu = part->pmu };
@@ -185,7 +175,8 @@ static int encode_terms(struct request *request, const struct meaning *meaning, 
         for (size_t i = 0; i < ARRAY_SIZE(part->config); i++)
                 part->config[i] = (encoder.alias.bits[i] & ~encoder.user.mask[i]) | encoder.user.bits[i];
         part->type = !part->pmu->has_type && part->pmu->kind == PMU_CORE ? PERF_TYPE_RAW : part->pmu->type;
-        part->unsampled = find_unsampled(&encoder, part->config[0]);
+        part->unsampled =
+                sampled_alternative(request->catalog, part->pmu, part->config[0], encoder.sets_ldlat);
         return r;
 }
 

@@ -2,7 +2,7 @@
 # Prints the C source of shipped_files[], which holds the given event files.
 set -eu
 
-echo '#include "events/tables/shipped.h"'
+echo '#include "events/tables/internal.h"'
 echo 'const struct shipped_file shipped_files[] = {'
 for file; do
         echo "{ \"${file##*/}\", (const char[]){"

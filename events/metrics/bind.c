@@ -1,17 +1,18 @@
 /*
- * Binds a metric's definition to a machine: follows its references, settles its constants, and resolves the
+ * Binds a metric's definition to a machine: follows its references, looks up its #constants, and resolves the
  * events of the branches that remain.
  *
  * perf counts both modes unless a formula says otherwise, and pmud only user mode. A formula that names a
  * mode for one event, as in cycles:k / cycles, relies on perf's default, so its other events count both.
  */
+#include <fcntl.h>
 #include <math.h>
 
-#include "events/metrics/metric_internal.h"
-#include "events/names/names.h"
+#include "events/metrics/metrics.h"
+#include "events/names/catalog.h"
 
 #define REFERENCES_DEPTH_MAX 32
-#define BOTH_MODES (EVENT_USER | EVENT_KERNEL)
+#define MIDR_VERSION 0x00f0000fU /* the variant and the revision */
 
 struct reference {
         const struct metric_definition *definition;
@@ -32,6 +33,135 @@ struct binder {
 
 #define fail_unavailable(error, ...) pmud_fail(error, -EOPNOTSUPP, "no-metric", __VA_ARGS__)
 
+/* The number in a file under the machine's root, or NAN. */
+static double read_number(const struct machine *machine, const char *path)
+{
+        uint64_t number;
+        char text[32];
+
+        return machine_read(machine, path, text, sizeof(text)) && word_to_number(text, &number) == 0
+                       ? (double)number
+                       : NAN;
+}
+
+/* Counts the sockets, or the dies, that have an online CPU. */
+static double count_domains(const struct machine *machine, bool dies)
+{
+        struct cpus left = machine->online;
+        unsigned count = 0;
+
+        for (int first; (first = pmud_cpus_next(&left, 0)) >= 0; count++) {
+                struct cpus same = { 0 };
+
+                CPUS_FOREACH(cpu, &left)
+                        if (machine_socket(machine, cpu) == machine_socket(machine, first) &&
+                            (!dies || machine_die(machine, cpu) == machine_die(machine, first)))
+                                pmud_cpus_add(&same, cpu);
+                pmud_cpus_remove(&left, &same);
+        }
+        return count ? (double)count : NAN;
+}
+
+static double count_cores(const struct machine *machine)
+{
+        struct cpus left = machine->online, siblings;
+        unsigned count = 0;
+
+        for (int first; (first = pmud_cpus_next(&left, 0)) >= 0; count++) {
+                char path[96], text[256];
+
+                snprintf(path, sizeof(path), CPUS_PATH "/cpu%d/topology/thread_siblings_list", first);
+                if (!machine_read(machine, path, text, sizeof(text)) || pmud_cpus_parse(&siblings, text) < 0)
+                        return NAN;
+                pmud_cpus_add(&siblings, first);
+                pmud_cpus_remove(&left, &siblings);
+        }
+        return count ? (double)count : NAN;
+}
+
+static double count_present(const struct machine *machine)
+{
+        struct cpus present;
+        char text[256];
+
+        if (!machine_read(machine, CPUS_PATH "/present", text, sizeof(text)) ||
+            pmud_cpus_parse(&present, text) < 0)
+                return NAN;
+        return pmud_cpus_count(&present);
+}
+
+static double smt_is_on(const struct machine *machine)
+{
+        double active = read_number(machine, CPUS_PATH "/smt/active"), cores;
+
+        if (!isnan(active))
+                return active != 0;
+        cores = count_cores(machine);
+        return isnan(cores) ? NAN : cores < pmud_cpus_count(&machine->online);
+}
+
+/* The pipeline's width. sysfs has 0 for a core that does not report it. */
+static double count_slots(const struct machine *machine, const struct pmu *core)
+{
+        char path[PATH_MAX];
+
+        snprintf(path, sizeof(path), PMUS_PATH "/%s/caps/slots", core->name);
+
+        double slots = read_number(machine, path);
+        return slots > 0 ? slots : NAN;
+}
+
+static bool has_persistent_memory(const struct machine *machine)
+{
+        CLEANUP(closep) int fd = machine_open(machine, "sys/firmware/acpi/tables/NFIT", O_PATH);
+
+        return fd >= 0;
+}
+
+/* The value of a #constant, which is NAN if the machine does not tell. False if there is no such constant. */
+static bool constant_value(const struct catalog *catalog, const struct pmu *core,
+                           const struct metric_request *request, const char *name, double *value)
+{
+        const struct machine *machine = catalog->machine;
+
+        if (name_is(name, "smt_on"))
+                *value = smt_is_on(machine);
+        else if (name_is(name, "core_wide")) /* pmud never counts for a core's other hardware thread */
+                *value = 1 - smt_is_on(machine);
+        else if (name_is(name, "system_wide"))
+                *value = request->target == METRIC_OF_SOCKETS || request->target == METRIC_OF_CPUS;
+        else if (name_is(name, "num_cpus"))
+                *value = count_present(machine);
+        else if (name_is(name, "num_cpus_online"))
+                *value = pmud_cpus_count(&machine->online);
+        else if (name_is(name, "num_cores"))
+                *value = count_cores(machine);
+        else if (name_is(name, "num_dies") || name_is(name, "num_packages"))
+                *value = count_domains(machine, name_is(name, "num_dies"));
+        else if (name_is(name, "slots"))
+                *value = count_slots(machine, core);
+        else if (name_is(name, "has_pmem"))
+                *value = has_persistent_memory(machine);
+        else if (name_is(name, "system_tsc_freq"))
+                *value = request->tsc_hz;
+        else
+                return false;
+        return true;
+}
+
+/* 1 if the core is that model, on Arm in that revision or a later one; 0 if not; NAN if that is not known. */
+static double is_cpu(const struct catalog *catalog, const struct pmu *core, const char *id)
+{
+        char own[CPU_ID_MAX];
+        uint64_t wanted, midr;
+
+        if (!name_after(id, "0x") || word_to_hex(id, &wanted) < 0)
+                return machine_cpu_id(catalog->machine, core, own) ? (double)regex_matches(id, own) : NAN;
+        if (!machine_read_midr(catalog->machine, pmud_cpus_next(&core->cpus, 0), &midr))
+                return NAN;
+        return (midr | MIDR_VERSION) == (wanted | MIDR_VERSION) && midr >= wanted;
+}
+
 static int add_number(const struct binder *binder, double number, struct pmud_error *error)
 {
         return formula_add(&binder->metric->formula,
@@ -46,7 +176,8 @@ static int multiply(const struct binder *binder, int node, double factor, struct
         return number < 0 ? number : formula_add(&binder->metric->formula, product, error);
 }
 
-/* What the daemon would refuse whoever asks. One such event must not cost a group its other metrics. */
+/* Fails for an event that the daemon always refuses. Else one such event would fail a group's whole request.
+ */
 static int check_countable(const struct binder *binder, const struct event *event, struct pmud_error *error)
 {
         for (size_t n = 0; n < event->n_parts; n++) {
@@ -79,7 +210,8 @@ static int resolve(const struct binder *binder, const char *name, bool needs_dri
         int r = catalog_resolve_one(binder->catalog, name, needs_driver, event, NULL);
         char narrowed[2 * FORMULA_NAME_MAX];
 
-        /* Only an unknown name has a costly message, with the names that are near it. */
+        /* The first try has no `error`, since the message for an unknown name searches every name, which is
+         * slow. */
         if (r == -ENOENT)
                 return fail_unavailable(
                         error, "this machine has no event \"%s\"; `pmuctl events` lists its events", name);
@@ -144,7 +276,7 @@ static int bind_constant(const struct binder *binder, const char *name, struct p
         const struct pmu *core = binder->core ?: binder->catalog->pmus[0];
         double value;
 
-        if (!metric_constant(binder->catalog, core, binder->request, name, &value))
+        if (!constant_value(binder->catalog, core, binder->request, name, &value))
                 return pmud_fail(error, -EINVAL, "bad-formula",
                                  "there is no constant #%s; correct the formula", name);
         if (isnan(value))
@@ -153,7 +285,8 @@ static int bind_constant(const struct binder *binder, const char *name, struct p
         return add_number(binder, value, error);
 }
 
-static int bind_question(struct binder *binder, const struct formula_node *leaf, struct pmud_error *error)
+/* Replaces has_event() or source_count() with its value. */
+static int bind_event_query(struct binder *binder, const struct formula_node *leaf, struct pmud_error *error)
 {
         bool is_count = leaf->kind == FORMULA_SOURCE_COUNT;
         struct event event;
@@ -193,8 +326,8 @@ static int bind_definition(struct binder *binder, const struct metric_definition
                 return pmud_fail(error, -E2BIG, "too-long",
                                  "its references go more than %d metrics deep; shorten them",
                                  REFERENCES_DEPTH_MAX);
-        if (definition->absence)
-                return fail_unavailable(error, "%s", definition->absence);
+        if (definition->unavailable)
+                return fail_unavailable(error, "%s", definition->unavailable);
         if (!APPEND(binder->references, binder->n_references))
                 return pmud_fail_memory(error);
         binder->references[at] = (struct reference){ definition, -1 };
@@ -208,10 +341,25 @@ static int bind_definition(struct binder *binder, const struct metric_definition
         return binder->references[at].node = node;
 }
 
+/*
+ * The definition that a name in the current formula refers to, or NULL if it is an event's name. Inside a
+ * formula of perf's tables, perf's definitions go first, so that the name means what it does in perf.
+ */
+static const struct metric_definition *find_referred(const struct binder *binder, const char *name)
+{
+        const struct metric_definition *from = binder->current, *found;
+
+        /* A formula has a dash only in an event's name, and `instructions` is never a metric. */
+        if (strpbrk(name, "-/") || generic_find(name, &(struct meaning){ 0 }))
+                return NULL;
+        found = metric_definition_best(catalog_files(binder->catalog), name, (struct metric_match){ 0 },
+                                       from->core, from->from_perf);
+        return found == from ? NULL : found;
+}
+
 static int bind_name(struct binder *binder, const char *name, struct pmud_error *error)
 {
-        const struct metric_definition *other =
-                metric_definition_referred(binder->catalog, binder->current, name);
+        const struct metric_definition *other = find_referred(binder, name);
         const struct metric_request *request = binder->request;
 
         if (other)
@@ -235,11 +383,10 @@ static int bind_leaf(void *context, const struct formula_node *leaf, struct pmud
                 return bind_constant(binder, leaf->name, error);
         case FORMULA_HAS_EVENT:
         case FORMULA_SOURCE_COUNT:
-                return bind_question(binder, leaf, error);
+                return bind_event_query(binder, leaf, error);
         case FORMULA_IS_CPU:
                 return add_number(
-                        binder,
-                        metric_is_cpu(binder->catalog, binder->core ?: binder->catalog->pmus[0], leaf->name),
+                        binder, is_cpu(binder->catalog, binder->core ?: binder->catalog->pmus[0], leaf->name),
                         error);
         case FORMULA_SCALED:
                 return bind_event(binder, leaf->name, true, error);
@@ -281,7 +428,7 @@ static int set_modes(struct metric *metric, unsigned modes, struct pmud_error *e
         return 0;
 }
 
-/* Whether the inputs together say something about the target. */
+/* Checks that the metric means something for the target, given its inputs. */
 static int check_inputs(const struct binder *binder, struct pmud_error *error)
 {
         struct metric *metric = binder->metric;
@@ -322,7 +469,7 @@ static void clear_binding(struct metric *metric)
 int metric_bind(struct metric *metric, struct catalog *catalog, const struct metric_definition *definition,
                 unsigned modes, const struct metric_request *request)
 {
-        struct binder binder = { catalog, request, metric, metric_definition_core(catalog, definition) };
+        struct binder binder = { catalog, request, metric, definition->core };
         struct pmud_error error = { 0 };
         int node = multiply(&binder, bind_definition(&binder, definition, &error), definition->scale, &error);
         int r = node < 0 ? node : set_modes(metric, modes, &error) ?: check_inputs(&binder, &error);

@@ -1,105 +1,13 @@
 /*
- * libpfm4's names: which of its models stands for each PMU of the machine, and what they encode to there.
- *
- * Event files outrank libpfm4, but know each name in one spelling only. The others (with a model's prefix,
- * with libpfm4's modifiers, by an alias or a default unit mask) arrive here, and get the file's code too.
+ * The source of libpfm4's names. Event files take precedence over libpfm4, but know each name in one spelling
+ * only. The other spellings (with a model's prefix, with libpfm4's modifiers, by an alias or a default unit
+ * mask) arrive here, and get the file's code too.
  */
 #include <inttypes.h>
 
-#include "base/text.h"
 #include "events/names/pfm.h"
-#include "events/tables/files.h"
-#include "events/tables/models.h"
 
-/* Which of libpfm4's tables, called models, serves one PMU. */
-struct binding {
-        const char *model; /* whose table is used; NULL if libpfm4 does not know the PMU */
-        const struct box_model *box;
-        char prefix[48];       /* what stands before "::" to mean this PMU alone */
-        bool has_placeholders; /* an Intel core, on which event 0 is no event */
-};
-
-struct vendor {
-        char unknown_cpu[CPU_ID_MAX]; /* a core that libpfm4 has no table for, or "" */
-        struct binding bindings[];    /* one for each of the catalog's PMUs */
-};
-
-static const struct cpu_model *find_cpu_model(const char *id, const struct pmu *core)
-{
-        const struct cpu_model *row = cpu_models;
-        char dashed[CPU_ID_MAX + 1];
-
-        snprintf(dashed, sizeof(dashed), "%s-", id);
-        while (row->cpus &&
-               !(name_matches(row->cpus, dashed) && (!row->pmu || name_is(row->pmu, core->name))))
-                row++;
-        return row;
-}
-
-static const struct cpu_model *bind_core(const struct catalog *catalog, const struct pmu *core,
-                                         struct vendor *vendor, struct binding *binding)
-{
-        char id[CPU_ID_MAX];
-
-        machine_cpu_id(catalog->machine, core, id);
-        const struct cpu_model *row = find_cpu_model(id, core);
-        bool listed = row->core && strcmp(row->core, FALLBACK_MODEL) != 0;
-
-        /* For a CPU newer than the table, the library's own detection will do, but only of this machine. */
-        if (!listed && catalog->machine->live && catalog->n_cores == 1)
-                binding->model = pfm_detected_model();
-        if (!binding->model && row->core)
-                binding->model = pfm_find_model(row->core);
-        if (!binding->model || strcmp(binding->model, FALLBACK_MODEL) == 0)
-                snprintf(vendor->unknown_cpu, sizeof(vendor->unknown_cpu), "%s",
-                         *id ? id : core->model ?: core->compatible ?: "of unknown model");
-        binding->has_placeholders = name_after(id, "GenuineIntel");
-        if (!binding->model && name_after(id, "GenuineIntel"))
-                binding->model = pfm_find_model(FALLBACK_MODEL);
-        snprintf(binding->prefix, sizeof(binding->prefix), "%s", binding->model ?: "");
-        return row;
-}
-
-/* All boxes of a family have the same events, so the first box's table serves them all. */
-static void bind_box(const struct pmu *pmu, const char *stem, struct binding *binding)
-{
-        const struct box_model *box = box_models;
-        char names[2 * sizeof(binding->prefix)];
-
-        while (box->family && strcmp(box->family, pmu->family) != 0)
-                box++;
-        if (!box->family)
-                return;
-
-        const char *number = name_after(name_after(pmu->name, pmu->family) ?: "", "_") ?: "0";
-        snprintf(names, sizeof(names), "%s%s0|%s%s", stem, box->suffix, stem, box->suffix);
-        binding->model = pfm_find_model(names);
-        binding->box = box;
-        if (binding->model && box->same_name)
-                snprintf(binding->prefix, sizeof(binding->prefix), "%s", pmu->name);
-        else if (binding->model && name_matches("*0", binding->model))
-                snprintf(binding->prefix, sizeof(binding->prefix), "%s%s%s", stem, box->suffix, number);
-        else if (binding->model)
-                snprintf(binding->prefix, sizeof(binding->prefix), "%s", binding->model);
-}
-
-/* Binds each PMU to its model on first use. NULL without libpfm4. */
-static const struct vendor *vendor_get(struct catalog *catalog)
-{
-        const char *stem = NULL;
-
-        if (catalog->vendor || !pfm_open())
-                return catalog->vendor;
-
-        struct vendor *vendor = calloc(1, sizeof(*vendor) + catalog->n_pmus * sizeof(struct binding));
-        for (size_t i = 0; vendor && i < catalog->n_pmus; i++) {
-                if (i < catalog->n_cores)
-                        stem = bind_core(catalog, catalog->pmus[i], vendor, &vendor->bindings[i])->uncore;
-                else if (stem)
-                        bind_box(catalog->pmus[i], stem, &vendor->bindings[i]);
-        }
-        return catalog->vendor = vendor;
-}
+#define INTEL_EVENT_SELECT 0x00ff
 
 /* Refuses modifiers that libpfm4 accepts but that leave no trace in the code, and so would be ignored. */
 static int check_attributes(const char *name, struct pmud_error *error)
@@ -121,27 +29,22 @@ static int check_attributes(const char *name, struct pmud_error *error)
         return 0;
 }
 
-/* An uncore box takes only the bits that its fields cover. A filter beyond them would be lost: false. */
-static bool fit_box(const struct pmu *pmu, const struct box_model *box, uint64_t codes[PFM_CODES_MAX])
+/* Keeps the bits that a box's fields cover. Returns false if that would lose part of a filter. */
+static bool fit_box(const struct pmu *pmu, const struct binding *binding, uint64_t codes[PFM_CODES_MAX])
 {
-        uint64_t fields[3] = { 0 };
-
-        for (size_t i = 0; i < pmu->n_formats; i++)
-                fields[pmu->formats[i].word] |= pmu->formats[i].mask;
-        if (box->packed_filters) {
+        if (binding->packed_filters) {
                 codes[1] |= codes[2] << 32;
                 codes[2] = 0;
         }
-        if (fields[0])
-                codes[0] &= fields[0];
-        return !(codes[1] & ~fields[1]) && !(codes[2] & ~fields[2]);
+        codes[0] &= pmu_format_bits(pmu, 0) ?: UINT64_MAX;
+        return !(codes[1] & ~pmu_format_bits(pmu, 1)) && !(codes[2] & ~pmu_format_bits(pmu, 2));
 }
 
 /* What the kernel takes for a name: libpfm4's codes without the control bits. 0 if the model lacks it. */
 static int encode(const struct binding *binding, const struct pmu *pmu, const char *name,
                   struct pfm_encoding *ret, struct pmud_error *error)
 {
-        const struct control_bits *control = control_bits;
+
         const char *problem;
         int r = pfm_encode(binding->model, name, ret, &problem);
 
@@ -151,11 +54,9 @@ static int encode(const struct binding *binding, const struct pmu *pmu, const ch
         if (r == 0 || (r = check_attributes(name, error)) < 0)
                 return r;
 
-        while (!name_matches(control->models, binding->model))
-                control++;
-        if (!binding->box)
-                ret->codes[0] &= ~control->bits;
-        else if (!fit_box(pmu, binding->box, ret->codes))
+        if (!binding->is_box)
+                ret->codes[0] &= ~binding->control_bits;
+        else if (!fit_box(pmu, binding, ret->codes))
                 return fail_syntax(
                         error,
                         "%s needs a filter that the driver of %s does not offer; choose an event without one",
@@ -193,8 +94,8 @@ static bool has_all_bits(const uint64_t codes[PFM_CODES_MAX], const uint64_t con
 
 /*
  * If an event file defines the event that `name` spells, replaces the codes in `encoding` with the file's,
- * but for the fields that the name's modifiers set. Returns 1 if so. Codes that only add bits
- * which the file may lack are kept.
+ * but for the fields that the name's modifiers set. Returns 1 if so. libpfm4's codes are kept if they only
+ * add bits that the file may lack.
  */
 static int prefer_file(struct catalog *catalog, const struct binding *binding, const struct pmu *pmu,
                        const char *name, struct pfm_encoding *encoding, struct meaning *meaning,
@@ -205,10 +106,10 @@ static int prefer_file(struct catalog *catalog, const struct binding *binding, c
         char bare[PFM_NAME_MAX];
 
         strip_modifiers(pmu, name, encoding, bare, &modified[0]);
-        const struct file_entry *entry = file_entry_find(catalog, pmu, bare, false);
+        const struct file_entry *entry = file_entry_find(catalog_files(catalog), pmu, bare, false);
         if (!entry) {
                 strip_modifiers(pmu, encoding->full_name, encoding, bare, NULL);
-                entry = file_entry_find(catalog, pmu, bare, false);
+                entry = file_entry_find(catalog_files(catalog), pmu, bare, false);
         }
         if (!entry || encode(binding, pmu, bare, &unmodified, NULL) <= 0)
                 return 0;
@@ -236,26 +137,28 @@ static int prefer_file(struct catalog *catalog, const struct binding *binding, c
         return 1;
 }
 
-/* The kernel would put a placeholder on a general counter, where it reads 0, or count another event. */
+/*
+ * On Intel's cores, libpfm4 gives event select 0 as a placeholder to names that it has no code for. Unless it
+ * stands for a fixed counter, the kernel would count nothing or another event, so it is refused.
+ */
 static int check_placeholder(const struct pmu *pmu, const char *name, const struct pfm_encoding *encoding,
                              bool from_file, struct pmud_error *error)
 {
         uint64_t config = encoding->codes[0];
-        const struct fixed_code *fixed = fixed_codes;
+        const char *fixed_names = fixed_counter_names(config & INTEL_EVENT_CODE);
         char bare[PFM_NAME_MAX];
 
         if (config & INTEL_EVENT_SELECT)
                 return 0;
         strip_modifiers(pmu, encoding->full_name, encoding, bare, NULL);
-        while (fixed->names && !(fixed->config == (config & INTEL_EVENT_CODE) &&
-                                 (from_file || name_matches(fixed->names, bare))))
-                fixed++;
-        if (fixed->names && fixed->config != config)
+
+        bool fixed = fixed_names && (from_file || name_matches(fixed_names, bare));
+        if (fixed && config > INTEL_EVENT_CODE)
                 return fail_syntax(
                         error,
                         "%s has only a fixed counter, which takes no modifier but :u and :k; leave out the others",
                         name);
-        if (fixed->names || from_file)
+        if (fixed || from_file)
                 return 0;
         return fail_syntax(
                 error,
@@ -307,7 +210,7 @@ static void list_event(void *context, const char *name, const char *description)
         const struct listener *listener = context;
         const struct pmu *pmu = listener->pmu;
 
-        if (file_entry_find(listener->catalog, pmu, name, false))
+        if (file_entry_find(catalog_files(listener->catalog), pmu, name, false))
                 return;
         listener->visit(listener->context,
                         &(struct catalog_entry){ name, name, pmu->sources ? pmu->family : NULL, "libpfm4",
@@ -319,7 +222,7 @@ static void list(struct catalog *catalog, catalog_visitor *visit, void *context)
         const struct vendor *vendor = vendor_get(catalog);
 
         for (size_t i = 0; vendor && i < catalog->n_pmus; i++)
-                if (vendor->bindings[i].model && catalog_leads_family(catalog, i))
+                if (vendor->bindings[i].model && catalog_first_of_family(catalog, i))
                         pfm_list(vendor->bindings[i].model, list_event,
                                  &(struct listener){ catalog, catalog->pmus[i], visit, context });
 }
@@ -337,7 +240,7 @@ static void explain(struct catalog *catalog, const char *name, struct pmud_error
 {
         const struct vendor *vendor = vendor_get(catalog);
         const char *mark = strstr(name, "::");
-        bool has_table = event_files_get(catalog)->has_table;
+        bool has_table = catalog_files(catalog)->has_table;
 
         /* Generic names have dashes; a vendor's have underscores, dots or capitals. */
         if (!strpbrk(name, "_.:ABCDEFGHIJKLMNOPQRSTUVWXYZ"))

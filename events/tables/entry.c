@@ -1,14 +1,14 @@
 /*
- * Turns one object of an event file into a list of terms, as perf's build does. It also reads the files that
- * Intel publishes, from which perf's are made. A member that might change the encoding is never passed over:
- * it becomes a term, or the event is left out.
+ * Converts one object of an event file into an entry or a metric's definition. An event becomes a list of
+ * terms, as in perf's build. The files that Intel publishes, from which perf's are made, are understood too.
+ * A member that might change the encoding is never ignored: it becomes a term, or the event is refused.
  */
 #include <inttypes.h>
 #include <stdarg.h>
-#include <string.h>
 
-#include "events/tables/files.h"
-#include "events/tables/models.h"
+#include "events/tables/internal.h"
+
+#define RECIPE_SUM_MAX 8
 
 struct pair {
         const char *key, *value;
@@ -26,7 +26,7 @@ static const struct pair fields[] = {
 };
 
 /* Members whose numbers are about sampling, scheduling or the manual, and not about what is counted. */
-#define PASSED_OVER                                                                                    \
+#define IGNORED_MEMBERS                                                                                \
         "SampleAfterValue|Experimental|Deprecated|PEBS*|Data_LA|Counter|CounterHTOff|Precise*|Errata|" \
         "CollectPEBSRecord|TakenAlone|L1_Hit_Indication|PDI[SR]*Counter|Speculative|ELLC|Offcore|"     \
         "RetirementLatency*|Metric*|*Description|*Comment*"
@@ -53,8 +53,7 @@ static const struct pair fixed_events[] = {
         { "topdown_retiring.all", "event=0xc2,umask=0x02" },
 };
 
-/* Nehalem's tables give it a unit mask, with which it could not use the fixed counter; perf drops that too.
- */
+/* Nehalem's tables give this event a unit mask that keeps it off the fixed counter. Like perf, drop it. */
 #define ARCHITECTURAL_EVENT "inst_retired.any_p"
 /* The kernel's code for the fixed counter of one of Intel's boxes. */
 #define FIXED_BOX_EVENT "event=0xff"
@@ -93,17 +92,72 @@ static const struct pair units[] = {
 };
 
 struct reader {
+        struct loader *loader;
+        const struct origin *origin;
         struct members *members;
-        const struct entry_context *context;
+        char *problem; /* the first thing found wrong; reading goes on regardless */
+        bool out_of_memory;
         const char *name, *unit; /* the unit is NULL for the core */
-        const char *compat, *class;
         char terms[ALIAS_TEXT_MAX];
-        char problem[200]; /* the first thing found wrong; reading goes on regardless */
 };
 
-const char *json_text(json_object *object, const char *key)
+static uint64_t key_bit(const char *key)
 {
-        return json_object_get_string(json_object_object_get(object, key));
+        return UINT64_C(1) << (key[0] ? (unsigned)(key[0] + 7 * key[1]) + 3 * strlen(key) : 0) % 64;
+}
+
+void members_add(struct members *members, struct member member)
+{
+        if (members->count == MEMBERS_MAX) {
+                members->overflow = true;
+                return;
+        }
+        members->items[members->count++] = member;
+        members->key_bits |= key_bit(member.key);
+}
+
+const char *members_text(struct members *members, const char *key)
+{
+        const char *text = NULL;
+
+        if (!(members->key_bits & key_bit(key)))
+                return NULL;
+        for (struct member *member = members->items; member < members->items + members->count; member++)
+                if (strcmp(member->key, key) == 0) {
+                        member->read = true;
+                        text = text ?: member->text;
+                }
+        return text && (*text > ' ' || text[strspn(text, BLANKS)]) ? text : NULL;
+}
+
+const char *fixed_counter_names(uint64_t config)
+{
+        static const struct {
+                uint64_t config;
+                const char *names;
+        } codes[] = {
+                { 0x0300, "unhalted_reference_cycles|cpu_clk_unhalted.ref_tsc" },
+                { 0x0400, "topdown.slots|topdown_m.slots" },
+        };
+
+        for (size_t i = 0; i < ARRAY_SIZE(codes); i++)
+                if (codes[i].config == config)
+                        return codes[i].names;
+        return NULL;
+}
+
+/* A copy of `text`, which may be NULL, that lives as long as the event files. */
+static char *keep(struct reader *reader, const char *text)
+{
+        struct event_files *files = reader->loader->files;
+        char *copy = text ? strdup(text) : NULL;
+        char **slot = copy ? APPEND(files->strings, files->n_strings) : NULL;
+
+        if (slot)
+                return *slot = copy;
+        free(copy);
+        reader->out_of_memory |= text != NULL;
+        return NULL;
 }
 
 PRINTF(2, 3) static void refuse(struct reader *reader, const char *format, ...)
@@ -112,11 +166,11 @@ PRINTF(2, 3) static void refuse(struct reader *reader, const char *format, ...)
 
         va_start(arguments, format);
         if (!reader->problem[0])
-                vsnprintf(reader->problem, sizeof(reader->problem), format, arguments);
+                vsnprintf(reader->problem, PROBLEM_SIZE, format, arguments);
         va_end(arguments);
 }
 
-static void complain(struct reader *reader, const char *key, const char *text, const char *wanted)
+static void refuse_member(struct reader *reader, const char *key, const char *text, const char *wanted)
 {
         refuse(reader, "%s is \"%.40s\", not %s", key, text, wanted);
 }
@@ -139,14 +193,14 @@ static int first_number(const char *text, uint64_t *value)
         return word_to_number(word_trim(first), value);
 }
 
-/* 0 if it is absent. */
+/* A member's number; 0 if the member is absent. */
 static uint64_t number_of(struct reader *reader, const char *key)
 {
         const char *text = text_of(reader, key);
         uint64_t value = 0;
 
         if (text && first_number(text, &value) < 0)
-                complain(reader, key, text, "a number in decimal, or in hex after 0x");
+                refuse_member(reader, key, text, "a number in decimal, or in hex after 0x");
         return value;
 }
 
@@ -156,7 +210,7 @@ static uint64_t shifted(struct reader *reader, const char *key, unsigned shift)
         uint64_t value = number_of(reader, key);
 
         if (value << shift >> shift != value)
-                complain(reader, key, text_of(reader, key), "small enough for its field");
+                refuse_member(reader, key, text_of(reader, key), "small enough for its field");
         return value << shift;
 }
 
@@ -166,7 +220,7 @@ static double factor_of(struct reader *reader, const char *key, const char **res
         double value = 0;
 
         if (text && (word_to_scale(text, &value, rest) < 0 || (rest && **rest == ',')))
-                complain(reader, key, text, "a positive number with a decimal point");
+                refuse_member(reader, key, text, "a positive number with a decimal point");
         return value;
 }
 
@@ -177,7 +231,7 @@ PRINTF(2, 3) static void add_text(struct reader *reader, const char *format, ...
 
         va_start(arguments, format);
         if (vsnprintf(reader->terms + used, room, format, arguments) >= (int)room)
-                complain(reader, "the list of terms", reader->terms, "within the limit of 511 bytes");
+                refuse_member(reader, "the list of terms", reader->terms, "within the limit of 511 bytes");
         va_end(arguments);
 }
 
@@ -200,8 +254,8 @@ static void read_extra_register(struct reader *reader)
                         return;
                 }
         if (index || value)
-                complain(reader, "MSRIndex", text_of(reader, "MSRIndex") ?: "",
-                         "a register that the kernel has a field for");
+                refuse_member(reader, "MSRIndex", text_of(reader, "MSRIndex") ?: "",
+                              "a register that the kernel has a field for");
 }
 
 /* perf's `Filter` is more terms. Intel's names a register, and FILTER_VALUE is what to put there. */
@@ -213,12 +267,13 @@ static void read_filter(struct reader *reader)
         for (size_t i = 0; value && i < ARRAY_SIZE(filter_registers); i++)
                 if (name_is(filter, filter_registers[i].name)) {
                         if (value > UINT32_MAX)
-                                complain(reader, "FILTER_VALUE", text_of(reader, "FILTER_VALUE"), "32 bits");
+                                refuse_member(reader, "FILTER_VALUE", text_of(reader, "FILTER_VALUE"),
+                                              "32 bits");
                         add_field(reader, "config1", value << filter_registers[i].shift);
                         return;
                 }
         if (value)
-                complain(reader, "Filter", filter, "Filter0 or Filter1, where FILTER_VALUE could go");
+                refuse_member(reader, "Filter", filter, "Filter0 or Filter1, where FILTER_VALUE could go");
         else if (strchr(filter, '='))
                 add_text(reader, ",%s", filter);
         else if (!name_matches(NO_FILTER, filter))
@@ -253,10 +308,9 @@ static const char *special_code(struct reader *reader, uint64_t code, uint64_t m
         for (size_t i = 0; i < ARRAY_SIZE(fixed_events); i++)
                 if (name_matches(fixed_events[i].key, reader->name))
                         return fixed_events[i].value;
-        for (const struct fixed_code *row = fixed_codes; !fixed && row->names; row++)
-                if (row->config == mask << 8)
-                        return NULL;
-        if (fixed || reader->context->intel)
+        if (!fixed && fixed_counter_names(mask << 8))
+                return NULL;
+        if (fixed || name_after(reader->loader->ids[0], "GenuineIntel"))
                 refuse(reader, "its code is a placeholder for a fixed counter that pmud does not know");
         return NULL;
 }
@@ -279,7 +333,7 @@ static void read_event(struct reader *reader, struct file_entry *entry)
         /* perf's files leave out a code of 0, but then they name a unit, a mask or a counter. */
         if (!text_of(reader, code->key) && !text_of(reader, "UMask") && !text_of(reader, "Unit") &&
             !text_of(reader, "Counter") && !name_matches("inst_retired.*|cpu_clk_unhalted.*", reader->name))
-                complain(reader, code->key, "", "a number");
+                refuse_member(reader, code->key, "", "a number");
 
         const char *special = code == codes ? special_code(reader, entry->code, mask) : NULL;
         if (special) {
@@ -303,16 +357,16 @@ static void read_recipe(struct reader *reader, struct file_entry *entry)
         entry->bytes_per_count = factor_of(reader, "BytesPerCount", NULL);
         entry->bytes_per_unit = factor_of(reader, "BytesPerUnit", NULL);
         if (!text_of(reader, "Unit"))
-                complain(reader, "Unit", "", "the name of the PMUs to add up");
+                refuse_member(reader, "Unit", "", "the name of the PMUs to add up");
         if (count == 0 || count > RECIPE_SUM_MAX)
-                complain(reader, "Sum", text_of(reader, "Sum"), "a list of 1 to 8 events");
+                refuse_member(reader, "Sum", text_of(reader, "Sum"), "a list of 1 to 8 events");
         for (size_t i = 0; i < count && i < RECIPE_SUM_MAX; i++)
                 add_text(reader, "%s%s", i ? ";" : "",
                          json_object_get_string(json_object_array_get_idx(sum, i)) ?: "");
         json_object_put(sum);
 }
 
-/* A number that nothing has read may be a new field of the encoding, or a known one misspelt. */
+/* Refuses an event with a non-zero member that was not read: that may be a new field, or a misspelt one. */
 static void check_unread(struct reader *reader)
 {
         const struct members *members = reader->members;
@@ -325,29 +379,29 @@ static void check_unread(struct reader *reader)
 
                 if (!member->read && *member->text <= '9' &&
                     (first_number(member->text, &value) == -ERANGE || value) &&
-                    !name_matches(PASSED_OVER, member->key))
+                    !name_matches(IGNORED_MEMBERS, member->key))
                         refuse(reader, "pmud does not know how the member %.40s (%.40s) changes the encoding",
                                member->key, member->text);
         }
 }
 
-/* Patterns for the PMUs of a unit; "hisi_sccl,ddrc" stands for hisi_sccl1_ddrc0 and its kin. */
-static char *pmus_of(const char *unit)
+/* Patterns for the PMUs of a unit; "hisi_sccl,ddrc" stands for hisi_sccl1_ddrc0 and the like. */
+static const char *pmus_of(struct reader *reader)
 {
-        const char *comma = strchr(unit, ',');
+        const char *unit = reader->unit, *comma = strchr(unit, ',');
         char patterns[2 * NAME_MAX];
 
         for (size_t i = 0; i < ARRAY_SIZE(units); i++)
                 if (name_is(units[i].key, unit))
-                        return strdup(units[i].value);
+                        return units[i].value;
         if (comma)
                 snprintf(patterns, sizeof(patterns), "%.*s*_%s*", (int)(comma - unit), unit, comma + 1);
         else
                 snprintf(patterns, sizeof(patterns), "%s|uncore_%s", unit, unit);
-        return strdup(patterns);
+        return keep(reader, patterns);
 }
 
-static bool is_typeable(const char *name)
+static bool is_valid_name(const char *name)
 {
         for (const unsigned char *at = (const unsigned char *)name; *at; at++)
                 if (*at <= ' ' || *at > '~')
@@ -355,76 +409,124 @@ static bool is_typeable(const char *name)
         return *name && !strpbrk(name, ",/{}") && strlen(name) <= EVENT_NAME_MAX;
 }
 
-static int copy_strings(const struct reader *reader, struct file_entry *entry, const struct pmu_alias *alias)
+static const char *description_of(const struct reader *reader, const char *key)
 {
-        const char *compat = reader->compat, *class = reader->class;
-
-        entry->pmus = reader->unit ? pmus_of(reader->unit) : NULL;
-        entry->compat = compat ? strdup(compat) : NULL;
-        entry->class = class ? strdup(class) : NULL;
-        entry->problem = reader->problem[0] ? strdup(reader->problem) : NULL;
-        if (!reader->unit == !entry->pmus && !compat == !entry->compat && !class == !entry->class &&
-            !reader->problem[0] == !entry->problem && pmu_alias_copy(&entry->alias, alias) == 0)
-                return 1;
-        file_entry_clear(entry);
-        return -ENOMEM;
+        return reader->loader->files->no_descriptions ? NULL : text_of(reader, key);
 }
 
-int file_entry_read(struct file_entry *entry, struct members *members, const struct entry_context *context,
-                    char *problem, size_t size)
+/* A bad event is added too, with its `problem`, as long as it has a name. */
+static void add_event(struct reader *reader)
 {
-        struct reader reader = { members, context };
-        const char *reference = text_of(&reader, "ArchStdEvent"), *unit = NULL;
+        struct event_files *files = reader->loader->files;
+        const struct origin *origin = reader->origin;
+        const char *reference = text_of(reader, "ArchStdEvent"), *unit = NULL;
+        struct file_entry entry = { .cores = origin->cores,
+                                    .order = files->count,
+                                    .from_perf = origin->from_perf };
         char name[EVENT_NAME_MAX + 2];
 
-        *entry = (struct file_entry){ 0 };
-        problem[0] = '\0';
-        if (!text_of(&reader, "EventName")) {
-                if (text_of(&reader, "MetricExpr") || text_of(&reader, "MetricName") ||
-                    text_of(&reader, "CountersNumGeneric"))
-                        return 0;
+        if (!text_of(reader, "EventName")) {
+                if (text_of(reader, "MetricExpr") || text_of(reader, "MetricName") ||
+                    text_of(reader, "CountersNumGeneric"))
+                        return;
                 if (reference)
-                        complain(&reader, "ArchStdEvent", reference,
-                                 "defined by a file beside a mapfile.csv");
+                        refuse_member(reader, "ArchStdEvent", reference,
+                                      "defined by a file beside a mapfile.csv");
         }
-        snprintf(name, sizeof(name), "%s", text_of(&reader, "EventName") ?: "");
-
-        struct pmu_alias alias = { .name = word_trim(name), .terms = reader.terms };
-        if (!is_typeable(alias.name)) {
-                complain(&reader, "EventName", alias.name, "a name without blanks, commas or slashes");
-                snprintf(problem, size, "%s", reader.problem);
-                return -EINVAL;
+        snprintf(name, sizeof(name), "%s", text_of(reader, "EventName") ?: "");
+        reader->name = word_trim(name);
+        if (!is_valid_name(reader->name)) {
+                refuse_member(reader, "EventName", reader->name, "a name without blanks, commas or slashes");
+                return;
         }
-        reader.name = alias.name;
-        reader.unit = text_of(&reader, "Unit");
-        if (reader.unit && name_matches("cpu|core", reader.unit))
-                reader.unit = NULL;
+        reader->unit = text_of(reader, "Unit");
+        if (reader->unit && name_matches("cpu|core", reader->unit))
+                reader->unit = NULL;
 
-        if (text_of(&reader, "Sum"))
-                read_recipe(&reader, entry);
+        if (text_of(reader, "Sum"))
+                read_recipe(reader, &entry);
         else
-                read_event(&reader, entry);
-        alias.scale = factor_of(&reader, "ScaleUnit", &unit) ?: 1;
-        alias.unit = (char *)(unit ? unit + strspn(unit, BLANKS) : NULL);
-        if (!context->no_description)
-                alias.description = (char *)(text_of(&reader, "BriefDescription")
-                                                     ?: text_of(&reader, "PublicDescription"));
-        alias.per_package = number_of(&reader, "PerPkg");
-        reader.compat = text_of(&reader, "Compat");
-        reader.class = text_of(&reader, "Class");
-        if (!reader.compat && context->system)
-                refuse(&reader, "it is in a folder named sys, and has no Compat to say which chip it is for");
-        check_unread(&reader);
+                read_event(reader, &entry);
+        entry.alias.name = keep(reader, reader->name);
+        entry.alias.terms = keep(reader, reader->terms);
+        entry.alias.scale = factor_of(reader, "ScaleUnit", &unit) ?: 1;
+        entry.alias.unit = unit ? keep(reader, unit + strspn(unit, BLANKS)) : NULL;
+        entry.alias.description = keep(reader, description_of(reader, "BriefDescription")
+                                                       ?: description_of(reader, "PublicDescription"));
+        entry.alias.per_package = number_of(reader, "PerPkg");
+        entry.pmus = reader->unit ? pmus_of(reader) : NULL;
+        entry.compat = keep(reader, text_of(reader, "Compat"));
+        entry.class = keep(reader, text_of(reader, "Class"));
+        if (!entry.compat && origin->system)
+                refuse(reader, "it is in a folder named sys, and has no Compat to say which chip it is for");
+        check_unread(reader);
+        entry.problem = reader->problem[0] ? keep(reader, reader->problem) : NULL;
 
-        snprintf(problem, size, "%s", reader.problem);
-        return copy_strings(&reader, entry, &alias);
+        if (!reader->out_of_memory && APPEND(files->entries, files->count))
+                files->entries[files->count - 1] = entry;
+        else
+                reader->out_of_memory = true;
 }
 
-void file_entry_clear(struct file_entry *entry)
+/* A bit for each kind of core that a metric is for; none if the machine lacks its PMU. */
+static uint64_t cores_of_metric(const struct reader *reader)
 {
-        pmu_alias_clear(&entry->alias);
-        free(entry->pmus);
-        free(entry->compat);
-        free(entry->class);
-        free(entry->problem);
+        const struct event_files *files = reader->loader->files;
+        const char *unit = text_of(reader, "Unit") ?: "", *compat = text_of(reader, "Compat");
+        bool compatible = !compat;
+        uint64_t cores = 0;
+
+        for (size_t i = 0; i < files->machine->n_pmus && !compatible; i++)
+                compatible = files->machine->pmus[i]->identifier[0] &&
+                             regex_matches(compat, files->machine->pmus[i]->identifier);
+        /* With its E cores switched off, a hybrid chip has a PMU named cpu. */
+        for (size_t i = 0; i < files->n_cores && i < 64 && compatible; i++)
+                if (!name_after(unit, "cpu_") || name_is(unit, files->cores[i]->name) ||
+                    (name_is(unit, "cpu_core") && name_is(files->cores[i]->name, "cpu")))
+                        cores |= UINT64_C(1) << i;
+        return cores & reader->origin->cores;
+}
+
+static void add_metric(struct reader *reader)
+{
+        struct event_files *files = reader->loader->files;
+        const char *name = text_of(reader, "MetricName"), *scale = text_of(reader, "ScaleUnit"), *unit = "";
+        struct metric_definition definition = { .scale = 1, .from_perf = reader->origin->from_perf };
+        uint64_t cores = cores_of_metric(reader);
+
+        if (!name || strlen(name) > EVENT_NAME_MAX / 2)
+                refuse(reader, "a metric needs a MetricName of at most %d bytes", EVENT_NAME_MAX / 2);
+        if (scale && word_to_scale(scale, &definition.scale, &unit) < 0)
+                refuse_member(reader, "ScaleUnit", scale, "a positive number and a unit");
+        if (reader->problem[0] || !cores)
+                return;
+
+        definition.name = keep(reader, name);
+        definition.text = keep(reader, text_of(reader, "MetricExpr"));
+        definition.unavailable = definition.text ? NULL : keep(reader, text_of(reader, "MetricUnavailable"));
+        definition.unit = keep(reader, unit + strspn(unit, BLANKS));
+        definition.groups = keep(reader, text_of(reader, "MetricGroup"));
+        definition.description = keep(reader, description_of(reader, "BriefDescription"));
+        if (files->n_cores > 1 && __builtin_popcountll(cores) == 1)
+                definition.core = files->cores[__builtin_ctzll(cores)];
+
+        if (!reader->out_of_memory && APPEND(files->metrics, files->n_metrics))
+                files->metrics[files->n_metrics - 1] = definition;
+        else
+                reader->out_of_memory = true;
+}
+
+void loader_add_object(struct loader *loader, const struct origin *origin, struct members *members,
+                       char problem[PROBLEM_SIZE])
+{
+        struct reader reader = { loader, origin, members, problem };
+
+        problem[0] = '\0';
+        if (text_of(&reader, "MetricExpr") || text_of(&reader, "MetricUnavailable"))
+                add_metric(&reader);
+        /* One object may define both a metric and an event. */
+        if (!problem[0])
+                add_event(&reader);
+        if (reader.out_of_memory)
+                snprintf(problem, PROBLEM_SIZE, "%s", strerror(ENOMEM));
 }

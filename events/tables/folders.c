@@ -1,20 +1,19 @@
 /*
- * Chooses the event files that are for this machine.
+ * Chooses the event files that are for this machine, and loads them.
  *
  *   mapfile    mapfile.csv, whose lines are "CPU expression,version,path,type". In perf's, the path is a
- * folder and a core takes its first match. In Intel's, the path is a file, a core takes every match, and a
- *              seventh column says which kind of core the file is for
+ *              folder and a core takes its first match. In Intel's, the path is a file, a core takes every
+ *              match, and a seventh column says which kind of core the file is for
  *   standard   the files beside perf's mapfile, which define what the tables refer to by ArchStdEvent
  *   sys        perf's folders for PMUs outside the cores, which are chosen by the PMU's identifier
  */
 #include <fcntl.h>
-#include <string.h>
+#include <malloc.h>
 #include <sys/stat.h>
 
-#include "base/machine/files.h"
-#include "events/tables/file_loader.h"
-#include "events/tables/models.h"
+#include "events/tables/internal.h"
 
+#define TABLES_FOLDER PMUD_DATADIR "/pmud/events"
 #define FOLDER_DEPTH_MAX 4
 #define STANDARD_FILES "common-and-microarch.json|recommended.json|sbsa.json|riscv-sbi-firmware.json"
 /* Beside the architectures, Linux keeps made-up events for its tests, and perf's own. */
@@ -30,7 +29,7 @@ enum {
         N_MAP_COLUMNS
 };
 
-typedef void folder_visitor(struct loader *loader, struct place place, int depth);
+typedef void folder_visitor(struct loader *loader, struct origin origin, int depth);
 
 static bool has_file(const char *folder, const char *name)
 {
@@ -41,19 +40,19 @@ static bool has_file(const char *folder, const char *name)
 }
 
 /* Visits each folder within a folder or, without a visitor, loads each JSON file. */
-static void load_each(struct loader *loader, struct place place, folder_visitor *visit, int depth)
+static void load_each(struct loader *loader, struct origin origin, folder_visitor *visit, int depth)
 {
-        CLEANUP(listing_clear) struct listing listing = { 0 };
-        const char *folder = place.path;
-        int r = listing_read(&listing, AT_FDCWD, folder);
+        CLEANUP(dir_listing_clear) struct dir_listing listing = { 0 };
+        const char *folder = origin.path;
+        int r = dir_listing_read(&listing, AT_FDCWD, folder);
         char path[PATH_MAX];
 
         if (r < 0 && !visit)
-                machine_warn(loader->catalog->machine, "cannot list %s: %s; it is left out", folder,
+                machine_warn(loader->files->machine, "cannot list %s: %s; it is left out", folder,
                              strerror(-r));
         for (int i = 0; i < listing.count; i++) {
                 const char *name = listing.entries[i]->d_name;
-                struct place inner = place;
+                struct origin inner = origin;
                 struct stat status;
 
                 inner.path = path;
@@ -69,10 +68,10 @@ static void load_each(struct loader *loader, struct place place, folder_visitor 
         }
 }
 
-static void load_system(struct loader *loader, struct place place, int depth)
+static void load_system(struct loader *loader, struct origin origin, int depth)
 {
-        place.system = strcmp(strrchr(place.path, '/'), "/sys") == 0;
-        load_each(loader, place, place.system ? NULL : load_system, depth);
+        origin.system = strcmp(strrchr(origin.path, '/'), "/sys") == 0;
+        load_each(loader, origin, origin.system ? NULL : load_system, depth);
 }
 
 static bool has_identifier(const struct machine *machine)
@@ -83,46 +82,38 @@ static bool has_identifier(const struct machine *machine)
         return false;
 }
 
-static uint64_t cores_of_role(const struct loader *loader, const char *role)
-{
-        for (const struct core_kind *kind = core_kinds; kind->pmu; kind++)
-                if (name_is(kind->role, role))
-                        return loader_cores_named(loader, kind->pmu);
-        return 0;
-}
-
-static void load_intel_file(struct loader *loader, struct place place, char *const columns[N_MAP_COLUMNS])
+static void load_intel_file(struct loader *loader, struct origin origin, char *const columns[N_MAP_COLUMNS])
 {
         if (!name_matches(INTEL_EVENT_TYPES, columns[MAP_TYPE]))
                 return;
         /* Without a role, the file's name may still tell the kind. */
-        place.kind_known = *columns[MAP_ROLE] || (loader->n_cores == 1 && name_is(columns[MAP_TYPE], "core"));
+        origin.kind_known =
+                *columns[MAP_ROLE] || (loader->n_cores == 1 && name_is(columns[MAP_TYPE], "core"));
         if (*columns[MAP_ROLE])
-                place.cores &= cores_of_role(loader, columns[MAP_ROLE]);
-        if (!place.cores) {
+                origin.cores &= loader_cores_of_role(loader, columns[MAP_ROLE]);
+        if (!origin.cores) {
                 machine_warn(
-                        loader->catalog->machine,
+                        loader->files->machine,
                         "%s is for the cores of the role \"%.32s\", and no PMU here is known to be theirs; "
                         "it is left out",
-                        place.path, columns[MAP_ROLE]);
+                        origin.path, columns[MAP_ROLE]);
                 return;
         }
-        loader_load_file(loader, place);
+        loader_load_file(loader, origin);
         loader->files->has_table = true;
 }
 
-static void load_folder(struct loader *loader, struct place place, int depth);
+static void load_folder(struct loader *loader, struct origin origin, int depth);
 
-/* At the top, the files beside a mapfile have been read already: all but perf's own are the operator's
- * events. */
+/* Loads the standard files once. In the top folder, load_folder() has read them already. */
 static void load_standard(struct loader *loader, const char *folder, int depth, bool *loaded)
 {
         if (!*loaded && depth > 0)
-                load_each(loader, (struct place){ folder, EVERY_CORE, .only_standard = true }, NULL, depth);
+                load_each(loader, (struct origin){ folder, EVERY_CORE, .only_standard = true }, NULL, depth);
         *loaded = true;
 }
 
-static void load_mapped(struct loader *loader, const char *folder, int depth) /* NOLINT(misc-no-recursion) */
+static void load_mapfile(struct loader *loader, const char *folder, int depth) /* NOLINT(misc-no-recursion) */
 {
         char path[PATH_MAX];
         size_t size;
@@ -142,72 +133,75 @@ static void load_mapped(struct loader *loader, const char *folder, int depth) /*
                 if (!*columns[MAP_PATH] || *columns[MAP_CPU] == '#')
                         continue;
 
-                struct place place = { path, loader_cores_matching(loader, columns[MAP_CPU]) & ~served };
-                if (!place.cores)
+                struct origin origin = { path, loader_cores_matching(loader, columns[MAP_CPU]) & ~served };
+                if (!origin.cores)
                         continue;
                 snprintf(path, sizeof(path), "%s/%s", folder,
                          columns[MAP_PATH] + (*columns[MAP_PATH] == '/'));
                 if (name_matches("*.json", columns[MAP_PATH])) {
-                        load_intel_file(loader, place, columns);
+                        load_intel_file(loader, origin, columns);
                         continue;
                 }
-                served |= place.cores;
+                served |= origin.cores;
                 if (access(path, F_OK) < 0) {
-                        machine_warn(loader->catalog->machine,
+                        machine_warn(loader->files->machine,
                                      "%s/mapfile.csv names %s for this CPU: %s; copy that folder too", folder,
                                      columns[MAP_PATH], strerror(errno));
                         continue;
                 }
                 load_standard(loader, folder, depth, &standard_loaded);
-                place.mapped = place.kind_known = loader->files->has_table = true;
-                load_folder(loader, place, depth + 1);
+                origin.from_perf = origin.kind_known = loader->files->has_table = true;
+                load_folder(loader, origin, depth + 1);
         }
-        if (has_identifier(loader->catalog->machine)) {
+        if (has_identifier(loader->files->machine)) {
                 load_standard(loader, folder, depth, &standard_loaded);
-                load_each(loader, (struct place){ folder, EVERY_CORE, .mapped = true }, load_system, depth);
+                load_each(loader, (struct origin){ folder, EVERY_CORE, .from_perf = true }, load_system,
+                          depth);
         }
 }
 
-static void load_folder(struct loader *loader, struct place place, int depth) /* NOLINT(misc-no-recursion) */
+static void load_folder(struct loader *loader, struct origin origin,
+                        int depth) /* NOLINT(misc-no-recursion) */
 {
-        bool mapped = has_file(place.path, "mapfile.csv");
+        bool has_mapfile = has_file(origin.path, "mapfile.csv");
 
-        if (!mapped || depth == 0)
-                load_each(loader, place, NULL, depth);
-        if (!mapped)
-                load_each(loader, place, load_folder, depth);
+        if (!has_mapfile || depth == 0)
+                load_each(loader, origin, NULL, depth);
+        if (!has_mapfile)
+                load_each(loader, origin, load_folder, depth);
         else if (depth < FOLDER_DEPTH_MAX)
-                load_mapped(loader, place.path, depth);
+                load_mapfile(loader, origin.path, depth);
 }
 
-static void load_chosen(struct loader *loader, const char *variable, const char *folder)
+static void load_from_variable(struct loader *loader, const char *variable, const char *folder)
 {
         if (access(folder, F_OK) < 0)
-                machine_warn(loader->catalog->machine, "%s names %s: %s; correct it", variable, folder,
+                machine_warn(loader->files->machine, "%s names %s: %s; correct it", variable, folder,
                              strerror(errno));
-        load_folder(loader, (struct place){ folder, EVERY_CORE }, 0);
+        load_folder(loader, (struct origin){ folder, EVERY_CORE }, 0);
 }
 
-void loader_load_dropped(struct loader *loader)
+/* Loads the operator's files. */
+static void load_local(struct loader *loader)
 {
-        const char *chosen = secure_getenv("PMUD_EVENTS_DIR"), *root = loader->catalog->machine->root;
+        const char *chosen = secure_getenv("PMUD_EVENTS_DIR"), *root = loader->files->machine->root;
         char path[PATH_MAX];
 
         if (chosen && *chosen) {
-                load_chosen(loader, "PMUD_EVENTS_DIR", chosen);
+                load_from_variable(loader, "PMUD_EVENTS_DIR", chosen);
         } else if (root) {
-                root = loader->catalog->machine->live ? "" : root;
+                root = loader->files->machine->live ? "" : root;
                 snprintf(path, sizeof(path), "%s" EVENTS_FOLDER, root);
                 /* A build for /usr/local, or another machine's root, still finds the usual place. */
                 if (access(path, F_OK) < 0)
                         snprintf(path, sizeof(path), "%s/etc/pmud/events", root);
-                load_folder(loader, (struct place){ path, EVERY_CORE }, 0);
+                load_folder(loader, (struct origin){ path, EVERY_CORE }, 0);
         }
 }
 
 /*
  * The tables in ../share from the program, as in a checkout's build or a moved installation. That folder must
- * be root's or the program's owner's, or a program in /tmp/bin would believe anybody's /tmp/share.
+ * be root's or the program's owner's, or a program in /tmp/bin would trust anybody's /tmp/share.
  */
 static bool find_beside_program(char path[PATH_MAX])
 {
@@ -226,17 +220,58 @@ static bool find_beside_program(char path[PATH_MAX])
         return access(path, F_OK) == 0;
 }
 
-void loader_load_packaged(struct loader *loader)
+/* Loads the vendors' tables that are installed with pmud. */
+static void load_packaged(struct loader *loader)
 {
         const char *chosen = secure_getenv("PMUD_TABLES_DIR");
         char path[PATH_MAX];
 
-        /* The operator's files must not use up the limit of these. */
+        /* The operator's files do not count towards the limit for these. */
         loader->n_files = 0;
         if (!chosen)
                 load_folder(loader,
-                            (struct place){ find_beside_program(path) ? path : TABLES_FOLDER, EVERY_CORE },
+                            (struct origin){ find_beside_program(path) ? path : TABLES_FOLDER, EVERY_CORE },
                             0);
         else if (*chosen)
-                load_chosen(loader, "PMUD_TABLES_DIR", chosen);
+                load_from_variable(loader, "PMUD_TABLES_DIR", chosen);
+}
+
+static int compare_entries(const void *a, const void *b)
+{
+        const struct file_entry *left = a, *right = b;
+
+        return name_compare(left->alias.name, right->alias.name) ?: COMPARE(left->order, right->order);
+}
+
+void event_files_load(struct event_files *files)
+{
+        struct loader loader = { files };
+
+        if (files->loaded || !(loader.standard = json_object_new_object()))
+                return;
+        for (; loader.n_cores < files->n_cores && loader.n_cores < PMUD_MAX_KINDS; loader.n_cores++)
+                machine_cpu_id(files->machine, files->cores[loader.n_cores], loader.ids[loader.n_cores]);
+        memcpy(files->cpu_id, loader.ids[0], CPU_ID_MAX);
+
+        load_local(&loader);
+        for (const struct shipped_file *file = shipped_files; file->name; file++)
+                loader_load_text(&loader, (struct origin){ file->name, EVERY_CORE }, file->text,
+                                 strlen(file->text));
+        load_packaged(&loader);
+        if (files->count)
+                qsort(files->entries, files->count, sizeof(struct file_entry), compare_entries);
+        files->loaded = true;
+
+        json_object_put(loader.standard);
+        /* The parsed JSON was many times the size of what is kept. */
+        malloc_trim(0);
+}
+
+void event_files_clear(struct event_files *files)
+{
+        for (size_t i = 0; i < files->n_strings; i++)
+                free(files->strings[i]);
+        free(files->strings);
+        free(files->entries);
+        free(files->metrics);
 }

@@ -1,8 +1,117 @@
-/* Reads the names of metrics: in a list of their own, or in a list of events, where they stand for theirs. */
-#include "base/text.h"
-#include "events/metrics/metric_internal.h"
+/* Lists of metrics, and the metrics that are named in a list of events, where they stand for their inputs. */
+#include "events/metrics/metrics.h"
+#include "events/names/catalog.h"
 
-/* Cuts up NAME, NAME:MODES or PMU/NAME/MODES. False if the text is none of them. */
+/* One item of a list of metrics. */
+struct metric_item {
+        const char *name;
+        const struct pmu *core; /* the kind of core that it names, or NULL */
+        unsigned modes;
+};
+
+static int add_metric(struct metric_list *list, struct catalog *catalog,
+                      const struct metric_definition *definition, const struct metric_item *item,
+                      const struct metric_request *request, struct pmud_error *error)
+{
+        const struct pmu *core = item->core && definition->core ? item->core : NULL;
+        const char *modifier = modes_modifier(item->modes);
+        char name[2 * NAME_MAX];
+
+        if (core)
+                snprintf(name, sizeof(name), "%s/%s/%s", core->name, definition->name, modifier);
+        else
+                snprintf(name, sizeof(name), "%s%s%s", definition->name, *modifier ? ":" : "", modifier);
+        for (size_t i = 0; i < list->count; i++)
+                if (list->metrics[i].text == definition->text && strcmp(list->metrics[i].name, name) == 0)
+                        return 0;
+        if (list->count == METRIC_LIST_MAX)
+                return pmud_fail(error, -E2BIG, "too-long", "there are more than %d metrics; ask for fewer",
+                                 METRIC_LIST_MAX);
+
+        struct metric *metric = APPEND(list->metrics, list->count);
+        if (!metric)
+                return pmud_fail_memory(error);
+        *metric = (struct metric){
+                strdup(name),       definition->unit, definition->description,
+                definition->groups, definition->text, definition->from_perf ? "vendor" : "file"
+        };
+        if (!metric->name || metric_bind(metric, catalog, definition, item->modes, request) < 0)
+                return pmud_fail_memory(error);
+        return 0;
+}
+
+/* Whether no other definition of the same name and kind of core takes precedence over this one. */
+static bool is_in_effect(const struct event_files *files, const struct metric_definition *definition,
+                         bool perf_first)
+{
+        return metric_definition_best(files, definition->name, (struct metric_match){ .exact = true },
+                                      definition->core, perf_first) == definition;
+}
+
+/* Adds the metric or the group of that name. -ENOENT, with `error` untouched, if there is neither. */
+static int metric_list_add(struct metric_list *list, struct catalog *catalog, const struct metric_item *item,
+                           const struct metric_request *request, struct pmud_error *error)
+{
+        const struct event_files *files = catalog_files(catalog);
+        struct metric_match match;
+        const struct metric_definition *best = metric_definition_find(files, item->name, item->core, &match);
+        int r = 0;
+
+        if (!best)
+                return -ENOENT;
+        if (item->core && catalog->n_cores > 1 && !best->core)
+                return fail_syntax(error, "%s is one metric for all kinds of core; leave out %s/", item->name,
+                                   item->core->name);
+        if (!match.as_group)
+                return add_metric(list, catalog, best, item, request, error);
+        for (size_t i = 0; r == 0 && i < files->n_metrics; i++) {
+                const struct metric_definition *member = &files->metrics[i];
+
+                if (metric_definition_matches(member, item->name, match, best->core) &&
+                    is_in_effect(files, member, member->from_perf))
+                        r = add_metric(list, catalog, member, item, request, error);
+        }
+        return r;
+}
+
+int catalog_all_metrics(struct catalog *catalog, const struct metric_request *request,
+                        struct metric_list *list, struct pmud_error *error)
+{
+        const struct event_files *files = catalog_files(catalog);
+        int r = 0;
+
+        for (int from_perf = 0; from_perf < 2; from_perf++)
+                for (size_t i = 0; r == 0 && i < files->n_metrics; i++) {
+                        const struct metric_definition *definition = &files->metrics[i];
+                        struct metric_item item = { definition->name };
+                        struct metric_match match;
+
+                        if (definition->from_perf != from_perf || definition->unavailable ||
+                            !is_in_effect(files, definition, false))
+                                continue;
+                        if (metric_definition_find(files, item.name, NULL, &match) != definition)
+                                item.core = definition->core;
+                        r = add_metric(list, catalog, definition, &item, request, error);
+                }
+        return r;
+}
+
+void metric_list_remove(struct metric_list *list, size_t index)
+{
+        metric_clear(&list->metrics[index]);
+        list->count--;
+        memmove(&list->metrics[index], &list->metrics[index + 1],
+                (list->count - index) * sizeof(struct metric));
+}
+
+void metric_list_clear(struct metric_list *list)
+{
+        while (list->count > 0)
+                metric_clear(&list->metrics[--list->count]);
+        free(take_pointer(&list->metrics));
+}
+
+/* Splits NAME, NAME:MODES or PMU/NAME/MODES in place. False if the text is none of them. */
 static bool read_item(const struct catalog *catalog, char *text, struct metric_item *item)
 {
         char *open = strchr(text, '/'), *end = open ? strchr(open + 1, '/') : strchr(text, ':');
