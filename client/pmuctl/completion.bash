@@ -33,7 +33,7 @@ _pmuctl_value() {
 
 _pmuctl_argument() {
         case $verb/$arguments in
-        /0 | help/0) _pmuctl_offer < <("$program" --help | sed -n '/^Verbs:/,/^$/s/^  \([a-z]*\).*/\1/p') ;;
+        /0 | help/0) _pmuctl_offer < <("$program" --help | sed -n 's/^  \([a-z]\+\) .*/\1/p') ;;
         stat/0) _pmuctl_offer < <(compgen -c -- "$current") ;;
         stat/*) compopt -o default 2> /dev/null ;;
         access/0) _pmuctl_offer <<< $'on\noff' ;;

@@ -5,58 +5,45 @@
 #include "client/pmuctl/report_file.h"
 #include "client/pmuctl/verb.h"
 
-/* In the order of --help. The first is the default. */
+#define MAX_IN_GROUP 6
+
+/* In the order of --help, which pmuctl(1) follows. */
 /* clang-format off */
-static const struct verb *const verbs[] = {
-        &verb_status,
-        &verb_check,
-        &verb_selftest,
-
-        /* The machine. */
-        &verb_pmus,
-        &verb_events,
-        &verb_encode,
-        &verb_cpus,
-        &verb_access,
-
-        /* Who holds what. */
-        &verb_list,
-        &verb_show,
-        &verb_counters,
-        &verb_refusals,
-        &verb_revoke,
-
-        /* Counts. */
-        &verb_stat,
-        &verb_watch,
-        &verb_bandwidth,
-        &verb_bench,
-        &verb_run,
-
-        /* Regions. */
-        &verb_explain,
-        &verb_regions,
-        &verb_diff,
+static const struct verb_group {
+        const char *title;
+        const struct verb *verbs[MAX_IN_GROUP + 1]; /* up to a NULL */
+} groups[] = {
+        { "Find out why a program is slow", {
+                &verb_explain, &verb_regions,
 #ifdef HAVE_TOP
-        &verb_top,
+                &verb_top,
 #endif
-        &verb_metrics,
+        } },
+        { "Count events", { &verb_stat, &verb_watch, &verb_bandwidth, &verb_run } },
+        { "Compare and monitor", {
+                &verb_diff, &verb_metrics,
 #ifdef HAVE_EXPORT
-        &verb_export,
+                &verb_export,
 #endif
+        } },
+        { "Check that counting works", { &verb_status, &verb_check, &verb_refusals, &verb_selftest, &verb_bench } },
+        { "See what the machine has", { &verb_events, &verb_encode, &verb_pmus, &verb_cpus } },
+        { "Manage the counters", { &verb_list, &verb_show, &verb_counters, &verb_revoke, &verb_access } },
 };
 /* clang-format on */
 
 static void print_help(void)
 {
         puts("Usage: pmuctl [OPTIONS] [VERB] [ARGUMENTS]\n\n"
-             "Shows and controls pmud, which leases hardware counters to threads.\n\n"
-             "Verbs:");
-        for (size_t i = 0; i < ARRAY_SIZE(verbs); i++) {
-                char usage[64];
+             "Shows and controls pmud, which leases hardware counters to threads.");
+        for (size_t i = 0; i < ARRAY_SIZE(groups); i++) {
+                printf("\n%s:\n", groups[i].title);
+                for (const struct verb *const *verb = groups[i].verbs; *verb; verb++) {
+                        char usage[64];
 
-                snprintf(usage, sizeof(usage), "%s %s", verbs[i]->name, verbs[i]->synopsis ?: "");
-                printf("  %-25s %s\n", usage, verbs[i]->summary);
+                        snprintf(usage, sizeof(usage), "%s %s", (*verb)->name, (*verb)->synopsis ?: "");
+                        printf("  %-25s %s\n", usage, (*verb)->summary);
+                }
         }
         options_print_help(OPTIONS_OF_EVERY_VERB | OPTION_JSON);
         puts("\nExit codes: 0 done, 1 failed, 2 usage or a bad event, 3 no daemon, 4 denied, 5 busy,\n"
@@ -73,9 +60,10 @@ static void print_verb_help(const struct verb *verb)
 
 static const struct verb *find_verb(const char *name)
 {
-        for (size_t i = 0; i < ARRAY_SIZE(verbs); i++)
-                if (strcmp(verbs[i]->name, name) == 0)
-                        return verbs[i];
+        for (size_t i = 0; i < ARRAY_SIZE(groups); i++)
+                for (const struct verb *const *verb = groups[i].verbs; *verb; verb++)
+                        if (strcmp((*verb)->name, name) == 0)
+                                return *verb;
         return NULL;
 }
 
@@ -146,7 +134,7 @@ static int run(int argc, char **argv, struct pmud_error *error)
                 return 0;
         }
 
-        options.verb = options.verb ?: verbs[0]->name;
+        options.verb = options.verb ?: verb_status.name;
         const struct verb *verb = find_verb(options.verb);
         if (!verb)
                 return fail_usage(error, "unknown verb \"%.64s\"; pmuctl --help lists them", options.verb);

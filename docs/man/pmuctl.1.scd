@@ -23,166 +23,71 @@ span of a thread's code, with a histogram for each counter.
 
 Options go before or after the verb. Without a verb, *status* is meant.
 
-# THE MACHINE
+*top* and *export* are there only if pmuctl was built with ncurses and
+libmicrohttpd.
 
-*status*
-	Whether the daemon runs, what it has granted and refused, each core PMU with
-	its counters and read method, and each user's account.
+# FIND OUT WHY A PROGRAM IS SLOW
 
-	JSON, one object: _leases_, _feeds_, _clients_, _regions_, _connections_,
-	_grants_, _refused_, _version_, _pid_, _socket_, _started_ns_, _feed_counters_,
-	_samples_, _ticks_hz_, _uncore_pmus_, _note_ (why there is no core PMU), and
-	the arrays _cores_, _refusals_ and _accounts_.
+*explain* [_REGION_] [*--pid* _PID_] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_] [*-e* _EVENTS_] [*-M* _METRICS_] [*--loop*] [*--* _COMMAND_...]
+	Says for each region where its slowest spans (about 1%) lost their time and
+	what to try next, and lists the worst of them beside a typical one. Threads
+	are merged, ended ones too; services and containers are kept apart. With
+	_REGION_: only that one, with more of its spans; the exit status is 1 if there
+	is none. Windows, commands and losses are as for *regions*.
 
-*check* [_EVENTS_] [*-C* _CPUS_] [*--user* _USER_] [*--pid* _PID_]
-	Opens a lease on _EVENTS_ (*cycles* by default) and sees it count. For events
-	of a socket, or with *-C*, it tries a feed. With *--pid*, or as root with
-	*--user*, it opens nothing and asks the daemon what it would answer that
-	process or user.
+	A cause is inferred from what the span's counters measured. It is *preempted*
+	(the thread waited for a CPU), *blocked* (for something else), *off-cpu* (one
+	of those two), *page-faults*, *interrupts*, *more-instructions*, *stalls* (the
+	same instructions in more cycles), *on-cpu* (running, and no counter tells
+	more) or *unknown*. _explain.md_, in pmud's documentation, has each one's rule.
 
-	A failure comes with its cause and a fix, and sets the exit code: no daemon,
-	not admitted, no PMU, a missing driver, a busy PMU, one that counts nothing.
-	Hardware counters that count, but only by *read*(2), are a success whose
-	_reason_ is *access-off*, *no-module* or *no-inline* in place of *ok*.
+	JSON: _label_, _region_, _count_, _slow_, _causes_ (_cause_, _count_,
+	_excess_, _mean_, _most_risen_), _worst_ (_time_ns_, _pid_, _tid_, _tag_,
+	_cause_, _second_cause_, _recent_, _preempted_ns_, _blocked_ns_, _values_),
+	_finding_, _leading_cause_, _typical_, _excess_, _judged_, _dropped_, _event_,
+	_unit_, _sum_, _p50_, _p99_, _p999_, _max_, _time_ns_, _uid_, _pid_,
+	_threads_, _service_, _container_.
 
-	With *--pid* and no _EVENTS_, for a process that has run a *PMUD_SCOPE*, it
-	says whether the scopes record, and if not, why. That works with no daemon.
+*regions* [*--pid* _PID_] [*--merge*] [*--reset*] [*--histogram*] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_] [*-e* _EVENTS_] [*-M* _METRICS_] [*--loop*] [*--* _COMMAND_...]
+	Each region's spans so far, with a row for each event, read without disturbing
+	its thread. With *-i* or *-n*: the spans of each window. With a command: those
+	of the command and its children, once it has ended or crashed. Quantiles are
+	within 3.2%. What an empty span measures is shown, and is part of every value.
+	A dropped span is part of none. It had a gap, a write or a stop in it, or was
+	a scope that the daemon refused or did not serve in time; or it
+	was a begin or an end on another thread than the lease's, or an end without a
+	begin of its own. A line on standard error names each of the last two causes.
 
-	JSON: _ok_, _reason_, _message_, _fix_, _events_, _method_, _scopes_.
+	*-r* _N_ runs the command _N_ times, and merges the spans of all runs. A run that
+	fails is the last, and is left out unless it is the first.
 
-*selftest*
-	Checks the counts on this machine, and prints a report for a bug tracker: the
-	versions, the processor, the kernel's settings, and a row for each check with
-	what was expected and what was seen. It names no host or user, needs no
-	privilege and changes no setting. It briefly leases all free counters of a CPU,
-	and the leases that it expects to be refused show in *refusals*.
+	A command gets *PMUD_EVENTS* from *-e*, *PMUD_SOCKET* from *--socket*, and
+	*PMUD_TIMEOUT_MS*=2000 unless that is set. It is an error if _PID_ names no
+	process.
 
-	These run on one CPU of each kind of core that pmuctl may use:
+	The daemon keeps a bounded backlog of regions for a pmuctl that is slow or
+	stopped; see *pmud.conf*(5). If regions are lost beyond that, with the connection, or
+	because their pages cannot be mapped, pmuctl says so and the exit status is 1.
 
-	- *cycles*: a loop that is 40,000 turns longer than another takes between
-	  1/16 and 1,000 cycles more for each turn. Each count is the least of 31 runs.
-	- *instructions*: the same loops differ by 80,000 instructions, within 0.1%.
-	- *user-mode*: ten system calls add at most 800 instructions, so the kernel's
-	  are left out.
-	- *inline*, *inline-sleep*: each inline read lies between two by *read*(2) of
-	  the same kernel event, also straight after a sleep.
-	- *general*: all general counters that the ledger calls free can be leased at
-	  once, and the kernel runs them.
-	- *fixed*: the fixed counters count beside those.
-	- *one-more*: one more general counter is refused.
-	- *no-spare*: an unpinned event finds no room beside them, so the kernel has no
-	  counter that the ledger lacks.
-	- *pinned-group*: the largest pinned group that the kernel runs is as large as
-	  the ledger says. It needs the right to open perf events, as root has.
+	JSON: _pid_, _tid_, _label_, _region_, _event_, _unit_, _count_, _dropped_,
+	_min_, _mean_, _p50_, _p99_, _p999_, _max_, _sum_, _overhead_, _ipc_, _uid_,
+	_threads_, _time_ns_, _buckets_, _modes_, _pmu_, _dropped_other_thread_,
+	_dropped_unpaired_ (both are part of _dropped_).
 
-	These carry one lease across every kind of core, or else across two CPUs:
+*top* [*--pid* _PID_] [*--merge*] [*--services*|*--cgroups* _PATTERN_] [*-e* _EVENTS_] [*-M* _METRICS_] [*-C* _CPUS_] [*-i* _MS_] [*-n* _N_]
+	A full-screen view of the counters free on each CPU, memory bandwidth (or the
+	feed of *-e*), each region's recent spans with the leading cause of its slow
+	ones, and leases and feeds. A cause that matters little is in brackets. The
+	arrows choose a region and scroll, *Enter* opens and closes its worst spans,
+	*s* sorts, */* filters, *Esc* clears the filter, *m* merges threads, *a* shows
+	all spans so far, *e* only first events, and *q* quits. Without a terminal it
+	prints text: once, unless *-i* or *-n* says otherwise.
 
-	- *migration*: there is no gap, and loops on all of the CPUs add up to their
-	  length, within 0.1%. Where instructions cannot be counted apart from the
-	  kernel's, cycles must advance on each CPU and agree with *read*(2).
-	- *migration-in-read*: while another thread moves the reader, no read faults,
-	  fails or goes backwards.
+	*--services*, or the key *c*, adds services and containers by CPU time, with
+	instructions per cycle and misses per thousand instructions. *--cgroups* does so
+	for the cgroups that match.
 
-	A check that cannot run is *skipped*, with the reason. The exit status is 1 if
-	a check failed. It is 0 only if *cycles* or *instructions* passed somewhere;
-	otherwise it is that of the refusal, such as 6 without a PMU. Counters that
-	another program pins make *general* fail, since the ledger then promises more
-	than the kernel has.
-
-	JSON, one object: _ok_, _passed_, _failed_, _skipped_, _version_,
-	_pmuctl_version_, _kernel_, _architecture_, _processor_, _board_, _virtual_,
-	_nmi_watchdog_, _perf_event_paranoid_, _access_switch_, _access_value_, and the
-	arrays _cores_ and _checks_. A check has _check_, _pmu_, _cpus_, _result_
-	(*passed*, *failed*, *skipped*), _expected_min_, _expected_max_, _seen_ and
-	_note_.
-
-*pmus* [*--sysroot* _DIR_] [*--dtb* _FILE_]
-	The PMUs in sysfs and in the device tree, also those that lack a driver. It
-	needs no daemon.
-
-	JSON: _name_, _kind_ (*core*, *uncore*, *software*), _source_ (*sysfs*,
-	*device-tree*, *both*), _cpus_, _compatible_, _type_, _driver_,
-	_kernel_option_, _family_, _aliases_, _counters_, _model_, _node_, and the
-	lists _domains_, _formats_ and _routes_ (RISC-V firmware's tables).
-
-*events* [_PATTERN_...] [*--metrics*] [*--names*] [*--sysroot* _DIR_] [*--dtb* _FILE_]
-	The events that can be asked for and that have every _PATTERN_ in their name,
-	PMU or description; a shell pattern must match the whole name. *--names*
-	prints only the names. It needs no daemon. AVAILABLE is *yes*, *no* with the
-	reason, or *maybe* where only the kernel knows; *check* tells then.
-
-	JSON: _name_, _pmu_, _source_, _description_, _available_ (null for *maybe*),
-	and if that is false, _reason_ and _because_.
-
-	With *--metrics* it lists metrics, and a _PATTERN_ may be in a group's name.
-	JSON: _name_, _groups_, _unit_, _formula_, _description_, _source_ (*file*,
-	*vendor*), _events_, _available_, _reason_, _because_.
-
-*encode* _EVENTS_ [*--sysroot* _DIR_] [*--dtb* _FILE_]
-	What the names stand for, with a row for each PMU instance. It needs no
-	daemon.
-
-	JSON: _pmu_, _type_, _config_, _config1_, _config2_ (strings such as "0x304"),
-	_cpus_, _scale_, _unit_, _event_, _modes_, _snapshot_, _per_package_.
-
-*cpus* [*-C* _CPUS_]
-	Each online CPU's general counters, how many of them a new thread could lease
-	there, and whether inline reads are granted there. For root, the daemon first
-	looks for counters that other programs hold, which interrupts each CPU
-	briefly.
-
-	JSON: _cpu_, _pmu_, _counters_, _free_, _access_.
-
-*access* *on*|*off* _CPUS_
-	Sets whether inline reads are granted on _CPUS_ (or *all*), and prints them as *cpus*
-	does. It is for root. A thread that may run on a CPU that is off is served by
-	*read*(2). *off* is refused while an inline lease depends on one of the CPUs.
-	_security.md_ says what that does not prevent.
-
-# WHO HOLDS WHAT
-
-*list*
-	Leases and feeds, with a row for each subscriber of a feed. The counters of a
-	running *stat* have a row of the kind *command*, with the command's _pid_. In
-	quotas, totals and metrics they count as one lease. So does each thread of
-	*stat -p*, in a row of the kind *process* with its _tid_ and pmuctl's _pid_.
-	For what *perf list* shows, see *events*.
-
-	JSON: _id_, _kind_ (*lease*, *feed*, *command*, *process*), _uid_, _pid_, _tid_, _label_, _events_,
-	_method_ (*inline*, *read*, *mixed*, *feed*), _state_ (*running*, *stopped*,
-	*lost*), _cpus_, _since_ns_, _gaps_, _regions_, _interval_ns_, _note_, and the
-	array _counters_.
-
-*show* _ID_
-	One lease or feed, with the encoding and the read method of each counter. It
-	never reads the counters, since that would interrupt their thread. The JSON is
-	that of *list*.
-
-*counters*
-	Each counter that is held, core and uncore, with its holder. The register is
-	the one that the lease's thread last noted. For root it looks for outsiders
-	first, as *cpus* does.
-
-	JSON: _pmu_, _domain_, _cpus_, _register_, _event_, _kind_ (*lease*, *feed*,
-	*watchdog*, *reserved*, *outside*), _id_, _uid_, _label_.
-
-*refusals*
-	Who was turned away lately, and why.
-
-	JSON: _time_ns_ (since 1970), _uid_, _pid_, _events_, _reason_, _message_.
-
-*revoke* _ID_
-	Ends a lease or feed of yours, or as root anyone's, and prints it as *list*
-	does, in the state *revoked*. Its next read returns *-ECANCELED*. A client that
-	keeps its file descriptors can go on counting, but only on counters that yield
-	to every lease and feed.
-
-	Revoking a *command* stops its counters, and its *stat* reports them as not
-	counted. The command itself runs on. A hostile client can start such counters
-	again; they always yield to every lease and feed. Those of pmuctl 1.0.0 cannot
-	be revoked, since it would show a part of the count as the whole: end the command.
-
-# COUNTS
+# COUNT EVENTS
 
 *stat* [*-e* _EVENTS_] [*-M* _METRICS_ [*--passes*]] [_OPTIONS_] [*--*] [_COMMAND_...]
 	Runs _COMMAND_ and counts _EVENTS_ for it and its children. The default is
@@ -245,15 +150,6 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	The bytes per second that each socket reads from memory and writes to it. The
 	JSON is that of *watch mem-read,mem-write*.
 
-*bench* [_EVENTS_]
-	Times a read of _EVENTS_ (*cycles* by default; *ticks* where there is no PMU)
-	and an empty region, beside the same read by *read*(2) and *clock_gettime*(2).
-	Calls follow each other with warm caches, and the figures include their loop.
-	The rows marked _woken_ time the first call after a sleep, as in a server that
-	waits for each request, less the time of reading the clock.
-
-	JSON: _operation_, _events_, _method_, _median_ns_, _min_ns_.
-
 *run* *--* _COMMAND_...
 	Becomes _COMMAND_, with *libpmud-preload.so* in *LD_PRELOAD*. That sends the
 	*perf_event_open*(2) calls of the command and its children to pmud, so that
@@ -266,95 +162,7 @@ Options go before or after the verb. Without a verb, *status* is meant.
 	It cannot work for a static or a setuid program; the exit status is then 6.
 	_unmodified.md_, in pmud's documentation, has the rules.
 
-# REGIONS
-
-*explain* [_REGION_] [*--pid* _PID_] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_] [*-e* _EVENTS_] [*-M* _METRICS_] [*--loop*] [*--* _COMMAND_...]
-	Says for each region where its slowest spans (about 1%) lost their time and
-	what to try next, and lists the worst of them beside a typical one. Threads
-	are merged, ended ones too; services and containers are kept apart. With
-	_REGION_: only that one, with more of its spans; the exit status is 1 if there
-	is none. Windows, commands and losses are as for *regions*.
-
-	A cause is inferred from what the span's counters measured. It is *preempted*
-	(the thread waited for a CPU), *blocked* (for something else), *off-cpu* (one
-	of those two), *page-faults*, *interrupts*, *more-instructions*, *stalls* (the
-	same instructions in more cycles), *on-cpu* (running, and no counter tells
-	more) or *unknown*. _explain.md_, in pmud's documentation, has each one's rule.
-
-	JSON: _label_, _region_, _count_, _slow_, _causes_ (_cause_, _count_,
-	_excess_, _mean_, _most_risen_), _worst_ (_time_ns_, _pid_, _tid_, _tag_,
-	_cause_, _second_cause_, _recent_, _preempted_ns_, _blocked_ns_, _values_),
-	_finding_, _leading_cause_, _typical_, _excess_, _judged_, _dropped_, _event_,
-	_unit_, _sum_, _p50_, _p99_, _p999_, _max_, _time_ns_, _uid_, _pid_,
-	_threads_, _service_, _container_.
-
-*regions* [*--pid* _PID_] [*--merge*] [*--reset*] [*--histogram*] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_] [*-e* _EVENTS_] [*-M* _METRICS_] [*--loop*] [*--* _COMMAND_...]
-	Each region's spans so far, with a row for each event, read without disturbing
-	its thread. With *-i* or *-n*: the spans of each window. With a command: those
-	of the command and its children, once it has ended or crashed. Quantiles are
-	within 3.2%. What an empty span measures is shown, and is part of every value.
-	A dropped span is part of none. It had a gap, a write or a stop in it, or was
-	a scope that the daemon refused or did not serve in time; or it
-	was a begin or an end on another thread than the lease's, or an end without a
-	begin of its own. A line on standard error names each of the last two causes.
-
-	*-r* _N_ runs the command _N_ times, and merges the spans of all runs. A run that
-	fails is the last, and is left out unless it is the first.
-
-	A command gets *PMUD_EVENTS* from *-e*, *PMUD_SOCKET* from *--socket*, and
-	*PMUD_TIMEOUT_MS*=2000 unless that is set. It is an error if _PID_ names no
-	process.
-
-	The daemon keeps a bounded backlog of regions for a pmuctl that is slow or
-	stopped; see *pmud.conf*(5). If regions are lost beyond that, with the connection, or
-	because their pages cannot be mapped, pmuctl says so and the exit status is 1.
-
-	JSON: _pid_, _tid_, _label_, _region_, _event_, _unit_, _count_, _dropped_,
-	_min_, _mean_, _p50_, _p99_, _p999_, _max_, _sum_, _overhead_, _ipc_, _uid_,
-	_threads_, _time_ns_, _buckets_, _modes_, _pmu_, _dropped_other_thread_,
-	_dropped_unpaired_ (both are part of _dropped_).
-
-*top* [*--pid* _PID_] [*--merge*] [*--services*|*--cgroups* _PATTERN_] [*-e* _EVENTS_] [*-M* _METRICS_] [*-C* _CPUS_] [*-i* _MS_] [*-n* _N_]
-	A full-screen view of the counters free on each CPU, memory bandwidth (or the
-	feed of *-e*), each region's recent spans with the leading cause of its slow
-	ones, and leases and feeds. A cause that matters little is in brackets. The
-	arrows choose a region and scroll, *Enter* opens and closes its worst spans,
-	*s* sorts, */* filters, *Esc* clears the filter, *m* merges threads, *a* shows
-	all spans so far, *e* only first events, and *q* quits. Without a terminal it
-	prints text: once, unless *-i* or *-n* says otherwise.
-
-	*--services*, or the key *c*, adds services and containers by CPU time, with
-	instructions per cycle and misses per thousand instructions. *--cgroups* does so
-	for the cgroups that match.
-
-*metrics* [*-o* _FILE_]
-	Leases, feeds, refusals, free counters and the regions' histograms in
-	Prometheus's text format, once. The histogram *pmud_region_span* is merged by
-	service, container, user, label, region and event, and is in events or
-	nanoseconds. It keeps an ended thread's spans while its process lives.
-	*pmud_region_slow_spans_total* and *pmud_region_slow_excess_total* are by cause.
-
-*export* [*--listen* _ADDR_:_PORT_] [*-e* _EVENTS_] [*-M* _METRICS_] [*-C* _CPUS_] [*--cgroups* _PATTERN_]
-	Serves the same at _/metrics_, on 127.0.0.1:9841 by default, to anyone who can
-	connect. Its histograms never fall. It adds a feed: of _EVENTS_, or else of
-	memory bandwidth where the machine counts that. *pmud-export.service* runs it
-	as a user who may see all regions. *pmud_regions_lost_total* counts the regions
-	that it lost by falling too far behind, and *pmud_connections_lost_total* the
-	times that it was without the daemon. Each is also said on stderr. Alerts and a
-	Grafana dashboard are in _/usr/share/pmud_.
-
-	*--cgroups* adds *pmud_cgroup_total*, for each cgroup that matches, and series
-	for what was lost or unattributed.
-
-*top* and *export* are there only if pmuctl was built with ncurses and
-libmicrohttpd.
-
-# SAVED REPORTS
-
-*stat*, *regions* and *explain* write their report to a file with *--save*. They
-and *metrics* show such a file with *--load*, and need no daemon for that. A file
-of *regions* or *explain* serves both, and *metrics*. _gate.md_, in pmud's
-documentation, has the format, its limits, and the statistics of *diff*.
+# COMPARE AND MONITOR
 
 *diff* _OLD_ _NEW_ [*--fail-over* _PERCENT_] [*-e* _EVENTS_] [*--markdown*] [*-o* _FILE_]
 	Compares two saved reports of one kind. For each region and event, or each
@@ -375,6 +183,201 @@ documentation, has the format, its limits, and the statistics of *diff*.
 	*missing*, *new*, *no-spans*), _old_count_, _new_count_, _old_dropped_,
 	_new_dropped_, and _mean_, _p50_, _p99_ and _p999_, each with _old_, _new_,
 	_change_percent_, _noise_percent_ and _changed_.
+
+*metrics* [*-o* _FILE_]
+	Leases, feeds, refusals, free counters and the regions' histograms in
+	Prometheus's text format, once. The histogram *pmud_region_span* is merged by
+	service, container, user, label, region and event, and is in events or
+	nanoseconds. It keeps an ended thread's spans while its process lives.
+	*pmud_region_slow_spans_total* and *pmud_region_slow_excess_total* are by cause.
+
+*export* [*--listen* _ADDR_:_PORT_] [*-e* _EVENTS_] [*-M* _METRICS_] [*-C* _CPUS_] [*--cgroups* _PATTERN_]
+	Serves the same at _/metrics_, on 127.0.0.1:9841 by default, to anyone who can
+	connect. Its histograms never fall. It adds a feed: of _EVENTS_, or else of
+	memory bandwidth where the machine counts that. *pmud-export.service* runs it
+	as a user who may see all regions. *pmud_regions_lost_total* counts the regions
+	that it lost by falling too far behind, and *pmud_connections_lost_total* the
+	times that it was without the daemon. Each is also said on stderr. Alerts and a
+	Grafana dashboard are in _/usr/share/pmud_.
+
+	*--cgroups* adds *pmud_cgroup_total*, for each cgroup that matches, and series
+	for what was lost or unattributed.
+
+# CHECK THAT COUNTING WORKS
+
+*status*
+	Whether the daemon runs, what it has granted and refused, each core PMU with
+	its counters and read method, and each user's account.
+
+	JSON, one object: _leases_, _feeds_, _clients_, _regions_, _connections_,
+	_grants_, _refused_, _version_, _pid_, _socket_, _started_ns_, _feed_counters_,
+	_samples_, _ticks_hz_, _uncore_pmus_, _note_ (why there is no core PMU), and
+	the arrays _cores_, _refusals_ and _accounts_.
+
+*check* [_EVENTS_] [*-C* _CPUS_] [*--user* _USER_] [*--pid* _PID_]
+	Opens a lease on _EVENTS_ (*cycles* by default) and sees it count. For events
+	of a socket, or with *-C*, it tries a feed. With *--pid*, or as root with
+	*--user*, it opens nothing and asks the daemon what it would answer that
+	process or user.
+
+	A failure comes with its cause and a fix, and sets the exit code: no daemon,
+	not admitted, no PMU, a missing driver, a busy PMU, one that counts nothing.
+	Hardware counters that count, but only by *read*(2), are a success whose
+	_reason_ is *access-off*, *no-module* or *no-inline* in place of *ok*.
+
+	With *--pid* and no _EVENTS_, for a process that has run a *PMUD_SCOPE*, it
+	says whether the scopes record, and if not, why. That works with no daemon.
+
+	JSON: _ok_, _reason_, _message_, _fix_, _events_, _method_, _scopes_.
+
+*refusals*
+	Who was turned away lately, and why.
+
+	JSON: _time_ns_ (since 1970), _uid_, _pid_, _events_, _reason_, _message_.
+
+*selftest*
+	Checks the counts on this machine, and prints a report for a bug tracker: the
+	versions, the processor, the kernel's settings, and a row for each check with
+	what was expected and what was seen. It names no host or user, needs no
+	privilege and changes no setting. It briefly leases all free counters of a CPU,
+	and the leases that it expects to be refused show in *refusals*.
+
+	These run on one CPU of each kind of core that pmuctl may use:
+
+	- *cycles*: a loop that is 40,000 turns longer than another takes between
+	  1/16 and 1,000 cycles more for each turn. Each count is the least of 31 runs.
+	- *instructions*: the same loops differ by 80,000 instructions, within 0.1%.
+	- *user-mode*: ten system calls add at most 800 instructions, so the kernel's
+	  are left out.
+	- *inline*, *inline-sleep*: each inline read lies between two by *read*(2) of
+	  the same kernel event, also straight after a sleep.
+	- *general*: all general counters that the ledger calls free can be leased at
+	  once, and the kernel runs them.
+	- *fixed*: the fixed counters count beside those.
+	- *one-more*: one more general counter is refused.
+	- *no-spare*: an unpinned event finds no room beside them, so the kernel has no
+	  counter that the ledger lacks.
+	- *pinned-group*: the largest pinned group that the kernel runs is as large as
+	  the ledger says. It needs the right to open perf events, as root has.
+
+	These carry one lease across every kind of core, or else across two CPUs:
+
+	- *migration*: there is no gap, and loops on all of the CPUs add up to their
+	  length, within 0.1%. Where instructions cannot be counted apart from the
+	  kernel's, cycles must advance on each CPU and agree with *read*(2).
+	- *migration-in-read*: while another thread moves the reader, no read faults,
+	  fails or goes backwards.
+
+	A check that cannot run is *skipped*, with the reason. The exit status is 1 if
+	a check failed. It is 0 only if *cycles* or *instructions* passed somewhere;
+	otherwise it is that of the refusal, such as 6 without a PMU. Counters that
+	another program pins make *general* fail, since the ledger then promises more
+	than the kernel has.
+
+	JSON, one object: _ok_, _passed_, _failed_, _skipped_, _version_,
+	_pmuctl_version_, _kernel_, _architecture_, _processor_, _board_, _virtual_,
+	_nmi_watchdog_, _perf_event_paranoid_, _access_switch_, _access_value_, and the
+	arrays _cores_ and _checks_. A check has _check_, _pmu_, _cpus_, _result_
+	(*passed*, *failed*, *skipped*), _expected_min_, _expected_max_, _seen_ and
+	_note_.
+
+*bench* [_EVENTS_]
+	Times a read of _EVENTS_ (*cycles* by default; *ticks* where there is no PMU)
+	and an empty region, beside the same read by *read*(2) and *clock_gettime*(2).
+	Calls follow each other with warm caches, and the figures include their loop.
+	The rows marked _woken_ time the first call after a sleep, as in a server that
+	waits for each request, less the time of reading the clock.
+
+	JSON: _operation_, _events_, _method_, _median_ns_, _min_ns_.
+
+# SEE WHAT THE MACHINE HAS
+
+*events* [_PATTERN_...] [*--metrics*] [*--names*] [*--sysroot* _DIR_] [*--dtb* _FILE_]
+	The events that can be asked for and that have every _PATTERN_ in their name,
+	PMU or description; a shell pattern must match the whole name. *--names*
+	prints only the names. It needs no daemon. AVAILABLE is *yes*, *no* with the
+	reason, or *maybe* where only the kernel knows; *check* tells then.
+
+	JSON: _name_, _pmu_, _source_, _description_, _available_ (null for *maybe*),
+	and if that is false, _reason_ and _because_.
+
+	With *--metrics* it lists metrics, and a _PATTERN_ may be in a group's name.
+	JSON: _name_, _groups_, _unit_, _formula_, _description_, _source_ (*file*,
+	*vendor*), _events_, _available_, _reason_, _because_.
+
+*encode* _EVENTS_ [*--sysroot* _DIR_] [*--dtb* _FILE_]
+	What the names stand for, with a row for each PMU instance. It needs no
+	daemon.
+
+	JSON: _pmu_, _type_, _config_, _config1_, _config2_ (strings such as "0x304"),
+	_cpus_, _scale_, _unit_, _event_, _modes_, _snapshot_, _per_package_.
+
+*pmus* [*--sysroot* _DIR_] [*--dtb* _FILE_]
+	The PMUs in sysfs and in the device tree, also those that lack a driver. It
+	needs no daemon.
+
+	JSON: _name_, _kind_ (*core*, *uncore*, *software*), _source_ (*sysfs*,
+	*device-tree*, *both*), _cpus_, _compatible_, _type_, _driver_,
+	_kernel_option_, _family_, _aliases_, _counters_, _model_, _node_, and the
+	lists _domains_, _formats_ and _routes_ (RISC-V firmware's tables).
+
+*cpus* [*-C* _CPUS_]
+	Each online CPU's general counters, how many of them a new thread could lease
+	there, and whether inline reads are granted there. For root, the daemon first
+	looks for counters that other programs hold, which interrupts each CPU
+	briefly.
+
+	JSON: _cpu_, _pmu_, _counters_, _free_, _access_.
+
+# MANAGE THE COUNTERS
+
+*list*
+	Leases and feeds, with a row for each subscriber of a feed. The counters of a
+	running *stat* have a row of the kind *command*, with the command's _pid_. In
+	quotas, totals and metrics they count as one lease. So does each thread of
+	*stat -p*, in a row of the kind *process* with its _tid_ and pmuctl's _pid_.
+	For what *perf list* shows, see *events*.
+
+	JSON: _id_, _kind_ (*lease*, *feed*, *command*, *process*), _uid_, _pid_, _tid_, _label_, _events_,
+	_method_ (*inline*, *read*, *mixed*, *feed*), _state_ (*running*, *stopped*,
+	*lost*), _cpus_, _since_ns_, _gaps_, _regions_, _interval_ns_, _note_, and the
+	array _counters_.
+
+*show* _ID_
+	One lease or feed, with the encoding and the read method of each counter. It
+	never reads the counters, since that would interrupt their thread. The JSON is
+	that of *list*.
+
+*counters*
+	Each counter that is held, core and uncore, with its holder. The register is
+	the one that the lease's thread last noted. For root it looks for outsiders
+	first, as *cpus* does.
+
+	JSON: _pmu_, _domain_, _cpus_, _register_, _event_, _kind_ (*lease*, *feed*,
+	*watchdog*, *reserved*, *outside*), _id_, _uid_, _label_.
+
+*revoke* _ID_
+	Ends a lease or feed of yours, or as root anyone's, and prints it as *list*
+	does, in the state *revoked*. Its next read returns *-ECANCELED*. A client that
+	keeps its file descriptors can go on counting, but only on counters that yield
+	to every lease and feed.
+
+	Revoking a *command* stops its counters, and its *stat* reports them as not
+	counted. The command itself runs on. A hostile client can start such counters
+	again; they always yield to every lease and feed.
+
+*access* *on*|*off* _CPUS_
+	Sets whether inline reads are granted on _CPUS_ (or *all*), and prints them as *cpus*
+	does. It is for root. A thread that may run on a CPU that is off is served by
+	*read*(2). *off* is refused while an inline lease depends on one of the CPUs.
+	_security.md_ says what that does not prevent.
+
+# SAVED REPORTS
+
+*stat*, *regions* and *explain* write their report to a file with *--save*. They
+and *metrics* show such a file with *--load*, and need no daemon for that. A file
+of *regions* or *explain* serves both, and *metrics*. _gate.md_, in pmud's
+documentation, has the format, its limits, and the statistics of *diff*.
 
 # METRICS
 

@@ -6,7 +6,7 @@ source "$(dirname "$0")/../harness/lib.sh"
 top=$(realpath "$(dirname "$0")/../..")
 
 verbs() {
-        pmuctl --help | sed -n '/^Verbs:/,/^$/s/^  \([a-z]*\).*/\1/p'
+        pmuctl --help | sed -n 's/^  \([a-z]\+\) .*/\1/p'
 }
 
 test_version() {
@@ -25,6 +25,16 @@ test_every_verb_has_help_and_a_manual_entry() {
                         grep -qF -- "*$option*" "$top/docs/man/pmuctl.1.scd" || fail "pmuctl(1) lacks $option"
                 done < <(sed -n '/^Options:/,$p' <<< "$out" | grep -Eo -- '^ +(-., )?--[a-z-]+' | grep -Eo -- '--.*')
         done
+}
+
+test_help_groups_the_verbs_as_the_manual_does() {
+        local help manual
+        help=$(pmuctl --help | sed -n -e '/^Options:/q' -e 's/^\([A-Z].*\):$/\U\1/p' -e 's/^  \([a-z]\+\) .*/\1/p')
+        manual=$(sed -n -e '/^# FIND/,/^# SAVED/!d' -e '/^# SAVED/d' -e 's/^# //p' -e 's/^\*\([a-z]\+\)\*.*/\1/p' \
+                "$top/docs/man/pmuctl.1.scd" | uniq)
+        [[ $(verbs | head -n 1) == explain ]] || fail "explain is not first:" "$help"
+        # A build without ncurses or libmicrohttpd lacks a verb.
+        [[ $help == "$(grep -Fx "$help" <<< "$manual")" ]] || fail "not in the order of pmuctl(1):" "$help"
 }
 
 test_bad_usage_exits_with_2_and_names_the_cause() {
