@@ -123,8 +123,8 @@ void counting_repair(struct counting *counting)
 
                 cpu_group_drain(group);
                 /* An idle CPU has no tick of the kernel's, but a new period ends the throttling too. */
-                cpu_group_hurry(group, group->split.throttled);
-                cpu_group_hurry(group, false);
+                cpu_group_tick_fast(group, group->split.throttled);
+                cpu_group_tick_fast(group, false);
                 if (group->split.n_samples != group->n_samples_seen || cpu_group_is_running(group)) {
                         counting->groups[kept++] = group;
                         pmud_cpus_add(&counting->running, group->cpu);
@@ -151,9 +151,12 @@ static int on_upkeep(sd_event_source *timer, uint64_t usec, void *context)
 {
         struct counting *counting = context;
 
-        counting_repair(counting);
-        for (size_t i = 0; i < counting->n_groups; i++)
-                counting->groups[i]->n_samples_seen = counting->groups[i]->split.n_samples;
+        /* A reading that is under way uses n_samples_seen, and ends with a repair of its own. */
+        if (!counting->reading.timer) {
+                counting_repair(counting);
+                for (size_t i = 0; i < counting->n_groups; i++)
+                        counting->groups[i]->n_samples_seen = counting->groups[i]->split.n_samples;
+        }
         cgroup_table_sweep(&counting->totals.table);
         sd_event_source_set_time_relative(timer, UPKEEP_US);
         sd_event_source_set_enabled(timer, SD_EVENT_ONESHOT);
@@ -209,6 +212,7 @@ static void clear_counting(struct holding *holding)
         struct counting *counting = counting_of(holding);
 
         sd_event_source_disable_unref(counting->upkeep);
+        sd_event_source_disable_unref(counting->reading.timer);
         while (counting->n_groups > 0)
                 cpu_group_free(counting->groups[--counting->n_groups]);
         cgroup_table_clear(&counting->totals.table);

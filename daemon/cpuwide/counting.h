@@ -23,6 +23,17 @@ struct reading_row {
         struct amounts amounts;
 };
 
+/* The reading that is being taken, or waits to be collected. Its cgroups are in the rows. */
+struct reading {
+        sd_event_source *timer; /* NULL unless it is waiting for the CPUs' samples */
+        unsigned polls;
+        bool is_ready;
+
+        struct amounts unattributed;
+        uint64_t elapsed_ns, lost_records, gaps;
+        unsigned late_cpus; /* that gave no sample */
+};
+
 struct counting {
         struct holding holding;
         struct counting_part *parts;
@@ -36,6 +47,7 @@ struct counting {
         sd_event_source *upkeep;
 
         struct split_totals totals;
+        struct reading reading;
         uint64_t all_gaps;        /* of earlier readings, with those that lost records */
         uint64_t read_ns;         /* when the last reading was taken */
         struct reading_row *rows; /* that reading, for its later pages */
@@ -53,7 +65,7 @@ static inline struct counting *counting_of(const struct holding *holding)
 /* Grants one, or refuses. */
 int counting_start(struct holding **ret, struct broker *broker, const struct caller *caller,
                    const Pmud__Wire__Subscribe *request, struct pmud_error *error);
-/* Puts a page of a reading into the reply. */
+/* Puts a page of a reading into the reply; or retry_ms, until the reading is ready. */
 int counting_read(struct counting *counting, const Pmud__Wire__ReadCgroups *request, Pmud__Wire__Reply *reply,
                   struct frame *arena, struct pmud_error *error);
 

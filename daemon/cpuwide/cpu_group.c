@@ -5,10 +5,10 @@
 #include "daemon/cpuwide/cpu_group.h"
 #include "daemon/kernel/perf.h"
 
-/* The tick also limits how much a task that changes its cgroup can take along to the new one. */
+/* The tick also limits how much of its count a task that changes its cgroup can take along to the new one. */
 #define TICK_NS (100 * NS_PER_MS)
 /* A single tick by PERF_EVENT_IOC_REFRESH would be neater, but hangs some kernels of 6.16 and 6.17. */
-#define HURRIED_TICK_NS (NS_PER_MS / 2)
+#define FAST_TICK_NS (NS_PER_MS / 2)
 #define RECORD_MAX (PATH_MAX + 64)
 
 static struct perf_event_attr sampling_attr(uint64_t config, uint64_t period)
@@ -28,8 +28,8 @@ static struct perf_event_attr sampling_attr(uint64_t config, uint64_t period)
 }
 
 /*
- * The first event leads. That is one of the PMU's if there is any, since before Linux 6.2 the kernel sleeps
- * when a software leader gets its first hardware sibling.
+ * The first event is the group's leader. It is a hardware event if there is any, since before Linux 6.2 the
+ * kernel sleeps when a software leader gets its first hardware sibling.
  */
 static int add_event(struct cpu_group *group, struct perf_event_attr attr)
 {
@@ -107,7 +107,7 @@ void cpu_group_drain(struct cpu_group *group)
                 size_t size = record->size;
 
                 if (size < sizeof(*record) || size > head - tail || size > sizeof(joined)) {
-                        group->split.spoiled = true;
+                        group->split.missed_records = true;
                         break;
                 }
                 if (size > room) {
@@ -121,28 +121,22 @@ void cpu_group_drain(struct cpu_group *group)
         __atomic_store_n(&group->ring->data_tail, head, __ATOMIC_RELEASE);
 }
 
-void cpu_group_hurry(struct cpu_group *group, bool on)
+void cpu_group_tick_fast(struct cpu_group *group, bool on)
 {
-        if (group->hurried != on)
+        if (group->ticks_fast != on)
                 ioctl(group->fds[group->n_fds - 1], PERF_EVENT_IOC_PERIOD,
-                      &(uint64_t){ on ? HURRIED_TICK_NS : TICK_NS });
-        group->hurried = on;
+                      &(uint64_t){ on ? FAST_TICK_NS : TICK_NS });
+        group->ticks_fast = on;
 }
 
-/* The timer's value; 0 if the group is no longer whole. */
-static uint64_t read_time(const struct cpu_group *group)
+bool cpu_group_is_running(struct cpu_group *group)
 {
-        uint64_t values[1 + GROUP_MAX];
-        ssize_t size = read(group->fds[0], values, sizeof(values));
+        uint64_t values[1 + GROUP_MAX], before = group->checked_ns;
 
-        return size == (ssize_t)((1 + group->n_fds) * sizeof(*values)) ? values[group->n_fds] : 0;
-}
-
-bool cpu_group_is_running(const struct cpu_group *group)
-{
-        /* The last sample is at least a drain ago, but a group that has stopped may have run on since. */
-        uint64_t before = read_time(group);
-
-        usleep(1);
-        return before > 0 && read_time(group) > before;
+        /* A group that was pushed out reads as nothing, and one whose CPU went offline has been taken apart.
+         */
+        if (read(group->fds[0], values, sizeof(values)) != (ssize_t)((1 + group->n_fds) * sizeof(*values)))
+                return false;
+        group->checked_ns = values[group->n_fds];
+        return group->checked_ns > before;
 }

@@ -19,18 +19,20 @@ struct cpu_group {
         struct perf_event_mmap_page *ring;
         sd_event_source *source;
         uint64_t n_samples_seen; /* for the owner, to tell whether more have come */
-        bool hurried;
+        uint64_t checked_ns;     /* the group's time at the last cpu_group_is_running() */
+        bool ticks_fast;
 };
 
 /*
  * Opens and starts a group whose fields up to `events` are set. -EBUSY if the kernel has no room. After a
- * failure `n_fds` is the place of the event that was refused. It is to be freed in any case.
+ * failure `n_fds` is the place of the event that was refused. The caller frees the group in any case.
  */
 int cpu_group_open(struct cpu_group *group, sd_event *loop);
 void cpu_group_free(struct cpu_group *group);
 
+/* Passes the ring's new records to the split. */
 void cpu_group_drain(struct cpu_group *group);
-/* Has the timer tick soon and often, or at its usual pace again. */
-void cpu_group_hurry(struct cpu_group *group, bool on);
-/* False once its CPU has been offline, or the kernel has pushed it out. It interrupts the CPU. */
-bool cpu_group_is_running(const struct cpu_group *group);
+/* Shortens the period of the sampling timer, or restores it. */
+void cpu_group_tick_fast(struct cpu_group *group, bool on);
+/* Whether the group is whole, and has run since the last call. It interrupts the CPU. */
+bool cpu_group_is_running(struct cpu_group *group);

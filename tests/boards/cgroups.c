@@ -1,8 +1,13 @@
 /* Counting by cgroup. The cases named units_* need systemd; the others mount cgroups themselves. */
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sched.h>
+#include <stddef.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/cgroup.h"
@@ -236,6 +241,39 @@ static void cpus_may_go_and_return(void)
                    "[\"gap\",true]");
 }
 
+/* Runs a daemon that the kernel kills if it ever sleeps. */
+static void exec_daemon_that_may_not_sleep(void *socket)
+{
+        struct sock_filter filter[] = {
+                BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+                BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_nanosleep, 2, 0),
+                BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clock_nanosleep, 1, 0),
+                BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+                BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+        };
+
+        check_call(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+                         &(struct sock_fprog){ ARRAY_SIZE(filter), filter }));
+        check_call(execlp("pmud", "pmud", "--socket", socket, NULL));
+}
+
+static void cpus_are_read_without_the_daemon_sleeping(void)
+{
+        char socket[] = "/tmp/never-sleeps.sock";
+
+        mount_cgroups();
+        set_cpu_online(nth_cpu(1), true);
+        start_child(exec_daemon_that_may_not_sleep, socket);
+        check_call(setenv("PMUD_SOCKET", socket, true));
+        check_soon(status_of(NULL, "pmuctl status") == 0);
+
+        /* The CPU that goes offline gives no sample, so the daemon waits for it as long as it ever does. */
+        count(text("-e instructions --cgroup /awake -- sh -c '%s --in awake 1; "
+                   "echo 0 >/sys/devices/system/cpu/cpu%d/online'",
+                   self, nth_cpu(1)));
+        check_loops(value_of("/awake", "instructions"), 1);
+}
+
 #define SPIN_ALL "sh -c 'for i in 1 2 3; do : >/run/spin-$i; done; for i in 1 2 3; do : </run/spin-$i; done'"
 
 static void scrape(void)
@@ -306,6 +344,7 @@ static const struct test_case cases[] = {
         CASE(are_in_the_ledger_until_revoked, AS_ROOT | EXACT),
         CASE(cpus_count_a_cgroup_that_is_never_switched_out, AS_ROOT | EXACT | TWO_CPUS),
         CASE(cpus_may_go_and_return, AS_ROOT | EXACT | TWO_CPUS),
+        CASE(cpus_are_read_without_the_daemon_sleeping, AS_ROOT | EXACT | TWO_CPUS),
         CASE(units_get_their_instructions, AS_ROOT | EXACT | BY_NAME),
 };
 

@@ -18,7 +18,7 @@ unit_tests = {
   'ledger': policy_dep,
   'plan': [policy_dep, root_fixture_dep],
   'sampled': [policy_dep, root_fixture_dep],
-  'split': declare_dependency(sources: files('../../daemon/cpuwide/split.c', '../../daemon/cpuwide/table.c'), dependencies: base_dep),
+  'split': declare_dependency(sources: files('../../daemon/cpuwide/split.c'), dependencies: base_dep),
   'fd-batch': declare_dependency(sources: files('../../daemon/store/fd_batch.c'), dependencies: proto_dep),
 }
 foreach name, dependencies : unit_tests
