@@ -1,5 +1,5 @@
 project('pmud', 'c',
-  version: '1.2.0',
+  version: '2.0.0',
   license: 'MIT',
   meson_version: '>= 0.61.0',
   default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'],

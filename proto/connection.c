@@ -1,3 +1,8 @@
+/*
+ * Threads share a connection, and use it one at a time. An "exchange" is one thread's use: it takes the lock,
+ * connects if need be, and sends one or two requests. A time-out measures how long the daemon is silent, and
+ * not how long a thread waits behind others.
+ */
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
@@ -11,13 +16,15 @@
 #include "proto/page.h"
 
 #define RECONNECTS 3
-/* How often a queued thread's time-out starts afresh because a thread of its own process is the slow one. */
-#define GRACES 2
-#define LATE_MAX 16 /* packets that are read after the deadline */
+/* How often a thread that waits for the lock restarts its time-out, when the lock's holder is the slow one.
+ */
+#define MAX_EXTENSIONS 2
+#define MAX_LATE_PACKETS 16 /* that are still read after the deadline */
 
+/* Values of `pending` that are no fd. */
 enum {
-        OWES_NOTHING = -1,
-        OWES_ACCEPT = -2
+        NOTHING_PENDING = -1,
+        CONNECT_PENDING = -2
 };
 
 struct connection {
@@ -30,19 +37,19 @@ struct connection {
         page_handler *on_news; /* only a watcher's connection has one */
         void *context;
 
-        /* Threads that wait for their turn read these two, so they are atomic. */
-        int owed;           /* the fd on which the daemon owes a packet, or OWES_* */
-        uint64_t lively_ns; /* when it was last known to owe none */
+        /* Threads that wait for the lock read these two, so they are atomic. */
+        int pending; /* the fd on which a reply is awaited, or one of the values above */
+        uint64_t pending_since_ns;
 
-        pthread_mutex_t turn; /* guards the rest, for the length of an exchange */
+        pthread_mutex_t lock; /* guards the rest, and is held for a whole exchange */
         int fd;
         ino_t inode; /* a program may close every fd, and ours may then name something else */
-        bool greeted, nested;
+        bool version_checked;
+        bool nested; /* this process's PID namespace is below the daemon's */
         uint32_t serial;
         char path[];
 };
 
-/* One caller's turn on a connection. */
 struct exchange {
         struct connection *connection;
         unsigned timeout_ms;
@@ -105,10 +112,8 @@ static int connect_by(const char *path, uint64_t deadline, unsigned timeout_ms, 
                 if (now >= deadline)
                         return fail_timeout(path, timeout_ms, error);
 
-                /*
-                 * A full backlog cannot be polled for, and only a blocking connect keeps its place in
-                 * line.
-                 */
+                /* The daemon's backlog is full. poll(2) cannot wait for room there, so connect(2) has to
+                 * block. */
                 uint64_t left_us = (deadline - now) / 1000 + 1;
                 struct timeval left = { (time_t)(left_us / 1000000), (suseconds_t)(left_us % 1000000) };
                 if (setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &left, sizeof(left)) < 0 ||
@@ -143,8 +148,8 @@ int pmud_connection_get_for_watcher(struct connection **ret, const char *path, p
                 *connection = (struct connection){ .pid = pid,
                                                    .uid = uid,
                                                    .gid = gid,
-                                                   .owed = OWES_NOTHING,
-                                                   .turn = PTHREAD_MUTEX_INITIALIZER,
+                                                   .pending = NOTHING_PENDING,
+                                                   .lock = PTHREAD_MUTEX_INITIALIZER,
                                                    .fd = -1 };
                 connection->on_news = on_news;
                 connection->context = context;
@@ -170,7 +175,7 @@ int pmud_connection_fd(const struct connection *connection)
 }
 
 /* If the program has closed the connection's fd, that number is no longer ours to use or close. */
-static void forget_foreign_fd(struct connection *connection)
+static void forget_fd_if_closed(struct connection *connection)
 {
         struct stat file;
 
@@ -194,37 +199,37 @@ void pmud_connection_put(struct connection *connection)
         if (last) {
                 DEFER_CANCELLATION;
 
-                forget_foreign_fd(connection);
+                forget_fd_if_closed(connection);
                 closep(&connection->fd);
                 free(connection);
         }
 }
 
-/* For the thread whose turn it is. A debt that is open already keeps its age. */
-static void set_owed(struct connection *connection, int owed)
+/* For the lock's holder. If a reply is already pending, keep its start time. */
+static void set_pending(struct connection *connection, int pending)
 {
-        if (owed == OWES_NOTHING || __atomic_load_n(&connection->owed, __ATOMIC_RELAXED) == OWES_NOTHING)
-                __atomic_store_n(&connection->lively_ns, clock_ns(CLOCK_MONOTONIC), __ATOMIC_RELAXED);
-        __atomic_store_n(&connection->owed, owed, __ATOMIC_RELEASE);
+        if (pending == NOTHING_PENDING ||
+            __atomic_load_n(&connection->pending, __ATOMIC_RELAXED) == NOTHING_PENDING)
+                __atomic_store_n(&connection->pending_since_ns, clock_ns(CLOCK_MONOTONIC), __ATOMIC_RELAXED);
+        __atomic_store_n(&connection->pending, pending, __ATOMIC_RELEASE);
 }
 
 /* False if the daemon has not been asked yet, or its answer lies unread. */
-static bool daemon_is_awaited(const struct connection *connection)
+static bool is_waiting_for_daemon(const struct connection *connection)
 {
-        struct pollfd answer = { __atomic_load_n(&connection->owed, __ATOMIC_ACQUIRE), POLLIN, 0 };
+        struct pollfd answer = { __atomic_load_n(&connection->pending, __ATOMIC_ACQUIRE), POLLIN, 0 };
         DEFER_CANCELLATION;
 
-        return answer.fd != OWES_NOTHING && poll(&answer, 1, 0) <= 0;
+        return answer.fd != NOTHING_PENDING && poll(&answer, 1, 0) <= 0;
 }
 
 /*
- * The time-out is for a daemon that does not answer, so it runs only from the oldest open request, whichever
- * thread's that is. When the answers stop, all the threads that wait fail together. Returns whether the
- * deadline has moved.
+ * Counts the time-out from the oldest unanswered request, whichever thread's that is. So when the answers
+ * stop, all the threads that wait fail together. Returns whether the deadline has moved.
  */
 static bool extend_deadline(struct exchange *exchange)
 {
-        uint64_t deadline = __atomic_load_n(&exchange->connection->lively_ns, __ATOMIC_RELAXED) +
+        uint64_t deadline = __atomic_load_n(&exchange->connection->pending_since_ns, __ATOMIC_RELAXED) +
                             exchange->timeout_ms * NS_PER_MS;
 
         if (deadline <= exchange->deadline)
@@ -233,20 +238,20 @@ static bool extend_deadline(struct exchange *exchange)
         return true;
 }
 
-static bool wait_for_turn(struct exchange *exchange)
+static bool lock_connection(struct exchange *exchange)
 {
-        for (int graces = GRACES;;) {
+        for (int extensions = MAX_EXTENSIONS;;) {
                 struct timespec until = { (time_t)(exchange->deadline / NS_PER_S),
                                           (long)(exchange->deadline % NS_PER_S) };
 
-                if (pmud_mutex_lock_until(&exchange->connection->turn, &until) == 0)
+                if (pmud_mutex_lock_until(&exchange->connection->lock, &until) == 0)
                         return true;
 
-                /* In this order, since the other thread notes an answer before it reads it. */
-                bool awaited = daemon_is_awaited(exchange->connection);
+                /* Poll first: the lock's holder updates pending_since_ns before it reads a reply. */
+                bool awaited = is_waiting_for_daemon(exchange->connection);
                 if (extend_deadline(exchange))
                         continue;
-                if (awaited || graces-- == 0)
+                if (awaited || extensions-- == 0)
                         return false;
                 exchange->deadline = clock_ns(CLOCK_MONOTONIC) + exchange->timeout_ms * NS_PER_MS;
         }
@@ -262,16 +267,16 @@ static int exchange_begin(struct exchange *exchange, struct connection *connecti
         if (connection->pid != getpid())
                 return pmud_fail(error, -EPERM, "forked",
                                  "this handle belongs to the parent process; open a new one");
-        if (!wait_for_turn(exchange))
+        if (!lock_connection(exchange))
                 return fail_timeout(connection->path, timeout_ms, error);
         pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &exchange->cancel_state);
-        forget_foreign_fd(connection);
+        forget_fd_if_closed(connection);
         return 0;
 }
 
 static void exchange_end(struct exchange *exchange)
 {
-        pthread_mutex_unlock(&exchange->connection->turn);
+        pthread_mutex_unlock(&exchange->connection->lock);
         pthread_setcancelstate(exchange->cancel_state, NULL);
 }
 
@@ -284,13 +289,13 @@ static int ensure_connected(struct exchange *exchange)
         if (connection->fd >= 0)
                 return 0;
 
-        set_owed(connection, OWES_ACCEPT);
+        set_pending(connection, CONNECT_PENDING);
         extend_deadline(exchange);
 
         CLEANUP(closep)
         int fd = connect_by(connection->path, exchange->deadline, exchange->timeout_ms, exchange->error);
         if (fd < 0 && fd != -ETIMEDOUT)
-                set_owed(connection, OWES_NOTHING);
+                set_pending(connection, NOTHING_PENDING);
         if (fd < 0)
                 return fd;
         if (fstat(fd, &file) < 0 ||
@@ -300,7 +305,7 @@ static int ensure_connected(struct exchange *exchange)
         connection->fd = take_fd(&fd);
         connection->inode = file.st_ino;
         connection->nested = daemon.pid == 0;
-        connection->greeted = false;
+        connection->version_checked = false;
         return 0;
 }
 
@@ -310,7 +315,7 @@ static int wait_for(struct exchange *exchange, short events)
                 struct pollfd watch = { exchange->connection->fd, events, 0 };
                 uint64_t now = clock_ns(CLOCK_MONOTONIC);
 
-                /* A thread that is late itself still looks once. */
+                /* Poll once even after the deadline, since this thread may have been off its CPU. */
                 uint64_t left_ms = now < exchange->deadline ? (exchange->deadline - now) / NS_PER_MS + 1 : 0;
                 int r = poll(&watch, 1, left_ms < INT32_MAX ? (int)left_ms : INT32_MAX);
 
@@ -325,12 +330,12 @@ static int wait_for(struct exchange *exchange, short events)
 
 static int receive_reply(struct exchange *exchange, uint32_t serial, struct frame *reply)
 {
-        /* A reset is reported ahead of the daemon's last words, so look once more. */
+        /* The kernel reports a reset ahead of packets that are still queued, so read on after the first. */
         for (int resets = 0, late = 0; resets < 2;) {
                 int r = wait_for(exchange, POLLIN);
 
                 if (r == 0) {
-                        set_owed(exchange->connection, OWES_NOTHING);
+                        set_pending(exchange->connection, NOTHING_PENDING);
                         r = pmud_frame_receive(exchange->connection->fd, &pmud__wire__reply__descriptor,
                                                FRAME_MAX, reply);
                 }
@@ -343,15 +348,16 @@ static int receive_reply(struct exchange *exchange, uint32_t serial, struct fram
                         return 0;
                 else if (r == 0 && exchange->connection->on_news) {
                         exchange->connection->on_news(reply, exchange->connection->context, NULL);
-                        /* The answer waits behind all news, however much there is. */
+                        /* The answer is queued behind all notifications, so each restarts the time-out. */
                         exchange->deadline = clock_ns(CLOCK_MONOTONIC) + exchange->timeout_ms * NS_PER_MS;
                 }
-                /* Answers to requests that were given up must not keep this one waiting for good. */
-                if (r != -ECONNRESET && clock_ns(CLOCK_MONOTONIC) >= exchange->deadline && late++ == LATE_MAX)
+                /* Late answers to abandoned requests must not keep this one waiting forever. */
+                if (r != -ECONNRESET && clock_ns(CLOCK_MONOTONIC) >= exchange->deadline &&
+                    late++ == MAX_LATE_PACKETS)
                         return -ETIMEDOUT;
-                set_owed(exchange->connection, exchange->connection->fd);
+                set_pending(exchange->connection, exchange->connection->fd);
         }
-        set_owed(exchange->connection, OWES_NOTHING);
+        set_pending(exchange->connection, NOTHING_PENDING);
         return -ECONNRESET;
 }
 
@@ -386,7 +392,7 @@ static int fail_exchange(struct exchange *exchange, int code, uint32_t serial)
                                  "pmud at %s hung up; see its log (journalctl -u pmud)", connection->path);
         }
 
-        /* The daemon may yet grant what nobody waits for. */
+        /* Have the daemon undo the request, in case it still serves it. */
         abandon.serial = ++connection->serial;
         pmud_frame_send(connection->fd, &abandon.base, NULL, 0);
 
@@ -403,10 +409,10 @@ static int round_trip(struct exchange *exchange, Pmud__Wire__Request *request, i
         int r;
 
         request->serial = ++connection->serial ?: ++connection->serial;
-        request->has_version = !connection->greeted;
+        request->has_version = !connection->version_checked;
         request->version = PROTOCOL_VERSION;
 
-        set_owed(connection, connection->fd);
+        set_pending(connection, connection->fd);
         extend_deadline(exchange);
         while ((r = pmud_frame_send(connection->fd, &request->base, &fd, fd >= 0)) == -EAGAIN)
                 if ((r = wait_for(exchange, POLLOUT)) < 0)
@@ -419,7 +425,12 @@ static int round_trip(struct exchange *exchange, Pmud__Wire__Request *request, i
         if (r < 0)
                 return fail_exchange(exchange, r, request->serial);
 
-        connection->greeted = true;
+        if (!connection->version_checked && frame_reply(reply)->version != PROTOCOL_VERSION) {
+                closep(&connection->fd);
+                return pmud_fail_version(exchange->error, PROTOCOL_VERSION, frame_reply(reply)->version);
+        }
+        connection->version_checked = true;
+        /* A serial of 0 is on the error with which the daemon closes a connection. */
         if (frame_reply(reply)->serial == 0)
                 closep(&connection->fd);
         return pmud_reply_error(frame_reply(reply), exchange->error);
@@ -474,7 +485,8 @@ int pmud_connection_list(struct connection *connection, Pmud__Wire__Query query,
                         return pmud_fail_protocol(error);
                 query.has_after = true;
                 query.after = frame_reply(&page)->next;
-                /* A survey of counters lists all outsiders on the first page, and need not be repeated. */
+                /* For counters, the first page lists all that other programs hold, so look for those only
+                 * once. */
                 query.survey &= query.topic == PMUD__WIRE__QUERY__TOPIC__CPUS;
         }
 }
@@ -486,12 +498,12 @@ int pmud_connection_tell(struct connection *connection, Pmud__Wire__Request__Bod
         Pmud__Wire__Request request = PMUD__WIRE__REQUEST__INIT;
 
         request.body_case = what;
-        request.close = ref; /* every body of this type shares the place */
+        request.close = ref; /* all bodies of this type lie at one place in the union */
         int r = pmud_connection_call(connection, &request, -1, timeout_ms, &reply, error);
         return r < 0 ? r : (int)(frame_reply(&reply)->retry_ms & INT32_MAX);
 }
 
-/* Sends a request with `fd`, and answers its challenge with `answer_fd`, in one turn. */
+/* Sends a request with `fd`, and answers its challenge with `answer_fd`, in one exchange. */
 static int call_and_answer(struct connection *connection, Pmud__Wire__Request *request, int fd, int answer_fd,
                            unsigned timeout_ms, struct frame *grant, struct pmud_error *error)
 {

@@ -1,7 +1,8 @@
 /*
  * A process's connection to the daemon, for libpmud and pmuctl. Handles that use the same socket and
  * credentials share one connection, which ends with the last of them and is made again when a restarted
- * daemon has dropped it. "News" is a reply that answers no request; the daemon sends it only to a watcher.
+ * daemon has dropped it. "News" is a notification: a reply that answers no request. The daemon sends it only
+ * to a watcher of regions.
  */
 #pragma once
 

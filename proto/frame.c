@@ -161,3 +161,20 @@ int pmud_frame_receive(int fd, const ProtobufCMessageDescriptor *type, size_t li
                 return -EMSGSIZE;
         return pmud_frame_decode(type, data, size, frame);
 }
+
+int pmud_fail_protocol(struct pmud_error *error)
+{
+        pmud_fail(error, -EPROTO, "protocol",
+                  "pmud's answer makes no sense to libpmud %s; check that the socket is pmud's",
+                  PMUD_VERSION);
+        return -EPROTO;
+}
+
+int pmud_fail_version(struct pmud_error *error, uint32_t of_program, uint32_t of_daemon)
+{
+        return pmud_fail(error, -EPROTO, "version-mismatch",
+                         "the program uses protocol %u, and pmud uses protocol %u; %s", of_program, of_daemon,
+                         of_program < of_daemon
+                                 ? "restart the program, or rebuild it with pmud's own libpmud"
+                                 : "restart pmud, or rebuild the program with pmud's own libpmud");
+}

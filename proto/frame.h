@@ -4,9 +4,15 @@
 #include <stdbool.h>
 #include <sys/socket.h>
 
+#include "base/error.h"
 #include "proto/pmud.pb-c.h"
 
-#define PROTOCOL_VERSION 1
+/*
+ * The one number for messages, shared pages and the records of a restart. Both ends must have the same. It is
+ * not the package's version: raise it when the other end would misread something, and not for a new field.
+ */
+#define PROTOCOL_VERSION 2
+
 #define FRAME_MAX 65536
 #define FRAME_REQUEST_MAX 16384
 #define FRAME_MAX_FDS 160
@@ -43,3 +49,8 @@ void pmud_frame_clear(struct frame *frame);
 
 /* Memory that lasts until the frame is cleared; NULL when the arena is spent. */
 void *pmud_frame_alloc(struct frame *frame, size_t size);
+
+/* Fails with -EPROTO, for an answer or a page of the daemon's that is not well formed. */
+int pmud_fail_protocol(struct pmud_error *error);
+/* Fails with -EPROTO, for a program and a daemon whose PROTOCOL_VERSION differs. Either end may say it. */
+int pmud_fail_version(struct pmud_error *error, uint32_t of_program, uint32_t of_daemon);

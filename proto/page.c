@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/stat.h>
@@ -7,16 +6,7 @@
 #include "proto/page.h"
 
 #define PAGE_SIZE_MAX (16 << 20)
-/* The size of pmud_counter in the first release, where it ended with `snapshot` and a byte of padding. */
-#define RELEASED_COUNTER_SIZE (offsetof(struct pmud_counter, snapshot) + 2)
-
-int pmud_fail_protocol(struct pmud_error *error)
-{
-        pmud_fail(error, -EPROTO, "protocol",
-                  "pmud's answer makes no sense to libpmud %s; check that the socket is pmud's",
-                  PMUD_VERSION);
-        return -EPROTO;
-}
+#define CACHE_LINE 64
 
 int pmud_page_map(const void **ret, size_t *ret_size, int fd, size_t least, struct pmud_error *error)
 {
@@ -30,7 +20,7 @@ int pmud_page_map(const void **ret, size_t *ret_size, int fd, size_t least, stru
                 return pmud_fail_system(error, -errno, "map pmud's page");
         *ret = page;
         *ret_size = file.st_size;
-        return page[0] == PMUD_LAYOUT_VERSION ? 0 : pmud_fail_protocol(error);
+        return page[0] == PROTOCOL_VERSION ? 0 : pmud_fail_protocol(error);
 }
 
 int pmud_page_create(void **ret, const char *name, size_t size, struct pmud_error *error)
@@ -49,8 +39,7 @@ int pmud_page_create(void **ret, const char *name, size_t size, struct pmud_erro
                 munmap(page, size);
                 return r;
         }
-        page[0] = PMUD_LAYOUT_VERSION;
-        page[1] = size;
+        page[0] = PROTOCOL_VERSION;
         *ret = page;
         return take_fd(&fd);
 }
@@ -61,48 +50,43 @@ bool pmud_counter_is_valid(const struct pmud_page_counter *counter)
                !counter->unit[sizeof(counter->unit) - 1] && counter->width <= 64;
 }
 
-const struct pmud_page_counter *pmud_page_counter(const void *page, size_t size, uint32_t at,
-                                                  uint32_t counter_size, unsigned counter)
+const struct pmud_page_counter *pmud_page_counters(const void *page, size_t size, size_t header_size,
+                                                   size_t count)
 {
-        if (counter_size < sizeof(struct pmud_page_counter) ||
-            !pmud_page_holds(size, at, counter + 1, counter_size))
-                return NULL;
+        const struct pmud_page_counter *counters = (const void *)((const char *)page + header_size);
 
-        const struct pmud_page_counter *found =
-                (const void *)((const char *)page + at + (size_t)counter * counter_size);
-        return pmud_counter_is_valid(found) ? found : NULL;
+        if (count == 0 || count > PMUD_MAX_EVENTS || header_size + count * sizeof(*counters) > size)
+                return NULL;
+        for (size_t i = 0; i < count; i++)
+                if (!pmud_counter_is_valid(&counters[i]))
+                        return NULL;
+        return counters;
 }
 
 const struct pmud_page_counter *pmud_counters_of(ProtobufCBinaryData bytes, size_t *count)
 {
-        const struct pmud_page_counter *counters = (const void *)bytes.data;
-        size_t n = bytes.len / sizeof(*counters);
-        bool valid = n > 0 && n <= PMUD_MAX_EVENTS && bytes.len % sizeof(*counters) == 0;
+        size_t n = bytes.len / sizeof(struct pmud_page_counter);
+        const struct pmud_page_counter *counters = bytes.len > 0 && bytes.len % sizeof(*counters) == 0
+                                                           ? pmud_page_counters(bytes.data, bytes.len, 0, n)
+                                                           : NULL;
 
-        for (size_t i = 0; valid && i < n; i++)
-                valid = pmud_counter_is_valid(&counters[i]);
-        *count = valid ? n : 0;
-        return valid ? counters : NULL;
+        *count = counters ? n : 0;
+        return counters;
 }
 
-int pmud_counter_describe(const struct pmud_page_counter *counter, unsigned method, struct pmud_counter *ret)
+/* The daemon writes one sample while subscribers read the other, so they share no cache line. */
+struct feed_page_layout pmud_feed_page_layout(size_t n_counters, size_t n_domains)
 {
-        if (!counter || (ret->size != 0 && ret->size < RELEASED_COUNTER_SIZE))
-                return -EINVAL;
+        size_t domains_at = sizeof(struct pmud_feed_page) + n_counters * sizeof(struct pmud_page_counter);
+        size_t first = roundup(domains_at + n_domains * sizeof(struct pmud_feed_domain), CACHE_LINE);
+        size_t size =
+                roundup(sizeof(struct pmud_feed_sample) + (1 + n_domains) * n_counters * sizeof(uint64_t),
+                        CACHE_LINE);
+        size_t states_at = first + 2 * size;
+        size_t states = roundup(8 + n_domains * sizeof(struct pmud_feed_domain_state), CACHE_LINE);
 
-        const struct pmud_counter whole = {
-                .size = MIN(ret->size ?: RELEASED_COUNTER_SIZE, sizeof(whole)),
-                .name = counter->name,
-                .pmu = counter->id.pmu,
-                .method = pmud_method_name(method),
-                .unit = counter->unit,
-                .scale = counter->scale,
-                .config = counter->id.encoding.config[0],
-                .type = counter->id.encoding.type,
-                .user = counts_user(counter),
-                .kernel = counts_kernel(counter),
-                .snapshot = counter->flags & PMUD_COUNTS_SNAPSHOT,
-        };
-        memcpy(ret, &whole, whole.size);
-        return 0;
+        return (struct feed_page_layout){ domains_at,
+                                          { first, first + size },
+                                          { states_at + 8, states_at + states + 8 },
+                                          states_at + 2 * states };
 }

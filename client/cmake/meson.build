@@ -4,7 +4,6 @@ foreach name : ['pmud-config.cmake', 'pmud-config-version.cmake']
     format: 'cmake@',
     configuration: {
       'version': meson.project_version(),
-      'major': meson.project_version().split('.')[0],
       'pointer_size': cc.sizeof('void *'),
       'libdir': prefix / get_option('libdir'),
       'includedir': prefix / get_option('includedir'),

@@ -22,7 +22,7 @@ class Error(ctypes.Structure):
 
 def load() -> ctypes.CDLL:
     """Load libpmud and declare the calls, or ctypes would cut pointers to an int."""
-    library = ctypes.CDLL("libpmud.so.1")
+    library = ctypes.CDLL("libpmud.so.2")
     handle, out, error = c_void_p, POINTER(c_void_p), POINTER(Error)
     for name, result, arguments in (
         ("pmud_lease_open", c_int, [out, c_char_p, c_void_p, error]),

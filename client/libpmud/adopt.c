@@ -12,14 +12,13 @@
 #include "client/libpmud/lease.h"
 #include "proto/page.h"
 
-static int add_counter(struct lease *lease, struct frame *grant, struct pmud_error *error)
+static int add_counter(struct lease *lease, const struct pmud_page_counter *published, struct frame *grant,
+                       struct pmud_error *error)
 {
         unsigned number = lease->n_counters;
-        const struct pmud_page_counter *published = pmud_page_counter(
-                lease->page, lease->page_size, lease->page->counters_at, lease->page->counter_size, number);
-        uint32_t n_parts = published ? published->parts : 0;
+        uint32_t n_parts = published->parts;
 
-        if (!published || n_parts > PMUD_MAX_KINDS || 1 + lease->n_parts + n_parts > grant->n_fds)
+        if (n_parts > PMUD_MAX_KINDS || 1 + lease->n_parts + n_parts > grant->n_fds)
                 return pmud_fail_protocol(error);
 
         struct lease_counter *counter = &lease->counters[number];
@@ -167,12 +166,14 @@ int pmud_lease_adopt(struct lease *lease, struct frame *grant, struct pmud_error
         closep(&grant->fds[0]);
 
         uint32_t n_counters = lease->page->n_counters;
-        if (n_counters == 0 || n_counters > PMUD_MAX_EVENTS)
+        const struct pmud_page_counter *counters =
+                pmud_page_counters(lease->page, lease->page_size, sizeof(*lease->page), n_counters);
+        if (!counters)
                 return pmud_fail_protocol(error);
         if (!(lease->parts = calloc(grant->n_fds, sizeof(*lease->parts))))
                 return pmud_fail_memory(error);
         while (r == 0 && lease->n_counters < n_counters)
-                r = add_counter(lease, grant, error);
+                r = add_counter(lease, &counters[lease->n_counters], grant, error);
         lease->handle->n_counters = lease->n_counters;
         lease->not_plain = lease->hybrid || lease->clocks;
 

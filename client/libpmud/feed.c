@@ -10,7 +10,7 @@
 #include "base/cpus.h"
 #include "base/lock.h"
 #include "client/lease_events.h"
-#include "client/libpmud/options.h"
+#include "client/libpmud/lease.h"
 #include "proto/connection.h"
 #include "proto/page.h"
 
@@ -23,12 +23,12 @@ struct pmud_feed {
         Pmud__Wire__Ref ref; /* its id is 0 while the daemon holds nothing */
         unsigned timeout_ms;
 
-        /* Checked copies of what the page says about itself. */
+        /* The page and its parts, as they were checked at the open. */
         const struct pmud_feed_page *page;
         size_t page_size;
         const struct pmud_feed_sample *samples[2];
-        const struct pmud_feed_states *states[2]; /* NULL if the page has none */
-        const struct pmud_page_counter *counters[PMUD_MAX_EVENTS];
+        const struct pmud_feed_domain_state *states[2];
+        const struct pmud_page_counter *counters;
         const struct pmud_feed_domain *domains;
         unsigned n_domains;
         bool same_ticks; /* the daemon and this process have the same time base */
@@ -40,33 +40,25 @@ static int check_page(struct pmud_feed *feed)
         const struct pmud_feed_page header = *feed->page;
         const char *base = (const char *)feed->page;
 
-        if (header.n_counters == 0 || header.n_counters > PMUD_MAX_EVENTS || header.n_domains > CPUS_MAX ||
-            !pmud_page_holds(feed->page_size, header.domains_at, header.n_domains, sizeof(*feed->domains)))
+        feed->counters = pmud_page_counters(base, feed->page_size, sizeof(header), header.n_counters);
+        if (!feed->counters || header.n_domains > CPUS_MAX)
                 return -EPROTO;
-        for (unsigned i = 0; i < header.n_counters; i++)
-                if (!(feed->counters[i] = pmud_page_counter(base, feed->page_size, header.counters_at,
-                                                            header.counter_size, i)))
-                        return -EPROTO;
+
+        struct feed_page_layout layout = pmud_feed_page_layout(header.n_counters, header.n_domains);
+        if (layout.size > feed->page_size)
+                return -EPROTO;
 
         feed->same_ticks = !header.ticks_by_clock && pmud_arch_has_ticks();
         for (unsigned i = 0; i < 2; i++) {
-                uint32_t size =
-                        sizeof(expired) + sizeof(uint64_t) * header.n_counters * (1 + header.n_domains);
-
-                if (!pmud_page_holds(feed->page_size, header.samples_at[i], 1, size))
-                        return -EPROTO;
-                feed->samples[i] = (const void *)(base + header.samples_at[i]);
+                feed->samples[i] = (const void *)(base + layout.samples_at[i]);
+                feed->states[i] = (const void *)(base + layout.states_at[i]);
+                /* Inline code compares deadlines in ticks. Where it cannot, it must always call the library.
+                 */
                 feed->handle.samples[i] = feed->same_ticks ? feed->samples[i] : &expired;
-
-                size = sizeof(struct pmud_feed_states) +
-                       sizeof(struct pmud_feed_domain_state) * header.n_domains;
-                if (header.states_at[i] && !pmud_page_holds(feed->page_size, header.states_at[i], 1, size))
-                        return -EPROTO;
-                feed->states[i] = header.states_at[i] ? (const void *)(base + header.states_at[i]) : NULL;
         }
         feed->handle.sequence = &feed->page->sequence;
         feed->handle.n_counters = header.n_counters;
-        feed->domains = (const void *)(base + header.domains_at);
+        feed->domains = (const void *)(base + layout.domains_at);
         feed->n_domains = header.n_domains;
         return 0;
 }
@@ -154,23 +146,8 @@ static int report_gap(const struct pmud_feed *feed, uint32_t gaps)
         return 0;
 }
 
-/* Where the daemon has not written the domains' states, each has that of the whole sample. */
-static void read_states(const struct pmud_feed *feed, const volatile struct pmud_feed_states *states,
-                        const struct pmud_feed_sample *sample, int *statuses, uint64_t *epochs)
-{
-        bool written = states && states->deadline_ns == sample->deadline_ns;
-
-        for (unsigned i = 0; i < feed->n_domains; i++) {
-                struct pmud_feed_domain_state domain = { sample->breaks, sample->state };
-
-                if (written)
-                        domain = ((const volatile struct pmud_feed_domain_state *)(states + 1))[i];
-                statuses[i] = domain.state == PMUD_STATE_LIVE ? 0 : -EBUSY;
-                epochs[i] = domain.breaks;
-        }
-}
-
-/* With `statuses`, `epoch` has room for each domain's. */
+/* Copies `count` values from `first` on. With `statuses`, both it and `epoch` have an item for each domain.
+ */
 static int read_sample(const struct pmud_feed *feed, size_t first, size_t count, uint64_t *values,
                        uint64_t *time_ns, uint64_t *epoch, int *statuses)
 {
@@ -182,8 +159,12 @@ static int read_sample(const struct pmud_feed *feed, size_t first, size_t count,
 
                 for (size_t i = 0; i < count; i++)
                         values[i] = ((const volatile uint64_t *)(shared + 1))[first + i];
-                if (statuses)
-                        read_states(feed, feed->states[sequence & 1], &sample, statuses, epoch);
+                for (unsigned i = 0; statuses && i < feed->n_domains; i++) {
+                        const volatile struct pmud_feed_domain_state *domain = &feed->states[sequence & 1][i];
+
+                        statuses[i] = domain->state == PMUD_STATE_LIVE ? 0 : -EBUSY;
+                        epoch[i] = domain->breaks;
+                }
                 pmud_barrier_after_reading();
                 if (PMUD_LOAD(feed->page->sequence) != sequence)
                         continue;
@@ -261,7 +242,7 @@ unsigned pmud_feed_counters(const struct pmud_feed *feed)
 
 const struct pmud_page_counter *pmud_feed_counter(const struct pmud_feed *feed, unsigned number)
 {
-        return number < PMUD_MAX_EVENTS ? feed->counters[number] : NULL;
+        return number < feed->handle.n_counters ? &feed->counters[number] : NULL;
 }
 
 int pmud_feed_describe(const struct pmud_feed *feed, unsigned counter, struct pmud_counter *ret)

@@ -7,7 +7,6 @@
 #include "base/lock.h"
 #include "client/lease_events.h"
 #include "client/libpmud/lease.h"
-#include "client/libpmud/options.h"
 #include "proto/page.h"
 
 /* An open starts again when the daemon hangs up, as it does when it restarts, or locked memory is spent. */

@@ -139,7 +139,7 @@ static inline struct pmud_lease_handle *lease_handle(const struct pmud_lease *le
 /* The lease behind a handle; NULL in a forked child. */
 static inline struct lease *lease_unless_forked(const struct pmud_lease_handle *handle)
 {
-        return (struct lease *)(uintptr_t)handle->for_library[0];
+        return (struct lease *)(uintptr_t)handle->lease;
 }
 
 /* The lease behind a handle; NULL unless the calling thread is its owner. */
@@ -160,6 +160,14 @@ static inline struct lease *lease_if_owner(const struct pmud_lease_handle *handl
 #define LAST_DESTRUCTOR_ROUND 3
 
 #define BIT(counter) (1U << (counter))
+
+/* options.c */
+
+/* Checks a caller's options, which may be NULL, and its list of events. Fills in the defaults. */
+int pmud_options_take(struct pmud_options *ret, const struct pmud_options *given, const char *events,
+                      struct pmud_error *error);
+/* Fills the caller's struct, up to the size that it states. -EINVAL for too small a size, or no counter. */
+int pmud_counter_describe(const struct pmud_page_counter *counter, unsigned method, struct pmud_counter *ret);
 
 /* registry.c */
 

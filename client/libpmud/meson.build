@@ -13,7 +13,7 @@ libpmud = both_libraries('pmud', libpmud_sources, 'exported.c', wire[1],
   c_args: cc.get_supported_arguments('-fno-semantic-interposition'),
   link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'libpmud.map', '-Wl,-z,nodelete', '-Wl,-z,now'],
   link_depends: 'libpmud.map',
-  version: '1.2.0',
+  version: '2.0.0',
   install: not meson.is_subproject() or get_option('default_library') != 'static',
 )
 

@@ -1,14 +1,19 @@
-/* Checks the options and the event list of an open. The caller's struct may be older or newer than ours. */
+/*
+ * The two structs that leases and feeds exchange with a program: pmud_options and pmud_counter. Each starts
+ * with its size, since the program's may be shorter or longer than the library's.
+ */
 #include <string.h>
 #include <sys/param.h>
 
-#include "client/libpmud/options.h"
+#include "client/libpmud/lease.h"
+#include "proto/page.h"
 
 #define KNOWN_FLAGS \
         (PMUD_REQUIRE_INLINE | PMUD_NO_INLINE | PMUD_PIN | PMUD_GUARD | PMUD_NO_GUARD | PMUD_NO_RECOVER)
 #define EVENTS_MAX 4096
-/* The struct's size in the first release, where it ended with `cpus`. */
-#define RELEASED_SIZE (offsetof(struct pmud_options, cpus) + sizeof(const char *))
+/* What a `size` of 0 stands for, as <pmud.h> promises. A byte of padding follows `snapshot`. */
+#define LEAST_OPTIONS_SIZE (offsetof(struct pmud_options, cpus) + sizeof(const char *))
+#define LEAST_COUNTER_SIZE (offsetof(struct pmud_counter, snapshot) + 2)
 
 static bool both(unsigned flags, unsigned a, unsigned b)
 {
@@ -18,10 +23,10 @@ static bool both(unsigned flags, unsigned a, unsigned b)
 int pmud_options_take(struct pmud_options *ret, const struct pmud_options *given, const char *events,
                       struct pmud_error *error)
 {
-        size_t size = given && given->size ? given->size : RELEASED_SIZE;
+        size_t size = given && given->size ? given->size : LEAST_OPTIONS_SIZE;
 
         *ret = (struct pmud_options){ 0 };
-        if (size < RELEASED_SIZE)
+        if (size < LEAST_OPTIONS_SIZE)
                 return pmud_fail(error, -EINVAL, "bad-option",
                                  "options.size is %zu; set it to sizeof(struct pmud_options)", size);
         for (size_t i = sizeof(*ret); given && i < size; i++)
@@ -55,5 +60,27 @@ int pmud_options_take(struct pmud_options *ret, const struct pmud_options *given
         if (strnlen(events, EVENTS_MAX + 1) > EVENTS_MAX)
                 return pmud_fail(error, -E2BIG, "too-long",
                                  "the list of events has more than %d bytes; name fewer", EVENTS_MAX);
+        return 0;
+}
+
+int pmud_counter_describe(const struct pmud_page_counter *counter, unsigned method, struct pmud_counter *ret)
+{
+        if (!counter || (ret->size != 0 && ret->size < LEAST_COUNTER_SIZE))
+                return -EINVAL;
+
+        const struct pmud_counter whole = {
+                .size = MIN(ret->size ?: LEAST_COUNTER_SIZE, sizeof(whole)),
+                .name = counter->name,
+                .pmu = counter->id.pmu,
+                .method = pmud_method_name(method),
+                .unit = counter->unit,
+                .scale = counter->scale,
+                .config = counter->id.encoding.config[0],
+                .type = counter->id.encoding.type,
+                .user = counts_user(counter),
+                .kernel = counts_kernel(counter),
+                .snapshot = counter->flags & PMUD_COUNTS_SNAPSHOT,
+        };
+        memcpy(ret, &whole, whole.size);
         return 0;
 }

@@ -116,19 +116,13 @@ void pmud_lease_refresh_slow(const struct pmud_lease_handle *lease)
                 refresh_any(handle, owner, CALLER_STACK);
 }
 
-/* Today's inline code has refreshed already when it comes to one of the next three, but a release's has not.
- */
-
+/* Inline code has tried a refresh already. */
 int pmud_read_slow(struct pmud_lease *lease, uint64_t *values)
 {
-        struct pmud_lease_handle *handle = lease_handle(lease);
-
-        refresh_any(handle, PMUD_GET(handle->reads.owner), CALLER_STACK);
-        return pmud_arch_read_all(handle, false, values) ? 0
-                                                         : pmud_lease_read(lease, 0, 0, values, CALLER_STACK);
+        return pmud_lease_read(lease, 0, 0, values, CALLER_STACK);
 }
 
-int pmud_read_slot_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value)
+int pmud_read_one_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value)
 {
         struct pmud_lease_handle *handle = lease_handle(lease);
         uint64_t refreshed;
@@ -153,6 +147,3 @@ int pmud_lease_read_span(struct pmud_lease_handle *handle, uint64_t *values, uin
         *epoch = before;
         return 0;
 }
-
-int pmud_read_one_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value)
-        __attribute__((alias("pmud_read_slot_slow")));

@@ -166,10 +166,8 @@ int pmud_lease_new(struct lease **ret, unsigned flags, struct pmud_error *error)
         lease->flags = flags;
         lease->running_end = lease->running;
         pthread_sigmask(SIG_BLOCK, NULL, &lease->blocked_at_open);
-        lease->handle->version = PMUD_LAYOUT_VERSION;
-        lease->handle->size = sizeof(*lease->handle);
         lease->handle->epoch = 1;
-        lease->handle->for_library[0] = (uintptr_t)lease;
+        lease->handle->lease = (uintptr_t)lease;
 
         pmud_process_lock();
         LIST_INSERT_HEAD(&leases, lease, link);

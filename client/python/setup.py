@@ -10,11 +10,11 @@ from setuptools import Extension, setup  # type: ignore
 
 
 def ask_pkg_config(option: str) -> list[str]:
-    command = [os.environ.get("PKG_CONFIG", "pkg-config"), option, "pmud >= 1.2"]
+    command = [os.environ.get("PKG_CONFIG", "pkg-config"), option, "pmud >= 2.0"]
     try:
         return shlex.split(subprocess.check_output(command, text=True))
     except (OSError, subprocess.CalledProcessError):
-        sys.exit("pkg-config finds no libpmud 1.2 or newer; install pkgconf and libpmud-dev, "
+        sys.exit("pkg-config finds no libpmud 2.0 or newer; install pkgconf and libpmud-dev, "
                  "or set PKG_CONFIG_PATH")
 
 

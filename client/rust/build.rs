@@ -14,7 +14,7 @@ fn main() {
         None if native => "pkg-config".into(),
         None => return,
     };
-    match Command::new(program).args(["--libs-only-L", "pmud >= 1.2"]).output() {
+    match Command::new(program).args(["--libs-only-L", "pmud >= 2.0"]).output() {
         Ok(answer) if answer.status.success() => {
             let flags = format!(" {}", String::from_utf8_lossy(&answer.stdout).trim());
             for folder in flags.split(" -L").skip(1) {
@@ -22,7 +22,7 @@ fn main() {
             }
         }
         _ => println!(
-            "cargo:warning=pkg-config finds no libpmud 1.2 or newer; install libpmud-dev, or set PKG_CONFIG_PATH"
+            "cargo:warning=pkg-config finds no libpmud 2.0 or newer; install libpmud-dev, or set PKG_CONFIG_PATH"
         ),
     }
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The part of each handle that inline code sees. It is compiled into programs, so it never changes.
+ * The part of each handle that inline code sees. It is compiled into programs, so a change to it changes the
+ * library's soname.
  *
  *   slot     what is needed to read one counter: its register, and the offset to add. The library fills it
  *            from the kernel's page for the event
@@ -13,7 +14,7 @@
  *
  * Inline code goes past a gate or a slot only while its `owner` is the calling thread's pointer, and
  * otherwise calls the library. That one compare stands for many: right thread, not a forked child (where
- * this memory reads as zero), started, no gap to report, and a layout that the library still keeps up.
+ * this memory reads as zero), started, and no gap to report.
  */
 #ifndef PMUD_HANDLE_H
 #define PMUD_HANDLE_H
@@ -86,9 +87,9 @@ struct pmud_gate {
 };
 
 struct pmud_lease_handle {
-        uint32_t version, size;
-        uint32_t n_counters, reserved;
         uint64_t epoch;
+        uint64_t lease; /* the library's own struct; 0 in a forked child */
+        uint32_t n_counters;
         uint64_t for_library[5];
         struct pmud_gate reads; /* for pmud_read */
         struct pmud_gate spans; /* for regions; stays open while a gap waits to be reported */
@@ -147,6 +148,7 @@ struct pmud_feed_handle {
         uint32_t breaks; /* the sample's count of gaps, as last reported */
 };
 
+/* Assembly relies on these. */
 PMUD_PIN_LAYOUT(sizeof(struct pmud_slot) == 128 && offsetof(struct pmud_slot, lock) == 8 &&
                 offsetof(struct pmud_slot, reader) == 16 && offsetof(struct pmud_slot, sequence) == 24 &&
                 offsetof(struct pmud_slot, next) == 32 && offsetof(struct pmud_slot, shift) == 44 &&
@@ -154,13 +156,11 @@ PMUD_PIN_LAYOUT(sizeof(struct pmud_slot) == 128 && offsetof(struct pmud_slot, lo
 PMUD_PIN_LAYOUT(offsetof(struct pmud_region_work, keep_above) == 136 &&
                 offsetof(struct pmud_region_work, now) == 8);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_gate) == 32 && offsetof(struct pmud_gate, entry) == 16);
-PMUD_PIN_LAYOUT(offsetof(struct pmud_lease_handle, epoch) == 16 &&
-                offsetof(struct pmud_lease_handle, reads) == 64 &&
+PMUD_PIN_LAYOUT(offsetof(struct pmud_lease_handle, reads) == 64 &&
                 offsetof(struct pmud_lease_handle, slots) == 128);
 PMUD_PIN_LAYOUT(offsetof(struct pmud_region_handle, start) == 4 * sizeof(void *) + 8);
 PMUD_PIN_LAYOUT(offsetof(struct pmud_thread, retry_at) == 2 * sizeof(void *) &&
                 sizeof(struct pmud_scope) == 2 * sizeof(void *) + 136);
-PMUD_PIN_LAYOUT(offsetof(struct pmud_feed_handle, breaks) == 3 * sizeof(void *) + 4);
 
 /* The sequence number that a slot is checked against. */
 PMUD_HELPER uint32_t pmud_slot_lock(const struct pmud_slot *slot)

@@ -19,14 +19,11 @@
 /* Brings slots up to date that a context switch has left behind, if that is all they need. */
 PMUD_COLD void pmud_lease_refresh_slow(const struct pmud_lease_handle *lease);
 PMUD_COLD int pmud_read_slow(struct pmud_lease *lease, uint64_t *values);
-/* It has a new name, so that the loader refuses a library that fills slots in an older way. */
-PMUD_COLD int pmud_read_slot_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value);
+PMUD_COLD int pmud_read_one_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value);
 PMUD_COLD void pmud_region_begin_slow(struct pmud_region *region);
 /* `now` is NULL if the counters are still to be read. Unlike the release's call, it keeps slow spans. */
 PMUD_COLD void pmud_region_finish_slow(struct pmud_region *region, const uint64_t *now);
-/* The names that the inline code of versions 1.0 and 1.1 calls, for this and for pmud_read_slot_slow(). */
 PMUD_COLD void pmud_region_end_slow(struct pmud_region *region, const uint64_t *now);
-PMUD_COLD int pmud_read_one_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value);
 /* Finishes the end that pmud_region_record() left at `next`. */
 PMUD_COLD void pmud_region_record_slow(struct pmud_region *region, const struct pmud_region_counter *next);
 PMUD_COLD void pmud_scope_begin_slow(struct pmud_scope *scope, struct pmud_site *site, const char *name);
@@ -70,7 +67,7 @@ PMUD_INLINE int pmud_read_one(struct pmud_lease *lease, unsigned counter, uint64
 
         /* The slow path writes to a variable of its own, so that the caller's can stay in a register. */
         slow = 0;
-        int result = pmud_read_slot_slow(lease, counter, &slow);
+        int result = pmud_read_one_slow(lease, counter, &slow);
         *value = slow;
         return result;
 }

@@ -15,7 +15,7 @@
 #define PMUD_PIN_LAYOUT(condition) _Static_assert(condition, "a released layout has changed")
 #endif
 
-#define PMUD_LAYOUT_VERSION 1
+#define PMUD_LAYOUT_VERSION 2
 #define PMUD_MAX_KINDS 8 /* of cores in one machine */
 
 /* How a counter is read. Each has a row of traits in the library. */

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/util.h"
-#include "proto/frame.h"
+#include "proto/page.h"
 #include "tests/fuzz/script.h"
 
 static FILE *seed;
@@ -42,8 +42,7 @@ static void grant_lease(const struct pmud_page_counter *counters, unsigned count
         struct {
                 struct pmud_lease_page header;
                 struct pmud_page_counter counters[3];
-        } page = { { PMUD_LAYOUT_VERSION, sizeof(page), .n_counters = count,
-                     .counters_at = sizeof(page.header), .counter_size = sizeof(*counters) } };
+        } page = { { PROTOCOL_VERSION, .n_counters = count } };
 
         memcpy(page.counters, counters, count * sizeof(*counters));
         REPLY(.has_version = true, .version = PROTOCOL_VERSION, .has_challenge = true,
@@ -59,24 +58,18 @@ static void grant_lease(const struct pmud_page_counter *counters, unsigned count
 
 static void grant_feed(void)
 {
-        struct feed {
-                struct pmud_feed_page header;
-                struct pmud_feed_domain domains[2];
-                struct pmud_feed_sample sample;
-                uint64_t values[3];
-                struct pmud_page_counter counter;
-        } page = {
-                .header = { PMUD_LAYOUT_VERSION, sizeof(page), .n_counters = 1, .n_domains = 2,
-                            .samples_at = { offsetof(struct feed, sample), offsetof(struct feed, sample) },
-                            .counters_at = offsetof(struct feed, counter),
-                            .counter_size = sizeof(page.counter),
-                            .domains_at = offsetof(struct feed, domains) },
-                .domains = { { 0, 1 }, { 1, 1 } },
-                .sample = { .deadline = UINT64_MAX, .deadline_ns = UINT64_MAX },
-        };
+        struct feed_page_layout layout = pmud_feed_page_layout(1, 2);
+        struct pmud_feed_page header = { PROTOCOL_VERSION, .n_counters = 1, .n_domains = 2 };
+        struct pmud_feed_domain domains[] = { { 0, 1 }, { 1, 1 } };
+        struct pmud_feed_sample sample = { .deadline = UINT64_MAX, .deadline_ns = UINT64_MAX };
+        char page[1024] = { 0 };
 
-        step(REPLY_PAGE, &page, sizeof(page));
-        REPLY(.grant = MESSAGE(Grant, grant, .has_id = true, .id = 1));
+        memcpy(page, &header, sizeof(header));
+        memcpy(page + layout.domains_at, domains, sizeof(domains));
+        memcpy(page + layout.samples_at[0], &sample, sizeof(sample));
+        step(REPLY_PAGE, page, layout.size);
+        REPLY(.has_version = true, .version = PROTOCOL_VERSION,
+              .grant = MESSAGE(Grant, grant, .has_id = true, .id = 1));
         REPLY(.has_retry_ms = true, .retry_ms = 1);
         REPLY();
 }

@@ -101,7 +101,7 @@ void wire_prepare_answer(Pmud__Wire__Request *request, Pmud__Wire__Answer *answe
 
 int wire_note_page(void)
 {
-        struct pmud_note_page page = { .version = PMUD_LAYOUT_VERSION, .size = sizeof(page) };
+        struct pmud_note_page page = { .version = PROTOCOL_VERSION };
         int fd;
 
         check_call(fd = memfd_create("note", MFD_CLOEXEC | MFD_ALLOW_SEALING));

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "proto/page.h"
+#include "client/libpmud/lease.h"
 #include "tests/harness/harness.h"
 
 struct released_options {

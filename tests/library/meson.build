@@ -6,7 +6,7 @@ grown_header = custom_target('grown-header',
   capture: true,
 )
 test('library-growth',
-  executable('test-library-growth', 'growth.c', '../../proto/page.c', libpmud_sources, grown_header,
+  executable('test-library-growth', 'growth.c', libpmud_sources, grown_header,
     c_args: ['-DPMUD_COLD=', '-include', grown_header.full_path()],
     dependencies: harness_dep,
   ),

@@ -15,8 +15,8 @@ static char *root;
 
 int __real_pmud_read_slow(struct pmud_lease *lease, uint64_t *values);
 int __wrap_pmud_read_slow(struct pmud_lease *lease, uint64_t *values);
-int __real_pmud_read_slot_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value);
-int __wrap_pmud_read_slot_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value);
+int __real_pmud_read_one_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value);
+int __wrap_pmud_read_one_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value);
 
 int __wrap_pmud_read_slow(struct pmud_lease *lease, uint64_t *values)
 {
@@ -24,10 +24,10 @@ int __wrap_pmud_read_slow(struct pmud_lease *lease, uint64_t *values)
         return __real_pmud_read_slow(lease, values);
 }
 
-int __wrap_pmud_read_slot_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value)
+int __wrap_pmud_read_one_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value)
 {
         slow_reads++;
-        return __real_pmud_read_slot_slow(lease, counter, value);
+        return __real_pmud_read_one_slow(lease, counter, value);
 }
 
 static void check_ok(int r, const struct pmud_error *error)
@@ -89,11 +89,9 @@ int grant_plan(const struct plan **ret, const char *events, const char *cpus, un
 static int write_lease_page(const struct plan *plan)
 {
         struct pmud_lease_page header = {
-                .version = PMUD_LAYOUT_VERSION,
+                .version = PROTOCOL_VERSION,
                 .flags = plan->page_flags,
                 .n_counters = plan->request->events->n_events,
-                .counters_at = sizeof(header),
-                .counter_size = sizeof(*plan->counters),
         };
         int fd = memfd_create("lease", MFD_CLOEXEC);
 

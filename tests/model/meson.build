@@ -9,7 +9,7 @@ model_dep = declare_dependency(
     c_args: get_option('b_sanitize') == 'none' ? [] : '-DSANITIZED',
     dependencies: [harness_dep, policy_dep],
   ),
-  link_args: '-Wl,--wrap=ioctl,--wrap=syscall,--wrap=pmud_read_slow,--wrap=pmud_read_slot_slow',
+  link_args: '-Wl,--wrap=ioctl,--wrap=syscall,--wrap=pmud_read_slow,--wrap=pmud_read_one_slow',
   dependencies: [libpmud_internal_dep, harness_dep, policy_dep, root_fixture_dep],
 )
 foreach name : model_tests

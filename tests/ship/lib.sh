@@ -28,7 +28,7 @@ prepare() {
 # use_installed PREFIX: programs, pkg-config and the loader look there first.
 use_installed() {
         local library
-        library=$(dirname "$(find "$1" -name libpmud.so.1)")
+        library=$(dirname "$(find "$1" -name libpmud.so.2)")
         export PATH=$1/bin:$PATH PKG_CONFIG_PATH=$library/pkgconfig LD_LIBRARY_PATH=$library
 }
 

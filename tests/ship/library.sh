@@ -1,5 +1,5 @@
 #!/bin/bash
-# The library without the daemon: alone, as a subproject and from CMake; and that it stays compatible.
+# The library without the daemon: alone, as a subproject and from CMake.
 # shellcheck source=tests/ship/lib.sh
 source "$(dirname "$0")/lib.sh"
 
@@ -52,13 +52,14 @@ test_cmake_finds_its_package_after_a_move_and_checks_the_version() {
         cat > CMakeLists.txt <<'END'
 cmake_minimum_required(VERSION 3.19)
 project(consumer C)
-foreach(wrong 0.9 1.999 2.0 1.0...1.1)
+foreach(wrong 2.999 3.0 1.0...1.1)
   find_package(pmud ${wrong} QUIET)
   if(pmud_FOUND)
     message(FATAL_ERROR "pmud passed for version ${wrong}")
   endif()
 endforeach()
-find_package(pmud 1.0 REQUIRED)
+find_package(pmud 1.2 REQUIRED)
+find_package(pmud 2.0 REQUIRED)
 add_executable(consumer main.c)
 target_link_libraries(consumer PRIVATE pmud::static)
 END
@@ -86,7 +87,7 @@ test_it_is_a_meson_subproject() {
 
 test_its_manual_has_every_function() {
         local name pages=$scratch/prefix/share/man/man3
-        expect 0 sed -n '/_slow@/d; s/^symbol \(.*\)@.*/\1/p' "$TOP/tests/ship/baseline"
+        expect 0 sed -n '/_slow;/d; s/^ *\([a-z_]*\);$/\1/p' "$TOP/client/libpmud/libpmud.map"
         matches "$out" '^pmud_read$'
         for name in $out; do
                 grep -q "[ *]$name(" "$pages/$name.3" || fail "man $name shows no prototype of it"
@@ -133,54 +134,6 @@ refuses_the_jump() {
 test_a_jump_into_a_scope_does_not_compile() {
         printf '%s\n' '#include <pmud.h>' 'void f(int skip) { if (skip) goto out; PMUD_SCOPE("x"); out:; }' > jump.c
         each_compiler refuses_the_jump -c jump.c
-}
-
-test_it_is_compatible_with_the_baseline() {
-        "$TOP/tests/ship/interface.py" "$LIBRARY"
-}
-
-# after_edit FILE SED-SCRIPT CODE REGEX: what the check says of a tree with that one edit.
-after_edit() {
-        rm -rf tree
-        mkdir -p tree/daemon/store
-        cp "$TOP/daemon/store/state.proto" tree/daemon/store
-        cp -r "$TOP"/{include,proto,client/libpmud/libpmud.map} tree
-        # Static assertions would stop some edits before the check saw them.
-        sed -i 's/_Static_assert(condition/_Static_assert(1/' tree/include/pmud/layout.h
-        sed -i.before "$2" "tree/$1"
-        ! cmp -s "tree/$1"{,.before} || fail "$2 changes nothing in $1"
-        echo 'void pmud_more(void) {}' > tree/more.c
-        gcc -shared -o tree/libpmud.so tree/more.c -Wl,-soname,libpmud.so.1,--version-script=tree/libpmud.map \
-                -Wl,--whole-archive "${LIBRARY%.so}.a" -Wl,--no-whole-archive
-        expect "$3" "$TOP/tests/ship/interface.py" --tree tree tree/libpmud.so
-        matches "$out" "$4"
-}
-
-test_the_check_catches_a_changed_symbol() {
-        after_edit libpmud.map '/pmud_stop;/d' 1 'pmud_stop@PMUD_1.0 is gone'
-        after_edit libpmud.map 's/pmud_stop;/& pmud_more;/' 1 'pmud_more.*new version node'
-        after_edit include/pmud.h '/^int pmud_write/s/uint64_t/uint32_t/' 1 'pmud_write.* was '
-        after_edit include/pmud.h 's/(1U << 5)/(1U << 6)/' 1 'PMUD_NO_RECOVER was '
-}
-
-test_the_check_catches_a_changed_layout() {
-        after_edit include/pmud/layout.h 's/uint64_t min, max;/uint64_t max, min;/' 1 'region_counter.min was '
-        after_edit include/pmud/layout.h 's/PMUD_STATE_LIVE,/PMUD_STATE_NEW, &/' 1 'PMUD_STATE_REVOKED was '
-        after_edit include/pmud.h 's/char message\[1024\];/& int more;/' 1 'struct pmud_error was '
-}
-
-test_the_check_catches_a_changed_message() {
-        after_edit proto/pmud.proto 's/sint32 code/int32 code/' 1 'message Error 1 was '
-        after_edit proto/pmud.proto 's/STATUS = 1/STATUS = 99/' 1 'enum Query.Topic 1 is gone'
-        after_edit proto/pmud.proto 's/^message Ref {/& required bool more = 99;/' 1 'Ref 99.*make it optional'
-        after_edit daemon/store/state.proto 's/uint64 token = 2/uint64 token = 20/' 1 'state.Saved 2 is gone'
-}
-
-test_the_check_allows_additions() {
-        after_edit libpmud.map "\$a PMUD_99 { pmud_more; } PMUD_1.0;" 0 'facts hold'
-        after_edit proto/pmud.proto 's/^message Ref {/& optional bool more = 99;/' 0 'facts hold'
-        after_edit include/pmud/layout.h 's/reserved_too\[2\]/more, reserved_too[1]/' 0 'facts hold'
-        after_edit include/pmud.h 's/const char \*cpus;/& int more;/' 0 'facts hold'
 }
 
 prepare install_alone

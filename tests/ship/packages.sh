@@ -144,7 +144,7 @@ test_apt_installs_them_and_a_member_of_pmu_runs_the_example() {
         inside python3 -c 'import pmud'
         expect 4 as_user pmud-stranger pmuctl check task-clock
 
-        inside dpkg --purge {pmud,libpmud1,python3-pmud}{,-dbgsym} pmud-dkms pmud-events lib{,rust-}pmud-dev
+        inside dpkg --purge {pmud,libpmud2,python3-pmud}{,-dbgsym} pmud-dkms pmud-events lib{,rust-}pmud-dev
         expect 0 inside find /etc /usr /var/lib/dkms -path /usr/local -prune -o -name '*pmud*' -print
         [[ ! $out ]] || fail "a purge leaves:" "$out"
 }

@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.13)
 project(serve CXX)
 
-find_package(pmud 1.2 REQUIRED)
+find_package(pmud 2.0 REQUIRED)
 
 add_executable(serve serve.cpp)
 target_compile_features(serve PRIVATE cxx_std_17)
