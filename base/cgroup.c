@@ -23,7 +23,7 @@ static bool matches(const char *pattern, const char *name)
         return fnmatch(pattern, name, 0) == 0;
 }
 
-/* Docker, podman, containerd and CRI-O put the id alone, or behind a word of their own. */
+/* Docker, podman, containerd and CRI-O name the cgroup by the id, alone or after a prefix. */
 static bool find_container(char *container, size_t size, const char *name)
 {
         for (const char *at = name; *at && !strstr(name, "-conmon-");) {

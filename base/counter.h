@@ -9,8 +9,7 @@
 
 /*
  * A number for one of the kernel's generic events, which mean the same on every machine. A counter has it
- * under any spelling, so ratios find their inputs by it. The upper half of a config names a kind of core, and
- * is left out.
+ * however its event was spelt. The upper half of a config names a kind of core, and is left out.
  */
 #define GENERIC_ID(type, config) (((uint32_t)(type) + 1) << 24 | (uint32_t)(config))
 /* These two are sums of tracepoints, whose own numbers differ from one boot to the next. */

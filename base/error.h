@@ -1,4 +1,4 @@
-/* One error type from the parser to the user: a negative errno, a stable word and a sentence. */
+/* One error type from the parser to the user: a negative errno, a stable reason and a message. */
 #pragma once
 
 #include <pmud.h>

@@ -37,8 +37,8 @@ void pmud_process_lock(void)
 }
 
 /*
- * The wait is by the wall clock. A step forward only makes it start again, and after a step back it still
- * ends when the holder lets go.
+ * pthread_mutex_timedlock() waits by the wall clock. If that jumps forward, the loop waits again. If it jumps
+ * back, the wait may be longer, but still ends when the mutex is released.
  */
 int pmud_mutex_lock_until(pthread_mutex_t *mutex, const struct timespec *until)
 {

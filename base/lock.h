@@ -12,7 +12,7 @@ void pmud_process_unlock(void);
 /* For calls that may come from the program's code under the lock: from its malloc, or its fork handlers. */
 bool pmud_process_lock_is_mine(void);
 
-/* pthread_mutex_clocklock with CLOCK_MONOTONIC, in a form that ThreadSanitizer knows for a lock. */
+/* pthread_mutex_clocklock with CLOCK_MONOTONIC, in a form that ThreadSanitizer recognises as a lock. */
 int pmud_mutex_lock_until(pthread_mutex_t *mutex, const struct timespec *until);
 
 static inline int cancellation_disable(void)
@@ -28,6 +28,6 @@ static inline void cancellation_restore(const int *state)
         pthread_setcancelstate(*state, NULL);
 }
 
-/* Holds off pthread_cancel to the end of the block. Even close() would act on it, and leak all else. */
+/* Holds off pthread_cancel to the end of the block. Even close() could end the thread and leak the rest. */
 #define DEFER_CANCELLATION \
         __attribute__((cleanup(cancellation_restore), unused)) const int cancellation = cancellation_disable()

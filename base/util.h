@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b))) /* for qsort and its kin */
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b))) /* for qsort and bsearch */
 #define CLEANUP(function) __attribute__((cleanup(function)))
 #define PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 

@@ -7,7 +7,11 @@
  *   bind      to fill a slot from the kernel's page of its event
  *   link      a reader that also stores its value and goes on to the next slot's, for a read of all
  *   ring      a page in which the kernel writes a record for each count; ring.c has the readers' arithmetic
- *   protect   to choose readers that survive a trap, by rseq or by the guard (protect.h)
+ *   protect   to choose readers that survive a trap, by rseq or by the guard
+ *
+ * A read instruction traps if the kernel closes the register after the reader has checked its slot. rseq
+ * keeps that from happening, and the guard catches the signal. Both send the thread to `abort`, where the
+ * read fails.
  */
 #pragma once
 
@@ -80,13 +84,13 @@ struct arch {
         size_t pc_offset; /* of the program counter in a signal's ucontext_t */
 
         /*
-         * The rest may be NULL. This one prepares both gates once all slots are bound; `check` is the slot of
-         * a hardware counter, if there is any.
+         * The functions may be NULL. `link` prepares both gates once all slots are bound; `check` is the slot
+         * of a hardware counter, if there is any.
          */
         void (*link)(struct pmud_lease_handle *lease, unsigned check, bool protect);
         bool (*has_ticks)(void); /* where only some chips have a time base */
-        uint64_t (*ticks_hz)(
-                void); /* where the machine states its rate; without it, or on 0, it is measured */
+        /* The time base's rate as the machine states it. Without this, or on 0, it is measured. */
+        uint64_t (*ticks_hz)(void);
 };
 
 extern const struct arch pmud_arch;
@@ -109,8 +113,8 @@ static inline bool pmud_arch_has_ticks(void)
 }
 
 /*
- * Links check copies of the slots' sequence numbers, which must follow when only those change. With
- * PMUD_ARCH_LINK_SEQUENCES the slot before holds one; for the first slot, that is unused room in the handle.
+ * Updates a slot's sequence number without binding it again. With PMUD_ARCH_LINK_SEQUENCES, the previous slot
+ * holds a copy for its link; for the first slot, that copy lands in unused room in the handle.
  */
 static inline void pmud_slot_renew(struct pmud_slot *slot, uint32_t sequence)
 {
@@ -120,7 +124,7 @@ static inline void pmud_slot_renew(struct pmud_slot *slot, uint32_t sequence)
 #endif
 }
 
-/* The gates' copies. `check` is as for `link` above, and `sum` is over the slots that read registers. */
+/* The same for the gates. `check` is as for `link`, and `sum` is over the slots that read registers. */
 static inline void pmud_gates_renew(struct pmud_lease_handle *lease, const struct pmud_slot *check,
                                     uint32_t sum)
 {
@@ -133,7 +137,7 @@ static inline void pmud_gates_renew(struct pmud_lease_handle *lease, const struc
 #endif
 }
 
-/* ring.c: those two readers in C, for the slow path and for architectures that call readers as functions. */
+/* ring.c: the ring and clock readers in C, for the slow path and for x86 and POWER. */
 
 struct pmud_reading pmud_ring_reader(const struct pmud_slot *slot);
 struct pmud_reading pmud_clock_reader(struct pmud_slot *slot);
@@ -160,11 +164,15 @@ static inline const volatile struct perf_event_mmap_page *pmud_slot_page(const s
         return (const volatile struct perf_event_mmap_page *)(uintptr_t)SLOT_FIELD(slot, SLOT_PAGE);
 }
 
+/* guard.c: installs the guard in front of the trap signal's handler, and unblocks the signal. */
+int pmud_guard_install(void);
+
 /* slot.c: the steps of binding a slot, which are the same on every architecture. */
 
 /*
- * Once for each slot, on the thread that will read it. `state` holds an enum pmud_state. Returns whether the
- * slot's reader is a restartable sequence, which is tried only if `restartable`.
+ * Once for each slot, on the thread that will read it. `state` holds an enum pmud_state. If `restartable`, it
+ * makes the slot's reader a restartable sequence, and returns whether that worked. Without an rseq area the
+ * reader still works, unprotected.
  */
 bool pmud_slot_prepare(struct pmud_slot *slot, const uint32_t *state, bool restartable);
 /* Makes the slot valid for as long as `*lock` equals `sequence`. */

@@ -81,7 +81,7 @@ static void link_slots(struct pmud_lease_handle *lease, unsigned check, bool pro
         }
         lease->for_library[4] = next;
 
-        /* The gates are shut now, and stay so: their owner is 0. */
+        /* The gates are closed (their owner is 0), and stay closed here. */
         lease->reads = lease->spans = (struct pmud_gate){
                 .lock = lease->slots[check].lock + ((char *)&lease->slots[check] - (char *)lease),
                 .entry = protect ? (uintptr_t)pmud_arm64_protected_entry : next,

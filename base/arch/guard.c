@@ -8,13 +8,12 @@
 #include <pthread.h>
 
 #include "base/arch/arch.h"
-#include "base/arch/protect.h"
 #include "base/lock.h"
 #include "base/util.h"
 
 #define LAYERS 4
 
-static struct sigaction behind[LAYERS]; /* the action that each layer replaced */
+static struct sigaction replaced[LAYERS]; /* the action that each layer replaced */
 static unsigned layers_used;
 
 /* Does what would have happened to the signal without the guard. */
@@ -49,7 +48,7 @@ static void handle(unsigned layer, int number, siginfo_t *info, void *context)
         if (info->si_code > 0 && *pc >= (uintptr_t)pmud_arch.start && *pc <= (uintptr_t)pmud_arch.abort)
                 *pc = (uintptr_t)pmud_arch.abort;
         else
-                pass_on(&behind[layer], number, info, context);
+                pass_on(&replaced[layer], number, info, context);
 }
 
 #define LAYER(n)                                                         \
@@ -73,7 +72,7 @@ static int install(void)
         for (unsigned i = 0; i < layers_used; i++) {
                 if (current.sa_sigaction == layers[i])
                         return 0;
-                if (current.sa_sigaction == behind[i].sa_sigaction)
+                if (current.sa_sigaction == replaced[i].sa_sigaction)
                         layer = i;
         }
         if (layer == LAYERS)
@@ -83,7 +82,7 @@ static int install(void)
         struct sigaction ours = current;
         ours.sa_sigaction = layers[layer];
         ours.sa_flags = (current.sa_flags & (SA_ONSTACK | SA_NODEFER | SA_RESTART)) | SA_SIGINFO;
-        behind[layer] = current;
+        replaced[layer] = current;
         if (sigaction(pmud_arch.trap_signal, &ours, NULL) < 0)
                 return -errno;
         layers_used += layer == layers_used;

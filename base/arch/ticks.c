@@ -14,7 +14,7 @@ __attribute__((weak)) uint64_t pmud_ticks_slow(void)
         return pmud_arch_has_ticks() ? pmud_arch_ticks() : clock_ns(CLOCK_MONOTONIC);
 }
 
-/* Both clocks at one moment: the tightest of a few tries, since any one may be interrupted. */
+/* Reads both clocks at one moment. The quickest of a few tries is kept, since any may be interrupted. */
 static struct instant take_instant(void)
 {
         struct instant best = { 0 };

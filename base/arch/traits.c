@@ -1,3 +1,4 @@
+/* The traits of each method of reading a counter. */
 #include <string.h>
 
 #include "base/arch/traits.h"

@@ -10,9 +10,7 @@ struct arch_traits {
         enum pmud_method method;
         const char *name; /* of the method, as pmud_counter.method and pmuctl give it */
 
-        /*
-         * Events that any general counter takes and no fixed one. The one that fits most often counts them.
-         */
+        /* Events that fit every general counter and no fixed one, for finding how many there are. */
         const char *probe_events[PROBE_EVENTS_MAX];
         /* The kernel's switch for reads from user mode, in the first of these places that exists. */
         const char *switches[2];
@@ -22,9 +20,10 @@ struct arch_traits {
         bool zero_extended;       /* a register is not a signed number */
         unsigned first_register;  /* the manuals' number for the register that has the kernel's index 1 */
         bool closes_with_event;   /* a read traps once the thread's events have left the PMU */
-        bool closes_with_mapping; /* and once any process has unmapped the event's page */
+        bool closes_with_mapping; /* it also traps once any process has unmapped the event's page */
         /*
-         * The mode filter and the overflow interrupt are one extension, so a PMU with no filter wraps unseen.
+         * The mode filter and the overflow interrupt are one extension, so without a filter a wrap goes
+         * unnoticed.
          */
         bool interrupt_with_filter;
         /* Firmware places the events: only those that it has a table for, and on a general counter first. */

@@ -7,7 +7,7 @@
 #define METRICS_REGISTER (1U << 29) /* packed fractions, not a count */
 #define USUAL_WIDTH 48
 
-/* Of link. A slot keeps its own in SLOT_INNER. */
+/* The kinds of link. A slot keeps its kind in SLOT_INNER. */
 enum kind {
         REGISTER48,
         REGISTER,
@@ -20,7 +20,7 @@ enum kind {
 };
 
 HIDDEN_CODE pmud_x86_protected_entry[], pmud_x86_end[], pmud_x86_end_if_live[];
-/* From pmud_readers_start. */
+/* Each link's offset from pmud_readers_start. */
 extern __attribute__((visibility("hidden"))) const uint32_t pmud_x86_links[KINDS][PMUD_MAX_EVENTS];
 
 static void bind_kind(struct pmud_slot *slot, enum kind kind, uintptr_t reader)
@@ -84,7 +84,7 @@ static void link_slots(struct pmud_lease_handle *lease, unsigned check, bool pro
         *next = (uintptr_t)end;
         lease->for_library[3] = sum;
 
-        /* The gates are shut now. Other threads may be looking at their owners, so those are left alone. */
+        /* The gates are closed now. Other threads may be reading their owners, so those are not written. */
         for (struct pmud_gate *gate = &lease->reads; gate;
              gate = gate == &lease->reads ? &lease->spans : NULL) {
                 gate->lock = lease->slots[check].lock + ((char *)&lease->slots[check] - (char *)lease);

@@ -26,8 +26,7 @@ bool name_fold_copy(char *buffer, size_t size, const char *text, size_t length)
         return true;
 }
 
-/* Compares the literal start first. That decides most cases, and fnmatch() is too slow for a server's tables.
- */
+/* The literal start decides most cases. fnmatch() alone would be too slow for a server's tables. */
 static bool pattern_matches(const char *pattern, size_t length, const char *name)
 {
         char folded_pattern[NAME_MAX + 1], folded[NAME_MAX + 1];

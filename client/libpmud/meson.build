@@ -38,7 +38,7 @@ libpmud_internal_dep = declare_dependency(
 
 if get_option('board_tests')
   libpmud_unprotected_dep = declare_dependency(
-    sources: files('../../base/arch/rseq.c'),
+    sources: files('../../base/arch/slot.c'),
     compile_args: '-DPMUD_UNPROTECTED',
     dependencies: libpmud_internal_dep,
   )

@@ -176,8 +176,7 @@ static int multiply(const struct binder *binder, int node, double factor, struct
         return number < 0 ? number : formula_add(&binder->metric->formula, product, error);
 }
 
-/* Fails for an event that the daemon always refuses. Else one such event would fail a group's whole request.
- */
+/* Fails for an event that the daemon always refuses, so that a group's other metrics are still counted. */
 static int check_countable(const struct binder *binder, const struct event *event, struct pmud_error *error)
 {
         for (size_t n = 0; n < event->n_parts; n++) {
@@ -210,8 +209,7 @@ static int resolve(const struct binder *binder, const char *name, bool needs_dri
         int r = catalog_resolve_one(binder->catalog, name, needs_driver, event, NULL);
         char narrowed[2 * FORMULA_NAME_MAX];
 
-        /* The first try has no `error`, since the message for an unknown name searches every name, which is
-         * slow. */
+        /* The first try has no `error`, since finding suggestions for an unknown name is slow. */
         if (r == -ENOENT)
                 return fail_unavailable(
                         error, "this machine has no event \"%s\"; `pmuctl events` lists its events", name);

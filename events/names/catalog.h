@@ -55,8 +55,7 @@ struct name_source {
         int (*find)(struct catalog *catalog, const struct pmu *pmu, const char *name, struct meaning *meaning,
                     struct pmud_error *error);
         void (*list)(struct catalog *catalog, catalog_visitor *visit, void *context);
-        /* Replaces `find` in a source that chooses the PMUs and adds the parts itself. Only for bare names.
-         */
+        /* Replaces `find`, for bare names only, in a source that chooses the PMUs and adds the parts. */
         int (*resolve)(struct request *request, const char *name);
         /* Appends to the error for an unknown name why this source could not help. May be NULL. */
         void (*explain)(struct catalog *catalog, const char *name, struct pmud_error *error);

@@ -165,8 +165,7 @@ static int find(struct catalog *catalog, const struct pmu *pmu, const char *name
 {
         if (pmu->kind == PMU_UNCORE || !generic_find(name, meaning))
                 return 0;
-        /* An event file's L1I.MISSES, which is Intel's own event, wins over the generic event of that
-         * spelling. */
+        /* Intel's own L1I.MISSES wins over the generic event that has the same spelling. */
         if (meaning->type == PERF_TYPE_HW_CACHE && strchr(name, '.') && !name_after(name, "perf") &&
             file_entry_find(catalog_files(catalog), pmu, name, false))
                 return 0;

@@ -186,8 +186,7 @@ bool pfm_open(void)
                 return pfm.ready;
 
         void *library = dlopen("libpfm.so.4", RTLD_NOW | RTLD_LOCAL);
-        /* Try again next time: the failure may be temporary, as when the daemon is out of file descriptors.
-         */
+        /* The next call tries again, since the daemon may only be out of file descriptors for now. */
         if (!library)
                 return false;
         pfm.tried = true;

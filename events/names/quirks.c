@@ -163,8 +163,7 @@ static const struct listed_codes {
         const char *pmus;
         uint64_t first, last;
 } listed_codes[] = {
-        /* Arm's common events, by the registers PMCEID0 and PMCEID1. The driver hides 0 and 0x1e in any case.
-         */
+        /* Arm's common events, from PMCEID0 and PMCEID1. The driver always hides 0 and 0x1e. */
         { ARM_PMUV3, 0x01, 0x1d },     { ARM_PMUV3, 0x1f, 0x3f },     { ARM_PMUV3, 0x4000, 0x4006 },
         { ARM_PMUV3, 0x4009, 0x400c }, { ARM_PMUV3, 0x400e, 0x400e }, { ARM_PMUV3, 0x4010, 0x4013 },
         { ARM_PMUV3, 0x4018, 0x401b }, { ARM_PMUV3, 0x4020, 0x4022 }, { ARM_PMUV3, 0x4024, 0x4026 },

@@ -39,8 +39,7 @@ struct members {
         bool overflow;
 };
 
-/* The *.json of this folder, which embed.sh compiles in so that they need no install. The last has no name.
- */
+/* This folder's JSON files, which embed.sh compiles in. The last has no name. */
 extern const struct shipped_file {
         const char *name, *text;
 } shipped_files[];

@@ -1,17 +1,18 @@
 /*
- * Checks of the ledger against the kernel, through leases alone. Each starts by leasing every general counter
- * that the ledger calls free, with a probe event: one that takes a general counter and never a fixed one.
+ * Checks of the ledger's capacity against the kernel's. All but the last use leases alone, and start by
+ * leasing every general counter that the ledger calls free. They do so with a probe event: one that takes a
+ * general counter and never a fixed one.
  */
 #include <fcntl.h>
-#include <string.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
 
 #include "base/arch/arch.h"
 #include "base/arch/traits.h"
-#include "client/pmuctl/selftest/arch/loop.h"
-#include "client/pmuctl/selftest/checks.h"
+#include "client/pmuctl/selftest/selftest.h"
 
 #define MOST_LEASES 16
+#define MOST_COUNTERS 64
 #define SLEEP_US 1000
 #define RELEASE_TRIES 1000
 
@@ -65,7 +66,7 @@ static int is_running(const struct event_fds *event, struct outcome *outcome)
         return after.running > before.running;
 }
 
-/* After a sleep, since the kernel then has to find room for all of the leases anew. */
+/* Whether every counter runs. It sleeps first, so that the kernel has to find room for all of them anew. */
 static bool held_all_run(const struct held *held, struct outcome *outcome)
 {
         usleep(SLEEP_US);
@@ -89,7 +90,7 @@ static bool held_all_run(const struct held *held, struct outcome *outcome)
         return true;
 }
 
-/* Leases all free general counters with the first probe event that can. Else `error` has the best cause. */
+/* Leases all free general counters with the first probe event that can. On failure, -EBUSY is preferred. */
 static int fill(struct held *held, const struct tested_core *core, struct pmud_error *error)
 {
         const char *const *probes = pmud_arch_traits(pmud_arch.method)->probe_events;
@@ -108,7 +109,7 @@ static int fill(struct held *held, const struct tested_core *core, struct pmud_e
         return error->code;
 }
 
-/* For the checks that come after check_general, which reports it if the counters cannot be had. */
+/* For the checks that come after check_general, which has reported any refusal as a failure. */
 static bool fill_or_skip(struct held *held, const struct tested_core *core, struct outcome *outcome)
 {
         struct pmud_error error;
@@ -135,7 +136,7 @@ void check_general(const struct tested_core *core, struct outcome *outcome)
                 outcome_compare(outcome, expected, expected, held.n_counters);
                 outcome_note(outcome, "each counting %s", held.probe);
         } else if (r == -EBUSY || r == -EOPNOTSUPP) {
-                /* The ledger has promised these, so any refusal is a failure. Say how many can be had. */
+                /* The ledger has promised these, so any refusal is a failure. Say how many are granted. */
                 struct tested_core fewer = *core;
 
                 do
@@ -287,7 +288,7 @@ void check_no_spare(const struct tested_core *core, struct outcome *outcome)
                 return;
         }
 
-        /* The first filling only finds the probe event. */
+        /* The first fill only serves to find the probe event. */
         if (!fill_or_skip(&held, core, outcome))
                 return;
         held_close(&held);
@@ -301,4 +302,85 @@ void check_no_spare(const struct tested_core *core, struct outcome *outcome)
         outcome_compare(outcome, 0, 0, running);
         outcome_note(outcome, "an unpinned event found %s beside the %u leased",
                      running ? "a counter" : "no room", held.n_counters);
+}
+
+static bool make_attr(const struct tested_core *core, const char *name, struct perf_event_attr *attr)
+{
+        CLEANUP(event_list_clear) struct event_list list = { 0 };
+        uint32_t excludes = core->about->excludes_kernel
+                                    ? PMUD_EXCLUDES_KERNEL | PMUD_EXCLUDES_HV | PMUD_EXCLUDES_GUEST
+                                    : 0;
+
+        if (!name || catalog_parse(core->inspection->catalog, name, &list, NULL) < 0)
+                return false;
+        for (size_t i = 0; i < list.events->n_parts; i++) {
+                const struct event_part *part = &list.events->parts[i];
+
+                if (!part->pmu || strcmp(part->pmu->name, core->about->pmu) != 0)
+                        continue;
+                *attr = encoding_attr(
+                        &(struct pmud_encoding){ part->type == PERF_TYPE_RAW ? part->pmu->type : part->type,
+                                                 excludes,
+                                                 { part->config[0], part->config[1], part->config[2] } });
+                return true;
+        }
+        return false;
+}
+
+/* 0 if a pinned group of that many runs. An open that succeeds proves nothing, so the leader is read. */
+static int run_group(struct perf_event_attr attr, unsigned size)
+{
+        int fds[MOST_COUNTERS], r = 0;
+        unsigned opened = 0;
+        struct perf_reading reading;
+
+        while (r == 0 && opened < size) {
+                attr.pinned = attr.disabled = opened == 0;
+
+                long fd = syscall(SYS_perf_event_open, &attr, 0, -1, opened ? fds[0] : -1,
+                                  PERF_FLAG_FD_CLOEXEC);
+                if (fd < 0)
+                        r = -errno;
+                else
+                        fds[opened++] = (int)fd;
+        }
+        if (r == 0 && opened > 0 &&
+            (ioctl(fds[0], PERF_EVENT_IOC_ENABLE, 0) < 0 ||
+             read(fds[0], &reading, sizeof(reading)) != sizeof(reading)))
+                r = -EBUSY;
+        while (opened > 0)
+                close(fds[--opened]);
+        return r;
+}
+
+/*
+ * Asks the kernel directly: a pinned group grows until it no longer runs. This needs the right to open perf
+ * events. It shares no code with the daemon's own probe, which it checks.
+ */
+void check_pinned_group(const struct tested_core *core, struct outcome *outcome)
+{
+        unsigned expected = core->ledger.free + core->ledger.reserved, most = 0;
+        struct perf_event_attr attr;
+
+        /* Without this, a group of none would agree with a ledger of none where nothing can be opened. */
+        int r = make_attr(core, "cycles", &attr) ? run_group(attr, 1) : -ENOENT;
+        if (r == -EACCES || r == -EPERM) {
+                outcome_skip(outcome, "this user may not open perf events; run it as root");
+                return;
+        }
+        if (r < 0) {
+                outcome_skip(outcome, "pmuctl cannot count cycles by itself: %s", strerror(-r));
+                return;
+        }
+
+        for (size_t i = 0; i < PROBE_EVENTS_MAX; i++)
+                if (make_attr(core, pmud_arch_traits(pmud_arch.method)->probe_events[i], &attr))
+                        while (most < MOST_COUNTERS && run_group(attr, most + 1) == 0)
+                                most++;
+
+        outcome_compare(outcome, expected, expected, most);
+        if (core->ledger.reserved > 0)
+                outcome_note(outcome, "the reserve of %u included", core->ledger.reserved);
+        if (most < expected)
+                outcome_note(outcome, "another program may be pinning counters; see `pmuctl counters`");
 }

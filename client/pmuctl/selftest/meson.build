@@ -1,12 +1,1 @@
-selftest_sources = files(
-  'capacity.c',
-  'core.c',
-  'counts.c',
-  'host.c',
-  'leases.c',
-  'migration.c',
-  'outcome.c',
-  'pinned.c',
-  'printout.c',
-  'arch' / arch_name + '.c',
-)
+selftest_sources = files('capacity.c', 'check.c', 'counts.c', 'host.c', 'loop.c', 'printout.c')

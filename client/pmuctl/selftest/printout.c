@@ -1,5 +1,6 @@
-#include "client/pmuctl/selftest/printout.h"
+/* The printout of pmuctl selftest: the machine, its core PMUs, and a row for each check. */
 #include "client/pmuctl/output/format.h"
+#include "client/pmuctl/selftest/selftest.h"
 
 static const struct column summary_columns[] = {
         { "ok", "Result" },

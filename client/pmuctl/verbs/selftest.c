@@ -4,18 +4,17 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-#include "client/pmuctl/selftest/checks.h"
-#include "client/pmuctl/selftest/printout.h"
+#include "client/pmuctl/selftest/selftest.h"
 #include "client/pmuctl/verb.h"
 
 #define CHECK_SECONDS 60
 #define TRIES 3
 
-/* It has one of the two functions. */
+/* A check has exactly one of the two functions. */
 struct check {
         const char *name;
         void (*on_core)(const struct tested_core *core, struct outcome *outcome);
-        void (*on_route)(const struct route *route, struct outcome *outcome);
+        void (*on_migration)(const struct migration *migration, struct outcome *outcome);
 };
 
 static const struct check core_checks[] = {
@@ -31,18 +30,18 @@ static const struct check core_checks[] = {
         { "pinned-group", check_pinned_group },
 };
 
-static const struct check route_checks[] = {
-        { "migration", .on_route = check_migration },
-        { "migration-in-read", .on_route = check_migration_in_read },
+static const struct check migration_checks[] = {
+        { "migration", .on_migration = check_migration },
+        { "migration-in-read", .on_migration = check_migration_in_read },
 };
 
 struct selftest {
         struct printout printout;
         struct outcome *outcome; /* shared with the process of each check */
         struct tested_core cores[PMUD_MAX_KINDS];
-        struct route route;
+        struct migration migration;
         bool counted;              /* some loop gave the right count */
-        struct pmud_error refusal; /* the first, which says why if none did */
+        struct pmud_error refusal; /* the first refused lease, to explain it if nothing was counted */
 };
 
 static void selftest_clear(struct selftest *test)
@@ -63,8 +62,8 @@ static int run_in_child(struct selftest *test, const struct check *check, const 
                 return pmud_fail_system(error, -errno, "start a check");
         if (pid == 0) {
                 alarm(CHECK_SECONDS);
-                if (check->on_route)
-                        check->on_route(&test->route, outcome);
+                if (check->on_migration)
+                        check->on_migration(&test->migration, outcome);
                 else if (move_to_cpu(core->cpu, outcome))
                         check->on_core(core, outcome);
                 _exit(EXIT_SUCCESS);
@@ -83,7 +82,8 @@ static int run_in_child(struct selftest *test, const struct check *check, const 
 }
 
 /*
- * Feeds come and go. A check that failed while the ledger changed was held to stale figures, and is repeated.
+ * Feeds come and go. A check that failed while the ledger changed was compared with stale figures, and is
+ * repeated.
  */
 static int run_on_core(struct selftest *test, const struct check *check, struct tested_core *core,
                        struct pmud_error *error)
@@ -118,17 +118,17 @@ static int test_core(struct selftest *test, struct tested_core *core, struct pmu
         const struct outcome *outcome = test->outcome;
         const char *pmu = core->about->pmu;
         bool counts_user_mode = false;
-        const char *obstacle = NULL;
+        const char *why_skipped = NULL;
         struct cpus cpus = { 0 };
 
         if (core->cpu < 0)
-                obstacle = "pmuctl may not run on any CPU of this PMU";
+                why_skipped = "pmuctl may not run on any CPU of this PMU";
         pmud_cpus_add(&cpus, core->cpu);
 
         for (const struct check *check = core_checks; check < core_checks + ARRAY_SIZE(core_checks);
              check++) {
-                if (obstacle) {
-                        skip_check(test, check->name, pmu, obstacle);
+                if (why_skipped) {
+                        skip_check(test, check->name, pmu, why_skipped);
                         continue;
                 }
 
@@ -148,39 +148,39 @@ static int test_core(struct selftest *test, struct tested_core *core, struct pmu
                         test->refusal = outcome->refusal;
                 /* The daemon names no method for a PMU that it has given up on. The first check says why. */
                 if (!core->about->method)
-                        obstacle = "the daemon grants no lease on this PMU";
+                        why_skipped = "the daemon grants no lease on this PMU";
         }
 
-        if (!obstacle) {
-                test->route.core = core;
-                test->route.cpus[test->route.n_cpus++] = core->cpu;
-                test->route.counts_instructions &= counts_user_mode;
+        if (!why_skipped) {
+                test->migration.core = core;
+                test->migration.cpus[test->migration.n_cpus++] = core->cpu;
+                test->migration.counts_instructions &= counts_user_mode;
         }
         return 0;
 }
 
-static int test_route(struct selftest *test, struct pmud_error *error)
+static int test_migration(struct selftest *test, struct pmud_error *error)
 {
-        struct route *route = &test->route;
-        const char *pmu = route->n_cpus == 1 ? route->core->about->pmu : NULL;
+        struct migration *migration = &test->migration;
+        const char *pmu = migration->n_cpus == 1 ? migration->core->about->pmu : NULL;
         struct cpus cpus = { 0 };
 
-        if (route->n_cpus == 1 && route->core->second_cpu >= 0)
-                route->cpus[route->n_cpus++] = route->core->second_cpu;
-        for (unsigned i = 0; i < route->n_cpus; i++)
-                pmud_cpus_add(&cpus, route->cpus[i]);
+        if (migration->n_cpus == 1 && migration->core->second_cpu >= 0)
+                migration->cpus[migration->n_cpus++] = migration->core->second_cpu;
+        for (unsigned i = 0; i < migration->n_cpus; i++)
+                pmud_cpus_add(&cpus, migration->cpus[i]);
 
-        for (size_t i = 0; i < ARRAY_SIZE(route_checks); i++) {
-                if (route->n_cpus < 2) {
-                        skip_check(test, route_checks[i].name, pmu,
+        for (size_t i = 0; i < ARRAY_SIZE(migration_checks); i++) {
+                if (migration->n_cpus < 2) {
+                        skip_check(test, migration_checks[i].name, pmu,
                                    "pmuctl can count on fewer than two CPUs");
                         continue;
                 }
 
-                int r = run_in_child(test, &route_checks[i], NULL, error);
+                int r = run_in_child(test, &migration_checks[i], NULL, error);
                 if (r < 0)
                         return r;
-                printout_add_check(&test->printout, route_checks[i].name, pmu, &cpus, test->outcome);
+                printout_add_check(&test->printout, migration_checks[i].name, pmu, &cpus, test->outcome);
         }
         return 0;
 }
@@ -198,7 +198,7 @@ static int test_machine(struct selftest *test, const Pmud__Wire__Status *status,
                 return 0;
         }
 
-        test->route.counts_instructions = true;
+        test->migration.counts_instructions = true;
         for (size_t i = 0; i < status->n_cores; i++) {
                 struct tested_core *core = &test->cores[i];
 
@@ -213,7 +213,7 @@ static int test_machine(struct selftest *test, const Pmud__Wire__Status *status,
                 if (r < 0)
                         return r;
         }
-        return test_route(test, error);
+        return test_migration(test, error);
 }
 
 static int give_verdict(const struct selftest *test, struct pmud_error *error)
