@@ -41,7 +41,7 @@ static DEFINE_PER_CPU(struct core, cores);
 static DEFINE_RAW_SPINLOCK(mappings_lock);
 static struct cpumask wanted;
 static int hotplug_state;
-static bool running; /* under the parameters' lock: their files outlast init and exit */
+static bool running; /* guarded by the parameters' lock, since their files exist before init and after exit */
 
 static u32 read_userenr(void)
 {
@@ -186,7 +186,7 @@ static bool hook_pmus(void)
                 for_each_cpu(sibling, &driver->supported_cpus)
                         per_cpu(cores, sibling).pmu = driver;
                 per_cpu(cores, cpu).driver_event_idx = driver->pmu.event_idx;
-                /* In this order, no counted mapping can end unseen. */
+                /* Set the unmap hook first, so that every mapping that is counted is also released. */
                 WRITE_ONCE(driver->pmu.event_unmapped, event_unmapped);
                 smp_wmb();
                 WRITE_ONCE(driver->pmu.event_mapped, event_mapped);

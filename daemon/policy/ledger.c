@@ -41,7 +41,7 @@ void load_add(struct load *load, const struct pmud_encoding *event, struct holde
         }
 }
 
-void load_add_demand(struct load *load, const struct demand *demand)
+static void load_add_demand(struct load *load, const struct demand *demand)
 {
         for (unsigned i = 0; i < demand->count; i++)
                 load_add(load, &demand->events[i], (struct holder){ HOLDER_REQUEST });
@@ -54,7 +54,8 @@ int load_check(const struct load *load, const struct capacity *capacity)
         return fit < 0 ? fit : (unsigned)fit == load->count ? 0 : -EBUSY;
 }
 
-unsigned load_free(const struct load *load, unsigned count, const struct capacity *capacity)
+/* How many general counters are left beside the load's first `count` events. */
+static unsigned load_free(const struct load *load, unsigned count, const struct capacity *capacity)
 {
         struct pmud_encoding events[LOAD_MAX];
         unsigned total = count;

@@ -115,11 +115,8 @@ int capacity_fit(const struct capacity *capacity, const struct pmud_encoding *ev
 
 /* Adds an event, unless the load is at LOAD_MAX and so fits nowhere anyway. */
 void load_add(struct load *load, const struct pmud_encoding *event, struct holder holder);
-void load_add_demand(struct load *load, const struct demand *demand);
 /* 0 if all of it fits, -EBUSY if not, or the errno of capacity_fit(). */
 int load_check(const struct load *load, const struct capacity *capacity);
-/* How many general counters are left beside its first `count` events. */
-unsigned load_free(const struct load *load, unsigned count, const struct capacity *capacity);
 
 int ledger_enter(struct ledger *ledger, struct claim *claim, pid_t tid);
 void ledger_leave(struct ledger *ledger, struct claim *claim);

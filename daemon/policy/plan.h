@@ -108,8 +108,10 @@ const char *attr_why_not_inline(const struct perf_event_attr *attr, const struct
 /* Whether the event takes one of a core's physical counters, and so belongs in the ledger. */
 bool encoding_takes_counter(const struct pmud_encoding *encoding, const struct pmu *pmu);
 
-/* An event as a lease page or a feed page shows it, from its first part. The method, the width and the parts
- * stay 0. */
+/*
+ * Describes an event, from its first part, as a lease page or a feed page shows it. The method, the width and
+ * the parts stay 0.
+ */
 void attr_publish(struct pmud_page_counter *counter, const struct event *event, const struct event_part *part,
                   const struct core *core, const struct perf_event_attr *attr);
 /* How counters are read, taken together: "inline", "read", "mixed" or "feed". */
