@@ -7,7 +7,7 @@
  * profiler that samples the same faults with call chains makes everyone's records longer.
  *
  * A "clock" is the thread's time on a CPU. Between two context switches it keeps step with the time base, so
- * its slot holds an offset for as long as the ring of switches has the same head. client/libpmud/clock.c
+ * its slot holds an offset for as long as the ring of switches has the same head. client/libpmud/rings.c
  * works that offset out.
  *
  * arm64, ARMv7, RISC-V and x86's links do the same in assembly.

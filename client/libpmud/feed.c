@@ -9,7 +9,7 @@
 #include "base/arch/arch.h"
 #include "base/cpus.h"
 #include "base/lock.h"
-#include "client/lease_events.h"
+#include "client/libpmud/inspect.h"
 #include "client/libpmud/lease.h"
 #include "proto/connection.h"
 #include "proto/page.h"

@@ -14,17 +14,15 @@
  * Each file calls only those below it:
  *
  *   scope*.c, span.c   scopes and spans; scope.h has their list
- *   lease.c      the public open, close and describe
- *   adopt.c      from the daemon's grant to running counters
+ *   lease.c      open, close and describe: from the daemon's grant to running counters
  *   registry.c   the process's leases and handles, across forks and the ends of threads
- *   release.c    giving back fds and mappings
  *   region.c     regions; region_file.c has the memfds that hold their pages
  *   slow.c       a region's slow spans; cause.c says why each was slow
- *   refresh.c    the short way back to the inline path, after a context switch
+ *   refresh.c    the quick way back to the inline path, after a context switch
  *   read.c       what a loss, a gap, a stop or a write means to the caller
  *   measure.c    getting values, from registers or by read(2), and noticing a loss
- *   rings.c      mapping and reading rings; clock.c has task-clock, which a ring of switches gives
- *   signals.c    telling a call that a signal handler interrupts from one that it jumped out of
+ *   rings.c      mapping and reading rings, and task-clock, which a ring of switches gives
+ *   options.c    the structs that a program passes in; feed.c uses it too
  */
 #pragma once
 
@@ -47,10 +45,10 @@ struct part {
 
 /* What a clock keeps beside its slot. */
 struct clock {
-        uint64_t first_lead;  /* its count less the time when it was enabled, until there is a record */
-        uint64_t time_offset; /* CLOCK_MONOTONIC_RAW less the ticks in nanoseconds */
-        uint64_t taken_at;    /* the ticks when that was found */
-        uint64_t good_for;    /* ticks */
+        uint64_t first_offset; /* its count minus the time when it was enabled, until there is a record */
+        uint64_t time_offset;  /* CLOCK_MONOTONIC_RAW minus the ticks in nanoseconds */
+        uint64_t taken_at;     /* the ticks when that was found */
+        uint64_t good_for;     /* ticks until it is to be found again */
 };
 
 struct lease_counter {
@@ -109,13 +107,13 @@ struct lease {
         bool protect; /* reads go through the readers that rseq and the guard cover */
         bool hybrid;  /* some counter has several parts */
         bool stopped, lost;
-        int ended;           /* 0; or for good, -ECANCELED if it is revoked and -EBADF after `fds_closed` */
-        bool fds_closed;     /* the program has closed an fd of the lease */
-        uintptr_t not_plain; /* it is hybrid or has a clock. A word, to be tested together with the next */
-        uintptr_t busy;      /* the stack pointer of the call that is in the slow path, or 0 */
-        int saved_errno;     /* the caller's, while busy */
-        bool trapped;        /* reads trap, so none is tried until a kernel page changes */
-        uint32_t trapped_at; /* the sum of the kernel pages' sequence numbers then */
+        int ended;              /* 0, or permanently -ECANCELED (revoked) or -EBADF (`fds_closed`) */
+        bool fds_closed;        /* the program has closed an fd of the lease */
+        uintptr_t not_plain;    /* it is hybrid or has a clock. A word, so that one test covers `busy` too */
+        uintptr_t busy;         /* the stack pointer of the call that is in the slow path, or 0 */
+        int saved_errno;        /* the caller's, while busy */
+        bool trapped;           /* reads trap, so none is tried until a kernel page changes */
+        uint32_t trapped_at;    /* the sum of the kernel pages' sequence numbers then */
         uint64_t recover_after; /* no read tries to win lost counters back before this time */
 
         struct running running[PMUD_MAX_EVENTS], *running_end;
@@ -176,26 +174,19 @@ int pmud_lease_new(struct lease **ret, unsigned flags, struct pmud_error *error)
 /* Frees a lease at any stage of its opening. `forked`: the caller is a child of the process that opened it.
  */
 void pmud_lease_free(struct lease *lease, bool forked);
-/* Does now what the owner's end would do. Only for the owner, and a lease that has ended. */
+/* Releases now what the end of the owner's thread would. Only for the owner, and a lease that has ended. */
 void pmud_lease_give_up(struct lease *lease);
 /* The lease behind a handle, in a forked child too. */
 struct lease *pmud_lease_find(const struct pmud_lease *public);
 /* Disables the calling thread's revoked leases, to make room on the PMU. Returns whether it has any. */
 bool pmud_leases_disable_revoked(void);
 
-/* adopt.c */
+/* lease.c */
 
 /* Takes over the fds of a grant and maps its pages. */
 int pmud_lease_adopt(struct lease *lease, struct frame *grant, struct pmud_error *error);
 /* Starts the counters, from zero. -EBUSY if they do not run. */
 int pmud_lease_begin(struct lease *lease, struct pmud_error *error);
-
-/* release.c */
-
-/* Gives back the kernel events and the pages, for a close. */
-void pmud_lease_release(struct lease *lease, bool forked);
-/* The same for an owner's end, after which other threads may still use the handle and the regions. */
-void pmud_lease_retire(struct lease *lease);
 
 /* measure.c */
 
@@ -224,13 +215,8 @@ int pmud_rings_map(struct lease *lease, struct pmud_error *error);
 int pmud_rings_start(struct lease *lease, struct pmud_error *error);
 /* A counter in a ring. 0 or -EBUSY. */
 int pmud_ring_measure(struct lease *lease, unsigned counter, uint64_t *value);
-
-/* clock.c */
-
 /* Whether this process can turn the records' times into its own. If so, it sets lease->clock_offset_ns. */
 bool pmud_clock_is_usable(struct lease *lease);
-/* Notes where an enabled clock stands, by read(2). */
-int pmud_clock_start(struct lease *lease, unsigned counter);
 /* Makes a clock's slot valid again, and leaves its value in SLOT_LAST. False if the records make no sense. */
 bool pmud_clock_bind(struct lease *lease, unsigned counter);
 /*
@@ -250,6 +236,12 @@ int pmud_lease_measure_span(const struct pmud_lease_handle *handle, uint64_t *va
                             uintptr_t stack);
 /* Opens or shuts the inline path, to fit the lease's state. */
 void pmud_lease_update_gates(struct lease *lease);
+
+/* The stack pointer of the program's code that called this function, give or take a few words. */
+#define CALLER_STACK ((uintptr_t)__builtin_dwarf_cfa())
+
+/* Whether the owner's unfinished call at stack pointer `earlier` will never go on, seen from one at `now`. */
+bool pmud_call_is_abandoned(const struct lease *lease, uintptr_t earlier, uintptr_t now);
 
 /* refresh.c */
 
@@ -287,14 +279,6 @@ void pmud_region_drop(struct pmud_region *region, unsigned reason, uint64_t coun
 /* Gives a lease without regions those of a retired one with the same counters. */
 void pmud_regions_move(struct lease *to, struct lease *from, uint32_t tid);
 void pmud_regions_free(struct lease *lease);
-
-/* signals.c */
-
-/* The stack pointer of the program's code that called this function, give or take a few words. */
-#define CALLER_STACK ((uintptr_t)__builtin_dwarf_cfa())
-
-/* Whether the owner's unfinished call at stack pointer `earlier` will never go on, seen from one at `now`. */
-bool pmud_call_is_abandoned(const struct lease *lease, uintptr_t earlier, uintptr_t now);
 
 /* region_file.c */
 

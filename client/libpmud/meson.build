@@ -1,7 +1,7 @@
 libpmud_sources = files(
-  'adopt.c', 'cause.c', 'clock.c', 'feed.c', 'lease.c', 'measure.c', 'odph.c', 'options.c', 'read.c', 'refresh.c',
-  'region.c', 'region_file.c', 'registry.c', 'release.c', 'rings.c', 'scope.c', 'scope_names.c', 'scope_note.c',
-  'scope_thread.c', 'signals.c', 'slow.c', 'span.c',
+  'cause.c', 'feed.c', 'lease.c', 'measure.c', 'odph.c', 'options.c', 'read.c', 'refresh.c', 'region.c',
+  'region_file.c', 'registry.c', 'rings.c', 'scope.c', 'scope_names.c', 'scope_note.c', 'scope_thread.c', 'slow.c',
+  'span.c',
 )
 
 # The kernel keeps pointers into the library (rseq, the guard), so it is never unloaded; and nothing is

@@ -1,14 +1,14 @@
 /*
- * The short way back to the inline path. A context switch moves each kernel page's sequence number and
+ * The quick way back to the inline path. A context switch moves each kernel page's sequence number and
  * offset, and mostly nothing else. To "refresh" is to copy those two into the slots, after which the inline
  * read works.
  *
- * It decides nothing. Wherever the slow path would find something to tell or to change, the slot is left out
- * of date, so the read fails again and the slow path runs. The gates stay open meanwhile: each slot gets its
- * sequence number last, so a signal handler finds it either stale or whole.
+ * Refreshing changes no state of the lease. Wherever the slow path would find something to report or to
+ * change, the slot is left out of date, so the read fails again and the slow path runs. The gates stay open
+ * meanwhile: each slot gets its sequence number last, so a signal handler finds it either stale or whole.
  */
 
-/* A server comes here before every request, so this is no cold code. */
+/* A server comes here before every request, so these functions are not compiled as cold ones. */
 #ifndef PMUD_COLD
 #define PMUD_COLD
 #endif
@@ -17,7 +17,7 @@
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
-/* Off the PMU, a part's offset is its whole count. */
+/* For a part that is not on a PMU now, the page's offset is its whole count. */
 ALWAYS_INLINE void add_other_parts(const struct running *running, uint64_t *offset, int64_t *uncounted)
 {
         const struct part *part = running->hybrid->parts, *end = part + running->hybrid->n_parts;
@@ -55,7 +55,7 @@ ALWAYS_INLINE void refresh_registers(struct pmud_lease_handle *handle, const str
                         return;
 
                 offset += page->offset + running->bias;
-                /* The state comes after the offset, which a revocation may have reset. */
+                /* Read the state after the offset, which a revocation may have reset. */
                 PMUD_COMPILER_FENCE();
                 if (PMUD_UNLIKELY(PMUD_GET(*state) != PMUD_STATE_LIVE))
                         return;

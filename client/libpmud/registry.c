@@ -1,7 +1,10 @@
 /*
- * The process's list of leases, and their handles. The list is for the moments when no handle leads to a
- * lease: a thread ends, and must stop being the owner of its leases; a forked child, whose handles read as
- * zero, closes or describes one.
+ * The life of a lease inside the process: making its handle, and giving back its kernel events and mappings.
+ * A forked child gives back only its own copies, and the parent's lease lives on.
+ *
+ * The process keeps a list of its leases for the two cases in which no handle leads to one. When a thread
+ * ends, it must stop being the owner of its leases. And a forked child, whose handles read as zero, may still
+ * close or describe one.
  */
 #include <dlfcn.h>
 #include <link.h>
@@ -11,6 +14,112 @@
 
 #include "base/lock.h"
 #include "client/libpmud/lease.h"
+
+/* Pages that were mapped one after another mostly lie side by side, and then one munmap does for them all. */
+struct range {
+        char *start;
+        size_t size;
+};
+
+static void range_unmap(struct range *range)
+{
+        if (range->size > 0)
+                munmap(range->start, range->size);
+}
+
+static void range_add(struct range *range, const volatile void *mapping, size_t size)
+{
+        size_t unit = getpagesize();
+        char *start = (char *)mapping;
+
+        if (!start)
+                return;
+        size = (size + unit - 1) & ~(unit - 1);
+        if (start + size == range->start)
+                *range = (struct range){ start, range->size + size };
+        else {
+                range_unmap(range);
+                *range = (struct range){ start, size };
+        }
+}
+
+static void unmap_pages(struct lease *lease, bool forked)
+{
+        CLEANUP(range_unmap) struct range range = { 0 };
+
+        range_add(&range, lease->status, sizeof(*lease->status));
+        range_add(&range, lease->page, lease->page_size);
+        /* A forked child does not inherit the kernel's pages. */
+        for (unsigned i = 0; i < lease->n_parts && !forked; i++)
+                range_add(&range, lease->parts[i].kernel_page,
+                          lease->parts[i].has_ring ? 2 * lease->ring_size : 1);
+}
+
+/*
+ * Disables the events before they are unmapped. On RISC-V, unmapping a running event closes its register on
+ * other harts too, under other readers. And anywhere, a forked child's copies of the fds would keep the
+ * events counting.
+ */
+static void stop_counting(struct lease *lease)
+{
+        pmud_measure_switch(lease, lease->one_per_group, PERF_EVENT_IOC_DISABLE);
+        if (lease->status)
+                lease->status->flags |= PMUD_NOTE_CLOSED;
+}
+
+static void close_parts(struct lease *lease)
+{
+        for (unsigned i = 0; i < lease->n_parts; i++) {
+                struct part *part = &lease->parts[i];
+
+                if (part->fd >= 0 && pmud_part_is_open(part))
+                        close(part->fd);
+                part->fd = -1;
+        }
+}
+
+/* Gives back the kernel events and the pages, for a close. */
+static void release(struct lease *lease, bool forked)
+{
+        if (!forked)
+                stop_counting(lease);
+        unmap_pages(lease, forked);
+        close_parts(lease);
+}
+
+/* Puts a private copy in a mapping's place, in one step. Without memory for that, the mapping stays. */
+static void replace_with_copy(const volatile void *mapping, size_t size)
+{
+        void *copy = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+        if (copy == MAP_FAILED)
+                return;
+        memcpy(copy, (const void *)mapping, size);
+        if (mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)mapping) == MAP_FAILED)
+                munmap(copy, size);
+}
+
+/*
+ * For the end of the owner, after which other threads may still use the handle and the regions. So two kinds
+ * of address must stay readable until the close. Regions and the counters' names point into the lease page.
+ * And on arm64, inline code loads a kernel page's lock before it learns that it is not the owner; zeros do
+ * for that, and take no memory.
+ */
+static void release_but_keep_readable(struct lease *lease)
+{
+        stop_counting(lease);
+        munmap(lease->status, sizeof(*lease->status));
+        lease->status = NULL;
+        replace_with_copy(lease->page, lease->page_size);
+        for (struct part *part = lease->parts; part != lease->parts + lease->n_parts; part++)
+                if (part->has_ring) {
+                        munmap((void *)part->kernel_page, 2 * lease->ring_size);
+                        part->kernel_page = NULL;
+                } else if (part->kernel_page)
+                        (void)mmap((void *)part->kernel_page, getpagesize(), PROT_READ,
+                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+        close_parts(lease);
+}
 
 static LIST_HEAD(, lease) leases;
 static pthread_key_t thread_end;
@@ -39,13 +148,14 @@ static __attribute__((constructor)) void stay_loaded(void)
 }
 
 /*
- * Releases a lease of the calling thread, under the lock, which keeps a close on another thread away. Returns
- * its connection. The daemon is not told: it sees the thread end, and a stuck one must not hold that up.
+ * Releases a lease of the calling thread, under the lock, so that no other thread closes it meanwhile.
+ * Returns its connection. The daemon is not told: it sees the thread end, and a stuck one must not hold that
+ * up.
  */
 static struct connection *retire(struct lease *lease)
 {
         __atomic_store_n(&lease->owner, 0, __ATOMIC_RELEASE);
-        pmud_lease_retire(lease);
+        release_but_keep_readable(lease);
         if (lease->on_retire)
                 lease->on_retire(lease);
         return take_pointer(&lease->connection);
@@ -77,8 +187,8 @@ static bool retire_one(void)
 
 /*
  * Runs when a thread ends. The program's own key destructors may still use its leases, so this one sets its
- * key again, to be called after them. The gates are shut at once: the next thread may get the same thread
- * pointer, and a lease that was opened in a late round never sees the last.
+ * key again, to be called after them. The gates are shut at once, since the next thread may get the same
+ * thread pointer, and for a lease that was opened in a late round of destructors the last call never comes.
  */
 static void on_thread_end(void *value)
 {
@@ -183,7 +293,7 @@ void pmud_lease_free(struct lease *lease, bool forked)
         pmud_process_unlock();
         handle_free(lease->handle);
 
-        pmud_lease_release(lease, forked);
+        release(lease, forked);
         pmud_regions_free(lease);
         if (lease->connection && lease->ref.id && !forked)
                 pmud_connection_tell(lease->connection, PMUD__WIRE__REQUEST__BODY_CLOSE, &lease->ref,

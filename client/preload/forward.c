@@ -1,15 +1,100 @@
-/* The C library has no function for perf_event_open, so programs call syscall(), and that is replaced. */
+/*
+ * Sends a program's perf_event_open calls to the daemon. The C library has no function for that call, so
+ * programs use syscall(), and that is replaced. So are prctl() and fopen(), for the reasons given with them.
+ */
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/perf_event.h>
 #include <stdarg.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include "base/array.h"
+#include "base/file.h"
 #include "base/lock.h"
 #include "base/text.h"
 #include "client/preload/internal.h"
 #include "proto/connection.h"
+
+/*
+ * prctl(PR_TASK_PERF_EVENTS_ENABLE) and its opposite switch the counters that the calling thread has opened.
+ * To the kernel, the daemon opened the forwarded ones, so they are switched here.
+ */
+
+/* The program may close an fd and reuse its number, so the kernel's id for the counter is kept too. */
+static struct owned {
+        int fd;
+        pid_t tid;
+        uint64_t id;
+} * owned;
+static size_t n_owned;
+
+/* Notes that the calling thread has opened this counter. */
+static int owned_add(int fd)
+{
+        struct owned added = { fd, gettid() }, *place = NULL;
+
+        if (ioctl(fd, PERF_EVENT_IOC_ID, &added.id) < 0)
+                return -errno;
+
+        pmud_process_lock();
+        for (size_t i = 0; i < n_owned && !place; i++)
+                place = owned[i].fd == fd ? &owned[i] : NULL;
+        if (place || (place = APPEND(owned, n_owned)))
+                *place = added;
+        pmud_process_unlock();
+        return place ? 0 : -ENOMEM;
+}
+
+static void switch_owned(unsigned long request)
+{
+        int saved = errno;
+        pid_t tid = gettid();
+        uint64_t id;
+
+        pmud_process_lock();
+        for (size_t i = 0; i < n_owned; i++)
+                if (owned[i].tid == tid && ioctl(owned[i].fd, PERF_EVENT_IOC_ID, &id) == 0 &&
+                    id == owned[i].id)
+                        ioctl(owned[i].fd, request, 0);
+        pmud_process_unlock();
+        errno = saved;
+}
+
+static int call_prctl(int (*next)(int, ...), int option, va_list list)
+{
+        unsigned long words[4];
+
+        for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+                words[i] = va_arg(list, unsigned long);
+        if (option == PR_TASK_PERF_EVENTS_DISABLE)
+                switch_owned(PERF_EVENT_IOC_DISABLE);
+
+        int r = next(option, words[0], words[1], words[2], words[3]);
+        if (option == PR_TASK_PERF_EVENTS_ENABLE)
+                switch_owned(PERF_EVENT_IOC_ENABLE);
+        return r;
+}
+
+#define REPLACE_PRCTL(symbol, function)                                   \
+        REPLACE(symbol, int, function, (int option, ...))                 \
+        {                                                                 \
+                va_list list;                                             \
+                                                                          \
+                va_start(list, option);                                   \
+                int r = call_prctl(NEXT(symbol, function), option, list); \
+                va_end(list);                                             \
+                return r;                                                 \
+        }
+
+REPLACE_PRCTL("prctl", replace_prctl)
+#if __TIMESIZE == 32
+REPLACE_PRCTL("__prctl_time64", replace_prctl_time64)
+#endif
 
 #define N_ARGUMENTS 7 /* the most that any architecture passes */
 #define ATTR_SIZE_MAX 4096
@@ -88,7 +173,7 @@ REPLACE("syscall", long, replace_syscall, (long number, ...))
         long words[N_ARGUMENTS];
         va_list list;
 
-        /* As in the C library, all are read however many were passed. */
+        /* As in the C library, all arguments are read, however many were passed. */
         va_start(list, number);
         for (size_t i = 0; i < N_ARGUMENTS; i++)
                 words[i] = va_arg(list, long);
@@ -106,4 +191,37 @@ REPLACE("syscall", long, replace_syscall, (long number, ...))
         }
         return NEXT("syscall", replace_syscall)(number, words[0], words[1], words[2], words[3], words[4],
                                                 words[5], words[6]);
+}
+
+/*
+ * PAPI reads perf_event_paranoid with fopen(), and at 3 gives up without a try. So such a reader sees at most
+ * 2, the level that says what pmud grants by default: one's own threads, in user mode.
+ */
+
+#define PARANOID "/proc/sys/kernel/perf_event_paranoid"
+
+/* NULL if the real file is to be opened. The stream has an fd, since C++'s streams read that. */
+static FILE *open_stand_in(const char *path, const char *mode)
+{
+        long level = 0;
+
+        if (!path || strcmp(path, PARANOID) != 0 || mode[0] != 'r' || strchr(mode, '+') ||
+            pmud_file_read_long(AT_FDCWD, PARANOID, &level) < 0 || level <= 2)
+                return NULL;
+
+        CLEANUP(closep) int fd = memfd_create("perf_event_paranoid", MFD_CLOEXEC);
+        FILE *file = fd >= 0 && pwrite(fd, "2\n", 2, 0) == 2 ? fdopen(fd, "r") : NULL;
+        if (file)
+                take_fd(&fd);
+        return file;
+}
+
+REPLACE("fopen", FILE *, replace_fopen, (const char *path, const char *mode))
+{
+        return open_stand_in(path, mode) ?: NEXT("fopen", replace_fopen)(path, mode);
+}
+
+REPLACE("fopen64", FILE *, replace_fopen64, (const char *path, const char *mode))
+{
+        return open_stand_in(path, mode) ?: NEXT("fopen64", replace_fopen64)(path, mode);
 }

@@ -30,6 +30,3 @@ static inline void *find_next(void **cache, const char *symbol)
                 __atomic_store_n(cache, next = dlsym(RTLD_NEXT, symbol), __ATOMIC_RELAXED);
         return next;
 }
-
-/* Notes that the calling thread has opened this counter. Returns 0 or a negative errno. */
-int owned_add(int fd);

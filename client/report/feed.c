@@ -1,6 +1,6 @@
 #include <sys/param.h>
 
-#include "client/lease_events.h"
+#include "client/libpmud/inspect.h"
 #include "client/report/feed.h"
 
 /* A delta asks for each sample when it is due, so the daemon's own sampling may be slow. */

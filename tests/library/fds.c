@@ -2,7 +2,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-#include "tests/library/guest.h"
+#include "tests/library/library.h"
 
 #define FIRST_FD 3
 #define END_FD 32
@@ -119,11 +119,11 @@ static void a_feed_leaves_the_sockets_successor_alone(void)
 int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
-                GUEST_CASE(every_call_fails_and_no_file_is_touched),
-                GUEST_CASE(a_close_in_a_child_leaves_its_files_open),
-                GUEST_CASE(another_leases_event_does_not_pass_for_ours),
-                GUEST_CASE(a_threads_end_leaves_the_files_open),
-                GUEST_CASE(a_feed_leaves_the_sockets_successor_alone),
+                DAEMON_CASE(every_call_fails_and_no_file_is_touched),
+                DAEMON_CASE(a_close_in_a_child_leaves_its_files_open),
+                DAEMON_CASE(another_leases_event_does_not_pass_for_ours),
+                DAEMON_CASE(a_threads_end_leaves_the_files_open),
+                DAEMON_CASE(a_feed_leaves_the_sockets_successor_alone),
         };
 
         return run_system_cases(argc, argv, cases, ARRAY_SIZE(cases));

@@ -22,13 +22,13 @@ test('library-methods', executable('test-library-methods', 'methods.c', dependen
 # The library inside programs that close its fds, take signals and end threads. These need a daemon.
 if is_variable('instance_dep')
   plugin = shared_module('plugin', 'plugin.c', dependencies: libpmud_static_dep)
-  guests = []
-  foreach name : ['books', 'fds', 'scopes', 'signals', 'threads']
-    guests += executable('test-library-' + name, name + '.c',
+  programs = []
+  foreach name : ['fds', 'scopes', 'signals', 'span-counts', 'threads']
+    programs += executable('test-library-' + name, name + '.c',
       c_args: get_option('b_sanitize').contains('address') ? '-DWITH_ASAN' : [],
       dependencies: instance_dep,
     )
-    test('library-' + name, guests[-1],
+    test('library-' + name, programs[-1],
       protocol: 'tap',
       suite: ['system', 'library'],
       env: system_env + { 'PLUGIN': plugin.full_path() },
@@ -36,5 +36,5 @@ if is_variable('instance_dep')
       timeout: 900,
     )
   endforeach
-  alias_target('library-tests', guests, plugin)
+  alias_target('library-tests', programs, plugin)
 endif

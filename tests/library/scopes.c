@@ -3,7 +3,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include "tests/library/guest.h"
+#include "tests/library/library.h"
 #include "tests/system/faults.h"
 
 #define AT_ONCE 4

@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 #include <sys/mman.h>
 
-#include "tests/library/guest.h"
+#include "tests/library/library.h"
 
 #define SIGNALS 20000
 
@@ -227,14 +227,14 @@ static void jumps_from_anywhere_lose_no_finished_span(void)
 int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
-                GUEST_CASE(a_lease_works_after_a_jump_out_of_a_read),
-                GUEST_CASE(a_lease_works_after_a_jump_that_leaves_the_signal_blocked),
-                GUEST_CASE(a_handler_keeps_out_of_the_read_that_it_interrupts),
-                GUEST_CASE(a_span_inside_an_end_is_dropped),
-                GUEST_CASE(a_jump_out_of_an_end_leaves_no_half_span),
-                GUEST_CASE(every_span_of_a_handler_is_counted_or_dropped),
-                GUEST_CASE(a_handler_that_only_begins_makes_no_false_span),
-                GUEST_CASE(jumps_from_anywhere_lose_no_finished_span),
+                DAEMON_CASE(a_lease_works_after_a_jump_out_of_a_read),
+                DAEMON_CASE(a_lease_works_after_a_jump_that_leaves_the_signal_blocked),
+                DAEMON_CASE(a_handler_keeps_out_of_the_read_that_it_interrupts),
+                DAEMON_CASE(a_span_inside_an_end_is_dropped),
+                DAEMON_CASE(a_jump_out_of_an_end_leaves_no_half_span),
+                DAEMON_CASE(every_span_of_a_handler_is_counted_or_dropped),
+                DAEMON_CASE(a_handler_that_only_begins_makes_no_false_span),
+                DAEMON_CASE(jumps_from_anywhere_lose_no_finished_span),
         };
 
         return run_system_cases(argc, argv, cases, ARRAY_SIZE(cases));

@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "tests/library/guest.h"
+#include "tests/library/library.h"
 
 #define REQUESTS 20
 #define STRANGERS 3
@@ -256,15 +256,15 @@ static void a_thread_outlives_the_plugin_that_it_unloaded(void)
 int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
-                GUEST_CASE(requests_that_change_threads_are_dropped_with_the_reason),
-                GUEST_CASE(no_call_is_lost_while_threads_race_with_the_owner),
-                GUEST_CASE(a_reset_forgets_earlier_calls_and_keeps_later_ones),
-                GUEST_CASE(cancellation_waits_for_the_end_of_an_open_or_a_close),
-                GUEST_CASE(the_owner_keeps_its_lease_in_its_key_destructors),
-                GUEST_CASE(a_lease_from_a_late_destructor_passes_to_no_other_thread),
-                GUEST_CASE(a_threads_end_releases_all_but_the_handle_and_its_regions),
-                GUEST_CASE(a_close_may_race_with_the_owners_end),
-                GUEST_CASE(a_thread_outlives_the_plugin_that_it_unloaded),
+                DAEMON_CASE(requests_that_change_threads_are_dropped_with_the_reason),
+                DAEMON_CASE(no_call_is_lost_while_threads_race_with_the_owner),
+                DAEMON_CASE(a_reset_forgets_earlier_calls_and_keeps_later_ones),
+                DAEMON_CASE(cancellation_waits_for_the_end_of_an_open_or_a_close),
+                DAEMON_CASE(the_owner_keeps_its_lease_in_its_key_destructors),
+                DAEMON_CASE(a_lease_from_a_late_destructor_passes_to_no_other_thread),
+                DAEMON_CASE(a_threads_end_releases_all_but_the_handle_and_its_regions),
+                DAEMON_CASE(a_close_may_race_with_the_owners_end),
+                DAEMON_CASE(a_thread_outlives_the_plugin_that_it_unloaded),
         };
 
         return run_system_cases(argc, argv, cases, ARRAY_SIZE(cases));

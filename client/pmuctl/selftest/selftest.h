@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "client/lease_events.h"
+#include "client/libpmud/inspect.h"
 #include "client/pmuctl/ask.h"
 #include "client/pmuctl/inspect.h"
 

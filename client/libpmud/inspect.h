@@ -1,4 +1,4 @@
-/* What libpmud shows to pmuctl alone. The shared library does not export it. */
+/* The one header of this folder that pmuctl may include. The shared library does not export these calls. */
 #pragma once
 
 #include <pmud.h>

@@ -1,4 +1,4 @@
-/* What the tests of the library as a guest in a program share. */
+/* What the tests of the library inside a host program share. */
 #pragma once
 
 #include <signal.h>
@@ -6,7 +6,7 @@
 #include "proto/summary.h"
 #include "tests/system/instance.h"
 
-#define GUEST_CASE(function)                                                                      \
+#define DAEMON_CASE(function)                                                                     \
         {                                                                                         \
                 .name = #function, .run = (function), .flags = AS_ROOT, .set_up = start_instance, \
                 .tear_down = stop_instance                                                        \

@@ -1,5 +1,5 @@
 /*
- * The books balance: whatever a program does, each of its spans is counted or dropped, and none is longer
+ * Whatever a program does, each of its spans is counted or dropped, and none is longer
  * than the run. The case runs this program again as the command of `pmuctl regions`. There, short-lived
  * threads do jobs that a seed picks, and note in shared memory what pmuctl must show. For a part of the run
  * pmuctl is stopped. Each kind of job has a region of its own name. $SEED picks other jobs.
@@ -9,7 +9,7 @@
 #include <setjmp.h>
 #include <stdatomic.h>
 
-#include "tests/library/guest.h"
+#include "tests/library/library.h"
 
 #define ROUNDS 60
 #define THREADS 4
@@ -277,7 +277,7 @@ static void every_span_is_counted_or_dropped(void)
 
 int main(int argc, char **argv)
 {
-        static const struct test_case cases[] = { GUEST_CASE(every_span_is_counted_or_dropped) };
+        static const struct test_case cases[] = { DAEMON_CASE(every_span_is_counted_or_dropped) };
 
         if (argc == 4 && strcmp(argv[1], "jobs") == 0)
                 return run_jobs(strtoul(argv[2], NULL, 10), argv[3]);
