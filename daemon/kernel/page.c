@@ -1,11 +1,11 @@
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <pmud/layout.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 
 #include "daemon/kernel/perf.h"
+#include "proto/frame.h"
 
 /* The daemon's pages lack F_SEAL_FUTURE_WRITE, or a restarted daemon could not map them for writing. */
 #define OUR_SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
@@ -69,8 +69,7 @@ int page_create(struct page *page, const char *name, size_t size, int *own, int 
                 r = page_map(page, fd, size, true, error);
         if (r < 0)
                 return r;
-        ((uint32_t *)page->data)[0] = PMUD_LAYOUT_VERSION;
-        ((uint32_t *)page->data)[1] = size;
+        *(uint32_t *)page->data = PROTOCOL_VERSION;
         *own = take_fd(&fd);
         *shared = take_fd(&read_only);
         return 0;

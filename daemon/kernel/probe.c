@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 
 #include "base/arch/arch.h"
-#include "base/arch/protect.h"
 #include "base/arch/traits.h"
 #include "daemon/kernel/hardware.h"
 #include "daemon/kernel/perf.h"
