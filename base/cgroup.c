@@ -78,7 +78,7 @@ void pmud_cgroup_names_parse(struct cgroup_names *ret, const char *text)
 {
         *ret = (struct cgroup_names){ 0 };
 
-        /* Beside the unified hierarchy, systemd keeps one of its own on machines with version 1. */
+        /* Beside the unified hierarchy, systemd keeps one of its own on machines with cgroup v1. */
         for (const char *end; *text; text = *end ? end + 1 : end) {
                 const char *kind = text + strspn(text, "0123456789");
 

@@ -37,8 +37,8 @@
 #define SLOT_HEAD SLOT_SHIFT     /* a clock: the low half of the ring's head, for which the slot holds */
 #define SLOT_SIZE 128
 
-/* In a lease's handle. The first two are the last of its `for_library`. */
-#define HANDLE_SEQUENCE_SUM 48 /* of the slots that read registers */
+/* The fields of a lease's handle, for assembly. */
+#define HANDLE_SEQUENCE_SUM 48
 #define HANDLE_FIRST_LINK 56
 #define HANDLE_GATE_LOCK 64
 #define HANDLE_GATE_SEQUENCE 92
@@ -60,8 +60,8 @@
 PMUD_PIN_LAYOUT(offsetof(struct pmud_slot, for_readers) == SLOT_SELF &&
                 offsetof(struct pmud_slot, selector) == SLOT_SELECTOR);
 PMUD_PIN_LAYOUT(offsetof(struct pmud_lease_handle, slots) == SLOT_SIZE &&
-                offsetof(struct pmud_lease_handle, for_library[3]) == HANDLE_SEQUENCE_SUM &&
-                offsetof(struct pmud_lease_handle, for_library[4]) == HANDLE_FIRST_LINK &&
+                offsetof(struct pmud_lease_handle, sequence_sum) == HANDLE_SEQUENCE_SUM &&
+                offsetof(struct pmud_lease_handle, first_link) == HANDLE_FIRST_LINK &&
                 offsetof(struct pmud_lease_handle, reads.lock) == HANDLE_GATE_LOCK &&
                 offsetof(struct pmud_lease_handle, reads.sequence) == HANDLE_GATE_SEQUENCE);
 PMUD_PIN_LAYOUT(offsetof(struct perf_event_mmap_page, data_head) == PAGE_HEAD &&
@@ -133,7 +133,7 @@ static inline void pmud_gates_renew(struct pmud_lease_handle *lease, const struc
         lease->spans.sequence = check->sequence;
         lease->reads.first_sequence = lease->spans.first_sequence = lease->slots[0].sequence;
 #else
-        lease->for_library[3] = sum;
+        lease->sequence_sum = sum;
 #endif
 }
 

@@ -79,7 +79,7 @@ static void link_slots(struct pmud_lease_handle *lease, unsigned check, bool pro
                 next = find_piece(slot->selector, next ? LINK : LAST_LINK);
                 sequence = slot->sequence;
         }
-        lease->for_library[4] = next;
+        lease->first_link = next;
 
         /* The gates are closed (their owner is 0), and stay closed here. */
         lease->reads = lease->spans = (struct pmud_gate){

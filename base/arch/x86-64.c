@@ -67,7 +67,7 @@ void pmud_arch_bind_clock(struct pmud_slot *slot)
 static void link_slots(struct pmud_lease_handle *lease, unsigned check, bool protect)
 {
         const char *end = pmud_x86_end;
-        uint64_t *next = &lease->for_library[4];
+        uint64_t *next = &lease->first_link;
         uint32_t sum = 0;
 
         for (unsigned i = 0; i < lease->n_counters; i++) {
@@ -82,13 +82,13 @@ static void link_slots(struct pmud_lease_handle *lease, unsigned check, bool pro
                 next = &slot->next;
         }
         *next = (uintptr_t)end;
-        lease->for_library[3] = sum;
+        lease->sequence_sum = sum;
 
         /* The gates are closed now. Other threads may be reading their owners, so those are not written. */
         for (struct pmud_gate *gate = &lease->reads; gate;
              gate = gate == &lease->reads ? &lease->spans : NULL) {
                 gate->lock = lease->slots[check].lock + ((char *)&lease->slots[check] - (char *)lease);
-                gate->entry = protect ? (uintptr_t)pmud_x86_protected_entry : lease->for_library[4];
+                gate->entry = protect ? (uintptr_t)pmud_x86_protected_entry : lease->first_link;
                 gate->sequence = lease->slots[check].sequence;
         }
 }

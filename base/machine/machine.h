@@ -67,7 +67,7 @@ struct pmu {
         unsigned sources; /* where it was found: PMU_IN_SYSFS, PMU_IN_TREE or both */
         bool has_type;    /* false: no driver, so nothing can be opened on it */
         uint32_t type;
-        bool traces;      /* tracepoints, probes, breakpoints, trace and sampling units: never served */
+        bool traces;      /* tracepoints, probes, breakpoints, trace and sampling units: pmud refuses them */
         bool per_core;    /* reading it interrupts every core */
         bool has_cpumask; /* `cpus` holds one CPU per domain; else every CPU that the PMU covers */
         bool resets_box;  /* opening or closing one event upsets the box's others */

@@ -88,7 +88,7 @@ static int find_entry(struct catalog *catalog, const struct pmu *pmu, const char
                 return use_entry(catalog, pmu, entry, meaning, error);
         if (pmu->kind != PMU_CORE)
                 return 0;
-        /* A file that defines a name for one kind of core must not take libpfm4's away from the others. */
+        /* If a file defines the name for another kind of core only, this kind still gets libpfm4's event. */
         for (size_t i = 0; i < catalog->n_cores; i++)
                 if (file_entry_find(catalog_files(catalog), catalog->pmus[i], name, false))
                         return vendor_source.find(catalog, pmu, name, meaning, error);

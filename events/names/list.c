@@ -30,7 +30,7 @@ static int fail_at(const struct scanner *scanner, const char *place, const char 
                            advice);
 }
 
-/* Blanks may stand inside an event only beside these characters. */
+/* Inside an event, blanks are allowed only next to these characters. */
 static bool allows_blanks(char c)
 {
         return c == '+' || c == '/';

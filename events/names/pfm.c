@@ -206,9 +206,12 @@ bool pfm_open(void)
 
 static const pfm_pmu_info_t *find_info(const char *name, size_t length)
 {
-        for (size_t i = 0; i < pfm.n_models; i++)
-                if (strncasecmp(pfm.models[i].name, name, length) == 0 && !pfm.models[i].name[length])
+        for (size_t i = 0; i < pfm.n_models; i++) {
+                const char *model = pfm.models[i].name;
+
+                if (model && strncasecmp(model, name, length) == 0 && !model[length])
                         return &pfm.models[i];
+        }
         return NULL;
 }
 

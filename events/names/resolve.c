@@ -41,7 +41,7 @@ bool modifier_to_modes(const char *text, unsigned *modes)
 
         for (size_t i = 0; i < length; i++)
                 asked |= name_fold(text[i]) == 'u' ? EVENT_USER : EVENT_KERNEL;
-        /* libpfm4's "k=0" leaves a mode out, and with it asks for the other. */
+        /* libpfm4's "k=0" excludes one mode, which implies the other. */
         if (length == 1 && strcmp(text + 1, "=0") == 0)
                 asked = (asked ^ BOTH_MODES) | asked << LEFT_OUT_SHIFT;
         else if (length == 0 || (text[length] && (length > 1 || strcmp(text + 1, "=1") != 0)))

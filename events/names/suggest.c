@@ -23,8 +23,8 @@ static bool alike(char a, char b)
 
 /*
  * The edit distance of two words, with a swap as one edit; FAR if it is over `most`. Only the band round the
- * diagonal is filled, and most words are given up after a few letters: a client's typo must not hold up the
- * daemon.
+ * diagonal is filled, and most words are rejected after a few letters, so that a client's typo does not delay
+ * the daemon.
  */
 static unsigned edit_distance(const char *a, size_t rows, const char *b, size_t columns, unsigned most)
 {

@@ -14,7 +14,7 @@ struct loader {
         struct event_files *files;
         json_object *standard; /* what ArchStdEvent refers to, by folded name */
         unsigned n_files;
-        size_t n_cores; /* that have an id */
+        size_t n_cores; /* the number of `ids` */
         char ids[PMUD_MAX_KINDS][CPU_ID_MAX];
 };
 

@@ -90,7 +90,10 @@ struct pmud_lease_handle {
         uint64_t epoch;
         uint64_t lease; /* the library's own struct; 0 in a forked child */
         uint32_t n_counters;
-        uint64_t for_library[5];
+        uint64_t reserved[3];
+        /* Only the library's assembly reads these two. */
+        uint64_t sequence_sum; /* of the slots that read registers */
+        uint64_t first_link;
         struct pmud_gate reads; /* for pmud_read */
         struct pmud_gate spans; /* for regions; stays open while a gap waits to be reported */
         struct pmud_slot slots[PMUD_MAX_EVENTS];

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <sched.h>
 
+#include "base/arch/arch.h"
+#include "base/arch/traits.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "base/util.h"
@@ -10,16 +12,10 @@
 
 #define TREE "/sys/firmware/devicetree/base/"
 #define DMI "/sys/class/dmi/id/"
+#define MODULE_SWITCH "/sys/module/pmud/parameters/cpus"
 
 /* The line of /proc/cpuinfo that names the processor: on x86 and ARMv7, on POWER, and on RISC-V. */
 static const char *const processor_keys[] = { "model name", "cpu", "uarch" };
-
-static const char *const switches[] = {
-        "/proc/sys/kernel/perf_user_access",
-        "/sys/bus/event_source/devices/cpu/rdpmc",
-        "/sys/bus/event_source/devices/cpu_core/rdpmc",
-        "/sys/module/pmud/parameters/cpus",
-};
 
 /* Parts of a board's name that only a virtual machine has. */
 static const char *const virtual_boards[] = { "qemu", "kvm", "virt", "vmware", "xen" };
@@ -79,6 +75,9 @@ static void read_board(struct host *host)
 
 void host_read(struct host *host)
 {
+        const struct arch_traits *traits = pmud_arch_traits(pmud_arch.method);
+        const char *switches[] = { traits->switches[0], traits->switches[1], MODULE_SWITCH };
+
         *host = (struct host){ 0 };
         uname(&host->system);
         read_cpuinfo(host);
@@ -87,7 +86,7 @@ void host_read(struct host *host)
         host->paranoid = read_number("/proc/sys/kernel/perf_event_paranoid");
 
         for (size_t i = 0; i < ARRAY_SIZE(switches) && !host->switch_path; i++)
-                if (access(switches[i], F_OK) == 0) {
+                if (switches[i] && access(switches[i], F_OK) == 0) {
                         host->switch_path = switches[i];
                         read_text(switches[i], host->switch_value, sizeof(host->switch_value));
                 }

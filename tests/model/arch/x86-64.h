@@ -14,8 +14,8 @@ static inline void arch_try_read(void)
 /* The link of base/arch/x86-64.S that was running: it reads ecx, and has taken the earlier locks from r8d. */
 static inline const char *find_link(const struct pmud_lease_handle *lease, const greg_t *registers)
 {
-        uint64_t link = lease->for_library[4];
-        uint32_t rest = lease->for_library[3];
+        uint64_t link = lease->first_link;
+        uint32_t rest = lease->sequence_sum;
 
         for (const struct pmud_slot *slot = lease->slots; slot < lease->slots + lease->n_counters; slot++) {
                 if (slot->selector == (uint32_t)registers[REG_RCX] && rest == (uint32_t)registers[REG_R8])
