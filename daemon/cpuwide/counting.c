@@ -1,11 +1,18 @@
-/* Keeps a counting's groups open on the CPUs as they are now. */
+/* A counting as a holding: from its request to its end, with its groups kept open on the CPUs as they are
+ * now. */
 #include "daemon/cpuwide/counting.h"
 #include "base/array.h"
-#include "daemon/cpuwide/shared_event.h"
 #include "daemon/kernel/perf.h"
-#include "daemon/store/admit.h"
 
 #define UPKEEP_US 1000000
+
+/* For a request that names no events: the first of these that the machine has, and has room for. */
+static const char *const default_events[] = {
+        "task-clock,cycles,instructions,cache-misses,branch-misses",
+        "task-clock,cycles,instructions,cache-misses",
+        "task-clock,cycles,instructions",
+        "task-clock",
+};
 
 static struct cpus wanted_cpus(const struct counting *counting)
 {
@@ -16,37 +23,26 @@ static struct cpus wanted_cpus(const struct counting *counting)
         return cpus;
 }
 
-static bool counts_on(const struct counting_part *part, const struct machine *machine, int cpu)
+static bool counts_on(const struct cpuwide_part *part, const struct machine *machine, int cpu)
 {
         struct cpus cpus = counter_cpus(&part->counter, machine);
 
         return pmud_cpus_has(&cpus, cpu);
 }
 
-/* The ledger is asked before anything is opened, since a pinned CPU-wide group pushes a lease out at once. */
 static int admit_groups(const struct counting *counting, const struct caller *caller, const struct cpus *cpus,
                         const struct pmud_page_counter *events, struct pmud_error *error)
 {
         struct broker *broker = counting->holding.broker;
         const struct machine *machine = broker->hardware.machine;
-        CLEANUP(freep) struct demand *demands = calloc(machine->n_places, sizeof(*demands));
-        struct cpus needy = { 0 };
+        struct cpu_demands demands = { 0 };
 
-        if (!demands)
-                return pmud_fail_memory(error);
         CPUS_FOREACH(cpu, cpus)
-                for (size_t i = 0; i < counting->n_parts; i++) {
-                        const struct counting_part *part = &counting->parts[i];
-                        struct demand *demand = &demands[cpu];
-
-                        if (!counter_is_physical(&part->counter, machine) || !counts_on(part, machine, cpu) ||
-                            demand->count == PMUD_MAX_EVENTS)
-                                continue;
-                        demand->names[demand->count] = events[part->number].name;
-                        demand->events[demand->count++] = part->counter.encoding;
-                        pmud_cpus_add(&needy, cpu);
-                }
-        return pmud_cpus_empty(&needy) ? 0 : admit_cpu_wide(broker, caller, &needy, demands, error);
+                PARTS_FOREACH(part, &counting->parts)
+                        if (counts_on(part, machine, cpu))
+                                cpu_demands_add(&demands, machine, cpu, &part->counter,
+                                                events[part->number].name);
+        return cpu_demands_admit(&demands, broker, caller, error);
 }
 
 static int explain_failure(const struct cpu_group *group, int code, const struct pmud_page_counter *events,
@@ -83,8 +79,7 @@ static int add_group(struct counting *counting, int cpu, const struct pmud_page_
         }
         *group = (struct cpu_group){ .cpu = cpu, .totals = &counting->totals };
         for (int software = 0; software < 2; software++)
-                for (size_t i = 0; i < counting->n_parts; i++) {
-                        const struct counting_part *part = &counting->parts[i];
+                PARTS_FOREACH(part, &counting->parts) {
                         unsigned at = group->split.n_counters;
 
                         if (type_is_software(part->counter.encoding.type) != software ||
@@ -122,7 +117,8 @@ void counting_repair(struct counting *counting)
                 struct cpu_group *group = counting->groups[i];
 
                 cpu_group_drain(group);
-                /* An idle CPU has no tick of the kernel's, but a new period ends the throttling too. */
+                /* The kernel ends throttling at its tick, which an idle CPU lacks. A new period ends it too.
+                 */
                 cpu_group_tick_fast(group, group->split.throttled);
                 cpu_group_tick_fast(group, false);
                 if (group->split.n_samples != group->n_samples_seen || cpu_group_is_running(group)) {
@@ -163,12 +159,13 @@ static int on_upkeep(sd_event_source *timer, uint64_t usec, void *context)
         return 0;
 }
 
-int counting_open(struct counting *counting, const struct caller *caller,
-                  const struct pmud_page_counter *events, struct pmud_error *error)
+/* Opens all of the groups, or fails. `events` has the names for a refusal. */
+static int open_groups(struct counting *counting, const struct caller *caller,
+                       const struct pmud_page_counter *events, struct pmud_error *error)
 {
         struct broker *broker = counting->holding.broker;
         struct cpus cpus = wanted_cpus(counting);
-        int r = holding_charge(&counting->holding, &broker->policy, RESOURCE_FEEDS,
+        int r = holding_charge(&counting->holding, RESOURCE_FEEDS, 1, error) ?: holding_charge(&counting->holding, RESOURCE_MEMORY,
                                pmud_cpus_count(&cpus) * CGROUP_RING_BYTES +
                                        2 * (sizeof(struct cgroup) + CGROUP_PATH_SIZE) * CGROUPS_MAX,
                                error)
@@ -179,7 +176,7 @@ int counting_open(struct counting *counting, const struct caller *caller,
         if (r < 0)
                 return r;
         counting->read_ns = clock_ns(CLOCK_MONOTONIC);
-        /* Only now, when the groups record new cgroups, can a walk miss none. */
+        /* From here on the groups record new cgroups, so a walk of the tree misses none. */
         cgroup_table_walk(&counting->totals.table);
         r = sd_event_add_time_relative(broker->loop, &counting->upkeep, CLOCK_MONOTONIC, UPKEEP_US, 0,
                                        on_upkeep, counting);
@@ -192,22 +189,7 @@ void counting_drop_rows(struct counting *counting)
                 free(counting->rows[--counting->n_rows].path);
 }
 
-static void describe(const struct holding *holding, Pmud__Wire__Holding *row, struct frame *arena)
-{
-        const struct counting *counting = counting_of(holding);
-
-        row->cpus = message_cpus(arena, &counting->running);
-        row->state = counting->lost ? "lost" : "running";
-        PUT(row, gaps, counting->all_gaps + counting->totals.gaps + (counting->totals.lost_records > 0));
-}
-
-/* The holder has no fd and no page, and learns of it at its next reading. */
-static int revoke_counting(struct holding *holding, struct pmud_error *error)
-{
-        return 0;
-}
-
-static void clear_counting(struct holding *holding)
+static void clear(struct holding *holding)
 {
         struct counting *counting = counting_of(holding);
 
@@ -219,8 +201,137 @@ static void clear_counting(struct holding *holding)
         counting_drop_rows(counting);
         free(counting->rows);
         free(counting->groups);
-        free(counting->parts);
+        free(counting->parts.items);
 }
 
-const struct holding_kind counting_kind = { "cgroups", sizeof(struct counting), describe, revoke_counting,
-                                            clear_counting };
+static int add_event(struct counting *counting, const struct caller *caller, const struct event *event,
+                     unsigned number, struct pmud_page_counter *events, struct pmud_error *error)
+{
+        size_t n_parts = counting->parts.count;
+
+        if (event->from_auto)
+                return pmud_fail(error, -EINVAL, "bad-syntax",
+                                 "auto is for threads and commands; name the events, or name none");
+        if (event->kind == EVENT_TICKS || event->kind == EVENT_UNCORE || event->traced ||
+            event->per_package || event->snapshot)
+                return pmud_fail(error, -EINVAL, "bad-syntax",
+                                 "\"%s\" cannot be split by cgroup; name a core's events, task-clock, "
+                                 "context-switches or page-faults",
+                                 event->name);
+
+        int r = cpuwide_add_event(&counting->holding, caller, event, number, &counting->parts, events, error);
+        if (event_is_software(event, PERF_COUNT_SW_TASK_CLOCK) ||
+            event_is_software(event, PERF_COUNT_SW_CPU_CLOCK)) {
+                counting->clocks |= 1U << number;
+                counting->parts.count = n_parts;
+        }
+        return r;
+}
+
+static int open_with(struct counting *counting, struct exchange *exchange, const char *text)
+{
+        struct pmud_page_counter events[PMUD_MAX_EVENTS] = { 0 };
+        CLEANUP(event_list_clear) struct event_list list = { 0 };
+        struct pmud_error *error = &exchange->error;
+        int r = cpuwide_parse(&counting->holding, text, &list, error);
+
+        for (unsigned i = 0; r >= 0 && i < list.n_events; i++)
+                r = add_event(counting, &exchange->caller, &list.events[i], i, events, error);
+        if (r < 0 || (r = cgroups_check_machine(error)) < 0 ||
+            (r = open_groups(counting, &exchange->caller, events, error)) < 0)
+                return r;
+        return holding_list(&counting->holding, exchange->request->count_cgroups->label, events,
+                            list.n_events, error);
+}
+
+/* The holding's note says why the list before the chosen one could not be had. */
+static int open_with_defaults(struct counting *counting, struct exchange *exchange)
+{
+        struct holding *holding = &counting->holding;
+        struct pmud_error why = { 0 };
+
+        for (size_t i = 0; i < ARRAY_SIZE(default_events) && why.code != -ENOMEM; i++) {
+                if (open_with(counting, exchange, default_events[i]) == 0) {
+                        free(holding->asked);
+                        holding->asked = strdup(default_events[i]);
+                        holding->note = why.code ? strdup(why.message) : NULL;
+                        return pmud_error_clear(&exchange->error);
+                }
+                why = exchange->error;
+                clear(holding);
+                charge_refund(&holding->charge);
+                *counting = (struct counting){ *holding };
+        }
+        return why.code;
+}
+
+static int open_counting(struct holding *holding, struct exchange *exchange)
+{
+        const Pmud__Wire__Subscribe *request = exchange->request->count_cgroups;
+        int r = policy_require(exchange->caller.rights, RIGHT_CGROUPS, NULL, &exchange->error);
+
+        if (r < 0)
+                return r;
+        broker_refresh(holding->broker);
+        if ((r = cpuwide_choose_cpus(holding, request->cpus, &exchange->error)) < 0)
+                return r;
+        return request->events[0] ? open_with(counting_of(holding), exchange, request->events)
+                                  : open_with_defaults(counting_of(holding), exchange);
+}
+
+static int grant_counting(struct holding *holding, struct exchange *exchange)
+{
+        Pmud__Wire__Grant *grant = &exchange->grant;
+
+        if (!(grant->has_counters =
+                      description_copy(holding->description, &grant->counters, &exchange->arena)))
+                return pmud_fail_memory(&exchange->error);
+        exchange->reply.note = holding->note;
+        holding_bind(holding, exchange);
+        return 0;
+}
+
+static int serve(struct holding *holding, struct exchange *exchange)
+{
+        if (exchange->request->body_case != PMUD__WIRE__REQUEST__BODY_READ_CGROUPS)
+                return holding_fail_request(holding, &exchange->error);
+        return counting_read(counting_of(holding), exchange->request->read_cgroups, &exchange->reply,
+                             &exchange->arena, &exchange->error);
+}
+
+static void describe(const struct holding *holding, Pmud__Wire__Holding *row, struct frame *arena)
+{
+        const struct counting *counting = counting_of(holding);
+
+        row->cpus = message_cpus(arena, &counting->running);
+        row->state = counting->lost ? "lost" : "running";
+        PUT(row, gaps, counting->all_gaps + counting->totals.gaps + (counting->totals.lost_records > 0));
+}
+
+static void list_counters(const struct holding *holding, struct exchange *exchange)
+{
+        const struct counting *counting = counting_of(holding);
+
+        PARTS_FOREACH(part, &counting->parts) {
+                Pmud__Wire__Counter row =
+                        holding_counter_row(holding, &exchange->caller, part->counter.pmu, part->number);
+                struct cpus cpus = counter_cpus(&part->counter, holding->broker->hardware.machine);
+
+                pmud_cpus_and(&cpus, &counting->running);
+                if (!type_is_software(part->counter.encoding.type) && !pmud_cpus_empty(&cpus))
+                        exchange_list_counter(exchange, &row, &cpus);
+        }
+}
+
+const struct holding_kind counting_kind = {
+        .name = "cgroups",
+        .size = sizeof(struct counting),
+        .target = TARGET_CGROUPS,
+        .resource = RESOURCE_FEEDS,
+        .open = open_counting,
+        .grant = grant_counting,
+        .serve = serve,
+        .clear = clear,
+        .describe = describe,
+        .list_counters = list_counters,
+};

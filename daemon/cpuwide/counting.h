@@ -2,7 +2,7 @@
  * A "counting" is one holder's count of all cgroups. It has one pinned group on each CPU, whose counts it
  * splits by cgroup (split.h), so its counters and fds do not depend on how many cgroups there are. Its
  * counters are in the ledger like a feed's. The holder gets no fd: it asks for "readings", each of which has
- * what every cgroup has counted since the one before.
+ * what every cgroup has counted since the one before. That is also how it learns of a revocation.
  *
  * A counting is not saved for a restart, since its rings would overflow meanwhile. It ends with its
  * connection, and the holder starts another.
@@ -10,13 +10,7 @@
 #pragma once
 
 #include "daemon/cpuwide/cpu_group.h"
-#include "daemon/store/holding.h"
-
-/* What one of the events counts on one kind of core. The clocks have none: they are the groups' time. */
-struct counting_part {
-        struct pmud_counter_id counter;
-        unsigned number;
-};
+#include "daemon/cpuwide/cpuwide.h"
 
 struct reading_row {
         char *path;
@@ -36,9 +30,8 @@ struct reading {
 
 struct counting {
         struct holding holding;
-        struct counting_part *parts;
-        size_t n_parts;
-        unsigned clocks; /* a bit for each event that is one */
+        struct cpuwide_parts parts;
+        unsigned clocks; /* a bit for each event that is a clock: it has no part, and is the groups' time */
 
         struct cpu_group **groups;
         size_t n_groups;
@@ -54,25 +47,15 @@ struct counting {
         size_t n_rows;
 };
 
-extern const struct holding_kind counting_kind;
-
 /* NULL for any other holding. */
 static inline struct counting *counting_of(const struct holding *holding)
 {
         return holding && holding->kind == &counting_kind ? (struct counting *)holding : NULL;
 }
 
-/* Grants one, or refuses. */
-int counting_start(struct holding **ret, struct broker *broker, const struct caller *caller,
-                   const Pmud__Wire__Subscribe *request, struct pmud_error *error);
 /* Puts a page of a reading into the reply; or retry_ms, until the reading is ready. */
 int counting_read(struct counting *counting, const Pmud__Wire__ReadCgroups *request, Pmud__Wire__Reply *reply,
                   struct frame *arena, struct pmud_error *error);
-
-/* Opens a new counting's groups: all of them, or an error. `events` has the names for a refusal. */
-int counting_open(struct counting *counting, const struct caller *caller,
-                  const struct pmud_page_counter *events, struct pmud_error *error);
-/* Replaces the groups that have stopped, among those with no sample since `n_samples_seen`; follows hotplug.
- */
+/* Follows hotplug, and replaces the groups that have stopped and given no sample since `n_samples_seen`. */
 void counting_repair(struct counting *counting);
 void counting_drop_rows(struct counting *counting);

@@ -1,76 +1,32 @@
+/* A feed as a holding: from its request to its end, and its page. */
 #include <string.h>
 
 #include "base/arch/arch.h"
-#include "daemon/cpuwide/inputs.h"
+#include "daemon/cpuwide/feed.h"
 #include "daemon/kernel/process.h"
+#include "proto/page.h"
 
-#define GRACE_NS NS_PER_S /* for a busy machine, or a restart */
-#define CACHE_LINE 64
-#define INPUT_BYTES 2048
+#define DEFAULT_INTERVAL_MS 100
+#define INTERVAL_MAX_MS 3600000
+#define LATE_ALLOWED_NS NS_PER_S /* how late a sample may be, on a busy machine or over a restart */
 
-struct feed_layout {
-        size_t domains_at, samples_at[2], states_at[2], size;
-};
+_Static_assert(sizeof(struct cpuwide_part) == 104, "a part is saved as it is");
 
-static size_t line_up(size_t at)
+static struct feed *feed_of(const struct holding *holding)
 {
-        return (at + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+        return (struct feed *)holding;
 }
 
-/*
- * The page has these offsets too, but the daemon trusts nothing there: its subscriber may have written to it.
- */
-static struct feed_layout layout_of(const struct feed *feed)
+static struct feed_page_layout layout_of(const struct feed *feed)
 {
-        size_t domains_at =
-                sizeof(struct pmud_feed_page) + feed->n_counters * sizeof(struct pmud_page_counter);
-        size_t first = line_up(domains_at + feed->n_domains * sizeof(struct pmud_feed_domain));
-        size_t size = line_up(sizeof(struct pmud_feed_sample) + feed_n_values(feed) * sizeof(uint64_t));
-        size_t states_at = first + 2 * size;
-        size_t states = line_up(sizeof(struct pmud_feed_states) + feed->n_domains * sizeof(*feed->states));
-
-        return (struct feed_layout){
-                domains_at, { first, first + size }, { states_at, states_at + states }, states_at + 2 * states
-        };
+        return pmud_feed_page_layout(feed->n_counters, feed->n_domains);
 }
 
-struct feed *feed_new(struct feeds *feeds, const struct caller *caller)
-{
-        struct feed *feed = feed_of(holding_new(&feed_kind, feeds->shared.broker, caller));
-
-        if (feed) {
-                feed->feeds = feeds;
-                feed->holding.target.kind = TARGET_CPUS;
-                LIST_INSERT_HEAD(&feeds->all, feed, link);
-        }
-        return feed;
-}
-
-int feed_allocate(struct feed *feed, const struct policy *policy, struct pmud_error *error)
-{
-        int r = holding_charge(&feed->holding, policy, RESOURCE_FEEDS, page_round(layout_of(feed).size),
-                               error);
-
-        if (r < 0)
-                return r;
-        if (!(feed->biases = calloc(2 * feed_n_values(feed) + 1, sizeof(uint64_t))) ||
-            !(feed->states = calloc(feed->n_domains + 1, sizeof(*feed->states))))
-                return pmud_fail_memory(error);
-        feed->values = feed->biases + feed_n_values(feed);
-        return 0;
-}
-
-int feed_charge_inputs(struct feed *feed, const struct policy *policy, size_t n_inputs,
-                       struct pmud_error *error)
-{
-        return charge_add(&feed->holding.charge, &feed->holding.broker->accounts, policy, feed->holding.uid,
-                          RESOURCE_MEMORY, n_inputs * INPUT_BYTES, error);
-}
-
-int feed_make_page(struct feed *feed, int *shared, struct pmud_error *error)
+/* Returns the page's writable fd. `shared` gets the subscriber's. */
+static int make_page(struct feed *feed, int *shared, struct pmud_error *error)
 {
         const struct pmud_page_counter *counters = feed->holding.description->events;
-        struct feed_layout layout = layout_of(feed);
+        struct feed_page_layout layout = layout_of(feed);
         int own = -1, r = page_create(&feed->page, "pmud-feed", layout.size, &own, shared, error);
 
         if (r < 0)
@@ -79,16 +35,8 @@ int feed_make_page(struct feed *feed, int *shared, struct pmud_error *error)
         struct pmud_feed_page *page = feed->page.data;
         page->ticks_by_clock = !pmud_arch_has_ticks();
         page->id = feed->holding.id;
-        page->samples_at[0] = layout.samples_at[0];
-        page->samples_at[1] = layout.samples_at[1];
-        page->states_at[0] = layout.states_at[0];
-        page->states_at[1] = layout.states_at[1];
-        feed->has_states = true;
         page->n_counters = feed->n_counters;
         page->n_domains = feed->n_domains;
-        page->counters_at = sizeof(*page);
-        page->counter_size = sizeof(*counters);
-        page->domains_at = layout.domains_at;
         page->per_cpu = feed->per_cpu;
         memcpy(page + 1, counters, feed->n_counters * sizeof(*counters));
         memcpy((char *)page + layout.domains_at, feed->domains, feed->n_domains * sizeof(*feed->domains));
@@ -98,7 +46,7 @@ int feed_make_page(struct feed *feed, int *shared, struct pmud_error *error)
 static void write_sample(struct feed *feed, struct pmud_feed_sample header)
 {
         struct pmud_feed_page *page = feed->page.data;
-        struct feed_layout layout = layout_of(feed);
+        struct feed_page_layout layout = layout_of(feed);
         unsigned half = (feed->sequence + 1) & 1;
         struct pmud_feed_sample *sample = (void *)((char *)page + layout.samples_at[half]);
         uint64_t totals[PMUD_MAX_EVENTS] = { 0 };
@@ -107,25 +55,20 @@ static void write_sample(struct feed *feed, struct pmud_feed_sample header)
                 totals[i % feed->n_counters] += feed->values[i];
         header.breaks = feed->gaps;
 
-        /* Whoever still reads this half must see the last move of the sequence first. */
+        /* A reader that is still in this half must see the sequence's last change before these writes. */
         pmud_barrier_before_writing();
         *sample = header;
         memcpy(sample + 1, totals, feed->n_counters * sizeof(uint64_t));
         memcpy((uint64_t *)(sample + 1) + feed->n_counters, feed->values,
                (feed_n_values(feed) - feed->n_counters) * sizeof(uint64_t));
-        if (feed->has_states) {
-                struct pmud_feed_states *states = (void *)((char *)page + layout.states_at[half]);
-
-                states->deadline_ns = header.deadline_ns;
-                memcpy(states + 1, feed->states, feed->n_domains * sizeof(*feed->states));
-        }
+        memcpy((char *)page + layout.states_at[half], feed->states, feed->n_domains * sizeof(*feed->states));
         __atomic_store_n(&page->sequence, ++feed->sequence, __ATOMIC_RELEASE);
 }
 
 void feed_publish(struct feed *feed)
 {
         uint64_t ticks = pmud_ticks(), now = clock_ns(CLOCK_MONOTONIC), ages = 0;
-        uint64_t deadline_ns = (feed->due_ns > now ? feed->due_ns : now) + GRACE_NS;
+        uint64_t deadline_ns = (feed->due_ns > now ? feed->due_ns : now) + LATE_ALLOWED_NS;
 
         memcpy(feed->values, feed->biases, feed_n_values(feed) * sizeof(uint64_t));
         for (const struct feed_input *input = feed->inputs; input < feed->inputs + feed->n_inputs; input++) {
@@ -145,17 +88,134 @@ void feed_publish(struct feed *feed)
                            });
 }
 
-static void describe(const struct holding *holding, Pmud__Wire__Holding *row, struct frame *arena)
+static void join_feeds(struct feed *feed)
 {
-        const struct feed *feed = feed_of(holding);
-        struct cpus cpus = { 0 };
+        feed->feeds = feed->holding.broker->feeds;
+        LIST_INSERT_HEAD(&feed->feeds->all, feed, link);
+}
 
-        for (size_t i = 0; i < feed->n_inputs; i++)
-                pmud_cpus_add(&cpus, feed->inputs[i].event->key.cpu);
-        row->cpus = message_cpus(arena, &cpus);
-        row->state = feed->lost ? "lost" : "running";
-        PUT(row, gaps, feed->gaps);
-        PUT(row, interval_ms, feed->interval_ns / NS_PER_MS);
+/* Charges for the page and makes room for the values, once the counters and domains are known. */
+static int allocate(struct feed *feed, struct pmud_error *error)
+{
+        int r = holding_charge(&feed->holding, RESOURCE_MEMORY, page_round(layout_of(feed).size), error);
+
+        if (r < 0)
+                return r;
+        if (!(feed->biases = calloc(2 * feed_n_values(feed) + 1, sizeof(uint64_t))) ||
+            !(feed->states = calloc(feed->n_domains + 1, sizeof(*feed->states))))
+                return pmud_fail_memory(error);
+        feed->values = feed->biases + feed_n_values(feed);
+        return 0;
+}
+
+/* Energy is known by the PMU and not by the event's name, so that no spelling gets round the policy. */
+static bool measures_energy(const struct pmu *pmu)
+{
+        for (size_t i = 0; i < pmu->n_aliases; i++)
+                if (pmu->aliases[i].unit && strcasecmp(pmu->aliases[i].unit, "Joules") == 0)
+                        return true;
+        return strncmp(pmu->name, "power", strlen("power")) == 0;
+}
+
+static int add_counter(struct feed *feed, const struct caller *caller, const struct event *event,
+                       struct pmud_page_counter *counters, struct pmud_error *error)
+{
+        if (event->from_auto)
+                return pmud_fail(error, -EINVAL, "bad-syntax",
+                                 "auto is for threads and commands; name the events of a feed one by one");
+        if (event->kind == EVENT_TICKS)
+                return pmud_fail(
+                        error, -EINVAL, "bad-syntax",
+                        "ticks need no feed; call pmud_ticks, and take a sample's time from pmud_feed_read");
+
+        for (size_t i = 0; i < event->n_parts; i++) {
+                const struct pmu *pmu = event->parts[i].pmu;
+                int r = pmu && measures_energy(pmu)
+                                ? policy_require(caller->rights, RIGHT_ENERGY, event->name, error)
+                                : 0;
+
+                if (r == 0 && !pmu_is_shared(pmu))
+                        r = policy_require(caller->rights, RIGHT_CPU_FEEDS, event->name, error);
+                if (r < 0)
+                        return r;
+                feed->per_cpu &= !pmu_is_shared(pmu) && !event->per_package;
+        }
+        feed->snapshots |= (unsigned)event->snapshot << feed->n_counters;
+        return cpuwide_add_event(&feed->holding, caller, event, feed->n_counters++, &feed->parts, counters,
+                                 error);
+}
+
+static int take_options(struct feed *feed, const Pmud__Wire__Subscribe *request, struct pmud_error *error)
+{
+        const struct broker *broker = feed->holding.broker;
+        uint64_t interval = request->interval_ms ?: DEFAULT_INTERVAL_MS,
+                 least = broker->policy.min_interval_ms;
+
+        if (interval > INTERVAL_MAX_MS)
+                return pmud_fail(error, -E2BIG, "too-long",
+                                 "a feed's interval is at most %d ms; ask for a shorter one",
+                                 INTERVAL_MAX_MS);
+        /* Round up to a multiple of the policy's minimum, or two feeds together could sample more often. */
+        feed->interval_ns = (interval + least - 1) / least * least * NS_PER_MS;
+
+        feed->per_cpu = request->cpus && request->cpus[0];
+        if (feed->per_cpu && strcmp(request->cpus, "all") == 0)
+                feed->holding.target.cpus = broker->hardware.cores.online;
+        return cpuwide_choose_cpus(&feed->holding, request->cpus, error);
+}
+
+static int open_feed(struct holding *holding, struct exchange *exchange)
+{
+        const Pmud__Wire__Subscribe *request = exchange->request->subscribe;
+        CLEANUP(event_list_clear) struct event_list list = { 0 };
+        struct pmud_page_counter counters[PMUD_MAX_EVENTS] = { 0 };
+        struct pmud_error *error = &exchange->error;
+        struct feed *feed = feed_of(holding);
+        int r = policy_require(exchange->caller.rights, RIGHT_FEEDS, NULL, error);
+
+        if (r < 0)
+                return r;
+        sampler_catch_up(holding->broker->feeds);
+        join_feeds(feed);
+        if ((r = take_options(feed, request, error)) < 0 ||
+            (r = cpuwide_parse(holding, request->events, &list, error)) < 0)
+                return r;
+        for (size_t i = 0; i < list.n_events; i++)
+                if ((r = add_counter(feed, &exchange->caller, &list.events[i], counters, error)) < 0)
+                        return r;
+        if ((r = inputs_find_domains(feed, counters, error)) < 0 ||
+            (r = holding_charge(holding, RESOURCE_FEEDS, 1, error)) < 0 || (r = allocate(feed, error)) < 0 ||
+            (r = inputs_open(feed, &exchange->caller, counters, error)) < 0)
+                return r;
+
+        if (!exchange->dry_run)
+                return holding_list(holding, request->label, counters, feed->n_counters, error);
+        exchange->reply.method = "feed";
+        return 0;
+}
+
+static int grant_feed(struct holding *holding, struct exchange *exchange)
+{
+        struct feed *feed = feed_of(holding);
+        int shared = -1;
+        CLEANUP(closep) int own = make_page(feed, &shared, &exchange->error);
+
+        if (own < 0)
+                return own;
+        sampler_start(feed);
+        holding_save(holding, &own, 1);
+        holding_bind(holding, exchange);
+        exchange_add_fd(exchange, shared);
+        inputs_note_gaps(feed->feeds);
+        return 0;
+}
+
+static int serve(struct holding *holding, struct exchange *exchange)
+{
+        if (exchange->request->body_case != PMUD__WIRE__REQUEST__BODY_REFRESH)
+                return holding_fail_request(holding, &exchange->error);
+        PUT(&exchange->reply, retry_ms, sampler_take_early(feed_of(holding)));
+        return 0;
 }
 
 static int revoke_feed(struct holding *holding, struct pmud_error *error)
@@ -170,7 +230,9 @@ static void clear_feed(struct holding *holding)
         struct feed *feed = feed_of(holding);
         struct feeds *feeds = feed->feeds;
 
-        /* Unless the next daemon goes on with the feed, whoever still has the page learns at once that it is
+        if (!feeds)
+                return;
+        /* Unless the next daemon goes on with the feed, a sample with no deadline tells readers that it is
          * over. */
         if (feed->page.data && holding->granted && !holding->broker->store.handed_on)
                 write_sample(feed, (struct pmud_feed_sample){ .state = PMUD_STATE_LIVE });
@@ -188,10 +250,86 @@ static void clear_feed(struct holding *holding)
         free(feed->inputs);
         free(feed->biases);
         free(feed->domains);
-        free(feed->parts);
+        free(feed->parts.items);
 }
 
-const struct holding_kind feed_kind = { "feed", sizeof(struct feed), describe, revoke_feed, clear_feed };
+static void describe(const struct holding *holding, Pmud__Wire__Holding *row, struct frame *arena)
+{
+        const struct feed *feed = feed_of(holding);
+        struct cpus cpus = { 0 };
+
+        for (size_t i = 0; i < feed->n_inputs; i++)
+                pmud_cpus_add(&cpus, feed->inputs[i].event->key.cpu);
+        row->cpus = message_cpus(arena, &cpus);
+        row->state = feed->lost ? "lost" : "running";
+        PUT(row, gaps, feed->gaps);
+        PUT(row, interval_ms, feed->interval_ns / NS_PER_MS);
+}
+
+static void list_counters(const struct holding *holding, struct exchange *exchange)
+{
+        const struct feed *feed = feed_of(holding);
+
+        for (const struct feed_input *input = feed->inputs; input < feed->inputs + feed->n_inputs; input++) {
+                const struct shared_key *key = &input->event->key;
+                Pmud__Wire__Counter row =
+                        holding_counter_row(holding, &exchange->caller, key->counter.pmu, input->number);
+                struct cpus cpus = { 0 };
+
+                PUT(&row, domain, machine_socket(holding->broker->hardware.machine, key->cpu));
+                pmud_cpus_add(&cpus, key->cpu);
+                if (!type_is_software(key->counter.encoding.type))
+                        exchange_list_counter(exchange, &row, &cpus);
+        }
+}
+
+static bool save(const struct holding *holding, Pmud__State__Record *record, struct frame *arena)
+{
+        Pmud__State__Feed *saved = record->feed = message_new(arena, &pmud__state__feed__descriptor);
+        const struct feed *feed = feed_of(holding);
+
+        if (!saved)
+                return false;
+        saved->interval_ns = feed->interval_ns;
+        saved->per_cpu = feed->per_cpu;
+        saved->snapshots = feed->snapshots;
+        saved->gaps = feed->gaps;
+        saved->parts = BYTES(feed->parts.items, feed->parts.count);
+        saved->domains = BYTES(feed->domains, feed->n_domains);
+        saved->biases = BYTES(feed->biases, feed_n_values(feed));
+        return (saved->cpus = message_cpus(arena, &holding->target.cpus)) &&
+               inputs_save(feed, &saved->inputs, arena);
+}
+
+/* NULL without memory, and for an empty field. */
+static void *copy_field(ProtobufCBinaryData field)
+{
+        void *copy = field.len > 0 ? malloc(field.len) : NULL;
+
+        return copy ? memcpy(copy, field.data, field.len) : NULL;
+}
+
+static bool restore_values(struct feed *feed, const Pmud__State__Feed *saved)
+{
+        feed->n_counters = feed->holding.description->n_events;
+        feed->interval_ns = saved->interval_ns;
+        feed->per_cpu = saved->per_cpu;
+        feed->snapshots = saved->snapshots;
+        feed->gaps = saved->gaps;
+        feed->n_domains = saved->domains.len / sizeof(*feed->domains);
+        if (!feed->interval_ns || saved->biases.len != feed_n_values(feed) * sizeof(uint64_t) ||
+            pmud_cpus_parse(&feed->holding.target.cpus, saved->cpus) < 0 ||
+            !(feed->parts.items = copy_field(saved->parts)) ||
+            !(feed->domains = copy_field(saved->domains)) || allocate(feed, NULL) < 0)
+                return false;
+
+        feed->parts.count = saved->parts.len / sizeof(*feed->parts.items);
+        PARTS_FOREACH(part, &feed->parts)
+                if (part->number >= feed->n_counters)
+                        return false;
+        memcpy(feed->biases, saved->biases.data, saved->biases.len);
+        return inputs_restore(feed, saved->inputs);
+}
 
 static int on_process_end(sd_event_source *source, int fd, uint32_t events, void *feed)
 {
@@ -199,20 +337,36 @@ static int on_process_end(sd_event_source *source, int fd, uint32_t events, void
         return 0;
 }
 
-int feed_resume(struct feed *feed, int page)
+static bool restore(struct holding *holding, const Pmud__State__Record *record, struct saved_entry *entry)
 {
-        struct feed_layout layout = layout_of(feed);
+        struct feed *feed = feed_of(holding);
 
-        feed->has_states = page_is_ours(page, layout.size);
-
-        size_t size = feed->has_states ? layout.size : layout.states_at[0];
-        if (!page_is_ours(page, size) || page_map(&feed->page, page, size, true, NULL) < 0)
-                return -EINVAL;
+        join_feeds(feed);
+        if (!record->feed || entry->n_fds != 1 || !restore_values(feed, record->feed) ||
+            !page_is_ours(entry->fds[0], layout_of(feed).size) ||
+            page_map(&feed->page, entry->fds[0], layout_of(feed).size, true, NULL) < 0)
+                return false;
         /* Which domains had the gaps is not saved, so the latest counts for all. */
         for (unsigned domain = 0; domain < feed->n_domains; domain++)
                 feed->states[domain].breaks = feed->gaps;
-        /* This is the one word that is read back from a page. A false one can tear only its own subscriber's
-         * samples. */
+        /* Nothing else is read back from a page. A false value can spoil only its own subscriber's samples.
+         */
         feed->sequence = PMUD_LOAD(((struct pmud_feed_page *)feed->page.data)->sequence);
-        return process_watch(feed->holding.broker->loop, &feed->end, feed->holding.pid, on_process_end, feed);
+        return process_watch(holding->broker->loop, &feed->end, holding->pid, on_process_end, feed) == 0;
 }
+
+const struct holding_kind feed_kind = {
+        .name = "feed",
+        .size = sizeof(struct feed),
+        .target = TARGET_CPUS,
+        .resource = RESOURCE_FEEDS,
+        .open = open_feed,
+        .grant = grant_feed,
+        .serve = serve,
+        .revoke = revoke_feed,
+        .clear = clear_feed,
+        .describe = describe,
+        .list_counters = list_counters,
+        .save = save,
+        .restore = restore,
+};

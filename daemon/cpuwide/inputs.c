@@ -1,12 +1,18 @@
+/* Opens a feed's inputs on the CPUs where its parts are counted now, and keeps them so. feed.h has the terms.
+ */
 #include <string.h>
 
 #include "base/array.h"
-#include "daemon/cpuwide/inputs.h"
-#include "daemon/kernel/perf.h"
-#include "daemon/store/admit.h"
-#include "daemon/store/save.h"
+#include "daemon/cpuwide/feed.h"
 
+#define INPUTS_MAX 16384
+#define INPUT_BYTES 2048 /* each may take a kernel event, which is charged as memory */
 #define HOLDERS_NAMED 8
+
+struct saved_input {
+        uint64_t stamp; /* of its shared event */
+        uint32_t number, domain;
+};
 
 /* An input that a feed should have on the machine as it is now. */
 struct want {
@@ -39,7 +45,7 @@ static bool any_in_package(const struct machine *machine, const struct cpus *cpu
 }
 
 /* The CPUs on which the feed has to read that part. */
-static struct cpus places_of(const struct feed *feed, const struct feed_part *part)
+static struct cpus places_of(const struct feed *feed, const struct cpuwide_part *part)
 {
         const struct machine *machine = machine_of(feed);
         struct cpus all = counter_cpus(&part->counter, machine), places = { 0 };
@@ -87,7 +93,7 @@ int inputs_find_domains(struct feed *feed, const struct pmud_page_counter *count
         if (!(feed->domains = calloc(pmud_cpus_count(&machine_of(feed)->online) + 1, sizeof(*feed->domains))))
                 return pmud_fail_memory(error);
 
-        for (const struct feed_part *part = feed->parts; part < feed->parts + feed->n_parts; part++) {
+        PARTS_FOREACH(part, &feed->parts) {
                 struct cpus places = places_of(feed, part);
 
                 CPUS_FOREACH(cpu, &places) {
@@ -121,7 +127,7 @@ int inputs_find_domains(struct feed *feed, const struct pmud_page_counter *count
 
 static int find_wants(const struct feed *feed, struct wants *wants)
 {
-        for (const struct feed_part *part = feed->parts; part < feed->parts + feed->n_parts; part++) {
+        PARTS_FOREACH(part, &feed->parts) {
                 struct cpus places = places_of(feed, part);
 
                 CPUS_FOREACH(cpu, &places) {
@@ -144,33 +150,19 @@ static bool wanted_before(const struct wants *wants, const struct want *want)
         return false;
 }
 
-/*
- * Asks the ledger before anything is opened, since a pinned CPU-wide event pushes a lease out at once.
- * `counters` has the names for a refusal, and is NULL when `error` is.
+/* Asks the ledger for the events that no feed has yet. `counters` has the names, and is NULL when `error` is.
  */
 static int admit_wants(const struct feed *feed, const struct caller *caller, const struct wants *wants,
                        const struct pmud_page_counter *counters, struct pmud_error *error)
 {
-        struct broker *broker = feed->holding.broker;
-        CLEANUP(freep) struct demand *demands = NULL;
-        struct cpus cpus = { 0 };
+        struct cpu_demands demands = { 0 };
 
-        for (const struct want *want = wants->items; want < wants->items + wants->count; want++) {
-                if (!counter_is_physical(&want->key.counter, machine_of(feed)) ||
-                    shared_events_find(&feed->feeds->shared, &want->key) || wanted_before(wants, want))
-                        continue;
-                if (!demands && !(demands = calloc(machine_of(feed)->n_places, sizeof(*demands))))
-                        return pmud_fail_memory(error);
-
-                /* A CPU has one core PMU, so each event of the feed is there at most once. */
-                struct demand *demand = &demands[want->key.cpu];
-                if (demand->count < PMUD_MAX_EVENTS) {
-                        demand->names[demand->count] = counters ? counters[want->number].name : NULL;
-                        demand->events[demand->count++] = want->key.counter.encoding;
-                }
-                pmud_cpus_add(&cpus, want->key.cpu);
-        }
-        return demands ? admit_cpu_wide(broker, caller, &cpus, demands, error) : 0;
+        for (const struct want *want = wants->items; want < wants->items + wants->count; want++)
+                if (counter_is_physical(&want->key.counter, machine_of(feed)) &&
+                    !shared_events_find(&feed->feeds->shared, &want->key) && !wanted_before(wants, want))
+                        cpu_demands_add(&demands, machine_of(feed), want->key.cpu, &want->key.counter,
+                                        counters ? counters[want->number].name : NULL);
+        return cpu_demands_admit(&demands, feed->holding.broker, caller, error);
 }
 
 static unsigned held_in_box(const struct feed *feed, const struct shared_key *box)
@@ -210,7 +202,7 @@ static int refuse_full(const struct feed *feed, const struct caller *caller, con
         return -EBUSY;
 }
 
-/* A level has no bias. */
+/* A snapshot event reports a level and not a total, so it has no bias. */
 static void add_to_bias(struct feed *feed, const struct feed_input *input, uint64_t amount)
 {
         if (!(feed->snapshots & 1U << input->number))
@@ -254,7 +246,7 @@ int inputs_open(struct feed *feed, const struct caller *caller, const struct pmu
         if (find_wants(feed, &wants) < 0 || !(feed->inputs = calloc(wants.count + 1, sizeof(*feed->inputs))))
                 return pmud_fail_memory(error);
 
-        int r = feed_charge_inputs(feed, &feed->holding.broker->policy, wants.count, error)
+        int r = holding_charge(&feed->holding, RESOURCE_MEMORY, wants.count * INPUT_BYTES, error)
                         ?: admit_wants(feed, caller, &wants, counters, error);
         for (const struct want *want = wants.items; r == 0 && want < wants.items + wants.count; want++) {
                 const char *event = counters[want->number].name;
@@ -294,7 +286,7 @@ static void mark_uncovered_domains(struct feed *feed)
         }
 }
 
-/* Gives the input's domain a share in the gap that commit_gap() then counts. */
+/* Marks the input's domain as having a gap. commit_gap() then counts one gap for all that are marked. */
 static void mark_gap(struct feed *feed, const struct feed_input *input)
 {
         feed->states[input->domain].breaks = feed->gaps + 1;
@@ -305,7 +297,7 @@ static void commit_gap(struct feed *feed)
         for (unsigned domain = 0; domain <= feed->n_domains; domain++)
                 if (feed->states[domain].breaks == feed->gaps + 1) {
                         feed->gaps++;
-                        save_feed(feed, -1);
+                        holding_save(&feed->holding, NULL, 0);
                         return;
                 }
 }
@@ -390,4 +382,41 @@ void inputs_note_gaps(struct feeds *feeds)
                 if (any)
                         commit_gap(feed);
         }
+}
+
+bool inputs_save(const struct feed *feed, ProtobufCBinaryData *saved, struct frame *arena)
+{
+        struct saved_input *rows = pmud_frame_alloc(arena, (feed->n_inputs + 1) * sizeof(*rows));
+
+        for (size_t i = 0; rows && i < feed->n_inputs; i++)
+                rows[i] = (struct saved_input){ feed->inputs[i].event->stamp, feed->inputs[i].number,
+                                                feed->inputs[i].domain };
+        *saved = BYTES(rows, feed->n_inputs);
+        return rows;
+}
+
+bool inputs_restore(struct feed *feed, ProtobufCBinaryData saved)
+{
+        struct saved_input row;
+        size_t count = saved.len / sizeof(row);
+
+        if (!(feed->inputs = calloc(count + 1, sizeof(*feed->inputs))))
+                return false;
+        for (size_t i = 0; i < count; i++) {
+                memcpy(&row, saved.data + i * sizeof(row), sizeof(row));
+
+                struct shared_event *event = shared_events_find_restored(&feed->feeds->shared, row.stamp);
+                if (event && row.number < feed->n_counters && row.domain <= feed->n_domains) {
+                        event->references++;
+                        feed->inputs[feed->n_inputs++] = (struct feed_input){ event, row.number, row.domain };
+                }
+        }
+
+        /* The last daemon died between losing an event and saving that, so its share of the values is gone.
+         */
+        if (feed->n_inputs < count) {
+                memset(feed->biases, 0, feed_n_values(feed) * sizeof(uint64_t));
+                feed->gaps++;
+        }
+        return holding_charge(&feed->holding, RESOURCE_MEMORY, count * INPUT_BYTES, NULL) == 0;
 }

@@ -1,14 +1,17 @@
+/* The sampler reads the shared events and writes each feed's page. It is one timer, which runs only while
+ * there are feeds. */
 #include <sys/param.h>
 
-#include "daemon/cpuwide/inputs.h"
-#include "daemon/cpuwide/sampler.h"
+#include "daemon/cpuwide/counting.h"
+#include "daemon/cpuwide/feed.h"
 
 #define REOPEN_PAUSE_NS (100 * NS_PER_MS)
 #define REOPEN_DOUBLINGS 7U
 #define ACCURACY_US 1
-#define SETTLE_US 1000
+#define SETTLE_NS NS_PER_MS
 
-/* Samples are due on a grid, so that feeds wake the daemon together and share their readings. */
+/* Samples are due at multiples of their interval, so that feeds wake the daemon together and share their
+ * readings. */
 static uint64_t next_multiple(uint64_t now, uint64_t interval)
 {
         return (now / interval + 1) * interval;
@@ -39,7 +42,7 @@ static void read_all(struct feeds *feeds)
                 read_inputs(feed);
 }
 
-/* All feeds are seen to at once, so that no feed's record names a dead event for long. */
+/* All feeds are reopened at once, so that no feed's saved record names a dead event for long. */
 static void reopen_all(struct feeds *feeds)
 {
         struct feed *feed;
@@ -49,7 +52,7 @@ static void reopen_all(struct feeds *feeds)
         LIST_FOREACH(feed, &feeds->all, link)
                 inputs_reopen(feed);
 
-        /* What the opens cost the other events then falls into this gap, and spares the next sample. */
+        /* Read again, so that any gap that the opens caused counts now, and not in the next sample. */
         shared_events_begin_round(&feeds->shared);
         read_all(feeds);
 }
@@ -109,7 +112,7 @@ void sampler_start(struct feed *feed)
         arm(feed->feeds);
 }
 
-unsigned sampler_hurry(struct feed *feed)
+unsigned sampler_take_early(struct feed *feed)
 {
         uint64_t now = clock_ns(CLOCK_MONOTONIC);
         uint64_t due = next_multiple(now, feed->holding.broker->policy.min_interval_ms * NS_PER_MS);
@@ -121,28 +124,51 @@ unsigned sampler_hurry(struct feed *feed)
         return (due - now) / NS_PER_MS + 1;
 }
 
-int sampler_open(struct feeds *feeds, struct broker *broker)
+int feeds_open(struct broker *broker)
 {
-        feeds->shared.broker = broker;
-        return sd_event_add_time(broker->loop, &feeds->timer, CLOCK_MONOTONIC, UINT64_MAX, ACCURACY_US,
-                                 on_timer, feeds);
+        if (!(broker->feeds = calloc(1, sizeof(*broker->feeds))))
+                return -ENOMEM;
+        broker->feeds->shared.broker = broker;
+        return sd_event_add_time(broker->loop, &broker->feeds->timer, CLOCK_MONOTONIC, UINT64_MAX,
+                                 ACCURACY_US, on_timer, broker->feeds);
 }
 
-void sampler_resume(struct feeds *feeds)
+void feeds_resume(struct broker *broker)
 {
+        struct feeds *feeds = broker->feeds;
+        struct feed *feed;
+
+        /* The events that no feed has taken up end here. */
+        while (feeds->shared.n_restored > 0)
+                shared_event_put(feeds->shared.restored[--feeds->shared.n_restored]);
+        free(take_pointer(&feeds->shared.restored));
+
         /*
          * An event's saved reading may be days old, and over that time a recent stop would pass for the
          * clocks' drift. So each is read now, and the first sample, a moment later, shows whether it still
          * runs.
          */
-        if (!LIST_EMPTY(&feeds->all)) {
+        if (!LIST_EMPTY(&feeds->all))
                 sampler_catch_up(feeds);
-                usleep(SETTLE_US);
-        }
+        LIST_FOREACH(feed, &feeds->all, link)
+                feed->due_ns = clock_ns(CLOCK_MONOTONIC) + SETTLE_NS;
         arm(feeds);
 }
 
-void sampler_close(struct feeds *feeds)
+void feeds_close(struct broker *broker)
 {
-        feeds->timer = sd_event_source_disable_unref(feeds->timer);
+        if (broker->feeds)
+                sd_event_source_disable_unref(broker->feeds->timer);
+        free(take_pointer(&broker->feeds));
+}
+
+void cpuwide_add_status(const struct broker *broker, Pmud__Wire__Status *status)
+{
+        const struct holding *holding;
+
+        PUT(status, samples, broker->feeds->n_samples);
+        PUT(status, feed_counters, broker->feeds->shared.count);
+        TAILQ_FOREACH(holding, &broker->holdings, link)
+                for (size_t i = 0; counting_of(holding) && i < counting_of(holding)->n_groups; i++)
+                        status->feed_counters += counting_of(holding)->groups[i]->n_fds;
 }

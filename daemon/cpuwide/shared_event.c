@@ -1,9 +1,12 @@
+/*
+ * The kernel events that feeds share. A "box" is one instance of an uncore PMU. Some drivers reset all the
+ * counters of a box when one event is opened or closed (`resets_box`), which is a gap for the others.
+ */
 #include <search.h>
 #include <sys/ioctl.h>
 
-#include "daemon/cpuwide/shared_event.h"
-#include "daemon/kernel/perf.h"
-#include "daemon/store/save.h"
+#include "base/array.h"
+#include "daemon/cpuwide/feed.h"
 
 /* The kernel times events by the scheduler's clock, which only nearly agrees with ours. */
 #define LAG_ALLOWED_NS 100000
@@ -11,21 +14,6 @@
 #define SLEEP_NOTICED_NS (10 * NS_PER_MS)
 
 _Static_assert(sizeof(struct shared_key) == 104, "a key has no padding");
-
-bool counter_is_physical(const struct pmud_counter_id *counter, const struct machine *machine)
-{
-        return encoding_takes_counter(&counter->encoding, machine_find_pmu(machine, counter->pmu));
-}
-
-struct cpus counter_cpus(const struct pmud_counter_id *counter, const struct machine *machine)
-{
-        const struct pmu *pmu = machine_find_pmu(machine, counter->pmu);
-        struct cpus cpus = machine->online;
-
-        if (!type_is_software(counter->encoding.type))
-                pmud_cpus_and(&cpus, pmu && pmu->has_type ? &pmu->cpus : &(struct cpus){ 0 });
-        return cpus;
-}
 
 static int compare_keys(const void *a, const void *b)
 {
@@ -53,7 +41,8 @@ void shared_events_begin_round(struct shared_events *all)
         all->round++;
 }
 
-struct shared_event *shared_event_new(struct shared_events *all, const struct shared_key *key, int *fd)
+/* Takes an fd that is open already. NULL without memory, or if there is such an event. */
+static struct shared_event *shared_event_new(struct shared_events *all, const struct shared_key *key, int *fd)
 {
         const struct pmu *pmu = machine_find_pmu(all->broker->hardware.machine, key->counter.pmu);
         struct shared_event *event = malloc(sizeof(*event)), **listed;
@@ -83,7 +72,7 @@ static void add_gap(struct shared_event *event)
         event->all->gaps = true;
 }
 
-/* The CPU is left out of this: a driver sends every event of such a box to the one CPU that reads it now. */
+/* The CPU does not matter, since the driver moves all events of a box to the one CPU that reads it. */
 static bool is_in_box(const struct shared_event *event, const struct shared_key *key)
 {
         return event->resets_box && strcmp(event->key.counter.pmu, key->counter.pmu) == 0;
@@ -108,9 +97,6 @@ static void close_event(struct shared_event *event)
 
         if (event->fd < 0)
                 return;
-        /* A copy that is stored by name is closed a little later, and the counter may be wanted at once. */
-        if (event->record.key && store->active)
-                ioctl(event->fd, PERF_EVENT_IOC_DISABLE, 0);
         record_free(store, &event->record);
         closep(&event->fd);
         ledger_leave_feed(&event->claim);
@@ -177,7 +163,7 @@ static bool update(struct shared_event *event)
                 if (!is_running(event))
                         return false;
         }
-        /* Only a new event starts from 0 again. Half of the range outlasts the longest interval. */
+        /* A counter with a ceiling is replaced at half of it, which leaves room for the longest interval. */
         return lag >= 0 && (!event->ceiling || event->value < event->ceiling / 2);
 }
 
@@ -236,6 +222,20 @@ static int open_event(struct shared_events *all, const struct shared_key *key)
         return fd;
 }
 
+static void save(struct shared_event *event)
+{
+        Pmud__State__Record record = PMUD__STATE__RECORD__INIT;
+        Pmud__State__SharedEvent saved = PMUD__STATE__SHARED_EVENT__INIT;
+
+        saved.stamp = event->stamp;
+        saved.key = BYTES(&event->key, 1);
+        saved.read_ns = event->read_ns;
+        saved.running_ns = event->running_ns;
+        saved.slept_ns = event->slept_ns;
+        record.shared_event = &saved;
+        record_save(&event->all->broker->store, &event->record, STORE_NO_USER, &record.base, &event->fd, 1);
+}
+
 int shared_event_get(struct shared_event **ret, struct shared_events *all, const struct shared_key *key)
 {
         struct shared_event *event = shared_events_find(all, key);
@@ -260,7 +260,46 @@ int shared_event_get(struct shared_event **ret, struct shared_events *all, const
                 shared_event_put(event);
                 return (int)r;
         }
-        save_shared_event(event);
+        save(event);
         *ret = event;
         return 0;
+}
+
+void feeds_restore_event(struct broker *broker, const Pmud__State__Record *record, struct saved_entry *entry)
+{
+        const Pmud__State__SharedEvent *saved = record->shared_event;
+        struct shared_events *all = &broker->feeds->shared;
+        struct shared_key key;
+
+        if (!saved || saved->key.len != sizeof(key) || entry->n_fds != 1)
+                return;
+        memcpy(&key, saved->key.data, sizeof(key));
+
+        struct shared_event *event =
+                key.cpu >= 0 && key.cpu < CPUS_MAX ? shared_event_new(all, &key, entry->fds) : NULL;
+        struct shared_event **listed = event ? APPEND(all->restored, all->n_restored) : NULL;
+        if (!listed) {
+                shared_event_put(event);
+                return;
+        }
+        *listed = event;
+        event->stamp = saved->stamp;
+        event->read_ns = saved->read_ns;
+        event->running_ns = saved->running_ns;
+        event->slept_ns = saved->slept_ns;
+        record_adopt(&broker->store, &event->record, STORE_NO_USER, entry);
+}
+
+static int compare_stamps(const void *stamp, const void *event)
+{
+        return COMPARE(*(const uint64_t *)stamp, (*(struct shared_event *const *)event)->stamp);
+}
+
+struct shared_event *shared_events_find_restored(const struct shared_events *all, uint64_t stamp)
+{
+        struct shared_event **found = all->restored ? bsearch(&stamp, all->restored, all->n_restored,
+                                                              sizeof(struct shared_event *), compare_stamps)
+                                                    : NULL;
+
+        return found ? *found : NULL;
 }

@@ -1,6 +1,5 @@
-#include "daemon/regions/parking.h"
-#include "daemon/kernel/process.h"
-#include "daemon/store/save.h"
+/* Keeps the regions of scopes from the end of one lease until the process's next one inherits them. */
+#include "daemon/regions/internal.h"
 
 /* What is left of one lease. */
 struct parked_regions {
@@ -35,35 +34,35 @@ static int on_process_end(sd_event_source *source, int fd, uint32_t events, void
         return 0;
 }
 
-static struct parked_regions *find(const struct broker *broker, pid_t pid, uint64_t token)
+static struct parked_regions *find(const struct regions *all, pid_t pid, uint64_t token)
 {
         struct parked_regions *parked;
 
-        LIST_FOREACH(parked, &broker->parked, link)
+        LIST_FOREACH(parked, &all->parked, link)
                 if (parked->token == token && parked->pid == pid)
                         break;
         return parked;
 }
 
-static struct parked_regions *parked_new(struct broker *broker, pid_t pid, uint64_t token)
+static struct parked_regions *parked_new(struct regions *all, pid_t pid, uint64_t token)
 {
         struct parked_regions *parked = calloc(1, sizeof(*parked));
 
-        if (!parked || process_watch(broker->loop, &parked->end, pid, on_process_end, parked) < 0) {
+        if (!parked || process_watch(all->broker->loop, &parked->end, pid, on_process_end, parked) < 0) {
                 free(parked);
                 return NULL;
         }
         parked->pid = pid;
         parked->token = token;
-        LIST_INSERT_HEAD(&broker->parked, parked, link);
+        LIST_INSERT_HEAD(&all->parked, parked, link);
         return parked;
 }
 
 void region_park(struct region *region)
 {
         const struct region_origin *origin = &region->origin;
-        struct parked_regions *parked = find(region->broker, origin->pid, origin->token)
-                                                ?: parked_new(region->broker, origin->pid, origin->token);
+        struct parked_regions *parked = find(region->all, origin->pid, origin->token)
+                                                ?: parked_new(region->all, origin->pid, origin->token);
 
         if (!parked) {
                 region_end(region);
@@ -71,15 +70,6 @@ void region_park(struct region *region)
         }
         region->parked = true;
         LIST_INSERT_HEAD(&parked->regions, region, sibling);
-}
-
-void regions_park(struct lease *lease)
-{
-        for (struct region *region; lease->for_scopes && (region = LIST_FIRST(&lease->regions));) {
-                LIST_REMOVE(region, sibling);
-                region->lease = NULL;
-                region_park(region);
-        }
 }
 
 static bool count_the_same(const struct description *a, const struct description *b)
@@ -91,58 +81,49 @@ static bool count_the_same(const struct description *a, const struct description
         return same;
 }
 
-static void inherit(struct lease *lease, struct parked_regions *parked)
+static void inherit(struct region_set *set, struct parked_regions *parked)
 {
-        const struct holding *holding = &lease->holding;
+        const struct holding *holding = set->lease;
         struct region *region;
 
-        lease->inherited_token = parked->token;
-        lease->resets = LIST_FIRST(&parked->regions)->origin.resets;
-        PMUD_STORE(((struct pmud_lease_page *)lease->page.data)->resets, lease->resets);
+        set->inherited_token = parked->token;
+        set->resets = LIST_FIRST(&parked->regions)->origin.resets;
         while ((region = LIST_FIRST(&parked->regions))) {
                 unpark(region);
                 region->origin.lease = holding->id;
                 region->origin.token = holding->token;
                 region->origin.tid = holding->target.tid;
-                region_place(region, lease);
+                region_place(region, set);
         }
         parked_free(parked);
 }
 
-bool regions_inherit(struct lease *lease, const Pmud__Wire__Ref *earlier)
+void parking_clear(struct regions *all)
 {
-        struct holding *holding = &lease->holding, *previous = NULL;
-        struct caller holder = { holding->uid, holding->pid };
-        struct parked_regions *parked = NULL;
-        const struct region *region;
-
-        /* A thread gives its regions up just before it ends, so its lease may still be here. */
-        if (earlier && holding_find_own(&previous, holding->broker, &holder, earlier, NULL) == 0 &&
-            previous != holding && lease_of(previous) && lease_of(previous)->for_scopes)
-                holding_end(previous);
-        if (earlier && lease->n_regions == 0)
-                parked = find(holding->broker, holding->pid, earlier->token);
-
-        region = parked ? LIST_FIRST(&parked->regions) : NULL;
-        bool fits = region && region->origin.uid == holding->uid &&
-                    count_the_same(region->description, holding->description);
-        if (fits)
-                inherit(lease, parked);
-        if (fits || (!lease->for_scopes && lease->n_regions == 0)) {
-                lease->for_scopes = true;
-                save_lease(lease, -1, -1);
-                LIST_FOREACH(region, &lease->regions, sibling)
-                        if (!TAILQ_NEXT(region, in_file))
-                                save_region_file(region->file, -1);
-        }
-        /* A client asks again if the answer has not reached it. */
-        return earlier && earlier->token && lease->inherited_token == earlier->token;
-}
-
-void parking_clear(struct broker *broker)
-{
-        for (struct parked_regions *parked = LIST_FIRST(&broker->parked), *next; parked; parked = next) {
+        for (struct parked_regions *parked = LIST_FIRST(&all->parked), *next; parked; parked = next) {
                 next = LIST_NEXT(parked, link);
                 parked_free(parked);
         }
+}
+
+bool region_set_inherit(struct region_set *set, uint64_t token)
+{
+        struct holding *lease = set->lease;
+        struct parked_regions *parked =
+                token && set->count == 0 ? find(lease->broker->regions, lease->pid, token) : NULL;
+        const struct region *region = parked ? LIST_FIRST(&parked->regions) : NULL;
+        bool fits = region && region->origin.uid == lease->uid &&
+                    count_the_same(region->description, lease->description);
+
+        if (fits)
+                inherit(set, parked);
+        if (fits || (!set->for_scopes && set->count == 0)) {
+                set->for_scopes = true;
+                holding_save(lease, NULL, 0);
+                LIST_FOREACH(region, &set->list, sibling)
+                        if (!TAILQ_NEXT(region, in_file))
+                                region_file_save(region->file, -1);
+        }
+        /* A client asks again if the answer has not reached it. */
+        return token && set->inherited_token == token;
 }

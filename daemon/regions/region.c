@@ -2,10 +2,7 @@
 #include <search.h>
 #include <sys/stat.h>
 
-#include "daemon/kernel/process.h"
-#include "daemon/regions/region.h"
-#include "daemon/regions/region_copy.h"
-#include "daemon/store/save.h"
+#include "daemon/regions/internal.h"
 
 #define ENDED_MAX 1024 /* of one process; the oldest goes first */
 
@@ -25,20 +22,18 @@ static int compare_ids(const void *a, const void *b)
 
 static void announce(struct region *region)
 {
-        if (region->broker->on_region)
-                region->broker->on_region(region->broker->context, region);
+        region->all->on_change(region->all->context, region);
 }
 
 static void region_free(struct region *region)
 {
-        struct broker *broker = region->broker;
+        struct regions *all = region->all;
         struct ended_regions *ended = region->ended;
         struct region_file *file = region->file;
 
-        region_copies_end(region);
-        if (region->lease) {
+        if (region->set) {
                 LIST_REMOVE(region, sibling);
-                region->lease->n_regions--;
+                region->set->count--;
         }
         if (ended)
                 TAILQ_REMOVE(&ended->regions, region, in_ended);
@@ -47,14 +42,13 @@ static void region_free(struct region *region)
                 sd_event_source_disable_unref(ended->end);
                 free(ended);
         }
-        TAILQ_REMOVE(&broker->regions, region, link);
-        tdelete(region, &broker->regions_by_id, compare_ids);
+        TAILQ_REMOVE(&all->list, region, link);
+        tdelete(region, &all->by_id, compare_ids);
         TAILQ_REMOVE(&file->regions, region, in_file);
         if (TAILQ_EMPTY(&file->regions)) {
-                record_free(&broker->store, &file->record);
+                record_free(&all->broker->store, &file->record);
                 charge_refund(&file->charge);
         }
-        region->forgotten = true;
         region_unref(region);
 }
 
@@ -78,26 +72,26 @@ static int on_process_end(sd_event_source *source, int fd, uint32_t events, void
         return 0;
 }
 
-static struct ended_regions *ended_regions_of(struct broker *broker, pid_t pid)
+static struct ended_regions *ended_regions_of(struct regions *all, pid_t pid)
 {
         struct ended_regions *ended;
 
-        LIST_FOREACH(ended, &broker->ended_by_process, link)
+        LIST_FOREACH(ended, &all->ended_by_process, link)
                 if (ended->pid == pid)
                         return ended;
 
         if (!(ended = calloc(1, sizeof(*ended))) ||
-            process_watch(broker->loop, &ended->end, pid, on_process_end, ended) < 0) {
+            process_watch(all->broker->loop, &ended->end, pid, on_process_end, ended) < 0) {
                 free(ended);
                 return NULL;
         }
         ended->pid = pid;
         TAILQ_INIT(&ended->regions);
-        LIST_INSERT_HEAD(&broker->ended_by_process, ended, link);
+        LIST_INSERT_HEAD(&all->ended_by_process, ended, link);
         return ended;
 }
 
-/* The user needs the room for something else. */
+/* Frees the ended regions of a file, because their user needs the quota for something else. */
 static void give_up_file(struct charge *charge)
 {
         const struct region_file *file = (void *)((char *)charge - offsetof(struct region_file, charge));
@@ -110,7 +104,7 @@ static void give_up_file(struct charge *charge)
 
 static void keep_ended(struct region *region)
 {
-        struct ended_regions *ended = ended_regions_of(region->broker, region->origin.pid);
+        struct ended_regions *ended = ended_regions_of(region->all, region->origin.pid);
 
         if (!ended) {
                 region_free(region);
@@ -125,58 +119,39 @@ static void keep_ended(struct region *region)
 
 void region_end(struct region *region)
 {
-        region_copies_end(region);
         announce(region);
         keep_ended(region);
-}
-
-void regions_end(struct lease *lease)
-{
-        for (struct region *region = LIST_FIRST(&lease->regions), *next; region; region = next) {
-                next = LIST_NEXT(region, sibling);
-                LIST_REMOVE(region, sibling);
-                region->lease = NULL;
-                region_end(region);
-        }
-}
-
-void regions_clear(struct broker *broker)
-{
-        for (struct region *region = TAILQ_FIRST(&broker->regions), *next; region; region = next) {
-                next = TAILQ_NEXT(region, link);
-                region_free(region);
-        }
 }
 
 static void append_in_order(const void *node, VISIT visit, void *context)
 {
         struct region *region = *(struct region *const *)node;
-        struct broker *broker = context;
+        struct regions *all = context;
 
         if (visit == postorder || visit == leaf)
-                TAILQ_INSERT_TAIL(&broker->regions, region, link);
+                TAILQ_INSERT_TAIL(&all->list, region, link);
 }
 
-void regions_sort(struct broker *broker)
+void regions_sort(struct regions *all)
 {
-        TAILQ_INIT(&broker->regions);
-        twalk_r(broker->regions_by_id, append_in_order, broker);
+        TAILQ_INIT(&all->list);
+        twalk_r(all->by_id, append_in_order, all);
 }
 
-struct region *regions_after(const struct broker *broker, uint64_t id)
+struct region *regions_after(const struct regions *all, uint64_t id)
 {
-        struct region **found =
-                tfind(&(struct region){ .origin.id = id }, &broker->regions_by_id, compare_ids);
-        struct region *region = found ? *found : TAILQ_FIRST(&broker->regions);
+        struct region **found = tfind(&(struct region){ .origin.id = id }, &all->by_id, compare_ids);
+        struct region *region = found ? *found : TAILQ_FIRST(&all->list);
 
         while (region && region->origin.id <= id)
                 region = TAILQ_NEXT(region, link);
         return region;
 }
 
-static int charge_region(const struct region *region, const struct policy *policy, struct pmud_error *error)
+static int charge_region(const struct region *region, struct pmud_error *error)
 {
-        struct accounts *accounts = &region->broker->accounts;
+        const struct policy *policy = broker_quotas(region->all->broker);
+        struct accounts *accounts = &region->all->broker->accounts;
         struct charge *charge = &region->file->charge;
         uid_t uid = region->origin.uid;
         int r = charge->account ? 0
@@ -187,19 +162,19 @@ static int charge_region(const struct region *region, const struct policy *polic
                                   page_round(region->file->page_size), error);
 }
 
-int region_new(struct region **ret, struct broker *broker, const struct policy *policy,
-               const struct region_origin *origin, struct description *description, const char *name,
-               struct region_file *file, uint64_t offset, struct pmud_error *error)
+int region_new(struct region **ret, struct regions *all, const struct region_origin *origin,
+               struct description *description, const char *name, struct region_file *file, uint64_t offset,
+               struct pmud_error *error)
 {
-        int r = region_file_check_offset(file, offset, error);
         struct region *region, **indexed = NULL;
+        int r;
 
-        if (r < 0)
-                return r;
+        if (offset % page_round(file->page_size) != 0 || offset > file->size - file->page_size)
+                return region_file_refuse(error);
         if ((region = malloc(sizeof(*region) + strlen(name) + 1))) {
-                *region = (struct region){ .broker = broker, .origin = *origin, description, file, offset };
+                *region = (struct region){ .all = all, .origin = *origin, description, file, offset };
                 memcpy(region->name, name, strlen(name) + 1);
-                indexed = tsearch(region, &broker->regions_by_id, compare_ids);
+                indexed = tsearch(region, &all->by_id, compare_ids);
         }
         if (!indexed || *indexed != region) {
                 free(region);
@@ -212,9 +187,9 @@ int region_new(struct region **ret, struct broker *broker, const struct policy *
         region_file_get(file);
         file->id = file->id ?: origin->id;
         TAILQ_INSERT_TAIL(&file->regions, region, in_file);
-        TAILQ_INSERT_TAIL(&broker->regions, region, link);
+        TAILQ_INSERT_TAIL(&all->list, region, link);
 
-        if ((r = charge_region(region, policy, error)) < 0) {
+        if ((r = charge_region(region, error)) < 0) {
                 region_free(region);
                 return r;
         }
@@ -222,27 +197,27 @@ int region_new(struct region **ret, struct broker *broker, const struct policy *
         return 0;
 }
 
-void region_place(struct region *region, struct lease *lease)
+void region_place(struct region *region, struct region_set *set)
 {
-        if (!lease) {
+        if (!set) {
                 keep_ended(region);
                 return;
         }
-        region->lease = lease;
-        LIST_INSERT_HEAD(&lease->regions, region, sibling);
-        lease->n_regions++;
+        region->set = set;
+        LIST_INSERT_HEAD(&set->list, region, sibling);
+        set->count++;
 }
 
 /* The file that a request names, if the lease has it: by its fd, or without one by its number. */
-static struct region_file *find_file(const struct lease *lease, uint32_t number, int fd)
+static struct region_file *find_file(const struct region_set *set, uint32_t number, int fd)
 {
         const struct region *region;
         struct stat status;
 
         /* Only a memfd has seals, and any other file might block the stat. */
-        if (fd < 0 ? number == 0 : fcntl(fd, F_GET_SEALS) < 0 || fstat(fd, &status) < 0)
+        if (fd >= 0 && (fcntl(fd, F_GET_SEALS) < 0 || fstat(fd, &status) < 0))
                 return NULL;
-        LIST_FOREACH(region, &lease->regions, sibling)
+        LIST_FOREACH(region, &set->list, sibling)
                 if (region->file->number == number && (fd < 0 || region->file->inode == status.st_ino))
                         return region_file_get(region->file);
         return NULL;
@@ -258,17 +233,17 @@ static const struct region *find_page(const struct region_file *file, uint64_t o
         return region;
 }
 
-int region_add(struct lease *lease, const Pmud__Wire__AddRegion *add, struct frame *request,
-               struct pmud_error *error)
+int region_set_add(struct region_set *set, const Pmud__Wire__AddRegion *add, struct frame *request,
+                   struct pmud_error *error)
 {
-        struct holding *holding = &lease->holding;
+        struct holding *holding = set->lease;
         struct region_origin origin = { broker_stamp(holding->broker),
                                         holding->id,
                                         holding->uid,
                                         holding->pid,
                                         holding->target.tid,
-                                        lease->resets,
-                                        lease->for_scopes ? holding->token : 0 };
+                                        set->resets,
+                                        set->for_scopes ? holding->token : 0 };
         int r = description_check_name(add->name, error), none = -1;
         int *fd = request->n_fds == 1 ? request->fds : &none;
         struct region *region;
@@ -280,40 +255,116 @@ int region_add(struct lease *lease, const Pmud__Wire__AddRegion *add, struct fra
 
         /* A client asks again if the last daemon died before it answered, and that may have saved the region.
          */
-        CLEANUP(region_file_putp) struct region_file *file = find_file(lease, add->file, *fd);
+        CLEANUP(region_file_putp) struct region_file *file = find_file(set, add->file, *fd);
         const struct region *known = file ? find_page(file, add->offset) : NULL;
         if (file)
                 closep(fd);
         if (known)
                 return strcmp(known->name, add->name) == 0 ? 0 : region_file_refuse(error);
 
-        if (lease->n_regions >= REGIONS_MAX)
+        if (set->count >= REGIONS_MAX)
                 return pmud_fail(error, -E2BIG, "too-many-regions",
                                  "a lease has at most %d regions; use fewer names", REGIONS_MAX);
-        if (!file && (r = region_file_new(&file, fd, add->file, holding->description->n_events,
-                                          add->file && add->slow_spans, error)) < 0)
+        if (!file && (r = region_file_new(&file, fd, add->file, holding->description->n_events, error)) < 0)
                 return r;
         if (TAILQ_EMPTY(&file->regions))
                 pmud_cgroup_names_of(&file->runs_in, holding->pid);
-        r = region_new(&region, holding->broker, &holding->broker->policy, &origin, holding->description,
-                       add->name, file, add->offset, error);
+        r = region_new(&region, holding->broker->regions, &origin, holding->description, add->name, file,
+                       add->offset, error);
         if (r < 0)
                 return r;
-        region_place(region, lease);
-        save_region_file(file, region == TAILQ_FIRST(&file->regions) ? file->fd : -1);
+        region_place(region, set);
+        region_file_save(file, region == TAILQ_FIRST(&file->regions) ? file->fd : -1);
         announce(region);
         return 0;
 }
 
-void region_reset(struct region *region)
+static void region_reset(struct region *region)
 {
         if (!region_is_live(region)) {
                 region_free(region);
                 return;
         }
-        region->origin.resets = region->lease ? region->lease->resets : region->origin.resets + 1;
+        region->origin.resets = region->set ? region->set->resets : region->origin.resets + 1;
         /* A file's regions are all reset together, and its record has the count of the last. */
         if (!TAILQ_NEXT(region, in_file))
-                save_region_file(region->file, -1);
+                region_file_save(region->file, -1);
         announce(region);
+}
+
+void regions_reset(struct regions *all, const struct caller *caller, pid_t wanted)
+{
+        for (struct region *region = TAILQ_FIRST(&all->list), *next; region; region = next) {
+                next = TAILQ_NEXT(region, link);
+                if (regions_may_reset(caller, wanted, region->origin.uid, region->origin.pid))
+                        region_reset(region);
+        }
+}
+
+void region_set_end(struct region_set *set)
+{
+        for (struct region *region = LIST_FIRST(&set->list), *next; region; region = next) {
+                next = LIST_NEXT(region, sibling);
+                LIST_REMOVE(region, sibling);
+                region->set = NULL;
+                (set->for_scopes ? region_park : region_end)(region);
+        }
+}
+
+int regions_open(struct broker *broker, void (*on_change)(void *context, struct region *region),
+                 void *context)
+{
+        struct regions *all = broker->regions = malloc(sizeof(*all));
+
+        if (!all)
+                return -ENOMEM;
+        *all = (struct regions){ .broker = broker, .on_change = on_change, .context = context };
+        TAILQ_INIT(&all->list);
+        return 0;
+}
+
+void regions_close(struct broker *broker)
+{
+        CLEANUP(freep) struct regions *all = take_pointer(&broker->regions);
+
+        if (!all)
+                return;
+        parking_clear(all);
+        for (struct region *region = TAILQ_FIRST(&all->list), *next; region; region = next) {
+                next = TAILQ_NEXT(region, link);
+                region_free(region);
+        }
+}
+
+int region_fd(const struct region *region)
+{
+        return region->file->fd;
+}
+
+size_t region_memory(const struct region *region)
+{
+        return page_round(region->file->page_size);
+}
+
+Pmud__Wire__Region *region_describe(const struct region *region, struct frame *arena)
+{
+        Pmud__Wire__Region *row = message_new(arena, &pmud__wire__region__descriptor);
+
+        if (!row || !(row->has_counters = description_copy(region->description, &row->counters, arena)))
+                return NULL;
+        row->id = region->origin.id;
+        row->name = (char *)region->name;
+        row->label = region->description->label;
+        row->service = region->file->runs_in.service[0] ? region->file->runs_in.service : NULL;
+        row->container = region->file->runs_in.container[0] ? region->file->runs_in.container : NULL;
+        PUT(row, lease, region->origin.lease);
+        PUT(row, uid, region->origin.uid);
+        PUT(row, pid, region->origin.pid);
+        PUT(row, tid, region->origin.tid);
+        PUT(row, resets, region->origin.resets);
+        PUT(row, ended, !region_is_live(region));
+        PUT(row, offset, region->offset);
+        PUT(row, file, region->file->id);
+        PUT(row, slow_spans, true);
+        return row;
 }

@@ -1,12 +1,20 @@
+/*
+ * Connections, and whose request is served next. Each user has one epoll for all their connections, and that
+ * epoll is one source in the daemon's event loop. A "turn" serves one request of one user, so however many
+ * connections a user floods, another waits for one request at most. Sending never waits.
+ */
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 
-#include "daemon/server/connection.h"
-#include "daemon/server/user.h"
+#include "daemon/kernel/perf.h"
+#include "daemon/kernel/process.h"
+#include "daemon/server/internal.h"
 
 /* Fds in flight count against the daemon's own limit, whoever leaves them unread. */
 #define UNREAD_FDS_MAX 16384
 #define EMPTY_QUEUE_BYTES 64 /* less than any packet takes */
+/* The most connections of all the users who have no right at all, since one person may control many uids. */
+#define WITHOUT_RIGHTS_MAX 2048
 
 struct caller connection_caller(const struct connection *connection)
 {
@@ -59,27 +67,263 @@ int connection_send(struct connection *connection, const Pmud__Wire__Reply *repl
         return r;
 }
 
-void reply_set_error(Pmud__Wire__Reply *reply, Pmud__Wire__Error *words, const struct pmud_error *error)
-{
-        pmud__wire__error__init(words);
-        words->code = error->code;
-        words->reason = (char *)error->reason;
-        words->message = (char *)error->message;
-        reply->error = words;
-}
-
-void connection_turn_away(int fd, const struct pmud_error *error)
+int send_error(int fd, uint32_t serial, const struct pmud_error *error)
 {
         Pmud__Wire__Reply reply = PMUD__WIRE__REPLY__INIT;
-        Pmud__Wire__Error words;
+        Pmud__Wire__Error sent = PMUD__WIRE__ERROR__INIT;
 
+        sent.code = error->code;
+        sent.reason = (char *)error->reason;
+        sent.message = (char *)error->message;
+        reply.serial = serial;
+        reply.error = &sent;
         PUT(&reply, version, PROTOCOL_VERSION);
-        reply_set_error(&reply, &words, error);
-        pmud_frame_send(fd, &reply.base, NULL, 0);
+        return pmud_frame_send(fd, &reply.base, NULL, 0);
 }
 
 void connection_hang_up(struct connection *connection)
 {
         connection->hung_up = true;
         shutdown(connection->fd, SHUT_RDWR);
+}
+
+static void release_holdings(struct connection *connection)
+{
+        watch_free(take_pointer(&connection->watch));
+        helper_free(take_pointer(&connection->helper));
+        pmud_frame_clear(&connection->postponed);
+        if (connection->pending)
+                holding_end(take_pointer(&connection->pending));
+        while (!LIST_EMPTY(&connection->bound))
+                holding_end(LIST_FIRST(&connection->bound));
+}
+
+/* Frees the connection, but leaves its socket open. */
+static void connection_free(struct connection *connection)
+{
+        struct user *user = connection->user;
+
+        release_holdings(connection);
+        if (user) {
+                LIST_REMOVE(connection, link);
+                user->unread_fds -= connection->unread_fds;
+                connection->server->n_connections--;
+                if (LIST_EMPTY(&user->connections))
+                        user_free(user);
+        }
+        connection->server->n_without_rights -= connection->without_rights;
+        charge_refund(&connection->charge);
+        free(connection->who.groups);
+        free(connection);
+}
+
+static void connection_close(struct connection *connection)
+{
+        int fd = connection->fd;
+
+        /* Closing alone would leave the socket in the epoll, if the client made the pair and holds this end
+         * too. */
+        epoll_ctl(connection->user->epoll, EPOLL_CTL_DEL, fd, NULL);
+        connection_free(connection);
+        close(fd);
+}
+
+/* A connection stays charged while fds wait unread in its queue, or hanging up would be a way round their
+ * limit. */
+static void connection_end(struct connection *connection)
+{
+        if (connection_has_unread_fds(connection)) {
+                release_holdings(connection);
+                if (connection->draining)
+                        return;
+                connection->draining = true;
+                connection_hang_up(connection);
+                if (connection_wait_for_reader(connection, true) == 0)
+                        return;
+        }
+        connection_close(connection);
+}
+
+void connections_close(struct server *server)
+{
+        for (struct user *user = LIST_FIRST(&server->users), *next_user; user; user = next_user) {
+                next_user = LIST_NEXT(user, link);
+                for (struct connection *connection = LIST_FIRST(&user->connections), *next; connection;
+                     connection = next) {
+                        next = LIST_NEXT(connection, link);
+                        connection_close(connection);
+                }
+        }
+}
+
+static int receive(int fd, struct frame *request)
+{
+        int r = -ECONNRESET;
+
+        /* If a client closed with a reply unread, the kernel reports that once, before its last requests. */
+        for (int tries = 0; tries < 2 && r == -ECONNRESET; tries++)
+                r = pmud_frame_receive(fd, &pmud__wire__request__descriptor, FRAME_REQUEST_MAX, request);
+        return r;
+}
+
+static void handle_bad_packet(struct connection *connection, int r)
+{
+        struct pmud_error error;
+
+        if (r == -EAGAIN || r == -EINTR || r == -ENOMEM)
+                return;
+
+        if (r == -EMSGSIZE)
+                pmud_fail(&error, -E2BIG, "too-long", "a request has more than %d bytes; ask through libpmud",
+                          FRAME_REQUEST_MAX);
+        else if (r == -EBADMSG)
+                pmud_fail(&error, -EINVAL, "protocol",
+                          "that is no request of pmud's protocol; ask through libpmud");
+        if (r == -EMSGSIZE || r == -EBADMSG)
+                send_error(connection->fd, 0, &error);
+        connection->hung_up = true;
+}
+
+static void wait_for_events(struct connection *connection, uint32_t events)
+{
+        epoll_ctl(connection->user->epoll, EPOLL_CTL_MOD, connection->fd,
+                  &(struct epoll_event){ events, { .ptr = connection } });
+}
+
+/* The postponed open needs a turn though no new request has come, so wait for EPOLLOUT too. */
+static void on_helper_done(void *connection)
+{
+        wait_for_events(connection, EPOLLIN | EPOLLOUT);
+}
+
+/* If the helper thread cannot start, the open is served without it. */
+static void postpone(struct connection *connection, struct frame *request)
+{
+        connection->postponed = *request;
+        *request = (struct frame){ 0 };
+        /* epoll always reports a hang-up, and this limits that to once. */
+        wait_for_events(connection, EPOLLONESHOT);
+        if (helper_start(connection->helper, connection->server->broker.loop, on_helper_done, connection) < 0)
+                on_helper_done(connection);
+}
+
+static void serve(struct connection *connection)
+{
+        bool resumed = connection->helper;
+        struct frame request = connection->postponed;
+        uint64_t since = clock_ns(CLOCK_MONOTONIC);
+
+        connection->postponed = (struct frame){ 0 };
+
+        int r = resumed ? 0 : receive(connection->fd, &request);
+        bool free_of_charge = r == -ECONNRESET || (r == 0 && request_serve(connection, &request));
+
+        if (r < 0)
+                handle_bad_packet(connection, r);
+        user_close_unused_fds(connection->user, &request);
+        if (resumed) {
+                helper_free(take_pointer(&connection->helper));
+                wait_for_events(connection, EPOLLIN);
+        } else if (connection->helper)
+                postpone(connection, &request);
+        pmud_frame_clear(&request);
+        if (!free_of_charge && !(connection_caller(connection).rights & RIGHT(ADMINISTER)))
+                user_charge_time(connection->user, since);
+}
+
+static int on_turn(sd_event_source *source, int epoll, uint32_t events, void *user)
+{
+        struct epoll_event ready;
+
+        /* A turn is one request. epoll goes round the user's connections in order. */
+        if (epoll_wait(epoll, &ready, 1, 0) != 1)
+                return 0;
+
+        struct connection *connection = ready.data.ptr;
+        if (helper_is_running(connection->helper))
+                return 0;
+
+        interrupt_begin();
+        /* A watcher's request waits behind its news, so that an answer says that all earlier news has come.
+         */
+        if (!connection->hung_up && (!connection->watch || watch_flush(connection->watch)))
+                serve(connection);
+        /* Keep the user's entry while it is paused, or reconnecting would lift the pause. */
+        if (connection->hung_up && connection->user->pause)
+                connection_hang_up(connection);
+        else if (connection->hung_up)
+                connection_end(connection);
+        interrupt_end();
+        return 0;
+}
+
+static int identify(struct identity *who, int fd)
+{
+        socklen_t size = 32 * sizeof(gid_t);
+
+        if (setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &(int){ 1 }, sizeof(int)) < 0 ||
+            getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &who->credentials,
+                       &(socklen_t){ sizeof(who->credentials) }) < 0)
+                return -errno;
+
+        /* Too small a buffer sets the size that is needed. */
+        for (;;) {
+                free(who->groups);
+                if (!(who->groups = malloc(size)))
+                        return -ENOMEM;
+                if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, who->groups, &size) == 0)
+                        break;
+                if (errno != ERANGE)
+                        return -errno;
+        }
+        who->n_groups = size / sizeof(gid_t);
+        return 0;
+}
+
+static int set_up(struct connection *connection, struct pmud_error *error)
+{
+        struct epoll_event readable = { EPOLLIN, { .ptr = connection } };
+        struct server *server = connection->server;
+        int r = identify(&connection->who, connection->fd);
+
+        if (r < 0)
+                return pmud_fail_system(error, r, "learn who connects");
+
+        /* Root can always get in, to see what is wrong. */
+        struct caller caller = connection_caller(connection);
+        r = charge_add(&connection->charge, &server->broker.accounts,
+                       caller.uid == 0 ? NULL : &server->broker.policy, caller.uid, RESOURCE_CONNECTIONS, 1,
+                       error);
+        connection->without_rights = !caller.rights;
+        server->n_without_rights += connection->without_rights;
+        if (r == 0 && connection->without_rights && server->n_without_rights > WITHOUT_RIGHTS_MAX)
+                r = policy_require(caller.rights, RIGHT_LEASE, NULL, error);
+        if (r < 0) {
+                refusals_add(&server->broker.refusals, &caller, "connection", NULL, NULL, error);
+                return r;
+        }
+
+        r = user_get(&connection->user, server, caller.uid, on_turn);
+        if (connection->user) {
+                LIST_INSERT_HEAD(&connection->user->connections, connection, link);
+                server->n_connections++;
+                r = epoll_ctl(connection->user->epoll, EPOLL_CTL_ADD, connection->fd, &readable) < 0 ? -errno
+                                                                                                     : 0;
+        }
+        return r < 0 ? pmud_fail_system(error, r, "take another connection") : 0;
+}
+
+int connection_new(struct server *server, int fd, struct pmud_error *error)
+{
+        struct connection *connection = calloc(1, sizeof(*connection));
+
+        if (!connection)
+                return pmud_fail_memory(error);
+        connection->server = server;
+        connection->fd = fd;
+
+        int r = set_up(connection, error);
+        if (r < 0)
+                connection_free(connection);
+        return r;
 }

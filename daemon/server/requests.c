@@ -1,22 +1,25 @@
-#include "daemon/server/requests.h"
-#include "daemon/cpuwide/counting.h"
-#include "daemon/cpuwide/sampler.h"
-#include "daemon/cpuwide/subscribe.h"
-#include "daemon/kernel/process.h"
-#include "daemon/regions/parking.h"
-#include "daemon/server/check.h"
-#include "daemon/server/queries.h"
-#include "daemon/store/admit.h"
-#include "daemon/threads/target_forwarded.h"
+/* Serves one request of any kind. The way of every holding to its grant is here. */
+#include <grp.h>
+#include <pwd.h>
+#include <sys/random.h>
 
-/* Passes `code` on, and notes a refusal. */
-static int refused(struct exchange *exchange, int code, const char *kind, const char *label,
-                   const char *events)
+#include "daemon/cpuwide/cpuwide.h"
+#include "daemon/kernel/process.h"
+#include "daemon/server/internal.h"
+#include "daemon/threads/threads.h"
+
+#define GROUPS_MAX 1024
+#define VERSION_MISMATCH "version-mismatch"
+
+static const struct holding_kind *const kinds[] = {
+        &lease_kind, &command_kind, &process_kind, &forwarded_kind, &feed_kind, &counting_kind,
+};
+
+void restore_holding(struct broker *broker, const Pmud__State__Record *record, struct saved_entry *entry)
 {
-        if (code < 0)
-                refusals_add(&exchange->server->refusals, &exchange->caller, kind, label, events,
-                             &exchange->error);
-        return code;
+        for (size_t i = 0; record->holding && i < ARRAY_SIZE(kinds); i++)
+                if (strcmp(kinds[i]->name, record->holding->kind) == 0)
+                        holding_restore(kinds[i], broker, record, entry);
 }
 
 /* So that take_back() can undo the request. */
@@ -26,176 +29,213 @@ static void remember(struct exchange *exchange, uint64_t id)
         exchange->connection->last_id = id;
 }
 
+static void drop_pending(struct connection *connection)
+{
+        if (connection->pending)
+                holding_end(take_pointer(&connection->pending));
+}
+
+/* Undoes the request with that serial, if it is the latest that opened or granted something. */
 static void take_back(struct connection *connection, uint32_t serial)
 {
         if (serial != connection->last_serial)
                 return;
 
         struct holding *holding = holding_find(&connection->server->broker, connection->last_id);
-        /* A forwarded counter is charged for as long as it is open, whatever its holder says. */
-        if (holding && !forwarded_of(holding))
+        if (holding && !holding->kind->cannot_close)
                 holding_end(holding);
-        pending_free(take_pointer(&connection->pending));
+        drop_pending(connection);
 }
 
-static int serve_open(struct exchange *exchange, const Pmud__Wire__Open *open)
+static int grant(struct exchange *exchange, struct holding *holding)
 {
-        struct pending **pending = &exchange->connection->pending;
+        int r = holding_grant(holding, exchange);
 
-        pending_free(take_pointer(pending));
+        if (r == 0)
+                remember(exchange, holding->id);
+        return r;
+}
 
-        const struct target_steps *steps = open->command ? &command_steps : &thread_steps;
-        if (open->running)
-                steps = open->running->inherit ? &process_steps : &lone_thread_steps;
+static int serve_open(struct exchange *exchange, const struct holding_kind *kind, const char *label,
+                      const char *events)
+{
+        struct connection *connection = exchange->connection;
+        struct holding *holding;
 
-        int r = pending_make(pending, steps, exchange->broker, &exchange->caller, open,
-                             &exchange->connection->helper, &exchange->error);
-        if (r == -EINPROGRESS)
+        if (kind->needs_challenge)
+                drop_pending(connection);
+
+        int r = holding_open(&holding, kind, exchange, label, events);
+        if (r < 0)
                 return r;
-        if (r == 0) {
-                PUT(&exchange->reply, challenge,
-                    ((ProtobufCBinaryData){ CHALLENGE_SIZE, (*pending)->challenge }));
-                remember(exchange, 0);
+        if (!kind->needs_challenge)
+                return grant(exchange, holding);
+
+        if (getrandom(connection->challenge, CHALLENGE_SIZE, GRND_INSECURE) != CHALLENGE_SIZE) {
+                pmud_fail_system(&exchange->error, -errno, "make a challenge");
+                return holding_refuse(holding, exchange);
         }
-        return refused(exchange, r, steps->holding_kind->name, open->label, open->events);
+        PUT(&exchange->reply, challenge, BYTES(connection->challenge, CHALLENGE_SIZE));
+        connection->pending = holding;
+        remember(exchange, 0);
+        return 0;
 }
 
-static int serve_forward(struct exchange *exchange, const Pmud__Wire__Forward *forward)
+static int check_answer(struct exchange *exchange, const struct holding *holding, ProtobufCBinaryData answer)
 {
-        struct pending **pending = &exchange->connection->pending;
-        struct forward_plan plan;
+        const struct frame *frame = exchange->frame;
 
-        pending_free(take_pointer(pending));
-
-        int r = forward_make(pending, &plan, exchange->broker, &exchange->caller, forward, exchange->frame,
-                             &exchange->error);
-        if (r == 0) {
-                PUT(&exchange->reply, challenge,
-                    ((ProtobufCBinaryData){ CHALLENGE_SIZE, (*pending)->challenge }));
-                remember(exchange, 0);
-        }
-        return refused(exchange, r, forwarded_kind.name, forward->label, plan.counter.name);
+        if (frame->fds_cut)
+                return pmud_fail_system(&exchange->error, -EMFILE, "receive the lease's status page");
+        if (answer.len != CHALLENGE_SIZE ||
+            memcmp(answer.data, exchange->connection->challenge, CHALLENGE_SIZE) != 0 || !frame->has_sender ||
+            frame->sender.pid != holding->pid || frame->n_fds != 1)
+                return pmud_fail(
+                        &exchange->error, -EACCES, "bad-answer",
+                        "the challenge was not answered by the process that asked, with one fd attached; "
+                        "ask through libpmud, on a connection of the process's own");
+        return 0;
 }
 
 static int serve_answer(struct exchange *exchange, const Pmud__Wire__Answer *answer)
 {
-        struct pending *pending = take_pointer(&exchange->connection->pending);
+        struct holding *holding = take_pointer(&exchange->connection->pending);
 
-        if (!pending)
+        if (!holding)
                 return pmud_fail(&exchange->error, -EACCES, "bad-answer",
                                  "no challenge waits for an answer; ask through libpmud");
-
-        int r = policy_require(exchange->caller.rights, RIGHT_LEASE, NULL, &exchange->error)
-                        ?: (pending->steps->confirm ? pending->steps->confirm(pending, &exchange->caller, &exchange->error) : 0)
-                        ?: pending_accept(pending, exchange->frame, &answer->challenge,
-                                          &exchange->connection->ties, &exchange->grant, &exchange->arena,
-                                          &exchange->error);
-        if (r == 0) {
-                exchange->reply.grant = &exchange->grant;
-                remember(exchange, exchange->grant.id);
-        }
-        if (r < 0)
-                refused(exchange, r, pending->steps->holding_kind->name, pending->holding->description->label,
-                        pending->events);
-        pending_free(pending);
-        return r;
-}
-
-static int serve_subscribe(struct exchange *exchange, const Pmud__Wire__Subscribe *request)
-{
-        struct feed *feed = NULL;
-        int r = subscribe(&feed, exchange->arena.fds, &exchange->server->feeds, &exchange->caller, request,
-                          &exchange->error);
-
-        if (feed) {
-                holding_tie(&feed->holding, &exchange->connection->ties);
-                PUT(&exchange->grant, id, feed->holding.id);
-                PUT(&exchange->grant, token, feed->holding.token);
-                exchange->reply.grant = &exchange->grant;
-                exchange->arena.n_fds = 1;
-                remember(exchange, feed->holding.id);
-        }
-        return refused(exchange, r, "feed", request->label, request->events);
-}
-
-static int serve_count_cgroups(struct exchange *exchange, const Pmud__Wire__Subscribe *request)
-{
-        struct holding *holding = NULL;
-        int r = counting_start(&holding, exchange->broker, &exchange->caller, request, &exchange->error);
-
-        if (holding) {
-                holding_tie(holding, &exchange->connection->ties);
-                PUT(&exchange->grant, id, holding->id);
-                PUT(&exchange->grant, token, holding->token);
-                exchange->grant.has_counters =
-                        description_copy(holding->description, &exchange->grant.counters, &exchange->arena);
-                exchange->reply.grant = &exchange->grant;
-                exchange->reply.note = holding->note;
-                remember(exchange, holding->id);
-        }
-        return refused(exchange, r, counting_kind.name, request->label, request->events);
-}
-
-/* The client has found that its new lease does not run, and wants to know why. */
-static int serve_unscheduled(struct exchange *exchange, struct lease *lease)
-{
-        const struct description *description = lease->holding.description;
-        int r = admit_explain_unscheduled(lease, &exchange->error);
-        char names[1024];
-
-        refused(exchange, r, "lease", description->label,
-                description_names(description, names, sizeof(names)));
-        holding_end(&lease->holding);
-        return r;
-}
-
-static int serve_attach(struct exchange *exchange, struct lease *lease)
-{
-        Pmud__Wire__Attached *attached = message_new(&exchange->arena, &pmud__wire__attached__descriptor);
-        int fd = lease_map_pages(lease, &exchange->error) ?: life_page_fd(&exchange->error);
-
-        if (fd < 0)
-                return fd;
-        if (!attached)
-                return pmud_fail_memory(&exchange->error);
-        PUT(attached, tid, lease->holding.target.tid);
-        PUT(attached, inherited, regions_inherit(lease, exchange->request->attach->earlier));
-        exchange->reply.attached = attached;
-        exchange->arena.fds[exchange->arena.n_fds++] = fd;
-        exchange->borrowed_fds = true;
-        return 0;
+        if (policy_require(exchange->caller.rights, RIGHT_LEASE, NULL, &exchange->error) < 0 ||
+            check_answer(exchange, holding, answer->challenge) < 0)
+                return holding_refuse(holding, exchange);
+        return grant(exchange, holding);
 }
 
 /* A request about something that the asking process holds. */
 static int serve_holder(struct exchange *exchange, const Pmud__Wire__Ref *ref)
 {
-        const Pmud__Wire__Request *request = exchange->request;
+        bool closes = exchange->request->body_case == PMUD__WIRE__REQUEST__BODY_CLOSE;
         struct holding *holding;
         int r = holding_find_own(&holding, exchange->broker, &exchange->caller, ref, &exchange->error);
 
         if (r < 0)
                 return r;
+        if (closes ? holding->kind->cannot_close : !holding->kind->serve)
+                return holding_fail_request(holding, &exchange->error);
+        if (!closes)
+                return holding->kind->serve(holding, exchange);
+        holding_end(holding);
+        return 0;
+}
 
-        if (request->body_case == PMUD__WIRE__REQUEST__BODY_CLOSE && !forwarded_of(holding))
-                holding_end(holding);
-        else if (request->body_case == PMUD__WIRE__REQUEST__BODY_REFRESH && feed_of(holding))
-                PUT(&exchange->reply, retry_ms, sampler_hurry(feed_of(holding)));
-        else if (request->body_case == PMUD__WIRE__REQUEST__BODY_READ_CGROUPS && counting_of(holding))
-                r = counting_read(counting_of(holding), request->read_cgroups, &exchange->reply,
-                                  &exchange->arena, &exchange->error);
-        else if (request->body_case == PMUD__WIRE__REQUEST__BODY_UNSCHEDULED && lease_of(holding))
-                r = serve_unscheduled(exchange, lease_of(holding));
-        else if (request->body_case == PMUD__WIRE__REQUEST__BODY_ATTACH && lease_of(holding))
-                r = serve_attach(exchange, lease_of(holding));
-        else if (request->body_case == PMUD__WIRE__REQUEST__BODY_ADD_REGION && lease_of(holding)) {
-                r = lease_map_pages(lease_of(holding), &exchange->error)
-                            ?: region_add(lease_of(holding), request->add_region, exchange->frame,
-                                          &exchange->error);
-                refused(exchange, r, "region", request->add_region->name, NULL);
-        } else
-                r = pmud_fail(&exchange->error, -EINVAL, "protocol",
-                              "that request is not for a %s; ask through libpmud", holding->kind->name);
+static void identity_clear(struct identity *who)
+{
+        free(who->groups);
+}
+
+/* The credentials that the user would have after logging in anew. */
+static int identity_of_user(uid_t uid, struct identity *who)
+{
+        const struct passwd *user = getpwuid(uid);
+        int count = GROUPS_MAX;
+
+        identity_clear(who);
+        *who = (struct identity){ .credentials = { .uid = uid, .gid = user ? user->pw_gid : (gid_t)-1 } };
+        if (!user)
+                return 0;
+        if (!(who->groups = calloc(GROUPS_MAX, sizeof(gid_t))))
+                return -ENOMEM;
+        getgrouplist(user->pw_name, user->pw_gid, who->groups, &count);
+        who->n_groups = count < GROUPS_MAX ? count : GROUPS_MAX;
+        return 0;
+}
+
+static int find_subject(struct exchange *exchange, const Pmud__Wire__Check *check, struct caller *subject)
+{
+        CLEANUP(identity_clear) struct identity who = { 0 };
+        const struct caller *caller = &exchange->caller;
+        struct pmud_error *error = &exchange->error;
+        bool other_user = check->has_uid && check->uid != caller->uid;
+
+        *subject = *caller;
+        if (check->pid && (check->pid > INT32_MAX || thread_identity((pid_t)check->pid, &who) < 0))
+                return pmud_fail(error, -ESRCH, "no-thread",
+                                 "pmud sees no process or thread %u; give its number as the host sees it",
+                                 check->pid);
+        if ((other_user || (check->pid && who.credentials.uid != caller->uid)) &&
+            policy_require(caller->rights, RIGHT_ADMINISTER, NULL, error) < 0)
+                return -EACCES;
+        if (other_user && identity_of_user(check->uid, &who) < 0)
+                return pmud_fail_memory(error);
+
+        if (other_user || check->pid)
+                *subject = (struct caller){ who.credentials.uid, who.credentials.pid,
+                                            policy_rights(&exchange->broker->policy, &who) };
+        return 0;
+}
+
+static bool needs_feed(struct broker *broker, const char *events)
+{
+        CLEANUP(event_list_clear) struct event_list list = { 0 };
+        bool uncore = false;
+
+        broker_refresh(broker);
+        catalog_parse(broker->hardware.catalog, events, &list, NULL);
+        for (size_t i = 0; i < list.n_events; i++)
+                uncore |= list.events[i].kind == EVENT_UNCORE;
+        return uncore;
+}
+
+/* The process's last refusal for its protocol number, unless it has sent the right one since. */
+static struct refusal *find_mismatch(struct refusals *refusals, pid_t pid)
+{
+        for (size_t i = refusals->count; pid && i-- > 0;) {
+                struct refusal *refusal = &refusals->latest[i];
+
+                if (refusal->pid == pid && strcmp(refusal->reason, VERSION_MISMATCH) == 0)
+                        return refusal->superseded || thread_started_after(pid, refusal->boot_ns) ? NULL
+                                                                                                  : refusal;
+        }
+        return NULL;
+}
+
+/* What an open would get, for the caller or for another user or thread. It is tried as a dry run. */
+static int serve_check(struct exchange *exchange, const Pmud__Wire__Check *check)
+{
+        const Pmud__Wire__Request *asked = exchange->request;
+        Pmud__Wire__Request tried = PMUD__WIRE__REQUEST__INIT;
+        Pmud__Wire__Subscribe subscribe = PMUD__WIRE__SUBSCRIBE__INIT;
+        Pmud__Wire__Open open = PMUD__WIRE__OPEN__INIT;
+        struct caller subject;
+        int r = find_subject(exchange, check, &subject);
+
+        if (r < 0)
+                return r;
+
+        const struct refusal *mismatch = find_mismatch(&exchange->broker->refusals, subject.pid);
+        if (mismatch)
+                return pmud_fail(&exchange->error, -EPROTO, VERSION_MISMATCH, "%s", mismatch->message ?: "");
+
+        hardware_recheck_access(&exchange->broker->hardware);
+        bool feed = needs_feed(exchange->broker, check->events);
+        subscribe.events = open.events = check->events;
+        open.tid = check->pid;
+        open.rings = open.ring_clock = true;
+        if (feed)
+                tried.subscribe = &subscribe;
+        else
+                tried.open = &open;
+
+        exchange->caller = subject;
+        exchange->request = &tried;
+        exchange->dry_run = true;
+        r = holding_open(NULL, feed ? &feed_kind : &lease_kind, exchange, NULL, NULL);
+        exchange->request = asked;
         return r;
+}
+
+static const struct holding_kind *kind_of(const Pmud__Wire__Open *open)
+{
+        return open->running ? &process_kind : open->command ? &command_kind : &lease_kind;
 }
 
 static int dispatch(struct exchange *exchange)
@@ -205,15 +245,18 @@ static int dispatch(struct exchange *exchange)
 
         switch (request->body_case) {
         case PMUD__WIRE__REQUEST__BODY_OPEN:
-                return serve_open(exchange, request->open);
+                return serve_open(exchange, kind_of(request->open), request->open->label,
+                                  request->open->events);
         case PMUD__WIRE__REQUEST__BODY_FORWARD:
-                return serve_forward(exchange, request->forward);
+                return serve_open(exchange, &forwarded_kind, request->forward->label, NULL);
         case PMUD__WIRE__REQUEST__BODY_ANSWER:
                 return serve_answer(exchange, request->answer);
         case PMUD__WIRE__REQUEST__BODY_SUBSCRIBE:
-                return serve_subscribe(exchange, request->subscribe);
+                return serve_open(exchange, &feed_kind, request->subscribe->label,
+                                  request->subscribe->events);
         case PMUD__WIRE__REQUEST__BODY_COUNT_CGROUPS:
-                return serve_count_cgroups(exchange, request->count_cgroups);
+                return serve_open(exchange, &counting_kind, request->count_cgroups->label,
+                                  request->count_cgroups->events);
         case PMUD__WIRE__REQUEST__BODY_READ_CGROUPS:
                 return serve_holder(exchange, request->read_cgroups->holding);
         case PMUD__WIRE__REQUEST__BODY_CLOSE:
@@ -232,7 +275,7 @@ static int dispatch(struct exchange *exchange)
         case PMUD__WIRE__REQUEST__BODY_QUERY:
                 return query_serve(exchange, request->query);
         case PMUD__WIRE__REQUEST__BODY_CHECK:
-                return check_serve(exchange, request->check);
+                return serve_check(exchange, request->check);
         case PMUD__WIRE__REQUEST__BODY_REVOKE:
                 return holding_revoke(exchange->broker, &exchange->caller, request->revoke->id, error);
         case PMUD__WIRE__REQUEST__BODY_SET_ACCESS:
@@ -247,18 +290,6 @@ static int dispatch(struct exchange *exchange)
                                  "pmud " PMUD_VERSION
                                  " does not know that request; upgrade it, and restart it");
         }
-}
-
-static int send_error(struct exchange *exchange)
-{
-        Pmud__Wire__Reply reply = PMUD__WIRE__REPLY__INIT;
-        Pmud__Wire__Error words;
-
-        reply.serial = exchange->reply.serial;
-        reply.has_version = exchange->reply.has_version;
-        reply.version = PROTOCOL_VERSION;
-        reply_set_error(&reply, &words, &exchange->error);
-        return connection_send(exchange->connection, &reply, NULL, 0);
 }
 
 static bool is_for_a_holder(const Pmud__Wire__Request *request)
@@ -294,34 +325,54 @@ static int check_sender(struct exchange *exchange)
         return 0;
 }
 
+/* A connection's first request must have this daemon's protocol number. */
+static int check_version(struct exchange *exchange)
+{
+        uint32_t version = exchange->request->version;
+
+        if (exchange->connection->has_version)
+                return 0;
+        if (version != PROTOCOL_VERSION) {
+                pmud_fail_version(&exchange->error, version, PROTOCOL_VERSION);
+                return exchange_refused(exchange, exchange->error.code, "connection", NULL, NULL);
+        }
+
+        /* The process may have been refused before it called exec. */
+        struct refusal *earlier = find_mismatch(&exchange->broker->refusals, exchange->caller.pid);
+        if (earlier)
+                earlier->superseded = true;
+        exchange->connection->has_version = true;
+        return 0;
+}
+
 bool request_serve(struct connection *connection, struct frame *frame)
 {
         const Pmud__Wire__Request *request = (const Pmud__Wire__Request *)frame->message;
         struct exchange exchange = {
-                .connection = connection,
-                .server = connection->server,
                 .broker = &connection->server->broker,
                 .caller = connection_caller(connection),
-                .frame = frame,
                 .request = request,
+                .frame = frame,
+                .connection = connection,
+                .bound = &connection->bound,
+                .helper = &connection->helper,
                 .reply = PMUD__WIRE__REPLY__INIT,
                 .grant = PMUD__WIRE__GRANT__INIT,
         };
+        int r = request->serial ? check_version(&exchange)
+                                : pmud_fail(&exchange.error, -EINVAL, "protocol",
+                                            "a request needs a serial; ask through libpmud");
 
-        /* Fields are only ever added, so any version is served. */
-        if (request->serial == 0 || (!connection->greeted && request->version == 0)) {
-                pmud_fail(&exchange.error, -EINVAL, "protocol",
-                          "a request needs a serial, and the first one a version; ask through libpmud");
-                connection_turn_away(connection->fd, &exchange.error);
+        if (r < 0) {
+                send_error(connection->fd, request->serial, &exchange.error);
                 connection_hang_up(connection);
                 return false;
         }
-        connection->greeted = true;
         exchange.reply.serial = request->serial;
         exchange.reply.has_version = request->has_version;
         exchange.reply.version = PROTOCOL_VERSION;
 
-        int r = check_sender(&exchange) ?: dispatch(&exchange);
+        r = check_sender(&exchange) ?: dispatch(&exchange);
         if (r == -EINPROGRESS)
                 return true;
         if (r >= 0 && (r = connection_send(connection, &exchange.reply, exchange.arena.fds,
@@ -330,13 +381,12 @@ bool request_serve(struct connection *connection, struct frame *frame)
                 pmud_fail_system(&exchange.error, r == -ETOOMANYREFS ? -EMFILE : r, "send the reply");
         }
         /* The requests of a client that has gone are still served: one of them may close a lease. */
-        int sent = r < 0 ? send_error(&exchange) : 0;
+        int sent = r < 0 ? send_error(connection->fd, request->serial, &exchange.error) : 0;
         if (sent < 0 && sent != -EPIPE && sent != -ECONNRESET)
                 connection_hang_up(connection);
 
-        while (exchange.arena.n_fds > 0 && !exchange.borrowed_fds)
-                close(exchange.arena.fds[--exchange.arena.n_fds]);
-        exchange.arena.n_fds = 0;
+        if (exchange.borrowed_fds)
+                exchange.arena.n_fds = 0;
         pmud_frame_clear(&exchange.arena);
         return r >= 0 && is_for_a_holder(request);
 }

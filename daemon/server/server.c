@@ -1,10 +1,9 @@
 #include <fcntl.h>
 
-#include "daemon/cpuwide/sampler.h"
+#include "daemon/cpuwide/cpuwide.h"
 #include "daemon/kernel/process.h"
-#include "daemon/server/scheduler.h"
-#include "daemon/server/watch.h"
-#include "daemon/store/restore.h"
+#include "daemon/server/internal.h"
+#include "daemon/threads/threads.h"
 
 #define LISTENER_PAUSE_US 100000
 
@@ -22,8 +21,6 @@ int server_new(struct server **ret, sd_event *loop, const struct server_options 
                 return pmud_fail_memory(error);
         server->started_ns = clock_ns(CLOCK_REALTIME);
         server->spare = open_spare();
-        server->broker.on_region = watch_tell;
-        server->broker.context = server;
 
         int r = broker_open(&server->broker, loop, options->policy, options->sysroot, options->may_switch,
                             error);
@@ -36,18 +33,26 @@ int server_new(struct server **ret, sd_event *loop, const struct server_options 
 
 int server_start(struct server *server, struct saved_entries *entries, struct pmud_error *error)
 {
+        struct broker *broker = &server->broker;
         struct saved_entries none = { 0 };
-        int r = sampler_open(&server->feeds, &server->broker);
+        int r = feeds_open(broker);
 
-        if (r < 0)
-                return pmud_fail_system(error, r, "set up the sampler");
+        if (r < 0 || (r = regions_open(broker, watch_tell, server)) < 0)
+                return pmud_fail_system(error, r, "set up feeds and regions");
         entries = entries ?: &none;
-        restore_settings(&server->broker, entries);
-        hardware_refresh(&server->broker.hardware, &server->broker.ledger);
-        restore_holdings(&server->feeds, entries);
-        broker_set_policy(&server->broker, &server->broker.policy);
-        sampler_resume(&server->feeds);
-        store_settle(&server->broker.store, entries);
+        broker_restore_settings(broker, entries);
+        hardware_refresh(&broker->hardware, &broker->ledger);
+
+        /* Each sort needs the one before it, and may be older: a feed than its events, a region than its
+         * lease. */
+        broker_restore(broker, entries, feeds_restore_event);
+        broker_restore(broker, entries, restore_holding);
+        broker_restore(broker, entries, leases_restore_regions);
+        regions_sort(broker->regions);
+
+        broker_set_policy(broker, &broker->policy);
+        feeds_resume(broker);
+        store_settle(&broker->store, entries);
         return 0;
 }
 
@@ -56,10 +61,12 @@ void server_free(struct server *server)
         if (!server)
                 return;
         store_detach(&server->broker.store);
-        scheduler_clear(server);
+        connections_close(server);
+        while (!TAILQ_EMPTY(&server->broker.holdings))
+                holding_end(TAILQ_FIRST(&server->broker.holdings));
+        regions_close(&server->broker);
+        feeds_close(&server->broker);
         broker_close(&server->broker);
-        sampler_close(&server->feeds);
-        refusals_clear(&server->refusals);
         sd_event_source_disable_unref(server->listener);
         sd_event_source_disable_unref(server->listener_pause);
         closep(&server->spare);
@@ -69,10 +76,10 @@ void server_free(struct server *server)
 int server_adopt(struct server *server, int fd)
 {
         struct pmud_error error;
-        int r = scheduler_add(server, fd, &error);
+        int r = connection_new(server, fd, &error);
 
         if (r < 0) {
-                connection_turn_away(fd, &error);
+                send_error(fd, 0, &error);
                 close(fd);
         }
         return r;
@@ -89,7 +96,7 @@ static int resume_listening(sd_event_source *pause, uint64_t now, void *context)
         return 0;
 }
 
-static bool turn_away_with_spare(struct server *server, int listener, int code)
+static bool refuse_with_spare(struct server *server, int listener, int code)
 {
         struct pmud_error error;
 
@@ -98,7 +105,7 @@ static bool turn_away_with_spare(struct server *server, int listener, int code)
         int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
         if (fd >= 0) {
                 pmud_fail_system(&error, code, "take another connection");
-                connection_turn_away(fd, &error);
+                send_error(fd, 0, &error);
                 close(fd);
         }
         server->spare = open_spare();
@@ -116,7 +123,7 @@ static int on_listener(sd_event_source *source, int listener, uint32_t events, v
         if (fd >= 0)
                 server_adopt(server, fd);
         else if (code != -EAGAIN && code != -ECONNABORTED &&
-                 !((code == -EMFILE || code == -ENFILE) && turn_away_with_spare(server, listener, code))) {
+                 !((code == -EMFILE || code == -ENFILE) && refuse_with_spare(server, listener, code))) {
                 sd_event_source_set_enabled(source, SD_EVENT_OFF);
                 sd_event_source_set_time_relative(server->listener_pause, LISTENER_PAUSE_US);
                 sd_event_source_set_enabled(server->listener_pause, SD_EVENT_ONESHOT);

@@ -1,28 +1,27 @@
-/* The whole of the daemon but for its start-up: the broker, the feeds, the listening socket and the
- * connections. */
+/* The whole of the daemon but for its start-up: the broker, the listening socket and the connections. */
 #pragma once
 
-#include "daemon/cpuwide/feed.h"
-#include "daemon/server/backlog.h"
-#include "daemon/server/refusals.h"
+#include "daemon/store/broker.h"
 
-#define DEBT_SLOTS 251
+#define USER_SLOTS 251
+
+/* What the backlogs of watches make the daemon keep: see watch.c. */
+struct backlog_size {
+        uint64_t news, bytes, fds;
+};
 
 struct server {
         struct broker broker;
-        struct feeds feeds;
-        struct refusals refusals;
         uint64_t started_ns;
 
         sd_event_source *listener, *listener_pause;
-        int spare; /* given up for a moment to tell a client that there is no fd for it */
+        int spare; /* an fd that is closed for a moment to tell a client that there is no fd for it */
         LIST_HEAD(, user) users;
         LIST_HEAD(, watch) watches;
         struct backlog_size backlogs; /* of all watches together */
-        size_t n_connections, n_guests;
-        /* When each user will have paid for the time that they took (see user.h). By a hash of the uid, so
-         * that it outlasts connections. */
-        uint64_t paid_ns[DEBT_SLOTS];
+        size_t n_connections, n_without_rights;
+        /* For user_charge_time(). It is indexed by a hash of the uid, so that it outlasts connections. */
+        uint64_t charged_until_ns[USER_SLOTS];
 };
 
 struct server_options {

@@ -1,14 +1,16 @@
+/* Keeps one user from taking the daemon's time, by requests that are not bounded by a quota or by fds that
+ * block. */
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 
-#include "daemon/server/user.h"
+#include "daemon/server/internal.h"
 
 #define TIME_SHARE 4
 #define BURST_NS (400 * NS_PER_MS)
 #define PAUSE_MAX_NS (200 * NS_PER_MS)
 
-struct strays {
+struct unused_fds {
         size_t count;
         int fds[FRAME_MAX_FDS + 1];
 };
@@ -55,7 +57,7 @@ static int resume(struct user *user)
         return 0;
 }
 
-static int on_paid(sd_event_source *pause, uint64_t now, void *user)
+static int on_pause_over(sd_event_source *pause, uint64_t now, void *user)
 {
         return resume(user);
 }
@@ -67,14 +69,17 @@ static int on_closed(sd_event_source *pause, int fd, uint32_t events, void *user
 
 void user_charge_time(struct user *user, uint64_t since_ns)
 {
-        uint64_t now = clock_ns(CLOCK_MONOTONIC), *paid = &user->server->paid_ns[user->uid % DEBT_SLOTS];
+        uint64_t now = clock_ns(CLOCK_MONOTONIC),
+                 *until = &user->server->charged_until_ns[user->uid % USER_SLOTS];
 
-        *paid = (*paid > since_ns ? *paid : since_ns) + TIME_SHARE * (now - since_ns);
-        if (*paid > now + BURST_NS + PAUSE_MAX_NS)
-                *paid = now + BURST_NS + PAUSE_MAX_NS;
-        if (*paid > now + BURST_NS + NS_PER_MS && !user->pause &&
+        /* Each request moves that time on by a multiple of what it took. Once it is too far ahead, the user
+         * waits. */
+        *until = (*until > since_ns ? *until : since_ns) + TIME_SHARE * (now - since_ns);
+        if (*until > now + BURST_NS + PAUSE_MAX_NS)
+                *until = now + BURST_NS + PAUSE_MAX_NS;
+        if (*until > now + BURST_NS + NS_PER_MS && !user->pause &&
             sd_event_add_time(user->server->broker.loop, &user->pause, CLOCK_MONOTONIC,
-                              (*paid - BURST_NS) / 1000, 1, on_paid, user) >= 0) {
+                              (*until - BURST_NS) / 1000, 1, on_pause_over, user) >= 0) {
                 sd_event_source_set_enabled(user->pause, SD_EVENT_ON);
                 sd_event_source_set_enabled(user->turn, SD_EVENT_OFF);
         }
@@ -82,11 +87,11 @@ void user_charge_time(struct user *user, uint64_t since_ns)
 
 static void *close_all(void *context)
 {
-        struct strays *strays = context;
+        struct unused_fds *unused = context;
 
-        for (size_t i = 0; i < strays->count; i++)
-                close(strays->fds[i]);
-        free(strays);
+        for (size_t i = 0; i < unused->count; i++)
+                close(unused->fds[i]);
+        free(unused);
         return NULL;
 }
 
@@ -98,13 +103,13 @@ static bool may_block(int fd)
 }
 
 /* The closing thread closes a pipe's other end last, and that ends the pause. */
-static void pause_until_closed(struct user *user, struct strays *strays)
+static void pause_until_closed(struct user *user, struct unused_fds *unused)
 {
         int ends[2];
 
         if (pipe2(ends, O_CLOEXEC) < 0)
                 return;
-        strays->fds[strays->count++] = ends[1];
+        unused->fds[unused->count++] = ends[1];
         if (sd_event_add_io(user->server->broker.loop, &user->pause, ends[0], EPOLLIN, on_closed, user) < 0) {
                 close(ends[0]);
                 return;
@@ -113,24 +118,24 @@ static void pause_until_closed(struct user *user, struct strays *strays)
         sd_event_source_set_enabled(user->turn, SD_EVENT_OFF);
 }
 
-void user_close_strays(struct user *user, struct frame *frame)
+void user_close_unused_fds(struct user *user, struct frame *frame)
 {
-        struct strays *strays = NULL;
+        struct unused_fds *unused = NULL;
         sigset_t all, before;
         pthread_t closer;
 
         for (size_t i = 0; i < frame->n_fds; i++)
-                if (may_block(frame->fds[i]) && (strays = strays ?: calloc(1, sizeof(*strays))))
-                        strays->fds[strays->count++] = take_fd(&frame->fds[i]);
-        if (!strays)
+                if (may_block(frame->fds[i]) && (unused = unused ?: calloc(1, sizeof(*unused))))
+                        unused->fds[unused->count++] = take_fd(&frame->fds[i]);
+        if (!unused)
                 return;
 
-        pause_until_closed(user, strays);
+        pause_until_closed(user, unused);
         sigfillset(&all);
         pthread_sigmask(SIG_SETMASK, &all, &before);
-        if (pthread_create(&closer, NULL, close_all, strays) == 0)
+        if (pthread_create(&closer, NULL, close_all, unused) == 0)
                 pthread_detach(closer);
         else
-                close_all(strays);
+                close_all(unused);
         pthread_sigmask(SIG_SETMASK, &before, NULL);
 }

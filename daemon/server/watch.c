@@ -1,11 +1,18 @@
+/*
+ * A "watch" is a connection's standing request for "news": each region that is new, reset or ended. News
+ * waits in the watch's backlog, and goes from there into the socket, in batches, as fast as the client reads.
+ * News of a region holds a reference to it, so its page reaches the watcher even if its process has ended
+ * meanwhile.
+ *
+ * Once a backlog has "missed" something it takes nothing more until the watcher has been told. So the new
+ * regions that it missed are a range of ids, and the watcher can work out how many a listing has made up for.
+ */
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include "daemon/kernel/process.h"
-#include "daemon/regions/region_copy.h"
-#include "daemon/server/user.h"
-#include "daemon/server/watch.h"
+#include "daemon/server/internal.h"
 
 /* One packet of news. A last region may go beyond the bytes. */
 #define BATCH_REGIONS 128
@@ -19,11 +26,30 @@
 #define TURN_PACKETS 8
 #define RETRY_US 100000
 
+struct news {
+        TAILQ_ENTRY(news) link;
+        struct region *region; /* NULL if the news is of its end */
+        uint64_t id;
+        uid_t uid;
+        bool is_new;
+        bool own_fd; /* the news before it does not hold the same fd */
+};
+
+struct missed {
+        bool any;
+        uint64_t regions, first_id, last_id; /* of new regions */
+};
+
+struct backlog {
+        TAILQ_HEAD(news_queue, news) queue;
+        struct missed missed;
+        struct backlog_size size, *user_total, *total;
+};
+
 struct watch {
         LIST_ENTRY(watch) link;
         struct connection *connection;
         struct region_filter filter;
-        bool tell_missed;
         uid_t uid;          /* the user that its process was when last looked at */
         int process;        /* a pidfd, or -1 for a process outside the daemon's PID namespace */
         uint64_t newest_id; /* a region with a greater id is new to the watcher */
@@ -37,6 +63,73 @@ struct batch {
         int fds[BATCH_REGIONS];
         uint64_t ends[BATCH_ENDS];
 };
+
+/* `sign` is 1 for news that comes, and -1 for news that goes. */
+static void account(struct backlog *backlog, const struct news *news, int64_t sign)
+{
+        struct backlog_size *sizes[] = { &backlog->size, backlog->user_total, backlog->total };
+        size_t bytes = news->region ? region_memory(news->region) : 0;
+
+        for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+                sizes[i]->news += sign;
+                sizes[i]->bytes += sign * (int64_t)bytes;
+                sizes[i]->fds += sign * news->own_fd;
+        }
+}
+
+static void remove_news(struct backlog *backlog, struct news *news)
+{
+        account(backlog, news, -1);
+        TAILQ_REMOVE(&backlog->queue, news, link);
+        region_unref(news->region);
+        free(news);
+}
+
+static void miss(struct missed *missed, uint64_t id, bool is_new)
+{
+        missed->any = true;
+        if (!is_new)
+                return;
+        if (missed->regions++ == 0 || id < missed->first_id)
+                missed->first_id = id;
+        if (id > missed->last_id)
+                missed->last_id = id;
+}
+
+/* Adds the region, or its end if it is not live. What cannot be added is missed. */
+static void backlog_add(struct backlog *backlog, struct region *region, bool is_new)
+{
+        const struct news *last = TAILQ_LAST(&backlog->queue, news_queue);
+        struct news *news = backlog->missed.any ? NULL : malloc(sizeof(*news));
+
+        if (!news) {
+                miss(&backlog->missed, region->origin.id, is_new);
+                return;
+        }
+        *news = (struct news){ .id = region->origin.id, .uid = region->origin.uid, .is_new = is_new };
+        if (region_is_live(region)) {
+                news->region = region_ref(region);
+                news->own_fd = !last || !last->region || region_fd(last->region) != region_fd(region);
+        }
+        TAILQ_INSERT_TAIL(&backlog->queue, news, link);
+        account(backlog, news, 1);
+}
+
+static void backlog_drop_newest(struct backlog *backlog)
+{
+        struct news *news = TAILQ_LAST(&backlog->queue, news_queue);
+
+        miss(&backlog->missed, news->id, news->is_new);
+        remove_news(backlog, news);
+}
+
+static void backlog_clear(struct backlog *backlog)
+{
+        for (struct news *news = TAILQ_FIRST(&backlog->queue), *next; news; news = next) {
+                next = TAILQ_NEXT(news, link);
+                remove_news(backlog, news);
+        }
+}
 
 static bool descends_from(struct lineage *lineage, pid_t pid, pid_t ancestor)
 {
@@ -75,8 +168,9 @@ static struct caller watch_caller(const struct watch *watch)
 
 /*
  * Does for news what check_sender() does for a request: the right to see others' regions ends when the
- * process that connected changes its user, and does not pass to an heir of its socket. News answers no packet
- * whose credentials could tell, so /proc is asked. Where that hides the process, its latest query stands.
+ * process that connected changes its user, and does not pass to a process that inherits its socket. News
+ * answers no packet whose credentials could tell, so /proc is asked. Where that hides the process, its latest
+ * query stands.
  */
 static int check_receiver(struct watch *watch)
 {
@@ -115,15 +209,12 @@ static size_t fill_batch(const struct watch *watch, Pmud__Wire__Reply *reply, st
                 if (!description)
                         break;
 
-                int fd = watch->filter.offsets ? region_fd(news->region)
-                                               : region_copy_open(news->region, &caller, true);
-                if (fd < 0)
-                        break;
-                /* Its end is told in its turn. Told early, later news of it would seem to be of a new region.
+                /* Its end follows in order. If it were told now, later news of it would seem to be of a new
+                 * region.
                  */
                 description->ended = false;
                 bytes += protobuf_c_message_get_packed_size(&description->base);
-                batch->fds[reply->n_regions] = fd;
+                batch->fds[reply->n_regions] = region_fd(news->region);
                 batch->regions[reply->n_regions++] = description;
         }
         return used;
@@ -139,10 +230,8 @@ static int send_batch(struct watch *watch)
 
         if (reply.n_regions + reply.n_ended_regions > 0)
                 r = connection_send(watch->connection, &reply, batch.fds, reply.n_regions);
-        for (size_t i = 0; i < reply.n_regions && !watch->filter.offsets; i++)
-                close(batch.fds[i]);
         while (r == 0 && used-- > 0)
-                backlog_remove_oldest(&watch->backlog);
+                remove_news(&watch->backlog, TAILQ_FIRST(&watch->backlog.queue));
         return r;
 }
 
@@ -151,9 +240,6 @@ static int send_missed(struct watch *watch)
         Pmud__Wire__Reply reply = PMUD__WIRE__REPLY__INIT;
         Pmud__Wire__Missed missed = PMUD__WIRE__MISSED__INIT;
 
-        /* A client that would ignore the message learns of its loss by the end of its connection. */
-        if (!watch->tell_missed)
-                return -EOVERFLOW;
         PUT(&missed, regions, watch->backlog.missed.regions);
         PUT(&missed, first_id, watch->backlog.missed.first_id);
         PUT(&missed, last_id, watch->backlog.missed.last_id);
@@ -215,7 +301,7 @@ bool watch_flush(struct watch *watch)
 }
 
 int watch_begin(struct connection *connection, const struct caller *caller,
-                const struct region_filter *filter, bool tell_missed)
+                const struct region_filter *filter)
 {
         struct server *server = connection->server;
         struct watch *watch = connection->watch;
@@ -230,11 +316,12 @@ int watch_begin(struct connection *connection, const struct caller *caller,
                 watch->connection = connection;
                 watch->process = take_fd(&process);
                 watch->newest_id = broker_stamp(&server->broker);
-                backlog_init(&watch->backlog, &connection->user->backlogs, &server->backlogs);
+                watch->backlog.user_total = &connection->user->backlogs;
+                watch->backlog.total = &server->backlogs;
+                TAILQ_INIT(&watch->backlog.queue);
                 LIST_INSERT_HEAD(&server->watches, watch, link);
         }
         watch->filter = *filter;
-        watch->tell_missed = tell_missed;
         watch->uid = caller->uid;
         return 0;
 }

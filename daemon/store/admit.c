@@ -1,18 +1,135 @@
+/* Asks the ledger whether a new holding fits, and if not, says what is short, who holds it, and what would
+ * help. */
 #include <sched.h>
 
 #include "base/arch/arch.h"
 #include "base/arch/traits.h"
-#include "daemon/kernel/hardware.h"
 #include "daemon/kernel/perf.h"
-#include "daemon/store/admit.h"
-#include "daemon/store/refusal.h"
+#include "daemon/store/holding.h"
 
-/* Nobody watches the thread of a pending lease, so its number may be another thread's by now. */
+struct refused {
+        const struct caller *caller;
+        const struct core *core;
+        int cpu; /* one on which the demand does not fit beside the load */
+        const struct load *load;
+        const struct demand *demand;
+        const char *whose; /* follows the name of each lease */
+};
+
+static const struct holding *holding_of(const struct claim *claim)
+{
+        return (const void *)((const char *)claim - offsetof(struct holding, claim));
+}
+
+/* For RISC-V, where firmware decides which events a counter can be set to. */
+static int refuse_selector(struct pmud_error *error, const char *what)
+{
+        return pmud_fail(error, -EOPNOTSUPP, "no-selector",
+                         "firmware cannot program a counter's selector for %s; "
+                         "give OpenSBI a riscv,pmu node that lists the event (docs/hifive.md has one)",
+                         what);
+}
+
+static void name_holder(const struct refused *refused, struct holder holder, struct pmud_error *error)
+{
+        switch (holder.kind) {
+        case HOLDER_WATCHDOG:
+                pmud_error_append(error, "the NMI watchdog");
+                break;
+        case HOLDER_FEEDS:
+                pmud_error_append(error, "feeds on CPU %d", refused->cpu);
+                break;
+        case HOLDER_RESERVE:
+                pmud_error_append(error, "the reserve for other tools");
+                break;
+        case HOLDER_LEASE:
+                holding_name(holding_of(holder.claim), refused->caller, error);
+                pmud_error_append(error, "%s", refused->whose);
+                break;
+        case HOLDER_REQUEST:
+                pmud_error_append(error, "the events before it");
+        }
+}
+
+/* Adds ": 3 are held by X" or, if `listed` holders came before, ", 3 by X". Returns whether it added any. */
+static bool list_holder(const struct refused *refused, unsigned listed, unsigned count, struct holder holder,
+                        struct pmud_error *error)
+{
+        if (count == 0)
+                return false;
+        if (listed > 0)
+                pmud_error_append(error, ", %u by ", count);
+        else
+                pmud_error_append(error, ": %u %s held by ", count, count == 1 ? "is" : "are");
+        name_holder(refused, holder, error);
+        return true;
+}
+
+static void list_holders(const struct refused *refused, const struct shortage *shortage,
+                         struct pmud_error *error)
+{
+        const struct holder *holders = refused->load->holders;
+        unsigned listed = 0, count = 0, end = refused->load->count;
+
+        for (unsigned i = 0; i < end; i++) {
+                count += shortage->held[i];
+                if (i + 1 < end && holders[i + 1].kind == holders[i].kind &&
+                    holders[i + 1].claim == holders[i].claim)
+                        continue;
+                listed += list_holder(refused, listed, count, holders[i], error);
+                count = 0;
+        }
+        listed += list_holder(refused, listed, shortage->held_by_demand, (struct holder){ HOLDER_REQUEST },
+                              error);
+
+        for (unsigned i = 0; i < end; i++)
+                if (shortage->holds_fixed_of[i]) {
+                        pmud_error_append(error, "%s the fixed counter for \"%s\" is held by ",
+                                          listed++ > 0 ? ", and" : ":", shortage->holds_fixed_of[i]);
+                        name_holder(refused, holders[i], error);
+                }
+}
+
+static int refuse_shortage(const struct refused *refused, struct pmud_error *error)
+{
+        const struct core *core = refused->core;
+        struct shortage shortage;
+
+        shortage_explain(&shortage, &core->capacity, refused->load, refused->demand);
+        if (shortage.conflict)
+                pmud_fail(
+                        error, -EBUSY, "busy",
+                        "\"%s\" can use only some of the counters or filter registers of %s, and those are taken",
+                        refused->demand->names[shortage.misfit], core->name);
+        else if (core->capacity.counters == 0 && pmud_arch_traits(pmud_arch.method)->placed_by_firmware)
+                return refuse_selector(error, "any event but cycles and instructions");
+        else
+                pmud_fail(error, -EBUSY, "busy", "need %u counter%s on %s, %u of %u are free",
+                          shortage.needed, shortage.needed == 1 ? "" : "s", core->name, shortage.free,
+                          core->capacity.counters);
+
+        list_holders(refused, &shortage, error);
+        if (!shortage.never)
+                pmud_error_append(error,
+                                  "; ask for fewer events, or end a holder that `pmuctl counters` shows");
+        else
+                pmud_error_append(
+                        error, "; waiting will not help, so ask for fewer events%s",
+                        shortage.fits_without_watchdog
+                                ? ", or have root free the watchdog's counter (sysctl kernel.nmi_watchdog=0)"
+                                : "");
+        return -EBUSY;
+}
+
+/* The thread of a lease that is not granted yet is not watched, so it may have ended and its number been
+ * reused. */
 static void drop_dead_claims(struct broker *broker, const struct ledger_thread *thread)
 {
         for (struct claim *claim = thread ? LIST_FIRST(&thread->claims) : NULL, *next; claim; claim = next) {
+                const struct holding *lease = holding_of(claim);
+
                 next = LIST_NEXT(claim, link);
-                if (!lease_of_claim(claim)->holding.granted && lease_is_over(lease_of_claim(claim)))
+                if (!lease->granted && lease->kind->is_over(lease))
                         ledger_leave(&broker->ledger, claim);
         }
 }
@@ -125,7 +242,7 @@ static unsigned count_outside(const struct broker *broker, const struct probe *p
         unsigned expected = ledger_free(&broker->ledger, capacity, probe->cpu),
                  found = probe_count_free(probe);
 
-        /* What outsiders take of the reserve is theirs anyway. */
+        /* What other programs take of the reserve is not counted, since it is meant for them. */
         return expected > found ? expected - found : 0;
 }
 
@@ -162,8 +279,8 @@ static int check_each_runs(const struct probe *probe, const struct description *
         return 0;
 }
 
-/* A client must not lure the daemon to a CPU that it keeps off, or to where a real-time thread would starve
- * it. */
+/* A probe moves the daemon to the thread's CPUs. Leave out those outside the daemon's own affinity, and all
+ * if the thread is a real-time one, which could starve the daemon there. */
 static bool find_probe_cpus(struct cpus *cpus, pid_t tid)
 {
         int policy = sched_getscheduler(tid) & ~SCHED_RESET_ON_FORK;
@@ -184,9 +301,9 @@ static bool claims_kind(const struct claim *claim, unsigned kind)
         return false;
 }
 
-int admit_explain_unscheduled(const struct lease *lease, struct pmud_error *error)
+int admit_explain_unscheduled(const struct holding *lease, struct pmud_error *error)
 {
-        struct broker *broker = lease->holding.broker;
+        struct broker *broker = lease->broker;
 
         for (unsigned kind = 0; kind < broker->hardware.cores.count; kind++) {
                 const struct core *core = &broker->hardware.cores.kinds[kind];
@@ -194,7 +311,7 @@ int admit_explain_unscheduled(const struct lease *lease, struct pmud_error *erro
                 struct cpus cpus;
 
                 if (!core->pmu || !claims_kind(&lease->claim, kind) ||
-                    !find_probe_cpus(&cpus, lease->holding.target.tid))
+                    !find_probe_cpus(&cpus, lease->target.tid))
                         continue;
                 pmud_cpus_and(&cpus, &core->pmu->cpus);
                 if (!probe_begin(&probe, broker->hardware.catalog, core, &cpus))
@@ -208,7 +325,7 @@ int admit_explain_unscheduled(const struct lease *lease, struct pmud_error *erro
                                 "end the program that pins them (`pmuctl counters`, as root, shows where), or ask for "
                                 "fewer events",
                                 core->name, outside, core->capacity.counters, probe.cpu);
-                int r = check_each_runs(&probe, lease->holding.description, error);
+                int r = check_each_runs(&probe, lease->description, error);
                 if (r < 0)
                         return r;
         }

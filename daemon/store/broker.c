@@ -3,9 +3,7 @@
 #include <string.h>
 
 #include "daemon/kernel/log.h"
-#include "daemon/regions/parking.h"
-#include "daemon/store/save.h"
-#include "daemon/threads/lease.h"
+#include "daemon/store/holding.h"
 
 int broker_open(struct broker *broker, sd_event *loop, const struct policy *policy, const char *sysroot,
                 bool may_switch, struct pmud_error *error)
@@ -14,8 +12,7 @@ int broker_open(struct broker *broker, sd_event *loop, const struct policy *poli
         broker->policy = *policy;
         broker->store.log = -1;
         TAILQ_INIT(&broker->holdings);
-        TAILQ_INIT(&broker->regions);
-        TAILQ_INIT(&broker->forwarded);
+        TAILQ_INIT(&broker->polled);
         /* The first call may measure the time base for 10 ms, which no client should wait for. */
         pmud_ticks_hz();
         return hardware_open(&broker->hardware, sysroot, may_switch, error);
@@ -23,19 +20,86 @@ int broker_open(struct broker *broker, sd_event *loop, const struct policy *poli
 
 void broker_close(struct broker *broker)
 {
-        store_detach(&broker->store);
-        while (!TAILQ_EMPTY(&broker->holdings))
-                holding_end(TAILQ_FIRST(&broker->holdings));
-        parking_clear(broker);
-        regions_clear(broker);
         record_free(&broker->store, &broker->settings);
-        sd_event_source_disable_unref(broker->leaderless_check);
-        sd_event_source_disable_unref(broker->forwarded_check);
+        sd_event_source_disable_unref(broker->poll_timer);
+        refusals_clear(&broker->refusals);
         hardware_close(&broker->hardware);
         assert(LIST_EMPTY(&broker->accounts) && LIST_EMPTY(&broker->ledger.threads));
 }
 
-/* What has been measured of a core, in one word, to tell when it must be saved again. */
+/* Saves what `pmuctl access` has set, and what has been measured of the cores. */
+static void save_settings(struct broker *broker)
+{
+        CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
+        Pmud__State__Settings settings = PMUD__STATE__SETTINGS__INIT;
+        Pmud__State__Record record = PMUD__STATE__RECORD__INIT;
+        const struct cores *cores = &broker->hardware.cores;
+
+        if (!(settings.capacities = message_array(&arena, &pmud__state__capacity__descriptor, cores->count)))
+                return;
+        for (; settings.n_capacities < cores->count; settings.n_capacities++) {
+                const struct core *core = &cores->kinds[settings.n_capacities];
+                Pmud__State__Capacity *row = settings.capacities[settings.n_capacities];
+
+                *row = (Pmud__State__Capacity){ row->base,
+                                                (char *)core->name,
+                                                core->capacity.counters,
+                                                core->capacity.fixed,
+                                                core->capacity.fixed_only,
+                                                core->watchdog == WATCHDOG_TAKES_NONE };
+        }
+        settings.access_off = message_cpus(&arena, &cores->no_access);
+        settings.configured_off = message_cpus(&arena, &broker->configured_off);
+        record.settings = &settings;
+        record_save(&broker->store, &broker->settings, STORE_NO_USER, &record.base, NULL, 0);
+}
+
+/* NULL for an entry that has been adopted already, or has no readable record. */
+static const Pmud__State__Record *decode(struct frame *arena, const struct saved_entry *entry)
+{
+        if (!entry->key || !entry->bytes ||
+            pmud_frame_decode(&pmud__state__record__descriptor, entry->bytes, entry->size, arena) < 0)
+                return NULL;
+        return (const Pmud__State__Record *)arena->message;
+}
+
+void broker_restore(struct broker *broker, struct saved_entries *entries, restore_function *restore)
+{
+        broker->restoring = true;
+        for (size_t i = 0; i < entries->count; i++) {
+                CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
+                const Pmud__State__Record *record = decode(&arena, &entries->items[i]);
+
+                if (record)
+                        restore(broker, record, &entries->items[i]);
+        }
+        broker->restoring = false;
+}
+
+void broker_restore_settings(struct broker *broker, struct saved_entries *entries)
+{
+        CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
+        const Pmud__State__Record *record = entries->count > 0 ? decode(&arena, entries->items) : NULL;
+        const Pmud__State__Settings *settings = record ? record->settings : NULL;
+        struct cores *cores = &broker->hardware.cores;
+
+        if (!settings)
+                return;
+        for (size_t i = 0; i < settings->n_capacities; i++) {
+                const Pmud__State__Capacity *row = settings->capacities[i];
+                int kind = cores_find_named(cores, row->pmu);
+
+                if (kind < 0)
+                        continue;
+                cores->kinds[kind].capacity = (struct capacity){ row->counters, row->fixed, row->fixed_only };
+                if (row->watchdog_takes_none)
+                        cores->kinds[kind].watchdog = WATCHDOG_TAKES_NONE;
+        }
+        pmud_cpus_parse(&cores->no_access, settings->access_off ?: "");
+        pmud_cpus_parse(&broker->configured_off, settings->configured_off ?: "");
+}
+
+/* Packs a core's measurements into one number, so that a change of them is easy to notice. */
 static unsigned measures_of(const struct core *core)
 {
         return core->capacity.counters << 8 | core->capacity.fixed << 2 | core->watchdog;
@@ -60,10 +124,9 @@ static int check_no_reader(struct broker *broker, const struct cpus *off, struct
 
         pmud_cpus_remove(&newly, &broker->hardware.cores.no_access);
         TAILQ_FOREACH(holding, &broker->holdings, link) {
-                const struct lease *lease = lease_of(holding);
                 struct cpus used;
 
-                if (!lease || !lease_reads_registers(lease) ||
+                if (!holding_reads_registers(holding) ||
                     pmud_cpus_get_affinity(&used, holding->target.tid) < 0)
                         continue;
                 pmud_cpus_and(&used, &newly);
@@ -84,7 +147,7 @@ void broker_set_policy(struct broker *broker, const struct policy *policy)
         broker->policy = *policy;
         broker->ledger.reserve = policy->reserve;
 
-        /* What `pmuctl access` has set stands until the file says something new. */
+        /* What `pmuctl access` has set is kept until the setting in pmud.conf changes. */
         if (!pmud_cpus_equal(&policy->no_access, &broker->configured_off)) {
                 if (check_no_reader(broker, &policy->no_access, &error) < 0)
                         log_message(LOG_WARNING, "access per CPU stays as it is until the next reload: %s",

@@ -1,50 +1,54 @@
+/* From the event names of an Open request to kernel events on a thread, for a lease, a command or a process.
+ */
 #include <string.h>
-#include <sys/random.h>
 
 #include "base/arch/arch.h"
-#include "daemon/kernel/perf.h"
 #include "daemon/kernel/process.h"
-#include "daemon/threads/pending.h"
+#include "daemon/threads/internal.h"
 
-/* What is needed only while a request is being served. It is large, so only `parsed` is zeroed. */
+/* What is needed only while a request is being served. It is large, so it is not zeroed. */
 struct draft {
         struct event_list parsed;
         struct event_list events; /* those of them that are to be opened; it owns nothing */
         struct plan_request request;
         struct plan plan;
         char clocksource[64];
+        pid_t tid; /* 0 in a dry run, which opens the events on the daemon's own thread to disturb nobody */
         struct helper **helper; /* NULL in a dry run */
 };
 
-struct pending *pending_new(const struct target_steps *steps, struct broker *broker,
-                            const struct caller *caller)
+struct pending *pending_new(struct holding *holding)
 {
         struct pending *pending = malloc(sizeof(*pending));
 
         if (!pending)
                 return NULL;
-        *pending = (struct pending){ steps,
-                                     holding_new(steps->holding_kind, broker, caller),
-                                     .own_page = -1,
-                                     .shared_page = -1,
-                                     .target_folder = -1,
-                                     .caller_folder = -1 };
+        *pending = (struct pending){
+                .holding = holding,
+                .target_folder = -1,
+                .caller_folder = -1,
+                .writable_page = -1,
+                .read_only_page = -1,
+        };
         memset(pending->parts, -1, sizeof(pending->parts));
-        if (pending->holding)
-                pending->holding->target.kind = steps->kind;
-        else
-                free(take_pointer(&pending));
         return pending;
 }
 
-/* Whatever leads a group goes last, or its siblings would start to count. */
+/* Only a lease has a pinned leader for each group of counters. The others' counters stand alone. */
+static bool is_lease(const struct pending *pending)
+{
+        return pending->holding->kind == &lease_kind;
+}
+
+/* Whatever leads a group is closed last, or its siblings would start to count. */
 static void close_events(struct pending *pending)
 {
         for (unsigned counter = PMUD_MAX_EVENTS; counter-- > 0;)
                 for (unsigned group = N_GROUPS; group-- > 0;)
                         if (pending->parts[counter][group] >= 0)
                                 close(take_fd(&pending->parts[counter][group]));
-        leaders_close(&pending->leaders);
+        if (is_lease(pending))
+                leaders_close(&pending->leaders);
 }
 
 void pending_free(struct pending *pending)
@@ -52,44 +56,55 @@ void pending_free(struct pending *pending)
         if (!pending)
                 return;
         close_events(pending);
-        if (pending->holding)
-                holding_end(pending->holding);
-        leaders_close(&pending->witness);
+        leaders_close(&pending->leaders);
         closep(&pending->target_folder);
         closep(&pending->caller_folder);
-        closep(&pending->own_page);
-        closep(&pending->shared_page);
-        free(pending->events);
+        closep(&pending->writable_page);
+        closep(&pending->read_only_page);
         free(pending);
 }
 
-static void pending_freep(struct pending **pending)
+void pending_hand_over(struct pending *pending, struct exchange *exchange)
 {
-        pending_free(*pending);
+        for (unsigned counter = 0; counter < PMUD_MAX_EVENTS; counter++)
+                for (unsigned group = 0; group < N_GROUPS; group++)
+                        if (pending->parts[counter][group] >= 0)
+                                exchange_add_fd(exchange, take_fd(&pending->parts[counter][group]));
+        pending_free(pending);
 }
 
-static pid_t thread_to_count(const struct pending *pending)
+/* The plan's attr, with when the event starts and ends. False if the counter is not in that group. */
+static bool make_attr(const struct pending *pending, const struct plan *plan, unsigned counter,
+                      unsigned group, struct perf_event_attr *attr)
 {
-        return pending->dry_run ? 0 : pending->holding->target.tid;
+        if (!plan_attr(plan, counter, group, attr))
+                return false;
+        attr->inherit = pending->inherit;
+        /* The program that follows an exec may be a setuid one, which a lease's has no right to count. */
+        if (is_lease(pending))
+                attr->remove_on_exec = 1;
+        else
+                attr->disabled = attr->enable_on_exec = pending->holding->kind == &command_kind;
+        return true;
 }
 
 static int add_leader(struct pending *pending, const struct draft *draft, unsigned group)
 {
-        int moved = helper_leader(*draft->helper, thread_to_count(pending), group);
+        int prepared = helper_leader(*draft->helper, draft->tid, group);
 
-        return moved >= 0 ? leaders_add_copy(&pending->leaders, moved)
-                          : leaders_add(&pending->leaders, thread_to_count(pending),
-                                        group == GROUP_SOFTWARE && draft->plan.has_rings);
+        return prepared >= 0 ? leaders_add_copy(&pending->leaders, prepared)
+                             : leaders_add(&pending->leaders, draft->tid,
+                                           group == GROUP_SOFTWARE && draft->plan.has_rings);
 }
 
-/* The parts of a sum after its first, which has `attr`. */
-static int open_rest_of_sum(struct pending *pending, unsigned counter, const struct tracepoint_sum *sum,
-                            struct perf_event_attr attr, int leader)
+/* Opens the other tracepoints of a sum, whose first was opened with `attr`. */
+static int open_rest_of_sum(struct pending *pending, const struct draft *draft, unsigned counter,
+                            const struct tracepoint_sum *sum, struct perf_event_attr attr, int leader)
 {
         for (unsigned i = 1; i < sum->count; i++) {
                 attr.config = sum->ids[i];
 
-                int fd = perf_open(&attr, thread_to_count(pending), -1, leader);
+                int fd = perf_open(&attr, draft->tid, -1, leader);
                 if (fd < 0)
                         return fd;
                 pending->parts[counter][i] = fd;
@@ -104,23 +119,23 @@ static int find_leader(const struct plan *plan, unsigned counter, unsigned group
         return event_list_find_leader(plan->request->events, counter, plan->cores->kinds[group].pmu);
 }
 
-/* The events that count behind another of the list, which is open by now. */
-static int open_followers(struct pending *pending, const struct plan *plan, unsigned group,
+/* Opens the events that need another event of the list as their leader. Those leaders are open by now. */
+static int open_followers(struct pending *pending, const struct draft *draft, unsigned group,
                           struct pmud_error *error)
 {
+        const struct plan *plan = &draft->plan;
         const struct event_list *list = plan->request->events;
 
         for (unsigned counter = 0; counter < list->n_events; counter++) {
                 int leader = find_leader(plan, counter, group);
                 struct perf_event_attr attr;
 
-                if (leader < 0 || !plan_attr(plan, counter, group, &attr))
+                if (leader < 0 || !make_attr(pending, plan, counter, group, &attr))
                         continue;
                 /* It runs whenever its leader does. */
-                pending->steps->adjust(&attr);
                 attr.disabled = attr.enable_on_exec = 0;
 
-                int fd = perf_open(&attr, thread_to_count(pending), -1, pending->parts[leader][group]);
+                int fd = perf_open(&attr, draft->tid, -1, pending->parts[leader][group]);
                 if (fd < 0)
                         return perf_fail(error, fd, list->events[counter].name,
                                          plan->cores->kinds[group].name);
@@ -138,33 +153,33 @@ static int open_group(struct pending *pending, const struct draft *draft, unsign
         const char *pmu = group == GROUP_SOFTWARE ? "the kernel" : plan->cores->kinds[group].name;
         int leader = -1;
 
-        if (pending->steps->grouped && draft->helper && (leader = add_leader(pending, draft, group)) < 0)
+        if (is_lease(pending) && draft->helper && (leader = add_leader(pending, draft, group)) < 0)
                 return perf_fail(error, leader, list->events[0].name, pmu);
 
         for (unsigned counter = 0; counter < list->n_events; counter++) {
                 struct perf_event_attr attr;
 
-                if (!plan_attr(plan, counter, group, &attr) || find_leader(plan, counter, group) >= 0)
+                if (!make_attr(pending, plan, counter, group, &attr) ||
+                    find_leader(plan, counter, group) >= 0)
                         continue;
-                pending->steps->adjust(&attr);
 
                 /*
-                 * A dry run's first counter leads the group, so that there is no leader to move. It never
+                 * In a dry run the first counter leads the group, which needs no helper thread. It never
                  * runs, but Arm's driver counts a disabled leader only if an exec would enable it.
                  */
-                bool leads = pending->steps->grouped && leader < 0;
+                bool leads = is_lease(pending) && leader < 0;
                 if (leads) {
                         attr.disabled = attr.enable_on_exec = 1;
                         attr.remove_on_exec = 0;
                 }
 
-                int fd = perf_open(&attr, thread_to_count(pending), -1, leader);
+                int fd = perf_open(&attr, draft->tid, -1, leader);
                 if (fd >= 0) {
                         const struct tracepoint_sum *sum = plan_sum(plan, counter);
 
                         leader = leads ? fd : leader;
                         pending->parts[counter][sum ? 0 : group] = fd;
-                        if (sum && (fd = open_rest_of_sum(pending, counter, sum, attr, leader)) < 0)
+                        if (sum && (fd = open_rest_of_sum(pending, draft, counter, sum, attr, leader)) < 0)
                                 return perf_fail(error, fd, list->events[counter].name, pmu);
                         continue;
                 }
@@ -181,29 +196,38 @@ static int open_group(struct pending *pending, const struct draft *draft, unsign
                 *lacking = perf_refused_event(fd);
                 return perf_fail(error, fd, list->events[counter].name, pmu);
         }
-        return open_followers(pending, plan, group, error);
+        return open_followers(pending, draft, group, error);
 }
 
-/* Whether the request has to wait for a new helper. Without memory for one, the daemon sleeps instead. */
+/* Makes a helper thread if opening would sleep. Without memory for one, the daemon sleeps instead. */
 static bool make_helper(const struct pending *pending, const struct draft *draft)
 {
         const struct plan *plan = &draft->plan;
         struct perf_event_attr attr;
 
-        if (!draft->helper || *draft->helper || !pending->steps->grouped ||
+        if (!draft->helper || *draft->helper || !is_lease(pending) ||
             !(plan->groups & ~(1U << GROUP_SOFTWARE)) || !helper_is_needed() ||
-            !(*draft->helper = helper_new(thread_to_count(pending))))
+            !(*draft->helper = helper_new(draft->tid)))
                 return false;
 
         for (unsigned kind = 0; kind < plan->cores->count; kind++)
                 for (unsigned counter = 0; (plan->groups & 1U << kind) && counter < draft->events.n_events;
                      counter++)
-                        if (plan_attr(plan, counter, kind, &attr)) {
-                                pending->steps->adjust(&attr);
+                        if (make_attr(pending, plan, counter, kind, &attr)) {
                                 helper_add(*draft->helper, kind, &attr);
                                 break;
                         }
         return true;
+}
+
+static int admit(const struct holding *lease, const struct caller *caller, const struct plan *plan,
+                 struct pmud_error *error)
+{
+        int r = plan->groups & ~(1U << GROUP_SOFTWARE)
+                        ? forwarded_check_unpinned(lease->broker, caller, lease->target.tid, error)
+                        : 0;
+
+        return r ?: admit_lease(lease->broker, caller, plan, error);
 }
 
 /*
@@ -223,11 +247,11 @@ static int plan_and_open(struct pending *pending, struct draft *draft, const str
 
                 if (r < 0)
                         return r;
-                /* The helper goes first: the ledger may open events too, and the machine's first one sleeps.
+                /* This comes first, since the ledger may open events too, and a first open can sleep.
                  */
                 if (make_helper(pending, draft))
                         return -EINPROGRESS;
-                if (pending->steps->admit && (r = pending->steps->admit(pending, caller, plan, error)) < 0)
+                if (is_lease(pending) && (r = admit(pending->holding, caller, plan, error)) < 0)
                         return r;
                 for (; r == 0 && group < N_GROUPS; group += r == 0)
                         if (plan->groups & 1U << group)
@@ -292,7 +316,7 @@ static int open_what_fits(struct pending *pending, struct draft *draft, const st
         }
 }
 
-/* Gets the tracepoints ready if the list needs them, and drops the optional events that have no chance. */
+/* Looks up the tracepoints that the list needs, and drops the optional events that cannot be had. */
 static int screen_events(struct event_list *list, struct broker *broker, const struct caller *caller,
                          const Pmud__Wire__Open *open, struct pmud_error *error)
 {
@@ -301,8 +325,8 @@ static int screen_events(struct event_list *list, struct broker *broker, const s
                 struct pmud_error *why = event->optional ? NULL : error;
                 int r = 0;
 
-                /* pmuctl subscribes to a command's uncore events by their places in the list, and these have
-                 * none. */
+                /* pmuctl subscribes to a command's uncore events by their places in the list as typed, and a
+                 * metric's inputs have none. */
                 if (event->from_metric && event->kind == EVENT_UNCORE && open->command)
                         return pmud_fail(error, -EINVAL, "bad-syntax",
                                          "\"%s\" is an input of a metric of a socket; give that metric to -M",
@@ -341,7 +365,7 @@ static int open_events(struct pending *pending, struct draft *draft, const struc
                 .events = &draft->events,
                 .rules = broker_rules(broker, caller),
                 .target = target,
-                .flags = pending->steps->flags ?: open->flags,
+                .flags = is_lease(pending) ? open->flags : PMUD_NO_INLINE,
                 .same_arch = !open->arch || strcmp(open->arch, PMUD_ARCH_NAME) == 0,
                 .has_ticks = pmud_arch_has_ticks(),
                 .ticks_hz = pmud_ticks_hz(),
@@ -355,7 +379,7 @@ static int open_events(struct pending *pending, struct draft *draft, const struc
                                 : "",
         };
         draft->request.rules.has_leaders = open->command;
-        r = holding_charge(pending->holding, &broker->policy, RESOURCE_LEASES, 0, error);
+        r = holding_charge(pending->holding, RESOURCE_LEASES, 1, error);
         return r < 0 ? r : open_what_fits(pending, draft, caller, error);
 }
 
@@ -363,118 +387,59 @@ static int open_events(struct pending *pending, struct draft *draft, const struc
  * A leader tells whether the thread has called exec before its answer, so there is one even where no group
  * needs it. Only `ticks` alone is served without, where the kernel grants the daemon no event at all.
  */
-static int watch_thread(struct pending *pending, const struct plan *plan, struct pmud_error *error)
+static int watch_thread(struct pending *pending, const struct draft *draft, struct pmud_error *error)
 {
-        if (pending->witness.count > 0)
+        /* A running process has had its leader from the start. */
+        if (pending->holding->kind == &process_kind)
                 return 0;
 
-        int r = pending->leaders.count > 0 ? 0
-                                           : leaders_add(&pending->leaders, thread_to_count(pending), false);
-
+        int r = pending->leaders.count > 0 ? 0 : leaders_add(&pending->leaders, draft->tid, false);
         if (r >= 0)
                 return leaders_map_first(&pending->leaders, error);
-        if (!plan->groups && (r == -EACCES || r == -EPERM || r == -ENOSYS))
+        if (!draft->plan.groups && (r == -EACCES || r == -EPERM || r == -ENOSYS))
                 return 0;
-        return perf_fail(error, r, plan->request->events->events[0].name, "the kernel");
+        return perf_fail(error, r, draft->events.events[0].name, "the kernel");
 }
 
-static int find_thread(struct pending *pending, const struct caller *caller, const Pmud__Wire__Open *open,
-                       struct pmud_error *error)
+static int open_and_list(struct pending *pending, struct draft *draft, struct exchange *exchange)
 {
-        return pending->steps->find ? pending->steps->find(pending, caller, open, error)
-                                    : thread_find(&pending->holding->target.tid, caller->pid, open->tid,
-                                                  open->nested, error);
-}
-
-static int prepare(struct pending *pending, struct draft *draft, const struct caller *caller,
-                   const Pmud__Wire__Open *open, struct pmud_error *error)
-{
+        const Pmud__Wire__Open *open = exchange->request->open;
+        struct pmud_error *error = &exchange->error;
         struct holding *holding = pending->holding;
         const struct plan *plan = &draft->plan;
-        int r;
+        int r = open_events(pending, draft, &exchange->caller, open, error);
 
-        if ((r = policy_require(caller->rights, RIGHT_LEASE, NULL, error)) < 0 ||
-            (r = description_check_name(open->label, error)) < 0 ||
-            (r = find_thread(pending, caller, open, error)) < 0 ||
-            (r = open_events(pending, draft, caller, open, error)) < 0 ||
-            (r = watch_thread(pending, plan, error)) < 0)
+        if (r < 0)
                 return r;
+        if (exchange->dry_run) {
+                exchange->reply.method = (char *)counters_method(plan->counters, draft->events.n_events);
+                if (plan->no_inline.code && plan->groups)
+                        exchange->reply.note = message_text(&exchange->arena, plan->no_inline.message);
+                return 0;
+        }
 
-        /* The thread's number may have passed to another meanwhile. If it does so from here on, the leader
-         * tells. */
-        if (!thread_belongs(holding->target.pid ?: caller->pid, holding->target.tid))
+        if ((r = watch_thread(pending, draft, error)) < 0)
+                return r;
+        /* The thread's number may have been reused meanwhile. If it is from here on, the leader tells. */
+        if (!thread_belongs(holding->target.pid ?: holding->pid, holding->target.tid))
                 return perf_fail(error, -ESRCH, open->events, "");
-        if (getrandom(pending->challenge, CHALLENGE_SIZE, GRND_INSECURE) != CHALLENGE_SIZE)
-                return pmud_fail_system(error, -errno, "make a challenge");
-        if (!(pending->events = strdup(open->events)) ||
-            (plan->no_inline.code && !(holding->note = strdup(plan->no_inline.message))))
+        if (plan->no_inline.code && !(holding->note = strdup(plan->no_inline.message)))
                 return pmud_fail_memory(error);
-
-        pending->wants_premap = open->premap;
-        pending->wants_line = open->line;
-        r = holding_list(holding, 0, description_new(open->label, plan->counters, draft->events.n_events),
-                         error);
-        return r < 0 || !pending->steps->prepare ? r : pending->steps->prepare(pending, plan, error);
+        return holding_list(holding, open->label, plan->counters, draft->events.n_events, error);
 }
 
-int pending_make(struct pending **ret, const struct target_steps *steps, struct broker *broker,
-                 const struct caller *caller, const Pmud__Wire__Open *open, struct helper **helper,
-                 struct pmud_error *error)
+int pending_open(struct pending *pending, struct exchange *exchange,
+                 int (*finish)(struct pending *pending, const struct plan *plan, struct pmud_error *error))
 {
-        CLEANUP(pending_freep) struct pending *pending = pending_new(steps, broker, caller);
         struct draft draft;
 
         draft.parsed.n_events = 0;
-        draft.helper = helper;
-        int r = pending ? prepare(pending, &draft, caller, open, error) : pmud_fail_memory(error);
-        event_list_clear(&draft.parsed);
-        if (r == 0)
-                *ret = take_pointer(&pending);
-        return r;
-}
+        draft.tid = exchange->dry_run ? 0 : pending->holding->target.tid;
+        draft.helper = exchange->dry_run ? NULL : exchange->helper;
 
-int pending_accept(struct pending *pending, struct frame *request, const ProtobufCBinaryData *answer,
-                   struct ties *ties, Pmud__Wire__Grant *grant, struct frame *reply, struct pmud_error *error)
-{
-        if (request->fds_cut)
-                return pmud_fail_system(error, -EMFILE, "receive the lease's status page");
-        if (answer->len != CHALLENGE_SIZE || memcmp(answer->data, pending->challenge, CHALLENGE_SIZE) != 0 ||
-            !request->has_sender || request->sender.pid != pending->holding->pid || request->n_fds != 1)
-                return pmud_fail(
-                        error, -EACCES, "bad-answer",
-                        "the challenge was not answered by the process that asked, with one fd attached; "
-                        "ask through libpmud, on a connection of the process's own");
-
-        int r = pending->steps->grant(pending, &request->fds[0], ties, grant, reply, error);
-        for (unsigned counter = 0; r == 0 && counter < PMUD_MAX_EVENTS; counter++)
-                for (unsigned group = 0; group < N_GROUPS; group++)
-                        if (pending->parts[counter][group] >= 0)
-                                reply->fds[reply->n_fds++] = take_fd(&pending->parts[counter][group]);
-        return r;
-}
-
-int pending_dry_run(const struct target_steps *steps, struct broker *broker, const struct caller *caller,
-                    pid_t tid, const char *events, Pmud__Wire__Reply *reply, struct frame *arena,
-                    struct pmud_error *error)
-{
-        CLEANUP(pending_freep) struct pending *pending = pending_new(steps, broker, caller);
-        Pmud__Wire__Open open = PMUD__WIRE__OPEN__INIT;
-        struct draft draft = { 0 };
-
-        if (!pending)
-                return pmud_fail_memory(error);
-        pending->holding->target.tid = tid;
-        pending->dry_run = true;
-        open.events = (char *)events;
-        open.rings = open.ring_clock = true;
-
-        int r = policy_require(caller->rights, RIGHT_LEASE, NULL, error)
-                        ?: open_events(pending, &draft, caller, &open, error);
-        if (r == 0) {
-                reply->method = (char *)counters_method(draft.plan.counters, draft.events.n_events);
-                if (draft.plan.no_inline.code && draft.plan.groups)
-                        reply->note = message_text(arena, draft.plan.no_inline.message);
-        }
+        int r = open_and_list(pending, &draft, exchange);
+        if (r == 0 && finish && !exchange->dry_run)
+                r = finish(pending, &draft.plan, &exchange->error);
         event_list_clear(&draft.parsed);
         return r;
 }

@@ -16,6 +16,7 @@
 #include "daemon/server/server.h"
 #include "proto/connection.h"
 #include "proto/page.h"
+#include "proto/slow.h"
 #include "proto/summary.h"
 #include "tests/fuzz/script.h"
 #include "tests/harness/fixtures/root.h"
@@ -160,7 +161,7 @@ static void start(struct session *session)
 /* A sound note page, a sound region page for 1 to 4 counters, or something that is neither. */
 static int make_fd(unsigned kind)
 {
-        size_t size = kind == 0 ? sizeof(struct pmud_note_page) : pmud_region_page_size(kind);
+        size_t size = kind == 0 ? sizeof(struct pmud_note_page) : pmud_region_size(kind, true);
         void *page;
 
         if (kind > 4)

@@ -5,10 +5,9 @@
 
 struct heard {
         unsigned regions, ends;
-        bool hung_up;
+        bool missed, hung_up;
 };
 
-/* As the first release of pmuctl does, which knows nothing of `missed`. */
 static int start_watching(void)
 {
         CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
@@ -39,6 +38,7 @@ static struct heard hear(int socket)
                 check_equal(frame.n_fds, reply->n_regions);
                 heard.regions += reply->n_regions;
                 heard.ends += reply->n_ended_regions;
+                heard.missed |= reply->missed != NULL;
         }
         heard.hung_up = !reply;
         return heard;
@@ -74,7 +74,7 @@ static void news_waits_for_its_reader_and_no_answer_overtakes_it(void)
         stop_instance();
 }
 
-static void an_older_watcher_learns_of_a_loss_by_a_hang_up(void)
+static void a_watcher_is_told_of_a_loss(void)
 {
         spawn_instance("[quota]\nmemory = 1M\n", NULL);
         await_instance();
@@ -83,7 +83,9 @@ static void an_older_watcher_learns_of_a_loss_by_a_hang_up(void)
         int socket = start_watching();
         for (unsigned i = 0; i < MANY / 4; i++)
                 in_child(open_regions, &(unsigned){ 4 });
-        check(hear(socket).hung_up);
+
+        struct heard heard = hear(socket);
+        check(heard.missed && !heard.hung_up);
         close(socket);
         check_balance(before);
         stop_instance();
@@ -178,7 +180,7 @@ int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
                 SYSTEM_CASE(news_waits_for_its_reader_and_no_answer_overtakes_it),
-                SYSTEM_CASE(an_older_watcher_learns_of_a_loss_by_a_hang_up),
+                SYSTEM_CASE(a_watcher_is_told_of_a_loss),
                 SYSTEM_CASE(a_watcher_that_drops_root_hears_only_of_its_own),
                 SYSTEM_CASE(a_watch_ends_with_the_process_that_began_it),
         };

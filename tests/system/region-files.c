@@ -1,15 +1,9 @@
-/* Regions that share a file: how many files they take, restarts, and viewers that know no offsets. */
-#include <fcntl.h>
-#include <signal.h>
-#include <sys/mman.h>
+/* Regions that share a file: how many files they take, and restarts. */
 #include <sys/resource.h>
 
 #include "proto/connection.h"
 #include "proto/page.h"
 #include "tests/system/crowd.h"
-
-/* Of pages with one counter and no slow spans, as libpmud 1.1.0 makes them. */
-#define BARE_STRIDE in_whole_pages(pmud_region_page_size(1))
 
 static void a_lease_with_all_its_regions_takes_three_files(void)
 {
@@ -68,7 +62,7 @@ static Pmud__Wire__Ref open_by_wire(void)
         return grant_ref(reply->grant);
 }
 
-/* `file` is 0 for the request of libpmud 1.0.0. Returns the refusal's code, or 0. */
+/* Returns the refusal's code, or 0. */
 static int add_by_wire(Pmud__Wire__Ref lease, char *name, int fd, uint32_t file, uint64_t offset)
 {
         CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
@@ -79,7 +73,7 @@ static int add_by_wire(Pmud__Wire__Ref lease, char *name, int fd, uint32_t file,
 
         add.lease = &lease;
         add.name = name;
-        add.has_file = add.has_offset = file != 0;
+        add.has_file = add.has_offset = true;
         add.file = file;
         add.offset = offset;
         request.body_case = PMUD__WIRE__REQUEST__BODY_ADD_REGION;
@@ -109,23 +103,11 @@ static void a_page_that_is_sent_again_after_a_crash_counts_once(void)
 {
         start_with_fd_store();
         Pmud__Wire__Ref lease = open_by_wire();
-        int page = make_file(pmud_region_page_size(1));
-
-        check_equal(add_by_wire(lease, "rx", page, 0, 0), 0);
-        crash_daemon(1);
-        check_equal(add_by_wire(lease, "rx", page, 0, 0), 0);
-        check_equal(regions_listed(), 1);
-}
-
-static void so_does_a_page_of_a_shared_file(void)
-{
-        start_with_fd_store();
-        Pmud__Wire__Ref lease = open_by_wire();
-        int file = make_file(2 * BARE_STRIDE);
+        int file = make_file(2 * region_memory(1));
 
         for (unsigned round = 1; round <= 2; round++) {
                 check_equal(add_by_wire(lease, "rx", file, 1, 0), 0);
-                check_equal(add_by_wire(lease, "tx", -1, 1, BARE_STRIDE), 0);
+                check_equal(add_by_wire(lease, "tx", -1, 1, region_memory(1)), 0);
                 crash_daemon(round);
                 check_equal(regions_listed(), 2);
         }
@@ -136,7 +118,7 @@ static void a_page_must_have_a_place_of_its_own_in_a_known_file(void)
         need_own_counts();
         start_instance();
         Pmud__Wire__Ref lease = open_by_wire();
-        size_t stride = BARE_STRIDE;
+        size_t stride = region_memory(1);
 
         check_equal(add_by_wire(lease, "rx", make_file(2 * stride), 1, 0), 0);
         check_equal(add_by_wire(lease, "taken", -1, 1, 0), -EINVAL);
@@ -149,99 +131,6 @@ static void a_page_must_have_a_place_of_its_own_in_a_known_file(void)
         check_equal(count_fds(daemon_pid, "pmud-region"), 1);
 }
 
-/* As pmuctl 1.0.0 does, with the last region of a reply. */
-static const struct pmud_region_page *map_start_of_last(const struct frame *frame)
-{
-        check(frame->n_fds > 0 && (fcntl(frame->fds[frame->n_fds - 1], F_GET_SEALS) & F_SEAL_SHRINK));
-
-        void *page =
-                mmap(NULL, pmud_region_page_size(1), PROT_READ, MAP_SHARED, frame->fds[frame->n_fds - 1], 0);
-        check(page != MAP_FAILED);
-        return page;
-}
-
-static void list_without_offsets(int socket, bool watch, struct frame *frame)
-{
-        Pmud__Wire__Request request = *wire_status_request();
-        Pmud__Wire__Query query = PMUD__WIRE__QUERY__INIT;
-
-        query.topic = PMUD__WIRE__QUERY__TOPIC__REGIONS;
-        query.has_watch = query.watch = watch;
-        request.query = &query;
-        wire_send(socket, &request, -1);
-        check(wire_receive(socket, frame));
-}
-
-static bool shows(const struct pmud_region_page *page, const struct pmud_region *region)
-{
-        struct pmud_summary seen, real = { 0 };
-
-        pmud_summary_take(&seen, page, 0);
-        check_equal(pmud_summary_add(&real, region, 0), 0);
-        return memcmp(&seen, &real, sizeof(seen)) == 0;
-}
-
-static void a_viewer_without_offsets_gets_a_copy(void)
-{
-        CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
-
-        start_instance();
-        struct pmud_region *region = open_numbered(open_with_regions("ticks", 1), 7);
-
-        list_without_offsets(wire_connect(), false, &frame);
-        check(shows(map_start_of_last(&frame), region));
-        check_soon(count_fds(daemon_pid, "pmud-region") == 1);
-}
-
-static void a_watchers_copy_follows_its_region_to_the_end(void)
-{
-        CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
-
-        start_instance();
-        struct pmud_lease *lease = open_with_regions("ticks", 1);
-        int socket = wire_connect();
-
-        list_without_offsets(socket, true, &frame);
-        struct pmud_region *region = open_numbered(lease, 7);
-        check(wire_receive(socket, &frame));
-
-        const struct pmud_region_page *copy = map_start_of_last(&frame);
-        check_soon(shows(copy, region));
-        pmud_region_reset(region);
-        add_spans(region, 3);
-        check_soon(shows(copy, region));
-
-        /* A listing brings it up to date at once, on a new connection too. */
-        close(socket);
-        add_spans(region, 10);
-        list_without_offsets(wire_connect(), true, &frame);
-        check(shows(copy, region));
-
-        add_spans(region, 100);
-        pmud_lease_close(lease);
-        check_equal(copy->count, 113);
-        check_equal(count_fds(daemon_pid, "pmud-region-copy"), 0);
-        stop_instance();
-}
-
-static void watch_without_offsets(void *unused)
-{
-        CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
-
-        list_without_offsets(wire_connect(), true, &frame);
-        check_soon(count_fds(daemon_pid, "pmud-region-copy") == 4);
-}
-
-static void copies_end_with_their_watcher(void)
-{
-        start_instance();
-        open_with_regions("ticks", 5);
-        struct balance before = daemon_balance();
-
-        in_child(watch_without_offsets, NULL);
-        check_balance(before);
-}
-
 int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
@@ -249,11 +138,7 @@ int main(int argc, char **argv)
                 SYSTEM_CASE(a_limit_on_the_size_of_files_is_kept),
                 SYSTEM_CASE(regions_outlive_crashes_and_their_files_go_on_filling),
                 SYSTEM_CASE(a_page_that_is_sent_again_after_a_crash_counts_once),
-                SYSTEM_CASE(so_does_a_page_of_a_shared_file),
                 SYSTEM_CASE(a_page_must_have_a_place_of_its_own_in_a_known_file),
-                SYSTEM_CASE(a_viewer_without_offsets_gets_a_copy),
-                SYSTEM_CASE(a_watchers_copy_follows_its_region_to_the_end),
-                SYSTEM_CASE(copies_end_with_their_watcher),
         };
 
         return run_system_cases(argc, argv, cases, ARRAY_SIZE(cases));

@@ -171,7 +171,7 @@ static void offer_and_shrink(struct client client, char *what, size_t size, int 
 static void shrink(struct client client)
 {
         const int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_FUTURE_WRITE | F_SEAL_SEAL;
-        size_t size = pmud_region_page_size(pmud_lease_counters(client.lease));
+        size_t size = pmud_region_size(pmud_lease_counters(client.lease), true);
 
         offer_and_shrink(client, "unsealed", size, seals & ~F_SEAL_SHRINK);
         offer_and_shrink(client, "short", sizeof(struct pmud_region_page), seals);

@@ -1,4 +1,5 @@
-/* A connection that changes hands, and fds whose close would block the daemon. */
+/* A connection with another protocol number, one that changes hands, and fds whose close would block the
+ * daemon. */
 #include <netinet/in.h>
 #include <sys/wait.h>
 
@@ -6,36 +7,78 @@
 
 #define LINGER_S 3600
 
-struct premap {
+struct attempt {
         int socket;
         uint64_t id;
         const char *reason;
 };
+
+static void check_version_is_refused(bool has_version, uint32_t version)
+{
+        CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
+        CLEANUP(closep) int socket = wire_connect();
+        Pmud__Wire__Request request = *wire_status_request();
+
+        request.has_version = has_version;
+        request.version = version;
+        check_equal(pmud_frame_send(socket, &request.base, NULL, 0), 0);
+
+        const Pmud__Wire__Reply *reply = wire_receive(socket, &frame);
+        check(reply && reply->error && !reply->status);
+        check_equal(reply->serial, request.serial);
+        check_equal(reply->version, PROTOCOL_VERSION);
+        check_text(reply->error->reason, "version-mismatch");
+        check(strstr(reply->error->message, "rebuild") && strstr(reply->error->message, "restart"));
+        check(!wire_receive(socket, &frame));
+}
+
+static bool check_blames_the_version(void)
+{
+        return strstr(output_of("$PMUCTL check --pid %d -e ticks 2>&1 || true", getpid()), "uses protocol");
+}
+
+static void another_protocol_number_is_refused_and_check_says_so(void)
+{
+        start_instance();
+        check(!check_blames_the_version());
+        check_version_is_refused(true, PROTOCOL_VERSION - 1);
+        check_version_is_refused(true, PROTOCOL_VERSION + 1);
+        check_version_is_refused(false, 0);
+        check(check_blames_the_version());
+
+        /* As after an exec of the rebuilt program, this request has the right number. */
+        const Pmud__Wire__Status *status = daemon_status();
+        check_equal(status->n_refusals, 1);
+        check_text(status->refusals[0]->reason, "version-mismatch");
+        check_equal(status->refusals[0]->count, 3);
+        check(!check_blames_the_version());
+        stop_instance();
+}
 
 static void revoke_as_alice(void *context)
 {
         CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
         Pmud__Wire__Request request = PMUD__WIRE__REQUEST__INIT;
         Pmud__Wire__Ref ref = PMUD__WIRE__REF__INIT;
-        const struct premap *premap = context;
+        const struct attempt *attempt = context;
 
         become(ALICE);
-        ref.id = premap->id;
+        ref.id = attempt->id;
         request.body_case = PMUD__WIRE__REQUEST__BODY_REVOKE;
         request.revoke = &ref;
-        wire_send(premap->socket, &request, -1);
+        wire_send(attempt->socket, &request, -1);
 
-        const Pmud__Wire__Reply *reply = wire_receive(premap->socket, &frame);
+        const Pmud__Wire__Reply *reply = wire_receive(attempt->socket, &frame);
         check(reply && reply->error);
-        check_text(reply->error->reason, premap->reason);
+        check_text(reply->error->reason, attempt->reason);
 }
 
 static void connect_and_drop_root(void *context)
 {
-        struct premap *premap = context;
+        struct attempt *attempt = context;
 
-        premap->socket = wire_connect();
-        revoke_as_alice(premap);
+        attempt->socket = wire_connect();
+        revoke_as_alice(attempt);
 }
 
 static void roots_connection_gives_nobody_else_its_rights(void)
@@ -46,8 +89,8 @@ static void roots_connection_gives_nobody_else_its_rights(void)
 
         struct pmud_lease *lease = must_open("ticks", 0);
         in_child(revoke_as_alice,
-                 &(struct premap){ wire_connect(), pmud_lease_id(lease), "not-your-socket" });
-        in_child(connect_and_drop_root, &(struct premap){ -1, pmud_lease_id(lease), "not-root" });
+                 &(struct attempt){ wire_connect(), pmud_lease_id(lease), "not-your-socket" });
+        in_child(connect_and_drop_root, &(struct attempt){ -1, pmud_lease_id(lease), "not-root" });
         check_equal(leases_held(), 1);
         stop_instance();
 }
@@ -99,6 +142,7 @@ static void a_lingering_socket_inside_another_holds_nobody_up(void)
 int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
+                SYSTEM_CASE(another_protocol_number_is_refused_and_check_says_so),
                 SYSTEM_CASE(roots_connection_gives_nobody_else_its_rights),
                 SYSTEM_CASE(a_lingering_socket_inside_another_holds_nobody_up),
         };

@@ -1,11 +1,12 @@
+/* The refusals that `pmuctl list` and `pmuctl status` show. */
 #include <string.h>
 
 #include "base/text.h"
 #include "daemon/kernel/log.h"
-#include "daemon/server/refusals.h"
+#include "daemon/store/broker.h"
 
 #define EVENTS_KEPT 512
-#define KEPT_PER_USER 64 /* so that a flood does not push out another user's */
+#define KEPT_PER_USER 64 /* so that one user's flood does not push out another's refusals */
 
 static void count_reason(struct refusals *refusals, const char *reason)
 {
@@ -55,6 +56,7 @@ void refusals_add(struct refusals *refusals, const struct caller *caller, const 
         *refusal = (struct refusal){
                 .number = ++refusals->total,
                 .time_ns = clock_ns(CLOCK_REALTIME),
+                .boot_ns = clock_ns(CLOCK_BOOTTIME),
                 .uid = caller->uid,
                 .pid = caller->pid,
                 .events = events ? strndup(events, EVENTS_KEPT) : NULL,
