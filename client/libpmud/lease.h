@@ -76,7 +76,6 @@ struct region_files {
         struct region_file *newest;
         unsigned n_pages; /* that the daemon has taken */
         uint32_t last_number;
-        bool sharing_refused; /* the daemon wants a file for each page */
 };
 
 struct lease {

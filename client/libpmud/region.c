@@ -298,9 +298,9 @@ static bool end_span(struct region *region, const uint64_t *now)
                finish_span(region, next - counters_of(handle->page));
 }
 
-static void end_anyhow(struct pmud_region *public, const uint64_t *now, bool keeps_slow_spans,
-                       uintptr_t stack)
+void pmud_region_end_slow(struct pmud_region *public, const uint64_t *now)
 {
+        uintptr_t stack = CALLER_STACK;
         struct region *region = region_of(public);
         const struct lease *lease = lease_if_owner(region->handle.lease);
         uint64_t values[PMUD_MAX_EVENTS], epoch;
@@ -314,7 +314,7 @@ static void end_anyhow(struct pmud_region *public, const uint64_t *now, bool kee
                     pmud_lease_read_span(lease->handle, values, &epoch, stack) == 0)
                         now = values;
                 set_recorder(region, stack);
-                if (end_span(region, now) && keeps_slow_spans)
+                if (end_span(region, now))
                         keep_if_slow(region, lease, NULL);
                 set_recorder(region, 0);
         }
@@ -340,17 +340,6 @@ void pmud_region_end_from(struct pmud_region *public, const uint64_t *start, uin
                                       region->handle.page->count >= region->keeper.review_at))
                 keep_if_slow(region, lease, off);
         set_recorder(region, 0);
-}
-
-void pmud_region_finish_slow(struct pmud_region *region, const uint64_t *now)
-{
-        end_anyhow(region, now, true, CALLER_STACK);
-}
-
-/* The inline code of versions 1.0 and 1.1 comes here, and only now and then. */
-void pmud_region_end_slow(struct pmud_region *region, const uint64_t *now)
-{
-        end_anyhow(region, now, false, CALLER_STACK);
 }
 
 void pmud_region_record_slow(struct pmud_region *public, const struct pmud_region_counter *next)
@@ -389,7 +378,7 @@ static void calibrate(struct region *region, const struct region_use *use)
 
         clear(region);
         pmud_region_begin_slow(public);
-        pmud_region_finish_slow(public, NULL);
+        pmud_region_end_slow(public, NULL);
         region->work.keep_above = UINT64_MAX;
         for (int i = 0; i < CALIBRATION_SPANS; i++)
                 use->empty_span(public);
@@ -398,10 +387,8 @@ static void calibrate(struct region *region, const struct region_use *use)
         for (struct pmud_region_counter *counter = counters_of(page); counter != region->handle.end;
              counter++)
                 counter->overhead = page->count ? counter->min : 0;
-        if (region->keeper.page) {
-                region->keeper.page->kept = 0;
-                region->keeper.page->tid = use->tid;
-        }
+        region->keeper.page->kept = 0;
+        region->keeper.page->tid = use->tid;
         clear(region);
 }
 
@@ -421,8 +408,7 @@ void pmud_regions_move(struct lease *to, struct lease *from, uint32_t tid)
         from->region_files = (struct region_files){ 0 };
         SLIST_FOREACH(region, &to->regions, link) {
                 bind_to_lease(region, to);
-                if (region->keeper.page)
-                        region->keeper.page->tid = tid;
+                region->keeper.page->tid = tid;
                 /* Its thread may have been cancelled in mid-write. */
                 if (region->work.recorder)
                         repair(region);

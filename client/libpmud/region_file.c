@@ -5,7 +5,7 @@
  *
  * A file is sealed against new writable mappings, so all of it is mapped from the start. That takes address
  * space, and after mlockall(2) memory too. So the first file is small, and a lease that outgrows it gets a
- * larger one. A daemon of version 1.0.0 takes only a file that is exactly one page.
+ * larger one.
  */
 #include <string.h>
 #include <sys/mman.h>
@@ -26,8 +26,7 @@ struct region_file {
         char *start;
         size_t size, used;
         size_t page_size;
-        bool slow_spans;
-        uint32_t number; /* its name for the daemon; 0 for a file of one page */
+        uint32_t number; /* its name for the daemon */
 };
 
 static size_t stride_of(const struct region_file *file)
@@ -35,43 +34,29 @@ static size_t stride_of(const struct region_file *file)
         return roundup(file->page_size, (size_t)getpagesize());
 }
 
-/* Returns the fd of a file for many pages, or a negative number if there is to be none. */
-static int create_shared(struct region_file *file, struct lease *lease)
-{
-        struct region_files *files = &lease->region_files;
-        struct rlimit limit;
-
-        file->slow_spans = lease->page->flags & PMUD_LEASE_SLOW_SPANS;
-        file->page_size = pmud_region_size(lease->n_counters, file->slow_spans);
-        file->size = MIN(MAX(GROWTH * files->n_pages, FIRST_PAGES), MOST_PAGES) * stride_of(file);
-        file->number = ++files->last_number;
-        /* Beyond that limit, sizing the file would raise SIGXFSZ. */
-        if (!(lease->page->flags & PMUD_LEASE_SHARED_REGION_FILES) || files->sharing_refused ||
-            getrlimit(RLIMIT_FSIZE, &limit) < 0 || limit.rlim_cur < file->size)
-                return -1;
-        return pmud_page_create((void **)&file->start, "pmud-region", file->size, NULL);
-}
-
 /* Returns its fd. */
 static int add_file(struct lease *lease, struct pmud_error *error)
 {
         CLEANUP(freep) struct region_file *file = calloc(1, sizeof(*file));
+        struct region_files *files = &lease->region_files;
+        struct rlimit limit = { 0 };
 
         if (!file) {
                 pmud_fail_memory(error);
                 return -ENOMEM;
         }
 
-        int fd = create_shared(file, lease);
-        if (fd < 0) {
-                size_t size = pmud_region_page_size(lease->n_counters);
+        size_t pages = MIN(MAX(GROWTH * files->n_pages, FIRST_PAGES), MOST_PAGES);
+        file->page_size = pmud_region_size(lease->n_counters, true);
+        file->number = ++files->last_number;
+        /* Sizing a file beyond this limit would raise SIGXFSZ. */
+        getrlimit(RLIMIT_FSIZE, &limit);
+        file->size = MIN(pages, MAX(limit.rlim_cur / stride_of(file), 1)) * stride_of(file);
 
-                *file = (struct region_file){ .size = size, .page_size = size };
-                fd = pmud_page_create((void **)&file->start, "pmud-region", file->size, error);
-        }
+        int fd = pmud_page_create((void **)&file->start, "pmud-region", file->size, error);
         if (fd >= 0) {
-                file->older = lease->region_files.newest;
-                lease->region_files.newest = take_pointer(&file);
+                file->older = files->newest;
+                files->newest = take_pointer(&file);
         }
         return fd;
 }
@@ -95,7 +80,7 @@ int pmud_region_page_take(struct pmud_region_page **ret, int *fd, struct lease *
 
         file = lease->region_files.newest;
         *ret = (struct pmud_region_page *)(file->start + file->used);
-        (*ret)->version = PMUD_LAYOUT_VERSION;
+        (*ret)->version = PROTOCOL_VERSION;
         (*ret)->size = file->page_size;
         (*ret)->n_counters = lease->n_counters;
         return 0;
@@ -110,22 +95,21 @@ int pmud_region_page_send(struct lease *lease, const char *name, int fd, struct 
 
         add.lease = &lease->ref;
         add.name = (char *)name;
-        add.has_file = add.has_offset = file->number != 0;
+        add.has_file = add.has_offset = true;
         add.file = file->number;
         add.offset = file->used;
-        add.has_slow_spans = add.slow_spans = file->slow_spans;
+        add.has_slow_spans = add.slow_spans = true;
 
         int r = pmud_connection_call(lease->connection, &REQUEST(ADD_REGION, .add_region = &add), fd,
                                      lease->timeout_ms, &reply, error);
         const Pmud__Wire__Error *refusal = r < 0 && reply.message ? frame_reply(&reply)->error : NULL;
-        /* The daemon is a later one that did not inherit this file, or an older version that shares none. */
-        bool again = file->number && refusal && strcmp(refusal->reason, "bad-page") == 0;
+        /* The daemon is a later one that did not inherit this file. */
+        bool again = fd < 0 && refusal && strcmp(refusal->reason, "bad-page") == 0;
 
         files->n_pages += r == 0;
-        if (r < 0 && fd >= 0) {
-                files->sharing_refused |= again;
+        if (r < 0 && fd >= 0)
                 drop_newest(files);
-        } else if (again)
+        else if (again)
                 file->used = file->size;
         /* After any other failure the daemon may list the page under this name, so no other may have it. */
         else if (r != -EDQUOT && r != -E2BIG)

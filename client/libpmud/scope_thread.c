@@ -234,19 +234,15 @@ static int announce(struct pmud_error *error)
         int r = pmud_connection_call(lease->connection, &REQUEST(ATTACH, .attach = &attach), -1,
                                      lease->timeout_ms, &frame, error);
         const Pmud__Wire__Attached *attached = r == 0 ? frame_reply(&frame)->attached : NULL;
-        /* Under a daemon of version 1.1.0, regions end with their thread, and a restart goes unnoticed. */
-        if (r == -EOPNOTSUPP) {
-                self.inline_part.daemon = &never_ends;
-                r = 0;
-        } else if (r == 0)
+        if (r == 0)
                 r = attached && frame.n_fds == 1 ? watch_daemon(frame.fds[0], error)
                                                  : pmud_fail_protocol(error);
 
         if (r == 0) {
                 self.announced = true;
-                self.tid = attached ? attached->tid : 0;
+                self.tid = attached->tid;
         }
-        if (r == 0 && earlier && attached && attached->inherited)
+        if (r == 0 && earlier && attached->inherited)
                 inherit(self.scopes, earlier);
         if (r == 0 && earlier)
                 scopes_free(earlier);

@@ -36,10 +36,7 @@ void pmud_tag(uint64_t value)
 
 void pmud_keeper_init(struct keeper *keeper, struct pmud_region_page *spans, unsigned n_counters)
 {
-        bool has_room = spans->size >= pmud_region_size(n_counters, true);
-
-        *keeper =
-                (struct keeper){ has_room ? pmud_slow_page_of(spans, n_counters) : NULL, spans, n_counters };
+        *keeper = (struct keeper){ pmud_slow_page_of(spans, n_counters), spans, n_counters };
 }
 
 static struct pmud_slow_span *span_at(const struct keeper *keeper, unsigned number)
@@ -61,8 +58,6 @@ static void clear_totals(const struct keeper *keeper, unsigned n_spans)
 void pmud_keeper_clear(struct keeper *keeper)
 {
         *keeper = (struct keeper){ keeper->page, keeper->spans, keeper->n_counters };
-        if (!keeper->page)
-                return;
         keeper->page->slow_above = 0;
         memset(keeper->page->typical, 0, sizeof(keeper->page->typical));
         clear_totals(keeper, PMUD_KEPT_SPANS);
@@ -70,7 +65,7 @@ void pmud_keeper_clear(struct keeper *keeper)
 
 void pmud_keeper_repair(struct keeper *keeper)
 {
-        if (keeper->page && keeper->page->sequence % 2) {
+        if (keeper->page->sequence % 2) {
                 keeper->review_at = keeper->least_worst = 0;
                 __atomic_store_n(&keeper->page->sequence, keeper->page->sequence + 1, __ATOMIC_RELEASE);
         }
@@ -78,7 +73,7 @@ void pmud_keeper_repair(struct keeper *keeper)
 
 uint64_t pmud_keeper_limit(const struct keeper *keeper)
 {
-        return keeper->page ? MIN(keeper->page->slow_above, keeper->least_worst) : UINT64_MAX;
+        return MIN(keeper->page->slow_above, keeper->least_worst);
 }
 
 static uint64_t find_median(const struct pmud_region_counter *counter, uint64_t count)
@@ -245,7 +240,7 @@ void pmud_keeper_see(struct keeper *keeper, const struct roles *roles, const uin
         struct pmud_slow_page *page = keeper->page;
         bool review_is_due = keeper->spans->count >= keeper->review_at;
 
-        if (!page || (!review_is_due && values[0] <= pmud_keeper_limit(keeper)))
+        if (!review_is_due && values[0] <= pmud_keeper_limit(keeper))
                 return;
 
         PMUD_STORE(page->sequence, page->sequence + 1);

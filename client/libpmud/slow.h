@@ -4,7 +4,7 @@
 #include "client/libpmud/cause.h"
 
 struct keeper {
-        struct pmud_slow_page *page; /* NULL where the daemon has no room for slow spans */
+        struct pmud_slow_page *page;
         const struct pmud_region_page *spans;
         unsigned n_counters;
         uint64_t review_at;   /* the count of spans at which what is typical and slow is worked out again */
@@ -13,7 +13,7 @@ struct keeper {
         unsigned recent;      /* where that second's spans are */
 };
 
-/* Sets a keeper up for a region's page, which may have room for slow spans or not. */
+/* Sets a keeper up for a region's page. */
 void pmud_keeper_init(struct keeper *keeper, struct pmud_region_page *spans, unsigned n_counters);
 /* For a clear of the region's page. */
 void pmud_keeper_clear(struct keeper *keeper);

@@ -21,8 +21,7 @@ PMUD_COLD void pmud_lease_refresh_slow(const struct pmud_lease_handle *lease);
 PMUD_COLD int pmud_read_slow(struct pmud_lease *lease, uint64_t *values);
 PMUD_COLD int pmud_read_one_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value);
 PMUD_COLD void pmud_region_begin_slow(struct pmud_region *region);
-/* `now` is NULL if the counters are still to be read. Unlike the release's call, it keeps slow spans. */
-PMUD_COLD void pmud_region_finish_slow(struct pmud_region *region, const uint64_t *now);
+/* `now` is NULL if the counters are still to be read. */
 PMUD_COLD void pmud_region_end_slow(struct pmud_region *region, const uint64_t *now);
 /* Finishes the end that pmud_region_record() left at `next`. */
 PMUD_COLD void pmud_region_record_slow(struct pmud_region *region, const struct pmud_region_counter *next);
@@ -244,9 +243,9 @@ PMUD_INLINE void pmud_region_end(struct pmud_region *region)
         const struct pmud_lease_handle *lease = handle->lease;
         /* A handler that ends the span before there is a recorder makes the check of the epoch fail. */
         if (PMUD_UNLIKELY(!pmud_region_read_end(lease, work)))
-                pmud_region_finish_slow(region, PMUD_NULL);
+                pmud_region_end_slow(region, PMUD_NULL);
         else if (PMUD_UNLIKELY(!pmud_region_add_span(handle, lease, PMUD_GET(handle->epoch))))
-                pmud_region_finish_slow(region, work->now);
+                pmud_region_end_slow(region, work->now);
 }
 
 PMUD_INLINE void pmud_region_cancel(struct pmud_region *region)

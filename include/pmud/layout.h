@@ -246,8 +246,8 @@ struct pmud_cause_total {
  */
 struct pmud_slow_page {
         uint32_t sequence; /* odd while any of it is being written */
-        uint32_t kept; /* 0 until a span ends in code that keeps slow spans; that of 1.0 and 1.1 does not */
-        uint32_t tid;  /* the thread that writes it now, as above */
+        uint32_t kept;     /* 0 until a span has been judged */
+        uint32_t tid;      /* the thread that writes it now, as above */
         uint32_t reserved[3];
         uint64_t slow_above;  /* a span is slow if its first counter exceeds this */
         uint64_t typical[16]; /* each counter's median, as of a recent span */
