@@ -5,6 +5,7 @@ if not get_option('tests').disabled()
   subdir('unit')
   subdir('system')
   subdir('languages')
+  subdir('ship')
 endif
 subdir('library')
 subdir('model')

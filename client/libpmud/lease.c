@@ -12,7 +12,6 @@
 #include <sys/mman.h>
 
 #include "base/arch/arch.h"
-#include "base/arch/protect.h"
 #include "base/cpus.h"
 #include "base/lock.h"
 #include "client/libpmud/inspect.h"

@@ -1,5 +1,5 @@
 /*
- * Programs built against the first release keep working when pmud_options and pmud_counter grow. This file
+ * Built programs keep working when pmud_options and pmud_counter grow. This file
  * and the library are compiled against a header in which each has one more field, `added`. A caller's struct
  * ends at an inaccessible page, so a read or a write beyond it kills the case.
  */
@@ -9,7 +9,7 @@
 #include "client/libpmud/lease.h"
 #include "tests/harness/harness.h"
 
-struct released_options {
+struct short_options {
         size_t size;
         unsigned flags;
         const char *label, *socket;
@@ -17,7 +17,7 @@ struct released_options {
         const char *cpus;
 };
 
-struct released_counter {
+struct short_counter {
         size_t size;
         const char *name, *pmu, *method, *unit;
         double scale;
@@ -26,8 +26,8 @@ struct released_counter {
         bool user, kernel, snapshot;
 };
 
-_Static_assert(offsetof(struct pmud_options, added) >= sizeof(struct released_options) &&
-                       offsetof(struct pmud_counter, added) >= sizeof(struct released_counter),
+_Static_assert(offsetof(struct pmud_options, added) >= sizeof(struct short_options) &&
+                       offsetof(struct pmud_counter, added) >= sizeof(struct short_counter),
                "the structs have not grown");
 
 static const struct pmud_page_counter published = { .name = "cycles", .flags = PMUD_COUNTS_SNAPSHOT };
@@ -58,7 +58,7 @@ static void check_open_fails_with(const void *options, const char *reason)
 
 static void check_options_are_read(size_t bytes, size_t claimed)
 {
-        struct released_options *options = struct_at_page_end(bytes, claimed);
+        struct short_options *options = struct_at_page_end(bytes, claimed);
         char long_label[PMUD_MAX_NAME + 2] = "";
 
         check_open_fails_with(options, "bad-syntax");
@@ -67,19 +67,19 @@ static void check_options_are_read(size_t bytes, size_t claimed)
         options->label = NULL;
 }
 
-static void options_of_the_released_size_are_read(void)
+static void options_of_the_least_size_are_read(void)
 {
-        check_options_are_read(sizeof(struct released_options), sizeof(struct released_options));
+        check_options_are_read(sizeof(struct short_options), sizeof(struct short_options));
 }
 
-static void options_of_size_0_have_the_released_size(void)
+static void options_of_size_0_have_the_least_size(void)
 {
-        check_options_are_read(sizeof(struct released_options), 0);
+        check_options_are_read(sizeof(struct short_options), 0);
 }
 
-static void options_below_the_released_size_are_refused(void)
+static void options_below_the_least_size_are_refused(void)
 {
-        check_open_fails_with(struct_at_page_end(sizeof(size_t), sizeof(struct released_options) - 1),
+        check_open_fails_with(struct_at_page_end(sizeof(size_t), sizeof(struct short_options) - 1),
                               "bad-option");
 }
 
@@ -98,7 +98,7 @@ static void newer_options_are_refused_only_when_set(void)
 /* Twice, since a program may describe all its counters into one struct and set the size only once. */
 static void check_counter_is_filled(size_t bytes, size_t claimed, size_t filled)
 {
-        struct released_counter *counter = struct_at_page_end(bytes, claimed);
+        struct short_counter *counter = struct_at_page_end(bytes, claimed);
 
         for (int i = 0; i < 2; i++) {
                 check_equal(pmud_counter_describe(&published, PMUD_METHOD_FEED, (void *)counter), 0);
@@ -108,21 +108,21 @@ static void check_counter_is_filled(size_t bytes, size_t claimed, size_t filled)
         }
 }
 
-static void counter_of_the_released_size_is_filled(void)
+static void counter_of_the_least_size_is_filled(void)
 {
-        size_t size = sizeof(struct released_counter);
+        size_t size = sizeof(struct short_counter);
 
         check_counter_is_filled(size, size, size);
 }
 
-static void counter_of_size_0_has_the_released_size(void)
+static void counter_of_size_0_has_the_least_size(void)
 {
-        check_counter_is_filled(sizeof(struct released_counter), 0, sizeof(struct released_counter));
+        check_counter_is_filled(sizeof(struct short_counter), 0, sizeof(struct short_counter));
 }
 
-static void counter_below_the_released_size_is_refused(void)
+static void counter_below_the_least_size_is_refused(void)
 {
-        void *counter = struct_at_page_end(sizeof(size_t), sizeof(struct released_counter) - 1);
+        void *counter = struct_at_page_end(sizeof(size_t), sizeof(struct short_counter) - 1);
 
         check_equal(pmud_counter_describe(&published, PMUD_METHOD_FEED, counter), -EINVAL);
 }
@@ -135,14 +135,10 @@ static void newer_counter_learns_how_much_was_filled(void)
 }
 
 static const struct test_case cases[] = {
-        CASE(options_of_the_released_size_are_read, 0),
-        CASE(options_of_size_0_have_the_released_size, 0),
-        CASE(options_below_the_released_size_are_refused, 0),
-        CASE(newer_options_are_refused_only_when_set, 0),
-        CASE(counter_of_the_released_size_is_filled, 0),
-        CASE(counter_of_size_0_has_the_released_size, 0),
-        CASE(counter_below_the_released_size_is_refused, 0),
-        CASE(newer_counter_learns_how_much_was_filled, 0),
+        CASE(options_of_the_least_size_are_read, 0),       CASE(options_of_size_0_have_the_least_size, 0),
+        CASE(options_below_the_least_size_are_refused, 0), CASE(newer_options_are_refused_only_when_set, 0),
+        CASE(counter_of_the_least_size_is_filled, 0),      CASE(counter_of_size_0_has_the_least_size, 0),
+        CASE(counter_below_the_least_size_is_refused, 0),  CASE(newer_counter_learns_how_much_was_filled, 0),
 };
 
 int main(int argc, char **argv)

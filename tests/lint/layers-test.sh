@@ -21,7 +21,15 @@ sound_tree() {
         add proto/frame.h '#include "base/util.h"'
         add client/libpmud/lease.h '#include "proto/frame.h"'
         add client/libpmud/lease.c '#include "client/libpmud/lease.h"'
-        add client/pmuctl/verb.h '#include "proto/frame.h"'
+        add client/libpmud/inspect.h '#include <pmud.h>'
+        add client/pmuctl/verb.h '#include "proto/frame.h"' '#include "client/libpmud/inspect.h"'
+        add events/names/names.h '#include "base/util.h"'
+        add proto/connection.h '#include "proto/frame.h"'
+        add client/report/report.h '#include "events/names/names.h"' '/* No pmud_connection_call() here. */'
+        add client/pmuctl/output/table.h '#include "client/report/report.h"' 'pmud_summary_quantile(s, q);'
+        add client/pmuctl/ask.h '#include "proto/connection.h"'
+        add client/pmuctl/sources/source.h '#include "client/pmuctl/ask.h"' '#include "client/pmuctl/verb.h"'
+        add client/pmuctl/verbs/verbs.h '#include "client/pmuctl/sources/source.h"' '#include "../sources/source.h"'
         add daemon/kernel/log.h '#include "proto/frame.h"' 'fopen(path, "r");'
         add daemon/policy/plan.c '/* open(2) is not called. */' 'snprintf(why, size, "by read(2)");' 'plan->open(thread());'
         add tests/any.c '#include "client/libpmud/lease.h"' '#include "daemon/kernel/log.h"'
@@ -69,6 +77,34 @@ test_policy_does_no_io() {
                 finds daemon/policy/plan.c "r = $call(what);" "may not call $call"
         done
         finds daemon/policy/plan.c '#include "daemon/kernel/log.h"' 'does no I/O'
+}
+
+test_the_daemon_does_not_sleep() {
+        finds daemon/feeds/sampler.c 'usleep(100);' 'may not call usleep'
+}
+
+test_events_lie_between_base_and_the_programs() {
+        finds base/text.c '#include "events/names/names.h"' 'may not include events/'
+        finds proto/frame.c '#include "events/names/names.h"' 'may not include events/'
+        finds events/names/list.c '#include "proto/frame.h"' 'may not include proto/'
+        finds events/names/list.c '#include "daemon/kernel/log.h"' 'may not include daemon/'
+        finds events/names/list.c '#include "client/report/report.h"' 'may not include client/'
+}
+
+test_no_folder_includes_one_that_includes_it() {
+        finds client/pmuctl/sources/run.c '#include "client/pmuctl/verbs/verbs.h"' 'sources/ -> .*verbs/ -> .*sources/$'
+        finds client/pmuctl/main.c '#include "client/pmuctl/sources/source.h"' 'pmuctl/ -> .*sources/ -> .*pmuctl/$'
+        finds client/pmuctl/main.c '#include "client/pmuctl/verbs/verbs.h"' 'pmuctl/ -> .*verbs/ -> .*sources/ -> '
+}
+
+test_reports_and_outputs_do_not_talk_to_the_daemon() {
+        local file
+        for file in client/report/feed.c client/pmuctl/output/table.c; do
+                finds "$file" '#include "proto/connection.h"' 'does not talk to the daemon'
+                finds "$file" '#include "client/pmuctl/ask.h"' 'does not talk to the daemon'
+                finds "$file" 'r = pmud_feed_open(&feed);' 'may not call pmud_feed_open'
+                finds "$file" 'r = pmud_connection_call(connection);' 'may not call pmud_connection_call'
+        done
 }
 
 run_cases "$@"
