@@ -187,7 +187,7 @@ A lease is inline if none of its counters needs *read*(2). Its id is the one tha
 _unit_ (of the value times _scale_), _type_, _config_, and whether the counter
 counts _user_ and _kernel_ mode. The strings live as long as the lease. The struct
 may grow at its end: the library writes no more than _size_ bytes, and sets _size_
-to how many it wrote. A _size_ of 0 stands for the size in the first release.
+to how many it wrote. A _size_ of 0 stands for the fields up to _snapshot_.
 
 # OPTIONS
 
@@ -195,8 +195,8 @@ In *struct pmud_options*, zero means the default.
 
 _size_
 	*sizeof(struct pmud_options)*. The struct may grow at its end, and the library
-	reads no more than _size_ bytes. 0 stands for the size in the first release,
-	which ends with _cpus_. A field that the library does not know must be 0.
+	reads no more than _size_ bytes. 0 stands for the fields up to _cpus_.
+	A field that the library does not know must be 0.
 
 _label_
 	What *pmuctl*(1) calls the holder, in up to *PMUD_MAX_NAME* (127) bytes. The
@@ -392,6 +392,10 @@ next step.
 
 *-ECONNREFUSED*, *-ETIMEDOUT*
 	There is no daemon; it does not answer.
+
+*-EPROTO*
+	With the reason "version-mismatch": the program's libpmud and the daemon have
+	different protocol numbers. Restart the program, or rebuild it.
 
 *-ENOMEM*, *-EMFILE*
 	Memory, locked memory or file descriptors have run out. Each inline counter takes

@@ -49,6 +49,10 @@ pmuctl check
 Leases, commands' counters and feeds are kept in systemd's file descriptor store, so
 they outlive a restart or a crash of the daemon. *systemctl stop* empties that store.
 
+The daemon serves only programs that have its own protocol number. It drops what a
+daemon with another number has stored, and logs that once. Those leases count on
+as after *systemctl stop*; restart their programs.
+
 A container needs only _/run/pmud_ mounted into it.
 
 ## As a private instance

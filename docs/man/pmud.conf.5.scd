@@ -120,8 +120,7 @@ it fails with *-EDQUOT*. *pmuctl status* shows what is in use.
 
 *region-files* = _N_
 	Files that hold regions; the daemon keeps an fd for each. A lease has one for
-	up to 64 regions, and three for 1024. With libpmud 1.0.0 each region has its
-	own. The default is 32768.
+	up to 64 regions, and three for 1024. The default is 32768.
 
 # EXAMPLE
 

@@ -45,6 +45,7 @@ make_machine() {
 }
 
 test_the_docs_still_have_every_released_name() {
+        # shellcheck disable=SC2016
         expect 0 awk -F ': ' '!/^#/ { for (n = split($2, names, " "); n; n--) print $1, names[n] }' "$here/released/names"
         all_are_among "$out" "$(< "$scratch/names")" "the docs have lost"
 }
@@ -117,8 +118,10 @@ test_every_json_key_is_printed() {
         keep_keys events --metrics --sysroot root
 
         stop_daemon
-        printf '[counters]\nreserve = 1\n' > pmud.conf
+        # The kernel's software events stand in for a box, so that a counter is held on any machine.
+        echo 1 > root/sys/bus/event_source/devices/uncore_box_0/type
         start_daemon --allow=all --sysroot root
+        start_holder hold feed uncore_box_0/event=0/
         keep_keys cpus
         keep_keys counters
         for verb in $(documented key | cut -d ' ' -f 1 | uniq); do
@@ -151,7 +154,8 @@ test_the_readmes_program_runs() {
 test_the_examples_of_pmud_conf_and_of_event_files_load() {
         local example
         python3 "$here/docs.py" examples .
-        for example in $(grep -lF '[allow]' ./*.ini); do
+        for example in *.ini; do
+                grep -qF '[allow]' "$example" || continue
                 sed -E 's/@[a-z-]+|trader/root/g' "$example" > example.conf
                 expect 0 pmud --config example.conf --check-config
         done
