@@ -1,4 +1,0 @@
-/* The guard is declared in arch.h. */
-#pragma once
-
-#include "base/arch/arch.h"
