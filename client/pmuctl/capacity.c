@@ -1,6 +1,6 @@
 #include "client/pmuctl/capacity.h"
 #include "client/pmuctl/ask.h"
-#include "client/pmuctl/output/table.h"
+#include "client/pmuctl/output/output.h"
 
 static const struct column columns[] = {
         { "cpu", "CPU", COLUMN_RIGHT },   { "pmu", "PMU" },       { "counters", "COUNTERS", COLUMN_RIGHT },
@@ -40,7 +40,7 @@ int capacity_print(const struct options *options, const struct cpus *only, bool 
 
         query.has_survey = query.survey = survey;
         int r = ask_pages(options, query, add_page, &(struct listing){ table, only }, error);
-        return r < 0 ? r : table_print(table, options, error);
+        return r < 0 ? r : table_print(table, OUTPUT_OF(options), error);
 }
 
 int parse_cpus(const char *text, struct cpus *ret, struct pmud_error *error)

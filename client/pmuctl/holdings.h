@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/pmuctl/ask.h"
-#include "client/pmuctl/output/table.h"
+#include "client/pmuctl/output/output.h"
 
 /* In text, a list has a row for each and the main columns; a record has every field of one. */
 struct table *holdings_table_new(enum table_shape shape);

@@ -1,7 +1,7 @@
 /* The machine that --sysroot and --dtb choose, for the verbs that need no daemon. */
 #pragma once
 
-#include "client/pmuctl/output/table.h"
+#include "client/pmuctl/options.h"
 #include "events/names/names.h"
 
 #define OPTIONS_OF_INSPECTION (OPTION_SYSROOT | OPTION_DTB | OPTION_JSON)

@@ -57,7 +57,6 @@ pmuctl_deps = [
   events_dep,
   report_dep,
   dependency('json-c', version: '>= 0.14'),
-  dependency('smartcols'),
 ]
 pmuctl_args = ['-DPMUD_LIBDIR="@0@"'.format(prefix / get_option('libdir'))]
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "client/pmuctl/inspect.h"
-#include "client/report/metric.h"
+#include "client/report/report.h"
 
 /* It starts as zeros, and without -M its list stays empty. */
 struct metric_choice {

@@ -5,7 +5,7 @@
 
 #include "client/pmuctl/options.h"
 #include "client/pmuctl/perf_options.h"
-#include "client/report/runs.h"
+#include "client/report/report.h"
 
 #define FIELD(name) offsetof(struct options, name)
 #define FIRST_LONG 256 /* getopt's value for the first entry, clear of all letters */

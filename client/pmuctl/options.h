@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "client/pmuctl/output/output.h"
 
 enum {
         OPTION_EVENTS = 1 << 0,
@@ -79,6 +80,25 @@ struct options {
         bool per_thread, all_cpus, per_cpu;
         char *joined_events, *joined_metrics; /* hold the lists that were given in several pieces */
 };
+
+static inline struct output_options options_output(const struct options *options)
+{
+        return (struct output_options){
+                .out = options->out,
+                .format = options->json        ? OUTPUT_JSON
+                          : options->separator ? OUTPUT_CSV
+                          : options->markdown  ? OUTPUT_MARKDOWN
+                                               : OUTPUT_TEXT,
+                .separator = options->separator,
+                .histogram = options->histogram,
+                .merged = options->merge,
+                .per_thread = options->per_thread,
+                .per_cpu = options->per_cpu,
+                .per_cgroup = options->units || options->cgroups,
+                .repeated = options->repeat > 1,
+        };
+}
+#define OUTPUT_OF(options) ((const struct output_options[]){ options_output(options) })
 
 /* `needs_no_dashes` says of a verb whether its first argument starts a command. */
 int options_parse(struct options *options, int argc, char **argv, bool (*needs_no_dashes)(const char *verb),

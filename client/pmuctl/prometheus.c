@@ -1,11 +1,9 @@
 #include <inttypes.h>
-#include <stdarg.h>
 #include <string.h>
 
 #include "base/array.h"
-#include "base/text.h"
 #include "client/pmuctl/ask.h"
-#include "client/pmuctl/output/format.h"
+#include "client/pmuctl/output/output.h"
 #include "client/pmuctl/prometheus.h"
 
 /* The samples of one metric, gathered because the format wants them together and each only once. */
@@ -39,59 +37,6 @@ static const struct {
         [CPU_FREE] = { "pmud_cpu_counters_free", "gauge",
                        "Counters that a new thread could lease on a CPU." },
 };
-
-static const struct {
-        const char *ours, *theirs;
-        double factor;
-} units[] = { { "B", "bytes", 1 }, { "ns", "seconds", 1e-9 }, { "Joules", "joules", 1 } };
-
-double prometheus_convert(double value, const char **unit)
-{
-        for (size_t i = 0; i < ARRAY_SIZE(units); i++)
-                if (strcmp(*unit, units[i].ours) == 0) {
-                        *unit = units[i].theirs;
-                        return value * units[i].factor;
-                }
-        return value;
-}
-
-void prometheus_family(FILE *out, const char *name, const char *type, const char *help)
-{
-        fprintf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
-}
-
-char *prometheus_labels(const char *name, ...)
-{
-        char *labels = NULL, harmless[1024];
-        size_t size;
-        FILE *out = open_memstream(&labels, &size);
-        va_list arguments;
-
-        if (!out)
-                return NULL;
-        va_start(arguments, name);
-        for (const char *comma = ""; name; name = va_arg(arguments, const char *)) {
-                const char *value = va_arg(arguments, const char *);
-
-                if (!value)
-                        continue;
-                pmud_text_escape(value, harmless, sizeof(harmless));
-                fprintf(out, "%s%s=\"", comma, name);
-                for (const char *c = harmless; *c; c++) {
-                        if (*c == '"' || *c == '\\')
-                                fputc('\\', out);
-                        fputc(*c, out);
-                }
-                fputc('"', out);
-                comma = ",";
-        }
-        va_end(arguments);
-
-        bool failed = ferror(out);
-        if (fclose(out) != 0 || failed)
-                free(take_pointer(&labels));
-        return labels;
-}
 
 /* Takes `labels`. */
 static void add_sample(struct samples *samples, char *labels, uint64_t value)

@@ -12,6 +12,21 @@
 /* A command is run to be measured, so its scopes should wait for a busy daemon rather than miss spans. */
 #define COMMAND_TIMEOUT_MS "2000"
 
+static void say_no_regions(const struct options *options)
+{
+        if (options->load)
+                say("%s holds no regions; see that its program ran, and has a PMUD_SCOPE", options->load);
+        else if (options->command)
+                say("the command has opened no region; put PMUD_SCOPE(\"name\") into the code to watch, as in "
+                    "libpmud(3). If it has one, pmuctl check --pid PID tells why it records nothing");
+        else if (options->pid)
+                say("no regions that you may see in process %u; pmuctl check --pid %u tells why",
+                    options->pid, options->pid);
+        else
+                say("no regions that you may see; put PMUD_SCOPE(\"name\") into the code to watch, as in "
+                    "libpmud(3). If it has one, pmuctl check --pid PID tells why it records nothing");
+}
+
 static int print(struct region_monitor *monitor, const struct report *report, bool is_merged,
                  struct pmud_error *error)
 {
@@ -20,6 +35,8 @@ static int print(struct region_monitor *monitor, const struct report *report, bo
         options.merge = is_merged;
 
         int r = monitor->print(report, &options, monitor->context, error);
+        if (report->n_rows == 0 && !options.json)
+                say_no_regions(&options);
         return r >= 0 && losses_of_regions(&report->lost) ? EXIT_FAILURE : r;
 }
 
@@ -34,7 +51,7 @@ static bool is_held_back(const struct options *options)
 static int print_report(struct region_monitor *monitor, struct pmud_error *error)
 {
         struct region_report *regions = &monitor->regions;
-        int r = region_report_add_all(regions, &monitor->watcher);
+        int r = region_report_add_all(regions, &monitor->watcher.set);
 
         if (is_held_back(monitor->options))
                 return r;
@@ -48,7 +65,7 @@ static int take_last_news(struct region_report *regions, struct watcher *watcher
 {
         /* Regions are freed on the way, since a long backlog could use up the mappings of a process. */
         for (unsigned i = 0; i < CATCH_UP_ROUNDS && watcher_catch_up(watcher); i++)
-                if (region_report_add_ended(regions, watcher) < 0)
+                if (region_report_add_ended(regions, &watcher->set) < 0)
                         return -ENOMEM;
         /* The listing arrives after all news of the command, so no region is missed. */
         watcher_list(watcher, NULL);
@@ -62,7 +79,7 @@ static int gather(struct region_report *regions, struct watcher *watcher, int pi
         do {
                 if (watcher_wait(watcher, pidfd, deadline_ns))
                         return take_last_news(regions, watcher) ?: 1;
-                if (region_report_add_ended(regions, watcher) < 0)
+                if (region_report_add_ended(regions, &watcher->set) < 0)
                         return -ENOMEM;
         } while (clock_ns(CLOCK_MONOTONIC) < deadline_ns);
         return 0;
@@ -315,7 +332,7 @@ int region_monitor_run(struct region_monitor *monitor, struct pmud_error *error)
         int r = metric_choice_open(&monitor->metrics, options, METRIC_OF_THREAD, error)
                         ?: watcher_list(watcher, error);
         /* From inside a container, a process that the daemon knows may be out of sight. */
-        if (r >= 0 && watcher->n_regions == 0)
+        if (r >= 0 && watcher->set.n_regions == 0)
                 r = region_monitor_check_pid(options, error);
         if (r < 0)
                 return r;
@@ -331,9 +348,9 @@ int region_monitor_run(struct region_monitor *monitor, struct pmud_error *error)
                 return print_report(monitor, error);
 
         /* What came before the first interval is not part of it. */
-        if (region_report_add_all(regions, watcher) < 0)
+        if (region_report_add_all(regions, &watcher->set) < 0)
                 return pmud_fail_memory(error);
-        watcher->lost = regions->report.lost;
+        watcher->set.lost = regions->report.lost;
         region_report_clear(regions);
         return follow(monitor, -1, error);
 }

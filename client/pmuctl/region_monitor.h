@@ -3,7 +3,7 @@
 #pragma once
 
 #include "client/pmuctl/metric_choice.h"
-#include "client/report/regions.h"
+#include "client/report/watcher.h"
 
 /* Set the first block, and of `regions` the choices other than only_new. Zero the rest. */
 struct region_monitor {

@@ -1,7 +1,5 @@
-#include <stdarg.h>
 #include <string.h>
 
-#include "base/text.h"
 #include "client/pmuctl/verb.h"
 
 int exit_code(const struct pmud_error *error)
@@ -35,16 +33,4 @@ int exit_code(const struct pmud_error *error)
         default:
                 return EXIT_FAILURE;
         }
-}
-
-void say(const char *format, ...)
-{
-        char line[2048], harmless[4 * sizeof(line)];
-        va_list arguments;
-
-        va_start(arguments, format);
-        vsnprintf(line, sizeof(line), format, arguments);
-        va_end(arguments);
-        fflush(stdout);
-        fprintf(stderr, "pmuctl: %s\n", pmud_text_escape(line, harmless, sizeof(harmless)));
 }

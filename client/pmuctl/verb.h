@@ -29,6 +29,3 @@ extern const struct verb verb_access, verb_bandwidth, verb_bench, verb_check, ve
         verb_top, verb_watch;
 
 int exit_code(const struct pmud_error *error);
-
-/* One harmless line on stderr, after "pmuctl: ". */
-void say(const char *format, ...) PRINTF(1, 2);

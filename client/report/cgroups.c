@@ -4,7 +4,7 @@
 #include "base/array.h"
 #include "base/text.h"
 #include "client/report/cgroups.h"
-#include "client/report/ratio.h"
+#include "client/report/report.h"
 #include "proto/page.h"
 
 /* The first request walks all cgroups, and opens a group on each CPU. */
@@ -222,7 +222,6 @@ static int add_rows(const struct cgroup_counts *counts, const struct target *tar
                     const struct cgroup_sum *sum, struct report *report)
 {
         struct row *rows[PMUD_MAX_EVENTS];
-        double values[PMUD_MAX_EVENTS];
         bool whole = !counts->has_gap || target->kind == TARGET_UNATTRIBUTED;
 
         for (unsigned i = 0; i < counts->n_counters; i++) {
@@ -233,10 +232,9 @@ static int add_rows(const struct cgroup_counts *counts, const struct target *tar
                                                .feed_total = sum->totals[i], .lost = whole ? NULL : "gap" });
                 if (!rows[i])
                         return -ENOMEM;
-                values[i] = whole ? (double)sum->counts[i] : NAN;
         }
         if (target->kind == TARGET_CGROUP)
-                ratios_add(rows, values, counts->n_counters);
+                rows_add_ratios(rows, counts->n_counters);
         return 0;
 }
 

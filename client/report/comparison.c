@@ -4,10 +4,8 @@
 
 #include "base/array.h"
 #include "base/text.h"
-#include "client/report/comparison.h"
-#include "client/report/noise.h"
 #include "client/report/regions.h"
-#include "client/report/runs.h"
+#include "client/report/saved.h"
 
 /* So that a rise of exactly the limit passes, however the division rounds. */
 #define ROUNDING 1e-12
@@ -283,14 +281,14 @@ static bool is_incomplete(const struct row *row)
 }
 
 /* Runs need not have equally many spans, so each deviates by its sum less what its count would give. */
-static double measure_mean(const struct row *row, struct sample *sample)
+static double measure_mean(const struct row *row, struct run_sample *sample)
 {
         double scale = has_data(row) ? row->counter.scale : NAN;
 
         if (!has_data(row))
                 return NAN;
         if (row->target.kind != TARGET_REGION) {
-                *sample = (struct sample){ row->runs.count, pow(runs_deviation(&row->runs) * scale, 2) };
+                *sample = (struct run_sample){ row->runs.count, pow(runs_deviation(&row->runs) * scale, 2) };
                 if (!row_is_whole(row))
                         return NAN;
                 return (row->runs.count > 0 ? runs_mean(&row->runs) : (double)row->count) * scale;
@@ -305,12 +303,12 @@ static double measure_mean(const struct row *row, struct sample *sample)
                 if (run->count > 0)
                         squares += pow(((double)run->sum / (double)run->count - mean) * weight * scale, 2);
         }
-        *sample = (struct sample){ spans->n_runs, squares / (double)(MAX(spans->n_runs, 2) - 1) };
+        *sample = (struct run_sample){ spans->n_runs, squares / (double)(MAX(spans->n_runs, 2) - 1) };
         return mean * scale;
 }
 
 /* `*step` is raised to the width of the quantile's bucket, by which it may move for any change at all. */
-static double measure_quantile(const struct row *row, size_t which, struct sample *sample, double *step)
+static double measure_quantile(const struct row *row, size_t which, struct run_sample *sample, double *step)
 {
         if (!has_data(row) || row->target.kind != TARGET_REGION)
                 return NAN;
@@ -337,7 +335,7 @@ static double measure_quantile(const struct row *row, size_t which, struct sampl
 
 static void measure(struct compared_row *row, double chance)
 {
-        struct sample a = { 0 }, b = { 0 };
+        struct run_sample a = { 0 }, b = { 0 };
 
         row->mean.before = measure_mean(row->before, &a);
         row->mean.after = measure_mean(row->after, &b);
@@ -346,7 +344,7 @@ static void measure(struct compared_row *row, double chance)
                 struct change *change = &row->quantiles[i];
                 double step = 0;
 
-                a = b = (struct sample){ 0 };
+                a = b = (struct run_sample){ 0 };
                 change->before = measure_quantile(row->before, i, &a, &step);
                 change->after = measure_quantile(row->after, i, &b, &step);
                 change->noise =

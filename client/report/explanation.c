@@ -4,8 +4,7 @@
 
 #include "base/array.h"
 #include "base/file.h"
-#include "client/report/explanation.h"
-#include "client/report/region.h"
+#include "client/report/regions.h"
 
 /* The limits between the findings. */
 #define FEWEST_SPANS 5
@@ -16,7 +15,6 @@
 /* A counter has risen if it is this many times what is typical. */
 #define RISEN 1.25
 
-#define HARDWARE(event) GENERIC_ID(PERF_TYPE_HARDWARE, PERF_COUNT_HW_##event)
 #define SOFTWARE(event) GENERIC_ID(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_##event)
 
 enum meaning counter_meaning(const struct named_counter *counter)
@@ -34,9 +32,9 @@ enum meaning counter_meaning(const struct named_counter *counter)
                 return MEANS_FAULTS;
         case GENERIC_INTERRUPTS:
                 return MEANS_INTERRUPTS;
-        case HARDWARE(CPU_CYCLES):
+        case GENERIC_HARDWARE(CPU_CYCLES):
                 return in_user_mode ? MEANS_CYCLES : MEANS_OTHER;
-        case HARDWARE(INSTRUCTIONS):
+        case GENERIC_HARDWARE(INSTRUCTIONS):
                 return in_user_mode ? MEANS_INSTRUCTIONS : MEANS_OTHER;
         default:
                 return !counter->id.pmu[0] && strcmp(counter->unit, "ns") == 0 ? MEANS_TIME : MEANS_OTHER;

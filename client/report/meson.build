@@ -1,8 +1,8 @@
 report_deps = [events_dep, libpmud_internal_dep, cc.find_library('m'), dependency('json-c', version: '>= 0.14')]
 report_lib = static_library('report',
-  'cgroup_choice.c', 'cgroups.c', 'counter.c', 'explanation.c', 'feed.c', 'metric.c', 'ratio.c', 'region.c', 'regions.c', 'report.c', 'runs.c',
+  'cgroup_choice.c', 'cgroups.c', 'explanation.c', 'feed.c', 'metric.c', 'region.c', 'regions.c', 'report.c', 'runs.c',
   'scope_state.c', 'watcher.c',
-  'codec.c', 'comparison.c', 'noise.c', 'saved.c', 'saved_format.c',
+  'codec.c', 'comparison.c', 'saved.c', 'saved_format.c',
   dependencies: report_deps,
 )
 report_dep = declare_dependency(link_with: report_lib, dependencies: report_deps)

@@ -1,7 +1,9 @@
+/* Metrics on a report: those that the user named, and the built-in ratios. */
 #include <math.h>
+#include <sys/param.h>
 
 #include "base/array.h"
-#include "client/report/metric.h"
+#include "client/report/report.h"
 
 static bool has_modes(const struct event *event)
 {
@@ -326,4 +328,138 @@ const char *metric_row_modes(const struct metric_row *row)
                 if (has_modes(&metric->inputs[i]))
                         modes |= metric->inputs[i].modes ?: row->plain_modes ?: EVENT_USER;
         return modes_name(modes & EVENT_USER, modes & EVENT_KERNEL);
+}
+
+/*
+ * The built-in metrics. They need no catalog and no machine, so they work for any saved report: their inputs
+ * are generic events, which a counter is matched with however it was spelled.
+ */
+
+enum {
+        DIVIDEND,
+        DIVISOR,
+        QUOTIENT,
+        FACTOR,
+        PRODUCT,
+        N_RATIO_NODES,
+};
+
+/* The formula `dividend / divisor * factor`. */
+/* clang-format off */
+#define RATIO_NODES(factor) {                                            \
+        [DIVIDEND] = { FORMULA_INPUT, { 0 } },                           \
+        [DIVISOR] = { FORMULA_INPUT, { 1 } },                            \
+        [QUOTIENT] = { FORMULA_DIVIDE, { DIVIDEND, DIVISOR } },          \
+        [FACTOR] = { FORMULA_NUMBER, .number = (factor) },               \
+        [PRODUCT] = { FORMULA_MULTIPLY, { QUOTIENT, FACTOR } },          \
+}
+#define RATIO(text, unit_text, nodes) \
+        { .name = (char *)(text), .unit = (unit_text), .formula = { nodes, N_RATIO_NODES }, .result = PRODUCT }
+/* clang-format on */
+#define CACHE_READS(cache, result)                                                                      \
+        GENERIC_ID(PERF_TYPE_HW_CACHE, PERF_COUNT_HW_CACHE_##cache | PERF_COUNT_HW_CACHE_OP_READ << 8 | \
+                                               PERF_COUNT_HW_CACHE_RESULT_##result << 16)
+#define MISS_RATIO(text, cache)                                                                 \
+        {                                                                                       \
+                RATIO(text, "%", percent), CACHE_READS(cache, MISS), CACHE_READS(cache, ACCESS) \
+        }
+
+static struct formula_node plain[] = RATIO_NODES(1), percent[] = RATIO_NODES(100),
+                           per_thousand[] = RATIO_NODES(1000);
+
+/* Saved reports hold these names. */
+static const struct builtin {
+        struct metric metric;
+        uint32_t dividend, divisor; /* each a GENERIC_ID */
+} builtins[] = {
+        [RATIO_CACHE_MPKI] = { RATIO("cache MPKI", "", per_thousand), GENERIC_HARDWARE(CACHE_MISSES),
+                               GENERIC_HARDWARE(INSTRUCTIONS) },
+        [RATIO_BRANCH_MPKI] = { RATIO("branch MPKI", "", per_thousand), GENERIC_HARDWARE(BRANCH_MISSES),
+                                GENERIC_HARDWARE(INSTRUCTIONS) },
+        /* From here on, rows get them without being asked. */
+        [RATIO_IPC] = { RATIO("instructions per cycle", "", plain), GENERIC_HARDWARE(INSTRUCTIONS),
+                        GENERIC_HARDWARE(CPU_CYCLES) },
+        { RATIO("cache miss ratio", "%", percent), GENERIC_HARDWARE(CACHE_MISSES),
+          GENERIC_HARDWARE(CACHE_REFERENCES) },
+        { RATIO("branch miss ratio", "%", percent), GENERIC_HARDWARE(BRANCH_MISSES),
+          GENERIC_HARDWARE(BRANCH_INSTRUCTIONS) },
+        MISS_RATIO("L1 data load miss ratio", L1D),
+        MISS_RATIO("L1 instruction miss ratio", L1I),
+        MISS_RATIO("last-level load miss ratio", LL),
+        MISS_RATIO("data TLB load miss ratio", DTLB),
+        MISS_RATIO("instruction TLB miss ratio", ITLB),
+};
+
+const struct metric *ratio_find(const char *name)
+{
+        for (size_t i = RATIO_IPC; i < ARRAY_SIZE(builtins); i++)
+                if (strcmp(builtins[i].metric.name, name) == 0)
+                        return &builtins[i].metric;
+        return NULL;
+}
+
+static bool are_inputs(const struct builtin *builtin, const struct row *dividend, const struct row *divisor)
+{
+        return dividend && divisor && dividend->counter.generic == builtin->dividend &&
+               divisor->counter.generic == builtin->divisor &&
+               dividend->counter.id.encoding.excludes == divisor->counter.id.encoding.excludes &&
+               strcmp(dividend->counter.id.pmu, divisor->counter.id.pmu) == 0;
+}
+
+void rows_add_to_ratios(struct row *const *rows, const double *values, size_t n)
+{
+        for (size_t kind = RATIO_IPC; kind < ARRAY_SIZE(builtins); kind++)
+                for (size_t i = 0; i < n; i++)
+                        for (size_t j = 0; j < n; j++) {
+                                if (!are_inputs(&builtins[kind], rows[i], rows[j]))
+                                        continue;
+                                rows[i]->ratio.metric = &builtins[kind].metric;
+                                if (!isnan(values[i]) && values[j] > 0) {
+                                        rows[i]->ratio.dividend += values[i];
+                                        rows[i]->ratio.divisor += values[j];
+                                        break;
+                                }
+                        }
+}
+
+void rows_add_ratios(struct row *const *rows, size_t n)
+{
+        double values[PMUD_MAX_EVENTS] = { 0 };
+
+        n = MIN(n, PMUD_MAX_EVENTS);
+        for (size_t i = 0; i < n; i++)
+                values[i] = rows[i] && row_is_whole(rows[i]) ? (double)rows[i]->count : NAN;
+        rows_add_to_ratios(rows, values, n);
+}
+
+struct ratio ratio_of_rows(enum ratio_kind kind, struct row *const *rows, size_t n)
+{
+        for (size_t i = 0; i < n; i++)
+                for (size_t j = 0; j < n; j++)
+                        if (are_inputs(&builtins[kind], rows[i], rows[j]))
+                                return (struct ratio){ &builtins[kind].metric, (double)rows[i]->count,
+                                                       (double)rows[j]->count };
+        return (struct ratio){ 0 };
+}
+
+static double evaluate_ratio(const struct ratio *ratio, size_t node)
+{
+        const double inputs[] = { ratio->dividend, ratio->divisor };
+
+        return ratio->metric ? formula_evaluate(&ratio->metric->formula, node, inputs) : NAN;
+}
+
+double ratio_value(const struct ratio *ratio)
+{
+        return evaluate_ratio(ratio, PRODUCT);
+}
+
+double ratio_quotient(const struct ratio *ratio)
+{
+        return evaluate_ratio(ratio, QUOTIENT);
+}
+
+double row_ipc(const struct row *row)
+{
+        return row->ratio.metric == &builtins[RATIO_IPC].metric ? ratio_value(&row->ratio) : NAN;
 }

@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 #include "base/util.h"
-#include "client/report/region.h"
+#include "client/report/regions.h"
 #include "proto/page.h"
 
 /* A process may have only 65,530 mappings, so regions that share a file share one. */
@@ -126,6 +126,26 @@ void region_free(struct region *region)
         free(region->positions);
         free(region->slow_position);
         free(region);
+}
+
+void region_set_prune(struct region_set *set)
+{
+        size_t kept = 0;
+
+        for (size_t i = 0; i < set->n_regions; i++)
+                if (set->regions[i]->ended)
+                        region_free(set->regions[i]);
+                else
+                        set->regions[kept++] = set->regions[i];
+        set->n_regions = kept;
+        set->any_ended = false;
+}
+
+void region_set_clear(struct region_set *set)
+{
+        while (set->n_regions > 0)
+                region_free(set->regions[--set->n_regions]);
+        free(take_pointer(&set->regions));
 }
 
 void region_follow_thread(struct region *region)

@@ -3,7 +3,6 @@
 #include <sys/param.h>
 
 #include "base/array.h"
-#include "client/report/ratio.h"
 #include "client/report/regions.h"
 
 int region_targets_compare(const struct target *a, const struct target *b)
@@ -157,24 +156,24 @@ static int add_region(struct region_report *regions, struct region *region)
                 sums[i] = pmud_summary_mean(&spans) * count;
                 span_sums_set(&read, i, &spans);
         }
-        ratios_add(rows, sums, region->n_counters);
+        rows_add_to_ratios(rows, sums, region->n_counters);
         return region_report_add_metrics(regions, region, &read);
 }
 
-static int add_regions(struct region_report *regions, struct watcher *watcher, bool live_too)
+static int add_regions(struct region_report *regions, struct region_set *set, bool live_too)
 {
         int r = 0;
 
-        for (size_t i = 0; i < watcher->n_regions && r == 0; i++)
-                if (live_too || watcher->regions[i]->ended)
-                        r = add_region(regions, watcher->regions[i]);
-        watcher_prune(watcher);
+        for (size_t i = 0; i < set->n_regions && r == 0; i++)
+                if (live_too || set->regions[i]->ended)
+                        r = add_region(regions, set->regions[i]);
+        region_set_prune(set);
         return r;
 }
 
-int region_report_add_ended(struct region_report *regions, struct watcher *watcher)
+int region_report_add_ended(struct region_report *regions, struct region_set *set)
 {
-        return watcher->any_ended ? add_regions(regions, watcher, false) : 0;
+        return set->any_ended ? add_regions(regions, set, false) : 0;
 }
 
 /* So far, each median is known exactly as the rows show it. A window's own may be far from the usual one. */
@@ -234,16 +233,16 @@ const struct row *region_rows_sort(struct report *report)
         return repeat;
 }
 
-int region_report_add_all(struct region_report *regions, struct watcher *watcher)
+int region_report_add_all(struct region_report *regions, struct region_set *set)
 {
         struct report *report = &regions->report;
-        int r = add_regions(regions, watcher, true);
+        int r = add_regions(regions, set, true);
 
         complete(regions);
         report->time_ns = clock_ns(CLOCK_REALTIME);
-        report->lost = watcher->lost;
+        report->lost = set->lost;
         /* While there is no connection, the next report misses regions too. */
-        watcher->lost = (struct losses){ .connections = watcher->follow && !watcher->connection };
+        set->lost = (struct losses){ .counts[LOSS_CONNECTIONS] = set->is_offline };
         return r;
 }
 
@@ -279,9 +278,9 @@ static int merge_row(struct region_report *regions, const struct row *from, unsi
         all->threads += spans->threads;
         if (row->target.pid != from->target.pid)
                 row->target.pid = 0;
-        row->ratio = from->ratio ?: row->ratio;
-        row->dividend += from->dividend;
-        row->divisor += from->divisor;
+        row->ratio.metric = from->ratio.metric ?: row->ratio.metric;
+        row->ratio.dividend += from->ratio.dividend;
+        row->ratio.divisor += from->ratio.divisor;
 
         for (size_t i = 0; !run && i < spans->n_runs; i++)
                 add_run(&all->runs[i], &spans->runs[i]);
@@ -319,9 +318,8 @@ int region_report_add_report(struct region_report *regions, const struct report 
         int r = 0;
 
         report->time_ns = other->time_ns;
-        add_saturating(&report->lost.regions, other->lost.regions);
-        add_saturating(&report->lost.missed, other->lost.missed);
-        add_saturating(&report->lost.connections, other->lost.connections);
+        for (size_t i = 0; i < N_LOSSES; i++)
+                add_saturating(&report->lost.counts[i], other->lost.counts[i]);
         for (size_t i = 0, first = 0; r == 0 && i < other->n_rows; i++) {
                 r = merge_row(regions, other->rows[i], run);
                 if (r == 0 &&

@@ -1,11 +1,199 @@
-/* Makes a report of regions: a row for each region and counter, or for each name and counter if merged. */
+/*
+ * Reports of regions.
+ *
+ *   region.c        reads one region: the daemon's description, which is trusted, and the page that the
+ *                   region's thread writes, which is not
+ *   explanation.c   adds up slow spans, and says what they amount to
+ *   regions.c       makes a report with a row for each region and counter, or each name and counter if merged
+ */
 #pragma once
 
-#include "client/report/explanation.h"
-#include "client/report/metric.h"
-#include "client/report/watcher.h"
+#include "client/report/report.h"
+#include "proto/pmud.pb-c.h"
+#include "proto/slow.h"
 
-/* Zero it and set the choices. */
+/* One counter of the page, as far as region_read_new() has returned it. */
+struct region_position {
+        bool is_set;
+        uint32_t clears;
+        struct pmud_summary summary;
+};
+
+/* The slow spans, as far as region_read_new_slow() has returned them. */
+struct slow_position {
+        uint32_t clears;
+        struct cause_total totals[PMUD_CAUSES];
+        uint64_t fingerprints[PMUD_KEPT_SPANS];
+};
+
+/* `kept` is empty in all states but the first. */
+struct slow_reading {
+        enum {
+                SLOW_READ,
+                SLOW_NOT_KEPT,
+                SLOW_UNREAD,  /* the writer never held still */
+                SLOW_PENDING, /* the region's first spans, whose causes may yet change */
+        } state;
+        uint64_t spans_so_far;
+        struct slow_spans kept;
+};
+
+struct region {
+        struct target target;
+        uint32_t resets;  /* how many have been asked for, as of the last listing */
+        bool ended;       /* the page is final */
+        bool listed;      /* named by the listing that is under way */
+        bool seen_before; /* an earlier connection may have accounted for its spans so far */
+        bool has_slow_page;
+        const struct pmud_region_page *page;
+        struct slow_position *slow_position;
+        struct region_mapping *mapping;         /* that the page lies in */
+        struct region_position *positions;      /* one for each counter */
+        struct series *series[PMUD_MAX_EVENTS]; /* for the exporter: where each counter's spans go */
+        unsigned n_counters;
+        struct named_counter counters[];
+};
+
+/* Maps `fd`, which stays the caller's. -EBADF for a file that could fault under a reader. */
+int region_new(struct region **ret, const Pmud__Wire__Region *description, int fd);
+void region_free(struct region *region);
+
+/* A scope's page passes from thread to thread with no news of it, so between listings only the page tells. */
+void region_follow_thread(struct region *region);
+
+/* One counter's spans so far. There are none while the region's thread has yet to carry out a reset. */
+void region_read_all(const struct region *region, unsigned counter, struct pmud_summary *spans);
+/* The spans that no earlier call has returned. 0 or -ENOMEM. */
+int region_read_new(struct region *region, unsigned counter, struct pmud_summary *spans);
+
+/* The same two for slow spans. Read them before the distributions, which then lack none of them. */
+void region_read_all_slow(const struct region *region, struct slow_reading *ret);
+int region_read_new_slow(struct region *region, struct slow_reading *ret);
+
+/* The regions that a reader has mapped. It starts as zeros. */
+struct region_set {
+        struct region **regions; /* by rising id */
+        size_t n_regions;
+        bool any_ended;  /* among `regions` */
+        bool is_offline; /* the reader should hear of new regions, and has no connection to the daemon */
+        struct losses lost;
+};
+
+/* Frees the regions that have ended, once the caller has read them for the last time. */
+void region_set_prune(struct region_set *set);
+void region_set_clear(struct region_set *set);
+
+/*
+ * An explanation is what the slow spans of one or more threads' regions add up to: totals by cause, and the
+ * worst spans whole. It belongs to the row of the counter that the spans were judged on, which is its own
+ * first counter. Merged threads need not have the same other counters, so each value says whether it is
+ * known.
+ *
+ * A span's "excess" is by how much that counter exceeded a typical span's. All values are raw, as on a page.
+ */
+
+#define RECENT_NS (60 * NS_PER_S)
+
+/* What a counter tells about a span. */
+enum meaning {
+        MEANS_OTHER,
+        MEANS_TIME,
+        MEANS_TIME_ON_CPU,
+        MEANS_SWITCHES,
+        MEANS_FAULTS,
+        MEANS_INTERRUPTS,
+        MEANS_CYCLES,
+        MEANS_INSTRUCTIONS,
+        N_MEANINGS,
+};
+
+enum finding {
+        FINDING_NO_SPANS,
+        FINDING_NOT_KEPT,    /* the program keeps no slow spans, or they could not be read */
+        FINDING_TOO_FEW,     /* to tell what is typical */
+        FINDING_NONE_SLOW,   /* beside its own thread's others, and yet the spans differ */
+        FINDING_EVEN,        /* no span stands out */
+        FINDING_NEARLY_EVEN, /* the slow spans lose little, in all or each */
+        FINDING_UNEVEN,
+};
+
+struct mean {
+        double sum, weight;
+};
+
+struct cause {
+        uint64_t count, excess;
+        /* By counter: of these spans, and of a typical span of their threads. */
+        struct mean values[PMUD_MAX_EVENTS], typical[PMUD_MAX_EVENTS];
+};
+
+struct worst_span {
+        struct pmud_slow_span head; /* its tid is never 0 */
+        uint32_t pid;
+        uint32_t known; /* a bit for each of `values` */
+        uint64_t values[PMUD_MAX_EVENTS];
+        bool is_named; /* as when it was saved: by now its tid may be another thread's */
+        char thread[16];
+};
+
+struct explanation {
+        /* The row's spans: those that were judged, with their sum, and those that were not. */
+        uint64_t judged, judged_sum;
+        uint64_t not_kept; /* by programs that were built against version 1.1 or older */
+        uint64_t unread;   /* their thread never held still, or died in mid-write */
+        uint64_t pending;  /* in a window: among a thread's first, whose causes are not final */
+
+        struct named_counter *counters;
+        size_t n_counters;
+        struct mean typical[PMUD_MAX_EVENTS];
+        struct cause causes[PMUD_CAUSES];
+        /* The worst of all and of recent time, PMUD_KEPT_SPANS at most, the worst first. */
+        struct worst_span *worst;
+        size_t n_worst;
+};
+
+/* Adds a reading of a region, and the spans that go with it, to the row of its first counter. 0 or -ENOMEM.
+ */
+int explanation_add(struct row *row, const struct region *region, const struct slow_reading *slow,
+                    const struct pmud_summary *spans);
+/* Adds another row's explanation to this row's. `now_ns` decides which spans are recent. 0 or -ENOMEM. */
+int explanation_merge(struct row *row, const struct explanation *other, uint64_t now_ns);
+void explanation_free(struct explanation *explanation);
+
+static inline double mean_of(struct mean mean)
+{
+        return mean.weight > 0 ? mean.sum / mean.weight : 0;
+}
+
+enum meaning counter_meaning(const struct named_counter *counter);
+/* The number of the first counter with that meaning, or -1. */
+int explanation_find(const struct explanation *explanation, enum meaning meaning);
+
+/* After the last explanation_add(): medians are rounded, which may put the time on the CPU above the time. */
+void explanation_cap_typical(struct explanation *explanation);
+
+/* Of all causes. */
+uint64_t explanation_slow(const struct explanation *explanation);
+double explanation_excess(const struct explanation *explanation);
+/* The part of the judged spans' sum that is excess, from 0 to 1. */
+double explanation_share(const struct explanation *explanation);
+/* Whether that part is too small to matter to throughput. */
+bool explanation_is_trivial(const struct explanation *explanation);
+/* Lists the causes that have spans, the one with the most excess first, and returns their number. */
+size_t explanation_rank(const struct explanation *explanation, enum pmud_cause causes[PMUD_CAUSES]);
+/* Of the counters that have no meaning of their own, the one that rose most in those spans, or -1. */
+int explanation_most_risen(const struct explanation *explanation, enum pmud_cause cause);
+
+/* For a row that has an explanation. docs/explain.md gives the rules. */
+enum finding row_finding(const struct row *row);
+/* The JSON value of `finding`. */
+const char *finding_name(enum finding finding);
+
+bool span_is_recent(const struct worst_span *span, uint64_t now_ns);
+/* Looks up its thread's name, unless it has one. That is "" if the thread has ended or is hidden. */
+void span_name_thread(struct worst_span *span);
+
+/* A report of regions while it is made. Set the choices in the first block, and zero the rest. */
 struct region_report {
         bool merge;
         bool by_service;   /* a merge keeps services and containers apart */
@@ -38,10 +226,10 @@ static inline void span_sums_set(struct span_sums *sums, unsigned counter, const
 int region_report_add_metrics(struct region_report *regions, const struct region *region,
                               const struct span_sums *read);
 
-/* Adds the regions that have ended, and has the watcher free them. 0 or -ENOMEM. */
-int region_report_add_ended(struct region_report *regions, struct watcher *watcher);
-/* Adds all regions, takes over the watcher's losses and sorts the rows, which completes the report. */
-int region_report_add_all(struct region_report *regions, struct watcher *watcher);
+/* Adds the regions that have ended, and frees them. 0 or -ENOMEM. */
+int region_report_add_ended(struct region_report *regions, struct region_set *set);
+/* Adds all regions, takes over the set's losses and sorts the rows, which completes the report. */
+int region_report_add_all(struct region_report *regions, struct region_set *set);
 /*
  * Adds the rows of a complete report, and leaves this one complete. They are run number `run`, from 1, of a
  * repeated command; with 0 they keep the runs that they have. Metrics are worked out anew. 0 or -ENOMEM.

@@ -1,7 +1,88 @@
 #include <math.h>
 
 #include "base/array.h"
-#include "client/report/explanation.h"
+#include "base/text.h"
+#include "client/report/regions.h"
+
+static const struct {
+        const char *unit, *base_unit;
+        double factor;
+} multiples[] = {
+        { "Bytes", "B", 1 },     { "KiB", "B", 1 << 10 }, { "MiB", "B", 1 << 20 },
+        { "GiB", "B", 1 << 30 }, { "MB", "B", 1e6 },      { "msec", "ns", 1e6 },
+};
+
+struct named_counter named_counter_of(const struct pmud_page_counter *granted)
+{
+        /* Ticks have no PMU. */
+        bool has_modes = granted->id.pmu[0] && !(granted->flags & PMUD_COUNTS_UNCORE);
+        struct named_counter counter = {
+                .id.encoding = granted->id.encoding,
+                .generic = has_modes ? granted->generic : 0,
+                .parts = granted->parts,
+                .is_level = granted->flags & PMUD_COUNTS_SNAPSHOT,
+                .scale = granted->scale > 0 ? granted->scale : 1,
+        };
+        const char *unit = granted->unit;
+
+        if (!has_modes)
+                counter.id.encoding.excludes = PMUD_EXCLUDES_USER | PMUD_EXCLUDES_KERNEL;
+        /* The kernel's clocks run in both modes, whichever were asked for. */
+        if (counter.generic == GENERIC_ID(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_TASK_CLOCK) ||
+            counter.generic == GENERIC_ID(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK))
+                counter.id.encoding.excludes = 0;
+        for (size_t i = 0; i < ARRAY_SIZE(multiples); i++)
+                if (strcmp(unit, multiples[i].unit) == 0) {
+                        counter.scale *= multiples[i].factor;
+                        unit = multiples[i].base_unit;
+                }
+        text_copy(counter.id.pmu, sizeof(counter.id.pmu), granted->id.pmu);
+        text_copy(counter.name, sizeof(counter.name), granted->name);
+        text_copy(counter.unit, sizeof(counter.unit), unit);
+        return counter;
+}
+
+int named_counter_compare(const struct named_counter *a, const struct named_counter *b)
+{
+        return counter_compare(&a->id, &b->id)
+                       ?: strcmp(a->id_is_partial ? a->name : "", b->id_is_partial ? b->name : "");
+}
+
+const char *modes_name(bool user, bool kernel)
+{
+        static const char *const names[] = { NULL, "user", "kernel", "user,kernel" };
+
+        return names[user + 2 * kernel];
+}
+
+const char *named_counter_modes(const struct named_counter *counter)
+{
+        uint32_t excludes = counter->id.encoding.excludes;
+
+        return modes_name(!(excludes & PMUD_EXCLUDES_USER), !(excludes & PMUD_EXCLUDES_KERNEL));
+}
+
+bool named_counter_hides_kernel(const struct named_counter *counter)
+{
+        const struct pmud_encoding *encoding = &counter->id.encoding;
+        const char *colon = strrchr(counter->name, ':'), *modifier = colon ?: strrchr(counter->name, '/');
+
+        if ((encoding->excludes & PMUD_EXCLUDES_KERNEL) || encoding->type == PERF_TYPE_TRACEPOINT)
+                return false;
+        /* The clocks, and events such as context-switches, include the kernel under every spelling. */
+        if (encoding->type == PERF_TYPE_SOFTWARE && encoding->excludes == 0 &&
+            (encoding->config[0] <= PERF_COUNT_SW_TASK_CLOCK ||
+             software_happens_in_kernel(encoding->config[0])))
+                return false;
+        return !modifier || strcmp(modifier + 1, encoding->excludes ? "k" : "uk") != 0;
+}
+
+const char *named_counter_suffix(const struct named_counter *counter)
+{
+        if (!named_counter_hides_kernel(counter))
+                return "";
+        return counter->id.encoding.excludes & PMUD_EXCLUDES_USER ? ":k" : ":uk";
+}
 
 struct row *report_add(struct report *report, const struct row *row)
 {
@@ -53,6 +134,14 @@ size_t report_count_parts(const struct report *report, size_t row)
                report->rows[next]->target.domain != ALL_DOMAINS)
                 next++;
         return next - row - 1;
+}
+
+bool losses_of_regions(const struct losses *lost)
+{
+        for (size_t i = 0; i < N_LOSSES; i++)
+                if (lost->counts[i] > 0)
+                        return true;
+        return false;
 }
 
 bool targets_are_same(const struct target *a, const struct target *b)

@@ -1,27 +1,53 @@
 /*
  * A report is results as data: a list of rows, with the machine and what was lost. A row says what one
- * counter counted for one target: a count, or for a region the distribution of its spans.
+ * counter counted for one target: a count, or for a region the distribution of its spans. pmuctl's sources
+ * make reports and its output/ renders them; nothing here prints or asks the daemon.
  *
- *   makers         feed.c and regions.c here, and the targets in client/pmuctl/stat/, add rows
- *   ratio.c        adds the usual ratios to the rows of their dividends, unasked
- *   metric.c       adds a metric row for each metric that the user asked for
- *   explanation.c  adds up a region's slow spans, and says what they amount to
- *   runs.c         makes one report of repeated runs
- *   saved.c        writes one to a file, and reads it back
- *   comparison.c   compares two that were saved
- *   readers        client/pmuctl/output/ prints reports
+ *   report.h    counters and rows (report.c), metrics (metric.c), repeated runs and their noise (runs.c)
+ *   regions.h   reading regions' pages into rows, and explaining their slow spans
+ *   saved.h     a report in a file, and the comparison of two
  *
- * A new kind of target is a value of enum target_kind and a maker; a new field also needs its line in
- * saved_format.c. Nothing here prints.
+ * A new field also needs its line in saved_format.c.
  */
 #pragma once
 
 #include <sys/utsname.h>
 
 #include "base/cgroup.h"
+#include "base/counter.h"
 #include "base/util.h"
-#include "client/report/counter.h"
+#include "events/metrics/metrics.h"
 #include "proto/summary.h"
+
+/* A counter as a report holds it: what tells it from other counters, and how its values are shown. */
+struct named_counter {
+        struct pmud_counter_id id;
+        bool id_is_partial; /* a saved report gave no config1 and config2, so the name must help to identify
+                               it */
+        uint32_t generic;   /* the GENERIC_ID of what it counts, or 0 */
+        unsigned parts;     /* on how many kinds of core it counts; 0 if that is not known */
+        bool is_level;      /* its value is a level, not a running total */
+        char name[256];     /* as the user spelled it, which need not show the modes */
+        double scale;
+        char unit[32]; /* of count * scale, and a base unit: "B" where sysfs says MiB. "" for a plain count */
+};
+
+struct named_counter named_counter_of(const struct pmud_page_counter *granted);
+
+/* Orders counters, and returns 0 for two spellings of one. */
+int named_counter_compare(const struct named_counter *a, const struct named_counter *b);
+
+/* "user", "kernel" or "user,kernel". NULL where modes mean nothing, as for ticks and uncore events. */
+const char *named_counter_modes(const struct named_counter *counter);
+const char *modes_name(bool user, bool kernel);
+
+/*
+ * Whether it counts the kernel although its name does not say so, as the cycles of "{cycles}:k" do. An output
+ * that has only names must then add the modes.
+ */
+bool named_counter_hides_kernel(const struct named_counter *counter);
+/* What its name then lacks: ":k" or ":uk". Otherwise "". */
+const char *named_counter_suffix(const struct named_counter *counter);
 
 enum target_kind {
         TARGET_COMMAND, /* with its children */
@@ -66,10 +92,17 @@ struct distribution {
         struct pmud_summary summary;
 };
 
-/* What each of several runs came to: NAN where that was not whole. runs.h has the functions. */
+/* What each of several runs came to: NAN where that was not whole. */
 struct run_values {
         double *values;
         size_t count;
+};
+
+/* A built-in metric that divides one count by another, such as instructions per cycle, with its two inputs.
+ */
+struct ratio {
+        const struct metric *metric; /* NULL unless both were counted */
+        double dividend, divisor;    /* 0 unless both counts were whole */
 };
 
 struct row {
@@ -87,15 +120,14 @@ struct row {
         uint64_t feed_total; /* a feed's count since its start */
         const char *lost;    /* as `feed` in struct losses, for this row's socket or CPU alone */
 
-        const struct ratio *ratio; /* set if the user asked for its divisor too; see ratio.h */
-        double dividend, divisor;
+        struct ratio ratio; /* of which this row is the dividend */
 
         struct explanation *explanation; /* its own; of a region's first counter, if they were asked for */
 
         struct distribution spans[]; /* a region's row has one, in place of a count */
 };
 
-/* What one metric came to for one target. metric.h has the functions. */
+/* What one metric came to for one target. */
 struct metric_row {
         struct target target;
         const struct metric *metric;
@@ -115,18 +147,22 @@ struct metric_row {
         double inputs[];
 };
 
-/* What is missing from a report. A count that is incomplete says so itself, in its share. */
-struct losses {
-        const char *feed;     /* NULL, "gap" if the feed missed counts, or "lost" if it still does */
-        uint64_t regions;     /* whose pages could not be mapped */
-        uint64_t missed;      /* regions that came and went while the daemon's backlog for us was full */
-        uint64_t connections; /* to the daemon; regions may have come and gone meanwhile */
+/* Each kind has a key in saved_format.c, and its words and series in output/losses.c. */
+enum loss {
+        LOSS_UNMAPPED_REGIONS, /* regions whose pages could not be mapped */
+        LOSS_MISSED_REGIONS,   /* regions that began and ended while the reader was too far behind */
+        LOSS_CONNECTIONS,      /* to the daemon; regions may have begun and ended meanwhile */
+        N_LOSSES,
 };
 
-static inline bool losses_of_regions(const struct losses *lost)
-{
-        return lost->regions > 0 || lost->missed > 0 || lost->connections > 0;
-}
+/* What is missing from a report. A count that is incomplete says so itself, in its share. */
+struct losses {
+        const char *feed; /* NULL, "gap" if the feed missed counts, or "lost" if it still does */
+        uint64_t counts[N_LOSSES];
+};
+
+/* Whether any of `counts` is above 0. */
+bool losses_of_regions(const struct losses *lost);
 
 /* It starts as zeros. */
 struct report {
@@ -168,3 +204,87 @@ static inline bool row_is_whole(const struct row *row)
 
 /* In the counter's unit, per second. NAN for a level, and for a count that is not whole. */
 double row_rate(const struct row *row);
+
+/*
+ * Metrics. A metric row keeps its inputs and not its value, so that the value for merged regions comes from
+ * their sums, and is not a mean of quotients. An input is found by its counter, however that was spelled.
+ */
+
+/* Adds a row whose inputs are all 0. NULL without memory. */
+struct metric_row *report_add_metric(struct report *report, const struct target *target,
+                                     const struct metric_list *list, size_t place);
+
+/* Adds what a region's `n` counters came to in some spans. Of several for one input, the first holds. */
+void metric_row_add(struct metric_row *metric, const struct named_counter *counters, const double *sums,
+                    size_t n);
+
+/* Each adds a row for every metric, to a report that has all its counts. 0 or -ENOMEM. */
+int report_add_command_metrics(struct report *report, const struct metric_list *list);
+int report_add_feed_metrics(struct report *report, const struct metric_list *list);
+
+/* NAN if it is unavailable. */
+double metric_row_value(const struct metric_row *row);
+/* Why it is unavailable, or "". Returns `buffer`. */
+char *metric_row_explain(const struct metric_row *row, char *buffer, size_t size);
+/* As named_counter_suffix(): ":uk" if it counts the kernel only because its PMU has to, else "". */
+static inline const char *metric_row_suffix(const struct metric_row *row)
+{
+        return row->plain_modes & EVENT_KERNEL ? ":uk" : "";
+}
+/* As named_counter_modes(), for the inputs that have modes. */
+const char *metric_row_modes(const struct metric_row *row);
+
+/* The built-in metrics that callers name. A ratio's two counters are on one PMU and in the same modes. */
+enum ratio_kind {
+        RATIO_CACHE_MPKI,
+        RATIO_BRANCH_MPKI,
+        RATIO_IPC,
+};
+
+/* Gives one target's rows of counts, at most PMUD_MAX_EVENTS, their IPC and miss ratios. A row may be NULL.
+ */
+void rows_add_ratios(struct row *const *rows, size_t n);
+/* The same from `values`, NAN where unknown. They add up, so merged rows take this once for each region. */
+void rows_add_to_ratios(struct row *const *rows, const double *values, size_t n);
+/* That ratio of one target's counts, whole or not. */
+struct ratio ratio_of_rows(enum ratio_kind kind, struct row *const *rows, size_t n);
+/* The metric of a row's ratio by its name, or NULL. */
+const struct metric *ratio_find(const char *name);
+
+/* In the metric's unit, which may be percent; as a plain quotient; and only if it is IPC. Otherwise NAN. */
+double ratio_value(const struct ratio *ratio);
+double ratio_quotient(const struct ratio *ratio);
+double row_ipc(const struct row *row);
+
+/* Repeated runs. The report of them all holds the means, with each run's value in a struct run_values. */
+
+#define RUNS_MAX 10000
+
+/* 0 or -ENOMEM. */
+int runs_add(struct run_values *runs, double value);
+/* Both are NAN if a run has no value. The deviation is that of a sample, and needs two runs. */
+double runs_mean(const struct run_values *runs);
+double runs_deviation(const struct run_values *runs);
+/* The standard error of the mean, as a part of the mean: perf's "+-". */
+double runs_spread(const struct run_values *runs);
+
+/*
+ * Adds a report of counts to `all`, which starts as zeros, and clears it. A count that is not whole in one
+ * run is not whole in `all`. 0, -ENOMEM, or -EINVAL if the two have different rows.
+ */
+int report_add_run(struct report *all, struct report *run);
+
+/* The runs of one of two reports. */
+struct run_sample {
+        size_t runs;
+        double variance; /* of one run's value; it means nothing below two runs */
+};
+
+/* What Student's t exceeds in size with that chance, for one degree of freedom or more. */
+double student_t(double chance, unsigned degrees);
+
+/*
+ * Welch's t interval: the difference of the means that unchanged code exceeds only with that chance. A side
+ * with one run is taken to vary as the other does. NAN if neither was repeated.
+ */
+double noise_between(struct run_sample a, struct run_sample b, double chance);

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
+#include "client/report/codec.h"
 #include "client/report/saved.h"
 
 #define MAX_DEPTH 32

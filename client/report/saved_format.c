@@ -9,11 +9,8 @@
 
 #include "base/array.h"
 #include "base/text.h"
-#include "client/report/explanation.h"
-#include "client/report/metric.h"
-#include "client/report/ratio.h"
+#include "client/report/codec.h"
 #include "client/report/regions.h"
-#include "client/report/runs.h"
 #include "client/report/saved.h"
 
 /* Beyond any sum of counts, and yet their squares are finite. */
@@ -327,21 +324,21 @@ static void code_explanation(struct slot slot, struct explanation *explanation)
         }
 }
 
-static void code_ratio(struct slot slot, struct row *row)
+static void code_ratio(struct slot slot, struct ratio *ratio)
 {
         char name[64];
 
-        if (!code_if(slot, row->ratio))
+        if (!code_if(slot, ratio->metric))
                 return;
 
         struct slot object = code_object(slot);
-        text_copy(name, sizeof(name), row->ratio ? row->ratio->name : "");
+        text_copy(name, sizeof(name), ratio->metric ? ratio->metric->name : "");
         TEXT(object, "name", name);
-        SUM(object, "dividend", row->dividend);
-        SUM(object, "divisor", row->divisor);
+        SUM(object, "dividend", ratio->dividend);
+        SUM(object, "divisor", ratio->divisor);
         /* A later version's ratio is left out. Its counts are there. */
-        if (!(row->ratio = ratio_find(name)))
-                row->dividend = row->divisor = 0;
+        if (!(ratio->metric = ratio_find(name)))
+                ratio->dividend = ratio->divisor = 0;
 }
 
 /* A run without a whole value is null. */
@@ -387,7 +384,7 @@ static void code_row(struct slot slot, struct saved_report *saved)
                 return;
         code_counter(slot_at(&object, "counter"), &row->counter);
         U32(object, "place", row->place);
-        code_ratio(slot_at(&object, "ratio"), row);
+        code_ratio(slot_at(&object, "ratio"), &row->ratio);
         if (row->target.kind != TARGET_REGION) {
                 code_count(object, row);
                 return;
@@ -487,11 +484,15 @@ static void code_machine(struct slot slot, struct saved_machine *machine)
 
 static void code_losses(struct slot slot, struct losses *lost)
 {
+        static const char *const keys[N_LOSSES] = {
+                [LOSS_UNMAPPED_REGIONS] = "unmapped_regions",
+                [LOSS_MISSED_REGIONS] = "missed_regions",
+                [LOSS_CONNECTIONS] = "connections",
+        };
         struct slot object = code_object(slot);
 
-        U64(object, "unmapped_regions", lost->regions);
-        U64(object, "missed_regions", lost->missed);
-        U64(object, "connections", lost->connections);
+        for (size_t i = 0; i < N_LOSSES; i++)
+                U64(object, keys[i], lost->counts[i]);
         lost->feed = code_feed_loss(slot_at(&object, "feed"), lost->feed);
 }
 

@@ -16,12 +16,12 @@
 /* Where a region with that id is, or would go. */
 static size_t position(const struct watcher *watcher, uint64_t id)
 {
-        size_t low = 0, high = watcher->n_regions;
+        size_t low = 0, high = watcher->set.n_regions;
 
         while (low < high) {
                 size_t middle = low + (high - low) / 2;
 
-                if (watcher->regions[middle]->target.region_id < id)
+                if (watcher->set.regions[middle]->target.region_id < id)
                         low = middle + 1;
                 else
                         high = middle;
@@ -33,8 +33,9 @@ static struct region *find(const struct watcher *watcher, uint64_t id)
 {
         size_t at = position(watcher, id);
 
-        return at < watcher->n_regions && watcher->regions[at]->target.region_id == id ? watcher->regions[at]
-                                                                                       : NULL;
+        return at < watcher->set.n_regions && watcher->set.regions[at]->target.region_id == id
+                       ? watcher->set.regions[at]
+                       : NULL;
 }
 
 static struct region *insert(struct watcher *watcher, const Pmud__Wire__Region *description, int fd)
@@ -44,14 +45,14 @@ static struct region *insert(struct watcher *watcher, const Pmud__Wire__Region *
 
         if (region_new(&region, description, fd) < 0)
                 return NULL;
-        if (!APPEND(watcher->regions, watcher->n_regions)) {
+        if (!APPEND(watcher->set.regions, watcher->set.n_regions)) {
                 region_free(region);
                 return NULL;
         }
 
-        memmove(&watcher->regions[at + 1], &watcher->regions[at],
-                (watcher->n_regions - 1 - at) * sizeof(struct region *));
-        watcher->regions[at] = region;
+        memmove(&watcher->set.regions[at + 1], &watcher->set.regions[at],
+                (watcher->set.n_regions - 1 - at) * sizeof(struct region *));
+        watcher->set.regions[at] = region;
         region->seen_before = description->id <= watcher->greatest_earlier_id;
         if (description->id > watcher->greatest_id)
                 watcher->greatest_id = description->id;
@@ -60,7 +61,7 @@ static struct region *insert(struct watcher *watcher, const Pmud__Wire__Region *
 
 static void mark_ended(struct watcher *watcher, struct region *region)
 {
-        region->ended = watcher->any_ended = true;
+        region->ended = watcher->set.any_ended = true;
 }
 
 static void note_missed(struct watcher *watcher, const Pmud__Wire__Missed *missed)
@@ -87,7 +88,7 @@ static void update_region(struct watcher *watcher, const Pmud__Wire__Region *des
                 region = fd < 0 ? NULL : insert(watcher, description, fd);
         }
         if (!region) {
-                watcher->lost.regions++;
+                watcher->set.lost.counts[LOSS_UNMAPPED_REGIONS]++;
                 return;
         }
         region->resets = description->resets;
@@ -140,22 +141,22 @@ static int list_once(struct watcher *watcher, struct pmud_error *error)
         query.has_tell_missed = query.tell_missed = watcher->follow;
 
         watcher->missed.to_list = false;
-        for (size_t i = 0; i < watcher->n_regions; i++)
-                watcher->regions[i]->listed = false;
+        for (size_t i = 0; i < watcher->set.n_regions; i++)
+                watcher->set.regions[i]->listed = false;
 
         int r = pmud_connection_list(watcher->connection, query, 0, update, watcher, error);
         if (r < 0)
                 return r;
-        for (size_t i = 0; i < watcher->n_regions; i++)
-                if (!watcher->regions[i]->listed)
-                        mark_ended(watcher, watcher->regions[i]);
+        for (size_t i = 0; i < watcher->set.n_regions; i++)
+                if (!watcher->set.regions[i]->listed)
+                        mark_ended(watcher, watcher->set.regions[i]);
         watcher->has_listed = true;
         return 0;
 }
 
 static void give_up_missed(struct watcher *watcher)
 {
-        watcher->lost.missed += watcher->missed.regions;
+        watcher->set.lost.counts[LOSS_MISSED_REGIONS] += watcher->missed.regions;
         watcher->missed.regions = watcher->missed.first_id = watcher->missed.last_id = 0;
 }
 
@@ -163,14 +164,16 @@ static void disconnect(struct watcher *watcher)
 {
         pmud_connection_put(take_pointer(&watcher->connection));
         give_up_missed(watcher);
-        watcher->lost.connections += watcher->has_listed;
+        watcher->set.lost.counts[LOSS_CONNECTIONS] += watcher->has_listed;
         watcher->has_listed = watcher->missed.to_list = false;
+        watcher->set.is_offline = watcher->follow;
 }
 
 int watcher_list(struct watcher *watcher, struct pmud_error *error)
 {
         int r = 0;
 
+        watcher->set.is_offline = false;
         if (!watcher->connection) {
                 watcher->connect_ns = clock_ns(CLOCK_MONOTONIC);
                 watcher->greatest_earlier_id = watcher->greatest_id;
@@ -214,23 +217,8 @@ bool watcher_catch_up(struct watcher *watcher)
         return watcher->n_news != before;
 }
 
-void watcher_prune(struct watcher *watcher)
-{
-        size_t kept = 0;
-
-        for (size_t i = 0; i < watcher->n_regions; i++)
-                if (watcher->regions[i]->ended)
-                        region_free(watcher->regions[i]);
-                else
-                        watcher->regions[kept++] = watcher->regions[i];
-        watcher->n_regions = kept;
-        watcher->any_ended = false;
-}
-
 void watcher_clear(struct watcher *watcher)
 {
         pmud_connection_put(take_pointer(&watcher->connection));
-        while (watcher->n_regions > 0)
-                region_free(watcher->regions[--watcher->n_regions]);
-        free(take_pointer(&watcher->regions));
+        region_set_clear(&watcher->set);
 }

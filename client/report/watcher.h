@@ -8,7 +8,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "client/report/region.h"
+#include "client/report/regions.h"
 
 /* Set the choices in the first block, and zero the rest. */
 struct watcher {
@@ -19,18 +19,15 @@ struct watcher {
         bool follow;      /* ask for news; without it there is only the listing */
 
         struct connection *connection; /* NULL while there is none */
-        struct region **regions;       /* by rising id */
-        size_t n_regions;
+        struct region_set set;
         uint64_t greatest_id, greatest_earlier_id; /* seen so far, and before this connection */
         uint64_t connect_ns;                       /* when it last tried to connect */
         bool has_listed;                           /* on this connection */
-        bool any_ended;                            /* among `regions` */
         size_t n_news;                             /* regions and ends heard of so far */
         struct {
                 bool to_list;                        /* news was left out since the last listing began */
                 uint64_t regions, first_id, last_id; /* those that no listing has yet made up for */
         } missed;
-        struct losses lost;
 };
 
 #define NO_DEADLINE UINT64_MAX
@@ -47,6 +44,4 @@ int watcher_list(struct watcher *watcher, struct pmud_error *error);
 bool watcher_wait(struct watcher *watcher, int fd, uint64_t deadline_ns);
 /* Takes some news if it comes at once, and returns whether it did. */
 bool watcher_catch_up(struct watcher *watcher);
-/* Frees the regions that have ended, once the caller has read them for the last time. */
-void watcher_prune(struct watcher *watcher);
 void watcher_clear(struct watcher *watcher);

@@ -9,9 +9,7 @@
 #include <wchar.h>
 
 #include "base/text.h"
-#include "client/pmuctl/output/explanations.h"
-#include "client/pmuctl/output/region_grid.h"
-#include "client/pmuctl/output/series.h"
+#include "client/pmuctl/output/output.h"
 #include "client/report/regions.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/report/pages.h"
@@ -99,7 +97,10 @@ static void write_explanations(const struct report *report, const struct choices
         open_output(&output);
         if (!json)
                 stderr = output.file;
-        explanations_print(report, &style, &(struct options){ .json = json, .out = output.file }, NULL);
+        explanations_print(
+                report, &style,
+                &(struct output_options){ .format = json ? OUTPUT_JSON : OUTPUT_TEXT, .out = output.file },
+                NULL);
         stderr = real_stderr;
         close_output(&output, json ? check_json : NULL);
 }
@@ -109,24 +110,24 @@ static void write_top(const struct report *report, const struct choices *choices
         struct region_choices chosen = { choices->order % N_REGION_ORDERS,
                                          choices->flags & FIRST_EVENT_ONLY };
         CLEANUP(region_list_clear) struct region_list list = { 0 };
-        CLEANUP(grid_clear) struct grid grid = { 0 };
-        char line[GRID_LINE_SIZE];
+        CLEANUP(table_freep)
+        struct table *table = top_regions(&list, report, &chosen, choices->flags & IS_WINDOW);
+        char line[TABLE_LINE_SIZE];
         struct output output;
 
         open_output(&output);
-        region_grid_fill(&grid, &list, report, &chosen, choices->flags & IS_WINDOW);
-        grid_fit(&grid, choices->width);
-        for (size_t i = 0; i < grid_lines(&grid); i++) {
-                wchar_t wide[GRID_LINE_SIZE];
+        table_fit(table, choices->width);
+        for (size_t i = 0; i < table_lines(table); i++) {
+                wchar_t wide[TABLE_LINE_SIZE];
 
-                fprintf(output.file, "%s\n", grid_line(&grid, i, line));
-                assert(mbstowcs(wide, line, GRID_LINE_SIZE) < GRID_LINE_SIZE &&
-                       wcswidth(wide, GRID_LINE_SIZE) <= choices->width);
+                fprintf(output.file, "%s\n", table_line(table, i, line));
+                assert(mbstowcs(wide, line, TABLE_LINE_SIZE) < TABLE_LINE_SIZE &&
+                       wcswidth(wide, TABLE_LINE_SIZE) <= choices->width);
         }
         close_output(&output, NULL);
 }
 
-static void write_all(struct watcher *watcher, struct series_set *series, const struct choices *choices)
+static void write_all(struct region_set *set, struct series_set *series, const struct choices *choices)
 {
         CLEANUP(region_report_clear)
         struct region_report regions = { .merge = choices->flags & MERGE,
@@ -137,11 +138,11 @@ static void write_all(struct watcher *watcher, struct series_set *series, const 
         /* Both would move the same positions on. */
         if (choices->flags & FOR_PROMETHEUS) {
                 open_output(&output);
-                series_write(series, watcher, output.file);
+                series_write(series, set, output.file);
                 close_output(&output, check_sample);
                 return;
         }
-        region_report_add_all(&regions, watcher);
+        region_report_add_all(&regions, set);
         write_explanations(&regions.report, choices, false);
         write_explanations(&regions.report, choices, true);
         write_top(&regions.report, choices);
@@ -196,7 +197,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-        CLEANUP(watcher_clear) struct watcher watcher = { 0 };
+        CLEANUP(region_set_clear) struct region_set set = { 0 };
         CLEANUP(series_clear) struct series_set series = { 0 };
         struct choices choices;
         struct page pages[2];
@@ -214,7 +215,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
                 if (choices.flags & FOR_PROMETHEUS)
                         counters &= PAGE_TICKS | PAGE_NAMED;
-                pages[i] = page_add(&watcher, choices.name, choices.name, counters ?: PAGE_TICKS, true);
+                pages[i] = page_add(&set, choices.name, choices.name, counters ?: PAGE_TICKS, true);
                 pages[i].slow->kept = 1;
         }
 
@@ -222,10 +223,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                 memcpy(&edit, data + at, sizeof(edit));
                 apply(&pages[edit.kind % 2], &edit);
                 if (edit.kind >= 0xf0 && reports++ < MAX_REPORTS)
-                        write_all(&watcher, &series, &choices);
+                        write_all(&set, &series, &choices);
         }
-        pages[0].region->ended = watcher.any_ended = choices.flags & ONE_ENDS;
-        write_all(&watcher, &series, &choices);
+        pages[0].region->ended = set.any_ended = choices.flags & ONE_ENDS;
+        write_all(&set, &series, &choices);
 
         for (size_t i = 0; i < ARRAY_SIZE(pages); i++)
                 page_unmap(&pages[i]);

@@ -1,25 +1,22 @@
 /* Saved reports: one that is accepted must be shown by every output, and be written and read again alike. */
-#include "client/pmuctl/output/changes.h"
-#include "client/pmuctl/output/counts.h"
-#include "client/pmuctl/output/distributions.h"
-#include "client/pmuctl/output/explanations.h"
-#include "client/pmuctl/output/series.h"
+#include "client/pmuctl/output/output.h"
+#include "client/report/saved.h"
 #include "tests/fuzz/fuzz.h"
 
-static void show(const struct saved_report *saved, const struct options *options)
+static void show(const struct saved_report *saved, const struct output_options *options)
 {
         CLEANUP(region_report_clear) struct region_report merged = { .merge = true, .by_service = true };
         CLEANUP(series_clear) struct series_set series = { 0 };
 
         if (saved->kind == SAVED_COUNTS) {
-                counts_print(&saved->report, options, NULL);
+                counts_print(&saved->report, 0, options, NULL);
                 return;
         }
         distributions_print(&saved->report, false, options, NULL);
         if (region_report_add_report(&merged, &saved->report, 0) < 0)
                 abort();
         explanations_print(&merged.report, &(struct explanation_style){ .width = 80 }, options, NULL);
-        if (!options->json)
+        if (options->format != OUTPUT_JSON)
                 series_write_report(&series, &saved->report, options->out);
 }
 
@@ -46,9 +43,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                 abort();
 
         CLEANUP(fclosep) FILE *nowhere = fopen("/dev/null", "we");
-        struct options options = {
-                .out = nowhere, .histogram = true, .json = size % 2, .markdown = size % 4 == 2
-        };
+        struct output_options options = { .out = nowhere,
+                                          .histogram = true,
+                                          .format = size % 2        ? OUTPUT_JSON
+                                                    : size % 4 == 2 ? OUTPUT_MARKDOWN
+                                                                    : OUTPUT_TEXT };
         show(&saved, &options);
         if (comparison_make(&comparison, &saved, &again) < 0)
                 abort();

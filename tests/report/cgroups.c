@@ -1,6 +1,7 @@
 /* Which cgroups a process counts for, and their series. */
+#include "client/report/cgroups.h"
 #include "base/text.h"
-#include "client/pmuctl/output/cgroup_series.h"
+#include "client/pmuctl/output/output.h"
 #include "tests/harness/harness.h"
 
 #define ID "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
@@ -67,10 +68,12 @@ static void series_have_safe_labels_and_no_repeats(void)
                 .sums = sums,
                 .n_sums = ARRAY_SIZE(sums),
         };
+        CLEANUP(report_clear) struct report report = { 0 };
         char scrape[4096] = "";
         FILE *out = fmemopen(scrape, sizeof(scrape), "w");
 
-        cgroup_series_write(&counts, out);
+        check_equal(cgroup_counts_report(&counts, true, &report), 0);
+        prometheus_write_cgroups(&report, out);
         fclose(out);
         check_contains(scrape,
                        "pmud_cgroup_total{service=\"a.service\",container=\"0123456789ab\","

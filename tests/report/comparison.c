@@ -1,9 +1,8 @@
 /* The statistics of pmuctl diff, on made-up runs whose truth is known. */
 #include <math.h>
 
-#include "client/report/comparison.h"
-#include "client/report/noise.h"
-#include "client/report/runs.h"
+#include "client/report/report.h"
+#include "client/report/saved.h"
 #include "tests/harness/harness.h"
 
 #define TRIES 1000

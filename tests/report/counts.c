@@ -4,9 +4,8 @@
 #include <string.h>
 
 #include "client/pmuctl/command_counters.h"
-#include "client/pmuctl/output/counts.h"
-#include "client/pmuctl/output/format.h"
-#include "client/report/ratio.h"
+#include "client/pmuctl/output/output.h"
+#include "client/report/report.h"
 #include "tests/harness/harness.h"
 
 static struct report report = { .elapsed_ns = NS_PER_S };
@@ -38,12 +37,13 @@ static struct row *add(const char *name, uint64_t config, uint64_t count, double
 static bool says(bool json, const char *words)
 {
         CLEANUP(fclosep) FILE *out = fmemopen(printed, sizeof(printed), "w");
-        double values[PMUD_MAX_EVENTS] = { 0 };
 
-        for (size_t i = 0; i < report.n_rows; i++)
-                values[i] = row_is_whole(report.rows[i]) ? (double)report.rows[i]->count : NAN;
-        ratios_add(report.rows, values, report.n_rows);
-        check_equal(counts_print(&report, &(struct options){ .json = json, .out = out }, NULL), 0);
+        rows_add_ratios(report.rows, report.n_rows);
+        check_equal(counts_print(&report, 0,
+                                 &(struct output_options){ .format = json ? OUTPUT_JSON : OUTPUT_TEXT,
+                                                           .out = out },
+                                 NULL),
+                    0);
         fflush(out);
         return strstr(printed, words) != NULL;
 }
@@ -59,7 +59,7 @@ static void ratios_find_counters_under_any_spelling(void)
         add_event(cycles, 2000, 1);
         add_event(instructions, 3000, 1);
         check(says(false, "instructions per cycle: 1.50\n"));
-        check(row_instructions_per_cycle(report.rows[1]) == 1.5);
+        check(row_ipc(report.rows[1]) == 1.5);
 }
 
 static int compare(struct pmud_page_counter a, struct pmud_page_counter b)

@@ -1,6 +1,5 @@
 /* Explanations, from pages with known contents to their text and JSON. */
-#include "client/pmuctl/output/explanations.h"
-#include "client/pmuctl/output/series.h"
+#include "client/pmuctl/output/output.h"
 #include "client/report/regions.h"
 #include "tests/harness/harness.h"
 #include "tests/report/pages.h"
@@ -10,13 +9,13 @@
 #define AUTO (BASICS | PAGE_INTERRUPTS | PAGE_CYCLES | PAGE_INSTRUCTIONS)
 
 /* Each case is a process of its own. */
-static struct watcher watcher;
+static struct region_set set;
 static struct region_report regions = { .merge = true, .by_service = true, .explain = true };
 static char *output;
 
 static struct page add_thread(unsigned counters, uint64_t count, const uint64_t *typical)
 {
-        struct page page = page_add(&watcher, "request", NULL, counters, true);
+        struct page page = page_add(&set, "request", NULL, counters, true);
 
         page_record(&page, count, typical);
         page.slow->kept = 1;
@@ -55,10 +54,10 @@ static FILE *open_output(void)
 /* Makes the next report, and returns it as text with its folded lines joined, or as JSON. */
 static const char *explain(bool json)
 {
-        struct options options = { .json = json, .out = open_output() };
+        struct output_options options = { .format = json ? OUTPUT_JSON : OUTPUT_TEXT, .out = open_output() };
         struct explanation_style style = { .is_window = regions.only_new };
 
-        check_equal(region_report_add_all(&regions, &watcher), 0);
+        check_equal(region_report_add_all(&regions, &set), 0);
         check_equal(explanations_print(&regions.report, &style, &options, NULL), 0);
         region_report_clear(&regions);
         fclose(options.out);
@@ -191,7 +190,7 @@ static void a_scope_is_shown_under_its_present_thread(void)
 
         regions = (struct region_report){ .only_new = true };
         page.slow->tid = 555;
-        check_equal(region_report_add_all(&regions, &watcher), 0);
+        check_equal(region_report_add_all(&regions, &set), 0);
         check_equal(regions.report.rows[0]->target.tid, 555);
 }
 
@@ -202,12 +201,12 @@ static void a_vague_cause_says_what_would_tell_more(void)
         add_slow(&page, 0, PMUD_CAUSE_UNKNOWN, 1, VALUES(900));
         check_contains(explain(false), "The events task-clock,context-switches,page-faults,");
 
-        watcher_clear(&watcher);
+        region_set_clear(&set);
         page = add_thread(BASICS | PAGE_INTERRUPTS, 100, VALUES(10, 20));
         add_slow(&page, 0, PMUD_CAUSE_ON_CPU, 1, VALUES(900, 1800));
         check_contains(explain(false), "Counting cycles,instructions would tell more");
 
-        watcher_clear(&watcher);
+        region_set_clear(&set);
         page = add_thread(AUTO, 100, VALUES(10, 20, 0, 0, 0, 50, 50));
         add_slow(&page, 0, PMUD_CAUSE_STALLS, 1, VALUES(900, 1800, 0, 0, 0, 4500, 50));
         check_contains(explain(false), "count more: PMUD_EVENTS=auto,cache-misses");
@@ -225,8 +224,8 @@ static void stalls_name_the_counter_that_rose_most(void)
 
 static void a_program_that_keeps_none_is_shown_without(void)
 {
-        struct page old_library = page_add(&watcher, "request", NULL, BASICS, false);
-        struct page old_headers = page_add(&watcher, "request", NULL, BASICS, true);
+        struct page old_library = page_add(&set, "request", NULL, BASICS, false);
+        struct page old_headers = page_add(&set, "request", NULL, BASICS, true);
 
         page_record(&old_library, 30, VALUES(10, 20));
         page_record(&old_headers, 12, VALUES(10, 20));
@@ -285,8 +284,7 @@ static void services_are_kept_apart(void)
         static struct series_set series;
 
         for (unsigned i = 1; i <= 2; i++) {
-                struct page page =
-                        page_add(&watcher, "rx", i == 1 ? "a.service" : "b.service", PAGE_TICKS, true);
+                struct page page = page_add(&set, "rx", i == 1 ? "a.service" : "b.service", PAGE_TICKS, true);
 
                 page.slow->kept = 1;
                 page_record(&page, 100, VALUES(0));
@@ -298,7 +296,7 @@ static void services_are_kept_apart(void)
         for (unsigned scrape = 0; scrape < 2; scrape++) {
                 FILE *out = open_output();
 
-                series_write(&series, &watcher, out);
+                series_write(&series, &set, out);
                 fclose(out);
                 check_contains(output, "\npmud_region_slow_excess_total{service=\"b.service\",user=");
                 check_contains(output, "cause=\"unknown\"} 100\n");

@@ -42,10 +42,11 @@ static struct pmud_page_counter describe(size_t kind, const char *name)
         return event;
 }
 
-struct page page_add(struct watcher *watcher, const char *name, const char *service, unsigned counters,
+struct page page_add(struct region_set *set, const char *name, const char *service, unsigned counters,
                      bool slow_spans)
 {
         struct pmud_page_counter events[ARRAY_SIZE(kinds)];
+        static uint64_t last_id;
         Pmud__Wire__Region description = PMUD__WIRE__REGION__INIT;
         CLEANUP(closep) int fd = memfd_create("page", MFD_ALLOW_SEALING);
         struct page page = { 0 };
@@ -53,9 +54,9 @@ struct page page_add(struct watcher *watcher, const char *name, const char *serv
         for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
                 if (counters & 1U << i)
                         events[page.n_counters++] = describe(i, name);
-        description.id = ++watcher->greatest_id;
+        description.id = ++last_id;
         description.pid = 100;
-        description.tid = 100 + (uint32_t)watcher->n_regions;
+        description.tid = 100 + (uint32_t)set->n_regions;
         description.label = "app";
         description.name = (char *)name;
         description.service = (char *)service;
@@ -66,9 +67,9 @@ struct page page_add(struct watcher *watcher, const char *name, const char *serv
         page.size = pmud_region_size(page.n_counters, slow_spans);
         if (ftruncate(fd, (off_t)page.size) < 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) < 0 ||
             (page.head = mmap(NULL, page.size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)) == MAP_FAILED ||
-            region_new(&page.region, &description, fd) < 0 || !APPEND(watcher->regions, watcher->n_regions))
+            region_new(&page.region, &description, fd) < 0 || !APPEND(set->regions, set->n_regions))
                 abort();
-        watcher->regions[watcher->n_regions - 1] = page.region;
+        set->regions[set->n_regions - 1] = page.region;
         page.slow = slow_spans ? pmud_slow_page_of(page.head, page.n_counters) : NULL;
         return page;
 }

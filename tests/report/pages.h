@@ -1,7 +1,7 @@
-/* Regions whose pages a test writes itself, as a watcher would hold them. */
+/* Regions whose pages a test writes itself, as pmuctl would hold them. */
 #pragma once
 
-#include "client/report/watcher.h"
+#include "client/report/regions.h"
 
 /* The counters of such a region, in this order. A tick is 2 ns. */
 enum {
@@ -26,8 +26,8 @@ struct page {
         size_t n_counters, size;
 };
 
-/* Adds an empty region to the watcher. Its tid is 100 more than its place there, and its pid is 100. */
-struct page page_add(struct watcher *watcher, const char *name, const char *service, unsigned counters,
+/* Adds an empty region to the set. Its tid is 100 more than its place there, and its pid is 100. */
+struct page page_add(struct region_set *set, const char *name, const char *service, unsigned counters,
                      bool slow_spans);
 void page_unmap(struct page *page);
 

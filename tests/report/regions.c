@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include "base/util.h"
-#include "client/report/region.h"
 #include "client/report/regions.h"
 #include "tests/harness/harness.h"
 

@@ -1,6 +1,6 @@
-#include "client/pmuctl/output/advice.h"
+/* What a cause means and what to try about it, for a reader who has never heard of a PMU. */
 #include "base/text.h"
-#include "client/pmuctl/output/format.h"
+#include "client/pmuctl/output/internal.h"
 
 static const struct {
         enum meaning shown_by; /* the counter that is its evidence, and the words around that one's value */

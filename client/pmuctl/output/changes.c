@@ -1,24 +1,18 @@
+/* A comparison of two reports, as JSON, as text or as Markdown. */
 #include <ctype.h>
 #include <math.h>
 
 #include "base/text.h"
-#include "client/pmuctl/output/changes.h"
-#include "client/pmuctl/output/format.h"
-#include "client/pmuctl/output/table.h"
+#include "client/pmuctl/output/internal.h"
+#include "client/report/saved.h"
 
 #define DETAIL (COLUMN_RIGHT | COLUMN_OPTIONAL)
 
-enum {
-        N_NAMES = 4, /* the first columns hold users' text */
-        N_CELLS = 12,
-        CELL_SIZE = CGROUP_PATH_SIZE,
-};
-
-static const struct column text_columns[N_CELLS] = {
-        { NULL, "SCOPE", COLUMN_OPTIONAL },
-        { NULL, "LABEL", COLUMN_OPTIONAL },
-        { NULL, "REGION", COLUMN_OPTIONAL },
-        { NULL, "EVENT" },
+static const struct column text_columns[] = {
+        { NULL, "SCOPE", COLUMN_OPTIONAL | COLUMN_CODE },
+        { NULL, "LABEL", COLUMN_OPTIONAL | COLUMN_CODE },
+        { NULL, "REGION", COLUMN_OPTIONAL | COLUMN_CODE },
+        { NULL, "EVENT", COLUMN_CODE },
         { NULL, "OLD", COLUMN_RIGHT },
         { NULL, "NEW", COLUMN_RIGHT },
         { NULL, "CHANGE", COLUMN_RIGHT },
@@ -120,7 +114,7 @@ static void add_report(struct table *table, const struct saved_report *saved)
 }
 
 static int print_json(const struct comparison *comparison, const struct saved_report *before,
-                      const struct saved_report *after, const struct options *options,
+                      const struct saved_report *after, const struct output_options *output,
                       struct pmud_error *error)
 {
         CLEANUP(table_freep) struct table *whole = TABLE(TABLE_RECORD, whole_columns);
@@ -141,7 +135,7 @@ static int print_json(const struct comparison *comparison, const struct saved_re
         add_report(whole, after);
         table_nest(whole, remarks);
         table_nest(whole, rows);
-        return table_print(whole, options, error);
+        return table_print(whole, output, error);
 }
 
 static struct formatted format_percent(const char *sign, double part)
@@ -182,39 +176,42 @@ static struct formatted format_mean(const struct row *row, double value)
         return result;
 }
 
-/* The cells of text_columns. Those that do not apply stay empty. */
-static void make_cells(const struct compared_row *row, bool gated, char cells[N_CELLS][CELL_SIZE])
+/* In capitals where it fails the gate. */
+static void add_verdict(struct table *table, const struct compared_row *row, bool is_gated)
+{
+        char text[64];
+
+        text_copy(text, sizeof(text), verdict_name(row->verdict));
+        for (char *letter = text; *letter; letter++)
+                *letter = (char)(*letter == '-' ? ' ' : is_gated && row->fails ? toupper(*letter) : *letter);
+        table_format(table, "%s%s", text,
+                     is_gated && !row->is_judged && row->verdict == VERDICT_HIGHER ? ", not judged" : "");
+        if (is_gated && row->fails)
+                table_bold(table);
+}
+
+static void add_text_row(struct table *table, const struct compared_row *row, bool is_gated)
 {
         const struct row *any = compared_row_any(row);
         double noise = change_noise_part(&row->mean);
-        size_t at = 0;
 
-        memset(cells, 0, sizeof(cells[0]) * N_CELLS);
         if (has_domain(&any->target))
-                snprintf(cells[at++], CELL_SIZE, "%s %d", target_kind_name(any->target.kind),
-                         any->target.domain);
+                table_text(table, format_domain(&any->target).text);
         else
-                snprintf(cells[at++], CELL_SIZE, "%s",
-                         is_region(any) ? "" : target_kind_name(any->target.kind));
-        snprintf(cells[at++], CELL_SIZE, "%s", target_label(&any->target));
-        snprintf(cells[at++], CELL_SIZE, "%s", any->target.region);
-        snprintf(cells[at++], CELL_SIZE, "%s%s", any->counter.name, named_counter_suffix(&any->counter));
-        snprintf(cells[at++], CELL_SIZE, "%s", format_mean(any, row->mean.before).text);
-        snprintf(cells[at++], CELL_SIZE, "%s", format_mean(any, row->mean.after).text);
-        snprintf(cells[at++], CELL_SIZE, "%s", format_change(&row->mean).text);
-        snprintf(cells[at++], CELL_SIZE, "%s", isfinite(noise) ? format_percent("", noise).text : "");
-        for (size_t i = 0; i < N_RUN_QUANTILES; i++, at++)
-                if (is_region(any))
-                        snprintf(cells[at], CELL_SIZE, "%s",
-                                 change_is_noise(&row->quantiles[i])
-                                         ? "~"
-                                         : format_change(&row->quantiles[i]).text);
-
-        snprintf(cells[at], CELL_SIZE, "%s", verdict_name(row->verdict));
-        for (char *letter = cells[at]; *letter; letter++)
-                *letter = (char)(*letter == '-' ? ' ' : gated && row->fails ? toupper(*letter) : *letter);
-        if (gated && !row->is_judged && row->verdict == VERDICT_HIGHER)
-                pmud_text_join(cells[at], CELL_SIZE, ", ", "not judged");
+                table_text(table, is_region(any) ? "" : target_kind_name(any->target.kind));
+        table_text(table, target_label(&any->target));
+        table_text(table, any->target.region);
+        table_format(table, "%s%s", any->counter.name, named_counter_suffix(&any->counter));
+        table_text(table, format_mean(any, row->mean.before).text);
+        table_text(table, format_mean(any, row->mean.after).text);
+        table_text(table, format_change(&row->mean).text);
+        table_text(table, isfinite(noise) ? format_percent("", noise).text : "");
+        for (const struct change *change = row->quantiles; change < row->quantiles + N_RUN_QUANTILES;
+             change++)
+                table_text(table, !is_region(any)           ? ""
+                                  : change_is_noise(change) ? "~"
+                                                            : format_change(change).text);
+        add_verdict(table, row, is_gated);
 }
 
 static void print_gate(const struct comparison *comparison, const char *emphasis, FILE *out)
@@ -227,121 +224,55 @@ static void print_gate(const struct comparison *comparison, const char *emphasis
                         emphasis, emphasis, 100 * comparison->limit, comparison->n_judged);
 }
 
-static int print_text(const struct comparison *comparison, const struct options *options,
-                      struct pmud_error *error)
+static void print_remarks(const struct comparison *comparison, bool as_markdown, FILE *out)
 {
-        CLEANUP(table_freep) struct table *table = TABLE(TABLE_LIST, text_columns);
-        char cells[N_CELLS][CELL_SIZE], harmless[4 * sizeof(comparison->remarks->text)];
+        for (size_t i = 0; i < comparison->n_remarks; i++) {
+                const struct remark *remark = &comparison->remarks[i];
+                char escaped[4 * sizeof(remark->text)];
 
-        for (size_t i = 0; i < comparison->n_rows; i++) {
-                make_cells(&comparison->rows[i], has_gate(comparison), cells);
-                for (size_t j = 0; j < N_CELLS; j++)
-                        table_text(table, cells[j]);
-        }
-
-        int r = table_print(table, options, error);
-        if (r < 0)
-                return r;
-        if (comparison->n_rows > 0 && (comparison->n_remarks > 0 || has_gate(comparison)))
-                fputc('\n', options->out);
-        for (size_t i = 0; i < comparison->n_remarks; i++)
-                fprintf(options->out, "%s: %s\n",
-                        comparison->remarks[i].fails && has_gate(comparison) ? "failed" : "note",
-                        pmud_text_escape(comparison->remarks[i].text, harmless, sizeof(harmless)));
-        if (has_gate(comparison))
-                print_gate(comparison, "", options->out);
-        return 0;
-}
-
-/* Writes any bytes so that none of them is markup. */
-static void print_plainly(const char *text, FILE *out)
-{
-        char harmless[4 * sizeof((struct remark){ 0 }.text)];
-
-        for (const char *at = pmud_text_escape(text, harmless, sizeof(harmless)); *at; at++)
-                if (strchr("\\`*_~[]<>&|$", *at))
-                        fprintf(out, "&#%d;", *at);
+                pmud_text_escape(remark->text, escaped, sizeof(escaped));
+                fprintf(out, "%s%s: ", as_markdown ? "- " : "",
+                        remark->fails && has_gate(comparison) ? "failed" : "note");
+                if (as_markdown)
+                        markdown_write(escaped, out);
                 else
-                        fputc(*at, out);
-}
-
-/* As code, where a forge makes no link or mention of it. */
-static void print_name(const char *name, FILE *out)
-{
-        char harmless[4 * CELL_SIZE];
-
-        if (strpbrk(pmud_text_escape(name, harmless, sizeof(harmless)), "\\`|")) {
-                fputs("<code>", out);
-                print_plainly(name, out);
-                fputs("</code>", out);
-        } else if (*name)
-                fprintf(out, "`%s`", name);
-}
-
-static void print_markdown_table(const struct comparison *comparison, FILE *out)
-{
-        char cells[N_CELLS][CELL_SIZE];
-        bool is_shown[N_CELLS] = { 0 };
-
-        for (size_t i = 0; i < comparison->n_rows; i++) {
-                make_cells(&comparison->rows[i], false, cells);
-                for (size_t j = 0; j < N_CELLS; j++)
-                        is_shown[j] |= cells[j][0] != '\0';
-        }
-        for (size_t j = 0; j < N_CELLS; j++)
-                if (is_shown[j])
-                        fprintf(out, "| %s ", text_columns[j].title);
-        fputs("|\n", out);
-        for (size_t j = 0; j < N_CELLS; j++)
-                if (is_shown[j])
-                        fputs(text_columns[j].flags & COLUMN_RIGHT ? "|--:" : "|---", out);
-        fputs("|\n", out);
-
-        for (size_t i = 0; i < comparison->n_rows; i++) {
-                make_cells(&comparison->rows[i], has_gate(comparison), cells);
-                for (size_t j = 0; j < N_CELLS; j++) {
-                        const char *bold =
-                                j == N_CELLS - 1 && has_gate(comparison) && comparison->rows[i].fails ? "**"
-                                                                                                      : "";
-
-                        if (!is_shown[j])
-                                continue;
-                        fprintf(out, "| %s", bold);
-                        if (j < N_NAMES)
-                                print_name(cells[j], out);
-                        else if (strcmp(cells[j], "~") == 0)
-                                fputs(cells[j], out);
-                        else
-                                print_plainly(cells[j], out);
-                        fprintf(out, "%s ", bold);
-                }
-                fputs("|\n", out);
-        }
-}
-
-/* The verdict comes first, since a long comment is cut at its end. */
-static void print_markdown(const struct comparison *comparison, FILE *out)
-{
-        if (has_gate(comparison)) {
-                print_gate(comparison, "**", out);
+                        fputs(escaped, out);
                 fputc('\n', out);
         }
-        for (size_t i = 0; i < comparison->n_remarks; i++) {
-                fputs(comparison->remarks[i].fails && has_gate(comparison) ? "- failed: " : "- note: ", out);
-                print_plainly(comparison->remarks[i].text, out);
-                fputs(i + 1 < comparison->n_remarks ? "\n" : "\n\n", out);
-        }
-        if (comparison->n_rows > 0)
-                print_markdown_table(comparison, out);
 }
 
 int changes_print(const struct comparison *comparison, const struct saved_report *before,
-                  const struct saved_report *after, const struct options *options, struct pmud_error *error)
+                  const struct saved_report *after, const struct output_options *output,
+                  struct pmud_error *error)
 {
-        if (options->json)
-                return print_json(comparison, before, after, options, error);
-        if (!options->markdown)
-                return print_text(comparison, options, error);
-        print_markdown(comparison, options->out);
+        if (output->format == OUTPUT_JSON)
+                return print_json(comparison, before, after, output, error);
+
+        CLEANUP(table_freep) struct table *table = TABLE(TABLE_LIST, text_columns);
+        FILE *out = output->out;
+
+        for (size_t i = 0; i < comparison->n_rows; i++)
+                add_text_row(table, &comparison->rows[i], has_gate(comparison));
+
+        /* The verdict comes first, since a long comment on a pull request is cut at its end. */
+        if (output->format == OUTPUT_MARKDOWN) {
+                if (has_gate(comparison)) {
+                        print_gate(comparison, "**", out);
+                        fputc('\n', out);
+                }
+                print_remarks(comparison, true, out);
+                if (comparison->n_remarks > 0)
+                        fputc('\n', out);
+                return table_print(table, output, error);
+        }
+
+        int r = table_print(table, output, error);
+        if (r < 0)
+                return r;
+        if (comparison->n_rows > 0 && (comparison->n_remarks > 0 || has_gate(comparison)))
+                fputc('\n', out);
+        print_remarks(comparison, false, out);
+        if (has_gate(comparison))
+                print_gate(comparison, "", out);
         return 0;
 }

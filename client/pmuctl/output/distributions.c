@@ -1,13 +1,171 @@
+/* The distributions of regions' spans, as a table and as histograms. */
 #include <math.h>
+#include <sys/param.h>
 
-#include "client/pmuctl/output/distributions.h"
-#include "client/pmuctl/output/histogram.h"
-#include "client/pmuctl/output/losses.h"
-#include "client/pmuctl/output/metrics.h"
-#include "client/pmuctl/verb.h"
-#include "client/report/ratio.h"
+#include "base/text.h"
+#include "client/pmuctl/output/internal.h"
 
-#define NUMBER (COLUMN_RIGHT)
+#define MAX_BARS 24
+#define MAX_SKETCH 20
+#define LEVELS 8
+#define NAME_SIZE (4 * PMUD_MAX_NAME + 1)
+
+struct bar {
+        uint64_t low, high, count;
+};
+
+/* Block characters need UTF-8: in the locale that the user asked for, and in the one that pmuctl could set.
+ */
+static bool can_draw_blocks(void)
+{
+        static const char *const variables[] = { "LC_ALL", "LC_CTYPE", "LANG" };
+
+        if (MB_CUR_MAX == 1)
+                return false;
+        for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
+                const char *locale = getenv(variables[i]);
+
+                if (locale && *locale)
+                        return strcasestr(locale, "utf-8") || strcasestr(locale, "utf8");
+        }
+        return false;
+}
+
+/* Divides the buckets from the first filled one to the last among at most `most` bars. Returns how many. */
+static unsigned make_bars(const struct pmud_summary *summary, struct bar *bars, unsigned most)
+{
+        unsigned first = 0, last = PMUD_BUCKETS - 1, step, n = 0;
+
+        while (first < last && summary->buckets[first] == 0)
+                first++;
+        while (last > first && summary->buckets[last] == 0)
+                last--;
+        step = (last - first) / most + 1;
+
+        for (unsigned i = first; i <= last; i++) {
+                if ((i - first) % step == 0)
+                        bars[n++] = (struct bar){ .low = pmud_bucket_low(i) };
+                bars[n - 1].high = pmud_bucket_high(i);
+                bars[n - 1].count += summary->buckets[i];
+        }
+        return n;
+}
+
+static unsigned join_empty_bars(struct bar *bars, unsigned n)
+{
+        unsigned last = 0;
+
+        for (unsigned i = 1; i < n; i++)
+                if (bars[i].count == 0 && bars[last].count == 0)
+                        bars[last].high = bars[i].high;
+                else
+                        bars[++last] = bars[i];
+        return last + 1;
+}
+
+static uint64_t tallest(const struct bar *bars, unsigned n)
+{
+        uint64_t count = 1;
+
+        for (unsigned i = 0; i < n; i++)
+                count = MAX(count, bars[i].count);
+        return count;
+}
+
+static void draw_bar(double length, FILE *out)
+{
+        static const char *const eighths[LEVELS] = { "", "▏", "▎", "▍", "▌", "▋", "▊", "▉" };
+        unsigned parts = (unsigned)ceil(length * LEVELS);
+        bool blocks = can_draw_blocks();
+
+        for (unsigned i = 0; i < parts / LEVELS; i++)
+                fputs(blocks ? "█" : "#", out);
+        if (parts % LEVELS)
+                fputs(blocks ? eighths[parts % LEVELS] : "|", out);
+}
+
+static void draw_marks(const struct pmud_summary *summary, const struct bar *bar, FILE *out)
+{
+        static const struct {
+                const char *name;
+                double q;
+        } marks[] = { { "p50", 0.5 }, { "p99", 0.99 }, { "p99.9", 0.999 } };
+
+        for (size_t i = 0; i < ARRAY_SIZE(marks); i++) {
+                uint64_t value = pmud_summary_quantile(summary, marks[i].q);
+
+                if (value >= bar->low && value <= bar->high)
+                        fprintf(out, " %s", marks[i].name);
+        }
+}
+
+static void draw_title(const struct row *row, FILE *out)
+{
+        char label[NAME_SIZE], region[NAME_SIZE], event[NAME_SIZE];
+
+        fprintf(out, "\n%s: %s, %s", pmud_text_escape(row->target.label, label, sizeof(label)),
+                pmud_text_escape(row->target.region, region, sizeof(region)),
+                pmud_text_escape(row->counter.name, event, sizeof(event)));
+        if (!(row->counter.id.encoding.excludes & PMUD_EXCLUDES_KERNEL))
+                fprintf(out, " (%s)", named_counter_modes(&row->counter));
+        if (row->target.tid)
+                fprintf(out, ", thread %u", (unsigned)row->target.tid);
+        fputc('\n', out);
+}
+
+/* A titled bar chart, of at most MAX_BARS lines. */
+static void histogram_draw(const struct row *row, FILE *out)
+{
+        const struct pmud_summary *summary = &row->spans->summary;
+        int value_width = 0, count_width, room;
+        struct bar bars[MAX_BARS];
+        uint64_t top;
+        unsigned n;
+
+        if (summary->count == 0)
+                return;
+        n = join_empty_bars(bars, make_bars(summary, bars, MAX_BARS));
+        bars[0].low = MAX(bars[0].low, summary->min);
+        bars[n - 1].high = MIN(bars[n - 1].high, summary->max);
+        top = tallest(bars, n);
+
+        for (unsigned i = 0; i < 2 * n; i++) {
+                uint64_t edge = i % 2 ? bars[i / 2].high : bars[i / 2].low;
+
+                value_width = MAX(value_width, (int)strlen(format_value(&row->counter, edge).text));
+        }
+        count_width = (int)strlen(format_count(top).text);
+        room = (int)(terminal_width(out) ?: 80) - 2 * value_width - count_width -
+               (int)strlen("   -     p50 p99 p99.9");
+        room = MIN(MAX(room, 4), 60);
+
+        draw_title(row, out);
+        for (unsigned i = 0; i < n; i++) {
+                fprintf(out, "  %*s - %*s  %*s ", value_width, format_value(&row->counter, bars[i].low).text,
+                        value_width, format_value(&row->counter, bars[i].high).text, count_width,
+                        format_count(bars[i].count).text);
+                draw_bar((double)bars[i].count / (double)top * room, out);
+                draw_marks(summary, &bars[i], out);
+                fputc('\n', out);
+        }
+}
+
+struct formatted histogram_sketch(const struct row *row, unsigned width)
+{
+        static const char *const blocks[LEVELS + 1] = { " ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█" };
+        static const char *const plain[LEVELS + 1] = { " ", ".", ".", ":", ":", "+", "+", "#", "#" };
+        const char *const *levels = can_draw_blocks() ? blocks : plain;
+        struct formatted result = { "" };
+        struct bar bars[MAX_SKETCH];
+        unsigned n = make_bars(&row->spans->summary, bars, MIN(width, MAX_SKETCH));
+        double top = log1p((double)tallest(bars, n));
+        char *end = result.text;
+
+        for (unsigned i = 0; i < n; i++)
+                end = stpcpy(end, levels[(int)ceil(log1p((double)bars[i].count) / top * LEVELS)]);
+        return result;
+}
+
 #define DETAIL (COLUMN_RIGHT | COLUMN_OPTIONAL)
 
 static const struct column columns[] = {
@@ -22,23 +180,60 @@ static const struct column columns[] = {
         { "modes", "MODES", COLUMN_OPTIONAL },
         { "pmu" },
         { "unit" },
-        { "count", "COUNT", NUMBER },
-        { "dropped", "DROPPED", NUMBER },
+        { "count", "COUNT", COLUMN_RIGHT },
+        { "dropped", "DROPPED", COLUMN_RIGHT },
         { "dropped_other_thread" },
         { "dropped_unpaired" },
         { "sum" },
-        { "min", "MIN", NUMBER },
-        { "mean", "MEAN", NUMBER },
-        { "p50", "P50", NUMBER },
-        { "p99", "P99", NUMBER },
-        { "p999", "P99.9", NUMBER },
-        { "max", "MAX", NUMBER },
-        { "overhead", "EMPTY", NUMBER },
+        { "min", "MIN", COLUMN_RIGHT },
+        { "mean", "MEAN", COLUMN_RIGHT },
+        { "p50", "P50", COLUMN_RIGHT },
+        { "p99", "P99", COLUMN_RIGHT },
+        { "p999", "P99.9", COLUMN_RIGHT },
+        { "max", "MAX", COLUMN_RIGHT },
+        { "overhead", "EMPTY", COLUMN_RIGHT },
         { "ipc", "IPC", DETAIL },
         { "buckets" },
 };
 
 static const struct column bucket_columns[] = { { "low" }, { "high" }, { "count" } };
+
+static const struct column metric_columns[] = {
+        { "time_ns" },
+        { "uid" },
+        { "pid", "PID", COLUMN_RIGHT | COLUMN_OPTIONAL },
+        { "tid", "TID", COLUMN_RIGHT | COLUMN_OPTIONAL },
+        { "service", "SERVICE", COLUMN_OPTIONAL },
+        { "container", "CONTAINER", COLUMN_OPTIONAL },
+        { "label", "LABEL" },
+        { "region", "REGION" },
+        { "count" },
+        METRIC_COLUMNS,
+};
+
+struct table *region_metrics_table(const struct report *report, bool periodic, const char *name)
+{
+        struct table *table = TABLE(TABLE_LIST, metric_columns);
+
+        for (size_t i = 0; i < report->n_metrics; i++) {
+                const struct metric_row *row = report->metrics[i];
+                const struct target *target = &row->target;
+
+                if (name && strcmp(target->region, name) != 0)
+                        continue;
+                table_time(table, periodic ? report->time_ns : 0);
+                table_uid(table, true, target->uid);
+                table_uint_if(table, target->pid != 0, target->pid);
+                table_uint_if(table, target->tid != 0, target->tid);
+                table_text(table, unless_empty(target->runs_in.service));
+                table_text(table, unless_empty(target->runs_in.container));
+                table_text(table, target->label);
+                table_text(table, target->region);
+                table_uint(table, row->spans);
+                table_metric(table, row);
+        }
+        return table;
+}
 
 static void add_span(struct table *table, const struct row *row, bool known, uint64_t value)
 {
@@ -55,7 +250,8 @@ static void add_mean(struct table *table, const struct row *row)
         if (mean < 1000 && row->counter.scale == 1 && !row->counter.unit[0])
                 table_shown_as(table, "%.*f", mean < 1 ? 3 : 1, mean);
         else
-                table_shown_as(table, "%s", format_span(row, (uint64_t)fmin(mean + 0.5, 0x1p63)).text);
+                table_shown_as(table, "%s",
+                               format_value(&row->counter, (uint64_t)fmin(mean + 0.5, 0x1p63)).text);
 }
 
 static void add_buckets(struct table *table, const struct row *row)
@@ -72,7 +268,7 @@ static void add_buckets(struct table *table, const struct row *row)
 }
 
 static void add_row(struct table *table, const struct row *row, uint64_t time_ns, bool show_modes,
-                    const struct options *options)
+                    const struct output_options *output)
 {
         const struct pmud_summary *summary = &row->spans->summary;
         bool any = summary->count > 0;
@@ -81,14 +277,14 @@ static void add_row(struct table *table, const struct row *row, uint64_t time_ns
         table_uid(table, true, row->target.uid);
         table_uint_if(table, row->target.pid != 0, row->target.pid);
         table_uint_if(table, row->target.tid != 0, row->target.tid);
-        table_uint_if(table, options->merge, row->spans->threads);
+        table_uint_if(table, output->merged, row->spans->threads);
         table_text(table, row->target.label);
         table_text(table, row->target.region);
         table_text(table, row->counter.name);
         table_text(table, named_counter_modes(&row->counter));
         if (!show_modes)
                 table_shown_as(table, "%s", "");
-        table_text(table, row->counter.id.pmu[0] ? row->counter.id.pmu : NULL);
+        table_text(table, unless_empty(row->counter.id.pmu));
         table_text(table, row->counter.unit);
         table_count(table, summary->count);
         table_count(table, summary->dropped);
@@ -102,21 +298,21 @@ static void add_row(struct table *table, const struct row *row, uint64_t time_ns
         add_span(table, row, any, pmud_summary_quantile(summary, 0.999));
         add_span(table, row, any, summary->max);
         add_span(table, row, true, row->spans->overhead);
-        table_double(table, row_instructions_per_cycle(row));
-        if (!isnan(row_instructions_per_cycle(row)))
-                table_shown_as(table, "%.2f", row_instructions_per_cycle(row));
-        if (options->histogram && options->json)
+        table_double(table, row_ipc(row));
+        if (!isnan(row_ipc(row)))
+                table_shown_as(table, "%s", format_ratio(&row->ratio).text);
+        if (output->histogram && output->format == OUTPUT_JSON)
                 add_buckets(table, row);
         else
                 table_null(table);
 }
 
-int distributions_print(const struct report *report, bool periodic, const struct options *options,
+int distributions_print(const struct report *report, bool periodic, const struct output_options *output,
                         struct pmud_error *error)
 {
         /* Each interval has a table of its own, which has titles and fits its numbers. */
         CLEANUP(table_freep) struct table *table = TABLE(periodic ? TABLE_STREAM : TABLE_LIST, columns);
-        CLEANUP(table_freep) struct table *metrics = metrics_table_of_regions(report, periodic, NULL);
+        CLEANUP(table_freep) struct table *metrics = region_metrics_table(report, periodic, NULL);
         uint64_t time_ns = periodic ? report->time_ns : 0;
         bool show_modes = false; /* in text, only where the names would mislead */
 
@@ -124,18 +320,16 @@ int distributions_print(const struct report *report, bool periodic, const struct
                 show_modes |= named_counter_hides_kernel(&report->rows[i]->counter);
 
         for (size_t i = 0; i < report->n_rows; i++)
-                add_row(table, report->rows[i], time_ns, show_modes, options);
+                add_row(table, report->rows[i], time_ns, show_modes, output);
         table_chain(table, metrics);
 
-        int r = table_print(table, options, error);
-        if (!options->json) {
-                for (size_t i = 0; options->histogram && i < report->n_rows; i++)
-                        histogram_draw(report->rows[i], options->out);
-                if (report->n_rows == 0)
-                        losses_say_no_regions(options);
-                else if (periodic)
-                        fputc('\n', options->out);
-                fflush(options->out);
+        int r = table_print(table, output, error);
+        if (output->format != OUTPUT_JSON) {
+                for (size_t i = 0; output->histogram && i < report->n_rows; i++)
+                        histogram_draw(report->rows[i], output->out);
+                if (periodic && report->n_rows > 0)
+                        fputc('\n', output->out);
+                fflush(output->out);
                 for (size_t i = 0; i < report->n_rows; i++)
                         losses_say_drops(report->rows[i]);
         }

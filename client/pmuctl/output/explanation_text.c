@@ -1,14 +1,11 @@
+/* One region's explanation in words, for pmuctl explain and for top. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
-#include <sys/ioctl.h>
 #include <sys/param.h>
 
 #include "base/text.h"
-#include "client/pmuctl/output/advice.h"
-#include "client/pmuctl/output/explanation_text.h"
-#include "client/pmuctl/output/format.h"
-#include "client/pmuctl/output/grid.h"
+#include "client/pmuctl/output/internal.h"
 
 #define TEXT_SIZE 2048
 #define PROSE_WIDTH 100
@@ -25,13 +22,6 @@ struct writer {
         enum pmud_cause causes[PMUD_CAUSES]; /* the leading one first */
         size_t n_causes;
 };
-
-unsigned explanation_width(FILE *out)
-{
-        struct winsize terminal;
-
-        return ioctl(fileno(out), TIOCGWINSZ, &terminal) < 0 ? 0 : terminal.ws_col;
-}
 
 /* Writes any bytes harmlessly, folded at blanks. Lines after the first are indented. A width of 0 is none. */
 static void PRINTF(4, 5) write_folded(FILE *out, unsigned width, unsigned indent, const char *format, ...)
@@ -225,41 +215,42 @@ static void write_advice(const struct writer *writer)
         }
 }
 
-static void add_span(struct grid *grid, const struct explanation *explanation, const struct worst_span *span)
+static void add_span(struct table *table, const struct explanation *explanation,
+                     const struct worst_span *span)
 {
         const struct pmud_slow_span *head = &span->head;
         struct worst_span named = *span;
 
         span_name_thread(&named);
         if (head->time_ns)
-                grid_add(grid, "%s.%03u", format_time(head->time_ns).text,
-                         (unsigned)(head->time_ns % NS_PER_S / NS_PER_MS));
+                table_format(table, "%s.%03u", format_time(head->time_ns).text,
+                             (unsigned)(head->time_ns % NS_PER_S / NS_PER_MS));
         else
-                grid_add(grid, "-");
-        grid_add(grid, "%" PRIu32 "%s%s", head->tid, named.thread[0] ? " " : "", named.thread);
+                table_text(table, "-");
+        table_format(table, "%" PRIu32 "%s%s", head->tid, named.thread[0] ? " " : "", named.thread);
         if (head->flags & PMUD_SPAN_TAGGED)
-                grid_add(grid, "%" PRIu64, head->tag);
+                table_format(table, "%" PRIu64, head->tag);
         else
-                grid_add(grid, "%s", "");
-        grid_add(grid, "%s%s%s", pmud_cause_name(head->cause), head->second_cause ? " + " : "",
-                 head->second_cause ? pmud_cause_name(head->second_cause) : "");
+                table_text(table, "");
+        table_format(table, "%s%s%s", pmud_cause_name(head->cause), head->second_cause ? " + " : "",
+                     head->second_cause ? pmud_cause_name(head->second_cause) : "");
         for (size_t i = 0; i < explanation->n_counters; i++)
-                grid_add(grid, "%s",
-                         span->known & 1U << i
-                                 ? format_briefly(&explanation->counters[i], (double)span->values[i]).text
-                                 : "-");
+                table_text(table,
+                           span->known & 1U << i
+                                   ? format_briefly(&explanation->counters[i], (double)span->values[i]).text
+                                   : "-");
 }
 
-static void add_typical(struct grid *grid, const struct explanation *explanation)
+static void add_typical(struct table *table, const struct explanation *explanation)
 {
         for (unsigned i = 0; i < FIXED_COLUMNS; i++)
-                grid_add(grid, "%s", i == FIXED_COLUMNS - 1 ? "(typical)" : "");
+                table_text(table, i == FIXED_COLUMNS - 1 ? "(typical)" : "");
         for (size_t i = 0; i < explanation->n_counters; i++)
-                grid_add(grid, "%s",
-                         explanation->typical[i].weight > 0
-                                 ? format_briefly(&explanation->counters[i], mean_of(explanation->typical[i]))
-                                           .text
-                                 : "-");
+                table_text(table, explanation->typical[i].weight > 0
+                                          ? format_briefly(&explanation->counters[i],
+                                                           mean_of(explanation->typical[i]))
+                                                    .text
+                                          : "-");
 }
 
 /* The few worst, and the worst of each cause that got advice. */
@@ -274,7 +265,7 @@ static bool is_among_worst(const struct writer *writer, size_t number)
 }
 
 /* Adds the recent spans that are not shown yet, if an older one has taken a place among the worst. */
-static void add_recent(struct grid *grid, const struct writer *writer)
+static void add_recent(struct table *table, const struct writer *writer)
 {
         const struct explanation *explanation = writer->explanation;
         unsigned room = writer->style->in_full ? 2 * FEW_RECENT : FEW_RECENT;
@@ -286,14 +277,14 @@ static void add_recent(struct grid *grid, const struct writer *writer)
                 if (is_among_worst(writer, i))
                         any_is_old |= !is_recent;
                 else if (is_recent && any_is_old) {
-                        add_span(grid, explanation, &explanation->worst[i]);
+                        add_span(table, explanation, &explanation->worst[i]);
                         room--;
                 }
         }
 }
 
 /* Titles are plain words where the events have some. `names` holds the others. */
-static void make_columns(const struct explanation *explanation, struct grid_column *columns,
+static void make_columns(const struct explanation *explanation, struct column *columns,
                          struct formatted *names)
 {
         static const char *const titles[N_MEANINGS] = {
@@ -314,38 +305,41 @@ static void make_columns(const struct explanation *explanation, struct grid_colu
 
                 pmud_text_escape(counter->name, names[i].text, sizeof(names[i].text) / 2);
                 pmud_text_join(names[i].text, sizeof(names[i].text), "", "%s", named_counter_suffix(counter));
-                columns[i] = (struct grid_column){ is_plain ? titles[meaning] : names[i].text, false, rank };
+                columns[i] = (struct column)NUMBER_COLUMN(is_plain ? titles[meaning] : names[i].text, rank);
         }
 }
 
 static void write_spans(const struct writer *writer)
 {
         const struct explanation *explanation = writer->explanation;
-        struct grid_column columns[FIXED_COLUMNS + PMUD_MAX_EVENTS] = {
-                { "ENDED", false, 2 }, { "THREAD", true, 3 }, { "TAG", false, 0 }, { "CAUSE", true, 1 }
-        };
+        struct column columns[FIXED_COLUMNS + PMUD_MAX_EVENTS] = { NUMBER_COLUMN("ENDED", 2),
+                                                                   NAME_COLUMN("THREAD", 3),
+                                                                   NUMBER_COLUMN("TAG", 0),
+                                                                   NAME_COLUMN("CAUSE", 1) };
         struct formatted names[PMUD_MAX_EVENTS];
-        CLEANUP(grid_clear) struct grid grid = { columns, FIXED_COLUMNS + explanation->n_counters };
-        char line[GRID_LINE_SIZE];
+        char line[TABLE_LINE_SIZE];
 
         if (explanation->n_worst == 0)
                 return;
         make_columns(explanation, columns + FIXED_COLUMNS, names);
-        add_typical(&grid, explanation);
+
+        CLEANUP(table_freep)
+        struct table *table = table_new(TABLE_FITTED, columns, FIXED_COLUMNS + explanation->n_counters);
+        add_typical(table, explanation);
         for (size_t i = 0; i < explanation->n_worst; i++)
                 if (is_among_worst(writer, i))
-                        add_span(&grid, explanation, &explanation->worst[i]);
+                        add_span(table, explanation, &explanation->worst[i]);
 
-        size_t first_recent = grid_lines(&grid);
-        add_recent(&grid, writer);
-        grid_fit(&grid, writer->style->width ? MAX(writer->style->width, 3) - 2 : GRID_MAX_WIDTH);
+        size_t first_recent = table_lines(table);
+        add_recent(table, writer);
+        table_fit(table, writer->style->width ? MAX(writer->style->width, 3) - 2 : TABLE_MAX_WIDTH);
 
         fputc('\n', writer->out);
         write_prose(writer, 2, "  The worst spans, beside a typical one:");
-        for (size_t i = 0; i < grid_lines(&grid); i++) {
+        for (size_t i = 0; i < table_lines(table); i++) {
                 if (i == first_recent)
                         write_prose(writer, 2, "  and the next worst of the last minute:");
-                fprintf(writer->out, "  %s\n", grid_line(&grid, i, line));
+                fprintf(writer->out, "  %s\n", table_line(table, i, line));
         }
 }
 

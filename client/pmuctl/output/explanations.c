@@ -1,11 +1,8 @@
+/* A report of regions as pmuctl explain prints it. The JSON is here, and the words in explanation_text.c. */
 #include <math.h>
 
 #include "base/text.h"
-#include "client/pmuctl/output/explanations.h"
-#include "client/pmuctl/output/format.h"
-#include "client/pmuctl/output/losses.h"
-#include "client/pmuctl/output/metrics.h"
-#include "client/pmuctl/verb.h"
+#include "client/pmuctl/output/internal.h"
 
 #define KEY_SIZE (4 * sizeof((struct named_counter){ 0 }.name) + 16)
 
@@ -24,7 +21,7 @@ static const struct column span_columns[] = {
         { "second_cause" }, { "recent" }, { "preempted_ns" }, { "blocked_ns" }, { "values" },
 };
 
-/* The keys of an object by event. */
+/* The columns of a JSON object that has a key for each of an explanation's counters. */
 struct event_keys {
         const struct explanation *explanation;
         struct column columns[PMUD_MAX_EVENTS];
@@ -120,8 +117,8 @@ static void add_region(struct table *table, const struct row *row, uint64_t now_
         table_uid(table, true, row->target.uid);
         table_uint_if(table, row->target.pid != 0, row->target.pid);
         table_uint(table, row->spans->threads);
-        table_text(table, runs_in->service[0] ? runs_in->service : NULL);
-        table_text(table, runs_in->container[0] ? runs_in->container : NULL);
+        table_text(table, unless_empty(runs_in->service));
+        table_text(table, unless_empty(runs_in->container));
         table_text(table, row->target.label);
         table_text(table, row->target.region);
         table_text(table, keys.keys[0]);
@@ -161,12 +158,12 @@ static void say_no_such_region(const struct report *report, const char *name)
 }
 
 int explanations_print(const struct report *report, struct explanation_style *style,
-                       const struct options *options, struct pmud_error *error)
+                       const struct output_options *output, struct pmud_error *error)
 {
         CLEANUP(table_freep)
         struct table *table = TABLE(style->is_window ? TABLE_STREAM : TABLE_LIST, region_columns);
-        const char *name = options->n_arguments > 0 ? options->arguments[0] : NULL;
-        CLEANUP(table_freep) struct table *metrics = metrics_table_of_regions(report, style->is_window, name);
+        const char *name = style->region;
+        CLEANUP(table_freep) struct table *metrics = region_metrics_table(report, style->is_window, name);
         const struct row *last = NULL;
 
         style->now_ns = report->time_ns;
@@ -175,25 +172,23 @@ int explanations_print(const struct report *report, struct explanation_style *st
 
                 if (!row->explanation || (name && strcmp(row->target.region, name) != 0))
                         continue;
-                if (options->json)
+                if (output->format == OUTPUT_JSON)
                         add_region(table, row, report->time_ns);
                 else {
-                        explanation_write(row, last, style, options->out);
-                        fflush(options->out);
+                        explanation_write(row, last, style, output->out);
+                        fflush(output->out);
                         losses_say_drops(row);
                 }
                 last = row;
         }
-        if (last && (style->is_window || report->n_metrics > 0) && !options->json)
-                fputc('\n', options->out);
+        if (last && (style->is_window || report->n_metrics > 0) && output->format != OUTPUT_JSON)
+                fputc('\n', output->out);
 
         /* For text, only the metrics are in a table. */
         table_chain(table, metrics);
 
-        int r = table_print(table, options, error);
-        if (report->n_rows == 0 && !options->json)
-                losses_say_no_regions(options);
-        else if (report->n_rows > 0 && !last && name)
+        int r = table_print(table, output, error);
+        if (report->n_rows > 0 && !last && name)
                 say_no_such_region(report, name);
         losses_say(&report->lost, NULL);
         return r >= 0 && name && !last && !style->is_window ? EXIT_FAILURE : r;

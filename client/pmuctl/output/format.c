@@ -1,13 +1,40 @@
+/* Values as text, and messages on stderr. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <pwd.h>
-#include <stdbool.h>
-#include <string.h>
+#include <stdarg.h>
+#include <sys/ioctl.h>
 
 #include "base/file.h"
-#include "base/util.h"
-#include "client/pmuctl/output/format.h"
+#include "base/text.h"
+#include "client/pmuctl/output/internal.h"
+
+void say(const char *format, ...)
+{
+        char line[2048], harmless[4 * sizeof(line)];
+        va_list arguments;
+
+        va_start(arguments, format);
+        vsnprintf(line, sizeof(line), format, arguments);
+        va_end(arguments);
+        fflush(stdout);
+        fprintf(stderr, "pmuctl: %s\n", pmud_text_escape(line, harmless, sizeof(harmless)));
+}
+
+unsigned terminal_width(FILE *out)
+{
+        struct winsize terminal;
+
+        return ioctl(fileno(out), TIOCGWINSZ, &terminal) < 0 ? 0 : terminal.ws_col;
+}
+
+int output_flush(FILE *out, struct pmud_error *error)
+{
+        if (fflush(out) != 0 || ferror(out))
+                return pmud_fail(error, -EIO, "system", "cannot write the report: %m");
+        return 0;
+}
 
 struct formatted format_count(uint64_t value)
 {
@@ -109,4 +136,40 @@ struct formatted format_thread(uint32_t pid, uint32_t tid)
         if (pmud_file_read(AT_FDCWD, path, name.text, sizeof(name.text)) < 0)
                 name.text[0] = '\0';
         return name;
+}
+
+struct formatted format_metric(const struct metric_row *row)
+{
+        struct formatted result = { "unavailable" };
+        double value = metric_row_value(row);
+        const char *unit = row->metric->unit;
+
+        if (isnan(value))
+                return result;
+        if (strcmp(unit, "Hz") == 0 || strcmp(unit, "B/s") == 0 || (!unit[0] && fabs(value) >= 1000))
+                return format_quantity(value, unit);
+        /* Two decimals would show a small ratio as 0. */
+        snprintf(result.text, sizeof(result.text),
+                 fabs(value) < 0.1 && value != 0 && unit[0] != '%' ? "%.2g%s%s" : "%.2f%s%s", value,
+                 unit[0] && unit[0] != '%' ? " " : "", unit);
+        return result;
+}
+
+struct formatted format_ratio(const struct ratio *ratio)
+{
+        struct formatted result = { "" };
+
+        if (!isnan(ratio_value(ratio)))
+                snprintf(result.text, sizeof(result.text), "%.2f%s", ratio_value(ratio), ratio->metric->unit);
+        return result;
+}
+
+struct formatted format_domain(const struct target *target)
+{
+        struct formatted result = { "all" };
+
+        if (target->domain != ALL_DOMAINS)
+                snprintf(result.text, sizeof(result.text), "%s %d", target_kind_name(target->kind),
+                         target->domain);
+        return result;
 }

@@ -1,24 +1,45 @@
-#include "client/pmuctl/output/losses.h"
-#include "client/pmuctl/output/format.h"
-#include "client/pmuctl/verb.h"
+/* What a report lacks, in words and for Prometheus. A new kind of loss needs only its row in `kinds`. */
+#include "client/pmuctl/output/internal.h"
+
+static const struct {
+        const char *before, *after; /* the message around the number; without `after` it has no number */
+        const char *series, *help;  /* NULL if it has no counter of its own */
+} kinds[N_LOSSES] = {
+        /* These are a part of pmud_regions_left_out. */
+        [LOSS_UNMAPPED_REGIONS] = { "left out ",
+                                    " regions whose pages could not be mapped; see ulimit -n and vm.max_map_count" },
+        [LOSS_MISSED_REGIONS] = { "lost ",
+                                  " regions that ended while pmuctl was too far behind; "
+                                  "keep it running, or raise `memory` under [quota] in pmud.conf",
+                                  "pmud_regions_lost_total",
+                                  "Regions that began and ended while the exporter was too far behind." },
+        [LOSS_CONNECTIONS] = { "lost the connection to pmud; regions that began and ended meanwhile are left out",
+                               NULL, "pmud_connections_lost_total",
+                               "Times without the daemon, in which regions may have begun and ended unseen." },
+};
 
 void losses_say(const struct losses *lost, struct losses *said)
 {
-        struct losses before = said ? *said : (struct losses){ 0 };
+        for (size_t i = 0; i < N_LOSSES; i++) {
+                uint64_t before = said ? said->counts[i] : 0;
 
-        if (lost->regions > before.regions)
-                say("left out %s regions whose pages could not be mapped; see ulimit -n and vm.max_map_count",
-                    format_count(lost->regions - before.regions).text);
-        if (lost->missed > before.missed)
-                say("lost %s regions that ended while pmuctl was too far behind; "
-                    "keep it running, or raise `memory` under [quota] in pmud.conf",
-                    format_count(lost->missed - before.missed).text);
-        if (lost->connections > before.connections)
-                say("lost the connection to pmud; regions that began and ended meanwhile are left out");
+                if (lost->counts[i] > before)
+                        say("%s%s%s", kinds[i].before,
+                            kinds[i].after ? format_count(lost->counts[i] - before).text : "",
+                            kinds[i].after ?: "");
+        }
         if (said)
                 *said = *lost;
 }
 
+void losses_write_series(const struct losses *lost, FILE *out)
+{
+        for (size_t i = 0; i < N_LOSSES; i++)
+                if (kinds[i].series)
+                        prometheus_figure(out, kinds[i].series, "counter", kinds[i].help, lost->counts[i]);
+}
+
+/* All rows of a region have the same drops, so only the first one says them. */
 void losses_say_drops(const struct row *row)
 {
         static const char *const reasons[PMUD_DROP_REASONS] = {
@@ -33,19 +54,4 @@ void losses_say_drops(const struct row *row)
                 if (row->spans->summary.dropped_by[i] > 0)
                         say("%s: %s: %s dropped %s", row->target.label, row->target.region,
                             format_count(row->spans->summary.dropped_by[i]).text, reasons[i]);
-}
-
-void losses_say_no_regions(const struct options *options)
-{
-        if (options->load)
-                say("%s holds no regions; see that its program ran, and has a PMUD_SCOPE", options->load);
-        else if (options->command)
-                say("the command has opened no region; put PMUD_SCOPE(\"name\") into the code to watch, as in "
-                    "libpmud(3). If it has one, pmuctl check --pid PID tells why it records nothing");
-        else if (options->pid)
-                say("no regions that you may see in process %u; pmuctl check --pid %u tells why",
-                    options->pid, options->pid);
-        else
-                say("no regions that you may see; put PMUD_SCOPE(\"name\") into the code to watch, as in "
-                    "libpmud(3). If it has one, pmuctl check --pid PID tells why it records nothing");
 }

@@ -1,8 +1,10 @@
 /*
+ * Counts in the columns of `perf stat -x`.
+ *
  * A line has the time with -I, the CPU with -A or the thread with --per-thread, then the value, its unit, the
  * event, the cgroup if there are any, the spread with -r, the nanoseconds and the percentage of the time that
- * it was counted, and a metric's value and name. Where perf would scale a multiplexed count up, there is
- * none.
+ * it was counted, and a metric's value and name. A multiplexed count, which perf would scale
+ * up, is "<not counted>".
  */
 #include <inttypes.h>
 #include <linux/perf_event.h>
@@ -10,23 +12,20 @@
 #include <stdarg.h>
 
 #include "base/text.h"
-#include "client/pmuctl/output/perf_columns.h"
-#include "client/report/metric.h"
-#include "client/report/ratio.h"
-#include "client/report/runs.h"
+#include "client/pmuctl/output/internal.h"
+#include "client/report/report.h"
 
 struct printer {
-        const struct options *options;
+        const struct output_options *output;
         const char *separator;
         uint64_t time_ns;
-        bool has_spread;
 };
 
 /* A field that holds the separator or a quote is quoted, as in CSV. */
 static void PRINTF(3, 4) put(const struct printer *printer, bool is_last, const char *format, ...)
 {
         char text[512], harmless[4 * sizeof(text)];
-        FILE *out = printer->options->out;
+        FILE *out = printer->output->out;
         va_list arguments;
 
         va_start(arguments, format);
@@ -52,29 +51,29 @@ static void blanks(const struct printer *printer, unsigned count)
 
 static void start_line(const struct printer *printer, const struct target *target)
 {
-        const struct options *options = printer->options;
+        const struct output_options *output = printer->output;
 
         if (printer->time_ns)
-                fprintf(options->out, "%6" PRIu64 ".%09" PRIu64 "%s", printer->time_ns / NS_PER_S,
+                fprintf(output->out, "%6" PRIu64 ".%09" PRIu64 "%s", printer->time_ns / NS_PER_S,
                         printer->time_ns % NS_PER_S, printer->separator);
-        if (target->kind == TARGET_CPU && options->per_cpu)
+        if (target->kind == TARGET_CPU && output->per_cpu)
                 field(printer, "CPU%d", target->domain);
         else if (target->kind == TARGET_THREAD)
                 field(printer, "%s-%" PRIu32, target->tid ? target->label : "rest", target->tid);
         else
-                blanks(printer, options->per_cpu || options->per_thread);
+                blanks(printer, output->per_cpu || output->per_thread);
 }
 
 static void put_cgroup(const struct printer *printer, const struct target *target)
 {
-        if (printer->options->units || printer->options->cgroups)
+        if (printer->output->per_cgroup)
                 field(printer, "%s",
                       target->kind == TARGET_CGROUP ? target->cgroup : target_kind_name(target->kind));
 }
 
 static void put_spread(const struct printer *printer, const struct run_values *runs)
 {
-        if (printer->has_spread)
+        if (printer->output->repeated)
                 field(printer, "%.2f%%", isfinite(runs_spread(runs)) ? 100 * runs_spread(runs) : 0);
 }
 
@@ -86,12 +85,12 @@ static bool is_cpu_time(const struct named_counter *counter)
 
 static void put_ratio(const struct printer *printer, const struct row *row)
 {
-        if (!isnan(row_instructions_per_cycle(row))) {
-                field(printer, "%.2f", row_ratio(row));
-                last_field(printer, "insn per cycle");
-        } else if (!isnan(row_ratio(row))) {
-                field(printer, "%.2f", row_ratio(row) * (row->ratio->is_percentage ? 100 : 1));
-                last_field(printer, "%s%s", row->ratio->is_percentage ? "% " : "", row->ratio->name);
+        const struct metric *metric = row->ratio.metric;
+
+        if (!isnan(ratio_value(&row->ratio))) {
+                field(printer, "%.2f", ratio_value(&row->ratio));
+                last_field(printer, "%s%s%s", metric->unit, *metric->unit ? " " : "",
+                           isnan(row_ipc(row)) ? metric->name : "insn per cycle");
         } else if (is_cpu_time(&row->counter) && !isnan(row_rate(row))) {
                 field(printer, "%.3f", row_rate(row) / (double)NS_PER_S);
                 last_field(printer, "CPUs utilized");
@@ -136,7 +135,7 @@ static void print_metric(const struct printer *printer, const struct metric_row 
         start_line(printer, &row->target);
         blanks(printer, 3);
         put_cgroup(printer, &row->target);
-        blanks(printer, 2 + printer->has_spread);
+        blanks(printer, 2 + printer->output->repeated);
         if (isnan(metric_row_value(row)))
                 blanks(printer, 1);
         else
@@ -144,18 +143,13 @@ static void print_metric(const struct printer *printer, const struct metric_row 
         last_field(printer, "%s%s%s%s", unit, *unit ? " " : "", row->metric->name, metric_row_suffix(row));
 }
 
-int perf_columns_print(const struct report *report, uint64_t time_ns, const struct options *options,
-                       struct pmud_error *error)
+void perf_columns_write(const struct report *report, uint64_t time_ns, const struct output_options *output)
 {
-        const struct printer printer = { options,
-                                         strcmp(options->separator, "\\t") == 0 ? "\t" : options->separator,
-                                         time_ns, options->repeat > 1 };
+        const char *separator = strcmp(output->separator, "\\t") == 0 ? "\t" : output->separator;
+        const struct printer printer = { output, separator, time_ns };
 
         for (size_t i = 0; i < report->n_rows; i += 1 + report_count_parts(report, i))
                 print_row(&printer, report->rows[i]);
         for (size_t i = 0; i < report->n_metrics; i++)
                 print_metric(&printer, report->metrics[i]);
-        if (fflush(options->out) != 0 || ferror(options->out))
-                return pmud_fail(error, -EIO, "system", "cannot write the report: %m");
-        return 0;
 }

@@ -1,11 +1,9 @@
+/* Regions as Prometheus histograms, which add up from one scrape to the next. See struct series_set. */
 #include <inttypes.h>
 #include <search.h>
-#include <string.h>
 
 #include "base/array.h"
-#include "client/pmuctl/output/format.h"
-#include "client/pmuctl/output/series.h"
-#include "client/pmuctl/prometheus.h"
+#include "client/pmuctl/output/internal.h"
 
 /* Two to each power of two: 0, 1, 2, 3, 5, 7, 11, 15, 23 ... 2^36 - 1, and then +Inf. */
 #define BOUNDS 72
@@ -13,6 +11,11 @@
 /* Users choose the names, so what their series may add to a scrape is limited, and for each apart. */
 #define MAX_BYTES ((size_t)32 << 20)
 #define MAX_BYTES_PER_USER ((size_t)8 << 20)
+
+struct series_user {
+        uint32_t uid;
+        size_t bytes; /* that the user's series add to a scrape */
+};
 
 struct series {
         char *labels;
@@ -118,10 +121,10 @@ static struct series *find_series(struct series_set *set, const struct target *t
         const struct cgroup_names *runs_in = &target->runs_in;
         CLEANUP(freep)
         char *labels = prometheus_labels(
-                "service", runs_in->service[0] ? runs_in->service : NULL, "container",
-                runs_in->container[0] ? runs_in->container : NULL, "user", format_user(target->uid).text,
-                "label", target->label, "region", target->region, "event", counter->name,
-                named_counter_hides_kernel(counter) ? "modes" : NULL, named_counter_modes(counter), NULL);
+                "service", unless_empty(runs_in->service), "container", unless_empty(runs_in->container),
+                "user", format_user(target->uid).text, "label", target->label, "region", target->region,
+                "event", counter->name, named_counter_hides_kernel(counter) ? "modes" : NULL,
+                named_counter_modes(counter), NULL);
         struct series key = { .labels = labels, .uid = target->uid, .counter = *counter };
         CLEANUP(freep) struct series *series = NULL;
         struct series **found;
@@ -252,14 +255,14 @@ static unsigned add_region(struct series_set *set, struct region *region)
         return left_out;
 }
 
-void series_add_ended(struct series_set *set, struct watcher *watcher)
+void series_add_ended(struct series_set *set, struct region_set *regions)
 {
-        if (!watcher->any_ended)
+        if (!regions->any_ended)
                 return;
-        for (size_t i = 0; i < watcher->n_regions; i++)
-                if (watcher->regions[i]->ended)
-                        set->missed += add_region(set, watcher->regions[i]);
-        watcher_prune(watcher);
+        for (size_t i = 0; i < regions->n_regions; i++)
+                if (regions->regions[i]->ended)
+                        set->missed += add_region(set, regions->regions[i]);
+        region_set_prune(regions);
 }
 
 static void write_histogram(FILE *out, const struct series *series)
@@ -316,9 +319,9 @@ static void write_all(const struct series_set *set, uint64_t left_out, FILE *out
                           "By how much they exceeded a typical span, in the unit of pmud_region_span.");
         write_causes(out, set, "pmud_region_slow_excess_total", true);
 
-        prometheus_family(out, "pmud_regions_left_out", "gauge",
-                          "Events of regions, past and present, that the histograms have no room for.");
-        fprintf(out, "pmud_regions_left_out %" PRIu64 "\n", left_out + set->missed);
+        prometheus_figure(out, "pmud_regions_left_out", "gauge",
+                          "Events of regions, past and present, that the histograms have no room for.",
+                          left_out + set->missed);
 }
 
 /* Returns whether there was room for all of it. */
@@ -344,30 +347,23 @@ static bool add_row(struct series_set *set, const struct row *row)
 
 void series_write_report(struct series_set *set, const struct report *report, FILE *out)
 {
-        uint64_t left_out = report->lost.regions;
+        uint64_t left_out = report->lost.counts[LOSS_UNMAPPED_REGIONS];
 
         for (size_t i = 0; i < report->n_rows; i++)
                 left_out += !add_row(set, report->rows[i]);
         write_all(set, left_out, out);
 }
 
-void series_write(struct series_set *set, struct watcher *watcher, FILE *out)
+void series_write(struct series_set *set, struct region_set *regions, FILE *out)
 {
-        uint64_t left_out = watcher->lost.regions;
+        uint64_t left_out = regions->lost.counts[LOSS_UNMAPPED_REGIONS];
 
-        series_add_ended(set, watcher);
-        for (size_t i = 0; i < watcher->n_regions; i++)
-                left_out += add_region(set, watcher->regions[i]);
+        series_add_ended(set, regions);
+        for (size_t i = 0; i < regions->n_regions; i++)
+                left_out += add_region(set, regions->regions[i]);
         write_all(set, left_out, out);
-        if (!watcher->follow)
-                return;
-
-        prometheus_family(out, "pmud_regions_lost_total", "counter",
-                          "Regions that began and ended while the exporter was too far behind.");
-        fprintf(out, "pmud_regions_lost_total %" PRIu64 "\n", watcher->lost.missed);
-        prometheus_family(out, "pmud_connections_lost_total", "counter",
-                          "Times without the daemon, in which regions may have begun and ended unseen.");
-        fprintf(out, "pmud_connections_lost_total %" PRIu64 "\n", watcher->lost.connections);
+        if (!set->is_only_scrape)
+                losses_write_series(&regions->lost, out);
 }
 
 void series_clear(struct series_set *set)

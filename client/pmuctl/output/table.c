@@ -1,38 +1,24 @@
+/* A table's cells, each with a JSON value and a text, and printing it. layout.c lays out the text. */
 #include <inttypes.h>
 #include <json.h>
-#include <libsmartcols.h>
 #include <math.h>
 #include <stdarg.h>
-#include <string.h>
 
 #include "base/array.h"
 #include "base/text.h"
-#include "client/pmuctl/output/format.h"
-#include "client/pmuctl/output/table.h"
+#include "client/pmuctl/output/internal.h"
 
 #define ESCAPED_SIZE(text) (4 * strlen(text) + 1)
 
-struct cell {
-        json_object *value;
-        char *text; /* escaped, so that it cannot steer a terminal; NULL for null */
-};
-
-struct table {
-        enum table_shape shape;
-        const struct column *columns;
-        size_t n_columns;
-        struct cell *cells;
-        size_t n_cells;
-        struct table *next; /* printed with this one */
-        bool titled, out_of_memory;
-};
-
 struct table *table_new(enum table_shape shape, const struct column *columns, size_t n_columns)
 {
-        struct table *table = malloc(sizeof(*table));
+        size_t size = n_columns * sizeof(*columns);
+        struct table *table = n_columns <= TABLE_MAX_COLUMNS ? malloc(sizeof(*table) + size) : NULL;
 
-        if (table)
-                *table = (struct table){ .shape = shape, .columns = columns, .n_columns = n_columns };
+        if (table) {
+                *table = (struct table){ .shape = shape, .n_columns = n_columns };
+                memcpy(table->columns, columns, size);
+        }
         return table;
 }
 
@@ -57,11 +43,6 @@ void table_freep(struct table **table)
 size_t table_rows(const struct table *table)
 {
         return table ? table->n_cells / table->n_columns : 0;
-}
-
-static const struct cell *cell_at(const struct table *table, size_t row, size_t column)
-{
-        return &table->cells[row * table->n_columns + column];
 }
 
 static bool failed(const struct table *table)
@@ -108,6 +89,12 @@ void table_shown_as(struct table *table, const char *format, ...)
                 table->out_of_memory = true;
 }
 
+void table_bold(struct table *table)
+{
+        if (!failed(table) && table->n_cells > 0)
+                table->cells[table->n_cells - 1].is_bold = true;
+}
+
 /* JSON is UTF-8, so other bytes are spelled out as they are in text. */
 static json_object *new_string(const char *text)
 {
@@ -129,7 +116,7 @@ static json_object *new_string(const char *text)
         return json_object_new_string_len(valid, (int)(end - valid));
 }
 
-/* Takes both, and gives the array back unless something is missing. */
+/* Takes both. Returns the array, or frees both and returns NULL if either is NULL or memory is short. */
 static json_object *append(json_object *array, json_object *item)
 {
         if (array && item && json_object_array_add(array, item) == 0)
@@ -144,7 +131,7 @@ static json_object *new_row(const struct table *table, size_t row)
         json_object *object = json_object_new_object();
 
         for (size_t i = 0; object && i < table->n_columns; i++) {
-                json_object *value = cell_at(table, row, i)->value;
+                json_object *value = table_cell(table, row, i)->value;
 
                 if (!table->columns[i].key)
                         continue;
@@ -211,6 +198,13 @@ void table_uint_if(struct table *table, bool known, uint64_t value)
                 table_uint(table, value);
         else
                 table_null(table);
+}
+
+void table_unless_0(struct table *table, uint64_t value)
+{
+        table_uint_if(table, value != 0, value);
+        if (value == 0)
+                table_shown_as(table, "%s", "");
 }
 
 void table_double(struct table *table, double value)
@@ -304,6 +298,24 @@ void table_rate(struct table *table, double per_second, const char *unit)
                 table_shown_as(table, "%s", format_rate(per_second, unit).text);
 }
 
+void table_metric(struct table *table, const struct metric_row *row)
+{
+        double value = metric_row_value(row);
+        char note[sizeof(row->metric->why->message)];
+
+        table_text(table, row->metric->name);
+        table_double(table, value);
+        table_shown_as(table, "%s", format_metric(row).text);
+        table_text(table, metric_row_modes(row));
+        if (!*metric_row_explain(row, note, sizeof(note)) && row->passes > 1)
+                snprintf(note, sizeof(note), "from the counts of %u runs", row->passes);
+        table_text(table, unless_empty(note));
+        table_shown_as(table, "%s", note);
+        table_text(table, row->metric->unit);
+        table_text(table, isnan(value) ? "unavailable" : "whole");
+        table_null(table);
+}
+
 void table_texts(struct table *table, char *const *texts, size_t n_texts)
 {
         json_object *array = json_object_new_array();
@@ -334,7 +346,7 @@ void table_chain(struct table *table, struct table *other)
                 table->out_of_memory = true;
 }
 
-/* Takes `value`. json-c leaves characters above ASCII as they are, also those that steer a terminal. */
+/* Takes `value`. Escapes the control characters above ASCII, which json-c leaves as they are. */
 static bool print_json(json_object *value, int flags, FILE *out)
 {
         const char *text = NULL;
@@ -373,111 +385,22 @@ static bool print_as_json(const struct table *table, FILE *out)
         return true;
 }
 
-static bool column_shown(const struct table *table, size_t column)
+int table_print(struct table *table, const struct output_options *output, struct pmud_error *error)
 {
-        if (!table->columns[column].title)
-                return false;
-        if ((table->columns[column].flags & COLUMN_DETAIL) && table->shape != TABLE_RECORD)
-                return false;
-        if (!(table->columns[column].flags & COLUMN_OPTIONAL))
-                return true;
-        for (size_t row = 0; row < table_rows(table); row++)
-                if (cell_at(table, row, column)->text && cell_at(table, row, column)->text[0])
-                        return true;
-        return false;
-}
+        bool is_json = output->format == OUTPUT_JSON, has_written = false;
 
-static bool lay_out_record(const struct table *table, struct libscols_table *text)
-{
-        scols_table_enable_noheadings(text, true);
-        scols_table_set_column_separator(text, " ");
-        if (!scols_table_new_column(text, "", 0, SCOLS_FL_RIGHT) || !scols_table_new_column(text, "", 0, 0))
-                return false;
-
-        for (size_t i = 0; i < table->n_columns; i++) {
-                char title[64];
-
-                if (!column_shown(table, i) || !table->cells[i].text)
-                        continue;
-                snprintf(title, sizeof(title), "%s:", table->columns[i].title);
-                struct libscols_line *line = scols_table_new_line(text, NULL);
-                if (!line || scols_line_set_data(line, 0, title) < 0 ||
-                    scols_line_set_data(line, 1, table->cells[i].text) < 0)
-                        return false;
-        }
-        return true;
-}
-
-static bool lay_out_rows(const struct table *table, struct libscols_table *text, bool terminal)
-{
-        CLEANUP(freep) size_t *shown = calloc(table->n_columns, sizeof(*shown));
-        size_t n_shown = 0;
-
-        if (!shown)
-                return false;
-        scols_table_enable_noheadings(text, table->titled);
-        scols_table_set_column_separator(text, "  ");
-
-        for (size_t i = 0; i < table->n_columns; i++) {
-                const struct column *column = &table->columns[i];
-                bool wrap = terminal && (column->flags & COLUMN_WRAP);
-                int flags = (column->flags & COLUMN_RIGHT ? SCOLS_FL_RIGHT : 0) | (wrap ? SCOLS_FL_WRAP : 0);
-
-                if (!column_shown(table, i))
-                        continue;
-                if (wrap)
-                        scols_table_set_termforce(text, SCOLS_TERMFORCE_AUTO);
-                if (!scols_table_new_column(text, column->title, column->width, flags))
-                        return false;
-                shown[n_shown++] = i;
-        }
-
-        /* Each line is filled as it is made, since libsmartcols finds a line by walking from the first. */
-        for (size_t row = 0; row < table_rows(table); row++) {
-                struct libscols_line *line = scols_table_new_line(text, NULL);
-
-                for (size_t i = 0; i < n_shown; i++)
-                        if (!line ||
-                            scols_line_set_data(line, i, cell_at(table, row, shown[i])->text ?: "-") < 0)
-                                return false;
-        }
-        return true;
-}
-
-static bool print_as_text(struct table *table, FILE *out)
-{
-        if (table_rows(table) == 0)
-                return true;
-
-        struct libscols_table *text = scols_new_table();
-        if (!text)
-                return false;
-        scols_table_set_stream(text, out);
-        scols_table_enable_noencoding(text, true);
-        scols_table_set_termforce(text, SCOLS_TERMFORCE_NEVER); /* a number is never cut to fit */
-
-        bool done = table->shape == TABLE_RECORD ? lay_out_record(table, text)
-                                                 : lay_out_rows(table, text, isatty(fileno(out)));
-        done = done && scols_print_table(text) == 0;
-        scols_unref_table(text);
-        table->titled = table->shape == TABLE_STREAM;
-        return done;
-}
-
-int table_print(struct table *table, const struct options *options, struct pmud_error *error)
-{
         if (failed(table))
                 return pmud_fail_memory(error);
 
-        bool done = options->json ? print_as_json(table, options->out) : print_as_text(table, options->out);
-        if (table->next && !options->json) {
-                if (table_rows(table) > 0 && table_rows(table->next) > 0)
-                        fputc('\n', options->out);
-                done = done && print_as_text(table->next, options->out);
-        }
-        for (; table; table = take_pointer(&table->next))
+        bool done = !is_json || print_as_json(table, output->out);
+        for (; table; table = take_pointer(&table->next)) {
+                if (!is_json && table_rows(table) > 0) {
+                        fputs(has_written ? "\n" : "", output->out);
+                        (output->format == OUTPUT_MARKDOWN ? table_write_markdown
+                                                           : table_write_text)(table, output->out);
+                        has_written = true;
+                }
                 clear_cells(table);
-        if (fflush(options->out) != 0 || ferror(options->out))
-                return pmud_fail(error, -EIO, "system", "cannot write the report: %m");
-        return done ? 0 : pmud_fail_memory(error);
+        }
+        return output_flush(output->out, error) ?: done ? 0 : pmud_fail_memory(error);
 }

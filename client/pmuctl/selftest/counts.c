@@ -7,7 +7,7 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
-#include "client/pmuctl/output/format.h"
+#include "client/pmuctl/output/output.h"
 #include "client/pmuctl/selftest/selftest.h"
 
 #define INLINE_ROUNDS 16

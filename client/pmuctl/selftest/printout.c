@@ -1,5 +1,5 @@
 /* The printout of pmuctl selftest: the machine, its core PMUs, and a row for each check. */
-#include "client/pmuctl/output/format.h"
+#include "client/pmuctl/output/output.h"
 #include "client/pmuctl/selftest/selftest.h"
 
 static const struct column summary_columns[] = {
@@ -159,11 +159,11 @@ int printout_print(struct printout *printout, const struct options *options, con
         for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
                 table_nest(table, parts[i]);
 
-        int r = table_print(table, options, error);
+        int r = table_print(table, OUTPUT_OF(options), error);
         for (size_t i = 0; r >= 0 && !options->json && i < ARRAY_SIZE(parts); i++)
                 if (table_rows(parts[i]) > 0) {
                         fputc('\n', options->out);
-                        r = table_print(parts[i], options, error);
+                        r = table_print(parts[i], OUTPUT_OF(options), error);
                 }
         return r;
 }

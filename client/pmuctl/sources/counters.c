@@ -2,7 +2,7 @@
 
 #include "client/pmuctl/sources/counters.h"
 #include "client/pmuctl/verb.h"
-#include "client/report/ratio.h"
+#include "client/report/report.h"
 #include "events/names/names.h"
 
 /* Subscribes to the events as they were typed, since a name= term hides their text from the grant. */
@@ -34,7 +34,6 @@ int add_rows(struct report *report, const struct target *target, const struct co
              struct pmud_error *error)
 {
         struct row *own[PMUD_MAX_EVENTS] = { 0 };
-        double values[PMUD_MAX_EVENTS] = { 0 };
 
         for (unsigned i = 0, in_feed = 0; i < granted->n_events; i++) {
                 const struct pmud_page_counter *event = &granted->events[i];
@@ -61,8 +60,7 @@ int add_rows(struct report *report, const struct target *target, const struct co
                 own[i] = report_add(report, &row);
                 if (!own[i])
                         return pmud_fail_memory(error);
-                values[i] = row_is_whole(&row) ? (double)row.count : NAN;
         }
-        ratios_add(own, values, PMUD_MAX_EVENTS);
+        rows_add_ratios(own, PMUD_MAX_EVENTS);
         return 0;
 }

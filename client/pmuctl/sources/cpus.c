@@ -6,7 +6,7 @@
 
 #include "client/pmuctl/inspect.h"
 #include "client/pmuctl/sources/counters.h"
-#include "client/report/ratio.h"
+#include "client/report/report.h"
 
 enum {
         OF_CPUS,
@@ -64,16 +64,13 @@ static void add_ratios(struct row *const *rows, size_t n_rows)
 {
         for (size_t i = 0; i < n_rows; i++) {
                 struct row *own[PMUD_MAX_EVENTS] = { 0 };
-                double values[PMUD_MAX_EVENTS] = { 0 };
 
                 if (rows[i]->place != rows[0]->place)
                         break;
                 for (size_t j = 0, n = 0; j < n_rows && n < PMUD_MAX_EVENTS; j++)
-                        if (targets_are_same(&rows[i]->target, &rows[j]->target)) {
-                                values[n] = row_is_whole(rows[j]) ? (double)rows[j]->count : NAN;
+                        if (targets_are_same(&rows[i]->target, &rows[j]->target))
                                 own[n++] = rows[j];
-                        }
-                ratios_add(own, values, PMUD_MAX_EVENTS);
+                rows_add_ratios(own, PMUD_MAX_EVENTS);
         }
 }
 

@@ -4,7 +4,7 @@
 #include "base/array.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "client/pmuctl/output/format.h"
+#include "client/pmuctl/output/output.h"
 #include "client/pmuctl/sources/threads.h"
 
 #define EXEC_TRIES 10

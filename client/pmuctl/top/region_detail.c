@@ -1,6 +1,6 @@
 #include "client/pmuctl/top/region_detail.h"
-#include "client/pmuctl/output/explanation_text.h"
-#include "client/report/regions.h"
+#include "client/pmuctl/output/output.h"
+#include "client/report/watcher.h"
 
 static void write_rows(struct region_detail *detail, const struct row *const *rows, size_t n_rows)
 {
@@ -45,7 +45,7 @@ void region_detail_refresh(struct region_detail *detail, const struct options *o
         CLEANUP(region_report_clear)
         struct region_report regions = { .merge = is_merged, .explain = true, .name = detail->target.region };
 
-        if (watcher_list(&watcher, NULL) < 0 || region_report_add_all(&regions, &watcher) < 0)
+        if (watcher_list(&watcher, NULL) < 0 || region_report_add_all(&regions, &watcher.set) < 0)
                 detail->has_ended = true;
         else
                 write_rows(detail, (const struct row *const *)regions.report.rows, regions.report.n_rows);

@@ -5,31 +5,20 @@
 #include "base/cpus.h"
 #include "base/text.h"
 #include "client/pmuctl/holdings.h"
-#include "client/pmuctl/output/format.h"
-#include "client/pmuctl/output/metrics.h"
-#include "client/pmuctl/output/service_grid.h"
+#include "client/pmuctl/output/output.h"
 #include "client/pmuctl/top/screen.h"
 
 #define MAX_CPU_GROUPS 32
 
-static const struct grid_column cpu_columns[] = {
-        { "CPUS", true, 0 },  { "PMU", true, 2 },     { "COUNTERS", false, 1 },
-        { "FREE", false, 0 }, { "ACCESS", false, 3 },
+static const struct column cpu_columns[] = {
+        NAME_COLUMN("CPUS", 0),   NAME_COLUMN("PMU", 2),      NUMBER_COLUMN("COUNTERS", 1),
+        NUMBER_COLUMN("FREE", 0), NUMBER_COLUMN("ACCESS", 3),
 };
 
-static const struct grid_column rate_columns[] = { { "FEED", true, 0 },
-                                                   { "DOMAIN", true, 1 },
-                                                   { "RATE", false, 0 } };
-
-static const struct grid_column metric_columns[] = {
-        { "LABEL", true, 3, true },  { "OF", true, 0, true }, { "TID", false, 2 },
-        { "METRIC", true, 0, true }, { "VALUE", false, 0 },   { "NOTE", true, 1 },
-};
-
-static const struct grid_column holding_columns[] = {
-        { "ID", false, 3 },   { "KIND", true, 1 },   { "USER", true, 4 },   { "PID", false, 5 },
-        { "TID", false, 7 },  { "LABEL", true, 0 },  { "METHOD", true, 6 }, { "STATE", true, 2 },
-        { "GAPS", false, 2 }, { "EVENTS", true, 1 },
+static const struct column holding_columns[] = {
+        NUMBER_COLUMN("ID", 3),   NAME_COLUMN("KIND", 1),   NAME_COLUMN("USER", 4),   NUMBER_COLUMN("PID", 5),
+        NUMBER_COLUMN("TID", 7),  NAME_COLUMN("LABEL", 0),  NAME_COLUMN("METHOD", 6), NAME_COLUMN("STATE", 2),
+        NUMBER_COLUMN("GAPS", 2), NAME_COLUMN("EVENTS", 1),
 };
 
 /* CPUs that are alike share a row. */
@@ -70,18 +59,18 @@ static int group_cpus(struct frame *page, void *context, struct pmud_error *erro
 
 static int add_cpus(struct view *view, struct pmud_error *error)
 {
-        struct grid *grid = &view->grids[GRID_CPUS];
+        struct table *table = view->tables[TOP_CPUS] = TABLE(TABLE_FITTED, cpu_columns);
         struct cpu_groups groups = { 0 };
         int r = ask_pages(view->options, QUERY(CPUS), group_cpus, &groups, error);
 
         for (const struct cpu_group *group = groups.all; group < groups.all + groups.n; group++) {
                 char cpus[CPUS_TEXT_MAX];
 
-                grid_add(grid, "%s", pmud_cpus_format(&group->cpus, cpus, sizeof(cpus)));
-                grid_add(grid, "%s", group->pmu);
-                grid_add(grid, "%" PRIu32, group->counters);
-                grid_add(grid, "%" PRIu32, group->free);
-                grid_add(grid, "%s", group->access ? "on" : "off");
+                table_text(table, pmud_cpus_format(&group->cpus, cpus, sizeof(cpus)));
+                table_text(table, group->pmu);
+                table_format(table, "%" PRIu32, group->counters);
+                table_format(table, "%" PRIu32, group->free);
+                table_text(table, group->access ? "on" : "off");
         }
         return r;
 }
@@ -89,7 +78,7 @@ static int add_cpus(struct view *view, struct pmud_error *error)
 static int add_holdings(struct frame *page, void *context, struct pmud_error *error)
 {
         struct view *view = context;
-        struct grid *grid = &view->grids[GRID_HOLDINGS];
+        struct table *table = view->tables[TOP_HOLDINGS];
 
         for (size_t i = 0; i < frame_reply(page)->n_holdings; i++) {
                 const Pmud__Wire__Holding *holding = frame_reply(page)->holdings[i];
@@ -98,75 +87,53 @@ static int add_holdings(struct frame *page, void *context, struct pmud_error *er
                 if (view->options->pid && holding->pid != view->options->pid)
                         continue;
                 holding_event_names(holding, events, sizeof(events));
-                grid_add(grid, "%" PRIu64, holding->id);
-                grid_add(grid, "%s", holding->kind);
-                grid_add(grid, "%s", format_user(holding->uid).text);
-                grid_add_unless_0(grid, holding->pid);
-                grid_add_unless_0(grid, holding->tid);
-                grid_add(grid, "%s", holding->label ?: "");
-                grid_add(grid, "%s", holding->method ?: "");
-                grid_add(grid, "%s", holding->state ?: "");
-                grid_add_unless_0(grid, holding->gaps);
-                grid_add(grid, "%s", events);
+                table_format(table, "%" PRIu64, holding->id);
+                table_text(table, holding->kind);
+                table_text(table, format_user(holding->uid).text);
+                table_unless_0(table, holding->pid);
+                table_unless_0(table, holding->tid);
+                table_text(table, holding->label ?: "");
+                table_text(table, holding->method ?: "");
+                table_text(table, holding->state ?: "");
+                table_unless_0(table, holding->gaps);
+                table_text(table, events);
         }
         return 0;
 }
 
-static void add_metrics(struct grid *grid, const struct report *report)
-{
-        for (size_t i = 0; i < report->n_metrics; i++) {
-                const struct metric_row *row = report->metrics[i];
-                const struct target *target = &row->target;
-                char note[256];
-
-                grid_add(grid, "%s", target->label);
-                if (target->kind == TARGET_REGION || target->domain == ALL_DOMAINS)
-                        grid_add(grid, "%s", target->kind == TARGET_REGION ? target->region : "all");
-                else
-                        grid_add(grid, "%s %d", target_kind_name(target->kind), target->domain);
-                grid_add_unless_0(grid, target->tid);
-                grid_add(grid, "%s%s", row->metric->name, metric_row_suffix(row));
-                grid_add(grid, "%s", format_metric(row).text);
-                grid_add(grid, "%s", metric_row_explain(row, note, sizeof(note)));
-        }
-}
-
-static void add_rates(struct view *view, bool sample)
+static void add_rates(struct view *view, bool sample, struct report *report)
 {
         const struct feed_delta *delta = &view->monitor.delta;
-        CLEANUP(report_clear) struct report report = { 0 };
-        struct grid *grid = &view->grids[GRID_RATES];
+        char message[1024];
 
         if (sample)
                 feed_monitor_advance(&view->monitor, view->options);
+        feed_delta_report(delta, report);
+        report_add_feed_metrics(report, &view->metrics.of_feed.list);
         if (!delta->feed && (view->options->events || view->monitor.error.code != -EOPNOTSUPP)) {
-                grid_add(grid, "%s: %s", view->options->events ?: "bandwidth", view->monitor.error.message);
-                grid_add(grid, "%s", "");
-                grid_add(grid, "%s", "");
-        }
-        feed_delta_report(delta, &report);
-        report_add_feed_metrics(&report, &view->metrics.of_feed.list);
-        add_metrics(&view->grids[GRID_METRICS], &report);
-        for (size_t i = 0; i < report.n_rows; i++) {
-                const struct row *row = report.rows[i];
+                snprintf(message, sizeof(message), "%s: %s", view->options->events ?: "bandwidth",
+                         view->monitor.error.message);
+                view->tables[TOP_RATES] = top_message("FEED", message);
+        } else
+                view->tables[TOP_RATES] = top_rates(report, delta->first.time_ns != 0);
+}
 
-                grid_add(grid, "%s%s", row->counter.name, named_counter_suffix(&row->counter));
-                grid_add(grid, "%s %d", target_kind_name(row->target.kind), row->target.domain);
-                if (row->counter.is_level && row_is_whole(row))
-                        grid_add(grid, "%s",
-                                 format_quantity((double)row->count * row->counter.scale, row->counter.unit)
-                                         .text);
-                else if (!isnan(row_rate(row)))
-                        grid_add(grid, "%s", format_rate(row_rate(row), row->counter.unit).text);
-                else
-                        grid_add(grid, "%s", delta->first.time_ns && row->lost ? row->lost : "-");
-        }
+static void add_services(struct view *view)
+{
+        const struct cgroup_counts *counts = &view->cgroups.counts;
+        CLEANUP(report_clear) struct report report = { 0 };
+
+        if (!counts->connection || counts->elapsed_ns == 0)
+                view->tables[TOP_SERVICES] = top_message(
+                        "SERVICES", counts->connection ? "counting..." : view->cgroups.error.message);
+        else if (cgroup_counts_report(counts, false, &report) == 0)
+                view->tables[TOP_SERVICES] = top_services(&report, counts->choice.kind == CHOOSE_SERVICES);
 }
 
 void view_arrange(struct view *view)
 {
-        region_grid_fill(&view->grids[GRID_REGIONS], &view->list, &view->shown, &view->choices,
-                         view->seconds);
+        table_freep(&view->tables[TOP_REGIONS]);
+        view->tables[TOP_REGIONS] = top_regions(&view->list, &view->shown, &view->choices, view->seconds);
 }
 
 static void add_regions(struct view *view)
@@ -181,7 +148,7 @@ static void add_regions(struct view *view)
         regions->only_new = !view->so_far;
         if (view->so_far)
                 watcher_list(&view->watcher, NULL); /* for the resets that have been asked for */
-        region_report_add_all(regions, &view->watcher);
+        region_report_add_all(regions, &view->watcher.set);
         report_clear(&view->shown);
         view->shown = region_report_take(regions);
 
@@ -208,25 +175,27 @@ static int add_daemon(struct view *view, struct pmud_error *error)
                  losses_of_regions(&view->shown.lost) ? "  REGIONS LOST" : "", status->leases, status->feeds,
                  status->regions, status->clients, status_refusals(status));
 
+        view->tables[TOP_HOLDINGS] = TABLE(TABLE_FITTED, holding_columns);
         r = add_cpus(view, error);
         return r < 0 ? r : ask_pages(view->options, QUERY(HOLDINGS), add_holdings, view, error);
 }
 
 static int fill(struct view *view, bool sample, struct pmud_error *error)
 {
+        CLEANUP(report_clear) struct report feed = { 0 };
         int r;
 
-        for (size_t i = 0; i < N_GRIDS; i++)
-                grid_clear(&view->grids[i]);
+        for (size_t i = 0; i < N_TABLES; i++)
+                table_freep(&view->tables[i]);
         add_regions(view);
         r = add_daemon(view, error);
         if (r >= 0)
-                add_rates(view, sample);
-        add_metrics(&view->grids[GRID_METRICS], &view->shown);
+                add_rates(view, sample, &feed);
+        view->tables[TOP_METRICS] = top_metrics(&feed, &view->shown);
         if (view->services && sample)
                 cgroup_monitor_advance(&view->cgroups, view->options);
         if (view->services)
-                service_grid_fill(&view->grids[GRID_SERVICES], &view->cgroups);
+                add_services(view);
         return r;
 }
 
@@ -235,11 +204,11 @@ int view_show_services(struct view *view, bool on, struct pmud_error *error)
         int r = 0;
 
         view->services = on;
-        grid_clear(&view->grids[GRID_SERVICES]);
+        table_freep(&view->tables[TOP_SERVICES]);
         cgroup_counts_clear(&view->cgroups.counts);
         view->cgroups.retry_ns = 0;
         if (on && (r = cgroup_monitor_start(&view->cgroups, view->options, error)) == 0)
-                service_grid_fill(&view->grids[GRID_SERVICES], &view->cgroups);
+                add_services(view);
         return r;
 }
 
@@ -250,12 +219,6 @@ int view_start(struct view *view, const struct options *options, struct pmud_err
         *view = (struct view){
                 .options = &view->metrics.options,
                 .merge = options->merge,
-                .grids = { GRID(cpu_columns),
-                           GRID(rate_columns),
-                           GRID(metric_columns),
-                           service_grid_empty(),
-                           { 0 },
-                           GRID(holding_columns) },
                 .regions = { .explain = true, .metrics = &view->metrics.of_regions },
                 .watcher = { .socket = options->socket, .pid = options->pid, .follow = true },
         };
@@ -279,14 +242,14 @@ bool view_wait(struct view *view, int fd, uint64_t deadline_ns)
 {
         bool readable = watcher_wait(&view->watcher, fd, deadline_ns);
 
-        region_report_add_ended(&view->regions, &view->watcher);
+        region_report_add_ended(&view->regions, &view->watcher.set);
         return readable;
 }
 
 void view_clear(struct view *view)
 {
-        for (size_t i = 0; i < N_GRIDS; i++)
-                grid_clear(&view->grids[i]);
+        for (size_t i = 0; i < N_TABLES; i++)
+                table_freep(&view->tables[i]);
         region_list_clear(&view->list);
         report_clear(&view->shown);
         watcher_clear(&view->watcher);

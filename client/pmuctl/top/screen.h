@@ -4,17 +4,17 @@
 #include "client/pmuctl/cgroup_monitor.h"
 #include "client/pmuctl/feed_monitor.h"
 #include "client/pmuctl/metric_monitor.h"
-#include "client/pmuctl/output/region_grid.h"
-#include "client/report/regions.h"
+#include "client/pmuctl/output/output.h"
+#include "client/report/watcher.h"
 
 enum {
-        GRID_CPUS,
-        GRID_RATES,
-        GRID_METRICS,
-        GRID_SERVICES,
-        GRID_REGIONS,
-        GRID_HOLDINGS,
-        N_GRIDS,
+        TOP_CPUS,
+        TOP_RATES,
+        TOP_METRICS,
+        TOP_SERVICES,
+        TOP_REGIONS,
+        TOP_HOLDINGS,
+        N_TABLES,
 };
 
 struct view {
@@ -23,7 +23,7 @@ struct view {
         struct region_choices choices;
 
         char headline[256]; /* escaped, so that it cannot steer a terminal */
-        struct grid grids[N_GRIDS];
+        struct table *tables[N_TABLES];
         struct report shown; /* the regions of the last refresh */
         double seconds;      /* that it covers; 0 for the spans so far */
         struct region_list list;

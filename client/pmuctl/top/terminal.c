@@ -1,5 +1,5 @@
 /*
- * Between the headline and the keys, the grids scroll as one page. One region is "selected", and Enter puts
+ * Between the headline and the keys, the tables scroll as one page. One region is "selected", and Enter puts
  * its detail in that page's place.
  */
 #include <curses.h>
@@ -36,14 +36,14 @@ static void put_line(int y, const char *text, attr_t style)
 /* Draws a line that ncurses must not fold, of any length and bytes. */
 static void put_cut(int y, const char *text, int length, attr_t style)
 {
-        static const struct grid_column column[] = { { "", true } };
-        CLEANUP(grid_clear) struct grid grid = GRID(column);
-        char line[GRID_LINE_SIZE];
+        static const struct column columns[] = { NAME_COLUMN("", 0) };
+        CLEANUP(table_freep) struct table *table = TABLE(TABLE_FITTED, columns);
+        char line[TABLE_LINE_SIZE];
 
-        grid_add(&grid, "%.*s", length, text);
-        grid_fit(&grid, (unsigned)COLS);
-        if (grid_lines(&grid) > 0)
-                put_line(y, grid_line(&grid, 1, line), style);
+        table_format(table, "%.*s", length, text);
+        table_fit(table, (unsigned)COLS);
+        if (table_lines(table) > 0)
+                put_line(y, table_line(table, 1, line), style);
 }
 
 /* Items, which two blanks part, are dropped whole if need be. */
@@ -58,19 +58,19 @@ static void put_bar(int y, const char *text, attr_t style)
         put_cut(y, text, length, style);
 }
 
-/* The lines of the page that the first so many grids take, each with a blank one above it. */
-static int page_lines(const struct view *view, size_t n_grids)
+/* The lines of the page that the first so many tables take, each with a blank one above it. */
+static int page_lines(const struct view *view, size_t n_tables)
 {
         size_t n = 0;
 
-        for (size_t i = 0; i < n_grids; i++)
-                n += grid_lines(&view->grids[i]) + (grid_lines(&view->grids[i]) > 0);
+        for (size_t i = 0; i < n_tables; i++)
+                n += table_lines(view->tables[i]) + (table_lines(view->tables[i]) > 0);
         return (int)n;
 }
 
 static int page_line_of(const struct view *view, size_t entry)
 {
-        return page_lines(view, GRID_REGIONS) + 1 + (int)view->list.entries[entry].line;
+        return page_lines(view, TOP_REGIONS) + 1 + (int)view->list.entries[entry].line;
 }
 
 /* The first, if the selected region has gone. */
@@ -111,7 +111,7 @@ static void draw_keys(const struct screen *screen, bool scrolls)
 {
         const struct view *view = screen->view;
         const struct region_choices *choices = &view->choices;
-        char line[GRID_LINE_SIZE];
+        char line[TABLE_LINE_SIZE];
 
         if (screen->typing)
                 snprintf(line, sizeof(line), "filter: %s_  Enter keeps it  Esc clears it", choices->filter);
@@ -125,24 +125,26 @@ static void draw_keys(const struct screen *screen, bool scrolls)
         put_bar(LINES - 1, line, screen->typing ? A_BOLD : A_DIM);
 }
 
-static void draw_grids(struct screen *screen, int room)
+static void draw_tables(struct screen *screen, int room)
 {
         struct view *view = screen->view;
-        int hidden = MAX(page_lines(view, N_GRIDS) - room, 0);
-        char line[GRID_LINE_SIZE];
+        int hidden = MAX(page_lines(view, N_TABLES) - room, 0);
+        char line[TABLE_LINE_SIZE];
 
         screen->scroll = MAX(MIN(screen->scroll, hidden), 0);
 
         int selected = settle_selection(screen, room), y = 1 - screen->scroll;
-        for (struct grid *grid = view->grids; grid < view->grids + N_GRIDS; grid++) {
-                grid_fit(grid, (unsigned)COLS);
-                y += grid_lines(grid) > 0;
-                for (size_t i = 0; i < grid_lines(grid); i++, y++) {
+        for (size_t at = 0; at < N_TABLES; at++) {
+                struct table *table = view->tables[at];
+
+                table_fit(table, (unsigned)COLS);
+                y += table_lines(table) > 0;
+                for (size_t i = 0; i < table_lines(table); i++, y++) {
                         bool titles = i == 0 || y == 1; /* they stay while their rows scroll */
 
                         if (y < 1 || y > room)
                                 continue;
-                        put_line(y, grid_line(grid, titles ? 0 : i, line), A_NORMAL);
+                        put_line(y, table_line(table, titles ? 0 : i, line), A_NORMAL);
                         if (titles || y - 1 + screen->scroll == selected)
                                 mvchgat(y, 0, -1, titles ? A_REVERSE : A_BOLD | A_UNDERLINE, 0, NULL);
                 }
@@ -181,7 +183,7 @@ static void draw(struct screen *screen)
         if (screen->detail.is_open)
                 draw_detail(screen, LINES - 2);
         else
-                draw_grids(screen, LINES - 2);
+                draw_tables(screen, LINES - 2);
         refresh();
 }
 
@@ -235,7 +237,7 @@ static void step(struct screen *screen, int by)
                 screen->scroll += by;
 }
 
-static void obey_in_grids(struct screen *screen, int key)
+static void obey_in_tables(struct screen *screen, int key)
 {
         struct view *view = screen->view;
 
@@ -302,7 +304,7 @@ static void obey(struct screen *screen, int key)
                 break;
         default:
                 if (!screen->detail.is_open)
-                        obey_in_grids(screen, key);
+                        obey_in_tables(screen, key);
                 else if (is_enter(key) || is_backspace(key) || key == ESCAPE || key == KEY_LEFT)
                         region_detail_close(&screen->detail);
                 break;

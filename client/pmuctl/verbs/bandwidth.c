@@ -3,8 +3,8 @@
 
 static int run(const struct options *options, struct pmud_error *error)
 {
-        return stream_feed(options, BANDWIDTH_EVENTS, options->json ? STREAM_BY_EVENT : STREAM_BANDWIDTH,
-                           NULL, error);
+        return stream_feed(options, BANDWIDTH_EVENTS, options->json ? FEED_BY_EVENT : FEED_BANDWIDTH, NULL,
+                           error);
 }
 
 const struct verb verb_bandwidth = {

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "client/pmuctl/ask.h"
-#include "client/pmuctl/output/table.h"
+#include "client/pmuctl/output/output.h"
 #include "client/pmuctl/verb.h"
 #include "client/report/feed.h"
 #include "client/report/scope_state.h"
@@ -239,7 +239,7 @@ static int print_verdict(const struct options *options, const char *events, cons
                 table_text(table, ok ? NULL : default_fix(&verdict->error));
         table_text(table, verdict->scopes);
 
-        int r = table_print(table, options, error);
+        int r = table_print(table, OUTPUT_OF(options), error);
         return r < 0 || ok ? r : exit_code(&verdict->error);
 }
 

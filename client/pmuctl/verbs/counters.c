@@ -1,5 +1,5 @@
 #include "client/pmuctl/ask.h"
-#include "client/pmuctl/output/table.h"
+#include "client/pmuctl/output/output.h"
 #include "client/pmuctl/verb.h"
 
 #define FIXED_REGISTERS (UINT32_C(1) << 30) /* rdpmc's numbers for these read better in hexadecimal */
@@ -47,7 +47,7 @@ static int run(const struct options *options, struct pmud_error *error)
                 return r;
         if (table_rows(table) == 0 && !options->json)
                 fputs("No hardware counter is held.\n", options->out);
-        return table_print(table, options, error);
+        return table_print(table, OUTPUT_OF(options), error);
 }
 
 const struct verb verb_counters = {

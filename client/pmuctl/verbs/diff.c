@@ -1,8 +1,9 @@
 /* pmuctl diff: compares two saved reports, and with --fail-over is a gate for CI. */
 #include <math.h>
 
-#include "client/pmuctl/output/changes.h"
+#include "client/pmuctl/output/output.h"
 #include "client/pmuctl/verb.h"
+#include "client/report/saved.h"
 
 static int parse_limit(const char *text, double *ret, struct pmud_error *error)
 {
@@ -36,7 +37,7 @@ static int run(const struct options *options, struct pmud_error *error)
                                   paths[before.kind != SAVED_REGIONS], paths[before.kind == SAVED_REGIONS]);
         if (comparison_make(&comparison, &before, &after) < 0)
                 return pmud_fail_memory(error);
-        return changes_print(&comparison, &before, &after, options, error)
+        return changes_print(&comparison, &before, &after, OUTPUT_OF(options), error)
                        ?: options->fail_over && comparison.fails ? EXIT_REGRESSION
                                                                  : 0;
 }

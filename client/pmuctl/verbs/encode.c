@@ -74,7 +74,7 @@ static int run(const struct options *options, struct pmud_error *error)
 
         for (size_t i = 0; r >= 0 && i < options->n_arguments; i++)
                 r = add_list(table, &inspection, options->arguments[i], error);
-        return r < 0 ? r : table_print(table, options, error);
+        return r < 0 ? r : table_print(table, OUTPUT_OF(options), error);
 }
 
 const struct verb verb_encode = {

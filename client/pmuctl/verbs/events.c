@@ -3,7 +3,7 @@
 #include "base/machine/words.h"
 #include "base/text.h"
 #include "client/pmuctl/inspect.h"
-#include "client/pmuctl/output/metrics.h"
+#include "client/pmuctl/output/output.h"
 #include "client/pmuctl/verb.h"
 
 static const struct column columns[] = {
@@ -180,7 +180,7 @@ static int run(const struct options *options, struct pmud_error *error)
                     search.unavailable, search.found);
         if (search.found == 0 && !options->json && !options->names)
                 say("no %s matches; try a shorter word, or none", options->list_metrics ? "metric" : "event");
-        return table_print(table, options, error);
+        return table_print(table, OUTPUT_OF(options), error);
 }
 
 const struct verb verb_events = {

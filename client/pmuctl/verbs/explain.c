@@ -1,20 +1,21 @@
 /* pmuctl explain: why the slow spans were slow. */
-#include "client/pmuctl/output/explanations.h"
+#include "client/pmuctl/output/output.h"
 #include "client/pmuctl/region_monitor.h"
 #include "client/pmuctl/verb.h"
 
 static int print(const struct report *report, const struct options *options, void *context,
                  struct pmud_error *error)
 {
-        return explanations_print(report, context, options, error);
+        return explanations_print(report, context, OUTPUT_OF(options), error);
 }
 
 static int run(const struct options *options, struct pmud_error *error)
 {
         struct explanation_style style = {
-                .width = explanation_width(options->out),
+                .width = terminal_width(options->out),
                 .is_window = region_monitor_is_periodic(options),
                 .in_full = options->n_arguments > 0,
+                .region = options->n_arguments > 0 ? options->arguments[0] : NULL,
         };
         CLEANUP(region_monitor_clear)
         struct region_monitor monitor = {

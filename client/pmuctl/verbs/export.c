@@ -1,9 +1,6 @@
 /* pmuctl export: the metrics over HTTP. One thread serves scrapes and follows the daemon's news. */
-#include <inttypes.h>
-#include <math.h>
 #include <microhttpd.h>
 #include <netdb.h>
-#include <search.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/param.h>
@@ -11,12 +8,10 @@
 #include "client/pmuctl/cgroup_monitor.h"
 #include "client/pmuctl/feed_monitor.h"
 #include "client/pmuctl/metric_monitor.h"
-#include "client/pmuctl/output/cgroup_series.h"
-#include "client/pmuctl/output/format.h"
-#include "client/pmuctl/output/losses.h"
-#include "client/pmuctl/output/series.h"
+#include "client/pmuctl/output/output.h"
 #include "client/pmuctl/prometheus.h"
 #include "client/pmuctl/verb.h"
+#include "client/report/watcher.h"
 
 #define DEFAULT_ADDRESS "127.0.0.1:9841"
 #define MAX_CONNECTIONS 128U
@@ -55,85 +50,6 @@ static void stop(int number)
         stopping = true;
 }
 
-/* The value of the label `modes`, or "" where the event's name says enough. */
-static const char *modes_label(const struct row *row)
-{
-        return named_counter_hides_kernel(&row->counter) ? named_counter_modes(&row->counter) : "";
-}
-
-/* Whether an earlier row has the same labels, which Prometheus would refuse. */
-static bool is_repeat(const struct report *report, size_t at)
-{
-        const struct row *row = report->rows[at];
-
-        while (at-- > 0 && report->rows[at]->target.domain == row->target.domain)
-                if (strcmp(report->rows[at]->counter.name, row->counter.name) == 0 &&
-                    strcmp(modes_label(report->rows[at]), modes_label(row)) == 0)
-                        return true;
-        return false;
-}
-
-static void write_feed_values(FILE *out, const char *name, const struct report *report, bool levels)
-{
-        for (size_t i = 0; i < report->n_rows; i++) {
-                const struct row *row = report->rows[i];
-                const char *unit = row->counter.unit;
-                double value = prometheus_convert((double)row->feed_total * row->counter.scale, &unit);
-
-                if (row->lost && strcmp(row->lost, "lost") == 0)
-                        continue;
-
-                CLEANUP(freep)
-                char *labels = prometheus_labels("event", row->counter.name, "unit", unit,
-                                                 *modes_label(row) ? "modes" : NULL, modes_label(row), NULL);
-                if (labels && row->counter.is_level == levels && !is_repeat(report, i))
-                        fprintf(out, "%s{%s,%s=\"%d\"} %.17g\n", name, labels,
-                                target_kind_name(row->target.kind), row->target.domain, value);
-        }
-}
-
-static char *metric_labels(const struct metric_row *row)
-{
-        const struct target *target = &row->target;
-        const struct cgroup_names *runs_in = &target->runs_in;
-        const char *modes = *metric_row_suffix(row) ? metric_row_modes(row) : NULL;
-        char domain[16];
-
-        if (target->kind == TARGET_REGION)
-                return prometheus_labels("service", runs_in->service[0] ? runs_in->service : NULL,
-                                         "container", runs_in->container[0] ? runs_in->container : NULL,
-                                         "user", format_user(target->uid).text, "label", target->label,
-                                         "region", target->region, "metric", row->metric->name, "unit",
-                                         row->metric->unit, "modes", modes, NULL);
-        snprintf(domain, sizeof(domain), "%d", target->domain);
-        return prometheus_labels("metric", row->metric->name, "unit", row->metric->unit, "modes", modes,
-                                 target_kind_name(target->kind),
-                                 target->domain == ALL_DOMAINS ? NULL : domain, NULL);
-}
-
-static int compare_labels(const void *a, const void *b)
-{
-        return strcmp(a, b);
-}
-
-/* A metric that is unavailable has no sample. Two names may be escaped alike, and then the first holds. */
-static void write_metric_rows(FILE *out, const char *name, const char *help, const struct report *report)
-{
-        void *written = NULL;
-
-        if (report->n_metrics > 0)
-                prometheus_family(out, name, "gauge", help);
-        for (size_t i = 0; i < report->n_metrics; i++) {
-                double value = metric_row_value(report->metrics[i]);
-                CLEANUP(freep) char *labels = isnan(value) ? NULL : metric_labels(report->metrics[i]);
-                char **kept = labels ? tsearch(labels, &written, compare_labels) : NULL;
-
-                if (kept && *kept == labels)
-                        fprintf(out, "%s{%s} %.17g\n", name, (char *)take_pointer(&labels), value);
-        }
-        tdestroy(written, free);
-}
-
 static void write_feed(FILE *out, struct exporter *exporter)
 {
         const struct feed_delta *delta = &exporter->monitor.delta;
@@ -146,16 +62,9 @@ static void write_feed(FILE *out, struct exporter *exporter)
         if (!there || feed_delta_report(delta, &report) < 0)
                 return;
 
-        prometheus_family(out, "pmud_feed_total", "counter", "What the exporter's feed has counted.");
-        write_feed_values(out, "pmud_feed_total", &report, false);
-        prometheus_family(out, "pmud_feed_level", "gauge",
-                          "Events of the feed that are a level, not a total.");
-        write_feed_values(out, "pmud_feed_level", &report, true);
-        prometheus_family(out, "pmud_feed_gaps_total", "counter", "Breaks in which the feed missed counts.");
-        fprintf(out, "pmud_feed_gaps_total %" PRIu64 "\n", feed_delta_gaps(delta));
-        if (report_add_feed_metrics(&report, &exporter->metrics.of_feed.list) == 0)
-                write_metric_rows(out, "pmud_feed_metric",
-                                  "A metric of the exporter's feed, since the last scrape.", &report);
+        if (report_add_feed_metrics(&report, &exporter->metrics.of_feed.list) < 0)
+                report_clear_metrics(&report);
+        prometheus_write_feed(&report, feed_delta_gaps(delta), out);
 }
 
 static void read_cgroups(struct exporter *exporter)
@@ -181,6 +90,24 @@ static int start_cgroups(struct exporter *exporter, struct pmud_error *error)
         return r;
 }
 
+static void write_cgroups(const struct cgroup_counts *counts, FILE *out)
+{
+        CLEANUP(report_clear) struct report report = { 0 };
+
+        if (cgroup_counts_report(counts, true, &report) == 0)
+                prometheus_write_cgroups(&report, out);
+        prometheus_figure(out, "pmud_cgroups_up", "gauge",
+                          "Whether the daemon counts cgroups for the exporter.", counts->connection != NULL);
+        prometheus_figure(out, "pmud_cgroup_gaps_total", "counter",
+                          "Times that some CPUs, or all, were not counted.", counts->all_gaps);
+        prometheus_figure(out, "pmud_cgroup_lost_records_total", "counter",
+                          "Switches that the daemon missed. Their counts are unattributed.",
+                          counts->all_lost_records);
+        prometheus_figure(out, "pmud_cgroups_left_out_total", "counter",
+                          "Times that a matching cgroup's counts found no room in the exporter.",
+                          counts->all_left_out);
+}
+
 static void write_metrics(FILE *out, struct exporter *exporter)
 {
         struct pmud_error error;
@@ -190,20 +117,18 @@ static void write_metrics(FILE *out, struct exporter *exporter)
         if (down != exporter->down)
                 say("%s", down ? error.message : "pmud answers again");
         exporter->down = down;
-        prometheus_family(out, "pmud_up", "gauge", "Whether the daemon answers.");
-        fprintf(out, "pmud_up %d\n", !down);
+        prometheus_figure(out, "pmud_up", "gauge", "Whether the daemon answers.", !down);
         if (!down)
                 write_feed(out, exporter);
         if (exporter->options->cgroups) {
                 read_cgroups(exporter);
-                cgroup_series_write(&exporter->cgroups.counts, out);
+                write_cgroups(&exporter->cgroups.counts, out);
         }
 
         /* The pages need no daemon. */
         watcher_wait(&exporter->watcher, -1, 0);
-        series_write(&exporter->series, &exporter->watcher, out);
-        write_metric_rows(out, "pmud_region_metric", "A metric of a region's spans since the last scrape.",
-                          &exporter->region_metrics.report);
+        series_write(&exporter->series, &exporter->watcher.set, out);
+        prometheus_write_region_metrics(&exporter->region_metrics.report, out);
         region_report_clear(&exporter->region_metrics);
 }
 
@@ -338,8 +263,8 @@ static void serve_until_stopped(struct exporter *exporter, struct MHD_Daemon *se
 
                 MHD_get_timeout(server, &ms);
                 watcher_wait(&exporter->watcher, fd, clock_ns(CLOCK_MONOTONIC) + MIN(ms, 1000) * NS_PER_MS);
-                series_add_ended(&exporter->series, &exporter->watcher);
-                losses_say(&exporter->watcher.lost, &exporter->said);
+                series_add_ended(&exporter->series, &exporter->watcher.set);
+                losses_say(&exporter->watcher.set.lost, &exporter->said);
                 if (exporter->options->cgroups && clock_ns(CLOCK_MONOTONIC) >= exporter->cgroups_due_ns)
                         read_cgroups(exporter);
                 MHD_run(server);
@@ -381,7 +306,8 @@ static int run(const struct options *options, struct pmud_error *error)
                         say("%s is unavailable: %s", metric->name, metric->why->message);
         }
         exporter.down = watcher_list(&exporter.watcher, error) < 0;
-        exporter.said.connections = exporter.watcher.lost.connections = exporter.down;
+        exporter.said.counts[LOSS_CONNECTIONS] = exporter.watcher.set.lost.counts[LOSS_CONNECTIONS] =
+                exporter.down;
         signal(SIGTERM, stop);
         signal(SIGINT, stop);
         signal(SIGPIPE, SIG_IGN);

@@ -44,7 +44,7 @@ static int run(const struct options *options, struct pmud_error *error)
         bool is_empty = table_rows(table) == 0;
         if (is_empty && !options->json)
                 fputs("No leases or feeds to show.\n", options->out);
-        r = table_print(table, options, error);
+        r = table_print(table, OUTPUT_OF(options), error);
         if (r < 0 || options->json || (r = print_others(options, error)) < 0)
                 return r;
         if (is_empty)

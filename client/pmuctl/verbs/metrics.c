@@ -1,9 +1,9 @@
 /* pmuctl metrics: one scrape, for a textfile collector or a look. */
-#include "client/pmuctl/output/losses.h"
-#include "client/pmuctl/output/series.h"
+#include "client/pmuctl/output/output.h"
 #include "client/pmuctl/prometheus.h"
 #include "client/pmuctl/report_file.h"
 #include "client/pmuctl/verb.h"
+#include "client/report/watcher.h"
 
 static int show_saved(const struct options *options, struct pmud_error *error)
 {
@@ -32,9 +32,9 @@ static int run(const struct options *options, struct pmud_error *error)
                 r = prometheus_write_daemon(options->out, options, error);
         if (r < 0)
                 return r;
-        series_write(&series, &watcher, options->out);
-        losses_say(&watcher.lost, NULL);
-        return losses_of_regions(&watcher.lost) ? EXIT_FAILURE : 0;
+        series_write(&series, &watcher.set, options->out);
+        losses_say(&watcher.set.lost, NULL);
+        return losses_of_regions(&watcher.set.lost) ? EXIT_FAILURE : 0;
 }
 
 const struct verb verb_metrics = {

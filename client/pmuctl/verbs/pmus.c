@@ -115,7 +115,7 @@ static int run(const struct options *options, struct pmud_error *error)
                 add_pmu(table, inspection.machine, inspection.machine->pmus[i]);
         if (inspection.machine->n_pmus == 0 && !options->json)
                 say("no PMU was found");
-        return table_print(table, options, error);
+        return table_print(table, OUTPUT_OF(options), error);
 }
 
 const struct verb verb_pmus = {

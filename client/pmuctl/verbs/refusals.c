@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
 #include "client/pmuctl/ask.h"
-#include "client/pmuctl/output/table.h"
+#include "client/pmuctl/output/output.h"
 #include "client/pmuctl/verb.h"
 
 static const struct column columns[] = {
@@ -47,7 +47,7 @@ static int run(const struct options *options, struct pmud_error *error)
         size_t shown = table_rows(table);
 
         if (r >= 0)
-                r = table_print(table, options, error);
+                r = table_print(table, OUTPUT_OF(options), error);
         return r < 0 || options->json ? r : print_rest(options, shown, error);
 }
 

@@ -1,6 +1,6 @@
 /* pmuctl regions: distributions so far, per interval, or at the end of a command. */
 #include "client/pmuctl/ask.h"
-#include "client/pmuctl/output/distributions.h"
+#include "client/pmuctl/output/output.h"
 #include "client/pmuctl/region_monitor.h"
 #include "client/pmuctl/verb.h"
 
@@ -17,7 +17,7 @@ static int reset(const struct options *options, struct pmud_error *error)
 static int print(const struct report *report, const struct options *options, void *context,
                  struct pmud_error *error)
 {
-        return distributions_print(report, region_monitor_is_periodic(options), options, error);
+        return distributions_print(report, region_monitor_is_periodic(options), OUTPUT_OF(options), error);
 }
 
 static int run(const struct options *options, struct pmud_error *error)

@@ -25,7 +25,7 @@ static int run(const struct options *options, struct pmud_error *error)
                 holding->state = "revoked";
                 holdings_table_add(table, holding);
         }
-        return table_print(table, options, error);
+        return table_print(table, OUTPUT_OF(options), error);
 }
 
 const struct verb verb_revoke = {

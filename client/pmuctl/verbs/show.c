@@ -13,13 +13,13 @@ static int run(const struct options *options, struct pmud_error *error)
         CLEANUP(table_freep)
         struct table *table = holdings_table_new(options->json ? TABLE_LIST : TABLE_RECORD);
         holdings_table_add(table, holding);
-        r = table_print(table, options, error);
+        r = table_print(table, OUTPUT_OF(options), error);
         if (r < 0 || options->json)
                 return r;
 
         CLEANUP(table_freep) struct table *counters = holding_counters(holding);
         fputc('\n', options->out);
-        return table_print(counters, options, error);
+        return table_print(counters, OUTPUT_OF(options), error);
 }
 
 const struct verb verb_show = {

@@ -1,14 +1,12 @@
 /* Chooses a target of client/pmuctl/stat/, and makes the runs that -r and --passes ask for. */
 #include "client/pmuctl/ask.h"
-#include "client/pmuctl/output/counts.h"
-#include "client/pmuctl/output/perf_columns.h"
+#include "client/pmuctl/output/output.h"
 #include "client/pmuctl/passes.h"
 #include "client/pmuctl/report_file.h"
 #include "client/pmuctl/sources/details.h"
 #include "client/pmuctl/sources/run.h"
 #include "client/pmuctl/verb.h"
-#include "client/report/metric.h"
-#include "client/report/runs.h"
+#include "client/report/report.h"
 
 #define HARDWARE_EVENTS "cycles,instructions"
 
@@ -131,8 +129,7 @@ static int print_interval(struct report *report, uint64_t time_ns, void *context
         int r = report_add_command_metrics(report, &job->choice.list) < 0 ? pmud_fail_memory(error) : 0;
 
         if (r == 0)
-                r = (job->options.separator ? perf_columns_print
-                                            : counts_print_interval)(report, time_ns, &job->options, error);
+                r = counts_print(report, time_ns, OUTPUT_OF(&job->options), error);
         report_clear(report);
         return r;
 }
@@ -210,12 +207,6 @@ static int count_runs(struct stat_job *job, struct report *all, struct pmud_erro
         return status;
 }
 
-static int print(const struct report *report, const struct options *options, struct pmud_error *error)
-{
-        return options->separator ? perf_columns_print(report, 0, options, error)
-                                  : counts_print(report, options, error);
-}
-
 /* The outputs choose their columns by the options that the report was made with. */
 static struct options options_of_saved(const struct report *report, struct options options)
 {
@@ -245,7 +236,7 @@ static int show_saved(const struct options *options, struct pmud_error *error)
                 return pmud_fail_memory(error);
 
         struct options shown = options_of_saved(&saved.report, *options);
-        return print(&saved.report, &shown, error);
+        return counts_print(&saved.report, 0, OUTPUT_OF(&shown), error);
 }
 
 static int run(const struct options *options, struct pmud_error *error)
@@ -264,7 +255,7 @@ static int run(const struct options *options, struct pmud_error *error)
         if (status < 0 || report.n_rows == 0)
                 return status;
         r = report_file_save(&report, SAVED_COUNTS, false, status, options, error);
-        return print(&report, options, error) ?: r ?: status;
+        return counts_print(&report, 0, OUTPUT_OF(options), error) ?: r ?: status;
 }
 
 const struct verb verb_stat = {

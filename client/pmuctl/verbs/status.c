@@ -1,8 +1,7 @@
 #include <inttypes.h>
 
 #include "client/pmuctl/ask.h"
-#include "client/pmuctl/output/format.h"
-#include "client/pmuctl/output/table.h"
+#include "client/pmuctl/output/output.h"
 #include "client/pmuctl/verb.h"
 
 static const struct column status_columns[] = {
@@ -140,11 +139,11 @@ static int run(const struct options *options, struct pmud_error *error)
 
         for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
                 table_nest(table, parts[i]);
-        r = table_print(table, options, error);
+        r = table_print(table, OUTPUT_OF(options), error);
         for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
                 if (r >= 0 && !options->json && table_rows(parts[i]) > 0) {
                         fputc('\n', options->out);
-                        r = table_print(parts[i], options, error);
+                        r = table_print(parts[i], OUTPUT_OF(options), error);
                 }
                 table_freep(&parts[i]);
         }

@@ -1,18 +1,20 @@
 /* pmuctl top: the view on a full screen, or as plain text where there is none. */
-#include "client/pmuctl/output/losses.h"
+#include "client/pmuctl/output/output.h"
 #include "client/pmuctl/top/terminal.h"
 #include "client/pmuctl/verb.h"
 
 /* Returns whether regions are missing from it. */
 static bool print_text(struct view *view, FILE *out)
 {
-        char line[GRID_LINE_SIZE];
+        char line[TABLE_LINE_SIZE];
 
         fprintf(out, "%s\n", view->headline);
-        for (struct grid *grid = view->grids; grid < view->grids + N_GRIDS; grid++) {
-                grid_fit(grid, GRID_MAX_WIDTH);
-                for (size_t i = 0; i < grid_lines(grid); i++)
-                        fprintf(out, "%s%s\n", i == 0 ? "\n" : "", grid_line(grid, i, line));
+        for (size_t at = 0; at < N_TABLES; at++) {
+                struct table *table = view->tables[at];
+
+                table_fit(table, TABLE_MAX_WIDTH);
+                for (size_t i = 0; i < table_lines(table); i++)
+                        fprintf(out, "%s%s\n", i == 0 ? "\n" : "", table_line(table, i, line));
         }
         losses_say(&view->shown.lost, NULL);
         return losses_of_regions(&view->shown.lost);

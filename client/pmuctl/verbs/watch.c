@@ -11,8 +11,7 @@ static int watch_metrics(const struct options *options, const char *events, stru
                         ?: metric_choice_events(&choice, events, false, all, error);
 
         return r < 0 ? r
-                     : stream_feed(options, all, events ? STREAM_BY_EVENT : STREAM_METRICS, &choice.list,
-                                   error);
+                     : stream_feed(options, all, events ? FEED_BY_EVENT : FEED_METRICS, &choice.list, error);
 }
 
 static int run(const struct options *options, struct pmud_error *error)
@@ -27,7 +26,7 @@ static int run(const struct options *options, struct pmud_error *error)
         if (!events)
                 return fail_usage(error,
                                   "no events are named; run pmuctl watch EVENTS, and see pmuctl events");
-        return stream_feed(options, events, STREAM_BY_EVENT, NULL, error);
+        return stream_feed(options, events, FEED_BY_EVENT, NULL, error);
 }
 
 const struct verb verb_watch = {

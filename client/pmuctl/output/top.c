@@ -1,0 +1,341 @@
+/* The tables in which top shows reports: regions, services, the rates of a feed, and metrics. */
+#include <math.h>
+
+#include "base/array.h"
+#include "client/pmuctl/output/internal.h"
+
+#define SHAPE_WIDTH 16
+
+/* clang-format off */
+#define LONG_NAME_COLUMN(title, order) { NULL, title, COLUMN_CUT_MIDDLE, .rank = (order) }
+/* clang-format on */
+
+enum {
+        LABEL_COLUMN,
+        REGION_COLUMN,
+        TID_COLUMN
+};
+
+/* With the names cut, the columns up to rank 2 fit a width of 80. */
+static const struct column region_columns[] = {
+        LONG_NAME_COLUMN("LABEL", 7), LONG_NAME_COLUMN("REGION", 0),
+        NUMBER_COLUMN("TID", 8),      LONG_NAME_COLUMN("THREAD", 5),
+        LONG_NAME_COLUMN("EVENT", 1), NUMBER_COLUMN("COUNT", 6),
+        NUMBER_COLUMN("SPANS", 6),    NUMBER_COLUMN("DROPPED", 3),
+        NUMBER_COLUMN("MEAN", 11),    NUMBER_COLUMN("P50", 4),
+        NUMBER_COLUMN("P99", 0),      NUMBER_COLUMN("P99.9", 2),
+        NUMBER_COLUMN("MAX", 1),      NUMBER_COLUMN("IPC", 9),
+        NAME_COLUMN("CAUSE", 3),      { NULL, "MIN TO MAX", .rank = 10 },
+};
+
+const char *region_order_name(enum region_order order)
+{
+        static const char *const names[N_REGION_ORDERS] = { "name", "time lost", "p99.9", "max", "spans" };
+
+        return names[order];
+}
+
+/* A cause that matters little is in brackets. */
+static struct formatted format_cause(const struct row *row)
+{
+        enum finding finding = row->explanation ? row_finding(row) : FINDING_NOT_KEPT;
+        enum pmud_cause causes[PMUD_CAUSES] = { 0 };
+        struct formatted result = { "" };
+
+        if (finding == FINDING_EVEN)
+                return (struct formatted){ "even" };
+        if (finding > FINDING_EVEN && explanation_rank(row->explanation, causes) > 0)
+                snprintf(result.text, sizeof(result.text), finding == FINDING_UNEVEN ? "%s" : "(%s)",
+                         pmud_cause_name(causes[0]));
+        return result;
+}
+
+static struct formatted name_thread(const struct target *target)
+{
+        return target->tid ? format_thread(target->pid, target->tid) : (struct formatted){ "" };
+}
+
+static bool entry_matches(const struct region_entry *entry, const char *filter)
+{
+        const struct target *target = &entry->first->target;
+
+        return !filter[0] || strcasestr(target->label, filter) || strcasestr(target->region, filter) ||
+               strcasestr(target->runs_in.service, filter) ||
+               strcasestr(format_cause(entry->first).text, filter) ||
+               strcasestr(name_thread(target).text, filter);
+}
+
+static double sort_weight(const struct row *row, enum region_order order)
+{
+        const struct pmud_summary *summary = &row->spans->summary;
+
+        switch (order) {
+        case ORDER_BY_EXCESS:
+                return row->explanation ? explanation_excess(row->explanation) * row->counter.scale : 0;
+        case ORDER_BY_P999:
+                return (double)pmud_summary_quantile(summary, 0.999) * row->counter.scale;
+        case ORDER_BY_MAX:
+                return (double)pmud_summary_max(summary) * row->counter.scale;
+        case ORDER_BY_COUNT:
+                return (double)summary->count;
+        default:
+                return 0;
+        }
+}
+
+static int compare_entries(const void *left, const void *right)
+{
+        const struct region_entry *a = left, *b = right;
+
+        return COMPARE(b->weight, a->weight) ?: COMPARE(a->rows, b->rows);
+}
+
+static void find_entries(struct region_list *list, const struct report *report, enum region_order order)
+{
+        struct region_entry *entry = NULL;
+
+        for (size_t i = 0; i < report->n_rows; i++) {
+                const struct row *row = report->rows[i];
+
+                if (!entry || region_targets_compare(&entry->first->target, &row->target) != 0) {
+                        if (!(entry = APPEND(list->entries, list->n_entries)))
+                                break;
+                        *entry = (struct region_entry){ &report->rows[i], 0, row, sort_weight(row, order) };
+                }
+                entry->n_rows++;
+        }
+        if (list->n_entries > 0)
+                qsort(list->entries, list->n_entries, sizeof(*entry), compare_entries);
+}
+
+static void add_span(struct table *table, const struct row *row, double value)
+{
+        table_text(table, row->spans->summary.count > 0 ? format_briefly(&row->counter, value).text : "-");
+}
+
+static void add_row(struct table *table, const struct row *row, const char *thread, double seconds)
+{
+        const struct pmud_summary *summary = &row->spans->summary;
+        double count = (double)summary->count;
+
+        table_text(table, row->target.label);
+        table_text(table, row->target.region);
+        table_unless_0(table, row->target.tid);
+        table_text(table, thread);
+        table_format(table, "%s%s", row->counter.name, named_counter_suffix(&row->counter));
+        table_text(table, seconds > 0 ? "" : format_quantity(count, "").text);
+        table_text(table, seconds > 0 ? format_quantity(count / seconds, "/s").text : "");
+        table_unless_0(table, summary->dropped);
+        add_span(table, row, pmud_summary_mean(summary));
+        add_span(table, row, (double)pmud_summary_quantile(summary, 0.5));
+        add_span(table, row, (double)pmud_summary_quantile(summary, 0.99));
+        add_span(table, row, (double)pmud_summary_quantile(summary, 0.999));
+        add_span(table, row, (double)summary->max);
+        table_text(table, isnan(row_ipc(row)) ? "" : format_ratio(&row->ratio).text);
+        table_text(table, format_cause(row).text);
+        table_text(table, summary->count > 0 ? histogram_sketch(row, SHAPE_WIDTH).text : "");
+}
+
+/* Returns whether any of its rows is shown. */
+static bool add_entry(struct table *table, struct region_entry *entry, const struct region_choices *choices,
+                      double seconds)
+{
+        struct formatted thread = name_thread(&entry->first->target);
+        bool matches = entry_matches(entry, choices->filter), any = false;
+
+        entry->line = table_lines(table) ?: 1;
+        for (size_t i = 0; i < (choices->first_event_only ? 1 : entry->n_rows); i++)
+                if (matches || strcasestr(entry->rows[i]->counter.name, choices->filter)) {
+                        add_row(table, entry->rows[i], thread.text, seconds);
+                        any = true;
+                }
+        return any;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+        return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static bool has_repeated_name(const struct region_list *list)
+{
+        CLEANUP(freep) const char **names = calloc(list->n_entries + 1, sizeof(*names));
+
+        if (!names)
+                return true;
+        for (size_t i = 0; i < list->n_entries; i++)
+                names[i] = list->entries[i].first->target.region;
+        qsort(names, list->n_entries, sizeof(*names), compare_names);
+        for (size_t i = 1; i < list->n_entries; i++)
+                if (strcmp(names[i - 1], names[i]) == 0)
+                        return true;
+        return false;
+}
+
+struct table *top_regions(struct region_list *list, const struct report *report,
+                          const struct region_choices *choices, double seconds)
+{
+        struct table *table = TABLE(TABLE_FITTED, region_columns);
+        size_t n_shown = 0;
+
+        region_list_clear(list);
+        if (!table)
+                return NULL;
+        find_entries(list, report, choices->order);
+        for (size_t i = 0; i < list->n_entries; i++)
+                if (add_entry(table, &list->entries[i], choices, seconds))
+                        list->entries[n_shown++] = list->entries[i];
+        list->n_entries = n_shown;
+
+        /* The column that tells two regions of one name apart stays, however narrow the screen. */
+        if (n_shown > 1 && has_repeated_name(list))
+                table->columns[list->entries[0].first->target.tid ? TID_COLUMN : LABEL_COLUMN].rank = 0;
+        return table;
+}
+
+void region_list_clear(struct region_list *list)
+{
+        free(take_pointer(&list->entries));
+        list->n_entries = 0;
+}
+
+/* One cgroup: consecutive rows of the report, of which the first has the CPU time. */
+struct service {
+        struct row *const *rows;
+        size_t n_rows;
+};
+
+/* After the cgroups comes the root, whose time is mostly idle, and then what belongs to no cgroup. */
+static unsigned section_of(const struct target *target)
+{
+        return target->kind == TARGET_UNATTRIBUTED ? 2 : strcmp(target->cgroup, "/") == 0;
+}
+
+static int compare_services(const void *left, const void *right)
+{
+        const struct row *a = ((const struct service *)left)->rows[0],
+                         *b = ((const struct service *)right)->rows[0];
+
+        return COMPARE(section_of(&a->target), section_of(&b->target))
+                       ?: COMPARE(b->count, a->count) ?: strcmp(a->target.cgroup, b->target.cgroup);
+}
+
+static void add_service(struct table *table, const struct service *service, bool by_service)
+{
+        static const char *const names[] = { NULL, "(idle, and the kernel's threads)", "(unattributed)" };
+        static const enum ratio_kind kinds[] = { RATIO_IPC, RATIO_CACHE_MPKI, RATIO_BRANCH_MPKI };
+        const struct row *time = service->rows[0], *instructions = NULL;
+        const struct target *target = &time->target;
+        const char *at_least = row_is_whole(time) ? "" : ">=";
+        double elapsed_ns = (double)time->elapsed_ns;
+
+        for (size_t i = 0; i < service->n_rows && !instructions; i++)
+                if (service->rows[i]->counter.generic == GENERIC_HARDWARE(INSTRUCTIONS))
+                        instructions = service->rows[i];
+
+        table_text(table, names[section_of(target)]
+                                  ?: by_service && target->runs_in.service[0] ? target->runs_in.service
+                                                                              : target->cgroup);
+        table_text(table, target->runs_in.container);
+        table_format(table, "%s%.1f%%", at_least, 100 * (double)time->count / elapsed_ns);
+        if (instructions)
+                table_format(
+                        table, "%s%s", at_least,
+                        format_rate((double)instructions->count * (double)NS_PER_S / elapsed_ns, "").text);
+        else
+                table_text(table, "");
+        for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
+                struct ratio ratio = ratio_of_rows(kinds[i], service->rows, service->n_rows);
+
+                table_text(table,
+                           ratio.metric && isnan(ratio_value(&ratio)) ? "-" : format_ratio(&ratio).text);
+        }
+}
+
+struct table *top_services(const struct report *report, bool by_service)
+{
+        /* MPKI is misses per thousand instructions. */
+        static const struct column columns[] = {
+                LONG_NAME_COLUMN("SERVICE", 0),   NAME_COLUMN("CONTAINER", 3), NUMBER_COLUMN("CPU", 0),
+                NUMBER_COLUMN("INSTRUCTIONS", 4), NUMBER_COLUMN("IPC", 1),     NUMBER_COLUMN("CACHE-MPKI", 2),
+                NUMBER_COLUMN("BRANCH-MPKI", 5),
+        };
+        CLEANUP(freep) struct service *busy = calloc(report->n_rows + 1, sizeof(*busy));
+        size_t n_busy = 0;
+
+        if (!busy)
+                return NULL;
+        for (size_t first = 0, end; first < report->n_rows; first = end) {
+                for (end = first + 1; end < report->n_rows && report->rows[end]->place > 0;)
+                        end++;
+                if (report->rows[first]->count > 0 || report->rows[first]->target.kind == TARGET_UNATTRIBUTED)
+                        busy[n_busy++] = (struct service){ report->rows + first, end - first };
+        }
+        qsort(busy, n_busy, sizeof(*busy), compare_services);
+
+        struct table *table = TABLE(TABLE_FITTED, columns);
+        for (size_t i = 0; i < n_busy; i++)
+                add_service(table, &busy[i], by_service);
+        return table;
+}
+
+struct table *top_rates(const struct report *report, bool has_delta)
+{
+        static const struct column columns[] = { NAME_COLUMN("FEED", 0), NAME_COLUMN("DOMAIN", 1),
+                                                 NUMBER_COLUMN("RATE", 0) };
+        struct table *table = TABLE(TABLE_FITTED, columns);
+
+        for (size_t i = 0; i < report->n_rows; i++) {
+                const struct row *row = report->rows[i];
+                const struct named_counter *counter = &row->counter;
+
+                table_format(table, "%s%s", counter->name, named_counter_suffix(counter));
+                table_text(table, format_domain(&row->target).text);
+                if (counter->is_level && row_is_whole(row))
+                        table_text(table,
+                                   format_quantity((double)row->count * counter->scale, counter->unit).text);
+                else if (!isnan(row_rate(row)))
+                        table_rate(table, row_rate(row), counter->unit);
+                else
+                        table_text(table, has_delta && row->lost ? row->lost : "-");
+        }
+        return table;
+}
+
+static void add_metrics(struct table *table, const struct report *report)
+{
+        for (size_t i = 0; i < report->n_metrics; i++) {
+                const struct metric_row *row = report->metrics[i];
+                const struct target *target = &row->target;
+                char note[256];
+
+                table_text(table, target->label);
+                table_text(table,
+                           target->kind == TARGET_REGION ? target->region : format_domain(target).text);
+                table_unless_0(table, target->tid);
+                table_format(table, "%s%s", row->metric->name, metric_row_suffix(row));
+                table_text(table, format_metric(row).text);
+                table_text(table, metric_row_explain(row, note, sizeof(note)));
+        }
+}
+
+struct table *top_metrics(const struct report *feed, const struct report *regions)
+{
+        static const struct column columns[] = {
+                LONG_NAME_COLUMN("LABEL", 3),  LONG_NAME_COLUMN("OF", 0), NUMBER_COLUMN("TID", 2),
+                LONG_NAME_COLUMN("METRIC", 0), NUMBER_COLUMN("VALUE", 0), NAME_COLUMN("NOTE", 1),
+        };
+        struct table *table = TABLE(TABLE_FITTED, columns);
+
+        add_metrics(table, feed);
+        add_metrics(table, regions);
+        return table;
+}
+
+struct table *top_message(const char *title, const char *text)
+{
+        struct table *table = table_new(TABLE_FITTED, &(struct column)NAME_COLUMN(title, 0), 1);
+
+        table_text(table, text);
+        return table;
+}
