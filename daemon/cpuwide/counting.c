@@ -117,8 +117,7 @@ void counting_repair(struct counting *counting)
                 struct cpu_group *group = counting->groups[i];
 
                 cpu_group_drain(group);
-                /* The kernel ends throttling at its tick, which an idle CPU lacks. A new period ends it too.
-                 */
+                /* An idle CPU has no tick to end the throttling, but setting a new period ends it too. */
                 cpu_group_tick_fast(group, group->split.throttled);
                 cpu_group_tick_fast(group, false);
                 if (group->split.n_samples != group->n_samples_seen || cpu_group_is_running(group)) {

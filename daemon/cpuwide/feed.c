@@ -349,8 +349,7 @@ static bool restore(struct holding *holding, const Pmud__State__Record *record, 
         /* Which domains had the gaps is not saved, so the latest counts for all. */
         for (unsigned domain = 0; domain < feed->n_domains; domain++)
                 feed->states[domain].breaks = feed->gaps;
-        /* Nothing else is read back from a page. A false value can spoil only its own subscriber's samples.
-         */
+        /* Only this is read back from a page. A false value can spoil only its own subscriber's samples. */
         feed->sequence = PMUD_LOAD(((struct pmud_feed_page *)feed->page.data)->sequence);
         return process_watch(holding->broker->loop, &feed->end, holding->pid, on_process_end, feed) == 0;
 }

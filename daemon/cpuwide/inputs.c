@@ -1,5 +1,4 @@
-/* Opens a feed's inputs on the CPUs where its parts are counted now, and keeps them so. feed.h has the terms.
- */
+/* Opens a feed's inputs on the CPUs where its parts are counted, and follows changes. */
 #include <string.h>
 
 #include "base/array.h"
@@ -150,8 +149,7 @@ static bool wanted_before(const struct wants *wants, const struct want *want)
         return false;
 }
 
-/* Asks the ledger for the events that no feed has yet. `counters` has the names, and is NULL when `error` is.
- */
+/* Asks the ledger for the events that no feed has yet. `counters` has the names, or is NULL as `error` is. */
 static int admit_wants(const struct feed *feed, const struct caller *caller, const struct wants *wants,
                        const struct pmud_page_counter *counters, struct pmud_error *error)
 {
@@ -412,8 +410,7 @@ bool inputs_restore(struct feed *feed, ProtobufCBinaryData saved)
                 }
         }
 
-        /* The last daemon died between losing an event and saving that, so its share of the values is gone.
-         */
+        /* The last daemon lost an event and died before it saved that, so the event's counts are gone. */
         if (feed->n_inputs < count) {
                 memset(feed->biases, 0, feed_n_values(feed) * sizeof(uint64_t));
                 feed->gaps++;

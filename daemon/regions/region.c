@@ -253,8 +253,7 @@ int region_set_add(struct region_set *set, const Pmud__Wire__AddRegion *add, str
         if (request->fds_cut)
                 return pmud_fail_system(error, -EMFILE, "receive the region's page");
 
-        /* A client asks again if the last daemon died before it answered, and that may have saved the region.
-         */
+        /* The region may be known: a client asks again if the last daemon died before it answered. */
         CLEANUP(region_file_putp) struct region_file *file = find_file(set, add->file, *fd);
         const struct region *known = file ? find_page(file, add->offset) : NULL;
         if (file)

@@ -244,8 +244,7 @@ static int on_turn(sd_event_source *source, int epoll, uint32_t events, void *us
                 return 0;
 
         interrupt_begin();
-        /* A watcher's request waits behind its news, so that an answer says that all earlier news has come.
-         */
+        /* A watcher's request waits behind its news, so an answer means that all earlier news has come. */
         if (!connection->hung_up && (!connection->watch || watch_flush(connection->watch)))
                 serve(connection);
         /* Keep the user's entry while it is paused, or reconnecting would lift the pause. */

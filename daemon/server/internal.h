@@ -44,8 +44,7 @@ struct connection {
         struct holding *pending; /* it is granted when the challenge is answered */
         uint8_t challenge[CHALLENGE_SIZE];
         struct bound_holdings bound;
-        /* The latest request that opened or granted something, which the client may give up after a time-out.
-         */
+        /* The latest request that opened or granted something. The client may abandon it at a time-out. */
         uint32_t last_serial;
         uint64_t last_id;
 
@@ -70,8 +69,7 @@ void user_free(struct user *user);
 /* Charges the time since `since_ns`. After a burst, a user's refusals and queries get a quarter of the
  * daemon's time. */
 void user_charge_time(struct user *user, uint64_t since_ns);
-/* Closes, on another thread, the fds left in the frame whose close might block. Only that user waits for it.
- */
+/* Has another thread close the frame's fds whose close might block. Only that user waits for it. */
 void user_close_unused_fds(struct user *user, struct frame *frame);
 
 /* Makes a connection of the socket, and starts to serve it. On success the fd is the connection's. */

@@ -5,8 +5,7 @@
 
 /* Each walk up a process's ancestors reads /proc, so a page ends after this many. */
 #define PAGE_WALKS 32
-/* A counter's position in the listing is its holding's id, or 0 for none, and then its number in these bits.
- */
+/* A counter's position in the listing is its holding's id (or 0), with its number in these low bits. */
 #define ROW_BITS 20
 #define OUTSIDE_MAX 32
 

@@ -1,4 +1,4 @@
-/* Serves one request of any kind. The way of every holding to its grant is here. */
+/* Serves one request of any kind. Every holding gets to its grant through serve_open() and serve_answer(). */
 #include <grp.h>
 #include <pwd.h>
 #include <sys/random.h>

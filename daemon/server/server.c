@@ -43,8 +43,7 @@ int server_start(struct server *server, struct saved_entries *entries, struct pm
         broker_restore_settings(broker, entries);
         hardware_refresh(&broker->hardware, &broker->ledger);
 
-        /* Each sort needs the one before it, and may be older: a feed than its events, a region than its
-         * lease. */
+        /* Three passes, since a feed may be older than its events, and a region than its lease. */
         broker_restore(broker, entries, feeds_restore_event);
         broker_restore(broker, entries, restore_holding);
         broker_restore(broker, entries, leases_restore_regions);

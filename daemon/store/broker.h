@@ -108,7 +108,7 @@ static inline const struct policy *broker_quotas(const struct broker *broker)
         return broker->restoring ? NULL : &broker->policy;
 }
 
-/* Takes over one record of the last daemon's, if it is of the sort that this function restores. */
+/* Takes over one record of the last daemon's, or ignores it if it is for another such function. */
 typedef void restore_function(struct broker *broker, const Pmud__State__Record *record,
                               struct saved_entry *entry);
 /* Calls `restore` for each readable entry that has not been adopted yet, oldest first. */

@@ -1,6 +1,6 @@
 /*
  * A "holding" is anything that the daemon keeps for a client by a grant: a lease, the fds of counters, a
- * feed. All go the same way, and differ only in the methods of their kind:
+ * feed. All pass through the same steps, and differ only in the methods of their kind:
  *
  *   open    checks the request, takes the resources, and lists the holding, which gives it its id
  *   grant   hands it over, at once or after a challenge. Until then no query shows it

@@ -45,8 +45,7 @@ static int track(struct holding *holding, int *epoll, bool pinned)
         return 0;
 }
 
-/* Without /proc the epoll cannot be inspected, and the counter is taken to be open while its process lives.
- */
+/* Without /proc the epoll cannot be inspected, and the counter counts as open while its process lives. */
 static bool is_closed(const struct holding *holding)
 {
         char path[40], text[512];

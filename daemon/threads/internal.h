@@ -1,5 +1,4 @@
-/* What the kinds in this folder share: a thread's counters are "pending" from their opening until the grant.
- */
+/* What this folder's kinds share. Counters are "pending" from their opening until the grant. */
 #pragma once
 
 #include "daemon/kernel/perf.h"
@@ -13,8 +12,7 @@ struct pending {
 
         /* For a running process: the folders in /proc of its thread and of the caller. */
         int target_folder, caller_folder;
-        /* For a lease: whether the daemon is to map the counters' pages first; and the lease page's two fds.
-         */
+        /* For a lease: whether the daemon is to map the counters' pages first, and the lease page's fds. */
         bool wants_premap;
         int writable_page, read_only_page;
 };

@@ -1,8 +1,8 @@
 /*
  * A lease, as the daemon keeps it: the leaders of its groups, its claim in the ledger, and two shared pages.
  * The daemon writes the "lease page", which tells the client what its counters are and whether it is revoked.
- * The client writes the "status page", for pmuctl, and nobody trusts that. The counters' fds are the client's
- * alone.
+ * The client writes the "status page", for pmuctl, and the daemon does not trust it. The counters' fds are
+ * the client's alone.
  */
 #include <sys/ioctl.h>
 
@@ -115,18 +115,14 @@ static int on_leader(sd_event_source *source, int fd, uint32_t events, void *lea
 /* From here on the lease ends by itself when it is over. */
 static int lease_watch(struct lease *lease, struct pmud_error *error)
 {
-        /*
-         * Edge-triggered, since a leader that has been pushed out may poll as an error for as long as it is.
-         */
+        /* Edge-triggered, since a leader that has lost its counters may keep polling as an error. */
         int r = lease->leaders.count == 0 ? holding_poll(&lease->holding, POLL_US)
                                           : sd_event_add_io(lease->holding.broker->loop, &lease->end,
                                                             lease->leaders.fds[0], EPOLLET, on_leader, lease);
 
         if (r < 0)
                 return pmud_fail_system(error, r, "watch the lease's thread");
-        /*
-         * A thread's end is served before requests, so that a new thread with the same number starts afresh.
-         */
+        /* Ahead of requests, so that a new thread with the same number does not meet this lease. */
         if (lease->end)
                 sd_event_source_set_priority(lease->end, SD_EVENT_PRIORITY_NORMAL - 1);
         return 0;
@@ -190,7 +186,7 @@ static int open_lease(struct holding *holding, struct exchange *exchange)
         struct lease *lease = lease_of(holding);
         int r = policy_require(exchange->caller.rights, RIGHT_LEASE, NULL, &exchange->error);
 
-        /* In a dry run the number is the daemon's own for the thread, or 0 for one that may run anywhere. */
+        /* A dry run names the thread as the daemon sees it, or has 0 for one that may run anywhere. */
         if (exchange->dry_run)
                 holding->target.tid = (pid_t)open->tid;
         else if (r == 0)

@@ -1,5 +1,4 @@
-/* From the event names of an Open request to kernel events on a thread, for a lease, a command or a process.
- */
+/* Opens the events of an Open request on a thread, for a lease, a command or a process. */
 #include <string.h>
 
 #include "base/arch/arch.h"
@@ -80,7 +79,7 @@ static bool make_attr(const struct pending *pending, const struct plan *plan, un
         if (!plan_attr(plan, counter, group, attr))
                 return false;
         attr->inherit = pending->inherit;
-        /* The program that follows an exec may be a setuid one, which a lease's has no right to count. */
+        /* A lease ends at exec, since the next program may be a setuid one that it must not count. */
         if (is_lease(pending))
                 attr->remove_on_exec = 1;
         else
@@ -184,7 +183,7 @@ static int open_group(struct pending *pending, const struct draft *draft, unsign
                         continue;
                 }
 
-                /* A driver refuses a group that can never fit in the same words as an event that it lacks. */
+                /* A driver gives the same errno for a group that cannot fit as for an event that it lacks. */
                 CLEANUP(closep)
                 int alone = perf_refused_event(fd) && leader >= 0 ? perf_open(&attr, 0, -1, -1) : -1;
                 if (alone >= 0)
@@ -247,8 +246,7 @@ static int plan_and_open(struct pending *pending, struct draft *draft, const str
 
                 if (r < 0)
                         return r;
-                /* This comes first, since the ledger may open events too, and a first open can sleep.
-                 */
+                /* This comes first, since the ledger may open events too, and that can sleep. */
                 if (make_helper(pending, draft))
                         return -EINPROGRESS;
                 if (is_lease(pending) && (r = admit(pending->holding, caller, plan, error)) < 0)
@@ -343,7 +341,7 @@ static int screen_events(struct event_list *list, struct broker *broker, const s
         return 0;
 }
 
-/* All that a dry run does too: names to events, the quota, the plan, and the kernel's events. */
+/* Parses the names, charges the quota, makes the plan and opens the events. A dry run does all this too. */
 static int open_events(struct pending *pending, struct draft *draft, const struct caller *caller,
                        const Pmud__Wire__Open *open, struct pmud_error *error)
 {

@@ -277,7 +277,7 @@ static void tries_for_a_full_box_get_rarer(void)
         struct reader other = start_reader("uncore_imc/cas_count_read/", 3 * 0x304 * 1000);
         uint64_t value;
 
-        /* A socket's events end with its CPUs, and an outsider fills the box before the daemon can. */
+        /* A socket's events end with its CPUs, and another program fills the box before the daemon can. */
         check_call(kill(daemon, SIGSTOP));
         set_cpu_online(2, false);
         set_cpu_online(3, false);

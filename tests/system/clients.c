@@ -199,8 +199,8 @@ static void a_revoked_command_is_told_and_stopped(void)
         check_equal(pmud_connection_open(connection, &open, any, PATIENCE_MS, &grant, NULL), 0);
         check_equal(grant.n_fds, 2);
 
-        int line = grant.fds[0], *counter = &grant.fds[1];
-        check(send(line, "", 1, MSG_NOSIGNAL) < 0);
+        int control = grant.fds[0], *counter = &grant.fds[1];
+        check(send(control, "", 1, MSG_NOSIGNAL) < 0);
         check_call(ioctl(*counter, PERF_EVENT_IOC_ENABLE, 0)); /* in place of an exec */
         check_soon(kernel_count(counter, 1) > 0);
 
@@ -208,7 +208,7 @@ static void a_revoked_command_is_told_and_stopped(void)
         check_equal(
                 pmud_connection_tell(connection, PMUD__WIRE__REQUEST__BODY_REVOKE, &ref, PATIENCE_MS, NULL),
                 0);
-        check_equal(recv(line, &(char){ 0 }, 1, MSG_DONTWAIT), 1);
+        check_equal(recv(control, &(char){ 0 }, 1, MSG_DONTWAIT), 1);
 
         uint64_t count = kernel_count(counter, 1);
         check_equal(count_fds(daemon_pid, "perf_event"), 0);
