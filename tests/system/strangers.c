@@ -39,6 +39,8 @@ static bool check_blames_the_version(void)
 
 static void another_protocol_number_is_refused_and_check_says_so(void)
 {
+        CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
+
         start_instance();
         check(!check_blames_the_version());
         check_version_is_refused(true, PROTOCOL_VERSION - 1);
@@ -46,8 +48,8 @@ static void another_protocol_number_is_refused_and_check_says_so(void)
         check_version_is_refused(false, 0);
         check(check_blames_the_version());
 
-        /* As after an exec of the rebuilt program, this request has the right number. */
-        const Pmud__Wire__Status *status = daemon_status();
+        /* As after an exec of the rebuilt program, a new connection has the right number. */
+        const Pmud__Wire__Status *status = wire_status(wire_connect(), &frame);
         check_equal(status->n_refusals, 1);
         check_text(status->refusals[0]->reason, "version-mismatch");
         check_equal(status->refusals[0]->count, 3);
