@@ -10,6 +10,7 @@
 /*
  * The one number for messages, shared pages and the records of a restart. Both ends must have the same. It is
  * not the package's version: raise it when the other end would misread something, and not for a new field.
+ * The names of stored fds contain it, so it must be a bare decimal number.
  */
 #define PROTOCOL_VERSION 2
 

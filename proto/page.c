@@ -79,14 +79,11 @@ struct feed_page_layout pmud_feed_page_layout(size_t n_counters, size_t n_domain
 {
         size_t domains_at = sizeof(struct pmud_feed_page) + n_counters * sizeof(struct pmud_page_counter);
         size_t first = roundup(domains_at + n_domains * sizeof(struct pmud_feed_domain), CACHE_LINE);
-        size_t size =
-                roundup(sizeof(struct pmud_feed_sample) + (1 + n_domains) * n_counters * sizeof(uint64_t),
-                        CACHE_LINE);
-        size_t states_at = first + 2 * size;
-        size_t states = roundup(8 + n_domains * sizeof(struct pmud_feed_domain_state), CACHE_LINE);
+        size_t states = sizeof(struct pmud_feed_sample) + (1 + n_domains) * n_counters * sizeof(uint64_t);
+        size_t size = roundup(states + n_domains * sizeof(struct pmud_feed_domain_state), CACHE_LINE);
+        size_t second = first + size;
 
-        return (struct feed_page_layout){ domains_at,
-                                          { first, first + size },
-                                          { states_at + 8, states_at + states + 8 },
-                                          states_at + 2 * states };
+        return (struct feed_page_layout){
+                domains_at, { first, second }, { first + states, second + states }, second + size
+        };
 }

@@ -98,7 +98,6 @@ int pmud_region_page_send(struct lease *lease, const char *name, int fd, struct 
         add.has_file = add.has_offset = true;
         add.file = file->number;
         add.offset = file->used;
-        add.has_slow_spans = add.slow_spans = true;
 
         int r = pmud_connection_call(lease->connection, &REQUEST(ADD_REGION, .add_region = &add), fd,
                                      lease->timeout_ms, &reply, error);

@@ -167,7 +167,7 @@ static int prepare_lease(struct pending *pending, const struct plan *plan, struc
         page.head = (struct pmud_lease_page){
                 .version = PROTOCOL_VERSION,
                 .id = lease->holding.id,
-                .flags = plan->page_flags | PMUD_LEASE_SHARED_REGION_FILES | PMUD_LEASE_SLOW_SPANS,
+                .flags = plan->page_flags,
                 .n_counters = n_counters,
                 .ticks_hz = plan->has_clock ? plan->request->ticks_hz : 0,
         };

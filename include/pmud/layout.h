@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The pages that pmud, libpmud and pmuctl share. Each starts with its version and its size in bytes, and
- * looks the same to 32-bit and 64-bit programs. Fields are only added at the end, or in reserved space.
+ * The pages that pmud, libpmud and pmuctl share. Each starts with the protocol's number, in `version`, and
+ * looks the same to 32-bit and 64-bit programs.
  */
 #ifndef PMUD_LAYOUT_H
 #define PMUD_LAYOUT_H
@@ -10,12 +10,13 @@
 #include <stdint.h>
 
 #ifdef __cplusplus
-#define PMUD_PIN_LAYOUT(condition) static_assert(condition, "a released layout has changed")
+#define PMUD_PIN_LAYOUT(condition) \
+        static_assert(condition, "assembly or another program relies on this layout")
 #else
-#define PMUD_PIN_LAYOUT(condition) _Static_assert(condition, "a released layout has changed")
+#define PMUD_PIN_LAYOUT(condition) \
+        _Static_assert(condition, "assembly or another program relies on this layout")
 #endif
 
-#define PMUD_LAYOUT_VERSION 2
 #define PMUD_MAX_KINDS 8 /* of cores in one machine */
 
 /* How a counter is read. Each has a row of traits in the library. */
@@ -113,44 +114,38 @@ enum pmud_state {
 
 enum {
         PMUD_LEASE_MAY_TRAP = 1 << 0, /* a migration in mid-read can make the register unreadable */
-        PMUD_LEASE_SHARED_REGION_FILES = 1 << 1, /* the daemon takes many regions' pages in one memfd */
-        PMUD_LEASE_SLOW_SPANS = 1 << 2,          /* and there, a struct pmud_slow_page behind each */
 };
 
-/* Written by the daemon, read by the lease's process. */
+/* Written by the daemon, read by the lease's process. n_counters of struct pmud_page_counter follow it. */
 struct pmud_lease_page {
-        uint32_t version, size;
+        uint32_t version;
+        uint32_t n_counters;
         uint64_t id;
         uint32_t state;
         uint32_t generation; /* even; rises when the state changes */
         uint32_t resets;     /* rises when the lease's regions are to be reset */
         uint32_t flags;
-        uint32_t n_counters;
-        uint32_t counters_at, counter_size;
-        uint32_t reserved[1];
         uint64_t ticks_hz; /* if a counter is a PMUD_COUNTS_CLOCK */
-        uint32_t reserved_too[2];
 };
 
 #define PMUD_DAEMON_ENDED (1U << 30)
 
 /* One for each run of the daemon, read by all threads that have scopes. */
 struct pmud_life_page {
-        uint32_t version, size;
+        uint32_t version;
         uint32_t state; /* below PMUD_DAEMON_ENDED, until the kernel sets that bit */
-        uint32_t reserved;
 };
 
 enum {
         PMUD_NOTE_STOPPED = 1 << 0,
         PMUD_NOTE_LOST = 1 << 1,
-        PMUD_NOTE_BY_READ = 1 << 2, /* the library could not take up the inline method on offer */
+        PMUD_NOTE_BY_READ = 1 << 2, /* the daemon granted inline reads, but the library uses read(2) */
         PMUD_NOTE_CLOSED = 1 << 3,  /* the lease is closed; a daemon that was restarting missed the message */
 };
 
 /* The client status page: written by the lease's thread, for pmuctl, and trusted by nobody. */
 struct pmud_note_page {
-        uint32_t version, size;
+        uint32_t version;
         uint32_t flags;
         uint32_t gaps;
         uint32_t registers[PMUD_MAX_KINDS][16]; /* the kernel's index, by part and counter; 0: none yet */
@@ -258,7 +253,7 @@ struct pmud_feed_domain {
         uint32_t counters; /* a bit for each counter that has a PMU there */
 };
 
-/* The totals follow it, n_counters of them, and then as many for each domain. */
+/* The totals follow it, n_counters of them; then as many for each domain; then a state for each domain. */
 struct pmud_feed_sample {
         uint64_t deadline; /* in pmud_ticks; 0 unless the state is live */
         uint64_t time_ns;
@@ -272,42 +267,29 @@ struct pmud_feed_domain_state {
         uint32_t state;  /* live or lost */
 };
 
-/* Goes with one sample. A state for each domain follows it. */
-struct pmud_feed_states {
-        /* That sample's. It differs when a daemon that knows no states has taken the page over. */
-        uint64_t deadline_ns;
-};
-
 /*
- * Written by the daemon, read by one subscriber. The low bit of `sequence` picks the current one of two
- * samples and the daemon fills the other, so a daemon that stalls or dies in mid-write holds nobody up.
+ * Written by the daemon, read by one subscriber. Its counters follow it, then its domains, then two samples,
+ * each at the start of a cache line. The low bit of `sequence` picks the current sample and the daemon fills
+ * the other, so a daemon that stalls or dies in mid-write holds nobody up.
  */
 struct pmud_feed_page {
-        uint32_t version, size;
+        uint32_t version;
         uint32_t sequence;
-        uint32_t ticks_by_clock; /* the daemon has no readable time base */
         uint64_t id;
-        uint32_t samples_at[2];
         uint32_t n_counters, n_domains;
-        uint32_t counters_at, counter_size;
-        uint32_t domains_at;
-        uint32_t per_cpu;      /* domains are CPUs, not sockets */
-        uint32_t states_at[2]; /* 0 from a daemon that knows no states */
+        uint32_t per_cpu;        /* domains are CPUs, not sockets */
+        uint32_t ticks_by_clock; /* the daemon has no readable time base */
 };
 
+/* No struct here may get padding that differs between 32-bit and 64-bit programs. */
 PMUD_PIN_LAYOUT(sizeof(struct pmud_page_counter) == 416 && offsetof(struct pmud_page_counter, scale) == 384);
-PMUD_PIN_LAYOUT(sizeof(struct pmud_lease_page) == 64 && offsetof(struct pmud_lease_page, state) == 16 &&
-                offsetof(struct pmud_lease_page, resets) == 24);
-PMUD_PIN_LAYOUT(sizeof(struct pmud_switch) == 64 && offsetof(struct pmud_lease_page, ticks_hz) == 48);
-PMUD_PIN_LAYOUT(sizeof(struct pmud_note_page) == 528);
+PMUD_PIN_LAYOUT(sizeof(struct pmud_lease_page) == 40 && sizeof(struct pmud_switch) == 64);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_region_counter) == 7840 &&
                 offsetof(struct pmud_region_counter, buckets) == 32);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_region_page) == 64 && offsetof(struct pmud_region_page, sequence) == 16 &&
                 offsetof(struct pmud_region_page, count) == 24);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_slow_span) == 40 && sizeof(struct pmud_cause_total) == 16 &&
                 sizeof(struct pmud_slow_page) == 160);
-PMUD_PIN_LAYOUT(sizeof(struct pmud_feed_page) == 64 && offsetof(struct pmud_feed_page, sequence) == 8);
-PMUD_PIN_LAYOUT(sizeof(struct pmud_feed_sample) == 32 && offsetof(struct pmud_feed_sample, breaks) == 16);
-PMUD_PIN_LAYOUT(sizeof(struct pmud_feed_states) == 8 && sizeof(struct pmud_feed_domain_state) == 8);
+PMUD_PIN_LAYOUT(sizeof(struct pmud_feed_page) == 32 && sizeof(struct pmud_feed_sample) == 32);
 
 #endif

@@ -35,7 +35,10 @@ static void packet(unsigned verb, const ProtobufCMessage *message)
 
 #define MESSAGE(Type, type, ...) \
         (&(Pmud__Wire__##Type){ PROTOBUF_C_MESSAGE_INIT(&pmud__wire__##type##__descriptor), __VA_ARGS__ })
-#define REPLY(...) packet(REPLY_PACKET, &MESSAGE(Reply, reply, .serial = ++serial, __VA_ARGS__)->base)
+#define REPLY(...)                                                                           \
+        packet(REPLY_PACKET, &MESSAGE(Reply, reply, .serial = ++serial, .has_version = true, \
+                                      .version = PROTOCOL_VERSION, __VA_ARGS__)              \
+                                      ->base)
 
 static void grant_lease(const struct pmud_page_counter *counters, unsigned count, enum reply_verb for_parts)
 {
@@ -45,8 +48,7 @@ static void grant_lease(const struct pmud_page_counter *counters, unsigned count
         } page = { { PROTOCOL_VERSION, .n_counters = count } };
 
         memcpy(page.counters, counters, count * sizeof(*counters));
-        REPLY(.has_version = true, .version = PROTOCOL_VERSION, .has_challenge = true,
-              .challenge = { 8, (uint8_t *)"01234567" });
+        REPLY(.has_challenge = true, .challenge = { 8, (uint8_t *)"01234567" });
         step(REPLY_PAGE, &page, sizeof(page.header) + count * sizeof(*counters));
         for (unsigned i = 0; i < count; i++)
                 for (unsigned part = 0; part < counters[i].parts; part++)
@@ -68,8 +70,7 @@ static void grant_feed(void)
         memcpy(page + layout.domains_at, domains, sizeof(domains));
         memcpy(page + layout.samples_at[0], &sample, sizeof(sample));
         step(REPLY_PAGE, page, layout.size);
-        REPLY(.has_version = true, .version = PROTOCOL_VERSION,
-              .grant = MESSAGE(Grant, grant, .has_id = true, .id = 1));
+        REPLY(.grant = MESSAGE(Grant, grant, .has_id = true, .id = 1));
         REPLY(.has_retry_ms = true, .retry_ms = 1);
         REPLY();
 }

@@ -93,6 +93,10 @@ keep_keys() {
         { pmuctl --json "$@" || true; } | jq -r 'paths | .[] | strings' >> "keys-$1"
 }
 
+has_its_keys() {
+        all_are_among "$(documented "key $1")" "$(< "keys-$1")" "the JSON of $1 lacks"
+}
+
 test_every_json_key_is_printed() {
         local verb serve=$BUILD/client/examples/serve
         need_root
@@ -118,15 +122,20 @@ test_every_json_key_is_printed() {
         keep_keys events --metrics --sysroot root
 
         stop_daemon
-        # The kernel's software events stand in for a box, so that a counter is held on any machine.
-        echo 1 > root/sys/bus/event_source/devices/uncore_box_0/type
         start_daemon --allow=all --sysroot root
-        start_holder hold feed uncore_box_0/event=0/
         keep_keys cpus
-        keep_keys counters
-        for verb in $(documented key | cut -d ' ' -f 1 | uniq); do
-                all_are_among "$(documented "key $verb")" "$(< "keys-$verb")" "the JSON of $verb lacks"
+        for verb in $(documented key | cut -d ' ' -f 1 | uniq | grep -vx counters); do
+                has_its_keys "$verb"
         done
+}
+
+# It has rows only for counters of the hardware.
+test_every_json_key_of_counters_is_printed() {
+        need_tsc_feed
+        start_daemon
+        start_holder hold feed msr/tsc/
+        keep_keys counters
+        has_its_keys counters
 }
 
 # A fragment becomes the body of a function.

@@ -194,7 +194,7 @@ static void a_revoked_command_is_told_and_stopped(void)
         need_own_counts();
         start_instance();
         open.events = "task-clock";
-        open.has_command = open.command = open.has_line = open.line = true;
+        open.has_command = open.command = true;
         check_equal(pmud_connection_get(&connection, NULL, NULL), 0);
         check_equal(pmud_connection_open(connection, &open, any, PATIENCE_MS, &grant, NULL), 0);
         check_equal(grant.n_fds, 2);

@@ -149,7 +149,7 @@ static void ask_as_alice(void *context)
         become(ALICE);
         running.pid = running.tid = (uint32_t)target;
         open.events = (char *)"task-clock";
-        open.has_command = open.command = open.has_line = open.line = true;
+        open.has_command = open.command = true;
         open.running = &running;
         request.body_case = PMUD__WIRE__REQUEST__BODY_OPEN;
         request.open = &open;

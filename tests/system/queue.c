@@ -45,6 +45,8 @@ static void refuse(int client, uint32_t serial)
         refusal.code = -EDQUOT;
         refusal.reason = refusal.message = "quota";
         reply.serial = serial;
+        reply.has_version = true;
+        reply.version = PROTOCOL_VERSION;
         reply.error = &refusal;
         pmud_frame_send(client, &reply.base, NULL, 0);
 }
@@ -90,6 +92,8 @@ static void answer_a_stalled_client(void *listener)
                         check_soon(process_status(peer.pid, "Threads") > THREADS);
                         check_call(kill(peer.pid, SIGSTOP));
                         challenge.serial = serial;
+                        challenge.has_version = true;
+                        challenge.version = PROTOCOL_VERSION;
                         pmud_frame_send(client, &challenge.base, NULL, 0);
                         sleep_ms(TIMEOUT_MS + 100);
                         check_call(kill(peer.pid, SIGCONT));

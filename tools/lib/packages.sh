@@ -2,7 +2,7 @@
 # The Debian packages that building and packaging pmud need.
 
 # What the project links against, on the build machine and in each board's root.
-LIBRARY_PACKAGES=(libsystemd-dev libpfm4-dev libprotobuf-c-dev libfdt-dev libjson-c-dev libsmartcols-dev
+LIBRARY_PACKAGES=(libsystemd-dev libpfm4-dev libprotobuf-c-dev libfdt-dev libjson-c-dev
         libinih-dev libcap-dev libmicrohttpd-dev libncurses-dev)
 
 # On the build machine.
