@@ -1,4 +1,5 @@
 #include "client/pmuctl/ask.h"
+#include "base/text.h"
 
 /* Longer than the default, since the daemon visits every CPU before it answers a survey. */
 #define SURVEY_TIMEOUT_MS 5000
@@ -47,18 +48,6 @@ int ask_status(const struct options *options, struct frame *reply, struct pmud_e
         return r < 0 || frame_reply(reply)->status ? r : pmud_fail_protocol(error);
 }
 
-bool ask_is_new_daemon(const struct options *options, uint64_t *started_ns)
-{
-        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
-        struct pmud_error ignored;
-
-        if (ask_status(options, &reply, &ignored) < 0 ||
-            frame_reply(&reply)->status->started_ns == *started_ns)
-                return false;
-        *started_ns = frame_reply(&reply)->status->started_ns;
-        return true;
-}
-
 uint64_t status_refusals(const Pmud__Wire__Status *status)
 {
         uint64_t all = 0;
@@ -66,4 +55,15 @@ uint64_t status_refusals(const Pmud__Wire__Status *status)
         for (size_t i = 0; i < status->n_refusals; i++)
                 all += status->refusals[i]->count;
         return all;
+}
+
+char *holding_event_names(const Pmud__Wire__Holding *holding, char *buffer, size_t size)
+{
+        size_t n;
+        const struct pmud_page_counter *counters = pmud_counters_of(holding->counters, &n);
+
+        buffer[0] = '\0';
+        for (size_t i = 0; i < n; i++)
+                pmud_text_join(buffer, size, ",", "%s", counters[i].name);
+        return buffer;
 }

@@ -24,7 +24,7 @@ int ask_pages(const struct options *options, Pmud__Wire__Query query, page_handl
 
 /* On success frame_reply(reply)->status is there. */
 int ask_status(const struct options *options, struct frame *reply, struct pmud_error *error);
-/* Whether the daemon answers, and has started at another time than `started_ns`, which is then set. */
-bool ask_is_new_daemon(const struct options *options, uint64_t *started_ns);
 /* How many requests the daemon has refused, for all reasons together. */
 uint64_t status_refusals(const Pmud__Wire__Status *status);
+/* Writes as much of "cycles,instructions" as fits, and returns `buffer`. */
+char *holding_event_names(const Pmud__Wire__Holding *holding, char *buffer, size_t size);

@@ -3,8 +3,8 @@
 #include <limits.h>
 #include <string.h>
 
+#include "base/util.h"
 #include "client/pmuctl/options.h"
-#include "client/pmuctl/perf_options.h"
 #include "client/report/report.h"
 
 #define FIELD(name) offsetof(struct options, name)
@@ -28,7 +28,7 @@ static const struct option_kind {
           "add the caches' events; twice, the TLBs' too" },
         { OPTION_REPEAT, 'r', "repeat", "N", FIELD(repeat), "run the command N times", RUNS_MAX },
         { OPTION_ALL_CPUS, 'a', "all-cpus", NULL, FIELD(all_cpus), "count whatever runs, on all CPUs" },
-        { OPTION_PER_CPU, 'A', "no-aggr", NULL, FIELD(per_cpu), "show each CPU by itself" },
+        { OPTION_PER_CPU, 'A', "no-aggr", NULL, FIELD(output.per_cpu), "show each CPU by itself" },
         { OPTION_CPUS, 'C', "cpus", "CPUS", FIELD(cpus), "only these CPUs, such as 0-3,8" },
         { OPTION_INTERVAL, 'i', "interval", "MS", FIELD(interval_ms), "milliseconds per report", HOUR_MS },
         { OPTION_COUNT, 'n', "count", "N", FIELD(count), "end after N reports", INT_MAX },
@@ -36,12 +36,12 @@ static const struct option_kind {
           "report every MS milliseconds", HOUR_MS },
         { OPTION_INTERVAL_COUNT, 0, "interval-count", "N", FIELD(count), "end after N such reports",
           INT_MAX },
-        { OPTION_SEPARATOR, 'x', "field-separator", "SEP", FIELD(separator),
+        { OPTION_SEPARATOR, 'x', "field-separator", "SEP", FIELD(output.separator),
           "print perf's columns, with SEP between them" },
-        { OPTION_OUTPUT, 'o', "output", "FILE", FIELD(output), "write the report to FILE; - is stdout" },
+        { OPTION_OUTPUT, 'o', "output", "FILE", FIELD(output_path), "write the report to FILE; - is stdout" },
         { OPTION_PID, 'p', "pid", "PID", FIELD(pid), "for this process", INT_MAX },
         { OPTION_TIDS, 't', "tid", "TID", FIELD(tids), "for this thread" },
-        { OPTION_PER_THREAD, 0, "per-thread", NULL, FIELD(per_thread), "show each thread by itself" },
+        { OPTION_PER_THREAD, 0, "per-thread", NULL, FIELD(output.per_thread), "show each thread by itself" },
         { OPTION_UNIT, 0, "unit", "UNITS", FIELD(units), "for these units of systemd's" },
         { OPTION_CGROUP, 'G', "cgroup", "PATHS", FIELD(cgroups),
           "for these cgroups, with their descendants" },
@@ -52,7 +52,7 @@ static const struct option_kind {
         { OPTION_USER, 'u', "user", "USER", FIELD(user), "for this user, by name or number" },
         { OPTION_MERGE, 0, "merge", NULL, FIELD(merge), "merge regions of one name across threads" },
         { OPTION_RESET, 0, "reset", NULL, FIELD(reset), "empty the regions" },
-        { OPTION_HISTOGRAM, 0, "histogram", NULL, FIELD(histogram), "draw each distribution" },
+        { OPTION_HISTOGRAM, 0, "histogram", NULL, FIELD(output.histogram), "draw each distribution" },
         { OPTION_LOOP, 0, "loop", NULL, FIELD(loop), "each turn of the command's event loop is a span" },
         { OPTION_LISTEN, 0, "listen", "ADDR:PORT", FIELD(listen), "where to serve HTTP" },
         { OPTION_SYSROOT, 0, "sysroot", "DIR", FIELD(sysroot), "another machine's sys/ and proc/" },
@@ -72,6 +72,80 @@ static const struct option_kind {
         { OPTION_HELP, 'h', "help", NULL, FIELD(help), "print this help" },
         { OPTION_VERSION, 'V', "version", NULL, FIELD(version), "print the version" },
 };
+
+#define BY_CPU "use -a -A for each CPU's counts"
+#define ALL_SHOWN "-M shows each metric below its events; pick the rows out of --json"
+#define BY_SHELL "put those steps in a script, around pmuctl stat"
+#define BY_REGION "mark that part with PMUD_SCOPE and use pmuctl regions, or attach later with -p"
+
+/* The options of perf stat that pmuctl stat lacks, each with the nearest thing that pmuctl has. */
+static const struct {
+        char letter;
+        const char *name, *nearest;
+} unserved[] = {
+        { 0, "all-kernel", "add :k to each event" },
+        { 0, "all-user", "leave it out: events count in user mode unless they have :k" },
+        { 0, "append", "use -o - and the shell's >>" },
+        { 'B', "big-num", "leave it out: the table groups digits, and -x and --json do not" },
+        { 0, "no-big-num", "use -x or --json for plain digits" },
+        { 'b', "bpf-prog", "count the CPUs that it runs on, with -C and events that have :k" },
+        { 0, "bpf-counters", "leave it out: pmud shares the counters of -a among all readers" },
+        { 0, "for-each-cgroup", "use --cgroup, or pmuctl export --cgroups PATTERN" },
+        { 0, "control", BY_REGION },
+        { 0, "cputype", "name the PMU in the event, as in cpu_core/cycles/" },
+        { 'D', "delay", BY_REGION },
+        { 0, "filter", "pmud counts no tracepoints but the events interrupts and softirqs" },
+        { 'g', "group", "leave it out: a count that was multiplexed is marked" },
+        { 0, "hybrid-merge", "leave it out: an event is summed over the kinds of core" },
+        { 0, "interval-clear", "use pmuctl top" },
+        { 'i', "no-inherit", "use -t for one thread, or -I MS for an interval" },
+        { 0, "iostat", "use pmuctl bandwidth" },
+        { 0, "json-output", "use --json" },
+        { 0, "log-fd", "use -o /dev/fd/N" },
+        { 0, "metrics", "use -M METRICS; pmuctl events --metrics lists them" },
+        { 0, "metric-only", ALL_SHOWN },
+        { 0, "metric-no-group", "use --passes for metrics that do not fit the counters" },
+        { 0, "metric-no-merge", "use --passes for metrics that do not fit the counters" },
+        { 0, "no-merge", "use --json, whose \"domains\" has each socket's count" },
+        { 'n', "null", "use -e ticks for the time alone, or --interval-count N to end -I" },
+        { 0, "per-cache", BY_CPU },
+        { 0, "per-cluster", BY_CPU },
+        { 0, "per-core", BY_CPU },
+        { 0, "per-die", BY_CPU },
+        { 0, "per-node", BY_CPU },
+        { 0, "per-socket", BY_CPU ", or pmuctl watch for each socket's uncore events" },
+        { 0, "pfm-events", "use -e, which takes libpfm4's names too" },
+        { 0, "post", BY_SHELL },
+        { 0, "pre", BY_SHELL },
+        { 0, "quiet", "use -o /dev/null" },
+        { 0, "scale", "counts are never scaled; use --passes for metrics that do not fit the counters" },
+        { 0, "no-scale", "leave it out: counts are never scaled" },
+        { 0, "summary", "run it without -I for the totals" },
+        { 'S', "sync", BY_SHELL },
+        { 0, "table", "use -r with --json, whose \"runs\" has each run's value" },
+        { 0, "td-level", "use -M topdown" },
+        { 0, "timeout", "give sleep SECONDS as the command, or run yours under timeout(1)" },
+        { 0, "topdown", "use -M topdown" },
+        { 'T', "transaction", "name those events with -e; pmuctl events lists them" },
+        { 'v', "verbose", "pmuctl encode EVENTS shows what is opened" },
+};
+
+/* Fails if the verb is stat and perf has an option with that letter or name, which may end in "=VALUE". */
+static int perf_option_refuse(const char *verb, int letter, const char *name, struct pmud_error *error)
+{
+        size_t length = name ? strcspn(name, "=") : 0;
+
+        for (size_t i = 0; verb && strcmp(verb, "stat") == 0 && i < ARRAY_SIZE(unserved); i++) {
+                if (letter && letter == unserved[i].letter)
+                        return fail_usage(error, "stat does not take perf's -%c; %s", letter,
+                                          unserved[i].nearest);
+                if (name && length == strlen(unserved[i].name) &&
+                    strncmp(name, unserved[i].name, length) == 0)
+                        return fail_usage(error, "stat does not take perf's --%s; %s", unserved[i].name,
+                                          unserved[i].nearest);
+        }
+        return 0;
+}
 
 int parse_number(const char *text, const char *what, uint64_t least, uint64_t most, uint64_t *ret,
                  struct pmud_error *error)
@@ -153,6 +227,19 @@ static int fail_option(const char *verb, int result, const char *word, struct pm
                           word);
 }
 
+/* Sets the options of the output that follow from others. Each verb refuses two formats at once. */
+static void complete_output(struct options *options)
+{
+        struct output_options *output = &options->output;
+
+        output->format = options->json       ? OUTPUT_JSON
+                         : output->separator ? OUTPUT_CSV
+                         : options->markdown ? OUTPUT_MARKDOWN
+                                             : OUTPUT_TEXT;
+        output->per_cgroup = options->units || options->cgroups;
+        output->repeated = options->repeat > 1;
+}
+
 int options_parse(struct options *options, int argc, char **argv, bool (*needs_no_dashes)(const char *verb),
                   struct pmud_error *error)
 {
@@ -197,6 +284,7 @@ int options_parse(struct options *options, int argc, char **argv, bool (*needs_n
                 options->repeat = 1;
         if (optind < argc)
                 options->command = argv + optind;
+        complete_output(options);
         return 0;
 }
 
@@ -249,5 +337,38 @@ void options_print_help(uint64_t taken)
                 snprintf(name, sizeof(name), "--%s %s", kind->name, kind->value ?: "");
                 if (taken & kind->bit)
                         printf("  %3s %-21s %s\n", kind->letter ? letter : "", name, kind->help);
+        }
+}
+
+int exit_code(const struct pmud_error *error)
+{
+        /* A file that pmuctl may not write is no refusal by the daemon. */
+        if (strcmp(error->reason, "system") == 0)
+                return EXIT_FAILURE;
+
+        switch (-error->code) {
+        case ENOENT:
+                return strcmp(error->reason, "unknown-event") == 0 ||
+                                       strcmp(error->reason, "unknown-metric") == 0
+                               ? EXIT_USAGE
+                               : EXIT_FAILURE;
+        case EINVAL:
+        case E2BIG:
+                return EXIT_USAGE;
+        case ECONNREFUSED:
+        case ECONNRESET:
+        case ETIMEDOUT:
+        case ESTALE:
+                return EXIT_NO_DAEMON;
+        case EACCES:
+        case EPERM:
+        case EDQUOT:
+                return EXIT_DENIED;
+        case EBUSY:
+                return EXIT_BUSY;
+        case EOPNOTSUPP:
+                return EXIT_UNSUPPORTED;
+        default:
+                return EXIT_FAILURE;
         }
 }

@@ -1,4 +1,5 @@
-/* The command line. Options go before or after the verb, and each verb says which it takes. */
+/* The command line and the exit codes. Options go before or after the verb, and each verb says which it
+ * takes. */
 #pragma once
 
 #include "base/error.h"
@@ -62,43 +63,24 @@ struct options {
         char **arguments; /* after the verb, and ended by NULL */
         size_t n_arguments;
         char **command;
-        FILE *out; /* where the report goes */
+        struct output_options output; /* where the report goes, and how it is shown */
 
         const char *save, *load, *fail_over;
         bool markdown, add_runs;
 
-        const char *events, *cpus, *output, *user, *listen, *sysroot, *dtb, *socket;
+        const char *events, *cpus, *output_path, *user, *listen, *sysroot, *dtb, *socket;
         unsigned interval_ms, count, pid;
         const char *units, *cgroups, *cgroup_events;
         bool services;
-        bool merge, reset, histogram, loop, names, json, help, version;
+        bool merge, reset, loop, names, json, help, version;
         const char *metrics;
         bool list_metrics, passes;
 
-        const char *pids, *tids, *separator;
+        const char *pids, *tids;
         unsigned repeat, detail;
-        bool per_thread, all_cpus, per_cpu;
+        bool all_cpus;
         char *joined_events, *joined_metrics; /* hold the lists that were given in several pieces */
 };
-
-static inline struct output_options options_output(const struct options *options)
-{
-        return (struct output_options){
-                .out = options->out,
-                .format = options->json        ? OUTPUT_JSON
-                          : options->separator ? OUTPUT_CSV
-                          : options->markdown  ? OUTPUT_MARKDOWN
-                                               : OUTPUT_TEXT,
-                .separator = options->separator,
-                .histogram = options->histogram,
-                .merged = options->merge,
-                .per_thread = options->per_thread,
-                .per_cpu = options->per_cpu,
-                .per_cgroup = options->units || options->cgroups,
-                .repeated = options->repeat > 1,
-        };
-}
-#define OUTPUT_OF(options) ((const struct output_options[]){ options_output(options) })
 
 /* `needs_no_dashes` says of a verb whether its first argument starts a command. */
 int options_parse(struct options *options, int argc, char **argv, bool (*needs_no_dashes)(const char *verb),
@@ -122,3 +104,14 @@ int parse_number(const char *text, const char *what, uint64_t least, uint64_t mo
                  struct pmud_error *error);
 
 #define fail_usage(error, ...) pmud_fail(error, -EINVAL, "usage", __VA_ARGS__)
+
+enum {
+        EXIT_USAGE = 2, /* or a bad event */
+        EXIT_NO_DAEMON = 3,
+        EXIT_DENIED = 4,
+        EXIT_BUSY = 5,
+        EXIT_UNSUPPORTED = 6,
+        EXIT_REGRESSION = 7, /* or another failure of diff's gate */
+};
+
+int exit_code(const struct pmud_error *error);

@@ -227,6 +227,8 @@ libmicrohttpd.
 
 	With *--pid* and no _EVENTS_, for a process that has run a *PMUD_SCOPE*, it
 	says whether the scopes record, and if not, why. That works with no daemon.
+	A process that the daemon has lately refused for another protocol number gets
+	the _reason_ *version-mismatch*; restart or rebuild it.
 
 	JSON: _ok_, _reason_, _message_, _fix_, _events_, _method_, _scopes_.
 

@@ -1,5 +1,5 @@
 /* Which cgroups a process counts for, and their series. */
-#include "client/report/cgroups.h"
+#include "client/pmuctl/sources/cgroups.h"
 #include "base/text.h"
 #include "client/pmuctl/output/output.h"
 #include "tests/harness/harness.h"

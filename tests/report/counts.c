@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "client/pmuctl/command_counters.h"
 #include "client/pmuctl/output/output.h"
+#include "client/pmuctl/sources/counters.h"
 #include "client/report/report.h"
 #include "tests/harness/harness.h"
 
@@ -118,6 +118,7 @@ static bool parts_are_whole(struct perf_reading big, struct perf_reading little)
         const struct perf_reading parts[] = { big, little };
         struct count sums[PMUD_MAX_EVENTS] = { 0 };
 
+        counters.frame.fds[counters.frame.n_fds++] = -1; /* the control socket */
         for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
                 int ends[2];
 

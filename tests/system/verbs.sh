@@ -235,6 +235,18 @@ test_check_asks_on_behalf_of_others() {
         expect 4 "${BOB[@]}" pmuctl check task-clock --pid "$holder"
 }
 
+test_check_tells_of_a_process_with_another_protocol_number() {
+        start_daemon
+        start_holder hold other-protocol ticks
+        expect 1 pmuctl check --pid "$holder" --json
+        json '.[0] | .ok == false and .reason == "version-mismatch" and (.fix | test("rebuild"))'
+        expect 1 pmuctl check ticks --pid "$holder"
+        matches "$out" 'program uses protocol [0-9]+, and pmud uses protocol [0-9]+'
+
+        start_holder hold lease ticks
+        expect 0 pmuctl check ticks --pid "$holder"
+}
+
 test_bench_times_each_way_of_reading() {
         need_level 2
         start_daemon

@@ -1,8 +1,8 @@
 /* What the checks share: their outcomes, and opening and reading leases. */
 #include <sched.h>
 
+#include "client/pmuctl/options.h"
 #include "client/pmuctl/selftest/selftest.h"
-#include "client/pmuctl/verb.h"
 
 /* Longer than the default, so that a loaded machine does not look like a dead daemon. */
 #define TIMEOUT_MS 20000

@@ -159,11 +159,11 @@ int printout_print(struct printout *printout, const struct options *options, con
         for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
                 table_nest(table, parts[i]);
 
-        int r = table_print(table, OUTPUT_OF(options), error);
+        int r = table_print(table, &options->output, error);
         for (size_t i = 0; r >= 0 && !options->json && i < ARRAY_SIZE(parts); i++)
                 if (table_rows(parts[i]) > 0) {
-                        fputc('\n', options->out);
-                        r = table_print(parts[i], OUTPUT_OF(options), error);
+                        fputc('\n', options->output.out);
+                        r = table_print(parts[i], &options->output, error);
                 }
         return r;
 }

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "client/libpmud/inspect.h"
 #include "client/pmuctl/ask.h"
-#include "client/pmuctl/inspect.h"
+#include "client/pmuctl/sources/metrics.h"
 
 /* host.c: what the printout says of the machine. It never names the host or a user. Unknown text is "". */
 

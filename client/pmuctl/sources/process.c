@@ -1,5 +1,5 @@
 /*
- * Running processes (-p) or threads (-t) as the target.
+ * Running processes (-p) or threads (-t) as a source.
  *
  * The total of a process comes from counters that its new threads inherit, so it misses nothing, but the
  * kernel gives only their sum. So for --per-thread each thread has counters of its own too, from when it is
@@ -10,21 +10,20 @@
 #include <sys/param.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
-#include <sys/timerfd.h>
 
 #include "base/text.h"
-#include "client/pmuctl/sources/threads.h"
-#include "client/pmuctl/verb.h"
+#include "client/pmuctl/options.h"
+#include "client/pmuctl/sources/counters.h"
 
 #define NAMED_MAX 256
 #define CHECK_NS (20 * NS_PER_MS)
 #define SEARCH_NS (2 * NS_PER_MS) /* for new threads */
-#define CHECKS_SHARE 20           /* they take no more of the time than one part in this many */
+#define CHECKS_SHARE 20           /* checks take at most one part in this many of the time */
 
-/* One number of -p or -t. */
+/* A process that -p names, or a thread that -t names. */
 struct named {
-        pid_t pid, tid; /* the second is 0 for a process */
-        int pidfd;      /* a process's */
+        pid_t pid, tid; /* tid is 0 for a process */
+        int pidfd;      /* -1 for a thread */
         uint64_t privileges;
 };
 
@@ -37,9 +36,9 @@ struct process {
         struct command_counters granted; /* only describes the events */
         struct feed_delta sockets;
         uint64_t ahead[PMUD_MAX_EVENTS]; /* what the threads' own counters have shown before the total did */
-        int timer;
+        uint64_t check_ns;               /* when to look at the processes again */
         struct rlimit files;
-        bool has_rest, searches, is_spoiled;
+        bool has_rest, finds_threads, is_invalid;
 };
 
 static int fail_missing(const struct options *options, pid_t number, struct pmud_error *error)
@@ -101,7 +100,8 @@ static int add_threads(struct process *process, struct threads *threads, struct 
                         : threads->inherit ? threads_cover(threads, named->pid, error)
                                            : threads_update(threads, named->pid, error);
 
-                /* A process that is still there has not given its number to another meanwhile. */
+                /* Check afterwards that it is alive, since otherwise its pid may have been reused meanwhile.
+                 */
                 if (r == -ESRCH || (r >= 0 && (threads->count == before || has_ended(named))))
                         return fail_missing(process->options, named->tid ?: named->pid, error);
                 if (r < 0)
@@ -110,7 +110,7 @@ static int add_threads(struct process *process, struct threads *threads, struct 
         return 0;
 }
 
-/* The grant has to outlast its thread. */
+/* Copies the description of the events from a thread's grant, which is freed when that thread ends. */
 static int keep_description(struct process *process, const struct thread *thread, struct pmud_error *error)
 {
         if (!thread)
@@ -127,7 +127,7 @@ static int keep_description(struct process *process, const struct thread *thread
         return 0;
 }
 
-/* A total that had the threads' own counters multiplexed would cost more than it tells. */
+/* Opens the total beside the threads' own counters, unless the kernel would then multiplex them. */
 static int find_room_for_total(struct process *process, struct pmud_error *error)
 {
         CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
@@ -151,41 +151,34 @@ static int find_room_for_total(struct process *process, struct pmud_error *error
         return add_threads(process, &process->total, error);
 }
 
-static int open_process(void *self, struct stat_run *run, struct pmud_error *error)
+static int open_process(struct source *source, struct pmud_error *error)
 {
-        struct process *process = self;
-        const struct options *options = process->options = run->options;
-        struct threads *first = options->pids && !options->per_thread ? &process->total : &process->own;
+        struct process *process = source->state;
+        const struct options *options = process->options = source->options;
+        struct threads *first =
+                options->pids && !options->output.per_thread ? &process->total : &process->own;
 
-        process->has_rest = process->searches = options->pids && options->per_thread;
+        process->has_rest = process->finds_threads = options->pids && options->output.per_thread;
         getrlimit(RLIMIT_NOFILE, &process->files);
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){ process->files.rlim_max, process->files.rlim_max });
-        process->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
-        if (process->timer < 0)
-                return pmud_fail_system(error, -errno, "make a timer");
 
         int r = parse_named(process, error)
                         ?: pmud_connection_get(&process->connection, options->socket, error);
         if (r < 0)
                 return r;
-        process->total = (struct threads){ process->connection, run->events, true };
-        process->own = (struct threads){ process->connection, run->events, false };
+        process->total = (struct threads){ process->connection, source->events, true };
+        process->own = (struct threads){ process->connection, source->events, false };
         if ((r = add_threads(process, first, error)) < 0 ||
             (r = keep_description(process, first->items, error)) < 0 ||
             (process->has_rest && (r = find_room_for_total(process, error)) < 0))
                 return r;
         for (struct named *named = process->named; named < process->named + process->n_named; named++)
                 named->privileges = thread_privileges(named->pid, named->tid ?: named->pid);
-        return sockets_open(&process->sockets, &process->granted, run, error);
-}
 
-/* The counters have run since they were opened. The total is read first here and last later, so it spans the
- * others. */
-static int start_process(void *self, struct pmud_error *error)
-{
-        struct process *process = self;
-        int r = threads_read(&process->total, false, error) ?: threads_read(&process->own, false, error);
-
+        /* Drop what was counted during the open. The total is read first now and last later, so that it
+         * covers the threads' own counts. */
+        r = sockets_open(&process->sockets, &process->granted, source, error)
+                    ?: threads_read(&process->total, false, error) ?: threads_read(&process->own, false, error);
         threads_reset(&process->total);
         threads_reset(&process->own);
         return r;
@@ -194,48 +187,54 @@ static int start_process(void *self, struct pmud_error *error)
 /* The kernel detaches the counters from a thread that execs a privileged program, and no count shows it. */
 static void check_counters(struct process *process)
 {
-        if (!process->is_spoiled &&
+        if (!process->is_invalid &&
             (threads_were_revoked(&process->total) || threads_were_revoked(&process->own))) {
                 say("the counters were revoked; pmud's log says by whom");
-                process->is_spoiled = true;
+                process->is_invalid = true;
         }
-        for (size_t i = 0; !process->is_spoiled && i < process->n_named; i++) {
+        for (size_t i = 0; !process->is_invalid && i < process->n_named; i++) {
                 const struct named *named = &process->named[i];
                 uint64_t now = thread_privileges(named->pid, named->tid ?: named->pid);
 
-                process->is_spoiled =
+                process->is_invalid =
                         now && named->privileges && now != named->privileges && !has_ended(named);
-                if (process->is_spoiled)
+                if (process->is_invalid)
                         say("process %d has changed its privileges, and at a setuid program the kernel detaches "
                             "counters; count it again",
                             named->pid);
         }
 }
 
-static int watch_process(void *self)
+static int wait_on_process(const struct source *source, uint64_t *wake_ns)
 {
-        struct process *process = self;
+        *wake_ns = ((const struct process *)source->state)->check_ns;
+        return -1;
+}
+
+/* Looks for processes that have ended, and with --per-thread for new threads. */
+static int update_process(struct source *source, struct pmud_error *error)
+{
+        struct process *process = source->state;
         uint64_t start_ns = clock_ns(CLOCK_MONOTONIC);
-        struct pmud_error error;
-        size_t alive = 0;
+        struct pmud_error why;
 
         check_counters(process);
-        if (process->is_spoiled)
-                return -1;
-        for (const struct named *named = process->named; named < process->named + process->n_named; named++) {
-                if (has_ended(named))
+        source->has_ended = true;
+        for (size_t i = 0; !process->is_invalid && i < process->n_named; i++) {
+                if (has_ended(&process->named[i]))
                         continue;
-                alive++;
-                if (process->searches && threads_update(&process->own, named->pid, &error) < 0) {
-                        say("further threads are not shown by themselves: %s", error.message);
-                        process->searches = false;
+                source->has_ended = false;
+                if (process->finds_threads &&
+                    threads_update(&process->own, process->named[i].pid, &why) < 0) {
+                        say("further threads are not shown by themselves: %s", why.message);
+                        process->finds_threads = false;
                 }
         }
 
-        uint64_t wait_ns = MAX(process->searches ? SEARCH_NS : CHECK_NS,
-                               MIN(CHECKS_SHARE * (clock_ns(CLOCK_MONOTONIC) - start_ns), NS_PER_S / 2));
-        timerfd_settime(process->timer, 0, &(struct itimerspec){ .it_value.tv_nsec = (long)wait_ns }, NULL);
-        return alive > 0 ? process->timer : -1;
+        uint64_t now = clock_ns(CLOCK_MONOTONIC);
+        process->check_ns = now + MAX(process->finds_threads ? SEARCH_NS : CHECK_NS,
+                                      MIN(CHECKS_SHARE * (now - start_ns), NS_PER_S / 2));
+        return 0;
 }
 
 /* A thread that has not run has truly counted nothing. */
@@ -251,8 +250,7 @@ static void add_counts(struct count *sums, const struct thread *threads, size_t 
         }
 }
 
-static int add_rest(struct process *process, const struct stat_run *run, struct report *report,
-                    struct pmud_error *error)
+static int add_rest(struct process *process, const struct source *source, struct pmud_error *error)
 {
         struct count total[PMUD_MAX_EVENTS] = { 0 }, own[PMUD_MAX_EVENTS] = { 0 },
                      rest[PMUD_MAX_EVENTS] = { 0 };
@@ -270,13 +268,13 @@ static int add_rest(struct process *process, const struct stat_run *run, struct 
                 rest[i].enabled = rest[i].running = total[i].running - MIN(own[i].running, total[i].running);
                 process->ahead[i] = shown - MIN(shown, total[i].value);
         }
-        return add_rows(report, &(struct target){ TARGET_THREAD }, &process->granted,
-                        process->is_spoiled ? NULL : rest, NULL, run, error);
+        return add_rows(&(struct target){ TARGET_THREAD }, &process->granted,
+                        process->is_invalid ? NULL : rest, NULL, source, error);
 }
 
-static int add_each_thread(struct process *process, const struct stat_run *run, struct report *report,
-                           struct pmud_error *error)
+static int add_each_thread(struct process *process, const struct source *source, struct pmud_error *error)
 {
+        const struct report *report = source->report;
         uint64_t now = clock_ns(CLOCK_MONOTONIC);
         int r = 0;
 
@@ -289,20 +287,19 @@ static int add_each_thread(struct process *process, const struct stat_run *run, 
 
                 text_copy(target.label, sizeof(target.label), thread->name);
                 add_counts(counts, thread, 1);
-                r = add_rows(report, &target, &process->granted, process->is_spoiled ? NULL : counts,
-                             i == 0 ? &process->sockets : NULL, run, error);
+                r = add_rows(&target, &process->granted, process->is_invalid ? NULL : counts,
+                             i == 0 ? &process->sockets : NULL, source, error);
                 for (struct row **row = report->rows + first;
                      thread->found_ns && row < report->rows + report->n_rows; row++)
                         if ((*row)->target.kind == TARGET_THREAD) {
                                 (*row)->is_late = true;
-                                (*row)->elapsed_ns = MIN(now - thread->found_ns, run->elapsed_ns);
+                                (*row)->elapsed_ns = MIN(now - thread->found_ns, source->loop->elapsed_ns);
                         }
         }
-        return r < 0 || !process->has_rest ? r : add_rest(process, run, report, error);
+        return r < 0 || !process->has_rest ? r : add_rest(process, source, error);
 }
 
-static int add_sum(struct process *process, const struct stat_run *run, struct report *report,
-                   struct pmud_error *error)
+static int add_sum(struct process *process, const struct source *source, struct pmud_error *error)
 {
         const struct threads *threads = process->options->pids ? &process->total : &process->own;
         struct target target = { process->options->pids ? TARGET_PROCESS : TARGET_THREADS };
@@ -313,31 +310,30 @@ static int add_sum(struct process *process, const struct stat_run *run, struct r
                 target.tid = (uint32_t)process->named->tid;
         }
         add_counts(counts, threads->items, threads->count);
-        return add_rows(report, &target, &process->granted, process->is_spoiled ? NULL : counts,
-                        &process->sockets, run, error);
+        return add_rows(&target, &process->granted, process->is_invalid ? NULL : counts, &process->sockets,
+                        source, error);
 }
 
-static int read_process(void *self, const struct stat_run *run, struct report *report,
-                        struct pmud_error *error)
+static int sample_process(struct source *source, struct pmud_error *error)
 {
-        struct process *process = self;
-        int r = threads_read(&process->own, run->is_over, error)
-                        ?: threads_read(&process->total, run->is_over, error);
+        struct process *process = source->state;
+        int r = threads_read(&process->own, source->loop->is_last, error)
+                        ?: threads_read(&process->total, source->loop->is_last, error);
 
         if (r < 0)
                 return r;
         check_counters(process);
-        sockets_advance(&process->sockets);
-        r = process->options->per_thread ? add_each_thread(process, run, report, error)
-                                         : add_sum(process, run, report, error);
+        feed_delta_advance_or_say(&process->sockets);
+        r = process->options->output.per_thread ? add_each_thread(process, source, error)
+                                                : add_sum(process, source, error);
         threads_reset(&process->own);
         threads_reset(&process->total);
         return r;
 }
 
-static void close_process(void *self)
+static void close_process(struct source *source)
 {
-        struct process *process = self;
+        struct process *process = source->state;
 
         threads_clear(&process->own);
         threads_clear(&process->total);
@@ -346,17 +342,14 @@ static void close_process(void *self)
         pmud_connection_putp(&process->connection);
         while (process->n_named > 0)
                 closep(&process->named[--process->n_named].pidfd);
-        closep(&process->timer);
         setrlimit(RLIMIT_NOFILE, &process->files);
 }
 
-const struct stat_target stat_process = {
-        .options = OPTION_PID | OPTION_TIDS,
-        .software_events = "task-clock,page-faults",
+const struct source_kind source_process = {
         .size = sizeof(struct process),
         .open = open_process,
-        .start = start_process,
-        .watch = watch_process,
-        .read = read_process,
+        .sample = sample_process,
         .close = close_process,
+        .wait_on = wait_on_process,
+        .update = update_process,
 };

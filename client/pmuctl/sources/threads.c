@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "client/pmuctl/output/output.h"
-#include "client/pmuctl/sources/threads.h"
+#include "client/pmuctl/sources/counters.h"
 
 #define EXEC_TRIES 10
 #define COVER_TRIES 200
@@ -17,7 +17,7 @@ struct status {
         uint64_t privileges;
 };
 
-/* The file's owner shows whether the thread is dumpable. */
+/* The status file's owner is part of `privileges`, since it shows whether the thread is dumpable. */
 static struct status read_status(pid_t pid, pid_t tid)
 {
         struct status status = { 0 };
@@ -95,7 +95,7 @@ static int ask_for_thread(const struct threads *threads, struct thread *thread, 
         running.inherit = threads->inherit;
         open.events = (char *)threads->events;
         open.label = (char *)"pmuctl stat";
-        open.has_command = open.command = open.has_line = open.line = true;
+        open.has_command = open.command = true;
         open.running = &running;
 
         /* A process that a shell has just started may well be caught in its exec. */
@@ -103,12 +103,7 @@ static int ask_for_thread(const struct threads *threads, struct thread *thread, 
                 pmud_frame_clear(&thread->counters->frame);
                 r = pmud_connection_open(threads->connection, &open, any, 0, &thread->counters->frame, error);
         }
-        if (r < 0 || (r = command_counters_take_grant(thread->counters, error)) < 0)
-                return r;
-        if (!frame_reply(&thread->counters->frame)->grant->running)
-                return pmud_fail(error, -EOPNOTSUPP, "protocol",
-                                 "this pmud cannot count a running process; upgrade it, and restart it");
-        return 0;
+        return r < 0 ? r : command_counters_take_grant(thread->counters, error);
 }
 
 int threads_add(struct threads *threads, pid_t pid, pid_t tid, struct pmud_error *error)
@@ -133,7 +128,7 @@ int threads_add(struct threads *threads, pid_t pid, pid_t tid, struct pmud_error
         return 0;
 }
 
-/* A number that has been used again is there twice, with counters once at most. */
+/* A reused tid has several entries, of which at most one has counters. */
 static int compare_threads(const void *a, const void *b)
 {
         const struct thread *one = a, *other = b;
@@ -189,7 +184,7 @@ static int list_new(struct threads *threads, pid_t pid, struct tids *new, struct
         return 0;
 }
 
-/* The oldest come last, since they are the likeliest to start more. */
+/* Adds the oldest threads last, since they are the likeliest to start more. Returns how many were listed. */
 static int add_all(struct threads *threads, pid_t pid, const struct tids *tids, struct pmud_error *error)
 {
         for (size_t i = tids->count; i-- > 0;) {

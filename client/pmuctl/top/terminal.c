@@ -8,8 +8,7 @@
 #include <sys/ttydefaults.h>
 
 #include "base/text.h"
-#include "client/pmuctl/top/region_detail.h"
-#include "client/pmuctl/top/terminal.h"
+#include "client/pmuctl/top/top.h"
 
 #define MAX_KEYS 64
 #define ESCAPE 27
@@ -46,7 +45,7 @@ static void put_cut(int y, const char *text, int length, attr_t style)
                 put_line(y, table_line(table, 1, line), style);
 }
 
-/* Items, which two blanks part, are dropped whole if need be. */
+/* Draws items that are separated by two blanks. Those that do not fit are dropped whole. */
 static void put_bar(int y, const char *text, attr_t style)
 {
         int length = (int)strlen(text);
@@ -73,7 +72,7 @@ static int page_line_of(const struct view *view, size_t entry)
         return page_lines(view, TOP_REGIONS) + 1 + (int)view->list.entries[entry].line;
 }
 
-/* The first, if the selected region has gone. */
+/* The selected region's index in the list, or 0 if it has gone. */
 static size_t find_selected(const struct screen *screen)
 {
         const struct region_list *list = &screen->view->list;
@@ -85,7 +84,7 @@ static size_t find_selected(const struct screen *screen)
 }
 
 /* Scrolls to the selected region, or else selects one that is in sight. Returns its line of the page. */
-static int settle_selection(struct screen *screen, int room)
+static int update_selection(struct screen *screen, int room)
 {
         const struct view *view = screen->view;
         size_t at = find_selected(screen), n = view->list.n_entries;
@@ -111,6 +110,7 @@ static void draw_keys(const struct screen *screen, bool scrolls)
 {
         const struct view *view = screen->view;
         const struct region_choices *choices = &view->choices;
+        const struct region_report *regions = &view->overview.regions.regions;
         char line[TABLE_LINE_SIZE];
 
         if (screen->typing)
@@ -119,9 +119,9 @@ static void draw_keys(const struct screen *screen, bool scrolls)
                 snprintf(line, sizeof(line), "q quit%s  Enter why  s by %s  / %s%s  m %s  a %s  e %s  c %s",
                          scrolls ? "  arrows scroll" : "", region_order_name(choices->order),
                          choices->filter[0] ? "only " : "filter", choices->filter,
-                         view->merge ? "threads" : "merge", view->so_far ? "recent" : "all spans",
+                         regions->merge ? "threads" : "merge", regions->only_new ? "all spans" : "recent",
                          choices->first_event_only ? "all events" : "one event",
-                         view->services ? "no services" : "services");
+                         view->overview.sources[OVERVIEW_CGROUPS].is_off ? "services" : "no services");
         put_bar(LINES - 1, line, screen->typing ? A_BOLD : A_DIM);
 }
 
@@ -133,7 +133,7 @@ static void draw_tables(struct screen *screen, int room)
 
         screen->scroll = MAX(MIN(screen->scroll, hidden), 0);
 
-        int selected = settle_selection(screen, room), y = 1 - screen->scroll;
+        int selected = update_selection(screen, room), y = 1 - screen->scroll;
         for (size_t at = 0; at < N_TABLES; at++) {
                 struct table *table = view->tables[at];
 
@@ -191,7 +191,7 @@ static void refresh_detail(struct screen *screen)
 {
         screen->detail.width = (unsigned)COLS;
         if (screen->detail.is_open)
-                region_detail_refresh(&screen->detail, screen->view->options);
+                region_detail_refresh(&screen->detail, screen->view->overview.loop.options);
 }
 
 static bool is_enter(int key)
@@ -237,7 +237,7 @@ static void step(struct screen *screen, int by)
                 screen->scroll += by;
 }
 
-static void obey_in_tables(struct screen *screen, int key)
+static void handle_key_in_tables(struct screen *screen, int key)
 {
         struct view *view = screen->view;
 
@@ -247,9 +247,9 @@ static void obey_in_tables(struct screen *screen, int key)
                 screen->detail_scroll = 0;
                 refresh_detail(screen);
         } else if (key == 'm' || key == 'a') {
-                view->merge ^= key == 'm';
-                view->so_far ^= key == 'a';
-                view_refresh(view);
+                struct region_report *regions = &view->overview.regions.regions;
+
+                view_toggle_regions(view, key == 'm' ? &regions->merge : &regions->only_new);
         } else if (key == 's') {
                 view->choices.order = (view->choices.order + 1) % N_REGION_ORDERS;
                 view_arrange(view);
@@ -260,14 +260,14 @@ static void obey_in_tables(struct screen *screen, int key)
                 view_arrange(view);
                 screen->seek_selected = true;
         } else if (key == 'c')
-                view_show_services(view, !view->services, &(struct pmud_error){ 0 });
+                view_toggle_services(view);
         else if (key == ESCAPE)
                 type_filter(screen, key);
         else if (key == '/')
                 screen->typing = true;
 }
 
-static void obey(struct screen *screen, int key)
+static void handle_key(struct screen *screen, int key)
 {
         int *scroll = screen->detail.is_open ? &screen->detail_scroll : &screen->scroll;
 
@@ -304,46 +304,43 @@ static void obey(struct screen *screen, int key)
                 break;
         default:
                 if (!screen->detail.is_open)
-                        obey_in_tables(screen, key);
+                        handle_key_in_tables(screen, key);
                 else if (is_enter(key) || is_backspace(key) || key == ESCAPE || key == KEY_LEFT)
                         region_detail_close(&screen->detail);
                 break;
         }
 }
 
-/* Handles the waiting keys and returns their number. ncurses reports a resize as a key too. */
-static unsigned obey_keys(struct screen *screen)
+/* ncurses reports a resize as a key too, so this looks for keys even if the input is not readable. */
+static bool handle_keys(struct loop *loop, bool is_readable)
 {
+        struct screen *screen = loop->context;
         unsigned n = 0;
 
         for (int key; n < MAX_KEYS && (key = getch()) != ERR; n++)
-                (screen->typing ? type_filter : obey)(screen, key);
+                (screen->typing ? type_filter : handle_key)(screen, key);
         if (n > 0)
                 draw(screen);
-        return n;
+        else if (is_readable)
+                loop->fd = -1; /* the input has ended */
+        /* A terminal that has hung up is no longer a tty. */
+        return !screen->quit && isatty(STDOUT_FILENO);
 }
 
-static void show(struct screen *screen, struct interval *interval)
+static int draw_sample(struct loop *loop, struct pmud_error *error)
 {
-        int keyboard = STDIN_FILENO;
+        struct screen *screen = loop->context;
 
-        for (draw(screen); interval_next(interval); draw(screen)) {
-                while (clock_ns(CLOCK_MONOTONIC) < interval->next_ns) {
-                        bool typed = view_wait(screen->view, keyboard, interval->next_ns);
-
-                        if (obey_keys(screen) == 0 && typed)
-                                keyboard = -1;                      /* the end of the input */
-                        if (screen->quit || !isatty(STDOUT_FILENO)) /* or the terminal has hung up */
-                                return;
-                }
-                view_refresh(screen->view);
-                refresh_detail(screen);
-        }
+        view_update(screen->view);
+        refresh_detail(screen);
+        draw(screen);
+        return 0;
 }
 
-bool terminal_show(struct view *view, struct interval *interval)
+bool terminal_show(struct view *view, int *result, struct pmud_error *error)
 {
         SCREEN *terminal = isatty(STDOUT_FILENO) ? newterm(NULL, stdout, stdin) : NULL;
+        struct loop *loop = &view->overview.loop;
         struct screen screen = { .view = view };
 
         if (!terminal)
@@ -355,7 +352,13 @@ bool terminal_show(struct view *view, struct interval *interval)
         set_escdelay(ESCAPE_MS);
         curs_set(0);
 
-        show(&screen, interval);
+        draw(&screen);
+        loop->report = draw_sample;
+        loop->serve = handle_keys;
+        loop->fd = STDIN_FILENO;
+        loop->context = &screen;
+        *result = loop_run_to_end(loop, error);
+
         region_detail_close(&screen.detail);
         endwin();
         delscreen(terminal);

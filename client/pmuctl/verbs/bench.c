@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "client/pmuctl/output/output.h"
-#include "client/pmuctl/verb.h"
+#include "client/pmuctl/verbs/verbs.h"
 
 #define BATCHES 51
 #define BATCH_NS (NS_PER_MS / 2)
@@ -192,7 +192,7 @@ static int run(const struct options *options, struct pmud_error *error)
 
         measure(table, "pmud_ticks", batch_ticks, &none, NULL, NULL);
         measure(table, "clock_gettime", batch_clock, &none, NULL, NULL);
-        return table_print(table, OUTPUT_OF(options), error);
+        return table_print(table, &options->output, error);
 }
 
 const struct verb verb_bench = {

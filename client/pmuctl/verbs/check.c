@@ -1,13 +1,14 @@
-/* For the caller, a check is the real thing: it opens, counts and closes. For others it asks the daemon. */
+/* pmuctl check. For the caller it opens, counts and closes; for another user or process it asks the daemon.
+ */
 #include <linux/perf_event.h>
 #include <pwd.h>
 #include <string.h>
 
 #include "client/pmuctl/ask.h"
 #include "client/pmuctl/output/output.h"
-#include "client/pmuctl/verb.h"
-#include "client/report/feed.h"
-#include "client/report/scope_state.h"
+#include "client/pmuctl/sources/feed.h"
+#include "client/pmuctl/verbs/verbs.h"
+#include "proto/scope_note.h"
 
 #define DEFAULT_EVENTS "cycles"
 #define TRIAL_LOOPS 1000000
@@ -25,7 +26,7 @@ static const struct column columns[] = {
         { "message", "Because" }, { "fix", "Fix" },       { "scopes", "Scopes" },
 };
 
-/* Whether any running code must move it. A rare event may rightly stay at zero. */
+/* Whether any running code must raise this counter. A rare event may rightly stay at zero. */
 static bool always_moves(const struct pmud_counter *counter)
 {
         uint32_t event = (uint32_t)counter->config; /* the upper half names a kind of core */
@@ -163,6 +164,42 @@ static int ask_daemon(const struct options *options, Pmud__Wire__Check *check, s
         return pmud_fail(&verdict->error, 0, "ok", "the daemon would grant it now");
 }
 
+#define NOTE_BEFORE "/memfd:" SCOPE_NOTE_PREFIX
+#define NOTE_AFTER " (deleted)\n"
+
+/*
+ * Reads the note that proto/scope_note.h describes: the outcome of the process's last try to attach. If that
+ * worked, the code is 0 and the message is the daemon's socket. -ENODATA if no scope has run.
+ */
+static int scope_state_read(pid_t pid, struct pmud_error *ret)
+{
+        CLEANUP(freep) char *line = NULL;
+        char path[32];
+        size_t room = 0;
+
+        snprintf(path, sizeof(path), "/proc/%d/maps", (int)pid);
+        CLEANUP(fclosep) FILE *maps = fopen(path, "re");
+        if (!maps)
+                return -errno;
+
+        while (getline(&line, &room, maps) > 0) {
+                char *message = strstr(line, NOTE_BEFORE),
+                     *end = message ? strstr(message, NOTE_AFTER) : NULL;
+
+                if (!end || end < message + strlen(NOTE_BEFORE))
+                        continue;
+                *end = '\0';
+
+                long code = strtol(message + strlen(NOTE_BEFORE), &message, 10);
+                message += strspn(message, " ");
+
+                const char *reason = strsep(&message, " ");
+                pmud_fail(ret, code < 0 && code > -4096 ? (int)code : 0, reason, "%s", message ?: "");
+                return 0;
+        }
+        return -ENODATA;
+}
+
 /* Sets verdict->scopes. If the process has used any, it returns true, with their `state`. */
 static bool has_scopes(const struct options *options, struct pmud_error *state, struct verdict *verdict)
 {
@@ -183,6 +220,11 @@ static void judge_scopes(const struct options *options, Pmud__Wire__Check *check
         const char *socket = state->message;
 
         check->events = "ticks";
+
+        /* Only the daemon knows of another protocol number: the note may be older than the daemon. */
+        int r = ask_daemon(options, check, verdict);
+        if (strcmp(verdict->error.reason, "version-mismatch") == 0)
+                return;
         if (state->code)
                 verdict->error = *state;
         else if (strcmp(socket, pmud_socket_path(options->socket)) != 0)
@@ -190,7 +232,7 @@ static void judge_scopes(const struct options *options, Pmud__Wire__Check *check
                         &verdict->error, 0, "other-socket",
                         "its scopes record to the pmud at %s; to see them, give pmuctl that socket with --socket",
                         socket);
-        else if (ask_daemon(options, check, verdict) == 0)
+        else if (r == 0)
                 pmud_fail(&verdict->error, 0, "ok",
                           "its scopes are recording; pmuctl explain --pid %u shows them", options->pid);
         verdict->method[0] = '\0';
@@ -239,7 +281,7 @@ static int print_verdict(const struct options *options, const char *events, cons
                 table_text(table, ok ? NULL : default_fix(&verdict->error));
         table_text(table, verdict->scopes);
 
-        int r = table_print(table, OUTPUT_OF(options), error);
+        int r = table_print(table, &options->output, error);
         return r < 0 || ok ? r : exit_code(&verdict->error);
 }
 

@@ -5,32 +5,25 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "client/pmuctl/cgroup_monitor.h"
-#include "client/pmuctl/feed_monitor.h"
-#include "client/pmuctl/metric_monitor.h"
 #include "client/pmuctl/output/output.h"
-#include "client/pmuctl/prometheus.h"
-#include "client/pmuctl/verb.h"
-#include "client/report/watcher.h"
+#include "client/pmuctl/sources/overview.h"
+#include "client/pmuctl/sources/watcher.h"
+#include "client/pmuctl/verbs/verbs.h"
 
 #define DEFAULT_ADDRESS "127.0.0.1:9841"
 #define MAX_CONNECTIONS 128U
 #define IDLE_SECONDS 90U
 /* A scrape is refused while slow readers hold this much of earlier ones. */
 #define MAX_UNSENT_BYTES ((size_t)64 << 20)
-/* Users choose their regions' names, and nothing says that a scrape will come. */
+/* Rows of metrics pile up until a scrape, and users can name any number of regions. */
 #define MAX_REGION_METRICS 10000
-/* Cgroups are read between scrapes too, so that a restart of the daemon takes no more than this with it. */
+/* Cgroups are read between scrapes too, so that a restart of the daemon loses at most this much time. */
 #define CGROUPS_READ_NS (5 * NS_PER_S)
 
 struct exporter {
-        const struct options *options;
-        struct watcher watcher;
+        struct overview overview;
         struct series_set series;
-        struct feed_monitor monitor;
-        struct metric_monitor metrics;
-        struct region_report region_metrics; /* since the last scrape */
-        struct cgroup_monitor cgroups;
+        struct MHD_Daemon *server;
         uint64_t cgroups_due_ns;
         size_t unsent_bytes;
         bool down, no_feed, no_cgroups; /* what stderr was last told */
@@ -43,51 +36,21 @@ struct request {
         size_t size;
 };
 
-static volatile sig_atomic_t stopping;
-
-static void stop(int number)
+/* Returns whether the source is counting. When it stops, `what` and the cause go to stderr once. */
+static bool sample(struct source *source, const char *what, bool *was_down)
 {
-        stopping = true;
+        source_sample(source, NULL);
+        if (!source->is_counting && !*was_down)
+                say("%s: %s", what, source->error.message);
+        *was_down = !source->is_counting;
+        return source->is_counting;
 }
 
-static void write_feed(FILE *out, struct exporter *exporter)
+static void sample_cgroups(struct exporter *exporter)
 {
-        const struct feed_delta *delta = &exporter->monitor.delta;
-        CLEANUP(report_clear) struct report report = { 0 };
-        bool there = feed_monitor_advance(&exporter->monitor, exporter->options);
-
-        if (!there && !exporter->no_feed)
-                say("exporting no feed: %s", exporter->monitor.error.message);
-        exporter->no_feed = !there;
-        if (!there || feed_delta_report(delta, &report) < 0)
-                return;
-
-        if (report_add_feed_metrics(&report, &exporter->metrics.of_feed.list) < 0)
-                report_clear_metrics(&report);
-        prometheus_write_feed(&report, feed_delta_gaps(delta), out);
-}
-
-static void read_cgroups(struct exporter *exporter)
-{
-        bool there = cgroup_monitor_advance(&exporter->cgroups, exporter->options);
-
-        if (!there && !exporter->no_cgroups)
-                say("exporting no new counts of cgroups: %s", exporter->cgroups.error.message);
-        exporter->no_cgroups = !there;
+        sample(&exporter->overview.sources[OVERVIEW_CGROUPS], "exporting no new counts of cgroups",
+               &exporter->no_cgroups);
         exporter->cgroups_due_ns = clock_ns(CLOCK_MONOTONIC) + CGROUPS_READ_NS;
-}
-
-static int start_cgroups(struct exporter *exporter, struct pmud_error *error)
-{
-        const struct options *options = exporter->options;
-
-        if (options->cgroup_events && !options->cgroups)
-                return fail_usage(error, "--cgroup-events is for the cgroups of --cgroups; add that option");
-
-        int r = options->cgroups ? cgroup_monitor_start(&exporter->cgroups, options, error) : 0;
-        if (exporter->cgroups.counts.note[0])
-                say("counting fewer events for cgroups: %s", exporter->cgroups.counts.note);
-        return r;
 }
 
 static void write_cgroups(const struct cgroup_counts *counts, FILE *out)
@@ -110,26 +73,28 @@ static void write_cgroups(const struct cgroup_counts *counts, FILE *out)
 
 static void write_metrics(FILE *out, struct exporter *exporter)
 {
+        struct overview *overview = &exporter->overview;
+        struct watcher *watcher = &overview->regions.watcher;
         struct pmud_error error;
-        bool down = prometheus_write_daemon(out, exporter->options, &error) < 0 ||
-                    (!exporter->watcher.connection && watcher_list(&exporter->watcher, &error) < 0);
+        bool down = prometheus_write_daemon(out, overview->loop.options, &error) < 0 ||
+                    (!watcher->connection && watcher_list(watcher, &error) < 0);
 
         if (down != exporter->down)
                 say("%s", down ? error.message : "pmud answers again");
         exporter->down = down;
         prometheus_figure(out, "pmud_up", "gauge", "Whether the daemon answers.", !down);
-        if (!down)
-                write_feed(out, exporter);
-        if (exporter->options->cgroups) {
-                read_cgroups(exporter);
-                write_cgroups(&exporter->cgroups.counts, out);
+        if (!down && sample(&overview->sources[OVERVIEW_FEED], "exporting no feed", &exporter->no_feed))
+                prometheus_write_feed(&overview->feed_report, feed_delta_gaps(&overview->feed.delta), out);
+        if (overview->loop.options->cgroups) {
+                sample_cgroups(exporter);
+                write_cgroups(&overview->cgroups, out);
         }
 
-        /* The pages need no daemon. */
-        watcher_wait(&exporter->watcher, -1, 0);
-        series_write(&exporter->series, &exporter->watcher.set, out);
-        prometheus_write_region_metrics(&exporter->region_metrics.report, out);
-        region_report_clear(&exporter->region_metrics);
+        /* Regions are read from their pages, which need no daemon. */
+        watcher_take_news(watcher, 0);
+        series_write(&exporter->series, &watcher->set, out);
+        prometheus_write_region_metrics(&exporter->series.metrics->report, out);
+        region_report_clear(exporter->series.metrics);
 }
 
 static bool scrape(struct exporter *exporter, struct request *request)
@@ -253,79 +218,91 @@ static int listen_on(const char *text, struct pmud_error *error)
         return take_fd(&fd);
 }
 
-static void serve_until_stopped(struct exporter *exporter, struct MHD_Daemon *server)
+static bool serve_http(struct loop *loop, bool is_readable)
 {
-        int fd = MHD_get_daemon_info(server, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+        struct exporter *exporter = loop->context;
+        MHD_UNSIGNED_LONG_LONG ms;
 
-        while (!stopping) {
-                /* At most a second, for a signal that comes just before the wait. */
-                MHD_UNSIGNED_LONG_LONG ms = 1000;
+        losses_say(&exporter->overview.regions.watcher.set.lost, &exporter->said);
+        if (clock_ns(CLOCK_MONOTONIC) >= exporter->cgroups_due_ns)
+                sample_cgroups(exporter);
+        MHD_run(exporter->server);
 
-                MHD_get_timeout(server, &ms);
-                watcher_wait(&exporter->watcher, fd, clock_ns(CLOCK_MONOTONIC) + MIN(ms, 1000) * NS_PER_MS);
-                series_add_ended(&exporter->series, &exporter->watcher.set);
-                losses_say(&exporter->watcher.set.lost, &exporter->said);
-                if (exporter->options->cgroups && clock_ns(CLOCK_MONOTONIC) >= exporter->cgroups_due_ns)
-                        read_cgroups(exporter);
-                MHD_run(server);
-        }
+        loop->wake_ns = exporter->cgroups_due_ns;
+        if (MHD_get_timeout(exporter->server, &ms) == MHD_YES)
+                loop->wake_ns = MIN(loop->wake_ns, clock_ns(CLOCK_MONOTONIC) + ms * NS_PER_MS);
+        return true;
 }
 
 static void exporter_clear(struct exporter *exporter)
 {
-        watcher_clear(&exporter->watcher);
+        if (exporter->server)
+                MHD_stop_daemon(exporter->server);
+        overview_clear(&exporter->overview);
         series_clear(&exporter->series);
-        cgroup_counts_clear(&exporter->cgroups.counts);
-        feed_delta_close(&exporter->monitor.delta);
-        region_report_clear(&exporter->region_metrics);
-        metric_monitor_close(&exporter->metrics);
+}
+
+static int open_sources(struct exporter *exporter, const struct options *options, struct pmud_error *error)
+{
+        struct overview *overview = &exporter->overview;
+        struct region_report *metrics = &overview->regions.regions;
+        int r = overview_init(overview, options, error);
+
+        if (r < 0)
+                return r;
+        if (options->cgroup_events && !options->cgroups)
+                return fail_usage(error, "--cgroup-events is for the cgroups of --cgroups; add that option");
+
+        /* The series read the regions. Their report gets only the metrics, which start anew at each scrape.
+         */
+        metrics->merge = metrics->by_service = true;
+        metrics->max_metrics = MAX_REGION_METRICS;
+        exporter->series.metrics = metrics;
+        overview->regions.series = &exporter->series;
+        overview->regions.waits_for_daemon = true;
+        overview->loop.ends_at_signal = true;
+        r = loop_open(&overview->loop, error);
+        if (r < 0)
+                return r;
+
+        if (overview->cgroups.note[0])
+                say("counting fewer events for cgroups: %s", overview->cgroups.note);
+        for (size_t i = 0; i < overview->feed_metrics.list.count; i++) {
+                const struct metric *metric = &overview->feed_metrics.list.metrics[i];
+
+                if (metric->why)
+                        say("%s is unavailable: %s", metric->name, metric->why->message);
+        }
+        exporter->down = !overview->regions.watcher.connection;
+        exporter->said = overview->regions.watcher.set.lost;
+        return 0;
 }
 
 static int run(const struct options *options, struct pmud_error *error)
 {
         CLEANUP(exporter_clear)
-        struct exporter exporter = {
-                .options = &exporter.metrics.options,
-                .series.metrics = &exporter.region_metrics,
-                .region_metrics = { .merge = true,
-                                    .by_service = true,
-                                    .metrics = &exporter.metrics.of_regions,
-                                    .max_metrics = MAX_REGION_METRICS },
-                .watcher = { .socket = options->socket, .ended = true, .follow = true },
-        };
-        struct MHD_Daemon *server;
-        int fd, r = metric_monitor_open(&exporter.metrics, options, error)
-                            ?: feed_monitor_start(&exporter.monitor, exporter.options, error) ?: start_cgroups(&exporter, error);
+        struct exporter exporter = { .cgroups_due_ns = options->cgroups ? 0 : NO_DEADLINE };
+        struct loop *loop = &exporter.overview.loop;
+        int r = open_sources(&exporter, options, error);
+        int fd = r < 0 ? r : listen_on(options->listen ?: DEFAULT_ADDRESS, error);
 
-        if (r < 0)
-                return r;
-        for (size_t i = 0; i < exporter.metrics.of_feed.list.count; i++) {
-                const struct metric *metric = &exporter.metrics.of_feed.list.metrics[i];
-
-                if (metric->why)
-                        say("%s is unavailable: %s", metric->name, metric->why->message);
-        }
-        exporter.down = watcher_list(&exporter.watcher, error) < 0;
-        exporter.said.counts[LOSS_CONNECTIONS] = exporter.watcher.set.lost.counts[LOSS_CONNECTIONS] =
-                exporter.down;
-        signal(SIGTERM, stop);
-        signal(SIGINT, stop);
-        signal(SIGPIPE, SIG_IGN);
-
-        fd = listen_on(options->listen ?: DEFAULT_ADDRESS, error);
         if (fd < 0)
                 return fd;
         if (exporter.down)
-                say("%s", error->message);
-        server = MHD_start_daemon(MHD_USE_EPOLL, 0, NULL, NULL, serve, &exporter, MHD_OPTION_LISTEN_SOCKET,
-                                  fd, MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
-                                  MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_NOTIFY_COMPLETED,
-                                  forget, &exporter, MHD_OPTION_END);
-        if (!server)
+                say("%s", exporter.overview.sources[OVERVIEW_REGIONS].error.message);
+        signal(SIGPIPE, SIG_IGN);
+        exporter.server = MHD_start_daemon(MHD_USE_EPOLL, 0, NULL, NULL, serve, &exporter,
+                                           MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT,
+                                           MAX_CONNECTIONS, MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS,
+                                           MHD_OPTION_NOTIFY_COMPLETED, forget, &exporter, MHD_OPTION_END);
+        if (!exporter.server)
                 return pmud_fail_system(error, errno ? -errno : -EIO, "start the HTTP server");
-        serve_until_stopped(&exporter, server);
-        MHD_stop_daemon(server);
-        return 0;
+
+        loop->serve = serve_http;
+        loop->context = &exporter;
+        loop->fd = MHD_get_daemon_info(exporter.server, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+        loop->wake_ns = exporter.cgroups_due_ns;
+        return loop_run_to_end(loop, error);
 }
 
 const struct verb verb_export = {

@@ -1,8 +1,281 @@
-/* pmuctl regions: distributions so far, per interval, or at the end of a command. */
+/*
+ * pmuctl regions shows the distributions of regions, and pmuctl explain why their slow spans were slow. Both
+ * report on the spans so far, on each interval, on the runs of a command, or on a saved file.
+ */
+#include <signal.h>
+#include <sys/param.h>
+
 #include "client/pmuctl/ask.h"
-#include "client/pmuctl/output/output.h"
-#include "client/pmuctl/region_monitor.h"
-#include "client/pmuctl/verb.h"
+#include "client/pmuctl/sources/metrics.h"
+#include "client/pmuctl/sources/watcher.h"
+#include "client/pmuctl/verbs/saved.h"
+#include "client/pmuctl/verbs/verbs.h"
+
+struct region_job {
+        const struct options *options;
+        struct explanation_style *style; /* NULL for distributions */
+        struct region_source source;
+        struct metric_choice metrics;
+        const char *events; /* for the command's scopes; NULL leaves the choice to them */
+        char events_with_metrics[EVENT_LIST_MAX + 1];
+        struct report report;
+};
+
+static void job_clear(struct region_job *job)
+{
+        report_clear(&job->report);
+        region_report_clear(&job->source.regions);
+        metric_choice_close(&job->metrics);
+}
+
+static bool is_periodic(const struct options *options)
+{
+        return options->interval_ms != 0 || options->count != 0;
+}
+
+/* Whether the report waits for the command's exit code, or for its other runs. */
+static bool is_held_back(const struct options *options)
+{
+        return options->save || options->repeat;
+}
+
+static int check_usage(const struct options *options, struct pmud_error *error)
+{
+        if (options->repeat && (!options->command || is_periodic(options)))
+                return fail_usage(error, "--repeat makes one report of several runs of a command; %s",
+                                  options->command ? "leave out the intervals" : "add -- COMMAND");
+        if (options->command && (options->pid || options->reset))
+                return fail_usage(error, "a command's regions are its own and start empty; leave out --%s",
+                                  options->pid ? "pid" : "reset");
+        if (options->loop && !options->command)
+                return fail_usage(error, "--loop is for a command; add -- COMMAND, or start the program with "
+                                         "LD_PRELOAD=" PRELOAD_NAME " and PMUD_LOOP=1");
+        if (options->events && !options->command)
+                return fail_usage(error, "--events is for a command, and a running program has its own; "
+                                         "add -- COMMAND, or start the program with PMUD_EVENTS set");
+        return 0;
+}
+
+static int check_pid(const struct options *options, struct pmud_error *error)
+{
+        if (options->pid && kill((pid_t)options->pid, 0) < 0 && errno == ESRCH)
+                return pmud_fail(error, -ESRCH, "no-such-process",
+                                 "there is no process %u; pmuctl list shows those that hold leases",
+                                 options->pid);
+        return 0;
+}
+
+static void say_no_regions(const struct options *options)
+{
+        if (options->load)
+                say("%s holds no regions; see that its program ran, and has a PMUD_SCOPE", options->load);
+        else if (options->command)
+                say("the command has opened no region; put PMUD_SCOPE(\"name\") into the code to watch, as in "
+                    "libpmud(3). If it has one, pmuctl check --pid PID tells why it records nothing");
+        else if (options->pid)
+                say("no regions that you may see in process %u; pmuctl check --pid %u tells why",
+                    options->pid, options->pid);
+        else
+                say("no regions that you may see; put PMUD_SCOPE(\"name\") into the code to watch, as in "
+                    "libpmud(3). If it has one, pmuctl check --pid PID tells why it records nothing");
+}
+
+/* Returns EXIT_FAILURE if regions are missing from the report. */
+static int print(const struct region_job *job, const struct report *report, bool is_merged,
+                 struct pmud_error *error)
+{
+        const struct options *options = job->options;
+        struct output_options output = options->output;
+
+        output.merged = is_merged;
+
+        int r = job->style ? explanations_print(report, job->style, &output, error)
+                           : distributions_print(report, is_periodic(options), &output, error);
+        if (report->n_rows == 0 && !options->json)
+                say_no_regions(options);
+        return r >= 0 && losses_of_regions(&report->lost) ? EXIT_FAILURE : r;
+}
+
+static int print_sample(struct loop *loop, struct pmud_error *error)
+{
+        const struct region_job *job = loop->context;
+
+        return is_held_back(job->options) ? 0 : print(job, &job->report, job->source.regions.merge, error);
+}
+
+/* Reads the regions once, for each interval, or for one run of the command. */
+static int read_regions(struct region_job *job, struct pmud_error *error)
+{
+        const struct options *options = job->options;
+        struct region_source *regions = &job->source;
+        struct source source = { &source_regions, regions, job->events, &job->report };
+        CLEANUP(loop_close)
+        struct loop loop = LOOP_INIT(options, &source, 1, .is_periodic = is_periodic(options),
+                                     .report = print_sample, .context = job);
+        int r = loop_open(&loop, error);
+
+        /* From inside a container, a process that the daemon knows may be out of sight. */
+        if (r >= 0 && regions->watcher.set.n_regions == 0)
+                r = check_pid(options, error);
+        /* Drop the spans from before the first interval, but not what was lost. */
+        if (r >= 0 && loop.is_periodic && !options->command) {
+                r = loop_sample(&loop, error);
+                regions->watcher.set.lost = job->report.lost;
+        }
+        r = r < 0 ? r : loop_run_to_end(&loop, error);
+
+        /* A further run leaves these regions out. Orphans may keep them open, or their end be unseen yet. */
+        regions->regions.after_id = MAX(regions->regions.after_id, regions->watcher.greatest_id);
+        return r;
+}
+
+/* What the command's scopes will ask for. */
+static const char *scope_events(const struct options *options)
+{
+        const char *inherited = getenv("PMUD_EVENTS");
+
+        return options->events ?: inherited && *inherited ? inherited : "auto";
+}
+
+/*
+ * A scope never fails its program, so a bad list of events would only show as an empty report after the whole
+ * run. It is checked first. The events of -M join those that the command would have had, and must fit too.
+ */
+static int choose_events(struct region_job *job, struct pmud_error *error)
+{
+        const struct options *options = job->options;
+        int r = 0;
+
+        job->events = options->metrics ? job->events_with_metrics : options->events;
+        if (options->metrics)
+                r = metric_choice_require(&job->metrics, error)
+                            ?: metric_choice_events(&job->metrics, scope_events(options), true, job->events_with_metrics, error)
+                            ?: check_room(options, job->events, error);
+        if (r < 0 || !job->events)
+                return r;
+
+        r = ask_check(options, job->events, 0, error);
+        if (r >= 0 || (exit_code(error) != EXIT_DENIED && exit_code(error) != EXIT_BUSY))
+                return r;
+        /* The command may become another user, and counters may come free. */
+        say("%s", error->message);
+        *error = (struct pmud_error){ 0 };
+        return 0;
+}
+
+/*
+ * Without -e or -M nothing was checked before the run, since the command may have no scopes. Now that it has
+ * ended, `pmuctl check --pid` can no longer tell why it opened no region.
+ */
+static void say_if_scopes_are_refused(const struct region_job *job)
+{
+        const struct options *options = job->options;
+        struct pmud_error error = { 0 };
+
+        if (job->source.regions.after_id == 0 && !job->events &&
+            ask_check(options, scope_events(options), 0, &error) < 0)
+                say("scopes with PMUD_EVENTS=%s are refused: %s", scope_events(options), error.message);
+}
+
+/* Adds the runs that --add-runs keeps. Returns how many there are, or a negative errno. */
+static int take_earlier_runs(const struct options *options, struct region_report *all,
+                             struct pmud_error *error)
+{
+        CLEANUP(saved_clear) struct saved_report earlier = { 0 };
+        int r = report_file_load_earlier(&earlier, SAVED_REGIONS, options, error);
+
+        if (r < 0 || earlier.report.time_ns == 0)
+                return r;
+
+        size_t runs = saved_runs(&earlier);
+        return region_report_add_report(all, &earlier.report, runs == 1 ? 1 : 0) ?: (int)runs;
+}
+
+/* A run that fails is the last. It did other work than those before it, so it is left out, as in stat. */
+static int repeat_command(struct region_job *job, struct region_report *all, struct pmud_error *error)
+{
+        const struct options *options = job->options;
+        int earlier = take_earlier_runs(options, all, error), status = 0;
+
+        if (earlier < 0)
+                return earlier;
+        for (unsigned run = earlier + 1, last = earlier + options->repeat; status == 0 && run <= last;
+             run++) {
+                status = read_regions(job, error);
+                if (status > 0 && last > 1 && (run > 1 || job->report.time_ns))
+                        say("%s ended with %d in run %u of %u, and is not run again%s", options->command[0],
+                            status, run, last, run > 1 ? "; that run is left out" : "");
+                if ((status == 0 || (status > 0 && run == 1)) &&
+                    region_report_add_report(all, &job->report, run) < 0)
+                        return pmud_fail_memory(error);
+                report_clear(&job->report);
+        }
+        return status;
+}
+
+static int run_held_back(struct region_job *job, struct pmud_error *error)
+{
+        const struct options *options = job->options;
+        CLEANUP(region_report_clear) struct region_report all = job->source.regions;
+        const struct report *report = options->repeat ? &all.report : &job->report;
+        int status = options->repeat ? repeat_command(job, &all, error) : read_regions(job, error);
+
+        /* A command that could not be started leaves no report, and an earlier file as it was. */
+        if (status < 0 || report->time_ns == 0)
+                return status;
+
+        int saved = report_file_save(report, SAVED_REGIONS, all.merge, status, options, error);
+        int r = print(job, report, all.merge, error);
+        return r < 0 ? r : saved ?: status ?: r;
+}
+
+static int show_saved(struct region_job *job, struct pmud_error *error)
+{
+        const struct options *options = job->options;
+        CLEANUP(saved_clear) struct saved_report saved = { 0 };
+        struct region_report *regions = &job->source.regions;
+        int r = report_file_load(&saved, SAVED_REGIONS, options, error)
+                        ?: metric_choice_open(&job->metrics, options, METRIC_OF_THREAD, error);
+
+        if (r < 0)
+                return r;
+        if (region_report_add_report(regions, &saved.report, 0) < 0)
+                return pmud_fail_memory(error);
+
+        /* The metrics that were saved are results, which cannot be merged any further. */
+        struct report shown = regions->report;
+        if (!options->metrics) {
+                shown.metrics = saved.report.metrics;
+                shown.n_metrics = saved.report.n_metrics;
+        }
+        return print(job, &shown, regions->merge || saved.is_merged, error);
+}
+
+static int run_job(struct region_job *job, struct pmud_error *error)
+{
+        const struct options *options = job->options;
+        struct region_report *regions = &job->source.regions;
+
+        regions->only_new = is_periodic(options);
+        regions->merge |= options->repeat > 0;
+        regions->explain |= options->save != NULL;
+        regions->metrics = &job->metrics.list;
+        if (options->load)
+                return show_saved(job, error);
+
+        int r = metric_choice_open(&job->metrics, options, METRIC_OF_THREAD, error);
+        if (r >= 0 && options->command)
+                r = choose_events(job, error);
+        if (r >= 0 && options->loop)
+                r = preload_into(options->command[0], true, error);
+        if (r < 0)
+                return r;
+
+        r = is_held_back(options) ? run_held_back(job, error) : read_regions(job, error);
+        if (r >= 0 && options->command)
+                say_if_scopes_are_refused(job);
+        return r;
+}
 
 static int reset(const struct options *options, struct pmud_error *error)
 {
@@ -14,26 +287,17 @@ static int reset(const struct options *options, struct pmud_error *error)
         return ask(options, &REQUEST(RESET_REGIONS, .reset_regions = &which), &reply, error);
 }
 
-static int print(const struct report *report, const struct options *options, void *context,
-                 struct pmud_error *error)
+static int run_regions(const struct options *options, struct pmud_error *error)
 {
-        return distributions_print(report, region_monitor_is_periodic(options), OUTPUT_OF(options), error);
-}
-
-static int run(const struct options *options, struct pmud_error *error)
-{
-        CLEANUP(region_monitor_clear)
-        struct region_monitor monitor = { .options = options,
-                                          .regions.merge = options->merge,
-                                          .print = print };
-        int r = region_monitor_check_usage(options, error);
+        CLEANUP(job_clear) struct region_job job = { options, .source.regions.merge = options->merge };
+        int r = check_usage(options, error);
 
         if (r >= 0 && options->reset) {
                 r = reset(options, error);
-                if (!region_monitor_is_periodic(options) && !options->json)
-                        return r < 0 ? r : region_monitor_check_pid(options, error);
+                if (!is_periodic(options) && !options->json)
+                        return r < 0 ? r : check_pid(options, error);
         }
-        return r < 0 ? r : region_monitor_run(&monitor, error);
+        return r < 0 ? r : run_job(&job, error);
 }
 
 const struct verb verb_regions = {
@@ -53,5 +317,38 @@ const struct verb verb_regions = {
         .options = OPTION_JSON | OPTION_PID | OPTION_MERGE | OPTION_RESET | OPTION_HISTOGRAM |
                    OPTION_INTERVAL | OPTION_COUNT | OPTION_OUTPUT | OPTION_COMMAND | OPTION_EVENTS |
                    OPTION_METRICS | OPTION_REPEAT | OPTION_SAVE | OPTION_ADD_RUNS | OPTION_LOAD | OPTION_LOOP,
-        .run = run,
+        .run = run_regions,
+};
+
+static int run_explain(const struct options *options, struct pmud_error *error)
+{
+        struct explanation_style style = {
+                .width = terminal_width(options->output.out),
+                .is_window = is_periodic(options),
+                .in_full = options->n_arguments > 0,
+                .region = options->n_arguments > 0 ? options->arguments[0] : NULL,
+        };
+        CLEANUP(job_clear)
+        struct region_job job = { options, &style,
+                                  .source.regions = { .merge = true, .by_service = true, .explain = true } };
+
+        return check_usage(options, error) ?: run_job(&job, error);
+}
+
+const struct verb verb_explain = {
+        .name = "explain",
+        .synopsis = "[REGION] [-- CMD]",
+        .summary = "why the slow spans were slow, and what to try",
+        .help = "Says for each region where its slowest spans (about 1%) lost their time and what to try\n"
+                "next, and lists the worst of them beside a typical one. With REGION: only that one, with\n"
+                "more of its spans. With -i or -n: the spans of each interval. With a command: those of\n"
+                "the command and its children, when it has ended or crashed; -e sets the events of its\n"
+                "scopes. A region's threads are merged, ended ones too. -M adds metrics of all spans.\n"
+                "--loop needs no change to the command: each turn of its event loop is a span.\n\n"
+                "A cause is inferred from what the span's counters measured; pmuctl(1) lists the causes.\n",
+        .options = OPTION_JSON | OPTION_PID | OPTION_INTERVAL | OPTION_COUNT | OPTION_OUTPUT |
+                   OPTION_COMMAND | OPTION_EVENTS | OPTION_METRICS | OPTION_REPEAT | OPTION_SAVE |
+                   OPTION_ADD_RUNS | OPTION_LOAD | OPTION_LOOP,
+        .max_arguments = 1,
+        .run = run_explain,
 };

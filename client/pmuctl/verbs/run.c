@@ -2,30 +2,17 @@
 #include <string.h>
 
 #include "client/pmuctl/ask.h"
-#include "client/pmuctl/child.h"
-#include "client/pmuctl/preload.h"
-#include "client/pmuctl/verb.h"
-
-/* Without a daemon the library would quietly leave every call to the kernel. */
-static int check_daemon(const struct options *options, struct pmud_error *error)
-{
-        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
-        int r = ask_status(options, &reply, error);
-        const char *version = r < 0 ? NULL : frame_reply(&reply)->status->version;
-
-        if (version && strverscmp(version, "1.2") < 0)
-                return pmud_fail(error, -EOPNOTSUPP, "protocol",
-                                 "pmud %.16s serves no program's own counters; upgrade it, and restart it",
-                                 version);
-        return r;
-}
+#include "client/pmuctl/sources/child.h"
+#include "client/pmuctl/verbs/verbs.h"
 
 static int run(const struct options *options, struct pmud_error *error)
 {
         if (!options->command)
                 return fail_usage(error, "the command is missing; run pmuctl run -- COMMAND");
 
-        int r = preload_into(options->command[0], false, error) ?: check_daemon(options, error);
+        /* Without a daemon the library would quietly leave every call to the kernel. */
+        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
+        int r = preload_into(options->command[0], false, error) ?: ask_status(options, &reply, error);
         if (r < 0)
                 return r;
         child_pass_socket(options->socket);

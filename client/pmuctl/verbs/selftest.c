@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 
 #include "client/pmuctl/selftest/selftest.h"
-#include "client/pmuctl/verb.h"
+#include "client/pmuctl/verbs/verbs.h"
 
 #define CHECK_SECONDS 60
 #define TRIES 3

@@ -1,26 +1,31 @@
-/* Chooses a target of client/pmuctl/stat/, and makes the runs that -r and --passes ask for. */
+/* pmuctl stat: chooses a source and its events, and makes the runs that -r and --passes ask for. */
+#include "base/text.h"
 #include "client/pmuctl/ask.h"
 #include "client/pmuctl/output/output.h"
-#include "client/pmuctl/passes.h"
-#include "client/pmuctl/report_file.h"
-#include "client/pmuctl/sources/details.h"
-#include "client/pmuctl/sources/run.h"
-#include "client/pmuctl/verb.h"
+#include "client/pmuctl/sources/cgroups.h"
+#include "client/pmuctl/sources/metrics.h"
+#include "client/pmuctl/sources/source.h"
+#include "client/pmuctl/verbs/saved.h"
+#include "client/pmuctl/verbs/verbs.h"
 #include "client/report/report.h"
 
 #define HARDWARE_EVENTS "cycles,instructions"
 
-/* Beside any target but itself, a command only says for how long to count. */
-static const struct stat_target *const targets[] = {
-        &stat_cgroups,
-        &stat_command,
-        &stat_process,
-        &stat_cpus,
+/* What stat can count. With any source but the first, a command only says for how long to count. */
+static const struct stat_source {
+        const struct source_kind *kind;
+        uint64_t options;            /* any of these chooses it */
+        const char *software_events; /* counted when none are named, with HARDWARE_EVENTS */
+} sources[] = {
+        { &source_command, 0, "task-clock,page-faults" },
+        { &source_process, OPTION_PID | OPTION_TIDS, "task-clock,page-faults" },
+        { &source_cpus, OPTION_ALL_CPUS | OPTION_CPUS, "cpu-clock,page-faults" },
+        { &source_cgroups, OPTION_UNIT | OPTION_CGROUP, "task-clock,context-switches,page-faults" },
 };
 
 struct stat_job {
-        const struct stat_target *target;
-        struct options options; /* with the events that are counted unasked */
+        const struct stat_source *source;
+        struct options options; /* the user's, with the default events and those of -d added */
         char events[EVENT_LIST_MAX + 1];
         struct metric_choice choice;
         struct passes passes; /* none without metrics */
@@ -32,19 +37,19 @@ static void job_clear(struct stat_job *job)
         metric_choice_close(&job->choice);
 }
 
-static int choose_target(struct stat_job *job, struct pmud_error *error)
+static int choose_source(struct stat_job *job, struct pmud_error *error)
 {
-        for (size_t i = 0; i < ARRAY_SIZE(targets); i++) {
-                if (!(job->options.given & targets[i]->options))
+        for (size_t i = 0; i < ARRAY_SIZE(sources); i++) {
+                if (!(job->options.given & sources[i].options))
                         continue;
-                if (job->target)
+                if (job->source)
                         return fail_usage(error, "the options name two kinds of target; count one at a time");
-                job->target = targets[i];
+                job->source = &sources[i];
         }
-        if (!job->target && !job->options.command)
+        if (!job->source && !job->options.command)
                 return fail_usage(error,
                                   "no command is given; run pmuctl stat COMMAND, or name a process with -p");
-        job->target = job->target ?: &stat_command;
+        job->source = job->source ?: &sources[0];
         return 0;
 }
 
@@ -61,11 +66,11 @@ static int check_options(const struct options *options, struct pmud_error *error
                                   options->passes ? "passes" : "repeat");
         if (options->count && !options->interval_ms)
                 return fail_usage(error, "--interval-count counts the reports of -I; add -I MS");
-        if (options->per_thread && !options->pids && !options->tids)
+        if (options->output.per_thread && !options->pids && !options->tids)
                 return fail_usage(error, "--per-thread is for a running process; name one with -p");
-        if (options->per_cpu && !options->all_cpus && !options->cpus)
+        if (options->output.per_cpu && !options->all_cpus && !options->cpus)
                 return fail_usage(error, "-A is for whole CPUs; add -a or -C");
-        if (options->separator && options->json)
+        if (options->output.separator && options->json)
                 return fail_usage(error, "-x and --json are two formats; choose one");
         return 0;
 }
@@ -77,13 +82,47 @@ static int choose_default_events(struct stat_job *job, struct pmud_error *error)
 
         if (r < 0)
                 return r;
-        snprintf(job->events, sizeof(job->events), "%s%s", job->target->software_events,
+        snprintf(job->events, sizeof(job->events), "%s%s", job->source->software_events,
                  frame_reply(&reply)->status->n_cores > 0 ? "," HARDWARE_EVENTS : "");
         job->options.events = job->events;
         return 0;
 }
 
-/* With --passes they are shared out as a metric's events are. Otherwise they follow those of -e. */
+/* The events that -d adds, which are those of perf. */
+static const struct {
+        unsigned level; /* how often -d is given */
+        const char *name;
+} detail_events[] = {
+        { 1, "L1-dcache-loads" },  { 1, "L1-dcache-load-misses" }, { 1, "LLC-loads" },
+        { 1, "LLC-load-misses" },  { 2, "L1-icache-loads" },       { 2, "L1-icache-load-misses" },
+        { 2, "dTLB-loads" },       { 2, "dTLB-load-misses" },      { 2, "iTLB-loads" },
+        { 2, "iTLB-load-misses" }, { 3, "L1-dcache-prefetches" },  { 3, "L1-dcache-prefetch-misses" },
+};
+
+/* Lists the events of -d that this machine counts, which may be none, and says which it left out. */
+static int details_choose(const struct options *options, char list[EVENT_LIST_MAX + 1],
+                          struct pmud_error *error)
+{
+        char lacking[512] = "";
+
+        list[0] = '\0';
+        for (size_t i = 0; i < ARRAY_SIZE(detail_events) && detail_events[i].level <= options->detail; i++) {
+                /* Only the kernel knows which of them its driver has. Any other refusal comes again later. */
+                int r = ask_check(options, detail_events[i].name, 0, error);
+
+                if (r == -ECONNREFUSED || r == -ETIMEDOUT)
+                        return r;
+                if (r == -EOPNOTSUPP || r == -ENOENT)
+                        pmud_text_join(lacking, sizeof(lacking), ", ", "%s", detail_events[i].name);
+                else
+                        pmud_text_join(list, EVENT_LIST_MAX + 1, ",", "%s", detail_events[i].name);
+        }
+        if (lacking[0])
+                say("-d leaves out what this machine does not count: %s", lacking);
+        return 0;
+}
+
+/* With --passes the events of -d are shared out as a metric's are. Otherwise they follow those of -e. */
 static int add_details(struct stat_job *job, struct pmud_error *error)
 {
         struct inspection *inspection = &job->choice.inspection;
@@ -108,9 +147,9 @@ static int add_details(struct stat_job *job, struct pmud_error *error)
 static int choose_events(struct stat_job *job, struct pmud_error *error)
 {
         const struct options *options = &job->options;
-        enum metric_target of = job->target != &stat_cpus           ? METRIC_OF_COMMAND
-                                : options->cpus || options->per_cpu ? METRIC_OF_CPUS
-                                                                    : METRIC_OF_SOCKETS;
+        enum metric_target of = job->source->kind != &source_cpus          ? METRIC_OF_COMMAND
+                                : options->cpus || options->output.per_cpu ? METRIC_OF_CPUS
+                                                                           : METRIC_OF_SOCKETS;
         int r = metric_choice_open(&job->choice, options, of, error);
 
         if (r == 0 && !options->events)
@@ -123,15 +162,37 @@ static int choose_events(struct stat_job *job, struct pmud_error *error)
                        : passes_plan(&job->passes, &job->choice, options, error);
 }
 
-static int print_interval(struct report *report, uint64_t time_ns, void *context, struct pmud_error *error)
+/* Without -I the rows stay in the report, where those of further passes join them. */
+static int take_sample(struct loop *loop, struct pmud_error *error)
 {
-        struct stat_job *job = context;
-        int r = report_add_command_metrics(report, &job->choice.list) < 0 ? pmud_fail_memory(error) : 0;
+        const struct stat_job *job = loop->context;
+        struct report *report = loop->sources->report;
 
-        if (r == 0)
-                r = counts_print(report, time_ns, OUTPUT_OF(&job->options), error);
+        report->elapsed_ns += loop->elapsed_ns;
+        if (!loop->is_periodic)
+                return 0;
+
+        int r = report_add_command_metrics(report, &job->choice.list) < 0
+                        ? pmud_fail_memory(error)
+                        : counts_print(report, loop->sample_ns - loop->start_ns, &job->options.output, error);
         report_clear(report);
         return r;
+}
+
+/* Returns the command's exit code, or 0 without one. A command that could not be started adds no rows. */
+static int count_once(struct stat_job *job, const char *events, struct report *report,
+                      struct pmud_error *error)
+{
+        CLEANUP(freep) void *state = calloc(1, job->source->kind->size);
+        struct source source = { job->source->kind, state, events, report, .appends = true };
+        CLEANUP(loop_close)
+        struct loop loop = LOOP_INIT(&job->options, &source, 1, .is_periodic = job->options.interval_ms != 0,
+                                     .ends_at_signal = true, .ends_command = true, .report = take_sample,
+                                     .context = job);
+
+        if (!state)
+                return pmud_fail_memory(error);
+        return loop_open(&loop, error) ?: loop_run_to_end(&loop, error);
 }
 
 /* A command that fails is not run again, and the metrics that needed the later passes are unavailable. */
@@ -143,13 +204,13 @@ static int count_passes(struct stat_job *job, struct report *report, struct pmud
         int status = 0;
 
         if (passes->count == 0)
-                return stat_run(job->target, options, options->events, report, print_interval, job, error);
+                return count_once(job, options->events, report, error);
         while (status == 0 && done < passes->count) {
                 char events[EVENT_LIST_MAX + 1];
                 size_t first = report->n_rows;
 
                 passes_events(passes, done++, options, events);
-                status = stat_run(job->target, options, events, report, print_interval, job, error);
+                status = count_once(job, events, report, error);
                 for (size_t i = first; passes->count > 1 && i < report->n_rows; i++)
                         report->passes = report->rows[i]->pass = done;
         }
@@ -208,16 +269,16 @@ static int count_runs(struct stat_job *job, struct report *all, struct pmud_erro
 }
 
 /* The outputs choose their columns by the options that the report was made with. */
-static struct options options_of_saved(const struct report *report, struct options options)
+static struct output_options output_of_saved(const struct report *report, struct output_options output)
 {
-        options.repeat = (unsigned)report->runs.count;
+        output.repeated = report->runs.count > 1;
         for (size_t i = 0; i < report->n_rows; i += 1 + report_count_parts(report, i)) {
                 const struct target *target = &report->rows[i]->target;
 
-                options.per_thread |= target->kind == TARGET_THREAD;
-                options.per_cpu |= target->kind == TARGET_CPU && target->domain != ALL_DOMAINS;
+                output.per_thread |= target->kind == TARGET_THREAD;
+                output.per_cpu |= target->kind == TARGET_CPU && target->domain != ALL_DOMAINS;
         }
-        return options;
+        return output;
 }
 
 /* Without -M, the metrics are those that were saved. */
@@ -235,8 +296,8 @@ static int show_saved(const struct options *options, struct pmud_error *error)
         if (report_add_command_metrics(&saved.report, &choice.list) < 0)
                 return pmud_fail_memory(error);
 
-        struct options shown = options_of_saved(&saved.report, *options);
-        return counts_print(&saved.report, 0, OUTPUT_OF(&shown), error);
+        struct output_options shown = output_of_saved(&saved.report, options->output);
+        return counts_print(&saved.report, 0, &shown, error);
 }
 
 static int run(const struct options *options, struct pmud_error *error)
@@ -246,7 +307,7 @@ static int run(const struct options *options, struct pmud_error *error)
 
         CLEANUP(job_clear) struct stat_job job = { .options = *options };
         CLEANUP(report_clear) struct report report = { 0 };
-        int r = choose_target(&job, error) ?: check_options(options, error) ?: choose_events(&job, error);
+        int r = choose_source(&job, error) ?: check_options(options, error) ?: choose_events(&job, error);
 
         if (r < 0)
                 return r;
@@ -255,7 +316,7 @@ static int run(const struct options *options, struct pmud_error *error)
         if (status < 0 || report.n_rows == 0)
                 return status;
         r = report_file_save(&report, SAVED_COUNTS, false, status, options, error);
-        return counts_print(&report, 0, OUTPUT_OF(options), error) ?: r ?: status;
+        return counts_print(&report, 0, &options->output, error) ?: r ?: status;
 }
 
 const struct verb verb_stat = {

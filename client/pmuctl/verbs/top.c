@@ -1,14 +1,16 @@
 /* pmuctl top: the view on a full screen, or as plain text where there is none. */
+#include "client/pmuctl/top/top.h"
 #include "client/pmuctl/output/output.h"
-#include "client/pmuctl/top/terminal.h"
-#include "client/pmuctl/verb.h"
+#include "client/pmuctl/verbs/verbs.h"
 
-/* Returns whether regions are missing from it. */
-static bool print_text(struct view *view, FILE *out)
+/* Returns EXIT_FAILURE if regions are missing from the view. */
+static int print_text(struct view *view, struct pmud_error *error)
 {
+        const struct loop *loop = &view->overview.loop;
+        FILE *out = loop->options->output.out;
         char line[TABLE_LINE_SIZE];
 
-        fprintf(out, "%s\n", view->headline);
+        fprintf(out, "%s%s\n", loop->n_reports > 1 ? "\n" : "", view->headline);
         for (size_t at = 0; at < N_TABLES; at++) {
                 struct table *table = view->tables[at];
 
@@ -16,47 +18,38 @@ static bool print_text(struct view *view, FILE *out)
                 for (size_t i = 0; i < table_lines(table); i++)
                         fprintf(out, "%s%s\n", i == 0 ? "\n" : "", table_line(table, i, line));
         }
-        losses_say(&view->shown.lost, NULL);
-        return losses_of_regions(&view->shown.lost);
+        losses_say(&view->overview.region_report.lost, NULL);
+        if (fflush(out) != 0)
+                return pmud_fail_system(error, -errno, "write the report");
+        return losses_of_regions(&view->overview.region_report.lost) ? EXIT_FAILURE : 0;
 }
 
-/* Returns the exit code. */
-static int show_as_text(struct view *view, struct interval *interval, FILE *out)
+static int print_sample(struct loop *loop, struct pmud_error *error)
 {
-        bool lost = print_text(view, out);
-
-        while (fflush(out) == 0 && interval_next(interval)) {
-                while (clock_ns(CLOCK_MONOTONIC) < interval->next_ns)
-                        view_wait(view, -1, interval->next_ns);
-                view_refresh(view);
-                fputc('\n', out);
-                lost |= print_text(view, out);
-        }
-        return lost ? EXIT_FAILURE : 0;
+        view_update(loop->context);
+        return print_text(loop->context, error);
 }
 
 static int run(const struct options *options, struct pmud_error *error)
 {
         CLEANUP(view_clear) struct view view = { 0 };
-        struct interval interval = interval_start(options);
-        int r = view_start(&view, options, error);
+        struct loop *loop = &view.overview.loop;
+        int r = view_open(&view, options, error);
 
-        if (r < 0)
+        if (r < 0 || terminal_show(&view, &r, error))
                 return r;
-        interval.done = 1; /* the first report needs no wait */
-        if (terminal_show(&view, &interval))
-                return 0;
         if (!options->count && !options->interval_ms)
-                interval.count = 1;
-        /* Services have nothing to show until some time has passed. */
-        if (view.cgroups.counts.connection) {
-                struct interval first = interval_start(options);
+                loop->count = 1;
+        loop->report = print_sample;
+        loop->context = &view;
 
-                interval_wait(&first);
-                view_refresh(&view);
-                interval.next_ns = first.next_ns;
-        }
-        return show_as_text(&view, &interval, options->out);
+        /* Services have nothing to show until some time has passed, so with them the first view is skipped.
+         */
+        if (view.overview.sources[OVERVIEW_CGROUPS].is_counting)
+                loop->n_reports = 0;
+        else if ((r = print_text(&view, error)) < 0)
+                return r;
+        return loop_run_to_end(loop, error) ?: r;
 }
 
 const struct verb verb_top = {

@@ -1,0 +1,105 @@
+/* Regions as a source: watcher.c finds them, and client/report/regions.c makes their rows. */
+#include "client/pmuctl/output/output.h"
+#include "client/pmuctl/sources/source.h"
+#include "client/pmuctl/sources/watcher.h"
+
+#define CATCH_UP_ROUNDS 4096 /* a command's orphans may open regions for ever */
+#define CATCH_UP_MS 10       /* for the daemon to send the next part of its backlog */
+/* A command is run to be measured, so its scopes should wait for a busy daemon rather than miss spans. */
+#define COMMAND_TIMEOUT_MS "2000"
+
+static void set_environment(int channel, const void *context)
+{
+        const struct source *source = context;
+
+        child_pass_socket(source->options->socket);
+        if (source->events)
+                setenv("PMUD_EVENTS", source->events, true);
+        setenv("PMUD_TIMEOUT_MS", COMMAND_TIMEOUT_MS, false);
+}
+
+static int open_regions(struct source *source, struct pmud_error *error)
+{
+        const struct options *options = source->options;
+        struct region_source *self = source->state;
+        bool follow = loop_waits(source->loop);
+
+        self->watcher = (struct watcher){
+                .socket = options->socket,
+                .pid = options->pid,
+                .descendants = options->command != NULL,
+                .follow = follow,
+                .ended = self->series || (self->regions.merge && !follow),
+        };
+        /* The daemon tells us only of our descendants, which orphans would cease to be. */
+        if (options->command)
+                child_adopt_orphans(&source->loop->child);
+
+        int r = watcher_list(&self->watcher, error);
+        if (r >= 0 || !self->waits_for_daemon)
+                return r;
+        source->error = *error;
+        self->watcher.set.lost.counts[LOSS_CONNECTIONS] = 1;
+        return 0;
+}
+
+/* Reads the regions that have ended for the last time, and unmaps them. */
+static int add_ended(struct region_source *self, struct pmud_error *error)
+{
+        if (self->series)
+                series_add_ended(self->series, &self->watcher.set);
+        else if (region_report_add_ended(&self->regions, &self->watcher.set) < 0)
+                return pmud_fail_memory(error);
+        return 0;
+}
+
+static int wait_on_regions(const struct source *source, uint64_t *wake_ns)
+{
+        return watcher_wait_on(&((const struct region_source *)source->state)->watcher, wake_ns);
+}
+
+static int update_regions(struct source *source, struct pmud_error *error)
+{
+        struct region_source *self = source->state;
+
+        watcher_take_news(&self->watcher, 0);
+        return add_ended(self, error);
+}
+
+static int sample_regions(struct source *source, struct pmud_error *error)
+{
+        struct region_source *self = source->state;
+        struct watcher *watcher = &self->watcher;
+
+        /* Regions are freed on the way, since a long backlog could use up the mappings of a process. */
+        for (unsigned i = 0;
+             source->loop->has_ended && i < CATCH_UP_ROUNDS && watcher_take_news(watcher, CATCH_UP_MS); i++)
+                if (add_ended(self, error) < 0)
+                        return -ENOMEM;
+        /* A listing arrives after all earlier news, so the last report misses nothing. It also shows resets.
+         */
+        if (watcher->follow && (source->loop->is_last || !self->regions.only_new))
+                watcher_list(watcher, NULL);
+        if (region_report_add_all(&self->regions, &watcher->set) < 0)
+                return pmud_fail_memory(error);
+        *source->report = region_report_take(&self->regions);
+        return 0;
+}
+
+static void close_regions(struct source *source)
+{
+        struct region_source *self = source->state;
+
+        watcher_clear(&self->watcher);
+        region_report_clear(&self->regions);
+}
+
+const struct source_kind source_regions = {
+        .size = sizeof(struct region_source),
+        .prepare_child = set_environment,
+        .open = open_regions,
+        .sample = sample_regions,
+        .close = close_regions,
+        .wait_on = wait_on_regions,
+        .update = update_regions,
+};
