@@ -8,13 +8,6 @@
 
 _Static_assert(sizeof(struct region_origin) == 40, "an origin is saved as it is");
 
-int region_file_refuse(struct pmud_error *error)
-{
-        pmud_fail(error, -EINVAL, "bad-page",
-                  "the region's page is not a sealed memfd of the right size; open regions through libpmud");
-        return -EINVAL;
-}
-
 int region_file_new(struct region_file **ret, int *fd, uint32_t number, size_t n_counters,
                     struct pmud_error *error)
 {

@@ -39,10 +39,16 @@ struct region_file {
 int region_file_new(struct region_file **ret, int *fd, uint32_t number, size_t n_counters,
                     struct pmud_error *error);
 void region_file_put(struct region_file *file);
-/* libpmud takes this refusal as the sign to send a new file. */
-int region_file_refuse(struct pmud_error *error);
 /* The first call gives the file's fd. A later one, with -1, updates its record. */
 void region_file_save(struct region_file *file, int fd);
+
+/* libpmud takes this refusal as the sign to send a new file. */
+static inline int region_file_refuse(struct pmud_error *error)
+{
+        pmud_fail(error, -EINVAL, "bad-page",
+                  "the region's page is not a sealed memfd of the right size; open regions through libpmud");
+        return -EINVAL;
+}
 
 static inline struct region_file *region_file_get(struct region_file *file)
 {

@@ -24,7 +24,7 @@ static struct description *description_new(const char *label, const struct pmud_
         description->references = 1;
         description->n_events = n_events;
         text_copy(description->label, sizeof(description->label), label ?: "");
-        if (n_events > 0)
+        if (events)
                 memcpy(description->events, events, n_events * sizeof(*events));
         return description;
 }
