@@ -226,8 +226,6 @@ static int grant_command(struct holding *holding, struct exchange *exchange)
                 fds[n_fds++] = command->counters[i];
         holding_save(holding, fds, n_fds);
 
-        PUT(grant, line, true);
-        PUT(grant, running, holding->kind == &process_kind);
         exchange_add_fd(exchange, take_fd(&theirs));
         pending_hand_over(take_pointer(&command->pending), exchange);
         return 0;
