@@ -66,6 +66,21 @@ start_stat_of_sleeper() {
         soon status_is '.leases == 1'
 }
 
+has_more_lines() {
+        (($(wc -l < "$1") > $2))
+}
+
+test_under_nohup_a_hangup_ends_nothing() {
+        need_level 2
+        start_daemon
+        background nohup pmuctl stat --json -I 10 -e task-clock -p "$BASHPID" > counts
+        soon test -s counts
+        kill -HUP $!
+        soon has_more_lines counts $(($(wc -l < counts) + 5))
+        kill -TERM $!
+        expect 0 wait $!
+}
+
 test_a_process_is_counted_until_a_signal_or_its_end() {
         need_level 2
         start_daemon

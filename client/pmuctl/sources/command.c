@@ -127,37 +127,38 @@ double count_share(const struct count *count)
 }
 
 /* Subscribes to the events as they were typed, since a name= term hides their text from the grant. */
-int sockets_open(struct feed_delta *sockets, const struct command_counters *granted,
-                 const struct source *source, struct pmud_error *error)
+int uncore_feed_open(struct feed_delta *uncore, const struct pmud_page_counter *events, size_t n_events,
+                     const struct source *source, struct pmud_error *error)
 {
-        char uncore[EVENT_PICKED_MAX];
+        char picked[EVENT_PICKED_MAX];
         unsigned wanted = 0;
 
-        for (size_t i = 0; i < granted->n_events; i++)
-                if (granted->events[i].flags & PMUD_COUNTS_UNCORE)
-                        wanted |= 1U << granted->events[i].item % PMUD_MAX_EVENTS;
+        for (size_t i = 0; i < n_events; i++)
+                if (events[i].flags & PMUD_COUNTS_UNCORE)
+                        wanted |= 1U << events[i].item % PMUD_MAX_EVENTS;
         if (!wanted)
                 return 0;
-        return event_list_pick(source->events, wanted, uncore, error)
-                       ?: feed_delta_open(sockets, source->options->socket, uncore, NULL, error);
+        return event_list_pick(source->events, wanted, picked, error)
+                       ?: feed_delta_open(uncore, source->options->socket, picked, NULL, error);
 }
 
-int add_rows(const struct target *target, const struct command_counters *granted, const struct count *counts,
-             const struct feed_delta *sockets, const struct source *source, struct pmud_error *error)
+int add_event_rows(const struct target *target, const struct pmud_page_counter *events, size_t n_events,
+                   const struct count *counts, const struct feed_delta *uncore, const struct source *source,
+                   struct pmud_error *error)
 {
         struct row *own[PMUD_MAX_EVENTS] = { 0 };
 
-        for (unsigned i = 0, in_feed = 0; i < granted->n_events; i++) {
-                const struct pmud_page_counter *event = &granted->events[i];
+        for (unsigned i = 0, in_feed = 0; i < n_events; i++) {
+                const struct pmud_page_counter *event = &events[i];
                 struct row row = { *target, named_counter_of(event), i,
                                    .elapsed_ns = source->loop->elapsed_ns };
 
-                if (event->parts == 0 && !sockets)
+                if (event->parts == 0 && !uncore)
                         continue;
                 if (event->flags & PMUD_COUNTS_UNCORE) {
-                        if (in_feed == sockets->n_counters)
+                        if (in_feed == uncore->n_counters)
                                 return pmud_fail_protocol(error);
-                        if (feed_delta_report_sum(sockets, in_feed++, source->report) < 0)
+                        if (feed_delta_report_sum(uncore, in_feed++, source->report) < 0)
                                 return pmud_fail_memory(error);
                         continue;
                 }
@@ -180,7 +181,7 @@ int add_rows(const struct target *target, const struct command_counters *granted
 
 struct command {
         struct command_counters counters;
-        struct feed_delta sockets;
+        struct feed_delta uncore;
         bool detached; /* by the kernel, at the exec */
         bool revoked;
 };
@@ -231,7 +232,8 @@ static int open_command(struct source *source, struct pmud_error *error)
         if (r < 0)
                 return pmud_fail_system(error, r, "receive the command's counters");
         return command_counters_take_grant(&command->counters, error)
-                       ?: sockets_open(&command->sockets, &command->counters, source, error);
+                       ?: uncore_feed_open(&command->uncore, command->counters.events,
+                                           command->counters.n_events, source, error);
 }
 
 /* The exit code is the command's by now, so a failure costs only the numbers that it touches. */
@@ -251,14 +253,14 @@ static int sample_command(struct source *source, struct pmud_error *error)
                 command->revoked = true;
                 say("the counters were revoked before %s ended; pmud's log says by whom", name);
         }
-        feed_delta_advance_or_say(&command->sockets);
+        feed_delta_advance_or_say(&command->uncore);
         if (command->detached && source->loop->is_last)
                 say("%s is not counted: the kernel detaches counters from a program that is setuid, setgid, "
                     "unreadable or has capabilities; run pmuctl as the user that it becomes",
                     name);
-        return add_rows(&(struct target){ TARGET_COMMAND }, &command->counters,
-                        command->detached || command->revoked ? NULL : counts, &command->sockets, source,
-                        error);
+        return add_event_rows(
+                &(struct target){ TARGET_COMMAND }, command->counters.events, command->counters.n_events,
+                command->detached || command->revoked ? NULL : counts, &command->uncore, source, error);
 }
 
 static void close_command(struct source *source)
@@ -266,7 +268,7 @@ static void close_command(struct source *source)
         struct command *command = source->state;
 
         pmud_frame_clear(&command->counters.frame);
-        feed_delta_close(&command->sockets);
+        feed_delta_close(&command->uncore);
 }
 
 const struct source_kind source_command = {

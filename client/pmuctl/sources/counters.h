@@ -45,16 +45,18 @@ int command_counters_read(struct command_counters *counters, struct count counts
 /* The part of the time that the count covers, from 0 to 1. */
 double count_share(const struct count *count);
 
-/* Subscribes to the grant's uncore events, if it has any. The caller closes `sockets` in any case. */
-int sockets_open(struct feed_delta *sockets, const struct command_counters *granted,
-                 const struct source *source, struct pmud_error *error);
+/* Subscribes to the uncore events among a grant's, if there are any. The caller closes `uncore` in any case.
+ */
+int uncore_feed_open(struct feed_delta *uncore, const struct pmud_page_counter *events, size_t n_events,
+                     const struct source *source, struct pmud_error *error);
 
 /*
- * Adds a row for each event of the grant. Without `counts` the target's were not counted. Without `sockets`
+ * Adds a row for each event of a grant. Without `counts` the target's were not counted. Without `uncore`
  * the rows that are the same for every target, of ticks and uncore events, are left out.
  */
-int add_rows(const struct target *target, const struct command_counters *granted, const struct count *counts,
-             const struct feed_delta *sockets, const struct source *source, struct pmud_error *error);
+int add_event_rows(const struct target *target, const struct pmud_page_counter *events, size_t n_events,
+                   const struct count *counts, const struct feed_delta *uncore, const struct source *source,
+                   struct pmud_error *error);
 
 /* threads.c: the threads of running processes, each with such counters. */
 #define THREADS_MAX 16384

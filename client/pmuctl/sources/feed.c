@@ -1,11 +1,9 @@
-#include <math.h>
 #include <sys/param.h>
 
 #include "client/libpmud/inspect.h"
 #include "client/pmuctl/ask.h"
 #include "client/pmuctl/sources/feed.h"
 #include "client/pmuctl/sources/metrics.h"
-#include "client/report/report.h"
 
 /* Each sample is asked for when it is needed, so the daemon's own interval can be long. */
 #define FEED_INTERVAL_MS 1000
@@ -196,6 +194,8 @@ static int open_feed(struct source *source, struct pmud_error *error)
         if (r >= 0)
                 r = feed_delta_open(&self->delta, options->socket, source->events ?: BANDWIDTH_EVENTS,
                                     options->cpus, error);
+        if (r < 0)
+                close_feed(source);
         return r < 0 ? r : add_feed_rows(source, error);
 }
 

@@ -33,8 +33,9 @@ struct process {
         size_t n_named;
         struct connection *connection;
         struct threads total, own;
-        struct command_counters granted; /* only describes the events */
-        struct feed_delta sockets;
+        struct pmud_page_counter events[PMUD_MAX_EVENTS];
+        size_t n_events;
+        struct feed_delta uncore;
         uint64_t ahead[PMUD_MAX_EVENTS]; /* what the threads' own counters have shown before the total did */
         uint64_t check_ns;               /* when to look at the processes again */
         struct rlimit files;
@@ -115,15 +116,8 @@ static int keep_description(struct process *process, const struct thread *thread
 {
         if (!thread)
                 return pmud_fail_protocol(error);
-
-        const ProtobufCMessage *reply = thread->counters->frame.message;
-        CLEANUP(freep) uint8_t *bytes = malloc(protobuf_c_message_get_packed_size(reply));
-        struct command_counters *granted = &process->granted;
-
-        if (!bytes || pmud_frame_decode(reply->descriptor, bytes, protobuf_c_message_pack(reply, bytes),
-                                        &granted->frame) < 0)
-                return pmud_fail_memory(error);
-        granted->events = pmud_counters_of(frame_reply(&granted->frame)->grant->counters, &granted->n_events);
+        process->n_events = thread->counters->n_events;
+        memcpy(process->events, thread->counters->events, process->n_events * sizeof(process->events[0]));
         return 0;
 }
 
@@ -136,9 +130,9 @@ static int find_room_for_total(struct process *process, struct pmud_error *error
 
         if (r < 0)
                 return r;
-        for (size_t i = 0; i < process->granted.n_events; i++)
-                taken += process->granted.events[i].parts > 0 &&
-                         !type_is_software(process->granted.events[i].id.encoding.type);
+        for (size_t i = 0; i < process->n_events; i++)
+                taken += process->events[i].parts > 0 &&
+                         !type_is_software(process->events[i].id.encoding.type);
 
         const Pmud__Wire__Status *status = frame_reply(&reply)->status;
         for (size_t i = 0; i < status->n_cores; i++)
@@ -177,7 +171,7 @@ static int open_process(struct source *source, struct pmud_error *error)
 
         /* Drop what was counted during the open. The total is read first now and last later, so that it
          * covers the threads' own counts. */
-        r = sockets_open(&process->sockets, &process->granted, source, error)
+        r = uncore_feed_open(&process->uncore, process->events, process->n_events, source, error)
                     ?: threads_read(&process->total, false, error) ?: threads_read(&process->own, false, error);
         threads_reset(&process->total);
         threads_reset(&process->own);
@@ -268,8 +262,8 @@ static int add_rest(struct process *process, const struct source *source, struct
                 rest[i].enabled = rest[i].running = total[i].running - MIN(own[i].running, total[i].running);
                 process->ahead[i] = shown - MIN(shown, total[i].value);
         }
-        return add_rows(&(struct target){ TARGET_THREAD }, &process->granted,
-                        process->is_invalid ? NULL : rest, NULL, source, error);
+        return add_event_rows(&(struct target){ TARGET_THREAD }, process->events, process->n_events,
+                              process->is_invalid ? NULL : rest, NULL, source, error);
 }
 
 static int add_each_thread(struct process *process, const struct source *source, struct pmud_error *error)
@@ -287,8 +281,9 @@ static int add_each_thread(struct process *process, const struct source *source,
 
                 text_copy(target.label, sizeof(target.label), thread->name);
                 add_counts(counts, thread, 1);
-                r = add_rows(&target, &process->granted, process->is_invalid ? NULL : counts,
-                             i == 0 ? &process->sockets : NULL, source, error);
+                r = add_event_rows(&target, process->events, process->n_events,
+                                   process->is_invalid ? NULL : counts, i == 0 ? &process->uncore : NULL,
+                                   source, error);
                 for (struct row **row = report->rows + first;
                      thread->found_ns && row < report->rows + report->n_rows; row++)
                         if ((*row)->target.kind == TARGET_THREAD) {
@@ -310,8 +305,8 @@ static int add_sum(struct process *process, const struct source *source, struct 
                 target.tid = (uint32_t)process->named->tid;
         }
         add_counts(counts, threads->items, threads->count);
-        return add_rows(&target, &process->granted, process->is_invalid ? NULL : counts, &process->sockets,
-                        source, error);
+        return add_event_rows(&target, process->events, process->n_events,
+                              process->is_invalid ? NULL : counts, &process->uncore, source, error);
 }
 
 static int sample_process(struct source *source, struct pmud_error *error)
@@ -323,7 +318,7 @@ static int sample_process(struct source *source, struct pmud_error *error)
         if (r < 0)
                 return r;
         check_counters(process);
-        feed_delta_advance_or_say(&process->sockets);
+        feed_delta_advance_or_say(&process->uncore);
         r = process->options->output.per_thread ? add_each_thread(process, source, error)
                                                 : add_sum(process, source, error);
         threads_reset(&process->own);
@@ -337,8 +332,7 @@ static void close_process(struct source *source)
 
         threads_clear(&process->own);
         threads_clear(&process->total);
-        pmud_frame_clear(&process->granted.frame);
-        feed_delta_close(&process->sockets);
+        feed_delta_close(&process->uncore);
         pmud_connection_putp(&process->connection);
         while (process->n_named > 0)
                 closep(&process->named[--process->n_named].pidfd);

@@ -70,7 +70,10 @@ struct loop {
         int (*report)(struct loop *loop, struct pmud_error *error);
         void *context;
 
-        /* For a verb with input of its own. `serve` is called after each wake-up, and false ends the loop. */
+        /*
+         * For a verb with input of its own. The loop also wakes up for `fd` and at `wake_ns`, and calls
+         * `serve` after each wake-up. If that returns false, the loop ends with no further report.
+         */
         bool (*serve)(struct loop *loop, bool is_readable);
         int fd;
         uint64_t wake_ns;

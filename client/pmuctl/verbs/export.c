@@ -223,10 +223,10 @@ static bool serve_http(struct loop *loop, bool is_readable)
         struct exporter *exporter = loop->context;
         MHD_UNSIGNED_LONG_LONG ms;
 
-        losses_say(&exporter->overview.regions.watcher.set.lost, &exporter->said);
         if (clock_ns(CLOCK_MONOTONIC) >= exporter->cgroups_due_ns)
                 sample_cgroups(exporter);
         MHD_run(exporter->server);
+        losses_say(&exporter->overview.regions.watcher.set.lost, &exporter->said);
 
         loop->wake_ns = exporter->cgroups_due_ns;
         if (MHD_get_timeout(exporter->server, &ms) == MHD_YES)
