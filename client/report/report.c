@@ -151,7 +151,7 @@ bool targets_are_same(const struct target *a, const struct target *b)
                strcmp(a->region, b->region) == 0 && strcmp(a->cgroup, b->cgroup) == 0;
 }
 
-const char *target_kind_name(enum target_kind kind)
+const char *target_kind_name(enum report_target_kind kind)
 {
         static const char *const names[] = {
                 [TARGET_COMMAND] = "command", [TARGET_CLOCK] = "clock",

@@ -49,7 +49,7 @@ bool named_counter_hides_kernel(const struct named_counter *counter);
 /* What its name then lacks: ":k" or ":uk". Otherwise "". */
 const char *named_counter_suffix(const struct named_counter *counter);
 
-enum target_kind {
+enum report_target_kind {
         TARGET_COMMAND, /* with its children */
         TARGET_PROCESS, /* one that was running already, or several */
         TARGET_THREADS, /* one or several that were named */
@@ -67,7 +67,7 @@ enum target_kind {
 
 /* What was counted. Fields that its kind lacks are 0. */
 struct target {
-        enum target_kind kind;
+        enum report_target_kind kind;
         int domain;             /* the number of the socket or CPU, or ALL_DOMAINS for their sum */
         uint64_t region_id;     /* 0 for regions that are merged by name */
         uint32_t uid, pid, tid; /* the last two are 0 where a merge covers several */
@@ -195,7 +195,7 @@ size_t report_count_parts(const struct report *report, size_t row);
 bool targets_are_same(const struct target *a, const struct target *b);
 
 /* The JSON value of `scope` and `domain_kind`. */
-const char *target_kind_name(enum target_kind kind);
+const char *target_kind_name(enum report_target_kind kind);
 
 static inline bool row_is_whole(const struct row *row)
 {

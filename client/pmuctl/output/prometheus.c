@@ -185,7 +185,7 @@ void prometheus_write_feed(const struct report *report, uint64_t gaps, FILE *out
                       out);
 }
 
-static void write_cgroup_rows(const struct report *report, enum target_kind kind, const char *name,
+static void write_cgroup_rows(const struct report *report, enum report_target_kind kind, const char *name,
                               const char *help, FILE *out)
 {
         CLEANUP(family_clear) struct family family = family_start(out, name, "counter", help);

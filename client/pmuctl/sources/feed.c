@@ -98,7 +98,7 @@ void feed_delta_close(struct feed_delta *delta)
         *delta = (struct feed_delta){ 0 };
 }
 
-static enum target_kind domain_kind(const struct feed_delta *delta)
+static enum report_target_kind domain_kind(const struct feed_delta *delta)
 {
         return strcmp(pmud_feed_domain_kind(delta->feed), "cpu") == 0 ? TARGET_CPU : TARGET_SOCKET;
 }
