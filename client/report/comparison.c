@@ -103,8 +103,8 @@ static int compare_entries(const void *left, const void *right)
         return compare_targets(a, b) ?: COMPARE(a->number, b->number);
 }
 
-/* Adds the count of a thread to that of its namesake. A counter that was only listed again adds nothing. */
-static void add_namesake(struct row *to, const struct row *row)
+/* Adds a count to that of another thread of the same name. A counter that was listed twice adds nothing. */
+static void add_thread_count(struct row *to, const struct row *row)
 {
         if (targets_are_same(&to->target, &row->target) || to->place != row->place || to->pass != row->pass)
                 return;
@@ -141,17 +141,11 @@ static int list_entries(struct side *side, const struct report *report, bool by_
                        named_counter_compare(&side->entries[at].row->counter, &entry.row->counter))
                         at++;
                 if (at < side->n)
-                        add_namesake(side->entries[at].row, entry.row);
+                        add_thread_count(side->entries[at].row, entry.row);
                 else
                         side->entries[side->n++] = entry;
         }
         return 0;
-}
-
-static bool have_same_name(const struct named_counter *a, const struct named_counter *b)
-{
-        return a->id.encoding.excludes == b->id.encoding.excludes && strcmp(a->unit, b->unit) == 0 &&
-               strcasecmp(a->name, b->name) == 0;
 }
 
 /* A raw code means another event on another processor, and a tracepoint's number lasts for one boot. */
@@ -163,7 +157,7 @@ static bool have_same_code(const struct named_counter *a, const struct named_cou
                (a->generic || (on_like_machines && a->id.encoding.type != PERF_TYPE_TRACEPOINT));
 }
 
-/* The same name comes first, since it holds across machines. Of several, that with the same code. */
+/* Finds the unpaired row to compare `row` with. The same name matters most, and then the same code. */
 static const struct row *take_partner(struct entry *others, size_t n, const struct row *row,
                                       bool on_like_machines)
 {
@@ -174,7 +168,7 @@ static const struct row *take_partner(struct entry *others, size_t n, const stru
                 const struct named_counter *other = &others[i].row->counter;
                 int fit = others[i].is_paired
                                   ? 0
-                                  : 2 * have_same_name(&row->counter, other) +
+                                  : 2 * named_counters_share_name(&row->counter, other) +
                                             have_same_code(&row->counter, other, on_like_machines);
 
                 if (fit > best_fit) {
@@ -280,7 +274,7 @@ static bool is_incomplete(const struct row *row)
                (row->target.kind == TARGET_REGION ? row->spans->summary.dropped > 0 : !row_is_whole(row));
 }
 
-/* Runs need not have equally many spans, so each deviates by its sum less what its count would give. */
+/* Runs need not have equally many spans, so the deviation of each is weighted by its number of spans. */
 static double measure_mean(const struct row *row, struct run_sample *sample)
 {
         double scale = has_data(row) ? row->counter.scale : NAN;
@@ -406,7 +400,7 @@ static int judge_rows(struct comparison *comparison)
         for (size_t i = 0; i < comparison->n_rows; i++) {
                 struct compared_row *row = &comparison->rows[i];
 
-                /* The judged rows share the chance, or a large report would always raise an alarm. */
+                /* The chance is divided among the judged rows, or a large report would always fail. */
                 measure(row, FALSE_ALARM_CHANCE / (double)MAX(comparison->n_judged, 1));
                 row->verdict = find_verdict(row, comparison->limit);
                 row->fails = row->verdict == VERDICT_REGRESSION ||

@@ -49,7 +49,7 @@ int explanation_find(const struct explanation *explanation, enum meaning meaning
         return -1;
 }
 
-/* Finds the explanation's number for each of these counters: -1 for a repeat, or beyond its room. */
+/* Sets `numbers` to each counter's index in the explanation, adding new ones: -1 for a repeat or if full. */
 static int match_counters(struct explanation *explanation, const struct named_counter *counters, size_t n,
                           int *numbers)
 {
@@ -136,6 +136,7 @@ static int compare_by_age(const void *left, const void *right, void *now_ns)
         return COMPARE(b->head.time_ns, a->head.time_ns);
 }
 
+/* Sorts the spans, and keeps the worst of all time and then the worst of the recent ones. */
 static void keep_worst(struct explanation *explanation, uint64_t now_ns)
 {
         struct worst_span *spans = explanation->worst;
@@ -182,9 +183,6 @@ int explanation_add(struct row *row, const struct region *region, const struct s
                 return -ENOMEM;
 
         switch (slow->state) {
-        case SLOW_NOT_KEPT:
-                add_saturating(&explanation->not_kept, spans->count);
-                return 0;
         case SLOW_UNREAD:
                 add_saturating(&explanation->unread, spans->count);
                 return 0;
@@ -218,7 +216,6 @@ int explanation_merge(struct row *row, const struct explanation *other, uint64_t
 
         add_saturating(&explanation->judged, other->judged);
         add_saturating(&explanation->judged_sum, other->judged_sum);
-        add_saturating(&explanation->not_kept, other->not_kept);
         add_saturating(&explanation->unread, other->unread);
         add_saturating(&explanation->pending, other->pending);
         merge_means(explanation->typical, other->typical, numbers, n);
@@ -347,7 +344,7 @@ enum finding row_finding(const struct row *row)
         bool is_trivial = explanation_is_trivial(explanation);
 
         if (slow == 0 && explanation->judged == 0 && explanation->pending == 0)
-                return row->spans->summary.count == 0 ? FINDING_NO_SPANS : FINDING_NOT_KEPT;
+                return row->spans->summary.count == 0 ? FINDING_NO_SPANS : FINDING_UNREAD;
         if (explanation->typical[0].weight < FEWEST_SPANS)
                 return FINDING_TOO_FEW;
         if (explanation->n_worst > 0)
@@ -357,8 +354,7 @@ enum finding row_finding(const struct row *row)
         if (slow == 0 || worst < typical * (is_trivial ? FAR_SLOWER : BARELY_SLOWER))
                 return FINDING_EVEN;
 
-        /* The slowest 1% may be mostly noise, so it is the leading cause's spans that must be clearly slower.
-         */
+        /* The slowest 1% may be mostly noise, so only the leading cause's spans need be clearly slower. */
         enum pmud_cause causes[PMUD_CAUSES] = { 0 };
         explanation_rank(explanation, causes);
 
@@ -371,7 +367,7 @@ enum finding row_finding(const struct row *row)
 const char *finding_name(enum finding finding)
 {
         static const char *const names[] = {
-                [FINDING_NO_SPANS] = "no-spans", [FINDING_NOT_KEPT] = "not-kept",
+                [FINDING_NO_SPANS] = "no-spans", [FINDING_UNREAD] = "unread",
                 [FINDING_TOO_FEW] = "too-few",   [FINDING_NONE_SLOW] = "none-slow",
                 [FINDING_EVEN] = "even",         [FINDING_NEARLY_EVEN] = "nearly-even",
                 [FINDING_UNEVEN] = "uneven",

@@ -11,7 +11,8 @@ static bool has_modes(const struct event *event)
                !event->any_mode;
 }
 
-static bool is_part(const struct named_counter *counter, const struct event_part *part)
+/* The daemon sets flags of its own in Arm's config1, so with the input's name only `config` must match. */
+static bool is_part(const struct named_counter *counter, const struct event_part *part, bool is_named_so)
 {
         const struct pmud_encoding *encoding = &counter->id.encoding;
 
@@ -22,30 +23,30 @@ static bool is_part(const struct named_counter *counter, const struct event_part
                 return counter->generic == GENERIC_ID(part->type, part->config[0]);
         if (encoding->type != part->type || encoding->config[0] != part->config[0])
                 return false;
-        return counter->id_is_partial ||
+        return is_named_so || counter->id_is_partial ||
                (encoding->config[1] == part->config[1] && encoding->config[2] == part->config[2]);
 }
 
-/* The daemon sets flags of its own in Arm's config1, and a feed does not tell config1, so a name helps. */
+/* Whether the counter counts that input in those modes. */
 static bool is_counter_of(const struct named_counter *counter, const struct event *input, unsigned modes)
 {
         bool is_named_so = strcasecmp(counter->name, input->name) == 0;
-        struct named_counter known = *counter;
+        /* With a partial id the modes may be missing, and then only a modifier in the name tells them. */
+        bool name_tells_modes =
+                counter->id_is_partial && is_named_so && input->modes && !named_counter_hides_kernel(counter);
 
         if (input->kind == EVENT_TICKS)
                 return !counter->id.pmu[0] && strcmp(counter->unit, "ns") == 0;
         if (!is_named_so && (counter->id_is_partial || input->kind == EVENT_UNCORE) && !counter->generic)
                 return false;
-        /* A feed's row of a PMU's own event shows no modes if it counts both. */
-        if (has_modes(input) && !(is_named_so && input->modes && !named_counter_hides_kernel(counter)) &&
+        if (has_modes(input) && !name_tells_modes &&
             counter->id.encoding.excludes != ((modes & EVENT_USER ? 0U : PMUD_EXCLUDES_USER) |
                                               (modes & EVENT_KERNEL ? 0U : PMUD_EXCLUDES_KERNEL)))
                 return false;
         if (input->kind == EVENT_CORE && counter->parts > input->n_parts)
                 return false;
-        known.id_is_partial |= is_named_so;
         for (size_t i = 0; i < input->n_parts; i++)
-                if (is_part(&known, &input->parts[i]))
+                if (is_part(counter, &input->parts[i], is_named_so))
                         return true;
         return false;
 }
@@ -155,7 +156,7 @@ static bool has_all_inputs(const struct metric *metric, struct row *const *rows,
         return true;
 }
 
-/* Takes the inputs from one pass if it can, which is better than from several. */
+/* Adds one metric for one target. Its inputs come from one pass if any has them all, or else from several. */
 static int add_of_target(struct report *report, const struct target *target, const struct metric_list *list,
                          size_t place, struct row *const *rows, size_t n)
 {
@@ -176,13 +177,13 @@ static int add_of_target(struct report *report, const struct target *target, con
         return 0;
 }
 
-/* Whether the row is the same whatever the target is. */
+/* Whether the row is an input to every target's metrics. */
 static bool is_shared(const struct row *row)
 {
         return row->target.kind == TARGET_CLOCK || row->target.kind == TARGET_SOCKET;
 }
 
-/* The CPUs that follow a sum are its parts, and no targets of their own. */
+/* Whether the row is the first of its target. The CPUs that follow their sum do not count as targets. */
 static bool starts_target(const struct report *report, size_t at)
 {
         const struct target *target = &report->rows[at]->target;
@@ -199,7 +200,8 @@ static bool starts_target(const struct report *report, size_t at)
         return true;
 }
 
-/* A socket's event has a row for its sum, and the rows for each socket come after that. */
+/* Adds all metrics for one target, and a socket's metrics only once. `rows` is room for twice the report's.
+ */
 static int add_all_of_target(struct report *report, const struct target *target,
                              const struct metric_list *list, struct row **rows)
 {

@@ -93,7 +93,7 @@ int region_new(struct region **ret, const Pmud__Wire__Region *description, int f
         if (n == 0 || n > PMUD_MAX_EVENTS)
                 return -EBADF;
         /* The size comes from the daemon's description, never from the page, which its owner can falsify. */
-        int r = mapping_get(&mapping, description, fd, pmud_region_size(n, description->slow_spans));
+        int r = mapping_get(&mapping, description, fd, pmud_region_size(n, true));
         if (r < 0)
                 return r;
         if (!(region = calloc(1, sizeof(*region) + n * sizeof(region->counters[0])))) {
@@ -103,7 +103,6 @@ int region_new(struct region **ret, const Pmud__Wire__Region *description, int f
 
         struct cgroup_names *runs_in = &region->target.runs_in;
         region->mapping = mapping;
-        region->has_slow_page = description->slow_spans;
         region->page = (const struct pmud_region_page *)(mapping->start + description->offset);
         region->target = (struct target){ .kind = TARGET_REGION,
                                           .region_id = description->id,
@@ -150,14 +149,13 @@ void region_set_clear(struct region_set *set)
 
 void region_follow_thread(struct region *region)
 {
-        if (region->has_slow_page)
-                region->target.tid = PMUD_LOAD(pmud_slow_page_of(region->page, region->n_counters)->tid)
-                                             ?: region->target.tid;
+        region->target.tid =
+                PMUD_LOAD(pmud_slow_page_of(region->page, region->n_counters)->tid) ?: region->target.tid;
 }
 
 static bool reset_is_pending(const struct region *region)
 {
-        /* The page can be ahead, if its thread has obeyed a reset that came after our listing. */
+        /* The page can be ahead, if its thread has carried out a reset that came after our listing. */
         return (int32_t)(region->resets - __atomic_load_n(&region->page->resets, __ATOMIC_ACQUIRE)) > 0;
 }
 
@@ -169,7 +167,7 @@ void region_read_all(const struct region *region, unsigned counter, struct pmud_
                 pmud_summary_take(spans, region->page, counter);
 }
 
-/* Leaves in `figure` its rise over `highest`. One that has fallen adds nothing until it is higher again. */
+/* Replaces `figure` by how far it is above `highest`, or by 0, and raises `highest` by as much. */
 static void keep_rise(uint64_t *figure, uint64_t *highest)
 {
         *figure = *figure > *highest ? *figure - *highest : 0;
@@ -243,20 +241,15 @@ static void clear_slow(struct slow_reading *slow, int state)
 static uint32_t take_slow(const struct region *region, struct slow_reading *slow)
 {
         uint64_t count = *(const volatile uint64_t *)&region->page->count;
-        bool any_counted = ((const volatile struct pmud_region_counter *)(region->page + 1))->max > 0;
-        uint32_t clears;
 
-        /* The keeper sees a span after it is counted, and sees none while all have measured 0. */
+        /* The thread counts a span before it updates the slow page. */
         pmud_barrier_after_reading();
-        clears = region->has_slow_page ? pmud_slow_take(&slow->kept, region->page, region->n_counters) : 0;
+
+        uint32_t clears = pmud_slow_take(&slow->kept, region->page, region->n_counters);
         slow->state = SLOW_READ;
         slow->spans_so_far = count;
         if (clears % 2)
                 clear_slow(slow, SLOW_UNREAD);
-        else if (!region->has_slow_page)
-                clear_slow(slow, SLOW_NOT_KEPT);
-        else if (!slow->kept.head.kept && any_counted)
-                clear_slow(slow, count > 1 || region->ended ? SLOW_NOT_KEPT : SLOW_PENDING);
         return clears;
 }
 
@@ -312,7 +305,8 @@ int region_read_new_slow(struct region *region, struct slow_reading *ret)
         uint32_t clears = take_slow(region, ret);
         struct slow_position *position = region->slow_position;
 
-        /* The first spans are judged anew with each one more, and could be counted under two causes. */
+        /* Each of a region's first spans makes the library judge them all again, so their causes may change.
+         */
         if (ret->state == SLOW_READ && ret->spans_so_far <= PMUD_WORST_SPANS && !region->ended)
                 clear_slow(ret, SLOW_PENDING);
         if (ret->state != SLOW_READ)

@@ -176,7 +176,7 @@ int region_report_add_ended(struct region_report *regions, struct region_set *se
         return set->any_ended ? add_regions(regions, set, false) : 0;
 }
 
-/* So far, each median is known exactly as the rows show it. A window's own may be far from the usual one. */
+/* Uses the rows' medians as the typical values. Not for a window, whose medians may be far from usual. */
 static void take_typical_from_rows(struct region_report *regions, const struct row *row)
 {
         struct explanation *explanation = row->explanation;
@@ -254,7 +254,8 @@ static bool make_runs(struct distribution *spans, size_t n)
         return true;
 }
 
-/* Quantiles do not add up. Those of the part with more spans stand for the run, and only tell its noise. */
+/* Quantiles do not add up, so those of the part with more spans are kept. They only serve to measure noise.
+ */
 static void add_run(struct span_run *to, const struct span_run *run)
 {
         if (run->count > to->count)

@@ -30,8 +30,7 @@ struct slow_position {
 struct slow_reading {
         enum {
                 SLOW_READ,
-                SLOW_NOT_KEPT,
-                SLOW_UNREAD,  /* the writer never held still */
+                SLOW_UNREAD,  /* its thread was writing at every try */
                 SLOW_PENDING, /* the region's first spans, whose causes may yet change */
         } state;
         uint64_t spans_so_far;
@@ -44,7 +43,6 @@ struct region {
         bool ended;       /* the page is final */
         bool listed;      /* named by the listing that is under way */
         bool seen_before; /* an earlier connection may have accounted for its spans so far */
-        bool has_slow_page;
         const struct pmud_region_page *page;
         struct slow_position *slow_position;
         struct region_mapping *mapping;         /* that the page lies in */
@@ -58,7 +56,8 @@ struct region {
 int region_new(struct region **ret, const Pmud__Wire__Region *description, int fd);
 void region_free(struct region *region);
 
-/* A scope's page passes from thread to thread with no news of it, so between listings only the page tells. */
+/* Takes the tid from the page. A scope's page passes between threads, and the daemon does not announce that.
+ */
 void region_follow_thread(struct region *region);
 
 /* One counter's spans so far. There are none while the region's thread has yet to carry out a reset. */
@@ -109,9 +108,9 @@ enum meaning {
 
 enum finding {
         FINDING_NO_SPANS,
-        FINDING_NOT_KEPT,    /* the program keeps no slow spans, or they could not be read */
-        FINDING_TOO_FEW,     /* to tell what is typical */
-        FINDING_NONE_SLOW,   /* beside its own thread's others, and yet the spans differ */
+        FINDING_UNREAD,      /* the slow spans could not be read */
+        FINDING_TOO_FEW,     /* too few spans to tell what is typical */
+        FINDING_NONE_SLOW,   /* the spans differ, but none is slow for its own thread */
         FINDING_EVEN,        /* no span stands out */
         FINDING_NEARLY_EVEN, /* the slow spans lose little, in all or each */
         FINDING_UNEVEN,
@@ -123,7 +122,7 @@ struct mean {
 
 struct cause {
         uint64_t count, excess;
-        /* By counter: of these spans, and of a typical span of their threads. */
+        /* For each counter: its mean in these spans, and its value in a typical span of their threads. */
         struct mean values[PMUD_MAX_EVENTS], typical[PMUD_MAX_EVENTS];
 };
 
@@ -132,16 +131,15 @@ struct worst_span {
         uint32_t pid;
         uint32_t known; /* a bit for each of `values` */
         uint64_t values[PMUD_MAX_EVENTS];
-        bool is_named; /* as when it was saved: by now its tid may be another thread's */
+        bool is_named; /* `thread` is final: since it was saved, the tid may have been reused */
         char thread[16];
 };
 
 struct explanation {
         /* The row's spans: those that were judged, with their sum, and those that were not. */
         uint64_t judged, judged_sum;
-        uint64_t not_kept; /* by programs that were built against version 1.1 or older */
-        uint64_t unread;   /* their thread never held still, or died in mid-write */
-        uint64_t pending;  /* in a window: among a thread's first, whose causes are not final */
+        uint64_t unread;  /* their thread was writing at every try, or died in mid-write */
+        uint64_t pending; /* in a window: among a thread's first, whose causes are not final */
 
         struct named_counter *counters;
         size_t n_counters;
@@ -152,8 +150,7 @@ struct explanation {
         size_t n_worst;
 };
 
-/* Adds a reading of a region, and the spans that go with it, to the row of its first counter. 0 or -ENOMEM.
- */
+/* Adds a region's slow spans, read together with `spans`, to its first counter's row. 0 or -ENOMEM. */
 int explanation_add(struct row *row, const struct region *region, const struct slow_reading *slow,
                     const struct pmud_summary *spans);
 /* Adds another row's explanation to this row's. `now_ns` decides which spans are recent. 0 or -ENOMEM. */
@@ -169,10 +166,10 @@ enum meaning counter_meaning(const struct named_counter *counter);
 /* The number of the first counter with that meaning, or -1. */
 int explanation_find(const struct explanation *explanation, enum meaning meaning);
 
-/* After the last explanation_add(): medians are rounded, which may put the time on the CPU above the time. */
+/* Call this last. Medians are rounded, so it limits the typical time on the CPU to the typical time. */
 void explanation_cap_typical(struct explanation *explanation);
 
-/* Of all causes. */
+/* The number of slow spans and their excess, over all causes. */
 uint64_t explanation_slow(const struct explanation *explanation);
 double explanation_excess(const struct explanation *explanation);
 /* The part of the judged spans' sum that is excess, from 0 to 1. */
@@ -235,12 +232,12 @@ int region_report_add_all(struct region_report *regions, struct region_set *set)
  * repeated command; with 0 they keep the runs that they have. Metrics are worked out anew. 0 or -ENOMEM.
  */
 int region_report_add_report(struct region_report *regions, const struct report *other, unsigned run);
-/* Hands the report over, and starts an empty one with the same choices. */
+/* Returns the report, which the caller clears, and starts an empty one with the same choices. */
 struct report region_report_take(struct region_report *regions);
 /* Frees the rows and keeps the choices. */
 void region_report_clear(struct region_report *regions);
 
-/* The order of a report's regions. 0 for the rows of one region, or of one merge. */
+/* The order of a report's regions. Returns 0 for the rows of one region, or of one merge. */
 int region_targets_compare(const struct target *a, const struct target *b);
-/* Puts rows that came from elsewhere in that order. Returns one that is there twice, or NULL. */
+/* Sorts the rows of a loaded report in that order. Returns one that is there twice, or NULL. */
 const struct row *region_rows_sort(struct report *report);

@@ -42,10 +42,29 @@ struct named_counter named_counter_of(const struct pmud_page_counter *granted)
         return counter;
 }
 
+/* Ticks have no PMU and no encoding, so their name is all that they have. */
+static const char *identifying_name(const struct named_counter *counter)
+{
+        return counter->id_is_partial || !counter->id.pmu[0] ? counter->name : "";
+}
+
 int named_counter_compare(const struct named_counter *a, const struct named_counter *b)
 {
-        return counter_compare(&a->id, &b->id)
-                       ?: strcmp(a->id_is_partial ? a->name : "", b->id_is_partial ? b->name : "");
+        return counter_compare(&a->id, &b->id) ?: strcmp(identifying_name(a), identifying_name(b));
+}
+
+/* With a partial id, an event that counted both modes may have been saved as having none. */
+static bool may_count_both_modes(const struct named_counter *counter)
+{
+        return counter->id.encoding.excludes == 0 ||
+               (counter->id_is_partial && !named_counter_modes(counter));
+}
+
+bool named_counters_share_name(const struct named_counter *a, const struct named_counter *b)
+{
+        return strcasecmp(a->name, b->name) == 0 && strcmp(a->unit, b->unit) == 0 &&
+               (a->id.encoding.excludes == b->id.encoding.excludes ||
+                (may_count_both_modes(a) && may_count_both_modes(b)));
 }
 
 const char *modes_name(bool user, bool kernel)

@@ -22,8 +22,8 @@
 /* A counter as a report holds it: what tells it from other counters, and how its values are shown. */
 struct named_counter {
         struct pmud_counter_id id;
-        bool id_is_partial; /* a saved report gave no config1 and config2, so the name must help to identify
-                               it */
+        bool id_is_partial; /* from a saved report that gave no config1 and config2; its name must match too
+                             */
         uint32_t generic;   /* the GENERIC_ID of what it counts, or 0 */
         unsigned parts;     /* on how many kinds of core it counts; 0 if that is not known */
         bool is_level;      /* its value is a level, not a running total */
@@ -36,6 +36,8 @@ struct named_counter named_counter_of(const struct pmud_page_counter *granted);
 
 /* Orders counters, and returns 0 for two spellings of one. */
 int named_counter_compare(const struct named_counter *a, const struct named_counter *b);
+/* Whether they have one name, unit and modes. Unlike an encoding, that holds across machines. */
+bool named_counters_share_name(const struct named_counter *a, const struct named_counter *b);
 
 /* "user", "kernel" or "user,kernel". NULL where modes mean nothing, as for ticks and uncore events. */
 const char *named_counter_modes(const struct named_counter *counter);
@@ -53,13 +55,13 @@ enum report_target_kind {
         TARGET_COMMAND, /* with its children */
         TARGET_PROCESS, /* one that was running already, or several */
         TARGET_THREADS, /* one or several that were named */
-        TARGET_THREAD,  /* each by itself; with no tid, the rest that the process counted beside those */
+        TARGET_THREAD,  /* one of --per-thread; with no tid, all that the listed threads did not count */
         TARGET_CLOCK,   /* the time base, which runs whatever else does */
         TARGET_SOCKET,
         TARGET_CPU,
         TARGET_REGION,
         TARGET_CGROUP,       /* with its descendants */
-        TARGET_UNATTRIBUTED, /* what was counted beside cgroups' rows, for no known cgroup */
+        TARGET_UNATTRIBUTED, /* what was counted for no known cgroup */
         N_TARGET_KINDS,
 };
 
@@ -85,7 +87,7 @@ struct span_run {
 };
 
 struct distribution {
-        struct span_run *runs; /* its own; none unless the command was repeated */
+        struct span_run *runs; /* owned; none unless the command was repeated */
         size_t n_runs;
         unsigned threads;
         uint64_t overhead; /* what an empty span measures: the least of the merged regions' */
@@ -116,13 +118,13 @@ struct row {
         double share;           /* of elapsed_ns that `count` covers: 1 for all of it, 0 for none */
         struct run_values runs; /* if there are any, `count` and `elapsed_ns` are means */
         uint64_t running_ns; /* for how long it had a counter, summed over threads or CPUs; 0 if not known */
-        bool is_late;        /* a new thread's, which lacks what came before the thread was found */
-        uint64_t feed_total; /* a feed's count since its start */
+        bool is_late;        /* of a thread that was found late; what it did before is missing */
+        uint64_t feed_total; /* the count since the feed, or the counting of cgroups, started */
         const char *lost;    /* as `feed` in struct losses, for this row's socket or CPU alone */
 
         struct ratio ratio; /* of which this row is the dividend */
 
-        struct explanation *explanation; /* its own; of a region's first counter, if they were asked for */
+        struct explanation *explanation; /* owned; only on a region's first counter, if asked for */
 
         struct distribution spans[]; /* a region's row has one, in place of a count */
 };
@@ -133,10 +135,10 @@ struct metric_row {
         const struct metric *metric;
         unsigned place;  /* of the metric in the user's list */
         unsigned passes; /* from how many runs of a command its inputs come */
-        unsigned
-                plain_modes; /* EVENT_USER and EVENT_KERNEL, of the inputs without a modifier; 0 before any */
-        unsigned saved_modes; /* of all inputs, for a loaded row, which has none */
-        uint64_t spans;       /* a region's: how many its inputs are the sums of */
+        /* EVENT_USER and EVENT_KERNEL, as the inputs without a modifier count; 0 until one is found. */
+        unsigned plain_modes;
+        unsigned saved_modes; /* the modes of a loaded row, which has no inputs */
+        uint64_t spans;       /* of a region: how many spans the inputs add up */
         enum {
                 METRIC_HAS_INPUTS,
                 METRIC_LACKS_INPUT,
@@ -189,7 +191,7 @@ static inline void add_saturating(uint64_t *total, uint64_t more)
                 *total = UINT64_MAX;
 }
 
-/* How many of the rows after that one are the sockets or CPUs that it is the sum of. */
+/* A sum over ALL_DOMAINS is followed by a row for each socket or CPU. Returns how many follow this row. */
 size_t report_count_parts(const struct report *report, size_t row);
 
 bool targets_are_same(const struct target *a, const struct target *b);
@@ -214,7 +216,7 @@ double row_rate(const struct row *row);
 struct metric_row *report_add_metric(struct report *report, const struct target *target,
                                      const struct metric_list *list, size_t place);
 
-/* Adds what a region's `n` counters came to in some spans. Of several for one input, the first holds. */
+/* Adds what a region's `n` counters came to in some spans. If several fit one input, the first is used. */
 void metric_row_add(struct metric_row *metric, const struct named_counter *counters, const double *sums,
                     size_t n);
 
@@ -284,7 +286,7 @@ struct run_sample {
 double student_t(double chance, unsigned degrees);
 
 /*
- * Welch's t interval: the difference of the means that unchanged code exceeds only with that chance. A side
- * with one run is taken to vary as the other does. NAN if neither was repeated.
+ * Welch's t interval: the difference of the two means that unchanged code exceeds, up or down, only with that
+ * chance. A side with one run is taken to vary as the other does. NAN if neither was repeated.
  */
 double noise_between(struct run_sample a, struct run_sample b, double chance);

@@ -40,13 +40,19 @@ double runs_spread(const struct run_values *runs)
         return deviation == 0 ? 0 : deviation / sqrt((double)runs->count) / fabs(runs_mean(runs));
 }
 
+static bool are_same_counter(const struct named_counter *a, const struct named_counter *b)
+{
+        return a->id_is_partial == b->id_is_partial ? named_counter_compare(a, b) == 0
+                                                    : named_counters_share_name(a, b);
+}
+
 static bool have_same_rows(const struct report *a, const struct report *b)
 {
         if (a->n_rows != b->n_rows || a->n_metrics != b->n_metrics)
                 return false;
         for (size_t i = 0; i < a->n_rows; i++)
                 if (!targets_are_same(&a->rows[i]->target, &b->rows[i]->target) ||
-                    named_counter_compare(&a->rows[i]->counter, &b->rows[i]->counter) != 0)
+                    !are_same_counter(&a->rows[i]->counter, &b->rows[i]->counter))
                         return false;
         return true;
 }
@@ -57,7 +63,7 @@ static double next_mean(double mean, double last, size_t n)
         return mean + (last - mean) / (double)n;
 }
 
-/* In both of these, `all` is `run` for the first run. */
+/* For the first run, this and add_to_metric() get the same row as `all` and `run`. */
 static int add_to_row(struct row *all, const struct row *run)
 {
         if (runs_add(&all->runs, row_is_whole(run) ? (double)run->count : NAN) < 0)

@@ -53,8 +53,7 @@ void saved_clear(struct saved_report *saved)
         metric_list_clear(&saved->metrics);
 }
 
-/* Bounds the memory of the tree before there is one. Signs in strings count too, which errs on the safe side.
- */
+/* Bounds the memory that parsing will take. Punctuation inside strings counts too, which is safe. */
 static bool is_too_large(const char *text, size_t size)
 {
         size_t objects = 0, values = 0;
@@ -219,7 +218,7 @@ static int fail_save(const char *path, struct pmud_error *error)
                          path);
 }
 
-/* A link stays a link, and the file behind it is replaced. NULL without memory. */
+/* The file to replace, so that a symbolic link stays one. NULL without memory. */
 static char *follow_links(const char *path)
 {
         return realpath(path, NULL) ?: strdup(path);
@@ -296,7 +295,7 @@ int saved_write(const struct saved_report *saved, const char *path, struct pmud_
 
         if (r < 0 || !text)
                 return r ?: pmud_fail_memory(error);
-        /* A file that would not open must not take the place of one that does. */
+        /* Never replace a file by one that would not load. */
         r = saved_parse(&read_back, text, strlen(text), "the report to save", error);
         if (r < 0)
                 return r;

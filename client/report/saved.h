@@ -1,7 +1,7 @@
 /*
  * A report in a file. The format is stored, so every later version must read all that this one writes:
- * docs/gate.md describes it and how it may grow, and tests/report/saved/ holds files to prove it by. A file
- * is trusted with nothing.
+ * docs/gate.md describes it and how it may grow, and tests/report/saved/ holds samples. Nothing in a
+ * file is trusted.
  *
  *   saved_format.c   what the JSON holds
  *   saved.c          the file around it: limits, syntax, and replacing it safely
@@ -23,7 +23,7 @@
 #define SAVED_MAX_OBJECTS 400000
 #define SAVED_MAX_VALUES 4000000
 
-/* What tells kinds of machine apart. It has no name of a host. */
+/* What tells kinds of machine apart. It holds no host name. */
 struct saved_machine {
         char architecture[65], kernel[65];
         char cpu_id[CPU_ID_MAX]; /* as machine_cpu_id() has it; "" if that is not known */
@@ -50,7 +50,7 @@ void saved_machine_describe(struct saved_machine *ret, const struct machine *mac
 /* Whether they have one kind of processor. The kernel and the number of CPUs may differ. */
 bool saved_machines_are_alike(const struct saved_machine *a, const struct saved_machine *b);
 
-/* Fails where saved_write() is bound to, so that no command is run for nothing. */
+/* Fails if saved_write() could not write there, so that no command is run for nothing. */
 int saved_check_path(const char *path, struct pmud_error *error);
 /* Replaces the file in one step, and leaves it as it was after any failure. */
 int saved_write(const struct saved_report *saved, const char *path, struct pmud_error *error);
@@ -60,24 +60,24 @@ void saved_clear(struct saved_report *saved);
 /* How often its command was run: 1 without -r. */
 size_t saved_runs(const struct saved_report *saved);
 
-/* The same two in memory. `path` is only for messages, and the caller frees `*ret`. */
+/* As saved_write() and saved_read(), in memory. `path` is only for messages, and the caller frees `*ret`. */
 int saved_print(const struct saved_report *saved, char **ret, const char *path, struct pmud_error *error);
 int saved_parse(struct saved_report *ret, const char *text, size_t size, const char *path,
                 struct pmud_error *error);
 
-/* All of the root but its format and version. */
+/* Writes or reads all keys of the root but "format" and "version". */
 struct slot;
 void saved_code(const struct slot *root, struct saved_report *saved);
 
 /*
  * Two saved reports, row against row. docs/gate.md gives the rules.
  *
- *   judged   of a counter that the user picked, or of any if they picked none
- *   noise    how large a change equal code could show, going by the repeated runs
+ *   judged   a row that can fail the gate: of a counter that the user picked, or any if they picked none
+ *   noise    how large a change unchanged code could show, going by the repeated runs
  *   gate     the verdict on the whole. It fails on a regression, and wherever one could have gone unseen
  */
 
-/* That any judged mean of equal code lies outside its noise, if the runs are independent. */
+/* The chance that any judged mean of unchanged code lies outside its noise, if the runs are independent. */
 #define FALSE_ALARM_CHANCE 0.01
 
 enum verdict {
@@ -88,7 +88,7 @@ enum verdict {
         VERDICT_INCOMPLETE, /* spans were dropped, or a count misses a part of the time */
         VERDICT_MISSING,    /* only the old report has it */
         VERDICT_NEW,
-        VERDICT_NO_SPANS, /* in either */
+        VERDICT_NO_SPANS, /* in either report */
 };
 
 /* In the counter's unit. What is not known is NAN. */

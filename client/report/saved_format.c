@@ -13,7 +13,7 @@
 #include "client/report/regions.h"
 #include "client/report/saved.h"
 
-/* Beyond any sum of counts, and yet their squares are finite. */
+/* Above any sum of counts, and small enough that its square is finite. */
 #define MAX_SUM 1e60
 #define MIN_SCALE 1e-30
 #define MAX_SCALE 1e30
@@ -29,7 +29,7 @@ static const char *name_saved_kind(unsigned kind)
         return kind == SAVED_REGIONS ? "regions" : "counts";
 }
 
-/* Two kinds have one name in the output, and must not have it here. */
+/* The output calls both TARGET_THREAD and TARGET_THREADS "thread", but a file must tell them apart. */
 static const char *name_target_kind(unsigned kind)
 {
         return kind == TARGET_THREADS ? "threads" : target_kind_name(kind);
@@ -199,7 +199,8 @@ static void code_spans(struct slot slot, struct distribution *spans)
 {
         struct slot object = code_object(slot);
         struct pmud_summary *summary = &spans->summary;
-        /* A page that was copied while its thread wrote it need not add up. Any other has been edited. */
+        /* A page copied while its thread wrote it need not add up. Otherwise a mismatch means an edited file.
+         */
         bool adds_up = slot.codec->is_reading || !find_mismatch(spans);
 
         U64(object, "count", summary->count);
@@ -299,6 +300,7 @@ static void code_explanation(struct slot slot, struct explanation *explanation)
         size_t n = explanation->n_counters;
         struct slot counters = code_array(slot_at(&object, "counters"), &n, PMUD_MAX_EVENTS);
         bool is_reading = slot.codec->is_reading;
+        uint64_t not_kept = 0; /* written as 0; spans under this key are loaded as unread */
 
         if (n == 0)
                 slot_fail(&counters, "is empty");
@@ -309,8 +311,10 @@ static void code_explanation(struct slot slot, struct explanation *explanation)
         }
         U64(object, "judged", explanation->judged);
         U64(object, "judged_sum", explanation->judged_sum);
-        U64(object, "not_kept", explanation->not_kept);
+        U64(object, "not_kept", not_kept);
         U64(object, "unread", explanation->unread);
+        if (not_kept > 0)
+                add_saturating(&explanation->unread, not_kept);
         U64(object, "pending", explanation->pending);
         code_means(slot_at(&object, "typical"), explanation->typical, n);
         code_causes(slot_at(&object, "causes"), explanation);
@@ -336,7 +340,7 @@ static void code_ratio(struct slot slot, struct ratio *ratio)
         TEXT(object, "name", name);
         SUM(object, "dividend", ratio->dividend);
         SUM(object, "divisor", ratio->divisor);
-        /* A later version's ratio is left out. Its counts are there. */
+        /* A ratio with an unknown name is left out. The counts that it divides are still shown. */
         if (!(ratio->metric = ratio_find(name)))
                 ratio->dividend = ratio->divisor = 0;
 }
@@ -496,7 +500,7 @@ static void code_losses(struct slot slot, struct losses *lost)
         lost->feed = code_feed_loss(slot_at(&object, "feed"), lost->feed);
 }
 
-/* Readers rely on the order, and would add a repeated row to itself. */
+/* Sorts the rows, as all users of a report expect, and refuses a repeated row, which a merge would add up. */
 static void order_regions(const struct slot *rows, struct report *report)
 {
         const struct row *repeat = region_rows_sort(report);

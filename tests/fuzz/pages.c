@@ -215,7 +215,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
                 if (choices.flags & FOR_PROMETHEUS)
                         counters &= PAGE_TICKS | PAGE_NAMED;
-                pages[i] = page_add(&set, choices.name, choices.name, counters ?: PAGE_TICKS, true);
+                pages[i] = page_add(&set, choices.name, choices.name, counters ?: PAGE_TICKS);
                 pages[i].slow->kept = 1;
         }
 

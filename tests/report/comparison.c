@@ -1,7 +1,6 @@
 /* The statistics of pmuctl diff, on made-up runs whose truth is known. */
 #include <math.h>
 
-#include "client/report/report.h"
 #include "client/report/saved.h"
 #include "tests/harness/harness.h"
 
@@ -126,6 +125,50 @@ static void a_counter_in_other_modes_is_another(void)
               comparison.rows[1].verdict == VERDICT_NEW);
 }
 
+/* In a version 1 report, a row from a feed has no config1, and no modes where it counted both. */
+static void add_partial_and_whole_id(struct saved_report *before, struct saved_report *after)
+{
+        struct named_counter *saved = &add_count(before, (struct target){ TARGET_CPU }, 0, 100)->counter;
+        struct named_counter *fresh = &add_count(after, (struct target){ TARGET_CPU }, 0, 100)->counter;
+
+        saved->id = fresh->id = (struct pmud_counter_id){ "cpu", { PERF_TYPE_MAX } };
+        saved->id_is_partial = true;
+        saved->id.encoding.excludes = PMUD_EXCLUDES_USER | PMUD_EXCLUDES_KERNEL;
+        fresh->id.encoding.config[1] = 1;
+}
+
+static void a_row_with_a_partial_id_is_paired_by_its_name(void)
+{
+        CLEANUP(saved_clear) struct saved_report before = { 0 };
+        CLEANUP(saved_clear) struct saved_report after = { 0 };
+        CLEANUP(comparison_clear) struct comparison comparison = { .limit = 0 };
+
+        add_partial_and_whole_id(&before, &after);
+        check_equal(comparison_make(&comparison, &before, &after), 0);
+        check(comparison.n_rows == 1 && !comparison.fails);
+}
+
+static void a_row_with_a_partial_id_takes_more_runs(void)
+{
+        CLEANUP(saved_clear) struct saved_report before = { 0 };
+        CLEANUP(saved_clear) struct saved_report after = { 0 };
+        CLEANUP(report_clear) struct report all = { 0 };
+
+        add_partial_and_whole_id(&before, &after);
+        check_equal(report_add_run(&all, &before.report), 0);
+        check_equal(report_add_run(&all, &after.report), 0);
+}
+
+/* Version 1 reports give ticks a partial id. Merging regions, as --add-runs does, goes by this order. */
+static void ticks_are_the_same_with_a_partial_id(void)
+{
+        struct named_counter fresh = named_counter_of(&(struct pmud_page_counter){ .name = "ticks" }),
+                             saved = fresh;
+
+        saved.id_is_partial = true;
+        check_equal(named_counter_compare(&saved, &fresh), 0);
+}
+
 int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
@@ -135,6 +178,9 @@ int main(int argc, char **argv)
                 UNIT_CASE(threads_of_one_name_add_up_and_repeats_do_not),
                 UNIT_CASE(a_multiplexed_count_fails_the_gate),
                 UNIT_CASE(a_counter_in_other_modes_is_another),
+                UNIT_CASE(a_row_with_a_partial_id_is_paired_by_its_name),
+                UNIT_CASE(a_row_with_a_partial_id_takes_more_runs),
+                UNIT_CASE(ticks_are_the_same_with_a_partial_id),
         };
 
         return run_cases(argc, argv, cases, ARRAY_SIZE(cases));

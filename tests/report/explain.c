@@ -15,7 +15,7 @@ static char *output;
 
 static struct page add_thread(unsigned counters, uint64_t count, const uint64_t *typical)
 {
-        struct page page = page_add(&set, "request", NULL, counters, true);
+        struct page page = page_add(&set, "request", NULL, counters);
 
         page_record(&page, count, typical);
         page.slow->kept = 1;
@@ -222,20 +222,12 @@ static void stalls_name_the_counter_that_rose_most(void)
         check_contains(explain(true), "\"most_risen\":\"branch-misses\"");
 }
 
-static void a_program_that_keeps_none_is_shown_without(void)
+static void a_thread_that_died_in_mid_write_is_not_called_even(void)
 {
-        struct page old_library = page_add(&set, "request", NULL, BASICS, false);
-        struct page old_headers = page_add(&set, "request", NULL, BASICS, true);
-
-        page_record(&old_library, 30, VALUES(10, 20));
-        page_record(&old_headers, 12, VALUES(10, 20));
-        check_contains(explain(false), "42 spans were from code that keeps no slow spans");
-        check_contains(explain(true), "\"slow\":null,\"excess\":null,\"finding\":\"not-kept\"");
-
-        /* Nor does a thread that died in mid-write pass for an even one. */
         add_thread(BASICS, 50, VALUES(10, 20)).slow->sequence = 1;
         check_contains(explain(false), "50 spans were from a thread whose slow spans could not be read");
         check_lacks(output, "Even");
+        check_contains(explain(true), "\"slow\":null,\"excess\":null,\"finding\":\"unread\"");
 }
 
 static void start_up_does_not_hide_today(void)
@@ -284,7 +276,7 @@ static void services_are_kept_apart(void)
         static struct series_set series;
 
         for (unsigned i = 1; i <= 2; i++) {
-                struct page page = page_add(&set, "rx", i == 1 ? "a.service" : "b.service", PAGE_TICKS, true);
+                struct page page = page_add(&set, "rx", i == 1 ? "a.service" : "b.service", PAGE_TICKS);
 
                 page.slow->kept = 1;
                 page_record(&page, 100, VALUES(0));
@@ -316,7 +308,7 @@ int main(int argc, char **argv)
                 UNIT_CASE(a_scope_is_shown_under_its_present_thread),
                 UNIT_CASE(a_vague_cause_says_what_would_tell_more),
                 UNIT_CASE(stalls_name_the_counter_that_rose_most),
-                UNIT_CASE(a_program_that_keeps_none_is_shown_without),
+                UNIT_CASE(a_thread_that_died_in_mid_write_is_not_called_even),
                 UNIT_CASE(start_up_does_not_hide_today),
                 UNIT_CASE(a_window_has_each_slow_span_once),
                 UNIT_CASE(services_are_kept_apart),

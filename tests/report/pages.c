@@ -42,8 +42,7 @@ static struct pmud_page_counter describe(size_t kind, const char *name)
         return event;
 }
 
-struct page page_add(struct region_set *set, const char *name, const char *service, unsigned counters,
-                     bool slow_spans)
+struct page page_add(struct region_set *set, const char *name, const char *service, unsigned counters)
 {
         struct pmud_page_counter events[ARRAY_SIZE(kinds)];
         static uint64_t last_id;
@@ -62,15 +61,14 @@ struct page page_add(struct region_set *set, const char *name, const char *servi
         description.service = (char *)service;
         description.counters =
                 (ProtobufCBinaryData){ page.n_counters * sizeof(events[0]), (uint8_t *)events };
-        description.slow_spans = slow_spans;
 
-        page.size = pmud_region_size(page.n_counters, slow_spans);
+        page.size = pmud_region_size(page.n_counters, true);
         if (ftruncate(fd, (off_t)page.size) < 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) < 0 ||
             (page.head = mmap(NULL, page.size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)) == MAP_FAILED ||
             region_new(&page.region, &description, fd) < 0 || !APPEND(set->regions, set->n_regions))
                 abort();
         set->regions[set->n_regions - 1] = page.region;
-        page.slow = slow_spans ? pmud_slow_page_of(page.head, page.n_counters) : NULL;
+        page.slow = pmud_slow_page_of(page.head, page.n_counters);
         return page;
 }
 

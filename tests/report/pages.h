@@ -27,8 +27,7 @@ struct page {
 };
 
 /* Adds an empty region to the set. Its tid is 100 more than its place there, and its pid is 100. */
-struct page page_add(struct region_set *set, const char *name, const char *service, unsigned counters,
-                     bool slow_spans);
+struct page page_add(struct region_set *set, const char *name, const char *service, unsigned counters);
 void page_unmap(struct page *page);
 
 /* Records so many spans with these values. */

@@ -25,13 +25,13 @@ static int try_page(size_t n_events, size_t size, int seals)
 
 static void only_a_whole_and_sealed_page_is_mapped(void)
 {
-        size_t size = pmud_region_page_size(2), too_many = PMUD_MAX_EVENTS + 1;
+        size_t size = pmud_region_size(2, true), too_many = PMUD_MAX_EVENTS + 1;
 
         check_equal(try_page(2, size, F_SEAL_SHRINK), 0);
         check_equal(try_page(2, size, F_SEAL_GROW | F_SEAL_SEAL), -EBADF);
         check_equal(try_page(2, size - 1, F_SEAL_SHRINK), -EBADF);
         check_equal(try_page(0, size, F_SEAL_SHRINK), -EBADF);
-        check_equal(try_page(too_many, pmud_region_page_size(too_many), F_SEAL_SHRINK), -EBADF);
+        check_equal(try_page(too_many, pmud_region_size(too_many, true), F_SEAL_SHRINK), -EBADF);
 }
 
 static void regions_of_one_file_share_a_mapping_that_holds_them(void)
@@ -39,7 +39,7 @@ static void regions_of_one_file_share_a_mapping_that_holds_them(void)
         struct pmud_page_counter event = { 0 };
         Pmud__Wire__Region description = PMUD__WIRE__REGION__INIT;
         CLEANUP(closep) int fd = memfd_create("file", MFD_ALLOW_SEALING);
-        size_t size = pmud_region_page_size(1);
+        size_t size = pmud_region_size(1, true);
         struct region *second, *third, *fourth;
 
         check_equal(ftruncate(fd, (off_t)(3 * size)), 0);

@@ -62,7 +62,7 @@ static void add_comparison(char *buffer, size_t size, const struct explanation *
         const struct named_counter *counter = &explanation->counters[number];
         struct formatted value = format_briefly(counter, mean_of(total->values[number]));
         double own = mean_of(total->typical[number]), overall = mean_of(explanation->typical[number]);
-        /* Medians are rounded, so within an eighth the line agrees with the table of the worst spans. */
+        /* Medians are rounded, so within an eighth, show the same value as the table of the worst spans. */
         bool differs = 8 * own > 9 * overall || 9 * own < 8 * overall;
         const char *whose = total->count == 1 ? " of its thread" : " of their threads";
         int length = (int)strlen(after);

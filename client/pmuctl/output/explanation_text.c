@@ -23,17 +23,17 @@ struct writer {
         size_t n_causes;
 };
 
-/* Writes any bytes harmlessly, folded at blanks. Lines after the first are indented. A width of 0 is none. */
+/* Writes escaped text, folded at spaces unless `width` is 0. Lines after the first are indented. */
 static void PRINTF(4, 5) write_folded(FILE *out, unsigned width, unsigned indent, const char *format, ...)
 {
-        char text[TEXT_SIZE], harmless[4 * TEXT_SIZE];
-        const char *rest = harmless;
+        char text[TEXT_SIZE], escaped[4 * TEXT_SIZE];
+        const char *rest = escaped;
         va_list arguments;
 
         va_start(arguments, format);
         vsnprintf(text, sizeof(text), format, arguments);
         va_end(arguments);
-        pmud_text_escape(text, harmless, sizeof(harmless));
+        pmud_text_escape(text, escaped, sizeof(escaped));
 
         indent = indent < width / 2 ? indent : MIN(4, width / 2);
         for (size_t room = width; width > 0 && strlen(rest) > room; room = width - indent) {
@@ -107,7 +107,7 @@ static void write_summary(const struct writer *writer, const char *rest)
 {
         const struct row *row = writer->row;
         const struct pmud_summary *summary = &row->spans->summary;
-        bool has_tail = summary->count >= 1000; /* or p99.9 is only another name for the maximum */
+        bool has_tail = summary->count >= 1000; /* with fewer, p99.9 is the maximum */
         char name[sizeof(row->counter.name) + 8] = "";
 
         if (counter_meaning(&row->counter) != MEANS_TIME)
@@ -144,7 +144,7 @@ static void write_causes(const struct writer *writer)
                 uint64_t count = explanation->causes[cause].count;
                 char share[8] = "<1%", evidence[TEXT_SIZE / 2];
 
-                /* Beside other causes, none has all of it. */
+                /* With several causes, none is rounded up to 100%. */
                 if (share_of(writer, cause) >= 0.01)
                         snprintf(share, sizeof(share), "%.0f%%",
                                  fmin(100 * share_of(writer, cause), writer->n_causes > 1 ? 99 : 100));
@@ -190,7 +190,7 @@ static void write_advice(const struct writer *writer)
         for (size_t i = 0; i < writer->n_causes && deserves_advice(writer, i); i++) {
                 enum pmud_cause cause = writer->causes[i];
                 const struct worst_span *example = find_worst_of(writer->explanation, cause);
-                bool is_own_doing = cause != PMUD_CAUSE_PREEMPTED && cause != PMUD_CAUSE_INTERRUPTS;
+                bool is_caused_by_program = cause != PMUD_CAUSE_PREEMPTED && cause != PMUD_CAUSE_INTERRUPTS;
                 char advice[TEXT_SIZE];
 
                 if (writer->style->advised & 1U << cause)
@@ -205,8 +205,8 @@ static void write_advice(const struct writer *writer)
                 advice_next_step(writer->explanation, cause, advice, sizeof(advice));
                 if (example && example->head.flags & PMUD_SPAN_TAGGED)
                         pmud_text_join(advice, sizeof(advice), " ",
-                                       is_own_doing ? "Look at the span tagged %" PRIu64 "."
-                                                    : "The worst has the tag %" PRIu64 ".",
+                                       is_caused_by_program ? "Look at the span tagged %" PRIu64 "."
+                                                            : "The worst has the tag %" PRIu64 ".",
                                        example->head.tag);
                 else if (example && (cause == PMUD_CAUSE_MORE_INSTRUCTIONS || cause == PMUD_CAUSE_ON_CPU))
                         pmud_text_join(advice, sizeof(advice), " ",
@@ -283,7 +283,7 @@ static void add_recent(struct table *table, const struct writer *writer)
         }
 }
 
-/* Titles are plain words where the events have some. `names` holds the others. */
+/* A well-known event gets a plain title. Any other is titled by its name, which is stored in `names`. */
 static void make_columns(const struct explanation *explanation, struct column *columns,
                          struct formatted *names)
 {
@@ -350,12 +350,9 @@ static void write_what_is_missing(const struct writer *writer)
                 uint64_t count;
                 const char *why;
         } parts[] = {
-                { explanation->not_kept,
-                  "from code that keeps no slow spans. Rebuild the program against this version "
-                  "of pmud; its library and the daemon must be as new" },
                 { explanation->unread,
-                  "from a thread whose slow spans could not be read, since it kept writing "
-                  "them or died while it did. Try again" },
+                  "from a thread whose slow spans could not be read, as when it keeps writing "
+                  "them or dies while it does. Try again" },
                 { writer->row->spans->summary.dropped,
                   "dropped, and in none of these figures. pmuctl regions, list and refusals tell more. "
                   "Scopes also drop their spans for 10 s if pmud was slow to answer" },
@@ -389,7 +386,7 @@ void explanation_write(const struct row *row, const struct row *before, struct e
                        FILE *out)
 {
         static const char *const findings[] = {
-                [FINDING_NOT_KEPT] = "No causes are known.",
+                [FINDING_UNREAD] = "No causes are known.",
                 [FINDING_TOO_FEW] = "Too few so far to tell which are slow.",
                 [FINDING_NONE_SLOW] =
                         "None is among its own thread's slowest; pmuctl regions compares threads.",

@@ -130,9 +130,9 @@ static void add_region(struct table *table, const struct row *row, uint64_t now_
         for (size_t i = 0; i < ARRAY_SIZE(quantiles); i++)
                 table_value(table, summary->count > 0, &row->counter,
                             pmud_summary_quantile(summary, quantiles[i]));
-        table_uint_if(table, finding != FINDING_NOT_KEPT, explanation_slow(explanation));
-        table_double(table, finding != FINDING_NOT_KEPT ? explanation_excess(explanation) * row->counter.scale
-                                                        : NAN);
+        table_uint_if(table, finding != FINDING_UNREAD, explanation_slow(explanation));
+        table_double(table,
+                     finding != FINDING_UNREAD ? explanation_excess(explanation) * row->counter.scale : NAN);
         table_text(table, finding_name(finding));
         table_text(table, finding == FINDING_UNEVEN ? pmud_cause_name(causes[0]) : NULL);
         add_means(table, &keys, explanation->typical);

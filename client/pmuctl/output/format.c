@@ -12,14 +12,14 @@
 
 void say(const char *format, ...)
 {
-        char line[2048], harmless[4 * sizeof(line)];
+        char line[2048], escaped[4 * sizeof(line)];
         va_list arguments;
 
         va_start(arguments, format);
         vsnprintf(line, sizeof(line), format, arguments);
         va_end(arguments);
         fflush(stdout);
-        fprintf(stderr, "pmuctl: %s\n", pmud_text_escape(line, harmless, sizeof(harmless)));
+        fprintf(stderr, "pmuctl: %s\n", pmud_text_escape(line, escaped, sizeof(escaped)));
 }
 
 unsigned terminal_width(FILE *out)

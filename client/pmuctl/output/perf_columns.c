@@ -24,18 +24,18 @@ struct printer {
 /* A field that holds the separator or a quote is quoted, as in CSV. */
 static void PRINTF(3, 4) put(const struct printer *printer, bool is_last, const char *format, ...)
 {
-        char text[512], harmless[4 * sizeof(text)];
+        char text[512], escaped[4 * sizeof(text)];
         FILE *out = printer->output->out;
         va_list arguments;
 
         va_start(arguments, format);
         vsnprintf(text, sizeof(text), format, arguments);
         va_end(arguments);
-        pmud_text_escape(text, harmless, sizeof(harmless));
+        pmud_text_escape(text, escaped, sizeof(escaped));
 
-        const char *quote = strstr(harmless, printer->separator) || strchr(harmless, '"') ? "\"" : "";
+        const char *quote = strstr(escaped, printer->separator) || strchr(escaped, '"') ? "\"" : "";
         fputs(quote, out);
-        for (const char *at = harmless; *at; at++)
+        for (const char *at = escaped; *at; at++)
                 fprintf(out, "%s%c", *at == '"' ? "\"" : "", *at);
         fprintf(out, "%s%s", quote, is_last ? "\n" : printer->separator);
 }

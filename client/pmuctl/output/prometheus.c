@@ -9,7 +9,7 @@
 
 char *prometheus_labels(const char *name, ...)
 {
-        char *labels = NULL, harmless[1024];
+        char *labels = NULL, escaped[1024];
         size_t size;
         FILE *out = open_memstream(&labels, &size);
         va_list arguments;
@@ -22,9 +22,9 @@ char *prometheus_labels(const char *name, ...)
 
                 if (!value)
                         continue;
-                pmud_text_escape(value, harmless, sizeof(harmless));
+                pmud_text_escape(value, escaped, sizeof(escaped));
                 fprintf(out, "%s%s=\"", comma, name);
-                for (const char *c = harmless; *c; c++) {
+                for (const char *c = escaped; *c; c++) {
                         if (*c == '"' || *c == '\\')
                                 fputc('\\', out);
                         fputc(*c, out);

@@ -5,10 +5,11 @@
 #include "base/array.h"
 #include "client/pmuctl/output/internal.h"
 
-/* Two to each power of two: 0, 1, 2, 3, 5, 7, 11, 15, 23 ... 2^36 - 1, and then +Inf. */
+/* The buckets' upper bounds, two for each power of two: 0, 1, 2, 3, 5, 7, 11, 15, 23 ... 2^36 - 1, and then
+ * +Inf. */
 #define BOUNDS 72
 
-/* Users choose the names, so what their series may add to a scrape is limited, and for each apart. */
+/* Users choose the names, so the size of their series in a scrape is limited, in all and for each user. */
 #define MAX_BYTES ((size_t)32 << 20)
 #define MAX_BYTES_PER_USER ((size_t)8 << 20)
 
@@ -79,7 +80,7 @@ static size_t *bytes_of_user(struct series_set *set, uint32_t uid)
         return &user->bytes;
 }
 
-/* Forgets series whose regions are all gone, the longest unused first, until `wanted` fits. */
+/* Evicts series whose regions are all gone, the longest unused first, until `wanted` fits. */
 static bool make_room(struct series_set *set, const struct series *wanted, const size_t *user_bytes)
 {
         for (;;) {
@@ -169,10 +170,10 @@ static bool adds_to(const struct region *region, const struct series *series)
         return false;
 }
 
-/* Returns whether there is room for their lines. The series must have a region, or it might be forgotten. */
+/* Makes room for the lines of causes, if it can. The series must have a region, or it might be evicted. */
 static bool start_causes(struct series_set *set, struct series *series)
 {
-        /* Their names are longer than a bucket's. */
+        /* Each cause has two lines. They count as three, since their names are longer than a bucket's. */
         struct series more = { .uid = series->uid, .bytes = bytes_of(series, 3 * (size_t)PMUD_CAUSES) };
         size_t *user_bytes = bytes_of_user(set, series->uid);
 
@@ -193,8 +194,6 @@ static bool add_slow_spans(struct series_set *set, struct series *series, struct
                 region_read_all_slow(region, &slow);
         else if (region_read_new_slow(region, &slow) < 0)
                 return false;
-        if (slow.state == SLOW_NOT_KEPT)
-                return true;
         /* Every cause starts at 0, or rate() would miss its first spans. */
         if (!series->has_causes && !start_causes(set, series))
                 return false;
@@ -205,7 +204,7 @@ static bool add_slow_spans(struct series_set *set, struct series *series, struct
         return true;
 }
 
-/* Its spans so far are in the series already. */
+/* Skips the spans that an earlier connection has already added to the series. */
 static void skip_seen(struct region *region, unsigned counter)
 {
         struct slow_reading slow;
@@ -334,7 +333,7 @@ static bool add_row(struct series_set *set, const struct row *row)
                 return false;
         set->n_idle -= series->regions++ == 0;
         add_spans(series, &row->spans->summary);
-        if (!explanation || (explanation->not_kept > 0 && explanation->judged == 0))
+        if (!explanation || (explanation->unread > 0 && explanation->judged == 0))
                 return true;
         if (!series->has_causes && !start_causes(set, series))
                 return false;

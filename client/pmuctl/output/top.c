@@ -38,7 +38,7 @@ const char *region_order_name(enum region_order order)
 /* A cause that matters little is in brackets. */
 static struct formatted format_cause(const struct row *row)
 {
-        enum finding finding = row->explanation ? row_finding(row) : FINDING_NOT_KEPT;
+        enum finding finding = row->explanation ? row_finding(row) : FINDING_UNREAD;
         enum pmud_cause causes[PMUD_CAUSES] = { 0 };
         struct formatted result = { "" };
 
