@@ -364,6 +364,5 @@ Pmud__Wire__Region *region_describe(const struct region *region, struct frame *a
         PUT(row, ended, !region_is_live(region));
         PUT(row, offset, region->offset);
         PUT(row, file, region->file->id);
-        PUT(row, slow_spans, true);
         return row;
 }
