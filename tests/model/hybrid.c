@@ -176,7 +176,7 @@ static void visit_e_cores(void)
         model_migrate(E);
 }
 
-static void a_confined_thread_that_strays_is_told_and_never_faults(void)
+static void a_confined_thread_that_is_moved_is_told_and_never_faults(void)
 {
         struct pmud_lease *lease = open_lease("cycles,mem-loads-aux", P_CORES, PMUD_NO_RECOVER);
 
@@ -271,7 +271,7 @@ int main(int argc, char **argv)
                 CASE(it_is_a_gap_though_each_event_gets_its_register_back, 0),
                 CASE(such_a_visit_is_a_gap_by_read_too, 0),
                 CASE(an_event_of_one_kind_needs_a_thread_confined_to_it, 0),
-                CASE(a_confined_thread_that_strays_is_told_and_never_faults, 0),
+                CASE(a_confined_thread_that_is_moved_is_told_and_never_faults, 0),
                 CASE(topdown_metrics_are_refused_however_they_are_spelt, 0),
                 CASE(topdown_events_of_e_cores_are_plain_counts, 0),
                 CASE(a_thread_on_e_cores_may_use_their_topdown_names, 0),

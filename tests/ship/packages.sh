@@ -85,10 +85,10 @@ test_unpacked_they_know_new_processors_only_with_the_tables() {
 }
 
 inside() {
-        nsenter --target "$keeper" --all --root --wd env -i LC_ALL=C PATH=/usr/sbin:/usr/bin:/sbin:/bin "$@"
+        nsenter --target "$first_process" --all --root --wd env -i LC_ALL=C PATH=/usr/sbin:/usr/bin:/sbin:/bin "$@"
 }
 
-# This machine's root under an overlay in memory, with no network and an empty /run. It lasts as long as $keeper.
+# This machine's root under an overlay in memory, with no network and an empty /run. It lasts as long as $first_process.
 start_scratch_root() {
         mkdir memory
         # shellcheck disable=SC2016
@@ -105,7 +105,7 @@ start_scratch_root() {
         local parent=$!
         soon eval "[[ -e ready || ! -e /proc/$parent ]]"
         [[ -e ready ]] || fail "could not mount the scratch root"
-        keeper=$(pgrep -P "$parent")
+        first_process=$(pgrep -P "$parent")
 }
 
 as_user() {
