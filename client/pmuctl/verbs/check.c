@@ -289,7 +289,7 @@ static int run(const struct options *options, struct pmud_error *error)
 {
         Pmud__Wire__Check check = PMUD__WIRE__CHECK__INIT;
         const char *const default_events = DEFAULT_EVENTS, *events = default_events;
-        struct pmud_error state;
+        struct pmud_error state = { 0 };
         struct verdict verdict = { 0 };
         int r = options_events(options, &events, error);
 
