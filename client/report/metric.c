@@ -200,8 +200,7 @@ static bool starts_target(const struct report *report, size_t at)
         return true;
 }
 
-/* Adds all metrics for one target, and a socket's metrics only once. `rows` is room for twice the report's.
- */
+/* Adds one target's metrics, and those of sockets only once. `rows` has room for each row twice. */
 static int add_all_of_target(struct report *report, const struct target *target,
                              const struct metric_list *list, struct row **rows)
 {

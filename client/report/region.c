@@ -305,8 +305,7 @@ int region_read_new_slow(struct region *region, struct slow_reading *ret)
         uint32_t clears = take_slow(region, ret);
         struct slow_position *position = region->slow_position;
 
-        /* Each of a region's first spans makes the library judge them all again, so their causes may change.
-         */
+        /* The library judges a region's first spans again at each new one, so their causes may change. */
         if (ret->state == SLOW_READ && ret->spans_so_far <= PMUD_WORST_SPANS && !region->ended)
                 clear_slow(ret, SLOW_PENDING);
         if (ret->state != SLOW_READ)

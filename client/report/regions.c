@@ -254,8 +254,7 @@ static bool make_runs(struct distribution *spans, size_t n)
         return true;
 }
 
-/* Quantiles do not add up, so those of the part with more spans are kept. They only serve to measure noise.
- */
+/* Quantiles do not add up, so the part with more spans gives them. They only serve to measure noise. */
 static void add_run(struct span_run *to, const struct span_run *run)
 {
         if (run->count > to->count)

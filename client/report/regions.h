@@ -56,8 +56,7 @@ struct region {
 int region_new(struct region **ret, const Pmud__Wire__Region *description, int fd);
 void region_free(struct region *region);
 
-/* Takes the tid from the page. A scope's page passes between threads, and the daemon does not announce that.
- */
+/* Takes the tid from the page, since the daemon does not announce when a scope changes threads. */
 void region_follow_thread(struct region *region);
 
 /* One counter's spans so far. There are none while the region's thread has yet to carry out a reset. */

@@ -112,8 +112,6 @@ struct row *report_add(struct report *report, const struct row *row)
                 free(copy);
                 return NULL;
         }
-        if (report->n_rows == 1)
-                uname(&report->machine);
         *copy = *row;
         return report->rows[report->n_rows - 1] = copy;
 }

@@ -1,5 +1,5 @@
 /*
- * A report is results as data: a list of rows, with the machine and what was lost. A row says what one
+ * A report is results as data: a list of rows, with metrics and what was lost. A row says what one
  * counter counted for one target: a count, or for a region the distribution of its spans. pmuctl's sources
  * make reports and its output/ renders them; nothing here prints or asks the daemon.
  *
@@ -11,8 +11,6 @@
  */
 #pragma once
 
-#include <sys/utsname.h>
-
 #include "base/cgroup.h"
 #include "base/counter.h"
 #include "base/util.h"
@@ -22,8 +20,7 @@
 /* A counter as a report holds it: what tells it from other counters, and how its values are shown. */
 struct named_counter {
         struct pmud_counter_id id;
-        bool id_is_partial; /* from a saved report that gave no config1 and config2; its name must match too
-                             */
+        bool id_is_partial; /* loaded without config1 and config2, so its name must match too */
         uint32_t generic;   /* the GENERIC_ID of what it counts, or 0 */
         unsigned parts;     /* on how many kinds of core it counts; 0 if that is not known */
         bool is_level;      /* its value is a level, not a running total */
@@ -100,8 +97,7 @@ struct run_values {
         size_t count;
 };
 
-/* A built-in metric that divides one count by another, such as instructions per cycle, with its two inputs.
- */
+/* A built-in metric that divides one count by another, such as IPC, with its two inputs. */
 struct ratio {
         const struct metric *metric; /* NULL unless both were counted */
         double dividend, divisor;    /* 0 unless both counts were whole */
@@ -168,7 +164,6 @@ bool losses_of_regions(const struct losses *lost);
 
 /* It starts as zeros. */
 struct report {
-        struct utsname machine;
         uint64_t elapsed_ns;
         uint64_t time_ns; /* regions: when it was completed, in CLOCK_REALTIME */
         struct losses lost;
@@ -243,8 +238,7 @@ enum ratio_kind {
         RATIO_IPC,
 };
 
-/* Gives one target's rows of counts, at most PMUD_MAX_EVENTS, their IPC and miss ratios. A row may be NULL.
- */
+/* Gives one target's counts, at most PMUD_MAX_EVENTS, their IPC and miss ratios. A row may be NULL. */
 void rows_add_ratios(struct row *const *rows, size_t n);
 /* The same from `values`, NAN where unknown. They add up, so merged rows take this once for each region. */
 void rows_add_to_ratios(struct row *const *rows, const double *values, size_t n);

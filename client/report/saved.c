@@ -2,6 +2,7 @@
 #include <json.h>
 #include <libgen.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 
 #include "base/text.h"
 #include "client/report/codec.h"

@@ -199,8 +199,7 @@ static void code_spans(struct slot slot, struct distribution *spans)
 {
         struct slot object = code_object(slot);
         struct pmud_summary *summary = &spans->summary;
-        /* A page copied while its thread wrote it need not add up. Otherwise a mismatch means an edited file.
-         */
+        /* A page copied while its thread wrote it need not add up. Any other mismatch is an edit. */
         bool adds_up = slot.codec->is_reading || !find_mismatch(spans);
 
         U64(object, "count", summary->count);

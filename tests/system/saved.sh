@@ -298,4 +298,10 @@ test_the_files_of_every_version_open_whole() {
         done
 }
 
+test_spans_saved_without_causes_are_shown_as_unread() {
+        edit '.rows[0].slow.not_kept = 7'
+        expect 0 pmuctl explain --load edited
+        matches "$out" '7 spans were from a thread whose slow spans could not be read'
+}
+
 run_cases "$@"

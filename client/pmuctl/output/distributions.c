@@ -14,8 +14,7 @@ struct bar {
         uint64_t low, high, count;
 };
 
-/* Block characters need UTF-8: in the locale that the user asked for, and in the one that pmuctl could set.
- */
+/* Block characters need UTF-8, both in the user's locale and in the one that pmuctl could set. */
 static bool can_draw_blocks(void)
 {
         static const char *const variables[] = { "LC_ALL", "LC_CTYPE", "LANG" };

@@ -13,7 +13,6 @@
 
 #include "base/text.h"
 #include "client/pmuctl/output/internal.h"
-#include "client/report/report.h"
 
 struct printer {
         const struct output_options *output;

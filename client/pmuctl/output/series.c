@@ -5,8 +5,7 @@
 #include "base/array.h"
 #include "client/pmuctl/output/internal.h"
 
-/* The buckets' upper bounds, two for each power of two: 0, 1, 2, 3, 5, 7, 11, 15, 23 ... 2^36 - 1, and then
- * +Inf. */
+/* Upper bounds of buckets, two for each power of two: 0, 1, 2, 3, 5, 7, 11, 15 ... 2^36 - 1; then +Inf. */
 #define BOUNDS 72
 
 /* Users choose the names, so the size of their series in a scrape is limited, in all and for each user. */
