@@ -32,6 +32,13 @@ static void names_are_cut_before_columns_are_dropped(void)
         check_text(fit(table, 12), "NAME       B|abcdefg~  56|");
 }
 
+static void without_a_locale_each_byte_above_ascii_is_a_question_mark(void)
+{
+        CLEANUP(table_freep) struct table *table = top_message("NAME", "caf\xc3\xa9");
+
+        check_text(fit(table, 80), "NAME|caf?\?|");
+}
+
 static void a_terminal_folds_text_and_cuts_no_number(void)
 {
         static const struct column columns[] = { { "n", "N", COLUMN_RIGHT },
@@ -89,6 +96,7 @@ int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
                 UNIT_CASE(names_are_cut_before_columns_are_dropped),
+                UNIT_CASE(without_a_locale_each_byte_above_ascii_is_a_question_mark),
                 UNIT_CASE(a_terminal_folds_text_and_cuts_no_number),
                 UNIT_CASE(top_lists_the_busiest_services_first),
         };

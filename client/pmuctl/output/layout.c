@@ -130,12 +130,23 @@ static bool narrow(struct table *table, unsigned width, unsigned next_to_drop)
         return true;
 }
 
+/* Without a UTF-8 locale, ncurses would spell out each byte above ASCII and overrun the line. */
+static void keep_to_ascii(struct table *table)
+{
+        for (size_t i = 0; i < table->n_cells; i++)
+                for (char *at = table->cells[i].text; at && *at; at++)
+                        if ((unsigned char)*at >= 0x80)
+                                *at = '?';
+}
+
 void table_fit(struct table *table, unsigned width)
 {
         unsigned full[TABLE_MAX_COLUMNS];
 
         if (!table)
                 return;
+        if (MB_CUR_MAX == 1)
+                keep_to_ascii(table);
         set_full_widths(table);
         memcpy(full, table->widths, sizeof(full));
         for (;;) {
@@ -205,21 +216,12 @@ static void write_line(const struct table *table, size_t line, FILE *out)
 char *table_line(const struct table *table, size_t line, char buffer[TABLE_LINE_SIZE])
 {
         FILE *out = fmemopen(buffer, TABLE_LINE_SIZE - 1, "w");
-        char *end = buffer;
 
         buffer[0] = buffer[TABLE_LINE_SIZE - 1] = '\0';
         if (!out)
                 return buffer;
         write_line(table, line, out);
         fclose(out);
-
-        /* Without a UTF-8 locale, ncurses would spell out each byte above ASCII and overrun the line. */
-        for (const char *at = buffer; *at; at++)
-                if (MB_CUR_MAX > 1 || (unsigned char)*at < 0x80)
-                        *end++ = *at;
-                else if ((unsigned char)*at >= 0xc0)
-                        *end++ = '?';
-        *end = '\0';
         return buffer;
 }
 
