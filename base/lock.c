@@ -4,23 +4,15 @@
 #include "base/util.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_t holder; /* or 0 */
 
 static void acquire(void)
 {
         pthread_mutex_lock(&lock);
-        __atomic_store_n(&holder, pthread_self(), __ATOMIC_RELAXED);
 }
 
 void pmud_process_unlock(void)
 {
-        __atomic_store_n(&holder, 0, __ATOMIC_RELAXED);
         pthread_mutex_unlock(&lock);
-}
-
-bool pmud_process_lock_is_mine(void)
-{
-        return pthread_equal(__atomic_load_n(&holder, __ATOMIC_RELAXED), pthread_self());
 }
 
 static void hold_across_fork(void)

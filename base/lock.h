@@ -9,8 +9,6 @@
 
 void pmud_process_lock(void);
 void pmud_process_unlock(void);
-/* For calls that may come from the program's code under the lock: from its malloc, or its fork handlers. */
-bool pmud_process_lock_is_mine(void);
 
 /* pthread_mutex_clocklock with CLOCK_MONOTONIC, in a form that ThreadSanitizer recognises as a lock. */
 int pmud_mutex_lock_until(pthread_mutex_t *mutex, const struct timespec *until);

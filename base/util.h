@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -46,6 +47,17 @@ static inline void closedirp(DIR **dir)
 {
         if (*dir)
                 closedir(*dir);
+}
+
+/* A program that has closed its standard streams may still write to them, so none of ours may be one. */
+static inline int fd_above_stdio(int fd)
+{
+        if (fd < 0 || fd > STDERR_FILENO)
+                return fd;
+
+        int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+        closep(&fd);
+        return moved;
 }
 
 /* Moves an fd out of a variable that would close it. */

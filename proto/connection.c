@@ -67,12 +67,26 @@ const char *pmud_socket_path(const char *path)
         return path && path[0] ? path : PMUD_DEFAULT_SOCKET;
 }
 
-static int fail_timeout(const char *path, unsigned timeout_ms, struct pmud_error *error)
+int pmud_fail_timeout(const char *path, unsigned timeout_ms, struct pmud_error *error)
 {
         return pmud_fail(error, -ETIMEDOUT, "timeout",
                          "pmud at %s did not answer within %u ms; "
                          "see whether it is stopped or stuck (systemctl status pmud)",
                          path, timeout_ms);
+}
+
+int pmud_fail_hang_up(const char *path, struct pmud_error *error)
+{
+        return pmud_fail(error, -ECONNRESET, "no-daemon",
+                         "pmud at %s hung up; see its log (journalctl -u pmud)", path);
+}
+
+bool pmud_socket_is_nested(int fd)
+{
+        struct ucred daemon;
+
+        return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &daemon, &(socklen_t){ sizeof(daemon) }) == 0 &&
+               daemon.pid == 0;
 }
 
 static int fail_connect(int code, const char *path, struct pmud_error *error)
@@ -90,7 +104,7 @@ static int fail_connect(int code, const char *path, struct pmud_error *error)
         return pmud_fail_system(error, code, "connect to pmud");
 }
 
-static int connect_by(const char *path, uint64_t deadline, unsigned timeout_ms, struct pmud_error *error)
+int pmud_connect_by(const char *path, uint64_t deadline, unsigned timeout_ms, struct pmud_error *error)
 {
         struct sockaddr_un address = { .sun_family = AF_UNIX };
 
@@ -100,7 +114,8 @@ static int connect_by(const char *path, uint64_t deadline, unsigned timeout_ms, 
                                  sizeof(address.sun_path) - 1);
         memcpy(address.sun_path, path, strlen(path));
 
-        CLEANUP(closep) int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+        CLEANUP(closep)
+        int fd = fd_above_stdio(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
         if (fd < 0)
                 return pmud_fail_system(error, -errno, "make a socket");
 
@@ -108,9 +123,9 @@ static int connect_by(const char *path, uint64_t deadline, unsigned timeout_ms, 
                 if (errno != EAGAIN && errno != EINTR)
                         return fail_connect(-errno, path, error);
 
-                uint64_t now = clock_ns(CLOCK_MONOTONIC);
+                uint64_t now = deadline ? clock_ns(CLOCK_MONOTONIC) : 0;
                 if (now >= deadline)
-                        return fail_timeout(path, timeout_ms, error);
+                        return pmud_fail_timeout(path, timeout_ms, error);
 
                 /* The daemon's backlog is full. poll(2) cannot wait for room there, so connect(2) has to
                  * block. */
@@ -126,8 +141,8 @@ static int connect_by(const char *path, uint64_t deadline, unsigned timeout_ms, 
 int pmud_connect(const char *path, unsigned timeout_ms, struct pmud_error *error)
 {
         timeout_ms = timeout_ms ?: DEFAULT_TIMEOUT_MS;
-        return connect_by(pmud_socket_path(path), clock_ns(CLOCK_MONOTONIC) + timeout_ms * NS_PER_MS,
-                          timeout_ms, error);
+        return pmud_connect_by(pmud_socket_path(path), clock_ns(CLOCK_MONOTONIC) + timeout_ms * NS_PER_MS,
+                               timeout_ms, error);
 }
 
 int pmud_connection_get_for_watcher(struct connection **ret, const char *path, page_handler *on_news,
@@ -268,7 +283,7 @@ static int exchange_begin(struct exchange *exchange, struct connection *connecti
                 return pmud_fail(error, -EPERM, "forked",
                                  "this handle belongs to the parent process; open a new one");
         if (!lock_connection(exchange))
-                return fail_timeout(connection->path, timeout_ms, error);
+                return pmud_fail_timeout(connection->path, timeout_ms, error);
         pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &exchange->cancel_state);
         forget_fd_if_closed(connection);
         return 0;
@@ -283,7 +298,6 @@ static void exchange_end(struct exchange *exchange)
 static int ensure_connected(struct exchange *exchange)
 {
         struct connection *connection = exchange->connection;
-        struct ucred daemon = { 0 };
         struct stat file;
 
         if (connection->fd >= 0)
@@ -293,18 +307,17 @@ static int ensure_connected(struct exchange *exchange)
         extend_deadline(exchange);
 
         CLEANUP(closep)
-        int fd = connect_by(connection->path, exchange->deadline, exchange->timeout_ms, exchange->error);
+        int fd = pmud_connect_by(connection->path, exchange->deadline, exchange->timeout_ms, exchange->error);
         if (fd < 0 && fd != -ETIMEDOUT)
                 set_pending(connection, NOTHING_PENDING);
         if (fd < 0)
                 return fd;
-        if (fstat(fd, &file) < 0 ||
-            getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &daemon, &(socklen_t){ sizeof(daemon) }) < 0)
+        if (fstat(fd, &file) < 0)
                 return pmud_fail_system(exchange->error, -errno, "inspect the socket");
 
         connection->fd = take_fd(&fd);
         connection->inode = file.st_ino;
-        connection->nested = daemon.pid == 0;
+        connection->nested = pmud_socket_is_nested(connection->fd);
         connection->version_checked = false;
         return 0;
 }
@@ -388,8 +401,7 @@ static int fail_exchange(struct exchange *exchange, int code, uint32_t serial)
 
         if (code == -ECONNRESET) {
                 closep(&connection->fd);
-                return pmud_fail(exchange->error, code, "no-daemon",
-                                 "pmud at %s hung up; see its log (journalctl -u pmud)", connection->path);
+                return pmud_fail_hang_up(connection->path, exchange->error);
         }
 
         /* Have the daemon undo the request, in case it still serves it. */
@@ -397,7 +409,7 @@ static int fail_exchange(struct exchange *exchange, int code, uint32_t serial)
         pmud_frame_send(connection->fd, &abandon.base, NULL, 0);
 
         if (code == -ETIMEDOUT)
-                return fail_timeout(connection->path, exchange->timeout_ms, exchange->error);
+                return pmud_fail_timeout(connection->path, exchange->timeout_ms, exchange->error);
         if (code == -EBADMSG || code == -EMSGSIZE)
                 return pmud_fail_protocol(exchange->error);
         return pmud_fail_system(exchange->error, code, "talk to pmud");

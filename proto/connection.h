@@ -71,6 +71,12 @@ int pmud_connection_forward(struct connection *connection, Pmud__Wire__Forward *
 
 /* Connects a bare socket, for a caller that frames its own messages. Returns the fd. */
 int pmud_connect(const char *path, unsigned timeout_ms, struct pmud_error *error);
+/* The same by a time of CLOCK_MONOTONIC, or with 0 at once. `timeout_ms` is only for the message. */
+int pmud_connect_by(const char *path, uint64_t deadline, unsigned timeout_ms, struct pmud_error *error);
+/* Whether this process's PID namespace is below that of the daemon at the socket's other end. */
+bool pmud_socket_is_nested(int fd);
+int pmud_fail_timeout(const char *path, unsigned timeout_ms, struct pmud_error *error);
+int pmud_fail_hang_up(const char *path, struct pmud_error *error);
 
 /* The socket in use: `path`, else $PMUD_SOCKET, else the default. */
 const char *pmud_socket_path(const char *path);

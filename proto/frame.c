@@ -1,3 +1,4 @@
+#include <alloca.h>
 #include <stdalign.h>
 #include <string.h>
 
@@ -5,8 +6,8 @@
 #include "proto/frame.h"
 
 #define ARENA_MAX (2 << 20)
-#define BLOCK_SIZE 960 /* small enough for malloc's per-thread cache */
-#define SMALL_FRAME 512
+#define BLOCK_SIZE 960   /* small enough for malloc's per-thread cache */
+#define SMALL_FRAME 8192 /* is packed on the stack; any list of events fits */
 
 struct frame_block {
         struct frame_block *next;
@@ -30,7 +31,8 @@ void *pmud_frame_alloc(struct frame *frame, size_t size)
         if (!block || size > block->size - block->used) {
                 size_t room = size > BLOCK_SIZE ? size : BLOCK_SIZE;
 
-                if (room > ARENA_MAX - frame->allocated || !(block = malloc(sizeof(*block) + room)))
+                if (frame->is_fixed || room > ARENA_MAX - frame->allocated ||
+                    !(block = malloc(sizeof(*block) + room)))
                         return NULL;
                 *block = (struct frame_block){ .next = frame->blocks, .size = room };
                 frame->blocks = block;
@@ -38,6 +40,14 @@ void *pmud_frame_alloc(struct frame *frame, size_t size)
         }
         block->used += size;
         return block->data + block->used - size;
+}
+
+void pmud_frame_use_memory(struct frame *frame, void *memory, size_t size)
+{
+        pmud_frame_clear(frame);
+        frame->blocks = memory;
+        frame->is_fixed = true;
+        *frame->blocks = (struct frame_block){ .size = size - sizeof(*frame->blocks) };
 }
 
 static void *arena_alloc(void *frame, size_t size)
@@ -68,7 +78,9 @@ void pmud_frame_clear(struct frame *frame)
                            sizeof(struct linger));
                 closep(&frame->fds[i]);
         }
-        while (frame->blocks) {
+        if (frame->is_fixed)
+                frame->blocks->used = 0;
+        while (frame->blocks && !frame->is_fixed) {
                 struct frame_block *block = frame->blocks;
 
                 frame->blocks = block->next;
@@ -83,15 +95,14 @@ int pmud_frame_send(int fd, const ProtobufCMessage *message, const int *fds, siz
 {
         size_t size = protobuf_c_message_get_packed_size(message);
         CLEANUP(freep) uint8_t *large = NULL;
-        uint8_t small[SMALL_FRAME];
         union control control;
 
         if (size > FRAME_MAX || n_fds > FRAME_MAX_FDS)
                 return -EMSGSIZE;
-        if (size > sizeof(small) && !(large = malloc(size)))
+        if (size > SMALL_FRAME && !(large = malloc(size)))
                 return -ENOMEM;
 
-        struct iovec vector = { large ?: small, size };
+        struct iovec vector = { large ?: alloca(size + 1), size };
         struct msghdr header = { .msg_iov = &vector, .msg_iovlen = 1 };
         protobuf_c_message_pack(message, vector.iov_base);
 
@@ -124,11 +135,11 @@ static void take_control(struct msghdr *header, struct frame *frame)
                         int fd;
 
                         memcpy(&fd, CMSG_DATA(c) + at, sizeof(fd));
-                        if (frame->n_fds < FRAME_MAX_FDS)
+                        if ((fd = fd_above_stdio(fd)) >= 0 && frame->n_fds < FRAME_MAX_FDS)
                                 frame->fds[frame->n_fds++] = fd;
                         else {
                                 frame->fds_cut = true;
-                                close(fd);
+                                closep(&fd);
                         }
                 }
         }
@@ -136,7 +147,10 @@ static void take_control(struct msghdr *header, struct frame *frame)
 
 int pmud_frame_receive(int fd, const ProtobufCMessageDescriptor *type, size_t limit, struct frame *frame)
 {
-        CLEANUP(freep) void *data = malloc(limit);
+        pmud_frame_clear(frame);
+
+        CLEANUP(freep) void *allocated = frame->is_fixed ? NULL : malloc(limit);
+        void *data = frame->is_fixed ? pmud_frame_alloc(frame, limit) : allocated;
         union control control;
         struct iovec vector = { data, limit };
         struct msghdr header = {
@@ -146,7 +160,6 @@ int pmud_frame_receive(int fd, const ProtobufCMessageDescriptor *type, size_t li
                 .msg_controllen = sizeof(control),
         };
 
-        pmud_frame_clear(frame);
         if (!data)
                 return -ENOMEM;
 

@@ -28,6 +28,7 @@ struct frame {
         struct ucred sender; /* with SO_PASSCRED */
         struct frame_block *blocks;
         size_t allocated;
+        bool is_fixed; /* its one block is the caller's memory */
 };
 
 /*
@@ -48,6 +49,8 @@ int pmud_frame_decode(const ProtobufCMessageDescriptor *type, const void *data, 
 /* Frees the message and closes the fds. */
 void pmud_frame_clear(struct frame *frame);
 
+/* Makes the frame use this memory, which is aligned for any type, and never call malloc. */
+void pmud_frame_use_memory(struct frame *frame, void *memory, size_t size);
 /* Memory that lasts until the frame is cleared; NULL when the arena is spent. */
 void *pmud_frame_alloc(struct frame *frame, size_t size);
 

@@ -1,6 +1,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "proto/page.h"
@@ -23,12 +24,33 @@ int pmud_page_map(const void **ret, size_t *ret_size, int fd, size_t least, stru
         return page[0] == PROTOCOL_VERSION ? 0 : pmud_fail_protocol(error);
 }
 
+int pmud_memfd_create(const char *name, size_t least, uint64_t *size, struct pmud_error *error)
+{
+        struct rlimit limit = { RLIM_INFINITY };
+
+        /* Sizing a file beyond this limit would raise SIGXFSZ. */
+        getrlimit(RLIMIT_FSIZE, &limit);
+        if (limit.rlim_cur < least)
+                return pmud_fail(
+                        error, -EFBIG, "file-size-limit",
+                        "the limit on the size of files is too low for memory that is shared with pmud; "
+                        "raise it to at least %zu KiB (ulimit -f, LimitFSIZE=)",
+                        (least + 1023) / 1024);
+        if (limit.rlim_cur < *size)
+                *size = limit.rlim_cur;
+
+        CLEANUP(closep) int fd = fd_above_stdio(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+        if (fd < 0 || ftruncate(fd, (off_t)*size) < 0)
+                return pmud_fail_system(error, -errno, "make shared memory");
+        return take_fd(&fd);
+}
+
 int pmud_page_create(void **ret, const char *name, size_t size, struct pmud_error *error)
 {
-        CLEANUP(closep) int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+        CLEANUP(closep) int fd = pmud_memfd_create(name, size, &(uint64_t){ size }, error);
 
-        if (fd < 0 || ftruncate(fd, (off_t)size) < 0)
-                return pmud_fail_system(error, -errno, "make a shared page");
+        if (fd < 0)
+                return fd;
 
         uint32_t *page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
         if (page == MAP_FAILED)

@@ -8,6 +8,8 @@
 /* Maps a page from the daemon, read-only, and checks its version and that it has `least` bytes. */
 int pmud_page_map(const void **ret, size_t *ret_size, int fd, size_t least, struct pmud_error *error);
 
+/* Returns a memfd of `*size` bytes. It lowers that to fit the process's limit, but not below `least`. */
+int pmud_memfd_create(const char *name, size_t least, uint64_t *size, struct pmud_error *error);
 /* Makes a page that only this process can write, and returns its fd. */
 int pmud_page_create(void **ret, const char *name, size_t size, struct pmud_error *error);
 

@@ -16,13 +16,13 @@ static inline size_t pmud_slow_span_size(size_t n_counters)
         return sizeof(struct pmud_slow_span) + n_counters * sizeof(uint64_t);
 }
 
-/* The bytes of a region's page, with or without what follows its counters. */
-static inline size_t pmud_region_size(size_t n_counters, bool slow_spans)
+/* The bytes of a region's page, with the slow spans that follow its counters. */
+static inline size_t pmud_region_size(size_t n_counters)
 {
         size_t slow_size = sizeof(struct pmud_slow_page) + PMUD_CAUSES * pmud_cause_total_size(n_counters) +
                            PMUD_KEPT_SPANS * pmud_slow_span_size(n_counters);
 
-        return pmud_region_page_size(n_counters) + (slow_spans ? slow_size : 0);
+        return pmud_region_page_size(n_counters) + slow_size;
 }
 
 static inline struct pmud_slow_page *pmud_slow_page_of(const struct pmud_region_page *page, size_t n_counters)

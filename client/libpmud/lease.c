@@ -24,7 +24,7 @@ static int add_counter(struct lease *lease, const struct pmud_page_counter *publ
         unsigned number = lease->n_counters;
         uint32_t n_parts = published->parts;
 
-        if (n_parts > PMUD_MAX_KINDS || 1 + lease->n_parts + n_parts > grant->n_fds)
+        if (n_parts > PMUD_MAX_KINDS || (n_parts > 0 && 1 + lease->n_parts + n_parts > grant->n_fds))
                 return pmud_fail_protocol(error);
 
         struct lease_counter *counter = &lease->counters[number];
@@ -33,13 +33,13 @@ static int add_counter(struct lease *lease, const struct pmud_page_counter *publ
         for (unsigned i = 0; i < n_parts; i++, lease->n_parts++) {
                 int *fd = &grant->fds[1 + lease->n_parts];
 
+                counter->parts[i] = (struct part){ .fd = -1 };
                 /* Only a perf event has an id. Another file might map too, and fault when it is read. */
                 if (ioctl(*fd, PERF_EVENT_IOC_ID, &counter->parts[i].id) < 0)
                         return errno == ENOTTY ? pmud_fail_protocol(error)
                                                : pmud_fail_system(error, -errno, "identify a counter");
                 counter->parts[i].fd = take_fd(fd);
         }
-        pmud_roles_add(&lease->roles, published, number);
         lease->n_counters++;
         lease->all |= BIT(number);
 
@@ -177,8 +177,6 @@ int pmud_lease_adopt(struct lease *lease, struct frame *grant, struct pmud_error
                 pmud_page_counters(lease->page, lease->page_size, sizeof(*lease->page), n_counters);
         if (!counters)
                 return pmud_fail_protocol(error);
-        if (!(lease->parts = calloc(grant->n_fds, sizeof(*lease->parts))))
-                return pmud_fail_memory(error);
         while (r == 0 && lease->n_counters < n_counters)
                 r = add_counter(lease, &counters[lease->n_counters], grant, error);
         lease->handle->n_counters = lease->n_counters;
@@ -237,21 +235,85 @@ int pmud_lease_begin(struct lease *lease, struct pmud_error *error)
         return 0;
 }
 
-/* An open starts again when the daemon hangs up, as it does when it restarts, or locked memory is spent. */
-#define OPEN_TRIES 7
+void pmud_lease_of_ticks(struct lease *lease, struct pmud_lease_handle *handle, struct pmud_note_page *status)
+{
+        static const struct pmud_page_counter ticks = {
+                .name = "ticks", .unit = "ns", .method = PMUD_METHOD_TICKS, .width = 64
+        };
+        static const struct pmud_lease_page page = { .state = PMUD_STATE_LIVE };
+        uint64_t now;
 
-/* What an open changes in its request after a failure. */
-enum {
-        /* As locked memory runs out, it tries the first of these two, then the second, then both. */
-        WITH_PREMAP = 1 << 0, /* the daemon maps the counters' pages first, which charges them to it */
-        WITHOUT_RINGS = 1 << 1,
-        /* If the kernel finds no room for what the daemon has put into `auto`. */
-        AUTO_WITHOUT_PMU = 1 << 2,
-        /* Finding out whether a clock can be used takes long, so that is done only once a grant has one. */
-        WITHOUT_RING_CLOCK = 1 << 3,
-};
+        pmud_lease_init(lease, handle, 0);
+        lease->page = &page;
+        lease->status = status;
+        add_counter(lease, &ticks, NULL, NULL);
+        handle->n_counters = 1;
+        protect(lease, NULL);
+        pmud_measure(lease, lease->all, &now);
+        pmud_lease_update_gates(lease);
+}
 
-/* Asks the daemon for the counters, and starts them. -ETIME, with no message, asks for WITHOUT_RING_CLOCK. */
+bool pmud_lease_close_mapped_fds(struct lease *lease)
+{
+        bool any_left = false;
+
+        lease->one_per_group = 0;
+        for (unsigned i = 0; i < lease->n_counters; i++)
+                for (unsigned k = 0; k < lease->counters[i].n_parts; k++)
+                        if (lease->by_read & BIT(i))
+                                any_left = true;
+                        else
+                                closep(&lease->counters[i].parts[k].fd);
+        return any_left;
+}
+
+void pmud_lease_fill_open(Pmud__Wire__Open *open, const char *events, const char *label, unsigned flags,
+                          unsigned fallbacks)
+{
+        open->events = (char *)events;
+        open->label = (char *)label;
+        open->has_flags = true;
+        open->flags = flags;
+        open->has_premap = open->premap = fallbacks & WITH_PREMAP;
+        open->has_rings = open->rings = pmud_arch.method != PMUD_METHOD_READ && !(flags & PMUD_NO_INLINE) &&
+                                        !(fallbacks & WITHOUT_RINGS);
+        open->has_ring_clock = open->ring_clock =
+                open->rings && pmud_arch_has_ticks() && !(fallbacks & WITHOUT_RING_CLOCK);
+        open->has_auto_without_pmu = open->auto_without_pmu = fallbacks & AUTO_WITHOUT_PMU;
+}
+
+int pmud_lease_make_status(struct lease *lease, struct pmud_error *error)
+{
+        return pmud_page_create((void **)&lease->status, "pmud-note", sizeof(*lease->status), error);
+}
+
+int pmud_lease_start(struct lease *lease, struct frame *grant, unsigned fallbacks, struct pmud_error *error)
+{
+        lease->ref = grant_ref(frame_reply(grant)->grant);
+
+        int r = pmud_lease_adopt(lease, grant, error);
+        if (r == 0 && lease->clocks && !pmud_clock_is_usable(lease))
+                return fallbacks & WITHOUT_RING_CLOCK ? pmud_fail_protocol(error) : -ETIME;
+        return r ?: pmud_lease_begin(lease, error);
+}
+
+bool pmud_lease_fall_back(unsigned *fallbacks, const struct lease *lease, const char *events, int code)
+{
+        if (lease->rings_unmapped && !(lease->flags & PMUD_REQUIRE_INLINE))
+                *fallbacks = (*fallbacks & ~WITH_PREMAP) | WITHOUT_RINGS;
+        else if (code == -ETIME)
+                *fallbacks |= WITHOUT_RING_CLOCK;
+        else if (code == -ENOMEM && !(*fallbacks & WITH_PREMAP))
+                *fallbacks |= WITH_PREMAP;
+        else if ((code == -EBUSY || code == -EOPNOTSUPP) && !(*fallbacks & AUTO_WITHOUT_PMU) &&
+                 strcasestr(events, "auto"))
+                *fallbacks |= AUTO_WITHOUT_PMU;
+        else
+                return code == -ECONNRESET;
+        return true;
+}
+
+/* Asks the daemon for the counters, and starts them. */
 static int request(struct lease *lease, const char *events, const struct pmud_options *options,
                    unsigned fallbacks, struct pmud_error *error)
 {
@@ -263,31 +325,16 @@ static int request(struct lease *lease, const char *events, const struct pmud_op
                 return r;
         lease->timeout_ms = options->timeout_ms;
 
-        CLEANUP(closep)
-        int status_fd = pmud_page_create((void **)&lease->status, "pmud-note", sizeof(*lease->status), error);
+        CLEANUP(closep) int status_fd = pmud_lease_make_status(lease, error);
         if (status_fd < 0)
                 return status_fd;
 
-        open.events = (char *)events;
-        open.label = (char *)options->label;
-        open.has_flags = true;
-        open.flags = options->flags;
-        open.has_premap = open.premap = fallbacks & WITH_PREMAP;
-        open.has_rings = open.rings = pmud_arch.method != PMUD_METHOD_READ &&
-                                      !(options->flags & PMUD_NO_INLINE) && !(fallbacks & WITHOUT_RINGS);
-        open.has_ring_clock = open.ring_clock =
-                open.rings && pmud_arch_has_ticks() && !(fallbacks & WITHOUT_RING_CLOCK);
-        open.has_auto_without_pmu = open.auto_without_pmu = fallbacks & AUTO_WITHOUT_PMU;
+        pmud_lease_fill_open(&open, events, options->label, options->flags, fallbacks);
         r = pmud_connection_open(lease->connection, &open, status_fd, options->timeout_ms, &grant, error);
         if (r < 0)
                 return r;
 
-        lease->ref = grant_ref(frame_reply(&grant)->grant);
-        r = pmud_lease_adopt(lease, &grant, error);
-        if (r == 0 && lease->clocks && !pmud_clock_is_usable(lease))
-                return open.ring_clock ? -ETIME : pmud_fail_protocol(error);
-        if (r == 0)
-                r = pmud_lease_begin(lease, error);
+        r = pmud_lease_start(lease, &grant, fallbacks, error);
         if (r == -EBUSY && pmud_leases_disable_revoked())
                 r = pmud_lease_begin(lease, error);
         if (r != -EBUSY)
@@ -338,18 +385,9 @@ int pmud_lease_open(struct pmud_lease **ret, const char *events, const struct pm
                         return pmud_error_clear(error);
                 }
 
-                bool rings_unmapped = lease->rings_unmapped;
+                bool again = pmud_lease_fall_back(&fallbacks, lease, events, r);
                 pmud_lease_free(lease, false);
-                if (rings_unmapped && !(options.flags & PMUD_REQUIRE_INLINE))
-                        fallbacks = (fallbacks & ~WITH_PREMAP) | WITHOUT_RINGS;
-                else if (r == -ETIME)
-                        fallbacks |= WITHOUT_RING_CLOCK;
-                else if (r == -ENOMEM && !(fallbacks & WITH_PREMAP))
-                        fallbacks |= WITH_PREMAP;
-                else if ((r == -EBUSY || r == -EOPNOTSUPP) && !(fallbacks & AUTO_WITHOUT_PMU) &&
-                         strcasestr(events, "auto"))
-                        fallbacks |= AUTO_WITHOUT_PMU;
-                else if (r != -ECONNRESET)
+                if (!again)
                         break;
         }
 

@@ -11,13 +11,10 @@
  *   lost          the kernel is not running the hardware counters now
  *   gap           time during which they were lost, which one read reports
  *
- * Each file calls only those below it:
+ * Regions (region.h) and scopes (scope.h) are built on leases. Here too, each file calls only those below it:
  *
- *   scope*.c, span.c   scopes and spans; scope.h has their list
  *   lease.c      open, close and describe: from the daemon's grant to running counters
  *   registry.c   the process's leases and handles, across forks and the ends of threads
- *   region.c     regions; region_file.c has the memfds that hold their pages
- *   slow.c       a region's slow spans; cause.c says why each was slow
  *   refresh.c    the quick way back to the inline path, after a context switch
  *   read.c       what a loss, a gap, a stop or a write means to the caller
  *   measure.c    getting values, from registers or by read(2), and noticing a loss
@@ -30,7 +27,7 @@
 #include <signal.h>
 #include <sys/queue.h>
 
-#include "client/libpmud/cause.h"
+#include "proto/cause.h"
 #include "proto/connection.h"
 
 /* One kernel event: a counter on one kind of core. */
@@ -56,9 +53,9 @@ struct lease_counter {
         struct part *parts;
         unsigned n_parts;
         unsigned method;
-        uint64_t bias;        /* added to the kernel's count: minus the baseline */
-        uint64_t held;        /* the value while the lease is stopped */
-        uint64_t *more_pages; /* the slot's SLOT_MORE_PAGES */
+        uint64_t bias;                       /* added to the kernel's count: minus the baseline */
+        uint64_t held;                       /* the value while the lease is stopped */
+        uint64_t more_pages[PMUD_MAX_KINDS]; /* the slot's SLOT_MORE_PAGES */
         struct clock clock;
 };
 
@@ -70,12 +67,6 @@ struct running {
         int64_t uncounted;                  /* that part's */
         const struct lease_counter *hybrid; /* the counter, if it has other parts */
         uint32_t index;
-};
-
-struct region_files {
-        struct region_file *newest;
-        unsigned n_pages; /* that the daemon has taken */
-        uint32_t last_number;
 };
 
 struct lease {
@@ -92,8 +83,6 @@ struct lease {
         size_t page_size;
         struct pmud_note_page *status;
 
-        struct lease_counter counters[PMUD_MAX_EVENTS];
-        struct part *parts;
         unsigned n_counters, n_parts;
         /* Sets of counters, with a bit for each. */
         unsigned all, hardware;
@@ -121,11 +110,13 @@ struct lease {
         int64_t clock_offset_ns; /* of the process's time namespace, which the kernel's records leave out */
         size_t ring_size;
 
-        struct roles roles;
-        uint64_t attached_at; /* the first counter, when a scope last talked with the daemon; else 0 */
-        SLIST_HEAD(, region) regions;
-        struct region_files region_files;
-        void (*on_retire)(struct lease *lease); /* or NULL; it runs on the owner, under the process lock */
+        /* Its regions, if the program has opened any, and what frees them with the lease. */
+        struct lease_regions *regions;
+        void (*free_regions)(struct lease_regions *regions);
+
+        /* These are last, since only as many as are used need to be set. */
+        struct lease_counter counters[PMUD_MAX_EVENTS];
+        struct part parts[PMUD_MAX_EVENTS * PMUD_MAX_KINDS];
 };
 
 static inline struct pmud_lease_handle *lease_handle(const struct pmud_lease *lease)
@@ -160,6 +151,12 @@ static inline struct lease *lease_if_owner(const struct pmud_lease_handle *handl
 
 /* options.c */
 
+#define EVENTS_MAX 4096
+
+/* The default label: the program's name as it was started, before it may have overwritten its title. */
+const char *pmud_program_name(void);
+/* Checks what the library can of a list of events. */
+int pmud_check_events(const char *events, struct pmud_error *error);
 /* Checks a caller's options, which may be NULL, and its list of events. Fills in the defaults. */
 int pmud_options_take(struct pmud_options *ret, const struct pmud_options *given, const char *events,
                       struct pmud_error *error);
@@ -168,13 +165,15 @@ int pmud_counter_describe(const struct pmud_page_counter *counter, unsigned meth
 
 /* registry.c */
 
-/* A lease with a handle and no counters yet, owned by the calling thread. */
+/* Sets up a lease with no counters yet, owned by the calling thread, in the caller's memory. */
+void pmud_lease_init(struct lease *lease, struct pmud_lease_handle *handle, unsigned flags);
+/* Gives back the kernel events and the pages of such a lease. It may be zeroed, or released already. */
+void pmud_lease_release(struct lease *lease);
+/* A lease as from pmud_lease_init(), which is listed, and which ends with its thread. */
 int pmud_lease_new(struct lease **ret, unsigned flags, struct pmud_error *error);
 /* Frees a lease at any stage of its opening. `forked`: the caller is a child of the process that opened it.
  */
 void pmud_lease_free(struct lease *lease, bool forked);
-/* Releases now what the end of the owner's thread would. Only for the owner, and a lease that has ended. */
-void pmud_lease_give_up(struct lease *lease);
 /* The lease behind a handle, in a forked child too. */
 struct lease *pmud_lease_find(const struct pmud_lease *public);
 /* Disables the calling thread's revoked leases, to make room on the PMU. Returns whether it has any. */
@@ -182,10 +181,41 @@ bool pmud_leases_disable_revoked(void);
 
 /* lease.c */
 
+/* An open starts again when the daemon hangs up, as it does when it restarts, or locked memory is spent. */
+#define OPEN_TRIES 7
+
+/* What an open changes in its request after a failure. */
+enum {
+        /* As locked memory runs out, it tries the first of these two, then the second, then both. */
+        WITH_PREMAP = 1 << 0, /* the daemon maps the counters' pages first, which charges them to it */
+        WITHOUT_RINGS = 1 << 1,
+        /* If the kernel finds no room for what the daemon has put into `auto`. */
+        AUTO_WITHOUT_PMU = 1 << 2,
+        /* Finding out whether a clock can be used takes long, so that is done only once a grant has one. */
+        WITHOUT_RING_CLOCK = 1 << 3,
+};
+
+/* The steps of an open, in their order. None of them talks to the daemon. */
+void pmud_lease_fill_open(Pmud__Wire__Open *open, const char *events, const char *label, unsigned flags,
+                          unsigned fallbacks);
+/* Returns the fd of the status page, which answers the daemon's challenge. */
+int pmud_lease_make_status(struct lease *lease, struct pmud_error *error);
+/* The next two together. -ETIME, with no message, asks for WITHOUT_RING_CLOCK. */
+int pmud_lease_start(struct lease *lease, struct frame *grant, unsigned fallbacks, struct pmud_error *error);
 /* Takes over the fds of a grant and maps its pages. */
 int pmud_lease_adopt(struct lease *lease, struct frame *grant, struct pmud_error *error);
 /* Starts the counters, from zero. -EBUSY if they do not run. */
 int pmud_lease_begin(struct lease *lease, struct pmud_error *error);
+
+/* After an open has failed with `code`: whether to try again, with the changed `*fallbacks`. */
+bool pmud_lease_fall_back(unsigned *fallbacks, const struct lease *lease, const char *events, int code);
+
+/* Closes the fds of counters in registers, which PMUD_NO_RECOVER never uses. Returns whether any fd is left.
+ */
+bool pmud_lease_close_mapped_fds(struct lease *lease);
+/* A running lease of the time base alone, which takes no daemon and no system call. Its scale is 0. */
+void pmud_lease_of_ticks(struct lease *lease, struct pmud_lease_handle *handle,
+                         struct pmud_note_page *status);
 
 /* measure.c */
 
@@ -247,50 +277,3 @@ bool pmud_call_is_abandoned(const struct lease *lease, uintptr_t earlier, uintpt
 /* The owner's read of all counters for a span, which leaves gaps to be reported. Success sets `*epoch`. */
 int pmud_lease_read_span(struct pmud_lease_handle *handle, uint64_t *values, uint64_t *epoch,
                          uintptr_t stack);
-
-/* region.c */
-
-/* After the reasons that a region's page names: a gap, a write, a stop or a failed read. */
-#define DROP_UNMEASURED PMUD_DROP_REASONS
-
-/* How a region's spans will be made. */
-struct region_use {
-        void (*empty_span)(struct pmud_region *region);
-        uint32_t tid; /* for its slow spans; 0 if it never changes threads */
-};
-
-static inline struct pmud_region_handle *region_handle(struct pmud_region *region)
-{
-        return (struct pmud_region_handle *)region;
-}
-
-/* Finds or makes a region, for the owner. `*ret` is set only on success. */
-int pmud_region_find(struct pmud_region **ret, struct lease *lease, const char *name,
-                     const struct region_use *use, struct pmud_error *error);
-/*
- * The owner's end of a span that kept its own `start` and `epoch`. `now` is NULL if the counters are still to
- * be read, and `off` if the clock's ring knows the time off the CPU.
- */
-void pmud_region_end_from(struct pmud_region *region, const uint64_t *start, uint64_t epoch,
-                          const uint64_t *now, const struct off_cpu *off, uintptr_t stack);
-/* Counts dropped spans. Any thread of the process may call it. */
-void pmud_region_drop(struct pmud_region *region, unsigned reason, uint64_t count);
-/* Gives a lease without regions those of a retired one with the same counters. */
-void pmud_regions_move(struct lease *to, struct lease *from, uint32_t tid);
-void pmud_regions_free(struct lease *lease);
-
-/* region_file.c */
-
-#define REGION_PAGE_AGAIN 1
-
-/* The page for the lease's next region. If it is the first of a file, `*fd` is set, for the caller to close.
- */
-int pmud_region_page_take(struct pmud_region_page **ret, int *fd, struct lease *lease,
-                          struct pmud_error *error);
-/*
- * Tells the daemon of the page that was just taken; `fd` is its file's, or -1. Unless this returns 0 the page
- * is gone, and after REGION_PAGE_AGAIN another one will fare better.
- */
-int pmud_region_page_send(struct lease *lease, const char *name, int fd, struct pmud_error *error);
-/* Unmaps the pages of all the lease's regions. */
-void pmud_region_files_free(struct lease *lease);

@@ -1,7 +1,6 @@
 libpmud_sources = files(
-  'cause.c', 'feed.c', 'lease.c', 'measure.c', 'odph.c', 'options.c', 'read.c', 'refresh.c', 'region.c',
-  'region_file.c', 'registry.c', 'rings.c', 'scope.c', 'scope_names.c', 'scope_note.c', 'scope_thread.c', 'slow.c',
-  'span.c',
+  'feed.c', 'lease.c', 'measure.c', 'odph.c', 'options.c', 'read.c', 'refresh.c', 'region.c', 'region_file.c',
+  'registry.c', 'rings.c', 'scope.c', 'scope_lease.c', 'scope_process.c', 'scope_thread.c', 'slow.c',
 )
 
 # The kernel keeps pointers into the library (rseq, the guard), so it is never unloaded; and nothing is

@@ -3,14 +3,15 @@
  * with its size, since the program's may be shorter or longer than the library's.
  */
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/param.h>
 
+#include "base/text.h"
 #include "client/libpmud/lease.h"
 #include "proto/page.h"
 
 #define KNOWN_FLAGS \
         (PMUD_REQUIRE_INLINE | PMUD_NO_INLINE | PMUD_PIN | PMUD_GUARD | PMUD_NO_GUARD | PMUD_NO_RECOVER)
-#define EVENTS_MAX 4096
 /* What a `size` of 0 stands for, as <pmud.h> promises. A byte of padding follows `snapshot`. */
 #define LEAST_OPTIONS_SIZE (offsetof(struct pmud_options, cpus) + sizeof(const char *))
 #define LEAST_COUNTER_SIZE (offsetof(struct pmud_counter, snapshot) + 2)
@@ -18,6 +19,40 @@
 static bool both(unsigned flags, unsigned a, unsigned b)
 {
         return (flags & a) && (flags & b);
+}
+
+static char program_name[PMUD_MAX_NAME + 1];
+
+/*
+ * Servers overwrite argv[0] with a title such as "postgres: alice db [local]". If one has done so before it
+ * loads the library, the name of its file stands in.
+ */
+static __attribute__((constructor(101))) void keep_program_name(void)
+{
+        const char *name = program_invocation_short_name, *file = (const char *)getauxval(AT_EXECFN);
+
+        if (file &&
+            (name != basename(program_invocation_name) || strstr(program_invocation_name, ": ") || !name[0]))
+                name = basename(file);
+        text_copy(program_name, sizeof(program_name), name);
+}
+
+const char *pmud_program_name(void)
+{
+        if (!program_name[0])
+                keep_program_name();
+        return program_name;
+}
+
+int pmud_check_events(const char *events, struct pmud_error *error)
+{
+        if (!events || !events[strspn(events, " \t\r\n,")])
+                return pmud_fail(error, -EINVAL, "bad-syntax",
+                                 "the list of events is empty; name at least one, such as \"cycles\"");
+        if (strnlen(events, EVENTS_MAX + 1) > EVENTS_MAX)
+                return pmud_fail(error, -E2BIG, "too-long",
+                                 "the list of events has more than %d bytes; name fewer", EVENTS_MAX);
+        return 0;
 }
 
 int pmud_options_take(struct pmud_options *ret, const struct pmud_options *given, const char *events,
@@ -47,20 +82,11 @@ int pmud_options_take(struct pmud_options *ret, const struct pmud_options *given
                                  "the flags 0x%x contradict each other; drop one", ret->flags);
 
         if (!ret->label || !ret->label[0])
-                ret->label = strlen(program_invocation_short_name) <= PMUD_MAX_NAME
-                                     ? program_invocation_short_name
-                                     : "";
+                ret->label = pmud_program_name();
         if (strlen(ret->label) > PMUD_MAX_NAME)
                 return pmud_fail(error, -E2BIG, "too-long", "the label has more than %d bytes; shorten it",
                                  PMUD_MAX_NAME);
-
-        if (!events || !events[strspn(events, " \t\r\n,")])
-                return pmud_fail(error, -EINVAL, "bad-syntax",
-                                 "the list of events is empty; name at least one, such as \"cycles\"");
-        if (strnlen(events, EVENTS_MAX + 1) > EVENTS_MAX)
-                return pmud_fail(error, -E2BIG, "too-long",
-                                 "the list of events has more than %d bytes; name fewer", EVENTS_MAX);
-        return 0;
+        return pmud_check_events(events, error);
 }
 
 int pmud_counter_describe(const struct pmud_page_counter *counter, unsigned method, struct pmud_counter *ret)

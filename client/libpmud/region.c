@@ -3,7 +3,7 @@
  * histogram of the spans for each counter. A span is dropped if the lease's epoch changed during it.
  *
  * Only the owner writes the page, but for the counts of dropped spans and for `resets`: a reset is pending
- * while that differs from the lease page's count, and the owner obeys it at its next end.
+ * while that differs from the file's count, and the owner obeys it at its next end.
  *
  * An end that writes the page is the region's "recorder". A signal handler that finds a recorder leaves the
  * region alone, and counts its span as dropped. If a handler has jumped out of the recorder, the next call
@@ -12,35 +12,21 @@
 #include <string.h>
 
 #include "base/lock.h"
-#include "client/libpmud/lease.h"
-#include "client/libpmud/slow.h"
-#include "proto/page.h"
-#include "proto/summary.h"
+#include "base/text.h"
+#include "client/libpmud/region.h"
 
 #define CALIBRATION_SPANS 32
+#define MAX_REGIONS 1024 /* of one lease */
+#define FIRST_REGIONS 64 /* that the first mapping of a lease's file has room for */
 /* In a region's `epoch`: the begin could not read the counters. */
 #define SPAN_UNREAD (PMUD_SPAN_CANCELLED - 1)
 
-struct region {
-        struct pmud_region_handle handle;
-        struct pmud_region_work work;
-        struct keeper keeper;
-        /* Drops that are not on the page yet, by reason. During a pending reset, the clear would wipe them.
-         */
-        uint64_t waiting[DROP_UNMEASURED + 1];
-        uint32_t waiting_resets; /* the lease page's count of resets when they were dropped */
-        bool clearing;           /* taken by the thread that clears the page of an owner who has ended */
-        SLIST_ENTRY(region) link;
-        unsigned n_counters;
-        char name[];
+struct lease_regions {
+        struct region_file file;
+        struct region_set set;
 };
 
 PMUD_PIN_LAYOUT(offsetof(struct region, work) == sizeof(struct pmud_region_handle));
-
-static struct region *region_of(const struct pmud_region *public)
-{
-        return (struct region *)public;
-}
 
 static struct pmud_region_counter *counters_of(struct pmud_region_page *page)
 {
@@ -85,23 +71,16 @@ static void publish_waiting_drops(struct region *region)
                           __atomic_exchange_n(&region->waiting[reason], 0, __ATOMIC_SEQ_CST));
 }
 
-void pmud_region_drop(struct pmud_region *public, unsigned reason, uint64_t count)
+void pmud_region_drop(struct region *region, unsigned reason)
 {
-        struct region *region = region_of(public);
-
         if (!reset_pending(region)) {
-                add_drops(region->handle.page, reason, count);
+                add_drops(region->handle.page, reason, 1);
                 return;
         }
         expire_waiting_drops(region);
-        __atomic_fetch_add(&region->waiting[reason], count, __ATOMIC_SEQ_CST);
+        __atomic_fetch_add(&region->waiting[reason], 1, __ATOMIC_SEQ_CST);
         if (!reset_pending(region))
                 publish_waiting_drops(region);
-}
-
-static void drop(struct region *region, unsigned reason)
-{
-        pmud_region_drop((struct pmud_region *)region, reason, 1);
 }
 
 static void clear(struct region *region)
@@ -118,13 +97,16 @@ static void clear(struct region *region)
         __atomic_store_n(&page->resets, PMUD_LOAD(*region->handle.resets), __ATOMIC_SEQ_CST);
         for (struct pmud_region_counter *counter = counters_of(page); counter != region->handle.end;
              counter++) {
+                /* The other buckets are empty, and their pages may never have been touched. */
+                for (uint64_t i = pmud_bucket_of(counter->min); i <= pmud_bucket_of(counter->max); i++)
+                        counter->buckets[i] = 0;
+                PMUD_COMPILER_FENCE();
                 counter->min = UINT64_MAX;
                 counter->max = counter->sum = 0;
-                memset(counter->buckets, 0, sizeof(counter->buckets));
         }
         page->count = 0;
-        pmud_keeper_clear(&region->keeper);
-        region->work.keep_above = pmud_keeper_limit(&region->keeper);
+        pmud_slow_log_clear(&region->slow);
+        region->work.keep_above = pmud_slow_log_limit(&region->slow);
         publish_waiting_drops(region);
         __atomic_store_n(&page->clears, page->clears + 1, __ATOMIC_RELEASE);
 }
@@ -153,7 +135,7 @@ static bool finish_span(struct region *region, unsigned done)
                         counters[done].buckets[pmud_bucket_of(span_value(region, done))]--;
                         counters[done].sum -= span_value(region, done);
                 }
-                drop(region, PMUD_DROP_UNPAIRED);
+                pmud_region_drop(region, PMUD_DROP_UNPAIRED);
         } else {
                 for (; done < region->n_counters; done++) {
                         pmud_region_widen(&counters[done], span_value(region, done));
@@ -184,7 +166,7 @@ static void repair(struct region *region)
 
         if (page->clears % 2)
                 clear(region);
-        pmud_keeper_repair(&region->keeper);
+        pmud_slow_log_repair(&region->slow);
         if (page->sequence % 2 == 0)
                 return;
 
@@ -223,7 +205,7 @@ static bool interrupts_recorder(struct region *region, const struct lease *lease
  * own end may be this call, and the owner's next end another span's. The store may race with the owner's,
  * and either order is right.
  */
-static void drop_stranger(struct region *region, uint64_t epoch)
+static void drop_from_other_thread(struct region *region, uint64_t epoch)
 {
         const struct lease *lease = lease_unless_forked(region->handle.lease);
 
@@ -231,7 +213,7 @@ static void drop_stranger(struct region *region, uint64_t epoch)
         if (!lease)
                 return;
         PMUD_STORE(region->handle.epoch, epoch);
-        drop(region, PMUD_DROP_OTHER_THREAD);
+        pmud_region_drop(region, PMUD_DROP_OTHER_THREAD);
 
         /* An owner who has ended will never obey a reset. */
         if (!__atomic_load_n(&lease->owner, __ATOMIC_ACQUIRE) && reset_pending(region) &&
@@ -250,14 +232,14 @@ void pmud_region_begin_slow(struct pmud_region *public)
 
         /* This span is counted now, so if its end comes on the owner, that must not count it again. */
         if (!lease)
-                drop_stranger(region, PMUD_SPAN_CANCELLED);
+                drop_from_other_thread(region, PMUD_SPAN_CANCELLED);
         else if (!interrupts_recorder(region, lease, CALLER_STACK)) {
                 pmud_lease_read_span(lease->handle, region->handle.start, &epoch, CALLER_STACK);
                 PMUD_SET(region->handle.epoch, epoch);
         }
 }
 
-/* Shows the span that has just been recorded to the keeper of slow spans. */
+/* Shows the span that has just been recorded to the log of slow spans. */
 static void keep_if_slow(struct region *region, const struct lease *lease, const struct off_cpu *known)
 {
         uint64_t values[PMUD_MAX_EVENTS];
@@ -267,8 +249,8 @@ static void keep_if_slow(struct region *region, const struct lease *lease, const
                 values[i] = span_value(region, i);
         if (!known)
                 pmud_clock_add_off_cpu(lease, region->handle.start, region->work.now, &off);
-        pmud_keeper_see(&region->keeper, &lease->roles, values, known ?: &off, lease->clocks);
-        region->work.keep_above = pmud_keeper_limit(&region->keeper);
+        pmud_slow_log_add(&region->slow, values, known ?: &off, lease->clocks);
+        region->work.keep_above = pmud_slow_log_limit(&region->slow);
 }
 
 /*
@@ -287,7 +269,7 @@ static bool end_span(struct region *region, const uint64_t *now)
         if (epoch == PMUD_SPAN_CANCELLED)
                 return false;
         if (!now || epoch != handle->lease->epoch) {
-                drop(region, epoch == PMUD_SPAN_NONE ? PMUD_DROP_UNPAIRED : DROP_UNMEASURED);
+                pmud_region_drop(region, epoch == PMUD_SPAN_NONE ? PMUD_DROP_UNPAIRED : DROP_UNMEASURED);
                 return false;
         }
 
@@ -306,9 +288,9 @@ void pmud_region_end_slow(struct pmud_region *public, const uint64_t *now)
         uint64_t values[PMUD_MAX_EVENTS], epoch;
 
         if (!lease)
-                drop_stranger(region, PMUD_SPAN_NONE);
+                drop_from_other_thread(region, PMUD_SPAN_NONE);
         else if (interrupts_recorder(region, lease, stack))
-                drop(region, PMUD_DROP_UNPAIRED);
+                pmud_region_drop(region, PMUD_DROP_UNPAIRED);
         else {
                 if (!now && PMUD_GET(region->handle.epoch) != PMUD_SPAN_CANCELLED &&
                     pmud_lease_read_span(lease->handle, values, &epoch, stack) == 0)
@@ -320,15 +302,14 @@ void pmud_region_end_slow(struct pmud_region *public, const uint64_t *now)
         }
 }
 
-void pmud_region_end_from(struct pmud_region *public, const uint64_t *start, uint64_t epoch,
-                          const uint64_t *now, const struct off_cpu *off, uintptr_t stack)
+void pmud_region_end_from(struct region *region, const uint64_t *start, uint64_t epoch, const uint64_t *now,
+                          const struct off_cpu *off, uintptr_t stack)
 {
-        struct region *region = region_of(public);
         const struct lease *lease = lease_unless_forked(region->handle.lease);
         uint64_t values[PMUD_MAX_EVENTS], unused;
 
         if (interrupts_recorder(region, lease, stack)) {
-                drop(region, PMUD_DROP_UNPAIRED);
+                pmud_region_drop(region, PMUD_DROP_UNPAIRED);
                 return;
         }
         if (!now && pmud_lease_read_span(lease->handle, values, &unused, stack) == 0)
@@ -337,7 +318,7 @@ void pmud_region_end_from(struct pmud_region *public, const uint64_t *start, uin
         memcpy(region->handle.start, start, region->n_counters * sizeof(*start));
         region->handle.epoch = epoch;
         if (end_span(region, now) && (span_value(region, 0) > region->work.keep_above ||
-                                      region->handle.page->count >= region->keeper.review_at))
+                                      region->handle.page->count >= region->slow.review_at))
                 keep_if_slow(region, lease, off);
         set_recorder(region, 0);
 }
@@ -357,7 +338,7 @@ void pmud_region_reset(struct pmud_region *public)
         if (!region || !lease_unless_forked(region->handle.lease))
                 return;
         forget_waiting_drops(region);
-        /* Put the region's count of resets behind the lease page's, which only rises, so they differ. */
+        /* Put the region's count of resets behind the file's, which only rises, so they differ. */
         PMUD_STORE(region->handle.page->resets, PMUD_LOAD(*region->handle.resets) - 1);
 }
 
@@ -365,111 +346,170 @@ void pmud_region_reset(struct pmud_region *public)
  * An empty span, compiled as it would be in a program's busy code. In a function that also calls the slow
  * paths, the compiler would take it for cold and make it short instead of fast.
  */
-static __attribute__((hot, noinline)) void empty_span(struct pmud_region *region)
+static __attribute__((hot, noinline)) void empty_span(struct region *region)
 {
-        pmud_region_begin(region);
-        pmud_region_end(region);
+        pmud_region_begin((struct pmud_region *)region);
+        pmud_region_end((struct pmud_region *)region);
 }
 
-/* Measures empty spans. It also brings in every page that a span touches, the slow paths' too. */
-static void calibrate(struct region *region, const struct region_use *use)
+/* Measures empty spans. It also brings in the code that a span runs, the slow paths' too. */
+static void calibrate(struct region *region, void (*empty)(struct region *))
 {
-        struct pmud_region *public = (struct pmud_region *)region;
+        struct pmud_region_page *page = region->handle.page;
 
         clear(region);
-        pmud_region_begin_slow(public);
-        pmud_region_end_slow(public, NULL);
+        pmud_region_begin_slow((struct pmud_region *)region);
+        pmud_region_end_slow((struct pmud_region *)region, NULL);
         region->work.keep_above = UINT64_MAX;
         for (int i = 0; i < CALIBRATION_SPANS; i++)
-                use->empty_span(public);
-
-        struct pmud_region_page *page = region->handle.page;
+                empty(region);
         for (struct pmud_region_counter *counter = counters_of(page); counter != region->handle.end;
              counter++)
                 counter->overhead = page->count ? counter->min : 0;
-        region->keeper.page->kept = 0;
-        region->keeper.page->tid = use->tid;
         clear(region);
 }
 
-static void bind_to_lease(struct region *region, const struct lease *lease)
+bool pmud_region_set_init(struct region_set *set, struct region_file *file, const struct lease *lease)
 {
-        region->handle.lease = lease->handle;
-        region->handle.resets = &lease->page->resets;
+        struct pmud_page_counter *counters =
+                pmud_arena_take(&file->arena, lease->n_counters * sizeof(*counters), &set->counters_at);
+
+        if (!counters)
+                return false;
+        for (unsigned i = 0; i < lease->n_counters; i++) {
+                counters[i] = *lease->counters[i].published;
+                pmud_roles_add(&set->roles, &counters[i], i);
+        }
+        set->file = file;
+        set->lease = lease->handle;
+        set->n_counters = lease->n_counters;
+        return true;
 }
 
-void pmud_regions_move(struct lease *to, struct lease *from, uint32_t tid)
+void pmud_region_set_take_over(struct region_set *set, uint32_t tid)
 {
         struct region *region;
 
-        to->regions = from->regions;
-        to->region_files = from->region_files;
-        SLIST_INIT(&from->regions);
-        from->region_files = (struct region_files){ 0 };
-        SLIST_FOREACH(region, &to->regions, link) {
-                bind_to_lease(region, to);
-                region->keeper.page->tid = tid;
-                /* Its thread may have been cancelled in mid-write. */
+        set->tid = tid;
+        SLIST_FOREACH(region, &set->regions, link) {
+                PMUD_STORE(region->slow.page->tid, tid);
+                /* The earlier thread may have been cancelled in mid-write. */
                 if (region->work.recorder)
                         repair(region);
                 region->work.recorder = 0;
         }
 }
 
-void pmud_regions_free(struct lease *lease)
+bool pmud_region_init(struct region *region, struct region_set *set, const char *name)
 {
-        for (struct region *region; (region = SLIST_FIRST(&lease->regions));) {
-                SLIST_REMOVE_HEAD(&lease->regions, link);
+        struct region_record *record =
+                pmud_arena_take(&set->file->arena, region_record_size(set->n_counters), &region->offset);
+
+        if (!record)
+                return false;
+        *record = (struct region_record){ .counters_at = set->counters_at, set->n_counters, set->thread };
+        text_copy(record->name, sizeof(record->name), name);
+
+        struct pmud_region_page *page = (struct pmud_region_page *)(record + 1);
+        region->name = name;
+        region->n_counters = set->n_counters;
+        region->handle = (struct pmud_region_handle){ set->lease, page, &set->file->header->resets,
+                                                      counters_of(page) + set->n_counters };
+        region->slow = (struct slow_log){ pmud_slow_page_of(page, set->n_counters), page, &set->roles,
+                                          set->n_counters };
+        region->slow.page->tid = set->tid;
+        return true;
+}
+
+void pmud_region_publish(struct region *region, struct region_set *set, void (*empty)(struct region *))
+{
+        struct region_file_header *header = set->file->header;
+        struct region_record *record = (struct region_record *)region->handle.page - 1;
+        uint64_t older = PMUD_LOAD(header->newest);
+
+        calibrate(region, empty);
+        SLIST_INSERT_HEAD(&set->regions, region, link);
+        do
+                record->older = older;
+        while (!__atomic_compare_exchange_n(&header->newest, &older, region->offset, true, __ATOMIC_RELEASE,
+                                            __ATOMIC_RELAXED));
+        __atomic_fetch_add(&header->region_bytes, region_record_size(set->n_counters), __ATOMIC_RELAXED);
+        __atomic_fetch_add(&header->n_regions, 1, __ATOMIC_RELAXED);
+}
+
+static void free_regions(struct lease_regions *regions)
+{
+        for (struct region *region; (region = SLIST_FIRST(&regions->set.regions));) {
+                SLIST_REMOVE_HEAD(&regions->set.regions, link);
                 free(region);
         }
-        pmud_region_files_free(lease);
+        pmud_region_file_unmap(&regions->file);
+        free(regions);
 }
 
-/* Gives the region a page, and hands that to the daemon so that pmuctl can read it. */
-static int publish(struct region *region, struct lease *lease, const struct region_use *use,
-                   struct pmud_error *error)
+/* Gives a lease its region file, and hands that to the daemon so that pmuctl can read it. */
+static int share_file(struct lease *lease, struct pmud_error *error)
 {
-        struct pmud_region_handle *handle = &region->handle;
-        int r;
+        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
+        Pmud__Wire__Share share = PMUD__WIRE__SHARE__INIT;
+        struct lease_regions *regions = calloc(1, sizeof(*regions));
 
-        do {
-                CLEANUP(closep) int fd = -1;
+        if (!regions)
+                return pmud_fail_memory(error);
+        share.lease = &lease->ref;
 
-                if ((r = pmud_region_page_take(&handle->page, &fd, lease, error)) < 0)
-                        return r;
-                bind_to_lease(region, lease);
-                handle->end = counters_of(handle->page) + region->n_counters;
-                pmud_keeper_init(&region->keeper, handle->page, region->n_counters);
-                calibrate(region, use);
-                r = pmud_region_page_send(lease, region->name, fd, error);
-        } while (r == REGION_PAGE_AGAIN);
-        return r;
-}
-
-int pmud_region_find(struct pmud_region **ret, struct lease *lease, const char *name,
-                     const struct region_use *use, struct pmud_error *error)
-{
-        struct region *region;
-
-        SLIST_FOREACH(region, &lease->regions, link)
-                if (strcmp(region->name, name) == 0)
-                        break;
-
-        if (!region) {
-                if (!(region = calloc(1, sizeof(*region) + strlen(name) + 1)))
-                        return pmud_fail_memory(error);
-                memcpy(region->name, name, strlen(name));
-                region->n_counters = lease->n_counters;
-
-                int r = publish(region, lease, use, error);
-                if (r < 0) {
-                        free(region);
-                        return r;
-                }
-                SLIST_INSERT_HEAD(&lease->regions, region, link);
+        CLEANUP(closep)
+        int fd = pmud_region_file_create(&regions->file, REGION_FILE_OF_LEASE,
+                                         FIRST_REGIONS * region_record_size(lease->n_counters), error);
+        int r = fd < 0 ? fd
+                : !pmud_region_set_init(&regions->set, &regions->file, lease)
+                        ? pmud_region_file_fail_room(error)
+                        : pmud_connection_call(lease->connection, &REQUEST(SHARE, .share = &share), fd,
+                                               lease->timeout_ms, &reply, error);
+        if (r < 0) {
+                free_regions(regions);
+                return r;
         }
-        *ret = (struct pmud_region *)region;
-        return pmud_error_clear(error);
+        lease->regions = regions;
+        lease->free_regions = free_regions;
+        return 0;
+}
+
+static int add_region(struct region **ret, struct lease_regions *regions, const char *name,
+                      struct pmud_error *error)
+{
+        CLEANUP(freep) struct region *region = calloc(1, sizeof(*region) + strlen(name) + 1);
+
+        if (!region)
+                return pmud_fail_memory(error);
+        name = memcpy(region + 1, name, strlen(name));
+        while (!pmud_region_init(region, &regions->set, name))
+                if (!pmud_region_file_grow(&regions->file, regions->file.arena.size))
+                        return pmud_region_file_fail_room(error);
+
+        /* So that no span of the region's causes a page fault. */
+        memset(region->handle.page, 0, pmud_region_size(region->n_counters));
+        pmud_region_publish(region, &regions->set, empty_span);
+        *ret = take_pointer(&region);
+        return 0;
+}
+
+static int find_region(struct region **ret, struct lease *lease, const char *name, struct pmud_error *error)
+{
+        int r = lease->regions ? 0 : share_file(lease, error);
+        unsigned count = 0;
+
+        if (r < 0)
+                return r;
+        SLIST_FOREACH((*ret), &lease->regions->set.regions, link)
+                if (strcmp((*ret)->name, name) == 0)
+                        return 0;
+                else
+                        count++;
+        if (count == MAX_REGIONS)
+                return pmud_fail(error, -E2BIG, "too-many-regions",
+                                 "a lease has at most %d regions; use fewer names", MAX_REGIONS);
+        return add_region(ret, lease->regions, name, error);
 }
 
 int pmud_region_open(struct pmud_region **ret, struct pmud_lease *public, const char *name,
@@ -493,7 +533,10 @@ int pmud_region_open(struct pmud_region **ret, struct pmud_lease *public, const 
                 return pmud_fail(error, -E2BIG, "too-long",
                                  "the region's name has more than %d bytes; shorten it", PMUD_MAX_NAME);
 
-        return pmud_region_find(ret, lease, name, &(struct region_use){ empty_span }, error);
+        struct region *region = NULL;
+        int r = find_region(&region, lease, name, error);
+        *ret = (struct pmud_region *)region;
+        return r ?: pmud_error_clear(error);
 }
 
 const char *pmud_region_name(const struct pmud_region *region)

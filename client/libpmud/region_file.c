@@ -1,123 +1,105 @@
 /*
- * Where regions' pages lie. A "region file" is a memfd that the daemon gets once, and in which later regions
- * are named by their offsets. So a lease costs the program one mapping and the daemon one fd, and the library
- * keeps no fd.
- *
- * A file is sealed against new writable mappings, so all of it is mapped from the start. That takes address
- * space, and after mlockall(2) memory too. So the first file is small, and a lease that outgrows it gets a
- * larger one.
+ * Makes and maps region files. A file gets its whole size at once, which takes no memory, and only its start
+ * is mapped: a mapping takes address space, and after mlockall(2) memory too.
  */
-#include <string.h>
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/param.h>
-#include <sys/resource.h>
+#include <sys/stat.h>
 
-#include "client/libpmud/lease.h"
+#include "client/libpmud/region.h"
 #include "proto/page.h"
-#include "proto/slow.h"
 
-/* Files of 64, 192 and 768 pages hold all the regions that a lease may have. */
-#define FIRST_PAGES 64U
-#define MOST_PAGES 768U
-#define GROWTH 3
+#define FILE_SIZE (UINT64_C(1) << (sizeof(void *) == 8 ? 40 : 30))
 
-struct region_file {
-        struct region_file *older;
-        char *start;
-        size_t size, used;
-        size_t page_size;
-        uint32_t number; /* its name for the daemon */
-};
-
-static size_t stride_of(const struct region_file *file)
+void *pmud_arena_take(struct arena *arena, size_t size, uint64_t *offset)
 {
-        return roundup(file->page_size, (size_t)getpagesize());
+        struct mapping *end = arena->mappings + __atomic_load_n(&arena->n_mappings, __ATOMIC_ACQUIRE);
+
+        size = roundup(size, REGION_FILE_ALIGNMENT);
+        for (struct mapping *mapping = arena->mappings; mapping != end; mapping++)
+                for (size_t used = PMUD_LOAD(mapping->used); size <= mapping->size - used;) {
+                        if (!__atomic_compare_exchange_n(&mapping->used, &used, used + size, true,
+                                                         __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+                                continue;
+                        __atomic_fetch_add(&arena->used, size, __ATOMIC_RELAXED);
+                        if (offset)
+                                *offset = mapping->offset + used;
+                        return mapping->start + used;
+                }
+        return NULL;
 }
 
-/* Returns its fd. */
-static int add_file(struct lease *lease, struct pmud_error *error)
+void pmud_arena_add(struct arena *arena, void *start, size_t size)
 {
-        CLEANUP(freep) struct region_file *file = calloc(1, sizeof(*file));
-        struct region_files *files = &lease->region_files;
-        struct rlimit limit = { 0 };
+        arena->mappings[arena->n_mappings] = (struct mapping){ start, size, .offset = arena->size };
+        PMUD_STORE(arena->size, arena->size + size);
+        __atomic_store_n(&arena->n_mappings, arena->n_mappings + 1, __ATOMIC_RELEASE);
+}
 
-        if (!file) {
-                pmud_fail_memory(error);
-                return -ENOMEM;
+/* The whole pages of `size` bytes that the file still has beyond its mappings. */
+static size_t fit(const struct region_file *file, size_t size)
+{
+        return MIN(size, file->size - file->arena.size) & -(size_t)getpagesize();
+}
+
+int pmud_region_file_create(struct region_file *file, const char *name, size_t size, struct pmud_error *error)
+{
+        size_t least = roundup(REGION_FILE_HEADER_SIZE + sizeof(struct pmud_page_counter) +
+                                       region_record_size(1) + REGION_FILE_ALIGNMENT,
+                               (size_t)getpagesize());
+        void *start = MAP_FAILED;
+
+        file->size = FILE_SIZE;
+        CLEANUP(closep) int fd = pmud_memfd_create(name, least, &file->size, error);
+        if (fd < 0)
+                return fd;
+        if (fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0 || fchmod(fd, 0444) < 0)
+                return pmud_fail_system(error, -errno, "seal the file for regions");
+
+        /* A limit on address space or on locked memory may leave room for less. */
+        for (size = fit(file, MAX(size, least));; size = MAX(fit(file, size / 2), least))
+                if ((start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)) != MAP_FAILED)
+                        break;
+                else if (size == least)
+                        return pmud_fail_system(error, -errno, "map the file for regions");
+
+        /* A core dump would fill all the holes. */
+        madvise(start, size, MADV_DONTDUMP);
+        pmud_arena_add(&file->arena, start, size);
+        file->header = pmud_arena_take(&file->arena, REGION_FILE_HEADER_SIZE, NULL);
+        file->header->version = PROTOCOL_VERSION;
+        return take_fd(&fd);
+}
+
+bool pmud_region_file_grow(struct region_file *file, size_t size)
+{
+        const struct mapping *last = &file->arena.mappings[file->arena.n_mappings - 1];
+        size_t page = getpagesize();
+
+        for (size = fit(file, size); size > 0 && file->arena.n_mappings < MAX_MAPPINGS;
+             size = fit(file, size / 2)) {
+                /* With an old size of 0, this maps the file once more, from the last mapped page on. */
+                char *start = mremap(last->start + last->size - page, 0, page + size, MREMAP_MAYMOVE);
+
+                if (start != MAP_FAILED) {
+                        munmap(start, page);
+                        pmud_arena_add(&file->arena, start + page, size);
+                        return true;
+                }
         }
-
-        size_t pages = MIN(MAX(GROWTH * files->n_pages, FIRST_PAGES), MOST_PAGES);
-        file->page_size = pmud_region_size(lease->n_counters, true);
-        file->number = ++files->last_number;
-        /* Sizing a file beyond this limit would raise SIGXFSZ. */
-        getrlimit(RLIMIT_FSIZE, &limit);
-        file->size = MIN(pages, MAX(limit.rlim_cur / stride_of(file), 1)) * stride_of(file);
-
-        int fd = pmud_page_create((void **)&file->start, "pmud-region", file->size, error);
-        if (fd >= 0) {
-                file->older = files->newest;
-                files->newest = take_pointer(&file);
-        }
-        return fd;
+        return false;
 }
 
-static void drop_newest(struct region_files *files)
+void pmud_region_file_unmap(struct region_file *file)
 {
-        struct region_file *file = files->newest;
-
-        files->newest = file->older;
-        munmap(file->start, file->size);
-        free(file);
+        for (unsigned i = 0; i < file->arena.n_mappings; i++)
+                munmap(file->arena.mappings[i].start, file->arena.mappings[i].size);
 }
 
-int pmud_region_page_take(struct pmud_region_page **ret, int *fd, struct lease *lease,
-                          struct pmud_error *error)
+int pmud_region_file_fail_room(struct pmud_error *error)
 {
-        const struct region_file *file = lease->region_files.newest;
-
-        if ((!file || file->used >= file->size) && (*fd = add_file(lease, error)) < 0)
-                return *fd;
-
-        file = lease->region_files.newest;
-        *ret = (struct pmud_region_page *)(file->start + file->used);
-        (*ret)->version = PROTOCOL_VERSION;
-        (*ret)->size = file->page_size;
-        (*ret)->n_counters = lease->n_counters;
-        return 0;
-}
-
-int pmud_region_page_send(struct lease *lease, const char *name, int fd, struct pmud_error *error)
-{
-        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
-        Pmud__Wire__AddRegion add = PMUD__WIRE__ADD_REGION__INIT;
-        struct region_files *files = &lease->region_files;
-        struct region_file *file = files->newest;
-
-        add.lease = &lease->ref;
-        add.name = (char *)name;
-        add.has_file = add.has_offset = true;
-        add.file = file->number;
-        add.offset = file->used;
-
-        int r = pmud_connection_call(lease->connection, &REQUEST(ADD_REGION, .add_region = &add), fd,
-                                     lease->timeout_ms, &reply, error);
-        const Pmud__Wire__Error *refusal = r < 0 && reply.message ? frame_reply(&reply)->error : NULL;
-        /* The daemon is a later one that did not inherit this file. */
-        bool again = fd < 0 && refusal && strcmp(refusal->reason, "bad-page") == 0;
-
-        files->n_pages += r == 0;
-        if (r < 0 && fd >= 0)
-                drop_newest(files);
-        else if (again)
-                file->used = file->size;
-        /* After any other failure the daemon may list the page under this name, so no other may have it. */
-        else if (r != -EDQUOT && r != -E2BIG)
-                file->used += stride_of(file);
-        return again ? REGION_PAGE_AGAIN : r;
-}
-
-void pmud_region_files_free(struct lease *lease)
-{
-        while (lease->region_files.newest)
-                drop_newest(&lease->region_files);
+        return pmud_fail(error, -ENOMEM, "no-room",
+                         "there is no room for more regions; raise the limits on the size of files, on "
+                         "address space and on locked memory (ulimit -f, -v and -l)");
 }

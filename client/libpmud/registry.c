@@ -87,6 +87,15 @@ static void release(struct lease *lease, bool forked)
         close_parts(lease);
 }
 
+void pmud_lease_release(struct lease *lease)
+{
+        release(lease, false);
+        lease->page = NULL;
+        lease->status = NULL;
+        lease->n_parts = lease->one_per_group = 0;
+        lease->rings_unmapped = false;
+}
+
 /* Puts a private copy in a mapping's place, in one step. Without memory for that, the mapping stays. */
 static void replace_with_copy(const volatile void *mapping, size_t size)
 {
@@ -101,7 +110,7 @@ static void replace_with_copy(const volatile void *mapping, size_t size)
 
 /*
  * For the end of the owner, after which other threads may still use the handle and the regions. So two kinds
- * of address must stay readable until the close. Regions and the counters' names point into the lease page.
+ * of address must stay readable until the close. The counters' names point into the lease page.
  * And on arm64, inline code loads a kernel page's lock before it learns that it is not the owner; zeros do
  * for that, and take no memory.
  */
@@ -156,17 +165,7 @@ static struct connection *retire(struct lease *lease)
 {
         __atomic_store_n(&lease->owner, 0, __ATOMIC_RELEASE);
         release_but_keep_readable(lease);
-        if (lease->on_retire)
-                lease->on_retire(lease);
         return take_pointer(&lease->connection);
-}
-
-void pmud_lease_give_up(struct lease *lease)
-{
-        pmud_process_lock();
-        struct connection *connection = retire(lease);
-        pmud_process_unlock();
-        pmud_connection_put(connection);
 }
 
 /* Returns whether the calling thread had a lease. */
@@ -260,24 +259,38 @@ static int watch_thread_end(void)
         return r ?: -pthread_setspecific(thread_end, pthread_getspecific(thread_end) ?: rounds);
 }
 
+static void init_with_zeroed_handle(struct lease *lease, struct pmud_lease_handle *handle, unsigned flags)
+{
+        memset(lease, 0, offsetof(struct lease, counters));
+        lease->handle = handle;
+        lease->owner = pmud_arch_self();
+        lease->flags = flags;
+        lease->running_end = lease->running;
+        handle->epoch = 1;
+        handle->lease = (uintptr_t)lease;
+}
+
+void pmud_lease_init(struct lease *lease, struct pmud_lease_handle *handle, unsigned flags)
+{
+        memset(handle, 0, sizeof(*handle));
+        init_with_zeroed_handle(lease, handle, flags);
+}
+
 int pmud_lease_new(struct lease **ret, unsigned flags, struct pmud_error *error)
 {
-        CLEANUP(freep) struct lease *lease = calloc(1, sizeof(*lease));
+        CLEANUP(freep) struct lease *lease = malloc(sizeof(*lease));
+        struct pmud_lease_handle *handle = NULL;
 
         if (!lease)
                 return pmud_fail_memory(error);
 
-        int r = watch_thread_end() ?: handle_new(&lease->handle);
-        if (!lease->handle) {
+        int r = watch_thread_end() ?: handle_new(&handle);
+        if (!handle) {
                 pmud_fail_system(error, r, "set up a lease's handle");
                 return r;
         }
-        lease->owner = pmud_arch_self();
-        lease->flags = flags;
-        lease->running_end = lease->running;
+        init_with_zeroed_handle(lease, handle, flags);
         pthread_sigmask(SIG_BLOCK, NULL, &lease->blocked_at_open);
-        lease->handle->epoch = 1;
-        lease->handle->lease = (uintptr_t)lease;
 
         pmud_process_lock();
         LIST_INSERT_HEAD(&leases, lease, link);
@@ -294,15 +307,12 @@ void pmud_lease_free(struct lease *lease, bool forked)
         handle_free(lease->handle);
 
         release(lease, forked);
-        pmud_regions_free(lease);
+        if (lease->regions)
+                lease->free_regions(lease->regions);
         if (lease->connection && lease->ref.id && !forked)
                 pmud_connection_tell(lease->connection, PMUD__WIRE__REQUEST__BODY_CLOSE, &lease->ref,
                                      lease->timeout_ms, NULL);
         pmud_connection_put(lease->connection);
-
-        for (unsigned i = 0; i < lease->n_counters; i++)
-                free(lease->counters[i].more_pages);
-        free(lease->parts);
         free(lease);
 }
 

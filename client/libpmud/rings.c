@@ -146,7 +146,6 @@ bool pmud_clock_bind(struct lease *lease, unsigned number)
 void pmud_clock_add_off_cpu(const struct lease *lease, const uint64_t *start, const uint64_t *end,
                             struct off_cpu *off)
 {
-        off->attached |= start[0] < lease->attached_at;
         if (!lease->clocks) {
                 off->partial = true;
                 return;
@@ -192,9 +191,6 @@ static int map_ring(const struct lease *lease, struct part *part, struct pmud_er
 
 static int map_parts(const struct lease *lease, struct lease_counter *counter, struct pmud_error *error)
 {
-        if (counter->n_parts > 1 && !(counter->more_pages = calloc(counter->n_parts, sizeof(uint64_t))))
-                return pmud_fail_memory(error);
-
         for (unsigned i = 0; i < counter->n_parts; i++) {
                 int r = map_ring(lease, &counter->parts[i], error);
 
@@ -222,7 +218,7 @@ static int bind_ring(struct lease *lease, unsigned number, struct pmud_error *er
                 SLOT_FIELD(slot, SLOT_RATE) = (NS_PER_S << 32) / lease->page->ticks_hz;
                 pmud_arch_bind_clock(slot);
         } else {
-                SLOT_FIELD(slot, SLOT_MORE_PAGES) = (uintptr_t)counter->more_pages;
+                SLOT_FIELD(slot, SLOT_MORE_PAGES) = counter->n_parts > 1 ? (uintptr_t)counter->more_pages : 0;
                 SLOT_FIELD(slot, SLOT_WRAP) = -(uint64_t)lease->ring_size;
                 slot->shift = by_clock ? COUNT_IN_SWITCH : COUNT_IN_RECORD;
                 if (!pmud_arch_bind_ring(slot))

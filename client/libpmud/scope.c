@@ -1,52 +1,253 @@
-/* The slow paths of scopes. A scope keeps its start values itself, so scopes nest and recurse freely. */
+/*
+ * The slow paths of scopes, and spans as values. Both keep their start values themselves, so they nest and
+ * recurse freely. If the thread's counters change during one, it is recorded with its ticks alone.
+ *
+ * A span is made of "pieces", each from a begin or a resume to the next pause or the end, on one thread. It
+ * adds them up, and is recorded by the thread on which it ends. It points to nothing, so the program may move
+ * it, and any thread may end meanwhile.
+ */
+#include <string.h>
+
 #include "client/libpmud/scope.h"
 
-static void begin(struct pmud_scope *scope, unsigned number, uintptr_t stack)
+/* The name's number, once the thread is prepared. It is 0 if the span has been counted as unplaced. */
+static unsigned prepare(const char *name, unsigned number)
 {
-        struct pmud_region *region = number ? pmud_scope_require(number) : NULL;
+        const struct table *table = pmud_scope_prepare();
+        enum unplaced why = UNPLACED_NO_ROOM;
 
-        scope->site = (struct pmud_site){ region ? pmud_scope_thread_offset() : 0, number };
-        if (!region) {
-                pmud_scope_miss(number);
-                return;
-        }
+        number = number ?: pmud_scope_number(name, &why);
+        if (number && table)
+                return number;
+        pmud_scope_count_unplaced(number ? UNPLACED_NO_ROOM : why, name);
+        return 0;
+}
 
-        struct pmud_lease_handle *lease = region_handle(region)->lease;
-        /* If the counters cannot be read, the epoch stays one of this lease's that it never reaches. */
-        scope->epoch = lease->epoch | UINT32_MAX;
-        read_for_span(lease, scope->start, &scope->epoch, stack);
+/* The table of a thread on which a span ends. That may be the thread's first use of scopes. */
+static struct table *table_for_end(void)
+{
+        return pmud_scope_table() ?: pmud_scope_prepare();
+}
+
+static void drop(unsigned number, unsigned reason)
+{
+        struct region *region = pmud_scope_region(table_for_end(), number);
+
+        if (region)
+                pmud_region_drop(region, reason);
+}
+
+static void record(struct table *table, unsigned number, const uint64_t *start, const uint64_t *end,
+                   const struct off_cpu *off, uintptr_t stack)
+{
+        struct region *region = pmud_scope_region(table, number);
+
+        if (region)
+                pmud_region_end_from(region, start, table->set.lease->epoch, end, off, stack);
+}
+
+static void record_ticks(unsigned number, uint64_t start, uint64_t end, uintptr_t stack)
+{
+        record(pmud_scope_table_of_ticks(), number, &start, &end, NULL, stack);
+}
+
+static void begin_scope(struct pmud_scope *scope, unsigned number, uintptr_t stack)
+{
+        /* The region is made first, so that this is no part of the span. */
+        if (number && !pmud_scope_region(pmud_scope_table(), number))
+                number = 0;
+        scope->site = (struct pmud_site){ number ? pmud_scope_thread_offset() : 0, number };
+        if (number)
+                pmud_scope_read_start(scope->start, &scope->epoch, stack);
 }
 
 void pmud_scope_begin(struct pmud_scope *scope, const char *name)
 {
-        begin(scope, pmud_scope_number(name), CALLER_STACK);
+        begin_scope(scope, prepare(name, 0), CALLER_STACK);
 }
 
 void pmud_scope_begin_slow(struct pmud_scope *scope, struct pmud_site *site, const char *name)
 {
-        unsigned number = __atomic_load_n(&site->number, __ATOMIC_ACQUIRE);
+        unsigned known = __atomic_load_n(&site->number, __ATOMIC_ACQUIRE);
+        unsigned number = known == CALIBRATION_NUMBER ? known : prepare(name, known);
 
-        if (!number)
-                __atomic_store_n(&site->number, number = pmud_scope_number(name), __ATOMIC_RELEASE);
-        if (!PMUD_LOAD(site->thread))
-                PMUD_STORE(site->thread, pmud_scope_thread_offset());
-        begin(scope, number, CALLER_STACK);
+        if (number && !known) {
+                __atomic_store_n(&site->number, number, __ATOMIC_RELEASE);
+                __atomic_store_n(&site->thread, pmud_scope_thread_offset(), __ATOMIC_RELEASE);
+        }
+        begin_scope(scope, number, CALLER_STACK);
 }
 
 void pmud_scope_end_slow(const struct pmud_scope *scope, uintptr_t number, const uint64_t *now)
 {
-        if (pmud_scope_began_before_fork(scope->epoch))
-                return;
+        struct region *region;
 
-        /* A coroutine may have come to a thread that has no such region yet. */
-        struct pmud_region *region = pmud_scope_find(number) ?: pmud_scope_require(number);
-        if (!region) {
-                pmud_scope_miss(number);
+        switch (pmud_scope_origin(scope->epoch)) {
+        case IN_THIS_LEASE:
+                if ((region = pmud_scope_region(pmud_scope_table(), number)))
+                        pmud_region_end_from(region, scope->start, scope->epoch, now, NULL, CALLER_STACK);
+                break;
+        case IN_EARLIER_LEASE:
+                if (scope->epoch & EPOCH_WITHOUT_TICKS)
+                        drop(number, DROP_UNMEASURED);
+                else
+                        record_ticks(number, scope->start[0], pmud_ticks(), CALLER_STACK);
+                break;
+        case IN_OTHER_THREAD:
+                drop(number, PMUD_DROP_OTHER_THREAD);
+                break;
+        case IN_PARENT_PROCESS:
+                break;
+        }
+}
+
+enum state {
+        IDLE,
+        RUNNING,
+        PAUSED,
+};
+
+/* What a span will be recorded with. It only ever moves down this list. */
+enum outcome {
+        ALL_COUNTERS,
+        ONLY_TICKS,
+        DROPPED_UNMEASURED,
+        DROPPED_OTHER_THREAD,
+};
+
+struct __attribute__((may_alias)) span {
+        uint32_t state, outcome;
+        uint32_t number; /* of its name */
+        uint64_t layout; /* of the first piece's table */
+        uint64_t epoch;  /* of the latest piece */
+        struct off_cpu off;
+        uint64_t begun_ticks, paused_ticks;
+        uint64_t sums[PMUD_MAX_EVENTS], start[PMUD_MAX_EVENTS];
+};
+
+_Static_assert(sizeof(struct span) <= sizeof(struct pmud_span), "programs have room for no more");
+
+static void lower(struct span *span, enum outcome outcome)
+{
+        if (outcome > span->outcome)
+                span->outcome = outcome;
+}
+
+static uint64_t ticks_of(const struct table *table, const uint64_t *values)
+{
+        unsigned counter = table->set.roles.counters[ROLE_ELAPSED];
+
+        return counter ? values[counter - 1] : pmud_ticks();
+}
+
+/* The time between pieces counts as blocked. */
+static void add_pause(struct span *span, const struct table *table, uint64_t until_ticks)
+{
+        int64_t ticks = (int64_t)(until_ticks - span->paused_ticks);
+
+        span->off.blocked_ns += ticks > 0 ? (uint64_t)((double)ticks * table->set.roles.ns_per_tick) : 0;
+}
+
+static void end_piece(struct span *span, uintptr_t stack)
+{
+        enum origin origin = pmud_scope_origin(span->epoch);
+        const struct table *table = pmud_scope_table();
+        uint64_t now[PMUD_MAX_EVENTS], epoch;
+
+        span->state = PAUSED;
+        if (origin != IN_THIS_LEASE)
+                lower(span, origin == IN_EARLIER_LEASE ? ONLY_TICKS : DROPPED_OTHER_THREAD);
+        else if (read_for_span(table->set.lease, now, &epoch, stack) < 0 || epoch != span->epoch)
+                lower(span, DROPPED_UNMEASURED);
+        if (span->outcome != ALL_COUNTERS) {
+                span->paused_ticks = pmud_ticks();
                 return;
         }
-        pmud_scope_publish_missed(number, region);
-        if (epochs_share_lease(scope->epoch, region_handle(region)->lease->epoch))
-                pmud_region_end_from(region, scope->start, scope->epoch, now, NULL, CALLER_STACK);
-        else
-                pmud_region_drop(region, PMUD_DROP_OTHER_THREAD, 1);
+
+        for (unsigned i = 0; i < table->set.n_counters; i++)
+                span->sums[i] += now[i] - span->start[i];
+        pmud_clock_add_off_cpu(lease_unless_forked(table->set.lease), span->start, now, &span->off);
+        span->paused_ticks = ticks_of(table, now);
+}
+
+void pmud_span_begin(struct pmud_span *public, const char *name)
+{
+        struct span *span = (struct span *)public;
+        unsigned number = prepare(name, 0);
+
+        span->state = IDLE;
+        if (!number || !pmud_scope_region(pmud_scope_table(), number))
+                return;
+
+        memset(span, 0, offsetof(struct span, start));
+        span->state = RUNNING;
+        span->number = number;
+
+        const struct table *table = pmud_scope_read_start(span->start, &span->epoch, CALLER_STACK);
+        span->layout = table->layout;
+        span->begun_ticks = ticks_of(table, span->start);
+}
+
+void pmud_span_pause(struct pmud_span *public)
+{
+        struct span *span = (struct span *)public;
+
+        if (span->state == RUNNING)
+                end_piece(span, CALLER_STACK);
+}
+
+void pmud_span_resume(struct pmud_span *public)
+{
+        struct span *span = (struct span *)public;
+
+        if (span->state != PAUSED || pmud_scope_origin(span->epoch) == IN_PARENT_PROCESS)
+                return;
+        if (!pmud_scope_prepare()) {
+                lower(span, ONLY_TICKS);
+                return;
+        }
+
+        const struct table *table = pmud_scope_read_start(span->start, &span->epoch, CALLER_STACK);
+        span->state = RUNNING;
+        if (table->layout != span->layout)
+                lower(span, ONLY_TICKS);
+        add_pause(span, table, ticks_of(table, span->start));
+}
+
+void pmud_span_end(struct pmud_span *public)
+{
+        static const uint64_t zeros[PMUD_MAX_EVENTS];
+        struct span *span = (struct span *)public;
+        enum state state = span->state;
+
+        if (state == RUNNING)
+                end_piece(span, CALLER_STACK);
+        span->state = IDLE;
+        if (state == IDLE || pmud_scope_origin(span->epoch) == IN_PARENT_PROCESS)
+                return;
+
+        uint64_t end_ticks = state == RUNNING ? span->paused_ticks : pmud_ticks();
+        struct table *table = table_for_end();
+        if (!table || table->layout != span->layout)
+                lower(span, ONLY_TICKS);
+
+        if (span->outcome == ONLY_TICKS)
+                record_ticks(span->number, span->begun_ticks, end_ticks, CALLER_STACK);
+        else if (span->outcome != ALL_COUNTERS)
+                drop(span->number,
+                     span->outcome == DROPPED_OTHER_THREAD ? PMUD_DROP_OTHER_THREAD : DROP_UNMEASURED);
+        else {
+                const struct lease *lease = lease_unless_forked(table->set.lease);
+
+                add_pause(span, table, end_ticks);
+                for (unsigned i = 0; i < lease->n_counters; i++)
+                        if (lease->counters[i].n_parts == 0 && !(lease->in_rings & BIT(i)))
+                                span->sums[i] = end_ticks - span->begun_ticks;
+                record(table, span->number, zeros, span->sums, &span->off, CALLER_STACK);
+        }
+}
+
+void pmud_span_cancel(struct pmud_span *public)
+{
+        ((struct span *)public)->state = IDLE;
 }

@@ -1,56 +1,166 @@
 /*
- * Scopes and spans: regions that need no set-up. lease.h and region.c define the other terms.
+ * Scopes and spans: regions that need no set-up. They belong to the process, which keeps them in one region
+ * file. A thread records `ticks` by itself from its first span on, and more once it has a lease.
  *
- *   name's number   the same in every thread, from 1 on; it is the index into a thread's table of regions
- *   attach          what a thread does at its first use: it opens a lease, and inherits the regions of a
- *                   thread that has ended, if there is one (see daemon/broker/parking.h)
- *   note            the outcome of the last attach, kept where `pmuctl check --pid` finds it
+ *   number   of a name: the same in every thread, above CALIBRATION_NUMBER. It is the index into a table
+ *   writer   what a thread records with. When the thread ends, the next new thread takes its writer over, so
+ *            a process has as many as it ever had threads at once, and no span leaves the totals
+ *   table    a writer's regions on one list of counters
  *
- *   scope.c, span.c   the slow paths of scopes, and spans as values
- *   scope_thread.c    attaching, and when to try again
- *   scope_names.c     from names to numbers
- *   scope_note.c      the note
+ *   scope.c           the slow paths of scopes, and spans as values
+ *   scope_thread.c    a thread's writer, its tables and its regions
+ *   scope_lease.c     getting a thread's lease in steps that never block
+ *   scope_process.c   the process's settings, memory and names
+ *
+ * A scope may run in the program's malloc, and under `pmuctl run --loop` in a signal handler, so none of this
+ * calls malloc. Only a thread's first scope, or one that the daemon has invited, makes system calls or takes
+ * the process's mutex: see struct invitations.
  */
 #pragma once
 
-#include "client/libpmud/lease.h"
+#include <pthread.h>
+
+#include "client/libpmud/region.h"
+
+/* Two threads that add one name together use up two numbers. */
+#define N_NUMBERS (PMUD_MAX_SCOPES + 256)
+#define CALIBRATION_NUMBER 1 /* of the empty scope that measures a new region's overhead */
+#define REPLY_ROOM 16384
+
+/* An fd that the program may close at any time, and whose number it may then use again. */
+struct own_fd {
+        int fd; /* 0 if there is none; it is never below 3 */
+        dev_t device;
+        ino_t inode;
+};
+
+/* The one request for a lease that the process has under way. */
+struct lease_request {
+        uint64_t thread;    /* the serial number of the thread that it is for; 0 if there is none */
+        uint32_t serial;    /* of the message that awaits its answer */
+        unsigned fallbacks; /* what earlier requests have learnt, as for pmud_lease_fall_back() */
+        bool is_answered;   /* the daemon's challenge */
+};
+
+/* It lies in private memory that a forked child sees as zeros, as do the writers and their regions. */
+struct process {
+        bool exists;             /* false in a forked child */
+        uint64_t threads_before; /* threads with serial numbers up to this were a parent process's */
+        uint64_t free_writers;   /* a stack: see scope_thread.c */
+        unsigned n_writers;
+        bool is_full;                      /* an arena could not grow */
+        bool has_unplaced_name;            /* in the header */
+        bool is_writing_problem;           /* a thread is, into the header */
+        struct region_file_header *header; /* NULL until the file is ready, and if there can be none */
+
+        /* These decide when a thread that has asked for an invitation must give way. They are in ticks. */
+        uint64_t asked_at, patience;
+
+        pthread_mutex_t mutex; /* for growing the two arenas, and for all that follows them */
+        struct arena memory;
+        struct region_file file;
+        bool is_set_up;
+        size_t most_at_once;   /* bytes that one growth may map, under the process's limits */
+        size_t per_writer;     /* bytes of the file to keep mapped for each */
+        uint64_t timed_out_ns; /* when a thread last gave up waiting for the daemon */
+        struct lease_request request;
+        _Alignas(max_align_t) char reply[REPLY_ROOM];
+};
+
+/* From the environment, as of the process's first scope. */
+struct settings {
+        char events[EVENTS_MAX + 2]; /* a list that is too long stays so */
+        char label[PMUD_MAX_NAME + 1];
+        char socket[SOCKET_PATH_SIZE];
+        unsigned timeout_ms; /* 0: no thread waits for the daemon */
+        bool events_are_named;
+};
+
+/* scope_process.c */
+
+extern struct settings pmud_scope_settings;
+
+/* The calling process's, or NULL before its first scope. */
+struct process *pmud_process_find(void);
+/* Makes it if need be, for a thread's first scope. NULL if the process cannot record. */
+struct process *pmud_process_require(void);
+/* Whether the arenas should grow, and growing them. The second needs the mutex. */
+bool pmud_process_lacks_room(const struct process *process);
+void pmud_process_make_room(struct process *process);
+
+/* A name's number; or 0, and `*why`. */
+unsigned pmud_scope_number(const char *name, enum unplaced *why);
+const char *pmud_scope_name(unsigned number);
+
+/* Keeps `fd`, and closes the one before. */
+void pmud_own_fd_set(struct own_fd *own, int fd);
+/* The fd if it is still ours, else -1. */
+int pmud_own_fd_get(struct own_fd *own);
+
+/* scope_lease.c: all need the mutex. */
+
+/* The process's one connection. A forked child closes its copy. */
+extern struct own_fd pmud_scope_socket;
+
+/* A lease in memory of the writer's. */
+struct held_lease {
+        struct pmud_lease_handle handle;
+        struct lease lease;
+};
+
+/* Hands the daemon the region file; or with an `fd` of -1 tells it the `problem` that prevents one. */
+int pmud_scope_share(struct process *process, int fd, const struct pmud_error *problem,
+                     struct pmud_error *error);
+/*
+ * Takes the calling thread's request as far as it gets by `deadline_ns`, which may be 0. It gives up any
+ * other thread's. Returns 0 when the lease runs, and -ETIMEDOUT if a later call may go on.
+ */
+int pmud_scope_request_lease(struct process *process, struct held_lease *held, uint64_t thread,
+                             uint64_t deadline_ns, struct pmud_error *error);
 
 /* scope_thread.c */
 
-/* A thread's lease and regions. */
-struct scopes {
-        SLIST_ENTRY(scopes) link; /* while they are parked */
-        struct lease *lease;
-        uint64_t layout; /* equal for leases that have the same counters */
-        struct pmud_region *regions[PMUD_MAX_SCOPES + 2];
+struct table {
+        SLIST_ENTRY(table) link;
+        struct region_set set;
+        uint64_t layout; /* equal for tables that have the same counters */
+        struct pmud_region *regions[N_NUMBERS];
 };
+
+/*
+ * The upper half of a scope's epoch is its thread's serial number. This bit is set if the first counter of
+ * its lease is not `ticks`. The rest rises, also when the thread changes leases.
+ */
+#define EPOCH_WITHOUT_TICKS (UINT64_C(1) << 31)
 
 /* For a struct pmud_site. */
 intptr_t pmud_scope_thread_offset(void);
-/* The calling thread's region of that name, as it is. NULL if it has none. */
-struct pmud_region *pmud_scope_find(unsigned number);
-/* The same after attaching and opening it, if need be and if it is time for a try. */
-struct pmud_region *pmud_scope_require(unsigned number);
-/* Counts a span of that name for which there was no region, unless there is no daemon to tell. */
-void pmud_scope_miss(unsigned number);
-/* Adds such spans to the dropped ones of a region of that name. */
-void pmud_scope_publish_missed(unsigned number, struct pmud_region *region);
-/* The calling thread's, while it has a region. */
-const struct scopes *pmud_scopes_of_thread(void);
-/* Whether a span with this epoch is the parent process's. */
-bool pmud_scope_began_before_fork(uint64_t epoch);
+/* The serial number of the newest thread that has run a scope, in this process or one that it was forked
+ * from. */
+uint64_t pmud_scope_threads_so_far(void);
+/* Prepares the calling thread for a span, and returns its table. NULL if it cannot record. */
+struct table *pmud_scope_prepare(void);
+/* The thread's table as it is, or NULL; and the one that has only ticks. */
+struct table *pmud_scope_table(void);
+struct table *pmud_scope_table_of_ticks(void);
+/* Finds or makes a region. With a NULL table, or without room, it counts the span as unplaced. */
+struct region *pmud_scope_region(struct table *table, unsigned number);
+void pmud_scope_count_unplaced(enum unplaced why, const char *name);
+/*
+ * Reads the thread's counters for the begin of a span, and returns their table. If its lease has stopped
+ * counting, the thread goes back to ticks.
+ */
+struct table *pmud_scope_read_start(uint64_t *values, uint64_t *epoch, uintptr_t stack);
 
-/* scope_names.c */
+/* Where a span with a given epoch began. */
+enum origin {
+        IN_THIS_LEASE,
+        IN_EARLIER_LEASE, /* of this thread */
+        IN_OTHER_THREAD,
+        IN_PARENT_PROCESS,
+};
 
-/* A name's number, or 0 if it can have none now. It takes a lock only for a new name. */
-unsigned pmud_scope_number(const char *name);
-const char *pmud_scope_name(unsigned number);
-
-/* scope_note.c */
-
-void pmud_scope_note(const struct pmud_error *outcome);
-/* For a name that gets no number. No later outcome replaces this one. */
-void pmud_scope_note_bad_name(const char *message);
+enum origin pmud_scope_origin(uint64_t epoch);
 
 /* pmud_lease_read_span(), for a caller that has not tried the inline path yet. */
 static inline int read_for_span(struct pmud_lease_handle *lease, uint64_t *values, uint64_t *epoch,
@@ -62,10 +172,4 @@ static inline int read_for_span(struct pmud_lease_handle *lease, uint64_t *value
                 return pmud_lease_read_span(lease, values, epoch, stack);
         *epoch = before;
         return 0;
-}
-
-/* No two leases of scopes have an epoch in common: each has its own upper half. */
-static inline bool epochs_share_lease(uint64_t a, uint64_t b)
-{
-        return a >> 32 == b >> 32;
 }

@@ -1,153 +1,156 @@
 /*
- * A thread's lease for scopes, from its first use to its end. scope.h defines the terms.
+ * A thread's part in the process's scopes. scope.h defines the terms.
  *
- * Attaching has three steps: open the lease, tell the daemon that it is one of scopes, and open the region.
- * A failure keeps what has been done, and starts a pause for the whole process. Inline code learns of the
- * pause's end from the ticks, and of the daemon's end from its life page, so neither takes a system call.
+ * A thread always has a lease of `ticks` that it has made by itself. It gets one from the daemon at its first
+ * scope if the settings let it wait, and otherwise by invitation. While it wants an invitation, inline code
+ * leaves its begins to the library.
  */
-#include <limits.h>
-#include <string.h>
-#include <sys/mman.h>
 #include <sys/param.h>
-#include <sys/stat.h>
 
+#include "base/arch/arch.h"
 #include "base/lock.h"
 #include "base/text.h"
 #include "client/libpmud/scope.h"
-#include "proto/page.h"
 
-/* One time-out and five quick failures are all that fit into 10 s, and they take less than 100 ms. */
-#define TIMEOUT_MS 85
-#define QUICK_FAILURE_NS (2 * NS_PER_MS)
-#define SHORT_PAUSE_NS (2 * NS_PER_S)
-#define LONG_PAUSE_NS (10 * NS_PER_S)
-/* The ticks between two looks at the clock in a pause. Their rate is not known, so this doubles up to 1 s. */
-#define FIRST_STEP (1U << 18)
-#define CALIBRATION_NUMBER (PMUD_MAX_SCOPES + 1)
+/*
+ * A thread asks only after so long and so many spans. A shorter one would spend more on a lease than on its
+ * work. And a program that installs a seccomp filter mostly does so before it runs steadily.
+ */
+#define ASK_AFTER_MS 100
+#define ASK_AFTER_SPANS 16
+#define RETRY_AFTER_MS 10000
+/* For how long an asker that runs no span may keep others from asking. It adapts between these. */
+#define LEAST_PATIENCE_MS 50
+#define MOST_PATIENCE_MS 60000
+
+/* The stack of free writers is a pointer and a count of changes in one word, so that it needs no lock. */
+#define POINTER_SHIFT 6
+#define POINTER_BITS 42
+#define POINTER_MASK ((UINT64_C(1) << POINTER_BITS) - 1)
+
+struct writer {
+        struct writer *next_free;
+        uint32_t number;
+        struct held_lease *held;    /* NULL until a thread first asks for a lease */
+        SLIST_HEAD(, table) tables; /* of that lease and of earlier ones */
+        struct pmud_lease_handle ticks_handle;
+        struct pmud_note_page ticks_status;
+        struct lease ticks_lease;
+        struct table ticks;
+};
 
 struct thread {
         struct pmud_thread inline_part;
-        struct scopes *scopes;
-        uint32_t tid;            /* as the daemon sees it */
-        bool announced;          /* a daemon has heard that the lease is one of scopes */
-        bool busy;               /* attaching; the program's malloc may have a scope too */
-        bool ended;              /* its lease has been released, and nobody would release another */
-        uint64_t retry_at, step; /* ticks */
-        uint64_t looked_ns, revoked_until_ns;
+        struct process *process; /* in a forked child it is the parent's, and reads as zeros */
+        struct writer *writer;
+        struct table *table;
+        struct region *spare_region; /* zeroed, since the file had no room for its page */
+        uint64_t serial;
+        uint32_t tid;
+        uint32_t first_epoch; /* the low bits of the first epoch of its lease */
+        bool busy;            /* in a call here; a signal handler's scope keeps out */
+        bool has_failed; /* the process could not record, so only another thread's first scope tries again */
+        bool wants_lease, wants_room;
+        unsigned n_spans;     /* up to ASK_AFTER_SPANS */
+        uint64_t wants_since; /* ticks */
+        unsigned ask_after_ms;
 };
 
-static struct pmud_region *no_regions[PMUD_MAX_SCOPES + 2];
-static const uint32_t never_ends;
+static struct pmud_region *const no_regions[N_NUMBERS];
+static const uint32_t zero;
 /* At one offset from every thread's pointer, which inline code relies on. */
-static __thread struct thread self
-        __attribute__((tls_model("initial-exec"))) = { { no_regions, &never_ends } };
+static __thread struct thread self __attribute__((tls_model("initial-exec"))) = { { no_regions, &zero } };
 
-static SLIST_HEAD(, scopes) parked;
-static uint64_t paused_until_ns, n_leases, n_leases_at_fork;
-static bool lacks_daemon;                    /* as of the last try */
-static uint64_t missed[PMUD_MAX_SCOPES + 2]; /* by name */
+static uint64_t n_threads;
+static pthread_key_t thread_end;
+static bool has_thread_end;
 
 intptr_t pmud_scope_thread_offset(void)
 {
         return (intptr_t)((uintptr_t)&self.inline_part - pmud_arch_self() + 1);
 }
 
-const struct scopes *pmud_scopes_of_thread(void)
+uint64_t pmud_scope_threads_so_far(void)
 {
-        return self.scopes;
+        return PMUD_LOAD(n_threads);
 }
 
-void pmud_scope_miss(unsigned number)
+static bool has_writer(void)
 {
-        if (!self.busy && !PMUD_LOAD(lacks_daemon))
-                __atomic_fetch_add(&missed[number], 1, __ATOMIC_RELAXED);
+        return self.writer && self.process->exists;
 }
 
-void pmud_scope_publish_missed(unsigned number, struct pmud_region *region)
+struct table *pmud_scope_table(void)
 {
-        if (PMUD_LOAD(missed[number]))
-                pmud_region_drop(region, DROP_UNMEASURED,
-                                 __atomic_exchange_n(&missed[number], 0, __ATOMIC_RELAXED));
+        return has_writer() ? self.table : NULL;
 }
 
-static void note_fork(void)
+struct table *pmud_scope_table_of_ticks(void)
 {
-        memset(missed, 0, sizeof(missed));
-        n_leases_at_fork = n_leases;
+        return has_writer() ? &self.writer->ticks : NULL;
 }
 
-static void watch_forks(void)
+enum origin pmud_scope_origin(uint64_t epoch)
 {
-        pthread_atfork(NULL, NULL, note_fork);
+        const struct process *process = pmud_process_find();
+        uint32_t serial = epoch >> 32;
+
+        if (has_writer() && serial == (uint32_t)self.serial)
+                return (epoch & (EPOCH_WITHOUT_TICKS - 1)) >= self.first_epoch ? IN_THIS_LEASE
+                                                                               : IN_EARLIER_LEASE;
+
+        uint64_t newest = PMUD_LOAD(n_threads);
+        return process && (uint32_t)(newest - serial) < newest - process->threads_before ? IN_OTHER_THREAD
+                                                                                         : IN_PARENT_PROCESS;
 }
 
-bool pmud_scope_began_before_fork(uint64_t epoch)
-{
-        return epoch >> 32 <= n_leases_at_fork;
-}
-
-static bool is_forked(const struct scopes *scopes)
-{
-        return !lease_unless_forked(scopes->lease->handle);
-}
-
-/*
- * Inline code copies only the first few counters, so with more it must find no region. It skips spans by
- * itself only without a daemon, since otherwise the library counts them.
- */
+/* Inline code copies only the first few counters, so with more it must find no region. */
 static void update_inline_part(void)
 {
-        bool has_regions = self.scopes && self.announced;
-        bool too_wide = has_regions && self.scopes->lease->n_counters > PMUD_SCOPE_INLINE_COUNTERS;
+        bool is_narrow = self.table && self.table->set.n_counters <= PMUD_SCOPE_INLINE_COUNTERS;
+        bool wants = self.table && (self.wants_lease || self.wants_room);
 
-        self.inline_part.regions = has_regions && !too_wide ? self.scopes->regions : no_regions;
-        self.inline_part.retry_at = too_wide || !PMUD_LOAD(lacks_daemon) ? 0 : self.retry_at;
+        self.inline_part.regions = is_narrow ? self.table->regions : no_regions;
+        self.inline_part.needs_library = wants ? &self.process->header->invitations.offered : &zero;
 }
 
-static struct scopes *take_from_thread(void)
+/* Every lease of a thread has later epochs than the one before, so an open span can tell that it has changed.
+ */
+static void use_table(struct table *table)
 {
-        struct scopes *scopes = take_pointer(&self.scopes);
+        uint64_t before = self.table ? self.table->set.lease->epoch & (EPOCH_WITHOUT_TICKS - 1) : 0;
+        bool has_ticks = table->set.roles.counters[ROLE_ELAPSED] == 1;
 
-        self.announced = false;
-        self.inline_part.daemon = &never_ends;
+        self.first_epoch = before + 1;
+        table->set.lease->epoch =
+                self.serial << 32 | (has_ticks ? 0 : EPOCH_WITHOUT_TICKS) | self.first_epoch;
+        pmud_region_set_take_over(&table->set, self.tid);
+        self.table = table;
         update_inline_part();
-        return scopes;
 }
 
-static void scopes_free(struct scopes *scopes)
+static void want_lease(unsigned after_ms)
 {
-        pmud_lease_free(scopes->lease, is_forked(scopes));
-        free(scopes);
+        self.wants_lease = strcmp(pmud_scope_settings.events, "ticks") != 0;
+        self.wants_since = pmud_ticks();
+        self.ask_after_ms = after_ms;
 }
 
-/* The lease's `on_retire`, which runs under the process lock. */
-static void park(struct lease *lease)
+static void note_refusal(const struct pmud_error *error)
 {
-        /* It may be that of an earlier thread with the same pointer, opened in its last destructor. */
-        if (!self.scopes || self.scopes->lease != lease)
-                return;
+        struct region_file_header *header = self.process->header;
 
-        struct scopes *scopes = take_from_thread();
-        SLIST_INSERT_HEAD(&parked, scopes, link);
-        self.ended = lease->ending;
+        /* Threads that lose their leases together hold no mutex. One of them writes. */
+        if (!__atomic_test_and_set(&self.process->is_writing_problem, __ATOMIC_ACQUIRE)) {
+                header->problem = *error;
+                __atomic_clear(&self.process->is_writing_problem, __ATOMIC_RELEASE);
+        }
+        __atomic_fetch_add(&header->n_refusals, 1, __ATOMIC_RELEASE);
+        /* Only a daemon that runs and answers invites a thread, so its absence needs no long pause. */
+        want_lease(error->code == -ETIMEDOUT || error->code == -ECONNREFUSED ? ASK_AFTER_MS : RETRY_AFTER_MS);
 }
 
-/* The newest parked scopes that a lease of this layout can inherit, or NULL. */
-static struct scopes *unpark(uint64_t layout)
-{
-        struct scopes *scopes;
-
-        pmud_process_lock();
-        SLIST_FOREACH(scopes, &parked, link)
-                if (scopes->layout == layout && !is_forked(scopes)) {
-                        SLIST_REMOVE(&parked, scopes, scopes, link);
-                        break;
-                }
-        pmud_process_unlock();
-        return scopes;
-}
-
-static uint64_t find_layout(const struct lease *lease)
+static uint64_t layout_of(const struct lease *lease)
 {
         uint64_t hash = TEXT_HASH_START;
 
@@ -159,99 +162,324 @@ static uint64_t find_layout(const struct lease *lease)
         return hash;
 }
 
-static const char *setting(const char *name, const char *otherwise)
+/* The writer's table for the lease that it has just been granted. NULL without room. */
+static struct table *find_table(struct lease *lease)
 {
-        const char *value = secure_getenv(name);
+        uint64_t layout = layout_of(lease);
+        struct table *table;
 
-        return value && value[0] ? value : otherwise;
+        SLIST_FOREACH(table, &self.writer->tables, link)
+                if (table->layout == layout)
+                        return table;
+
+        table = pmud_arena_take(&self.process->memory, sizeof(*table), NULL);
+        if (!table || !pmud_region_set_init(&table->set, &self.process->file, lease))
+                return NULL;
+        table->layout = layout;
+        table->set.thread = self.writer->number;
+        SLIST_INSERT_HEAD(&self.writer->tables, table, link);
+        return table;
 }
 
-static int open_lease(struct pmud_error *error)
+/* It needs the mutex. */
+static void request_lease(uint64_t deadline_ns)
 {
-        static pthread_once_t once = PTHREAD_ONCE_INIT;
-        CLEANUP(freep) struct scopes *scopes = calloc(1, sizeof(*scopes));
-        unsigned long timeout_ms = strtoul(setting("PMUD_TIMEOUT_MS", ""), NULL, 10);
-        struct pmud_options options = { .size = sizeof(options),
-                                        .label = setting("PMUD_LABEL", NULL),
-                                        .timeout_ms = MIN(timeout_ms, (unsigned)INT_MAX) ?: TIMEOUT_MS };
-        struct pmud_lease *lease;
+        struct writer *writer = self.writer;
+        struct table *table = NULL;
+        struct pmud_error error;
 
-        if (!scopes)
-                return pmud_fail_memory(error);
+        writer->held = writer->held ?: pmud_arena_take(&self.process->memory, sizeof(*writer->held), NULL);
 
-        pthread_once(&once, watch_forks);
+        int r = writer->held ? pmud_scope_request_lease(self.process, writer->held, self.serial, deadline_ns,
+                                                        &error)
+                             : pmud_region_file_fail_room(&error);
+        if (r == 0 && !(table = find_table(&writer->held->lease)))
+                r = pmud_region_file_fail_room(&error);
+        if (r == -ETIMEDOUT && deadline_ns) {
+                pmud_error_append(&error, ", or raise PMUD_TIMEOUT_MS");
+                self.process->timed_out_ns = clock_ns(CLOCK_MONOTONIC);
+        }
+        if (r < 0 && (r != -ETIMEDOUT || deadline_ns))
+                note_refusal(&error);
+        if (!table)
+                return;
 
-        int r = pmud_lease_open(&lease, setting("PMUD_EVENTS", "auto"), &options, error);
+        /* Ticks are the time base itself in every lease of scopes, so a span can go from one to another. */
+        struct lease *lease = &writer->held->lease;
+        unsigned ticks = table->set.roles.counters[ROLE_ELAPSED];
+        if (ticks)
+                pmud_measure_shift(lease, ticks - 1, -lease->counters[ticks - 1].bias);
+        self.wants_lease = false;
+        use_table(table);
+}
+
+/* Makes the calling thread the one that asks, unless another has been asking for only a short time. */
+static void ask(struct invitations *invitations, uint64_t now, uint64_t ticks_per_ms)
+{
+        struct process *process = self.process;
+        uint32_t asking = PMUD_LOAD(invitations->asking_tid);
+        uint64_t patience = MAX(PMUD_LOAD(process->patience), LEAST_PATIENCE_MS * ticks_per_ms);
+
+        if (asking == self.tid ||
+            (asking && (int64_t)(now - PMUD_LOAD(process->asked_at)) < (int64_t)patience))
+                return;
+        PMUD_STORE(process->asked_at, now);
+        if (!__atomic_compare_exchange_n(&invitations->asking_tid, &asking, self.tid, false, __ATOMIC_RELAXED,
+                                         __ATOMIC_RELAXED))
+                return;
+        /* If all threads run spans rarely, each would otherwise be pushed aside before its next one. */
+        PMUD_STORE(process->patience,
+                   asking ? MIN(2 * patience, MOST_PATIENCE_MS * ticks_per_ms) : patience / 2);
+        __atomic_fetch_add(&invitations->progress, 1, __ATOMIC_RELAXED);
+}
+
+static void stop_asking(void)
+{
+        __atomic_compare_exchange_n(&self.process->header->invitations.asking_tid, &(uint32_t){ self.tid }, 0,
+                                    false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+}
+
+static bool is_invited(const struct invitations *invitations, uint64_t now)
+{
+        uint64_t until = __atomic_load_n(&invitations->invited_until, __ATOMIC_ACQUIRE);
+
+        return now < until && __atomic_load_n(&invitations->invited_tid, __ATOMIC_ACQUIRE) == self.tid &&
+               PMUD_LOAD(invitations->invited_until) == until &&
+               PMUD_LOAD(invitations->asking_tid) == self.tid;
+}
+
+static __attribute__((noinline)) void use_invitation(bool for_lease)
+{
+        DEFER_CANCELLATION;
+        struct process *process = self.process;
+        int saved_errno = errno;
+
+        if (pthread_mutex_trylock(&process->mutex) != 0)
+                return;
+        pmud_process_make_room(process);
+        self.wants_room = false;
+        if (for_lease)
+                request_lease(0);
+        if (process->request.thread != self.serial)
+                stop_asking();
+        pthread_mutex_unlock(&process->mutex);
+
+        PMUD_STORE(process->asked_at, pmud_ticks());
+        __atomic_fetch_add(&process->header->invitations.progress, 1, __ATOMIC_RELAXED);
+        update_inline_part();
+        errno = saved_errno;
+}
+
+static void seek_invitation(void)
+{
+        struct invitations *invitations = &self.process->header->invitations;
+
+        if (!__atomic_load_n(&invitations->offered, __ATOMIC_ACQUIRE) ||
+            (self.n_spans < ASK_AFTER_SPANS && ++self.n_spans))
+                return;
+
+        uint64_t now = pmud_ticks(), ticks_per_ms = PMUD_LOAD(invitations->ticks_hz) / 1000;
+        bool for_lease = self.wants_lease && now - self.wants_since >= self.ask_after_ms * ticks_per_ms;
+        if (!for_lease && !self.wants_room)
+                return;
+        if (is_invited(invitations, now))
+                use_invitation(for_lease);
+        else
+                ask(invitations, now, ticks_per_ms);
+}
+
+static void push_writer(struct process *process, struct writer *writer)
+{
+        uint64_t top = PMUD_LOAD(process->free_writers), next;
+
+        do {
+                PMUD_STORE(writer->next_free,
+                           (struct writer *)(uintptr_t)((top & POINTER_MASK) << POINTER_SHIFT));
+                next = ((top | POINTER_MASK) + 1) | (uintptr_t)writer >> POINTER_SHIFT;
+        } while (!__atomic_compare_exchange_n(&process->free_writers, &top, next, true, __ATOMIC_RELEASE,
+                                              __ATOMIC_RELAXED));
+}
+
+static struct writer *pop_writer(struct process *process)
+{
+        for (uint64_t top = __atomic_load_n(&process->free_writers, __ATOMIC_ACQUIRE);;) {
+                struct writer *writer = (struct writer *)(uintptr_t)((top & POINTER_MASK) << POINTER_SHIFT);
+
+                if (!writer ||
+                    __atomic_compare_exchange_n(
+                            &process->free_writers, &top,
+                            (top & ~POINTER_MASK) | (uintptr_t)PMUD_LOAD(writer->next_free) >> POINTER_SHIFT,
+                            true, __ATOMIC_ACQUIRE, __ATOMIC_ACQUIRE))
+                        return writer;
+        }
+}
+
+/* The lease stays mapped until the writer's next thread releases it, since unmapping is a system call. */
+static void on_thread_end(void *unused)
+{
+        if (!has_writer())
+                return;
+
+        struct writer *writer = take_pointer(&self.writer);
+        self.table = NULL;
+        update_inline_part();
+        stop_asking();
+        push_writer(self.process, writer);
+}
+
+/* Early, because glibc keeps the values of only the first 32 keys without calling malloc. */
+static __attribute__((constructor(101))) void make_key(void)
+{
+        has_thread_end = pthread_key_create(&thread_end, on_thread_end) == 0;
+}
+
+/* The thread's id with no system call. Linux's number for its clock is made from it. */
+static uint32_t own_tid(void)
+{
+        clockid_t clock = 0;
+
+        pthread_getcpuclockid(pthread_self(), &clock);
+        return (uint32_t)~clock >> 3;
+}
+
+static struct writer *new_writer(struct process *process, bool is_first_scope)
+{
+        uint32_t number = __atomic_fetch_add(&process->n_writers, 1, __ATOMIC_RELAXED);
+
+        if (is_first_scope && pmud_process_lacks_room(process)) {
+                pthread_mutex_lock(&process->mutex);
+                pmud_process_make_room(process);
+                pthread_mutex_unlock(&process->mutex);
+        }
+
+        struct writer *writer = pmud_arena_take(&process->memory, sizeof(*writer), NULL);
+        if (writer)
+                writer->number = writer->ticks.set.thread = number;
+        else
+                __atomic_fetch_sub(&process->n_writers, 1, __ATOMIC_RELAXED);
+        return writer;
+}
+
+/* Threads take turns, so that they need one connection. If the daemon lets one time out, the queue gives up.
+ */
+static void wait_for_lease(uint64_t began_ns)
+{
+        pthread_mutex_lock(&self.process->mutex);
+        request_lease(self.process->timed_out_ns >= began_ns
+                              ? began_ns
+                              : clock_ns(CLOCK_MONOTONIC) + pmud_scope_settings.timeout_ms * NS_PER_MS);
+        pthread_mutex_unlock(&self.process->mutex);
+}
+
+/* Gives the thread a writer. A thread that has had one comes here from a key destructor, or in a forked
+ * child. */
+static __attribute__((noinline)) void attach(void)
+{
+        DEFER_CANCELLATION;
+        bool is_first_scope = !self.process || !self.process->exists;
+        uint64_t began_ns = is_first_scope && (!pmud_process_find() || pmud_scope_settings.timeout_ms)
+                                    ? clock_ns(CLOCK_MONOTONIC)
+                                    : 0;
+        struct process *process = is_first_scope ? pmud_process_require() : self.process;
+        struct writer *writer = process ? pop_writer(process) ?: new_writer(process, is_first_scope) : NULL;
+
+        self = (struct thread){
+                { no_regions, &zero }, pmud_process_find(), .busy = true, .has_failed = !process
+        };
+        if (!writer)
+                return;
+
+        pmud_lease_of_ticks(&writer->ticks_lease, &writer->ticks_handle, &writer->ticks_status);
+        if (!writer->ticks.set.file &&
+            !pmud_region_set_init(&writer->ticks.set, &process->file, &writer->ticks_lease)) {
+                push_writer(process, writer);
+                return;
+        }
+        self.writer = writer;
+        self.serial = __atomic_add_fetch(&n_threads, 1, __ATOMIC_RELAXED);
+        self.tid = own_tid();
+        want_lease(ASK_AFTER_MS);
+        use_table(&writer->ticks);
+        if (has_thread_end)
+                pthread_setspecific(thread_end, writer);
+
+        if (writer->held && is_first_scope)
+                pmud_lease_release(&writer->held->lease);
+        if (writer->held)
+                writer->held->lease.ref.id = 0;
+        if (is_first_scope && self.wants_lease && pmud_scope_settings.timeout_ms)
+                wait_for_lease(began_ns);
+        update_inline_part();
+}
+
+static bool enter(void)
+{
+        if (self.busy)
+                return false;
+        self.busy = true;
+        PMUD_COMPILER_FENCE();
+        return true;
+}
+
+static void leave(void)
+{
+        PMUD_COMPILER_FENCE();
+        self.busy = false;
+}
+
+struct table *pmud_scope_prepare(void)
+{
+        if (!enter())
+                return NULL;
+        if (has_writer()) {
+                if (self.wants_lease || self.wants_room)
+                        seek_invitation();
+        } else if (!self.has_failed || (self.process && !self.process->exists)) {
+                int saved_errno = errno;
+
+                attach();
+                errno = saved_errno;
+        }
+        leave();
+        return pmud_scope_table();
+}
+
+struct table *pmud_scope_read_start(uint64_t *values, uint64_t *epoch, uintptr_t stack)
+{
+        int r = read_for_span(self.table->set.lease, values, epoch, stack);
+
+        if (r < 0 && self.table != &self.writer->ticks && enter()) {
+                struct pmud_error error;
+
+                if (r == -ECANCELED)
+                        pmud_fail(&error, r, "revoked",
+                                  "a thread's lease was revoked; it asks for another after 10 s");
+                else
+                        pmud_fail(&error, r, "lost",
+                                  "a thread has lost its counters; it asks for them again after 10 s");
+                note_refusal(&error);
+                use_table(&self.writer->ticks);
+                leave();
+                r = read_for_span(self.table->set.lease, values, epoch, stack);
+        }
+        /* An epoch of this lease that it never reaches, so that the span's end drops it. */
         if (r < 0)
-                return r;
-        scopes->lease = pmud_lease_find(lease);
-        scopes->lease->on_retire = park;
-        scopes->lease->handle->epoch = __atomic_add_fetch(&n_leases, 1, __ATOMIC_RELAXED) << 32;
-        scopes->layout = find_layout(scopes->lease);
-        self.scopes = take_pointer(&scopes);
-        return 0;
+                *epoch = self.table->set.lease->epoch | (EPOCH_WITHOUT_TICKS - 1);
+        return self.table;
 }
 
-/* All threads share one mapping. That of a daemon that has ended stays, since some may still look at it. */
-static int watch_daemon(int fd, struct pmud_error *error)
+void pmud_scope_count_unplaced(enum unplaced why, const char *name)
 {
-        static const struct pmud_life_page *page;
-        static ino_t inode;
-        struct stat file;
-        size_t size;
-        int r = 0;
+        struct process *process = pmud_process_find();
+        struct region_file_header *header =
+                process ? __atomic_load_n(&process->header, __ATOMIC_ACQUIRE) : NULL;
 
-        if (fstat(fd, &file) < 0)
-                return pmud_fail_protocol(error);
-        pmud_process_lock();
-        if (!page || file.st_ino != inode)
-                r = pmud_page_map((const void **)&page, &size, fd, sizeof(*page), error);
-        if (r == 0) {
-                inode = file.st_ino;
-                self.inline_part.daemon = &page->state;
-        }
-        pmud_process_unlock();
-        return r;
-}
-
-static void inherit(struct scopes *scopes, const struct scopes *earlier)
-{
-        pmud_regions_move(scopes->lease, earlier->lease, self.tid);
-        memcpy(scopes->regions, earlier->regions, sizeof(scopes->regions));
-}
-
-/* Tells the daemon that the lease is one of scopes: a new lease, or a new daemon. */
-static int announce(struct pmud_error *error)
-{
-        CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
-        Pmud__Wire__Attach attach = PMUD__WIRE__ATTACH__INIT;
-        struct lease *lease = self.scopes->lease;
-        struct scopes *earlier = self.announced ? NULL : unpark(self.scopes->layout);
-
-        attach.lease = &lease->ref;
-        attach.earlier = earlier ? &earlier->lease->ref : NULL;
-
-        int r = pmud_connection_call(lease->connection, &REQUEST(ATTACH, .attach = &attach), -1,
-                                     lease->timeout_ms, &frame, error);
-        const Pmud__Wire__Attached *attached = r == 0 ? frame_reply(&frame)->attached : NULL;
-        if (r == 0)
-                r = attached && frame.n_fds == 1 ? watch_daemon(frame.fds[0], error)
-                                                 : pmud_fail_protocol(error);
-
-        if (r == 0) {
-                self.announced = true;
-                self.tid = attached->tid;
-        }
-        if (r == 0 && earlier && attached->inherited)
-                inherit(self.scopes, earlier);
-        if (r == 0 && earlier)
-                scopes_free(earlier);
-        else if (earlier) {
-                pmud_process_lock();
-                SLIST_INSERT_HEAD(&parked, earlier, link);
-                pmud_process_unlock();
-        }
-        return r;
+        if (!header)
+                return;
+        if (!PMUD_LOAD(process->has_unplaced_name) && name &&
+            !__atomic_exchange_n(&process->has_unplaced_name, true, __ATOMIC_RELAXED))
+                text_copy(header->unplaced_name, sizeof(header->unplaced_name), name);
+        __atomic_fetch_add(&header->unplaced[why], 1, __ATOMIC_RELEASE);
 }
 
 /* An empty scope, compiled as it would be in a program's busy code. */
@@ -262,140 +490,45 @@ static __attribute__((hot, noinline)) void empty_scope_at(struct pmud_site *site
         pmud_scope_end_at(&scope, pmud_scope_begin_at(&scope, site, NULL));
 }
 
-static void empty_scope(struct pmud_region *region)
+static void empty_scope(struct region *region)
 {
-        self.scopes->regions[CALIBRATION_NUMBER] = region;
+        self.table->regions[CALIBRATION_NUMBER] = (struct pmud_region *)region;
+        self.inline_part.needs_library = &zero;
         empty_scope_at(&(struct pmud_site){ pmud_scope_thread_offset(), CALIBRATION_NUMBER });
-        self.scopes->regions[CALIBRATION_NUMBER] = NULL;
+        self.table->regions[CALIBRATION_NUMBER] = NULL;
 }
 
-static bool daemon_has_ended(void)
+static __attribute__((noinline)) struct region *new_region(struct table *table, unsigned number)
 {
-        return PMUD_LOAD(*self.inline_part.daemon) & PMUD_DAEMON_ENDED;
-}
+        /* The shared part runs out first, so its lack must not use the private part up. */
+        struct region *region =
+                self.spare_region ?: pmud_arena_take(&self.process->memory, sizeof(*region), NULL);
+        bool has_room = region && pmud_region_init(region, &table->set, pmud_scope_name(number));
 
-/* Gives up a lease that counts no more. Its regions wait for the next one. */
-static int give_up_lease(struct pmud_error *error)
-{
-        struct lease *lease = self.scopes->lease;
-        bool revoked = lease->ended == -ECANCELED;
+        self.spare_region = has_room ? NULL : region;
+        if (has_room) {
+                struct table *current = self.table;
 
-        /* If the program has only closed its fds, the daemon still keeps counters for it. */
-        int r = revoked ? 0
-                        : pmud_connection_tell(lease->connection, PMUD__WIRE__REQUEST__BODY_CLOSE,
-                                               &lease->ref, lease->timeout_ms, error);
-        pmud_lease_give_up(lease);
-        if (!revoked)
-                return r == -ETIMEDOUT ? r : 0;
-
-        self.revoked_until_ns = clock_ns(CLOCK_MONOTONIC_COARSE) + LONG_PAUSE_NS;
-        return pmud_fail(error, -ECANCELED, "revoked",
-                         "a thread's lease was revoked; it asks for another after 10 s");
-}
-
-static int attach(unsigned number, struct pmud_error *error)
-{
-        int r = self.scopes && self.scopes->lease->ended ? give_up_lease(error) : 0;
-
-        if (r == 0 && !self.scopes)
-                r = open_lease(error);
-        if (r == 0 && (!self.announced || daemon_has_ended()))
-                r = announce(error);
-        if (r < 0 || self.scopes->regions[number])
-                return r;
-
-        update_inline_part();
-        return pmud_region_find(&self.scopes->regions[number], self.scopes->lease, pmud_scope_name(number),
-                                &(struct region_use){ empty_scope, self.tid }, error);
-}
-
-static void try_to_attach(unsigned number)
-{
-        DEFER_CANCELLATION;
-        uint64_t start_ns = clock_ns(CLOCK_MONOTONIC);
-        struct pmud_error outcome;
-        int r = attach(number, &outcome);
-
-        /* This daemon has not inherited the lease, so nobody can see its regions. */
-        if (r == -ECANCELED && self.scopes && strcmp(outcome.reason, "gone") == 0) {
-                self.scopes->lease->ref.id = 0;
-                scopes_free(take_from_thread());
-                r = attach(number, &outcome);
-        }
-
-        PMUD_STORE(lacks_daemon, r == -ECONNREFUSED);
-        if (r == 0) {
-                pmud_fail(&outcome, 0, "ok", "%s", pmud_socket_path(NULL));
-                for (unsigned name = 1; name <= PMUD_MAX_SCOPES; name++)
-                        if (self.scopes->regions[name])
-                                pmud_scope_publish_missed(name, self.scopes->regions[name]);
-        } else if (r == -ETIMEDOUT)
-                pmud_error_append(&outcome, ", or raise PMUD_TIMEOUT_MS");
-        if (r < 0 && strcmp(outcome.reason, "revoked") != 0) {
-                bool was_quick = clock_ns(CLOCK_MONOTONIC) - start_ns < QUICK_FAILURE_NS;
-                uint64_t until = clock_ns(CLOCK_MONOTONIC) + (was_quick ? SHORT_PAUSE_NS : LONG_PAUSE_NS);
-
-                PMUD_STORE(paused_until_ns, MAX(until, PMUD_LOAD(paused_until_ns)));
-        }
-        pmud_scope_note(&outcome);
-}
-
-/* If so, it sets the ticks at which to look again. */
-static bool is_paused(void)
-{
-        if (self.retry_at && pmud_ticks() < self.retry_at)
-                return true;
-
-        uint64_t now = clock_ns(CLOCK_MONOTONIC_COARSE);
-        bool paused = now < MAX(PMUD_LOAD(paused_until_ns), self.revoked_until_ns);
-
-        if (paused && (!self.step || now - self.looked_ns < NS_PER_S / 2))
-                self.step = 2 * self.step ?: FIRST_STEP;
-        if (paused)
-                self.looked_ns = now;
-        self.retry_at = paused ? pmud_ticks() + self.step : 0;
-        update_inline_part();
-        return paused;
-}
-
-struct pmud_region *pmud_scope_find(unsigned number)
-{
-        return self.announced && !is_forked(self.scopes) ? self.scopes->regions[number] : NULL;
-}
-
-/* Marks the thread's open spans as lengthened by the library. */
-static void note_attach(struct lease *lease)
-{
-        uint64_t values[PMUD_MAX_EVENTS], epoch;
-
-        if (read_for_span(lease->handle, values, &epoch, CALLER_STACK) == 0)
-                lease->attached_at = values[0];
-}
-
-static __attribute__((noinline)) void attach_unless_paused(unsigned number)
-{
-        int saved_errno = errno;
-
-        self.busy = true;
-        if (self.scopes && is_forked(self.scopes))
-                scopes_free(take_from_thread());
-        if (!is_paused()) {
-                try_to_attach(number);
+                self.table = table;
                 update_inline_part();
-                if (self.scopes)
-                        note_attach(self.scopes->lease);
+                pmud_region_publish(region, &table->set, empty_scope);
+                self.table = current;
+                table->regions[number] = (struct pmud_region *)region;
         }
-        self.busy = false;
-        errno = saved_errno;
+        self.wants_room = pmud_process_lacks_room(self.process);
+        update_inline_part();
+        return has_room ? region : NULL;
 }
 
-struct pmud_region *pmud_scope_require(unsigned number)
+struct region *pmud_scope_region(struct table *table, unsigned number)
 {
-        struct pmud_region *region = pmud_scope_find(number);
+        struct region *region = table ? region_of(table->regions[number]) : NULL;
 
-        if ((region && !self.scopes->lease->ended && !daemon_has_ended()) || self.busy || self.ended ||
-            pmud_process_lock_is_mine())
-                return region;
-        attach_unless_paused(number);
-        return pmud_scope_find(number);
+        if (!region && table && enter()) {
+                region = new_region(table, number);
+                leave();
+        }
+        if (!region)
+                pmud_scope_count_unplaced(UNPLACED_NO_ROOM, pmud_scope_name(number));
+        return region;
 }

@@ -13,8 +13,7 @@
 
 #include "base/arch/arch.h"
 #include "base/util.h"
-#include "client/libpmud/slow.h"
-#include "proto/slow.h"
+#include "client/libpmud/region.h"
 
 #define SLOW_ONE_IN 100
 /* A young region has more than 1%, so that a few cold spans at its start do not hide the next slow one. */
@@ -34,14 +33,9 @@ void pmud_tag(uint64_t value)
         tag.is_set = true;
 }
 
-void pmud_keeper_init(struct keeper *keeper, struct pmud_region_page *spans, unsigned n_counters)
+static struct pmud_slow_span *span_at(const struct slow_log *log, unsigned number)
 {
-        *keeper = (struct keeper){ pmud_slow_page_of(spans, n_counters), spans, n_counters };
-}
-
-static struct pmud_slow_span *span_at(const struct keeper *keeper, unsigned number)
-{
-        return pmud_slow_span_at(keeper->page, keeper->n_counters, number);
+        return pmud_slow_span_at(log->page, log->n_counters, number);
 }
 
 static uint64_t *values_of(const struct pmud_slow_span *span)
@@ -50,30 +44,30 @@ static uint64_t *values_of(const struct pmud_slow_span *span)
 }
 
 /* Clears the totals, and so many of the spans behind them. */
-static void clear_totals(const struct keeper *keeper, unsigned n_spans)
+static void clear_totals(const struct slow_log *log, unsigned n_spans)
 {
-        memset(keeper->page + 1, 0, (char *)span_at(keeper, n_spans) - (char *)(keeper->page + 1));
+        memset(log->page + 1, 0, (char *)span_at(log, n_spans) - (char *)(log->page + 1));
 }
 
-void pmud_keeper_clear(struct keeper *keeper)
+void pmud_slow_log_clear(struct slow_log *log)
 {
-        *keeper = (struct keeper){ keeper->page, keeper->spans, keeper->n_counters };
-        keeper->page->slow_above = 0;
-        memset(keeper->page->typical, 0, sizeof(keeper->page->typical));
-        clear_totals(keeper, PMUD_KEPT_SPANS);
+        *log = (struct slow_log){ log->page, log->spans, log->roles, log->n_counters };
+        log->page->slow_above = 0;
+        memset(log->page->typical, 0, sizeof(log->page->typical));
+        clear_totals(log, PMUD_KEPT_SPANS);
 }
 
-void pmud_keeper_repair(struct keeper *keeper)
+void pmud_slow_log_repair(struct slow_log *log)
 {
-        if (keeper->page->sequence % 2) {
-                keeper->review_at = keeper->least_worst = 0;
-                __atomic_store_n(&keeper->page->sequence, keeper->page->sequence + 1, __ATOMIC_RELEASE);
+        if (log->page->sequence % 2) {
+                log->review_at = log->least_worst = 0;
+                __atomic_store_n(&log->page->sequence, log->page->sequence + 1, __ATOMIC_RELEASE);
         }
 }
 
-uint64_t pmud_keeper_limit(const struct keeper *keeper)
+uint64_t pmud_slow_log_limit(const struct slow_log *log)
 {
-        return MIN(keeper->page->slow_above, keeper->least_worst);
+        return MIN(log->page->slow_above, log->least_worst);
 }
 
 static uint64_t find_median(const struct pmud_region_counter *counter, uint64_t count)
@@ -107,68 +101,68 @@ static uint64_t noticeable(const struct pmud_slow_page *page)
         return page->typical[0] + EIGHTH(page->typical[0]);
 }
 
-static void judge(const struct keeper *keeper, const struct roles *roles, struct pmud_slow_span *span)
+static void judge(const struct slow_log *log, struct pmud_slow_span *span)
 {
         struct off_cpu off = { span->preempted_ns, span->blocked_ns,
                                !(span->flags & PMUD_SPAN_ALL_SWITCHES) };
         struct verdict verdict = { PMUD_CAUSE_NONE };
 
-        if (values_of(span)[0] > noticeable(keeper->page))
-                verdict = pmud_cause_find(roles, keeper->page->typical, values_of(span), &off);
+        if (values_of(span)[0] > noticeable(log->page))
+                verdict = pmud_cause_find(log->roles, log->page->typical, values_of(span), &off);
         span->cause = verdict.cause;
         span->second_cause = verdict.second_cause;
 }
 
-static void add_to_total(const struct keeper *keeper, const struct pmud_slow_span *span)
+static void add_to_total(const struct slow_log *log, const struct pmud_slow_span *span)
 {
-        struct pmud_cause_total *total = pmud_cause_total_at(keeper->page, keeper->n_counters, span->cause);
+        struct pmud_cause_total *total = pmud_cause_total_at(log->page, log->n_counters, span->cause);
         uint64_t *sums = (uint64_t *)(total + 1);
 
-        for (unsigned i = 0; i < keeper->n_counters; i++)
+        for (unsigned i = 0; i < log->n_counters; i++)
                 sums[i] += values_of(span)[i];
-        total->excess += values_of(span)[0] - keeper->page->typical[0];
+        total->excess += values_of(span)[0] - log->page->typical[0];
         total->count++;
 }
 
-static void review(struct keeper *keeper, const struct roles *roles)
+static void review(struct slow_log *log)
 {
-        const struct pmud_region_counter *counters = (const struct pmud_region_counter *)(keeper->spans + 1);
-        struct pmud_slow_page *page = keeper->page;
-        uint64_t count = keeper->spans->count;
+        const struct pmud_region_counter *counters = (const struct pmud_region_counter *)(log->spans + 1);
+        struct pmud_slow_page *page = log->page;
+        uint64_t count = log->spans->count;
 
-        for (unsigned i = 0; i < keeper->n_counters; i++)
+        for (unsigned i = 0; i < log->n_counters; i++)
                 page->typical[i] = find_median(&counters[i], count);
         page->slow_above =
                 MAX(find_limit(counters, MAX(count / SLOW_ONE_IN, MIN(count / 4 + 1, FEWEST_SLOW))),
                     noticeable(page));
-        keeper->review_at = count + (count < PMUD_WORST_SPANS ? 0 : EIGHTH(count));
+        log->review_at = count + (count < PMUD_WORST_SPANS ? 0 : EIGHTH(count));
 
         for (unsigned i = 0; i < PMUD_WORST_SPANS; i++)
-                if (span_at(keeper, i)->flags & PMUD_SPAN_USED)
-                        judge(keeper, roles, span_at(keeper, i));
+                if (span_at(log, i)->flags & PMUD_SPAN_USED)
+                        judge(log, span_at(log, i));
 }
 
-static void recount(const struct keeper *keeper)
+static void recount(const struct slow_log *log)
 {
-        clear_totals(keeper, 0);
+        clear_totals(log, 0);
         for (unsigned i = 0; i < PMUD_WORST_SPANS; i++)
-                if (values_of(span_at(keeper, i))[0] > keeper->page->slow_above)
-                        add_to_total(keeper, span_at(keeper, i));
+                if (values_of(span_at(log, i))[0] > log->page->slow_above)
+                        add_to_total(log, span_at(log, i));
 }
 
 /* Of `count` places from `first` on, the one with the least span. An unused place holds 0. */
-static struct pmud_slow_span *find_least(const struct keeper *keeper, unsigned first, unsigned count)
+static struct pmud_slow_span *find_least(const struct slow_log *log, unsigned first, unsigned count)
 {
-        struct pmud_slow_span *least = span_at(keeper, first);
+        struct pmud_slow_span *least = span_at(log, first);
 
         for (unsigned i = 1; i < count; i++)
-                if (values_of(span_at(keeper, first + i))[0] < values_of(least)[0])
-                        least = span_at(keeper, first + i);
+                if (values_of(span_at(log, first + i))[0] < values_of(least)[0])
+                        least = span_at(log, first + i);
         return least;
 }
 
 /* The place is marked as used last, so that a jump out of here leaves no span half written. */
-static void put(const struct keeper *keeper, struct pmud_slow_span *place, const struct slow_span *span)
+static void put(const struct slow_log *log, struct pmud_slow_span *place, const struct slow_span *span)
 {
         struct pmud_slow_span head = span->head;
 
@@ -177,26 +171,25 @@ static void put(const struct keeper *keeper, struct pmud_slow_span *place, const
         head.flags = place->flags = 0;
         PMUD_COMPILER_FENCE();
         *place = head;
-        for (unsigned i = 0; i < keeper->n_counters; i++)
+        for (unsigned i = 0; i < log->n_counters; i++)
                 values_of(place)[i] = span->values[i];
         PMUD_COMPILER_FENCE();
         place->flags = span->head.flags;
 }
 
-static void put_among_recent(struct keeper *keeper, const struct slow_span *span)
+static void put_among_recent(struct slow_log *log, const struct slow_span *span)
 {
         /* A shift is near enough to a second, and a 32-bit machine has no quick division. */
         uint64_t second = span->head.time_ns >> 30;
-        bool is_new = second != keeper->second;
+        bool is_new = second != log->second;
 
-        keeper->second = second;
-        keeper->recent = (keeper->recent + is_new) % PMUD_RECENT_SECONDS;
+        log->second = second;
+        log->recent = (log->recent + is_new) % PMUD_RECENT_SECONDS;
 
-        unsigned first = PMUD_WORST_SPANS + keeper->recent * PMUD_RECENT_PER_SECOND;
+        unsigned first = PMUD_WORST_SPANS + log->recent * PMUD_RECENT_PER_SECOND;
         if (is_new)
-                memset(span_at(keeper, first), 0,
-                       PMUD_RECENT_PER_SECOND * pmud_slow_span_size(keeper->n_counters));
-        put(keeper, find_least(keeper, first, PMUD_RECENT_PER_SECOND), span);
+                memset(span_at(log, first), 0, PMUD_RECENT_PER_SECOND * pmud_slow_span_size(log->n_counters));
+        put(log, find_least(log, first, PMUD_RECENT_PER_SECOND), span);
 }
 
 /* The coarse clock needs no system call wherever there is a time base. */
@@ -205,8 +198,7 @@ static uint64_t time_now(bool exact)
         return pmud_arch_has_ticks() ? clock_ns(exact ? CLOCK_REALTIME : CLOCK_REALTIME_COARSE) : 0;
 }
 
-static void keep(struct keeper *keeper, const struct roles *roles, const uint64_t *values,
-                 const struct off_cpu *off, bool exact_time)
+static void keep(struct slow_log *log, const uint64_t *values, const struct off_cpu *off, bool exact_time)
 {
         struct slow_span span;
 
@@ -215,42 +207,41 @@ static void keep(struct keeper *keeper, const struct roles *roles, const uint64_
                 .tag = tag.value,
                 .preempted_ns = off->preempted_ns,
                 .blocked_ns = off->blocked_ns,
-                .tid = keeper->page->tid,
+                .tid = log->page->tid,
                 .flags = PMUD_SPAN_USED | (tag.is_set ? PMUD_SPAN_TAGGED : 0) |
                          (off->partial ? 0 : PMUD_SPAN_ALL_SWITCHES),
         };
-        memcpy(span.values, values, keeper->n_counters * sizeof(*values));
-        judge(keeper, roles, &span.head);
+        memcpy(span.values, values, log->n_counters * sizeof(*values));
+        judge(log, &span.head);
 
-        if (values[0] > keeper->least_worst) {
-                put(keeper, find_least(keeper, 0, PMUD_WORST_SPANS), &span);
-                keeper->least_worst = values_of(find_least(keeper, 0, PMUD_WORST_SPANS))[0];
+        if (values[0] > log->least_worst) {
+                put(log, find_least(log, 0, PMUD_WORST_SPANS), &span);
+                log->least_worst = values_of(find_least(log, 0, PMUD_WORST_SPANS))[0];
         }
-        if (keeper->spans->count <= PMUD_WORST_SPANS)
-                recount(keeper);
-        else if (values[0] > keeper->page->slow_above) {
-                add_to_total(keeper, &span.head);
-                put_among_recent(keeper, &span);
+        if (log->spans->count <= PMUD_WORST_SPANS)
+                recount(log);
+        else if (values[0] > log->page->slow_above) {
+                add_to_total(log, &span.head);
+                put_among_recent(log, &span);
         }
 }
 
-void pmud_keeper_see(struct keeper *keeper, const struct roles *roles, const uint64_t *values,
-                     const struct off_cpu *off, bool exact_time)
+void pmud_slow_log_add(struct slow_log *log, const uint64_t *values, const struct off_cpu *off,
+                       bool exact_time)
 {
-        struct pmud_slow_page *page = keeper->page;
-        bool review_is_due = keeper->spans->count >= keeper->review_at;
+        struct pmud_slow_page *page = log->page;
+        bool review_is_due = log->spans->count >= log->review_at;
 
-        if (!review_is_due && values[0] <= pmud_keeper_limit(keeper))
+        if (!review_is_due && values[0] <= pmud_slow_log_limit(log))
                 return;
 
         PMUD_STORE(page->sequence, page->sequence + 1);
         pmud_barrier_before_writing();
-        page->kept = 1;
         if (review_is_due)
-                review(keeper, roles);
-        if (values[0] > pmud_keeper_limit(keeper) && !off->attached)
-                keep(keeper, roles, values, off, exact_time);
-        else if (keeper->spans->count <= PMUD_WORST_SPANS)
-                recount(keeper);
+                review(log);
+        if (values[0] > pmud_slow_log_limit(log))
+                keep(log, values, off, exact_time);
+        else if (log->spans->count <= PMUD_WORST_SPANS)
+                recount(log);
         __atomic_store_n(&page->sequence, page->sequence + 1, __ATOMIC_RELEASE);
 }

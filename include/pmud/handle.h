@@ -106,7 +106,7 @@ struct pmud_lease_handle {
 struct pmud_region_handle {
         struct pmud_lease_handle *lease;
         struct pmud_region_page *page;
-        const uint32_t *resets; /* in the lease page */
+        const uint32_t *resets; /* in the header of the region's file */
         struct pmud_region_counter *end;
         uint64_t epoch;
         uint64_t start[PMUD_MAX_EVENTS];
@@ -124,8 +124,7 @@ struct pmud_region_work {
 /* What a thread's scopes need. It lies at the same offset from every thread's pointer. */
 struct pmud_thread {
         struct pmud_region *const *regions; /* by a name's number; NULL where the library must be asked */
-        const uint32_t *daemon;             /* the `state` of its life page */
-        uint64_t retry_at;                  /* until these ticks, asking for a missing region is no use */
+        const uint32_t *needs_library;      /* unless this word is 0, a scope begins in the library */
 };
 
 /* One PMUD_SCOPE in the source. Both are 0 until it first runs. */
@@ -162,8 +161,7 @@ PMUD_PIN_LAYOUT(sizeof(struct pmud_gate) == 32 && offsetof(struct pmud_gate, ent
 PMUD_PIN_LAYOUT(offsetof(struct pmud_lease_handle, reads) == 64 &&
                 offsetof(struct pmud_lease_handle, slots) == 128);
 PMUD_PIN_LAYOUT(offsetof(struct pmud_region_handle, start) == 4 * sizeof(void *) + 8);
-PMUD_PIN_LAYOUT(offsetof(struct pmud_thread, retry_at) == 2 * sizeof(void *) &&
-                sizeof(struct pmud_scope) == 2 * sizeof(void *) + 136);
+PMUD_PIN_LAYOUT(sizeof(struct pmud_scope) == 2 * sizeof(void *) + 136);
 
 /* The sequence number that a slot is checked against. */
 PMUD_HELPER uint32_t pmud_slot_lock(const struct pmud_slot *slot)

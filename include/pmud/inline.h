@@ -264,20 +264,12 @@ PMUD_HELPER struct pmud_region_handle *pmud_site_region(struct pmud_site site)
         return PMUD_AS(struct pmud_region_handle *, regions[site.number]);
 }
 
-PMUD_HELPER bool pmud_daemon_runs(struct pmud_site site)
+PMUD_HELPER bool pmud_thread_needs_library(struct pmud_site site)
 {
-        const uint32_t *state;
+        const uint32_t *word;
 
-        PMUD_THREAD_FIELD(state, site.thread, daemon);
-        return PMUD_GET(*state) < PMUD_DAEMON_ENDED;
-}
-
-PMUD_HELPER bool pmud_thread_is_paused(struct pmud_site site)
-{
-        uint64_t retry_at;
-
-        PMUD_THREAD_FIELD(retry_at, site.thread, retry_at);
-        return pmud_arch_ticks() < retry_at;
+        PMUD_THREAD_FIELD(word, site.thread, needs_library);
+        return PMUD_GET(*word) != 0;
 }
 
 /*
@@ -292,15 +284,12 @@ PMUD_HELPER struct pmud_site pmud_scope_begin_at(struct pmud_scope *scope, struc
         if (PMUD_LIKELY(found.thread)) {
                 const struct pmud_region_handle *region = pmud_site_region(found);
 
-                if (PMUD_LIKELY(region) && PMUD_LIKELY(pmud_daemon_runs(found))) {
+                if (PMUD_LIKELY(region) && PMUD_LIKELY(!pmud_thread_needs_library(found))) {
                         const struct pmud_lease_handle *lease = region->lease;
 
                         scope->epoch = lease->epoch;
                         if (PMUD_LIKELY(pmud_read_all(lease, true, scope->start)))
                                 return found;
-                } else if (!region && pmud_thread_is_paused(found)) {
-                        found.thread = 0;
-                        return found;
                 }
         }
         pmud_scope_begin_slow(scope, site, name);

@@ -123,17 +123,9 @@ struct pmud_lease_page {
         uint64_t id;
         uint32_t state;
         uint32_t generation; /* even; rises when the state changes */
-        uint32_t resets;     /* rises when the lease's regions are to be reset */
         uint32_t flags;
+        uint32_t padding;
         uint64_t ticks_hz; /* if a counter is a PMUD_COUNTS_CLOCK */
-};
-
-#define PMUD_DAEMON_ENDED (1U << 30)
-
-/* One for each run of the daemon, read by all threads that have scopes. */
-struct pmud_life_page {
-        uint32_t version;
-        uint32_t state; /* below PMUD_DAEMON_ENDED, until the kernel sets that bit */
 };
 
 enum {
@@ -173,20 +165,18 @@ enum pmud_drop_reason {
 #define PMUD_DROP_REASONS 2
 
 /*
- * Written by the region's thread, and trusted by nobody; n_counters counters follow it. `sequence` is odd
+ * Written by the region's thread, and trusted by nobody; its counters follow it. `sequence` is odd
  * while a span is being added, and guards the count and each counter's min, max and sum. Buckets only rise
  * between clears, so they are read without it.
  */
 struct pmud_region_page {
-        uint32_t version, size;
-        uint32_t n_counters;
         uint32_t clears; /* odd while the page is being cleared */
         uint32_t sequence;
-        uint32_t resets; /* the lease page's, as last obeyed; while they differ the region reads as empty */
+        uint32_t resets; /* the file's, as last obeyed; while they differ the region reads as empty */
+        uint32_t padding;
         uint64_t count;
         uint64_t dropped;                       /* for all reasons, those below too */
         uint64_t dropped_by[PMUD_DROP_REASONS]; /* by enum pmud_drop_reason */
-        uint64_t reserved[1];
 };
 
 /* Where most of a slow span's excess over a typical one went. docs/explain.md gives the rules. */
@@ -221,7 +211,7 @@ struct pmud_slow_span {
         uint64_t time_ns; /* of its end, in CLOCK_REALTIME; 0 where that would take a system call */
         uint64_t tag;
         uint64_t preempted_ns, blocked_ns;
-        uint32_t tid; /* as the daemon sees it; 0 for the region's own */
+        uint32_t tid; /* in its process's PID namespace; 0 for a lease's region */
         uint8_t flags;
         uint8_t cause;
         uint8_t second_cause; /* another that took a fifth of the excess or more, or none */
@@ -235,15 +225,13 @@ struct pmud_cause_total {
 };
 
 /*
- * Follows a region's counters, where the daemon says so. Behind it lie a total for each cause, the worst
+ * Follows a region's counters. Behind it lie a total for each cause, the worst
  * spans of all time and the recent ones, in no order. It is cleared with the region's page, and has the same
  * writer.
  */
 struct pmud_slow_page {
-        uint32_t sequence; /* odd while any of it is being written */
-        uint32_t kept;     /* 0 until a span has been judged */
-        uint32_t tid;      /* the thread that writes it now, as above */
-        uint32_t reserved[3];
+        uint32_t sequence;    /* odd while any of it is being written */
+        uint32_t tid;         /* the thread that writes it now, as above */
         uint64_t slow_above;  /* a span is slow if its first counter exceeds this */
         uint64_t typical[16]; /* each counter's median, as of a recent span */
 };
@@ -286,10 +274,9 @@ PMUD_PIN_LAYOUT(sizeof(struct pmud_page_counter) == 416 && offsetof(struct pmud_
 PMUD_PIN_LAYOUT(sizeof(struct pmud_lease_page) == 40 && sizeof(struct pmud_switch) == 64);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_region_counter) == 7840 &&
                 offsetof(struct pmud_region_counter, buckets) == 32);
-PMUD_PIN_LAYOUT(sizeof(struct pmud_region_page) == 64 && offsetof(struct pmud_region_page, sequence) == 16 &&
-                offsetof(struct pmud_region_page, count) == 24);
+PMUD_PIN_LAYOUT(sizeof(struct pmud_region_page) == 48);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_slow_span) == 40 && sizeof(struct pmud_cause_total) == 16 &&
-                sizeof(struct pmud_slow_page) == 160);
+                sizeof(struct pmud_slow_page) == 144);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_feed_page) == 32 && sizeof(struct pmud_feed_sample) == 32);
 
 #endif

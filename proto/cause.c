@@ -10,7 +10,7 @@
 #include <sys/param.h>
 
 #include "base/counter.h"
-#include "client/libpmud/cause.h"
+#include "proto/cause.h"
 
 /* The most that one fault or one interrupt is believed to take. */
 #define FAULT_NS 20000

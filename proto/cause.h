@@ -25,8 +25,7 @@ struct roles {
 /* A span's time off the CPU, by the kernel's records. */
 struct off_cpu {
         uint64_t preempted_ns, blocked_ns;
-        bool partial;  /* there may have been more */
-        bool attached; /* the span includes the library's own talk with the daemon, and so gets no cause */
+        bool partial; /* there may have been more */
 };
 
 struct verdict {

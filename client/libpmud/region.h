@@ -1,0 +1,127 @@
+/*
+ * Regions, from the writer's side. They are built on leases, and scopes are built on them.
+ *
+ *   region.c        recording spans, and the calls for a lease's regions
+ *   slow.c          keeping a region's slow spans
+ *   region_file.c   the shared memory that holds the regions; proto/region_file.h has its format
+ *
+ * Apart from pmud_region_open(), nothing here calls malloc or takes a lock.
+ */
+#pragma once
+
+#include "client/libpmud/lease.h"
+#include "proto/region_file.h"
+
+/* region_file.c */
+
+#define MAX_MAPPINGS 40 /* each at least doubles an arena */
+
+/* Zeroed memory that is handed out without a lock or a system call, and never given back. */
+struct arena {
+        struct mapping {
+                char *start;
+                size_t size, used;
+                uint64_t offset; /* of `start` in the file, if there is one */
+        } mappings[MAX_MAPPINGS];
+        unsigned n_mappings;
+        size_t size, used; /* of all mappings */
+};
+
+/* NULL if no mapping has room. `offset` may be NULL. */
+void *pmud_arena_take(struct arena *arena, size_t size, uint64_t *offset);
+/* For one thread at a time. */
+void pmud_arena_add(struct arena *arena, void *start, size_t size);
+
+struct region_file {
+        struct region_file_header *header;
+        struct arena arena;
+        uint64_t size; /* of the memfd */
+};
+
+/* Makes the file, maps up to `size` bytes of it, and returns its fd. */
+int pmud_region_file_create(struct region_file *file, const char *name, size_t size,
+                            struct pmud_error *error);
+/* Maps up to `size` more bytes, for one thread at a time. It needs no fd. False if it mapped none. */
+bool pmud_region_file_grow(struct region_file *file, size_t size);
+void pmud_region_file_unmap(struct region_file *file);
+/* For a file that is full and cannot grow. */
+int pmud_region_file_fail_room(struct pmud_error *error);
+
+/* slow.c: only the region's recorder (see region.c) calls these. */
+
+/* What the writer knows of a region's slow spans, beyond their page. */
+struct slow_log {
+        struct pmud_slow_page *page;
+        const struct pmud_region_page *spans;
+        const struct roles *roles;
+        unsigned n_counters;
+        uint64_t review_at;   /* the count of spans at which the medians and the limit are worked out again */
+        uint64_t least_worst; /* the first counter of the least of the worst spans; 0 while there is room */
+        uint64_t second;      /* of CLOCK_REALTIME, in which the last slow span ended */
+        unsigned recent;      /* where that second's spans are */
+};
+
+/* For a clear of the region's page. */
+void pmud_slow_log_clear(struct slow_log *log);
+/* After a signal handler has jumped out of one of these calls. */
+void pmud_slow_log_repair(struct slow_log *log);
+/* The first counter's value above which pmud_slow_log_add() must see a span. */
+uint64_t pmud_slow_log_limit(const struct slow_log *log);
+/* Looks at a span that has just been recorded. `exact_time`: the precise clock needs no system call. */
+void pmud_slow_log_add(struct slow_log *log, const uint64_t *values, const struct off_cpu *off,
+                       bool exact_time);
+
+/* region.c */
+
+/* After the reasons that a region's page names: a gap, a write, a stop or a failed read. */
+#define DROP_UNMEASURED PMUD_DROP_REASONS
+
+/* Regions in one file that are written by one thread at a time, and have the same counters. */
+struct region_set {
+        struct region_file *file;
+        struct pmud_lease_handle *lease;
+        struct roles roles;
+        uint64_t counters_at; /* in the file */
+        unsigned n_counters;
+        uint32_t thread, tid; /* for the records, and for the slow spans */
+        SLIST_HEAD(, region) regions;
+};
+
+/* The private part of a region. Inline code sees the first two members. */
+struct region {
+        struct pmud_region_handle handle;
+        struct pmud_region_work work;
+        struct slow_log slow;
+        /* Drops that are not on the page yet, by reason, since a pending reset would clear them there. */
+        uint64_t waiting[DROP_UNMEASURED + 1];
+        uint32_t waiting_resets; /* the file's count of resets when they were dropped */
+        bool clearing;           /* taken by the thread that clears the page of an owner who has ended */
+        SLIST_ENTRY(region) link;
+        unsigned n_counters;
+        uint64_t offset; /* of its record in the file */
+        const char *name;
+};
+
+static inline struct region *region_of(const struct pmud_region *public)
+{
+        return (struct region *)public;
+}
+
+/* Sets up a zeroed set for a lease's counters. False if the file has no room. */
+bool pmud_region_set_init(struct region_set *set, struct region_file *file, const struct lease *lease);
+/* Gives all its regions to another thread. */
+void pmud_region_set_take_over(struct region_set *set, uint32_t tid);
+
+/* Gives a zeroed region its page. `name` must outlive the region. False if the file has no room. */
+bool pmud_region_init(struct region *region, struct region_set *set, const char *name);
+/* Measures what the span of `empty` records, and then shows the region to readers. */
+void pmud_region_publish(struct region *region, struct region_set *set, void (*empty)(struct region *));
+
+/*
+ * The owner's end of a span that kept its own `start` and `epoch`. `now` is NULL if the counters are still to
+ * be read, and `off` if the clock's ring knows the time off the CPU.
+ */
+void pmud_region_end_from(struct region *region, const uint64_t *start, uint64_t epoch, const uint64_t *now,
+                          const struct off_cpu *off, uintptr_t stack);
+/* Counts a dropped span. Any thread of the process may call it. */
+void pmud_region_drop(struct region *region, unsigned reason);

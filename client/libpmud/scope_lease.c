@@ -1,0 +1,216 @@
+/*
+ * What scopes say to the daemon. They send the same messages as pmud_lease_open(), but never have to wait for
+ * an answer: a request is left where it stands, and goes on at the thread's next invitation. The connection
+ * is open only while a request is under way.
+ *
+ * A lease of scopes keeps no fd, since the mappings keep its events alive. Only a counter that the user has
+ * named and that cannot be read inline keeps its own.
+ */
+#include <poll.h>
+#include <sys/param.h>
+
+#include "client/libpmud/scope.h"
+#include "proto/page.h"
+
+struct own_fd pmud_scope_socket;
+static pid_t loaded_by;
+
+static __attribute__((constructor)) void note_first_process(void)
+{
+        loaded_by = getpid();
+}
+
+static int send_request(int socket, Pmud__Wire__Request *request, uint32_t serial, int fd,
+                        struct pmud_error *error)
+{
+        request->serial = serial;
+        request->has_version = true;
+        request->version = PROTOCOL_VERSION;
+
+        /* If the daemon has hung up, its last message says why. */
+        int r = pmud_frame_send(socket, &request->base, &fd, fd >= 0);
+        return r < 0 && r != -EPIPE && r != -ECONNRESET ? pmud_fail_system(error, r, "talk to pmud") : 0;
+}
+
+/* Skips the answers to earlier messages. */
+static int receive_reply(struct process *process, int socket, uint32_t serial, uint64_t deadline_ns,
+                         struct frame *frame, struct pmud_error *error)
+{
+        const struct settings *settings = &pmud_scope_settings;
+
+        pmud_frame_use_memory(frame, process->reply, sizeof(process->reply));
+        /* A reset is reported ahead of the daemon's last message, so look once more. */
+        for (unsigned resets = 0; resets < 2;) {
+                int r = pmud_frame_receive(socket, &pmud__wire__reply__descriptor, REPLY_ROOM / 2, frame);
+                uint64_t now = deadline_ns ? clock_ns(CLOCK_MONOTONIC) : 0;
+
+                if (r == -EAGAIN && now >= deadline_ns)
+                        return pmud_fail_timeout(settings->socket, settings->timeout_ms, error);
+                if (r == -EAGAIN)
+                        poll(&(struct pollfd){ socket, POLLIN }, 1,
+                             (int)((deadline_ns - now) / NS_PER_MS + 1));
+                else if (r == -ECONNRESET)
+                        resets++;
+                else if (r < 0 || frame->fds_cut)
+                        return pmud_fail_system(error, r ?: -EMFILE, "talk to pmud");
+                else if (frame_reply(frame)->has_version && frame_reply(frame)->version != PROTOCOL_VERSION)
+                        return pmud_fail_version(error, PROTOCOL_VERSION, frame_reply(frame)->version);
+                else if (frame_reply(frame)->serial == serial || frame_reply(frame)->serial == 0)
+                        return pmud_reply_error(frame_reply(frame), error);
+        }
+        return pmud_fail_hang_up(settings->socket, error);
+}
+
+int pmud_scope_share(struct process *process, int fd, const struct pmud_error *problem,
+                     struct pmud_error *error)
+{
+        const struct settings *settings = &pmud_scope_settings;
+        uint64_t deadline_ns =
+                settings->timeout_ms ? clock_ns(CLOCK_MONOTONIC) + settings->timeout_ms * NS_PER_MS : 0;
+        CLEANUP(closep)
+        int socket = pmud_connect_by(settings->socket, deadline_ns, settings->timeout_ms, error);
+        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
+        Pmud__Wire__Share share = PMUD__WIRE__SHARE__INIT;
+        Pmud__Wire__Error told = PMUD__WIRE__ERROR__INIT;
+
+        if (socket < 0)
+                return socket;
+        share.label = (char *)settings->label;
+        share.has_parent = true;
+        share.parent = getppid();
+        share.has_forked = share.forked = loaded_by && loaded_by != getpid();
+        share.has_nested = share.nested = pmud_socket_is_nested(socket);
+
+        int r = problem ? 0 : send_request(socket, &REQUEST(SHARE, .share = &share), 1, fd, error);
+        if (problem || (r < 0 && (problem = error))) {
+                told = (Pmud__Wire__Error){ told.base, problem->code, (char *)problem->reason,
+                                            (char *)problem->message };
+                share.problem = &told;
+                send_request(socket, &REQUEST(SHARE, .share = &share), 1, -1, NULL);
+        }
+        if (r < 0 || !deadline_ns || !process)
+                return r;
+        r = receive_reply(process, socket, 1, deadline_ns, &reply, error);
+        if (r == -ETIMEDOUT)
+                process->timed_out_ns = clock_ns(CLOCK_MONOTONIC);
+        return r;
+}
+
+static void close_request(struct lease_request *request)
+{
+        pmud_own_fd_set(&pmud_scope_socket, -1);
+        *request = (struct lease_request){ .fallbacks = request->fallbacks };
+}
+
+/* The daemon undoes whatever it has granted for the last message. */
+static void abandon_request(struct lease_request *request)
+{
+        int socket = pmud_own_fd_get(&pmud_scope_socket);
+
+        if (socket >= 0)
+                send_request(socket, &REQUEST(ABANDON, .abandon = request->serial), request->serial + 1, -1,
+                             NULL);
+        close_request(request);
+}
+
+static int send_open(struct lease_request *request, struct held_lease *held, uint64_t deadline_ns,
+                     struct pmud_error *error)
+{
+        const struct settings *settings = &pmud_scope_settings;
+        Pmud__Wire__Open open = PMUD__WIRE__OPEN__INIT;
+        int r = pmud_check_events(settings->events, error);
+        int socket = r ?: pmud_connect_by(settings->socket, deadline_ns, settings->timeout_ms, error);
+
+        if (socket < 0)
+                return socket;
+        pmud_own_fd_set(&pmud_scope_socket, socket);
+
+        /* The daemon still keeps the counters of a lease that this thread has given up. */
+        if (held->lease.ref.id)
+                send_request(socket, &REQUEST(CLOSE, .close = &held->lease.ref), ++request->serial, -1, NULL);
+        held->lease.ref.id = 0;
+
+        pmud_lease_fill_open(&open, settings->events, settings->label, PMUD_NO_RECOVER, request->fallbacks);
+        open.tid = gettid();
+        open.arch = (char *)PMUD_ARCH_NAME;
+        open.has_nested = open.nested = pmud_socket_is_nested(socket);
+        return send_request(socket, &REQUEST(OPEN, .open = &open), ++request->serial, -1, error);
+}
+
+static int send_answer(struct lease_request *request, int socket, struct held_lease *held,
+                       const Pmud__Wire__Reply *challenge, struct pmud_error *error)
+{
+        Pmud__Wire__Answer answer = PMUD__WIRE__ANSWER__INIT;
+
+        pmud_lease_release(&held->lease);
+        pmud_lease_init(&held->lease, &held->handle, PMUD_NO_RECOVER);
+
+        CLEANUP(closep) int status = pmud_lease_make_status(&held->lease, error);
+        if (status < 0)
+                return status;
+        answer.challenge = challenge->challenge;
+        request->is_answered = true;
+        return send_request(socket, &REQUEST(ANSWER, .answer = &answer), ++request->serial, status, error);
+}
+
+static int take_grant(struct lease *lease, struct frame *grant, unsigned fallbacks, struct pmud_error *error)
+{
+        int r = frame_reply(grant)->grant ? pmud_lease_start(lease, grant, fallbacks, error)
+                                          : pmud_fail_protocol(error);
+
+        if (r < 0 || !pmud_lease_close_mapped_fds(lease))
+                return r;
+        if (pmud_scope_settings.events_are_named && !(lease->status->flags & PMUD_NOTE_BY_READ))
+                return 0;
+        return pmud_fail(error, -EOPNOTSUPP, "no-inline",
+                         "the events would be read by read(2), and take fds in each thread; "
+                         "`pmuctl check auto` says why, and PMUD_EVENTS can name them all the same");
+}
+
+static int advance(struct process *process, struct held_lease *held, uint64_t deadline_ns,
+                   struct pmud_error *error)
+{
+        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
+        struct lease_request *request = &process->request;
+        int r = request->serial ? 0 : send_open(request, held, deadline_ns, error);
+        int socket = pmud_scope_socket.fd;
+
+        if (r == 0 && !request->is_answered)
+                r = receive_reply(process, socket, request->serial, deadline_ns, &reply, error)
+                            ?: send_answer(request, socket, held, frame_reply(&reply), error);
+        return r ?: receive_reply(process, socket, request->serial, deadline_ns, &reply, error)
+                 ?: take_grant(&held->lease, &reply, request->fallbacks, error);
+}
+
+int pmud_scope_request_lease(struct process *process, struct held_lease *held, uint64_t thread,
+                             uint64_t deadline_ns, struct pmud_error *error)
+{
+        struct lease_request *request = &process->request;
+        int r = 0;
+
+        if (request->thread != thread || pmud_own_fd_get(&pmud_scope_socket) < 0)
+                abandon_request(request);
+
+        for (unsigned tries = 0; tries < OPEN_TRIES; tries++) {
+                request->thread = thread;
+                r = advance(process, held, deadline_ns, error);
+                if (r == 0)
+                        close_request(request);
+                if (r == 0 || r == -ETIMEDOUT)
+                        return r;
+
+                /* Without rings the events would need fds. */
+                unsigned fallbacks = request->fallbacks;
+                bool again = pmud_lease_fall_back(&fallbacks, &held->lease, pmud_scope_settings.events, r) &&
+                             !(fallbacks & WITHOUT_RINGS);
+                abandon_request(request);
+                pmud_lease_release(&held->lease);
+                held->lease.ref.id = 0;
+                if (!again)
+                        break;
+                request->fallbacks = fallbacks;
+        }
+        /* The PMU may have room for the next thread. */
+        request->fallbacks &= ~AUTO_WITHOUT_PMU;
+        return r;
+}

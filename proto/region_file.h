@@ -1,0 +1,98 @@
+/*
+ * A "region file" is a sparse memfd in which a process keeps regions. It has one for all its scopes, and one
+ * for each lease on which it has opened regions. It sends the daemon the fd once, and then adds regions by
+ * itself. So the file describes itself, and a reader trusts none of it.
+ *
+ * The header is at offset 0. Each region is a record, a struct pmud_region_page with its counters, and the
+ * slow spans, one behind the other. A record is complete before it is linked into the header's list, and
+ * never changes or goes away afterwards.
+ *
+ * The file's mode is 0444, so that a viewer who gets a read-only fd cannot open it again for writing.
+ */
+#pragma once
+
+#include "proto/slow.h"
+
+/* The names of the memfds, as /proc/PID/maps shows them. */
+#define REGION_FILE_OF_SCOPES "pmud-scopes"
+#define REGION_FILE_OF_LEASE "pmud-regions"
+
+#define REGION_FILE_HEADER_SIZE 2048
+#define REGION_FILE_ALIGNMENT 64 /* of every offset */
+#define SOCKET_PATH_SIZE 112     /* more than a socket's address holds, so a path that is too long stays so */
+
+/* Why a span of a scope has no region, in which it could be recorded or counted as dropped. */
+enum unplaced {
+        UNPLACED_BAD_NAME,       /* it is empty, or has more than PMUD_MAX_NAME bytes */
+        UNPLACED_TOO_MANY_NAMES, /* more than PMUD_MAX_SCOPES */
+        UNPLACED_NO_ROOM,        /* the file is full, and may not or cannot grow now */
+        N_UNPLACED,
+};
+
+#define FILTERS_UNKNOWN UINT32_MAX
+
+/*
+ * A thread's first scope may make system calls. After that it makes none, since the program may have
+ * installed a seccomp filter that kills it for one. A thread that needs some, to get a lease or to map more
+ * of the file, asks here. The daemon looks the thread up in /proc, and if it has no new filter, invites it
+ * for a short time.
+ */
+struct invitations {
+        /* Written by the process. One thread asks at a time. */
+        uint32_t filters;    /* how many seccomp filters the process had at its first scope */
+        uint32_t asking_tid; /* in the process's PID namespace; 0 if no thread asks */
+        uint32_t progress;   /* rises at each new asker, and at each use of an invitation */
+
+        /* Written by the daemon. */
+        uint32_t offered; /* not 0 once a daemon has taken the file; ticks_hz is stored before it */
+        uint64_t ticks_hz;
+        uint32_t invited_tid;
+        uint32_t padding;
+        uint64_t invited_until; /* in pmud_ticks(). It is 0 while invited_tid changes */
+};
+
+struct region_file_header {
+        uint32_t version;      /* PROTOCOL_VERSION */
+        uint32_t resets;       /* written by the daemon: rises when all regions are to be emptied */
+        uint64_t newest;       /* the offset of the last record, or 0 */
+        uint64_t region_bytes; /* of all regions, with their records */
+        uint32_t n_regions;
+
+        /* The rest is for scopes. */
+        uint32_t events_are_named; /* PMUD_EVENTS is not `auto`, so a thread without its lease lacks events */
+        struct invitations invitations;
+        uint64_t unplaced[N_UNPLACED];         /* spans; the daemon clears these at a reset */
+        char unplaced_name[PMUD_MAX_NAME + 1]; /* the start of the first name that was unplaced */
+
+        /* For a daemon that starts later, and finds the file by itself. */
+        char label[PMUD_MAX_NAME + 1];
+        char socket[SOCKET_PATH_SIZE];
+
+        uint32_t n_refusals; /* times that a thread did not get its lease, or lost it; cleared likewise */
+        struct pmud_error problem; /* the last of those; before that, why no daemon took the file */
+};
+
+/*
+ * One thread's spans of one name, on one list of counters. Threads that follow each other share records. A
+ * thread whose counters change, as when it gets its lease, goes on in a second record with the same `thread`
+ * and name, and a viewer shows the two as one region.
+ */
+struct region_record {
+        uint64_t older;       /* the offset of the record before this one, or 0 */
+        uint64_t counters_at; /* of an array of struct pmud_page_counter. Ticks may have the scale 0 there,
+                                 which stands for the daemon's rate */
+        uint32_t n_counters;
+        uint32_t thread; /* a number from 0, not an id; the id of the latest thread is in the slow page */
+        char name[PMUD_MAX_NAME + 1];
+        char padding[40];
+};
+
+_Static_assert(sizeof(struct region_file_header) <= REGION_FILE_HEADER_SIZE, "records start behind it");
+_Static_assert(sizeof(struct region_record) % REGION_FILE_ALIGNMENT == 0, "a page follows it");
+_Static_assert(offsetof(struct region_file_header, invitations) == 32 && sizeof(struct invitations) == 40,
+               "32-bit programs have the same layout");
+
+static inline size_t region_record_size(size_t n_counters)
+{
+        return sizeof(struct region_record) + pmud_region_size(n_counters);
+}
