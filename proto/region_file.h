@@ -96,3 +96,63 @@ static inline size_t region_record_size(size_t n_counters)
 {
         return sizeof(struct region_record) + pmud_region_size(n_counters);
 }
+
+/*
+ * Reading a file, in region_file.c. Everything is copied before it is checked. A reader keeps no fd, and maps
+ * the file only as far as the records that it has returned.
+ */
+
+struct region_reader {
+        const struct region_file_header *header; /* the mapping, which moves as it grows */
+        size_t mapped;
+        uint64_t size;    /* of the file */
+        uint64_t charged; /* the bytes that it has taken from the caller's budget */
+        uint64_t newest;  /* the header's, as of the last walk of the list */
+        uint64_t *found;  /* the offsets of the records that are still to be returned, the oldest last */
+        size_t n_found;
+        void *extents; /* of the records so far, for tsearch(3) */
+        uint32_t n_read;
+        int failure; /* why no more records are read */
+};
+
+/* A record as it was checked. Its page is pmud_region_reader_page(). */
+struct checked_record {
+        uint64_t offset;
+        uint32_t thread, n_counters;
+        char name[PMUD_MAX_NAME + 1];                       /* not empty, but of any bytes */
+        struct pmud_page_counter counters[PMUD_MAX_EVENTS]; /* their scales are finite, and above 0 */
+};
+
+/*
+ * Maps the header; `fd` stays the caller's. -EBADF for a file that could fault under a reader, and
+ * -EPROTONOSUPPORT for one of another protocol.
+ */
+int pmud_region_reader_open(struct region_reader *reader, int fd);
+/* Also takes a zeroed reader. */
+void pmud_region_reader_close(struct region_reader *reader);
+
+/*
+ * Returns 1 and the oldest record that is new, or 0 if there is none. Lowers `*budget` by the bytes of the
+ * file that it newly covers. Fails with -EBADMSG at an invalid record or list, -EDQUOT beyond the budget, or
+ * -ENOMEM. A failure is final, and the earlier records stay readable.
+ */
+int pmud_region_reader_next(struct region_reader *reader, uint64_t ticks_hz, uint64_t *budget,
+                            struct checked_record *ret);
+/* How many records a failure has left out so far: at least 1 after one, and otherwise 0. */
+uint32_t pmud_region_reader_left_out(const struct region_reader *reader);
+/* Copies the header, and ends its strings. Its numbers are whatever the process wrote. */
+void pmud_region_header_copy(struct region_file_header *ret, const struct region_file_header *header);
+
+/* The page of a record that was returned. The pointer lasts until the next pmud_region_reader_next(). */
+static inline const struct pmud_region_page *pmud_region_reader_page(const struct region_reader *reader,
+                                                                     uint64_t offset)
+{
+        return (const void *)((const char *)reader->header + offset + sizeof(struct region_record));
+}
+
+/* Whether the page's thread has yet to carry out a reset. Its spans then count as none. */
+static inline bool pmud_region_reader_awaits_reset(const struct region_reader *reader, uint64_t offset)
+{
+        return __atomic_load_n(&pmud_region_reader_page(reader, offset)->resets, __ATOMIC_ACQUIRE) !=
+               __atomic_load_n(&reader->header->resets, __ATOMIC_ACQUIRE);
+}

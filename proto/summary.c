@@ -2,7 +2,7 @@
  * Summaries: copies of a region's distribution, and the statistics on them.
  *
  * The region's thread never waits for a reader, and may be preempted, dead or hostile. So a reader tries a
- * bounded number of times, and nothing that it has read is ever used as an index, a size or a divisor.
+ * bounded number of times, and nothing that it has read is ever used as a size or a divisor.
  */
 #include <errno.h>
 #include <float.h>
@@ -87,7 +87,9 @@ static void copy(struct pmud_summary *summary, const struct pmud_region_page *pa
         /* The total rises before a reason does, and is read after, so that it covers them. */
         pmud_barrier_after_reading();
         summary->dropped = load(&page->dropped);
-        for (unsigned i = 0; i < PMUD_BUCKETS; i++)
+        /* The other buckets are empty, and a load from a hole of the file would allocate a page. */
+        memset(summary->buckets, 0, sizeof(summary->buckets));
+        for (uint64_t i = pmud_bucket_of(summary->min); i <= pmud_bucket_of(summary->max); i++)
                 summary->buckets[i] = load(&counter->buckets[i]);
 
         /* The writer stands in mid-span. If it has passed this counter, the span is in all but the count. */
