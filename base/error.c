@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/program.h"
 
 int pmud_fail(struct pmud_error *error, int code, const char *reason, const char *format, ...)
 {
@@ -10,6 +11,7 @@ int pmud_fail(struct pmud_error *error, int code, const char *reason, const char
         if (!error)
                 return code;
 
+        mark_initialized(error, sizeof(*error));
         error->code = code;
         snprintf(error->reason, sizeof(error->reason), "%s", reason);
         va_start(arguments, format);
@@ -33,14 +35,13 @@ void pmud_error_append(struct pmud_error *error, const char *format, ...)
 
 int pmud_fail_system(struct pmud_error *error, int code, const char *doing)
 {
-        char text[128];
-
         if (code == -EMFILE || code == -ENFILE)
                 return pmud_fail(error, code, "no-fds",
                                  "cannot %s: %s is out of file descriptors; "
                                  "raise its limit (ulimit -n, or LimitNOFILE= in its unit)",
-                                 doing, program_invocation_short_name);
+                                 doing, pmud_program_name());
 
+        /* strerror() translates, and so may lock and allocate, which a scope in a signal handler must not. */
         return pmud_fail(error, code, code == -ENOMEM ? "no-memory" : "system", "cannot %s: %s", doing,
-                         strerror_r(-code, text, sizeof(text)));
+                         strerrordesc_np(-code) ?: "unknown error");
 }

@@ -3,6 +3,7 @@
 
 #include <pmud.h>
 
+#include "base/sanitizer.h"
 #include "base/util.h"
 
 /* Fills `error` (which may be NULL) and returns `code`. A message reads "cause; next step". */
@@ -30,6 +31,7 @@ static inline int pmud_error_clear(struct pmud_error *error)
         if (error) {
                 error->code = 0;
                 error->reason[0] = error->message[0] = '\0';
+                mark_initialized(error, sizeof(*error));
         }
         return 0;
 }

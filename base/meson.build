@@ -2,7 +2,7 @@
 arch_name = cc.get_define('PMUD_ARCH_NAME', prefix: '#include <pmud.h>', include_directories: public_include).strip('"')
 threads = dependency('threads')
 
-base_lib = static_library('base', 'cgroup.c', 'cpus.c', 'error.c', 'file.c', 'lock.c', 'text.c',
+base_lib = static_library('base', 'cgroup.c', 'cpus.c', 'error.c', 'file.c', 'lock.c', 'program.c', 'text.c',
   'arch' / arch_name + '.c', 'arch/guard.c', 'arch/ring.c', 'arch/slot.c', 'arch/ticks.c', 'arch/traits.c',
   arch_name in ['power', 'other'] ? [] : 'arch' / arch_name + '.S',
   include_directories: tree_include,

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/sanitizer.h"
 #include "proto/summary.h"
 
 #define EXACT_BUCKETS 32
@@ -119,6 +120,7 @@ int pmud_summary_new(struct pmud_summary **ret)
 {
         if (!ret)
                 return -EINVAL;
+        mark_initialized(ret, sizeof(void *));
         *ret = calloc(1, sizeof(**ret));
         return *ret ? 0 : -ENOMEM;
 }

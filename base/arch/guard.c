@@ -8,7 +8,6 @@
 #include <pthread.h>
 
 #include "base/arch/arch.h"
-#include "base/lock.h"
 #include "base/util.h"
 
 #define LAYERS 4
@@ -89,6 +88,28 @@ static int install(void)
         return 0;
 }
 
+/*
+ * A scope in a signal handler or in a fork handler may come here, so this takes no lock that its own thread
+ * could hold. Signals are blocked meanwhile, and the lock holds a process's id, so that it is free in a
+ * forked child.
+ */
+static int install_under_lock(void)
+{
+        static pid_t lock;
+        pid_t pid = getpid();
+        sigset_t all, before;
+
+        sigfillset(&all);
+        pthread_sigmask(SIG_BLOCK, &all, &before);
+        while (__atomic_exchange_n(&lock, pid, __ATOMIC_ACQUIRE) == pid)
+                nanosleep(&(struct timespec){ .tv_nsec = 10000 }, NULL);
+
+        int r = install();
+        __atomic_store_n(&lock, 0, __ATOMIC_RELEASE);
+        pthread_sigmask(SIG_SETMASK, &before, NULL);
+        return r;
+}
+
 int pmud_guard_install(void)
 {
         sigset_t trap;
@@ -96,9 +117,7 @@ int pmud_guard_install(void)
         if (!pmud_arch.abort)
                 return 0;
 
-        pmud_process_lock();
-        int r = install();
-        pmud_process_unlock();
+        int r = install_under_lock();
 
         /* A fault kills a thread that blocks its signal. */
         sigemptyset(&trap);

@@ -96,11 +96,13 @@ int pmud_feed_open(struct pmud_feed **ret, const char *events, const struct pmud
                    struct pmud_error *error)
 {
         DEFER_CANCELLATION;
+        SUSPEND_MSAN_CHECKS;
         struct pmud_options options;
 
         if (!ret)
                 return fail_no_place(error, "feed");
         *ret = NULL;
+        mark_initialized(ret, sizeof(void *));
 
         int r = pmud_options_take(&options, given, events, error);
         if (r < 0)
@@ -113,6 +115,7 @@ int pmud_feed_open(struct pmud_feed **ret, const char *events, const struct pmud
                 pmud_feed_close(feed);
                 return r;
         }
+        mark_initialized(feed, sizeof(*feed));
         *ret = feed;
         return pmud_error_clear(error);
 }
@@ -120,6 +123,7 @@ int pmud_feed_open(struct pmud_feed **ret, const char *events, const struct pmud
 void pmud_feed_close(struct pmud_feed *feed)
 {
         DEFER_CANCELLATION;
+        SUSPEND_MSAN_CHECKS;
 
         if (!feed)
                 return;
@@ -151,6 +155,11 @@ static int report_gap(const struct pmud_feed *feed, uint32_t gaps)
 static int read_sample(const struct pmud_feed *feed, size_t first, size_t count, uint64_t *values,
                        uint64_t *time_ns, uint64_t *epoch, int *statuses)
 {
+        mark_initialized(values, count * sizeof(*values));
+        mark_initialized(time_ns, sizeof(*time_ns));
+        mark_initialized(epoch, (statuses ? feed->n_domains : 1) * sizeof(*epoch));
+        mark_initialized(statuses, feed->n_domains * sizeof(*statuses));
+
         for (int tries = 0; tries < READ_TRIES; tries++) {
                 uint64_t now = feed->same_ticks ? pmud_ticks() : clock_ns(CLOCK_MONOTONIC);
                 uint32_t sequence = __atomic_load_n(&feed->page->sequence, __ATOMIC_ACQUIRE);
@@ -211,6 +220,7 @@ int pmud_feed_read_each(const struct pmud_feed *feed, uint64_t *values, uint64_t
 
 int pmud_feed_refresh(struct pmud_feed *feed, struct pmud_error *error)
 {
+        SUSPEND_MSAN_CHECKS;
         uint32_t sequence = 0;
 
         /* The sample is taken as soon as the policy's shortest interval allows, and the daemon says when. */
@@ -224,7 +234,7 @@ int pmud_feed_refresh(struct pmud_feed *feed, struct pmud_error *error)
 
                 poll(NULL, 0, wait_ms);
                 if (PMUD_LOAD(feed->page->sequence) != sequence)
-                        return 0;
+                        return pmud_error_clear(error);
         }
         return pmud_fail(error, -ETIMEDOUT, "timeout",
                          "pmud took no new sample; see its log (journalctl -u pmud)");

@@ -232,6 +232,7 @@ int pmud_lease_begin(struct lease *lease, struct pmud_error *error)
         for (unsigned i = 0; i < lease->n_counters; i++)
                 pmud_measure_shift(lease, i, -values[i]);
         pmud_lease_update_gates(lease);
+        mark_initialized(lease->handle, sizeof(*lease->handle));
         return 0;
 }
 
@@ -363,6 +364,7 @@ int pmud_lease_open(struct pmud_lease **ret, const char *events, const struct pm
                     struct pmud_error *error)
 {
         DEFER_CANCELLATION;
+        SUSPEND_MSAN_CHECKS;
         struct pmud_options options;
         struct cpus affinity;
         unsigned fallbacks = 0;
@@ -370,6 +372,7 @@ int pmud_lease_open(struct pmud_lease **ret, const char *events, const struct pm
         if (!ret)
                 return fail_no_place(error, "lease");
         *ret = NULL;
+        mark_initialized(ret, sizeof(void *));
 
         int r = pmud_options_take(&options, given, events, error);
         if (r < 0 || ((options.flags & PMUD_PIN) && (r = pin_here(&affinity, error)) < 0))
@@ -399,6 +402,7 @@ int pmud_lease_open(struct pmud_lease **ret, const char *events, const struct pm
 void pmud_lease_close(struct pmud_lease *public)
 {
         DEFER_CANCELLATION;
+        SUSPEND_MSAN_CHECKS;
 
         if (public)
                 pmud_lease_free(pmud_lease_find(public), !lease_unless_forked(lease_handle(public)));

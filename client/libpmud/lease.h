@@ -27,6 +27,7 @@
 #include <signal.h>
 #include <sys/queue.h>
 
+#include "base/sanitizer.h"
 #include "proto/cause.h"
 #include "proto/connection.h"
 
@@ -153,8 +154,6 @@ static inline struct lease *lease_if_owner(const struct pmud_lease_handle *handl
 
 #define EVENTS_MAX 4096
 
-/* The default label: the program's name as it was started, before it may have overwritten its title. */
-const char *pmud_program_name(void);
 /* Checks what the library can of a list of events. */
 int pmud_check_events(const char *events, struct pmud_error *error);
 /* Checks a caller's options, which may be NULL, and its list of events. Fills in the defaults. */

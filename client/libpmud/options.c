@@ -3,10 +3,9 @@
  * with its size, since the program's may be shorter or longer than the library's.
  */
 #include <string.h>
-#include <sys/auxv.h>
 #include <sys/param.h>
 
-#include "base/text.h"
+#include "base/program.h"
 #include "client/libpmud/lease.h"
 #include "proto/page.h"
 
@@ -19,29 +18,6 @@
 static bool both(unsigned flags, unsigned a, unsigned b)
 {
         return (flags & a) && (flags & b);
-}
-
-static char program_name[PMUD_MAX_NAME + 1];
-
-/*
- * Servers overwrite argv[0] with a title such as "postgres: alice db [local]". If one has done so before it
- * loads the library, the name of its file stands in.
- */
-static __attribute__((constructor(101))) void keep_program_name(void)
-{
-        const char *name = program_invocation_short_name, *file = (const char *)getauxval(AT_EXECFN);
-
-        if (file &&
-            (name != basename(program_invocation_name) || strstr(program_invocation_name, ": ") || !name[0]))
-                name = basename(file);
-        text_copy(program_name, sizeof(program_name), name);
-}
-
-const char *pmud_program_name(void)
-{
-        if (!program_name[0])
-                keep_program_name();
-        return program_name;
 }
 
 int pmud_check_events(const char *events, struct pmud_error *error)
@@ -108,5 +84,6 @@ int pmud_counter_describe(const struct pmud_page_counter *counter, unsigned meth
                 .snapshot = counter->flags & PMUD_COUNTS_SNAPSHOT,
         };
         memcpy(ret, &whole, whole.size);
+        mark_initialized(ret, whole.size);
         return 0;
 }

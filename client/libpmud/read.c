@@ -192,6 +192,7 @@ int pmud_lease_read(struct pmud_lease *public, unsigned first, unsigned count, u
 
         for (unsigned i = 0; i < count; i++)
                 out[i] = lease->stopped ? lease->counters[first + i].held : values[first + i];
+        mark_initialized(out, count * sizeof(*out));
         r = lease->gaps & wanted ? PMUD_GAP : 0;
         lease->gaps &= ~wanted;
         return r;

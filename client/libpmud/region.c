@@ -323,6 +323,17 @@ void pmud_region_end_from(struct region *region, const uint64_t *start, uint64_t
         set_recorder(region, 0);
 }
 
+void pmud_region_drop_own(struct region *region, unsigned reason, uintptr_t stack)
+{
+        if (reset_pending(region) &&
+            !interrupts_recorder(region, lease_unless_forked(region->handle.lease), stack)) {
+                set_recorder(region, stack);
+                clear(region);
+                set_recorder(region, 0);
+        }
+        pmud_region_drop(region, reason);
+}
+
 void pmud_region_record_slow(struct pmud_region *public, const struct pmud_region_counter *next)
 {
         struct region *region = region_of(public);
@@ -418,6 +429,7 @@ bool pmud_region_init(struct region *region, struct region_set *set, const char 
         region->slow = (struct slow_log){ pmud_slow_page_of(page, set->n_counters), page, &set->roles,
                                           set->n_counters };
         region->slow.page->tid = set->tid;
+        mark_initialized(region, sizeof(*region));
         return true;
 }
 
@@ -516,10 +528,12 @@ int pmud_region_open(struct pmud_region **ret, struct pmud_lease *public, const 
                      struct pmud_error *error)
 {
         DEFER_CANCELLATION;
+        SUSPEND_MSAN_CHECKS;
 
         if (!ret)
                 return fail_no_place(error, "region");
         *ret = NULL;
+        mark_initialized(ret, sizeof(void *));
         if (!public)
                 return 0;
 

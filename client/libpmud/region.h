@@ -125,3 +125,5 @@ void pmud_region_end_from(struct region *region, const uint64_t *start, uint64_t
                           const struct off_cpu *off, uintptr_t stack);
 /* Counts a dropped span. Any thread of the process may call it. */
 void pmud_region_drop(struct region *region, unsigned reason);
+/* The same for the owner, who first obeys a pending reset, so that the drop shows at once. */
+void pmud_region_drop_own(struct region *region, unsigned reason, uintptr_t stack);

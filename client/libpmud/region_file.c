@@ -62,7 +62,7 @@ int pmud_region_file_create(struct region_file *file, const char *name, size_t s
                 if ((start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)) != MAP_FAILED)
                         break;
                 else if (size == least)
-                        return pmud_fail_system(error, -errno, "map the file for regions");
+                        return pmud_region_file_fail_room(error);
 
         /* A core dump would fill all the holes. */
         madvise(start, size, MADV_DONTDUMP);
@@ -101,5 +101,5 @@ int pmud_region_file_fail_room(struct pmud_error *error)
 {
         return pmud_fail(error, -ENOMEM, "no-room",
                          "there is no room for more regions; raise the limits on the size of files, on "
-                         "address space and on locked memory (ulimit -f, -v and -l)");
+                         "address space, on data and on locked memory (ulimit -f, -v, -d and -l)");
 }

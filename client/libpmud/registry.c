@@ -192,6 +192,7 @@ static bool retire_one(void)
 static void on_thread_end(void *value)
 {
         DEFER_CANCELLATION;
+        SUSPEND_MSAN_CHECKS;
         const char *next = (const char *)value + 1;
         struct lease *lease;
 

@@ -10,6 +10,24 @@
 
 #include "client/libpmud/scope.h"
 
+/* An empty scope, compiled as it would be in a program's busy code. */
+static __attribute__((hot, noinline)) void empty_scope_at(struct pmud_site *site)
+{
+        struct pmud_scope scope;
+
+        pmud_scope_end_at(&scope, pmud_scope_begin_at(&scope, site, NULL));
+}
+
+static void empty_scope(struct region *region)
+{
+        empty_scope_at(&(struct pmud_site){ pmud_scope_thread_offset(), CALIBRATION_NUMBER });
+}
+
+static struct region *find_region(struct table *table, unsigned number)
+{
+        return pmud_scope_region(table, number, empty_scope);
+}
+
 /* The name's number, once the thread is prepared. It is 0 if the span has been counted as unplaced. */
 static unsigned prepare(const char *name, unsigned number)
 {
@@ -31,16 +49,16 @@ static struct table *table_for_end(void)
 
 static void drop(unsigned number, unsigned reason)
 {
-        struct region *region = pmud_scope_region(table_for_end(), number);
+        struct region *region = find_region(table_for_end(), number);
 
         if (region)
-                pmud_region_drop(region, reason);
+                pmud_region_drop_own(region, reason, CALLER_STACK);
 }
 
 static void record(struct table *table, unsigned number, const uint64_t *start, const uint64_t *end,
                    const struct off_cpu *off, uintptr_t stack)
 {
-        struct region *region = pmud_scope_region(table, number);
+        struct region *region = find_region(table, number);
 
         if (region)
                 pmud_region_end_from(region, start, table->set.lease->epoch, end, off, stack);
@@ -54,11 +72,12 @@ static void record_ticks(unsigned number, uint64_t start, uint64_t end, uintptr_
 static void begin_scope(struct pmud_scope *scope, unsigned number, uintptr_t stack)
 {
         /* The region is made first, so that this is no part of the span. */
-        if (number && !pmud_scope_region(pmud_scope_table(), number))
+        if (number && !find_region(pmud_scope_table(), number))
                 number = 0;
         scope->site = (struct pmud_site){ number ? pmud_scope_thread_offset() : 0, number };
         if (number)
                 pmud_scope_read_start(scope->start, &scope->epoch, stack);
+        mark_initialized(scope, sizeof(*scope));
 }
 
 void pmud_scope_begin(struct pmud_scope *scope, const char *name)
@@ -84,7 +103,7 @@ void pmud_scope_end_slow(const struct pmud_scope *scope, uintptr_t number, const
 
         switch (pmud_scope_origin(scope->epoch)) {
         case IN_THIS_LEASE:
-                if ((region = pmud_scope_region(pmud_scope_table(), number)))
+                if ((region = find_region(pmud_scope_table(), number)))
                         pmud_region_end_from(region, scope->start, scope->epoch, now, NULL, CALLER_STACK);
                 break;
         case IN_EARLIER_LEASE:
@@ -176,7 +195,7 @@ void pmud_span_begin(struct pmud_span *public, const char *name)
         unsigned number = prepare(name, 0);
 
         span->state = IDLE;
-        if (!number || !pmud_scope_region(pmud_scope_table(), number))
+        if (!number || !find_region(pmud_scope_table(), number))
                 return;
 
         memset(span, 0, offsetof(struct span, start));

@@ -7,10 +7,14 @@
  *            a process has as many as it ever had threads at once, and no span leaves the totals
  *   table    a writer's regions on one list of counters
  *
+ * Each file calls only those below it:
+ *
  *   scope.c           the slow paths of scopes, and spans as values
  *   scope_thread.c    a thread's writer, its tables and its regions
- *   scope_lease.c     getting a thread's lease in steps that never block
- *   scope_process.c   the process's settings, memory and names
+ *   scope_process.c   the process's region file and private memory
+ *   scope_lease.c     talking to the daemon: sharing the file, and getting a lease in steps that never block
+ *   scope_names.c     the numbers of names
+ *   scope_settings.c  the variables of the environment
  *
  * A scope may run in the program's malloc, and under `pmuctl run --loop` in a signal handler, so none of this
  * calls malloc. Only a thread's first scope, or one that the daemon has invited, makes system calls or takes
@@ -22,7 +26,7 @@
 
 #include "client/libpmud/region.h"
 
-/* Two threads that add one name together use up two numbers. */
+/* There are more numbers than names, since two threads that add one name together take one each. */
 #define N_NUMBERS (PMUD_MAX_SCOPES + 256)
 #define CALIBRATION_NUMBER 1 /* of the empty scope that measures a new region's overhead */
 #define REPLY_ROOM 16384
@@ -39,7 +43,7 @@ struct lease_request {
         uint64_t thread;    /* the serial number of the thread that it is for; 0 if there is none */
         uint32_t serial;    /* of the message that awaits its answer */
         unsigned fallbacks; /* what earlier requests have learnt, as for pmud_lease_fall_back() */
-        bool is_answered;   /* the daemon's challenge */
+        bool is_answered;   /* the daemon's challenge has been answered */
 };
 
 /* It lies in private memory that a forked child sees as zeros, as do the writers and their regions. */
@@ -47,11 +51,13 @@ struct process {
         bool exists;             /* false in a forked child */
         uint64_t threads_before; /* threads with serial numbers up to this were a parent process's */
         uint64_t free_writers;   /* a stack: see scope_thread.c */
+        uint64_t early_spans;    /* that ran while there was no header in which to count them */
         unsigned n_writers;
+        unsigned n_timeouts;               /* how often a thread has given up waiting for the daemon */
         bool is_full;                      /* an arena could not grow */
         bool has_unplaced_name;            /* in the header */
-        bool is_writing_problem;           /* a thread is, into the header */
-        struct region_file_header *header; /* NULL until the file is ready, and if there can be none */
+        bool is_writing_problem;           /* a lock for the header's `problem` */
+        struct region_file_header *header; /* NULL until a thread's first scope has made the file */
 
         /* These decide when a thread that has asked for an invitation must give way. They are in ticks. */
         uint64_t asked_at, patience;
@@ -59,10 +65,8 @@ struct process {
         pthread_mutex_t mutex; /* for growing the two arenas, and for all that follows them */
         struct arena memory;
         struct region_file file;
-        bool is_set_up;
-        size_t most_at_once;   /* bytes that one growth may map, under the process's limits */
-        size_t per_writer;     /* bytes of the file to keep mapped for each */
-        uint64_t timed_out_ns; /* when a thread last gave up waiting for the daemon */
+        size_t most_ahead; /* bytes of the file to map before they are used, under the process's limits */
+        size_t per_writer; /* bytes of the file to keep mapped for each writer */
         struct lease_request request;
         _Alignas(max_align_t) char reply[REPLY_ROOM];
 };
@@ -76,28 +80,24 @@ struct settings {
         bool events_are_named;
 };
 
-/* scope_process.c */
+/* scope_settings.c */
 
 extern struct settings pmud_scope_settings;
 
-/* The calling process's, or NULL before its first scope. */
-struct process *pmud_process_find(void);
-/* Makes it if need be, for a thread's first scope. NULL if the process cannot record. */
-struct process *pmud_process_require(void);
-/* Whether the arenas should grow, and growing them. The second needs the mutex. */
-bool pmud_process_lacks_room(const struct process *process);
-void pmud_process_make_room(struct process *process);
+void pmud_scope_read_settings(void);
+
+/* scope_names.c */
 
 /* A name's number; or 0, and `*why`. */
 unsigned pmud_scope_number(const char *name, enum unplaced *why);
 const char *pmud_scope_name(unsigned number);
 
+/* scope_lease.c: these need the mutex. */
+
 /* Keeps `fd`, and closes the one before. */
 void pmud_own_fd_set(struct own_fd *own, int fd);
 /* The fd if it is still ours, else -1. */
 int pmud_own_fd_get(struct own_fd *own);
-
-/* scope_lease.c: all need the mutex. */
 
 /* The process's one connection. A forked child closes its copy. */
 extern struct own_fd pmud_scope_socket;
@@ -108,7 +108,10 @@ struct held_lease {
         struct lease lease;
 };
 
-/* Hands the daemon the region file; or with an `fd` of -1 tells it the `problem` that prevents one. */
+/*
+ * Hands the daemon the region file. With a `problem`, it tells the daemon why there is none, and then uses no
+ * other argument and needs no mutex.
+ */
 int pmud_scope_share(struct process *process, int fd, const struct pmud_error *problem,
                      struct pmud_error *error);
 /*
@@ -117,6 +120,26 @@ int pmud_scope_share(struct process *process, int fd, const struct pmud_error *p
  */
 int pmud_scope_request_lease(struct process *process, struct held_lease *held, uint64_t thread,
                              uint64_t deadline_ns, struct pmud_error *error);
+
+/* scope_process.c */
+
+/* The serial number of the newest thread with scopes, in this process or in those that it was forked from. */
+extern uint64_t pmud_scope_newest_thread;
+
+/* The calling process's, or NULL before its first scope. */
+struct process *pmud_process_find(void);
+/* Makes it and its file if need be, for a thread's first scope. NULL if the process cannot record. */
+struct process *pmud_process_require(void);
+/* Whether the arenas should grow, and growing them. The second needs the mutex. */
+bool pmud_process_lacks_room(const struct process *process);
+void pmud_process_make_room(struct process *process);
+void pmud_scope_count_unplaced(enum unplaced why, const char *name);
+
+/* NULL while there is no process, or it has no file. */
+static inline struct region_file_header *pmud_process_header(const struct process *process)
+{
+        return process ? __atomic_load_n(&process->header, __ATOMIC_ACQUIRE) : NULL;
+}
 
 /* scope_thread.c */
 
@@ -135,17 +158,16 @@ struct table {
 
 /* For a struct pmud_site. */
 intptr_t pmud_scope_thread_offset(void);
-/* The serial number of the newest thread that has run a scope, in this process or one that it was forked
- * from. */
-uint64_t pmud_scope_threads_so_far(void);
 /* Prepares the calling thread for a span, and returns its table. NULL if it cannot record. */
 struct table *pmud_scope_prepare(void);
 /* The thread's table as it is, or NULL; and the one that has only ticks. */
 struct table *pmud_scope_table(void);
 struct table *pmud_scope_table_of_ticks(void);
-/* Finds or makes a region. With a NULL table, or without room, it counts the span as unplaced. */
-struct region *pmud_scope_region(struct table *table, unsigned number);
-void pmud_scope_count_unplaced(enum unplaced why, const char *name);
+/*
+ * Finds or makes a region. With a NULL table, or without room, it counts the span as unplaced. `empty_scope`
+ * runs a scope with CALIBRATION_NUMBER.
+ */
+struct region *pmud_scope_region(struct table *table, unsigned number, void (*empty_scope)(struct region *));
 /*
  * Reads the thread's counters for the begin of a span, and returns their table. If its lease has stopped
  * counting, the thread goes back to ticks.

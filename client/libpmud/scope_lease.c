@@ -8,16 +8,36 @@
  */
 #include <poll.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 
 #include "client/libpmud/scope.h"
 #include "proto/page.h"
 
 struct own_fd pmud_scope_socket;
-static pid_t loaded_by;
+static pid_t loaded_by; /* the process that loaded the library; its forked children differ */
 
 static __attribute__((constructor)) void note_first_process(void)
 {
         loaded_by = getpid();
+}
+
+int pmud_own_fd_get(struct own_fd *own)
+{
+        struct stat file;
+
+        if (own->fd && (fstat(own->fd, &file) < 0 || file.st_dev != own->device || file.st_ino != own->inode))
+                own->fd = 0;
+        return own->fd ?: -1;
+}
+
+void pmud_own_fd_set(struct own_fd *own, int fd)
+{
+        CLEANUP(closep) int before = pmud_own_fd_get(own);
+        struct stat file = { 0 };
+
+        if (fd >= 0)
+                fstat(fd, &file);
+        *own = (struct own_fd){ MAX(fd, 0), file.st_dev, file.st_ino };
 }
 
 static int send_request(int socket, Pmud__Wire__Request *request, uint32_t serial, int fd,
@@ -82,17 +102,19 @@ int pmud_scope_share(struct process *process, int fd, const struct pmud_error *p
         share.has_nested = share.nested = pmud_socket_is_nested(socket);
 
         int r = problem ? 0 : send_request(socket, &REQUEST(SHARE, .share = &share), 1, fd, error);
-        if (problem || (r < 0 && (problem = error))) {
+        if (r < 0)
+                problem = error;
+        if (problem) {
                 told = (Pmud__Wire__Error){ told.base, problem->code, (char *)problem->reason,
                                             (char *)problem->message };
                 share.problem = &told;
                 send_request(socket, &REQUEST(SHARE, .share = &share), 1, -1, NULL);
         }
-        if (r < 0 || !deadline_ns || !process)
+        if (problem || !deadline_ns)
                 return r;
         r = receive_reply(process, socket, 1, deadline_ns, &reply, error);
         if (r == -ETIMEDOUT)
-                process->timed_out_ns = clock_ns(CLOCK_MONOTONIC);
+                __atomic_fetch_add(&process->n_timeouts, 1, __ATOMIC_RELAXED);
         return r;
 }
 

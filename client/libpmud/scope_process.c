@@ -1,17 +1,13 @@
-/* What all the scopes of a process share: the settings, the region file, private memory, and the names. */
+/* What all the scopes of a process share: the region file, and private memory. */
 #include <fcntl.h>
-#include <limits.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 
 #include "base/file.h"
 #include "base/text.h"
 #include "client/libpmud/scope.h"
-
-#define DEFAULT_TIMEOUT_FOR_NAMED_MS 85
 
 /*
  * A new name may not make a system call, so its room is mapped beforehand. A region takes about 8 KiB for
@@ -22,72 +18,17 @@
 #define FIRST_ROOM (16 * MIB)
 #define FIRST_ROOM_IF_WAITING (64 * MIB)
 #define ROOM_PER_WRITER (sizeof(void *) == 8 ? 4 * MIB : MIB / 2)
-#define ROOM_IF_LOCKED (2 * MIB) /* for both, after mlockall(2) has made every mapped page a real one */
+#define ROOM_IF_LOCKED (2 * MIB) /* the first mapping after mlockall(2), which fills every mapping */
 /* The private part of a region is less than this fraction of its shared part. */
 #define PRIVATE_SHARE 16
-#define FIRST_PRIVATE_ROOM (sizeof(struct process) + 64 * (size_t)1024)
-/* One growth takes at most this fraction of a limit of the process's. */
+#define LEAST_FREE_PRIVATE (64 * (size_t)1024) /* for a writer, its lease and some regions */
+#define FIRST_PRIVATE_ROOM (sizeof(struct process) + 2 * LEAST_FREE_PRIVATE)
+/* Room that is mapped ahead of its use takes at most about this fraction of a limit of the process's. */
 #define LIMIT_SHARE 16
 
-#define HASH_PLACES (2 * PMUD_MAX_SCOPES)
-
-struct settings pmud_scope_settings;
+uint64_t pmud_scope_newest_thread;
 static struct process *current;
 static struct own_fd file_fd; /* kept so that a daemon without privileges can find the file in /proc */
-
-/* The names outlast a fork, since the sites keep their numbers. */
-static char names[N_NUMBERS][PMUD_MAX_NAME + 1];
-static uint16_t places[HASH_PLACES]; /* a hash table of numbers that only grows; 0 where there is none */
-static unsigned n_names, last_number = CALIBRATION_NUMBER;
-static __thread unsigned spare_number __attribute__((tls_model("initial-exec")));
-
-static void take_setting(char *value, size_t size, const char *variable)
-{
-        const char *found = secure_getenv(variable);
-
-        if (found && found[0])
-                text_copy(value, size, found);
-}
-
-/* It also runs when the library is loaded, since servers such as nginx clear their environment later. */
-static __attribute__((constructor)) void read_settings(void)
-{
-        static char timeout[24];
-        struct settings *settings = &pmud_scope_settings;
-
-        if (!settings->events[0]) {
-                text_copy(settings->events, sizeof(settings->events), "auto");
-                text_copy(settings->label, sizeof(settings->label), pmud_program_name());
-                text_copy(settings->socket, sizeof(settings->socket), PMUD_DEFAULT_SOCKET);
-        }
-        take_setting(settings->events, sizeof(settings->events), "PMUD_EVENTS");
-        take_setting(settings->label, sizeof(settings->label), "PMUD_LABEL");
-        take_setting(settings->socket, sizeof(settings->socket), "PMUD_SOCKET");
-        take_setting(timeout, sizeof(timeout), "PMUD_TIMEOUT_MS");
-
-        settings->events_are_named = strcmp(settings->events, "auto") != 0;
-        settings->timeout_ms = MIN(strtoul(timeout, NULL, 10), (unsigned)INT_MAX)
-                                       ?: settings->events_are_named * DEFAULT_TIMEOUT_FOR_NAMED_MS;
-}
-
-int pmud_own_fd_get(struct own_fd *own)
-{
-        struct stat file;
-
-        if (own->fd && (fstat(own->fd, &file) < 0 || file.st_dev != own->device || file.st_ino != own->inode))
-                own->fd = 0;
-        return own->fd ?: -1;
-}
-
-void pmud_own_fd_set(struct own_fd *own, int fd)
-{
-        CLEANUP(closep) int before = pmud_own_fd_get(own);
-        struct stat file = { 0 };
-
-        if (fd >= 0)
-                fstat(fd, &file);
-        *own = (struct own_fd){ MAX(fd, 0), file.st_dev, file.st_ino };
-}
 
 /* Memory that a forked child sees as zeros. NULL if there is none. */
 static void *map_private(size_t size)
@@ -105,16 +46,16 @@ static void *map_private(size_t size)
 
 static size_t wanted_room(const struct process *process)
 {
-        size_t reserve = PMUD_LOAD(process->n_writers) * process->per_writer;
+        uint64_t for_writers = (uint64_t)PMUD_LOAD(process->n_writers) * process->per_writer;
 
-        return MAX(reserve, PMUD_LOAD(process->file.arena.used) + process->per_writer);
+        return MAX(MIN(for_writers, process->most_ahead),
+                   PMUD_LOAD(process->file.arena.used) + process->per_writer);
 }
 
 static size_t wanted_private_room(const struct process *process)
 {
         return MAX(PMUD_LOAD(process->file.arena.size) / PRIVATE_SHARE,
-                   PMUD_LOAD(process->memory.used) +
-                           MIN(process->per_writer / PRIVATE_SHARE, FIRST_PRIVATE_ROOM));
+                   PMUD_LOAD(process->memory.used) + LEAST_FREE_PRIVATE);
 }
 
 bool pmud_process_lacks_room(const struct process *process)
@@ -127,8 +68,9 @@ bool pmud_process_lacks_room(const struct process *process)
 static bool grow_private(struct process *process)
 {
         struct arena *memory = &process->memory;
+        size_t doubling = MIN(memory->size, MAX(process->most_ahead / PRIVATE_SHARE, LEAST_FREE_PRIVATE));
         size_t size =
-                MIN(MAX(memory->size, wanted_private_room(process) - memory->size), process->most_at_once);
+                roundup(MAX(doubling, wanted_private_room(process) - memory->size), (size_t)getpagesize());
         void *start = memory->n_mappings < MAX_MAPPINGS ? map_private(size) : NULL;
 
         if (start)
@@ -140,7 +82,7 @@ void pmud_process_make_room(struct process *process)
 {
         struct region_file *file = &process->file;
         bool has_failed = file->arena.size < wanted_room(process) &&
-                          !pmud_region_file_grow(file, MIN(file->arena.size, process->most_at_once));
+                          !pmud_region_file_grow(file, MIN(file->arena.size, process->most_ahead));
 
         if (process->memory.size < wanted_private_room(process))
                 has_failed |= !grow_private(process);
@@ -149,9 +91,10 @@ void pmud_process_make_room(struct process *process)
 
 static size_t share_of_limit(int resource)
 {
-        struct rlimit limit;
+        struct rlimit limit = { RLIM_INFINITY };
 
-        return getrlimit(resource, &limit) < 0 ? SIZE_MAX : MIN(limit.rlim_cur / LIMIT_SHARE, SIZE_MAX);
+        getrlimit(resource, &limit);
+        return MIN(limit.rlim_cur, SIZE_MAX) / LIMIT_SHARE;
 }
 
 /* Returns the size of the file's first mapping. */
@@ -161,11 +104,13 @@ static size_t choose_room(struct process *process)
         bool is_locked = madvise((char *)process + roundup(sizeof(*process), (size_t)getpagesize()), 1,
                                  MADV_DONTNEED) < 0;
         size_t first = pmud_scope_settings.timeout_ms ? FIRST_ROOM_IF_WAITING : FIRST_ROOM;
-        size_t most =
-                MIN(share_of_limit(RLIMIT_AS), is_locked ? share_of_limit(RLIMIT_MEMLOCK) : SIZE_MAX / 2);
+        size_t most = share_of_limit(RLIMIT_AS),
+               of_locked = is_locked ? share_of_limit(RLIMIT_MEMLOCK) : most;
+        /* Only the private memory counts as data. */
+        size_t of_data = share_of_limit(RLIMIT_DATA) * PRIVATE_SHARE;
 
-        process->most_at_once = MAX(most, FIRST_PRIVATE_ROOM);
-        first = MIN(is_locked ? ROOM_IF_LOCKED : first, process->most_at_once);
+        process->most_ahead = MAX(MIN(most, MIN(of_locked, of_data)), FIRST_PRIVATE_ROOM);
+        first = MIN(is_locked ? ROOM_IF_LOCKED : first, process->most_ahead);
         process->per_writer = MIN(ROOM_PER_WRITER, first / 2);
         return first;
 }
@@ -183,6 +128,25 @@ static uint32_t count_seccomp_filters(struct process *process)
         return line ? strtoul(line + strlen(key), NULL, 10) : FILTERS_UNKNOWN;
 }
 
+static void publish_early_spans(struct process *process)
+{
+        struct region_file_header *header = __atomic_load_n(&process->header, __ATOMIC_SEQ_CST);
+
+        if (header)
+                __atomic_fetch_add(&header->unplaced[UNPLACED_NO_ROOM],
+                                   __atomic_exchange_n(&process->early_spans, 0, __ATOMIC_SEQ_CST),
+                                   __ATOMIC_RELEASE);
+}
+
+/* Tells the daemon, once, why this process cannot record. */
+static void tell_problem(const struct pmud_error *problem)
+{
+        static pid_t told_by;
+
+        if (__atomic_exchange_n(&told_by, getpid(), __ATOMIC_RELAXED) != getpid())
+                pmud_scope_share(NULL, -1, problem, NULL);
+}
+
 static void set_up(struct process *process)
 {
         const struct settings *settings = &pmud_scope_settings;
@@ -191,12 +155,12 @@ static void set_up(struct process *process)
         /* A forked child closes its copies of its parent's. */
         pmud_own_fd_set(&file_fd, -1);
         pmud_own_fd_set(&pmud_scope_socket, -1);
-        read_settings();
+        pmud_scope_read_settings();
 
         int fd = pmud_region_file_create(&process->file, REGION_FILE_OF_SCOPES, choose_room(process),
                                          &problem);
         if (fd < 0) {
-                pmud_scope_share(process, -1, &problem, NULL);
+                tell_problem(&problem);
                 return;
         }
         pmud_own_fd_set(&file_fd, fd);
@@ -210,7 +174,8 @@ static void set_up(struct process *process)
         pmud_process_make_room(process);
         if (pmud_scope_share(process, fd, NULL, &problem) < 0)
                 header->problem = problem;
-        __atomic_store_n(&process->header, header, __ATOMIC_RELEASE);
+        __atomic_store_n(&process->header, header, __ATOMIC_SEQ_CST);
+        publish_early_spans(process);
 }
 
 struct process *pmud_process_find(void)
@@ -220,8 +185,10 @@ struct process *pmud_process_find(void)
         return process && process->exists ? process : NULL;
 }
 
-/* Threads may race to make it. A forked child leaves its parent's mapped, since its own thread points into
- * it. */
+/*
+ * Threads may race to make the struct. A forked child leaves its parent's mapped, since the thread that
+ * forked still points into it.
+ */
 static struct process *find_or_make(void)
 {
         struct process *earlier = __atomic_load_n(&current, __ATOMIC_ACQUIRE);
@@ -234,7 +201,7 @@ static struct process *find_or_make(void)
         if (!made)
                 return NULL;
         made->exists = true;
-        made->threads_before = pmud_scope_threads_so_far();
+        made->threads_before = PMUD_LOAD(pmud_scope_newest_thread);
         pmud_arena_add(&made->memory, made, size);
         pmud_arena_take(&made->memory, sizeof(*made), NULL);
         if (__atomic_compare_exchange_n(&current, &earlier, made, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
@@ -243,81 +210,38 @@ static struct process *find_or_make(void)
         return earlier;
 }
 
-/* With no memory at all there is no mutex either, so an exchange picks the thread that tells the daemon. */
-static void tell_of_no_memory(void)
-{
-        static pid_t told;
-        struct pmud_error problem;
-
-        pmud_fail_system(&problem, -errno, "map memory for scopes");
-        if (__atomic_exchange_n(&told, getpid(), __ATOMIC_RELAXED) != getpid())
-                pmud_scope_share(NULL, -1, &problem, NULL);
-}
-
 struct process *pmud_process_require(void)
 {
         struct process *process = find_or_make();
 
         if (!process) {
-                tell_of_no_memory();
+                struct pmud_error problem;
+
+                pmud_region_file_fail_room(&problem);
+                tell_problem(&problem);
                 return NULL;
         }
-        if (!__atomic_load_n(&process->header, __ATOMIC_ACQUIRE)) {
+        if (!pmud_process_header(process)) {
                 pthread_mutex_lock(&process->mutex);
-                if (!process->is_set_up)
+                if (!process->header)
                         set_up(process);
-                process->is_set_up = true;
                 pthread_mutex_unlock(&process->mutex);
         }
-        return PMUD_LOAD(process->header) ? process : NULL;
+        return pmud_process_header(process) ? process : NULL;
 }
 
-/* Writes the name under a number that no other thread knows yet. 0 if there is none left. */
-static unsigned reserve_number(const char *name, size_t length)
+void pmud_scope_count_unplaced(enum unplaced why, const char *name)
 {
-        if (PMUD_LOAD(n_names) >= PMUD_MAX_SCOPES)
-                return 0;
+        struct process *process = pmud_process_find();
+        struct region_file_header *header = pmud_process_header(process);
 
-        unsigned number = __atomic_exchange_n(&spare_number, 0, __ATOMIC_RELAXED);
-        if (!number && PMUD_LOAD(last_number) < N_NUMBERS)
-                number = __atomic_add_fetch(&last_number, 1, __ATOMIC_RELAXED);
-        if (number == 0 || number >= N_NUMBERS)
-                return 0;
-        memcpy(names[number], name, length + 1);
-        return number;
-}
-
-unsigned pmud_scope_number(const char *name, enum unplaced *why)
-{
-        size_t length = name ? strnlen(name, PMUD_MAX_NAME + 1) : 0;
-
-        *why = UNPLACED_BAD_NAME;
-        if (length == 0 || length > PMUD_MAX_NAME)
-                return 0;
-
-        *why = UNPLACED_TOO_MANY_NAMES;
-        for (uint64_t hash = text_hash(TEXT_HASH_START, name);; hash++) {
-                uint16_t *place = &places[hash % HASH_PLACES],
-                         found = __atomic_load_n(place, __ATOMIC_ACQUIRE);
-
-                if (!found) {
-                        unsigned number = reserve_number(name, length);
-
-                        if (!number)
-                                return 0;
-                        if (__atomic_compare_exchange_n(place, &found, number, false, __ATOMIC_ACQ_REL,
-                                                        __ATOMIC_ACQUIRE)) {
-                                __atomic_fetch_add(&n_names, 1, __ATOMIC_RELAXED);
-                                return number;
-                        }
-                        spare_number = number;
-                }
-                if (strcmp(names[found], name) == 0)
-                        return found;
+        if (header) {
+                if (name && !PMUD_LOAD(process->has_unplaced_name) &&
+                    !__atomic_exchange_n(&process->has_unplaced_name, true, __ATOMIC_RELAXED))
+                        text_copy(header->unplaced_name, sizeof(header->unplaced_name), name);
+                __atomic_fetch_add(&header->unplaced[why], 1, __ATOMIC_RELEASE);
+        } else if (process) {
+                __atomic_fetch_add(&process->early_spans, 1, __ATOMIC_SEQ_CST);
+                publish_early_spans(process);
         }
-}
-
-const char *pmud_scope_name(unsigned number)
-{
-        return names[number];
 }

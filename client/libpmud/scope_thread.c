@@ -48,9 +48,10 @@ struct thread {
         uint64_t serial;
         uint32_t tid;
         uint32_t first_epoch; /* the low bits of the first epoch of its lease */
-        bool busy;            /* in a call here; a signal handler's scope keeps out */
-        bool has_failed; /* the process could not record, so only another thread's first scope tries again */
-        bool wants_lease, wants_room;
+        bool busy;            /* between enter() and leave() */
+        bool has_no_memory;   /* its first scope could not even make a struct process */
+        bool wants_lease;
+        bool wants_upkeep;    /* to map more room, or to unmap a lease that has ended */
         unsigned n_spans;     /* up to ASK_AFTER_SPANS */
         uint64_t wants_since; /* ticks */
         unsigned ask_after_ms;
@@ -61,7 +62,6 @@ static const uint32_t zero;
 /* At one offset from every thread's pointer, which inline code relies on. */
 static __thread struct thread self __attribute__((tls_model("initial-exec"))) = { { no_regions, &zero } };
 
-static uint64_t n_threads;
 static pthread_key_t thread_end;
 static bool has_thread_end;
 
@@ -70,9 +70,20 @@ intptr_t pmud_scope_thread_offset(void)
         return (intptr_t)((uintptr_t)&self.inline_part - pmud_arch_self() + 1);
 }
 
-uint64_t pmud_scope_threads_so_far(void)
+/* False in a signal handler that has interrupted a call of this file. */
+static bool enter(void)
 {
-        return PMUD_LOAD(n_threads);
+        if (self.busy)
+                return false;
+        self.busy = true;
+        PMUD_COMPILER_FENCE();
+        return true;
+}
+
+static void leave(void)
+{
+        PMUD_COMPILER_FENCE();
+        self.busy = false;
 }
 
 static bool has_writer(void)
@@ -99,7 +110,7 @@ enum origin pmud_scope_origin(uint64_t epoch)
                 return (epoch & (EPOCH_WITHOUT_TICKS - 1)) >= self.first_epoch ? IN_THIS_LEASE
                                                                                : IN_EARLIER_LEASE;
 
-        uint64_t newest = PMUD_LOAD(n_threads);
+        uint64_t newest = PMUD_LOAD(pmud_scope_newest_thread);
         return process && (uint32_t)(newest - serial) < newest - process->threads_before ? IN_OTHER_THREAD
                                                                                          : IN_PARENT_PROCESS;
 }
@@ -108,14 +119,13 @@ enum origin pmud_scope_origin(uint64_t epoch)
 static void update_inline_part(void)
 {
         bool is_narrow = self.table && self.table->set.n_counters <= PMUD_SCOPE_INLINE_COUNTERS;
-        bool wants = self.table && (self.wants_lease || self.wants_room);
+        bool wants = self.table && (self.wants_lease || self.wants_upkeep);
 
         self.inline_part.regions = is_narrow ? self.table->regions : no_regions;
         self.inline_part.needs_library = wants ? &self.process->header->invitations.offered : &zero;
 }
 
-/* Every lease of a thread has later epochs than the one before, so an open span can tell that it has changed.
- */
+/* Each lease of a thread has later epochs than the one before, so an open span can see the change. */
 static void use_table(struct table *table)
 {
         uint64_t before = self.table ? self.table->set.lease->epoch & (EPOCH_WITHOUT_TICKS - 1) : 0;
@@ -181,7 +191,7 @@ static struct table *find_table(struct lease *lease)
         return table;
 }
 
-/* It needs the mutex. */
+/* Needs the mutex. Without a deadline, an answer that has not come yet is no failure. */
 static void request_lease(uint64_t deadline_ns)
 {
         struct writer *writer = self.writer;
@@ -197,7 +207,7 @@ static void request_lease(uint64_t deadline_ns)
                 r = pmud_region_file_fail_room(&error);
         if (r == -ETIMEDOUT && deadline_ns) {
                 pmud_error_append(&error, ", or raise PMUD_TIMEOUT_MS");
-                self.process->timed_out_ns = clock_ns(CLOCK_MONOTONIC);
+                __atomic_fetch_add(&self.process->n_timeouts, 1, __ATOMIC_RELAXED);
         }
         if (r < 0 && (r != -ETIMEDOUT || deadline_ns))
                 note_refusal(&error);
@@ -251,15 +261,19 @@ static bool is_invited(const struct invitations *invitations, uint64_t now)
 static __attribute__((noinline)) void use_invitation(bool for_lease)
 {
         DEFER_CANCELLATION;
+        SUSPEND_MSAN_CHECKS;
         struct process *process = self.process;
+        struct writer *writer = self.writer;
         int saved_errno = errno;
 
         if (pthread_mutex_trylock(&process->mutex) != 0)
                 return;
         pmud_process_make_room(process);
-        self.wants_room = false;
+        self.wants_upkeep = false;
         if (for_lease)
                 request_lease(0);
+        else if (writer->held && self.table == &writer->ticks && process->request.thread != self.serial)
+                pmud_lease_release(&writer->held->lease);
         if (process->request.thread != self.serial)
                 stop_asking();
         pthread_mutex_unlock(&process->mutex);
@@ -274,13 +288,16 @@ static void seek_invitation(void)
 {
         struct invitations *invitations = &self.process->header->invitations;
 
-        if (!__atomic_load_n(&invitations->offered, __ATOMIC_ACQUIRE) ||
-            (self.n_spans < ASK_AFTER_SPANS && ++self.n_spans))
+        if (!__atomic_load_n(&invitations->offered, __ATOMIC_ACQUIRE))
                 return;
+        if (self.n_spans < ASK_AFTER_SPANS) {
+                self.n_spans++;
+                return;
+        }
 
         uint64_t now = pmud_ticks(), ticks_per_ms = PMUD_LOAD(invitations->ticks_hz) / 1000;
         bool for_lease = self.wants_lease && now - self.wants_since >= self.ask_after_ms * ticks_per_ms;
-        if (!for_lease && !self.wants_room)
+        if (!for_lease && !self.wants_upkeep)
                 return;
         if (is_invited(invitations, now))
                 use_invitation(for_lease);
@@ -314,17 +331,21 @@ static struct writer *pop_writer(struct process *process)
         }
 }
 
-/* The lease stays mapped until the writer's next thread releases it, since unmapping is a system call. */
-static void on_thread_end(void *unused)
+/*
+ * Frees the thread's writer in the second round of key destructors, since the program's own may have scopes.
+ * The lease stays mapped until the writer's next thread releases it, since unmapping is a system call.
+ */
+static void on_thread_end(void *value)
 {
-        if (!has_writer())
+        if (!has_writer() || (value != &thread_end && pthread_setspecific(thread_end, &thread_end) == 0))
                 return;
 
-        struct writer *writer = take_pointer(&self.writer);
+        enter();
         self.table = NULL;
         update_inline_part();
         stop_asking();
-        push_writer(self.process, writer);
+        push_writer(self.process, take_pointer(&self.writer));
+        leave();
 }
 
 /* Early, because glibc keeps the values of only the first 32 keys without calling malloc. */
@@ -333,7 +354,8 @@ static __attribute__((constructor(101))) void make_key(void)
         has_thread_end = pthread_key_create(&thread_end, on_thread_end) == 0;
 }
 
-/* The thread's id with no system call. Linux's number for its clock is made from it. */
+/* gettid() with no system call: the id of a thread's CPU clock is the complement of its tid, and 3 more bits.
+ */
 static uint32_t own_tid(void)
 {
         clockid_t clock = 0;
@@ -360,71 +382,71 @@ static struct writer *new_writer(struct process *process, bool is_first_scope)
         return writer;
 }
 
-/* Threads take turns, so that they need one connection. If the daemon lets one time out, the queue gives up.
+/* Takes a free writer, or makes one. NULL without room. */
+static struct writer *take_writer(struct process *process, bool is_first_scope)
+{
+        struct writer *writer = pop_writer(process) ?: new_writer(process, is_first_scope);
+
+        if (!writer)
+                return NULL;
+        if (writer->held) {
+                if (is_first_scope)
+                        pmud_lease_release(&writer->held->lease);
+                writer->held->lease.ref.id = 0;
+        }
+        pmud_lease_of_ticks(&writer->ticks_lease, &writer->ticks_handle, &writer->ticks_status);
+        if (writer->ticks.set.file ||
+            pmud_region_set_init(&writer->ticks.set, &process->file, &writer->ticks_lease))
+                return writer;
+        push_writer(process, writer);
+        return NULL;
+}
+
+/*
+ * Threads take turns, so that they need one connection. If one has timed out since this thread began to
+ * queue, this one does not wait again.
  */
-static void wait_for_lease(uint64_t began_ns)
+static void wait_for_lease(unsigned timeouts_before)
 {
         pthread_mutex_lock(&self.process->mutex);
-        request_lease(self.process->timed_out_ns >= began_ns
-                              ? began_ns
-                              : clock_ns(CLOCK_MONOTONIC) + pmud_scope_settings.timeout_ms * NS_PER_MS);
+
+        unsigned ms =
+                PMUD_LOAD(self.process->n_timeouts) == timeouts_before ? pmud_scope_settings.timeout_ms : 0;
+        request_lease(clock_ns(CLOCK_MONOTONIC) + ms * NS_PER_MS);
         pthread_mutex_unlock(&self.process->mutex);
 }
 
-/* Gives the thread a writer. A thread that has had one comes here from a key destructor, or in a forked
- * child. */
-static __attribute__((noinline)) void attach(void)
+/* Gives the thread a writer, if there is room. Only a first scope makes system calls for that. */
+static __attribute__((noinline)) void attach(bool is_first_scope)
 {
         DEFER_CANCELLATION;
-        bool is_first_scope = !self.process || !self.process->exists;
-        uint64_t began_ns = is_first_scope && (!pmud_process_find() || pmud_scope_settings.timeout_ms)
-                                    ? clock_ns(CLOCK_MONOTONIC)
-                                    : 0;
-        struct process *process = is_first_scope ? pmud_process_require() : self.process;
-        struct writer *writer = process ? pop_writer(process) ?: new_writer(process, is_first_scope) : NULL;
+        SUSPEND_MSAN_CHECKS;
+        struct process *process = pmud_process_find();
+        unsigned timeouts_before = process ? PMUD_LOAD(process->n_timeouts) : 0;
 
-        self = (struct thread){
-                { no_regions, &zero }, pmud_process_find(), .busy = true, .has_failed = !process
-        };
-        if (!writer)
-                return;
-
-        pmud_lease_of_ticks(&writer->ticks_lease, &writer->ticks_handle, &writer->ticks_status);
-        if (!writer->ticks.set.file &&
-            !pmud_region_set_init(&writer->ticks.set, &process->file, &writer->ticks_lease)) {
-                push_writer(process, writer);
-                return;
+        if (is_first_scope) {
+                /* In a forked child, these are the parent's. */
+                self.writer = NULL;
+                self.table = NULL;
+                self.spare_region = NULL;
+                update_inline_part();
+                process = pmud_process_require();
         }
-        self.writer = writer;
-        self.serial = __atomic_add_fetch(&n_threads, 1, __ATOMIC_RELAXED);
+        self.process = pmud_process_find();
+        self.has_no_memory = !self.process;
+        if (!process || !(self.writer = take_writer(process, is_first_scope)))
+                return;
+
+        self.serial = __atomic_add_fetch(&pmud_scope_newest_thread, 1, __ATOMIC_RELAXED);
         self.tid = own_tid();
+        self.n_spans = 0;
+        self.wants_upkeep = false;
         want_lease(ASK_AFTER_MS);
-        use_table(&writer->ticks);
+        use_table(&self.writer->ticks);
         if (has_thread_end)
-                pthread_setspecific(thread_end, writer);
-
-        if (writer->held && is_first_scope)
-                pmud_lease_release(&writer->held->lease);
-        if (writer->held)
-                writer->held->lease.ref.id = 0;
+                pthread_setspecific(thread_end, is_first_scope ? (void *)self.writer : &thread_end);
         if (is_first_scope && self.wants_lease && pmud_scope_settings.timeout_ms)
-                wait_for_lease(began_ns);
-        update_inline_part();
-}
-
-static bool enter(void)
-{
-        if (self.busy)
-                return false;
-        self.busy = true;
-        PMUD_COMPILER_FENCE();
-        return true;
-}
-
-static void leave(void)
-{
-        PMUD_COMPILER_FENCE();
-        self.busy = false;
+                wait_for_lease(timeouts_before);
 }
 
 struct table *pmud_scope_prepare(void)
@@ -432,12 +454,14 @@ struct table *pmud_scope_prepare(void)
         if (!enter())
                 return NULL;
         if (has_writer()) {
-                if (self.wants_lease || self.wants_room)
+                if (self.wants_lease || self.wants_upkeep)
                         seek_invitation();
-        } else if (!self.has_failed || (self.process && !self.process->exists)) {
+        } else {
+                bool is_first_scope = self.process ? !self.process->exists : !self.has_no_memory;
                 int saved_errno = errno;
 
-                attach();
+                if (is_first_scope || pmud_process_header(pmud_process_find()))
+                        attach(is_first_scope);
                 errno = saved_errno;
         }
         leave();
@@ -458,6 +482,7 @@ struct table *pmud_scope_read_start(uint64_t *values, uint64_t *epoch, uintptr_t
                         pmud_fail(&error, r, "lost",
                                   "a thread has lost its counters; it asks for them again after 10 s");
                 note_refusal(&error);
+                self.wants_upkeep = true;
                 use_table(&self.writer->ticks);
                 leave();
                 r = read_for_span(self.table->set.lease, values, epoch, stack);
@@ -468,37 +493,8 @@ struct table *pmud_scope_read_start(uint64_t *values, uint64_t *epoch, uintptr_t
         return self.table;
 }
 
-void pmud_scope_count_unplaced(enum unplaced why, const char *name)
-{
-        struct process *process = pmud_process_find();
-        struct region_file_header *header =
-                process ? __atomic_load_n(&process->header, __ATOMIC_ACQUIRE) : NULL;
-
-        if (!header)
-                return;
-        if (!PMUD_LOAD(process->has_unplaced_name) && name &&
-            !__atomic_exchange_n(&process->has_unplaced_name, true, __ATOMIC_RELAXED))
-                text_copy(header->unplaced_name, sizeof(header->unplaced_name), name);
-        __atomic_fetch_add(&header->unplaced[why], 1, __ATOMIC_RELEASE);
-}
-
-/* An empty scope, compiled as it would be in a program's busy code. */
-static __attribute__((hot, noinline)) void empty_scope_at(struct pmud_site *site)
-{
-        struct pmud_scope scope;
-
-        pmud_scope_end_at(&scope, pmud_scope_begin_at(&scope, site, NULL));
-}
-
-static void empty_scope(struct region *region)
-{
-        self.table->regions[CALIBRATION_NUMBER] = (struct pmud_region *)region;
-        self.inline_part.needs_library = &zero;
-        empty_scope_at(&(struct pmud_site){ pmud_scope_thread_offset(), CALIBRATION_NUMBER });
-        self.table->regions[CALIBRATION_NUMBER] = NULL;
-}
-
-static __attribute__((noinline)) struct region *new_region(struct table *table, unsigned number)
+static __attribute__((noinline)) struct region *new_region(struct table *table, unsigned number,
+                                                           void (*empty_scope)(struct region *))
 {
         /* The shared part runs out first, so its lack must not use the private part up. */
         struct region *region =
@@ -509,23 +505,27 @@ static __attribute__((noinline)) struct region *new_region(struct table *table, 
         if (has_room) {
                 struct table *current = self.table;
 
+                /* The empty scopes must find this region, and take the inline path. */
                 self.table = table;
                 update_inline_part();
+                self.inline_part.needs_library = &zero;
+                table->regions[CALIBRATION_NUMBER] = (struct pmud_region *)region;
                 pmud_region_publish(region, &table->set, empty_scope);
+                table->regions[CALIBRATION_NUMBER] = NULL;
                 self.table = current;
                 table->regions[number] = (struct pmud_region *)region;
         }
-        self.wants_room = pmud_process_lacks_room(self.process);
+        self.wants_upkeep |= pmud_process_lacks_room(self.process);
         update_inline_part();
         return has_room ? region : NULL;
 }
 
-struct region *pmud_scope_region(struct table *table, unsigned number)
+struct region *pmud_scope_region(struct table *table, unsigned number, void (*empty_scope)(struct region *))
 {
         struct region *region = table ? region_of(table->regions[number]) : NULL;
 
         if (!region && table && enter()) {
-                region = new_region(table, number);
+                region = new_region(table, number, empty_scope);
                 leave();
         }
         if (!region)

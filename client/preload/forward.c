@@ -8,7 +8,6 @@
 #include <stdarg.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -16,9 +15,11 @@
 #include "base/array.h"
 #include "base/file.h"
 #include "base/lock.h"
+#include "base/program.h"
 #include "base/text.h"
 #include "client/preload/internal.h"
 #include "proto/connection.h"
+#include "proto/page.h"
 
 /*
  * prctl(PR_TASK_PERF_EVENTS_ENABLE) and its opposite switch the counters that the calling thread has opened.
@@ -80,15 +81,15 @@ static int call_prctl(int (*next)(int, ...), int option, va_list list)
         return r;
 }
 
-#define REPLACE_PRCTL(symbol, function)                                   \
-        REPLACE(symbol, int, function, (int option, ...))                 \
-        {                                                                 \
-                va_list list;                                             \
-                                                                          \
-                va_start(list, option);                                   \
-                int r = call_prctl(NEXT(symbol, function), option, list); \
-                va_end(list);                                             \
-                return r;                                                 \
+#define REPLACE_PRCTL(symbol, function)                           \
+        REPLACE(symbol, int, function, (int option, ...))         \
+        {                                                         \
+                va_list list;                                     \
+                                                                  \
+                va_start(list, option);                           \
+                int r = call_prctl(NEXT(function), option, list); \
+                va_end(list);                                     \
+                return r;                                         \
         }
 
 REPLACE_PRCTL("prctl", replace_prctl)
@@ -146,7 +147,7 @@ static int open_event(struct perf_event_attr *attr, pid_t pid, int cpu, int grou
         if (group != -1 && fcntl(group, F_GETFD) < 0)
                 return -EBADF;
 
-        text_copy(label, sizeof(label), chosen && *chosen ? chosen : program_invocation_short_name);
+        text_copy(label, sizeof(label), chosen && *chosen ? chosen : pmud_program_name());
         forward.label = label;
         /* The daemon refuses a size that is too large, and needs none of the bytes for that. */
         forward.attr.data = (uint8_t *)attr;
@@ -189,8 +190,8 @@ REPLACE("syscall", long, replace_syscall, (long number, ...))
                 if (r != ASK_KERNEL)
                         return r < 0 ? -1 : r;
         }
-        return NEXT("syscall", replace_syscall)(number, words[0], words[1], words[2], words[3], words[4],
-                                                words[5], words[6]);
+        return NEXT(replace_syscall)(number, words[0], words[1], words[2], words[3], words[4], words[5],
+                                     words[6]);
 }
 
 /*
@@ -209,7 +210,7 @@ static FILE *open_stand_in(const char *path, const char *mode)
             pmud_file_read_long(AT_FDCWD, PARANOID, &level) < 0 || level <= 2)
                 return NULL;
 
-        CLEANUP(closep) int fd = memfd_create("perf_event_paranoid", MFD_CLOEXEC);
+        CLEANUP(closep) int fd = pmud_memfd_create("perf_event_paranoid", 2, &(uint64_t){ 2 }, NULL);
         FILE *file = fd >= 0 && pwrite(fd, "2\n", 2, 0) == 2 ? fdopen(fd, "r") : NULL;
         if (file)
                 take_fd(&fd);
@@ -218,10 +219,10 @@ static FILE *open_stand_in(const char *path, const char *mode)
 
 REPLACE("fopen", FILE *, replace_fopen, (const char *path, const char *mode))
 {
-        return open_stand_in(path, mode) ?: NEXT("fopen", replace_fopen)(path, mode);
+        return open_stand_in(path, mode) ?: NEXT(replace_fopen)(path, mode);
 }
 
 REPLACE("fopen64", FILE *, replace_fopen64, (const char *path, const char *mode))
 {
-        return open_stand_in(path, mode) ?: NEXT("fopen64", replace_fopen64)(path, mode);
+        return open_stand_in(path, mode) ?: NEXT(replace_fopen64)(path, mode);
 }

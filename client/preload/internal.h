@@ -10,23 +10,35 @@
 
 #include "base/util.h"
 
-/* Begins the definition of `function`, which the program gets when it calls `symbol`. */
+/*
+ * Begins the definition of `function`, which the program gets when it calls `symbol`. The C library's own is
+ * looked up at the start, since dlsym() locks and allocates, and the first call may come in a signal handler.
+ */
 #define REPLACE(symbol, type, function, parameters)                                      \
+        static struct next next_of_##function = { symbol };                              \
+        static __attribute__((constructor(101))) void find_next_of_##function(void)      \
+        {                                                                                \
+                find_next(&next_of_##function);                                          \
+        }                                                                                \
         __attribute__((visibility("default"))) type function parameters __asm__(symbol); \
         type function parameters
 
-/* The `symbol` that `function` replaces. Other libraries' constructors may call it before ours have run. */
-#define NEXT(symbol, function)                                     \
-        ({                                                         \
-                static void *next_;                                \
-                (__typeof__(function) *)find_next(&next_, symbol); \
-        })
+/* What `function` replaces, or NULL. Other libraries' constructors may call it before ours have run. */
+#define NEXT(function) ((__typeof__(function) *)find_next(&next_of_##function))
 
-static inline void *find_next(void **cache, const char *symbol)
+struct next {
+        const char *symbol; /* NULL once it has been looked up */
+        void *address;
+};
+
+static inline void *find_next(struct next *next)
 {
-        void *next = __atomic_load_n(cache, __ATOMIC_RELAXED);
+        const char *symbol = __atomic_load_n(&next->symbol, __ATOMIC_ACQUIRE);
 
-        if (!next)
-                __atomic_store_n(cache, next = dlsym(RTLD_NEXT, symbol), __ATOMIC_RELAXED);
-        return next;
+        if (symbol) {
+                __atomic_store_n(&next->address, dlsym(RTLD_NEXT, symbol), __ATOMIC_RELAXED);
+                __atomic_store_n(&next->symbol, NULL, __ATOMIC_RELEASE);
+                dlerror();
+        }
+        return __atomic_load_n(&next->address, __ATOMIC_RELAXED);
 }

@@ -124,7 +124,7 @@ static bool is_zero(const long time[2])
 #define REPLACE_WAIT(symbol, parameters, arguments, epoll, only_looks)                   \
         REPLACE(#symbol, int, replace_##symbol, parameters)                              \
         {                                                                                \
-                __typeof__(replace_##symbol) *next = NEXT(#symbol, replace_##symbol);    \
+                __typeof__(replace_##symbol) *next = NEXT(replace_##symbol);             \
                 bool is_wait = end_turn(__builtin_return_address(0), epoll, only_looks); \
                 int r = next ? next arguments : (errno = ENOSYS, -1);                    \
                                                                                          \

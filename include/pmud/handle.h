@@ -41,6 +41,17 @@
 #endif
 #endif
 
+/* MemorySanitizer does not see the stores of the library's readers. */
+#if defined(__has_feature)
+#if __has_feature(memory_sanitizer)
+#include <sanitizer/msan_interface.h>
+#define PMUD_WRITTEN(start, size) __msan_unpoison(start, size)
+#endif
+#endif
+#ifndef PMUD_WRITTEN
+#define PMUD_WRITTEN(start, size) ((void)0)
+#endif
+
 /*
  * For a field that a thread other than the owner may touch, on its way to being refused. A plain access does
  * no harm there and takes fewer instructions than an atomic one, but ThreadSanitizer would report it.

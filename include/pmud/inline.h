@@ -40,6 +40,7 @@ PMUD_INLINE uint64_t pmud_ticks(void)
 /* Reads all counters, and tries once more after a context switch. */
 PMUD_HELPER bool pmud_read_all(const struct pmud_lease_handle *lease, bool for_span, uint64_t *values)
 {
+        PMUD_WRITTEN(values, lease->n_counters * sizeof(*values));
         if (PMUD_LIKELY(pmud_arch_read_all(lease, for_span, values)))
                 return true;
         pmud_lease_refresh_slow(lease);
