@@ -51,17 +51,23 @@ static int role_of(const struct pmud_page_counter *counter)
         }
 }
 
+void pmud_roles_set(struct roles *roles, enum role role, unsigned number, double scale, bool with_kernel)
+{
+        if (roles->counters[role])
+                return;
+        roles->counters[role] = number + 1;
+        if (role == ROLE_ELAPSED)
+                roles->ns_per_tick = scale;
+        if (role == ROLE_CYCLES || role == ROLE_INSTRUCTIONS)
+                roles->with_kernel |= with_kernel;
+}
+
 void pmud_roles_add(struct roles *roles, const struct pmud_page_counter *counter, unsigned number)
 {
         int role = role_of(counter);
 
-        if (role < 0 || roles->counters[role])
-                return;
-        roles->counters[role] = number + 1;
-        if (role == ROLE_ELAPSED)
-                roles->ns_per_tick = counter->scale;
-        if (role == ROLE_CYCLES || role == ROLE_INSTRUCTIONS)
-                roles->with_kernel |= counts_kernel(counter);
+        if (role >= 0)
+                pmud_roles_set(roles, role, number, counter->scale, counts_kernel(counter));
 }
 
 /* One span under judgement. Times are in nanoseconds, and a role that no counter has is 0. */

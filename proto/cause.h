@@ -32,6 +32,8 @@ struct verdict {
         enum pmud_cause cause, second_cause;
 };
 
+/* Gives a role to the counter of that number, unless an earlier one has it. */
+void pmud_roles_set(struct roles *roles, enum role role, unsigned number, double scale, bool with_kernel);
 /* Notes what a lease's counter of that number can tell. */
 void pmud_roles_add(struct roles *roles, const struct pmud_page_counter *counter, unsigned number);
 /* For a span whose first counter is above the typical one. */

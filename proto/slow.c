@@ -1,8 +1,20 @@
+/*
+ * A span is "slow" if its first counter is among the highest 1% of a distribution, and an eighth or more
+ * above the median. So an even region has none.
+ */
 #include <sched.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/util.h"
 #include "proto/slow.h"
+
+#define SLOW_ONE_IN 100
+/* A young region has more than 1%, so that a few cold spans at its start do not hide the next slow one. */
+#define FEWEST_SLOW 8
+/* Spans of one length are all slow or none is. So the slow ones may be this many times their share. */
+#define MOST_TIES 5
+#define EIGHTH(value) ((value) / 8)
 
 #define COPY_ATTEMPTS 64
 /* On a busy CPU each yield lasts a time slice, and a page may stay in mid-write for ever. */
@@ -26,9 +38,108 @@ const char *pmud_cause_name(enum pmud_cause cause)
         return names[(unsigned)cause < PMUD_CAUSES ? cause : PMUD_CAUSE_UNKNOWN];
 }
 
+uint64_t pmud_counter_median(const struct pmud_region_counter *counter, uint64_t count)
+{
+        unsigned bucket = pmud_bucket_of(counter->min), last = pmud_bucket_of(counter->max);
+
+        for (uint64_t seen = counter->buckets[bucket]; bucket < last && 2 * seen < count;)
+                seen += counter->buckets[++bucket];
+        return MIN(MAX(pmud_bucket_middle(bucket), counter->min), counter->max);
+}
+
+/* A value that about `wanted` spans exceed. */
+static uint64_t find_limit(const struct pmud_region_counter *counter, uint64_t wanted)
+{
+        unsigned bucket = pmud_bucket_of(counter->max), first = pmud_bucket_of(counter->min);
+        uint64_t above = 0;
+
+        for (; bucket > first && above + counter->buckets[bucket] < wanted; bucket--)
+                above += counter->buckets[bucket];
+
+        uint64_t low = pmud_bucket_low(bucket), high = MIN(pmud_bucket_high(bucket), counter->max);
+        if (above + counter->buckets[bucket] <= MOST_TIES * wanted)
+                return low - (low > 0);
+        return high -
+               (uint64_t)((double)(high - low) * (double)(wanted - above) / (double)counter->buckets[bucket]);
+}
+
+/* What even the worst span must exceed to have a cause. */
+static uint64_t noticeable(uint64_t typical)
+{
+        return typical + MIN(EIGHTH(typical), UINT64_MAX - typical);
+}
+
+void pmud_slow_review(struct pmud_slow_page *page, const struct pmud_region_counter *counters,
+                      size_t n_counters, uint64_t count)
+{
+        uint64_t wanted = MAX(count / SLOW_ONE_IN, MIN(count / 4 + 1, FEWEST_SLOW));
+
+        for (size_t i = 0; i < n_counters; i++)
+                page->typical[i] = pmud_counter_median(&counters[i], count);
+        page->slow_above = MAX(find_limit(counters, wanted), noticeable(page->typical[0]));
+}
+
+void pmud_slow_judge(struct pmud_slow_span *span, const struct roles *roles, const uint64_t *typical)
+{
+        struct off_cpu off = { span->preempted_ns, span->blocked_ns,
+                               !(span->flags & PMUD_SPAN_ALL_SWITCHES) };
+        struct verdict verdict = { PMUD_CAUSE_NONE };
+
+        if (pmud_span_values(span)[0] > noticeable(typical[0]))
+                verdict = pmud_cause_find(roles, typical, pmud_span_values(span), &off);
+        span->cause = verdict.cause;
+        span->second_cause = verdict.second_cause;
+}
+
+void pmud_slow_count(struct pmud_cause_total *total, const struct pmud_slow_span *span, size_t n_counters,
+                     uint64_t typical)
+{
+        uint64_t *sums = (uint64_t *)(total + 1);
+
+        for (size_t i = 0; i < n_counters; i++)
+                sums[i] += pmud_span_values(span)[i];
+        total->excess += pmud_span_values(span)[0] - typical;
+        total->count++;
+}
+
+struct pmud_slow_span *pmud_slow_find_least(struct pmud_slow_span *first, size_t count, size_t n_counters)
+{
+        struct pmud_slow_span *least = first;
+
+        for (size_t i = 1; i < count; i++) {
+                struct pmud_slow_span *span = (void *)((char *)first + i * pmud_slow_span_size(n_counters));
+
+                if (pmud_span_values(span)[0] < pmud_span_values(least)[0])
+                        least = span;
+        }
+        return least;
+}
+
+/* The place is marked as used last, so that a jump out of here leaves no span half written. */
+void pmud_slow_put(struct pmud_slow_span *place, const struct slow_span *span, size_t n_counters)
+{
+        struct pmud_slow_span head = span->head;
+
+        if (span->values[0] <= pmud_span_values(place)[0])
+                return;
+        head.flags = place->flags = 0;
+        PMUD_COMPILER_FENCE();
+        *place = head;
+        for (size_t i = 0; i < n_counters; i++)
+                pmud_span_values(place)[i] = span->values[i];
+        PMUD_COMPILER_FENCE();
+        place->flags = span->head.flags;
+}
+
 static void copy(struct slow_spans *to, const struct pmud_slow_page *from, size_t n)
 {
         memcpy(&to->head, from, sizeof(*from));
+        to->first_used = 0;
+        for (unsigned i = 0; i < FIRST_SPANS; i++) {
+                memcpy(&to->first[i], pmud_first_span_at(from, n, i), pmud_slow_span_size(n));
+                if (to->first[i].head.flags & PMUD_SPAN_USED)
+                        to->first_used |= 1U << i;
+        }
         for (unsigned cause = PMUD_CAUSE_NONE + 1; cause < PMUD_CAUSES; cause++)
                 memcpy(&to->totals[cause], pmud_cause_total_at(from, n, cause), pmud_cause_total_size(n));
         for (unsigned i = 0; i < PMUD_KEPT_SPANS; i++)
@@ -91,4 +202,92 @@ uint32_t pmud_slow_take(struct slow_spans *ret, const struct pmud_region_page *p
         }
         memset(ret, 0, sizeof(*ret));
         return clears | 1;
+}
+
+void pmud_counter_merge(struct pmud_region_counter *counter, uint64_t count, const struct pmud_summary *spans)
+{
+        if (spans->count == 0)
+                return;
+        counter->min = count > 0 ? MIN(counter->min, spans->min) : spans->min;
+        counter->max = MAX(counter->max, spans->max);
+        counter->sum += spans->sum;
+        /* Writing only the buckets in use keeps a sparse file sparse. */
+        for (unsigned i = 0; i < PMUD_BUCKETS; i++)
+                if (spans->buckets[i] > 0)
+                        counter->buckets[i] += spans->buckets[i];
+}
+
+static void merge_distributions(struct pmud_region_page *sum, const struct pmud_region_page *from, size_t n)
+{
+        const struct pmud_region_counter *theirs = (const void *)(from + 1);
+        struct pmud_region_counter *ours = (void *)(sum + 1);
+        struct pmud_summary spans = { 0 };
+
+        for (unsigned i = 0; i < n; i++) {
+                uint64_t overhead = *(const volatile uint64_t *)&theirs[i].overhead;
+
+                pmud_summary_take(&spans, from, i);
+                pmud_counter_merge(&ours[i], sum->count, &spans);
+                ours[i].overhead = sum->count > 0 ? MIN(ours[i].overhead, overhead) : overhead;
+        }
+        sum->count += spans.count;
+        sum->dropped += spans.dropped;
+        for (unsigned i = 0; i < PMUD_DROP_REASONS; i++)
+                sum->dropped_by[i] += spans.dropped_by[i];
+}
+
+/* Keeps a judged span among the worst, and among the recent ones in place of the oldest. */
+static void merge_judged(struct pmud_slow_page *page, const struct slow_span *span, size_t n)
+{
+        struct pmud_slow_span *oldest = pmud_slow_span_at(page, n, PMUD_WORST_SPANS);
+
+        pmud_slow_put(pmud_slow_find_least(pmud_slow_span_at(page, n, 0), PMUD_WORST_SPANS, n), span, n);
+        for (unsigned i = PMUD_WORST_SPANS; i < PMUD_KEPT_SPANS; i++)
+                if (pmud_slow_span_at(page, n, i)->time_ns < oldest->time_ns)
+                        oldest = pmud_slow_span_at(page, n, i);
+        if (span->head.time_ns > oldest->time_ns)
+                memcpy(oldest, span, pmud_slow_span_size(n));
+}
+
+/* Of this span and the page's first spans, the least has no place, and is judged. */
+static void merge_first(struct pmud_slow_page *page, const struct slow_span *span, size_t n,
+                        const struct roles *roles)
+{
+        struct pmud_slow_span *place = pmud_slow_find_least(pmud_first_span_at(page, n, 0), FIRST_SPANS, n);
+        struct slow_span least = *span;
+
+        if (pmud_span_values(place)[0] < span->values[0])
+                memcpy(&least, place, pmud_slow_span_size(n));
+        pmud_slow_put(place, span, n);
+        if (least.values[0] <= page->slow_above)
+                return;
+        pmud_slow_judge(&least.head, roles, page->typical);
+        pmud_slow_count(pmud_cause_total_at(page, n, least.head.cause), &least.head, n, page->typical[0]);
+        merge_judged(page, &least, n);
+}
+
+bool pmud_region_merge(struct pmud_region_page *sum, const struct pmud_region_page *from, size_t n_counters,
+                       const struct roles *roles)
+{
+        struct pmud_slow_page *page = pmud_slow_page_of(sum, n_counters);
+        struct slow_spans slow;
+        bool is_read = pmud_slow_take(&slow, from, n_counters) % 2 == 0;
+
+        merge_distributions(sum, from, n_counters);
+        pmud_slow_review(page, (const struct pmud_region_counter *)(sum + 1), n_counters, sum->count);
+
+        for (unsigned cause = PMUD_CAUSE_NONE + 1; cause < PMUD_CAUSES; cause++) {
+                struct pmud_cause_total *total = pmud_cause_total_at(page, n_counters, cause);
+
+                total->count += slow.totals[cause].head.count;
+                total->excess += slow.totals[cause].head.excess;
+                for (size_t i = 0; i < n_counters; i++)
+                        ((uint64_t *)(total + 1))[i] += slow.totals[cause].sums[i];
+        }
+        for (unsigned i = 0; i < slow.n_spans; i++)
+                merge_judged(page, &slow.spans[i], n_counters);
+        for (unsigned i = 0; i < FIRST_SPANS; i++)
+                if (slow.first_used & 1U << i)
+                        merge_first(page, &slow.first[i], n_counters, roles);
+        return is_read;
 }
