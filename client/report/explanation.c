@@ -7,7 +7,6 @@
 #include "client/report/regions.h"
 
 /* The limits between the findings. */
-#define FEWEST_SPANS 5
 #define TRIVIAL_SHARE 0.01
 #define BARELY_SLOWER 1.25
 #define CLEARLY_SLOWER 1.5
@@ -78,11 +77,11 @@ static void add_to_mean(struct mean *mean, double sum, double weight)
         mean->weight += weight;
 }
 
-static void add_totals(struct explanation *explanation, const struct slow_reading *slow, const int *numbers,
+static void add_totals(struct explanation *explanation, const struct slow_spans *slow, const int *numbers,
                        unsigned n_counters)
 {
         for (unsigned c = PMUD_CAUSE_NONE + 1; c < PMUD_CAUSES; c++) {
-                const struct cause_total *total = &slow->kept.totals[c];
+                const struct cause_total *total = &slow->totals[c];
                 struct cause *cause = &explanation->causes[c];
                 double count = (double)total->head.count;
 
@@ -94,14 +93,23 @@ static void add_totals(struct explanation *explanation, const struct slow_readin
                         if (numbers[i] >= 0) {
                                 add_to_mean(&cause->values[numbers[i]], (double)total->sums[i], count);
                                 add_to_mean(&cause->typical[numbers[i]],
-                                            (double)slow->kept.head.typical[i] * count, count);
+                                            (double)slow->head.typical[i] * count, count);
                         }
         }
+}
+
+int explanation_add_typical(struct explanation *explanation, const struct named_counter *counters,
+                            unsigned n_counters, const uint64_t *medians, const uint64_t *counts)
+{
+        int numbers[PMUD_MAX_EVENTS];
+
+        if (match_counters(explanation, counters, n_counters, numbers) < 0)
+                return -ENOMEM;
         for (unsigned i = 0; i < n_counters; i++)
                 if (numbers[i] >= 0)
-                        add_to_mean(&explanation->typical[numbers[i]],
-                                    (double)slow->kept.head.typical[i] * (double)slow->spans_so_far,
-                                    (double)slow->spans_so_far);
+                        add_to_mean(&explanation->typical[numbers[i]], (double)medians[i] * (double)counts[i],
+                                    (double)counts[i]);
+        return 0;
 }
 
 bool span_is_recent(const struct worst_span *span, uint64_t now_ns)
@@ -136,65 +144,89 @@ static int compare_by_age(const void *left, const void *right, void *now_ns)
         return COMPARE(b->head.time_ns, a->head.time_ns);
 }
 
-/* Sorts the spans, and keeps the worst of all time and then the worst of the recent ones. */
+/* Sorts the spans, and keeps the worst of all time and of each cause, and then the worst of the recent ones.
+ */
 static void keep_worst(struct explanation *explanation, uint64_t now_ns)
 {
         struct worst_span *spans = explanation->worst;
+        size_t n_kept = 0;
+        uint32_t causes = 0;
 
         qsort(spans, explanation->n_worst, sizeof(*spans), compare_by_value);
         if (explanation->n_worst <= PMUD_KEPT_SPANS)
                 return;
-        qsort_r(spans + PMUD_WORST_SPANS, explanation->n_worst - PMUD_WORST_SPANS, sizeof(*spans),
-                compare_by_age, &now_ns);
+        for (size_t i = 0; i < explanation->n_worst; i++) {
+                struct worst_span span = spans[i];
+
+                if (i >= PMUD_WORST_SPANS && causes & 1U << span.head.cause)
+                        continue;
+                causes |= 1U << span.head.cause;
+                spans[i] = spans[n_kept];
+                spans[n_kept++] = span;
+        }
+        qsort_r(spans + n_kept, explanation->n_worst - n_kept, sizeof(*spans), compare_by_age, &now_ns);
         explanation->n_worst = PMUD_KEPT_SPANS;
         qsort(spans, explanation->n_worst, sizeof(*spans), compare_by_value);
 }
 
-static int add_spans(struct explanation *explanation, const struct region *region,
-                     const struct slow_spans *kept, const int *numbers)
+int explanation_add_slow(struct explanation **to, const struct target *thread,
+                         const struct named_counter *counters, unsigned n_counters,
+                         const struct slow_spans *slow)
 {
-        for (const struct slow_span *from = kept->spans; from < kept->spans + kept->n_spans; from++) {
+        struct explanation *explanation = *to ?: calloc(1, sizeof(*explanation));
+        int numbers[PMUD_MAX_EVENTS];
+
+        *to = explanation;
+        if (!explanation || match_counters(explanation, counters, n_counters, numbers) < 0)
+                return -ENOMEM;
+        add_totals(explanation, slow, numbers, n_counters);
+        for (const struct slow_span *from = slow->spans; from < slow->spans + slow->n_spans; from++) {
                 struct worst_span *span = APPEND(explanation->worst, explanation->n_worst);
 
                 if (!span)
                         return -ENOMEM;
                 span->head = from->head;
-                span->head.tid = from->head.tid ?: region->target.tid;
-                span->pid = region->target.pid;
-                for (unsigned i = 0; i < region->n_counters; i++)
+                span->head.tid = from->head.tid ?: thread->tid;
+                span->pid = thread->pid;
+                for (unsigned i = 0; i < n_counters; i++)
                         if (numbers[i] >= 0) {
                                 span->values[numbers[i]] = from->values[i];
                                 span->known |= 1U << numbers[i];
                         }
         }
-        if (kept->n_spans > 0)
+        if (slow->n_spans > 0)
                 keep_worst(explanation, clock_ns(CLOCK_REALTIME));
         return 0;
+}
+
+/* Spans that have only their time are mostly a thread's cold start, so the others come first. */
+static void keep_slower(struct slowest_thread *slowest, const struct slowest_thread *other)
+{
+        if (other->count >= FEWEST_SPANS && other->tid != 0 &&
+            (COMPARE(other->has_causes, slowest->has_causes) ?: COMPARE(other->typical, slowest->typical)) >
+                    0)
+                *slowest = *other;
 }
 
 int explanation_add(struct row *row, const struct region *region, const struct slow_reading *slow,
                     const struct pmud_summary *spans)
 {
-        struct explanation *explanation = row->explanation ?: calloc(1, sizeof(*explanation));
-        int numbers[PMUD_MAX_EVENTS];
+        struct slowest_thread thread = { region->target.pid, region->target.tid, spans->count,
+                                         pmud_summary_quantile(spans, 0.5), region->n_counters > 1 };
 
-        row->explanation = explanation;
-        if (!explanation || match_counters(explanation, region->counters, region->n_counters, numbers) < 0)
+        if (explanation_add_slow(&row->explanation, &region->target, region->counters, region->n_counters,
+                                 &slow->kept) < 0)
                 return -ENOMEM;
 
-        switch (slow->state) {
-        case SLOW_UNREAD:
+        struct explanation *explanation = row->explanation;
+        keep_slower(&explanation->slowest_thread, &thread);
+        if (slow->state == SLOW_UNREAD)
                 add_saturating(&explanation->unread, spans->count);
-                return 0;
-        case SLOW_PENDING:
-                add_saturating(&explanation->pending, spans->count);
-                return 0;
-        default:
+        else {
                 add_saturating(&explanation->judged, spans->count);
                 add_saturating(&explanation->judged_sum, spans->sum);
-                add_totals(explanation, slow, numbers, region->n_counters);
-                return add_spans(explanation, region, &slow->kept, numbers);
         }
+        return 0;
 }
 
 static void merge_means(struct mean *to, const struct mean *from, const int *numbers, size_t n)
@@ -217,7 +249,7 @@ int explanation_merge(struct row *row, const struct explanation *other, uint64_t
         add_saturating(&explanation->judged, other->judged);
         add_saturating(&explanation->judged_sum, other->judged_sum);
         add_saturating(&explanation->unread, other->unread);
-        add_saturating(&explanation->pending, other->pending);
+        keep_slower(&explanation->slowest_thread, &other->slowest_thread);
         merge_means(explanation->typical, other->typical, numbers, n);
         for (unsigned c = 0; c < PMUD_CAUSES; c++) {
                 struct cause *cause = &explanation->causes[c];
@@ -265,6 +297,7 @@ void explanation_free(struct explanation *explanation)
 {
         if (!explanation)
                 return;
+        baseline_free(explanation->baseline);
         free(explanation->counters);
         free(explanation->worst);
         free(explanation);
@@ -336,6 +369,27 @@ int explanation_most_risen(const struct explanation *explanation, enum pmud_caus
         return found;
 }
 
+uint64_t explanation_only_timed(const struct explanation *explanation)
+{
+        const struct cause *unknown = &explanation->causes[PMUD_CAUSE_UNKNOWN];
+        double with_more = 0;
+
+        if (explanation_find(explanation, MEANS_TIME) != 0)
+                return 0;
+        for (size_t i = 1; i < explanation->n_counters; i++)
+                with_more = MAX(with_more, unknown->values[i].weight);
+        return with_more < (double)unknown->count ? unknown->count - (uint64_t)with_more : 0;
+}
+
+const struct slowest_thread *row_slow_thread(const struct row *row)
+{
+        const struct slowest_thread *thread = &row->explanation->slowest_thread;
+        /* Not the typical value, which in a window is that of all time. */
+        double median = (double)pmud_summary_quantile(&row->spans->summary, 0.5);
+
+        return thread->count > 0 && (double)thread->typical > median * FAR_SLOWER ? thread : NULL;
+}
+
 enum finding row_finding(const struct row *row)
 {
         const struct explanation *explanation = row->explanation;
@@ -343,7 +397,7 @@ enum finding row_finding(const struct row *row)
         double worst = (double)row->spans->summary.max;
         bool is_trivial = explanation_is_trivial(explanation);
 
-        if (slow == 0 && explanation->judged == 0 && explanation->pending == 0)
+        if (slow == 0 && explanation->judged == 0)
                 return row->spans->summary.count == 0 ? FINDING_NO_SPANS : FINDING_UNREAD;
         if (explanation->typical[0].weight < FEWEST_SPANS)
                 return FINDING_TOO_FEW;

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "client/report/baseline.h"
 #include "client/report/report.h"
 #include "proto/pmud.pb-c.h"
 #include "proto/slow.h"
@@ -91,6 +92,7 @@ void region_set_clear(struct region_set *set);
  */
 
 #define RECENT_NS (60 * NS_PER_S)
+#define FEWEST_SPANS 5 /* that tell what is typical */
 
 /* What a counter tells about a span. */
 enum meaning {
@@ -109,7 +111,7 @@ enum finding {
         FINDING_NO_SPANS,
         FINDING_UNREAD,      /* the slow spans could not be read */
         FINDING_TOO_FEW,     /* too few spans to tell what is typical */
-        FINDING_NONE_SLOW,   /* the spans differ, but none is slow for its own thread */
+        FINDING_NONE_SLOW,   /* the spans differ, but none stands out from those that it was compared with */
         FINDING_EVEN,        /* no span stands out */
         FINDING_NEARLY_EVEN, /* the slow spans lose little, in all or each */
         FINDING_UNEVEN,
@@ -134,11 +136,20 @@ struct worst_span {
         char thread[16];
 };
 
+/* The region with the highest median of the first counter. `count` is 0 if there is none. */
+struct slowest_thread {
+        uint32_t pid, tid;
+        uint64_t count, typical;
+        bool has_causes; /* it has more counters than the first */
+};
+
 struct explanation {
         /* The row's spans: those that were judged, with their sum, and those that were not. */
         uint64_t judged, judged_sum;
-        uint64_t unread;  /* their thread was writing at every try, or died in mid-write */
-        uint64_t pending; /* in a window: among a thread's first, whose causes are not final */
+        uint64_t unread; /* their thread was writing at every try, or died in mid-write */
+
+        struct baseline *baseline; /* until explanation_complete() */
+        struct slowest_thread slowest_thread;
 
         struct named_counter *counters;
         size_t n_counters;
@@ -152,6 +163,13 @@ struct explanation {
 /* Adds a region's slow spans, read together with `spans`, to its first counter's row. 0 or -ENOMEM. */
 int explanation_add(struct row *row, const struct region *region, const struct slow_reading *slow,
                     const struct pmud_summary *spans);
+/* Adds the totals and the worst spans of `thread`. `*explanation` may be NULL at first. 0 or -ENOMEM. */
+int explanation_add_slow(struct explanation **explanation, const struct target *thread,
+                         const struct named_counter *counters, unsigned n_counters,
+                         const struct slow_spans *slow);
+/* Adds each counter's median of so many spans to the typical values. 0 or -ENOMEM. */
+int explanation_add_typical(struct explanation *explanation, const struct named_counter *counters,
+                            unsigned n_counters, const uint64_t *medians, const uint64_t *counts);
 /* Adds another row's explanation to this row's. `now_ns` decides which spans are recent. 0 or -ENOMEM. */
 int explanation_merge(struct row *row, const struct explanation *other, uint64_t now_ns);
 void explanation_free(struct explanation *explanation);
@@ -180,6 +198,11 @@ size_t explanation_rank(const struct explanation *explanation, enum pmud_cause c
 /* Of the counters that have no meaning of their own, the one that rose most in those spans, or -1. */
 int explanation_most_risen(const struct explanation *explanation, enum pmud_cause cause);
 
+/* How many slow spans have only their time, and so the cause `unknown`. */
+uint64_t explanation_only_timed(const struct explanation *explanation);
+
+/* The thread whose spans are typically far longer than those of the whole row, or NULL. */
+const struct slowest_thread *row_slow_thread(const struct row *row);
 /* For a row that has an explanation. docs/explain.md gives the rules. */
 enum finding row_finding(const struct row *row);
 /* The JSON value of `finding`. */

@@ -18,7 +18,6 @@ static struct page add_thread(unsigned counters, uint64_t count, const uint64_t 
         struct page page = page_add(&set, "request", NULL, counters);
 
         page_record(&page, count, typical);
-        page.slow->kept = 1;
         memcpy(page.slow->typical, typical, sizeof(page.slow->typical));
         return page;
 }
@@ -41,6 +40,34 @@ static struct pmud_slow_span *add_slow(const struct page *page, unsigned place, 
                                          .cause = cause };
         memcpy(span + 1, values, page->n_counters * sizeof(*values));
         return span;
+}
+
+/* Records one of a region's first spans, as its thread does. */
+static struct pmud_slow_span *add_first(const struct page *page, const uint64_t *values)
+{
+        struct pmud_slow_span *span = pmud_first_span_at(page->slow, page->n_counters, page->head->count);
+
+        page_record(page, 1, values);
+        *span = (struct pmud_slow_span){ .flags = PMUD_SPAN_USED | PMUD_SPAN_ALL_SWITCHES };
+        memcpy(span + 1, values, page->n_counters * sizeof(*values));
+        return span;
+}
+
+/* A process with one span, of about 2 ms. Every 200th of them takes 10 ms more, for page faults. */
+static struct page add_child(unsigned number)
+{
+        struct page page = page_add(&set, "request", NULL, BASICS);
+        bool is_slow = number % 200 == 199;
+        uint64_t ticks = is_slow ? 6000000 : 1000000 + number % 7;
+
+        add_first(&page, VALUES(ticks, 2 * ticks, 0, is_slow ? 5000 : 0));
+        return page;
+}
+
+static void end_process(struct page page)
+{
+        page.region->ended = set.any_ended = true;
+        page_unmap(&page);
 }
 
 static FILE *open_output(void)
@@ -196,10 +223,10 @@ static void a_scope_is_shown_under_its_present_thread(void)
 
 static void a_vague_cause_says_what_would_tell_more(void)
 {
-        struct page page = add_thread(PAGE_TICKS, 100, VALUES(10));
+        struct page page = add_thread(PAGE_TICKS | PAGE_FAULTS, 100, VALUES(10));
 
         add_slow(&page, 0, PMUD_CAUSE_UNKNOWN, 1, VALUES(900));
-        check_contains(explain(false), "The events task-clock,context-switches,page-faults,");
+        check_contains(explain(false), "The events task-clock,context-switches,interrupts,");
 
         region_set_clear(&set);
         page = add_thread(BASICS | PAGE_INTERRUPTS, 100, VALUES(10, 20));
@@ -248,16 +275,16 @@ static void start_up_does_not_hide_today(void)
 
 static void a_window_has_each_slow_span_once(void)
 {
-        struct page page = add_thread(BASICS, 9, VALUES(10, 20));
+        struct page page = page_add(&set, "request", NULL, BASICS);
+        struct pmud_slow_span *first = add_first(&page, VALUES(900, 20));
 
         regions.only_new = true;
-        add_slow(&page, 0, PMUD_CAUSE_ON_CPU, 1, VALUES(900, 20));
+        first->tag = 1000;
+        first->flags |= PMUD_SPAN_TAGGED;
         check_contains(explain(true), "\"slow\":0,\"excess\":0,\"finding\":\"too-few\"");
 
-        /* The library judges a region's first spans anew. */
-        memset(pmud_cause_total_at(page.slow, 4, PMUD_CAUSE_ON_CPU), 0, pmud_cause_total_size(4));
-        add_slow(&page, 0, PMUD_CAUSE_BLOCKED, 1, VALUES(900, 20));
         page_record(&page, 100, VALUES(10, 20));
+        page.slow->typical[0] = 10;
         check_contains(explain(true), "\"slow\":1,\"excess\":1780,");
         check_contains(output, "\"tag\":1000");
         check_contains(explain(true), "\"causes\":[],\"worst\":[]");
@@ -271,6 +298,106 @@ static void a_window_has_each_slow_span_once(void)
         check_contains(explain(true), "\"slow\":3,");
 }
 
+static void processes_with_one_span_are_judged_together(void)
+{
+        for (unsigned i = 0; i < 20000; i++) {
+                end_process(add_child(i));
+                check_equal(region_report_add_ended(&regions, &set), 0);
+        }
+        check_contains(explain(true), "\"count\":20000,\"dropped\":0,\"judged\":20000,");
+        check_contains(output, "\"slow\":100,");
+        check_contains(output, "\"leading_cause\":\"page-faults\"");
+        check_contains(output, "{\"cause\":\"page-faults\",\"count\":100,");
+}
+
+static void a_window_judges_a_lone_span_by_earlier_windows(void)
+{
+        regions.only_new = true;
+        for (unsigned i = 0; i < 50; i++)
+                end_process(add_child(i));
+        check_contains(explain(true), "\"slow\":0,");
+        explain(true);
+
+        add_child(199);
+        check_contains(explain(true), "\"causes\":[{\"cause\":\"page-faults\",\"count\":1,");
+        check_contains(explain(true), "\"causes\":[],\"worst\":[]");
+}
+
+static void the_exporter_counts_a_first_span_once(void)
+{
+        static struct series_set series;
+
+        for (unsigned scrape = 1; scrape <= 3; scrape++) {
+                FILE *out = open_output();
+                char line[64];
+
+                for (unsigned i = 0; i < 199; i++)
+                        end_process(add_child(i));
+                add_child(199);
+                series_write(&series, &set, out);
+                fclose(out);
+                snprintf(line, sizeof(line), "cause=\"page-faults\"} %u\n", scrape);
+                check_contains(output, line);
+        }
+}
+
+static void a_sum_of_workers_has_each_slow_span_once(void)
+{
+        const struct roles roles = { { 1, 2, 3, 4 }, .ns_per_tick = 2 };
+        struct page sum = page_add(&set, "request", NULL, BASICS);
+        struct page old = add_thread(BASICS, 98, VALUES(1000000, 2000000));
+        struct pmud_region_page *older_sum = calloc(1, pmud_region_size(4));
+
+        add_slow(&old, 0, PMUD_CAUSE_BLOCKED, 2, VALUES(90000000, 2000000, 1));
+        old.head->dropped = 3;
+        for (unsigned i = 0; i <= 6000; i++) {
+                struct page worker = i == 0 ? old : add_child(i - 1);
+
+                check_equal(pmud_region_merge(older_sum, worker.head, 4, &roles), true);
+                end_process(worker);
+                region_set_prune(&set);
+        }
+        check_equal(pmud_region_merge(sum.head, older_sum, 4, &roles), true);
+        free(older_sum);
+
+        check_contains(explain(true), "\"count\":6100,\"dropped\":3,");
+        check_contains(output, "\"slow\":32,");
+        check_contains(output, "{\"cause\":\"page-faults\",\"count\":30,");
+        check_contains(output, "{\"cause\":\"blocked\",\"count\":2,");
+        check_contains(output, "\"tag\":1000,\"cause\":\"blocked\"");
+}
+
+static void a_worker_that_is_always_slow_is_named(void)
+{
+        for (unsigned i = 0; i < 3; i++)
+                add_thread(BASICS, 1000, VALUES(1000, 2000));
+        check_contains(explain(true), "\"slow_thread\":null");
+
+        add_thread(BASICS, 500, VALUES(10000, 20000));
+        check_contains(explain(false), "Thread 103 of process 100 is slower than the rest: 500 of its spans");
+        check_contains(explain(true),
+                       "\"slow_thread\":{\"pid\":100,\"tid\":103,\"count\":500,\"p50\":20000}");
+}
+
+static void spans_with_only_ticks_leave_the_known_causes_in_view(void)
+{
+        struct page leased = page_add(&set, "request", NULL, BASICS);
+
+        add_first(&leased, VALUES(100000, 200000, 0, 50));
+        page_record(&leased, 20000, VALUES(1000, 2000));
+        for (unsigned i = 0; i < 60; i++) {
+                struct page page = page_add(&set, "request", NULL, PAGE_TICKS);
+
+                add_first(&page, VALUES(500000));
+        }
+        check_contains(explain(false), "unknown      60 spans");
+        check_contains(output, "page-faults   1 span, 50 faults (typical: 0)");
+        check_contains(output, "- unknown: These spans have only their time");
+        check_contains(output, "PMUD_EVENTS=auto and PMUD_TIMEOUT_MS");
+        check_contains(output, "- page-faults: ");
+        check_contains(strstr(output, "The worst spans"), "page-faults");
+}
+
 static void services_are_kept_apart(void)
 {
         static struct series_set series;
@@ -278,7 +405,6 @@ static void services_are_kept_apart(void)
         for (unsigned i = 1; i <= 2; i++) {
                 struct page page = page_add(&set, "rx", i == 1 ? "a.service" : "b.service", PAGE_TICKS);
 
-                page.slow->kept = 1;
                 page_record(&page, 100, VALUES(0));
                 add_slow(&page, 0, PMUD_CAUSE_UNKNOWN, i, VALUES(50));
         }
@@ -311,6 +437,12 @@ int main(int argc, char **argv)
                 UNIT_CASE(a_thread_that_died_in_mid_write_is_not_called_even),
                 UNIT_CASE(start_up_does_not_hide_today),
                 UNIT_CASE(a_window_has_each_slow_span_once),
+                UNIT_CASE(processes_with_one_span_are_judged_together),
+                UNIT_CASE(a_window_judges_a_lone_span_by_earlier_windows),
+                UNIT_CASE(the_exporter_counts_a_first_span_once),
+                UNIT_CASE(a_sum_of_workers_has_each_slow_span_once),
+                UNIT_CASE(a_worker_that_is_always_slow_is_named),
+                UNIT_CASE(spans_with_only_ticks_leave_the_known_causes_in_view),
                 UNIT_CASE(services_are_kept_apart),
         };
 

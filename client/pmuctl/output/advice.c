@@ -173,6 +173,12 @@ char *advice_next_step(const struct explanation *explanation, enum pmud_cause ca
                 pmud_text_join(
                         buffer, size, " ",
                         "To learn what it waited for, count more: PMUD_EVENTS=auto,cache-misses,branch-misses.");
+        else if (cause == PMUD_CAUSE_UNKNOWN && explanation_only_timed(explanation) > 0)
+                text_copy(
+                        buffer, size,
+                        "These spans have only their time, as a thread's do in its first 100 ms and 16 spans. "
+                        "To have all counters from the first span on, set PMUD_EVENTS=auto and PMUD_TIMEOUT_MS=2000, "
+                        "or run the program under \"pmuctl explain --\".");
         else if (cause >= PMUD_CAUSE_ON_CPU)
                 add_missing_events(buffer, size, explanation, cause);
         return buffer;

@@ -178,22 +178,28 @@ static const struct worst_span *find_worst_of(const struct explanation *explanat
         return NULL;
 }
 
+/* Spans that have only their time must not push the known causes aside, so those are also ranked alone. */
 static bool deserves_advice(const struct writer *writer, size_t rank)
 {
-        return rank == 0 || share_of(writer, writer->causes[rank]) >= ADVISED_SHARE;
+        enum pmud_cause cause = writer->causes[rank];
+        double whole = 1;
+
+        if (cause != PMUD_CAUSE_UNKNOWN && explanation_only_timed(writer->explanation) > 0)
+                whole -= share_of(writer, PMUD_CAUSE_UNKNOWN);
+        return rank == 0 || share_of(writer, cause) >= ADVISED_SHARE * whole;
 }
 
 static void write_advice(const struct writer *writer)
 {
         bool has_title = false;
 
-        for (size_t i = 0; i < writer->n_causes && deserves_advice(writer, i); i++) {
+        for (size_t i = 0; i < writer->n_causes; i++) {
                 enum pmud_cause cause = writer->causes[i];
                 const struct worst_span *example = find_worst_of(writer->explanation, cause);
                 bool is_caused_by_program = cause != PMUD_CAUSE_PREEMPTED && cause != PMUD_CAUSE_INTERRUPTS;
                 char advice[TEXT_SIZE];
 
-                if (writer->style->advised & 1U << cause)
+                if (!deserves_advice(writer, i) || writer->style->advised & 1U << cause)
                         continue;
                 writer->style->advised |= 1U << cause;
                 if (!has_title) {
@@ -258,8 +264,9 @@ static bool is_among_worst(const struct writer *writer, size_t number)
 {
         const struct worst_span *span = &writer->explanation->worst[number];
 
-        for (size_t i = 0; i < writer->n_causes && deserves_advice(writer, i); i++)
-                if (span == find_worst_of(writer->explanation, writer->causes[i]))
+        for (size_t i = 0; i < writer->n_causes; i++)
+                if (deserves_advice(writer, i) &&
+                    span == find_worst_of(writer->explanation, writer->causes[i]))
                         return true;
         return number < (writer->style->in_full ? PMUD_WORST_SPANS : FEW_WORST);
 }
@@ -343,6 +350,18 @@ static void write_spans(const struct writer *writer)
         }
 }
 
+static void write_slow_thread(const struct writer *writer)
+{
+        const struct slowest_thread *thread = row_slow_thread(writer->row);
+
+        if (thread)
+                write_prose(writer, 2,
+                            "  Thread %" PRIu32 " of process %" PRIu32
+                            " is slower than the rest: %s of its spans have a p50 of %s.",
+                            thread->tid, thread->pid, format_count(thread->count).text,
+                            format_value(&writer->row->counter, thread->typical).text);
+}
+
 static void write_what_is_missing(const struct writer *writer)
 {
         const struct explanation *explanation = writer->explanation;
@@ -354,8 +373,7 @@ static void write_what_is_missing(const struct writer *writer)
                   "from a thread whose slow spans could not be read, as when it keeps writing "
                   "them or dies while it does. Try again" },
                 { writer->row->spans->summary.dropped,
-                  "dropped, and in none of these figures. pmuctl regions, list and refusals tell more. "
-                  "Scopes also drop their spans for 10 s if pmud was slow to answer" },
+                  "dropped, and in none of these figures. pmuctl regions, list and refusals tell more" },
         };
 
         for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
@@ -376,6 +394,7 @@ static void write_slow_spans(const struct writer *writer, enum finding finding)
         write_summary(writer, opening);
         write_causes(writer);
         write_weight(writer, finding);
+        write_slow_thread(writer);
         write_what_is_missing(writer);
         if (finding == FINDING_UNEVEN || explanation_is_trivial(writer->explanation))
                 write_advice(writer);
@@ -389,7 +408,7 @@ void explanation_write(const struct row *row, const struct row *before, struct e
                 [FINDING_UNREAD] = "No causes are known.",
                 [FINDING_TOO_FEW] = "Too few so far to tell which are slow.",
                 [FINDING_NONE_SLOW] =
-                        "None is among its own thread's slowest; pmuctl regions compares threads.",
+                        "They differ, but none is among the slowest; pmuctl regions compares threads.",
                 [FINDING_EVEN] = "Even: no span stands out, so there is nothing to explain.",
         };
         struct writer writer = { row, row->explanation, style, out };
@@ -411,5 +430,6 @@ void explanation_write(const struct row *row, const struct row *before, struct e
                            style->is_window ? "in this window" : "so far");
         else
                 write_summary(&writer, findings[finding]);
+        write_slow_thread(&writer);
         write_what_is_missing(&writer);
 }

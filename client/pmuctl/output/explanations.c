@@ -7,12 +7,13 @@
 #define KEY_SIZE (4 * sizeof((struct named_counter){ 0 }.name) + 16)
 
 static const struct column region_columns[] = {
-        { "time_ns" },   { "uid" },           { "pid" },     { "threads" }, { "service" },
-        { "container" }, { "label" },         { "region" },  { "event" },   { "unit" },
-        { "count" },     { "dropped" },       { "judged" },  { "sum" },     { "p50" },
-        { "p99" },       { "p999" },          { "max" },     { "slow" },    { "excess" },
-        { "finding" },   { "leading_cause" }, { "typical" }, { "causes" },  { "worst" },
+        { "time_ns" }, { "uid" },         { "pid" },     { "threads" },       { "service" }, { "container" },
+        { "label" },   { "region" },      { "event" },   { "unit" },          { "count" },   { "dropped" },
+        { "judged" },  { "sum" },         { "p50" },     { "p99" },           { "p999" },    { "max" },
+        { "slow" },    { "excess" },      { "finding" }, { "leading_cause" }, { "typical" }, { "causes" },
+        { "worst" },   { "slow_thread" },
 };
+static const struct column thread_columns[] = { { "pid" }, { "tid" }, { "count" }, { "p50" } };
 static const struct column cause_columns[] = {
         { "cause" }, { "count" }, { "excess" }, { "mean" }, { "most_risen" }
 };
@@ -99,6 +100,23 @@ static void add_span(struct table *list, const struct event_keys *keys, const st
         table_nest(list, values);
 }
 
+static void add_slow_thread(struct table *table, const struct row *row)
+{
+        const struct slowest_thread *thread = row_slow_thread(row);
+
+        if (!thread) {
+                table_text(table, NULL);
+                return;
+        }
+
+        CLEANUP(table_freep) struct table *object = TABLE(TABLE_RECORD, thread_columns);
+        table_uint(object, thread->pid);
+        table_uint(object, thread->tid);
+        table_uint(object, thread->count);
+        table_value(object, true, &row->counter, thread->typical);
+        table_nest(table, object);
+}
+
 static void add_region(struct table *table, const struct row *row, uint64_t now_ns)
 {
         static const double quantiles[] = { 0.5, 0.99, 0.999, 1 };
@@ -140,6 +158,7 @@ static void add_region(struct table *table, const struct row *row, uint64_t now_
         for (size_t i = 0; i < explanation->n_worst; i++)
                 add_span(worst, &keys, &explanation->worst[i], now_ns);
         table_nest(table, worst);
+        add_slow_thread(table, row);
 }
 
 static void say_no_such_region(const struct report *report, const char *name)

@@ -1,0 +1,340 @@
+#include <search.h>
+#include <sys/param.h>
+
+#include "base/array.h"
+#include "client/report/regions.h"
+
+/* With so many first spans waiting, the shorter half is judged. The slow ones thus wait for the most others.
+ */
+#define MAX_WAITING 1024
+#define MAX_LISTS 5
+#define MAX_UNUSED_BASELINES 256
+
+/* The spans that have one list of counters. A span's cause is found by comparing it with these. */
+struct counter_list {
+        unsigned n_counters;
+        struct named_counter *counters;
+        struct pmud_region_counter *distributions;
+        uint64_t counts[PMUD_MAX_EVENTS], typical[PMUD_MAX_EVENTS];
+        struct roles roles;
+};
+
+struct waiting_span {
+        struct slow_span span;
+        uint32_t pid;
+        const struct counter_list *list;
+};
+
+struct baseline {
+        unsigned references;
+        /* The first list has only the first counter, but of all spans. It decides which are slow. */
+        struct counter_list lists[MAX_LISTS];
+        unsigned n_lists;
+        struct waiting_span *waiting;
+        size_t n_waiting;
+        struct explanation *judged; /* since it was last taken; may be NULL */
+
+        /* Within a struct baselines. */
+        struct target target;
+        struct named_counter counter;
+        bool is_used; /* in this window */
+        LIST_ENTRY(baseline) link;
+};
+
+struct baseline *baseline_new(void)
+{
+        struct baseline *baseline = calloc(1, sizeof(*baseline));
+
+        if (baseline)
+                baseline->references = 1;
+        return baseline;
+}
+
+void baseline_free(struct baseline *baseline)
+{
+        if (!baseline || --baseline->references > 0)
+                return;
+        for (unsigned i = 0; i < baseline->n_lists; i++) {
+                free(baseline->lists[i].counters);
+                free(baseline->lists[i].distributions);
+        }
+        explanation_free(baseline->judged);
+        free(baseline->waiting);
+        free(baseline);
+}
+
+static struct roles roles_of(const struct named_counter *counters, unsigned n)
+{
+        static const enum meaning meanings[N_ROLES] = {
+                [ROLE_ELAPSED] = MEANS_TIME,
+                [ROLE_ON_CPU] = MEANS_TIME_ON_CPU,
+                [ROLE_SWITCHES] = MEANS_SWITCHES,
+                [ROLE_FAULTS] = MEANS_FAULTS,
+                [ROLE_INTERRUPTS] = MEANS_INTERRUPTS,
+                [ROLE_CYCLES] = MEANS_CYCLES,
+                [ROLE_INSTRUCTIONS] = MEANS_INSTRUCTIONS,
+        };
+        struct roles roles = { 0 };
+
+        for (unsigned i = 0; i < n; i++)
+                for (enum role role = 0; role < N_ROLES; role++)
+                        if (counter_meaning(&counters[i]) == meanings[role])
+                                pmud_roles_set(&roles, role, i, counters[i].scale,
+                                               !(counters[i].id.encoding.excludes & PMUD_EXCLUDES_KERNEL));
+        return roles;
+}
+
+static bool list_has(const struct counter_list *list, const struct named_counter *counters, unsigned n)
+{
+        if (list->n_counters != n)
+                return false;
+        for (unsigned i = 0; i < n; i++)
+                if (named_counter_compare(&list->counters[i], &counters[i]) != 0)
+                        return false;
+        return true;
+}
+
+/* The list of these counters, which is added if it is new. If there are too many, the first list. */
+static struct counter_list *find_list(struct baseline *baseline, const struct named_counter *counters,
+                                      unsigned n)
+{
+        struct counter_list *list = baseline->lists;
+
+        for (; list < baseline->lists + baseline->n_lists; list++)
+                if (list_has(list, counters, n))
+                        return list;
+        if (baseline->n_lists == MAX_LISTS)
+                return baseline->lists;
+
+        *list = (struct counter_list){ n, calloc(n, sizeof(*counters)),
+                                       calloc(n, sizeof(*list->distributions)),
+                                       .roles = roles_of(counters, n) };
+        if (!list->counters || !list->distributions) {
+                free(list->counters);
+                free(list->distributions);
+                return NULL;
+        }
+        memcpy(list->counters, counters, n * sizeof(*counters));
+        baseline->n_lists++;
+        return list;
+}
+
+static struct counter_list *list_of(struct baseline *baseline, const struct region *region)
+{
+        if (baseline->n_lists == 0 && !find_list(baseline, region->counters, 1))
+                return NULL;
+        return find_list(baseline, region->counters, region->n_counters);
+}
+
+static void list_add(struct counter_list *list, unsigned counter, const struct pmud_summary *spans)
+{
+        pmud_counter_merge(&list->distributions[counter], list->counts[counter], spans);
+        add_saturating(&list->counts[counter], spans->count);
+}
+
+static int add_judged(struct baseline *baseline, const struct waiting_span *waiting,
+                      const struct pmud_slow_page *limits)
+{
+        const struct counter_list *list = waiting->list;
+        struct slow_spans slow = { .spans[0] = waiting->span, .n_spans = 1 };
+        struct pmud_slow_span *span = &slow.spans[0].head;
+        struct target thread = { .pid = waiting->pid };
+        bool is_slow = waiting->span.values[0] > limits->slow_above;
+
+        pmud_slow_judge(span, &list->roles, list->typical);
+        /* If the few other spans with its counters are just as long, they tell no cause. */
+        if (span->cause == PMUD_CAUSE_NONE && is_slow && list->counts[0] < FEWEST_SPANS)
+                span->cause = PMUD_CAUSE_UNKNOWN;
+        if (span->cause == PMUD_CAUSE_NONE)
+                return 0;
+
+        memcpy(slow.head.typical, list->typical, sizeof(list->typical));
+        slow.head.typical[0] = limits->typical[0];
+        if (is_slow)
+                pmud_slow_count(&slow.totals[span->cause].head, span, list->n_counters, limits->typical[0]);
+        return explanation_add_slow(&baseline->judged, &thread, list->counters, list->n_counters, &slow);
+}
+
+static int compare_longest_first(const void *left, const void *right)
+{
+        const struct waiting_span *a = left, *b = right;
+
+        return COMPARE(b->span.values[0], a->span.values[0]);
+}
+
+/* Renews the medians, and judges the waiting spans but for the `n_left` longest. 0 or -ENOMEM. */
+static int judge(struct baseline *baseline, size_t n_left)
+{
+        struct counter_list *all = baseline->lists;
+        struct pmud_slow_page limits = { 0 };
+        int r = 0;
+
+        for (struct counter_list *list = all; list < all + baseline->n_lists; list++)
+                for (unsigned i = 0; i < list->n_counters; i++)
+                        list->typical[i] = pmud_counter_median(&list->distributions[i], list->counts[i]);
+        /* While there are too few to compare, they wait for a later window or scrape, if there is room. */
+        if (baseline->n_waiting == 0 || (all->counts[0] < FEWEST_SPANS && baseline->n_waiting < MAX_WAITING))
+                return 0;
+
+        pmud_slow_review(&limits, all->distributions, 1, all->counts[0]);
+        qsort(baseline->waiting, baseline->n_waiting, sizeof(*baseline->waiting), compare_longest_first);
+        /* The very worst are listed even if they are not slow, as they are on a page. */
+        for (size_t i = n_left; i < baseline->n_waiting; i++)
+                if (i < PMUD_WORST_SPANS || baseline->waiting[i].span.values[0] > limits.slow_above)
+                        r = add_judged(baseline, &baseline->waiting[i], &limits) ?: r;
+        baseline->n_waiting = n_left;
+        return r;
+}
+
+/* After a reset, what was typical before it no longer is. */
+static int start_afresh(struct baseline *baseline)
+{
+        int r = judge(baseline, 0);
+
+        baseline->n_waiting = 0;
+        for (struct counter_list *list = baseline->lists; list < baseline->lists + baseline->n_lists;
+             list++) {
+                memset(list->distributions, 0, list->n_counters * sizeof(*list->distributions));
+                memset(list->counts, 0, sizeof(list->counts));
+        }
+        return r;
+}
+
+int baseline_add_spans(struct baseline *baseline, const struct region *region,
+                       const struct slow_reading *slow, unsigned counter, const struct pmud_summary *spans)
+{
+        struct counter_list *all = baseline->lists, *list = list_of(baseline, region);
+
+        if (!list || (counter == 0 && slow->was_cleared && start_afresh(baseline) < 0))
+                return -ENOMEM;
+        if (counter == 0)
+                list_add(all, 0, spans);
+        if (list != all)
+                list_add(list, counter, spans);
+        return 0;
+}
+
+int baseline_add_first(struct baseline *baseline, const struct region *region,
+                       const struct slow_reading *slow)
+{
+        const struct counter_list *list = list_of(baseline, region);
+
+        for (unsigned i = 0; list && i < FIRST_SPANS; i++) {
+                struct waiting_span *waiting;
+
+                if (!(slow->kept.first_used & 1U << i))
+                        continue;
+                if (baseline->n_waiting == MAX_WAITING && judge(baseline, MAX_WAITING / 2) < 0)
+                        return -ENOMEM;
+                if (!(waiting = APPEND(baseline->waiting, baseline->n_waiting)))
+                        return -ENOMEM;
+                *waiting = (struct waiting_span){ slow->kept.first[i], region->target.pid, list };
+                waiting->span.head.tid = waiting->span.head.tid ?: region->target.tid;
+        }
+        return list ? 0 : -ENOMEM;
+}
+
+void baseline_take_totals(struct baseline *baseline, struct pmud_cause_total totals[PMUD_CAUSES])
+{
+        judge(baseline, 0);
+        for (unsigned i = 0; baseline->judged && i < PMUD_CAUSES; i++) {
+                add_saturating(&totals[i].count, baseline->judged->causes[i].count);
+                add_saturating(&totals[i].excess, baseline->judged->causes[i].excess);
+        }
+        explanation_free(take_pointer(&baseline->judged));
+}
+
+static int give_to_row(struct baseline *baseline, struct row *row)
+{
+        int r = judge(baseline, 0);
+
+        if (r == 0 && baseline->judged)
+                r = explanation_merge(row, baseline->judged, clock_ns(CLOCK_REALTIME));
+        explanation_free(take_pointer(&baseline->judged));
+
+        for (unsigned i = 0; r == 0 && i < baseline->n_lists; i++) {
+                const struct counter_list *list = &baseline->lists[i];
+                uint64_t counts[PMUD_MAX_EVENTS];
+
+                /* The first list has every span's first counter already. */
+                memcpy(counts, list->counts, sizeof(counts));
+                counts[0] = i == 0 ? counts[0] : 0;
+                r = explanation_add_typical(row->explanation, list->counters, list->n_counters, list->typical,
+                                            counts);
+        }
+        return r;
+}
+
+int explanation_complete(struct row *row)
+{
+        struct baseline *baseline = take_pointer(&row->explanation->baseline);
+        int r = baseline ? give_to_row(baseline, row) : 0;
+
+        baseline_free(baseline);
+        explanation_cap_typical(row->explanation);
+        return r;
+}
+
+static int compare_rows(const void *left, const void *right)
+{
+        const struct baseline *a = left, *b = right;
+
+        return region_targets_compare(&a->target, &b->target)
+                       ?: named_counter_compare(&a->counter, &b->counter);
+}
+
+struct baseline *baselines_get(struct baselines *baselines, struct row *row)
+{
+        struct explanation *explanation = row->explanation ?: calloc(1, sizeof(*explanation));
+
+        row->explanation = explanation;
+        if (!explanation || explanation->baseline)
+                return explanation ? explanation->baseline : NULL;
+
+        struct baseline *made = baseline_new();
+        if (!made || !baselines)
+                return explanation->baseline = made;
+        made->target = row->target;
+        made->counter = row->counter;
+
+        struct baseline **found = tsearch(made, &baselines->index, compare_rows);
+        if (!found || *found != made)
+                baseline_free(made);
+        if (!found)
+                return NULL;
+
+        struct baseline *baseline = *found;
+        if (baseline->link.le_prev)
+                LIST_REMOVE(baseline, link);
+        LIST_INSERT_HEAD(&baselines->list, baseline, link);
+        baseline->is_used = true;
+        baseline->references++;
+        return explanation->baseline = baseline;
+}
+
+void baselines_prune(struct baselines *baselines)
+{
+        size_t n_unused = 0;
+
+        for (struct baseline *baseline = LIST_FIRST(&baselines->list), *next; baseline; baseline = next) {
+                next = LIST_NEXT(baseline, link);
+                if (baseline->is_used || ++n_unused <= MAX_UNUSED_BASELINES) {
+                        baseline->is_used = false;
+                        continue;
+                }
+                LIST_REMOVE(baseline, link);
+                tdelete(baseline, &baselines->index, compare_rows);
+                baseline_free(baseline);
+        }
+}
+
+static void free_indexed(void *baseline)
+{
+        baseline_free(baseline);
+}
+
+void baselines_clear(struct baselines *baselines)
+{
+        tdestroy(baselines->index, free_indexed);
+        *baselines = (struct baselines){ 0 };
+}
