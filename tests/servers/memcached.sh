@@ -5,6 +5,7 @@
 . "${0%/*}/../lab/lib/common.sh"
 . "$LAB/lib/debian.sh"
 . "$LAB/lib/memcached.sh"
+. "$LAB/lib/servers.sh"
 
 build=$(realpath "$1")
 export PMUD=$build/daemon/pmud PMUCTL=$build/client/pmuctl/pmuctl HOLD=$build/tests/system/hold

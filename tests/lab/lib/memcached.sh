@@ -37,14 +37,6 @@ memcached_command() {
         printf '%s\n' "$1" --listen=127.0.0.1 "--port=$2" --threads=1 "--user=$(id -un)"
 }
 
-free_port() {
-        python3 -c 'import socket; s = socket.create_server(("127.0.0.1", 0)); print(s.getsockname()[1])'
-}
-
-is_listening() {
-        (: <"/dev/tcp/127.0.0.1/$1") 2>/dev/null
-}
-
 # load_memcached PORT REQUESTS: nine gets to a set, over 16 connections. Prints memcaslap's report.
 load_memcached() {
         memcaslap --servers="127.0.0.1:$1" --threads=1 --concurrency=16 --execute_number="$2" --fixed_size=100
