@@ -1,7 +1,7 @@
 /* bench-reads [KEY...]: what pmud's calls cost, and the other ways to a counter or a clock. */
-#include <pthread.h>
 #include <sys/ioctl.h>
 #include <sys/time.h>
+#include <sys/wait.h>
 
 #include "tests/bench/counters.h"
 #include "tests/bench/woken.h"
@@ -134,35 +134,43 @@ static double woken_region_by_read(const char *events)
         return measure_region(events, PMUD_NO_INLINE, true);
 }
 
-struct scope_job {
-        double (*loop)(void);
-        bool with_daemon;
-        double figure;
-};
-
-static void *run_scopes(void *argument)
+/* A lease of scopes keeps no fd, so it shows only in its mappings. */
+static bool has_perf_mapping(void)
 {
-        struct scope_job *job = argument;
-        struct pmud_scope first;
+        FILE *maps = fopen("/proc/self/maps", "re");
+        bool found = false;
 
-        pmud_scope_begin(&first, "empty");
-        pmud_scope_end(&first);
-        job->figure = (first.site.thread != 0) == job->with_daemon ? job->loop() : UNAVAILABLE;
-        return NULL;
+        MUST(maps);
+        for (char line[512]; !found && fgets(line, sizeof(line), maps);)
+                found = strstr(line, "[perf_event]");
+        fclose(maps);
+        return found;
 }
 
-/* On a thread of its own, since a thread keeps its lease for scopes. */
+/* In a process of its own, since a process keeps the settings of its first scope. */
 static double measure_scopes(const char *events, double (*loop)(void), bool with_daemon)
 {
-        struct scope_job job = { loop, with_daemon };
-        pthread_t thread;
+        double figure;
+        int answer[2];
+        pid_t child;
 
-        MUST(setenv("PMUD_EVENTS", events, true) == 0 && setenv("PMUD_TIMEOUT_MS", "60000", true) == 0);
-        MUST(pthread_create(&thread, NULL, run_scopes, &job) == 0 && pthread_join(thread, NULL) == 0);
-        return job.figure;
+        MUST(pipe(answer) == 0 && (child = fork()) >= 0);
+        if (child == 0) {
+                MUST(setenv("PMUD_EVENTS", events, true) == 0);
+                MUST((with_daemon ? setenv("PMUD_TIMEOUT_MS", "60000", true)
+                                  : setenv("PMUD_SOCKET", "/nonexistent", true)) == 0);
+                {
+                        PMUD_SCOPE("empty");
+                }
+                figure = has_perf_mapping() == with_daemon ? loop() : UNAVAILABLE;
+                _exit(write(answer[1], &figure, sizeof(figure)) != sizeof(figure));
+        }
+        close(answer[1]);
+        MUST(read(answer[0], &figure, sizeof(figure)) == sizeof(figure) && waitpid(child, NULL, 0) == child);
+        close(answer[0]);
+        return figure;
 }
 
-/* A refusal would pause the scopes of later rows too. */
 static double measure_inline_scopes(const char *events, double (*loop)(void))
 {
         struct pmud_lease *lease = open_inline(events);
@@ -193,10 +201,9 @@ static double scope_over_region(const char *events)
         return figure == UNAVAILABLE ? figure : figure - region(events);
 }
 
-/* It is the last row, since it leaves the process without a daemon. */
+/* It records ticks. */
 static double scope_without_daemon(const char *events)
 {
-        MUST(setenv("PMUD_SOCKET", "/nonexistent", true) == 0);
         return measure_scopes(events, loop_scope, false);
 }
 
@@ -377,6 +384,7 @@ static const struct row rows[] = {
         { "auto-scope", scope, "auto" },
         { "auto-scope-woken", woken_scope, "auto" },
         { "auto-span", span, "auto" },
+        { "no-daemon", scope_without_daemon, "auto" },
         { "rusage", usage_twice },
         { "rusage-woken", woken_usage_twice },
         { "ticks", read_one, "ticks" },
@@ -393,7 +401,6 @@ static const struct row rows[] = {
         { "open-direct", open_and_close_directly },
         { "soft", open_and_close, SOFTWARE },
         { "soft-same", open_and_close_software },
-        { "no-daemon", scope_without_daemon, "auto" },
 };
 
 int main(int argc, char **argv)
