@@ -1,6 +1,8 @@
-/* Scopes and spans on real counters: exact counts, no system call, and a daemon that has stopped. */
+/* Scopes and spans on real counters: exact counts, no system call, invitations, and a stopped daemon. */
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
+#include <sys/param.h>
 
 #include "tests/harness/arch.h"
 #include "tests/harness/leases.h"
@@ -170,35 +172,56 @@ static void attached_scopes_make_no_system_call(void)
 }
 
 /* With --exact the clock counts instructions, so this is no test of the host's speed. */
-static void a_stopped_daemon_holds_a_thread_up_for_100_ms_in_10_s(void)
+static void a_stopped_daemon_holds_no_span_up_and_loses_none(void)
 {
         pid_t daemon = (pid_t)strtol(pmuctl("status", ".pid"), NULL, 10);
-        uint64_t held[25] = { 0 }, worst = 0; /* in each second */
-        unsigned spans = 0;
+        uint64_t worst = 0;
 
         check_call(kill(daemon, SIGSTOP));
-        for (uint64_t start = clock_ns(CLOCK_MONOTONIC), now;
-             (now = clock_ns(CLOCK_MONOTONIC)) < start + ARRAY_SIZE(held) * NS_PER_S; sleep_ms(100)) {
+        for (unsigned i = 0; i < 100; i++, sleep_ms(100)) {
+                uint64_t start = clock_ns(CLOCK_MONOTONIC);
+
                 both_kinds(1);
-                spans++;
-                held[(now - start) / NS_PER_S] += clock_ns(CLOCK_MONOTONIC) - now;
+                worst = MAX(worst, clock_ns(CLOCK_MONOTONIC) - start);
         }
         check_call(kill(daemon, SIGCONT));
+        note("the longest call, with the process's first scope, took %ju us", (uintmax_t)worst / 1000);
+        check_range(worst, 0, NS_PER_MS);
 
-        for (size_t first = 0; first + 10 <= ARRAY_SIZE(held); first++) {
-                uint64_t sum = 0;
-
-                for (size_t i = first; i < first + 10; i++)
-                        sum += held[i];
-                worst = sum > worst ? sum : worst;
-        }
-        note("it was held up for %.1f ms", (double)worst / NS_PER_MS);
-        check_range(worst, 80 * NS_PER_MS, 100 * NS_PER_MS);
-
-        for (int i = 0; i < 150; i++, spans++, sleep_ms(100))
+        for (unsigned i = 0; i < 100; i++, sleep_ms(100))
                 both_kinds(1);
-        check_text(pmuctl("regions", "map([.count > 0, .count + .dropped]) | unique"),
-                   text("[[true,%u]]", spans));
+        check_text(pmuctl("regions", "map(select(.event == \"ticks\") | [.count, .dropped])"),
+                   "[[200,0],[200,0]]");
+}
+
+static unsigned open_fds(void)
+{
+        unsigned count = 0;
+
+        for (int fd = 0; fd < 1024; fd++)
+                count += fcntl(fd, F_GETFD) >= 0;
+        return count;
+}
+
+static void invited_thread_gets_cycles_and_instructions_and_keeps_no_fd(void)
+{
+        const unsigned spans = 200, fds_before = open_fds();
+
+        for (unsigned i = 0; i < spans; i++, sleep_ms(10))
+                recurse(1, 1000);
+        /* The one more is the process's region file. */
+        check_equal(open_fds(), fds_before + 1);
+        check_equal(find_perf_fds(&(int){ 0 }, 1), 0);
+
+        /* Ticks cover every span, and the counters those since the lease, which comes after 16 at least. */
+        check_text(pmuctl("regions", "map(select(.event == \"ticks\") | [.count, .dropped])"),
+                   text("[[%u,0]]", spans));
+        int64_t counted = instructions("recursion", "count");
+        note("the lease came after %jd spans", (intmax_t)(spans - counted));
+        check_range(counted, 1, spans - 16);
+        check_text(pmuctl("regions", "map(select(.event == \"cycles\") | .count)"),
+                   text("[%jd]", (intmax_t)counted));
+        check_range(instructions("recursion", "min"), 1000 * SPIN_LENGTH, 1000 * SPIN_LENGTH + 1000);
 }
 
 static int gate(const char **output, const char *verb, unsigned turns)
@@ -231,7 +254,8 @@ int main(int argc, char **argv)
                 CASE(a_task_that_moves_between_threads_is_exact, EXACT | AS_ROOT),
                 CASE(a_gate_of_1_percent_fails_2_percent_more_instructions, EXACT),
                 CASE(attached_scopes_make_no_system_call, AS_ROOT),
-                CASE(a_stopped_daemon_holds_a_thread_up_for_100_ms_in_10_s, EXACT | AS_ROOT),
+                CASE(a_stopped_daemon_holds_no_span_up_and_loses_none, EXACT | AS_ROOT),
+                CASE(invited_thread_gets_cycles_and_instructions_and_keeps_no_fd, EXACT),
         };
 
         return run_cases(argc, argv, cases, ARRAY_SIZE(cases));
