@@ -5,6 +5,7 @@
 
 # shellcheck source=tests/system/spans.sh
 . "$(dirname "$0")/spans.sh"
+install -m 755 "${REQUESTS:?}" "$scratch/bin"
 
 start() {
         need_level 2
@@ -30,6 +31,27 @@ test_a_command_is_explained() {
         expect 137 pmuctl explain -- spans auto app request 10:spin:0 1:sleep:300000 crash
         matches "$err" '^request: 11 spans, p50 .* Of the time lost in the'
         matches "$err" '^ +[0-9:. -]+ [0-9]+( spans)? +11 +(blocked|preempted)'
+}
+
+# request_was_slow COUNT TAG: the one with the slow path is among the worst, and its time is in the totals.
+request_was_slow() {
+        json ".[] | select(.region == \"request\") | .count == $1 and .finding == \"uneven\" and .excess >= 1.9e8 and
+              any(.worst[]; .tag == $2 and .values.ticks >= 1.9e8 and (.cause | IN(\"blocked\", \"preempted\")))"
+}
+
+test_a_slow_path_with_its_own_scope_makes_the_outer_span_slow() {
+        local slow
+        start_with_switches
+        for slow in 3 500; do
+                expect 0 pmuctl explain --json -- requests inline 1000 "$slow"
+                request_was_slow 1000 "$slow"
+        done
+}
+
+test_processes_with_one_span_are_judged_together() {
+        start_with_switches
+        expect 0 pmuctl explain --json -- requests forked 100 1
+        request_was_slow 100 1
 }
 
 test_a_live_process_is_explained_with_its_ended_threads() {

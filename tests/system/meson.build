@@ -31,6 +31,9 @@ if get_option('examples') and ncurses.found()
   system_env += { 'EXAMPLES': meson.project_build_root() / 'client/examples', 'LIBPMUD': libpmud.get_shared_lib().full_path() }
 endif
 if ncurses.found()
+  requests = executable('requests', 'requests.c', dependencies: libpmud_internal_dep)
+  system_programs += requests
+  system_env += { 'REQUESTS': requests.full_path() }
   system_tests += { 'explain': find_program('explain.sh') }
 endif
 if microhttpd.found() and ncurses.found()
