@@ -2,6 +2,7 @@
 #pragma once
 
 #include <signal.h>
+#include <sys/wait.h>
 
 #include "proto/summary.h"
 #include "tests/system/instance.h"
@@ -11,6 +12,48 @@
                 .name = #function, .run = (function), .flags = AS_ROOT, .set_up = start_instance, \
                 .tear_down = stop_instance                                                        \
         }
+
+/* The case starts its daemon, if it wants one. Until then $PMUD_SOCKET names a socket that is not there. */
+#define OWN_DAEMON_CASE(function)                                                               \
+        {                                                                                       \
+                .name = #function, .run = (function), .flags = AS_ROOT, .set_up = choose_socket \
+        }
+
+static inline void never_start(void)
+{
+        pause();
+}
+
+static inline void end_process(pid_t pid, int signal)
+{
+        check_call(kill(pid, signal));
+        check_call(waitpid(pid, NULL, 0));
+}
+
+static inline void choose_socket(void)
+{
+        need_own_counts();
+        spawn_instance("", never_start);
+        end_process(daemon_pid, SIGKILL);
+}
+
+/* start_instance(), for a daemon that other clients may reach first. */
+static inline void start_busy_instance(void)
+{
+        spawn_instance("", NULL);
+        check_soon(status_of(NULL, "\"$PMUCTL\" status") == 0);
+}
+
+/* Runs pmuctl through a jq filter, whatever its exit status. */
+static inline const char *ask(const char *arguments, const char *filter)
+{
+        return output_of("{ \"$PMUCTL\" %s --json || true; } | jq -cr '%s'", arguments, filter);
+}
+
+static inline void run_scope(const char *name)
+{
+        PMUD_SCOPE(name);
+}
 
 static inline struct pmud_region *must_open_region(struct pmud_lease *lease, const char *name)
 {

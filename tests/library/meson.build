@@ -23,7 +23,19 @@ test('library-methods', executable('test-library-methods', 'methods.c', dependen
 if is_variable('instance_dep')
   plugin = shared_module('plugin', 'plugin.c', dependencies: libpmud_static_dep)
   programs = []
-  foreach name : ['fds', 'scopes', 'signals', 'span-counts', 'threads']
+  names = ['fds', 'invitations', 'scope-counts', 'scopes', 'signals', 'span-counts', 'threads']
+  # A sanitizer makes system calls of its own, and needs more memory than the lowest limits leave.
+  if get_option('b_sanitize') == 'none'
+    names += ['limits', 'sandbox']
+    test('library-hosts', find_program('hosts.sh'),
+      protocol: 'tap',
+      suite: ['system', 'library'],
+      env: system_env + { 'BUILD': meson.project_build_root() },
+      depends: [libpmud, preload, pmuctl, pmud],
+      timeout: 900,
+    )
+  endif
+  foreach name : names
     programs += executable('test-library-' + name, name + '.c',
       c_args: get_option('b_sanitize').contains('address') ? '-DWITH_ASAN' : [],
       dependencies: instance_dep,

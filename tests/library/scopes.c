@@ -3,18 +3,12 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include "tests/library/library.h"
+#include "tests/library/own-file.h"
 #include "tests/system/faults.h"
 
 #define AT_ONCE 4
 /* $SCOPE_THREADS overrides it, for a longer run. */
 #define SHORT_THREADS 400
-
-/* Runs pmuctl through a jq filter. */
-static const char *ask(const char *arguments, const char *filter)
-{
-        return output_of("{ \"$PMUCTL\" %s --json || true; } | jq -cr '%s'", arguments, filter);
-}
 
 /* Each region's name, spans and dropped spans, merged across threads. */
 static const char *totals(void)
@@ -30,12 +24,6 @@ static const char *own_state(void)
 static void request(void *unused)
 {
         PMUD_SCOPE("request");
-}
-
-static bool is_seen(const char *name)
-{
-        PMUD_SCOPE(name);
-        return strstr(totals(), name);
 }
 
 static void set_up(void)
@@ -94,23 +82,26 @@ static void a_site_may_have_many_names(void)
                    "[[\"early\",4,0],[\"late\",2,0],[\"n0\",3,0],[\"n1\",3,0],[\"one\",6,0],[\"two\",6,0]]");
 }
 
-static void a_bad_name_records_nothing_and_is_told(void)
+static void spans_with_a_bad_name_are_counted_and_told(void)
 {
         named(NULL);
         named(text("%0128d", 0));
         request(NULL);
-        check_text(totals(), "[[\"request\",1,0]]");
-        check_contains(own_state(), "false bad-name: a scope's name is empty or has more than 127 bytes");
+        check_equal(recorded_by(getpid(), NULL).spans, 1);
+        check_equal(recorded_by(getpid(), NULL).header.unplaced[UNPLACED_BAD_NAME], 2);
+        check_contains(own_state(), "false bad-name: ");
 }
 
-static void names_beyond_the_limit_are_told(void)
+static void spans_beyond_the_limit_of_names_are_counted_and_told(void)
 {
         check_call(setenv("PMUD_EVENTS", "ticks", true));
         for (int i = 0; i <= PMUD_MAX_SCOPES; i++)
                 named(text("%d", i));
         named("0");
-        check_text(ask("regions", "[length, (map(.count) | add)]"), "[1024,1025]");
-        check_contains(own_state(), "has used 1024 names");
+        check_text(ask("regions", "map(select(.count > 0)) | [length, (map(.count) | add)]"), "[1024,1025]");
+        check_equal(recorded_by(getpid(), NULL).header.unplaced[UNPLACED_TOO_MANY_NAMES], 1);
+        check_text(recorded_by(getpid(), NULL).header.unplaced_name, "1024");
+        check_contains(own_state(), "1024 names");
 }
 
 static void more_counters_than_inline_code_copies_are_right(void)
@@ -212,17 +203,39 @@ static void a_reset_reaches_the_regions_of_ended_threads(void)
         check_text(ask("regions", "map([.tid, .count]) | unique"), text("[[%d,1]]", (int)gettid()));
 }
 
-static void leave_regions_parked(void *unused)
+static void run_and_check_file(void *unused)
 {
         in_thread(request, NULL);
         check_soon(strcmp(ask("status", "[.leases, .regions]"), "[0,1]") == 0);
 }
 
-static void parked_regions_end_with_their_process(void)
+static void regions_outlast_their_thread_and_end_with_their_process(void)
 {
-        in_child(leave_regions_parked, NULL);
+        in_child(run_and_check_file, NULL);
         check_soon(daemon_status()->regions == 0 && daemon_status()->n_accounts == 1);
-        check_equal(count_fds(daemon_pid, "pmud-region") + count_fds(daemon_pid, "pidfd"), 0);
+        check_equal(count_fds(daemon_pid, REGION_FILE_OF_SCOPES) + count_fds(daemon_pid, "pidfd"), 0);
+}
+
+static void scope_in_destructor(void *unused)
+{
+        PMUD_SCOPE("destructor");
+}
+
+static void set_key(void *key)
+{
+        request(NULL);
+        check_equal(pthread_setspecific(*(pthread_key_t *)key, key), 0);
+}
+
+static void a_key_destructor_still_has_its_threads_lease(void)
+{
+        pthread_key_t key;
+
+        check_equal(pthread_key_create(&key, scope_in_destructor), 0);
+        in_thread(set_key, &key);
+        in_thread(set_key, &key);
+        check_equal(recorded_by(getpid(), "destructor").with_lease, 2);
+        check_equal(recorded_by(getpid(), NULL).header.n_regions, 2);
 }
 
 static struct pmud_scope open_scope;
@@ -313,6 +326,15 @@ static void a_change_of_threads_without_a_pause_is_dropped(void)
                    "[[\"request\",1,1],[\"task\",0,1]]");
 }
 
+static void a_drop_shows_after_a_reset_although_no_span_ends_well(void)
+{
+        request(NULL);
+        output_of("\"$PMUCTL\" regions --reset");
+        in_thread(begin_both, NULL);
+        pmud_scope_end(&open_scope);
+        check_contains(totals(), "[\"request\",0,1]");
+}
+
 static void run_piece(void *faults)
 {
         pmud_span_resume(&open_span);
@@ -339,41 +361,23 @@ static void a_task_adds_up_its_pieces_on_many_threads(void)
                     600 * NS_PER_S);
 }
 
-static void resume_and_end(void *unused)
-{
-        pmud_tag(1);
-        pmud_span_resume(&open_span);
-        pmud_span_end(&open_span);
-}
-
 static void nest(const char *inner, uint64_t tag, unsigned ms)
 {
         PMUD_SCOPE("outer");
 
         pmud_tag(tag);
-        pmud_span_begin(&open_span, "task");
         named(inner);
         if (ms)
                 sleep_ms(ms);
-        pmud_span_end(&open_span);
 }
 
-/* Each span with the tag 1 waits for the daemon, which is no fault of the program's. */
-static void opening_a_region_is_not_blamed_on_the_span_around_it(void)
+static void a_slow_path_with_a_new_name_is_slow_in_the_scope_around_it(void)
 {
         check_call(unsetenv("PMUD_EVENTS"));
-        nest("first", 1, 0);
-        check_text(ask("explain outer", ".[].finding"), "too-few");
         for (int i = 0; i < 8; i++)
-                nest("first", 0, 0);
-        nest("second", 1, 0);
-        nest("second", 2, 20);
-        pmud_span_begin(&open_span, "task");
-        pmud_span_pause(&open_span);
-        in_thread(resume_and_end, NULL);
-
-        check_text(ask("explain outer", ".[] | [.count, (.worst | map(.tag) - [0])]"), "[11,[2]]");
-        check_text(ask("explain task", ".[] | [.count, (.worst | map(.tag) - [0])]"), "[12,[2]]");
+                nest("quick", 0, 0);
+        nest("slow-path", 1, 20);
+        check_text(ask("explain outer", ".[] | [.count, (.worst | map(.tag) - [0])]"), "[9,[1]]");
 }
 
 static void a_program_may_close_all_its_fds(void)
@@ -385,8 +389,8 @@ static void a_program_may_close_all_its_fds(void)
                 close(fd);
         for (int i = 0; i < 3; i++)
                 request(NULL);
-        check_text(totals(), "[[\"request\",3,1]]");
-        check_text(ask("list", "length"), "1");
+        check_text(totals(), "[[\"request\",4,0]]");
+        check_contains(own_state(), "false lost: a thread has lost its counters");
 }
 
 static void a_revoked_thread_keeps_its_spans_and_says_so(void)
@@ -395,54 +399,27 @@ static void a_revoked_thread_keeps_its_spans_and_says_so(void)
         output_of("\"$PMUCTL\" revoke %s", ask("list", ".[0].id"));
         for (int i = 0; i < 3; i++)
                 request(NULL);
-        check_text(totals(), "[[\"request\",1,1]]");
+        check_text(totals(), "[[\"request\",4,0]]");
         check_contains(own_state(), "false revoked: a thread's lease was revoked");
         check_equal(daemon_status()->leases, 0);
 }
 
-static void a_refusal_is_not_repeated_at_once_and_is_told(void)
+static void refused_threads_record_ticks_and_say_why(void)
 {
         check_call(setenv("PMUD_EVENTS", "no-such-event", true));
         for (int i = 0; i < 20; i++)
                 in_thread(request, NULL);
-        /* A pause lasts 2 s or more, and only a very busy machine needs that long for these threads. */
-        check_range(strtol(ask("refusals", "length"), NULL, 10), 1, 10);
+        check_text(totals(), "[[\"request\",20,0]]");
         check_contains(own_state(), "false unknown-event: unknown event \"no-such-event\"");
 }
 
-static void await_attach(const char *name)
+static void a_daemon_that_starts_later_sees_all_spans(void)
 {
-        uint64_t start = clock_ns(CLOCK_MONOTONIC);
-
-        check_soon(is_seen(name));
-        note("seen after %.1f s", (double)(clock_ns(CLOCK_MONOTONIC) - start) / 1e9);
-}
-
-static void never_start(void)
-{
-        pause();
-}
-
-static void start_again(void)
-{
-        spawn_instance("", NULL);
-        check_soon(status_of(NULL, "\"$PMUCTL\" status") == 0);
-}
-
-static void kill_daemon(int signal)
-{
-        check_call(kill(daemon_pid, signal));
-        check_call(waitpid(daemon_pid, NULL, 0));
-}
-
-static void a_daemon_that_starts_later_sees_the_spans(void)
-{
-        spawn_instance("", never_start);
-        kill_daemon(SIGKILL);
+        choose_socket();
         request(NULL);
         check_contains(own_state(), "false no-daemon: pmud is not running");
-        start_instance();
-        await_attach("late");
+        start_busy_instance();
+        check_soon(strcmp(totals(), "[[\"request\",1,0]]") == 0);
 }
 
 static void so_does_one_that_restarts_by_itself(void)
@@ -450,21 +427,17 @@ static void so_does_one_that_restarts_by_itself(void)
         start_instance();
         pmud_scope_begin(&open_scope, "before");
         in_thread(request, NULL);
-        kill_daemon(SIGKILL);
-        start_again();
-        await_attach("killed");
-
-        /* The lease that it began in has gone, and so have the regions that were parked. */
+        end_process(daemon_pid, SIGKILL);
+        request(NULL);
+        start_busy_instance();
         pmud_scope_end(&open_scope);
         in_thread(request, NULL);
-        check_contains(totals(), "[\"before\",0,1]");
-        check_contains(totals(), "[\"request\",1,0]");
+        check_soon(strcmp(totals(), "[[\"before\",1,0],[\"request\",3,0]]") == 0);
 
-        /* This time the thread knows its region, so only the life page can tell it. */
+        end_process(daemon_pid, SIGTERM);
         request(NULL);
-        kill_daemon(SIGTERM);
-        start_again();
-        check_soon((request(NULL), strstr(totals(), "request")));
+        start_busy_instance();
+        check_soon(strcmp(totals(), "[[\"before\",1,0],[\"request\",4,0]]") == 0);
 }
 
 static void a_restart_with_an_fd_store_loses_no_span(void)
@@ -486,10 +459,10 @@ static void inherit_and_wait(void *unused)
         request(NULL);
         crash_daemon(1);
         request(NULL);
-        check_text(ask("list", "map(.regions)"), "[1]");
+        check_text(ask("list", "length"), "1");
 }
 
-static void inherited_regions_stay_with_their_lease_in_a_restart(void)
+static void a_lease_of_scopes_outlasts_a_restart(void)
 {
         start_with_fd_store();
         in_thread(request, NULL);
@@ -503,12 +476,13 @@ int main(int argc, char **argv)
         static const struct test_case cases[] = {
                 SCOPE_CASE(one_line_is_enough),
                 SCOPE_CASE(a_site_may_have_many_names),
-                SCOPE_CASE(a_bad_name_records_nothing_and_is_told),
-                SCOPE_CASE(names_beyond_the_limit_are_told),
+                SCOPE_CASE(spans_with_a_bad_name_are_counted_and_told),
+                SCOPE_CASE(spans_beyond_the_limit_of_names_are_counted_and_told),
                 SCOPE_CASE(more_counters_than_inline_code_copies_are_right),
                 SCOPE_CASE(short_threads_leave_nothing_behind_but_their_spans),
                 SCOPE_CASE(a_reset_reaches_the_regions_of_ended_threads),
-                SCOPE_CASE(parked_regions_end_with_their_process),
+                SCOPE_CASE(regions_outlast_their_thread_and_end_with_their_process),
+                SCOPE_CASE(a_key_destructor_still_has_its_threads_lease),
                 SCOPE_CASE(a_forked_child_has_scopes_of_its_own),
                 SCOPE_CASE(a_fork_handler_may_have_a_scope),
 #if !defined(WITH_ASAN) && !defined(PMUD_THREAD_SANITIZER)
@@ -516,14 +490,15 @@ int main(int argc, char **argv)
 #endif
                 SCOPE_CASE(a_change_of_threads_without_a_pause_is_dropped),
                 SCOPE_CASE(a_task_adds_up_its_pieces_on_many_threads),
-                SCOPE_CASE(opening_a_region_is_not_blamed_on_the_span_around_it),
+                SCOPE_CASE(a_drop_shows_after_a_reset_although_no_span_ends_well),
+                SCOPE_CASE(a_slow_path_with_a_new_name_is_slow_in_the_scope_around_it),
                 SCOPE_CASE(a_program_may_close_all_its_fds),
                 SCOPE_CASE(a_revoked_thread_keeps_its_spans_and_says_so),
-                SCOPE_CASE(a_refusal_is_not_repeated_at_once_and_is_told),
-                CASE_WITH_OWN_DAEMON(a_daemon_that_starts_later_sees_the_spans),
+                SCOPE_CASE(refused_threads_record_ticks_and_say_why),
+                CASE_WITH_OWN_DAEMON(a_daemon_that_starts_later_sees_all_spans),
                 CASE_WITH_OWN_DAEMON(so_does_one_that_restarts_by_itself),
                 CASE_WITH_OWN_DAEMON(a_restart_with_an_fd_store_loses_no_span),
-                CASE_WITH_OWN_DAEMON(inherited_regions_stay_with_their_lease_in_a_restart),
+                CASE_WITH_OWN_DAEMON(a_lease_of_scopes_outlasts_a_restart),
         };
 
         return run_system_cases(argc, argv, cases, ARRAY_SIZE(cases));
