@@ -20,6 +20,13 @@ union control {
         char bytes[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(FRAME_MAX_FDS * sizeof(int))];
 };
 
+/* Scopes send and receive inside the program's own free(), so they may not even call that with NULL. */
+static void free_if_allocated(void **pointer)
+{
+        if (*pointer)
+                free(*pointer);
+}
+
 void *pmud_frame_alloc(struct frame *frame, size_t size)
 {
         struct frame_block *block = frame->blocks;
@@ -94,7 +101,7 @@ void pmud_frame_clear(struct frame *frame)
 int pmud_frame_send(int fd, const ProtobufCMessage *message, const int *fds, size_t n_fds)
 {
         size_t size = protobuf_c_message_get_packed_size(message);
-        CLEANUP(freep) uint8_t *large = NULL;
+        CLEANUP(free_if_allocated) void *large = NULL;
         union control control;
 
         if (size > FRAME_MAX || n_fds > FRAME_MAX_FDS)
@@ -149,8 +156,8 @@ int pmud_frame_receive(int fd, const ProtobufCMessageDescriptor *type, size_t li
 {
         pmud_frame_clear(frame);
 
-        CLEANUP(freep) void *allocated = frame->is_fixed ? NULL : malloc(limit);
-        void *data = frame->is_fixed ? pmud_frame_alloc(frame, limit) : allocated;
+        void *data = frame->is_fixed ? pmud_frame_alloc(frame, limit) : malloc(limit);
+        CLEANUP(free_if_allocated) void *allocated = frame->is_fixed ? NULL : data;
         union control control;
         struct iovec vector = { data, limit };
         struct msghdr header = {

@@ -48,6 +48,9 @@ struct lease_request {
 
 /* It lies in private memory that a forked child sees as zeros, as do the writers and their regions. */
 struct process {
+        /* For the mutex's holder. It comes first, so that all that is always used lies together behind it. */
+        _Alignas(max_align_t) char reply[REPLY_ROOM];
+
         bool exists;             /* false in a forked child */
         uint64_t threads_before; /* threads with serial numbers up to this were a parent process's */
         uint64_t free_writers;   /* a stack: see scope_thread.c */
@@ -68,7 +71,6 @@ struct process {
         size_t most_ahead; /* bytes of the file to map before they are used, under the process's limits */
         size_t per_writer; /* bytes of the file to keep mapped for each writer */
         struct lease_request request;
-        _Alignas(max_align_t) char reply[REPLY_ROOM];
 };
 
 /* From the environment, as of the process's first scope. */

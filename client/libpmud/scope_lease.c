@@ -37,7 +37,8 @@ void pmud_own_fd_set(struct own_fd *own, int fd)
 
         if (fd >= 0)
                 fstat(fd, &file);
-        *own = (struct own_fd){ MAX(fd, 0), file.st_dev, file.st_ino };
+        if (fd >= 0 || before >= 0)
+                *own = (struct own_fd){ MAX(fd, 0), file.st_dev, file.st_ino };
 }
 
 static int send_request(int socket, Pmud__Wire__Request *request, uint32_t serial, int fd,

@@ -100,9 +100,9 @@ static size_t share_of_limit(int resource)
 /* Returns the size of the file's first mapping. */
 static size_t choose_room(struct process *process)
 {
-        /* The kernel refuses this advice for locked memory. The page is still unused. */
-        bool is_locked = madvise((char *)process + roundup(sizeof(*process), (size_t)getpagesize()), 1,
-                                 MADV_DONTNEED) < 0;
+        /* The kernel refuses this advice for locked memory. The last page is still unused. */
+        struct mapping *memory = &process->memory.mappings[0];
+        bool is_locked = madvise(memory->start + memory->size - getpagesize(), 1, MADV_DONTNEED) < 0;
         size_t first = pmud_scope_settings.timeout_ms ? FIRST_ROOM_IF_WAITING : FIRST_ROOM;
         size_t most = share_of_limit(RLIMIT_AS),
                of_locked = is_locked ? share_of_limit(RLIMIT_MEMLOCK) : most;
@@ -196,7 +196,7 @@ static struct process *find_or_make(void)
         if (earlier && earlier->exists)
                 return earlier;
 
-        size_t size = roundup(FIRST_PRIVATE_ROOM, (size_t)getpagesize()) + getpagesize();
+        size_t size = roundup(FIRST_PRIVATE_ROOM, (size_t)getpagesize());
         struct process *made = map_private(size);
         if (!made)
                 return NULL;

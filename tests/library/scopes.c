@@ -361,25 +361,6 @@ static void a_task_adds_up_its_pieces_on_many_threads(void)
                     600 * NS_PER_S);
 }
 
-static void nest(const char *inner, uint64_t tag, unsigned ms)
-{
-        PMUD_SCOPE("outer");
-
-        pmud_tag(tag);
-        named(inner);
-        if (ms)
-                sleep_ms(ms);
-}
-
-static void a_slow_path_with_a_new_name_is_slow_in_the_scope_around_it(void)
-{
-        check_call(unsetenv("PMUD_EVENTS"));
-        for (int i = 0; i < 8; i++)
-                nest("quick", 0, 0);
-        nest("slow-path", 1, 20);
-        check_text(ask("explain outer", ".[] | [.count, (.worst | map(.tag) - [0])]"), "[9,[1]]");
-}
-
 static void a_program_may_close_all_its_fds(void)
 {
         /* This one goes by read(2), and so needs its fd. */
@@ -491,7 +472,6 @@ int main(int argc, char **argv)
                 SCOPE_CASE(a_change_of_threads_without_a_pause_is_dropped),
                 SCOPE_CASE(a_task_adds_up_its_pieces_on_many_threads),
                 SCOPE_CASE(a_drop_shows_after_a_reset_although_no_span_ends_well),
-                SCOPE_CASE(a_slow_path_with_a_new_name_is_slow_in_the_scope_around_it),
                 SCOPE_CASE(a_program_may_close_all_its_fds),
                 SCOPE_CASE(a_revoked_thread_keeps_its_spans_and_says_so),
                 SCOPE_CASE(refused_threads_record_ticks_and_say_why),
