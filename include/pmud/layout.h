@@ -225,9 +225,9 @@ struct pmud_cause_total {
 };
 
 /*
- * Follows a region's counters. Behind it lie a total for each cause, the worst
- * spans of all time and the recent ones, in no order. It is cleared with the region's page, and has the same
- * writer.
+ * Follows a region's counters. Behind it lie the region's first spans, which are not judged yet; a total for
+ * each cause; and the worst spans of all time and the recent ones, in no order. It is cleared with the
+ * region's page, and has the same writer.
  */
 struct pmud_slow_page {
         uint32_t sequence;    /* odd while any of it is being written */

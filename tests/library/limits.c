@@ -235,7 +235,9 @@ static void start_staying_threads(unsigned count)
 /* Room for 200 threads would be 800 MiB, if there were no limit. */
 static void check_leaves_most_of(int resource, const char *key, rlim_t room)
 {
-        rlim_t before = process_status(getpid(), key) * KIB;
+        /* The threads' stacks and their guard pages are the program's own. */
+        rlim_t before =
+                process_status(getpid(), key) * KIB + 200 * (rlim_t)(PTHREAD_STACK_MIN + getpagesize());
 
         set_limit(resource, before + room);
         start_staying_threads(200);
@@ -245,12 +247,12 @@ static void check_leaves_most_of(int resource, const char *key, rlim_t room)
 
 static void room_for_threads_takes_a_share_of_the_address_space(void)
 {
-        check_leaves_most_of(RLIMIT_AS, "VmSize", (PTHREAD_STACK_MIN > 16 * KIB ? 1024 : 256) * MIB);
+        check_leaves_most_of(RLIMIT_AS, "VmSize", 256 * MIB);
 }
 
 static void room_for_threads_takes_a_share_of_the_data(void)
 {
-        check_leaves_most_of(RLIMIT_DATA, "VmData", (PTHREAD_STACK_MIN > 16 * KIB ? 256 : 64) * MIB);
+        check_leaves_most_of(RLIMIT_DATA, "VmData", 64 * MIB);
 }
 
 static void run_many_threads(void *unused)
