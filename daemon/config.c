@@ -418,5 +418,6 @@ int options_policy(const struct options *options, struct policy *ret, struct pmu
 
         for (size_t i = 0; r >= 0 && i < options->n_allows; i++)
                 r = config_allow(ret, options->allows[i], error);
+        ret->is_private = options->command;
         return r;
 }

@@ -13,10 +13,11 @@
 #include "daemon/config.h"
 #include "daemon/kernel/log.h"
 #include "daemon/kernel/process.h"
+#include "daemon/regions/regions.h"
 #include "daemon/server/server.h"
 
-/* The backlog is short, so that a client's turn comes soon behind a flood. When it is full, clients wait. */
-#define BACKLOG 64
+/* A process that shares its scopes does not wait for room, so the queue must hold a burst of them. */
+#define BACKLOG 4096
 
 /* The socket that the daemon makes itself, where systemd has passed none. */
 struct listener {
@@ -248,6 +249,9 @@ static int start(struct daemon *daemon, const struct policy *policy, struct pmud
         }
         if ((r = server_start(daemon->server, &entries, error)) < 0)
                 return r;
+        /* No process can know of a socket in a new folder. */
+        if (!daemon->listener.folder[0])
+                server_search(daemon->server);
 
         if (options->command)
                 return daemon->command = command_start(options->command, daemon->listener.path,
@@ -257,12 +261,13 @@ static int start(struct daemon *daemon, const struct policy *policy, struct pmud
         return 0;
 }
 
-/* What only root can do for the service. Both steps run even if one fails. */
+/* What only root can do for the service. All steps run even if one fails. */
 static int prepare_for_service(const struct options *options, struct pmud_error *error)
 {
+        int sent = regions_search_and_send(options->socket ?: PMUD_DEFAULT_SOCKET, error);
         int copied = tracefs_copy_ids(error);
 
-        return access_prepare(options->switch_user, error) ?: copied;
+        return access_prepare(options->switch_user, error) ?: copied ?: sent;
 }
 
 int main(int argc, char **argv)

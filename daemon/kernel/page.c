@@ -36,7 +36,8 @@ int page_reopen_read_only(int fd)
         char path[32];
 
         snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-        return open(path, O_RDONLY | O_CLOEXEC);
+        /* Without O_NONBLOCK, a client could make this wait by F_SETLEASE. */
+        return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 }
 
 static bool fill(int fd, const void *content, size_t size)
@@ -89,13 +90,28 @@ static off_t sealed_size(int fd, int wanted)
         return file.st_size;
 }
 
-bool page_is_clients(int fd, size_t size)
+/* Huge pages are refused, since touching one that the kernel cannot supply raises SIGBUS. */
+static bool has_small_pages(int fd)
 {
         struct statfs system;
 
-        /* Huge pages are refused, since touching one that the kernel cannot supply raises SIGBUS. */
-        return sealed_size(fd, CLIENT_SEALS) == (off_t)size && fstatfs(fd, &system) == 0 &&
-               system.f_type == TMPFS_MAGIC;
+        return fstatfs(fd, &system) == 0 && system.f_type == TMPFS_MAGIC;
+}
+
+bool page_is_clients(int fd, size_t size)
+{
+        return sealed_size(fd, CLIENT_SEALS) == (off_t)size && has_small_pages(fd);
+}
+
+bool page_is_writable_memfd(int fd, size_t least, uint64_t *inode)
+{
+        struct stat file;
+
+        if (!page_is_ours(fd, least) || !has_small_pages(fd) || (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDWR ||
+            fstat(fd, &file) < 0)
+                return false;
+        *inode = file.st_ino;
+        return true;
 }
 
 bool page_is_ours(int fd, size_t size)

@@ -52,6 +52,8 @@ int page_reopen_read_only(int fd);
 bool page_is_clients(int fd, size_t size);
 /* Whether `fd` is a page that the daemon made, of at least that size. */
 bool page_is_ours(int fd, size_t size);
+/* Whether a client's fd can be a region file of at least that size. If so, it gives the inode. */
+bool page_is_writable_memfd(int fd, size_t least, uint64_t *inode);
 
 /* What a page of that size costs in a quota. */
 size_t page_round(size_t size);

@@ -1,6 +1,7 @@
 /* Looks up other processes in /proc: their credentials, their threads and their children. */
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/seccomp.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -10,7 +11,17 @@
 #include "base/file.h"
 #include "daemon/kernel/process.h"
 
-#define START_TIME_FIELD 22 /* of /proc/TID/stat; the second is the name, in brackets */
+/* Fields of /proc/TID/stat. The second is the name, in brackets, and the third is a letter for the state. */
+enum {
+        FIELD_PARENT = 4,
+        FIELD_FLAGS = 9,
+        FIELD_START_TIME = 22,
+        FIELD_STACK = 28,
+};
+
+#define PF_EXITING 0x04
+#define PF_FORKNOEXEC 0x40
+#define KNOWN_THREADS 65536
 
 /* For a failed call on /proc, where a missing file means that the thread has ended. */
 static int proc_error(void)
@@ -162,21 +173,103 @@ int thread_status(pid_t tid, const char *key, long *value)
         return -ENOENT;
 }
 
-bool thread_started_after(pid_t tid, uint64_t boot_ns)
+int thread_count_filters(pid_t pid, pid_t tid)
 {
+        CLEANUP(freep) char *line = NULL;
+        long mode = -1, filters = -1;
+        size_t size = 0;
+        char path[48];
+
+        snprintf(path, sizeof(path), "/proc/%d/task/%d/status", pid, tid);
+        CLEANUP(fclosep) FILE *file = fopen(path, "re");
+        while (file && getline(&line, &size, file) > 0) {
+                const char *value;
+
+                /* A kernel without seccomp has neither of its lines, which follow this one. */
+                if (value_of(line, "CapPrm:"))
+                        mode = SECCOMP_MODE_DISABLED;
+                else if ((value = value_of(line, "Seccomp:")))
+                        mode = strtol(value, NULL, 10);
+                else if ((value = value_of(line, "Seccomp_filters:")))
+                        filters = strtol(value, NULL, 10);
+        }
+        if (!file || !feof(file))
+                return -1;
+        return mode == SECCOMP_MODE_DISABLED ? 0 : mode == SECCOMP_MODE_FILTER ? (int)filters : -1;
+}
+
+int process_read_stat(pid_t pid, struct process_stat *ret)
+{
+        uint64_t fields[FIELD_STACK + 1] = { 0 };
         char path[48], text[1024];
 
-        snprintf(path, sizeof(path), "/proc/%d/task/%d/stat", tid, tid);
+        /* The process's own file would add up the times of all its threads. */
+        snprintf(path, sizeof(path), "/proc/%d/task/%d/stat", pid, pid);
+        if (pmud_file_read(AT_FDCWD, path, text, sizeof(text)) < 0)
+                return -ESRCH;
 
-        const char *at = pmud_file_read(AT_FDCWD, path, text, sizeof(text)) < 0 ? NULL : strrchr(text, ')');
-        for (unsigned field = 2; at && field < START_TIME_FIELD; field++)
-                at = strchr(at + 1, ' ');
-        return at && strtoull(at, NULL, 10) * (NS_PER_S / sysconf(_SC_CLK_TCK)) > boot_ns;
+        const char *name = strchr(text, '('), *end = strrchr(text, ')'), *at = end;
+        if (!name || !end)
+                return -EIO;
+        for (unsigned field = 3; field <= FIELD_STACK && (at = strchr(at + 1, ' ')); field++)
+                fields[field] = strtoull(at, NULL, 10);
+        *ret = (struct process_stat){
+                .parent = (pid_t)fields[FIELD_PARENT],
+                .is_fork = fields[FIELD_FLAGS] & PF_FORKNOEXEC,
+                .has_ended = (fields[FIELD_FLAGS] & PF_EXITING) || end[2] == 'Z',
+                .started_ns = fields[FIELD_START_TIME] * (NS_PER_S / sysconf(_SC_CLK_TCK)),
+                .stack = fields[FIELD_STACK],
+        };
+        snprintf(ret->name, sizeof(ret->name), "%.*s", (int)(end - name - 1), name + 1);
+        return 0;
+}
+
+static DIR *open_threads(pid_t pid)
+{
+        char path[40];
+
+        snprintf(path, sizeof(path), "/proc/%d/task", pid);
+        return opendir(path);
+}
+
+static bool thread_is_live(pid_t tid)
+{
+        struct process_stat status;
+
+        return tid > 0 && process_read_stat(tid, &status) == 0 && !status.has_ended;
+}
+
+pid_t process_find_live_thread(pid_t pid)
+{
+        if (thread_is_live(pid))
+                return pid;
+
+        CLEANUP(closedirp) DIR *threads = open_threads(pid);
+        for (const struct dirent *entry; threads && (entry = readdir(threads));) {
+                pid_t tid = (pid_t)strtol(entry->d_name, NULL, 10);
+
+                if (tid != pid && thread_is_live(tid))
+                        return tid;
+        }
+        return 0;
+}
+
+bool thread_started_after(pid_t tid, uint64_t boot_ns)
+{
+        struct process_stat status;
+
+        return process_read_stat(tid, &status) == 0 && status.started_ns > boot_ns;
+}
+
+/* A main thread that has ended keeps the credentials that it had then, so another stands in for it. */
+static int open_live_thread(pid_t tid)
+{
+        return credentials_open(tid, process_find_live_thread(tid) ?: tid);
 }
 
 static int read_thread_status(pid_t tid, struct credentials *ret)
 {
-        CLEANUP(closep) int folder = credentials_open(tid, tid);
+        CLEANUP(closep) int folder = open_live_thread(tid);
 
         return folder < 0 ? folder : read_status(folder, ret);
 }
@@ -216,38 +309,58 @@ static bool has_inner_tid(pid_t pid, long tid, uint32_t own_tid)
                thread_status((pid_t)tid, "NSpid", &inner) == 0 && inner == (long)own_tid;
 }
 
+/* Where the daemon remembers a thread's id by its inner one. Threads may share a place, so it is only a
+ * guess. */
+static pid_t *known_thread(pid_t pid, uint32_t own_tid)
+{
+        static pid_t tids[KNOWN_THREADS];
+
+        return &tids[((uint32_t)pid * 40503 + own_tid) % KNOWN_THREADS];
+}
+
+/*
+ * Each thread that is tried costs a read of /proc. So all that is read is remembered, and the search starts
+ * with the newest threads, which are the ones that are not known yet.
+ */
 static int find_nested_thread(pid_t pid, uint32_t own_tid)
 {
-        const struct dirent *entry;
-        long own_pid = 0;
-        char path[40];
-        int r = thread_status(pid, "NSpid", &own_pid);
+        pid_t *known = known_thread(pid, own_tid);
+        long n_threads = 0, inner = 0;
 
-        if (r < 0)
-                return r;
-        /* Thread ids often rise in step in both namespaces, so a first guess can save the search. */
-        if (has_inner_tid(pid, pid + ((long)own_tid - own_pid), own_tid))
-                return (int)(pid + ((long)own_tid - own_pid));
+        if (has_inner_tid(pid, *known, own_tid))
+                return *known;
 
-        snprintf(path, sizeof(path), "/proc/%d/task", pid);
-        CLEANUP(closedirp) DIR *tasks = opendir(path);
-        if (!tasks)
-                return -errno;
-        while ((entry = readdir(tasks))) {
-                long tid = strtol(entry->d_name, NULL, 10);
+        int r = thread_status(pid, "Threads", &n_threads);
+        CLEANUP(closedirp) DIR *threads = r < 0 ? NULL : open_threads(pid);
+        if (!threads)
+                return r ?: -errno;
 
-                if (has_inner_tid(pid, tid, own_tid))
-                        return (int)tid;
+        for (long newest = 1;; newest *= 4) {
+                /* The folder lists "." and "..", and then the threads, oldest first. */
+                seekdir(threads, newest < n_threads ? 2 + n_threads - newest : 0);
+                for (const struct dirent *entry; (entry = readdir(threads));) {
+                        pid_t tid = (pid_t)strtol(entry->d_name, NULL, 10);
+
+                        if (tid > 0 && thread_status(tid, "NSpid", &inner) == 0)
+                                *known_thread(pid, inner) = tid;
+                        if (tid > 0 && *known == tid && inner == (long)own_tid)
+                                r = tid;
+                }
+                if (r > 0 || newest >= n_threads)
+                        return r;
         }
-        return 0;
+}
+
+int fail_outside_namespace(struct pmud_error *error)
+{
+        return pmud_fail(error, -EOPNOTSUPP, "outside-namespace",
+                         "pmud cannot see this process from its own PID namespace; run pmud on the host");
 }
 
 int thread_find(pid_t *ret, pid_t pid, uint32_t own_tid, bool nested, struct pmud_error *error)
 {
         if (pid == 0)
-                return pmud_fail(
-                        error, -EOPNOTSUPP, "outside-namespace",
-                        "pmud cannot see this process from its own PID namespace; run pmud on the host");
+                return fail_outside_namespace(error);
 
         int tid = own_tid > INT32_MAX / 2 ? 0 : (int)own_tid;
         if (nested && tid > 0)
@@ -298,7 +411,7 @@ static bool is_child_of(pid_t parent, pid_t child)
 
 static bool read_credentials(pid_t pid, struct credentials *ret)
 {
-        CLEANUP(closep) int folder = credentials_open(pid, pid);
+        CLEANUP(closep) int folder = open_live_thread(pid);
 
         return folder >= 0 && credentials_read(folder, ret) == 0;
 }
@@ -341,10 +454,8 @@ static pid_t find_nested_child(pid_t parent, pid_t number)
 {
         const struct dirent *entry;
         pid_t child = 0;
-        char path[40];
+        CLEANUP(closedirp) DIR *tasks = open_threads(parent);
 
-        snprintf(path, sizeof(path), "/proc/%d/task", parent);
-        CLEANUP(closedirp) DIR *tasks = opendir(path);
         while (!child && tasks && (entry = readdir(tasks)))
                 child = find_among_children(parent, entry->d_name, number);
         return child;

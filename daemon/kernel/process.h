@@ -14,6 +14,24 @@ bool thread_belongs(pid_t pid, pid_t tid);
  */
 int thread_find(pid_t *ret, pid_t pid, uint32_t own_tid, bool nested, struct pmud_error *error);
 
+/* The refusal of a process that has no pid in the daemon's PID namespace. */
+int fail_outside_namespace(struct pmud_error *error);
+
+/* From /proc/PID/stat. */
+struct process_stat {
+        char name[16];
+        pid_t parent;
+        bool is_fork;               /* it has not called exec since it was forked */
+        bool has_ended;             /* its main thread, that is */
+        uint64_t started_ns, stack; /* by CLOCK_BOOTTIME; and the stack's address, or 0 if that is hidden */
+};
+
+int process_read_stat(pid_t pid, struct process_stat *ret);
+/* Its main thread, or another if that has ended and so shows little in /proc. 0 if there is none. */
+pid_t process_find_live_thread(pid_t pid);
+/* How many seccomp filters the thread has. Negative if that is unknown, or if it is in strict mode. */
+int thread_count_filters(pid_t pid, pid_t tid);
+
 /* The last number on a line of /proc/TID/status, such as "PPid". */
 int thread_status(pid_t tid, const char *key, long *value);
 
@@ -64,8 +82,7 @@ void interrupt_open(void);
 void interrupt_begin(void);
 void interrupt_end(void);
 
-/*
- * Returns the fd of the life page, which all clients share, and on which the kernel marks the daemon's end.
- * The caller must not close it. The thread that calls first must be the daemon's last to end.
- */
-int life_page_fd(struct pmud_error *error);
+/* A timer that fires once each time that it is started. It is not started yet. */
+int timer_add(sd_event *loop, sd_event_source **ret, sd_event_time_handler_t handler, void *context);
+/* A timer that has been started already keeps its time. */
+void timer_start(sd_event_source *timer, uint64_t delay_ns);

@@ -1,6 +1,6 @@
 /*
- * Sets up the daemon's own process: its limits, its capabilities, and the signal that interrupts a blocked
- * close.
+ * Sets up the daemon's own process: its limits, its capabilities, its timers, and the signal that interrupts
+ * a blocked close.
  */
 #include <errno.h>
 #include <signal.h>
@@ -105,4 +105,19 @@ void interrupt_begin(void)
 void interrupt_end(void)
 {
         serving = false;
+}
+
+int timer_add(sd_event *loop, sd_event_source **ret, sd_event_time_handler_t handler, void *context)
+{
+        int r = sd_event_add_time(loop, ret, CLOCK_MONOTONIC, UINT64_MAX, 1, handler, context);
+
+        return r < 0 ? r : sd_event_source_set_enabled(*ret, SD_EVENT_OFF);
+}
+
+void timer_start(sd_event_source *timer, uint64_t delay_ns)
+{
+        if (sd_event_source_get_enabled(timer, NULL) > 0)
+                return;
+        sd_event_source_set_time(timer, (clock_ns(CLOCK_MONOTONIC) + delay_ns) / 1000 + 1);
+        sd_event_source_set_enabled(timer, SD_EVENT_ONESHOT);
 }

@@ -55,6 +55,7 @@ struct policy {
         struct cpus no_access; /* where no register is read inline */
         uint64_t reserve;      /* general counters of each CPU that are left to other tools */
         uint64_t min_interval_ms;
+        bool is_private;      /* it is that of `pmud -- COMMAND`, whose refusals name other remedies */
         bool implicit_kernel; /* a PMU that cannot leave the kernel out serves plain events to everyone */
 };
 

@@ -1,124 +1,446 @@
-/* Region files: checking a client's, and saving and restoring one with its regions. */
-#include <fcntl.h>
-#include <sys/stat.h>
+/* The list of region files: how one is added, ends, is reset, and is saved for a restart. */
+#include <search.h>
+#include <sys/param.h>
 
 #include "base/text.h"
 #include "daemon/regions/internal.h"
-#include "proto/slow.h"
+#include "proto/page.h"
 
-_Static_assert(sizeof(struct region_origin) == 40, "an origin is saved as it is");
+#define ENDED_LEASES_MAX 1024         /* files of one process; the oldest goes first */
+#define BYTES_MAX (UINT64_C(1) << 40) /* of one file, so that no header makes a total overflow */
 
-int region_file_new(struct region_file **ret, int *fd, uint32_t number, size_t n_counters,
-                    struct pmud_error *error)
+static int compare_ids(const void *a, const void *b)
 {
-        size_t page_size = pmud_region_size(n_counters, true);
-        size_t most = REGIONS_MAX * page_round(page_size);
-        struct region_file *file;
-        struct stat status;
-
-        /* Only a memfd has seals, and any other file might block the stat. */
-        if (fcntl(*fd, F_GET_SEALS) < 0 || fstat(*fd, &status) < 0 || status.st_size < (off_t)page_size ||
-            status.st_size > (off_t)most || !page_is_clients(*fd, status.st_size))
-                return region_file_refuse(error);
-        if (!(file = malloc(sizeof(*file)))) {
-                pmud_fail_memory(error);
-                return -ENOMEM;
-        }
-
-        *file = (struct region_file){ 1, take_fd(fd), status.st_ino, status.st_size, page_size, number };
-        TAILQ_INIT(&file->regions);
-        *ret = file;
-        return 0;
+        return COMPARE(((const struct shared_file *)a)->origin.id,
+                       ((const struct shared_file *)b)->origin.id);
 }
 
-void region_file_put(struct region_file *file)
+static int compare_inodes(const void *a, const void *b)
+{
+        return COMPARE(((const struct shared_file *)a)->origin.inode,
+                       ((const struct shared_file *)b)->origin.inode);
+}
+
+static struct shared_file *find_id(const struct regions *all, uint64_t id)
+{
+        struct shared_file **found =
+                tfind(&(struct shared_file){ .origin.id = id }, &all->by_id, compare_ids);
+
+        return found ? *found : NULL;
+}
+
+struct shared_file *file_find_inode(const struct regions *all, uint64_t inode)
+{
+        struct shared_file **found =
+                tfind(&(struct shared_file){ .origin.inode = inode }, &all->by_inode, compare_inodes);
+
+        return found ? *found : NULL;
+}
+
+struct shared_file *regions_after(const struct regions *all, uint64_t id)
+{
+        struct shared_file *file = find_id(all, id) ?: TAILQ_FIRST(&all->list);
+
+        while (file && file->origin.id <= id)
+                file = TAILQ_NEXT(file, link);
+        return file;
+}
+
+struct shared_file *file_new(struct regions *all, const struct file_origin *origin,
+                             const struct pmud_error *refusal)
+{
+        struct shared_file *file = malloc(sizeof(*file) + (refusal ? sizeof(*refusal) : 0));
+
+        if (!file)
+                return NULL;
+        *file = (struct shared_file){ .origin = *origin, .fd = -1, .references = 1, .all = all };
+        if (refusal)
+                file->refusal = memcpy(file + 1, refusal, sizeof(*refusal));
+        return file;
+}
+
+void shared_file_unref(struct shared_file *file)
 {
         if (!file || --file->references > 0)
                 return;
-        close(file->fd);
+        charge_refund(&file->charge);
+        page_unmap(&file->header);
+        closep(&file->fd);
         free(file);
 }
 
-void region_file_save(struct region_file *file, int fd)
+int file_check(int fd, uint64_t *inode, struct pmud_error *error)
 {
-        const struct region *region, *newest = TAILQ_LAST(&file->regions, file_regions);
-        struct store *store = &newest->all->broker->store;
+        if (page_is_writable_memfd(fd, REGION_FILE_HEADER_SIZE, inode))
+                return 0;
+        return pmud_fail(error, -EINVAL, "bad-page",
+                         "the region file is not a writable memfd that is sealed against shrinking; "
+                         "open regions through libpmud");
+}
 
-        if (!store->active || (fd < 0 && !file->record.key))
+static int charge(struct shared_file *file, const struct policy *policy, enum resource resource,
+                  uint64_t amount, struct pmud_error *error)
+{
+        return charge_add(&file->charge, &file->all->broker->accounts, policy, file->origin.uid, resource,
+                          amount, error);
+}
+
+int file_open(struct shared_file *file, int fd, struct pmud_error *error)
+{
+        const struct policy *quotas = broker_quotas(file->all->broker);
+        int r = charge(file, quotas, RESOURCE_REGION_FILES, 1, error)
+                        ?: charge(file, quotas, RESOURCE_MEMORY, page_round(REGION_FILE_HEADER_SIZE), error);
+
+        if (r < 0)
+                return r;
+        if ((file->fd = page_reopen_read_only(fd)) < 0)
+                return pmud_fail_system(error, -errno, "open the region file for viewers");
+        return page_map(&file->header, fd, REGION_FILE_HEADER_SIZE, true, error);
+}
+
+uint64_t shared_file_memory(const struct shared_file *file)
+{
+        return file->charge.amounts[RESOURCE_MEMORY];
+}
+
+void file_update_charge(struct shared_file *file)
+{
+        if (!header_of(file))
                 return;
 
-        CLEANUP(pmud_frame_clear) struct frame arena = { 0 };
+        uint64_t regions = PMUD_LOAD(header_of(file)->region_bytes);
+        uint64_t bytes = page_round(REGION_FILE_HEADER_SIZE) + MIN(regions, BYTES_MAX);
+        if (bytes > shared_file_memory(file))
+                charge(file, NULL, RESOURCE_MEMORY, bytes - shared_file_memory(file), NULL);
+}
+
+uint32_t shared_file_count_regions(const struct shared_file *file)
+{
+        return file && header_of(file) ? PMUD_LOAD(header_of(file)->n_regions) : 0;
+}
+
+uint32_t regions_count(struct regions *all)
+{
+        struct shared_file *file;
+        uint64_t count = 0;
+
+        TAILQ_FOREACH(file, &all->list, link) {
+                file_update_charge(file);
+                count += shared_file_count_regions(file);
+        }
+        return MIN(count, UINT32_MAX);
+}
+
+void file_enqueue(struct shared_file *file, struct file_queue *queue)
+{
+        if (file->queue)
+                TAILQ_REMOVE(file->queue, file, queue_link);
+        if ((file->queue = queue))
+                TAILQ_INSERT_TAIL(queue, file, queue_link);
+}
+
+static void set_keeper(struct shared_file *file, struct watched_process *keeper)
+{
+        struct watched_process *before = file->keeper;
+
+        if (before) {
+                TAILQ_REMOVE(&before->files, file, keeper_link);
+                before->n_ended_leases -= file->ended && file->origin.lease;
+        }
+        if ((file->keeper = keeper)) {
+                keeper->references++;
+                TAILQ_INSERT_TAIL(&keeper->files, file, keeper_link);
+        }
+        watched_process_put(before);
+}
+
+static bool index_file(struct shared_file *file, void **tree, int (*compare)(const void *, const void *))
+{
+        struct shared_file **indexed = tsearch(file, tree, compare);
+
+        return indexed && *indexed == file;
+}
+
+int file_list(struct shared_file *file, struct watched_process *keeper, struct pmud_error *error)
+{
+        struct regions *all = file->all;
+
+        file->origin.id = file->origin.id ?: broker_stamp(all->broker);
+        if (!index_file(file, &all->by_id, compare_ids))
+                return pmud_fail_memory(error);
+        if (file->refusal)
+                TAILQ_INSERT_TAIL(&all->refused, file, refused_link);
+        else if (!index_file(file, &all->by_inode, compare_inodes)) {
+                tdelete(file, &all->by_id, compare_ids);
+                return pmud_fail_memory(error);
+        }
+        /* Files are restored in the order in which they were first saved, so this is the greatest id. */
+        TAILQ_INSERT_TAIL(&all->list, file, link);
+        set_keeper(shared_file_ref(file), keeper);
+        return 0;
+}
+
+void file_forget(struct shared_file *file)
+{
+        struct regions *all = file->all;
+
+        if (file->in_lease)
+                *file->in_lease = NULL;
+        if (file->refusal)
+                TAILQ_REMOVE(&all->refused, file, refused_link);
+        else
+                tdelete(file, &all->by_inode, compare_inodes);
+        tdelete(file, &all->by_id, compare_ids);
+        TAILQ_REMOVE(&all->list, file, link);
+        file_enqueue(file, NULL);
+        set_keeper(file, NULL);
+        record_free(&all->broker->store, &file->record);
+        charge_refund(&file->charge);
+        page_unmap(&file->header);
+        shared_file_unref(file);
+}
+
+/* Its user needs the quota for something else. */
+static void give_up(struct charge *charge)
+{
+        struct shared_file *file = (void *)((char *)charge - offsetof(struct shared_file, charge));
+
+        if (file->origin.lease)
+                file_forget(file);
+        else
+                sums_drop(file, NULL);
+}
+
+bool file_make_spare(struct shared_file *file)
+{
+        file_update_charge(file);
+        page_unmap(&file->header);
+        /* Adding nothing gives up older files, if the user has grown beyond the quota. */
+        if (charge(file, broker_quotas(file->all->broker), RESOURCE_MEMORY, 0, NULL) < 0)
+                return false;
+        charge_make_spare(&file->charge, give_up);
+        return true;
+}
+
+static void mark_ended(struct shared_file *file)
+{
+        if (file->ended)
+                return;
+        if (file->in_lease)
+                *(struct shared_file **)take_pointer(&file->in_lease) = NULL;
+        if (file->keeper && file->origin.lease)
+                file->keeper->n_ended_leases++;
+        file->ended = true;
+        file_enqueue(file, NULL);
+        file_update_charge(file);
+        file->all->on_change(file->all->context, file);
+}
+
+void shared_file_end(struct shared_file *file)
+{
+        if (!file)
+                return;
+        mark_ended(file);
+        if (!file->origin.lease || !file_make_spare(file))
+                file_forget(file);
+        else if (file->keeper->n_ended_leases > ENDED_LEASES_MAX) {
+                struct shared_file *oldest = TAILQ_FIRST(&file->keeper->files);
+
+                while (!oldest->ended || !oldest->origin.lease)
+                        oldest = TAILQ_NEXT(oldest, keeper_link);
+                file_forget(oldest);
+        }
+}
+
+void file_outlive_process(struct shared_file *file)
+{
+        CLEANUP(watched_process_putp)
+        struct watched_process *master =
+                file->origin.lease ? NULL : origin_find_master(&file->origin, file->all);
+
+        mark_ended(file);
+        if (!master || file->origin.is_sum) {
+                file_forget(file);
+                return;
+        }
+        set_keeper(file, master);
+        if (file->refusal || file_make_spare(file))
+                sums_add_later(file);
+        else
+                sums_drop(file, NULL);
+}
+
+bool shared_file_is_of(const struct shared_file *file, pid_t pid)
+{
+        for (unsigned i = 0; i < FORKS_MAX && file->origin.forked_from[i]; i++)
+                if (file->origin.forked_from[i] == pid)
+                        return true;
+        return file->origin.pid == pid;
+}
+
+pid_t shared_file_ancestor(const struct shared_file *file)
+{
+        return file->ended && file->keeper && !file->origin.lease ? file->keeper->pid : file->origin.parent;
+}
+
+static void reset_header(struct region_file_header *header)
+{
+        for (unsigned why = 0; why < N_UNPLACED; why++)
+                PMUD_STORE(header->unplaced[why], 0);
+        PMUD_STORE(header->n_refusals, 0);
+        __atomic_store_n(&header->resets, PMUD_LOAD(header->resets) + 1, __ATOMIC_RELEASE);
+}
+
+void regions_reset(struct regions *all, const struct caller *caller, pid_t pid)
+{
+        for (struct shared_file *file = TAILQ_FIRST(&all->list), *next; file; file = next) {
+                next = TAILQ_NEXT(file, link);
+                if ((pid && !shared_file_is_of(file, pid)) ||
+                    (caller->uid != file->origin.uid && !(caller->rights & RIGHT(ADMINISTER))))
+                        continue;
+                if (file->ended)
+                        file_forget(file);
+                else if (!file->refusal)
+                        reset_header(header_of(file));
+        }
+}
+
+void file_save(struct shared_file *file, int fd, uint64_t *replaces, size_t n_replaces)
+{
         Pmud__State__Record record = PMUD__STATE__RECORD__INIT;
         Pmud__State__RegionFile saved = PMUD__STATE__REGION_FILE__INIT;
-        size_t count = 0;
 
-        saved.id = file->id;
-        saved.number = file->number;
-        saved.origin = BYTES(&newest->origin, 1);
-        saved.label = newest->description->label;
-        saved.counters = BYTES(newest->description->events, newest->description->n_events);
-        saved.service = file->runs_in.service;
-        saved.container = file->runs_in.container;
-        TAILQ_FOREACH(region, &file->regions, in_file)
-                count++;
-        if ((saved.pages = message_array(&arena, &pmud__state__region_page__descriptor, count)))
-                TAILQ_FOREACH(region, &file->regions, in_file) {
-                        Pmud__State__RegionPage *row = saved.pages[saved.n_pages++];
-
-                        *row = (Pmud__State__RegionPage){ row->base, region->origin.id, (char *)region->name,
-                                                          region->offset };
-                }
+        saved.origin = BYTES(&file->origin, 1);
+        saved.lease = file->origin.lease;
+        saved.id = file->origin.id;
+        saved.replaces = replaces;
+        saved.n_replaces = n_replaces;
+        /* A record needs an fd, and a refusal has none of its own. */
+        if (file->refusal) {
+                PUT(&saved, refusal, BYTES(file->refusal, 1));
+                fd = sd_event_source_get_io_fd(file->keeper->end);
+        }
         record.region_file = &saved;
-        record_save(store, &file->record, newest->origin.uid, saved.pages ? &record.base : NULL, &fd, 1);
+        record_save(&file->all->broker->store, &file->record, file->origin.uid, &record.base, &fd, 1);
 }
 
-/* Adds the record's regions to the file, and places none of them yet. */
-static void restore_pages(struct regions *all, struct region_file *file, const Pmud__State__RegionFile *saved,
-                          struct region_origin origin, struct description *description)
+static struct shared_file *load(struct regions *all, const Pmud__State__RegionFile *saved, int fd)
 {
-        struct region *region;
+        struct pmud_error refusal;
+        struct file_origin origin;
 
-        file->id = saved->id;
-        text_copy(file->runs_in.service, sizeof(file->runs_in.service), saved->service);
-        text_copy(file->runs_in.container, sizeof(file->runs_in.container), saved->container);
-        for (size_t i = 0; i < saved->n_pages; i++) {
-                origin.id = saved->pages[i]->id;
-                region_new(&region, all, &origin, description, saved->pages[i]->name, file,
-                           saved->pages[i]->offset, NULL);
-        }
-}
-
-void regions_restore_file(struct regions *all, const Pmud__State__RegionFile *saved,
-                          struct saved_entry *entry, struct region_set *(*set_of)(struct holding *holding))
-{
-        CLEANUP(region_file_putp) struct region_file *file = NULL;
-        struct region_origin origin;
-
-        if (saved->origin.len != sizeof(origin) || entry->n_fds != 1)
-                return;
+        if (saved->origin.len != sizeof(origin) ||
+            (saved->has_refusal && saved->refusal.len != sizeof(refusal)))
+                return NULL;
         memcpy(&origin, saved->origin.data, sizeof(origin));
+        if (saved->has_refusal)
+                return file_new(all, &origin, memcpy(&refusal, saved->refusal.data, sizeof(refusal)));
 
-        /* A lease that is younger than the region, and has not inherited it, merely has the same id. */
-        struct region_set *set = set_of(holding_find(all->broker, origin.lease));
-        if (set && (origin.token ? set->lease->token != origin.token : set->lease->token >= origin.id))
-                set = NULL;
+        CLEANUP(shared_file_unrefp) struct shared_file *file = file_new(all, &origin, NULL);
+        if (!file || file_check(fd, &file->origin.inode, NULL) < 0 || file_open(file, fd, NULL) < 0)
+                return NULL;
+        return take_pointer(&file);
+}
 
-        struct description *loaded = description_load(saved->label, saved->counters);
-        struct description *description = set ? set->lease->description : loaded;
-        if (description &&
-            region_file_new(&file, entry->fds, saved->number, description->n_events, NULL) == 0)
-                restore_pages(all, file, saved, origin, description);
-        description_put(loaded);
-        if (!file || TAILQ_EMPTY(&file->regions))
+void regions_restore(struct regions *all, const Pmud__State__RegionFile *saved, struct saved_entry *entry,
+                     struct shared_file **in_lease)
+{
+        CLEANUP(shared_file_unrefp)
+        struct shared_file *file = entry->n_fds == 1 ? load(all, saved, entry->fds[0]) : NULL;
+        CLEANUP(watched_process_putp) struct watched_process *process = NULL;
+
+        if (!file)
                 return;
+        watched_process_get(&process, all, file->origin.pid, file->origin.id);
+        file->ended = file->origin.is_sum;
+        if (file_list(file, process, NULL) < 0)
+                return;
+        record_adopt(&all->broker->store, &file->record, file->origin.uid, entry);
 
-        record_adopt(&all->broker->store, &file->record, origin.uid, entry);
-        /* Placing a region frees it if its process has gone. */
-        for (struct region *region = TAILQ_FIRST(&file->regions), *next; region; region = next) {
-                next = TAILQ_NEXT(region, in_file);
-                if (!set && origin.token)
-                        region_park(region);
-                else
-                        region_place(region, set);
+        /* The last daemon may have crashed between saving a sum and removing its parts. */
+        for (size_t i = 0; i < saved->n_replaces; i++) {
+                struct shared_file *part = find_id(all, saved->replaces[i]);
+
+                if (part && part != file)
+                        file_forget(part);
         }
+
+        if (!process)
+                file_outlive_process(file);
+        else if (file->refusal)
+                return;
+        else if (file->origin.is_sum)
+                file_make_spare(file);
+        else if (!file->origin.lease)
+                invitations_offer(file);
+        else if (in_lease && !*in_lease)
+                *(file->in_lease = in_lease) = file;
+        else
+                shared_file_end(file);
+}
+
+Pmud__Wire__RegionFile *shared_file_describe(const struct shared_file *file, struct frame *arena)
+{
+        Pmud__Wire__RegionFile *row = message_new(arena, &pmud__wire__region_file__descriptor);
+        const struct file_origin *origin = &file->origin;
+
+        if (!row || (file->refusal && !(row->refusal = message_new(arena, &pmud__wire__error__descriptor))))
+                return NULL;
+        row->id = origin->id;
+        row->label = (char *)origin->label;
+        row->service = origin->runs_in.service[0] ? (char *)origin->runs_in.service : NULL;
+        row->container = origin->runs_in.container[0] ? (char *)origin->runs_in.container : NULL;
+        PUT(row, uid, origin->uid);
+        PUT(row, pid, origin->pid);
+        PUT(row, ended, file->ended);
+        PUT(row, nested, origin->nested);
+        PUT(row, is_sum, origin->is_sum);
+        if (origin->lease) {
+                PUT(row, lease, origin->lease);
+                PUT(row, tid, origin->tid);
+        }
+        if (file->refusal || origin->is_sum)
+                PUT(row, processes, origin->processes);
+        if (file->refusal)
+                *row->refusal = (Pmud__Wire__Error){ row->refusal->base, file->refusal->code,
+                                                     file->refusal->reason, file->refusal->message };
+        return row;
+}
+
+void regions_describe(const struct broker *broker, Pmud__Wire__Reply *reply)
+{
+        PUT(reply, ticks_hz, pmud_ticks_hz());
+        PUT(reply, memory_quota, broker->policy.quota[RESOURCE_MEMORY]);
+}
+
+int regions_open(struct broker *broker, void (*on_change)(void *context, struct shared_file *file),
+                 void *context)
+{
+        struct regions *all = broker->regions = malloc(sizeof(*all));
+
+        if (!all)
+                return -ENOMEM;
+        *all = (struct regions){ .broker = broker, .on_change = on_change, .context = context };
+        TAILQ_INIT(&all->list);
+        TAILQ_INIT(&all->refused);
+        TAILQ_INIT(&all->inviting);
+        TAILQ_INIT(&all->unsummed);
+        return timer_add(broker->loop, &all->look_timer, invitations_look, all)
+                       ?: timer_add(broker->loop, &all->sum_timer, sums_make, all);
+}
+
+void regions_close(struct broker *broker)
+{
+        CLEANUP(freep) struct regions *all = take_pointer(&broker->regions);
+
+        if (!all)
+                return;
+        for (struct shared_file *file = TAILQ_FIRST(&all->list), *next; file; file = next) {
+                next = TAILQ_NEXT(file, link);
+                if (file->queue == &all->inviting)
+                        invitations_withdraw(file);
+                file_forget(file);
+        }
+        sd_event_source_disable_unref(all->look_timer);
+        sd_event_source_disable_unref(all->sum_timer);
 }

@@ -1,73 +1,126 @@
+/*
+ *   file.c          the list of files: how one is added, ends, is reset and is saved
+ *   processes.c     the processes that files are kept for, and who is whose worker
+ *   share.c         taking a file or refusing it
+ *   invitations.c   answering the threads that ask in a header
+ *   sums.c          adding up what ended workers have left
+ *   search.c        finding the files that were never sent
+ */
 #pragma once
 
-#include "base/cgroup.h"
-#include "daemon/kernel/perf.h"
 #include "daemon/kernel/process.h"
 #include "daemon/regions/regions.h"
+#include "proto/region_file.h"
 
-#define REGIONS_MAX 1024 /* of one lease */
+TAILQ_HEAD(file_queue, shared_file);
 
 struct regions {
         struct broker *broker;
-        TAILQ_HEAD(, region) list; /* by id */
-        void *by_id;
-        LIST_HEAD(, ended_regions) ended_by_process;
-        LIST_HEAD(, parked_regions) parked;
-        void (*on_change)(void *context, struct region *region);
+        struct file_queue list; /* by id */
+        void *by_id, *by_inode, *processes;
+        struct file_queue refused; /* those of the list that have a refusal */
+        void (*on_change)(void *context, struct shared_file *file);
         void *context;
+
+        struct file_queue inviting; /* the live files of scopes; the one served longest ago is first */
+        sd_event_source *look_timer;
+        uint64_t round, round_ns; /* in each round every header is looked at */
+
+        struct file_queue unsummed; /* what ended workers have left, oldest first */
+        sd_event_source *sum_timer;
+        LIST_HEAD(, listing) listings;
 };
 
-/*
- * A file has room for many pages of one lease's regions, each at a multiple of the page's rounded size. The
- * kernel frees a file only as a whole, so it is the file that is charged, and that is saved for a restart.
+/* A process with files that end or are forgotten when it ends. */
+struct watched_process {
+        pid_t pid;
+        struct regions *all;
+        sd_event_source *end;
+        uint64_t alive_ns; /* it is known to have started by then, on CLOCK_BOOTTIME */
+        bool is_indexed;
+        unsigned references;     /* one for each file, and one for whoever is adding one */
+        struct file_queue files; /* oldest first */
+        unsigned n_ended_leases; /* among those */
+};
+
+/* The client writes it at any time. */
+static inline struct region_file_header *header_of(const struct shared_file *file)
+{
+        return file->header.data;
+}
+
+/* file.c */
+
+/* A file that is not listed yet, with one reference. `refusal` may be NULL. NULL without memory. */
+struct shared_file *file_new(struct regions *all, const struct file_origin *origin,
+                             const struct pmud_error *refusal);
+
+static inline void shared_file_unrefp(struct shared_file **file)
+{
+        shared_file_unref(*file);
+}
+
+/* Checks that `fd` can be a region file, and gives its inode. */
+int file_check(int fd, uint64_t *inode, struct pmud_error *error);
+/* Gives it a read-only fd, maps the header, and charges its user. `fd` stays the caller's. */
+int file_open(struct shared_file *file, int fd, struct pmud_error *error);
+/* Lists it, with a new id unless it has one. The list takes a reference. `keeper` may be NULL. */
+int file_list(struct shared_file *file, struct watched_process *keeper, struct pmud_error *error);
+/* Saves it for the next daemon. `replaces` are the ids of the files that a sum has been made of. */
+void file_save(struct shared_file *file, int fd, uint64_t *replaces, size_t n_replaces);
+/* Ends a listed file whose process has ended, and keeps it only if that has a master. */
+void file_outlive_process(struct shared_file *file);
+/* Takes it off the list. Watchers are not told. */
+void file_forget(struct shared_file *file);
+/* Moves it to the end of a queue, or with NULL out of the one that it is in. */
+void file_enqueue(struct shared_file *file, struct file_queue *queue);
+/* Charges what its regions have grown by, whatever the quota. */
+void file_update_charge(struct shared_file *file);
+/* Unmaps an ended file's header, and keeps it only while its user's quota has room. False if it has none. */
+bool file_make_spare(struct shared_file *file);
+struct shared_file *file_find_inode(const struct regions *all, uint64_t inode);
+
+/* processes.c */
+
+/* The process that had that pid at `alive_ns`, or with 0 has it now, and a reference. -ESRCH if it has ended.
  */
-struct region_file {
-        unsigned references; /* one for each region, and for whoever is adding one */
-        int fd;
-        ino_t inode;
-        size_t size, page_size;      /* a page includes its slow spans */
-        uint32_t number;             /* the client's name for it */
-        uint64_t id;                 /* of its first region */
-        struct cgroup_names runs_in; /* of its process, which may be gone when a viewer asks */
+int watched_process_get(struct watched_process **ret, struct regions *all, pid_t pid, uint64_t alive_ns);
+/* Takes NULL too. */
+void watched_process_put(struct watched_process *process);
 
-        TAILQ_HEAD(file_regions, region) regions; /* oldest first */
-        struct charge charge;                     /* these two end with the last region */
-        struct record record;
-};
-
-/* Checks `*fd`, and takes it. The file has one reference. */
-int region_file_new(struct region_file **ret, int *fd, uint32_t number, size_t n_counters,
-                    struct pmud_error *error);
-void region_file_put(struct region_file *file);
-/* The first call gives the file's fd. A later one, with -1, updates its record. */
-void region_file_save(struct region_file *file, int fd);
-
-/* libpmud takes this refusal as the sign to send a new file. */
-static inline int region_file_refuse(struct pmud_error *error)
+static inline void watched_process_putp(struct watched_process **process)
 {
-        pmud_fail(error, -EINVAL, "bad-page",
-                  "the region's page is not a sealed memfd of the right size; open regions through libpmud");
-        return -EINVAL;
+        watched_process_put(*process);
 }
 
-static inline struct region_file *region_file_get(struct region_file *file)
-{
-        file->references++;
-        return file;
-}
+/* Fills in the parent, the forks and the cgroup's names of `origin->pid`. `share` may be NULL. */
+void origin_look_up(struct file_origin *origin, const struct regions *all, const Pmud__Wire__Share *share);
+/* The worker's master, with a reference; NULL if it has none. */
+struct watched_process *origin_find_master(const struct file_origin *origin, struct regions *all);
 
-static inline void region_file_putp(struct region_file **file)
-{
-        region_file_put(*file);
-}
+/* share.c */
 
-/* Lists and charges a region, which region_place() or region_park() must then be given. */
-int region_new(struct region **ret, struct regions *all, const struct region_origin *origin,
-               struct description *description, const char *name, struct region_file *file, uint64_t offset,
-               struct pmud_error *error);
-/* With no set, the region has ended. These three free it if its process has gone. */
-void region_place(struct region *region, struct region_set *set);
-void region_park(struct region *region);
-void region_end(struct region *region);
-/* Ends all parked regions. */
-void parking_clear(struct regions *all);
+/* Takes or refuses the file of a process that did not send it by itself. `fd` stays the caller's. */
+int share_found_file(struct broker *broker, pid_t pid, int fd, const char *label, struct pmud_error *error);
+
+/* invitations.c */
+
+/* Starts to answer the threads of a live file of scopes. */
+void invitations_offer(struct shared_file *file);
+void invitations_withdraw(struct shared_file *file);
+/* The handler of `look_timer`. */
+int invitations_look(sd_event_source *timer, uint64_t due, void *context);
+
+/* sums.c */
+
+/* Adds what an ended worker has left to its master's sum, soon. */
+void sums_add_later(struct shared_file *file);
+/* The handler of `sum_timer`. */
+int sums_make(sd_event_source *timer, uint64_t due, void *context);
+/* Counts the processes of `origin` as refused, in a sum that `keeper` keeps. */
+void sums_add_refusal(struct watched_process *keeper, const struct file_origin *origin,
+                      const struct pmud_error *refusal);
+/* Forgets a sum or an ended worker's file, and counts its processes as refused; with NULL, for the quota. */
+void sums_drop(struct shared_file *file, const struct pmud_error *why);
+/* Whether the list has so many refusals, of that user or of all, that it takes none but in sums. */
+bool refusals_are_many(const struct regions *all, uid_t uid);

@@ -1,104 +1,126 @@
 /*
- * Regions, as the daemon keeps them: a name and the place of a page in a "region file", which is a sealed
- * memfd of the client's. The daemon passes the files on to viewers and never maps them.
+ * Region files (proto/region_file.h), as the daemon keeps them. It maps only a file's header, and passes a
+ * read-only fd on to viewers, who find the regions by themselves.
  *
- * A region has "ended" once its lease has. It is then kept for as long as its process lives, so that totals
- * do not fall when a thread ends. The regions of scopes are "parked" instead: still listed as live, and
- * written by nobody until the process's next thread inherits them. So a process has as many pages as it ever
- * had threads at once. Parked regions end with their process.
+ * A file has "ended" once nothing writes to it any more. A lease's file ends with the lease, and is kept
+ * while its process lives, so that totals do not fall when a thread ends. A file of scopes ends with its
+ * process. If that was a "worker", a fork that has not called exec, the file is added to a "sum", which is
+ * kept while the worker's "master" lives: the topmost live process that it descends from by such forks.
+ *
+ * A process whose file was refused is listed in the same way, as a region file with a refusal and no fd.
  */
 #pragma once
 
+#include "base/cgroup.h"
+#include "daemon/kernel/perf.h"
 #include "daemon/store/holding.h"
 
-/* It has no padding, and is saved as it is. */
-struct region_origin {
-        uint64_t id, lease;
+#define FORKS_MAX 8
+
+/* What a file says of itself in a listing. It is saved for a restart as it is. */
+struct file_origin {
+        uint64_t id;    /* from broker_stamp(), so it is also the time at which the daemon took the file */
+        uint64_t lease; /* 0 for scopes */
+        uint64_t processes; /* of a refusal or a sum */
+        uint64_t inode;
         uid_t uid;
-        pid_t pid, tid;
-        uint32_t resets; /* that have been asked for */
-        uint64_t token;  /* its lease's, if that is one of scopes */
+        pid_t pid, tid, parent;       /* a sum has its master's pid */
+        pid_t forked_from[FORKS_MAX]; /* from its parent up to its master; zeros follow */
+        pid_t inner_parent;           /* the parent's number in its own PID namespace, if that is nested */
+        bool nested, is_sum;
+        char label[PMUD_MAX_NAME + 1];
+        struct cgroup_names runs_in;
 };
 
-/* Other folders only read its `origin`, and follow `link`. */
-struct region {
-        TAILQ_ENTRY(region) link;
-        LIST_ENTRY(region) sibling; /* among its lease's, or those parked with it */
-        TAILQ_ENTRY(region) in_file, in_ended;
+/* Other folders read the members up to `references`, and follow `link`. */
+struct shared_file {
+        TAILQ_ENTRY(shared_file) link;
+        struct file_origin origin;
+        struct pmud_error *refusal; /* or NULL */
+        int fd;                     /* read-only; -1 with a refusal */
+        bool ended;
+        unsigned references; /* one while it is listed, and those of shared_file_ref() */
+
         struct regions *all;
-        struct region_set *set;      /* NULL once it has ended, and while it is parked */
-        struct ended_regions *ended; /* those of its process, once it is among them */
-        struct region_origin origin;
-        struct description *description; /* its lease's */
-        struct region_file *file;
-        uint64_t offset;
-        unsigned references; /* one while it is listed, and those of region_ref() */
-        bool parked;
-        char name[];
+        struct page header;             /* mapped until it ends */
+        struct shared_file **in_lease;  /* the lease's pointer to it, until it ends */
+        struct watched_process *keeper; /* its process, or its master once that has ended */
+        TAILQ_ENTRY(shared_file) keeper_link, refused_link, queue_link;
+        struct file_queue *queue; /* the one of `struct regions` that it is in, or NULL */
+        struct charge charge;
+        struct record record;
+
+        /* What invitations.c knows of a file of scopes. The times are by CLOCK_BOOTTIME. */
+        struct {
+                uint32_t progress, asking_tid;
+                uint64_t round, busy_until_ns, skipped_until_ns;
+        } seen;
 };
 
-/* The regions of one lease. The lease sets the first member, and saves the next two for a restart. */
-struct region_set {
-        struct holding *lease;
-        uint32_t resets; /* that have been asked for, as on the lease page */
-        bool for_scopes;
-        uint64_t inherited_token; /* of the lease whose regions it has, or 0 */
-        LIST_HEAD(, region) list;
-        unsigned count;
+/* A listing of several pages. While it is under way, no file that its caller may see is added to a sum. */
+struct listing {
+        LIST_ENTRY(listing) link;
+        struct caller caller;
+        uint64_t since_ns; /* 0 unless it is under way */
+        bool is_spoilt;    /* it took too long, and sums were made all the same */
 };
 
-/* Sets up `broker->regions`. `on_change` is told of each region that is new, reset or ended. */
-int regions_open(struct broker *broker, void (*on_change)(void *context, struct region *region),
+/* Sets up `broker->regions`. `on_change` is told of each file that is new or has ended, but of no sum. */
+int regions_open(struct broker *broker, void (*on_change)(void *context, struct shared_file *file),
                  void *context);
 /* After the holdings have ended. It also takes a broker whose regions were never opened. */
 void regions_close(struct broker *broker);
 
-/* Takes the file's fd out of `request`. */
-int region_set_add(struct region_set *set, const Pmud__Wire__AddRegion *add, struct frame *request,
-                   struct pmud_error *error);
+/* Serves a Share of a process's scopes. A refusal is recorded, and listed. */
+int regions_share_scopes(struct exchange *exchange, const Pmud__Wire__Share *share);
+/* Serves a Share for that lease. `*in_lease` points to the file until it ends. */
+int regions_share_lease(struct exchange *exchange, const struct holding *lease,
+                        struct shared_file **in_lease);
+/* Lists a process as refused, unless it has shared a file. `share` is NULL if none could be read. */
+void regions_refuse(struct broker *broker, const struct caller *caller, const Pmud__Wire__Share *share,
+                    const struct pmud_error *error);
+
 /*
- * Marks the set as one of scopes, and gives it the regions that the lease with that token (or 0) has left.
- * Returns whether it has them now.
+ * For processes that could not send their file to the socket at `path`, since no daemon was there or its
+ * queue was full. Both look in /proc, as far as the caller's rights go. The second is for root, which sends
+ * the files to a daemon that has fewer rights.
  */
-bool region_set_inherit(struct region_set *set, uint64_t token);
-/* Ends or parks the regions of a lease that is ending. */
-void region_set_end(struct region_set *set);
+void regions_search(struct broker *broker, const char *path);
+int regions_search_and_send(const char *path, struct pmud_error *error);
 
-/* Whether a reset of the process `wanted` (0: of all) by that caller covers what `uid` and `pid` hold. */
-static inline bool regions_may_reset(const struct caller *caller, pid_t wanted, uid_t uid, pid_t pid)
+/* Empties the regions that the caller may reset, of one process or (0) of all, and forgets what has ended. */
+void regions_reset(struct regions *all, const struct caller *caller, pid_t pid);
+/* Brings the users' charges for memory up to date with the headers, and returns the live files' regions. */
+uint32_t regions_count(struct regions *all);
+/* `in_lease` is that of the file's lease, or NULL if it has none any more. */
+void regions_restore(struct regions *all, const Pmud__State__RegionFile *saved, struct saved_entry *entry,
+                     struct shared_file **in_lease);
+
+/* The first file with a greater id, or NULL. It is quick if `id` is 0 or a file's. */
+struct shared_file *regions_after(const struct regions *all, uint64_t id);
+void listing_begin(struct listing *listing, struct regions *all, const struct caller *caller);
+/* It also takes one that is not under way. */
+void listing_end(struct listing *listing);
+
+/* A reference keeps the file's origin, refusal and fd, but neither its charge nor its record. */
+static inline struct shared_file *shared_file_ref(struct shared_file *file)
 {
-        return (!wanted || wanted == pid) && (caller->uid == uid || (caller->rights & RIGHT(ADMINISTER)));
+        file->references++;
+        return file;
 }
 
-/* Passes the sets' new counts of resets on. An ended region has nobody to empty it, and is freed. */
-void regions_reset(struct regions *all, const struct caller *caller, pid_t wanted);
+/* These three take NULL too. */
+void shared_file_unref(struct shared_file *file);
+void shared_file_end(struct shared_file *file);
+uint32_t shared_file_count_regions(const struct shared_file *file);
 
-/* `set_of` gives a holding's regions, or NULL if it is NULL or no lease. */
-void regions_restore_file(struct regions *all, const Pmud__State__RegionFile *saved,
-                          struct saved_entry *entry, struct region_set *(*set_of)(struct holding *holding));
-/* Puts the list in order again, after the last file has been restored. */
-void regions_sort(struct regions *all);
-
-/* The first region with a greater id, or NULL. It is quick if `id` is 0 or a region's. */
-struct region *regions_after(const struct regions *all, uint64_t id);
-
-static inline bool region_is_live(const struct region *region)
-{
-        return region->set || region->parked;
-}
-
-/* A reference keeps the region's description and page, but neither its charge nor its record. */
-static inline struct region *region_ref(struct region *region)
-{
-        region->references++;
-        return region;
-}
-
-/* Takes NULL too. */
-void region_unref(struct region *region);
+/* Whether it is that process's, or one of its workers'. */
+bool shared_file_is_of(const struct shared_file *file, pid_t pid);
+/* A process that it descends from, for when its own has gone; or 0. */
+pid_t shared_file_ancestor(const struct shared_file *file);
+/* What it costs in the quota on memory. */
+uint64_t shared_file_memory(const struct shared_file *file);
 /* NULL when the arena is spent. */
-Pmud__Wire__Region *region_describe(const struct region *region, struct frame *arena);
-/* The fd that a viewer gets. It stays the region's. */
-int region_fd(const struct region *region);
-/* What its page costs in a quota. */
-size_t region_memory(const struct region *region);
+Pmud__Wire__RegionFile *shared_file_describe(const struct shared_file *file, struct frame *arena);
+/* Adds what a viewer needs beside the rows of files. */
+void regions_describe(const struct broker *broker, Pmud__Wire__Reply *reply);

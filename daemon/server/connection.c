@@ -90,6 +90,7 @@ void connection_hang_up(struct connection *connection)
 static void release_holdings(struct connection *connection)
 {
         watch_free(take_pointer(&connection->watch));
+        listing_end(&connection->listing);
         helper_free(take_pointer(&connection->helper));
         pmud_frame_clear(&connection->postponed);
         if (connection->pending)
@@ -279,7 +280,53 @@ static int identify(struct identity *who, int fd)
         return 0;
 }
 
-static int set_up(struct connection *connection, struct pmud_error *error)
+/* Whether the first request has come already, and shares the scopes of a process. */
+static bool starts_with_scopes(int fd)
+{
+        CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
+        char packet[1024];
+        ssize_t size = recv(fd, packet, sizeof(packet), MSG_PEEK | MSG_DONTWAIT);
+
+        if (size <= 0 || pmud_frame_decode(&pmud__wire__request__descriptor, packet, size, &frame) < 0)
+                return false;
+
+        const Pmud__Wire__Request *request = (const Pmud__Wire__Request *)frame.message;
+        return request->body_case == PMUD__WIRE__REQUEST__BODY_SHARE && !request->share->lease;
+}
+
+static int admit(struct connection *connection, const struct caller *caller, struct pmud_error *error)
+{
+        struct server *server = connection->server;
+        /* Root can always get in, to see what is wrong. */
+        int r = charge_add(&connection->charge, &server->broker.accounts,
+                           caller->uid == 0 ? NULL : &server->broker.policy, caller->uid,
+                           RESOURCE_CONNECTIONS, 1, error);
+
+        connection->without_rights = !caller->rights;
+        server->n_without_rights += connection->without_rights;
+        if (r == 0 && connection->without_rights && server->n_without_rights > WITHOUT_RIGHTS_MAX)
+                r = policy_require(caller->rights, RIGHT_LEASE, NULL, error);
+        return r;
+}
+
+/*
+ * A process that shares its scopes does not wait, so it could not try again. Its request is served as soon as
+ * the connection is accepted, whatever the quota on connections and the user's time. That is still only one
+ * request in each turn of the event loop.
+ */
+static void serve_at_once(struct connection *connection, bool is_admitted)
+{
+        struct user *user = connection->user;
+
+        serve(connection);
+        if (!is_admitted || recv(connection->fd, &(char){ 0 }, 1, MSG_PEEK | MSG_DONTWAIT) == 0)
+                connection_hang_up(connection);
+        /* As in on_turn(), a paused user keeps a connection. This one is the first of the list. */
+        if (connection->hung_up && (!user->pause || LIST_NEXT(connection, link)))
+                connection_close(connection);
+}
+
+static int set_up(struct connection *connection, bool *shares, bool *is_admitted, struct pmud_error *error)
 {
         struct epoll_event readable = { EPOLLIN, { .ptr = connection } };
         struct server *server = connection->server;
@@ -288,41 +335,42 @@ static int set_up(struct connection *connection, struct pmud_error *error)
         if (r < 0)
                 return pmud_fail_system(error, r, "learn who connects");
 
-        /* Root can always get in, to see what is wrong. */
         struct caller caller = connection_caller(connection);
-        r = charge_add(&connection->charge, &server->broker.accounts,
-                       caller.uid == 0 ? NULL : &server->broker.policy, caller.uid, RESOURCE_CONNECTIONS, 1,
-                       error);
-        connection->without_rights = !caller.rights;
-        server->n_without_rights += connection->without_rights;
-        if (r == 0 && connection->without_rights && server->n_without_rights > WITHOUT_RIGHTS_MAX)
-                r = policy_require(caller.rights, RIGHT_LEASE, NULL, error);
-        if (r < 0) {
+        r = user_get(&connection->user, server, caller.uid, on_turn);
+        if (r < 0)
+                return pmud_fail_system(error, r, "take another connection");
+        LIST_INSERT_HEAD(&connection->user->connections, connection, link);
+        server->n_connections++;
+
+        *is_admitted = (r = admit(connection, &caller, error)) == 0;
+        *shares = !connection->user->closes_fds && starts_with_scopes(connection->fd);
+        if (r < 0 && !*shares) {
                 refusals_add(&server->broker.refusals, &caller, "connection", NULL, NULL, error);
+                /* If it has sent nothing yet, it may be about to share its scopes. */
+                if (recv(connection->fd, &(char){ 0 }, 1, MSG_PEEK | MSG_DONTWAIT) < 0 ||
+                    starts_with_scopes(connection->fd))
+                        regions_refuse(&server->broker, &caller, NULL, error);
                 return r;
         }
-
-        r = user_get(&connection->user, server, caller.uid, on_turn);
-        if (connection->user) {
-                LIST_INSERT_HEAD(&connection->user->connections, connection, link);
-                server->n_connections++;
-                r = epoll_ctl(connection->user->epoll, EPOLL_CTL_ADD, connection->fd, &readable) < 0 ? -errno
-                                                                                                     : 0;
-        }
-        return r < 0 ? pmud_fail_system(error, r, "take another connection") : 0;
+        if (epoll_ctl(connection->user->epoll, EPOLL_CTL_ADD, connection->fd, &readable) < 0)
+                return pmud_fail_system(error, -errno, "take another connection");
+        return 0;
 }
 
 int connection_new(struct server *server, int fd, struct pmud_error *error)
 {
         struct connection *connection = calloc(1, sizeof(*connection));
+        bool shares = false, is_admitted = false;
 
         if (!connection)
                 return pmud_fail_memory(error);
         connection->server = server;
         connection->fd = fd;
 
-        int r = set_up(connection, error);
+        int r = set_up(connection, &shares, &is_admitted, error);
         if (r < 0)
                 connection_free(connection);
+        else if (shares)
+                serve_at_once(connection, is_admitted);
         return r;
 }

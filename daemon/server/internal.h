@@ -17,6 +17,7 @@ struct user {
         uid_t uid;
         int epoll;
         sd_event_source *turn, *pause;
+        bool closes_fds; /* that is what the pause is for */
         LIST_HEAD(, connection) connections;
         size_t unread_fds;
         struct backlog_size backlogs; /* of all their watches together */
@@ -49,6 +50,7 @@ struct connection {
         uint64_t last_id;
 
         struct watch *watch; /* NULL unless it has asked for news */
+        struct listing listing;
 };
 
 /* Which regions a connection asks about. */
@@ -101,7 +103,7 @@ restore_function restore_holding;
 int query_serve(struct exchange *exchange, const Pmud__Wire__Query *query);
 
 bool watch_matches(const struct region_filter *filter, const struct caller *caller,
-                   const struct region *region, struct lineage *lineage);
+                   const struct shared_file *file, struct lineage *lineage);
 /* Starts the connection's watch, or changes it. */
 int watch_begin(struct connection *connection, const struct caller *caller,
                 const struct region_filter *filter);
@@ -109,4 +111,4 @@ void watch_free(struct watch *watch);
 /* Sends as much as the socket has room for, and returns whether that was all. */
 bool watch_flush(struct watch *watch);
 /* For regions_open(), with the server as its context. */
-void watch_tell(void *context, struct region *region);
+void watch_tell(void *context, struct shared_file *file);

@@ -26,7 +26,7 @@ static bool count_holdings(const struct broker *broker, Pmud__Wire__Status *stat
                 return false;
 
         count = 0;
-        status->has_leases = status->has_feeds = status->has_regions = status->has_clients = true;
+        status->has_leases = status->has_feeds = status->has_clients = true;
         TAILQ_FOREACH(holding, &broker->holdings, link) {
                 if (!holding->granted)
                         continue;
@@ -34,9 +34,6 @@ static bool count_holdings(const struct broker *broker, Pmud__Wire__Status *stat
                 status->feeds += holding->kind->resource == RESOURCE_FEEDS;
                 status->leases += holding->kind->resource == RESOURCE_LEASES;
         }
-        for (const struct region *region = regions_after(broker->regions, 0); region;
-             region = TAILQ_NEXT(region, link))
-                status->regions += region_is_live(region);
         qsort(pids, count, sizeof(pid_t), compare_pids);
         for (size_t i = 0; i < count; i++)
                 status->clients += i == 0 || pids[i] != pids[i - 1];
@@ -128,6 +125,8 @@ static int show_status(struct exchange *exchange)
 
         broker_refresh(exchange->broker);
         hardware_recheck_access(&exchange->broker->hardware);
+
+        uint32_t n_regions = regions_count(exchange->broker->regions);
         if (!status || !count_holdings(exchange->broker, status) ||
             !describe_machine(&exchange->broker->hardware, status, &exchange->arena) ||
             !list_reasons(&server->broker.refusals, status, &exchange->arena) ||
@@ -135,6 +134,7 @@ static int show_status(struct exchange *exchange)
                 return pmud_fail_memory(&exchange->error);
 
         status->version = PMUD_VERSION;
+        PUT(status, regions, n_regions);
         PUT(status, pid, getpid());
         PUT(status, started_ns, server->started_ns);
         PUT(status, connections, server->n_connections);
@@ -307,31 +307,50 @@ static int list_refusals(struct exchange *exchange, const Pmud__Wire__Query *que
         return 0;
 }
 
+static void list_files(struct exchange *exchange, const Pmud__Wire__Query *query,
+                       const struct region_filter *filter)
+{
+        struct lineage lineage = { 0 };
+        uint64_t passed = query->after;
+
+        exchange->borrowed_fds = true;
+        for (const struct shared_file *file = regions_after(exchange->broker->regions, passed); file;
+             passed = file->origin.id, file = TAILQ_NEXT(file, link)) {
+                if (lineage.walks >= PAGE_WALKS) {
+                        PUT(&exchange->reply, next, passed);
+                        break;
+                }
+                if ((file->ended && !query->ended) ||
+                    !watch_matches(filter, &exchange->caller, file, &lineage))
+                        continue;
+                if (!EXCHANGE_LIST(exchange, region_files, shared_file_describe(file, &exchange->arena),
+                                   file->origin.id))
+                        break;
+                if (!file->refusal)
+                        exchange_add_fd(exchange, file->fd);
+        }
+}
+
 static int list_regions(struct exchange *exchange, const Pmud__Wire__Query *query)
 {
         struct region_filter filter = { (pid_t)query->pid, query->descendants };
-        struct lineage lineage = { 0 };
-        uint64_t passed = query->after;
+        struct listing *listing = &exchange->connection->listing;
         int r = query->watch ? watch_begin(exchange->connection, &exchange->caller, &filter) : 0;
 
         if (r < 0)
                 return pmud_fail_system(&exchange->error, r, "watch regions");
+        if (!query->after)
+                listing_end(listing);
+        if (listing->is_spoilt)
+                return pmud_fail(&exchange->error, -EAGAIN, "listing-too-slow",
+                                 "the regions changed while their listing stood still; ask again");
 
-        exchange->borrowed_fds = true;
-        for (const struct region *region = regions_after(exchange->broker->regions, passed); region;
-             passed = region->origin.id, region = TAILQ_NEXT(region, link)) {
-                if (lineage.walks == PAGE_WALKS) {
-                        PUT(&exchange->reply, next, passed);
-                        break;
-                }
-                if (!(region_is_live(region) || query->ended) ||
-                    !watch_matches(&filter, &exchange->caller, region, &lineage))
-                        continue;
-                if (!EXCHANGE_LIST(exchange, regions, region_describe(region, &exchange->arena),
-                                   region->origin.id))
-                        break;
-                exchange_add_fd(exchange, region_fd(region));
-        }
+        list_files(exchange, query, &filter);
+        regions_describe(exchange->broker, &exchange->reply);
+        if (exchange->reply.has_next)
+                listing_begin(listing, exchange->broker->regions, &exchange->caller);
+        else
+                listing_end(listing);
         return 0;
 }
 

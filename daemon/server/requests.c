@@ -265,10 +265,9 @@ static int dispatch(struct exchange *exchange)
                 return serve_holder(exchange, request->refresh);
         case PMUD__WIRE__REQUEST__BODY_UNSCHEDULED:
                 return serve_holder(exchange, request->unscheduled);
-        case PMUD__WIRE__REQUEST__BODY_ADD_REGION:
-                return serve_holder(exchange, request->add_region->lease);
-        case PMUD__WIRE__REQUEST__BODY_ATTACH:
-                return serve_holder(exchange, request->attach->lease);
+        case PMUD__WIRE__REQUEST__BODY_SHARE:
+                return request->share->lease ? serve_holder(exchange, request->share->lease)
+                                             : regions_share_scopes(exchange, request->share);
         case PMUD__WIRE__REQUEST__BODY_ABANDON:
                 take_back(exchange->connection, request->abandon);
                 return 0;
@@ -283,7 +282,8 @@ static int dispatch(struct exchange *exchange)
                                ?: broker_set_access(exchange->broker, request->set_access->cpus,
                                                     request->set_access->on, error);
         case PMUD__WIRE__REQUEST__BODY_RESET_REGIONS:
-                leases_reset_regions(exchange->broker, &exchange->caller, (pid_t)request->reset_regions->pid);
+                regions_reset(exchange->broker->regions, &exchange->caller,
+                              (pid_t)request->reset_regions->pid);
                 return 0;
         default:
                 return pmud_fail(error, -EOPNOTSUPP, "protocol",
@@ -296,9 +296,7 @@ static bool is_for_a_holder(const Pmud__Wire__Request *request)
 {
         return request->body_case == PMUD__WIRE__REQUEST__BODY_OPEN ||
                request->body_case == PMUD__WIRE__REQUEST__BODY_ANSWER ||
-               request->body_case == PMUD__WIRE__REQUEST__BODY_CLOSE ||
-               request->body_case == PMUD__WIRE__REQUEST__BODY_ATTACH ||
-               request->body_case == PMUD__WIRE__REQUEST__BODY_ADD_REGION;
+               request->body_case == PMUD__WIRE__REQUEST__BODY_CLOSE;
 }
 
 /*
@@ -328,12 +326,19 @@ static int check_sender(struct exchange *exchange)
 /* A connection's first request must have this daemon's protocol number. */
 static int check_version(struct exchange *exchange)
 {
-        uint32_t version = exchange->request->version;
+        const Pmud__Wire__Request *request = exchange->request;
+        bool shares = request->body_case == PMUD__WIRE__REQUEST__BODY_SHARE;
+        uint32_t version = request->version;
 
         if (exchange->connection->has_version)
                 return 0;
         if (version != PROTOCOL_VERSION) {
                 pmud_fail_version(&exchange->error, version, PROTOCOL_VERSION);
+                /* Another protocol's scopes may start with any request, but they ask no questions. */
+                if (request->body_case != PMUD__WIRE__REQUEST__BODY_QUERY &&
+                    request->body_case != PMUD__WIRE__REQUEST__BODY_CHECK)
+                        regions_refuse(exchange->broker, &exchange->caller, shares ? request->share : NULL,
+                                       &exchange->error);
                 return exchange_refused(exchange, exchange->error.code, "connection", NULL, NULL);
         }
 
@@ -375,6 +380,9 @@ bool request_serve(struct connection *connection, struct frame *frame)
         r = check_sender(&exchange) ?: dispatch(&exchange);
         if (r == -EINPROGRESS)
                 return true;
+
+        /* Most senders of a Share do not wait for the answer. */
+        bool has_shared = r >= 0 && request->body_case == PMUD__WIRE__REQUEST__BODY_SHARE;
         if (r >= 0 && (r = connection_send(connection, &exchange.reply, exchange.arena.fds,
                                            exchange.arena.n_fds)) < 0) {
                 take_back(connection, request->serial);
@@ -388,5 +396,5 @@ bool request_serve(struct connection *connection, struct frame *frame)
         if (exchange.borrowed_fds)
                 exchange.arena.n_fds = 0;
         pmud_frame_clear(&exchange.arena);
-        return r >= 0 && is_for_a_holder(request);
+        return has_shared || (r >= 0 && is_for_a_holder(request));
 }

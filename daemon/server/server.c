@@ -1,4 +1,7 @@
 #include <fcntl.h>
+#include <poll.h>
+#include <sys/param.h>
+#include <sys/un.h>
 
 #include "daemon/cpuwide/cpuwide.h"
 #include "daemon/kernel/process.h"
@@ -6,6 +9,10 @@
 #include "daemon/threads/threads.h"
 
 #define LISTENER_PAUSE_US 100000
+/* After so many connections in a row the socket's queue may have been full, if net.core.somaxconn is low. */
+#define LONG_QUEUE 128
+#define SEARCH_DELAY_NS (100 * NS_PER_MS)
+#define SEARCH_SHARE 100 /* searching gets this fraction of the daemon's time */
 
 static int open_spare(void)
 {
@@ -43,11 +50,10 @@ int server_start(struct server *server, struct saved_entries *entries, struct pm
         broker_restore_settings(broker, entries);
         hardware_refresh(&broker->hardware, &broker->ledger);
 
-        /* Three passes, since a feed may be older than its events, and a region than its lease. */
+        /* Three passes, since a feed may be older than its events, and a region file needs its lease. */
         broker_restore(broker, entries, feeds_restore_event);
         broker_restore(broker, entries, restore_holding);
         broker_restore(broker, entries, leases_restore_regions);
-        regions_sort(broker->regions);
 
         broker_set_policy(broker, &broker->policy);
         feeds_resume(broker);
@@ -68,6 +74,7 @@ void server_free(struct server *server)
         broker_close(&server->broker);
         sd_event_source_disable_unref(server->listener);
         sd_event_source_disable_unref(server->listener_pause);
+        sd_event_source_disable_unref(server->search_timer);
         closep(&server->spare);
         free(server);
 }
@@ -111,6 +118,33 @@ static bool refuse_with_spare(struct server *server, int listener, int code)
         return fd >= 0;
 }
 
+void server_search(struct server *server)
+{
+        uint64_t since = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+        struct sockaddr_un address = { 0 };
+
+        if (getsockname(sd_event_source_get_io_fd(server->listener), (struct sockaddr *)&address,
+                        &(socklen_t){ sizeof(address) }) == 0 &&
+            address.sun_path[0] && !address.sun_path[sizeof(address.sun_path) - 1])
+                regions_search(&server->broker, address.sun_path);
+        server->search_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - since;
+}
+
+static int on_search(sd_event_source *timer, uint64_t now, void *server)
+{
+        server_search(server);
+        return 0;
+}
+
+/* A process that finds the socket's queue full cannot share its scopes, so look for such processes later. */
+static void note_accepted(struct server *server, int listener)
+{
+        if (++server->accepted_in_a_row >= LONG_QUEUE)
+                timer_start(server->search_timer, MAX(SEARCH_DELAY_NS, SEARCH_SHARE * server->search_ns));
+        if (poll(&(struct pollfd){ listener, POLLIN }, 1, 0) == 0)
+                server->accepted_in_a_row = 0;
+}
+
 /* This never returns an error: sd-event would switch the listener off, and leave a live daemon that accepts
  * nobody. */
 static int on_listener(sd_event_source *source, int listener, uint32_t events, void *context)
@@ -119,10 +153,11 @@ static int on_listener(sd_event_source *source, int listener, uint32_t events, v
         int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK), code = -errno;
 
         interrupt_begin();
-        if (fd >= 0)
+        if (fd >= 0) {
+                note_accepted(server, listener);
                 server_adopt(server, fd);
-        else if (code != -EAGAIN && code != -ECONNABORTED &&
-                 !((code == -EMFILE || code == -ENFILE) && refuse_with_spare(server, listener, code))) {
+        } else if (code != -EAGAIN && code != -ECONNABORTED &&
+                   !((code == -EMFILE || code == -ENFILE) && refuse_with_spare(server, listener, code))) {
                 sd_event_source_set_enabled(source, SD_EVENT_OFF);
                 sd_event_source_set_time_relative(server->listener_pause, LISTENER_PAUSE_US);
                 sd_event_source_set_enabled(server->listener_pause, SD_EVENT_ONESHOT);
@@ -145,5 +180,7 @@ int server_listen(struct server *server, int fd, struct pmud_error *error)
                 r = sd_event_add_time(loop, &server->listener_pause, CLOCK_MONOTONIC, UINT64_MAX, 1,
                                       resume_listening, server);
         }
+        if (r >= 0)
+                r = timer_add(loop, &server->search_timer, on_search, server);
         return r < 0 ? pmud_fail_system(error, r, "listen") : 0;
 }

@@ -14,7 +14,8 @@ struct server {
         struct broker broker;
         uint64_t started_ns;
 
-        sd_event_source *listener, *listener_pause;
+        sd_event_source *listener, *listener_pause, *search_timer;
+        uint64_t accepted_in_a_row, search_ns; /* the second is the CPU time of the last server_search() */
         int spare; /* an fd that is closed for a moment to tell a client that there is no fd for it */
         LIST_HEAD(, user) users;
         LIST_HEAD(, watch) watches;
@@ -39,3 +40,5 @@ void server_free(struct server *server);
 /* Both take the fd, also when they fail. Any connected SOCK_SEQPACKET socket can be adopted. */
 int server_listen(struct server *server, int fd, struct pmud_error *error);
 int server_adopt(struct server *server, int fd);
+/* Takes the scopes of the processes that could not reach the listening socket, as far as its rights go. */
+void server_search(struct server *server);

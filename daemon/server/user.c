@@ -52,8 +52,10 @@ void user_free(struct user *user)
 /* If the user cannot be switched on again, the pause stays, and fires once more. */
 static int resume(struct user *user)
 {
-        if (sd_event_source_set_enabled(user->turn, SD_EVENT_ON) >= 0)
+        if (sd_event_source_set_enabled(user->turn, SD_EVENT_ON) >= 0) {
                 user->pause = sd_event_source_disable_unref(user->pause);
+                user->closes_fds = false;
+        }
         return 0;
 }
 
@@ -105,15 +107,19 @@ static bool may_block(int fd)
 /* The closing thread closes a pipe's other end last, and that ends the pause. */
 static void pause_until_closed(struct user *user, struct unused_fds *unused)
 {
+        sd_event_source *pause;
         int ends[2];
 
         if (pipe2(ends, O_CLOEXEC) < 0)
                 return;
         unused->fds[unused->count++] = ends[1];
-        if (sd_event_add_io(user->server->broker.loop, &user->pause, ends[0], EPOLLIN, on_closed, user) < 0) {
+        if (sd_event_add_io(user->server->broker.loop, &pause, ends[0], EPOLLIN, on_closed, user) < 0) {
                 close(ends[0]);
                 return;
         }
+        sd_event_source_disable_unref(user->pause);
+        user->pause = pause;
+        user->closes_fds = true;
         sd_event_source_set_io_fd_own(user->pause, true);
         sd_event_source_set_enabled(user->turn, SD_EVENT_OFF);
 }

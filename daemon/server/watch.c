@@ -1,11 +1,11 @@
 /*
  * A "watch" is a connection's standing request for "news": each region that is new, reset or ended. News
  * waits in the watch's backlog, and goes from there into the socket, in batches, as fast as the client reads.
- * News of a region holds a reference to it, so its page reaches the watcher even if its process has ended
- * meanwhile.
+ * News of a region file holds a reference to it, so the file reaches the watcher even if its process has
+ * ended meanwhile.
  *
  * Once a backlog has "missed" something it takes nothing more until the watcher has been told. So the new
- * regions that it missed are a range of ids, and the watcher can work out how many a listing has made up for.
+ * files that it missed are a range of ids, and the watcher can work out how many a listing has made up for.
  */
 #include <poll.h>
 #include <sys/resource.h>
@@ -14,8 +14,8 @@
 #include "daemon/kernel/process.h"
 #include "daemon/server/internal.h"
 
-/* One packet of news. A last region may go beyond the bytes. */
-#define BATCH_REGIONS 128
+/* One packet of news. A last file may go beyond the bytes. */
+#define BATCH_FILES 128
 #define BATCH_ENDS 1024
 #define BATCH_BYTES 32768
 /* No news is sent while this much is unread, which leaves room for answers, and fds for the user's grants. */
@@ -28,16 +28,15 @@
 
 struct news {
         TAILQ_ENTRY(news) link;
-        struct region *region; /* NULL if the news is of its end */
+        struct shared_file *file; /* NULL if the news is of its end */
         uint64_t id;
+        uint64_t bytes; /* a file's size is known only at its end, so that news carries it */
         uid_t uid;
-        bool is_new;
-        bool own_fd; /* the news before it does not hold the same fd */
 };
 
 struct missed {
         bool any;
-        uint64_t regions, first_id, last_id; /* of new regions */
+        uint64_t regions, first_id, last_id; /* of new files */
 };
 
 struct backlog {
@@ -50,17 +49,17 @@ struct watch {
         LIST_ENTRY(watch) link;
         struct connection *connection;
         struct region_filter filter;
-        uid_t uid;          /* the user that its process was when last looked at */
-        int process;        /* a pidfd, or -1 for a process outside the daemon's PID namespace */
-        uint64_t newest_id; /* a region with a greater id is new to the watcher */
+        uid_t uid;   /* the user that its process was when last looked at */
+        int process; /* a pidfd, or -1 for a process outside the daemon's PID namespace */
         struct backlog backlog;
         bool waiting;           /* for the client to read */
         sd_event_source *retry; /* after a shortage that the client's reading would not end */
 };
 
 struct batch {
-        Pmud__Wire__Region *regions[BATCH_REGIONS];
-        int fds[BATCH_REGIONS];
+        Pmud__Wire__RegionFile *rows[BATCH_FILES];
+        int fds[BATCH_FILES];
+        size_t n_fds;
         uint64_t ends[BATCH_ENDS];
 };
 
@@ -68,12 +67,11 @@ struct batch {
 static void account(struct backlog *backlog, const struct news *news, int64_t sign)
 {
         struct backlog_size *sizes[] = { &backlog->size, backlog->user_total, backlog->total };
-        size_t bytes = news->region ? region_memory(news->region) : 0;
 
         for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
                 sizes[i]->news += sign;
-                sizes[i]->bytes += sign * (int64_t)bytes;
-                sizes[i]->fds += sign * news->own_fd;
+                sizes[i]->bytes += sign * (int64_t)news->bytes;
+                sizes[i]->fds += sign * (news->file && !news->file->refusal);
         }
 }
 
@@ -81,7 +79,7 @@ static void remove_news(struct backlog *backlog, struct news *news)
 {
         account(backlog, news, -1);
         TAILQ_REMOVE(&backlog->queue, news, link);
-        region_unref(news->region);
+        shared_file_unref(news->file);
         free(news);
 }
 
@@ -96,21 +94,20 @@ static void miss(struct missed *missed, uint64_t id, bool is_new)
                 missed->last_id = id;
 }
 
-/* Adds the region, or its end if it is not live. What cannot be added is missed. */
-static void backlog_add(struct backlog *backlog, struct region *region, bool is_new)
+/* Adds the file, or its end. What cannot be added is missed. */
+static void backlog_add(struct backlog *backlog, struct shared_file *file)
 {
-        const struct news *last = TAILQ_LAST(&backlog->queue, news_queue);
         struct news *news = backlog->missed.any ? NULL : malloc(sizeof(*news));
 
         if (!news) {
-                miss(&backlog->missed, region->origin.id, is_new);
+                miss(&backlog->missed, file->origin.id, !file->ended);
                 return;
         }
-        *news = (struct news){ .id = region->origin.id, .uid = region->origin.uid, .is_new = is_new };
-        if (region_is_live(region)) {
-                news->region = region_ref(region);
-                news->own_fd = !last || !last->region || region_fd(last->region) != region_fd(region);
-        }
+        *news = (struct news){ .id = file->origin.id, .uid = file->origin.uid };
+        if (!file->ended)
+                news->file = shared_file_ref(file);
+        else if (file->references > 1)
+                news->bytes = shared_file_memory(file);
         TAILQ_INSERT_TAIL(&backlog->queue, news, link);
         account(backlog, news, 1);
 }
@@ -119,7 +116,7 @@ static void backlog_drop_newest(struct backlog *backlog)
 {
         struct news *news = TAILQ_LAST(&backlog->queue, news_queue);
 
-        miss(&backlog->missed, news->id, news->is_new);
+        miss(&backlog->missed, news->id, news->file);
         remove_news(backlog, news);
 }
 
@@ -147,16 +144,23 @@ static bool descends_from(struct lineage *lineage, pid_t pid, pid_t ancestor)
         return false;
 }
 
-bool watch_matches(const struct region_filter *filter, const struct caller *caller,
-                   const struct region *region, struct lineage *lineage)
+static bool file_descends_from(struct lineage *lineage, const struct shared_file *file, pid_t ancestor)
 {
-        /* An ending region's process may have gone, so all hear of it; a watcher ignores the end of a region
-         * that it does not know. */
-        bool ending = !region_is_live(region) && !region->ended;
+        pid_t known = shared_file_ancestor(file);
 
-        return caller_sees(caller, region->origin.uid) &&
-               (!filter->pid || filter->pid == region->origin.pid) &&
-               (!filter->descendants || ending || descends_from(lineage, region->origin.pid, caller->pid));
+        /* While its process is there, that decides: it may have been given another parent. */
+        if ((!file->ended || file->origin.lease) &&
+            (descends_from(lineage, file->origin.pid, ancestor) || lineage->count > 0))
+                return descends_from(lineage, file->origin.pid, ancestor);
+        return known && (known == ancestor || descends_from(lineage, known, ancestor));
+}
+
+bool watch_matches(const struct region_filter *filter, const struct caller *caller,
+                   const struct shared_file *file, struct lineage *lineage)
+{
+        return caller_sees(caller, file->origin.uid) &&
+               (!filter->pid || shared_file_is_of(file, filter->pid)) &&
+               (!filter->descendants || file_descends_from(lineage, file, caller->pid));
 }
 
 static struct caller watch_caller(const struct watch *watch)
@@ -192,30 +196,30 @@ static size_t fill_batch(const struct watch *watch, Pmud__Wire__Reply *reply, st
         struct caller caller = watch_caller(watch);
         size_t used = 0, bytes = 0;
 
-        reply->regions = batch->regions;
-        reply->ended_regions = batch->ends;
+        batch->n_fds = 0;
+        reply->region_files = batch->rows;
+        reply->ended_files = batch->ends;
         for (const struct news *news = TAILQ_FIRST(&watch->backlog.queue);
-             news && reply->n_regions < BATCH_REGIONS && reply->n_ended_regions < BATCH_ENDS &&
+             news && reply->n_region_files < BATCH_FILES && reply->n_ended_files < BATCH_ENDS &&
              bytes < BATCH_BYTES;
              news = TAILQ_NEXT(news, link), used++) {
                 if (!caller_sees(&caller, news->uid))
                         continue;
-                if (!news->region) {
-                        batch->ends[reply->n_ended_regions++] = news->id;
+                if (!news->file) {
+                        batch->ends[reply->n_ended_files++] = news->id;
                         continue;
                 }
 
-                Pmud__Wire__Region *description = region_describe(news->region, arena);
-                if (!description)
+                Pmud__Wire__RegionFile *row = shared_file_describe(news->file, arena);
+                if (!row)
                         break;
 
-                /* Its end follows in order. If it were told now, later news of it would seem to be of a new
-                 * region.
-                 */
-                description->ended = false;
-                bytes += protobuf_c_message_get_packed_size(&description->base);
-                batch->fds[reply->n_regions] = region_fd(news->region);
-                batch->regions[reply->n_regions++] = description;
+                /* Its end follows, as news of its own. */
+                row->ended = false;
+                bytes += protobuf_c_message_get_packed_size(&row->base);
+                batch->rows[reply->n_region_files++] = row;
+                if (!row->refusal)
+                        batch->fds[batch->n_fds++] = news->file->fd;
         }
         return used;
 }
@@ -228,8 +232,9 @@ static int send_batch(struct watch *watch)
         size_t used = fill_batch(watch, &reply, &batch, &arena);
         int r = used > 0 ? 0 : -ENOMEM;
 
-        if (reply.n_regions + reply.n_ended_regions > 0)
-                r = connection_send(watch->connection, &reply, batch.fds, reply.n_regions);
+        regions_describe(&watch->connection->server->broker, &reply);
+        if (reply.n_region_files + reply.n_ended_files > 0)
+                r = connection_send(watch->connection, &reply, batch.fds, batch.n_fds);
         while (r == 0 && used-- > 0)
                 remove_news(&watch->backlog, TAILQ_FIRST(&watch->backlog.queue));
         return r;
@@ -315,7 +320,6 @@ int watch_begin(struct connection *connection, const struct caller *caller,
                         return -ENOMEM;
                 watch->connection = connection;
                 watch->process = take_fd(&process);
-                watch->newest_id = broker_stamp(&server->broker);
                 watch->backlog.user_total = &connection->user->backlogs;
                 watch->backlog.total = &server->backlogs;
                 TAILQ_INIT(&watch->backlog.queue);
@@ -366,7 +370,7 @@ static void keep_bounds(struct server *server, const struct user *user)
                 backlog_drop_newest(longest_backlog(server, NULL));
 }
 
-void watch_tell(void *context, struct region *region)
+void watch_tell(void *context, struct shared_file *file)
 {
         struct server *server = context;
         struct lineage lineage = { 0 };
@@ -374,13 +378,13 @@ void watch_tell(void *context, struct region *region)
 
         LIST_FOREACH(watch, &server->watches, link) {
                 struct caller caller = watch_caller(watch);
-                bool is_new = region_is_live(region) && region->origin.id > watch->newest_id;
+                /* At its end a file's process may have gone, so all hear of it, and ignore an unknown id. */
+                struct region_filter filter = { watch->filter.pid,
+                                                watch->filter.descendants && !file->ended };
 
-                if (is_new)
-                        watch->newest_id = region->origin.id;
-                if (watch->connection->hung_up || !watch_matches(&watch->filter, &caller, region, &lineage))
+                if (watch->connection->hung_up || !watch_matches(&filter, &caller, file, &lineage))
                         continue;
-                backlog_add(&watch->backlog, region, is_new);
+                backlog_add(&watch->backlog, file);
                 if (watch->waiting || !watch_flush(watch))
                         keep_bounds(server, watch->connection->user);
         }

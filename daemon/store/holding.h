@@ -20,7 +20,7 @@
 
 #define POLL_MANY 1024 /* holdings that are checked in one go, which takes some milliseconds */
 
-/* A holder's label and its counters. A lease shares them with its regions, which may outlast it. */
+/* A holder's label and its counters. */
 struct description {
         unsigned references;
         char label[PMUD_MAX_NAME + 1];

@@ -27,7 +27,7 @@ struct lease {
         bool unmapped; /* those two are still these fds */
         int page_fd, status_fd;
         struct premap premap;
-        struct region_set regions;
+        struct shared_file *regions; /* NULL until it has opened one */
 };
 
 /* NULL for any other holding. */
@@ -196,7 +196,6 @@ static int open_lease(struct holding *holding, struct exchange *exchange)
                 return r;
         if (!(lease->pending = pending_new(holding)))
                 return pmud_fail_memory(&exchange->error);
-        lease->regions.lease = holding;
         lease->pending->wants_premap = open->premap;
         return pending_open(lease->pending, exchange, prepare_lease);
 }
@@ -269,56 +268,17 @@ static int grant_lease(struct holding *holding, struct exchange *exchange)
         return 0;
 }
 
-/* Shows the thread how many resets of its regions have been asked for. The pages must be mapped. */
-static void publish_resets(struct lease *lease)
-{
-        PMUD_STORE(((struct pmud_lease_page *)lease->page.data)->resets, lease->regions.resets);
-}
-
-/* Marks the lease as one of scopes, and gives it the regions of the earlier one that the request names. */
-static int serve_attach(struct lease *lease, struct exchange *exchange)
-{
-        Pmud__Wire__Attached *attached = message_new(&exchange->arena, &pmud__wire__attached__descriptor);
-        const Pmud__Wire__Ref *earlier = exchange->request->attach->earlier;
-        int fd = lease_map_pages(lease, &exchange->error) ?: life_page_fd(&exchange->error);
-        struct holding *previous;
-
-        if (fd < 0)
-                return fd;
-        if (!attached)
-                return pmud_fail_memory(&exchange->error);
-
-        /* A thread gives its regions up just before it ends, so its lease may still be here. */
-        if (earlier && holding_find_own(&previous, exchange->broker, &exchange->caller, earlier, NULL) == 0 &&
-            previous != &lease->holding && lease_of(previous) && lease_of(previous)->regions.for_scopes)
-                holding_end(previous);
-        PUT(attached, inherited, region_set_inherit(&lease->regions, earlier ? earlier->token : 0));
-        PUT(attached, tid, lease->holding.target.tid);
-        publish_resets(lease);
-        exchange->reply.attached = attached;
-        exchange_add_fd(exchange, fd);
-        exchange->borrowed_fds = true;
-        return 0;
-}
-
 static int serve(struct holding *holding, struct exchange *exchange)
 {
-        const Pmud__Wire__Request *request = exchange->request;
-        struct lease *lease = lease_of(holding);
-        int r;
-
-        switch (request->body_case) {
+        switch (exchange->request->body_case) {
         case PMUD__WIRE__REQUEST__BODY_UNSCHEDULED:
                 /* The client has found that its new lease does not run, and wants to know why. */
                 admit_explain_unscheduled(holding, &exchange->error);
                 return holding_refuse(holding, exchange);
-        case PMUD__WIRE__REQUEST__BODY_ATTACH:
-                return serve_attach(lease, exchange);
-        case PMUD__WIRE__REQUEST__BODY_ADD_REGION:
-                r = lease_map_pages(lease, &exchange->error)
-                            ?: region_set_add(&lease->regions, request->add_region, exchange->frame,
-                                              &exchange->error);
-                return exchange_refused(exchange, r, "region", request->add_region->name, NULL);
+        case PMUD__WIRE__REQUEST__BODY_SHARE:
+                return exchange_refused(exchange,
+                                        regions_share_lease(exchange, holding, &lease_of(holding)->regions),
+                                        "region", holding->description->label, NULL);
         default:
                 return holding_fail_request(holding, &exchange->error);
         }
@@ -354,7 +314,7 @@ static void clear(struct holding *holding)
         struct lease *lease = lease_of(holding);
 
         pending_free(lease->pending);
-        region_set_end(&lease->regions);
+        shared_file_end(lease->regions);
         sd_event_source_disable_unref(lease->end);
         leaders_close(&lease->leaders);
         close_pages(lease);
@@ -371,7 +331,7 @@ static void describe(const struct holding *holding, Pmud__Wire__Holding *row, st
 
         row->state = flags & PMUD_NOTE_STOPPED ? "stopped" : flags & PMUD_NOTE_LOST ? "lost" : "running";
         PUT(row, gaps, lease_status(lease)->gaps);
-        PUT(row, regions, lease->regions.count);
+        PUT(row, regions, shared_file_count_regions(lease->regions));
         if (pmud_cpus_get_affinity(&cpus, holding->target.tid) == 0)
                 row->cpus = message_cpus(arena, &cpus);
         if (!(flags & PMUD_NOTE_BY_READ))
@@ -432,8 +392,6 @@ static bool save(const struct holding *holding, Pmud__State__Record *record, str
                 row->number = assignment->number;
                 row->part = assignment->part;
         }
-        saved->resets = lease_of(holding)->regions.resets;
-        saved->for_scopes = lease_of(holding)->regions.for_scopes;
         return true;
 }
 
@@ -469,7 +427,6 @@ static bool restore(struct holding *holding, const Pmud__State__Record *record, 
         for (size_t i = 2; i < entry->n_fds && lease->leaders.count < LEADERS_MAX; i++)
                 lease->leaders.fds[lease->leaders.count++] = take_fd(&entry->fds[i]);
 
-        lease->regions = (struct region_set){ holding, record->lease->resets, record->lease->for_scopes };
         return !(lease_status(lease)->flags & PMUD_NOTE_CLOSED) &&
                leaders_map_first(&lease->leaders, NULL) == 0 && !is_over(holding) &&
                charge_pages(holding, NULL) == 0 && restore_claim(holding, record->lease) &&
@@ -494,32 +451,14 @@ const struct holding_kind lease_kind = {
         .restore = restore,
 };
 
-void leases_reset_regions(struct broker *broker, const struct caller *caller, pid_t pid)
-{
-        struct holding *holding;
-
-        TAILQ_FOREACH(holding, &broker->holdings, link) {
-                struct lease *lease = lease_of(holding);
-
-                /* A lease with regions has its pages mapped. */
-                if (lease && lease->regions.count > 0 &&
-                    regions_may_reset(caller, pid, holding->uid, holding->pid)) {
-                        lease->regions.resets++;
-                        publish_resets(lease);
-                        holding_save(holding, NULL, 0);
-                }
-        }
-        regions_reset(broker->regions, caller, pid);
-}
-
-static struct region_set *regions_of(struct holding *holding)
-{
-        return lease_of(holding) ? &lease_of(holding)->regions : NULL;
-}
-
 void leases_restore_regions(struct broker *broker, const Pmud__State__Record *record,
                             struct saved_entry *entry)
 {
-        if (record->region_file)
-                regions_restore_file(broker->regions, record->region_file, entry, regions_of);
+        const Pmud__State__RegionFile *saved = record->region_file;
+        struct lease *lease = saved ? lease_of(holding_find(broker, saved->lease)) : NULL;
+
+        /* A lease that is younger than the file merely has the same id as the file's had. */
+        if (saved)
+                regions_restore(broker->regions, saved, entry,
+                                lease && lease->holding.token < saved->id ? &lease->regions : NULL);
 }
