@@ -157,9 +157,11 @@ uint64_t pmud_region_overhead(const struct pmud_region *region, unsigned counter
 
 /*
  * Scopes and spans: regions with no set-up. PMUD_SCOPE("name") in <pmud/scope.h> measures to the end of its
- * block. A thread's first use opens a lease on $PMUD_EVENTS, or on "auto", and the thread's end closes it.
- * Nothing here can fail: without a daemon, nothing is recorded. None of it may run in a signal handler.
- * With -DPMUD_DISABLE these calls do nothing, and need no library.
+ * block. They belong to the process, and record `ticks` from the first span on, with or without a daemon.
+ * The other events of "auto" come later, and no thread waits for them; a list in $PMUD_EVENTS is waited for.
+ * After its first scope, a thread makes system calls only when the daemon has seen that it has no new seccomp
+ * filter. Nothing here can fail: a span that is not recorded is counted. None of it may run in a signal
+ * handler. With -DPMUD_DISABLE these calls do nothing, and need no library.
  */
 
 #define PMUD_MAX_SCOPES 1024 /* names in one process */

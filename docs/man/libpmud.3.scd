@@ -59,7 +59,17 @@ File descriptors
 	not during a call. The library checks each before it uses or closes it, a
 	counter's with *ioctl*(2), which a seccomp filter must therefore allow
 	wherever a counter is read by *read*(2). A lease that needs a closed one fails
-	with *-EBADF*. A feed ends with the connection.
+	with *-EBADF*. A feed ends with the connection. The library keeps no descriptor
+	below 3.
+
+Limits
+	No resource limit makes the library end the program. An open fails with a
+	message instead.
+
+Sanitizers
+	A program that is built with MemorySanitizer can use the library as it is
+	installed, but must call *pmud_read*, *pmud_read_one*, *pmud_read_ordered* and
+	*pmud_feed_read* by name, not through a pointer.
 
 Plugins
 	*dlclose*(3) unloads neither libpmud.so nor a plugin with the leases of
@@ -80,8 +90,23 @@ void pmud_span_cancel(struct pmud_span *span);
 
 *PMUD_SCOPE(*_name_*)* measures from there to the end of its block, and
 *pmud_scope_begin* and *pmud_scope_end* do the same for other languages. Scopes
-nest and recurse. A thread's first use opens a lease for it, and the thread's end
-closes that. A process may use *PMUD_MAX_SCOPES* (1024) names.
+nest and recurse. A process may use *PMUD_MAX_SCOPES* (1024) names.
+
+Scopes belong to the process. They record *ticks* from the first span on, and a
+daemon shows them whenever it starts. With *auto*, no thread waits: one that has
+lived 100 ms and run 16 spans gets a lease of the other events when the daemon
+invites it. With another list, or with *PMUD_TIMEOUT_MS*, a thread waits for its
+lease at its first scope.
+
+After its first scope, a thread makes a system call only while it is invited, and
+the daemon invites no thread that has a new seccomp filter. An invitation is valid
+for a few milliseconds, and a filter that is installed in just that gap is not seen.
+
+Scopes keep at most two file descriptors in a process, and one more in each thread
+for each named event that is read by *read*(2). They map 17 MiB at first, or 68 MiB
+if threads wait, and about 4 MiB for each thread; less under a limit. A later
+*mlockall*(2) locks all of that. If it comes first, they map 2 MiB, and 1 MiB for
+each thread.
 
 A *struct pmud_span* is for a task that gives up its thread. Pause it before
 that, and resume it on any thread. Its counts are the sums of its pieces, and its
@@ -92,9 +117,11 @@ A slow span, of an explicit region too, is kept with the _tag_ that its thread
 last gave to *pmud_tag*, and *pmuctl explain* shows it.
 
 None of these calls fails, or may run in a signal handler, but for *pmud_tag*.
-While the daemon is missing, stopped or refuses, nothing is recorded, and a
-thread is held up for at most 100 ms in any 10 s. *pmuctl check --pid* says why.
+A span that cannot be recorded is counted, and *pmuctl check --pid* says why.
 With *-DPMUD_DISABLE* they do nothing, and need no library.
+
+These variables are read when the library is loaded, and again at the process's
+first scope:
 
 *PMUD_EVENTS*
 	The events of scopes and spans; *auto* by default.
@@ -103,7 +130,8 @@ With *-DPMUD_DISABLE* they do nothing, and need no library.
 	Their label; the program's name by default.
 
 *PMUD_TIMEOUT_MS*
-	How long a thread waits for each answer of the daemon's; 85 by default.
+	How long a thread's first scope waits for each answer of the daemon's. By default
+	that is 85, and with *auto* there is no wait.
 
 # LEASES
 

@@ -10,6 +10,7 @@
 
 #define KIB ((rlim_t)1024)
 #define MIB (1024 * KIB)
+#define LEAST_STACK (PTHREAD_STACK_MIN + 16 * KIB) /* text() has buffers of that size in each stack */
 #define NAMES 40
 #define MANY_THREADS 10000
 #define USUAL_FDS 1024
@@ -99,7 +100,7 @@ static void run_under_limit(void *argument)
                 become(ALICE);
         check_call(prctl(PR_SET_DUMPABLE, 1));
         check_equal(pthread_barrier_init(&barrier, NULL, 2), 0);
-        start_small_thread(&thread, run_scopes_later, PTHREAD_STACK_MIN + 64 * KIB);
+        start_small_thread(&thread, run_scopes_later, LEAST_STACK + 64 * KIB);
 
         rlim_t in_use = trial->above ? process_status(getpid(), trial->above) * KIB : 0;
         struct rlimit limit;
@@ -189,7 +190,7 @@ static void a_first_scope_fits_the_least_stack(void)
 
         start_instance();
         check_call(setenv("PMUD_TIMEOUT_MS", text("%d", PATIENCE_MS), true));
-        start_small_thread(&thread, run_one_scope, PTHREAD_STACK_MIN);
+        start_small_thread(&thread, run_one_scope, LEAST_STACK);
         check_equal(pthread_join(thread, NULL), 0);
         check_equal(recorded_by(getpid(), "request").with_lease, 1);
 }
@@ -204,7 +205,7 @@ static void a_process_that_had_no_fd_to_spare_records_from_its_next_thread_on(vo
         run_scope("request");
         check_call(setrlimit(RLIMIT_NOFILE, &before));
         run_scope("request");
-        start_small_thread(&thread, run_one_scope, PTHREAD_STACK_MIN);
+        start_small_thread(&thread, run_one_scope, LEAST_STACK);
         check_equal(pthread_join(thread, NULL), 0);
         run_scope("request");
         check_equal(recorded_by(getpid(), NULL).spans, 2);
@@ -227,7 +228,7 @@ static void start_staying_threads(unsigned count)
 
         check_call(sem_init(&has_run, 0, 0));
         for (unsigned i = 0; i < count; i++)
-                start_small_thread(&thread, run_one_and_stay, PTHREAD_STACK_MIN);
+                start_small_thread(&thread, run_one_and_stay, LEAST_STACK);
         for (unsigned i = 0; i < count; i++)
                 check_call(sem_wait(&has_run));
 }
@@ -236,8 +237,7 @@ static void start_staying_threads(unsigned count)
 static void check_leaves_most_of(int resource, const char *key, rlim_t room)
 {
         /* The threads' stacks and their guard pages are the program's own. */
-        rlim_t before =
-                process_status(getpid(), key) * KIB + 200 * (rlim_t)(PTHREAD_STACK_MIN + getpagesize());
+        rlim_t before = process_status(getpid(), key) * KIB + 200 * (LEAST_STACK + getpagesize());
 
         set_limit(resource, before + room);
         start_staying_threads(200);

@@ -3,7 +3,7 @@
     with pmud.scope("request"):
         handle(request)
 
-`pmuctl explain` then says why the slowest of those were slow. Without a daemon, a scope records nothing.
+`pmuctl explain` then says why the slowest of those were slow. A scope needs no running daemon.
 Lease and Feed give a program the counters' values.
 """
 
