@@ -8,6 +8,9 @@
 
 #define ENDED_LEASES_MAX 1024         /* files of one process; the oldest goes first */
 #define BYTES_MAX (UINT64_C(1) << 40) /* of one file, so that no header makes a total overflow */
+/* Beyond so many files, the headers are read for the quotas only at intervals that grow with their number. */
+#define FEW_FILES 64
+#define UPDATE_NS_PER_FILE 20000
 
 static int compare_ids(const void *a, const void *b)
 {
@@ -103,7 +106,8 @@ uint64_t shared_file_memory(const struct shared_file *file)
         return file->charge.amounts[RESOURCE_MEMORY];
 }
 
-void file_update_charge(struct shared_file *file)
+/* Charges what its regions have grown by, whatever the quota: they are there already. */
+static void file_update_charge(struct shared_file *file)
 {
         if (!header_of(file))
                 return;
@@ -122,13 +126,21 @@ uint32_t shared_file_count_regions(const struct shared_file *file)
 uint32_t regions_count(struct regions *all)
 {
         struct shared_file *file;
-        uint64_t count = 0;
+        uint64_t count = 0, n_files = 0;
 
         TAILQ_FOREACH(file, &all->list, link) {
                 file_update_charge(file);
                 count += shared_file_count_regions(file);
+                n_files++;
         }
+        all->update_ns = n_files > FEW_FILES ? clock_ns(CLOCK_MONOTONIC) + n_files * UPDATE_NS_PER_FILE : 0;
         return MIN(count, UINT32_MAX);
+}
+
+void regions_update_charges(struct regions *all)
+{
+        if (clock_ns(CLOCK_MONOTONIC) >= all->update_ns)
+                regions_count(all);
 }
 
 void file_enqueue(struct shared_file *file, struct file_queue *queue)

@@ -4,6 +4,7 @@
  *   share.c         taking a file or refusing it
  *   invitations.c   answering the threads that ask in a header
  *   sums.c          adding up what ended workers have left
+ *   sum_file.c      writing the region file of a sum
  *   search.c        finding the files that were never sent
  */
 #pragma once
@@ -21,6 +22,7 @@ struct regions {
         struct file_queue refused; /* those of the list that have a refusal */
         void (*on_change)(void *context, struct shared_file *file);
         void *context;
+        uint64_t update_ns; /* when regions_update_charges() looks at the headers again */
 
         struct file_queue inviting; /* the live files of scopes; the one served longest ago is first */
         sd_event_source *look_timer;
@@ -74,8 +76,6 @@ void file_outlive_process(struct shared_file *file);
 void file_forget(struct shared_file *file);
 /* Moves it to the end of a queue, or with NULL out of the one that it is in. */
 void file_enqueue(struct shared_file *file, struct file_queue *queue);
-/* Charges what its regions have grown by, whatever the quota. */
-void file_update_charge(struct shared_file *file);
 /* Unmaps an ended file's header, and keeps it only while its user's quota has room. False if it has none. */
 bool file_make_spare(struct shared_file *file);
 struct shared_file *file_find_inode(const struct regions *all, uint64_t inode);
@@ -124,3 +124,18 @@ void sums_add_refusal(struct watched_process *keeper, const struct file_origin *
 void sums_drop(struct shared_file *file, const struct pmud_error *why);
 /* Whether the list has so many refusals, of that user or of all, that it takes none but in sums. */
 bool refusals_are_many(const struct regions *all, uid_t uid);
+
+/* sum_file.c */
+
+struct sum_file {
+        int fd;
+        struct page page;
+        size_t used;
+        void *regions; /* for tsearch(3) */
+};
+
+/* It is to be closed after a failure too. */
+int sum_file_open(struct sum_file *sum, struct pmud_error *error);
+void sum_file_close(struct sum_file *sum);
+/* Adds a region file that nobody trusts. After a failure, the regions that could be read have been added. */
+int sum_file_add(struct sum_file *sum, int fd, struct pmud_error *error);

@@ -74,7 +74,6 @@ static bool look_at(struct shared_file *file, uint64_t now)
         file->seen.asking_tid = asker;
         file->seen.progress = progress;
         file->seen.round = file->all->round;
-        file_update_charge(file);
         if (!asker || now < file->seen.skipped_until_ns) {
                 invitations_withdraw(file);
                 return false;

@@ -92,6 +92,8 @@ int regions_search_and_send(const char *path, struct pmud_error *error);
 void regions_reset(struct regions *all, const struct caller *caller, pid_t pid);
 /* Brings the users' charges for memory up to date with the headers, and returns the live files' regions. */
 uint32_t regions_count(struct regions *all);
+/* The first half of that, ahead of a request that a quota may refuse. With many files it is done seldom. */
+void regions_update_charges(struct regions *all);
 /* `in_lease` is that of the file's lease, or NULL if it has none any more. */
 void regions_restore(struct regions *all, const Pmud__State__RegionFile *saved, struct saved_entry *entry,
                      struct shared_file **in_lease);

@@ -5,13 +5,14 @@
  * A sum of files is a region file that never changes: a new one replaces it. That waits while a listing is
  * under way, which could otherwise have a file in one page and its sum in the next.
  */
-#include <sys/param.h>
-
 #include "daemon/regions/internal.h"
 
 #define INTERVAL_NS NS_PER_S
 #define LISTING_MAX_NS (10 * NS_PER_S)
-#define TIME_SHARE 4 /* adding up gets this fraction of the daemon's time */
+/* After so much CPU time, the daemon serves requests for some times as long before it adds up the rest. */
+#define TURN_NS (20 * NS_PER_MS)
+#define PAUSE_FACTOR 2
+#define PARTS_MAX 1024
 
 /* Anyone can be refused, so the list takes only so many refusals; and as many again in sums. */
 #define REFUSALS_PER_USER 256
@@ -79,6 +80,7 @@ static struct file_origin origin_of_sum(const struct watched_process *master, co
         origin.id = origin.inode = origin.processes = 0;
         origin.pid = master->pid;
         origin.is_sum = true;
+        memset(origin.forked_from, 0, sizeof(origin.forked_from));
         return origin;
 }
 
@@ -123,14 +125,107 @@ void sums_add_later(struct shared_file *file)
         timer_start(file->all->sum_timer, INTERVAL_NS);
 }
 
+/* The files that a new sum replaces. A turn never has the time for more. */
+struct parts {
+        struct shared_file *files[PARTS_MAX];
+        uint64_t ids[PARTS_MAX];
+        size_t count;
+};
+
+static void add_part(struct sum_file *sum, struct parts *parts, struct shared_file *file)
+{
+        struct pmud_error error;
+
+        parts->files[parts->count] = file;
+        parts->ids[parts->count++] = file->origin.id;
+        if (sum_file_add(sum, file->fd, &error) < 0)
+                sums_add_refusal(file->keeper, &file->origin, &error);
+}
+
+/* Adds the last sum that `first` belongs in, and as many of the files that wait for it as there is time for.
+ */
+static void add_parts(struct sum_file *sum, struct parts *parts, struct shared_file *first)
+{
+        struct shared_file *file;
+
+        TAILQ_FOREACH(file, &first->keeper->files, keeper_link)
+                if (file->origin.is_sum && !file->refusal && share_a_sum(&file->origin, &first->origin))
+                        break;
+        if (file)
+                add_part(sum, parts, file);
+
+        uint64_t until = clock_ns(CLOCK_THREAD_CPUTIME_ID) + TURN_NS;
+        for (file = first; file && parts->count < PARTS_MAX; file = TAILQ_NEXT(file, queue_link)) {
+                if (file->keeper != first->keeper || file->refusal ||
+                    !share_a_sum(&file->origin, &first->origin))
+                        continue;
+                add_part(sum, parts, file);
+                if (clock_ns(CLOCK_THREAD_CPUTIME_ID) > until)
+                        break;
+        }
+}
+
+static void replace_sum(struct shared_file *first)
+{
+        struct watched_process *master = first->keeper;
+        struct file_origin origin = origin_of_sum(master, &first->origin);
+        CLEANUP(shared_file_unrefp) struct shared_file *made = file_new(first->all, &origin, NULL);
+        CLEANUP(sum_file_close) struct sum_file sum;
+        struct parts parts = { 0 };
+        struct pmud_error error;
+        int r = sum_file_open(&sum, &error);
+
+        if (r < 0 || !made) {
+                if (!made)
+                        pmud_fail_memory(&error);
+                sums_drop(first, &error);
+                return;
+        }
+        add_parts(&sum, &parts, first);
+
+        /* The parts make room for their sum, and the quota must not give one of them up meanwhile. */
+        for (size_t i = 0; i < parts.count; i++) {
+                made->origin.processes += parts.files[i]->origin.processes;
+                charge_refund(&parts.files[i]->charge);
+        }
+        made->ended = true;
+        r = file_check(sum.fd, &made->origin.inode, &error) ?: file_open(made, sum.fd, &error);
+        if (r == 0 && (r = file_list(made, master, &error)) == 0) {
+                if (file_make_spare(made))
+                        file_save(made, sum.fd, parts.ids, parts.count);
+                else
+                        sums_drop(made, NULL);
+        }
+        for (size_t i = 0; i < parts.count; i++)
+                if (r < 0)
+                        sums_drop(parts.files[i], &error);
+                else
+                        file_forget(parts.files[i]);
+}
+
+static struct shared_file *find_next_part(struct regions *all)
+{
+        struct shared_file *file;
+
+        TAILQ_FOREACH(file, &all->unsummed, queue_link)
+                if (may_replace(all, file->origin.uid))
+                        break;
+        return file;
+}
+
 int sums_make(sd_event_source *timer, uint64_t due, void *context)
 {
+        uint64_t start = clock_ns(CLOCK_THREAD_CPUTIME_ID), spent = 0;
         struct regions *all = context;
 
-        for (struct shared_file *file = TAILQ_FIRST(&all->unsummed), *next; file; file = next) {
-                next = TAILQ_NEXT(file, queue_link);
-                if (file->refusal && may_replace(all, file->origin.uid))
+        for (struct shared_file *file; spent <= TURN_NS && (file = find_next_part(all));) {
+                if (file->refusal)
                         sums_drop(file, file->refusal);
+                else
+                        replace_sum(file);
+                spent = clock_ns(CLOCK_THREAD_CPUTIME_ID) - start;
         }
+        if (!TAILQ_EMPTY(&all->unsummed))
+                timer_start(timer, spent > TURN_NS ? PAUSE_FACTOR * spent : INTERVAL_NS);
         return 0;
 }

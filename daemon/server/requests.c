@@ -243,6 +243,7 @@ static int dispatch(struct exchange *exchange)
         const Pmud__Wire__Request *request = exchange->request;
         struct pmud_error *error = &exchange->error;
 
+        regions_update_charges(exchange->broker->regions);
         switch (request->body_case) {
         case PMUD__WIRE__REQUEST__BODY_OPEN:
                 return serve_open(exchange, kind_of(request->open), request->open->label,
