@@ -14,6 +14,7 @@ pmuctl_sources = output_sources + selftest_sources + files(
   'sources/overview.c',
   'sources/process.c',
   'sources/regions.c',
+  'sources/scopes.c',
   'sources/threads.c',
   'sources/watcher.c',
   'verbs/bench.c',

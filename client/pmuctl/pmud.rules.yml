@@ -33,6 +33,18 @@ groups:
         annotations:
           summary: "the histograms may lack spans; see journalctl -u pmud-export"
 
+      - alert: PmudSpansLost
+        expr: |
+          increase(pmud_spans_unplaced_total[15m]) > 0
+          or increase(pmud_spans_left_out_total[15m]) > 0
+          or increase(pmud_regions_unread_total[15m]) > 0
+          or increase(pmud_processes_refused_total[15m]) > 0
+          or increase(pmud_named_events_missed_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "spans are missing from the histograms; journalctl -u pmud-export names the program and the remedy"
+
       - alert: PmudDown
         expr: pmud_up == 0
         for: 5m

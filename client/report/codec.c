@@ -96,6 +96,11 @@ bool code_if(struct slot slot, bool is_there)
         return is_there;
 }
 
+bool code_optional(struct slot slot, bool is_there)
+{
+        return slot_is_read(&slot) ? json_object_object_get_ex(slot.parent->json, slot.key, NULL) : is_there;
+}
+
 struct slot code_object(struct slot slot)
 {
         slot.json = is_written(&slot) ? put_new(&slot, json_object_new_object())

@@ -49,6 +49,8 @@ void *slot_need(const struct slot *slot, void *pointer);
 
 /* Whether the slot is other than null. A writer says so in `is_there`, and then codes the value. */
 bool code_if(struct slot slot, bool is_there);
+/* Whether to code a key that a file may lack. A writer leaves it out unless it `is_there`. */
+bool code_optional(struct slot slot, bool is_there);
 struct slot code_object(struct slot slot);
 struct slot code_array(struct slot slot, size_t *count, size_t most);
 

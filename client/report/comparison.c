@@ -28,7 +28,7 @@ static void side_clear(struct side *side)
         free(side->entries);
 }
 
-const char *verdict_name(enum verdict verdict)
+const char *verdict_name(enum row_verdict verdict)
 {
         static const char *const names[] = {
                 [VERDICT_NO_CHANGE] = "no-change",
@@ -346,7 +346,7 @@ static void measure(struct compared_row *row, double chance)
         }
 }
 
-static enum verdict find_verdict(const struct compared_row *row, double limit)
+static enum row_verdict find_verdict(const struct compared_row *row, double limit)
 {
         if (has_data(row->before) && !has_data(row->after) && !is_incomplete(row->after))
                 return VERDICT_MISSING;
@@ -474,9 +474,14 @@ static int check_report(struct comparison *comparison, const struct saved_report
             remark(comparison, "empty", true,
                    "the %s report is empty; see that its program ran, and reached pmud", which) < 0)
                 return -ENOMEM;
-        if (losses_of_regions(&report->lost))
-                return remark(comparison, "lost-regions", true,
-                              "regions were lost while the %s report was made; save it again", which);
+
+        struct loss_note losses[MAX_LISTED_LOSSES];
+        for (size_t i = 0, n = losses_list(&report->lost, losses); i < n; i++) {
+                if (remark(comparison, "lost-regions", true, "regions were lost while the %s report was made",
+                           which) < 0)
+                        return -ENOMEM;
+                comparison->remarks[comparison->n_remarks - 1].loss = losses[i];
+        }
         return 0;
 }
 

@@ -103,19 +103,37 @@ static size_t find_input(struct metric_row *metric, const struct event *input, s
 }
 
 void metric_row_add(struct metric_row *metric, const struct named_counter *counters, const double *sums,
-                    size_t n)
+                    size_t n, uint64_t spans)
 {
-        for (size_t i = 0; i < metric->metric->n_inputs; i++) {
-                const struct event *input = &metric->metric->inputs[i];
-                size_t at = 0;
+        const struct metric *definition = metric->metric;
+        bool had_all = metric->spans > 0 && metric->state != METRIC_LACKS_INPUT, has_all = true;
+        size_t found[METRIC_INPUTS_MAX] = { 0 };
 
-                while (at < n && !counts_input(metric, &counters[at], input))
-                        at++;
+        if (!had_all)
+                metric->plain_modes = 0;
+        for (size_t i = 0; i < definition->n_inputs; i++) {
+                while (found[i] < n && !counts_input(metric, &counters[found[i]], &definition->inputs[i]))
+                        found[i]++;
+                has_all &= found[i] < n;
+        }
+        if (had_all && !has_all)
+                return;
+        if (has_all && !had_all) {
+                memset(metric->inputs, 0, definition->n_inputs * sizeof(metric->inputs[0]));
+                metric->state = METRIC_HAS_INPUTS;
+                metric->spans = 0;
+        }
+
+        metric->spans += spans;
+        for (size_t i = 0; i < definition->n_inputs; i++) {
+                size_t at = found[i];
+
                 if (at == n)
                         add_input(metric, i, false, NAN);
                 else
                         add_input(metric, i, true,
-                                  sums[at] * (input->kind == EVENT_TICKS ? counters[at].scale : 1));
+                                  sums[at] * (definition->inputs[i].kind == EVENT_TICKS ? counters[at].scale
+                                                                                        : 1));
         }
 }
 

@@ -5,6 +5,20 @@
 #include "base/array.h"
 #include "client/report/regions.h"
 
+/* What one reading of a region gave for each counter. It starts as zeros. */
+struct span_sums {
+        bool is_read[PMUD_MAX_EVENTS];
+        uint64_t counts[PMUD_MAX_EVENTS];
+        double means[PMUD_MAX_EVENTS];
+};
+
+static void span_sums_set(struct span_sums *sums, unsigned counter, const struct pmud_summary *spans)
+{
+        sums->is_read[counter] = true;
+        sums->counts[counter] = spans->count;
+        sums->means[counter] = pmud_summary_mean(spans);
+}
+
 int region_targets_compare(const struct target *a, const struct target *b)
 {
         int order = strcmp(a->label, b->label) ?: COMPARE(a->uid, b->uid);
@@ -13,7 +27,7 @@ int region_targets_compare(const struct target *a, const struct target *b)
         if (order == 0 && a->region_id == 0 && b->region_id == 0)
                 order = strcmp(a->runs_in.service, b->runs_in.service)
                                 ?: strcmp(a->runs_in.container, b->runs_in.container);
-        return order ?: strcmp(a->region, b->region) ?: COMPARE(a->region_id, b->region_id);
+        return order ?: strcmp(a->region, b->region) ?: COMPARE(a->region_id, b->region_id) ?: COMPARE(a->thread, b->thread);
 }
 
 static int compare_keys(const void *left, const void *right)
@@ -47,7 +61,7 @@ static int compare_metrics_for_display(const void *left, const void *right)
 static struct target row_target(const struct region_report *regions, struct target target)
 {
         if (regions->merge)
-                target.region_id = target.tid = 0;
+                target.region_id = target.thread = target.tid = 0;
         if (regions->merge && !regions->by_service)
                 target.runs_in = (struct cgroup_names){ 0 };
         return target;
@@ -70,8 +84,10 @@ static int add_metrics(struct region_report *regions, const struct target *targe
                 struct metric_row key = { row_target(regions, *target), .place = (unsigned)place };
                 struct metric_row **found = tfind(&key, &regions->metric_index, compare_metrics), *row;
 
-                if (!found && regions->max_metrics && regions->report.n_metrics == regions->max_metrics)
-                        return -ENOSPC;
+                if (!found && regions->max_metrics && regions->report.n_metrics == regions->max_metrics) {
+                        regions->metrics_left_out += spans > 0;
+                        return 0;
+                }
                 row = found ? *found
                             : report_add_metric(&regions->report, &key.target, regions->metrics, place);
                 if (!row || !tsearch(row, &regions->metric_index, compare_metrics))
@@ -79,22 +95,19 @@ static int add_metrics(struct region_report *regions, const struct target *targe
                 if (row->target.pid != key.target.pid)
                         row->target.pid = 0;
                 if (spans > 0)
-                        metric_row_add(row, counters, sums, n_counters);
-                row->spans += spans;
+                        metric_row_add(row, counters, sums, n_counters, spans);
         }
         return 0;
-}
-
-int region_report_add_metrics(struct region_report *regions, const struct region *region,
-                              const struct span_sums *read)
-{
-        return add_metrics(regions, &region->target, region->counters, region->n_counters, read);
 }
 
 static struct row *find_row(struct region_report *regions, const struct target *target,
                             const struct named_counter *counter, unsigned place)
 {
         struct row key = { .target = row_target(regions, *target), .counter = *counter, .place = place };
+
+        /* A counter with a partial id is told from others by its name too. */
+        key.counter.id_is_partial |= regions->by_spelling;
+
         struct row **found = tfind(&key, &regions->index, compare_keys);
         if (found)
                 return *found;
@@ -112,8 +125,17 @@ static bool is_repeat(const struct region *region, unsigned counter)
         return false;
 }
 
-static int add_region(struct region_report *regions, struct region *region)
+static uint32_t hash_of_record(const struct region *region)
 {
+        const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
+        uint64_t hash = (region->target.region_id * odd + region->offset) * odd;
+
+        return (hash ^ hash >> 32) * odd >> 32;
+}
+
+static int add_region(struct region_report *regions, struct region_set *set, struct region *region)
+{
+        struct baseline *baseline = NULL;
         const volatile struct pmud_region_counter *on_page = (const void *)(region->page + 1);
         struct row *rows[PMUD_MAX_EVENTS] = { 0 };
         double sums[PMUD_MAX_EVENTS] = { 0 }, count = 0;
@@ -123,10 +145,6 @@ static int add_region(struct region_report *regions, struct region *region)
 
         if (regions->name && strcmp(regions->name, region->target.region) != 0)
                 return 0;
-        if (regions->after_id > 0 && region->target.region_id <= regions->after_id)
-                return 0;
-        if (regions->only_new)
-                region_follow_thread(region);
         if (regions->explain && !regions->only_new)
                 region_read_all_slow(region, &slow);
         else if (regions->explain && region_read_new_slow(region, &slow) < 0)
@@ -142,12 +160,18 @@ static int add_region(struct region_report *regions, struct region *region)
                         return -ENOMEM;
                 if (!regions->only_new)
                         region_read_all(region, i, &spans);
-                if (i == 0 && regions->explain && explanation_add(rows[i], region, &slow, &spans) < 0)
+                if (i == 0 && regions->explain &&
+                    (!(baseline = baselines_get(regions->only_new ? &set->baselines : NULL, rows[i])) ||
+                     explanation_add(rows[i], region, &slow, &spans) < 0))
+                        return -ENOMEM;
+                if (baseline && baseline_add_spans(baseline, region, &slow, i, &spans) < 0)
                         return -ENOMEM;
 
                 struct distribution *all = rows[i]->spans;
                 pmud_summary_merge(&all->summary, &spans);
-                all->overhead = all->threads++ == 0 ? overhead : MIN(all->overhead, overhead);
+                all->overhead = all->threads == 0 ? overhead : MIN(all->overhead, overhead);
+                all->threads += all->threads == 0 || !(region->continued & 1U << i);
+                all->records += hash_of_record(region);
                 if (rows[i]->target.pid != region->target.pid)
                         rows[i]->target.pid = 0;
 
@@ -156,27 +180,41 @@ static int add_region(struct region_report *regions, struct region *region)
                 sums[i] = pmud_summary_mean(&spans) * count;
                 span_sums_set(&read, i, &spans);
         }
+        if (baseline && baseline_add_first(baseline, region, &slow) < 0)
+                return -ENOMEM;
         rows_add_to_ratios(rows, sums, region->n_counters);
-        return region_report_add_metrics(regions, region, &read);
+        return add_metrics(regions, &region->target, region->counters, region->n_counters, &read);
 }
 
-static int add_regions(struct region_report *regions, struct region_set *set, bool live_too)
+static int add_file(struct region_report *regions, struct region_set *set, struct mapped_file *file)
+{
+        if (file->target.region_id <= regions->after_id)
+                return 0;
+
+        int r = mapped_file_refresh(file, set);
+        for (size_t i = 0; i < file->n_regions && r == 0; i++)
+                r = add_region(regions, set, file->regions[i]);
+        mapped_file_add_losses(file, regions->only_new, &regions->report.lost);
+        return r;
+}
+
+static int add_files(struct region_report *regions, struct region_set *set, bool live_too)
 {
         int r = 0;
 
-        for (size_t i = 0; i < set->n_regions && r == 0; i++)
-                if (live_too || set->regions[i]->ended)
-                        r = add_region(regions, set->regions[i]);
+        for (size_t i = 0; i < set->n_files && r == 0; i++)
+                if (live_too || set->files[i]->ended)
+                        r = add_file(regions, set, set->files[i]);
         region_set_prune(set);
         return r;
 }
 
 int region_report_add_ended(struct region_report *regions, struct region_set *set)
 {
-        return set->any_ended ? add_regions(regions, set, false) : 0;
+        return set->any_ended ? add_files(regions, set, false) : 0;
 }
 
-/* Uses the rows' medians as the typical values. Not for a window, whose medians may be far from usual. */
+/* Uses the rows' medians as the typical values, where reports were merged and there is no baseline. */
 static void take_typical_from_rows(struct region_report *regions, const struct row *row)
 {
         struct explanation *explanation = row->explanation;
@@ -198,21 +236,23 @@ static void sort_rows(struct report *report)
                 qsort(report->rows, report->n_rows, sizeof(struct row *), compare_for_display);
 }
 
-static void complete(struct region_report *regions)
+static int complete(struct region_report *regions)
 {
         struct report *report = &regions->report;
 
         for (size_t i = 0; i < report->n_rows; i++) {
-                if (!report->rows[i]->explanation)
-                        continue;
-                if (!regions->only_new)
-                        take_typical_from_rows(regions, report->rows[i]);
-                explanation_cap_typical(report->rows[i]->explanation);
+                struct row *row = report->rows[i];
+
+                if (row->explanation && !row->explanation->baseline)
+                        take_typical_from_rows(regions, row);
+                if (row->explanation && explanation_complete(row) < 0)
+                        return -ENOMEM;
         }
         sort_rows(report);
         if (report->n_metrics > 0)
                 qsort(report->metrics, report->n_metrics, sizeof(struct metric_row *),
                       compare_metrics_for_display);
+        return 0;
 }
 
 static int compare_row_keys(const void *left, const void *right)
@@ -233,16 +273,19 @@ const struct row *region_rows_sort(struct report *report)
         return repeat;
 }
 
+int region_report_complete(struct region_report *regions, struct region_set *set)
+{
+        regions->report.time_ns = clock_ns(CLOCK_REALTIME);
+        losses_merge(&regions->report.lost, &set->lost, ALL_LOSSES);
+        set->lost = (struct losses){ 0 };
+        return complete(regions);
+}
+
 int region_report_add_all(struct region_report *regions, struct region_set *set)
 {
-        struct report *report = &regions->report;
-        int r = add_regions(regions, set, true);
+        int r = add_files(regions, set, true) ?: region_report_complete(regions, set);
 
-        complete(regions);
-        report->time_ns = clock_ns(CLOCK_REALTIME);
-        report->lost = set->lost;
-        /* While there is no connection, the next report misses regions too. */
-        set->lost = (struct losses){ .counts[LOSS_CONNECTIONS] = set->is_offline };
+        baselines_prune(&set->baselines);
         return r;
 }
 
@@ -276,6 +319,7 @@ static int merge_row(struct region_report *regions, const struct row *from, unsi
         pmud_summary_merge(&all->summary, &spans->summary);
         all->overhead = all->threads == 0 ? spans->overhead : MIN(all->overhead, spans->overhead);
         all->threads += spans->threads;
+        all->records += spans->records;
         if (row->target.pid != from->target.pid)
                 row->target.pid = 0;
         row->ratio.metric = from->ratio.metric ?: row->ratio.metric;
@@ -294,22 +338,39 @@ static int merge_row(struct region_report *regions, const struct row *from, unsi
         return 0;
 }
 
-/* The threads of a merge may have had different counters. Only one that they all had can be an input. */
+/* Whether two rows add up the same spans. Without `records`, that is known only if each has all `threads`. */
+static bool cover_the_same(const struct distribution *a, const struct distribution *b, unsigned threads)
+{
+        return a->records == b->records && (a->records != 0 || MIN(a->threads, b->threads) >= threads);
+}
+
+/* The rows of a region may cover different spans, and a metric takes all its inputs from rows of the same. */
 static int add_metrics_of_rows(struct region_report *regions, struct row *const *rows, size_t n_rows)
 {
-        struct named_counter counters[PMUD_MAX_EVENTS];
-        struct span_sums read = { 0 };
-        unsigned threads = 0, n = 0;
+        unsigned threads = 0;
+        int r = 0;
 
-        span_sums_set(&read, 0, &rows[0]->spans->summary);
+        n_rows = regions->metrics ? n_rows : 0;
         for (size_t i = 0; i < n_rows; i++)
                 threads += rows[i]->place == 0 ? rows[i]->spans->threads : 0;
-        for (size_t i = 0; i < n_rows && n < PMUD_MAX_EVENTS; i++)
-                if (rows[i]->spans->threads >= threads) {
-                        counters[n] = rows[i]->counter;
-                        span_sums_set(&read, n++, &rows[i]->spans->summary);
-                }
-        return add_metrics(regions, &rows[0]->target, counters, n, &read);
+        for (size_t first = 0; first < n_rows && r == 0; first++) {
+                struct named_counter counters[PMUD_MAX_EVENTS];
+                struct span_sums read = { 0 };
+                size_t earlier = 0;
+                unsigned n = 0;
+
+                while (earlier < first && !cover_the_same(rows[earlier]->spans, rows[first]->spans, threads))
+                        earlier++;
+                if (earlier < first)
+                        continue;
+                for (size_t i = first; i < n_rows && n < PMUD_MAX_EVENTS; i++)
+                        if (i == first || cover_the_same(rows[i]->spans, rows[first]->spans, threads)) {
+                                counters[n] = rows[i]->counter;
+                                span_sums_set(&read, n++, &rows[i]->spans->summary);
+                        }
+                r = add_metrics(regions, &rows[0]->target, counters, n, &read);
+        }
+        return r;
 }
 
 int region_report_add_report(struct region_report *regions, const struct report *other, unsigned run)
@@ -318,8 +379,7 @@ int region_report_add_report(struct region_report *regions, const struct report 
         int r = 0;
 
         report->time_ns = other->time_ns;
-        for (size_t i = 0; i < N_LOSSES; i++)
-                add_saturating(&report->lost.counts[i], other->lost.counts[i]);
+        losses_merge(&report->lost, &other->lost, ALL_LOSSES);
         for (size_t i = 0, first = 0; r == 0 && i < other->n_rows; i++) {
                 r = merge_row(regions, other->rows[i], run);
                 if (r == 0 &&
@@ -331,16 +391,26 @@ int region_report_add_report(struct region_report *regions, const struct report 
         }
         for (size_t i = 0; r == 0 && i < report->n_rows; i++)
                 r = make_runs(report->rows[i]->spans, run) ? 0 : -ENOMEM;
-        complete(regions);
-        return r;
+        return r ?: complete(regions);
 }
 
-struct report region_report_take(struct region_report *regions)
+struct report region_report_take_rows(struct region_report *regions)
 {
         struct report report = regions->report;
 
         for (size_t i = 0; i < report.n_rows; i++)
                 tdelete(report.rows[i], &regions->index, compare_keys);
+        regions->report = (struct report){ .metrics = take_pointer(&report.metrics), report.n_metrics };
+        report.n_metrics = 0;
+        return report;
+}
+
+struct report region_report_take(struct region_report *regions)
+{
+        struct report report = region_report_take_rows(regions);
+
+        report.metrics = regions->report.metrics;
+        report.n_metrics = regions->report.n_metrics;
         for (size_t i = 0; i < report.n_metrics; i++)
                 tdelete(report.metrics[i], &regions->metric_index, compare_metrics);
         regions->report = (struct report){ 0 };

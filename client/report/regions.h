@@ -1,8 +1,8 @@
 /*
  * Reports of regions.
  *
- *   region.c        reads one region: the daemon's description, which is trusted, and the page that the
- *                   region's thread writes, which is not
+ *   files.c         the region files that a reader has mapped. The daemon's description of one is trusted,
+ * and what the process writes into it is not region.c        reads the spans of one record of such a file
  *   explanation.c   adds up slow spans, and says what they amount to
  *   regions.c       makes a report with a row for each region and counter, or each name and counter if merged
  */
@@ -11,7 +11,7 @@
 #include "client/report/baseline.h"
 #include "client/report/report.h"
 #include "proto/pmud.pb-c.h"
-#include "proto/slow.h"
+#include "proto/region_file.h"
 
 /* One counter of the page, as far as region_read_new() has returned it. */
 struct region_position {
@@ -25,40 +25,31 @@ struct slow_position {
         uint32_t clears;
         struct cause_total totals[PMUD_CAUSES];
         uint64_t fingerprints[PMUD_KEPT_SPANS];
+        uint32_t first_used;
 };
 
 /* `kept` is empty in all states but the first. */
 struct slow_reading {
         enum {
                 SLOW_READ,
-                SLOW_UNREAD,  /* its thread was writing at every try */
-                SLOW_PENDING, /* the region's first spans, whose causes may yet change */
+                SLOW_UNREAD, /* its thread was writing at every try */
         } state;
-        uint64_t spans_so_far;
+        bool was_cleared; /* since the reading before */
         struct slow_spans kept;
 };
 
+/* One record of a file. Those with the same `target.thread` and name share their rows. */
 struct region {
         struct target target;
-        uint32_t resets;  /* how many have been asked for, as of the last listing */
-        bool ended;       /* the page is final */
-        bool listed;      /* named by the listing that is under way */
-        bool seen_before; /* an earlier connection may have accounted for its spans so far */
-        const struct pmud_region_page *page;
+        struct mapped_file *file;
+        uint64_t offset;
+        const struct pmud_region_page *page; /* as of the last mapped_file_refresh(), like the tid */
+        uint32_t continued;                  /* a bit for each counter that an earlier such record has too */
         struct slow_position *slow_position;
-        struct region_mapping *mapping;         /* that the page lies in */
-        struct region_position *positions;      /* one for each counter */
-        struct series *series[PMUD_MAX_EVENTS]; /* for the exporter: where each counter's spans go */
+        struct region_position *positions; /* one for each counter */
         unsigned n_counters;
         struct named_counter counters[];
 };
-
-/* Maps `fd`, which stays the caller's. -EBADF for a file that could fault under a reader. */
-int region_new(struct region **ret, const Pmud__Wire__Region *description, int fd);
-void region_free(struct region *region);
-
-/* Takes the tid from the page, since the daemon does not announce when a scope changes threads. */
-void region_follow_thread(struct region *region);
 
 /* One counter's spans so far. There are none while the region's thread has yet to carry out a reset. */
 void region_read_all(const struct region *region, unsigned counter, struct pmud_summary *spans);
@@ -69,18 +60,64 @@ int region_read_new(struct region *region, unsigned counter, struct pmud_summary
 void region_read_all_slow(const struct region *region, struct slow_reading *ret);
 int region_read_new_slow(struct region *region, struct slow_reading *ret);
 
-/* The regions that a reader has mapped. It starts as zeros. */
-struct region_set {
-        struct region **regions; /* by rising id */
+/* A region file, or processes that were refused and have none. */
+struct mapped_file {
+        uint64_t id;          /* by which the daemon knows it now */
+        struct target target; /* what its regions have in common; it keeps the first id */
+        bool is_of_lease, is_nested, is_sum;
+        bool ended;  /* nothing writes to it any more */
+        bool listed; /* named by the latest listing, or by news since */
+
+        struct region_reader reader; /* zeros if the file could not be mapped */
+        ino_t inode;
+        struct region **regions;
         size_t n_regions;
-        bool any_ended;  /* among `regions` */
-        bool is_offline; /* the reader should hear of new regions, and has no connection to the daemon */
-        struct losses lost;
+        void *counter_keys; /* the first record of each thread, name and counter, for tsearch(3) */
+
+        uint64_t n_refused;
+        struct pmud_error refusal;
+        uint64_t counted[N_LOSSES]; /* what readings of only the new losses have returned so far */
+        uint32_t counted_resets;
+
+        struct thread_id *ids; /* of a nested process's threads, sorted by the id in its own namespace */
+        size_t n_ids;
+        bool ids_are_current; /* /proc has been read since the last refresh */
 };
 
-/* Frees the regions that have ended, once the caller has read them for the last time. */
+/* The files that a reader has mapped. Set the first block, and zero the rest. */
+struct region_set {
+        uint64_t ticks_hz;
+        uint64_t memory_quota; /* the bytes of one user's files that are read */
+
+        struct mapped_file **files; /* by rising id */
+        size_t n_files;
+        bool any_ended;    /* among `files` */
+        bool any_unlisted; /* some may be known to the daemon by another id */
+        struct user_memory *users;
+        size_t n_users;
+        struct losses lost;         /* those that belong to no file */
+        struct baselines baselines; /* for reports of only the new spans */
+};
+
+/* Where the file with that id is, or would go. */
+size_t region_set_position(const struct region_set *set, uint64_t id);
+/* Returns the file that `fd` refers to, if the set has it under another id, and gives it this one. */
+struct mapped_file *region_set_find_again(struct region_set *set, uint64_t id, int fd);
+/* Adds a file, for mapped_file_update(). NULL without memory. */
+struct mapped_file *region_set_add(struct region_set *set, const Pmud__Wire__RegionFile *description);
+/* Frees the files that have ended, once the caller has read them for the last time. */
 void region_set_prune(struct region_set *set);
 void region_set_clear(struct region_set *set);
+
+/* Takes the refusal, or maps `fd` unless the file is mapped. `fd` stays the caller's, and may be -1. */
+void mapped_file_update(struct mapped_file *file, const Pmud__Wire__RegionFile *description, int fd);
+/* Finds the new records, and brings all of the file's up to date. Call it before reading any. 0 or -ENOMEM.
+ */
+int mapped_file_refresh(struct mapped_file *file, struct region_set *set);
+/* Adds all that the file has lost, or what no earlier call with `only_new` has added. */
+void mapped_file_add_losses(struct mapped_file *file, bool only_new, struct losses *lost);
+/* The viewer's id for a thread whose id the process has written, or 0 if it is not known. */
+uint32_t mapped_file_thread(struct mapped_file *file, uint32_t written);
 
 /*
  * An explanation is what the slow spans of one or more threads' regions add up to: totals by cause, and the
@@ -216,38 +253,24 @@ void span_name_thread(struct worst_span *span);
 struct region_report {
         bool merge;
         bool by_service;   /* a merge keeps services and containers apart */
+        bool by_spelling;  /* and two spellings of one counter */
         bool explain;      /* the rows of first counters get explanations */
         const char *name;  /* only the regions of this name; NULL for all */
         bool only_new;     /* each reading of a region adds only the spans since the one before */
-        uint64_t after_id; /* regions up to this id are left out, as those of an earlier run */
+        uint64_t after_id; /* files up to this id are left out, as those of an earlier run */
         const struct metric_list *metrics; /* each region gets a row for each; may be NULL */
         size_t max_metrics;                /* rows of those; 0 is no limit */
 
         struct report report;
+        uint64_t metrics_left_out;  /* readings of regions that found no row below `max_metrics` */
         void *index, *metric_index; /* of the rows, for tsearch(3) */
 };
 
-/* What one reading of a region gave for each counter. It starts as zeros. */
-struct span_sums {
-        bool is_read[PMUD_MAX_EVENTS];
-        uint64_t counts[PMUD_MAX_EVENTS];
-        double means[PMUD_MAX_EVENTS];
-};
-
-static inline void span_sums_set(struct span_sums *sums, unsigned counter, const struct pmud_summary *spans)
-{
-        sums->is_read[counter] = true;
-        sums->counts[counter] = spans->count;
-        sums->means[counter] = pmud_summary_mean(spans);
-}
-
-/* Adds only to the metrics' rows, for a caller that reads the regions itself. 0, -ENOSPC or -ENOMEM. */
-int region_report_add_metrics(struct region_report *regions, const struct region *region,
-                              const struct span_sums *read);
-
-/* Adds the regions that have ended, and frees them. 0 or -ENOMEM. */
+/* Adds the files that have ended, and frees them. 0 or -ENOMEM. */
 int region_report_add_ended(struct region_report *regions, struct region_set *set);
-/* Adds all regions, takes over the set's losses and sorts the rows, which completes the report. */
+/* Takes over the set's losses and sorts the rows, which completes the report. 0 or -ENOMEM. */
+int region_report_complete(struct region_report *regions, struct region_set *set);
+/* Adds all files, and completes the report. 0 or -ENOMEM. */
 int region_report_add_all(struct region_report *regions, struct region_set *set);
 /*
  * Adds the rows of a complete report, and leaves this one complete. They are run number `run`, from 1, of a
@@ -256,6 +279,8 @@ int region_report_add_all(struct region_report *regions, struct region_set *set)
 int region_report_add_report(struct region_report *regions, const struct report *other, unsigned run);
 /* Returns the report, which the caller clears, and starts an empty one with the same choices. */
 struct report region_report_take(struct region_report *regions);
+/* The same, but the metrics stay and go on adding up. */
+struct report region_report_take_rows(struct region_report *regions);
 /* Frees the rows and keeps the choices. */
 void region_report_clear(struct region_report *regions);
 

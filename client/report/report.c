@@ -153,19 +153,12 @@ size_t report_count_parts(const struct report *report, size_t row)
         return next - row - 1;
 }
 
-bool losses_of_regions(const struct losses *lost)
-{
-        for (size_t i = 0; i < N_LOSSES; i++)
-                if (lost->counts[i] > 0)
-                        return true;
-        return false;
-}
-
 bool targets_are_same(const struct target *a, const struct target *b)
 {
         return a->kind == b->kind && a->domain == b->domain && a->region_id == b->region_id &&
-               a->pid == b->pid && a->tid == b->tid && strcmp(a->label, b->label) == 0 &&
-               strcmp(a->region, b->region) == 0 && strcmp(a->cgroup, b->cgroup) == 0;
+               a->thread == b->thread && a->pid == b->pid && a->tid == b->tid &&
+               strcmp(a->label, b->label) == 0 && strcmp(a->region, b->region) == 0 &&
+               strcmp(a->cgroup, b->cgroup) == 0;
 }
 
 const char *target_kind_name(enum report_target_kind kind)

@@ -3,7 +3,8 @@
  * counter counted for one target: a count, or for a region the distribution of its spans. pmuctl's sources
  * make reports and its output/ renders them; nothing here prints or asks the daemon.
  *
- *   report.h    counters and rows (report.c), metrics (metric.c), repeated runs and their noise (runs.c)
+ *   report.h    counters and rows (report.c), what was lost (losses.c), metrics (metric.c), repeated runs
+ *               and their noise (runs.c)
  *   regions.h   reading regions' pages into rows, and explaining their slow spans
  *   saved.h     a report in a file, and the comparison of two
  *
@@ -68,7 +69,8 @@ enum report_target_kind {
 struct target {
         enum report_target_kind kind;
         int domain;             /* the number of the socket or CPU, or ALL_DOMAINS for their sum */
-        uint64_t region_id;     /* 0 for regions that are merged by name */
+        uint64_t region_id;     /* of a region's file; 0 for regions that are merged by name */
+        uint32_t thread;        /* tells that file's regions of one name apart */
         uint32_t uid, pid, tid; /* the last two are 0 where a merge covers several */
         char label[PMUD_MAX_NAME + 1], region[PMUD_MAX_NAME + 1];
         struct cgroup_names runs_in; /* empty where a merge does not keep them apart */
@@ -87,6 +89,7 @@ struct distribution {
         struct span_run *runs; /* owned; none unless the command was repeated */
         size_t n_runs;
         unsigned threads;
+        uint32_t records;  /* a hash of the records that it adds up: equal for rows of the same spans, or 0 */
         uint64_t overhead; /* what an empty span measures: the least of the merged regions' */
         struct pmud_summary summary;
 };
@@ -145,22 +148,54 @@ struct metric_row {
         double inputs[];
 };
 
-/* Each kind has a key in saved_format.c, and its words and series in output/losses.c. */
+/* Each kind has a name in losses.c, and its words and series in output/losses.c. */
 enum loss {
-        LOSS_UNMAPPED_REGIONS, /* regions whose pages could not be mapped */
-        LOSS_MISSED_REGIONS,   /* regions that began and ended while the reader was too far behind */
+        LOSS_MISSED_REGIONS,   /* files that began and ended while the reader was too far behind */
         LOSS_CONNECTIONS,      /* to the daemon; regions may have begun and ended meanwhile */
+        LOSS_UNMAPPED_REGIONS, /* regions whose pages could not be mapped */
+        LOSS_INVALID_REGIONS,  /* from a file's first invalid record on */
+        LOSS_OVER_QUOTA,       /* regions beyond what a reader maps for one user */
+        LOSS_BAD_NAME,         /* spans that have no region; these three are as in enum unplaced */
+        LOSS_TOO_MANY_NAMES,
+        LOSS_NO_ROOM,
+        LOSS_REFUSED_PROCESSES, /* none of their spans can be read */
+        LOSS_NAMED_EVENTS,      /* times that a thread lacked the events that the user had named */
+        LOSS_NO_SERIES,         /* spans, once for each event, that Prometheus's histograms had no room for */
         N_LOSSES,
+};
+
+#define ALL_LOSSES ((1U << N_LOSSES) - 1)
+#define MAX_LOSS_NOTES 12
+#define MAX_LISTED_LOSSES (MAX_LOSS_NOTES + N_LOSSES)
+
+/* One program's part of a loss. */
+struct loss_note {
+        enum loss kind;
+        uint64_t count;
+        bool has_program; /* false for the part that no note covers; the rest is then empty */
+        uint32_t uid;
+        char label[PMUD_MAX_NAME + 1];
+        char detail[512]; /* a refusal's message, or an example of a name */
 };
 
 /* What is missing from a report. A count that is incomplete says so itself, in its share. */
 struct losses {
         const char *feed; /* NULL, "gap" if the feed missed counts, or "lost" if it still does */
         uint64_t counts[N_LOSSES];
+        struct loss_note notes[MAX_LOSS_NOTES]; /* on the first programs that `counts` includes */
+        size_t n_notes;
 };
 
+/* The key in a saved report, and the JSON value of `loss`. */
+const char *loss_name(enum loss kind);
 /* Whether any of `counts` is above 0. */
 bool losses_of_regions(const struct losses *lost);
+void losses_add(struct losses *lost, enum loss kind, uint64_t count, const struct target *program,
+                const char *detail);
+/* Adds the losses whose kinds have their bit set. */
+void losses_merge(struct losses *lost, const struct losses *other, unsigned kinds);
+/* Lists the notes, and for each kind what they leave over. Returns how many there are. */
+size_t losses_list(const struct losses *lost, struct loss_note list[MAX_LISTED_LOSSES]);
 
 /* It starts as zeros. */
 struct report {
@@ -211,9 +246,12 @@ double row_rate(const struct row *row);
 struct metric_row *report_add_metric(struct report *report, const struct target *target,
                                      const struct metric_list *list, size_t place);
 
-/* Adds what a region's `n` counters came to in some spans. If several fit one input, the first is used. */
+/*
+ * Adds what a region's `n` counters came to in some spans. If several fit one input, the first is used. Spans
+ * that lack an input are left out, unless all do.
+ */
 void metric_row_add(struct metric_row *metric, const struct named_counter *counters, const double *sums,
-                    size_t n);
+                    size_t n, uint64_t spans);
 
 /* Each adds a row for every metric, to a report that has all its counts. 0 or -ENOMEM. */
 int report_add_command_metrics(struct report *report, const struct metric_list *list);

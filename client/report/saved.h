@@ -80,7 +80,7 @@ void saved_code(const struct slot *root, struct saved_report *saved);
 /* The chance that any judged mean of unchanged code lies outside its noise, if the runs are independent. */
 #define FALSE_ALARM_CHANCE 0.01
 
-enum verdict {
+enum row_verdict {
         VERDICT_NO_CHANGE,
         VERDICT_LOWER,
         VERDICT_HIGHER,
@@ -99,7 +99,7 @@ struct change {
 struct compared_row {
         const struct row *before, *after; /* one of them may be NULL */
         struct change mean, quantiles[N_RUN_QUANTILES];
-        enum verdict verdict;
+        enum row_verdict verdict;
         bool is_judged, fails;
 };
 
@@ -107,6 +107,7 @@ struct remark {
         const char *kind; /* a stable word */
         bool fails;
         char text[768];
+        struct loss_note loss; /* if its count is above 0, its words follow the text */
 };
 
 /* Set the first block, and zero the rest. */
@@ -143,4 +144,4 @@ double change_noise_part(const struct change *change);
 bool change_is_noise(const struct change *change);
 
 /* The JSON value of `verdict`. */
-const char *verdict_name(enum verdict verdict);
+const char *verdict_name(enum row_verdict verdict);

@@ -22,6 +22,8 @@
 #define U32(object, key, field) code_u32(slot_at(&(object), key), &(field))
 #define BOOL(object, key, field) code_bool(slot_at(&(object), key), &(field))
 #define TEXT(object, key, field) code_text(slot_at(&(object), key), field, sizeof(field))
+#define OPTIONAL(type, object, key, field) \
+        (code_optional(slot_at(&(object), key), (field) != 0) ? type(object, key, field) : (void)0)
 #define SUM(object, key, field) code_double(slot_at(&(object), key), &(field), 0, MAX_SUM)
 
 static const char *name_saved_kind(unsigned kind)
@@ -75,6 +77,7 @@ static void code_target(struct slot slot, struct target *target, enum saved_kind
         if (target->kind == TARGET_REGION) {
                 TEXT(object, "region", target->region);
                 U64(object, "id", target->region_id);
+                OPTIONAL(U32, object, "thread", target->thread);
                 U32(object, "uid", target->uid);
                 TEXT(object, "service", target->runs_in.service);
                 TEXT(object, "container", target->runs_in.container);
@@ -211,6 +214,7 @@ static void code_spans(struct slot slot, struct distribution *spans)
         U64(object, "dropped_unpaired", summary->dropped_by[PMUD_DROP_UNPAIRED]);
         U64(object, "overhead", spans->overhead);
         U32(object, "threads", spans->threads);
+        OPTIONAL(U32, object, "records", spans->records);
         BOOL(object, "adds_up", adds_up);
         code_buckets(slot_at(&object, "buckets"), summary->buckets);
         code_span_runs(slot_at(&object, "runs"), spans);
@@ -293,6 +297,17 @@ static void code_worst_span(struct slot slot, struct worst_span *span, size_t n_
                 }
 }
 
+static void code_slowest_thread(struct slot slot, struct slowest_thread *thread)
+{
+        struct slot object = code_object(slot);
+
+        U32(object, "pid", thread->pid);
+        U32(object, "tid", thread->tid);
+        U64(object, "count", thread->count);
+        U64(object, "typical", thread->typical);
+        BOOL(object, "has_causes", thread->has_causes);
+}
+
 static void code_explanation(struct slot slot, struct explanation *explanation)
 {
         struct slot object = code_object(slot);
@@ -314,7 +329,9 @@ static void code_explanation(struct slot slot, struct explanation *explanation)
         U64(object, "unread", explanation->unread);
         if (not_kept > 0)
                 add_saturating(&explanation->unread, not_kept);
-        U64(object, "pending", explanation->pending);
+        U64(object, "pending", (uint64_t){ 0 });
+        if (code_optional(slot_at(&object, "slowest_thread"), explanation->slowest_thread.count > 0))
+                code_slowest_thread(slot_at(&object, "slowest_thread"), &explanation->slowest_thread);
         code_means(slot_at(&object, "typical"), explanation->typical, n);
         code_causes(slot_at(&object, "causes"), explanation);
 
@@ -485,17 +502,39 @@ static void code_machine(struct slot slot, struct saved_machine *machine)
         TEXT(object, "kernel", machine->kernel);
 }
 
+static const char *name_loss(unsigned kind)
+{
+        return loss_name(kind);
+}
+
+static void code_loss_notes(struct slot slot, struct losses *lost)
+{
+        struct slot array = code_array(slot, &lost->n_notes, MAX_LOSS_NOTES);
+
+        for (size_t i = 0; i < lost->n_notes; i++) {
+                struct slot object = code_object(slot_item(&array, i));
+                struct loss_note *note = &lost->notes[i];
+
+                note->kind = code_word(slot_at(&object, "kind"), note->kind, name_loss, N_LOSSES);
+                note->has_program = true;
+                U64(object, "count", note->count);
+                U32(object, "uid", note->uid);
+                TEXT(object, "label", note->label);
+                TEXT(object, "detail", note->detail);
+        }
+}
+
 static void code_losses(struct slot slot, struct losses *lost)
 {
-        static const char *const keys[N_LOSSES] = {
-                [LOSS_UNMAPPED_REGIONS] = "unmapped_regions",
-                [LOSS_MISSED_REGIONS] = "missed_regions",
-                [LOSS_CONNECTIONS] = "connections",
-        };
         struct slot object = code_object(slot);
 
         for (size_t i = 0; i < N_LOSSES; i++)
-                U64(object, keys[i], lost->counts[i]);
+                if (i <= LOSS_UNMAPPED_REGIONS)
+                        U64(object, loss_name(i), lost->counts[i]);
+                else
+                        OPTIONAL(U64, object, loss_name(i), lost->counts[i]);
+        if (code_optional(slot_at(&object, "notes"), lost->n_notes > 0))
+                code_loss_notes(slot_at(&object, "notes"), lost);
         lost->feed = code_feed_loss(slot_at(&object, "feed"), lost->feed);
 }
 

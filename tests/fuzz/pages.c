@@ -1,6 +1,6 @@
 /*
- * Hostile region pages, through the report to every output. The input is a few choices, a name, and then
- * "edits" to the pages of two threads, between which reports are made. Whatever the pages hold, text must be
+ * Hostile region files, through the report to every output. The input is a few choices, a name, and then
+ * "edits" to the files of two threads, between which reports are made. Whatever the files hold, text must be
  * harmless, JSON must parse, and top's lines must fit.
  */
 #include <assert.h>
@@ -15,6 +15,7 @@
 #include "tests/report/pages.h"
 
 #define MAX_REPORTS 3
+#define FILE_SIZE ((size_t)1 << 20)
 
 enum {
         IS_WINDOW = 1 << 0,
@@ -22,7 +23,7 @@ enum {
         FIRST_EVENT_ONLY = 1 << 2,
         MERGE = 1 << 3,
         FOR_PROMETHEUS = 1 << 4,
-        IS_ONLY_SCRAPE = 1 << 5,
+        SMALL_QUOTA = 1 << 5,
         ONE_ENDS = 1 << 6,
 };
 
@@ -138,7 +139,7 @@ static void write_all(struct region_set *set, struct series_set *series, const s
         /* Both would move the same positions on. */
         if (choices->flags & FOR_PROMETHEUS) {
                 open_output(&output);
-                series_write(series, set, output.file);
+                scrape_write(series, set, output.file);
                 close_output(&output, check_sample);
                 return;
         }
@@ -146,6 +147,15 @@ static void write_all(struct region_set *set, struct series_set *series, const s
         write_explanations(&regions.report, choices, false);
         write_explanations(&regions.report, choices, true);
         write_top(&regions.report, choices);
+}
+
+/* The header, the record and its counters. */
+static void edit_file(const struct page *page, const struct edit *edit)
+{
+        char *starts[] = { (char *)page->header, (char *)page->head - sizeof(struct region_record),
+                           (char *)page->head + pmud_region_size(page->n_counters) };
+
+        ((uint64_t *)starts[edit->place % ARRAY_SIZE(starts)])[edit->field] = edit->value;
 }
 
 /* Each word of a page can be reached, and the few that matter most are easy to. */
@@ -158,7 +168,8 @@ static void apply(const struct page *page, const struct edit *edit)
 
         switch (edit->kind / 2 % 8) {
         case 0:
-                words[(edit->place << 8 | edit->field) % (page->size / sizeof(*words))] = edit->value;
+                words[(edit->place << 8 | edit->field) % (pmud_region_size(n) / sizeof(*words))] =
+                        edit->value;
                 break;
         case 1:
                 for (size_t i = 0; i < n; i++)
@@ -181,6 +192,15 @@ static void apply(const struct page *page, const struct edit *edit)
                                                          edit->field / 16 };
                         *(uint64_t *)(span + 1) = edit->value + i;
                 }
+                break;
+        case 5:
+                edit_file(page, edit);
+                break;
+        case 6:
+                /* Another record, which may lie anywhere. */
+                file_add_record(page->header,
+                                REGION_FILE_HEADER_SIZE + (edit->value & 0xfff) * REGION_FILE_ALIGNMENT,
+                                edit->place, edit->field % 2 ? "a" : "b", edit->field / 2 % 4 ?: PAGE_TICKS);
                 break;
         default:
                 ((uint64_t *)span)[edit->field % (pmud_slow_span_size(n) / sizeof(*words))] = edit->value;
@@ -208,15 +228,21 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                 return 0;
         memcpy(&choices, data, sizeof(choices));
         choices.name[sizeof(choices.name) - 1] = '\0';
-        series.is_only_scrape = choices.flags & IS_ONLY_SCRAPE;
+        set.ticks_hz = choices.width;
+        set.memory_quota = choices.flags & SMALL_QUOTA ? FILE_SIZE / 16 : FILE_SIZE;
         for (size_t i = 0; i < ARRAY_SIZE(pages); i++) {
                 /* Prometheus's histograms are long, and only the first counter's series has slow spans. */
                 unsigned counters = choices.counters[i] % (2 * PAGE_NAMED_AGAIN);
 
                 if (choices.flags & FOR_PROMETHEUS)
                         counters &= PAGE_TICKS | PAGE_NAMED;
-                pages[i] = page_add(&set, choices.name, choices.name, counters ?: PAGE_TICKS);
-                pages[i].slow->kept = 1;
+
+                struct region_file_header *header;
+                CLEANUP(closep) int fd = file_create(&header, FILE_SIZE);
+                file_add_record(header, REGION_FILE_HEADER_SIZE, 0, choices.name, counters ?: PAGE_TICKS);
+                pages[i] = file_page(header, REGION_FILE_HEADER_SIZE);
+                pages[i].file = file_add_to_set(&set, fd, choices.name);
+                pages[i].size = FILE_SIZE;
         }
 
         for (size_t at = sizeof(choices); at + sizeof(edit) <= size; at += sizeof(edit)) {
@@ -225,7 +251,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                 if (edit.kind >= 0xf0 && reports++ < MAX_REPORTS)
                         write_all(&set, &series, &choices);
         }
-        pages[0].region->ended = set.any_ended = choices.flags & ONE_ENDS;
+        pages[0].file->ended = set.any_ended = choices.flags & ONE_ENDS;
         write_all(&set, &series, &choices);
 
         for (size_t i = 0; i < ARRAY_SIZE(pages); i++)

@@ -16,8 +16,9 @@ static void show(const struct saved_report *saved, const struct output_options *
         if (region_report_add_report(&merged, &saved->report, 0) < 0)
                 abort();
         explanations_print(&merged.report, &(struct explanation_style){ .width = 80 }, options, NULL);
+        series_add(&series, &saved->report, true);
         if (options->format != OUTPUT_JSON)
-                series_write_report(&series, &saved->report, options->out);
+                series_write(&series, options->out);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

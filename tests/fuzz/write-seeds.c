@@ -144,8 +144,10 @@ static void write_requests(enum request_user user)
         choose(REQUEST_AS, user);
         ask_for("cycles,task-clock", false);
         choose(REQUEST_FD, 2);
-        WRITE_REQUEST(ADD_REGION,
-                      .add_region = MESSAGE(AddRegion, add_region, .lease = REF(1), .name = "region"));
+        WRITE_REQUEST(SHARE, .share = MESSAGE(Share, share, .lease = REF(1)));
+        choose(REQUEST_FD, 2);
+        WRITE_REQUEST(SHARE,
+                      .share = MESSAGE(Share, share, .label = "scopes", .has_parent = true, .parent = 1));
         WRITE_REQUEST(RESET_REGIONS, .reset_regions = MESSAGE(ResetRegions, reset_regions, .has_pid = true));
         choose(REQUEST_AS, USER_MEMBER);
         for (int topic = PMUD__WIRE__QUERY__TOPIC__STATUS; topic <= PMUD__WIRE__QUERY__TOPIC__REGIONS;

@@ -66,7 +66,7 @@ static struct page add_child(unsigned number)
 
 static void end_process(struct page page)
 {
-        page.region->ended = set.any_ended = true;
+        page.file->ended = set.any_ended = true;
         page_unmap(&page);
 }
 
@@ -334,7 +334,7 @@ static void the_exporter_counts_a_first_span_once(void)
                 for (unsigned i = 0; i < 199; i++)
                         end_process(add_child(i));
                 add_child(199);
-                series_write(&series, &set, out);
+                scrape_write(&series, &set, out);
                 fclose(out);
                 snprintf(line, sizeof(line), "cause=\"page-faults\"} %u\n", scrape);
                 check_contains(output, line);
@@ -414,7 +414,7 @@ static void services_are_kept_apart(void)
         for (unsigned scrape = 0; scrape < 2; scrape++) {
                 FILE *out = open_output();
 
-                series_write(&series, &set, out);
+                scrape_write(&series, &set, out);
                 fclose(out);
                 check_contains(output, "\npmud_region_slow_excess_total{service=\"b.service\",user=");
                 check_contains(output, "cause=\"unknown\"} 100\n");

@@ -113,6 +113,18 @@ static void add_report(struct table *table, const struct saved_report *saved)
         table_nest(table, record);
 }
 
+#define REMARK_SIZE (sizeof(((struct remark *)0)->text) + LOSS_TEXT_SIZE)
+
+static char *remark_text(const struct remark *remark, char buffer[REMARK_SIZE])
+{
+        char loss[LOSS_TEXT_SIZE];
+
+        text_copy(buffer, REMARK_SIZE, remark->text);
+        if (remark->loss.count > 0)
+                pmud_text_join(buffer, REMARK_SIZE, ": ", "%s", loss_describe(&remark->loss, loss));
+        return buffer;
+}
+
 static int print_json(const struct comparison *comparison, const struct saved_report *before,
                       const struct saved_report *after, const struct output_options *output,
                       struct pmud_error *error)
@@ -124,7 +136,7 @@ static int print_json(const struct comparison *comparison, const struct saved_re
         for (size_t i = 0; i < comparison->n_remarks; i++) {
                 table_text(remarks, comparison->remarks[i].kind);
                 table_bool(remarks, comparison->remarks[i].fails);
-                table_text(remarks, comparison->remarks[i].text);
+                table_text(remarks, remark_text(&comparison->remarks[i], (char[REMARK_SIZE]){ 0 }));
         }
         for (size_t i = 0; i < comparison->n_rows; i++)
                 add_row(rows, &comparison->rows[i]);
@@ -228,9 +240,9 @@ static void print_remarks(const struct comparison *comparison, bool as_markdown,
 {
         for (size_t i = 0; i < comparison->n_remarks; i++) {
                 const struct remark *remark = &comparison->remarks[i];
-                char escaped[4 * sizeof(remark->text)];
+                char text[REMARK_SIZE], escaped[4 * REMARK_SIZE];
 
-                pmud_text_escape(remark->text, escaped, sizeof(escaped));
+                pmud_text_escape(remark_text(remark, text), escaped, sizeof(escaped));
                 fprintf(out, "%s%s: ", as_markdown ? "- " : "",
                         remark->fails && has_gate(comparison) ? "failed" : "note");
                 if (as_markdown)

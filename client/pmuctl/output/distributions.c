@@ -312,6 +312,7 @@ int distributions_print(const struct report *report, bool periodic, const struct
         /* Each interval has a table of its own, which has titles and fits its numbers. */
         CLEANUP(table_freep) struct table *table = TABLE(periodic ? TABLE_STREAM : TABLE_LIST, columns);
         CLEANUP(table_freep) struct table *metrics = region_metrics_table(report, periodic, NULL);
+        CLEANUP(table_freep) struct table *losses = losses_table(report, periodic, output);
         uint64_t time_ns = periodic ? report->time_ns : 0;
         bool show_modes = false; /* in text, only where the names would mislead */
 
@@ -320,6 +321,7 @@ int distributions_print(const struct report *report, bool periodic, const struct
 
         for (size_t i = 0; i < report->n_rows; i++)
                 add_row(table, report->rows[i], time_ns, show_modes, output);
+        table_chain(metrics, losses);
         table_chain(table, metrics);
 
         int r = table_print(table, output, error);
@@ -332,6 +334,6 @@ int distributions_print(const struct report *report, bool periodic, const struct
                 for (size_t i = 0; i < report->n_rows; i++)
                         losses_say_drops(report->rows[i]);
         }
-        losses_say(&report->lost, NULL);
+        losses_say(&report->lost);
         return r;
 }

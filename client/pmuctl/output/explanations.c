@@ -183,6 +183,7 @@ int explanations_print(const struct report *report, struct explanation_style *st
         struct table *table = TABLE(style->is_window ? TABLE_STREAM : TABLE_LIST, region_columns);
         const char *name = style->region;
         CLEANUP(table_freep) struct table *metrics = region_metrics_table(report, style->is_window, name);
+        CLEANUP(table_freep) struct table *losses = losses_table(report, style->is_window, output);
         const struct row *last = NULL;
 
         style->now_ns = report->time_ns;
@@ -204,11 +205,12 @@ int explanations_print(const struct report *report, struct explanation_style *st
                 fputc('\n', output->out);
 
         /* For text, only the metrics are in a table. */
+        table_chain(metrics, losses);
         table_chain(table, metrics);
 
         int r = table_print(table, output, error);
         if (report->n_rows > 0 && !last && name)
                 say_no_such_region(report, name);
-        losses_say(&report->lost, NULL);
+        losses_say(&report->lost);
         return r >= 0 && name && !last && !style->is_window ? EXIT_FAILURE : r;
 }

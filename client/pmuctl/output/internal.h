@@ -84,6 +84,8 @@ void markdown_write(const char *text, FILE *out);
 
 /* losses.c */
 
+/* For table_chain(). It has rows only in JSON, since text has losses_say(). */
+struct table *losses_table(const struct report *report, bool periodic, const struct output_options *output);
 /* Says on stderr why a region's spans were dropped, where the program is the cause. */
 void losses_say_drops(const struct row *row);
 /* As Prometheus counters. */

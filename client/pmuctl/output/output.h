@@ -131,8 +131,14 @@ size_t table_lines(const struct table *table);
 /* One line of a table after table_fit(), without a newline. Returns `buffer`. */
 char *table_line(const struct table *table, size_t line, char buffer[TABLE_LINE_SIZE]);
 
-/* Says on stderr what `lost` has more of than `said`, which may be NULL and is brought up to date. */
-void losses_say(const struct losses *lost, struct losses *said);
+#define LOSS_TEXT_SIZE 1024
+
+/* "label (user name): what was lost; remedy". Returns `buffer`, which may hold users' text. */
+char *loss_describe(const struct loss_note *loss, char buffer[LOSS_TEXT_SIZE]);
+/* A stable word for a kind of unread regions or unplaced spans, such as "bad-name"; NULL for others. */
+const char *loss_reason(enum loss kind);
+/* Says on stderr what was lost, a line for each kind and program. */
+void losses_say(const struct losses *lost);
 
 /* Counts. One that misses a part of the time never reads as a total. */
 
@@ -230,6 +236,7 @@ struct table *top_services(const struct report *report, bool by_service);
 /* A feed's rates. Until it has two samples, `has_delta` is false and a missing count is not a gap. */
 struct table *top_rates(const struct report *report, bool has_delta);
 struct table *top_metrics(const struct report *feed, const struct report *regions);
+struct table *top_losses(const struct losses *lost);
 /* A table of one cell, to stand in for one that cannot be filled. */
 struct table *top_message(const char *title, const char *text);
 
@@ -253,28 +260,23 @@ void prometheus_write_region_metrics(const struct report *report, FILE *out);
 
 /*
  * Regions as histograms: one series per service, container, user, label, region, event and modes. That of a
- * first counter also has the slow spans, by cause. A series adds up what its regions' pages have gained, so
- * it only rises, and outlasts threads and resets. A set starts as zeros, but for its first two fields.
+ * first counter also has the slow spans, by cause. A series adds up the rows of reports, so it only rises,
+ * and outlasts threads and resets. A set starts as zeros.
  */
 struct series_set {
-        bool is_only_scrape;           /* no scrape follows, so causes that may yet change are shown too */
-        struct region_report *metrics; /* also gets what is read from the regions; may be NULL */
-
         struct series **series;
         size_t n_series;
-        void *index;   /* of the series, for tsearch(3) */
-        size_t n_idle; /* series that no region adds to */
-        size_t bytes;  /* that all series add to a scrape */
-        struct series_user *users;
-        size_t n_users;
-        uint64_t clock;  /* orders the series by their last use */
-        uint64_t missed; /* events of ended regions that found no room */
+        void *index;  /* of the series, for tsearch(3) */
+        size_t bytes; /* that all series add to a scrape */
+        uint64_t n_scrapes;
+        uint64_t left_out, live_left_out; /* events that found no room: of ended regions, and of live ones */
+        struct losses lost;               /* of all reports so far */
+        struct losses unsaid;             /* the same, until the caller says and clears them */
 };
 
-/* Adds the last spans of the regions that have ended, and frees those regions. */
-void series_add_ended(struct series_set *set, struct region_set *regions);
-/* Adds the new spans of all regions, and writes every series. */
-void series_write(struct series_set *set, struct region_set *regions, FILE *out);
-/* The same for the rows of a report of regions. */
-void series_write_report(struct series_set *set, const struct report *report, FILE *out);
+/* Adds a report's spans and losses. It `is_live` if its regions will be in the next scrape's report too. */
+void series_add(struct series_set *set, const struct report *report, bool is_live);
+void series_add_losses(struct series_set *set, const struct losses *lost);
+/* Writes a scrape: every series, and what was lost. */
+void series_write(struct series_set *set, FILE *out);
 void series_clear(struct series_set *set);

@@ -3,6 +3,7 @@
 #include <search.h>
 
 #include "base/array.h"
+#include "base/text.h"
 #include "client/pmuctl/output/internal.h"
 
 /* Upper bounds of buckets, two for each power of two: 0, 1, 2, 3, 5, 7, 11, 15 ... 2^36 - 1; then +Inf. */
@@ -12,16 +13,21 @@
 #define MAX_BYTES ((size_t)32 << 20)
 #define MAX_BYTES_PER_USER ((size_t)8 << 20)
 
-struct series_user {
+/* After so long without a region, a series may give way to another program's. */
+#define STALE_NS (3600 * NS_PER_S)
+
+/* The series of one user and label share this. */
+struct program {
         uint32_t uid;
-        size_t bytes; /* that the user's series add to a scrape */
+        char label[PMUD_MAX_NAME + 1];
+        size_t bytes; /* that they add to a scrape */
 };
 
 struct series {
         char *labels;
-        uint32_t uid;
-        unsigned regions; /* that still add to it */
-        uint64_t used;    /* when the last of them left */
+        struct program *program;
+        uint64_t kept_until; /* a number of scrapes, by which it has been served and has no live region */
+        uint64_t used_ns;    /* when a report last had it */
         size_t bytes;
         struct named_counter counter;
         uint64_t buckets[BOUNDS + 1]; /* not cumulative */
@@ -53,9 +59,14 @@ static int compare_series(const void *a, const void *b)
         return strcmp(((const struct series *)a)->labels, ((const struct series *)b)->labels);
 }
 
-static void free_series(void *series)
+static void free_series(void *pointer)
 {
-        free(((struct series *)series)->labels);
+        struct series *series = pointer;
+
+        series->program->bytes -= series->bytes;
+        if (series->program->bytes == 0)
+                free(series->program);
+        free(series->labels);
         free(series);
 }
 
@@ -65,49 +76,75 @@ static size_t bytes_of(const struct series *series, size_t lines)
         return lines * (strlen(series->labels) + 64);
 }
 
-/* What the user's series add to a scrape. NULL without memory. */
-static size_t *bytes_of_user(struct series_set *set, uint32_t uid)
+static bool is_program_of(const struct program *program, const struct target *target)
 {
-        struct series_user *user;
-
-        for (size_t i = 0; i < set->n_users; i++)
-                if (set->users[i].uid == uid)
-                        return &set->users[i].bytes;
-        if (!(user = APPEND(set->users, set->n_users)))
-                return NULL;
-        user->uid = uid;
-        return &user->bytes;
+        return program->uid == target->uid && strcmp(program->label, target->label) == 0;
 }
 
-/* Evicts series whose regions are all gone, the longest unused first, until `wanted` fits. */
-static bool make_room(struct series_set *set, const struct series *wanted, const size_t *user_bytes)
+/*
+ * A series is evicted only after a scrape has had its last spans. It gives way to its own program's. It gives
+ * way to another's only if it is stale, or if its program has taken more than half of the user's room.
+ */
+static bool may_evict(const struct series_set *set, const struct series *series, const struct target *wanted,
+                      uint64_t now_ns)
 {
-        for (;;) {
-                bool user_has_room = *user_bytes + wanted->bytes <= MAX_BYTES_PER_USER;
-                size_t idle = SIZE_MAX;
+        return set->n_scrapes >= series->kept_until &&
+               (is_program_of(series->program, wanted) || now_ns - series->used_ns > STALE_NS ||
+                series->program->bytes > MAX_BYTES_PER_USER / 2);
+}
 
-                if (user_has_room && set->bytes + wanted->bytes <= MAX_BYTES)
+/* Evicts series, the longest unused first, until so many more bytes of that target's fit. */
+static bool make_room(struct series_set *set, const struct target *wanted, size_t bytes)
+{
+        for (uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);;) {
+                size_t user_bytes = bytes, oldest = SIZE_MAX;
+
+                for (size_t i = 0; i < set->n_series; i++)
+                        user_bytes += set->series[i]->program->uid == wanted->uid ? set->series[i]->bytes : 0;
+
+                bool user_has_room = user_bytes <= MAX_BYTES_PER_USER;
+                if (user_has_room && set->bytes + bytes <= MAX_BYTES)
                         return true;
 
-                for (size_t i = 0; set->n_idle > 0 && i < set->n_series; i++) {
+                for (size_t i = 0; i < set->n_series; i++) {
                         const struct series *series = set->series[i];
 
-                        if (series->regions == 0 && (series->uid == wanted->uid || user_has_room) &&
-                            (idle == SIZE_MAX || series->used < set->series[idle]->used))
-                                idle = i;
+                        if ((series->program->uid == wanted->uid || user_has_room) &&
+                            may_evict(set, series, wanted, now_ns) &&
+                            (oldest == SIZE_MAX || series->used_ns < set->series[oldest]->used_ns))
+                                oldest = i;
                 }
-                if (idle == SIZE_MAX)
+                if (oldest == SIZE_MAX)
                         return false;
 
-                struct series *series = set->series[idle];
-                for (size_t i = 0; i < set->n_users; i++)
-                        set->users[i].bytes -= set->users[i].uid == series->uid ? series->bytes : 0;
+                struct series *series = set->series[oldest];
                 set->bytes -= series->bytes;
-                set->n_idle--;
-                set->series[idle] = set->series[--set->n_series];
+                set->series[oldest] = set->series[--set->n_series];
                 tdelete(series, &set->index, compare_series);
                 free_series(series);
         }
+}
+
+/* A new one has no bytes yet. NULL without memory. */
+static struct program *find_program(const struct series_set *set, const struct target *target)
+{
+        for (size_t i = 0; i < set->n_series; i++)
+                if (is_program_of(set->series[i]->program, target))
+                        return set->series[i]->program;
+
+        struct program *program = calloc(1, sizeof(*program));
+        if (program) {
+                program->uid = target->uid;
+                text_copy(program->label, sizeof(program->label), target->label);
+        }
+        return program;
+}
+
+static void charge(struct series_set *set, struct series *series, size_t bytes)
+{
+        series->bytes += bytes;
+        series->program->bytes += bytes;
+        set->bytes += bytes;
 }
 
 /*
@@ -125,7 +162,7 @@ static struct series *find_series(struct series_set *set, const struct target *t
                 "user", format_user(target->uid).text, "label", target->label, "region", target->region,
                 "event", counter->name, named_counter_hides_kernel(counter) ? "modes" : NULL,
                 named_counter_modes(counter), NULL);
-        struct series key = { .labels = labels, .uid = target->uid, .counter = *counter };
+        struct series key = { .labels = labels, .counter = *counter };
         CLEANUP(freep) struct series *series = NULL;
         struct series **found;
 
@@ -135,22 +172,20 @@ static struct series *find_series(struct series_set *set, const struct target *t
         if (found)
                 return *found;
 
-        key.bytes = bytes_of(&key, BOUNDS + 4);
-
-        size_t *user_bytes = bytes_of_user(set, key.uid);
-        series = user_bytes && make_room(set, &key, user_bytes) ? malloc(sizeof(*series)) : NULL;
-        if (!series || !APPEND(set->series, set->n_series))
+        size_t bytes = bytes_of(&key, BOUNDS + 4);
+        if (!make_room(set, target, bytes) || !(series = malloc(sizeof(*series))) ||
+            !(key.program = find_program(set, target)))
                 return NULL;
         *series = key;
-        if (!tsearch(series, &set->index, compare_series)) {
-                set->n_series--;
-                return NULL;
-        }
         labels = NULL;
-        *user_bytes += key.bytes;
-        set->bytes += key.bytes;
-        set->n_idle++;
-        return set->series[set->n_series - 1] = take_pointer(&series);
+        charge(set, series, bytes);
+        if (tsearch(series, &set->index, compare_series) && APPEND(set->series, set->n_series))
+                return set->series[set->n_series - 1] = take_pointer(&series);
+
+        tdelete(series, &set->index, compare_series);
+        set->bytes -= bytes;
+        free_series(take_pointer(&series));
+        return NULL;
 }
 
 /* A series may add one event up over kinds of core, but not two events that a name= term has named alike. */
@@ -161,106 +196,56 @@ static bool count_the_same(const struct named_counter *a, const struct named_cou
                 memcmp(a->id.encoding.config, b->id.encoding.config, sizeof(a->id.encoding.config)) == 0);
 }
 
-static bool adds_to(const struct region *region, const struct series *series)
-{
-        for (unsigned i = 0; i < region->n_counters; i++)
-                if (region->series[i] == series)
-                        return true;
-        return false;
-}
-
-/* Makes room for the lines of causes, if it can. The series must have a region, or it might be evicted. */
-static bool start_causes(struct series_set *set, struct series *series)
+/* Returns whether there was room. Every cause starts at 0, or rate() would miss its first spans. */
+static bool add_causes(struct series_set *set, struct series *series, const struct row *row)
 {
         /* Each cause has two lines. They count as three, since their names are longer than a bucket's. */
-        struct series more = { .uid = series->uid, .bytes = bytes_of(series, 3 * (size_t)PMUD_CAUSES) };
-        size_t *user_bytes = bytes_of_user(set, series->uid);
+        size_t bytes = series->has_causes ? 0 : bytes_of(series, 3 * (size_t)PMUD_CAUSES);
 
-        if (!user_bytes || !make_room(set, &more, user_bytes))
+        if (bytes > 0 && !make_room(set, &row->target, bytes))
                 return false;
-        *user_bytes += more.bytes;
-        set->bytes += more.bytes;
-        series->bytes += more.bytes;
-        return series->has_causes = true;
-}
-
-/* Returns whether the region's new slow spans, if it has any, are in the series now. */
-static bool add_slow_spans(struct series_set *set, struct series *series, struct region *region)
-{
-        struct slow_reading slow;
-
-        if (set->is_only_scrape)
-                region_read_all_slow(region, &slow);
-        else if (region_read_new_slow(region, &slow) < 0)
-                return false;
-        /* Every cause starts at 0, or rate() would miss its first spans. */
-        if (!series->has_causes && !start_causes(set, series))
-                return false;
+        charge(set, series, bytes);
+        series->has_causes = true;
         for (unsigned i = 0; i < PMUD_CAUSES; i++) {
-                add_saturating(&series->causes[i].count, slow.kept.totals[i].head.count);
-                add_saturating(&series->causes[i].excess, slow.kept.totals[i].head.excess);
+                add_saturating(&series->causes[i].count, row->explanation->causes[i].count);
+                add_saturating(&series->causes[i].excess, row->explanation->causes[i].excess);
         }
         return true;
 }
 
-/* Skips the spans that an earlier connection has already added to the series. */
-static void skip_seen(struct region *region, unsigned counter)
+/* Returns whether there was room for all of it. */
+static bool add_row(struct series_set *set, const struct row *row, bool is_live, struct losses *lost)
 {
-        struct slow_reading slow;
-        struct pmud_summary spans;
+        struct series *series = find_series(set, &row->target, &row->counter);
+        const struct explanation *explanation = row->explanation;
+        const struct pmud_summary *spans = &row->spans->summary;
 
-        if (counter == 0)
-                region_read_new_slow(region, &slow);
-        region_read_new(region, counter, &spans);
-}
-
-/* Returns how many of the region's counters were left out. */
-static unsigned add_region(struct series_set *set, struct region *region)
-{
-        struct span_sums read = { 0 };
-        struct pmud_summary spans;
-        unsigned left_out = 0;
-
-        for (unsigned i = 0; i < region->n_counters; i++) {
-                struct series *series = region->series[i];
-
-                if (!series) {
-                        series = find_series(set, &region->target, &region->counters[i]);
-                        bool fits = series && count_the_same(&series->counter, &region->counters[i]);
-
-                        left_out += !fits;
-                        if (!fits || adds_to(region, series))
-                                continue;
-                        region->series[i] = series;
-                        set->n_idle -= series->regions++ == 0;
-                        if (region->seen_before)
-                                skip_seen(region, i);
-                }
-                if (i == 0 && !add_slow_spans(set, series, region))
-                        left_out++;
-                if (region_read_new(region, i, &spans) == 0) {
-                        add_spans(series, &spans);
-                        span_sums_set(&read, i, &spans);
-                } else
-                        left_out++;
-                if (region->ended) {
-                        set->n_idle += --series->regions == 0;
-                        series->used = ++set->clock;
-                }
+        if (!series || !count_the_same(&series->counter, &row->counter)) {
+                losses_add(lost, LOSS_NO_SERIES, spans->count + spans->dropped, &row->target,
+                           row->target.region);
+                return false;
         }
-        if (set->metrics && read.counts[0] > 0 && region_report_add_metrics(set->metrics, region, &read) < 0)
-                left_out++;
-        return left_out;
+        series->kept_until = set->n_scrapes + 1 + is_live;
+        series->used_ns = clock_ns(CLOCK_MONOTONIC);
+        add_spans(series, spans);
+        return !explanation || (explanation->unread > 0 && explanation->judged == 0) ||
+               add_causes(set, series, row);
 }
 
-void series_add_ended(struct series_set *set, struct region_set *regions)
+void series_add_losses(struct series_set *set, const struct losses *lost)
 {
-        if (!regions->any_ended)
-                return;
-        for (size_t i = 0; i < regions->n_regions; i++)
-                if (regions->regions[i]->ended)
-                        set->missed += add_region(set, regions->regions[i]);
-        region_set_prune(regions);
+        losses_merge(&set->lost, lost, ALL_LOSSES);
+        losses_merge(&set->unsaid, lost, ALL_LOSSES);
+}
+
+void series_add(struct series_set *set, const struct report *report, bool is_live)
+{
+        struct losses lost = report->lost;
+
+        for (size_t i = 0; i < report->n_rows; i++)
+                if (!add_row(set, report->rows[i], is_live, &lost))
+                        *(is_live ? &set->live_left_out : &set->left_out) += report->rows[i]->spans->threads;
+        series_add_losses(set, &lost);
 }
 
 static void write_histogram(FILE *out, const struct series *series)
@@ -297,7 +282,7 @@ static void write_causes(FILE *out, const struct series_set *set, const char *na
         }
 }
 
-static void write_all(const struct series_set *set, uint64_t left_out, FILE *out)
+void series_write(struct series_set *set, FILE *out)
 {
         prometheus_family(out, "pmud_region_span", "histogram",
                           "What each span of a region counted: events, or nanoseconds for ticks and clocks.");
@@ -319,55 +304,15 @@ static void write_all(const struct series_set *set, uint64_t left_out, FILE *out
 
         prometheus_figure(out, "pmud_regions_left_out", "gauge",
                           "Events of regions, past and present, that the histograms have no room for.",
-                          left_out + set->missed);
-}
-
-/* Returns whether there was room for all of it. */
-static bool add_row(struct series_set *set, const struct row *row)
-{
-        struct series *series = find_series(set, &row->target, &row->counter);
-        const struct explanation *explanation = row->explanation;
-
-        if (!series || !count_the_same(&series->counter, &row->counter))
-                return false;
-        set->n_idle -= series->regions++ == 0;
-        add_spans(series, &row->spans->summary);
-        if (!explanation || (explanation->unread > 0 && explanation->judged == 0))
-                return true;
-        if (!series->has_causes && !start_causes(set, series))
-                return false;
-        for (unsigned i = 0; i < PMUD_CAUSES; i++) {
-                add_saturating(&series->causes[i].count, explanation->causes[i].count);
-                add_saturating(&series->causes[i].excess, explanation->causes[i].excess);
-        }
-        return true;
-}
-
-void series_write_report(struct series_set *set, const struct report *report, FILE *out)
-{
-        uint64_t left_out = report->lost.counts[LOSS_UNMAPPED_REGIONS];
-
-        for (size_t i = 0; i < report->n_rows; i++)
-                left_out += !add_row(set, report->rows[i]);
-        write_all(set, left_out, out);
-}
-
-void series_write(struct series_set *set, struct region_set *regions, FILE *out)
-{
-        uint64_t left_out = regions->lost.counts[LOSS_UNMAPPED_REGIONS];
-
-        series_add_ended(set, regions);
-        for (size_t i = 0; i < regions->n_regions; i++)
-                left_out += add_region(set, regions->regions[i]);
-        write_all(set, left_out, out);
-        if (!set->is_only_scrape)
-                losses_write_series(&regions->lost, out);
+                          set->left_out + set->live_left_out + set->lost.counts[LOSS_UNMAPPED_REGIONS]);
+        losses_write_series(&set->lost, out);
+        set->live_left_out = 0;
+        set->n_scrapes++;
 }
 
 void series_clear(struct series_set *set)
 {
         tdestroy(set->index, free_series);
         free(set->series);
-        free(set->users);
         *set = (struct series_set){ 0 };
 }

@@ -55,7 +55,7 @@ int core_read_ledger(struct tested_core *core, struct pmud_error *error);
 
 #define NO_LIMIT UINT64_MAX
 
-enum verdict {
+enum check_verdict {
         VERDICT_FAILED, /* first, so that a check which never decides has failed */
         VERDICT_PASSED,
         VERDICT_SKIPPED,
@@ -63,7 +63,7 @@ enum verdict {
 
 /* What one check found. It holds no pointers, since the check's process fills it and the parent prints it. */
 struct outcome {
-        enum verdict verdict;
+        enum check_verdict verdict;
         bool has_figures;
         uint64_t least, most, seen;
         char note[1024];

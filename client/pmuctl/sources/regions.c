@@ -5,6 +5,8 @@
 
 #define CATCH_UP_ROUNDS 4096 /* a command's orphans may open regions for ever */
 #define CATCH_UP_MS 10       /* for the daemon to send the next part of its backlog */
+/* Rows are large, so series take those of ended regions once there are so many, and not only at a scrape. */
+#define MAX_WAITING_ROWS 512
 /* A command is run to be measured, so its scopes should wait for a busy daemon rather than miss spans. */
 #define COMMAND_TIMEOUT_MS "2000"
 
@@ -43,14 +45,35 @@ static int open_regions(struct source *source, struct pmud_error *error)
         return 0;
 }
 
-/* Reads the regions that have ended for the last time, and unmaps them. */
+static int give_rows_to_series(struct region_source *self)
+{
+        int r = region_report_complete(&self->regions, &self->watcher.set);
+        CLEANUP(report_clear) struct report ended = region_report_take_rows(&self->regions);
+
+        series_add(self->series, &ended, false);
+        return r;
+}
+
+static void give_losses_to_series(struct series_set *series, struct losses *lost)
+{
+        series_add_losses(series, lost);
+        *lost = (struct losses){ 0 };
+}
+
+/* Reads the files that have ended for the last time, and unmaps them. */
 static int add_ended(struct region_source *self, struct pmud_error *error)
 {
-        if (self->series)
-                series_add_ended(self->series, &self->watcher.set);
-        else if (region_report_add_ended(&self->regions, &self->watcher.set) < 0)
-                return pmud_fail_memory(error);
-        return 0;
+        int r = region_report_add_ended(&self->regions, &self->watcher.set);
+
+        if (self->series) {
+                give_losses_to_series(self->series, &self->watcher.set.lost);
+                give_losses_to_series(self->series, &self->regions.report.lost);
+        }
+        if (r == 0 && self->series && self->regions.report.n_rows >= MAX_WAITING_ROWS) {
+                r = give_rows_to_series(self);
+                baselines_prune(&self->watcher.set.baselines);
+        }
+        return r < 0 ? pmud_fail_memory(error) : 0;
 }
 
 static int wait_on_regions(const struct source *source, uint64_t *wake_ns)
@@ -76,13 +99,16 @@ static int sample_regions(struct source *source, struct pmud_error *error)
              source->loop->has_ended && i < CATCH_UP_ROUNDS && watcher_take_news(watcher, CATCH_UP_MS); i++)
                 if (add_ended(self, error) < 0)
                         return -ENOMEM;
-        /* A listing arrives after all earlier news, so the last report misses nothing. It also shows resets.
-         */
-        if (watcher->follow && (source->loop->is_last || !self->regions.only_new))
+        /* A listing arrives after all earlier news, so the last report misses nothing. */
+        if (watcher->follow && source->loop->is_last)
                 watcher_list(watcher, NULL);
-        if (region_report_add_all(&self->regions, &watcher->set) < 0)
+        watcher_end_unlisted(watcher);
+        if (add_ended(self, error) < 0 || (self->series && give_rows_to_series(self) < 0) ||
+            region_report_add_all(&self->regions, &watcher->set) < 0)
                 return pmud_fail_memory(error);
         *source->report = region_report_take(&self->regions);
+        /* While there is no connection, the next report misses regions too. Series count each outage once. */
+        watcher->set.lost.counts[LOSS_CONNECTIONS] = watcher->is_offline && !self->series;
         return 0;
 }
 

@@ -1,4 +1,5 @@
 #include <poll.h>
+#include <signal.h>
 #include <string.h>
 
 #include "base/array.h"
@@ -11,55 +12,16 @@
 #define RECONNECT_NS NS_PER_S
 #define MAX_LISTINGS 3 /* in a row, while the daemon goes on leaving news out */
 
-/* Where a region with that id is, or would go. */
-static size_t position(const struct watcher *watcher, uint64_t id)
+static struct mapped_file *find(const struct watcher *watcher, uint64_t id)
 {
-        size_t low = 0, high = watcher->set.n_regions;
+        size_t at = region_set_position(&watcher->set, id);
 
-        while (low < high) {
-                size_t middle = low + (high - low) / 2;
-
-                if (watcher->set.regions[middle]->target.region_id < id)
-                        low = middle + 1;
-                else
-                        high = middle;
-        }
-        return low;
+        return at < watcher->set.n_files && watcher->set.files[at]->id == id ? watcher->set.files[at] : NULL;
 }
 
-static struct region *find(const struct watcher *watcher, uint64_t id)
+static void mark_ended(struct watcher *watcher, struct mapped_file *file)
 {
-        size_t at = position(watcher, id);
-
-        return at < watcher->set.n_regions && watcher->set.regions[at]->target.region_id == id
-                       ? watcher->set.regions[at]
-                       : NULL;
-}
-
-static struct region *insert(struct watcher *watcher, const Pmud__Wire__Region *description, int fd)
-{
-        size_t at = position(watcher, description->id);
-        struct region *region;
-
-        if (region_new(&region, description, fd) < 0)
-                return NULL;
-        if (!APPEND(watcher->set.regions, watcher->set.n_regions)) {
-                region_free(region);
-                return NULL;
-        }
-
-        memmove(&watcher->set.regions[at + 1], &watcher->set.regions[at],
-                (watcher->set.n_regions - 1 - at) * sizeof(struct region *));
-        watcher->set.regions[at] = region;
-        region->seen_before = description->id <= watcher->greatest_earlier_id;
-        if (description->id > watcher->greatest_id)
-                watcher->greatest_id = description->id;
-        return region;
-}
-
-static void mark_ended(struct watcher *watcher, struct region *region)
-{
-        region->ended = watcher->set.any_ended = true;
+        file->ended = watcher->set.any_ended = true;
 }
 
 static void note_missed(struct watcher *watcher, const Pmud__Wire__Missed *missed)
@@ -72,29 +34,43 @@ static void note_missed(struct watcher *watcher, const Pmud__Wire__Missed *misse
         watcher->missed.last_id = missed->last_id;
 }
 
-/* `fd` is -1 if it could not be received. */
-static void update_region(struct watcher *watcher, const Pmud__Wire__Region *description, int fd)
+/* Whether a file that the set lacks has spans that this reader should read, and has not read yet. */
+static bool is_wanted(struct watcher *watcher, const Pmud__Wire__RegionFile *description, bool is_news)
 {
-        struct region *region = find(watcher, description->id);
+        uint64_t id = description->id;
 
-        if (!region) {
-                if (watcher->missed.regions > 0 && description->id >= watcher->missed.first_id &&
-                    description->id <= watcher->missed.last_id)
-                        watcher->missed.regions--;
-                else if (description->ended && watcher->has_listed && watcher->follow)
-                        return; /* it has been read for the last time, or had ended before we looked */
-                region = fd < 0 ? NULL : insert(watcher, description, fd);
+        if (description->is_sum)
+                return !watcher->has_ever_listed;
+        if (watcher->missed.regions > 0 && id >= watcher->missed.first_id && id <= watcher->missed.last_id) {
+                watcher->missed.regions--;
+                return true;
         }
-        if (!region) {
-                watcher->set.lost.counts[LOSS_UNMAPPED_REGIONS]++;
+        if (is_news || !description->ended || !watcher->follow)
+                return true;
+        /* Any other has been read for the last time, or had ended before we looked. */
+        return !watcher->has_listed && id > watcher->greatest_earlier_id;
+}
+
+/* `fd` is -1 if there is none, or it could not be received. */
+static void update_file(struct watcher *watcher, const Pmud__Wire__RegionFile *description, int fd,
+                        bool is_news)
+{
+        struct region_set *set = &watcher->set;
+        struct mapped_file *file =
+                find(watcher, description->id) ?: region_set_find_again(set, description->id, fd);
+
+        if (!file && !is_wanted(watcher, description, is_news))
+                return;
+        if (!file && !(file = region_set_add(set, description))) {
+                set->lost.counts[LOSS_UNMAPPED_REGIONS]++;
                 return;
         }
-        region->resets = description->resets;
-        region->target.tid =
-                description->tid; /* a scope's page passes from a thread that has ended to the next */
-        region->listed = true;
+        mapped_file_update(file, description, fd);
+        file->listed = true;
+        if (description->id > watcher->greatest_id)
+                watcher->greatest_id = description->id;
         if (description->ended)
-                mark_ended(watcher, region);
+                mark_ended(watcher, file);
 }
 
 /* Takes a page of the listing, or news. */
@@ -103,18 +79,50 @@ static int update(struct frame *frame, void *context, struct pmud_error *error)
         struct watcher *watcher = context;
         const Pmud__Wire__Reply *reply = frame_reply(frame);
 
-        for (size_t i = 0; i < reply->n_regions; i++)
-                update_region(watcher, reply->regions[i], i < frame->n_fds ? frame->fds[i] : -1);
-        for (size_t i = 0; i < reply->n_ended_regions; i++) {
-                struct region *region = find(watcher, reply->ended_regions[i]);
+        if (reply->has_ticks_hz)
+                watcher->set.ticks_hz = reply->ticks_hz;
+        if (reply->has_memory_quota)
+                watcher->set.memory_quota = reply->memory_quota;
+        for (size_t i = 0, n_fds = 0; i < reply->n_region_files; i++) {
+                const Pmud__Wire__RegionFile *description = reply->region_files[i];
+                int fd = !description->refusal && n_fds < frame->n_fds ? frame->fds[n_fds++] : -1;
 
-                if (region)
-                        mark_ended(watcher, region);
+                update_file(watcher, description, fd, reply->serial == 0);
+        }
+        for (size_t i = 0; i < reply->n_ended_files; i++) {
+                struct mapped_file *file = find(watcher, reply->ended_files[i]);
+
+                if (file)
+                        mark_ended(watcher, file);
         }
         if (reply->missed)
                 note_missed(watcher, reply->missed);
-        watcher->n_news += reply->n_regions + reply->n_ended_regions;
+        watcher->n_news += reply->n_region_files + reply->n_ended_files;
         return 0;
+}
+
+/*
+ * A daemon that has started afresh may find a running process's scopes at any time, and give their file a new
+ * id. That file stays in the set, so that its spans are not read a second time.
+ */
+static bool may_be_found_again(const struct watcher *watcher, const struct mapped_file *file)
+{
+        return file->reader.header && !file->is_of_lease && file->id <= watcher->greatest_earlier_id &&
+               file->target.pid > 0 && (kill((pid_t)file->target.pid, 0) == 0 || errno == EPERM);
+}
+
+void watcher_end_unlisted(struct watcher *watcher)
+{
+        struct region_set *set = &watcher->set;
+
+        if (!watcher->has_listed)
+                return;
+        set->any_unlisted = false;
+        for (size_t i = 0; i < set->n_files; i++)
+                if (!set->files[i]->listed && may_be_found_again(watcher, set->files[i]))
+                        set->any_unlisted = true;
+                else if (!set->files[i]->listed)
+                        mark_ended(watcher, set->files[i]);
 }
 
 static int list_once(struct watcher *watcher, struct pmud_error *error)
@@ -129,16 +137,14 @@ static int list_once(struct watcher *watcher, struct pmud_error *error)
         query.has_watch = query.watch = watcher->follow;
 
         watcher->missed.to_list = false;
-        for (size_t i = 0; i < watcher->set.n_regions; i++)
-                watcher->set.regions[i]->listed = false;
+        for (size_t i = 0; i < watcher->set.n_files; i++)
+                watcher->set.files[i]->listed = false;
 
         int r = pmud_connection_list(watcher->connection, query, 0, update, watcher, error);
         if (r < 0)
                 return r;
-        for (size_t i = 0; i < watcher->set.n_regions; i++)
-                if (!watcher->set.regions[i]->listed)
-                        mark_ended(watcher, watcher->set.regions[i]);
-        watcher->has_listed = true;
+        watcher->has_listed = watcher->has_ever_listed = true;
+        watcher_end_unlisted(watcher);
         return 0;
 }
 
@@ -154,14 +160,15 @@ static void disconnect(struct watcher *watcher)
         give_up_missed(watcher);
         watcher->set.lost.counts[LOSS_CONNECTIONS] += watcher->has_listed;
         watcher->has_listed = watcher->missed.to_list = false;
-        watcher->set.is_offline = watcher->follow;
+        watcher->set.any_unlisted = watcher->set.n_files > 0;
+        watcher->is_offline = watcher->follow;
 }
 
 int watcher_list(struct watcher *watcher, struct pmud_error *error)
 {
         int r = 0;
 
-        watcher->set.is_offline = false;
+        watcher->is_offline = false;
         if (!watcher->connection) {
                 watcher->connect_ns = clock_ns(CLOCK_MONOTONIC);
                 watcher->greatest_earlier_id = watcher->greatest_id;

@@ -7,6 +7,7 @@
 #include "client/pmuctl/sources/overview.h"
 
 enum {
+        TOP_LOSSES,
         TOP_CPUS,
         TOP_RATES,
         TOP_METRICS,

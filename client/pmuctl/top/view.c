@@ -175,6 +175,7 @@ static int fill(struct view *view, struct pmud_error *error)
         for (size_t i = 0; i < N_TABLES; i++)
                 table_freep(&view->tables[i]);
         view_arrange(view);
+        view->tables[TOP_LOSSES] = top_losses(&overview->region_report.lost);
         /* Without a feed, its metrics still get rows, which say that they are unavailable. */
         if (!overview->sources[OVERVIEW_FEED].is_counting)
                 report_add_feed_metrics(&overview->feed_report, overview->feed.metrics);

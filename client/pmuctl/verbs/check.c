@@ -7,15 +7,15 @@
 #include "client/pmuctl/ask.h"
 #include "client/pmuctl/output/output.h"
 #include "client/pmuctl/sources/feed.h"
+#include "client/pmuctl/sources/scopes.h"
 #include "client/pmuctl/verbs/verbs.h"
-#include "proto/scope_note.h"
 
 #define DEFAULT_EVENTS "cycles"
 #define TRIAL_LOOPS 1000000
 #define TRIAL_FEED_US 20000
 
 /* A code of 0 with a reason other than "ok" is a grant with a drawback. */
-struct verdict {
+struct check_result {
         struct pmud_error error;
         char method[16];
         const char *scopes; /* of the process that --pid names */
@@ -64,7 +64,7 @@ static int fail_taken(struct pmud_error *verdict)
                          "pmuctl counters, as root, shows who holds them");
 }
 
-static int try_lease(const struct options *options, const char *events, struct verdict *verdict)
+static int try_lease(const struct options *options, const char *events, struct check_result *verdict)
 {
         struct pmud_options wanted = { .size = sizeof(wanted), .socket = options->socket };
         uint64_t before[PMUD_MAX_EVENTS], after[PMUD_MAX_EVENTS];
@@ -108,7 +108,7 @@ static int try_lease(const struct options *options, const char *events, struct v
         return 0;
 }
 
-static int try_feed(const struct options *options, const char *events, struct verdict *verdict)
+static int try_feed(const struct options *options, const char *events, struct check_result *verdict)
 {
         CLEANUP(feed_delta_close) struct feed_delta delta = { 0 };
         CLEANUP(report_clear) struct report report = { 0 };
@@ -148,7 +148,7 @@ static int parse_user(const char *text, uint32_t *ret, struct pmud_error *error)
         return 0;
 }
 
-static int ask_daemon(const struct options *options, Pmud__Wire__Check *check, struct verdict *verdict)
+static int ask_daemon(const struct options *options, Pmud__Wire__Check *check, struct check_result *verdict)
 {
         CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
 
@@ -164,49 +164,13 @@ static int ask_daemon(const struct options *options, Pmud__Wire__Check *check, s
         return pmud_fail(&verdict->error, 0, "ok", "the daemon would grant it now");
 }
 
-#define NOTE_BEFORE "/memfd:" SCOPE_NOTE_PREFIX
-#define NOTE_AFTER " (deleted)\n"
-
-/*
- * Reads the note that proto/scope_note.h describes: the outcome of the process's last try to attach. If that
- * worked, the code is 0 and the message is the daemon's socket. -ENODATA if no scope has run.
- */
-static int scope_state_read(pid_t pid, struct pmud_error *ret)
-{
-        CLEANUP(freep) char *line = NULL;
-        char path[32];
-        size_t room = 0;
-
-        snprintf(path, sizeof(path), "/proc/%d/maps", (int)pid);
-        CLEANUP(fclosep) FILE *maps = fopen(path, "re");
-        if (!maps)
-                return -errno;
-
-        while (getline(&line, &room, maps) > 0) {
-                char *message = strstr(line, NOTE_BEFORE),
-                     *end = message ? strstr(message, NOTE_AFTER) : NULL;
-
-                if (!end || end < message + strlen(NOTE_BEFORE))
-                        continue;
-                *end = '\0';
-
-                long code = strtol(message + strlen(NOTE_BEFORE), &message, 10);
-                message += strspn(message, " ");
-
-                const char *reason = strsep(&message, " ");
-                pmud_fail(ret, code < 0 && code > -4096 ? (int)code : 0, reason, "%s", message ?: "");
-                return 0;
-        }
-        return -ENODATA;
-}
-
 /* Sets verdict->scopes. If the process has used any, it returns true, with their `state`. */
-static bool has_scopes(const struct options *options, struct pmud_error *state, struct verdict *verdict)
+static bool has_scopes(const struct options *options, struct scope_state *state, struct check_result *verdict)
 {
-        int r = scope_state_read((pid_t)options->pid, state);
+        int r = scope_state_read(state, options->socket, options->pid);
 
         verdict->scopes =
-                r == 0          ? (state->code ? "not all are recording" : "recording")
+                r == 0          ? (state->verdict.code ? "not all are recording" : "recording")
                 : r == -ENODATA ? "none has run; the process has not reached a PMUD_SCOPE yet, or was built "
                                   "without one or with PMUD_DISABLE"
                 : r == -EACCES  ? "unknown; to see them, run this as the process's user or as root"
@@ -214,34 +178,11 @@ static bool has_scopes(const struct options *options, struct pmud_error *state, 
         return r == 0;
 }
 
-static void judge_scopes(const struct options *options, Pmud__Wire__Check *check,
-                         const struct pmud_error *state, struct verdict *verdict)
-{
-        const char *socket = state->message;
-
-        check->events = "ticks";
-
-        /* Only the daemon knows of another protocol number: the note may be older than the daemon. */
-        int r = ask_daemon(options, check, verdict);
-        if (strcmp(verdict->error.reason, "version-mismatch") == 0)
-                return;
-        if (state->code)
-                verdict->error = *state;
-        else if (strcmp(socket, pmud_socket_path(options->socket)) != 0)
-                pmud_fail(
-                        &verdict->error, 0, "other-socket",
-                        "its scopes record to the pmud at %s; to see them, give pmuctl that socket with --socket",
-                        socket);
-        else if (r == 0)
-                pmud_fail(&verdict->error, 0, "ok",
-                          "its scopes are recording; pmuctl explain --pid %u shows them", options->pid);
-        verdict->method[0] = '\0';
-}
-
 /* A user who may read feeds and not lease is refused before the daemon has looked at the events. */
-static bool needs_feed(const struct options *options, Pmud__Wire__Check *check, const struct verdict *refusal)
+static bool needs_feed(const struct options *options, Pmud__Wire__Check *check,
+                       const struct check_result *refusal)
 {
-        struct verdict foreseen = { 0 };
+        struct check_result foreseen = { 0 };
 
         if (strcmp(refusal->error.reason, "not-admitted") != 0)
                 return strcmp(refusal->error.reason, "needs-feed") == 0;
@@ -262,8 +203,8 @@ static const char *default_fix(const struct pmud_error *error)
         }
 }
 
-static int print_verdict(const struct options *options, const char *events, const struct verdict *verdict,
-                         struct pmud_error *error)
+static int print_verdict(const struct options *options, const char *events,
+                         const struct check_result *verdict, struct pmud_error *error)
 {
         CLEANUP(table_freep) struct table *table = TABLE(options->json ? TABLE_LIST : TABLE_RECORD, columns);
         const char *message = verdict->error.message, *cut = strstr(message, "; ");
@@ -289,8 +230,8 @@ static int run(const struct options *options, struct pmud_error *error)
 {
         Pmud__Wire__Check check = PMUD__WIRE__CHECK__INIT;
         const char *const default_events = DEFAULT_EVENTS, *events = default_events;
-        struct pmud_error state = { 0 };
-        struct verdict verdict = { 0 };
+        struct scope_state state = { 0 };
+        struct check_result verdict = { 0 };
         int r = options_events(options, &events, error);
 
         if (r >= 0 && options->user)
@@ -307,8 +248,8 @@ static int run(const struct options *options, struct pmud_error *error)
                         return fail_usage(error,
                                           "--cpus is checked only for yourself; leave out --user and --pid");
                 if (check.has_pid && has_scopes(options, &state, &verdict) && events == default_events) {
-                        judge_scopes(options, &check, &state, &verdict);
-                        events = NULL;
+                        verdict.error = state.verdict;
+                        events = state.events[0] ? state.events : NULL;
                 } else
                         ask_daemon(options, &check, &verdict);
         } else if (options->cpus ||

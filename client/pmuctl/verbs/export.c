@@ -19,6 +19,8 @@
 #define MAX_REGION_METRICS 10000
 /* Cgroups are read between scrapes too, so that a restart of the daemon loses at most this much time. */
 #define CGROUPS_READ_NS (5 * NS_PER_S)
+/* Losses may come with each connection of a server, so stderr gets their sum at most so often. */
+#define SAY_LOSSES_NS NS_PER_S
 
 struct exporter {
         struct overview overview;
@@ -27,7 +29,7 @@ struct exporter {
         uint64_t cgroups_due_ns;
         size_t unsent_bytes;
         bool down, no_feed, no_cgroups; /* what stderr was last told */
-        struct losses said;
+        uint64_t quiet_until_ns;
 };
 
 /* One request, from its headers until its answer is sent. */
@@ -92,9 +94,14 @@ static void write_metrics(FILE *out, struct exporter *exporter)
 
         /* Regions are read from their pages, which need no daemon. */
         watcher_take_news(watcher, 0);
-        series_write(&exporter->series, &watcher->set, out);
-        prometheus_write_region_metrics(&exporter->series.metrics->report, out);
-        region_report_clear(exporter->series.metrics);
+        if (source_sample(&overview->sources[OVERVIEW_REGIONS], &error) < 0)
+                say("%s", error.message);
+        series_add(&exporter->series, &overview->region_report, true);
+        exporter->series.left_out += overview->regions.regions.metrics_left_out;
+        overview->regions.regions.metrics_left_out = 0;
+        series_write(&exporter->series, out);
+        prometheus_write_region_metrics(&overview->region_report, out);
+        report_clear(&overview->region_report);
 }
 
 static bool scrape(struct exporter *exporter, struct request *request)
@@ -218,6 +225,22 @@ static int listen_on(const char *text, struct pmud_error *error)
         return take_fd(&fd);
 }
 
+/* Returns when to call it again. */
+static uint64_t say_losses(struct exporter *exporter)
+{
+        struct losses *unsaid = &exporter->series.unsaid;
+        uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
+
+        if (!losses_of_regions(unsaid))
+                return NO_DEADLINE;
+        if (now_ns < exporter->quiet_until_ns)
+                return exporter->quiet_until_ns;
+        losses_say(unsaid);
+        *unsaid = (struct losses){ 0 };
+        exporter->quiet_until_ns = now_ns + SAY_LOSSES_NS;
+        return NO_DEADLINE;
+}
+
 static bool serve_http(struct loop *loop, bool is_readable)
 {
         struct exporter *exporter = loop->context;
@@ -226,9 +249,9 @@ static bool serve_http(struct loop *loop, bool is_readable)
         if (clock_ns(CLOCK_MONOTONIC) >= exporter->cgroups_due_ns)
                 sample_cgroups(exporter);
         MHD_run(exporter->server);
-        losses_say(&exporter->overview.regions.watcher.set.lost, &exporter->said);
 
-        loop->wake_ns = exporter->cgroups_due_ns;
+        loop->wake_ns = say_losses(exporter);
+        loop->wake_ns = MIN(loop->wake_ns, exporter->cgroups_due_ns);
         if (MHD_get_timeout(exporter->server, &ms) == MHD_YES)
                 loop->wake_ns = MIN(loop->wake_ns, clock_ns(CLOCK_MONOTONIC) + ms * NS_PER_MS);
         return true;
@@ -245,7 +268,7 @@ static void exporter_clear(struct exporter *exporter)
 static int open_sources(struct exporter *exporter, const struct options *options, struct pmud_error *error)
 {
         struct overview *overview = &exporter->overview;
-        struct region_report *metrics = &overview->regions.regions;
+        struct region_report *regions = &overview->regions.regions;
         int r = overview_init(overview, options, error);
 
         if (r < 0)
@@ -253,11 +276,9 @@ static int open_sources(struct exporter *exporter, const struct options *options
         if (options->cgroup_events && !options->cgroups)
                 return fail_usage(error, "--cgroup-events is for the cgroups of --cgroups; add that option");
 
-        /* The series read the regions. Their report gets only the metrics, which start anew at each scrape.
-         */
-        metrics->merge = metrics->by_service = true;
-        metrics->max_metrics = MAX_REGION_METRICS;
-        exporter->series.metrics = metrics;
+        regions->merge = regions->by_service = regions->by_spelling = regions->explain = regions->only_new =
+                true;
+        regions->max_metrics = MAX_REGION_METRICS;
         overview->regions.series = &exporter->series;
         overview->regions.waits_for_daemon = true;
         overview->loop.ends_at_signal = true;
@@ -274,7 +295,9 @@ static int open_sources(struct exporter *exporter, const struct options *options
                         say("%s is unavailable: %s", metric->name, metric->why->message);
         }
         exporter->down = !overview->regions.watcher.connection;
-        exporter->said = overview->regions.watcher.set.lost;
+        /* A daemon that is absent at the start has a message of its own. */
+        losses_merge(&exporter->series.lost, &overview->regions.watcher.set.lost, ALL_LOSSES);
+        overview->regions.watcher.set.lost = (struct losses){ 0 };
         return 0;
 }
 

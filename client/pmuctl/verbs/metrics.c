@@ -175,17 +175,22 @@ int prometheus_write_daemon(FILE *out, const struct options *options, struct pmu
         return r;
 }
 
+static int write_regions(const struct report *report, FILE *out)
+{
+        CLEANUP(series_clear) struct series_set series = { 0 };
+
+        series_add(&series, report, true);
+        series_write(&series, out);
+        losses_say(&series.lost);
+        return losses_of_regions(&series.lost) ? EXIT_FAILURE : 0;
+}
+
 static int show_saved(const struct options *options, struct pmud_error *error)
 {
         CLEANUP(saved_clear) struct saved_report saved = { 0 };
-        CLEANUP(series_clear) struct series_set series = { 0 };
         int r = report_file_load(&saved, SAVED_REGIONS, options, error);
 
-        if (r < 0)
-                return r;
-        series_write_report(&series, &saved.report, options->output.out);
-        losses_say(&saved.report.lost, NULL);
-        return losses_of_regions(&saved.report.lost) ? EXIT_FAILURE : 0;
+        return r < 0 ? r : write_regions(&saved.report, options->output.out);
 }
 
 static int run_metrics(const struct options *options, struct pmud_error *error)
@@ -193,25 +198,23 @@ static int run_metrics(const struct options *options, struct pmud_error *error)
         if (options->load)
                 return show_saved(options, error);
 
-        CLEANUP(series_clear) struct series_set series = { .is_only_scrape = true };
-        struct region_source regions = { .series = &series };
-        struct source source = { &source_regions, &regions };
+        CLEANUP(report_clear) struct report report = { 0 };
+        struct region_source regions = {
+                { .merge = true, .by_service = true, .by_spelling = true, .explain = true }
+        };
+        struct source source = { &source_regions, &regions, NULL, &report };
         CLEANUP(loop_close) struct loop loop = LOOP_INIT(options, &source, 1);
-        int r = loop_open(&loop, error) ?: prometheus_write_daemon(options->output.out, options, error);
+        int r = loop_open(&loop, error) ?: loop_sample(&loop, error) ?: prometheus_write_daemon(options->output.out, options, error);
 
-        if (r < 0)
-                return r;
-        series_write(&series, &regions.watcher.set, options->output.out);
-        losses_say(&regions.watcher.set.lost, NULL);
-        return losses_of_regions(&regions.watcher.set.lost) ? EXIT_FAILURE : 0;
+        return r < 0 ? r : write_regions(&report, options->output.out);
 }
 
 const struct verb verb_metrics = {
         .name = "metrics",
         .summary = "Prometheus text, once",
         .help = "Prints leases, feeds, refusals, free counters, and the regions' histograms and slow\n"
-                "spans in Prometheus's text format. A histogram holds the spans of ended threads for as\n"
-                "long as their process lives; pmuctl export keeps them for longer.\n"
+                "spans in Prometheus's text format. A histogram holds the spans of ended threads and\n"
+                "workers for as long as their process or master lives; pmuctl export keeps them for longer.\n"
                 "With --load: only the regions of a saved report.\n",
         .options = OPTION_OUTPUT | OPTION_LOAD,
         .run = run_metrics,

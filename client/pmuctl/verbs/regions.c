@@ -11,6 +11,9 @@
 #include "client/pmuctl/verbs/saved.h"
 #include "client/pmuctl/verbs/verbs.h"
 
+#define LOSSES_OF_PAST_SPANS \
+        (1U << LOSS_BAD_NAME | 1U << LOSS_TOO_MANY_NAMES | 1U << LOSS_NO_ROOM | 1U << LOSS_NAMED_EVENTS)
+
 struct region_job {
         const struct options *options;
         struct explanation_style *style; /* NULL for distributions */
@@ -91,7 +94,7 @@ static int print(const struct region_job *job, const struct report *report, bool
 
         int r = job->style ? explanations_print(report, job->style, &output, error)
                            : distributions_print(report, is_periodic(options), &output, error);
-        if (report->n_rows == 0 && !options->json)
+        if (report->n_rows == 0 && !options->json && report->lost.n_notes == 0)
                 say_no_regions(options);
         return r >= 0 && losses_of_regions(&report->lost) ? EXIT_FAILURE : r;
 }
@@ -115,12 +118,12 @@ static int read_regions(struct region_job *job, struct pmud_error *error)
         int r = loop_open(&loop, error);
 
         /* From inside a container, a process that the daemon knows may be out of sight. */
-        if (r >= 0 && regions->watcher.set.n_regions == 0)
+        if (r >= 0 && regions->watcher.set.n_files == 0)
                 r = check_pid(options, error);
-        /* Drop the spans from before the first interval, but not what was lost. */
+        /* Drop the spans from before the first interval, and their losses. The other losses go on. */
         if (r >= 0 && loop.is_periodic && !options->command) {
                 r = loop_sample(&loop, error);
-                regions->watcher.set.lost = job->report.lost;
+                losses_merge(&regions->watcher.set.lost, &job->report.lost, ~LOSSES_OF_PAST_SPANS);
         }
         r = r < 0 ? r : loop_run_to_end(&loop, error);
 
@@ -307,13 +310,13 @@ const struct verb verb_regions = {
         .help = "Shows each region's spans so far, a row per event, without disturbing its thread.\n"
                 "With -i or -n: the spans of each interval. With a command: those of the command and its\n"
                 "children, when it has ended or crashed; -e sets the events of its scopes. --merge adds up\n"
-                "the regions of one user, label and name, those of ended threads too. -r merges N runs, and\n"
+                "the regions of one user, label and name, with ended threads and workers. -r merges N runs, and\n"
                 "--save then keeps each one's mean, from which pmuctl diff tells the noise.\n"
                 "-M adds metrics, from each region's sums; a command's scopes then count their events too.\n"
                 "--loop needs no change to the command: each turn of its event loop is a span.\n\n"
                 "Quantiles are within 3.2%. EMPTY is what an empty span measures, and is part of every\n"
-                "value. DROPPED spans had a gap, a write or a stop in them, or were scopes that pmud did not\n"
-                "serve in time, and are part of none.\n",
+                "value. DROPPED spans had a gap, a write or a stop in them, and are part of none.\n"
+                "A thread records ticks before it has its other events, so a region's COUNTs may differ.\n",
         .options = OPTION_JSON | OPTION_PID | OPTION_MERGE | OPTION_RESET | OPTION_HISTOGRAM |
                    OPTION_INTERVAL | OPTION_COUNT | OPTION_OUTPUT | OPTION_COMMAND | OPTION_EVENTS |
                    OPTION_METRICS | OPTION_REPEAT | OPTION_SAVE | OPTION_ADD_RUNS | OPTION_LOAD | OPTION_LOOP,

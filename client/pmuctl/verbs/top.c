@@ -18,7 +18,7 @@ static int print_text(struct view *view, struct pmud_error *error)
                 for (size_t i = 0; i < table_lines(table); i++)
                         fprintf(out, "%s%s\n", i == 0 ? "\n" : "", table_line(table, i, line));
         }
-        losses_say(&view->overview.region_report.lost, NULL);
+        losses_say(&view->overview.region_report.lost);
         if (fflush(out) != 0)
                 return pmud_fail_system(error, -errno, "write the report");
         return losses_of_regions(&view->overview.region_report.lost) ? EXIT_FAILURE : 0;

@@ -1,0 +1,347 @@
+/* The region files that a reader has mapped: their regions, their threads' ids, and what they have lost. */
+#include <inttypes.h>
+#include <search.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+
+#include "base/array.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "client/report/regions.h"
+
+struct user_memory {
+        uint32_t uid;
+        uint64_t used;
+};
+
+struct thread_id {
+        uint32_t inner, outer;
+};
+
+/* One counter of one record. */
+struct counter_key {
+        const struct region *region;
+        unsigned counter;
+};
+
+static int compare_counter_keys(const void *left, const void *right)
+{
+        const struct counter_key *a = left, *b = right;
+
+        return COMPARE(a->region->target.thread, b->region->target.thread)
+                       ?: strcmp(a->region->target.region, b->region->target.region)
+                       ?: named_counter_compare(&a->region->counters[a->counter], &b->region->counters[b->counter]);
+}
+
+size_t region_set_position(const struct region_set *set, uint64_t id)
+{
+        size_t low = 0, high = set->n_files;
+
+        while (low < high) {
+                size_t middle = low + (high - low) / 2;
+
+                if (set->files[middle]->id < id)
+                        low = middle + 1;
+                else
+                        high = middle;
+        }
+        return low;
+}
+
+/* Moves the file at `from` to the place that its id gives it. */
+static void place(struct region_set *set, size_t from)
+{
+        struct mapped_file *file = set->files[from];
+
+        memmove(&set->files[from], &set->files[from + 1],
+                (--set->n_files - from) * sizeof(struct mapped_file *));
+
+        size_t to = region_set_position(set, file->id);
+        memmove(&set->files[to + 1], &set->files[to], (set->n_files++ - to) * sizeof(struct mapped_file *));
+        set->files[to] = file;
+}
+
+struct mapped_file *region_set_find_again(struct region_set *set, uint64_t id, int fd)
+{
+        struct stat status;
+
+        for (size_t i = 0; set->any_unlisted && i < set->n_files; i++) {
+                struct mapped_file *file = set->files[i];
+
+                if (i == 0 && fstat(fd, &status) < 0)
+                        break;
+                if (file->reader.header && file->inode == status.st_ino) {
+                        file->id = id;
+                        place(set, i);
+                        return file;
+                }
+        }
+        return NULL;
+}
+
+struct mapped_file *region_set_add(struct region_set *set, const Pmud__Wire__RegionFile *description)
+{
+        struct mapped_file *file = calloc(1, sizeof(*file));
+
+        if (!file || !APPEND(set->files, set->n_files)) {
+                free(file);
+                return NULL;
+        }
+
+        struct target *target = &file->target;
+        *target = (struct target){ .kind = TARGET_REGION,
+                                   .region_id = description->id,
+                                   .uid = description->uid,
+                                   .pid = description->pid,
+                                   .tid = description->tid };
+        text_copy(target->label, sizeof(target->label), description->label ?: "");
+        text_copy(target->runs_in.service, sizeof(target->runs_in.service), description->service ?: "");
+        text_copy(target->runs_in.container, sizeof(target->runs_in.container), description->container ?: "");
+        file->id = description->id;
+        file->is_of_lease = description->has_lease;
+        file->is_nested = description->nested;
+        file->is_sum = description->is_sum;
+        set->files[set->n_files - 1] = file;
+        place(set, set->n_files - 1);
+        return file;
+}
+
+void mapped_file_update(struct mapped_file *file, const Pmud__Wire__RegionFile *description, int fd)
+{
+        struct stat status;
+
+        if (description->refusal) {
+                pmud_fail(&file->refusal, description->refusal->code, description->refusal->reason, "%s",
+                          description->refusal->message);
+                file->n_refused = MAX(description->processes, 1);
+        } else if (!file->reader.header && pmud_region_reader_open(&file->reader, fd) == 0 &&
+                   fstat(fd, &status) == 0)
+                file->inode = status.st_ino;
+}
+
+/* The bytes of the user's files that are mapped. NULL without memory. */
+static uint64_t *memory_of(struct region_set *set, uint32_t uid)
+{
+        struct user_memory *user;
+
+        for (size_t i = 0; i < set->n_users; i++)
+                if (set->users[i].uid == uid)
+                        return &set->users[i].used;
+        if (!(user = APPEND(set->users, set->n_users)))
+                return NULL;
+        user->uid = uid;
+        return &user->used;
+}
+
+static int add_region(struct mapped_file *file, const struct checked_record *record)
+{
+        struct region *region = calloc(1, sizeof(*region) + record->n_counters * sizeof(region->counters[0]));
+
+        if (!region || !APPEND(file->regions, file->n_regions)) {
+                free(region);
+                return -ENOMEM;
+        }
+        file->regions[file->n_regions - 1] = region;
+        region->file = file;
+        region->offset = record->offset;
+        region->target = file->target;
+        region->target.thread = record->thread;
+        text_copy(region->target.region, sizeof(region->target.region), record->name);
+
+        for (unsigned i = 0; i < record->n_counters; i++) {
+                CLEANUP(freep) struct counter_key *key = malloc(sizeof(*key));
+                struct counter_key **first;
+
+                region->counters[region->n_counters++] = named_counter_of(&record->counters[i]);
+                if (!key)
+                        return -ENOMEM;
+                *key = (struct counter_key){ region, i };
+                if (!(first = tsearch(key, &file->counter_keys, compare_counter_keys)))
+                        return -ENOMEM;
+                if (*first == key)
+                        key = NULL;
+                else
+                        region->continued |= 1U << i;
+        }
+        return 0;
+}
+
+static int compare_inner_ids(const void *a, const void *b)
+{
+        return COMPARE(((const struct thread_id *)a)->inner, ((const struct thread_id *)b)->inner);
+}
+
+/* A thread's id in its own PID namespace is the last of its line NSpid. 0 if it has ended. */
+static uint32_t read_inner_id(int tasks, const char *tid)
+{
+        char path[NAME_MAX + sizeof("/status")], status[16384], *line;
+
+        snprintf(path, sizeof(path), "%s/status", tid);
+        if (pmud_file_read(tasks, path, status, sizeof(status)) < 0 || !(line = strstr(status, "\nNSpid:\t")))
+                return 0;
+        *strchrnul(line + 1, '\n') = '\0';
+        return strtoul(strrchr(line, '\t'), NULL, 10);
+}
+
+/* Looks at each thread once. A process that has left /proc keeps the ids that were found before. */
+static void find_thread_ids(struct mapped_file *file)
+{
+        char path[32];
+
+        snprintf(path, sizeof(path), "/proc/%" PRIu32 "/task", file->target.pid);
+
+        CLEANUP(closedirp) DIR *tasks = opendir(path);
+        if (!tasks)
+                return;
+        file->n_ids = 0;
+        for (struct dirent *entry; (entry = readdir(tasks));) {
+                uint32_t outer = strtoul(entry->d_name, NULL, 10);
+                uint32_t inner = outer ? read_inner_id(dirfd(tasks), entry->d_name) : 0;
+
+                if (inner && APPEND(file->ids, file->n_ids))
+                        file->ids[file->n_ids - 1] = (struct thread_id){ inner, outer };
+        }
+        if (file->n_ids > 0)
+                qsort(file->ids, file->n_ids, sizeof(*file->ids), compare_inner_ids);
+}
+
+static const struct thread_id *find_id(const struct mapped_file *file, uint32_t inner)
+{
+        return file->n_ids == 0 ? NULL
+                                : bsearch(&(struct thread_id){ inner }, file->ids, file->n_ids,
+                                          sizeof(*file->ids), compare_inner_ids);
+}
+
+uint32_t mapped_file_thread(struct mapped_file *file, uint32_t written)
+{
+        if (file->is_of_lease)
+                return file->target.tid;
+        if (!file->is_nested || written == 0)
+                return written;
+        if (!find_id(file, written) && !file->ids_are_current && !file->ended) {
+                find_thread_ids(file);
+                file->ids_are_current = true;
+        }
+
+        const struct thread_id *id = find_id(file, written);
+        return id ? id->outer : 0;
+}
+
+int mapped_file_refresh(struct mapped_file *file, struct region_set *set)
+{
+        uint64_t *used = memory_of(set, file->target.uid), before = file->reader.charged;
+        struct checked_record record;
+        int r = 0;
+
+        if (!used)
+                return -ENOMEM;
+
+        uint64_t budget = set->memory_quota - MIN(*used, set->memory_quota);
+        while (r == 0 && file->reader.header &&
+               pmud_region_reader_next(&file->reader, set->ticks_hz, &budget, &record) > 0)
+                r = add_region(file, &record);
+        *used += file->reader.charged - before;
+
+        file->ids_are_current = false;
+        for (size_t i = 0; i < file->n_regions; i++) {
+                struct region *region = file->regions[i];
+
+                region->page = pmud_region_reader_page(&file->reader, region->offset);
+
+                uint32_t written = PMUD_LOAD(pmud_slow_page_of(region->page, region->n_counters)->tid);
+                region->target.tid = file->is_sum ? 0 : mapped_file_thread(file, written);
+        }
+        return r;
+}
+
+/* A total that has fallen was cleared, and has started again. */
+static void add_loss(struct mapped_file *file, bool only_new, struct losses *lost, enum loss kind,
+                     uint64_t total, const char *detail)
+{
+        uint64_t before = only_new && total >= file->counted[kind] ? file->counted[kind] : 0;
+
+        losses_add(lost, kind, total - before, &file->target, detail);
+        if (only_new)
+                file->counted[kind] = total;
+}
+
+void mapped_file_add_losses(struct mapped_file *file, bool only_new, struct losses *lost)
+{
+        static const enum loss of_unplaced[N_UNPLACED] = {
+                [UNPLACED_BAD_NAME] = LOSS_BAD_NAME,
+                [UNPLACED_TOO_MANY_NAMES] = LOSS_TOO_MANY_NAMES,
+                [UNPLACED_NO_ROOM] = LOSS_NO_ROOM,
+        };
+        struct region_file_header header;
+
+        if (file->n_refused > 0)
+                add_loss(file, only_new, lost, LOSS_REFUSED_PROCESSES, file->n_refused,
+                         file->refusal.message);
+        else if (!file->reader.header)
+                add_loss(file, only_new, lost, LOSS_UNMAPPED_REGIONS, 1, "");
+        if (!file->reader.header)
+                return;
+
+        enum loss unread = file->reader.failure == -EDQUOT   ? LOSS_OVER_QUOTA
+                           : file->reader.failure == -ENOMEM ? LOSS_UNMAPPED_REGIONS
+                                                             : LOSS_INVALID_REGIONS;
+        add_loss(file, only_new, lost, unread, pmud_region_reader_left_out(&file->reader), "");
+
+        pmud_region_header_copy(&header, file->reader.header);
+        if (only_new && header.resets != file->counted_resets) {
+                file->counted_resets = header.resets;
+                file->counted[LOSS_NAMED_EVENTS] = 0;
+                for (size_t i = 0; i < N_UNPLACED; i++)
+                        file->counted[of_unplaced[i]] = 0;
+        }
+
+        /* The header has one name for all reasons, and only a bad name fills its array or is empty. */
+        size_t length = strlen(header.unplaced_name);
+        bool is_bad = header.unplaced[UNPLACED_BAD_NAME] > 0 && (length == 0 || length == PMUD_MAX_NAME);
+        for (size_t i = 0; i < N_UNPLACED; i++)
+                add_loss(file, only_new, lost, of_unplaced[i], header.unplaced[i],
+                         is_bad == (i == UNPLACED_BAD_NAME) ? header.unplaced_name : "");
+        if (header.events_are_named)
+                add_loss(file, only_new, lost, LOSS_NAMED_EVENTS, header.n_refusals, header.problem.message);
+}
+
+static void file_free(struct mapped_file *file, struct region_set *set)
+{
+        for (size_t i = 0; i < set->n_users; i++)
+                if (set->users[i].uid == file->target.uid)
+                        set->users[i].used -= file->reader.charged;
+        for (size_t i = 0; i < file->n_regions; i++) {
+                free(file->regions[i]->positions);
+                free(file->regions[i]->slow_position);
+                free(file->regions[i]);
+        }
+        pmud_region_reader_close(&file->reader);
+        tdestroy(file->counter_keys, free);
+        free(file->regions);
+        free(file->ids);
+        free(file);
+}
+
+void region_set_prune(struct region_set *set)
+{
+        size_t kept = 0;
+
+        for (size_t i = 0; i < set->n_files; i++)
+                if (set->files[i]->ended)
+                        file_free(set->files[i], set);
+                else
+                        set->files[kept++] = set->files[i];
+        set->n_files = kept;
+        set->any_ended = false;
+}
+
+void region_set_clear(struct region_set *set)
+{
+        while (set->n_files > 0)
+                file_free(set->files[--set->n_files], set);
+        free(take_pointer(&set->files));
+        free(take_pointer(&set->users));
+        set->n_users = 0;
+        baselines_clear(&set->baselines);
+}
