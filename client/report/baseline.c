@@ -41,7 +41,7 @@ struct baseline {
         LIST_ENTRY(baseline) link;
 };
 
-struct baseline *baseline_new(void)
+static struct baseline *baseline_new(void)
 {
         struct baseline *baseline = calloc(1, sizeof(*baseline));
 
@@ -138,7 +138,6 @@ static int add_judged(struct baseline *baseline, const struct waiting_span *wait
         const struct counter_list *list = waiting->list;
         struct slow_spans slow = { .spans[0] = waiting->span, .n_spans = 1 };
         struct pmud_slow_span *span = &slow.spans[0].head;
-        struct target thread = { .pid = waiting->pid };
         bool is_slow = waiting->span.values[0] > limits->slow_above;
 
         pmud_slow_judge(span, &list->roles, list->typical);
@@ -152,7 +151,7 @@ static int add_judged(struct baseline *baseline, const struct waiting_span *wait
         slow.head.typical[0] = limits->typical[0];
         if (is_slow)
                 pmud_slow_count(&slow.totals[span->cause].head, span, list->n_counters, limits->typical[0]);
-        return explanation_add_slow(&baseline->judged, &thread, list->counters, list->n_counters, &slow);
+        return explanation_add_slow(&baseline->judged, waiting->pid, list->counters, list->n_counters, &slow);
 }
 
 static int compare_longest_first(const void *left, const void *right)
@@ -229,19 +228,8 @@ int baseline_add_first(struct baseline *baseline, const struct region *region,
                 if (!(waiting = APPEND(baseline->waiting, baseline->n_waiting)))
                         return -ENOMEM;
                 *waiting = (struct waiting_span){ slow->kept.first[i], region->target.pid, list };
-                waiting->span.head.tid = waiting->span.head.tid ?: region->target.tid;
         }
         return list ? 0 : -ENOMEM;
-}
-
-void baseline_take_totals(struct baseline *baseline, struct pmud_cause_total totals[PMUD_CAUSES])
-{
-        judge(baseline, 0);
-        for (unsigned i = 0; baseline->judged && i < PMUD_CAUSES; i++) {
-                add_saturating(&totals[i].count, baseline->judged->causes[i].count);
-                add_saturating(&totals[i].excess, baseline->judged->causes[i].excess);
-        }
-        explanation_free(take_pointer(&baseline->judged));
 }
 
 static int give_to_row(struct baseline *baseline, struct row *row)

@@ -15,8 +15,6 @@ struct region;
 struct row;
 struct slow_reading;
 
-/* NULL without memory. */
-struct baseline *baseline_new(void);
 /* Gives up one reference. `baseline` may be NULL. */
 void baseline_free(struct baseline *baseline);
 
@@ -26,9 +24,7 @@ int baseline_add_spans(struct baseline *baseline, const struct region *region,
 int baseline_add_first(struct baseline *baseline, const struct region *region,
                        const struct slow_reading *slow);
 
-/* Judges the first spans so far, and adds to `totals` the slow ones that no earlier call has added. */
-void baseline_take_totals(struct baseline *baseline, struct pmud_cause_total totals[PMUD_CAUSES]);
-/* The same for a row's explanation, which also gets its typical values. Call this last. 0 or -ENOMEM. */
+/* Judges a row's first spans, and sets its typical values. Call this last. 0 or -ENOMEM. */
 int explanation_complete(struct row *row);
 
 /* Baselines that last from one window to the next, by row. It starts as zeros. */

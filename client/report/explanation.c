@@ -169,9 +169,8 @@ static void keep_worst(struct explanation *explanation, uint64_t now_ns)
         qsort(spans, explanation->n_worst, sizeof(*spans), compare_by_value);
 }
 
-int explanation_add_slow(struct explanation **to, const struct target *thread,
-                         const struct named_counter *counters, unsigned n_counters,
-                         const struct slow_spans *slow)
+int explanation_add_slow(struct explanation **to, uint32_t pid, const struct named_counter *counters,
+                         unsigned n_counters, const struct slow_spans *slow)
 {
         struct explanation *explanation = *to ?: calloc(1, sizeof(*explanation));
         int numbers[PMUD_MAX_EVENTS];
@@ -186,8 +185,7 @@ int explanation_add_slow(struct explanation **to, const struct target *thread,
                 if (!span)
                         return -ENOMEM;
                 span->head = from->head;
-                span->head.tid = from->head.tid ?: thread->tid;
-                span->pid = thread->pid;
+                span->pid = pid;
                 for (unsigned i = 0; i < n_counters; i++)
                         if (numbers[i] >= 0) {
                                 span->values[numbers[i]] = from->values[i];
@@ -214,7 +212,7 @@ int explanation_add(struct row *row, const struct region *region, const struct s
         struct slowest_thread thread = { region->target.pid, region->target.tid, spans->count,
                                          pmud_summary_quantile(spans, 0.5), region->n_counters > 1 };
 
-        if (explanation_add_slow(&row->explanation, &region->target, region->counters, region->n_counters,
+        if (explanation_add_slow(&row->explanation, region->target.pid, region->counters, region->n_counters,
                                  &slow->kept) < 0)
                 return -ENOMEM;
 

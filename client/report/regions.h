@@ -165,7 +165,7 @@ struct cause {
 };
 
 struct worst_span {
-        struct pmud_slow_span head; /* its tid is never 0 */
+        struct pmud_slow_span head; /* its tid is 0 if that is not known */
         uint32_t pid;
         uint32_t known; /* a bit for each of `values` */
         uint64_t values[PMUD_MAX_EVENTS];
@@ -200,10 +200,9 @@ struct explanation {
 /* Adds a region's slow spans, read together with `spans`, to its first counter's row. 0 or -ENOMEM. */
 int explanation_add(struct row *row, const struct region *region, const struct slow_reading *slow,
                     const struct pmud_summary *spans);
-/* Adds the totals and the worst spans of `thread`. `*explanation` may be NULL at first. 0 or -ENOMEM. */
-int explanation_add_slow(struct explanation **explanation, const struct target *thread,
-                         const struct named_counter *counters, unsigned n_counters,
-                         const struct slow_spans *slow);
+/* Adds the totals and the worst spans of one reading. `*explanation` may be NULL at first. 0 or -ENOMEM. */
+int explanation_add_slow(struct explanation **explanation, uint32_t pid, const struct named_counter *counters,
+                         unsigned n_counters, const struct slow_spans *slow);
 /* Adds each counter's median of so many spans to the typical values. 0 or -ENOMEM. */
 int explanation_add_typical(struct explanation *explanation, const struct named_counter *counters,
                             unsigned n_counters, const uint64_t *medians, const uint64_t *counts);

@@ -233,7 +233,10 @@ static void add_span(struct table *table, const struct explanation *explanation,
                              (unsigned)(head->time_ns % NS_PER_S / NS_PER_MS));
         else
                 table_text(table, "-");
-        table_format(table, "%" PRIu32 "%s%s", head->tid, named.thread[0] ? " " : "", named.thread);
+        if (head->tid)
+                table_format(table, "%" PRIu32 "%s%s", head->tid, named.thread[0] ? " " : "", named.thread);
+        else
+                table_text(table, "-");
         if (head->flags & PMUD_SPAN_TAGGED)
                 table_format(table, "%" PRIu64, head->tag);
         else

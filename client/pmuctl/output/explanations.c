@@ -88,7 +88,7 @@ static void add_span(struct table *list, const struct event_keys *keys, const st
 
         table_time(list, span->head.time_ns);
         table_uint(list, span->pid);
-        table_uint(list, span->head.tid);
+        table_uint_if(list, span->head.tid != 0, span->head.tid);
         table_uint_if(list, span->head.flags & PMUD_SPAN_TAGGED, span->head.tag);
         table_text(list, pmud_cause_name(span->head.cause));
         table_text(list, span->head.second_cause ? pmud_cause_name(span->head.second_cause) : NULL);
