@@ -215,9 +215,9 @@ static const struct thread_id *find_id(const struct mapped_file *file, uint32_t 
 
 uint32_t mapped_file_thread(struct mapped_file *file, uint32_t written)
 {
-        if (file->is_of_lease)
-                return file->target.tid;
-        if (!file->is_nested || written == 0)
+        if (written == 0)
+                return file->is_of_lease ? file->target.tid : 0;
+        if (!file->is_nested)
                 return written;
         if (!find_id(file, written) && !file->ids_are_current && !file->ended) {
                 find_thread_ids(file);

@@ -204,7 +204,7 @@ static void a_threads_records_are_one_region(void)
 
 static void a_metric_takes_the_spans_that_have_its_inputs(void)
 {
-        struct event inputs[] = { { .kind = EVENT_TICKS } };
+        struct event inputs[] = { { .kind = EVENT_TICKS, .name = "ticks" } };
         struct metric metric = { .inputs = inputs, .n_inputs = 1 };
         struct report report = { 0 };
         struct metric_row *row =

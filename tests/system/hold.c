@@ -10,18 +10,15 @@
  *
  * Asks for a lease as a program with another protocol number would, prints 0 once it has an answer, and
  * waits.
- * The note of its scopes is out of date: it says that there is no daemon.
  */
 #include <err.h>
 #include <pmud.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include "base/util.h"
 #include "proto/connection.h"
-#include "proto/scope_note.h"
 
 #define PAUSE_US 20000
 #define PATIENCE_MS 60000
@@ -32,10 +29,7 @@ static int ask_with_another_protocol(char *events)
         struct sockaddr_un address = { AF_UNIX };
         Pmud__Wire__Open open = PMUD__WIRE__OPEN__INIT;
         Pmud__Wire__Request request = REQUEST(OPEN, .open = &open);
-        int note = memfd_create(SCOPE_NOTE_PREFIX "-111 no-daemon pmud is not running", 0);
 
-        if (note < 0 || mmap(NULL, 1, PROT_NONE, MAP_SHARED, note, 0) == MAP_FAILED)
-                err(1, "cannot leave a note");
         open.events = events;
         request.serial = 1;
         request.has_version = true;

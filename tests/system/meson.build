@@ -23,8 +23,9 @@ endforeach
 system_env += { 'FD_STORE': meson.project_source_root() / 'tests/harness/fd_store.py' }
 
 spans = executable('spans', 'spans.c', dependencies: libpmud_internal_dep)
-system_programs += spans
-system_env += { 'SPANS': spans.full_path() }
+scoped = executable('scoped', 'scoped.c', dependencies: libpmud_internal_dep)
+system_programs += [scoped, spans]
+system_env += { 'SCOPED': scoped.full_path(), 'SPANS': spans.full_path() }
 if get_option('examples') and ncurses.found()
   system_tests += { 'regions': find_program('regions.sh') }
   system_programs += examples
@@ -37,6 +38,7 @@ if ncurses.found()
   system_tests += { 'explain': find_program('explain.sh') }
 endif
 if microhttpd.found() and ncurses.found()
+  system_tests += { 'losses': find_program('losses.sh') }
   system_tests += { 'metrics': find_program('metrics.sh'), 'readers': find_program('readers.sh') }
 endif
 system_tests += { 'saved': find_program('saved.sh') }

@@ -67,13 +67,12 @@ test_beyond_the_bound_a_command_fails_and_says_how_much_is_lost() {
         local lost
         start_with_a_small_bound
         expect 1 pmuctl regions --json -- sh -c 'kill -STOP $PPID; run_jobs 3; kill -CONT $PPID'
-        matches "$err" '^pmuctl: lost [0-9,]+ regions that ended while'
+        matches "$err" '^pmuctl: lost the regions of [0-9,]+ processes or leases that ended while'
         lost=$(tr -dc 0-9 <<< "$err")
-        json "length >= 420 and length + $lost == 3 * 401"
+        json ".[-1].lost == $lost and length > 401 and length - 1 + $lost * 401 == 3 * 401"
         expect 7 pmuctl regions --json -- sh -c 'kill -STOP $PPID; run_jobs 3; kill -CONT $PPID; exit 7'
 }
 
-# Of 3 * 401 regions that have ended, all but the first of each 401 have ten spans.
 test_beyond_the_bound_the_exporter_counts_the_lost_and_finds_the_live() {
         local lost spans
         start_with_a_small_bound
@@ -90,8 +89,8 @@ test_beyond_the_bound_the_exporter_counts_the_lost_and_finds_the_live() {
         matches "$out" '^pmud_connections_lost_total 0$'
         lost=$(total pmud_regions_lost_total)
         spans=$(($(total pmud_region_span_count) - 15))
-        ((spans / 10 + 2 + lost == 3 * 401)) || fail "$spans spans, and $lost regions lost"
-        soon grep -q 'lost .* regions' exporter.log
+        ((spans + 4000 * lost == 3 * 4000)) || fail "$spans spans, and $lost jobs lost"
+        soon grep -q 'lost the regions' exporter.log
         stop_exporter
 }
 

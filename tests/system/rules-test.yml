@@ -14,7 +14,15 @@ tests:
       - { series: 'pmud_region_dropped_total{label="fwd",region="rx",event="cycles"}', values: 0x120 50+50x29 }
       - { series: pmud_up, values: 1x120 0x29 }
       - { series: pmud_regions_lost_total, values: 0x130 9x19 }
+      - { series: pmud_processes_refused_total, values: 0x130 4x19 }
     alert_rule_test:
+      - { eval_time: 115m, alertname: PmudSpansLost, exp_alerts: [] }
+      - eval_time: 140m
+        alertname: PmudSpansLost
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: spans are missing from the histograms; journalctl -u pmud-export names the program and the remedy
       - { eval_time: 115m, alertname: PmudRegionsLost, exp_alerts: [] }
       - eval_time: 140m
         alertname: PmudRegionsLost

@@ -15,16 +15,16 @@
  *      wait            prints a line, and waits for SIGUSR1
  *      crash           is killed in mid-span
  *      scribble        prints a line, and fills the region's page with noise from then on
- *      shrink          offers pages of its own making, cuts them to nothing, and prints how each went
+ *      shrink          offers files of its own making, cuts them to nothing, and prints how each went
  */
 #include <err.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/stat.h>
 
-#include "client/libpmud/lease.h"
-#include "proto/slow.h"
+#include "client/libpmud/region.h"
 #include "tests/system/faults.h"
 
 #define PATIENCE_MS 60000
@@ -128,7 +128,7 @@ static void open_more(struct pmud_lease *lease, unsigned long count)
 static _Noreturn void scribble(struct client client)
 {
         struct pmud_region_page *page = ((struct pmud_region_handle *)client.region)->page;
-        size_t n_counters = pmud_lease_counters(client.lease), size = page->size;
+        size_t n_counters = pmud_lease_counters(client.lease), size = pmud_region_size(n_counters);
         uint64_t noise = 1;
 
         puts("scribbling");
@@ -140,42 +140,39 @@ static _Noreturn void scribble(struct client client)
                 if (turn % 4 > 0) {
                         page->clears = page->sequence = 2 * turn;
                         page->resets = 0;
-                        if (size >= pmud_region_size(n_counters, true))
-                                pmud_slow_page_of(page, n_counters)->sequence = 0;
+                        pmud_slow_page_of(page, n_counters)->sequence = 0;
                 }
                 usleep(1000);
         }
 }
 
-static void offer_and_shrink(struct client client, char *what, size_t size, int seals)
+static void offer_and_shrink(char *what, size_t size, int seals)
 {
         CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
-        Pmud__Wire__Request request = PMUD__WIRE__REQUEST__INIT;
-        Pmud__Wire__AddRegion add = PMUD__WIRE__ADD_REGION__INIT;
+        Pmud__Wire__Share share = PMUD__WIRE__SHARE__INIT;
         CLEANUP(closep) int fd = memfd_create(what, MFD_ALLOW_SEALING);
         struct connection *connection;
 
-        if (fd < 0 || ftruncate(fd, (off_t)size) < 0 || fcntl(fd, F_ADD_SEALS, seals) < 0 ||
+        if (fd < 0 || write(fd, &(uint32_t){ PROTOCOL_VERSION }, sizeof(uint32_t)) < 0 ||
+            fchmod(fd, 0444) < 0 || ftruncate(fd, (off_t)size) < 0 || fcntl(fd, F_ADD_SEALS, seals) < 0 ||
             pmud_connection_get(&connection, NULL, NULL) < 0)
-                err(1, "cannot make a page");
-        add.lease = &lease_if_owner(lease_handle(client.lease))->ref;
-        add.name = what;
-        request.body_case = PMUD__WIRE__REQUEST__BODY_ADD_REGION;
-        request.add_region = &add;
+                err(1, "cannot make a file");
+        share.label = what;
 
-        int r = pmud_connection_call(connection, &request, fd, PATIENCE_MS, &reply, NULL);
+        int r = pmud_connection_call(connection, &REQUEST(SHARE, .share = &share), fd, PATIENCE_MS, &reply,
+                                     NULL);
         printf("%s: %s, %s\n", what, r < 0 ? "refused" : "taken", ftruncate(fd, 0) < 0 ? "whole" : "shrunk");
         pmud_connection_put(connection);
 }
 
-static void shrink(struct client client)
+static void shrink(void)
 {
-        const int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_FUTURE_WRITE | F_SEAL_SEAL;
-        size_t size = pmud_region_size(pmud_lease_counters(client.lease), true);
+        const int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
+        size_t size = 1 << 20;
 
-        offer_and_shrink(client, "unsealed", size, seals & ~F_SEAL_SHRINK);
-        offer_and_shrink(client, "short", sizeof(struct pmud_region_page), seals);
-        offer_and_shrink(client, "sealed", size, seals);
+        offer_and_shrink("unsealed", size, seals & ~F_SEAL_SHRINK);
+        offer_and_shrink("short", REGION_FILE_HEADER_SIZE / 2, seals);
+        offer_and_shrink("sealed", size, seals);
 }
 
 static void run_step(struct client client, char *step, const sigset_t *go)
@@ -207,7 +204,7 @@ static void run_step(struct client client, char *step, const sigset_t *go)
         else if (strcmp(step, "scribble") == 0)
                 scribble(client);
         else if (strcmp(step, "shrink") == 0)
-                shrink(client);
+                shrink();
         else
                 run_spans(client.region, step);
 }

@@ -17,10 +17,11 @@ static const struct {
         const char *series, *help;
         const char *reason; /* the label that tells neighbouring kinds with one series apart */
 } kinds[N_LOSSES] = {
-        [LOSS_MISSED_REGIONS] = { "lost ", " regions that ended while pmuctl was too far behind",
+        [LOSS_MISSED_REGIONS] = { "lost the regions of ",
+                                  " processes or leases that ended while pmuctl was too far behind",
                                   "keep it running, or raise `memory` under [quota] in pmud.conf",
                                   "pmud_regions_lost_total",
-                                  "Region files that began and ended while the exporter was too far behind." },
+                                  "Processes and leases that came and went while the exporter was too far behind." },
         [LOSS_CONNECTIONS] = { "lost the connection to pmud", NULL,
                                "regions that began and ended meanwhile are left out",
                                "pmud_connections_lost_total",
