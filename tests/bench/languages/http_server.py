@@ -42,8 +42,8 @@ def load(port: int) -> None:
     rounds = [(requests_a_second(port, '/without'), requests_a_second(port, '/with')) for _ in range(ROUNDS)]
     without, scoped = (statistics.median(column) for column in zip(*rounds))
     ratio = statistics.median(second / first for first, second in rounds)
-    print(f'ThreadingHTTPServer serves {without:.0f} requests a second without a scope and {scoped:.0f} with: '
-          f'{ratio:.2f} times as many', flush=True)
+    print(f'ThreadingHTTPServer serves {without:.0f} requests a second without a scope '
+          f'and {scoped:.0f} with: {ratio:.2f} times as many', flush=True)
 
 
 server = http.server.ThreadingHTTPServer(('127.0.0.1', 0), Handler)
