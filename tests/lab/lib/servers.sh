@@ -71,9 +71,9 @@ prepare_postgresql() {
                 -c jit=off -c autovacuum=off -c dynamic_shared_memory_type=mmap)
 }
 
-# The pause makes each worker wait at least once, however early its client's next message comes.
+# The pauses give each worker four turns of its loop, however early its client's next message comes.
 load_postgresql() {
-        printf '%s\n' 'SELECT pg_sleep(0.001);' |
+        printf '%s\n' 'SELECT pg_sleep(0.001) FROM generate_series(1, 5);' |
                 "${with_libraries[@]}" "$server_root/usr/lib/postgresql/$POSTGRESQL/bin/pgbench" --host=127.0.0.1 \
                         --port="$1" --username=postgres --no-vacuum --connect --client=2 --transactions=$(($2 / 2)) \
                         --file=- postgres
