@@ -100,7 +100,8 @@ lease at its first scope.
 
 After its first scope, a thread makes a system call only while it is invited, and
 the daemon invites no thread that has a new seccomp filter. An invitation is valid
-for a few milliseconds, and a filter that is installed in just that gap is not seen.
+for 5 ms, or up to 100 ms for a thread that runs few spans. A filter that is
+installed in just that gap is not seen.
 
 Scopes keep at most two file descriptors in a process, and one more in each thread
 for each named event that is read by *read*(2). They map 17 MiB at first, or 68 MiB

@@ -5,7 +5,7 @@
 //! ```
 //!
 //! measures to the end of its block, and `pmuctl explain` says why the slowest of those were slow. [`measure`]
-//! does the same for a future. Neither can fail: without a daemon, nothing is recorded. [`Lease`] and [`Feed`]
+//! does the same for a future. Neither can fail, and neither needs a running daemon. [`Lease`] and [`Feed`]
 //! give a program the counters' values.
 
 #![warn(missing_docs, unsafe_op_in_unsafe_fn)]
