@@ -143,8 +143,10 @@ static void tell_problem(const struct pmud_error *problem)
 {
         static pid_t told_by;
 
-        if (__atomic_exchange_n(&told_by, getpid(), __ATOMIC_RELAXED) != getpid())
-                pmud_scope_share(NULL, -1, problem, NULL);
+        if (__atomic_exchange_n(&told_by, getpid(), __ATOMIC_RELAXED) == getpid())
+                return;
+        pmud_scope_read_settings();
+        pmud_scope_share(NULL, -1, problem, NULL);
 }
 
 static void set_up(struct process *process)

@@ -24,7 +24,7 @@ static struct shared {
         struct account {
                 _Atomic pid_t pid;
                 atomic_uint steps_done;
-                _Atomic uint64_t spans;
+                _Atomic uint64_t spans, bad_names; /* the second is a part of the first */
         } accounts[MAX_PROCESSES];
 } * shared;
 
@@ -44,7 +44,10 @@ static unsigned pick(unsigned *seed, unsigned limit)
 /* A few are no valid names. */
 static const char *pick_name(unsigned *seed)
 {
-        return pick(seed, 50) ? text("name-%u", pick(seed, 12)) : text("%0200d", 0);
+        if (pick(seed, 50))
+                return text("name-%u", pick(seed, 12));
+        account->bad_names++;
+        return text("%0200d", 0);
 }
 
 static void run_spans(unsigned *seed, unsigned count)
@@ -160,14 +163,14 @@ static enum daemon change_daemon(enum daemon state, unsigned *seed)
         return state == RUNNING ? STOPPED : RUNNING;
 }
 
-/* For each process, its pid and its spans. */
+/* For each process, its pid and the spans that have a region. */
 static const char *expected(void)
 {
         static char list[MAX_PROCESSES * 32];
 
         list[0] = '\0';
         for (struct account *each = shared->accounts; each < shared->accounts + shared->n_processes; each++)
-                pmud_text_join(list, sizeof(list), ",", "[%d,%ju]", (int)each->pid, (uintmax_t)each->spans);
+                pmud_text_join(list, sizeof(list), ",", "[%d,%ju]", (int)each->pid, (uintmax_t)(each->spans - each->bad_names));
         return output_of("echo '[%s]' | jq -c sort", list);
 }
 
@@ -200,8 +203,13 @@ static void every_span_is_recorded_or_counted_as_lost(void)
                 sleep_ms(200);
         check_text(shown(), wanted);
         free(wanted);
+
+        uint64_t bad_names = 0;
+        for (unsigned i = 0; i < shared->n_processes; i++)
+                bad_names += shared->accounts[i].bad_names;
+        check_text(ask("regions", "map(select(.loss)) | [(map(.loss) | unique | length), (map(.lost) | add)]"), text("[1,%ju]", (uintmax_t)bad_names));
         note("%u processes: %s", shared->n_processes,
-             ask("regions", "group_by(.event) | map(\"\\(.[0].event) \\(map(.count) | add), "
+             ask("regions", "map(select(.event)) | group_by(.event) | map(\"\\(.[0].event) \\(map(.count) | add), "
                             "\\(map(.dropped) | add) dropped\") | join(\"; \")"));
 }
 

@@ -101,7 +101,7 @@ static void spans_beyond_the_limit_of_names_are_counted_and_told(void)
         check_text(ask("regions", "map(select(.count > 0)) | [length, (map(.count) | add)]"), "[1024,1025]");
         check_equal(recorded_by(getpid(), NULL).header.unplaced[UNPLACED_TOO_MANY_NAMES], 1);
         check_text(recorded_by(getpid(), NULL).header.unplaced_name, "1024");
-        check_contains(own_state(), "1024 names");
+        check_contains(own_state(), "false too-many-names: ");
 }
 
 static void more_counters_than_inline_code_copies_are_right(void)
@@ -209,9 +209,15 @@ static void run_and_check_file(void *unused)
         check_soon(strcmp(ask("status", "[.leases, .regions]"), "[0,1]") == 0);
 }
 
-static void regions_outlast_their_thread_and_end_with_their_process(void)
+/* The file of a forked child is kept for as long as its parent lives. */
+static void be_parent(void *unused)
 {
         in_child(run_and_check_file, NULL);
+}
+
+static void regions_outlast_their_thread_and_end_with_their_process(void)
+{
+        in_child(be_parent, NULL);
         check_soon(daemon_status()->regions == 0 && daemon_status()->n_accounts == 1);
         check_equal(count_fds(daemon_pid, REGION_FILE_OF_SCOPES) + count_fds(daemon_pid, "pidfd"), 0);
 }
@@ -268,7 +274,7 @@ static void scope_in_handler(void)
         PMUD_SCOPE("handler");
 }
 
-/* Handlers that were registered before the library's own run while that one holds the process lock. */
+/* Each fork runs two of the handlers in the parent, and one in the child. */
 static void a_fork_handler_may_have_a_scope(void)
 {
         check_equal(pthread_atfork(scope_in_handler, scope_in_handler, scope_in_handler), 0);
@@ -277,7 +283,7 @@ static void a_fork_handler_may_have_a_scope(void)
         scope_in_handler();
         in_child(request, NULL);
         check_text(ask(text("regions --pid %d", (int)getpid()), "map([.region, .count, .dropped]) | unique"),
-                   "[[\"handler\",3,0],[\"request\",1,0]]");
+                   "[[\"handler\",5,0],[\"request\",1,0]]");
 }
 
 /* The sanitizers bring their own malloc. */

@@ -117,10 +117,12 @@ static void trap_the_second_counter(void)
         region = must_open_region(lease, "span");
 
         char *page = (char *)((struct pmud_region_handle *)region)->page;
-        size_t second = pmud_region_page_size(1) / getpagesize() * getpagesize();
-        if (second == 0)
+        char *second = page + pmud_region_page_size(1);
+        second -= (uintptr_t)second % getpagesize();
+        /* A span's ticks fall into the lower half of the first counter's buckets. */
+        if (second < page + pmud_region_page_size(1) / 2)
                 skip("both counters lie in one page of memory");
-        set_trap(page + second);
+        set_trap(second);
 }
 
 static void check_whole(uint64_t most)
