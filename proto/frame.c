@@ -156,8 +156,8 @@ int pmud_frame_receive(int fd, const ProtobufCMessageDescriptor *type, size_t li
 {
         pmud_frame_clear(frame);
 
-        void *data = frame->is_fixed ? pmud_frame_alloc(frame, limit) : malloc(limit);
-        CLEANUP(free_if_allocated) void *allocated = frame->is_fixed ? NULL : data;
+        CLEANUP(free_if_allocated) void *allocated = frame->is_fixed ? NULL : malloc(limit);
+        void *data = frame->is_fixed ? pmud_frame_alloc(frame, limit) : allocated;
         union control control;
         struct iovec vector = { data, limit };
         struct msghdr header = {

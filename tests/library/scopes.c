@@ -203,21 +203,17 @@ static void a_reset_reaches_the_regions_of_ended_threads(void)
         check_text(ask("regions", "map([.tid, .count]) | unique"), text("[[%d,1]]", (int)gettid()));
 }
 
-static void run_and_check_file(void *unused)
+static int run_and_check_file(void)
 {
         in_thread(request, NULL);
         check_soon(strcmp(ask("status", "[.leases, .regions]"), "[0,1]") == 0);
-}
-
-/* The file of a forked child is kept for as long as its parent lives. */
-static void be_parent(void *unused)
-{
-        in_child(run_and_check_file, NULL);
+        return 0;
 }
 
 static void regions_outlast_their_thread_and_end_with_their_process(void)
 {
-        in_child(be_parent, NULL);
+        /* A new program, since the spans of a forked child are kept for as long as its parent lives. */
+        output_of("/proc/%d/exe one-thread", (int)getpid());
         check_soon(daemon_status()->regions == 0 && daemon_status()->n_accounts == 1);
         check_equal(count_fds(daemon_pid, REGION_FILE_OF_SCOPES) + count_fds(daemon_pid, "pidfd"), 0);
 }
@@ -487,5 +483,7 @@ int main(int argc, char **argv)
                 CASE_WITH_OWN_DAEMON(a_lease_of_scopes_outlasts_a_restart),
         };
 
+        if (argc == 2 && strcmp(argv[1], "one-thread") == 0)
+                return run_and_check_file();
         return run_system_cases(argc, argv, cases, ARRAY_SIZE(cases));
 }
