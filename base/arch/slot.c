@@ -43,9 +43,11 @@ bool pmud_slot_prepare(struct pmud_slot *slot, const uint32_t *state, bool resta
         struct rseq *area = restartable && pmud_arch.abort ? thread_area() : NULL;
 
         /* Every thread stores the same values. */
-        PMUD_STORE(section.start_ip, (uintptr_t)pmud_arch.start);
-        PMUD_STORE(section.post_commit_offset, pmud_arch.end - pmud_arch.start);
-        PMUD_STORE(section.abort_ip, (uintptr_t)pmud_arch.abort);
+        if (area) {
+                PMUD_STORE(section.start_ip, (uintptr_t)pmud_arch.start);
+                PMUD_STORE(section.post_commit_offset, pmud_arch.end - pmud_arch.start);
+                PMUD_STORE(section.abort_ip, (uintptr_t)pmud_arch.abort);
+        }
 
         SLOT_FIELD(slot, SLOT_STATE) = (uintptr_t)state;
         SLOT_FIELD(slot, SLOT_SECTION) = (uintptr_t)&section;

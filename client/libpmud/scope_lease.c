@@ -21,11 +21,18 @@ static __attribute__((constructor)) void note_first_process(void)
         loaded_by = getpid();
 }
 
+/* fstat() would pass the C library's own empty path, whose page costs a forked child a fault. */
+static int stat_fd(int fd, struct stat *file)
+{
+        return fstatat(fd, "", file, AT_EMPTY_PATH);
+}
+
 int pmud_own_fd_get(struct own_fd *own)
 {
         struct stat file;
 
-        if (own->fd && (fstat(own->fd, &file) < 0 || file.st_dev != own->device || file.st_ino != own->inode))
+        if (own->fd &&
+            (stat_fd(own->fd, &file) < 0 || file.st_dev != own->device || file.st_ino != own->inode))
                 own->fd = 0;
         return own->fd ?: -1;
 }
@@ -36,7 +43,7 @@ void pmud_own_fd_set(struct own_fd *own, int fd)
         struct stat file = { 0 };
 
         if (fd >= 0)
-                fstat(fd, &file);
+                stat_fd(fd, &file);
         if (fd >= 0 || before >= 0)
                 *own = (struct own_fd){ MAX(fd, 0), file.st_dev, file.st_ino };
 }

@@ -7,7 +7,7 @@
 /* The names outlast a fork, since the sites keep their numbers. */
 static char names[N_NUMBERS][PMUD_MAX_NAME + 1];
 static uint16_t places[HASH_PLACES]; /* a hash table of numbers that only grows; 0 where there is none */
-static unsigned n_names, last_number = CALIBRATION_NUMBER;
+static unsigned n_names, n_numbers;  /* the second counts spare ones too */
 /* A number that this thread reserved for a name that another thread added first. */
 static __thread unsigned spare_number __attribute__((tls_model("initial-exec")));
 
@@ -18,8 +18,8 @@ static unsigned reserve_number(const char *name, size_t length)
                 return 0;
 
         unsigned number = __atomic_exchange_n(&spare_number, 0, __ATOMIC_RELAXED);
-        if (!number && PMUD_LOAD(last_number) < N_NUMBERS)
-                number = __atomic_add_fetch(&last_number, 1, __ATOMIC_RELAXED);
+        if (!number && PMUD_LOAD(n_numbers) < N_NUMBERS)
+                number = CALIBRATION_NUMBER + __atomic_add_fetch(&n_numbers, 1, __ATOMIC_RELAXED);
         if (number == 0 || number >= N_NUMBERS)
                 return 0;
         memcpy(names[number], name, length + 1);

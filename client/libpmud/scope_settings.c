@@ -11,15 +11,23 @@
 
 struct settings pmud_scope_settings = { .events = "auto", .socket = PMUD_DEFAULT_SOCKET };
 
-/* Returns whether the value has changed. A forked child that writes nothing shares its parent's page. */
-static bool take_setting(char *value, size_t size, const char *variable)
+static void take_setting(char *value, size_t size, const char *variable)
 {
         const char *found = secure_getenv(variable);
 
-        if (!found || !found[0] || strncmp(value, found, size - 1) == 0)
-                return false;
-        text_copy(value, size, found);
-        return true;
+        if (found && found[0])
+                text_copy(value, size, found);
+}
+
+/* A hash of our variables. It calls no function, since each one would cost a forked child a page fault. */
+static uint64_t hash_variables(void)
+{
+        uint64_t hash = TEXT_HASH_START;
+
+        for (char **each = environ; each && *each; each++)
+                if ((*each)[0] == 'P' && (*each)[1] == 'M' && (*each)[2] == 'U' && (*each)[3] == 'D')
+                        hash = text_hash(hash, *each);
+        return hash;
 }
 
 /* It also runs when the library is loaded, since servers such as nginx clear their environment later. */
@@ -27,15 +35,19 @@ __attribute__((constructor)) void pmud_scope_read_settings(void)
 {
         struct settings *settings = &pmud_scope_settings;
         static char timeout[24];
+        static uint64_t last_hash;
+        uint64_t hash = hash_variables();
 
+        if (hash == last_hash)
+                return;
+        last_hash = hash;
         if (!settings->label[0])
                 text_copy(settings->label, sizeof(settings->label), pmud_program_name());
         take_setting(settings->label, sizeof(settings->label), "PMUD_LABEL");
         take_setting(settings->socket, sizeof(settings->socket), "PMUD_SOCKET");
+        take_setting(settings->events, sizeof(settings->events), "PMUD_EVENTS");
+        take_setting(timeout, sizeof(timeout), "PMUD_TIMEOUT_MS");
 
-        bool has_new_events = take_setting(settings->events, sizeof(settings->events), "PMUD_EVENTS");
-        if (!take_setting(timeout, sizeof(timeout), "PMUD_TIMEOUT_MS") && !has_new_events)
-                return;
         settings->events_are_named = strcmp(settings->events, "auto") != 0;
         settings->timeout_ms = MIN(strtoul(timeout, NULL, 10), (unsigned)INT_MAX)
                                        ?: settings->events_are_named * DEFAULT_TIMEOUT_FOR_NAMED_MS;

@@ -170,7 +170,8 @@ static const char *expected(void)
 
         list[0] = '\0';
         for (struct account *each = shared->accounts; each < shared->accounts + shared->n_processes; each++)
-                pmud_text_join(list, sizeof(list), ",", "[%d,%ju]", (int)each->pid, (uintmax_t)(each->spans - each->bad_names));
+                pmud_text_join(list, sizeof(list), ",", "[%d,%ju]", (int)each->pid,
+                               (uintmax_t)(each->spans - each->bad_names));
         return output_of("echo '[%s]' | jq -c sort", list);
 }
 
@@ -210,10 +211,13 @@ static void every_span_is_recorded_or_counted_as_lost(void)
         uint64_t bad_names = 0;
         for (unsigned i = 0; i < shared->n_processes; i++)
                 bad_names += shared->accounts[i].bad_names;
-        check_text(ask("regions", "map(select(.loss)) | [(map(.loss) | unique | length), (map(.lost) | add)]"), text("[1,%ju]", (uintmax_t)bad_names));
+        check_text(
+                ask("regions", "map(select(.loss)) | [(map(.loss) | unique | length), (map(.lost) | add)]"),
+                text("[1,%ju]", (uintmax_t)bad_names));
         note("%u processes: %s", shared->n_processes,
-             ask("regions", "map(select(.event)) | group_by(.event) | map(\"\\(.[0].event) \\(map(.count) | add), "
-                            "\\(map(.dropped) | add) dropped\") | join(\"; \")"));
+             ask("regions",
+                 "map(select(.event)) | group_by(.event) | map(\"\\(.[0].event) \\(map(.count) | add), "
+                 "\\(map(.dropped) | add) dropped\") | join(\"; \")"));
 }
 
 int main(int argc, char **argv)
