@@ -1,8 +1,10 @@
 /*
  * Reports of regions.
  *
- *   files.c         the region files that a reader has mapped. The daemon's description of one is trusted,
- * and what the process writes into it is not region.c        reads the spans of one record of such a file
+ *   files.c         the region files that a reader has mapped. The daemon's description of one is
+ *                   trusted, and what the process writes into it is not
+ *   region.c        reads the spans of one record of such a file
+ *   baseline.c      judges the spans that their threads could not; it has its own header
  *   explanation.c   adds up slow spans, and says what they amount to
  *   regions.c       makes a report with a row for each region and counter, or each name and counter if merged
  */

@@ -52,6 +52,17 @@ test_processes_with_one_span_are_judged_together() {
         start_with_switches
         expect 0 pmuctl explain --json -- requests forked 100 1
         request_was_slow 100 1
+        expect 0 pmuctl explain --save saved.json -- requests forked 20 7
+        expect 0 pmuctl explain --json --load saved.json
+        request_was_slow 20 7
+}
+
+test_a_thread_that_is_always_slow_is_named_in_a_saved_report_too() {
+        start
+        expect 0 pmuctl explain --save saved.json -- spans page-faults app rx 300x2 +50x20
+        matches "$err" 'Thread [0-9]+ of process [0-9]+ is slower than the rest: 50 of its spans'
+        expect 0 pmuctl explain --json --load saved.json
+        json '.[0].slow_thread | .tid != .pid and .count == 50 and .p50 == 20'
 }
 
 test_a_live_process_is_explained_with_its_ended_threads() {
