@@ -237,7 +237,8 @@ int mapped_file_refresh(struct mapped_file *file, struct region_set *set)
         if (!used)
                 return -ENOMEM;
 
-        uint64_t budget = set->memory_quota - MIN(*used, set->memory_quota);
+        /* An ended file is released as soon as it is read, and its process's successors may use the quota. */
+        uint64_t budget = set->memory_quota - MIN(file->ended ? before : *used, set->memory_quota);
         while (r == 0 && file->reader.header &&
                pmud_region_reader_next(&file->reader, set->ticks_hz, &budget, &record) > 0)
                 r = add_region(file, &record);
@@ -306,7 +307,7 @@ void mapped_file_add_losses(struct mapped_file *file, bool only_new, struct loss
                 add_loss(file, only_new, lost, LOSS_NAMED_EVENTS, header.n_refusals, header.problem.message);
 }
 
-static void file_free(struct mapped_file *file, struct region_set *set)
+void mapped_file_release(struct mapped_file *file, struct region_set *set)
 {
         for (size_t i = 0; i < set->n_users; i++)
                 if (set->users[i].uid == file->target.uid)
@@ -317,9 +318,15 @@ static void file_free(struct mapped_file *file, struct region_set *set)
                 free(file->regions[i]);
         }
         pmud_region_reader_close(&file->reader);
-        tdestroy(file->counter_keys, free);
-        free(file->regions);
-        free(file->ids);
+        tdestroy(take_pointer(&file->counter_keys), free);
+        free(take_pointer(&file->regions));
+        free(take_pointer(&file->ids));
+        file->n_regions = file->n_ids = 0;
+}
+
+static void file_free(struct mapped_file *file, struct region_set *set)
+{
+        mapped_file_release(file, set);
         free(file);
 }
 

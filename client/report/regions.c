@@ -195,6 +195,8 @@ static int add_file(struct region_report *regions, struct region_set *set, struc
         for (size_t i = 0; i < file->n_regions && r == 0; i++)
                 r = add_region(regions, set, file->regions[i]);
         mapped_file_add_losses(file, regions->only_new, &regions->report.lost);
+        if (file->ended)
+                mapped_file_release(file, set);
         return r;
 }
 

@@ -116,6 +116,8 @@ void mapped_file_update(struct mapped_file *file, const Pmud__Wire__RegionFile *
 /* Finds the new records, and brings all of the file's up to date. Call it before reading any. 0 or -ENOMEM.
  */
 int mapped_file_refresh(struct mapped_file *file, struct region_set *set);
+/* Unmaps a file that has ended and frees its regions, ahead of region_set_prune(). */
+void mapped_file_release(struct mapped_file *file, struct region_set *set);
 /* Adds all that the file has lost, or what no earlier call with `only_new` has added. */
 void mapped_file_add_losses(struct mapped_file *file, bool only_new, struct losses *lost);
 /* The viewer's id for a thread whose id the process has written, or 0 if it is not known. */

@@ -31,7 +31,7 @@ libmicrohttpd.
 *explain* [_REGION_] [*--pid* _PID_] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_] [*-e* _EVENTS_] [*-M* _METRICS_] [*--loop*] [*--* _COMMAND_...]
 	Says for each region where its slowest spans (about 1%) lost their time and
 	what to try next, and lists the worst of them beside a typical one. Threads
-	are merged, ended ones too; services and containers are kept apart. With
+	and workers are merged, ended ones too; services and containers are kept apart. With
 	_REGION_: only that one, with more of its spans; the exit status is 1 if there
 	is none. Windows, commands and losses are as for *regions*.
 
@@ -68,6 +68,11 @@ libmicrohttpd.
 	The daemon keeps a bounded backlog of regions for a pmuctl that is slow or
 	stopped; see *pmud.conf*(5). If regions are lost beyond that, with the connection, or
 	because their pages cannot be mapped, pmuctl says so and the exit status is 1.
+	The same holds for spans whose name is too long or one too many, for processes
+	that were refused, and for threads that lacked the events of *PMUD_EVENTS*.
+	JSON then ends with a row for each loss: _loss_ (its kind), _lost_ (how many),
+	_uid_, _label_, _message_. The rows of one region may cover different numbers
+	of spans, since a scope's thread records ticks before it has other events.
 
 	JSON: _pid_, _tid_, _label_, _region_, _event_, _unit_, _count_, _dropped_,
 	_min_, _mean_, _p50_, _p99_, _p999_, _max_, _sum_, _overhead_, _ipc_, _uid_,
@@ -188,16 +193,20 @@ libmicrohttpd.
 	Leases, feeds, refusals, free counters and the regions' histograms in
 	Prometheus's text format, once. The histogram *pmud_region_span* is merged by
 	service, container, user, label, region and event, and is in events or
-	nanoseconds. It keeps an ended thread's spans while its process lives.
+	nanoseconds. It keeps an ended thread's spans while its process lives, and an
+	ended worker's while its master does. Any loss makes the exit status 1.
 	*pmud_region_slow_spans_total* and *pmud_region_slow_excess_total* are by cause.
 
 *export* [*--listen* _ADDR_:_PORT_] [*-e* _EVENTS_] [*-M* _METRICS_] [*-C* _CPUS_] [*--cgroups* _PATTERN_]
 	Serves the same at _/metrics_, on 127.0.0.1:9841 by default, to anyone who can
 	connect. Its histograms never fall. It adds a feed: of _EVENTS_, or else of
 	memory bandwidth where the machine counts that. *pmud-export.service* runs it
-	as a user who may see all regions. *pmud_regions_lost_total* counts the regions
-	that it lost by falling too far behind, and *pmud_connections_lost_total* the
-	times that it was without the daemon. Each is also said on stderr. Alerts and a
+	as a user who may see all regions. *pmud_regions_lost_total* counts the processes
+	and leases that it lost by falling too far behind, and *pmud_connections_lost_total* the
+	times that it was without the daemon. *pmud_spans_unplaced_total*,
+	*pmud_processes_refused_total*, *pmud_named_events_missed_total*,
+	*pmud_regions_unread_total* and *pmud_spans_left_out_total* count the other
+	losses. Each is also said on stderr. Alerts and a
 	Grafana dashboard are in _/usr/share/pmud_.
 
 	*--cgroups* adds *pmud_cgroup_total*, for each cgroup that matches, and series
@@ -226,7 +235,8 @@ libmicrohttpd.
 	_reason_ is *access-off*, *no-module* or *no-inline* in place of *ok*.
 
 	With *--pid* and no _EVENTS_, for a process that has run a *PMUD_SCOPE*, it
-	says whether the scopes record, and if not, why. That works with no daemon.
+	says whether the scopes record, and if not, why. _events_ are those that its
+	threads have recorded. That works with no daemon.
 	A process that the daemon has lately refused for another protocol number gets
 	the _reason_ *version-mismatch*; restart or rebuild it.
 
@@ -487,7 +497,7 @@ A verb refuses the options that it has no use for.
 	For this user, by name or number.
 
 *--merge*
-	Add up the regions of one user, label and name, those of ended threads too.
+	Add up the regions of one user, label and name, those of ended threads and workers too.
 
 *--reset*
 	Empty the regions.

@@ -115,7 +115,7 @@ test_a_lease_takes_a_metrics_name_and_a_reader_finds_its_counters() {
         expect 0 pmuctl regions --json -M inverse --pid "$client"
         is_unavailable inverse 'the lease lacks'
         expect 0 pmuctl regions --json --merge -M inverse
-        json 'map(select(.metric) | [.label, .value]) == [["app", 50], ["other", null]]'
+        json 'map(select(.metric) | [.label, .value, .count]) == [["app", 50, 10], ["other", 250, 1]]'
 }
 
 # A group's modifier is not in the events' names, as on a PMU that cannot leave the kernel out.

@@ -11,11 +11,11 @@ start() {
         start_daemon
 }
 
-# Room for 400 or so regions of one counter, whatever the size of a page.
+# Room for 500 or so regions of one counter, whatever the size of a page.
 start_with_a_small_bound() {
         local page
         page=$(getconf PAGESIZE)
-        start "$(((page > 12288 ? page : 12288) * 420 / 1024))K"
+        start "$(((page > 12288 ? page : 12288) * 520 / 1024))K"
 }
 
 # run_jobs N: so many processes, one after another, each with 400 more regions and so 4,000 spans.
@@ -31,6 +31,15 @@ done
 END
 chmod 755 "$scratch/bin/run_jobs"
 
+# Processes without spans, whose news fills a stopped reader's socket. What follows waits in its backlog.
+cat > "$scratch/bin/fill_socket" << 'END'
+#!/bin/sh
+for _ in $(seq 60); do
+        spans ticks filler idle || exit 99
+done
+END
+chmod 755 "$scratch/bin/fill_socket"
+
 # total METRIC: the sum of its samples in $out.
 total() {
         awk -v name="$1" '$1 == name || index($1, name "{") == 1 { sum += $2 } END { print sum + 0 }' <<< "$out"
@@ -45,6 +54,7 @@ test_a_stopped_exporter_loses_nothing() {
         start
         start_exporter pmuctl export
         kill -STOP "$exporter"
+        fill_socket
         run_jobs 5
         kill -CONT "$exporter"
         soon exporter_counts 20000
@@ -66,11 +76,11 @@ test_a_stopped_reader_of_a_command_loses_nothing() {
 test_beyond_the_bound_a_command_fails_and_says_how_much_is_lost() {
         local lost
         start_with_a_small_bound
-        expect 1 pmuctl regions --json -- sh -c 'kill -STOP $PPID; run_jobs 3; kill -CONT $PPID'
+        expect 1 pmuctl regions --json -- sh -c 'kill -STOP $PPID; fill_socket; run_jobs 3; kill -CONT $PPID'
         matches "$err" '^pmuctl: lost the regions of [0-9,]+ processes or leases that ended while'
         lost=$(tr -dc 0-9 <<< "$err")
-        json ".[-1].lost == $lost and length > 401 and length - 1 + $lost * 401 == 3 * 401"
-        expect 7 pmuctl regions --json -- sh -c 'kill -STOP $PPID; run_jobs 3; kill -CONT $PPID; exit 7'
+        json ".[-1].lost == $lost and $lost < 3 and (map(select(.label == \"job\")) | length) + $lost * 401 == 3 * 401"
+        expect 7 pmuctl regions --json -- sh -c 'kill -STOP $PPID; fill_socket; run_jobs 3; kill -CONT $PPID; exit 7'
 }
 
 test_beyond_the_bound_the_exporter_counts_the_lost_and_finds_the_live() {
@@ -80,6 +90,7 @@ test_beyond_the_bound_the_exporter_counts_the_lost_and_finds_the_live() {
         start_client spans ticks early rx +7x0 wait
         soon exporter_counts 7
         kill -STOP "$exporter"
+        fill_socket
         run_jobs 3
         start_client spans ticks late rx 5x0 +3x0 wait
         kill -CONT "$exporter"
@@ -99,8 +110,9 @@ test_a_full_backlog_makes_room_for_a_shorter_one() {
         start_with_a_small_bound
         start_exporter pmuctl export
         kill -STOP "$exporter"
+        fill_socket
         run_jobs 2
-        expect 0 pmuctl regions --json -- sh -c 'kill -STOP $PPID; spans ticks job idle more=150; kill -CONT $PPID'
+        expect 0 pmuctl regions --json -- sh -c 'kill -STOP $PPID; fill_socket; spans ticks job idle more=150; kill -CONT $PPID'
         json '(map(.count) | add) == 1500'
         kill -CONT "$exporter"
         stop_exporter

@@ -203,8 +203,8 @@ test_a_page_that_could_shrink_is_refused() {
         matches "$(< "$client_said")" '^unsealed: refused, shrunk$'
         matches "$(< "$client_said")" '^short: refused, whole$'
         matches "$(< "$client_said")" '^sealed: taken, whole$'
-        expect 0 pmuctl regions --json
-        json 'map(.region) == ["rx", "sealed"]'
+        expect 1 pmuctl regions --json
+        json 'map(.region // .loss) == ["rx", "refused_processes"]'
 }
 
 test_top_fits_its_terminal_and_obeys_its_keys() {

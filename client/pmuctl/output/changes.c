@@ -119,7 +119,7 @@ static char *remark_text(const struct remark *remark, char buffer[REMARK_SIZE])
 {
         char loss[LOSS_TEXT_SIZE];
 
-        text_copy(buffer, REMARK_SIZE, remark->text);
+        text_copy(buffer, sizeof(remark->text), remark->text);
         if (remark->loss.count > 0)
                 pmud_text_join(buffer, REMARK_SIZE, ": ", "%s", loss_describe(&remark->loss, loss));
         return buffer;
