@@ -4,6 +4,7 @@
 # shellcheck source=tests/system/spans.sh
 . "$(dirname "$0")/spans.sh"
 install -m 755 "${SCOPED:?}" "$scratch/bin"
+export PMUD_TIMEOUT_MS=60000 # so that the daemon has a process by its first span
 
 start() {
         need_level 2
@@ -67,7 +68,7 @@ test_too_many_names() {
 
 test_named_events_that_a_thread_lacked() {
         start
-        start_client env PMUD_EVENTS=no-such-event PMUD_TIMEOUT_MS=60000 scoped 10 wait
+        start_client env PMUD_EVENTS=no-such-event scoped 10 wait
         shows_everywhere named_events 1 'lacked the events of PMUD_EVENTS 1 times.*no-such-event' \
                 pmud_named_events_missed_total
 }
@@ -118,6 +119,15 @@ test_a_file_that_a_new_daemon_finds_counts_once() {
         resume_client
         scrape_has '^pmud_region_span_count.* 15$'
         stop_exporter
+}
+
+test_threads_in_a_container_have_the_viewers_ids() {
+        need_root
+        unshare --pid --fork true || skip "this machine has no PID namespaces"
+        start
+        start_client env PMUD_EVENTS=ticks unshare --pid --kill-child scoped 10 wait
+        expect 0 pmuctl regions --json
+        json 'map(.pid > 1 and .tid == .pid) == [true]'
 }
 
 has_reason() {
