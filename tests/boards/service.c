@@ -260,6 +260,50 @@ static void a_client_starts_it_through_the_socket(void)
         check_against_kernel(must_open("cycles", PMUD_REQUIRE_INLINE));
 }
 
+static void run_scope(void)
+{
+        struct pmud_span span;
+
+        pmud_span_begin(&span, "early");
+        pmud_span_end(&span);
+}
+
+static void run_scope_once(void *unused)
+{
+        run_scope();
+}
+
+static void stay_as_a_stranger(void *has_run)
+{
+        become(NOBODY - 2);
+        run_scope();
+        *(volatile bool *)has_run = true;
+        pause();
+}
+
+#define EARLY_SPANS "map(select(.region == \"early\" and .event == \"ticks\") | .count) | add"
+
+static void finds_scopes_that_ran_before_it_and_keeps_them_through_a_restart(void)
+{
+        volatile bool *has_run = shared_memory(sizeof(*has_run));
+
+        output_of("systemctl stop pmud.socket pmud.service");
+        start_child(stay_as_a_stranger, (void *)has_run);
+        check_soon(*has_run);
+        become_member();
+        run_scope();
+
+        root_output_of("systemctl start pmud");
+        check_soon(strcmp(pmuctl("regions --merge", EARLY_SPANS), "1") == 0);
+        check_contains(root_output_of("pmuctl refusals --json | jq -c 'map([.uid, .reason])'"),
+                       text("[%d,\"not-admitted\"]", NOBODY - 2));
+
+        in_child(run_scope_once, NULL);
+        check_soon(strcmp(pmuctl("regions --merge", EARLY_SPANS), "2") == 0);
+        root_output_of("systemctl restart pmud");
+        check_text(pmuctl("regions --merge", EARLY_SPANS), "2");
+}
+
 static const char *scrape(void)
 {
         return output_of("until wget -qO metrics http://127.0.0.1:9841/metrics 2>/dev/null; do "
@@ -356,6 +400,7 @@ static const struct test_case cases[] = {
         CASE(a_hung_daemon_is_replaced_by_one_that_knows_the_ledger, AS_ROOT | EXACT),
         CASE(reads_stay_right_with_no_daemon, AS_ROOT | EXACT),
         CASE(a_client_starts_it_through_the_socket, AS_ROOT),
+        CASE(finds_scopes_that_ran_before_it_and_keeps_them_through_a_restart, AS_ROOT),
         CASE(the_exporter_sees_all_regions_without_privilege, AS_ROOT),
         CASE(two_units_of_one_user_and_program_stay_apart, AS_ROOT),
         CASE(the_exporter_shows_bandwidth_once_it_is_admitted, AS_ROOT),

@@ -16,8 +16,7 @@
 #include "daemon/server/server.h"
 #include "proto/connection.h"
 #include "proto/page.h"
-#include "proto/slow.h"
-#include "proto/summary.h"
+#include "proto/region_file.h"
 #include "tests/fuzz/script.h"
 #include "tests/harness/fixtures/root.h"
 
@@ -158,18 +157,30 @@ static void start(struct session *session)
         assert(server_start(session->server, NULL, &error) == 0);
 }
 
-/* A sound note page, a sound region page for 1 to 4 counters, or something that is neither. */
-static int make_fd(unsigned kind)
+/* A region file, whose header has the rest of the step's bytes. */
+static int make_region_file(const struct step *step)
 {
-        size_t size = kind == 0 ? sizeof(struct pmud_note_page) : pmud_region_size(kind, true);
+        int fd = pmud_memfd_create("regions", REGION_FILE_HEADER_SIZE, &(uint64_t){ 1 << 20 }, NULL);
+
+        assert(fd >= 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0);
+        assert(pwrite(fd, step->data + 1, step->size - 1, 0) == (ssize_t)step->size - 1);
+        return fd;
+}
+
+/* By the step's first byte: a sound note page, a region file, or something that is neither. */
+static int make_fd(const struct step *step)
+{
+        unsigned kind = step->size ? step->data[0] % 8 : 0;
         void *page;
 
         if (kind > 4)
                 return kind % 2 ? eventfd(0, EFD_CLOEXEC) : memfd_create("unsealed", MFD_CLOEXEC);
+        if (kind > 0)
+                return make_region_file(step);
 
-        int fd = pmud_page_create(&page, "page", size, NULL);
+        int fd = pmud_page_create(&page, "page", sizeof(struct pmud_note_page), NULL);
         assert(fd >= 0);
-        munmap(page, size);
+        munmap(page, sizeof(struct pmud_note_page));
         return fd;
 }
 
@@ -188,8 +199,8 @@ static void check_reply(const struct frame *frame)
                 assert(strcmp(reply->holdings[i]->kind, "cgroups") != 0);
         for (size_t i = 0; i < reply->n_holdings; i++)
                 assert(reply->holdings[i]->uid == uids[speaker]);
-        for (size_t i = 0; i < reply->n_regions; i++)
-                assert(reply->regions[i]->uid == uids[speaker]);
+        for (size_t i = 0; i < reply->n_region_files; i++)
+                assert(reply->region_files[i]->uid == uids[speaker]);
         for (size_t i = 0; i < reply->n_refusals; i++)
                 assert(reply->refusals[i]->uid == uids[speaker]);
         for (size_t i = 0; i < reply->n_counters; i++)
@@ -260,8 +271,8 @@ static void send_fitted(struct session *session, const struct step *step)
         else if (request->body_case == PMUD__WIRE__REQUEST__BODY_ANSWER)
                 request->answer->challenge =
                         (ProtobufCBinaryData){ session->challenge_size, session->challenge };
-        else if (request->body_case == PMUD__WIRE__REQUEST__BODY_ADD_REGION)
-                ref = request->add_region->lease;
+        else if (request->body_case == PMUD__WIRE__REQUEST__BODY_SHARE)
+                ref = request->share->lease;
         else if (request->body_case == PMUD__WIRE__REQUEST__BODY_READ_CGROUPS)
                 ref = request->read_cgroups->holding;
         else if (request->body_case == PMUD__WIRE__REQUEST__BODY_CLOSE ||
@@ -294,7 +305,7 @@ static void play(struct session *session, const struct step *step)
         else if (step->verb == REQUEST_FITTED)
                 send_fitted(session, step);
         else if (step->verb == REQUEST_FD && session->n_fds < FDS_MAX)
-                session->fds[session->n_fds++] = make_fd(choice % 8);
+                session->fds[session->n_fds++] = make_fd(step);
         else if (step->verb == REQUEST_AS)
                 speaker = choice % N_USERS;
         else if (step->verb == REQUEST_HANG_UP) {

@@ -1,20 +1,12 @@
 /* Regions in numbers, for the cases that need many. */
 #pragma once
 
-#include "proto/slow.h"
-#include "tests/system/instance.h"
+#include "tests/system/listing.h"
 
-static inline size_t in_whole_pages(size_t size)
+/* What the file of a lease with one counter takes of the quota, with that many regions. */
+static inline size_t file_memory(size_t n_regions)
 {
-        size_t unit = getpagesize();
-
-        return (size + unit - 1) / unit * unit;
-}
-
-/* What a region of that many counters takes of a file, and of the quota. */
-static inline size_t region_memory(size_t n_counters)
-{
-        return in_whole_pages(pmud_region_size(n_counters, true));
+        return getpagesize() + n_regions * region_record_size(1);
 }
 
 static inline void add_spans(struct pmud_region *region, unsigned count)

@@ -6,7 +6,7 @@ hold = executable('hold', 'hold.c', dependencies: libpmud_internal_dep)
 system_programs = [hold, pmuctl, pmud]
 system_env = { 'HOLD': hold.full_path(), 'PMUCTL': pmuctl.full_path(), 'PMUD': pmud.full_path() }
 
-instance_lib = static_library('instance', 'instance.c', dependencies: [harness_dep, libpmud_internal_dep])
+instance_lib = static_library('instance', 'instance.c', 'listing.c', dependencies: [harness_dep, libpmud_internal_dep])
 instance_dep = declare_dependency(link_with: instance_lib, dependencies: [harness_dep, libpmud_internal_dep])
 
 system_tests = {}
@@ -17,7 +17,8 @@ foreach name : ['churn', 'clients', 'faults', 'feeds', 'processes', 'queue', 'st
   system_tests += { name: executable(name, name + '.c', dependencies: instance_dep) }
 endforeach
 
-foreach name : ['quotas', 'region-files', 'store']
+system_tests += { 'sharing': executable('sharing', 'sharing.c', dependencies: [instance_dep, server_dep]) }
+foreach name : ['inviting', 'quotas', 'region-files', 'store']
   system_tests += { name: executable(name, name + '.c', dependencies: instance_dep) }
 endforeach
 system_env += { 'FD_STORE': meson.project_source_root() / 'tests/harness/fd_store.py' }

@@ -2,6 +2,8 @@
 #include "tests/system/crowd.h"
 
 #define FEED "cpu-clock"
+#define FOUR(list) list "," list "," list "," list
+#define MANY_FEEDS FOUR(FOUR(FEED))
 
 static void start_with_quota(const char *line)
 {
@@ -64,17 +66,17 @@ static void leases_and_feeds_are_limited(void)
 }
 
 /* A lease takes two pages. */
-static void start_with_room_for(unsigned leases, unsigned regions)
+static void start_with_room_for(unsigned leases, size_t bytes_of_files)
 {
-        start_with_quota(
-                text("memory = %zu", (size_t)getpagesize() * 2 * leases + regions * region_memory(1)));
+        start_with_quota(text("memory = %zu", (size_t)getpagesize() * 2 * leases + bytes_of_files));
 }
 
 static void live_regions_fill_the_memory(void)
 {
-        start_with_room_for(1, 300);
-        struct pmud_lease *lease = open_with_regions("ticks", 300);
+        start_with_room_for(2, file_memory(300));
+        struct pmud_lease *lease = must_open("ticks", 0);
 
+        open_with_regions("ticks", 300);
         refuse_region(lease, "memory");
         check_quota_refusal(must_refuse("ticks", 0, -EDQUOT), "memory");
         check_quota_refusal(must_refuse_feed(FEED, -EDQUOT), "memory");
@@ -84,13 +86,13 @@ static void live_regions_fill_the_memory(void)
 
 static void a_refused_region_is_served_once_there_is_room(void)
 {
-        start_with_room_for(2, 3);
-        struct pmud_lease *lease = open_with_regions("ticks", 2), *other = open_with_regions("ticks", 1);
+        start_with_room_for(2, file_memory(3));
+        struct pmud_lease *lease = must_open("ticks", 0), *other = open_with_regions("ticks", 3);
 
         refuse_region(lease, "memory");
         pmud_lease_close(other);
-        open_numbered(lease, 3);
-        check_numbered_regions(3);
+        open_numbered(lease, 1);
+        check_numbered_regions(1);
 }
 
 static const char *names_kept(void)
@@ -101,7 +103,7 @@ static const char *names_kept(void)
 /* Fills the memory to the last byte with a live lease, and ended regions named 1 to `count`. */
 static void fill_with_ended_regions(unsigned count)
 {
-        start_with_room_for(1, count);
+        start_with_room_for(1, count * file_memory(1));
         for (unsigned i = 0; i < count; i++) {
                 struct pmud_lease *lease = must_open("ticks", 0);
 
@@ -116,8 +118,8 @@ static void ended_regions_give_way_to_a_lease_oldest_first(void)
         fill_with_ended_regions(4);
         check_text(names_kept(), "1 2 3 4");
         must_open("ticks", 0);
-        /* With large pages, a region takes only half as much as a lease. */
-        check_text(names_kept(), region_memory(1) > (size_t)getpagesize() ? "2 3 4" : "3 4");
+        /* With large pages, a file takes less than a lease. */
+        check_text(names_kept(), file_memory(1) >= 2 * (size_t)getpagesize() ? "2 3 4" : "3 4");
 }
 
 static void ended_regions_give_way_to_a_feed(void)
@@ -129,11 +131,12 @@ static void ended_regions_give_way_to_a_feed(void)
 
 static void ended_regions_stay_if_they_would_not_make_room(void)
 {
-        if (region_memory(2) == region_memory(1))
-                skip("with pages of this size, a region of two counters takes no more than one of one");
-        start_with_room_for(1, 1);
+        start_with_room_for(1, file_memory(1));
         pmud_lease_close(open_with_regions("ticks", 1));
-        refuse_region(must_open("page-faults,ticks", 0), "memory");
+        must_open("ticks", 0);
+
+        /* A feed is charged in one step, and one of so many events takes more than that file. */
+        check_quota_refusal(must_refuse_feed(MANY_FEEDS, -EDQUOT), "memory");
         check_text(names_kept(), "1");
 }
 
