@@ -16,9 +16,6 @@
 #include "daemon/regions/regions.h"
 #include "daemon/server/server.h"
 
-/* A process that shares its scopes does not wait for room, so the queue must hold a burst of them. */
-#define BACKLOG 4096
-
 /* The socket that the daemon makes itself, where systemd has passed none. */
 struct listener {
         char path[sizeof(((struct sockaddr_un *)0)->sun_path)]; /* "" until it is ours to remove */
@@ -109,7 +106,8 @@ static int listener_open(struct listener *listener, const char *path, struct pmu
         if ((r = fd < 0 ? -errno : bind_to(fd, &address)) < 0)
                 return fail_path(error, r, address.sun_path);
         memcpy(listener->path, address.sun_path, sizeof(listener->path));
-        if (setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &(int){ 1 }, sizeof(int)) < 0 || listen(fd, BACKLOG) < 0)
+        if (setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &(int){ 1 }, sizeof(int)) < 0 ||
+            listen(fd, SOCKET_BACKLOG) < 0)
                 return fail_path(error, -errno, address.sun_path);
         return take_fd(&fd);
 }

@@ -151,17 +151,17 @@ void file_enqueue(struct shared_file *file, struct file_queue *queue)
                 TAILQ_INSERT_TAIL(queue, file, queue_link);
 }
 
-static void set_keeper(struct shared_file *file, struct watched_process *keeper)
+static void keep_for(struct shared_file *file, struct watched_process *kept_for)
 {
-        struct watched_process *before = file->keeper;
+        struct watched_process *before = file->kept_for;
 
         if (before) {
-                TAILQ_REMOVE(&before->files, file, keeper_link);
+                TAILQ_REMOVE(&before->files, file, process_link);
                 before->n_ended_leases -= file->ended && file->origin.lease;
         }
-        if ((file->keeper = keeper)) {
-                keeper->references++;
-                TAILQ_INSERT_TAIL(&keeper->files, file, keeper_link);
+        if ((file->kept_for = kept_for)) {
+                kept_for->references++;
+                TAILQ_INSERT_TAIL(&kept_for->files, file, process_link);
         }
         watched_process_put(before);
 }
@@ -173,7 +173,7 @@ static bool index_file(struct shared_file *file, void **tree, int (*compare)(con
         return indexed && *indexed == file;
 }
 
-int file_list(struct shared_file *file, struct watched_process *keeper, struct pmud_error *error)
+int file_list(struct shared_file *file, struct watched_process *kept_for, struct pmud_error *error)
 {
         struct regions *all = file->all;
 
@@ -188,7 +188,7 @@ int file_list(struct shared_file *file, struct watched_process *keeper, struct p
         }
         /* Files are restored in the order in which they were first saved, so this is the greatest id. */
         TAILQ_INSERT_TAIL(&all->list, file, link);
-        set_keeper(shared_file_ref(file), keeper);
+        keep_for(shared_file_ref(file), kept_for);
         return 0;
 }
 
@@ -205,7 +205,7 @@ void file_forget(struct shared_file *file)
         tdelete(file, &all->by_id, compare_ids);
         TAILQ_REMOVE(&all->list, file, link);
         file_enqueue(file, NULL);
-        set_keeper(file, NULL);
+        keep_for(file, NULL);
         record_free(&all->broker->store, &file->record);
         charge_refund(&file->charge);
         page_unmap(&file->header);
@@ -240,8 +240,8 @@ static void mark_ended(struct shared_file *file)
                 return;
         if (file->in_lease)
                 *(struct shared_file **)take_pointer(&file->in_lease) = NULL;
-        if (file->keeper && file->origin.lease)
-                file->keeper->n_ended_leases++;
+        if (file->kept_for && file->origin.lease)
+                file->kept_for->n_ended_leases++;
         file->ended = true;
         file_enqueue(file, NULL);
         file_update_charge(file);
@@ -255,13 +255,21 @@ void shared_file_end(struct shared_file *file)
         mark_ended(file);
         if (!file->origin.lease || !file_make_spare(file))
                 file_forget(file);
-        else if (file->keeper->n_ended_leases > ENDED_LEASES_MAX) {
-                struct shared_file *oldest = TAILQ_FIRST(&file->keeper->files);
+        else if (file->kept_for->n_ended_leases > ENDED_LEASES_MAX) {
+                struct shared_file *oldest = TAILQ_FIRST(&file->kept_for->files);
 
                 while (!oldest->ended || !oldest->origin.lease)
-                        oldest = TAILQ_NEXT(oldest, keeper_link);
+                        oldest = TAILQ_NEXT(oldest, process_link);
                 file_forget(oldest);
         }
+}
+
+void file_give_to_lease(struct shared_file *file, struct shared_file **in_lease)
+{
+        /* A client makes a second file if it has given up waiting for the answer to its first. */
+        shared_file_end(*in_lease);
+        file->in_lease = in_lease;
+        *in_lease = file;
 }
 
 void file_outlive_process(struct shared_file *file)
@@ -275,7 +283,7 @@ void file_outlive_process(struct shared_file *file)
                 file_forget(file);
                 return;
         }
-        set_keeper(file, master);
+        keep_for(file, master);
         if (file->refusal || file_make_spare(file))
                 sums_add_later(file);
         else
@@ -292,7 +300,8 @@ bool shared_file_is_of(const struct shared_file *file, pid_t pid)
 
 pid_t shared_file_ancestor(const struct shared_file *file)
 {
-        return file->ended && file->keeper && !file->origin.lease ? file->keeper->pid : file->origin.parent;
+        return file->ended && file->kept_for && !file->origin.lease ? file->kept_for->pid
+                                                                    : file->origin.parent;
 }
 
 static void reset_header(struct region_file_header *header)
@@ -330,7 +339,7 @@ void file_save(struct shared_file *file, int fd, uint64_t *replaces, size_t n_re
         /* A record needs an fd, and a refusal has none of its own. */
         if (file->refusal) {
                 PUT(&saved, refusal, BYTES(file->refusal, 1));
-                fd = sd_event_source_get_io_fd(file->keeper->end);
+                fd = sd_event_source_get_io_fd(file->kept_for->end);
         }
         record.region_file = &saved;
         record_save(&file->all->broker->store, &file->record, file->origin.uid, &record.base, &fd, 1);
@@ -385,8 +394,8 @@ void regions_restore(struct regions *all, const Pmud__State__RegionFile *saved, 
                 file_make_spare(file);
         else if (!file->origin.lease)
                 invitations_offer(file);
-        else if (in_lease && !*in_lease)
-                *(file->in_lease = in_lease) = file;
+        else if (in_lease)
+                file_give_to_lease(file, in_lease);
         else
                 shared_file_end(file);
 }

@@ -66,10 +66,12 @@ static inline void shared_file_unrefp(struct shared_file **file)
 int file_check(int fd, uint64_t *inode, struct pmud_error *error);
 /* Gives it a read-only fd, maps the header, and charges its user. `fd` stays the caller's. */
 int file_open(struct shared_file *file, int fd, struct pmud_error *error);
-/* Lists it, with a new id unless it has one. The list takes a reference. `keeper` may be NULL. */
-int file_list(struct shared_file *file, struct watched_process *keeper, struct pmud_error *error);
+/* Lists it, with a new id unless it has one. The list takes a reference. `kept_for` may be NULL. */
+int file_list(struct shared_file *file, struct watched_process *kept_for, struct pmud_error *error);
 /* Saves it for the next daemon. `replaces` are the ids of the files that a sum has been made of. */
 void file_save(struct shared_file *file, int fd, uint64_t *replaces, size_t n_replaces);
+/* Makes it the file of a lease, and ends the one that this had. */
+void file_give_to_lease(struct shared_file *file, struct shared_file **in_lease);
 /* Ends a listed file whose process has ended, and keeps it only if that has a master. */
 void file_outlive_process(struct shared_file *file);
 /* Takes it off the list. Watchers are not told. */
@@ -117,8 +119,8 @@ int invitations_look(sd_event_source *timer, uint64_t due, void *context);
 void sums_add_later(struct shared_file *file);
 /* The handler of `sum_timer`. */
 int sums_make(sd_event_source *timer, uint64_t due, void *context);
-/* Counts the processes of `origin` as refused, in a sum that `keeper` keeps. */
-void sums_add_refusal(struct watched_process *keeper, const struct file_origin *origin,
+/* Counts the processes of `origin` as refused, in a sum that lasts as long as `kept_for`. */
+void sums_add_refusal(struct watched_process *kept_for, const struct file_origin *origin,
                       const struct pmud_error *refusal);
 /* Forgets a sum or an ended worker's file, and counts its processes as refused; with NULL, for the quota. */
 void sums_drop(struct shared_file *file, const struct pmud_error *why);

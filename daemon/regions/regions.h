@@ -42,10 +42,10 @@ struct shared_file {
         unsigned references; /* one while it is listed, and those of shared_file_ref() */
 
         struct regions *all;
-        struct page header;             /* mapped until it ends */
-        struct shared_file **in_lease;  /* the lease's pointer to it, until it ends */
-        struct watched_process *keeper; /* its process, or its master once that has ended */
-        TAILQ_ENTRY(shared_file) keeper_link, refused_link, queue_link;
+        struct page header;               /* mapped until it ends */
+        struct shared_file **in_lease;    /* the lease's pointer to it, until it ends */
+        struct watched_process *kept_for; /* its process, or its master once that has ended */
+        TAILQ_ENTRY(shared_file) process_link, refused_link, queue_link;
         struct file_queue *queue; /* the one of `struct regions` that it is in, or NULL */
         struct charge charge;
         struct record record;

@@ -54,20 +54,20 @@ static struct shared_file *find_own(const struct watched_process *process, bool 
 {
         struct shared_file *file;
 
-        TAILQ_FOREACH(file, &process->files, keeper_link)
+        TAILQ_FOREACH(file, &process->files, process_link)
                 if (!file->ended && !file->origin.lease && !!file->refusal == refused)
                         break;
         return file;
 }
 
-/* Tells the watchers of a file of scopes or a refusal that has just been listed, and saves it. */
+/* Tells the watchers of a file or a refusal that has just been listed, and saves it. */
 static void publish(struct shared_file *file, int fd)
 {
         file->all->on_change(file->all->context, file);
-        if (!file->keeper)
+        if (!file->kept_for)
                 file_outlive_process(file);
         /* It has none only if it has been forgotten. */
-        if (file->keeper)
+        if (file->kept_for)
                 file_save(file, fd, NULL, 0);
 }
 
@@ -75,14 +75,16 @@ static void publish(struct shared_file *file, int fd)
 static void count_in_sum(struct shared_file *file)
 {
         const struct file_origin *origin = &file->origin;
-        CLEANUP(watched_process_putp) struct watched_process *keeper = origin_find_master(origin, file->all);
+        CLEANUP(watched_process_putp)
+        struct watched_process *kept_for = origin_find_master(origin, file->all);
 
         file->all->on_change(file->all->context, file);
         shared_file_end(file);
-        if (!keeper)
-                watched_process_get(&keeper, file->all, origin->parent > 1 ? origin->parent : origin->pid, 0);
-        if (keeper)
-                sums_add_refusal(keeper, origin, file->refusal);
+        if (!kept_for)
+                watched_process_get(&kept_for, file->all, origin->parent > 1 ? origin->parent : origin->pid,
+                                    0);
+        if (kept_for)
+                sums_add_refusal(kept_for, origin, file->refusal);
 }
 
 /* `inode` is that of the refused file, or 0. */
@@ -231,8 +233,6 @@ int regions_share_lease(struct exchange *exchange, const struct holding *lease, 
                 return r;
         if ((r = watched_process_get(&process, all, lease->pid, 0)) < 0)
                 return pmud_fail_system(error, r, "watch the process");
-        /* It makes a new file if it has given up waiting for the answer. */
-        shared_file_end(*in_lease);
         origin_look_up(&origin, all, NULL);
         memcpy(origin.label, lease->description->label, sizeof(origin.label));
 
@@ -241,7 +241,7 @@ int regions_share_lease(struct exchange *exchange, const struct holding *lease, 
                 return pmud_fail_memory(error);
         if ((r = file_open(file, fd, error) ?: file_list(file, process, error)) < 0)
                 return r;
-        *(file->in_lease = in_lease) = file;
+        file_give_to_lease(file, in_lease);
         publish(file, fd);
         return 0;
 }

@@ -84,22 +84,22 @@ static struct file_origin origin_of_sum(const struct watched_process *master, co
         return origin;
 }
 
-void sums_add_refusal(struct watched_process *keeper, const struct file_origin *origin,
+void sums_add_refusal(struct watched_process *kept_for, const struct file_origin *origin,
                       const struct pmud_error *refusal)
 {
         CLEANUP(shared_file_unrefp) struct shared_file *made = NULL;
         struct shared_file *sum;
 
-        TAILQ_FOREACH(sum, &keeper->all->refused, refused_link)
-                if (sum->origin.is_sum && sum->keeper == keeper && share_a_sum(&sum->origin, origin) &&
+        TAILQ_FOREACH(sum, &kept_for->all->refused, refused_link)
+                if (sum->origin.is_sum && sum->kept_for == kept_for && share_a_sum(&sum->origin, origin) &&
                     strcmp(sum->refusal->reason, refusal->reason) == 0)
                         break;
         if (!sum) {
-                struct file_origin empty = origin_of_sum(keeper, origin);
+                struct file_origin empty = origin_of_sum(kept_for, origin);
 
-                if (refusals_exceed(keeper->all, origin->uid, 2) ||
-                    !(sum = made = file_new(keeper->all, &empty, refusal)) ||
-                    file_list(sum, keeper, NULL) < 0)
+                if (refusals_exceed(kept_for->all, origin->uid, 2) ||
+                    !(sum = made = file_new(kept_for->all, &empty, refusal)) ||
+                    file_list(sum, kept_for, NULL) < 0)
                         return;
                 sum->ended = true;
         }
@@ -115,7 +115,12 @@ void sums_drop(struct shared_file *file, const struct pmud_error *why)
                 pmud_fail(&error, -EDQUOT, "quota",
                           "the spans of ended workers did not fit into their user's quota; have root raise "
                           "`memory` and `region-files` under [quota] in " POLICY_PATH);
-        sums_add_refusal(file->keeper, &file->origin, why ?: &error);
+        /* The list may have no room for the loss, so it is also logged and tallied. */
+        if (!file->refusal)
+                refusals_add(&file->all->broker->refusals,
+                             &(struct caller){ file->origin.uid, file->origin.pid }, "scopes",
+                             file->origin.label, NULL, why ?: &error);
+        sums_add_refusal(file->kept_for, &file->origin, why ?: &error);
         file_forget(file);
 }
 
@@ -125,7 +130,7 @@ void sums_add_later(struct shared_file *file)
         timer_start(file->all->sum_timer, INTERVAL_NS);
 }
 
-/* The files that a new sum replaces. A turn never has the time for more. */
+/* The files that a new sum replaces. */
 struct parts {
         struct shared_file *files[PARTS_MAX];
         uint64_t ids[PARTS_MAX];
@@ -139,7 +144,7 @@ static void add_part(struct sum_file *sum, struct parts *parts, struct shared_fi
         parts->files[parts->count] = file;
         parts->ids[parts->count++] = file->origin.id;
         if (sum_file_add(sum, file->fd, &error) < 0)
-                sums_add_refusal(file->keeper, &file->origin, &error);
+                sums_add_refusal(file->kept_for, &file->origin, &error);
 }
 
 /* Adds the last sum that `first` belongs in, and as many of the files that wait for it as there is time for.
@@ -148,7 +153,7 @@ static void add_parts(struct sum_file *sum, struct parts *parts, struct shared_f
 {
         struct shared_file *file;
 
-        TAILQ_FOREACH(file, &first->keeper->files, keeper_link)
+        TAILQ_FOREACH(file, &first->kept_for->files, process_link)
                 if (file->origin.is_sum && !file->refusal && share_a_sum(&file->origin, &first->origin))
                         break;
         if (file)
@@ -156,7 +161,7 @@ static void add_parts(struct sum_file *sum, struct parts *parts, struct shared_f
 
         uint64_t until = clock_ns(CLOCK_THREAD_CPUTIME_ID) + TURN_NS;
         for (file = first; file && parts->count < PARTS_MAX; file = TAILQ_NEXT(file, queue_link)) {
-                if (file->keeper != first->keeper || file->refusal ||
+                if (file->kept_for != first->kept_for || file->refusal ||
                     !share_a_sum(&file->origin, &first->origin))
                         continue;
                 add_part(sum, parts, file);
@@ -167,7 +172,7 @@ static void add_parts(struct sum_file *sum, struct parts *parts, struct shared_f
 
 static void replace_sum(struct shared_file *first)
 {
-        struct watched_process *master = first->keeper;
+        struct watched_process *master = first->kept_for;
         struct file_origin origin = origin_of_sum(master, &first->origin);
         CLEANUP(shared_file_unrefp) struct shared_file *made = file_new(first->all, &origin, NULL);
         CLEANUP(sum_file_close) struct sum_file sum;

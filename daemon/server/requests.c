@@ -335,9 +335,10 @@ static int check_version(struct exchange *exchange)
                 return 0;
         if (version != PROTOCOL_VERSION) {
                 pmud_fail_version(&exchange->error, version, PROTOCOL_VERSION);
-                /* Another protocol's scopes may start with any request, but they ask no questions. */
+                /* Another protocol's scopes may start with any request, but for these. */
                 if (request->body_case != PMUD__WIRE__REQUEST__BODY_QUERY &&
-                    request->body_case != PMUD__WIRE__REQUEST__BODY_CHECK)
+                    request->body_case != PMUD__WIRE__REQUEST__BODY_CHECK &&
+                    request->body_case != PMUD__WIRE__REQUEST__BODY_ABANDON)
                         regions_refuse(exchange->broker, &exchange->caller, shares ? request->share : NULL,
                                        &exchange->error);
                 return exchange_refused(exchange, exchange->error.code, "connection", NULL, NULL);

@@ -4,6 +4,7 @@
 #include <sys/un.h>
 
 #include "daemon/cpuwide/cpuwide.h"
+#include "daemon/kernel/log.h"
 #include "daemon/kernel/process.h"
 #include "daemon/server/internal.h"
 #include "daemon/threads/threads.h"
@@ -141,6 +142,9 @@ static void note_accepted(struct server *server, int listener)
 {
         if (++server->accepted_in_a_row >= LONG_QUEUE)
                 timer_start(server->search_timer, MAX(SEARCH_DELAY_NS, SEARCH_SHARE * server->search_ns));
+        if (server->accepted_in_a_row == SOCKET_BACKLOG && geteuid() != 0)
+                log_message(LOG_WARNING, "the socket's queue may have been full, and only root can find the "
+                                         "scopes of the processes that it turned away; restart pmud");
         if (poll(&(struct pollfd){ listener, POLLIN }, 1, 0) == 0)
                 server->accepted_in_a_row = 0;
 }

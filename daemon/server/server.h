@@ -4,6 +4,8 @@
 #include "daemon/store/broker.h"
 
 #define USER_SLOTS 251
+/* A process that shares its scopes does not wait for room, so the queue must hold a burst of them. */
+#define SOCKET_BACKLOG 4096
 
 /* What the backlogs of watches make the daemon keep: see watch.c. */
 struct backlog_size {

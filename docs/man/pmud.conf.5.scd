@@ -113,14 +113,17 @@ it fails with *-EDQUOT*. *pmuctl status* shows what is in use.
 	*G* (powers of 1024). A region takes about 8 KiB for each counter, and a feed
 	2 KiB for each kernel event that it reads. A client that is out of locked
 	memory takes a page for each counter that it reads inline. The default is *2G*. Regions of
-	ended leases give way, oldest first, to whatever their user opens.
+	ended leases and workers give way, oldest first, to whatever their user opens.
+	A running program's new regions are never refused, but count against the next
+	lease, feed or process, and *pmuctl*(1) reads no more of them than this.
 
 	Apart from that, it bounds the regions that the daemon keeps for the user's
 	*pmuctl*(1) while that is slow or stopped.
 
 *region-files* = _N_
-	Files that hold regions; the daemon keeps an fd for each. A lease has one for
-	up to 64 regions, and three for 1024. The default is 32768.
+	Files that hold regions; the daemon keeps an fd for each. There is one for
+	each process with scopes, each lease with regions, and each master's ended
+	workers. The default is 32768.
 
 # EXAMPLE
 

@@ -400,10 +400,10 @@ static const struct test_case cases[] = {
         CASE(a_hung_daemon_is_replaced_by_one_that_knows_the_ledger, AS_ROOT | EXACT),
         CASE(reads_stay_right_with_no_daemon, AS_ROOT | EXACT),
         CASE(a_client_starts_it_through_the_socket, AS_ROOT),
-        CASE(finds_scopes_that_ran_before_it_and_keeps_them_through_a_restart, AS_ROOT),
         CASE(the_exporter_sees_all_regions_without_privilege, AS_ROOT),
         CASE(two_units_of_one_user_and_program_stay_apart, AS_ROOT),
         CASE(the_exporter_shows_bandwidth_once_it_is_admitted, AS_ROOT),
+        CASE(finds_scopes_that_ran_before_it_and_keeps_them_through_a_restart, AS_ROOT),
 };
 
 int main(int argc, char **argv)

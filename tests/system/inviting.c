@@ -109,7 +109,7 @@ static void *ask_after_main_thread(void *unused)
 {
         check_soon(status_of(NULL, "grep -q '^State:.Z' /proc/%d/status", getpid()) == 0);
         share_one(NULL);
-        check_equal(tally_all(getpid()).live_files, 1);
+        check_equal(list_regions(getpid()).live_files, 1);
         _exit(0);
 }
 
@@ -123,7 +123,7 @@ static void a_process_goes_on_without_its_main_thread(void)
 {
         start_instance();
         in_child(end_main_thread, NULL);
-        check_soon(tally_all(0).live_files == 0);
+        check_soon(list_regions(0).live_files == 0);
 }
 
 static uint64_t reads_of_daemon(void)

@@ -6,7 +6,7 @@
 
 #define FILE_SIZE (1 << 20)
 
-static void add_file(struct tally *tally, const Pmud__Wire__Reply *reply, int fd)
+static void add_file(struct listed *listed, const Pmud__Wire__Reply *reply, int fd)
 {
         CLEANUP(pmud_region_reader_close) struct region_reader reader = { 0 };
         uint64_t budget = reply->memory_quota;
@@ -15,13 +15,13 @@ static void add_file(struct tally *tally, const Pmud__Wire__Reply *reply, int fd
         check_equal(fcntl(fd, F_GETFL) & O_ACCMODE, O_RDONLY);
         check_equal(pmud_region_reader_open(&reader, fd), 0);
         for (unsigned why = 0; why < N_UNPLACED; why++)
-                tally->unplaced += reader.header->unplaced[why];
+                listed->unplaced += reader.header->unplaced[why];
         while (pmud_region_reader_next(&reader, reply->ticks_hz, &budget, &record) > 0)
                 if (!pmud_region_reader_awaits_reset(&reader, record.offset))
-                        tally->spans += pmud_region_reader_page(&reader, record.offset)->count;
+                        listed->spans += pmud_region_reader_page(&reader, record.offset)->count;
 }
 
-static void add_reply(struct tally *tally, const struct frame *frame)
+static void add_reply(struct listed *listed, const struct frame *frame)
 {
         const Pmud__Wire__Reply *reply = frame_reply(frame);
         size_t n_fds = 0;
@@ -30,75 +30,75 @@ static void add_reply(struct tally *tally, const struct frame *frame)
         for (size_t i = 0; i < reply->n_region_files; i++) {
                 const Pmud__Wire__RegionFile *row = reply->region_files[i];
 
-                tally->pid = (pid_t)row->pid;
-                tally->uid = row->uid;
+                listed->pid = (pid_t)row->pid;
+                listed->uid = row->uid;
                 if (row->refusal) {
-                        tally->refused += row->processes;
-                        tally->refusal_rows++;
-                        pmud_fail(&tally->refusal, row->refusal->code, row->refusal->reason, "%s",
+                        listed->refused += row->processes;
+                        listed->refusal_rows++;
+                        pmud_fail(&listed->refusal, row->refusal->code, row->refusal->reason, "%s",
                                   row->refusal->message);
                         continue;
                 }
                 check(n_fds < frame->n_fds);
-                add_file(tally, reply, frame->fds[n_fds++]);
-                tally->files++;
-                tally->live_files += !row->ended;
-                tally->sums += row->is_sum;
-                tally->summed += row->processes;
+                add_file(listed, reply, frame->fds[n_fds++]);
+                listed->files++;
+                listed->live_files += !row->ended;
+                listed->sums += row->is_sum;
+                listed->summed += row->processes;
         }
         check_equal(frame->n_fds, n_fds);
-        tally->ends += reply->n_ended_files;
-        tally->missed |= reply->missed != NULL;
-        tally->next = reply->has_next ? reply->next : 0;
+        listed->ends += reply->n_ended_files;
+        listed->missed |= reply->missed != NULL;
+        listed->next = reply->has_next ? reply->next : 0;
 }
 
-static void add_replies(struct tally *tally, int socket, Pmud__Wire__Request *request)
+static void add_replies(struct listed *listed, int socket, Pmud__Wire__Request *request)
 {
         CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
 
         wire_send(socket, request, -1);
         do {
                 check(wire_receive(socket, &frame));
-                add_reply(tally, &frame);
+                add_reply(listed, &frame);
         } while (frame_reply(&frame)->serial == 0);
 }
 
-void tally_page(struct tally *tally, int socket, Pmud__Wire__Query query)
+void list_page(struct listed *listed, int socket, Pmud__Wire__Query query)
 {
         query.topic = PMUD__WIRE__QUERY__TOPIC__REGIONS;
         query.has_ended = query.ended = query.has_after = true;
-        query.after = tally->next;
-        add_replies(tally, socket, &REQUEST(QUERY, .query = &query));
+        query.after = listed->next;
+        add_replies(listed, socket, &REQUEST(QUERY, .query = &query));
 }
 
-struct tally tally_all(pid_t pid)
+struct listed list_regions(pid_t pid)
 {
         CLEANUP(closep) int socket = wire_connect();
         Pmud__Wire__Query query = PMUD__WIRE__QUERY__INIT;
-        struct tally tally = { 0 };
+        struct listed listed = { 0 };
 
         query.has_pid = true;
         query.pid = pid;
         do
-                tally_page(&tally, socket, query);
-        while (tally.next);
-        return tally;
+                list_page(&listed, socket, query);
+        while (listed.next);
+        return listed;
 }
 
-int tally_watch(bool descendants)
+int watch_regions(bool descendants)
 {
         Pmud__Wire__Query query = PMUD__WIRE__QUERY__INIT;
         int socket = wire_connect();
 
         query.has_watch = query.watch = query.has_descendants = true;
         query.descendants = descendants;
-        tally_page(&(struct tally){ 0 }, socket, query);
+        list_page(&(struct listed){ 0 }, socket, query);
         return socket;
 }
 
-void tally_news(struct tally *tally, int socket)
+void take_news(struct listed *listed, int socket)
 {
-        add_replies(tally, socket, wire_status_request());
+        add_replies(listed, socket, wire_status_request());
 }
 
 int make_region_file(struct region_file_header **header)

@@ -4,7 +4,7 @@
 #include "proto/region_file.h"
 #include "tests/system/instance.h"
 
-struct tally {
+struct listed {
         uint64_t files, live_files, sums, ends; /* `files` has the sums too */
         uint64_t spans, unplaced;
         uint64_t refused, refusal_rows; /* the first counts processes */
@@ -17,13 +17,13 @@ struct tally {
 };
 
 /* Adds the answer to a query of regions with `ended`, and the news that comes before it. */
-void tally_page(struct tally *tally, int socket, Pmud__Wire__Query query);
+void list_page(struct listed *listed, int socket, Pmud__Wire__Query query);
 /* A whole listing, of that process or (0) of all. */
-struct tally tally_all(pid_t pid);
+struct listed list_regions(pid_t pid);
 /* Returns a socket that gets news. */
-int tally_watch(bool descendants);
+int watch_regions(bool descendants);
 /* Adds all news so far. */
-void tally_news(struct tally *tally, int socket);
+void take_news(struct listed *listed, int socket);
 
 /* Returns the fd of an empty region file. */
 int make_region_file(struct region_file_header **header);

@@ -44,14 +44,15 @@ static struct heard hear(int socket)
         return heard;
 }
 
-static void open_region_files(void *count)
+/* Each is a lease's, and so has a file of its own. */
+static void open_regions(void *count)
 {
-        struct pmud_lease *lease = must_open("ticks", 0);
-        struct pmud_region *region;
+        for (unsigned i = 0; i < *(unsigned *)count; i++) {
+                struct pmud_lease *lease = must_open("ticks", 0);
 
-        for (unsigned i = 0; i < *(unsigned *)count; i++)
-                check_equal(pmud_region_open(&region, lease, text("r%u", i), NULL), 0);
-        pmud_lease_close(lease);
+                check_equal(pmud_region_open(&(struct pmud_region *){ NULL }, lease, "rx", NULL), 0);
+                pmud_lease_close(lease);
+        }
 }
 
 static void news_waits_for_its_reader_and_no_answer_overtakes_it(void)
@@ -60,7 +61,7 @@ static void news_waits_for_its_reader_and_no_answer_overtakes_it(void)
 
         struct balance before = daemon_balance();
         int socket = start_watching();
-        in_child(open_region_files, &(unsigned){ MANY });
+        in_child(open_regions, &(unsigned){ MANY });
 
         struct heard heard = hear(socket);
         check(!heard.hung_up);
@@ -68,7 +69,7 @@ static void news_waits_for_its_reader_and_no_answer_overtakes_it(void)
         check_equal(heard.ends, MANY);
 
         /* A backlog goes with its connection. */
-        in_child(open_region_files, &(unsigned){ MANY });
+        in_child(open_regions, &(unsigned){ MANY });
         close(socket);
         check_balance(before);
         stop_instance();
@@ -82,7 +83,7 @@ static void a_watcher_is_told_of_a_loss(void)
         struct balance before = daemon_balance();
         int socket = start_watching();
         for (unsigned i = 0; i < MANY / 4; i++)
-                in_child(open_region_files, &(unsigned){ 4 });
+                in_child(open_regions, &(unsigned){ 4 });
 
         struct heard heard = hear(socket);
         check(heard.missed && !heard.hung_up);
@@ -103,7 +104,7 @@ static void open_when_told(void *context)
 
         become(opener->uid);
         check_equal(read(opener->go[0], &(char){ 0 }, 1), 1);
-        open_region_files(&(unsigned){ 1 });
+        open_regions(&(unsigned){ 1 });
         check_equal(write(opener->done[1], "", 1), 1);
 }
 
@@ -169,7 +170,7 @@ static void a_watch_ends_with_the_process_that_began_it(void)
         check_call(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair));
         in_child(watch_and_hand_over, &pair[0]);
         check_equal(pmud_frame_receive(pair[1], &pmud__wire__request__descriptor, FRAME_MAX, &handed), 0);
-        in_child(open_region_files, &(unsigned){ 1 });
+        in_child(open_regions, &(unsigned){ 1 });
 
         struct heard heard = hear(handed.fds[0]);
         check(heard.hung_up && heard.regions == 0);

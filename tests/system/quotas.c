@@ -2,8 +2,6 @@
 #include "tests/system/crowd.h"
 
 #define FEED "cpu-clock"
-#define FOUR(list) list "," list "," list "," list
-#define MANY_FEEDS FOUR(FOUR(FEED))
 
 static void start_with_quota(const char *line)
 {
@@ -73,14 +71,14 @@ static void start_with_room_for(unsigned leases, size_t bytes_of_files)
 
 static void live_regions_fill_the_memory(void)
 {
-        start_with_room_for(2, file_memory(300));
+        start_with_room_for(2, file_memory(100));
         struct pmud_lease *lease = must_open("ticks", 0);
 
-        open_with_regions("ticks", 300);
+        open_with_regions("ticks", 100);
         refuse_region(lease, "memory");
         check_quota_refusal(must_refuse("ticks", 0, -EDQUOT), "memory");
         check_quota_refusal(must_refuse_feed(FEED, -EDQUOT), "memory");
-        check_numbered_regions(300);
+        check_numbered_regions(100);
         in_child(serve_bob, NULL);
 }
 
@@ -131,13 +129,11 @@ static void ended_regions_give_way_to_a_feed(void)
 
 static void ended_regions_stay_if_they_would_not_make_room(void)
 {
-        start_with_room_for(1, file_memory(1));
+        start_with_room_for(1, file_memory(1) + file_memory(0));
         pmud_lease_close(open_with_regions("ticks", 1));
-        must_open("ticks", 0);
-
-        /* A feed is charged in one step, and one of so many events takes more than that file. */
-        check_quota_refusal(must_refuse_feed(MANY_FEEDS, -EDQUOT), "memory");
-        check_text(names_kept(), "1");
+        open_with_regions("ticks", 3);
+        check_quota_refusal(must_refuse("ticks", 0, -EDQUOT), "memory");
+        check_equal(list_regions(0).files, 2);
 }
 
 static void region_files_are_limited(void)

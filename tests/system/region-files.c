@@ -73,8 +73,8 @@ static void a_file_that_is_sent_again_after_a_crash_counts_once(void)
         for (unsigned round = 1; round <= 2; round++) {
                 check_equal(share_by_wire(&lease, file), 0);
                 crash_daemon(round);
-                check_equal(tally_all(0).files, 1);
-                check_equal(tally_all(0).live_files, 1);
+                check_equal(list_regions(0).files, 1);
+                check_equal(list_regions(0).live_files, 1);
         }
 }
 
@@ -110,8 +110,8 @@ static void only_a_writable_memfd_that_cannot_shrink_is_taken(void)
                 check_equal(share_by_wire(NULL, bad[i]), -EINVAL);
         }
         check_equal(share_by_wire(&lease, sound), 0);
-        check_equal(tally_all(0).files, 1);
-        check_equal(count_fds(daemon_pid, "pmud-test"), 1);
+        check_equal(list_regions(0).files, 1);
+        check_soon(count_fds(daemon_pid, "memfd:pmud-test") == 1);
 }
 
 int main(int argc, char **argv)

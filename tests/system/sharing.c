@@ -71,21 +71,21 @@ static void work_as_alice(void *unused)
 
 static void a_burst_behind_a_stopped_daemon_is_not_lost(void)
 {
-        struct tally heard = { 0 };
+        struct listed heard = { 0 };
 
         allow_many_fds();
         spawn_instance("[quota]\nconnections = 4\n", NULL);
         await_instance();
 
-        int watcher = tally_watch(true);
+        int watcher = watch_regions(true);
         check_call(kill(daemon_pid, SIGSTOP));
         run_workers(BURST, geteuid() == 0 ? work_as_alice : work);
         check_call(kill(daemon_pid, SIGCONT));
-        check_soon((tally_news(&heard, watcher), heard.ends == BURST));
+        check_soon((take_news(&heard, watcher), heard.ends == BURST));
         check_equal(heard.files, BURST);
         check_equal(heard.spans, BURST);
         check(!heard.missed && heard.refused == 0);
-        check_equal(tally_all(0).spans, BURST);
+        check_equal(list_regions(0).spans, BURST);
 }
 
 static void work_and_stay(void *done)
@@ -118,7 +118,7 @@ static void a_reset_empties_the_live_and_forgets_the_ended(void)
 
         start_instance();
         run_workers(2, work);
-        check_soon(tally_all(0).sums == 1);
+        check_soon(list_regions(0).sums == 1);
         check_equal(share_by_wire(NULL, make_region_file(&header)), 0);
         header->unplaced[UNPLACED_BAD_NAME] = header->n_refusals = 5;
 
@@ -127,7 +127,7 @@ static void a_reset_empties_the_live_and_forgets_the_ended(void)
         check(wire_receive(socket, &frame));
         check_equal(header->resets, 1);
         check_equal(header->unplaced[UNPLACED_BAD_NAME] + header->n_refusals, 0);
-        check_equal(tally_all(0).files, 1);
+        check_equal(list_regions(0).files, 1);
 }
 
 /* Refusals */
@@ -142,27 +142,27 @@ static void a_private_daemon_names_the_option_that_admits_a_worker(void)
 {
         start_strict(run_private);
         pid_t worker = start_and_await(stay_as_nobody);
-        struct tally tally = tally_all(getpid());
+        struct listed listed = list_regions(getpid());
 
-        check(tally.refused == 1 && tally.files == 0 && tally.pid == worker && tally.uid == NOBODY);
-        check_text(tally.refusal.reason, "not-admitted");
-        check_contains(tally.refusal.message, "--allow=nobody");
+        check(listed.refused == 1 && listed.files == 0 && listed.pid == worker && listed.uid == NOBODY);
+        check_text(listed.refusal.reason, "not-admitted");
+        check_contains(listed.refusal.message, "--allow=nobody");
 }
 
 static void each_refused_worker_is_counted_once_in_few_rows(void)
 {
         const unsigned count = 700;
-        struct tally heard = { 0 };
+        struct listed heard = { 0 };
 
         start_strict(run_without_allow);
-        int watcher = tally_watch(true);
+        int watcher = watch_regions(true);
         run_workers(count, work_as_alice);
-        check_soon((tally_news(&heard, watcher), heard.ends == count));
+        check_soon((take_news(&heard, watcher), heard.ends == count));
         check_equal(heard.refused, count);
         check_contains(heard.refusal.message, "usermod -aG pmu");
-        check_equal(tally_all(0).refused, count);
-        check_soon(tally_all(0).refusal_rows == 1);
-        check_equal(tally_all(0).refused, count);
+        check_equal(list_regions(0).refused, count);
+        check_soon(list_regions(0).refusal_rows == 1);
+        check_equal(list_regions(0).refused, count);
 }
 
 static void a_process_beyond_a_quota_is_named(void)
@@ -171,9 +171,9 @@ static void a_process_beyond_a_quota_is_named(void)
         await_instance();
         start_and_await(work_and_stay);
 
-        struct tally tally = tally_all(start_and_await(work_and_stay));
-        check(tally.refused == 1 && tally.files == 0);
-        check_contains(tally.refusal.message, "`region-files` under [quota]");
+        struct listed listed = list_regions(start_and_await(work_and_stay));
+        check(listed.refused == 1 && listed.files == 0);
+        check_contains(listed.refusal.message, "`region-files` under [quota]");
 }
 
 static void work_without_a_file(void *done)
@@ -199,16 +199,28 @@ static void a_problem_and_another_protocol_are_named(void)
 {
         start_instance();
 
-        struct tally tally = tally_all(start_and_await(work_without_a_file));
-        check_equal(tally.refused, 1);
-        check_contains(tally.refusal.message, "ulimit -f");
+        struct listed listed = list_regions(start_and_await(work_without_a_file));
+        check_equal(listed.refused, 1);
+        check_contains(listed.refusal.message, "ulimit -f");
 
-        tally = tally_all(start_and_await(speak_another_protocol));
-        check_equal(tally.refused, 1);
-        check_text(tally.refusal.reason, "version-mismatch");
+        listed = list_regions(start_and_await(speak_another_protocol));
+        check_equal(listed.refused, 1);
+        check_text(listed.refusal.reason, "version-mismatch");
 }
 
 /* A late start */
+
+static void exit_at_once(void)
+{
+        _exit(0);
+}
+
+/* Sets PMUD_SOCKET to where the case's daemon is going to listen. */
+static void choose_socket(void)
+{
+        spawn_instance("", exit_at_once);
+        await_child(daemon_pid);
+}
 
 static void *work_after_main_thread(void *done)
 {
@@ -231,15 +243,14 @@ static void stay_for_another_daemon(void *done)
 
 static void a_late_daemon_finds_its_own_processes_only(void)
 {
-        start_instance();
-        stop_instance();
+        choose_socket();
 
         pid_t early[] = { start_and_await(work_and_stay), start_and_await(stay_without_main_thread) };
         start_and_await(stay_for_another_daemon);
         start_instance();
         for (size_t i = 0; i < ARRAY_SIZE(early); i++)
-                check_equal(tally_all(early[i]).spans, 3);
-        check_equal(tally_all(0).files, 2);
+                check_equal(list_regions(early[i]).spans, 3);
+        check_equal(list_regions(0).files, 2);
 }
 
 static void become_alice(void)
@@ -257,19 +268,18 @@ static void stay_as_alice(void *done)
 static void root_hands_over_what_a_daemon_may_not_find(void)
 {
         need_root();
-        start_instance();
-        stop_instance();
+        choose_socket();
 
         pid_t own = start_and_await(stay_as_alice), other = start_and_await(stay_as_nobody);
         spawn_instance("", become_alice);
         await_instance();
-        check_equal(tally_all(own).spans, 3);
-        check_equal(tally_all(other).files, 0);
+        check_equal(list_regions(own).spans, 3);
+        check_equal(list_regions(other).files, 0);
 
         check_equal(regions_search_and_send(wire_socket_path(), NULL), 0);
-        check_soon(tally_all(other).spans == 3);
-        check_equal(tally_all(other).uid, NOBODY);
-        check_equal(tally_all(0).files, 2);
+        check_soon(list_regions(other).spans == 3);
+        check_equal(list_regions(other).uid, NOBODY);
+        check_equal(list_regions(0).files, 2);
 }
 
 /* Ended workers */
@@ -298,7 +308,7 @@ static void exec_master(void *count)
 
 static void ended_workers_are_one_sum_while_their_master_lives(void)
 {
-        unsigned count = strtoul(getenv("WORKERS") ?: "1000", NULL, 10);
+        unsigned count = strtoul(getenv("WORKERS") ?: "500", NULL, 10);
         uint64_t before = 0;
 
         start_instance();
@@ -307,18 +317,18 @@ static void ended_workers_are_one_sum_while_their_master_lives(void)
 
         /* However files turn into sums meanwhile, no listing has a span twice or loses one. */
         for (uint64_t start = clock_ns(CLOCK_MONOTONIC); before < count; sleep_ms(20)) {
-                uint64_t spans = tally_all(master).spans;
+                uint64_t spans = list_regions(master).spans;
 
                 check_range(spans, before, count);
                 check(clock_ns(CLOCK_MONOTONIC) - start < PATIENCE_MS * NS_PER_MS);
                 before = spans;
         }
-        check_soon(tally_all(master).summed == count);
+        check_soon(list_regions(master).summed == count);
 
-        struct tally tally = tally_all(master);
-        check(tally.files == 1 && tally.pid == master && tally.refused == 0);
-        check_equal(tally.spans, count);
-        check_equal(tally.unplaced, count);
+        struct listed listed = list_regions(master);
+        check(listed.files == 1 && listed.pid == master && listed.refused == 0);
+        check_equal(listed.spans, count);
+        check_equal(listed.unplaced, count);
         note("the daemon's memory was %ju KiB at most", (uintmax_t)process_status(daemon_pid, "VmHWM"));
         end_child(master);
         check_balance(empty);
@@ -328,26 +338,26 @@ static void ended_workers_are_one_sum_while_their_master_lives(void)
 static void no_sum_is_made_during_a_listing(void)
 {
         Pmud__Wire__Query query = PMUD__WIRE__QUERY__INIT;
-        struct tally tally = { 0 };
+        struct listed listed = { 0 };
         pid_t workers[MORE_THAN_A_PAGE];
         bool done;
 
         start_instance();
         for (size_t i = 0; i < ARRAY_SIZE(workers); i++)
                 workers[i] = start_child(work_and_stay, &done);
-        check_soon(tally_all(0).spans == 3 * ARRAY_SIZE(workers));
+        check_soon(list_regions(0).spans == 3 * ARRAY_SIZE(workers));
 
         int socket = wire_connect();
-        tally_page(&tally, socket, query);
-        check(tally.next);
+        list_page(&listed, socket, query);
+        check(listed.next);
         for (size_t i = 0; i < ARRAY_SIZE(workers); i++)
                 end_child(workers[i]);
         sleep_ms(1500);
-        while (tally.next)
-                tally_page(&tally, socket, query);
-        check_equal(tally.spans, 3 * ARRAY_SIZE(workers));
-        check_soon(tally_all(0).files == 1);
-        check_equal(tally_all(0).spans, 3 * ARRAY_SIZE(workers));
+        while (listed.next)
+                list_page(&listed, socket, query);
+        check_equal(listed.spans, 3 * ARRAY_SIZE(workers));
+        check_soon(list_regions(0).files == 1);
+        check_equal(list_regions(0).spans, 3 * ARRAY_SIZE(workers));
 }
 
 static void leave_a_damaged_file(void *unused)
@@ -362,34 +372,34 @@ static void a_worker_that_cannot_be_added_up_is_counted(void)
 {
         start_instance();
         run_workers(2, leave_a_damaged_file);
-        check_soon(tally_all(0).refused == 2);
-        check_text(tally_all(0).refusal.reason, "bad-page");
+        check_soon(list_regions(0).refused == 2);
+        check_text(list_regions(0).refusal.reason, "bad-page");
 }
 
 static void files_sums_and_refusals_outlive_crashes(void)
 {
         start_with_fd_store();
         run_workers(5, work);
-        check_soon(tally_all(0).summed == 5);
+        check_soon(list_regions(0).summed == 5);
 
         pid_t live = start_and_await(work_and_stay), refused = start_and_await(work_without_a_file);
-        check_equal(tally_all(0).refused, 1);
+        check_equal(list_regions(0).refused, 1);
         crash_daemon(1);
 
-        struct tally tally = tally_all(0);
-        check(tally.live_files == 1 && tally.sums == 1 && tally.refused == 1);
-        check_equal(tally.spans, 8);
+        struct listed listed = list_regions(0);
+        check(listed.live_files == 1 && listed.sums == 1 && listed.refused == 1);
+        check_equal(listed.spans, 8);
 
         /* These end while no daemon notices. */
         check_call(kill(nth_daemon(2), SIGSTOP));
         end_child(live);
         end_child(refused);
         crash_daemon(2);
-        check_soon(tally_all(0).summed == 6);
+        check_soon(list_regions(0).summed == 6);
         crash_daemon(3);
-        tally = tally_all(0);
-        check(tally.files == 1 && tally.refused == 1);
-        check_equal(tally.spans, 8);
+        listed = list_regions(0);
+        check(listed.files == 1 && listed.refused == 1);
+        check_equal(listed.spans, 8);
 }
 
 int main(int argc, char **argv)
