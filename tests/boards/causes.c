@@ -121,6 +121,12 @@ static void run_span(const char *name, uint64_t ns, unsigned plants)
                 munmap(fresh, size);
 }
 
+/* The daemon also keeps the spans of earlier cases, as those of ended workers. */
+static const char *explain_own(const char *region)
+{
+        return text("explain --pid %d %s", getpid(), region);
+}
+
 /* Returns "TAG:CAUSE[+SECOND]" for each planted span, by tag. The two causes are in alphabetical order. */
 static const char *run_workload(const char *name, uint64_t ns, const unsigned *plants)
 {
@@ -134,7 +140,7 @@ static const char *run_workload(const char *name, uint64_t ns, const unsigned *p
                         run_span(name, ns, 0);
         }
         return pmuctl(
-                text("explain %s", name),
+                explain_own(name),
                 ".[0].worst | map(select(.tag | tonumber > 0)) | sort_by(.tag | tonumber) | "
                 "map(\"\\(.tag):\\([.cause, .second_cause // empty] | sort | join(\"+\"))\") | join(\" \")");
 }
@@ -207,7 +213,8 @@ static void an_even_workload_gets_no_confident_cause(void)
                 run_span("short", SHORT_NS, 0);
         for (unsigned i = 0; i < 20; i++)
                 run_span("long", LONG_NS, 0);
-        check_text(pmuctl("explain", "map([.region, .leading_cause])"), "[[\"long\",null],[\"short\",null]]");
+        check_text(pmuctl(explain_own(""), "map([.region, .leading_cause])"),
+                   "[[\"long\",null],[\"short\",null]]");
 }
 
 /* Even while a span has more switches than the ring holds, its time off the CPU is known. */
@@ -222,7 +229,7 @@ static void a_span_of_many_switches_is_off_cpu(void)
                 for (int i = 0; i < getpagesize() / 16; i++)
                         sleep_ms(1);
         }
-        check_text(pmuctl("explain", ".[0].worst[0] | \"\\(.tag) \\(.cause)\""), "4711 off-cpu");
+        check_text(pmuctl(explain_own(""), ".[0].worst[0] | \"\\(.tag) \\(.cause)\""), "4711 off-cpu");
 }
 
 int main(int argc, char **argv)

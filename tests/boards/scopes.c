@@ -18,9 +18,15 @@ static void count_instructions_undisturbed(void)
         check_call(sched_setscheduler(0, SCHED_FIFO | SCHED_RESET_ON_FORK, &(struct sched_param){ 99 }));
 }
 
+/* The daemon also keeps the spans of earlier cases, as those of ended workers. */
+static const char *own(const char *verb)
+{
+        return text("%s --pid %d", verb, getpid());
+}
+
 static int64_t instructions(const char *region, const char *key)
 {
-        return strtoll(pmuctl("regions --merge",
+        return strtoll(pmuctl(own("regions --merge"),
                               ".[] | select(.region == \"%s\" and .event == \"instructions\") | .%s", region,
                               key),
                        NULL, 10);
@@ -31,7 +37,8 @@ static int64_t difference(void (*workload)(unsigned long), const char *region, c
 {
         int64_t figures[2];
 
-        workload(1);
+        /* An inner end obeys the reset and clears the buckets in use, so both resets must find as many. */
+        workload(10000);
         for (unsigned i = 0; i < 2; i++) {
                 output_of("pmuctl regions --reset");
                 workload(10000 * (i + 1));
@@ -130,7 +137,7 @@ static void a_task_that_moves_between_threads_is_exact(void)
         count_instructions_undisturbed();
         check_equal(difference(moving_task, "moving", "sum", 1), 4 * 10000 * SPIN_LENGTH);
         /* Its ticks run on while it is paused: three more loops, and three threads. */
-        check_text(pmuctl("regions --merge", ".[1].sum > .[0].sum + 3 * 40000"), "true");
+        check_text(pmuctl(own("regions --merge"), ".[1].sum > .[0].sum + 3 * 40000"), "true");
 }
 
 static __attribute__((noinline)) void both_kinds(unsigned long turns)
@@ -162,10 +169,10 @@ static void attached_scopes_make_no_system_call(void)
         volatile bool *is_done = shared_memory(sizeof(*is_done));
 
         check_call(setenv("PMUD_TIMEOUT_MS", "60000", true));
-        start_child(run_spans_without_system_calls, (void *)is_done);
+        pid_t child = start_child(run_spans_without_system_calls, (void *)is_done);
         check_soon(*is_done);
         /* Without --exact, the host's pauses make worse spans than the planted ones. */
-        check_text(pmuctl("explain",
+        check_text(pmuctl(text("explain --pid %d", child),
                           "map([.region, .count > 3000, any(.worst[]; .tag | tonumber %s)]) | sort",
                           board_is_exact ? "== 203000" : "> 0"),
                    "[[\"scope\",true,true],[\"span\",true,true]]");
@@ -190,7 +197,7 @@ static void a_stopped_daemon_holds_no_span_up_and_loses_none(void)
 
         for (unsigned i = 0; i < 100; i++, sleep_ms(100))
                 both_kinds(1);
-        check_text(pmuctl("regions", "map(select(.event == \"ticks\") | [.count, .dropped])"),
+        check_text(pmuctl(own("regions"), "map(select(.event == \"ticks\") | [.count, .dropped])"),
                    "[[200,0],[200,0]]");
 }
 
@@ -214,12 +221,12 @@ static void invited_thread_gets_cycles_and_instructions_and_keeps_no_fd(void)
         check_equal(find_perf_fds(&(int){ 0 }, 1), 0);
 
         /* Ticks cover every span, and the counters those since the lease, which comes after 16 at least. */
-        check_text(pmuctl("regions", "map(select(.event == \"ticks\") | [.count, .dropped])"),
+        check_text(pmuctl(own("regions"), "map(select(.event == \"ticks\") | [.count, .dropped])"),
                    text("[[%u,0]]", spans));
         int64_t counted = instructions("recursion", "count");
         note("the lease came after %jd spans", (intmax_t)(spans - counted));
         check_range(counted, 1, spans - 16);
-        check_text(pmuctl("regions", "map(select(.event == \"cycles\") | .count)"),
+        check_text(pmuctl(own("regions"), "map(select(.event == \"cycles\") | .count)"),
                    text("[%jd]", (intmax_t)counted));
         check_range(instructions("recursion", "min"), 1000 * SPIN_LENGTH, 1000 * SPIN_LENGTH + 1000);
 }
