@@ -149,7 +149,14 @@ test_a_flood_of_names_is_bounded_and_spares_live_regions() {
         scrape
         ((${#out} <= 8 << 20))
         matches "$out" '^pmud_region_span_count.*label="app".* 5$'
-        matches "$out" '^pmud_region_span_count.*xff100",'
+        matches "$out" '^pmud_region_span_count.*xff1",'
+        matches "$out" "^pmud_spans_left_out_total $((100 - $(grep -c '^pmud_region_span_count.*xff' <<< "$out")))$"
+
+        # Once they have been served, the oldest give way.
+        spans page-faults "$long" "${long}101" 1x1
+        soon scrape_has '^pmud_region_span_count.*xff101",'
+        ((${#out} <= 8 << 20))
+        matches "$out" '^pmud_region_span_count.*label="app".* 5$'
         lacks "$out" '^pmud_region_span_count.*xff1",'
         stop_exporter
 }
