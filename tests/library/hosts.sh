@@ -7,6 +7,7 @@
 HERE=$(realpath "$(dirname "$0")")
 readonly HERE LIBRARY=${BUILD:?}/client/libpmud
 readonly FLAGS=(-D_GNU_SOURCE -pthread -I "$HERE/../../include")
+readonly LOOP=(PMUD_LOOP=1 "LD_PRELOAD=$BUILD/client/preload/libpmud-preload.so")
 
 test_memory_sanitizer_sees_every_result_as_initialised() {
         local level
@@ -25,8 +26,7 @@ test_memory_sanitizer_sees_every_result_as_initialised() {
 }
 
 waits_in_handler() {
-        expect 0 timeout 60 env LC_ALL=C.UTF-8 LANGUAGE=de PMUD_LOOP=1 LD_PRELOAD="$BUILD/client/preload/libpmud-preload.so" \
-                "$@" ./handler ./holds-lock.so
+        expect 0 timeout 60 env LC_ALL=C.UTF-8 LANGUAGE=de "${LOOP[@]}" "$@" ./handler ./holds-lock.so
 }
 
 test_a_loop_in_a_signal_handler_neither_allocates_nor_takes_the_loaders_lock() {
@@ -41,7 +41,7 @@ test_a_loop_in_a_signal_handler_neither_allocates_nor_takes_the_loaders_lock() {
         start_daemon
         waits_in_handler
         waits_in_handler PMUD_TIMEOUT_MS=60000
-        expect 0 pmuctl regions --json --loop -- ./handler ./holds-lock.so
+        expect 0 pmuctl regions --json -- env "${LOOP[@]}" ./handler ./holds-lock.so
         json '.[0].count == 799'
 }
 
