@@ -33,6 +33,16 @@ void pmud_error_append(struct pmud_error *error, const char *format, ...)
         va_end(arguments);
 }
 
+/* strerror() translates, and so may lock and allocate, which a scope in a signal handler must not. */
+static const char *describe(int number)
+{
+#if __GLIBC_PREREQ(2, 32)
+        return strerrordesc_np(number) ?: "Unknown error";
+#else
+        return strerror(number);
+#endif
+}
+
 int pmud_fail_system(struct pmud_error *error, int code, const char *doing)
 {
         if (code == -EMFILE || code == -ENFILE)
@@ -41,7 +51,6 @@ int pmud_fail_system(struct pmud_error *error, int code, const char *doing)
                                  "raise its limit (ulimit -n, or LimitNOFILE= in its unit)",
                                  doing, pmud_program_name());
 
-        /* strerror() translates, and so may lock and allocate, which a scope in a signal handler must not. */
         return pmud_fail(error, code, code == -ENOMEM ? "no-memory" : "system", "cannot %s: %s", doing,
-                         strerrordesc_np(-code) ?: "unknown error");
+                         describe(-code));
 }

@@ -58,6 +58,7 @@ struct process {
         unsigned n_writers;
         unsigned n_timeouts;               /* how often a thread has given up waiting for the daemon */
         bool is_full;                      /* an arena could not grow */
+        bool lacked_socket;                /* no fd was free, so the next new thread sends the file */
         bool has_unplaced_name;            /* in the header */
         bool is_writing_problem;           /* a lock for the header's `problem` */
         struct region_file_header *header; /* NULL until a thread's first scope has made the file */

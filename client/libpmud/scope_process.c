@@ -149,6 +149,14 @@ static void tell_problem(const struct pmud_error *problem)
         pmud_scope_share(NULL, -1, problem, NULL);
 }
 
+static int share(struct process *process, int fd, struct pmud_error *problem)
+{
+        int r = fd < 0 ? 0 : pmud_scope_share(process, fd, NULL, problem);
+
+        PMUD_STORE(process->lacked_socket, r == -EMFILE || r == -ENFILE);
+        return r;
+}
+
 static void set_up(struct process *process)
 {
         const struct settings *settings = &pmud_scope_settings;
@@ -174,7 +182,7 @@ static void set_up(struct process *process)
         memcpy(header->label, settings->label, sizeof(header->label));
         memcpy(header->socket, settings->socket, sizeof(header->socket));
         pmud_process_make_room(process);
-        if (pmud_scope_share(process, fd, NULL, &problem) < 0)
+        if (share(process, fd, &problem) < 0)
                 header->problem = problem;
         __atomic_store_n(&process->header, header, __ATOMIC_SEQ_CST);
         publish_early_spans(process);
@@ -223,10 +231,12 @@ struct process *pmud_process_require(void)
                 tell_problem(&problem);
                 return NULL;
         }
-        if (!pmud_process_header(process)) {
+        if (!pmud_process_header(process) || PMUD_LOAD(process->lacked_socket)) {
                 pthread_mutex_lock(&process->mutex);
                 if (!process->header)
                         set_up(process);
+                else if (process->lacked_socket)
+                        share(process, pmud_own_fd_get(&file_fd), NULL);
                 pthread_mutex_unlock(&process->mutex);
         }
         return pmud_process_header(process) ? process : NULL;

@@ -47,7 +47,7 @@ static inline void start_busy_instance(void)
 /* Runs pmuctl through a jq filter, whatever its exit status. */
 static inline const char *ask(const char *arguments, const char *filter)
 {
-        return output_of("{ \"$PMUCTL\" %s --json || true; } | jq -cr '%s'", arguments, filter);
+        return output_of("{ \"$PMUCTL\" %s --json 2>/dev/null || true; } | jq -cr '%s'", arguments, filter);
 }
 
 static inline void run_scope(const char *name)

@@ -212,6 +212,25 @@ static void a_process_that_had_no_fd_to_spare_records_from_its_next_thread_on(vo
         check_equal(recorded_by(getpid(), NULL).unplaced, 2);
 }
 
+static void one_that_had_none_for_the_socket_is_shown_from_its_next_thread_on(void)
+{
+        struct rlimit before;
+        pthread_t thread;
+
+        start_instance();
+
+        int first_free = dup(STDERR_FILENO);
+        check_call(close(first_free));
+        check_call(getrlimit(RLIMIT_NOFILE, &before));
+        check_call(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ first_free + 1, before.rlim_max }));
+        run_scope("request");
+        check_call(setrlimit(RLIMIT_NOFILE, &before));
+        check_text(recorded_by(getpid(), NULL).header.problem.reason, "no-fds");
+        start_small_thread(&thread, run_one_scope, LEAST_STACK);
+        check_equal(pthread_join(thread, NULL), 0);
+        check_text(ask("regions --merge", "map(.count)"), "[2]");
+}
+
 static sem_t has_run;
 
 static void *run_one_and_stay(void *unused)
@@ -310,6 +329,7 @@ int main(int argc, char **argv)
                 OWN_DAEMON_CASE(every_limit_at_its_lowest_with_named_events),
                 OWN_DAEMON_CASE(a_first_scope_fits_the_least_stack),
                 OWN_DAEMON_CASE(a_process_that_had_no_fd_to_spare_records_from_its_next_thread_on),
+                OWN_DAEMON_CASE(one_that_had_none_for_the_socket_is_shown_from_its_next_thread_on),
                 OWN_DAEMON_CASE(room_for_threads_takes_a_share_of_the_address_space),
                 OWN_DAEMON_CASE(room_for_threads_takes_a_share_of_the_data),
                 OWN_DAEMON_CASE(ten_thousand_threads_leave_the_program_its_fds),

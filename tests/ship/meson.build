@@ -3,16 +3,19 @@ if not is_variable('system_env')
   subdir_done()
 endif
 
-# A program whose libpmud differs only in its protocol number. This object takes the place of the archive's.
-other_connection = custom_target('other-connection',
-  input: '../../proto/connection.c',
-  output: 'other-connection.c',
-  command: ['sed', 's/PROTOCOL_VERSION/(PROTOCOL_VERSION - 1)/g', '@INPUT@'],
-  capture: true,
-)
+# A program whose libpmud differs only in its protocol number. These objects take the place of the archive's.
+other_protocol = []
+foreach source : ['proto/connection.c', 'client/libpmud/region_file.c', 'client/libpmud/scope_lease.c']
+  other_protocol += custom_target('other-' + source.underscorify(),
+    input: '../..' / source,
+    output: 'other-@PLAINNAME@',
+    command: ['sed', 's/PROTOCOL_VERSION/(PROTOCOL_VERSION - 1)/g', '@INPUT@'],
+    capture: true,
+  )
+endforeach
 protocol_programs = [
   executable('same-protocol', 'opens.c', dependencies: libpmud_internal_dep),
-  executable('other-protocol', 'opens.c', other_connection, dependencies: libpmud_internal_dep),
+  executable('other-protocol', 'opens.c', other_protocol, dependencies: libpmud_internal_dep),
 ]
 
 ship_tests = { 'protocol': protocol_programs }

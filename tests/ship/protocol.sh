@@ -35,8 +35,8 @@ test_a_program_with_another_number_runs_and_gets_nothing() {
         start_program other-protocol
         matches "$out" '^lease: version-mismatch: .*; restart the program, or rebuild it'
         matches "$out" '^feed: version-mismatch: .*; restart the program, or rebuild it'
-        expect 0 pmuctl regions --json
-        json '. == []'
+        expect 1 pmuctl regions --json
+        json 'map([.loss, .lost, .label]) == [["refused_processes", 1, "other-protocol"]]'
         expect 0 pmuctl status --json
         json '.grants == 0'
         expect 1 pmuctl check --pid "$program" --json
