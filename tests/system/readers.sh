@@ -155,9 +155,10 @@ test_orphans_of_a_command_are_collected() {
 }
 
 # instructions VERB: what pmuctl executes, which unlike its time does not depend on the machine's load.
+# Metrics has no room for so many series, and says so.
 instructions() {
         valgrind --tool=cachegrind --cache-sim=no --cachegrind-out-file=profile pmuctl "$1" &> told ||
-                fail "$(tail told)"
+                grep -q 'histograms there is no room' told || fail "$(tail told)"
         awk '/^summary:/ { print $2 }' profile
 }
 
