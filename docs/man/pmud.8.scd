@@ -99,7 +99,8 @@ are served by *read*(2).
 
 *--set-switches*[=_USER_]
 	Turn the kernel's switches on, let _USER_'s group read the x86 one, hand the
-	ARMv7 module's parameter to _USER_, copy the ids of a few tracepoints, and
+	ARMv7 module's parameter to _USER_, copy the ids of a few tracepoints, send
+	the scopes of the processes that run already to the socket, and
 	exit. The service runs this as root before it starts the daemon.
 
 *--check-config*
