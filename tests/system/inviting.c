@@ -9,6 +9,7 @@
 #include "tests/system/listing.h"
 
 #define N_THREADS 300
+#define N_HEADERS 500
 
 static uint32_t own_filters(void)
 {
@@ -83,6 +84,35 @@ static void a_daemon_that_stops_withdraws_its_invitations(void)
         await_invitation(invitations);
         stop_instance();
         check_equal(invitations->invited_until, 0);
+}
+
+/* In clock ticks. */
+static long cpu_time_of_daemon(void)
+{
+        return strtol(output_of("awk '{ print $14 + $15 }' /proc/%d/stat", daemon_pid), NULL, 10);
+}
+
+/* A busy machine can only lower the share. */
+static void headers_that_always_ask_leave_the_daemon_most_of_its_time(void)
+{
+        struct invitations *headers[N_HEADERS];
+
+        start_instance();
+        for (size_t i = 0; i < N_HEADERS; i++)
+                headers[i] = share_asking(gettid(), own_filters());
+
+        uint64_t start = clock_ns(CLOCK_MONOTONIC);
+        long before = cpu_time_of_daemon();
+        for (unsigned round = 0; round < 20; round++, sleep_ms(100))
+                for (size_t i = 0; i < N_HEADERS; i++)
+                        PMUD_STORE(headers[i]->progress, round + 1);
+
+        uint64_t spent_ns = (cpu_time_of_daemon() - before) * (NS_PER_S / sysconf(_SC_CLK_TCK));
+        uint64_t percent = 100 * spent_ns / (clock_ns(CLOCK_MONOTONIC) - start);
+        note("%ju%% of a CPU", (uintmax_t)percent);
+        check_range(percent, 0, 25);
+        for (size_t i = 0; i < N_HEADERS; i++)
+                await_invitation(headers[i]);
 }
 
 static void share_one(void *unused)
@@ -180,6 +210,7 @@ int main(int argc, char **argv)
                 SYSTEM_CASE(a_new_filter_ends_the_invitations),
                 SYSTEM_CASE(unknown_filters_and_foreign_threads_are_not_invited),
                 SYSTEM_CASE(a_daemon_that_stops_withdraws_its_invitations),
+                SYSTEM_CASE(headers_that_always_ask_leave_the_daemon_most_of_its_time),
                 SYSTEM_CASE(the_daemon_sleeps_again_after_the_last_file),
                 SYSTEM_CASE(a_process_goes_on_without_its_main_thread),
                 SYSTEM_CASE(a_containers_threads_are_found_with_few_reads_each),
