@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include "proto/costs.h"
 #include "proto/slow.h"
 
 /* The names of the memfds, as /proc/PID/maps shows them. */
@@ -63,6 +64,10 @@ struct region_file_header {
         struct invitations invitations;
         uint64_t unplaced[N_UNPLACED];         /* spans; the daemon clears these at a reset */
         char unplaced_name[PMUD_MAX_NAME + 1]; /* the start of the first name that was unplaced */
+
+        /* Written by the daemon, for leases too: when it takes the file, or as soon as it has measured them.
+         */
+        struct machine_costs costs;
 
         /* For a daemon that starts later, and finds the file by itself. */
         char label[PMUD_MAX_NAME + 1];

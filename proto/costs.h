@@ -1,0 +1,39 @@
+/*
+ * What a few things cost on this machine, as the daemon has measured them, and the rule that says from those
+ * costs which threads get `cycles` and `instructions` under `auto`.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* In nanoseconds. 0 is a cost that is not known: no daemon has said, or it could not be measured. */
+struct machine_costs {
+        uint32_t fault_ns;     /* a minor fault on a new page */
+        uint32_t interrupt_ns; /* the time that one takes from the thread that runs */
+        uint32_t read_ns;      /* reading one hardware counter inline */
+        uint32_t
+                switch_ns; /* what open hardware counters add when their thread leaves a CPU and comes back */
+};
+
+/* A thread is first judged when it has lived this long, and then at most this often. */
+#define AUTO_PERIOD_NS 100000000
+
+/* What a thread has done since it was last judged, or since its first span. */
+struct thread_activity {
+        uint64_t elapsed_ns;
+        uint64_t running_ns; /* on a CPU. A caller that cannot know gives `elapsed_ns` */
+        uint64_t switches, spans;
+};
+
+enum auto_verdict {
+        AUTO_UNDECIDED, /* too little has been seen: leave the thread as it is, and let the activity grow */
+        AUTO_CHEAP,     /* it should have the counters */
+        AUTO_COSTLY,    /* it should not */
+};
+
+/* What the two counters cost a thread with that activity, as a part of its CPU time: 0.01 is 1%. */
+double pmud_auto_overhead(const struct machine_costs *costs, const struct thread_activity *activity);
+/* It makes no system call. After any verdict but AUTO_UNDECIDED, the caller starts the activity anew. */
+enum auto_verdict pmud_auto_judge(const struct machine_costs *costs, const struct thread_activity *activity,
+                                  bool has_counters);
