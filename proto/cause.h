@@ -3,6 +3,8 @@
 
 #include <pmud.h>
 
+#include "proto/recorder.h"
+
 /* What a counter can tell. */
 enum role {
         ROLE_ELAPSED, /* ticks */
@@ -20,12 +22,26 @@ struct roles {
         uint8_t counters[N_ROLES]; /* the first that has each role, plus 1; 0 if none has */
         bool with_kernel;          /* cycles or instructions count the kernel's work too */
         double ns_per_tick;
+        uint32_t fault_ns, interrupt_ns; /* what one takes on this machine; 0 if that was not measured */
 };
 
-/* A span's time off the CPU, by the kernel's records. */
+/* A span's time off the CPU, by the kernel's records. No two of the times overlap. It starts as zeros. */
 struct off_cpu {
-        uint64_t preempted_ns, blocked_ns;
-        bool partial; /* there may have been more */
+        uint64_t preempted_ns; /* ready and not running, but not throttled */
+        uint64_t blocked_ns;
+        uint64_t throttled_ns; /* ready, and held back by a cgroup's CPU limit */
+        uint64_t paused_ns;    /* between the pieces of a task's span */
+        bool partial;          /* there may have been more */
+        bool sees_wakeups;     /* if not, `blocked_ns` includes the wait for a CPU after each wake-up */
+
+        /* Those of the waits behind these times that are still known, in any order. */
+        uint8_t n_waits;
+        const struct recorder_wait *waits;
+        /*
+         * A late start: the wait that ended last before the span, if no other span has had it; or NULL. Only
+         * its time from `woken_ns` to `back_ns` counts, and that is in none of the times above.
+         */
+        const struct recorder_wait *late;
 };
 
 struct verdict {

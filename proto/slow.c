@@ -82,7 +82,7 @@ void pmud_slow_review(struct pmud_slow_page *page, const struct pmud_region_coun
 void pmud_slow_judge(struct pmud_slow_span *span, const struct roles *roles, const uint64_t *typical)
 {
         struct off_cpu off = { span->preempted_ns, span->blocked_ns,
-                               !(span->flags & PMUD_SPAN_ALL_SWITCHES) };
+                               .partial = !(span->flags & PMUD_SPAN_ALL_SWITCHES) };
         struct verdict verdict = { PMUD_CAUSE_NONE };
 
         if (pmud_span_values(span)[0] > noticeable(typical[0]))

@@ -102,7 +102,7 @@ static void keep(struct slow_log *log, const uint64_t *values, const struct off_
                 .time_ns = time_now(exact_time),
                 .tag = tag.value,
                 .preempted_ns = off->preempted_ns,
-                .blocked_ns = off->blocked_ns,
+                .blocked_ns = off->blocked_ns + off->paused_ns,
                 .tid = log->page->tid,
                 .flags = PMUD_SPAN_USED | (tag.is_set ? PMUD_SPAN_TAGGED : 0) |
                          (off->partial ? 0 : PMUD_SPAN_ALL_SWITCHES),
