@@ -10,6 +10,15 @@
 /* Less CPU time than this says little about a thread that mostly sleeps. */
 #define LEAST_RUNNING_NS (AUTO_PERIOD_NS / 10)
 
+/* No processor takes this long to read a register. An emulator may, but its faults are slower still. */
+#define TRAP_NS 300
+#define TRAPS_PER_FAULT 4
+
+bool pmud_costs_reads_trap(const struct machine_costs *costs)
+{
+        return costs->read_ns >= TRAP_NS && costs->read_ns >= costs->fault_ns / TRAPS_PER_FAULT;
+}
+
 double pmud_auto_overhead(const struct machine_costs *costs, const struct thread_activity *activity)
 {
         double cost_ns = (double)activity->switches * costs->switch_ns +
@@ -21,6 +30,8 @@ double pmud_auto_overhead(const struct machine_costs *costs, const struct thread
 enum auto_verdict pmud_auto_judge(const struct machine_costs *costs, const struct thread_activity *activity,
                                   bool has_counters)
 {
+        if (activity->is_command && !pmud_costs_reads_trap(costs))
+                return AUTO_CHEAP;
         if (activity->elapsed_ns < AUTO_PERIOD_NS || activity->running_ns < LEAST_RUNNING_NS)
                 return AUTO_UNDECIDED;
         if (!costs->read_ns || !costs->switch_ns)

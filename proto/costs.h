@@ -24,6 +24,9 @@ struct thread_activity {
         uint64_t elapsed_ns;
         uint64_t running_ns; /* on a CPU. A caller that cannot know gives `elapsed_ns` */
         uint64_t switches, spans;
+        uint32_t tid;        /* in the process's PID namespace. The rule does not use it */
+        uint32_t is_command; /* it may wait for a lease (PMUD_TIMEOUT_MS), as in a command that pmuctl starts
+                              */
 };
 
 enum auto_verdict {
@@ -32,6 +35,8 @@ enum auto_verdict {
         AUTO_COSTLY,    /* it should not */
 };
 
+/* Whether a hypervisor seems to intercept each read of a counter. */
+bool pmud_costs_reads_trap(const struct machine_costs *costs);
 /* What the two counters cost a thread with that activity, as a part of its CPU time: 0.01 is 1%. */
 double pmud_auto_overhead(const struct machine_costs *costs, const struct thread_activity *activity);
 /* It makes no system call. After any verdict but AUTO_UNDECIDED, the caller starts the activity anew. */

@@ -52,6 +52,14 @@ struct invitations {
         uint64_t invited_until; /* in pmud_ticks(). It is 0 while invited_tid changes */
 };
 
+#define REGION_FILE_VERDICTS 8
+
+struct thread_verdict {
+        struct thread_activity activity; /* that decided it */
+        uint32_t verdict;                /* enum auto_verdict */
+        uint32_t padding;
+} __attribute__((aligned(8)));
+
 struct region_file_header {
         uint32_t version;      /* PROTOCOL_VERSION */
         uint32_t resets;       /* written by the daemon: rises when all regions are to be emptied */
@@ -65,8 +73,7 @@ struct region_file_header {
         uint64_t unplaced[N_UNPLACED];         /* spans; the daemon clears these at a reset */
         char unplaced_name[PMUD_MAX_NAME + 1]; /* the start of the first name that was unplaced */
 
-        /* Written by the daemon, for leases too: when it takes the file, or as soon as it has measured them.
-         */
+        /* Written by the daemon when it takes the file, a lease's too. */
         struct machine_costs costs;
 
         /* For a daemon that starts later, and finds the file by itself. */
@@ -75,6 +82,12 @@ struct region_file_header {
 
         uint32_t n_refusals; /* times that a thread did not get its lease, or lost it; cleared likewise */
         struct pmud_error problem; /* the last of those; before that, why no daemon took the file */
+
+        /*
+         * For `pmuctl check`: each thread's latest verdict under `auto`, but for AUTO_UNDECIDED, at its
+         * number modulo REGION_FILE_VERDICTS.
+         */
+        struct thread_verdict verdicts[REGION_FILE_VERDICTS];
 };
 
 /*

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "daemon/policy/plan.h"
 #include "events/names/names.h"
+#include "proto/costs.h"
 
 /* The state of the switch that lets user mode read a counter's register. */
 enum access_state {
@@ -48,6 +49,7 @@ struct hardware {
         struct catalog *catalog;
         struct cores cores;
         unsigned generation; /* rises when the machine is loaded anew */
+        struct machine_costs costs;
 
         struct access access;
         enum access_state access_state;
