@@ -12,6 +12,7 @@ static const struct arch_traits rows[] = {
         { PMUD_METHOD_TICKS, "ticks" },
         { PMUD_METHOD_FEED, "feed" },
         { PMUD_METHOD_RING, "ring" },
+        { PMUD_METHOD_RECORDER, "recorder" },
         { PMUD_METHOD_RDPMC, "rdpmc", { "branch-misses" }, { RDPMC("cpu"), RDPMC("cpu_core") } },
         /* r00 is the software increment, which every Arm PMU has. */
         { PMUD_METHOD_MRS, "mrs", { "r00", "branch-misses" }, { SYSCTL }, .closes_with_event = true },

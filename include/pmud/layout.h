@@ -29,7 +29,8 @@ enum pmud_method {
         PMUD_METHOD_CSRR,
         PMUD_METHOD_MFSPR,
         PMUD_METHOD_FEED,
-        PMUD_METHOD_RING, /* the kernel writes a record for each count, with the total so far */
+        PMUD_METHOD_RING,     /* the kernel writes a record for each count, with the total so far */
+        PMUD_METHOD_RECORDER, /* from the thread's entry in the recorder's table; there is no kernel event */
 };
 
 enum {
