@@ -1,29 +1,38 @@
 /*
- * The recorder's table: what the daemon's BPF program keeps for the threads of one process with scopes. Only
- * that process maps it, so a scope reads its own thread's entry with plain loads. The BPF program includes
- * this too.
+ * The recorder's tables: what the daemon's BPF program keeps for the threads of one process with scopes. Only
+ * that process maps them, so a scope reads its own thread's entry with plain loads. The BPF program includes
+ * this too. A process that writes to a table spoils only its own figures. All times are CLOCK_MONOTONIC of
+ * the first time namespace.
  *
- * The program keeps its own copy of all that it relies on, since the process can write here. All times are
- * CLOCK_MONOTONIC of the first time namespace.
+ * A table is an array of entries. A process starts with one, and gets another, larger one when a thread finds
+ * no room. The program gives a thread an entry at its first page fault or return to a CPU, and frees it at
+ * the thread's end. The entry is in any one of the tables, among the RECORDER_PROBES that follow each other,
+ * around the table's end, from the one with the number `tid % n_entries`. It never moves.
  *
- * The program gives each thread an entry at its first context switch or fault, and frees it at the thread's
- * end. A thread's entry is one of the RECORDER_PROBES that follow each other, around the table's end, from
- * the one with the number `tid % n_entries`.
+ * When the recorder stops, however that comes about, the kernel first sets `tid` to RECORDER_STOPPED in every
+ * entry and then raises `sequence`. So a reader checks `tid` only when `sequence` has changed.
  */
 #pragma once
 
 #include <linux/types.h>
 
+#define RECORDER_TABLES 5 /* that a process can have */
+#define RECORDER_ENTRIES(table) (64u << 2 * (table))
+#define RECORDER_PROBES 16
 #define RECORDER_WAITS 8
-#define RECORDER_PROBES 32
+#define RECORDER_SHORT_NS 20000 /* a wait that is shorter is only in the totals */
 #define RECORDER_NO_CALL (-1)
+#define RECORDER_STOPPED 0xffffffffu
+
+/* With its low bits at 0, `sequence` can stand for a ring's head, so the readers of rings serve here too. */
+#define RECORDER_STEP 1024
 
 /*
- * A thread that woke another, or had its CPU. Of one that belongs to another user, or lies outside the
- * process's PID namespace, there is only a token, which the daemon resolves for a viewer.
+ * A thread that woke another, or had its CPU. Of one that belongs to another user, or to another PID
+ * namespace, there is only a token: a random number, which the daemon resolves for a viewer.
  */
 struct recorder_thread {
-        __u32 pid, tid; /* in the process's PID namespace. Both are 0 for none, or for a token */
+        __u32 pid, tid; /* in the process's PID namespace. Both are 0 for a token, and all is 0 for nobody */
         union {
                 char name[16];
                 __u64 token;
@@ -36,16 +45,23 @@ enum {
         RECORDER_WAIT_BY_INTERRUPT = 1 << 2, /* a timer or a device woke it, and no thread */
 };
 
-/* One time off the CPU. The thread was blocked until `woken_ns`, and ready to run from then to `back_ns`. */
+/*
+ * One time off the CPU. The thread was blocked until `woken_ns`, and ready to run from then to `back_ns`.
+ * From Linux 6.18, a thread that is woken under a CPU limit runs to the end of its system call, and is
+ * throttled there. That makes two waits, a few microseconds apart.
+ */
 struct recorder_wait {
         __u64 left_ns, woken_ns, back_ns;
         __u64 throttled_ns; /* the part of being ready in which a cgroup's CPU limit held it back */
-        __u64 cgroup;       /* the id of that cgroup, or 0 */
+        __u64 cgroup;       /* the id of that cgroup, which is its directory's inode number, or 0 */
         __u64 argument;     /* the system call's first: an fd, or the address of a lock */
         __s32 call;         /* the number of the system call in which it blocked */
         __u32 flags;
         struct recorder_thread waker, rival;
 };
+
+/* Of the cgroups above a thread that have a CPU limit, the nearest so many count. */
+#define RECORDER_LIMITS 3
 
 struct recorder_entry {
         /*
@@ -57,14 +73,16 @@ struct recorder_entry {
 
         /* Totals, from any start. */
         __u64 switches, faults, interrupts;
-        __u64 preempted_ns,
-                throttled_ns; /* ready and not running: the second under a CPU limit, the first else */
-        __u64 running_ns;     /* the kernel's own figure, as of `back_ns` */
+        __u64 preempted_ns; /* ready and not running, without `throttled_ns` */
+        __u64 throttled_ns; /* ready, and held back by a CPU limit */
+        __u64 running_ns;   /* the kernel's own figure, as of `back_ns` */
         __u64 back_ns;
 
         __u64 n_waits; /* that have been kept so far; the newest is at (n_waits - 1) % RECORDER_WAITS */
         struct recorder_wait waits[RECORDER_WAITS];
-};
 
-/* With its low bits at 0, `sequence` can stand for a ring's head, so the readers of rings serve here too. */
-#define RECORDER_STEP 1024
+        /* The rest is for the program alone. */
+        struct recorder_wait pending;        /* the wait that is going on */
+        __u32 throttled_us[RECORDER_LIMITS]; /* each limit's total when the thread became ready */
+        __u32 running_behind_ns;             /* by how much `running_ns` is less than the kernel's figure */
+};
