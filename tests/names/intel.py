@@ -15,17 +15,21 @@ MODELS = [0x0f, 0x1c, 0x1a, 0x2e, 0x25, 0x2c, 0x2f, 0x2a, 0x2d, 0x3a, 0x3e, 0x3c
 FIXED = {"UNHALTED_REFERENCE_CYCLES": 0x300, "CPU_CLK_UNHALTED.REF_TSC": 0x300, "TOPDOWN.SLOTS": 0x400,
          "TOPDOWN_M.SLOTS": 0x400}
 
+
 def intel(model: int, *layers: Files, stepping: int = 1) -> Machine:
     need_x86()
     cpuinfo = {path: text.replace("stepping\t: 1", f"stepping\t: {stepping}")
                for path, text in x86("GenuineIntel", 6, model).items()}
     return machine(TWO_SOCKETS, cpuinfo, pmu("cpu", 4, FORMATS), *layers)
 
+
 def own_file(*events: dict[str, str]) -> Files:
     return {EVENT_FILES + "own.json": json.dumps(events)}
 
+
 def expect(target: Machine, wanted: dict[str, int]) -> None:
     same(dict(zip(wanted, map(hex, target.configs(*wanted)))), {name: hex(n) for name, n in wanted.items()})
+
 
 def encode_all(target: Machine, names: list[str]) -> list[Row]:
     """Leaves out the names that are refused as placeholders. Any other refusal fails the test."""
@@ -40,6 +44,7 @@ def encode_all(target: Machine, names: list[str]) -> list[Row]:
     same(done.returncode, USAGE, names)
     says(done.stderr, "only a placeholder")
     return []
+
 
 def test_no_name_of_any_core_gets_a_placeholder() -> str:
     hybrid = machine(HYBRID, pmu("cpu_core", 4, FORMATS))
@@ -57,6 +62,7 @@ def test_no_name_of_any_core_gets_a_placeholder() -> str:
     same(wrong, [])
     return f"{total} names on {len(targets)} machines"
 
+
 def test_names_that_libpfm4_has_wrong_get_the_manuals_codes() -> None:
     expect(intel(SAPPHIRE_RAPIDS), {
         "CPU_CLK_UNHALTED.THREAD": 0x3c, "CPU_CLK_UNHALTED.REF_TSC": 0x300, "INST_RETIRED.ANY": 0xc0,
@@ -72,6 +78,7 @@ def test_names_that_libpfm4_has_wrong_get_the_manuals_codes() -> None:
     expect(intel(0x3e), {"MOVE_ELIMINATION.INT_ELIMINATED": 0x158})
     expect(intel(0x1a), {"MACRO_INSTS.FUSIONS_DECODED": 0x1a6})
 
+
 def test_every_spelling_gets_the_files_code() -> None:
     expect(intel(SAPPHIRE_RAPIDS), {
         "cpu_clk_unhalted:thread": 0x3c, "spr::CPU_CLK_UNHALTED:THREAD": 0x3c,
@@ -85,11 +92,13 @@ def test_every_spelling_gets_the_files_code() -> None:
          [("0x10404c2", "0x8")])
     expect(intel(GOLDMONT), {"CPU_CLK_UNHALTED": 0x3c, "glm::CPU_CLK_UNHALTED:c=1": 0x100003c})
 
+
 def test_an_operators_file_outranks_libpfm4() -> None:
     server = intel(BROADWELL, own_file({"EventName": "L2_RQSTS.MISS", "EventCode": "0x77", "UMask": "1"}))
     expect(server, {"L2_RQSTS.MISS": 0x177, "bdw_ep::L2_RQSTS:MISS": 0x177, "L2_RQSTS:MISS:c=1:i": 0x1800177,
                     "L2_RQSTS.REFERENCES": 0xff24})
     same([row["source"] for row in server.rows("events", "l2_rqsts") if row["name"][9:] == "MISS"], ["file"])
+
 
 def test_perfs_tables_outrank_libpfm4_only_on_cores() -> None:
     link = pmu("uncore_qpi_0", 111, {"event": "config:0-7,21", "umask": "config:8-15"}, cpumask="0,2")
@@ -104,10 +113,12 @@ def test_perfs_tables_outrank_libpfm4_only_on_cores() -> None:
     expect(intel(BROADWELL, link, tables, own_file(flits)),
            {"UNC_Q_RxL_FLITS_G1.HOM": 0x602, "bdx_unc_qpi0::UNC_Q_RxL_FLITS_G1:HOM": 0x602})
 
+
 def test_placeholders_in_perfs_files_become_real_codes() -> None:
     made_up = {"INST_RETIRED.PREC_DIST": "1", "TOPDOWN_FE_BOUND.ALL": "6", "TOPDOWN_RETIRING.ALL": "7"}
     files = own_file(*({"EventName": name, "UMask": mask} for name, mask in made_up.items()))
     same(intel(0xfe, files).configs(*made_up), [0xc0, 0x19c, 0x2c2])
+
 
 def test_a_file_for_one_kind_of_core_leaves_the_other_its_name() -> None:
     need_x86()
@@ -117,13 +128,16 @@ def test_a_file_for_one_kind_of_core_leaves_the_other_its_name() -> None:
     same(pick(laptop.encode("L2_RQSTS.MISS"), "pmu", "config"),
          [("cpu_atom", "0x3f24"), ("cpu_core", "0x77")])
 
+
 def test_a_placeholder_that_no_file_replaces_is_refused() -> None:
     server = intel(SAPPHIRE_RAPIDS)
     intel(GOLDMONT).refuses("CPU_CLK_UNHALTED:0x2", "only a placeholder", "cpu/event=0xNN,umask=0xNN/")
     server.refuses("CPU_CLK_UNHALTED:REF_TSC:c=1", "only a fixed counter")
     server.refuses("TOPDOWN:SLOTS:c=1", "only a fixed counter")
 
+
 def test_raw_codes_are_left_alone() -> None:
     expect(intel(SAPPHIRE_RAPIDS), {"r200": 0x200, "cpu/event=0,umask=2/": 0x200})
+
 
 main(globals())
