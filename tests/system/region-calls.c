@@ -35,8 +35,18 @@ static int open_regions(const char *events, unsigned flags)
         return pmud_summary_new(&summary);
 }
 
+/* Where the stack starts is random, so an inner span's end could be the first to reach one of its pages. */
+static __attribute__((noinline)) void touch_stack(void)
+{
+        volatile char below[65536];
+
+        for (size_t i = 0; i < sizeof(below); i += 64)
+                below[i] = 0;
+}
+
 static void on_faults(void)
 {
+        touch_stack();
         guarded_span(NULL, 1, false); /* the faults of the code itself */
         cause_faults(1);
         check_equal(open_regions("page-faults", 0), 0);
