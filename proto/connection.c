@@ -406,6 +406,8 @@ static int fail_exchange(struct exchange *exchange, int code, uint32_t serial)
 
         /* Have the daemon undo the request, in case it still serves it. */
         abandon.serial = ++connection->serial;
+        abandon.has_version = !connection->version_checked;
+        abandon.version = PROTOCOL_VERSION;
         pmud_frame_send(connection->fd, &abandon.base, NULL, 0);
 
         if (code == -ETIMEDOUT)

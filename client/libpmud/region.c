@@ -494,7 +494,7 @@ static int add_region(struct region **ret, struct lease_regions *regions, const 
 
         if (!region)
                 return pmud_fail_memory(error);
-        name = memcpy(region + 1, name, strlen(name));
+        name = memcpy(region + 1, name, strlen(name) + 1);
         while (!pmud_region_init(region, &regions->set, name))
                 if (!pmud_region_file_grow(&regions->file, regions->file.arena.size))
                         return pmud_region_file_fail_room(error);

@@ -6,7 +6,7 @@
 
 /* The names outlast a fork, since the sites keep their numbers. */
 static char names[N_NUMBERS][PMUD_MAX_NAME + 1];
-static uint16_t places[HASH_PLACES]; /* a hash table of numbers that only grows; 0 where there is none */
+static uint32_t places[HASH_PLACES]; /* a hash table of numbers that only grows; 0 where there is none */
 static unsigned n_names, n_numbers;  /* the second counts spare ones too */
 /* A number that this thread reserved for a name that another thread added first. */
 static __thread unsigned spare_number __attribute__((tls_model("initial-exec")));
@@ -36,7 +36,7 @@ unsigned pmud_scope_number(const char *name, enum unplaced *why)
 
         *why = UNPLACED_TOO_MANY_NAMES;
         for (uint64_t hash = text_hash(TEXT_HASH_START, name);; hash++) {
-                uint16_t *place = &places[hash % HASH_PLACES],
+                uint32_t *place = &places[hash % HASH_PLACES],
                          found = __atomic_load_n(place, __ATOMIC_ACQUIRE);
 
                 if (!found) {

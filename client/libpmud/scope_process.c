@@ -249,7 +249,7 @@ void pmud_scope_count_unplaced(enum unplaced why, const char *name)
 
         if (header) {
                 if (name && !PMUD_LOAD(process->has_unplaced_name) &&
-                    !__atomic_exchange_n(&process->has_unplaced_name, true, __ATOMIC_RELAXED))
+                    !__atomic_test_and_set(&process->has_unplaced_name, __ATOMIC_RELAXED))
                         text_copy(header->unplaced_name, sizeof(header->unplaced_name), name);
                 __atomic_fetch_add(&header->unplaced[why], 1, __ATOMIC_RELEASE);
         } else if (process) {

@@ -211,7 +211,7 @@ static void request_lease(uint64_t deadline_ns)
         }
         if (r < 0 && (r != -ETIMEDOUT || deadline_ns))
                 note_refusal(&error);
-        if (!table)
+        if (!table || !writer->held)
                 return;
 
         /* Ticks are the time base itself in every lease of scopes, so a span can go from one to another. */

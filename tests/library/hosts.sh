@@ -64,6 +64,7 @@ test_each_file_calls_only_those_below_it() {
         local order='options rings measure read refresh registry lease feed odph region_file slow region
                 scope_settings scope_names scope_lease scope_process scope_thread scope exported'
         expect 0 nm -A "$LIBRARY/libpmud.a"
+        # shellcheck disable=SC2016 # for awk
         expect 0 awk -v order="$(xargs <<< "$order")" '
                 BEGIN { for (i = split(order, files, " "); i > 0; i--) level[files[i] ".c.o"] = i }
                 { split($1, place, ":"); file = place[2] }
