@@ -195,7 +195,7 @@ static void every_span_is_recorded_or_counted_as_lost(void)
                         state = change_daemon(state, &seed);
                 check_soon(all_have_done(step));
                 /* So that threads change to their leases, and the next step meets others that are asking. */
-                if (state == RUNNING)
+                if (state == RUNNING && step + 1 < STEPS)
                         check_soon(strcmp(ask("status", ".grants > 0"), "true") == 0);
         }
         if (state == ABSENT)
