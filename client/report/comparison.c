@@ -157,7 +157,20 @@ static bool have_same_code(const struct named_counter *a, const struct named_cou
                (a->generic || (on_like_machines && a->id.encoding.type != PERF_TYPE_TRACEPOINT));
 }
 
-/* Finds the unpaired row to compare `row` with. The same name matters most, and then the same code. */
+/*
+ * Whether both count faults under one name, and only one of them those of system calls. The other is from a
+ * report of version 1, or from a daemon without privilege.
+ */
+static bool differ_in_kernel_faults(const struct row *a, const struct row *b)
+{
+        return a && b && named_counter_is_fault(&a->counter) && named_counter_is_fault(&b->counter) &&
+               strcasecmp(a->counter.name, b->counter.name) == 0 &&
+               (a->counter.id.encoding.excludes | b->counter.id.encoding.excludes) == PMUD_EXCLUDES_KERNEL &&
+               a->counter.id.encoding.excludes != b->counter.id.encoding.excludes;
+}
+
+/* Finds the unpaired row to compare `row` with. The same name matters most, then the same code, then the
+ * modes. */
 static const struct row *take_partner(struct entry *others, size_t n, const struct row *row,
                                       bool on_like_machines)
 {
@@ -168,8 +181,9 @@ static const struct row *take_partner(struct entry *others, size_t n, const stru
                 const struct named_counter *other = &others[i].row->counter;
                 int fit = others[i].is_paired
                                   ? 0
-                                  : 2 * named_counters_share_name(&row->counter, other) +
-                                            have_same_code(&row->counter, other, on_like_machines);
+                                  : 4 * named_counters_share_name(&row->counter, other) +
+                                            2 * have_same_code(&row->counter, other, on_like_machines) +
+                                            differ_in_kernel_faults(row, others[i].row);
 
                 if (fit > best_fit) {
                         best = &others[i];
@@ -224,7 +238,9 @@ static int add_pair(struct comparison *comparison, const struct row *before, con
         if (!row)
                 return -ENOMEM;
         *row = (struct compared_row){ before, after };
-        row->is_judged = is_picked(row, comparison->events);
+        /* Counts of unlike modes fail the gate only for a user who has named their event. */
+        row->is_judged = is_picked(row, comparison->events) &&
+                         (comparison->events || !differ_in_kernel_faults(before, after));
         row->fails = lacks_target; /* if it turns out to be missing */
         return 0;
 }
@@ -392,7 +408,7 @@ static const char *rows_are(size_t n)
 
 static int judge_rows(struct comparison *comparison)
 {
-        size_t failed[VERDICT_NO_SPANS + 1] = { 0 }, unrepeated = 0, too_noisy = 0;
+        size_t failed[VERDICT_NO_SPANS + 1] = { 0 }, unrepeated = 0, too_noisy = 0, unlike = 0;
         int r = 0;
 
         for (size_t i = 0; i < comparison->n_rows; i++)
@@ -407,6 +423,7 @@ static int judge_rows(struct comparison *comparison)
                              (row->verdict == VERDICT_INCOMPLETE && (row->is_judged || row->fails)) ||
                              (row->verdict == VERDICT_MISSING && (row->is_judged || row->fails));
                 failed[row->verdict] += row->fails;
+                unlike += differ_in_kernel_faults(row->before, row->after);
                 unrepeated +=
                         is_compared(row) && isnan(row->mean.noise) && row->verdict <= VERDICT_REGRESSION;
                 too_noisy += row->is_judged && row->verdict == VERDICT_NO_CHANGE &&
@@ -427,6 +444,11 @@ static int judge_rows(struct comparison *comparison)
                         "%zu %s incomplete, since spans were dropped or a count misses a part of the time; "
                         "show the reports with --load to see which",
                         n, rows_are(n));
+        if (r == 0 && unlike > 0)
+                r = remark(
+                        comparison, "other-modes", false,
+                        "only one report counts the page faults of system calls, so its faults may be higher for that "
+                        "alone, and are judged only if -e names them; save both anew, or count page-faults:u");
         if (r == 0 && unrepeated > 0)
                 r = remark(comparison, "noise-unknown", false,
                            "the noise is not known, so any difference counts; save with -r 10 to measure it");

@@ -33,7 +33,7 @@ static bool is_counter_of(const struct named_counter *counter, const struct even
         bool is_named_so = strcasecmp(counter->name, input->name) == 0;
         /* With a partial id the modes may be missing, and then only a modifier in the name tells them. */
         bool name_tells_modes =
-                counter->id_is_partial && is_named_so && input->modes && !named_counter_hides_kernel(counter);
+                counter->id_is_partial && is_named_so && input->modes && !named_counter_hides_modes(counter);
 
         if (input->kind == EVENT_TICKS)
                 return !counter->id.pmu[0] && strcmp(counter->unit, "ns") == 0;
@@ -53,7 +53,8 @@ static bool is_counter_of(const struct named_counter *counter, const struct even
 
 /*
  * Where a PMU cannot tell the modes apart, an event without a modifier counts both. The first such input that
- * is found settles the modes of them all, so that no metric mixes the two.
+ * is found settles the modes of them all, so that no metric mixes the two. Page faults are settled apart:
+ * they count both, unless the daemon lacks privilege.
  */
 static bool counts_input(struct metric_row *metric, const struct named_counter *counter,
                          const struct event *input)
@@ -62,10 +63,15 @@ static bool counts_input(struct metric_row *metric, const struct named_counter *
                 return is_counter_of(counter, input, input->modes);
 
         bool is_both = counter->id.encoding.excludes == 0 && strcasecmp(counter->name, input->name) == 0;
-        unsigned modes = metric->plain_modes ?: is_both ? EVENT_USER | EVENT_KERNEL : EVENT_USER;
+        unsigned *settled = input->is_fault ? &metric->fault_modes : &metric->plain_modes;
+
+        if (input->is_fault)
+                is_both = !named_counter_hides_modes(counter);
+
+        unsigned modes = *settled ?: is_both ? EVENT_USER | EVENT_KERNEL : EVENT_USER;
         if (!is_counter_of(counter, input, modes))
                 return false;
-        metric->plain_modes = modes;
+        *settled = modes;
         return true;
 }
 
@@ -110,7 +116,7 @@ void metric_row_add(struct metric_row *metric, const struct named_counter *count
         size_t found[METRIC_INPUTS_MAX] = { 0 };
 
         if (!had_all)
-                metric->plain_modes = 0;
+                metric->plain_modes = metric->fault_modes = 0;
         for (size_t i = 0; i < definition->n_inputs; i++) {
                 while (found[i] < n && !counts_input(metric, &counters[found[i]], &definition->inputs[i]))
                         found[i]++;
@@ -343,9 +349,12 @@ const char *metric_row_modes(const struct metric_row *row)
         const struct metric *metric = row->metric;
         unsigned modes = row->saved_modes;
 
-        for (size_t i = 0; i < metric->n_inputs; i++)
-                if (has_modes(&metric->inputs[i]))
-                        modes |= metric->inputs[i].modes ?: row->plain_modes ?: EVENT_USER;
+        for (size_t i = 0; i < metric->n_inputs; i++) {
+                const struct event *input = &metric->inputs[i];
+
+                if (has_modes(input))
+                        modes |= input->modes ?: (input->is_fault ? row->fault_modes : row->plain_modes) ?: event_modes(input);
+        }
         return modes_name(modes & EVENT_USER, modes & EVENT_KERNEL);
 }
 

@@ -81,25 +81,36 @@ const char *named_counter_modes(const struct named_counter *counter)
         return modes_name(!(excludes & PMUD_EXCLUDES_USER), !(excludes & PMUD_EXCLUDES_KERNEL));
 }
 
-bool named_counter_hides_kernel(const struct named_counter *counter)
+bool named_counter_is_fault(const struct named_counter *counter)
+{
+        return counter->id.encoding.type == PERF_TYPE_SOFTWARE &&
+               software_is_fault(counter->id.encoding.config[0]);
+}
+
+bool named_counter_hides_modes(const struct named_counter *counter)
 {
         const struct pmud_encoding *encoding = &counter->id.encoding;
         const char *colon = strrchr(counter->name, ':'), *modifier = colon ?: strrchr(counter->name, '/');
 
+        if (named_counter_is_fault(counter) && encoding->excludes == PMUD_EXCLUDES_KERNEL)
+                return !modifier || !strchr(modifier, 'u');
         if ((encoding->excludes & PMUD_EXCLUDES_KERNEL) || encoding->type == PERF_TYPE_TRACEPOINT)
                 return false;
-        /* The clocks, and events such as context-switches, include the kernel under every spelling. */
+        /* The clocks, and events such as context-switches, include the kernel under every spelling, and
+         * faults with no modifier. */
         if (encoding->type == PERF_TYPE_SOFTWARE && encoding->excludes == 0 &&
             (encoding->config[0] <= PERF_COUNT_SW_TASK_CLOCK ||
-             software_happens_in_kernel(encoding->config[0])))
+             software_happens_in_kernel(encoding->config[0]) || named_counter_is_fault(counter)))
                 return false;
         return !modifier || strcmp(modifier + 1, encoding->excludes ? "k" : "uk") != 0;
 }
 
 const char *named_counter_suffix(const struct named_counter *counter)
 {
-        if (!named_counter_hides_kernel(counter))
+        if (!named_counter_hides_modes(counter))
                 return "";
+        if (counter->id.encoding.excludes & PMUD_EXCLUDES_KERNEL)
+                return ":u";
         return counter->id.encoding.excludes & PMUD_EXCLUDES_USER ? ":k" : ":uk";
 }
 

@@ -41,12 +41,14 @@ bool named_counters_share_name(const struct named_counter *a, const struct named
 const char *named_counter_modes(const struct named_counter *counter);
 const char *modes_name(bool user, bool kernel);
 
+/* Whether it counts page faults, for which a name without a modifier means both modes. */
+bool named_counter_is_fault(const struct named_counter *counter);
 /*
- * Whether it counts the kernel although its name does not say so, as the cycles of "{cycles}:k" do. An output
- * that has only names must then add the modes.
+ * Whether its modes are not those that its name implies, as with the cycles of "{cycles}:k", or the
+ * page-faults of a daemon without privilege. An output that has only names must then add the modes.
  */
-bool named_counter_hides_kernel(const struct named_counter *counter);
-/* What its name then lacks: ":k" or ":uk". Otherwise "". */
+bool named_counter_hides_modes(const struct named_counter *counter);
+/* What its name then lacks: ":u", ":k" or ":uk". Otherwise "". */
 const char *named_counter_suffix(const struct named_counter *counter);
 
 enum report_target_kind {
@@ -136,6 +138,7 @@ struct metric_row {
         unsigned passes; /* from how many runs of a command its inputs come */
         /* EVENT_USER and EVENT_KERNEL, as the inputs without a modifier count; 0 until one is found. */
         unsigned plain_modes;
+        unsigned fault_modes; /* the same for page faults, which have both by default */
         unsigned saved_modes; /* the modes of a loaded row, which has no inputs */
         uint64_t spans;       /* of a region: how many spans the inputs add up */
         enum {

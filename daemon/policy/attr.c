@@ -51,12 +51,15 @@ static int check_encoding(const struct perf_event_attr *attr, const struct event
 static int set_modes(struct perf_event_attr *attr, const struct event *event, const struct core *core,
                      const struct attr_rules *rules, struct pmud_error *error)
 {
-        unsigned both = EVENT_USER | EVENT_KERNEL, modes = event->modes ?: EVENT_USER;
+        unsigned both = EVENT_USER | EVENT_KERNEL, modes = event_modes(event);
 
         if (event->traced)
                 return policy_require(rules->rights, RIGHT_INTERRUPTS, event->name, error);
-        /* Every spelling of a clock counts the same, so each gets the modes that need no right. */
-        if (event->any_mode)
+        /*
+         * Every spelling of a clock counts the same, so each gets the modes that need no right. A daemon
+         * without privilege can count only the faults of user mode, and the counter's modes then say so.
+         */
+        if (event->any_mode || (event->is_fault && !event->modes && rules->no_kernel_mode))
                 modes = EVENT_USER;
         if (attr->type == PERF_TYPE_SOFTWARE && software_happens_in_kernel(attr->config))
                 return event->modes != EVENT_USER
@@ -79,7 +82,10 @@ static int set_modes(struct perf_event_attr *attr, const struct event *event, co
         attr->exclude_kernel = !(modes & EVENT_KERNEL);
         attr->exclude_hv = 1;
         attr->exclude_guest = core && core->filter == FILTER_MODES_NO_GUEST;
-        return attr->exclude_kernel ? 0 : policy_require(rules->rights, RIGHT_KERNEL, event->name, error);
+        /* Without a modifier, only faults count the kernel. getrusage tells any thread as much. */
+        return attr->exclude_kernel || !event->modes
+                       ? 0
+                       : policy_require(rules->rights, RIGHT_KERNEL, event->name, error);
 }
 
 /*

@@ -3,6 +3,20 @@
 
 #define CPUS_SHOWN 128
 
+bool recorder_counts(const struct event *event)
+{
+        return event_is_software(event, PERF_COUNT_SW_TASK_CLOCK) ||
+               event_is_software(event, PERF_COUNT_SW_CONTEXT_SWITCHES) ||
+               (event_is_software(event, PERF_COUNT_SW_PAGE_FAULTS) &&
+                event_modes(event) == (EVENT_USER | EVENT_KERNEL)) ||
+               (event->traced && event->parts->config[0] == TRACED_INTERRUPTS);
+}
+
+static bool is_recorded(const struct plan_request *request, const struct event *event)
+{
+        return request->recorder && recorder_counts(event);
+}
+
 static const struct event_part *part_in(const struct plan *plan, const struct event *event, unsigned group)
 {
         if (group == GROUP_SOFTWARE)
@@ -51,7 +65,7 @@ static int choose_groups(struct plan *plan, struct pmud_error *error)
                                          "\"%s\" belongs to a socket or a CPU, not to a thread; "
                                          "read it as a feed (pmud_feed_open, or `pmuctl watch`)",
                                          event->name);
-                if (event->kind == EVENT_SOFTWARE)
+                if (event->kind == EVENT_SOFTWARE && !is_recorded(plan->request, event))
                         plan->groups |= 1U << GROUP_SOFTWARE;
                 if (event->kind != EVENT_CORE)
                         continue;
@@ -139,7 +153,7 @@ static int check_clock(const struct plan_request *request, struct pmud_error *wh
                                  "task-clock needs the kernel's clock, which takes a system call under the "
                                  "clocksource \"%s\"; have root choose another, or let it use read(2)",
                                  request->clocksource);
-        if (request->no_kernel_mode)
+        if (request->rules.no_kernel_mode)
                 return pmud_fail(
                         why, -EOPNOTSUPP, "no-inline",
                         "task-clock is read inline from the thread's context switches, which the kernel "
@@ -149,7 +163,7 @@ static int check_clock(const struct plan_request *request, struct pmud_error *wh
 
 static bool can_have_clock(const struct plan_request *request)
 {
-        return wants_rings(request) && request->ring_clock &&
+        return wants_rings(request) && !request->recorder && request->ring_clock &&
                event_list_has_software(request->events, PERF_COUNT_SW_TASK_CLOCK) &&
                check_clock(request, NULL) == 0;
 }
@@ -201,6 +215,24 @@ static int plan_ticks(struct plan *plan, const struct event *event, struct pmud_
                                  why, -EOPNOTSUPP, "no-inline",
                                  "this processor has no time base that a program can read, so ticks come from the clock; "
                                  "count cycles instead");
+}
+
+/* No kernel event is opened, but the policy is the same as if one were. */
+static int plan_recorded(struct plan *plan, unsigned number, struct pmud_error *error)
+{
+        const struct event *event = &plan->request->events->events[number];
+        struct pmud_page_counter *counter = &plan->counters[number];
+        struct attr_rules rules = plan->request->rules;
+        struct perf_event_attr attr;
+
+        rules.no_kernel_mode = false;
+        int r = attr_make(&attr, event, event->parts, NULL, &rules, error);
+        if (r < 0)
+                return r;
+        attr_publish(counter, event, event->parts, NULL, &attr);
+        counter->method = PMUD_METHOD_RECORDER;
+        counter->width = 64;
+        return 0;
 }
 
 static int plan_counter(struct plan *plan, unsigned number, struct pmud_error *error)
@@ -291,7 +323,8 @@ int plan_make(struct plan *plan, const struct plan_request *request, const struc
 
         int r = choose_groups(plan, error);
         for (unsigned i = 0; r == 0 && i < request->events->n_events; i++)
-                r = plan_counter(plan, i, error);
+                r = is_recorded(request, &request->events->events[i]) ? plan_recorded(plan, i, error)
+                                                                      : plan_counter(plan, i, error);
 
         if (r == 0 && plan->no_inline.code && (request->flags & PMUD_REQUIRE_INLINE))
                 return pmud_fail(error, -EOPNOTSUPP, plan->no_inline.reason, "%s", plan->no_inline.message);

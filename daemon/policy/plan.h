@@ -38,7 +38,8 @@ struct core {
         bool no_generic_events; /* the kernel cannot direct a generic event to this kind of core */
         uint64_t aliased[N_GENERIC_ALIASES]; /* for each of generic_aliases, its code on this PMU, or 0 */
         bool proved;                         /* it has been seen to count */
-        struct pmud_error broken;            /* why it serves nothing, if the code is not 0 */
+        bool costs_are_measured;
+        struct pmud_error broken; /* why it serves nothing, if the code is not 0 */
 
         enum pmud_method method;
         unsigned width;              /* where the kernel's page does not tell */
@@ -92,6 +93,7 @@ struct attr_rules {
         unsigned rights;
         bool implicit_kernel; /* as in struct policy */
         bool has_leaders;     /* an event that needs a leader of its own kind will get one */
+        bool no_kernel_mode;  /* the kernel has refused the daemon a software event, for lack of privilege */
 };
 
 /*
@@ -202,7 +204,8 @@ int forward_plan_make(struct forward_plan *plan, const struct forward_request *r
  *
  * The kernel schedules events in "groups", and a group can hold only one PMU's. So there is a group for each
  * kind of core and one for software events, and on a hybrid machine one counter has a "part" in several
- * groups. A sum of tracepoints has several parts too, all in the software group.
+ * groups. A sum of tracepoints has several parts too, all in the software group. A counter that the recorder
+ * serves has none, and is in no group.
  */
 
 /* The other groups have the numbers of their kinds of core. */
@@ -220,8 +223,8 @@ struct plan_request {
         unsigned without; /* kinds of core on which the kernel has refused these events */
 
         bool rings, ring_clock;  /* the client can read counts, and task-clock, by the method ring */
+        bool recorder;           /* its thread has an entry in the recorder's table, and may read inline */
         const char *clocksource; /* the kernel's name for the current one; needed only with `ring_clock` */
-        bool no_kernel_mode; /* the kernel has refused the daemon a software event, for lack of privilege */
         const struct tracepoints *tracepoints; /* needed only for their sums */
 };
 
@@ -238,6 +241,9 @@ struct plan {
 
 int plan_make(struct plan *plan, const struct plan_request *request, const struct cores *cores,
               struct pmud_error *error);
+
+/* Whether the recorder's table has the event's count, in the modes that it asks for. */
+bool recorder_counts(const struct event *event);
 
 /* NULL unless the counter is a sum of tracepoints. */
 const struct tracepoint_sum *plan_sum(const struct plan *plan, unsigned counter);

@@ -343,7 +343,7 @@ static void describe(const struct holding *holding, Pmud__Wire__Holding *row, st
 
         struct pmud_page_counter *counters = (struct pmud_page_counter *)row->counters.data;
         for (size_t i = 0; i < holding->description->n_events; i++)
-                if (counters[i].method == PMUD_METHOD_RING)
+                if (counters[i].method == PMUD_METHOD_RING || counters[i].method == PMUD_METHOD_RECORDER)
                         row->method = "mixed";
                 else if (counters[i].parts > 0)
                         counters[i].method = PMUD_METHOD_READ;

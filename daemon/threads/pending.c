@@ -231,8 +231,9 @@ static int admit(const struct holding *lease, const struct caller *caller, const
 
 /*
  * Only the kernel knows which kinds of core lack a generic event, so the plan may be made again without one.
- * A kind that the thread cannot run on now is also dropped if its counters are too few. So is a clock, whose
- * event counts in kernel mode, if the daemon lacks the privilege.
+ * A kind that the thread cannot run on now is also dropped if its counters are too few. If the daemon lacks
+ * the privilege for kernel mode, the plan is made again for that: it then has no clock, and only user mode's
+ * faults.
  */
 static int plan_and_open(struct pending *pending, struct draft *draft, const struct caller *caller,
                          struct pmud_error *error)
@@ -255,8 +256,8 @@ static int plan_and_open(struct pending *pending, struct draft *draft, const str
                         if (plan->groups & 1U << group)
                                 r = open_group(pending, draft, group, &lacking, error);
 
-                draft->request.no_kernel_mode |= r == -EACCES && group == GROUP_SOFTWARE;
-                if (r < 0 && draft->request.no_kernel_mode && plan->has_clock) {
+                if (r == -EACCES && group == GROUP_SOFTWARE && !draft->request.rules.no_kernel_mode) {
+                        draft->request.rules.no_kernel_mode = true;
                         close_events(pending);
                         continue;
                 }
@@ -307,11 +308,16 @@ static int open_what_fits(struct pending *pending, struct draft *draft, const st
                 int r = plan_and_open(pending, draft, caller, error);
                 if (r == 0 || r == -EINPROGRESS)
                         return r;
-                if (draft->request.no_kernel_mode && unprivileged != need_privilege)
+                if (draft->request.rules.no_kernel_mode && unprivileged != need_privilege)
                         unprivileged = need_privilege;
                 else if (++choice == 1U << n_optional)
                         return r;
         }
+}
+
+static bool wants_recorder(const Pmud__Wire__Open *open)
+{
+        return open->recorder && !open->command && !(open->flags & PMUD_NO_INLINE);
 }
 
 /* Looks up the tracepoints that the list needs, and drops the optional events that cannot be had. */
@@ -330,8 +336,9 @@ static int screen_events(struct event_list *list, struct broker *broker, const s
                                          "\"%s\" is an input of a metric of a socket; give that metric to -M",
                                          event->name);
                 if (event->traced)
-                        r = policy_require(caller->rights, RIGHT_INTERRUPTS, event->name, why)
-                                    ?: tracefs_load(&broker->hardware.tracefs, event->name, why);
+                        r = policy_require(caller->rights, RIGHT_INTERRUPTS, event->name, why);
+                if (event->traced && r == 0 && !(wants_recorder(open) && recorder_counts(event)))
+                        r = tracefs_load(&broker->hardware.tracefs, event->name, why);
 
                 if (event->optional && (r < 0 || (event->kind == EVENT_CORE && open->auto_without_pmu)))
                         event_list_remove(list, i);
@@ -368,6 +375,7 @@ static int open_events(struct pending *pending, struct draft *draft, const struc
                 .has_ticks = pmud_arch_has_ticks(),
                 .ticks_hz = pmud_ticks_hz(),
                 .tracepoints = &broker->hardware.tracefs.found,
+                .recorder = wants_recorder(open),
                 .rings = open->rings,
                 .ring_clock = open->ring_clock,
                 .clocksource =
@@ -383,12 +391,15 @@ static int open_events(struct pending *pending, struct draft *draft, const struc
 
 /*
  * A leader tells whether the thread has called exec before its answer, so there is one even where no group
- * needs it. Only `ticks` alone is served without, where the kernel grants the daemon no event at all.
+ * needs it. Only `ticks` alone is served without, where the kernel grants the daemon no event at all. So is
+ * a lease that the recorder serves whole, since any event on a thread makes each of its switches dearer.
  */
 static int watch_thread(struct pending *pending, const struct draft *draft, struct pmud_error *error)
 {
         /* A running process has had its leader from the start. */
         if (pending->holding->kind == &process_kind)
+                return 0;
+        if (draft->request.recorder && !draft->plan.groups)
                 return 0;
 
         int r = pending->leaders.count > 0 ? 0 : leaders_add(&pending->leaders, draft->tid, false);

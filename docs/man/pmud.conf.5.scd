@@ -44,7 +44,8 @@ read.
 *kernel* = _LIST_
 	Count kernel mode too, with *:k* and *:uk*. The default is *none*.
 	*context-switches*, *cpu-migrations* and *cgroup-switches* do not need it,
-	nor do *task-clock* and *cpu-clock*, which always count both modes.
+	nor do *task-clock* and *cpu-clock*, which always count both modes, nor
+	*page-faults*, *minor-faults* and *major-faults* with no modifier, which do too.
 
 *interrupts* = _LIST_
 	Count *interrupts* and *softirqs*. The default is *@pmu*.

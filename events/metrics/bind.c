@@ -414,7 +414,8 @@ static int set_modes(struct metric *metric, unsigned modes, struct pmud_error *e
                 struct event *input = &metric->inputs[n];
                 char *name;
 
-                if (input->modes || !takes_modes(input) || !(modes & EVENT_KERNEL))
+                if (input->modes || !takes_modes(input) || !modes ||
+                    (modes == EVENT_USER && !input->is_fault))
                         continue;
                 if (asprintf(&name, "%s%s%s", input->name, strchr(input->name, '/') ? "" : ":",
                              modes_modifier(modes)) < 0)

@@ -97,7 +97,7 @@ int event_list_add_metric(struct event_list *list, struct catalog *catalog, cons
 /* resolve.c */
 /* Fills the event from one name. The caller clears it, also after a failure. */
 int resolve_event(struct catalog *catalog, const char *name, struct event *event, struct pmud_error *error);
-/* The modifier for these modes: "k" or "uk", or "" for the default of user mode alone. */
+/* The modifier for these modes: "u", "k" or "uk", or "" for none. */
 const char *modes_modifier(unsigned modes);
 /* Adds the modes that "u", "uk" or "k=1" asks for. False if the text is something else. */
 bool modifier_to_modes(const char *text, unsigned *modes);

@@ -207,16 +207,9 @@ static const struct {
         { "instructions", true },
 };
 
-static unsigned modes_counted(const struct event *event)
-{
-        if (event->kernel_only || event->any_mode || event->kind == EVENT_TICKS)
-                return BOTH_MODES;
-        return event->modes ?: EVENT_USER;
-}
-
 bool events_are_same(const struct event *a, const struct event *b)
 {
-        if (a->kind != b->kind || a->n_parts != b->n_parts || modes_counted(a) != modes_counted(b))
+        if (a->kind != b->kind || a->n_parts != b->n_parts || event_modes(a) != event_modes(b))
                 return false;
         for (size_t i = 0; i < a->n_parts; i++)
                 if (a->parts[i].pmu != b->parts[i].pmu || a->parts[i].type != b->parts[i].type ||

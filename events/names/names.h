@@ -45,6 +45,7 @@ struct event {
         unsigned modes;   /* as the modifiers ask; 0 when there are none */
         bool kernel_only; /* such as context-switches: always with the kernel, and `:u` is refused */
         bool any_mode;    /* the clocks: the kernel counts both modes, whichever is asked for */
+        bool is_fault;    /* see software_is_fault() */
         bool traced;      /* see enum traced */
         bool from_auto;   /* it was not typed, but is one of those that `auto` stands for */
         bool optional;    /* part of `auto`, and left out where it is unavailable */
@@ -64,6 +65,22 @@ static inline bool software_happens_in_kernel(uint64_t config)
 {
         return config == PERF_COUNT_SW_CONTEXT_SWITCHES || config == PERF_COUNT_SW_CPU_MIGRATIONS ||
                config == PERF_COUNT_SW_CGROUP_SWITCHES;
+}
+
+/* Whether it counts page faults. Without a modifier those include the faults that system calls take. */
+static inline bool software_is_fault(uint64_t config)
+{
+        return config == PERF_COUNT_SW_PAGE_FAULTS || config == PERF_COUNT_SW_PAGE_FAULTS_MIN ||
+               config == PERF_COUNT_SW_PAGE_FAULTS_MAJ;
+}
+
+/* The modes in which it counts, on a PMU that can tell them apart. */
+static inline unsigned event_modes(const struct event *event)
+{
+        if (event->kernel_only || event->any_mode || event->kind == EVENT_TICKS ||
+            (event->is_fault && !event->modes))
+                return EVENT_USER | EVENT_KERNEL;
+        return event->modes ?: EVENT_USER;
 }
 
 struct event_list {

@@ -79,7 +79,7 @@ static int add_leader(struct event_list *list, struct catalog *catalog, size_t i
                 return pmud_fail(error, -E2BIG, "too-many-events",
                                  "\"%s\" needs %s too, and a list may have at most %d events; ask for fewer",
                                  event->name, quirk->alias, PMUD_MAX_EVENTS);
-        snprintf(name, sizeof(name), "%s%s%s", quirk->alias, event->modes & EVENT_KERNEL ? ":" : "",
+        snprintf(name, sizeof(name), "%s%s%s", quirk->alias, event->modes ? ":" : "",
                  modes_modifier(event->modes));
 
         int r = catalog_resolve_one(catalog, name, true, &list->events[list->n_events], error);

@@ -30,7 +30,7 @@ static const struct refusal {
 const char *modes_modifier(unsigned modes)
 {
         if (!(modes & EVENT_KERNEL))
-                return "";
+                return modes ? "u" : "";
         return modes & EVENT_USER ? "uk" : "k";
 }
 

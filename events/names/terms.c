@@ -225,6 +225,7 @@ static int describe_event(struct event *event, const struct event_part *part, co
         event->kind = kinds[part->pmu->kind];
         event->traced = generic && part->type == PERF_TYPE_TRACEPOINT;
         event->kernel_only = event->traced || (software && software_happens_in_kernel(config));
+        event->is_fault = software && software_is_fault(config);
         event->any_mode =
                 software && (config == PERF_COUNT_SW_CPU_CLOCK || config == PERF_COUNT_SW_TASK_CLOCK);
         event->scale = alias->scale;

@@ -66,10 +66,18 @@ test_stat_prints_no_ratio_that_was_not_asked_for() {
 test_stat_shows_the_modes_of_each_row() {
 	need_level 1
 	start_daemon
-	expect 0 pmuctl stat -e '{page-faults}:k,page-faults,page-faults:uk,ticks' --json -- true
-	json 'map(.modes) == ["kernel", "user", "user,kernel", null]'
+	expect 0 pmuctl stat -e '{page-faults}:k,page-faults:u,page-faults:uk,faults,ticks' --json -- true
+	json 'map(.modes) == ["kernel", "user", "user,kernel", "user,kernel", null]'
 	expect 0 pmuctl stat -e page-faults -- true
-	matches "$err" '^page-faults .* command +user'
+	matches "$err" '^page-faults .* command +user,kernel'
+}
+
+# dd touches its buffer only in read(2). Huge pages may make its faults few, but never none.
+test_faults_include_those_in_system_calls() {
+	need_level 1
+	start_daemon
+	expect 0 pmuctl stat --json -e page-faults,page-faults:u,page-faults:k -- dd if=/dev/zero of=/dev/null bs=1M count=1
+	json 'map(.value) | .[0] == .[1] + .[2] and .[2] > 0'
 }
 
 test_stat_runs_nothing_that_it_cannot_count() {

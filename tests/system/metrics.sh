@@ -34,7 +34,7 @@ test_stat_evaluates_what_it_counted() {
         expect 7 pmuctl stat --json -e faults -M inverse,by_zero,lacking -- sh -c 'exit 7'
         json 'map(.event | values) == ["faults", "emulation-faults"]'
         json '(.[0].value * .[2].value - 1000 | fabs) < 1e-6'
-        value inverse '.modes == "user" and .state == "whole"'
+        value inverse '.modes == "user,kernel" and .state == "whole"'
         is_unavailable by_zero 'a divisor is 0'
         is_unavailable lacking no_such_event
         expect 0 pmuctl stat -M minor_share,by_zero -- true
@@ -61,7 +61,7 @@ test_what_cannot_be_had_is_refused_before_the_command_runs() {
 }
 
 test_too_many_events_take_passes_only_when_asked() {
-        local metrics=all_faults,all_faults:k,all_faults:uk,switches
+        local metrics=all_faults:u,all_faults:k,all_faults:uk,switches
         need_root
         start
         expect 5 pmuctl stat -M "$metrics" -- sh -c 'echo >> runs'
@@ -125,7 +125,7 @@ test_a_metric_never_mixes_modes() {
         start_client spans '{minor-faults,page-faults}:uk' app rx 1x4 wait
         expect 0 pmuctl regions --json -M minor_share --pid "$client"
         value minor_share '.value == 1 and .modes == "user,kernel"'
-        start_client spans '{minor-faults}:uk,page-faults' app rx 1x4 wait
+        start_client spans '{minor-faults}:u,page-faults' app rx 1x4 wait
         expect 0 pmuctl regions --json -M minor_share --pid "$client"
         is_unavailable minor_share 'the lease lacks page-faults'
 }

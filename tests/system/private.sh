@@ -56,6 +56,10 @@ test_it_needs_no_root() {
         (($(< /proc/sys/kernel/perf_event_paranoid) == 2)) || skip "perf_event_paranoid is not 2"
         install -m 755 "$(command -v pmud)" .
         expect 0 "${ALICE[@]}" env -u PMUD_SOCKET ./pmud --no-switch -- pmuctl check task-clock
+        expect 0 "${ALICE[@]}" env -u PMUD_SOCKET ./pmud --no-switch -- pmuctl stat --json -e page-faults -- true
+        json '.[0] | .modes == "user" and .value > 0'
+        expect 0 "${ALICE[@]}" env -u PMUD_SOCKET ./pmud --no-switch -- pmuctl stat -x, -e page-faults -- true
+        matches "$err" ',page-faults:u,'
         "${ALICE[@]}" env -u PMUD_SOCKET ./pmud --no-switch -- pmuctl check page-faults:k > verdict &&
                 fail "it granted what the kernel keeps from its user"
         matches "$(< verdict)" 'perf_event_paranoid|CAP_PERFMON'

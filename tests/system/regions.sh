@@ -33,7 +33,7 @@ test_kernel_counts_are_never_added_to_user_counts() {
         start_client spans '{page-faults}:k,page-faults' app rx 10x3 wait
         start_client spans '{page-faults}:k' app rx 5x3 wait
         expect 0 pmuctl regions --merge --json
-        json 'map([.modes, .count, .sum]) == [["kernel", 15, 0], ["user", 10, 30]]'
+        json 'map([.modes, .count, .sum]) == [["kernel", 15, 0], ["user,kernel", 10, 30]]'
         expect 0 pmuctl regions --merge
         matches "$out" ' page-faults +kernel +15 '
         expect 0 pmuctl top --merge

@@ -304,4 +304,13 @@ test_spans_saved_without_causes_are_shown_as_unread() {
         matches "$out" '7 spans were from a thread whose slow spans could not be read'
 }
 
+test_faults_of_user_mode_alone_are_compared_with_a_note() {
+        edit '.rows[1] |= (.counter.excludes = 0 | .count += 100 | .runs |= map(. + 100))' "$KEPT/1-counts.json"
+        expect 0 pmuctl diff "$KEPT/1-counts.json" edited --fail-over 1%
+        matches "$out" 'page-faults.* 47 +147 .*higher'
+        matches "$out$err" 'only one report counts the page faults of system calls'
+        pmuctl diff "$KEPT/1-counts.json" edited --fail-over 1% -e page-faults > named && fail "a named event was not judged"
+        matches "$(< named)" 'page-faults.*[Rr](egression|EGRESSION)'
+}
+
 run_cases "$@"

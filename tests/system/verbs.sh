@@ -58,7 +58,7 @@ test_list_and_show_describe_a_lease() {
         json '.[0].counters | map([.event, .type, .config]) == [["cpu-clock", 1, "0x0"], ["page-faults", 1, "0x2"]]'
         expect 0 pmuctl show "$id"
         matches "$out" '^ *LABEL: fwd$'
-        matches "$out" '^page-faults +software +1 +0x2 +user +ring'
+        matches "$out" '^page-faults +software +1 +0x2 +user,kernel +ring'
         matches "$out" '^cpu-clock +software +1 +0x0 +user,kernel +read'
 
         expect 1 pmuctl show $((id + 1))

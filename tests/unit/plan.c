@@ -128,7 +128,7 @@ static void check_clock_goes_by_read(const char *why)
 
 static void test_task_clock_says_why_it_goes_by_read(void)
 {
-        request.no_kernel_mode = true;
+        request.rules.no_kernel_mode = true;
         check_clock_goes_by_read("privilege");
         request.clocksource = "hpet";
         check_clock_goes_by_read("hpet");
@@ -153,6 +153,47 @@ static void test_interrupts_are_a_sum_that_needs_its_right(void)
         check(plan.counters[0].method == PMUD_METHOD_READ && plan.counters[0].parts == 2);
         check_refused("tracepoint/config=0/", -EACCES, "not-a-counter");
         check_refused("interrupts:u", -EINVAL, "bad-syntax");
+}
+
+static void test_faults_include_system_calls_and_need_no_right(void)
+{
+        static const char *const names[] = { "page-faults", "faults", "minor-faults", "major-faults",
+                                             "software/config=2/" };
+
+        for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+                struct perf_event_attr attr = attr_of(names[i]);
+
+                check(!attr.exclude_kernel && !attr.exclude_user);
+                check_equal(plan.counters[0].id.encoding.excludes, 0);
+        }
+        check(attr_of("page-faults:u").exclude_kernel && attr_of("alignment-faults").exclude_kernel);
+        check_refused("page-faults:k", -EACCES, "no-kernel-mode");
+
+        request.rules.no_kernel_mode = true;
+        check(attr_of("page-faults").exclude_kernel);
+        check_equal(plan.counters[0].id.encoding.excludes, PMUD_EXCLUDES_KERNEL);
+}
+
+static void test_what_the_recorder_counts_has_no_kernel_event(void)
+{
+        struct perf_event_attr attr;
+
+        request.recorder = true;
+        check_refused("interrupts", -EACCES, "no-interrupts");
+        request.rules.rights |= RIGHT(INTERRUPTS);
+        request.flags = PMUD_REQUIRE_INLINE;
+        make_with_rings("task-clock,cs,page-faults,interrupts,ticks");
+        check(plan.groups == 0 && !plan.has_rings && !plan.has_clock);
+        for (unsigned i = 0; i < 4; i++) {
+                check(plan.counters[i].method == PMUD_METHOD_RECORDER && plan.counters[i].parts == 0);
+                check_equal(plan.counters[i].id.encoding.excludes, 0);
+        }
+
+        make_with_rings("task-clock,cycles");
+        check_equal(plan.groups, 1);
+        make_with_rings("page-faults,page-faults:u,minor-faults");
+        check(!plan_attr(&plan, 0, GROUP_SOFTWARE, &attr));
+        check(plan.counters[1].method == PMUD_METHOD_RING && plan.counters[2].method == PMUD_METHOD_RING);
 }
 
 static const char *expanded(const char *events)
@@ -393,6 +434,8 @@ int main(int argc, char **argv)
                 UNIT_CASE_WITH(test_only_a_client_that_asks_gets_rings, reset, unload),
                 UNIT_CASE_WITH(test_task_clock_says_why_it_goes_by_read, reset, unload),
                 UNIT_CASE_WITH(test_interrupts_are_a_sum_that_needs_its_right, reset, unload),
+                UNIT_CASE_WITH(test_faults_include_system_calls_and_need_no_right, reset, unload),
+                UNIT_CASE_WITH(test_what_the_recorder_counts_has_no_kernel_event, reset, unload),
                 UNIT_CASE_WITH(test_auto_expands_without_duplicates, reset, unload),
                 UNIT_CASE_WITH(test_the_any_bit_is_refused_however_it_is_spelt, reset, unload),
                 UNIT_CASE_WITH(test_nothing_traces_or_samples_even_for_root, reset, unload),

@@ -317,7 +317,7 @@ int distributions_print(const struct report *report, bool periodic, const struct
         bool show_modes = false; /* in text, only where the names would mislead */
 
         for (size_t i = 0; i < report->n_rows; i++)
-                show_modes |= named_counter_hides_kernel(&report->rows[i]->counter);
+                show_modes |= named_counter_hides_modes(&report->rows[i]->counter);
 
         for (size_t i = 0; i < report->n_rows; i++)
                 add_row(table, report->rows[i], time_ns, show_modes, output);

@@ -37,7 +37,10 @@ static void make_keys(struct event_keys *keys, const struct explanation *explana
                 char *key = keys->keys[i];
 
                 pmud_text_escape(counter->name, key, KEY_SIZE);
-                pmud_text_join(key, KEY_SIZE, "", "%s", named_counter_suffix(counter));
+                /* Scripts find the faults under one key, whether or not those of system calls were counted.
+                 */
+                if (!(counter->id.encoding.excludes & PMUD_EXCLUDES_KERNEL))
+                        pmud_text_join(key, KEY_SIZE, "", "%s", named_counter_suffix(counter));
                 /* A name= term can give two counters one name. */
                 for (size_t j = 0; j < i; j++)
                         if (strcmp(keys->keys[j], key) == 0)

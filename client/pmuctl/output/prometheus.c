@@ -109,7 +109,7 @@ static double total_of(const struct row *row, const char **unit)
 /* The value of the label `modes`, or NULL where the event's name says enough. */
 static const char *modes_label(const struct row *row)
 {
-        return named_counter_hides_kernel(&row->counter) ? named_counter_modes(&row->counter) : NULL;
+        return named_counter_hides_modes(&row->counter) ? named_counter_modes(&row->counter) : NULL;
 }
 
 static char *metric_labels(const struct metric_row *row)

@@ -160,7 +160,7 @@ static struct series *find_series(struct series_set *set, const struct target *t
         char *labels = prometheus_labels(
                 "service", unless_empty(runs_in->service), "container", unless_empty(runs_in->container),
                 "user", format_user(target->uid).text, "label", target->label, "region", target->region,
-                "event", counter->name, named_counter_hides_kernel(counter) ? "modes" : NULL,
+                "event", counter->name, named_counter_hides_modes(counter) ? "modes" : NULL,
                 named_counter_modes(counter), NULL);
         struct series key = { .labels = labels, .counter = *counter };
         CLEANUP(freep) struct series *series = NULL;

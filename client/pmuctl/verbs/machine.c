@@ -350,7 +350,7 @@ static const char *modes_of(const struct event *event)
 {
         if (event->kind == EVENT_TICKS || event->kind == EVENT_UNCORE)
                 return NULL;
-        if (event->kernel_only || event->any_mode || event->modes == (EVENT_USER | EVENT_KERNEL))
+        if (event_modes(event) == (EVENT_USER | EVENT_KERNEL))
                 return "uk";
         return event->modes == EVENT_KERNEL ? "k" : "u";
 }
