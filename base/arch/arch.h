@@ -179,6 +179,9 @@ bool pmud_slot_prepare(struct pmud_slot *slot, const uint32_t *state, bool resta
 void pmud_slot_watch(struct pmud_slot *slot, const volatile uint32_t *lock, uint32_t sequence);
 /* Makes the slot read `offset` plus a register of `width` bits. False if there is no such register. */
 bool pmud_slot_bind(struct pmud_slot *slot, uint32_t index, unsigned width, uint64_t offset, bool protect);
+/* All three, for an event of the calling thread that is in no lease. `width` is 0 to take the page's. */
+bool pmud_slot_from_page(struct pmud_slot *slot, const volatile struct perf_event_mmap_page *page,
+                         unsigned width);
 
 /*
  * Reads one event of the calling thread through its kernel page, without a lease. `width` is 0 to take the

@@ -74,18 +74,24 @@ bool pmud_slot_bind(struct pmud_slot *slot, uint32_t index, unsigned width, uint
         return pmud_arch_bind(slot, index, width, protect);
 }
 
-bool pmud_arch_read_page(const volatile struct perf_event_mmap_page *page, unsigned width, uint64_t *value)
+bool pmud_slot_from_page(struct pmud_slot *slot, const volatile struct perf_event_mmap_page *page,
+                         unsigned width)
 {
         static const uint32_t live = PMUD_STATE_LIVE;
 
-        for (int i = 0; i < READ_TRIES && page->index != 0; i++) {
-                struct pmud_slot slot = { 0 };
+        *slot = (struct pmud_slot){ 0 };
+        pmud_slot_prepare(slot, &live, false);
+        /* The sequence number first, so that a read fails if the page changes after it. */
+        pmud_slot_watch(slot, &page->lock, page->lock);
+        return pmud_slot_bind(slot, page->index, width ?: page->pmc_width, page->offset, true);
+}
 
-                pmud_slot_prepare(&slot, &live, false);
-                /* The sequence number first, so that the read fails if the page changes after it. */
-                pmud_slot_watch(&slot, &page->lock, page->lock);
-                if (pmud_slot_bind(&slot, page->index, width ?: page->pmc_width, page->offset, true) &&
-                    pmud_arch_read_one(&slot, slot.owner, value))
+bool pmud_arch_read_page(const volatile struct perf_event_mmap_page *page, unsigned width, uint64_t *value)
+{
+        for (int i = 0; i < READ_TRIES && page->index != 0; i++) {
+                struct pmud_slot slot;
+
+                if (pmud_slot_from_page(&slot, page, width) && pmud_arch_read_one(&slot, slot.owner, value))
                         return true;
         }
         return false;

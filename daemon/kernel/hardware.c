@@ -179,6 +179,9 @@ static void choose_method(struct hardware *hardware, struct core *core)
                 works = probe_begin(&probe, hardware->catalog, core, &cpus) &&
                         probe_prove_inline(&probe, core->width);
 
+        if (probe.moved && works && !core->costs_are_measured)
+                core->costs_are_measured = probe_costs(&probe, core->width, &hardware->costs);
+
         core->method = works ? pmud_arch.method : PMUD_METHOD_READ;
         if (works)
                 pmud_error_clear(&core->no_inline);
@@ -329,6 +332,7 @@ int hardware_open(struct hardware *hardware, const char *sysroot, bool may_switc
                 hardware->uevents = open("/sys/devices/system/cpu/online", O_RDONLY | O_CLOEXEC);
         uevents_changed(hardware);
         hardware->clocksource = open(CLOCKSOURCE, O_RDONLY | O_CLOEXEC);
+        costs_measure_system(&hardware->costs);
         return load(hardware, error);
 }
 

@@ -90,6 +90,15 @@ void fit_forget(void);
 int tracefs_load(struct tracefs *tracefs, const char *event, struct pmud_error *error);
 void tracefs_close(struct tracefs *tracefs);
 
+/* Measuring costs, in nanoseconds. Each takes a few milliseconds at most, and gives 0 if it fails. */
+
+/* Sets those of a page fault and an interrupt. */
+void costs_measure_system(struct machine_costs *costs);
+/* One inline read of the caller's running counter, whose kernel page that is. */
+uint32_t costs_measure_read(const void *page, unsigned width);
+/* A switch to another thread and back. The caller must be confined to one CPU. */
+uint32_t costs_measure_switch(void);
+
 /* Root's two steps in starting the service. */
 
 /* Turns the access switch on, lets `user` read it, and lets `user` set the ARMv7 module's. */
@@ -123,6 +132,9 @@ void probe_end(struct probe *probe);
 void probe_prove_counting(const struct probe *probe, struct core *core);
 /* Whether a register can be read, and agrees with read(2). */
 bool probe_prove_inline(const struct probe *probe, unsigned width);
+/* Raises the costs of hardware counters to this core's, if those are higher. False if it could not run any.
+ */
+bool probe_costs(const struct probe *probe, unsigned width, struct machine_costs *costs);
 /* How many general counters are free now. */
 unsigned probe_count_free(const struct probe *probe);
 /* Whether every general counter and the cycle counter are free now. */

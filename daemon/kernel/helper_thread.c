@@ -79,8 +79,7 @@ static int on_signalled(sd_event_source *source, int fd, uint32_t events, void *
         return 0;
 }
 
-/* The thread blocks all signals, since they are meant for the loop. */
-static int start_thread(struct helper *helper)
+int thread_start(pthread_t *ret, void *(*run)(void *context), void *context)
 {
         pthread_attr_t attributes;
         sigset_t all, before;
@@ -91,7 +90,7 @@ static int start_thread(struct helper *helper)
         pthread_attr_setstacksize(&attributes, STACK_SIZE);
         sigfillset(&all);
         pthread_sigmask(SIG_SETMASK, &all, &before);
-        r = pthread_create(&helper->thread, &attributes, prepare_leaders, helper);
+        r = pthread_create(ret, &attributes, run, context);
         pthread_sigmask(SIG_SETMASK, &before, NULL);
         pthread_attr_destroy(&attributes);
         return -r;
@@ -105,7 +104,7 @@ int helper_start(struct helper *helper, sd_event *loop, void (*on_done)(void *co
                 return -errno;
 
         int r = sd_event_add_io(loop, &helper->source, helper->done, EPOLLIN, on_signalled, helper);
-        if (r >= 0 && (r = start_thread(helper)) < 0)
+        if (r >= 0 && (r = thread_start(&helper->thread, prepare_leaders, helper)) < 0)
                 helper->source = sd_event_source_disable_unref(helper->source);
         return r;
 }

@@ -6,6 +6,7 @@
 
 #include <linux/perf_event.h>
 #include <pmud/layout.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <sys/types.h>
 #include <systemd/sd-event.h>
@@ -108,6 +109,9 @@ bool premap_is_affordable(size_t n_pages);
 /* Maps the first pages of one counter. */
 int premap_add(struct premap *premap, int counter, size_t n_pages);
 void premap_end(struct premap *premap);
+
+/* Starts a thread with a small stack. It blocks all signals, since they are meant for the loop. */
+int thread_start(pthread_t *ret, void *(*run)(void *context), void *context);
 
 /*
  * A "helper" is a short-lived thread that opens leaders where that would put the daemon's loop to sleep.

@@ -2,6 +2,7 @@
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 
 #include "base/arch/arch.h"
 #include "base/arch/traits.h"
@@ -372,33 +373,81 @@ void probe_prove_counting(const struct probe *probe, struct core *core)
                           core->name);
 }
 
-bool probe_prove_inline(const struct probe *probe, unsigned width)
+/* Counters that run on the daemon's thread as a lease's do. The page is the last one's. */
+struct inline_group {
+        struct group group;
+        void *page;
+};
+
+static void inline_group_close(struct inline_group *counters)
 {
-        CLEANUP(group_close) struct group group = { 0 };
-        struct perf_reading reading = { 0 };
-        struct perf_event_attr attr;
-        uint64_t before = 0, after = 0;
-
-        if (!attr_named(probe, "cycles", &attr) || pmud_guard_install() < 0)
-                return false;
-        attr_want_register(&attr, probe->core->pmu);
-        if (group_add(&group, &attr, 1) < 0)
-                return false;
-
-        void *page = mmap(NULL, getpagesize(), PROT_READ, MAP_SHARED, group_last(&group), 0);
-        if (page == MAP_FAILED)
-                return false;
-
-        bool read = group_start(&group);
-        spin();
-        read = read && pmud_arch_read_page(page, width, &before) &&
-               perf_read(group_last(&group), &reading) == 0 && pmud_arch_read_page(page, width, &after);
-
         /*
          * Disable it first: on RISC-V, unmapping a running event takes its register away from other readers
          * too.
          */
-        ioctl(group.fds[0], PERF_EVENT_IOC_DISABLE, 0);
-        munmap(page, getpagesize());
-        return read && before > 0 && before <= reading.value && reading.value <= after;
+        if (counters->page) {
+                ioctl(counters->group.fds[0], PERF_EVENT_IOC_DISABLE, 0);
+                munmap(take_pointer(&counters->page), getpagesize());
+        }
+        group_close(&counters->group);
+}
+
+static bool inline_group_add(struct inline_group *counters, const struct probe *probe, const char *name)
+{
+        struct perf_event_attr attr;
+
+        if (!attr_named(probe, name, &attr))
+                return false;
+        attr_want_register(&attr, probe->core->pmu);
+        return group_add(&counters->group, &attr, 1) == 0;
+}
+
+/* Adds `cycles`, maps its page, and starts the group. */
+static bool inline_group_start(struct inline_group *counters, const struct probe *probe)
+{
+        if (pmud_guard_install() < 0 || !inline_group_add(counters, probe, "cycles"))
+                return false;
+
+        void *page = mmap(NULL, getpagesize(), PROT_READ, MAP_SHARED, group_last(&counters->group), 0);
+        if (page == MAP_FAILED)
+                return false;
+        counters->page = page;
+        return group_start(&counters->group);
+}
+
+bool probe_prove_inline(const struct probe *probe, unsigned width)
+{
+        CLEANUP(inline_group_close) struct inline_group counters = { 0 };
+        struct perf_reading reading = { 0 };
+        uint64_t before = 0, after = 0;
+
+        if (!inline_group_start(&counters, probe))
+                return false;
+        spin();
+        return pmud_arch_read_page(counters.page, width, &before) &&
+               perf_read(group_last(&counters.group), &reading) == 0 &&
+               pmud_arch_read_page(counters.page, width, &after) && before > 0 && before <= reading.value &&
+               reading.value <= after;
+}
+
+bool probe_costs(const struct probe *probe, unsigned width, struct machine_costs *costs)
+{
+        CLEANUP(inline_group_close) struct inline_group counters = { 0 };
+        uint32_t plain_ns = costs_measure_switch();
+
+        /* A core that has no room for both gives `auto` cycles alone. */
+        if (!inline_group_add(&counters, probe, "instructions") || !inline_group_start(&counters, probe)) {
+                inline_group_close(&counters);
+                if (!inline_group_start(&counters, probe))
+                        return false;
+        }
+
+        uint32_t read_ns = costs_measure_read(counters.page, width), counted_ns = costs_measure_switch();
+        if (!plain_ns || !counted_ns || !read_ns)
+                return false;
+        costs->read_ns = MAX(costs->read_ns, read_ns);
+        /* A switch reads the counters, so it costs no less than a read, even if noise hides the difference.
+         */
+        costs->switch_ns = MAX(costs->switch_ns, MAX(counted_ns - MIN(counted_ns, plain_ns), read_ns));
+        return true;
 }

@@ -73,6 +73,7 @@ static bool describe_machine(const struct hardware *hardware, Pmud__Wire__Status
         if (status->n_cores == 0 && catalog_parse(hardware->catalog, "cycles", &list, &why) < 0)
                 status->note = message_text(arena, why.message);
 
+        PUT(status, costs, BYTES(&hardware->costs, 1));
         status->has_uncore_pmus = true;
         for (size_t i = 0; i < hardware->machine->n_pmus; i++) {
                 const struct pmu *pmu = hardware->machine->pmus[i];

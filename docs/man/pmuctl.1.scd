@@ -216,11 +216,15 @@ libmicrohttpd.
 
 *status*
 	Whether the daemon runs, what it has granted and refused, each core PMU with
-	its counters and read method, and each user's account.
+	its counters and read method, and each user's account. It says whether scopes
+	get the recorder or the rings, and what a page fault, an interrupt and
+	hardware counters cost on this machine.
 
 	JSON, one object: _leases_, _feeds_, _clients_, _regions_, _connections_,
 	_grants_, _refused_, _version_, _pid_, _socket_, _started_ns_, _feed_counters_,
-	_samples_, _ticks_hz_, _uncore_pmus_, _note_ (why there is no core PMU), and
+	_samples_, _ticks_hz_, _uncore_pmus_, _note_ (why there is no core PMU),
+	_scopes_method_ (*recorder* or *ring*), _scopes_note_ (why not the recorder),
+	_fault_ns_, _interrupt_ns_, _counter_read_ns_, _counter_switch_ns_, and
 	the arrays _cores_, _refusals_ and _accounts_.
 
 *check* [_EVENTS_] [*-C* _CPUS_] [*--user* _USER_] [*--pid* _PID_]
@@ -236,11 +240,16 @@ libmicrohttpd.
 
 	With *--pid* and no _EVENTS_, for a process that has run a *PMUD_SCOPE*, it
 	says whether the scopes record, and if not, why. _events_ are those that its
-	threads have recorded. That works with no daemon.
+	threads have recorded. That works with no daemon. With one, it also says
+	whether the threads get the recorder or the rings, and lists up to 8 threads
+	that *auto* has judged: whether each gets *cycles* and *instructions*, its
+	switches and spans for each second of CPU time, and what the counters cost it.
 	A process that the daemon has lately refused for another protocol number gets
 	the _reason_ *version-mismatch*; restart or rebuild it.
 
-	JSON: _ok_, _reason_, _message_, _fix_, _events_, _method_, _scopes_.
+	JSON: _ok_, _reason_, _message_, _fix_, _events_, _method_, _scopes_,
+	_scopes_method_, _hardware_events_, and the array _threads_, which docs/events.md
+	describes.
 
 *refusals*
 	Who was turned away lately, and why.

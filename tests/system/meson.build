@@ -13,7 +13,7 @@ system_tests = {}
 foreach name : ['commands', 'counts', 'private', 'stat', 'usage', 'verbs']
   system_tests += { name: find_program(name + '.sh') }
 endforeach
-foreach name : ['churn', 'clients', 'faults', 'feeds', 'processes', 'queue', 'strangers']
+foreach name : ['churn', 'clients', 'faults', 'feeds', 'processes', 'queue', 'strangers', 'thread-events']
   system_tests += { name: executable(name, name + '.c', dependencies: instance_dep) }
 endforeach
 

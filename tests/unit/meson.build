@@ -13,6 +13,7 @@ unit_tests = {
     link_args: '-Wl,--wrap=getgrnam,--wrap=getpwnam',
     dependencies: config_dep,
   ),
+  'costs': kernel_dep,
   'frame': proto_dep,
   'harness': declare_dependency(compile_args: get_option('b_sanitize').contains('address') ? '-DWITH_ASAN' : []),
   'ledger': policy_dep,

@@ -113,11 +113,34 @@ static bool list_events(const struct mapped_file *file, struct scope_state *stat
                         const struct named_counter *counter = &file->regions[i]->counters[j];
 
                         has_lease |= counter->id.pmu[0] != '\0';
+                        /* The recorder needs no kernel event for these two, and a ring does. */
+                        if (counter->generic == GENERIC_ID(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_TASK_CLOCK) ||
+                            (counter->generic == GENERIC_ID(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS) &&
+                             !counter->id.encoding.excludes)) {
+                                state->by_recorder |= counter->parts == 0;
+                                state->by_rings |= counter->parts > 0;
+                        }
                         if (!is_listed(state->events, counter->name))
                                 pmud_text_join(state->events, sizeof(state->events), ",", "%s",
                                                counter->name);
                 }
         return has_lease;
+}
+
+static void take_verdicts(struct mapped_file *file, const struct region_file_header *header,
+                          struct scope_state *state)
+{
+        state->has_file = true;
+        state->events_are_named = header->events_are_named;
+        state->costs = header->costs;
+        for (size_t i = 0; i < REGION_FILE_VERDICTS; i++) {
+                struct thread_verdict thread = header->verdicts[i];
+
+                if (thread.verdict != AUTO_CHEAP && thread.verdict != AUTO_COSTLY)
+                        continue;
+                thread.activity.tid = mapped_file_thread(file, thread.activity.tid);
+                state->threads[state->n_threads++] = thread;
+        }
 }
 
 static void judge_file(struct mapped_file *file, struct scope_state *state)
@@ -136,6 +159,7 @@ static void judge_file(struct mapped_file *file, struct scope_state *state)
         }
 
         pmud_region_header_copy(&header, file->reader.header);
+        take_verdicts(file, &header, state);
         if (header.n_refusals > 0) {
                 take_problem(verdict, &header.problem);
                 pmud_error_append(verdict,

@@ -1,11 +1,18 @@
 /* Whether the scopes of one process record, and if not, why. */
 #pragma once
 
-#include <pmud.h>
+#include "proto/region_file.h"
 
 struct scope_state {
         struct pmud_error verdict; /* a code of 0 with a reason other than "ok" is a drawback */
         char events[512];          /* what its threads have recorded, as far as the daemon shows it */
+
+        /* The rest is set only if the daemon shows the process's file. */
+        bool has_file, events_are_named;
+        bool by_recorder, by_rings; /* how any thread has had the events of the operating system */
+        struct machine_costs costs;
+        struct thread_verdict threads[REGION_FILE_VERDICTS]; /* with the viewer's thread ids, or 0 */
+        size_t n_threads;
 };
 
 /*

@@ -1,6 +1,7 @@
 /* pmuctl check. For the caller it opens, counts and closes; for another user or process it asks the daemon.
  */
 #include <linux/perf_event.h>
+#include <math.h>
 #include <pwd.h>
 #include <string.h>
 
@@ -19,11 +20,26 @@ struct check_result {
         struct pmud_error error;
         char method[16];
         const char *scopes; /* of the process that --pid names */
+        struct scope_state state;
+        /* What its threads get and why, in words; empty if that is not known. */
+        char os_events[sizeof(((struct pmud_error *)NULL)->message) + 64];
+        const char *hardware_events;
 };
 
 static const struct column columns[] = {
-        { "ok", "Works" },        { "events", "Events" }, { "method", "Method" }, { "reason", "Reason" },
-        { "message", "Because" }, { "fix", "Fix" },       { "scopes", "Scopes" },
+        { "ok", "Works" },      { "events", "Events" },           { "method", "Method" },
+        { "reason", "Reason" }, { "message", "Because" },         { "fix", "Fix" },
+        { "scopes", "Scopes" }, { "scopes_method", "OS events" }, { "hardware_events", "Counters" },
+        { "threads" },
+};
+
+/* The rates are per second of the thread's CPU time. */
+static const struct column thread_columns[] = {
+        { "tid", "THREAD", COLUMN_RIGHT },
+        { "gets_counters", "COUNTERS" },
+        { "switch_rate", "SWITCHES/CPU-S", COLUMN_RIGHT },
+        { "span_rate", "SPANS/CPU-S", COLUMN_RIGHT },
+        { "overhead", "THEIR COST", COLUMN_RIGHT },
 };
 
 /* Whether any running code must raise this counter. A rare event may rightly stay at zero. */
@@ -164,10 +180,49 @@ static int ask_daemon(const struct options *options, Pmud__Wire__Check *check, s
         return pmud_fail(&verdict->error, 0, "ok", "the daemon would grant it now");
 }
 
-/* Sets verdict->scopes. If the process has used any, it returns true, with their `state`. */
-static bool has_scopes(const struct options *options, struct scope_state *state, struct check_result *verdict)
+static void explain_os_events(const struct options *options, struct check_result *verdict)
 {
+        CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
+        const struct scope_state *state = &verdict->state;
+        const char *how = state->by_recorder ? "from the recorder" : "from the rings", *why = NULL;
+        struct pmud_error ignored;
+
+        if (!state->by_recorder && !state->by_rings)
+                return;
+        if (!state->by_recorder && ask_status(options, &frame, &ignored) >= 0)
+                why = frame_reply(&frame)->status->recorder_note
+                              ?: "the process had no table of the recorder's when its threads asked";
+        else if (state->by_recorder && state->by_rings)
+                how = "from the recorder, and from the rings for threads that had no entry in its table";
+        snprintf(verdict->os_events, sizeof(verdict->os_events), "%s%s%s", how, why ? ", since " : "",
+                 why ?: "");
+}
+
+static const char *explain_hardware_events(const struct scope_state *state)
+{
+        if (state->events_are_named)
+                return "those that PMUD_EVENTS names, whatever they cost";
+        if (!state->costs.read_ns)
+                return "no cycles or instructions, since pmud can read no hardware counter inline here; pmuctl status says why";
+        if (state->n_threads == 0)
+                return "no thread has been judged yet; cycles and instructions come after 100 ms, if they cost under 1% of its CPU time";
+        for (size_t i = 0; i < state->n_threads; i++)
+                if (state->threads[i].activity.is_command && !pmud_costs_reads_trap(&state->costs))
+                        return "cycles and instructions from the first span, since it may wait for them (PMUD_TIMEOUT_MS)";
+        return "cycles and instructions for a thread if they cost under 1% of its CPU time, until they cost 2%; "
+               "PMUD_EVENTS=auto,cycles,instructions gives them to all";
+}
+
+/* Sets what the result says of scopes, and returns whether the process has used any. */
+static bool has_scopes(const struct options *options, struct check_result *verdict)
+{
+        struct scope_state *state = &verdict->state;
         int r = scope_state_read(state, options->socket, options->pid);
+
+        if (state->has_file) {
+                explain_os_events(options, verdict);
+                verdict->hardware_events = explain_hardware_events(state);
+        }
 
         verdict->scopes =
                 r == 0          ? (state->verdict.code ? "not all are recording" : "recording")
@@ -203,10 +258,39 @@ static const char *default_fix(const struct pmud_error *error)
         }
 }
 
+static void add_rate(struct table *table, uint64_t count, const struct thread_activity *activity)
+{
+        double rate = (double)count * NS_PER_S / (double)activity->running_ns;
+
+        table_double(table, rate);
+        if (isfinite(rate))
+                table_shown_as(table, "%.0f", rate);
+}
+
+static struct table *list_threads(const struct scope_state *state)
+{
+        struct table *table = TABLE(TABLE_LIST, thread_columns);
+
+        for (size_t i = 0; i < state->n_threads; i++) {
+                const struct thread_activity *activity = &state->threads[i].activity;
+                double overhead = activity->running_ns ? pmud_auto_overhead(&state->costs, activity) : NAN;
+
+                table_unless_0(table, activity->tid);
+                table_bool(table, state->threads[i].verdict == AUTO_CHEAP);
+                add_rate(table, activity->switches, activity);
+                add_rate(table, activity->spans, activity);
+                table_double(table, overhead);
+                if (isfinite(overhead))
+                        table_shown_as(table, "%.2f%%", 100 * overhead);
+        }
+        return table;
+}
+
 static int print_verdict(const struct options *options, const char *events,
                          const struct check_result *verdict, struct pmud_error *error)
 {
         CLEANUP(table_freep) struct table *table = TABLE(options->json ? TABLE_LIST : TABLE_RECORD, columns);
+        CLEANUP(table_freep) struct table *threads = list_threads(&verdict->state);
         const char *message = verdict->error.message, *cut = strstr(message, "; ");
         bool ok = verdict->error.code == 0;
 
@@ -221,8 +305,17 @@ static int print_verdict(const struct options *options, const char *events,
         } else
                 table_text(table, ok ? NULL : default_fix(&verdict->error));
         table_text(table, verdict->scopes);
+        table_text(table, verdict->state.by_recorder ? "recorder" : verdict->state.by_rings ? "ring" : NULL);
+        if (verdict->os_events[0])
+                table_shown_as(table, "%s", verdict->os_events);
+        table_text(table, verdict->hardware_events);
+        table_nest(table, threads);
 
         int r = table_print(table, &options->output, error);
+        if (r >= 0 && !options->json && table_rows(threads) > 0) {
+                fputc('\n', options->output.out);
+                r = table_print(threads, &options->output, error);
+        }
         return r < 0 || ok ? r : exit_code(&verdict->error);
 }
 
@@ -230,7 +323,6 @@ static int run(const struct options *options, struct pmud_error *error)
 {
         Pmud__Wire__Check check = PMUD__WIRE__CHECK__INIT;
         const char *const default_events = DEFAULT_EVENTS, *events = default_events;
-        struct scope_state state = { 0 };
         struct check_result verdict = { 0 };
         int r = options_events(options, &events, error);
 
@@ -247,9 +339,9 @@ static int run(const struct options *options, struct pmud_error *error)
                 if (options->cpus)
                         return fail_usage(error,
                                           "--cpus is checked only for yourself; leave out --user and --pid");
-                if (check.has_pid && has_scopes(options, &state, &verdict) && events == default_events) {
-                        verdict.error = state.verdict;
-                        events = state.events[0] ? state.events : NULL;
+                if (check.has_pid && has_scopes(options, &verdict) && events == default_events) {
+                        verdict.error = verdict.state.verdict;
+                        events = verdict.state.events[0] ? verdict.state.events : NULL;
                 } else
                         ask_daemon(options, &check, &verdict);
         } else if (options->cpus ||
@@ -266,7 +358,8 @@ const struct verb verb_check = {
                 "socket, or with -C, it tries a feed. If that fails, or the counters cannot be read\n"
                 "inline, it names the cause and the fix. With --pid, or as root with --user, it asks the\n"
                 "daemon what it would answer that process or user. With --pid and no EVENTS, for a\n"
-                "process that uses PMUD_SCOPE, it says whether the scopes record, and if not, why.\n",
+                "process that uses PMUD_SCOPE, it says whether the scopes record, and if not, why; and\n"
+                "what its threads get: the recorder or the rings, and hardware counters or not.\n",
         .options = OPTION_JSON | OPTION_EVENTS | OPTION_CPUS | OPTION_USER | OPTION_PID,
         .max_arguments = 1,
         .run = run,

@@ -5,6 +5,7 @@
 #include "client/pmuctl/ask.h"
 #include "client/pmuctl/output/output.h"
 #include "client/pmuctl/verbs/verbs.h"
+#include "proto/costs.h"
 
 static const struct column status_columns[] = {
         { "version", "Version" },
@@ -23,6 +24,12 @@ static const struct column status_columns[] = {
         { "ticks_hz", "Ticks" },
         { "uncore_pmus", "Uncore PMUs" },
         { "note", "Core PMU" },
+        { "scopes_method", "Scopes" },
+        { "scopes_note" },
+        { "fault_ns", "Page fault" },
+        { "interrupt_ns", "Interrupt" },
+        { "counter_read_ns", "Counter read" },
+        { "counter_switch_ns", "Counter switch" },
         { "cores" },
         { "refusals" },
         { "accounts" },
@@ -99,6 +106,36 @@ static struct table *list_accounts(const Pmud__Wire__Status *status)
         return table;
 }
 
+static void add_cost(struct table *table, uint32_t ns, const char *remark)
+{
+        table_uint_if(table, ns != 0, ns);
+        if (ns != 0)
+                table_shown_as(table, "%s%s", format_quantity(ns, "ns").text, remark);
+}
+
+/* How scopes get the events of the operating system, and the costs by which they are judged. */
+static void add_scopes(struct table *table, const Pmud__Wire__Status *status)
+{
+        struct machine_costs costs = { 0 };
+
+        table_text(table, status->recorder ? "recorder" : "ring");
+        if (status->recorder)
+                table_shown_as(table, "get the recorder");
+        else if (status->recorder_note)
+                table_shown_as(table, "get the rings, since %s", status->recorder_note);
+        else
+                table_shown_as(table, "get the rings");
+        table_text(table, status->recorder_note);
+
+        if (status->costs.len == sizeof(costs))
+                memcpy(&costs, status->costs.data, sizeof(costs));
+        add_cost(table, costs.fault_ns, "");
+        add_cost(table, costs.interrupt_ns, " or more");
+        add_cost(table, costs.read_ns,
+                 pmud_costs_reads_trap(&costs) ? ", so a hypervisor intercepts it" : "");
+        add_cost(table, costs.switch_ns, " more for a thread with cycles and instructions");
+}
+
 static struct table *describe_daemon(const Pmud__Wire__Status *status, const char *socket)
 {
         struct table *table = TABLE(TABLE_RECORD, status_columns);
@@ -124,6 +161,7 @@ static struct table *describe_daemon(const Pmud__Wire__Status *status, const cha
                 table_shown_as(table, "%g MHz", (double)status->ticks_hz / 1e6);
         table_uint(table, status->uncore_pmus);
         table_text(table, status->note);
+        add_scopes(table, status);
         return table;
 }
 
@@ -156,7 +194,9 @@ const struct verb verb_status = {
         .name = "status",
         .summary = "is it running, and what can this machine do (the default)",
         .help = "Shows the daemon, what it has granted and refused, each core PMU with its counters and\n"
-                "read method, and what each user holds. Only root sees other users' accounts.\n",
+                "read method, and what each user holds. Only root sees other users' accounts. It says\n"
+                "whether scopes get the recorder or the rings, and what a page fault, an interrupt and\n"
+                "hardware counters cost here.\n",
         .options = OPTION_JSON,
         .run = run_status,
 };
