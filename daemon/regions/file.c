@@ -446,8 +446,10 @@ int regions_open(struct broker *broker, void (*on_change)(void *context, struct 
         TAILQ_INIT(&all->refused);
         TAILQ_INIT(&all->inviting);
         TAILQ_INIT(&all->unsummed);
+        /* Sums come ahead of requests, so that they fit between two listings. */
         return timer_add(broker->loop, &all->look_timer, invitations_look, all)
-                       ?: timer_add(broker->loop, &all->sum_timer, sums_make, all);
+                       ?: timer_add(broker->loop, &all->sum_timer, sums_make, all)
+ ?: sd_event_source_set_priority(all->sum_timer, SD_EVENT_PRIORITY_NORMAL - 1);
 }
 
 void regions_close(struct broker *broker)

@@ -30,6 +30,7 @@ struct regions {
 
         struct file_queue unsummed; /* what ended workers have left, oldest first */
         sd_event_source *sum_timer;
+        bool sums_are_overdue; /* a listing has held them up */
         LIST_HEAD(, listing) listings;
 };
 

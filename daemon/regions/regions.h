@@ -60,6 +60,7 @@ struct shared_file {
 /* A listing of several pages. While it is under way, no file that its caller may see is added to a sum. */
 struct listing {
         LIST_ENTRY(listing) link;
+        struct regions *all;
         struct caller caller;
         uint64_t since_ns; /* 0 unless it is under way */
         bool is_spoilt;    /* it took too long, and sums were made all the same */

@@ -11,6 +11,7 @@
 #define LISTING_MAX_NS (10 * NS_PER_S)
 /* After so much CPU time, the daemon serves requests for some times as long before it adds up the rest. */
 #define TURN_NS (20 * NS_PER_MS)
+#define OVERDUE_TURN_NS (200 * NS_PER_MS) /* after a listing has held it up */
 #define PAUSE_FACTOR 2
 #define PARTS_MAX 1024
 
@@ -22,14 +23,18 @@ void listing_begin(struct listing *listing, struct regions *all, const struct ca
 {
         if (listing->since_ns)
                 return;
-        *listing = (struct listing){ .caller = *caller, .since_ns = clock_ns(CLOCK_MONOTONIC) };
+        *listing = (struct listing){ .all = all, .caller = *caller, .since_ns = clock_ns(CLOCK_MONOTONIC) };
         LIST_INSERT_HEAD(&all->listings, listing, link);
 }
 
 void listing_end(struct listing *listing)
 {
-        if (listing->since_ns)
-                LIST_REMOVE(listing, link);
+        if (!listing->since_ns)
+                return;
+        /* At once, or a viewer that lists all the time would hold them up for good. */
+        if (listing->all->sums_are_overdue)
+                sd_event_source_set_time(listing->all->sum_timer, 0);
+        LIST_REMOVE(listing, link);
         *listing = (struct listing){ 0 };
 }
 
@@ -222,15 +227,17 @@ int sums_make(sd_event_source *timer, uint64_t due, void *context)
 {
         uint64_t start = clock_ns(CLOCK_THREAD_CPUTIME_ID), spent = 0;
         struct regions *all = context;
+        uint64_t most = all->sums_are_overdue ? OVERDUE_TURN_NS : TURN_NS;
 
-        for (struct shared_file *file; spent <= TURN_NS && (file = find_next_part(all));) {
+        for (struct shared_file *file; spent <= most && (file = find_next_part(all));) {
                 if (file->refusal)
                         sums_drop(file, file->refusal);
                 else
                         replace_sum(file);
                 spent = clock_ns(CLOCK_THREAD_CPUTIME_ID) - start;
         }
+        all->sums_are_overdue = spent <= most && !TAILQ_EMPTY(&all->unsummed);
         if (!TAILQ_EMPTY(&all->unsummed))
-                timer_start(timer, spent > TURN_NS ? PAUSE_FACTOR * spent : INTERVAL_NS);
+                timer_start(timer, spent > most ? PAUSE_FACTOR * spent : INTERVAL_NS);
         return 0;
 }

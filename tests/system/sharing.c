@@ -41,7 +41,7 @@ static void need_root(void)
 
 static void run_private(void)
 {
-        const char *pmud = getenv("PMUD");
+        const char *pmud = getenv("PMUD") ?: "build/pmud";
 
         check_call(
                 execl(pmud, pmud, "--no-switch", "--socket", wire_socket_path(), "--", "sleep", "600", NULL));
@@ -49,7 +49,7 @@ static void run_private(void)
 
 static void run_without_allow(void)
 {
-        const char *pmud = getenv("PMUD");
+        const char *pmud = getenv("PMUD") ?: "build/pmud";
 
         check_call(execl(pmud, pmud, "--no-switch", "--socket", wire_socket_path(), "--config", "/dev/null",
                          NULL));
