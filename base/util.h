@@ -78,6 +78,12 @@ static inline void *take_pointer(void *pointer)
         return taken;
 }
 
+static inline void add_saturating(uint64_t *total, uint64_t more)
+{
+        if (__builtin_add_overflow(*total, more, total))
+                *total = UINT64_MAX;
+}
+
 static inline int compare_uint64(const void *a, const void *b)
 {
         return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);

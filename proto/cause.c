@@ -1,10 +1,11 @@
 /*
- * A span's "excess" is by how much it outlasted a typical one. It is shared out among the causes in three
- * steps, each of which takes from what the last has left, and the cause with the largest share wins:
+ * A span's "excess" is by how much it outlasted a typical one, with its late start. It is divided among the
+ * causes in steps, each of which takes from what the last has left:
  *
- *   1. time off the CPU, which is measured;
+ *   1. the late start, and time off the CPU, which are measured;
  *   2. time in the program's own code, from the cycles or instructions that it took;
- *   3. the rest is the kernel's or unknown. Faults and interrupts get as much of it as they could have taken.
+ *   3. faults and interrupts, at what one takes on this machine;
+ *   4. the rest, which was spent running or is unknown.
  */
 #include <linux/perf_event.h>
 #include <sys/param.h>
@@ -12,13 +13,9 @@
 #include "base/counter.h"
 #include "proto/cause.h"
 
-/* The most that one fault or one interrupt is believed to take. */
-#define FAULT_NS 20000
-#define INTERRUPT_NS 10000
-/* Where the time is known to be the kernel's, a fault may be one that clears a huge page. */
-#define KERNEL_FAULT_NS 200000
-/* Where the time might as well have been spent off the CPU, they get a tenth of that. */
-#define DOUBT 0.1
+/* What a fault and an interrupt are taken to cost where no daemon has measured it. */
+#define ASSUMED_FAULT_NS 1000
+#define ASSUMED_INTERRUPT_NS 2000
 /* Medians are within 1/32 of the truth, so a smaller difference between two is none. */
 #define NOTICEABLE (1.0 / 8)
 #define SECOND_SHARE 0.2
@@ -101,19 +98,37 @@ static void give(struct inquiry *inquiry, enum pmud_cause cause, double most)
         inquiry->left -= share;
 }
 
-/* What a typical span waits is taken for blocking, since preemption is seldom the usual case. */
-static void give_off_cpu(struct inquiry *inquiry, const struct off_cpu *off)
+/* The part of `time` that is beyond `*usual`, which it uses up. */
+static double beyond(uint64_t time, double *usual)
+{
+        double within = MIN((double)time, *usual);
+
+        *usual -= within;
+        return (double)time - within;
+}
+
+/* What a typical span waits is taken for pauses and blocking, since a wait for a CPU is seldom usual. */
+static void give_off_cpu(struct inquiry *inquiry, const struct pmud_slow_span *span)
 {
         double usual = inquiry->typical[ROLE_ELAPSED] - inquiry->typical[ROLE_ON_CPU];
-        double preempted = (double)off->preempted_ns, blocked = (double)off->blocked_ns;
-        double all = inquiry->value[ROLE_ELAPSED] - inquiry->value[ROLE_ON_CPU];
+        double unrecorded =
+                inquiry->value[ROLE_ELAPSED] - inquiry->value[ROLE_ON_CPU] -
+                (double)(span->paused_ns + span->blocked_ns + span->preempted_ns + span->throttled_ns);
 
         if (usual < inquiry->typical[ROLE_ELAPSED] * NOTICEABLE)
                 usual = 0;
-        give(inquiry, PMUD_CAUSE_PREEMPTED, preempted - MAX(usual - blocked, 0));
-        give(inquiry, PMUD_CAUSE_BLOCKED, blocked - usual);
-        if (off->partial && (!has(inquiry, ROLE_SWITCHES) || inquiry->value[ROLE_SWITCHES] > 0))
-                give(inquiry, PMUD_CAUSE_OFF_CPU, all - MAX(usual, preempted + blocked));
+
+        double paused = beyond(span->paused_ns, &usual);
+        double blocked = beyond(span->blocked_ns, &usual);
+        double preempted = beyond(span->preempted_ns, &usual);
+
+        give(inquiry, PMUD_CAUSE_THROTTLED, beyond(span->throttled_ns, &usual));
+        give(inquiry, PMUD_CAUSE_PREEMPTED, preempted);
+        give(inquiry, PMUD_CAUSE_BLOCKED, blocked);
+        give(inquiry, PMUD_CAUSE_PAUSED, paused);
+        if (!(span->flags & PMUD_SPAN_ALL_SWITCHES) && has(inquiry, ROLE_ON_CPU) &&
+            (!has(inquiry, ROLE_SWITCHES) || inquiry->value[ROLE_SWITCHES] > 0))
+                give(inquiry, PMUD_CAUSE_OFF_CPU, unrecorded - usual);
 }
 
 /* Shares out `time`, which went into more cycles or instructions. */
@@ -150,61 +165,58 @@ static double own_code_time(const struct inquiry *inquiry)
                                          inquiry->value[time] / inquiry->value[work]);
 }
 
-static void give_kernel(struct inquiry *inquiry, double fault_ns, double interrupt_ns)
+static void give_kernel(struct inquiry *inquiry, const struct pmud_slow_span *span)
 {
         /* A longer span meets more of the usual interrupts, which are then no cause. */
         double longer = inquiry->typical[ROLE_ON_CPU] > 0
                                 ? inquiry->value[ROLE_ON_CPU] / inquiry->typical[ROLE_ON_CPU]
                                 : 1;
-        double interrupts =
-                MAX(inquiry->value[ROLE_INTERRUPTS] - inquiry->typical[ROLE_INTERRUPTS] * longer, 0);
-        double faults = rise(inquiry, ROLE_FAULTS);
-        double time = MIN(faults * fault_ns + interrupts * interrupt_ns, inquiry->left);
+        double interrupts = inquiry->value[ROLE_INTERRUPTS] - inquiry->typical[ROLE_INTERRUPTS] * longer;
 
-        if (time <= 0)
-                return;
-
-        /* If both could have taken all of it, their numbers decide. */
-        double for_faults = MIN(MAX(time * faults / (faults + interrupts), time - interrupts * interrupt_ns),
-                                faults * fault_ns);
-        give(inquiry, PMUD_CAUSE_PAGE_FAULTS, for_faults);
-        give(inquiry, PMUD_CAUSE_INTERRUPTS, time - for_faults);
+        give(inquiry, PMUD_CAUSE_PAGE_FAULTS,
+             rise(inquiry, ROLE_FAULTS) * (span->fault_ns ?: ASSUMED_FAULT_NS));
+        give(inquiry, PMUD_CAUSE_INTERRUPTS, interrupts * (span->interrupt_ns ?: ASSUMED_INTERRUPT_NS));
 }
 
-static void share_out_time(struct inquiry *inquiry, const struct off_cpu *off)
+static void share_out_time(struct inquiry *inquiry, const struct pmud_slow_span *span)
 {
         bool switched =
-                !has(inquiry, ROLE_SWITCHES) || inquiry->value[ROLE_SWITCHES] > 0 || off->blocked_ns > 0;
+                !has(inquiry, ROLE_SWITCHES) || inquiry->value[ROLE_SWITCHES] > 0 || span->paused_ns > 0;
         bool rest_is_on_cpu = has(inquiry, ROLE_ON_CPU) || !switched;
-        bool kernel_is_apart = has(inquiry, ROLE_CYCLES) && !inquiry->roles->with_kernel;
-        double trust = rest_is_on_cpu ? 1 : DOUBT;
 
-        if (is_first(inquiry, ROLE_ELAPSED) && has(inquiry, ROLE_ON_CPU))
-                give_off_cpu(inquiry, off);
+        if (is_first(inquiry, ROLE_ELAPSED))
+                give_off_cpu(inquiry, span);
         if (!inquiry->roles->with_kernel)
                 give_own_code(inquiry, own_code_time(inquiry));
-        give_kernel(inquiry, trust * (kernel_is_apart && rest_is_on_cpu ? KERNEL_FAULT_NS : FAULT_NS),
-                    trust * INTERRUPT_NS);
+        give_kernel(inquiry, span);
         if (inquiry->roles->with_kernel)
                 give_own_code(inquiry, own_code_time(inquiry));
         give(inquiry, rest_is_on_cpu ? PMUD_CAUSE_ON_CPU : PMUD_CAUSE_UNKNOWN, inquiry->left);
 }
 
+static uint64_t share_of(const struct shares *shares, enum pmud_cause cause)
+{
+        return shares->within[cause] + shares->late[cause];
+}
+
 /* The cause with the largest share, leaving one out. */
-static enum pmud_cause find_largest(const double *shares, enum pmud_cause but)
+static enum pmud_cause find_largest(const struct shares *shares, enum pmud_cause but)
 {
         enum pmud_cause largest = PMUD_CAUSE_NONE;
 
         for (enum pmud_cause cause = PMUD_CAUSE_NONE + 1; cause < PMUD_CAUSES; cause++)
-                if (cause != but && shares[cause] > shares[largest])
+                if (cause != but && share_of(shares, cause) > share_of(shares, largest))
                         largest = cause;
         return largest;
 }
 
-struct verdict pmud_cause_find(const struct roles *roles, const uint64_t *typical, const uint64_t *values,
-                               const struct off_cpu *off)
+/* Divides `excess` in the proportions that the counters show. What rounding leaves goes to the largest. */
+static void divide_within(const struct pmud_slow_span *span, const uint64_t *values,
+                          const struct roles *roles, const uint64_t *typical, uint64_t excess,
+                          struct shares *shares)
 {
         struct inquiry inquiry = { roles };
+        uint64_t left = excess;
 
         for (enum role role = 0; role < N_ROLES; role++) {
                 double scale = role == ROLE_ELAPSED ? roles->ns_per_tick : 1;
@@ -217,19 +229,39 @@ struct verdict pmud_cause_find(const struct roles *roles, const uint64_t *typica
                         inquiry.left = rise(&inquiry, role);
         }
 
-        double excess = inquiry.left;
+        double whole = inquiry.left;
         bool kernel_rose =
                 roles->with_kernel && rise(&inquiry, ROLE_FAULTS) + rise(&inquiry, ROLE_INTERRUPTS) > 0;
         if (is_first(&inquiry, ROLE_ELAPSED) || is_first(&inquiry, ROLE_ON_CPU))
-                share_out_time(&inquiry, off);
+                share_out_time(&inquiry, span);
         else if (is_first(&inquiry, ROLE_CYCLES) && !kernel_rose)
-                give_own_code(&inquiry, excess);
+                give_own_code(&inquiry, whole);
         else if (is_first(&inquiry, ROLE_INSTRUCTIONS) && !kernel_rose)
-                give(&inquiry, PMUD_CAUSE_MORE_INSTRUCTIONS, excess);
+                give(&inquiry, PMUD_CAUSE_MORE_INSTRUCTIONS, whole);
 
-        enum pmud_cause first = find_largest(inquiry.shares, PMUD_CAUSE_NONE);
-        enum pmud_cause second = find_largest(inquiry.shares, first);
-        bool names_something = second < PMUD_CAUSE_ON_CPU && inquiry.shares[second] >= excess * SECOND_SHARE;
+        for (enum pmud_cause cause = PMUD_CAUSE_NONE + 1; whole > 0 && cause < PMUD_CAUSES; cause++) {
+                double share = inquiry.shares[cause] / whole * (double)excess + 0.5;
 
-        return (struct verdict){ first ?: PMUD_CAUSE_UNKNOWN, names_something ? second : PMUD_CAUSE_NONE };
+                shares->within[cause] = share < (double)left ? (uint64_t)share : left;
+                left -= shares->within[cause];
+        }
+        shares->within[find_largest(shares, PMUD_CAUSE_NONE) ?: PMUD_CAUSE_UNKNOWN] += left;
+}
+
+void pmud_cause_divide(struct pmud_slow_span *span, const uint64_t *values, const struct roles *roles,
+                       const uint64_t *typical, uint64_t excess, struct shares *ret)
+{
+        uint64_t late = span->flags & PMUD_SPAN_LATE ? MIN(span->late, excess) : 0;
+
+        *ret = (struct shares){ 0 };
+        divide_within(span, values, roles, typical, excess - late, ret);
+        ret->late[PMUD_CAUSE_THROTTLED] = MIN(span->late_throttled, late);
+        ret->late[PMUD_CAUSE_PREEMPTED] = late - ret->late[PMUD_CAUSE_THROTTLED];
+
+        enum pmud_cause first = find_largest(ret, PMUD_CAUSE_NONE), second = find_largest(ret, first);
+        bool names_something =
+                second < PMUD_CAUSE_ON_CPU && (double)share_of(ret, second) >= (double)excess * SECOND_SHARE;
+
+        span->cause = first ?: PMUD_CAUSE_UNKNOWN;
+        span->second_cause = names_something ? second : PMUD_CAUSE_NONE;
 }

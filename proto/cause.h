@@ -5,6 +5,9 @@
 
 #include "proto/recorder.h"
 
+/* A shorter wait for a CPU before a span is the usual cost of a wake-up, and no part of an excess. */
+#define LATE_START_NS 250000
+
 /* What a counter can tell. */
 enum role {
         ROLE_ELAPSED, /* ticks */
@@ -44,14 +47,15 @@ struct off_cpu {
         const struct recorder_wait *late;
 };
 
-struct verdict {
-        enum pmud_cause cause, second_cause;
+/* A span's excess by cause, in the first counter's units. */
+struct shares {
+        uint64_t within[PMUD_CAUSES], late[PMUD_CAUSES]; /* lost in the span, and before it began */
 };
 
 /* Gives a role to the counter of that number, unless an earlier one has it. */
 void pmud_roles_set(struct roles *roles, enum role role, unsigned number, double scale, bool with_kernel);
 /* Notes what a lease's counter of that number can tell. */
 void pmud_roles_add(struct roles *roles, const struct pmud_page_counter *counter, unsigned number);
-/* For a span whose first counter is above the typical one. */
-struct verdict pmud_cause_find(const struct roles *roles, const uint64_t *typical, const uint64_t *values,
-                               const struct off_cpu *off);
+/* Divides all of `excess` among the causes, and sets the span's two. `values` are its counters. */
+void pmud_cause_divide(struct pmud_slow_span *span, const uint64_t *values, const struct roles *roles,
+                       const uint64_t *typical, uint64_t excess, struct shares *ret);

@@ -1,6 +1,6 @@
 /*
  * A span is "slow" if its first counter is among the highest 1% of a distribution, and an eighth or more
- * above the median. So an even region has none.
+ * above the median. So an even region has none. A late start can lift any span above that limit.
  */
 #include <sched.h>
 #include <string.h>
@@ -25,7 +25,9 @@ const char *pmud_cause_name(enum pmud_cause cause)
         static const char *const names[PMUD_CAUSES] = {
                 [PMUD_CAUSE_NONE] = "none",
                 [PMUD_CAUSE_PREEMPTED] = "preempted",
+                [PMUD_CAUSE_THROTTLED] = "throttled",
                 [PMUD_CAUSE_BLOCKED] = "blocked",
+                [PMUD_CAUSE_PAUSED] = "paused",
                 [PMUD_CAUSE_OFF_CPU] = "off-cpu",
                 [PMUD_CAUSE_PAGE_FAULTS] = "page-faults",
                 [PMUD_CAUSE_INTERRUPTS] = "interrupts",
@@ -79,27 +81,45 @@ void pmud_slow_review(struct pmud_slow_page *page, const struct pmud_region_coun
         page->slow_above = MAX(find_limit(counters, wanted), noticeable(page->typical[0]));
 }
 
-void pmud_slow_judge(struct pmud_slow_span *span, const struct roles *roles, const uint64_t *typical)
+void pmud_slow_judge(struct pmud_slow_span *span, const struct roles *roles, const uint64_t *typical,
+                     uint64_t base, struct shares *ret)
 {
-        struct off_cpu off = { span->preempted_ns, span->blocked_ns,
-                               .partial = !(span->flags & PMUD_SPAN_ALL_SWITCHES) };
-        struct verdict verdict = { PMUD_CAUSE_NONE };
+        uint64_t weight = pmud_slow_weight(span), excess = weight - MIN(base, weight);
 
-        if (pmud_span_values(span)[0] > noticeable(typical[0]))
-                verdict = pmud_cause_find(roles, typical, pmud_span_values(span), &off);
-        span->cause = verdict.cause;
-        span->second_cause = verdict.second_cause;
+        if (weight > noticeable(typical[0])) {
+                pmud_cause_divide(span, pmud_span_values(span), roles, typical, excess, ret);
+                pmud_places_limit(span->places, PMUD_SPAN_PLACES, ret);
+        } else {
+                span->cause = span->second_cause = PMUD_CAUSE_NONE;
+                *ret = (struct shares){ .within[PMUD_CAUSE_UNKNOWN] = excess };
+        }
 }
 
-void pmud_slow_count(struct pmud_cause_total *total, const struct pmud_slow_span *span, size_t n_counters,
-                     uint64_t typical)
+void pmud_slow_count(struct pmud_cause_total *totals, size_t n_counters, const struct pmud_slow_span *span,
+                     const struct shares *shares)
 {
-        uint64_t *sums = (uint64_t *)(total + 1);
+        for (unsigned cause = PMUD_CAUSE_NONE + 1; cause < PMUD_CAUSES; cause++) {
+                struct pmud_cause_total *total =
+                        (void *)((char *)totals + cause * pmud_cause_total_size(n_counters));
+                uint64_t share = shares->within[cause] + shares->late[cause];
 
-        for (size_t i = 0; i < n_counters; i++)
-                sums[i] += pmud_span_values(span)[i];
-        total->excess += pmud_span_values(span)[0] - typical;
-        total->count++;
+                total->excess += share;
+                total->late += shares->late[cause];
+                total->with_wakeups += span->flags & PMUD_SPAN_SEES_WAKEUPS ? share : 0;
+                if (cause != span->cause)
+                        continue;
+                for (size_t i = 0; i < n_counters; i++)
+                        ((uint64_t *)(total + 1))[i] += pmud_span_values(span)[i];
+                total->count++;
+        }
+}
+
+void pmud_slow_count_places(struct pmud_slow_page *page, size_t n_counters, const struct pmud_place *places,
+                            unsigned n, uint64_t time_ns)
+{
+        for (unsigned i = 0; i < n; i++)
+                pmud_places_add(pmud_place_totals_of(page, n_counters),
+                                &(struct pmud_place_total){ places[i], 1, places[i].excess, time_ns });
 }
 
 struct pmud_slow_span *pmud_slow_find_least(struct pmud_slow_span *first, size_t count, size_t n_counters)
@@ -109,26 +129,26 @@ struct pmud_slow_span *pmud_slow_find_least(struct pmud_slow_span *first, size_t
         for (size_t i = 1; i < count; i++) {
                 struct pmud_slow_span *span = (void *)((char *)first + i * pmud_slow_span_size(n_counters));
 
-                if (pmud_span_values(span)[0] < pmud_span_values(least)[0])
+                if (pmud_slow_weight(span) < pmud_slow_weight(least))
                         least = span;
         }
         return least;
 }
 
-/* The place is marked as used last, so that a jump out of here leaves no span half written. */
-void pmud_slow_put(struct pmud_slow_span *place, const struct slow_span *span, size_t n_counters)
+/* The slot is marked as used last, so that a jump out of here leaves no span half written. */
+void pmud_slow_put(struct pmud_slow_span *slot, const struct slow_span *span, size_t n_counters)
 {
         struct pmud_slow_span head = span->head;
 
-        if (span->values[0] <= pmud_span_values(place)[0])
+        if (pmud_slow_weight(&span->head) <= pmud_slow_weight(slot))
                 return;
-        head.flags = place->flags = 0;
+        head.flags = slot->flags = 0;
         PMUD_COMPILER_FENCE();
-        *place = head;
+        *slot = head;
         for (size_t i = 0; i < n_counters; i++)
-                pmud_span_values(place)[i] = span->values[i];
+                pmud_span_values(slot)[i] = span->values[i];
         PMUD_COMPILER_FENCE();
-        place->flags = span->head.flags;
+        slot->flags = span->head.flags;
 }
 
 static void copy(struct slow_spans *to, const struct pmud_slow_page *from, size_t n)
@@ -142,6 +162,7 @@ static void copy(struct slow_spans *to, const struct pmud_slow_page *from, size_
         }
         for (unsigned cause = PMUD_CAUSE_NONE + 1; cause < PMUD_CAUSES; cause++)
                 memcpy(&to->totals[cause], pmud_cause_total_at(from, n, cause), pmud_cause_total_size(n));
+        memcpy(to->places, pmud_place_totals_of(from, n), sizeof(to->places));
         for (unsigned i = 0; i < PMUD_KEPT_SPANS; i++)
                 memcpy(&to->spans[i], pmud_slow_span_at(from, n, i), pmud_slow_span_size(n));
 }
@@ -249,20 +270,22 @@ static void merge_judged(struct pmud_slow_page *page, const struct slow_span *sp
                 memcpy(oldest, span, pmud_slow_span_size(n));
 }
 
-/* Of this span and the page's first spans, the least has no place, and is judged. */
+/* Of this span and the page's first spans, the least has no slot, and is judged. */
 static void merge_first(struct pmud_slow_page *page, const struct slow_span *span, size_t n,
                         const struct roles *roles)
 {
-        struct pmud_slow_span *place = pmud_slow_find_least(pmud_first_span_at(page, n, 0), FIRST_SPANS, n);
+        struct pmud_slow_span *slot = pmud_slow_find_least(pmud_first_span_at(page, n, 0), FIRST_SPANS, n);
         struct slow_span least = *span;
+        struct shares shares;
 
-        if (pmud_span_values(place)[0] < span->values[0])
-                memcpy(&least, place, pmud_slow_span_size(n));
-        pmud_slow_put(place, span, n);
-        if (least.values[0] <= page->slow_above)
+        if (pmud_slow_weight(slot) < pmud_slow_weight(&span->head))
+                memcpy(&least, slot, pmud_slow_span_size(n));
+        pmud_slow_put(slot, span, n);
+        if (pmud_slow_weight(&least.head) <= page->slow_above)
                 return;
-        pmud_slow_judge(&least.head, roles, page->typical);
-        pmud_slow_count(pmud_cause_total_at(page, n, least.head.cause), &least.head, n, page->typical[0]);
+        pmud_slow_judge(&least.head, roles, page->typical, page->typical[0], &shares);
+        pmud_slow_count(pmud_cause_total_at(page, n, PMUD_CAUSE_NONE), n, &least.head, &shares);
+        pmud_slow_count_places(page, n, least.head.places, PMUD_SPAN_PLACES, least.head.time_ns);
         merge_judged(page, &least, n);
 }
 
@@ -281,9 +304,13 @@ bool pmud_region_merge(struct pmud_region_page *sum, const struct pmud_region_pa
 
                 total->count += slow.totals[cause].head.count;
                 total->excess += slow.totals[cause].head.excess;
+                total->late += slow.totals[cause].head.late;
+                total->with_wakeups += slow.totals[cause].head.with_wakeups;
                 for (size_t i = 0; i < n_counters; i++)
                         ((uint64_t *)(total + 1))[i] += slow.totals[cause].sums[i];
         }
+        for (unsigned i = 0; i < PMUD_PLACES; i++)
+                pmud_places_add(pmud_place_totals_of(page, n_counters), &slow.places[i]);
         for (unsigned i = 0; i < slow.n_spans; i++)
                 merge_judged(page, &slow.spans[i], n_counters);
         for (unsigned i = 0; i < FIRST_SPANS; i++)

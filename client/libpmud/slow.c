@@ -1,5 +1,5 @@
 /*
- * Keeps a region's slow spans whole, and adds them up by cause. It makes no system call.
+ * Keeps a region's slow spans whole, and adds them up by cause and by place. It makes no system call.
  *
  * The first spans have nothing to be compared with, and are kept unjudged; see proto/slow.h. After them, a
  * "review" reads the medians and the limit for slow spans off the histograms, each time that the count of
@@ -58,6 +58,7 @@ uint64_t pmud_slow_log_limit(const struct slow_log *log)
 static void review(struct slow_log *log)
 {
         uint64_t count = log->spans->count;
+        struct shares unused;
 
         log->review_at = count + count / 8;
         PMUD_COMPILER_FENCE(); /* pmud_slow_log_clear() relies on review_at being set before the page is */
@@ -65,7 +66,8 @@ static void review(struct slow_log *log)
                          count);
         for (unsigned i = 0; i < PMUD_WORST_SPANS; i++)
                 if (span_at(log, i)->flags & PMUD_SPAN_USED)
-                        pmud_slow_judge(span_at(log, i), log->roles, log->page->typical);
+                        pmud_slow_judge(span_at(log, i), log->roles, log->page->typical,
+                                        log->page->typical[0], &unused);
 }
 
 static struct pmud_slow_span *find_least(const struct slow_log *log, unsigned first, unsigned count)
@@ -94,35 +96,77 @@ static uint64_t time_now(bool exact)
         return pmud_arch_has_ticks() ? clock_ns(exact ? CLOCK_REALTIME : CLOCK_REALTIME_COARSE) : 0;
 }
 
-static void keep(struct slow_log *log, const uint64_t *values, const struct off_cpu *off, bool exact_time)
+/* Time off the CPU is part of an excess only if spans are judged on their time. */
+static bool is_judged_on_time(const struct slow_log *log)
 {
-        struct slow_span span;
+        return log->roles->counters[ROLE_ELAPSED] == 1 && log->roles->ns_per_tick > 0;
+}
 
-        span.head = (struct pmud_slow_span){
+static uint64_t late_ns(const struct slow_log *log, const struct off_cpu *off)
+{
+        return off->late && is_judged_on_time(log)
+                       ? MAX((int64_t)(off->late->back_ns - off->late->woken_ns), 0)
+                       : 0;
+}
+
+static uint64_t to_ticks(const struct slow_log *log, uint64_t ns)
+{
+        return ns > 0 ? (uint64_t)((double)ns / log->roles->ns_per_tick) : 0;
+}
+
+static struct pmud_slow_span describe(const struct slow_log *log, const struct off_cpu *off, bool exact_time)
+{
+        uint64_t late = late_ns(log, off);
+
+        return (struct pmud_slow_span){
                 .time_ns = time_now(exact_time),
                 .tag = tag.value,
-                .preempted_ns = off->preempted_ns,
-                .blocked_ns = off->blocked_ns + off->paused_ns,
                 .tid = log->page->tid,
                 .flags = PMUD_SPAN_USED | (tag.is_set ? PMUD_SPAN_TAGGED : 0) |
-                         (off->partial ? 0 : PMUD_SPAN_ALL_SWITCHES),
+                         (off->partial ? 0 : PMUD_SPAN_ALL_SWITCHES) |
+                         (off->sees_wakeups ? PMUD_SPAN_SEES_WAKEUPS : 0) |
+                         (late >= LATE_START_NS ? PMUD_SPAN_LATE : 0),
+                .preempted_ns = off->preempted_ns,
+                .throttled_ns = off->throttled_ns,
+                .blocked_ns = off->blocked_ns,
+                .paused_ns = off->paused_ns,
+                .late = to_ticks(log, late),
+                .late_throttled = late > 0 ? to_ticks(log, MIN(off->late->throttled_ns, late)) : 0,
+                .fault_ns = log->roles->fault_ns,
+                .interrupt_ns = log->roles->interrupt_ns,
         };
+}
+
+static void keep(struct slow_log *log, const uint64_t *values, const struct off_cpu *off, bool exact_time)
+{
+        struct pmud_slow_page *page = log->page;
+        struct pmud_place places[MAX_SPAN_PLACES];
+        unsigned n_places =
+                is_judged_on_time(log) ? pmud_places_find(places, off, log->roles->ns_per_tick) : 0;
+        struct slow_span span;
+        struct shares shares;
+
+        span.head = describe(log, off, exact_time);
+        memcpy(span.head.places, places, MIN(n_places, PMUD_SPAN_PLACES) * sizeof(*places));
         memcpy(span.values, values, log->n_counters * sizeof(*values));
         if (log->review_at == 0) {
                 pmud_slow_put(
-                        pmud_first_span_at(log->page, log->n_counters, (log->spans->count - 1) % FIRST_SPANS),
+                        pmud_first_span_at(page, log->n_counters, (log->spans->count - 1) % FIRST_SPANS),
                         &span, log->n_counters);
                 return;
         }
 
-        pmud_slow_judge(&span.head, log->roles, log->page->typical);
-        if (values[0] > log->least_worst) {
+        uint64_t weight = pmud_slow_weight(&span.head);
+        pmud_slow_judge(&span.head, log->roles, page->typical, page->typical[0], &shares);
+        if (weight > log->least_worst) {
                 pmud_slow_put(find_least(log, 0, PMUD_WORST_SPANS), &span, log->n_counters);
-                log->least_worst = pmud_span_values(find_least(log, 0, PMUD_WORST_SPANS))[0];
+                log->least_worst = pmud_slow_weight(find_least(log, 0, PMUD_WORST_SPANS));
         }
-        if (values[0] > log->page->slow_above) {
-                pmud_slow_count(pmud_cause_total_at(log->page, log->n_counters, span.head.cause), &span.head,
-                                log->n_counters, log->page->typical[0]);
+        if (weight > page->slow_above) {
+                pmud_slow_count(pmud_cause_total_at(page, log->n_counters, PMUD_CAUSE_NONE), log->n_counters,
+                                &span.head, &shares);
+                pmud_places_limit(places, n_places, &shares);
+                pmud_slow_count_places(page, log->n_counters, places, n_places, span.head.time_ns);
                 put_among_recent(log, &span);
         }
 }
@@ -132,15 +176,17 @@ void pmud_slow_log_add(struct slow_log *log, const uint64_t *values, const struc
 {
         struct pmud_slow_page *page = log->page;
         bool review_is_due = log->spans->count > FIRST_SPANS && log->spans->count >= log->review_at;
+        uint64_t late = late_ns(log, off);
+        uint64_t weight = values[0] + (late >= LATE_START_NS ? to_ticks(log, late) : 0);
 
-        if (!review_is_due && values[0] <= pmud_slow_log_limit(log))
+        if (!review_is_due && weight <= pmud_slow_log_limit(log))
                 return;
 
         PMUD_STORE(page->sequence, page->sequence + 1);
         pmud_barrier_before_writing();
         if (review_is_due)
                 review(log);
-        if (values[0] > pmud_slow_log_limit(log))
+        if (weight > pmud_slow_log_limit(log))
                 keep(log, values, off, exact_time);
         __atomic_store_n(&page->sequence, page->sequence + 1, __ATOMIC_RELEASE);
 }

@@ -23,6 +23,7 @@ struct waiting_span {
         struct slow_span span;
         uint32_t pid;
         const struct counter_list *list;
+        struct place places[PMUD_SPAN_PLACES]; /* named while the process may still be there */
 };
 
 struct baseline {
@@ -138,9 +139,11 @@ static int add_judged(struct baseline *baseline, const struct waiting_span *wait
         const struct counter_list *list = waiting->list;
         struct slow_spans slow = { .spans[0] = waiting->span, .n_spans = 1 };
         struct pmud_slow_span *span = &slow.spans[0].head;
-        bool is_slow = waiting->span.values[0] > limits->slow_above;
+        bool is_slow = pmud_slow_weight(span) > limits->slow_above;
+        struct place places[PMUD_SPAN_PLACES];
+        struct shares shares;
 
-        pmud_slow_judge(span, &list->roles, list->typical);
+        pmud_slow_judge(span, &list->roles, list->typical, limits->typical[0], &shares);
         /* If the few other spans with its counters are just as long, they tell no cause. */
         if (span->cause == PMUD_CAUSE_NONE && is_slow && list->counts[0] < FEWEST_SPANS)
                 span->cause = PMUD_CAUSE_UNKNOWN;
@@ -149,16 +152,26 @@ static int add_judged(struct baseline *baseline, const struct waiting_span *wait
 
         memcpy(slow.head.typical, list->typical, sizeof(list->typical));
         slow.head.typical[0] = limits->typical[0];
+        pmud_places_limit(span->places, PMUD_SPAN_PLACES, &shares);
+        for (unsigned i = 0; i < PMUD_SPAN_PLACES; i++) {
+                places[i] = waiting->places[i];
+                places[i].excess = places[i].longest = MIN(places[i].excess, span->places[i].excess);
+        }
         if (is_slow)
-                pmud_slow_count(&slow.totals[span->cause].head, span, list->n_counters, limits->typical[0]);
-        return explanation_add_slow(&baseline->judged, waiting->pid, list->counters, list->n_counters, &slow);
+                pmud_slow_count(&slow.totals[PMUD_CAUSE_NONE].head, PMUD_MAX_EVENTS, span, &shares);
+
+        int r = explanation_add_slow(&baseline->judged, waiting->pid, list->counters, list->n_counters, &slow,
+                                     places);
+        for (unsigned i = 0; r == 0 && is_slow && i < PMUD_SPAN_PLACES; i++)
+                r = places_add(&baseline->judged->places, &places[i]);
+        return r;
 }
 
 static int compare_longest_first(const void *left, const void *right)
 {
         const struct waiting_span *a = left, *b = right;
 
-        return COMPARE(b->span.values[0], a->span.values[0]);
+        return COMPARE(pmud_slow_weight(&b->span.head), pmud_slow_weight(&a->span.head));
 }
 
 /* Renews the medians, and judges the waiting spans but for the `n_left` longest. 0 or -ENOMEM. */
@@ -179,7 +192,8 @@ static int judge(struct baseline *baseline, size_t n_left)
         qsort(baseline->waiting, baseline->n_waiting, sizeof(*baseline->waiting), compare_longest_first);
         /* The very worst are listed even if they are not slow, as they are on a page. */
         for (size_t i = n_left; i < baseline->n_waiting; i++)
-                if (i < PMUD_WORST_SPANS || baseline->waiting[i].span.values[0] > limits.slow_above)
+                if (i < PMUD_WORST_SPANS ||
+                    pmud_slow_weight(&baseline->waiting[i].span.head) > limits.slow_above)
                         r = add_judged(baseline, &baseline->waiting[i], &limits) ?: r;
         baseline->n_waiting = n_left;
         return r;
@@ -228,6 +242,7 @@ int baseline_add_first(struct baseline *baseline, const struct region *region,
                 if (!(waiting = APPEND(baseline->waiting, baseline->n_waiting)))
                         return -ENOMEM;
                 *waiting = (struct waiting_span){ slow->kept.first[i], region->target.pid, list };
+                place_name_of_span(waiting->places, region->file, &waiting->span.head);
         }
         return list ? 0 : -ENOMEM;
 }

@@ -77,6 +77,14 @@ static void add_to_mean(struct mean *mean, double sum, double weight)
         mean->weight += weight;
 }
 
+static void add_shares(struct cause *cause, const struct pmud_cause_total *more)
+{
+        add_saturating(&cause->count, more->count);
+        add_saturating(&cause->excess, more->excess);
+        add_saturating(&cause->late, MIN(more->late, more->excess));
+        add_saturating(&cause->with_wakeups, MIN(more->with_wakeups, more->excess));
+}
+
 static void add_totals(struct explanation *explanation, const struct slow_spans *slow, const int *numbers,
                        unsigned n_counters)
 {
@@ -85,11 +93,8 @@ static void add_totals(struct explanation *explanation, const struct slow_spans 
                 struct cause *cause = &explanation->causes[c];
                 double count = (double)total->head.count;
 
-                if (total->head.count == 0)
-                        continue;
-                add_saturating(&cause->count, total->head.count);
-                add_saturating(&cause->excess, total->head.excess);
-                for (unsigned i = 0; i < n_counters; i++)
+                add_shares(cause, &total->head);
+                for (unsigned i = 0; count > 0 && i < n_counters; i++)
                         if (numbers[i] >= 0) {
                                 add_to_mean(&cause->values[numbers[i]], (double)total->sums[i], count);
                                 add_to_mean(&cause->typical[numbers[i]],
@@ -131,7 +136,7 @@ static int compare_by_value(const void *left, const void *right)
 {
         const struct worst_span *a = left, *b = right;
 
-        return COMPARE(b->values[0], a->values[0]) ?: COMPARE(b->head.time_ns, a->head.time_ns);
+        return COMPARE(span_weight(b), span_weight(a)) ?: COMPARE(b->head.time_ns, a->head.time_ns);
 }
 
 /* The worst of the recent spans first, and then the others from the newest on. */
@@ -170,7 +175,7 @@ static void keep_worst(struct explanation *explanation, uint64_t now_ns)
 }
 
 int explanation_add_slow(struct explanation **to, uint32_t pid, const struct named_counter *counters,
-                         unsigned n_counters, const struct slow_spans *slow)
+                         unsigned n_counters, const struct slow_spans *slow, const struct place *places)
 {
         struct explanation *explanation = *to ?: calloc(1, sizeof(*explanation));
         int numbers[PMUD_MAX_EVENTS];
@@ -186,6 +191,7 @@ int explanation_add_slow(struct explanation **to, uint32_t pid, const struct nam
                         return -ENOMEM;
                 span->head = from->head;
                 span->pid = pid;
+                memcpy(span->places, places + (from - slow->spans) * PMUD_SPAN_PLACES, sizeof(span->places));
                 for (unsigned i = 0; i < n_counters; i++)
                         if (numbers[i] >= 0) {
                                 span->values[numbers[i]] = from->values[i];
@@ -211,12 +217,20 @@ int explanation_add(struct row *row, const struct region *region, const struct s
 {
         struct slowest_thread thread = { region->target.pid, region->target.tid, spans->count,
                                          pmud_summary_quantile(spans, 0.5), region->n_counters > 1 };
+        struct place places[PMUD_KEPT_SPANS * PMUD_SPAN_PLACES];
 
+        for (size_t i = 0; i < slow->kept.n_spans; i++)
+                place_name_of_span(places + i * PMUD_SPAN_PLACES, region->file, &slow->kept.spans[i].head);
         if (explanation_add_slow(&row->explanation, region->target.pid, region->counters, region->n_counters,
-                                 &slow->kept) < 0)
+                                 &slow->kept, places) < 0)
                 return -ENOMEM;
 
         struct explanation *explanation = row->explanation;
+        for (unsigned i = 0; i < PMUD_PLACES; i++) {
+                place_name(places, region->file, &slow->kept.places[i]);
+                if (places_add(&explanation->places, places) < 0)
+                        return -ENOMEM;
+        }
         keep_slower(&explanation->slowest_thread, &thread);
         if (slow->state == SLOW_UNREAD)
                 add_saturating(&explanation->unread, spans->count);
@@ -251,12 +265,16 @@ int explanation_merge(struct row *row, const struct explanation *other, uint64_t
         merge_means(explanation->typical, other->typical, numbers, n);
         for (unsigned c = 0; c < PMUD_CAUSES; c++) {
                 struct cause *cause = &explanation->causes[c];
+                const struct cause *more = &other->causes[c];
 
-                add_saturating(&cause->count, other->causes[c].count);
-                add_saturating(&cause->excess, other->causes[c].excess);
-                merge_means(cause->values, other->causes[c].values, numbers, n);
-                merge_means(cause->typical, other->causes[c].typical, numbers, n);
+                add_shares(cause, &(struct pmud_cause_total){ more->count, more->excess, more->late,
+                                                              more->with_wakeups });
+                merge_means(cause->values, more->values, numbers, n);
+                merge_means(cause->typical, more->typical, numbers, n);
         }
+        for (size_t i = 0; i < other->places.count; i++)
+                if (places_add(&explanation->places, &other->places.list[i]) < 0)
+                        return -ENOMEM;
         for (size_t at = 0; at < other->n_worst; at++) {
                 const struct worst_span *from = &other->worst[at];
                 struct worst_span *span = APPEND(explanation->worst, explanation->n_worst);
@@ -297,6 +315,7 @@ void explanation_free(struct explanation *explanation)
                 return;
         baseline_free(explanation->baseline);
         free(explanation->counters);
+        free(explanation->places.list);
         free(explanation->worst);
         free(explanation);
 }
@@ -319,11 +338,45 @@ double explanation_excess(const struct explanation *explanation)
         return excess;
 }
 
+static double late_excess(const struct explanation *explanation)
+{
+        double late = 0;
+
+        for (unsigned i = 0; i < PMUD_CAUSES; i++)
+                late += (double)explanation->causes[i].late;
+        return late;
+}
+
+bool explanation_misses_wakeups(const struct explanation *explanation)
+{
+        const struct cause *blocked = &explanation->causes[PMUD_CAUSE_BLOCKED];
+
+        for (size_t i = 0; i < explanation->n_worst; i++) {
+                const struct pmud_slow_span *span = &explanation->worst[i].head;
+
+                if (!(span->flags & PMUD_SPAN_SEES_WAKEUPS) &&
+                    (span->blocked_ns > 0 || span->cause == PMUD_CAUSE_BLOCKED))
+                        return true;
+        }
+        return blocked->with_wakeups < blocked->excess;
+}
+
+uint64_t explanation_elsewhere(const struct explanation *explanation, enum pmud_cause cause)
+{
+        uint64_t left = explanation->causes[cause].excess;
+
+        for (size_t i = 0; i < explanation->places.count; i++)
+                if (explanation->places.list[i].cause == cause)
+                        left -= MIN(explanation->places.list[i].excess, left);
+        return left;
+}
+
 double explanation_share(const struct explanation *explanation)
 {
         double excess = explanation_excess(explanation);
 
-        return excess > 0 ? excess / MAX((double)explanation->judged_sum, excess) : 0;
+        return excess > 0 ? excess / MAX((double)explanation->judged_sum + late_excess(explanation), excess)
+                          : 0;
 }
 
 bool explanation_is_trivial(const struct explanation *explanation)
@@ -338,7 +391,7 @@ size_t explanation_rank(const struct explanation *explanation, enum pmud_cause c
         for (enum pmud_cause cause = 0; cause < PMUD_CAUSES; cause++) {
                 size_t at = n;
 
-                if (explanation->causes[cause].count == 0)
+                if (explanation->causes[cause].count == 0 && explanation->causes[cause].excess == 0)
                         continue;
                 for (n++;
                      at > 0 && explanation->causes[causes[at - 1]].excess < explanation->causes[cause].excess;
@@ -400,18 +453,22 @@ enum finding row_finding(const struct row *row)
         if (explanation->typical[0].weight < FEWEST_SPANS)
                 return FINDING_TOO_FEW;
         if (explanation->n_worst > 0)
-                worst = MAX(worst, (double)explanation->worst[0].values[0]);
+                worst = MAX(worst, (double)span_weight(&explanation->worst[0]));
         if (slow == 0 && worst > typical * FAR_SLOWER)
                 return FINDING_NONE_SLOW;
         if (slow == 0 || worst < typical * (is_trivial ? FAR_SLOWER : BARELY_SLOWER))
                 return FINDING_EVEN;
 
-        /* The slowest 1% may be mostly noise, so only the leading cause's spans need be clearly slower. */
+        /* The slowest 1% may be mostly noise, so only the spans of the first cause with any need be clearly
+         * slower. */
         enum pmud_cause causes[PMUD_CAUSES] = { 0 };
-        explanation_rank(explanation, causes);
+        size_t n_causes = explanation_rank(explanation, causes), first = 0;
+        while (first + 1 < n_causes && explanation->causes[causes[first]].count == 0)
+                first++;
 
-        const struct cause *leading = &explanation->causes[causes[0]];
-        if (is_trivial || mean_of(leading->values[0]) < mean_of(leading->typical[0]) * CLEARLY_SLOWER)
+        const struct cause *leading = &explanation->causes[causes[first]];
+        double length = mean_of(leading->values[0]) + (double)leading->late / (double)MAX(leading->count, 1);
+        if (is_trivial || length < mean_of(leading->typical[0]) * CLEARLY_SLOWER)
                 return FINDING_NEARLY_EVEN;
         return FINDING_UNEVEN;
 }

@@ -98,6 +98,7 @@ struct mapped_file *region_set_add(struct region_set *set, const Pmud__Wire__Reg
         text_copy(target->label, sizeof(target->label), description->label ?: "");
         text_copy(target->runs_in.service, sizeof(target->runs_in.service), description->service ?: "");
         text_copy(target->runs_in.container, sizeof(target->runs_in.container), description->container ?: "");
+        file->set = set;
         file->id = description->id;
         file->is_of_lease = description->has_lease;
         file->is_nested = description->nested;
@@ -321,6 +322,7 @@ void mapped_file_release(struct mapped_file *file, struct region_set *set)
         tdestroy(take_pointer(&file->counter_keys), free);
         free(take_pointer(&file->regions));
         free(take_pointer(&file->ids));
+        place_names_free(take_pointer(&file->names));
         file->n_regions = file->n_ids = 0;
 }
 

@@ -1,7 +1,24 @@
-report_deps = [events_dep, libpmud_internal_dep, cc.find_library('m'), dependency('json-c', version: '>= 0.14')]
+# The names of this architecture's system calls, from its headers.
+calls = []
+foreach line : run_command(cc.cmd_array(), get_option('c_args'), '-E', '-dM', '-include', 'sys/syscall.h',
+                           '-xc', '/dev/null', check: true).stdout().split('\n')
+  if line.startswith('#define SYS_')
+    calls += '{ SYS_@0@, "@0@" },'.format(line.split()[1].substring(4))
+  endif
+endforeach
+configure_file(input: 'calls.inc.in', output: 'calls.inc', configuration: { 'CALLS': '\n'.join(calls) })
+
+report_deps = [
+  events_dep,
+  libpmud_internal_dep,
+  cc.find_library('m'),
+  dependency('json-c', version: '>= 0.14'),
+  dependency('libdw'),
+]
 report_lib = static_library('report',
   'baseline.c', 'explanation.c', 'files.c', 'losses.c', 'metric.c', 'region.c', 'regions.c', 'report.c', 'runs.c',
-  'codec.c', 'comparison.c', 'saved.c', 'saved_format.c',
+  'addresses.c', 'objects.c', 'places.c',
+  'codec.c', 'comparison.c', 'saved.c', 'saved_format.c', 'saved_slow.c',
   dependencies: report_deps,
 )
 report_dep = declare_dependency(link_with: report_lib, dependencies: report_deps)

@@ -120,6 +120,17 @@ static uint64_t fingerprint(const struct slow_span *span)
         return hash ?: 1;
 }
 
+/* A place that has displaced the earlier one is new as a whole. */
+static void subtract_place(struct pmud_place_total *total, struct pmud_place_total *before)
+{
+        if (!pmud_place_is_same(&total->place, &before->place) || total->inherited != before->inherited) {
+                *before = *total;
+                return;
+        }
+        keep_rise(&total->place.excess, &before->place.excess);
+        keep_rise(&total->count, &before->count);
+}
+
 /* Takes the totals and the spans of `before` out of `slow`, and moves `before` on. */
 static void subtract_slow(struct slow_spans *slow, struct slow_position *before)
 {
@@ -131,9 +142,13 @@ static void subtract_slow(struct slow_spans *slow, struct slow_position *before)
 
                 keep_rise(&total->head.count, &old->head.count);
                 keep_rise(&total->head.excess, &old->head.excess);
+                keep_rise(&total->head.late, &old->head.late);
+                keep_rise(&total->head.with_wakeups, &old->head.with_wakeups);
                 for (unsigned i = 0; i < PMUD_MAX_EVENTS; i++)
                         keep_rise(&total->sums[i], &old->sums[i]);
         }
+        for (unsigned i = 0; i < PMUD_PLACES; i++)
+                subtract_place(&slow->places[i], &before->places[i]);
         for (unsigned i = 0; i < slow->n_spans; i++) {
                 bool is_new = true;
 

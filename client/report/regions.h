@@ -5,12 +5,14 @@
  *                   trusted, and what the process writes into it is not
  *   region.c        reads the spans of one record of such a file
  *   baseline.c      judges the spans that their threads could not; it has its own header
+ *   places.c        names the places of slow spans, with addresses.c and objects.c; each has its own header
  *   explanation.c   adds up slow spans, and says what they amount to
  *   regions.c       makes a report with a row for each region and counter, or each name and counter if merged
  */
 #pragma once
 
 #include "client/report/baseline.h"
+#include "client/report/places.h"
 #include "client/report/report.h"
 #include "proto/pmud.pb-c.h"
 #include "proto/region_file.h"
@@ -26,6 +28,7 @@ struct region_position {
 struct slow_position {
         uint32_t clears;
         struct cause_total totals[PMUD_CAUSES];
+        struct pmud_place_total places[PMUD_PLACES];
         uint64_t fingerprints[PMUD_KEPT_SPANS];
         uint32_t first_used;
 };
@@ -64,6 +67,7 @@ int region_read_new_slow(struct region *region, struct slow_reading *ret);
 
 /* A region file, or processes that were refused and have none. */
 struct mapped_file {
+        const struct region_set *set;
         uint64_t id;          /* by which the daemon knows it now */
         struct target target; /* what its regions have in common; it keeps the first id */
         bool is_of_lease, is_nested, is_sum;
@@ -84,12 +88,17 @@ struct mapped_file {
         struct thread_id *ids; /* of a nested process's threads, sorted by the id in its own namespace */
         size_t n_ids;
         bool ids_are_current; /* /proc has been read since the last refresh */
+
+        struct place_names *names; /* NULL until a place is named */
 };
 
 /* The files that a reader has mapped. Set the first block, and zero the rest. */
 struct region_set {
         uint64_t ticks_hz;
         uint64_t memory_quota; /* the bytes of one user's files that are read */
+        bool with_places;      /* explanations get places, for which pmuctl looks into /proc and ELF files */
+        token_resolver *resolve; /* may be NULL */
+        const char *socket;      /* for `resolve` */
 
         struct mapped_file **files; /* by rising id */
         size_t n_files;
@@ -129,7 +138,8 @@ uint32_t mapped_file_thread(struct mapped_file *file, uint32_t written);
  * first counter. Merged threads need not have the same other counters, so each value says whether it is
  * known.
  *
- * A span's "excess" is by how much that counter exceeded a typical span's. All values are raw, as on a page.
+ * A span's "excess" is by how much that counter exceeded a typical span's, with its late start. All values
+ * are raw, as on a page.
  */
 
 #define RECENT_NS (60 * NS_PER_S)
@@ -163,7 +173,7 @@ struct mean {
 };
 
 struct cause {
-        uint64_t count, excess;
+        uint64_t count, excess, late, with_wakeups; /* as in struct pmud_cause_total */
         /* For each counter: its mean in these spans, and its value in a typical span of their threads. */
         struct mean values[PMUD_MAX_EVENTS], typical[PMUD_MAX_EVENTS];
 };
@@ -175,6 +185,7 @@ struct worst_span {
         uint64_t values[PMUD_MAX_EVENTS];
         bool is_named; /* `thread` is final: since it was saved, the tid may have been reused */
         char thread[16];
+        struct place places[PMUD_SPAN_PLACES];
 };
 
 /* The region with the highest median of the first counter. `count` is 0 if there is none. */
@@ -196,6 +207,7 @@ struct explanation {
         size_t n_counters;
         struct mean typical[PMUD_MAX_EVENTS];
         struct cause causes[PMUD_CAUSES];
+        struct places places; /* of all causes */
         /* The worst of all and of recent time, PMUD_KEPT_SPANS at most, the worst first. */
         struct worst_span *worst;
         size_t n_worst;
@@ -204,9 +216,12 @@ struct explanation {
 /* Adds a region's slow spans, read together with `spans`, to its first counter's row. 0 or -ENOMEM. */
 int explanation_add(struct row *row, const struct region *region, const struct slow_reading *slow,
                     const struct pmud_summary *spans);
-/* Adds the totals and the worst spans of one reading. `*explanation` may be NULL at first. 0 or -ENOMEM. */
+/*
+ * Adds the totals by cause and the worst spans of one reading; `places` has PMUD_SPAN_PLACES for each span.
+ * `*explanation` may be NULL at first. 0 or -ENOMEM.
+ */
 int explanation_add_slow(struct explanation **explanation, uint32_t pid, const struct named_counter *counters,
-                         unsigned n_counters, const struct slow_spans *slow);
+                         unsigned n_counters, const struct slow_spans *slow, const struct place *places);
 /* Adds each counter's median of so many spans to the typical values. 0 or -ENOMEM. */
 int explanation_add_typical(struct explanation *explanation, const struct named_counter *counters,
                             unsigned n_counters, const uint64_t *medians, const uint64_t *counts);
@@ -229,11 +244,16 @@ void explanation_cap_typical(struct explanation *explanation);
 /* The number of slow spans and their excess, over all causes. */
 uint64_t explanation_slow(const struct explanation *explanation);
 double explanation_excess(const struct explanation *explanation);
-/* The part of the judged spans' sum that is excess, from 0 to 1. */
+/* The part of the judged spans' sum, with the slow ones' late starts, that is excess, from 0 to 1. */
 double explanation_share(const struct explanation *explanation);
 /* Whether that part is too small to matter to throughput. */
 bool explanation_is_trivial(const struct explanation *explanation);
-/* Lists the causes that have spans, the one with the most excess first, and returns their number. */
+/* Whether some time is called blocked that may have been a wait for a CPU after the wake-up. */
+bool explanation_misses_wakeups(const struct explanation *explanation);
+/* The part of a cause's excess that is at none of its places. */
+uint64_t explanation_elsewhere(const struct explanation *explanation, enum pmud_cause cause);
+/* Lists the causes that have spans or a share, the one with the most excess first, and returns their number.
+ */
 size_t explanation_rank(const struct explanation *explanation, enum pmud_cause causes[PMUD_CAUSES]);
 /* Of the counters that have no meaning of their own, the one that rose most in those spans, or -1. */
 int explanation_most_risen(const struct explanation *explanation, enum pmud_cause cause);
@@ -247,6 +267,11 @@ const struct slowest_thread *row_slow_thread(const struct row *row);
 enum finding row_finding(const struct row *row);
 /* The JSON value of `finding`. */
 const char *finding_name(enum finding finding);
+
+static inline uint64_t span_weight(const struct worst_span *span)
+{
+        return pmud_span_weight(&span->head, span->values[0]);
+}
 
 bool span_is_recent(const struct worst_span *span, uint64_t now_ns);
 /* Looks up its thread's name, unless it has one. That is "" if the thread has ended or is hidden. */

@@ -218,12 +218,6 @@ struct row *report_add(struct report *report, const struct row *row);
 void report_clear(struct report *report);
 void report_clear_metrics(struct report *report);
 
-static inline void add_saturating(uint64_t *total, uint64_t more)
-{
-        if (__builtin_add_overflow(*total, more, total))
-                *total = UINT64_MAX;
-}
-
 /* A sum over ALL_DOMAINS is followed by a row for each socket or CPU. Returns how many follow this row. */
 size_t report_count_parts(const struct report *report, size_t row);
 

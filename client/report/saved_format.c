@@ -9,22 +9,11 @@
 
 #include "base/array.h"
 #include "base/text.h"
-#include "client/report/codec.h"
-#include "client/report/regions.h"
 #include "client/report/saved.h"
+#include "client/report/saved_format.h"
 
-/* Above any sum of counts, and small enough that its square is finite. */
-#define MAX_SUM 1e60
 #define MIN_SCALE 1e-30
 #define MAX_SCALE 1e30
-
-#define U64(object, key, field) code_u64(slot_at(&(object), key), &(field))
-#define U32(object, key, field) code_u32(slot_at(&(object), key), &(field))
-#define BOOL(object, key, field) code_bool(slot_at(&(object), key), &(field))
-#define TEXT(object, key, field) code_text(slot_at(&(object), key), field, sizeof(field))
-#define OPTIONAL(type, object, key, field) \
-        (code_optional(slot_at(&(object), key), (field) != 0) ? type(object, key, field) : (void)0)
-#define SUM(object, key, field) code_double(slot_at(&(object), key), &(field), 0, MAX_SUM)
 
 static const char *name_saved_kind(unsigned kind)
 {
@@ -37,11 +26,6 @@ static const char *name_target_kind(unsigned kind)
         return kind == TARGET_THREADS ? "threads" : target_kind_name(kind);
 }
 
-static const char *name_cause(unsigned cause)
-{
-        return pmud_cause_name(cause);
-}
-
 static const char *name_feed_loss(unsigned loss)
 {
         return (const char *[]){ "none", "gap", "lost" }[loss];
@@ -52,15 +36,6 @@ static const char *code_feed_loss(struct slot slot, const char *lost)
         unsigned loss = code_word(slot, !lost ? 0 : strcmp(lost, "gap") == 0 ? 1 : 2, name_feed_loss, 3);
 
         return loss ? name_feed_loss(loss) : NULL;
-}
-
-/* Returns `flags`, with the bit as it is stored. */
-static uint32_t code_flag(struct slot slot, uint32_t flags, uint32_t bit)
-{
-        bool is_set = flags & bit;
-
-        code_bool(slot, &is_set);
-        return is_set ? flags | bit : flags;
 }
 
 static void code_target(struct slot slot, struct target *target, enum saved_kind kind)
@@ -95,7 +70,7 @@ static void code_target(struct slot slot, struct target *target, enum saved_kind
         target->domain = (int)number;
 }
 
-static void code_counter(struct slot slot, struct named_counter *counter)
+void code_counter(struct slot slot, struct named_counter *counter)
 {
         struct slot object = code_object(slot);
         struct pmud_encoding *encoding = &counter->id.encoding;
@@ -220,128 +195,6 @@ static void code_spans(struct slot slot, struct distribution *spans)
         code_span_runs(slot_at(&object, "runs"), spans);
         if (slot_is_read(&slot) && adds_up && find_mismatch(spans))
                 slot_fail(&object, "has %s", find_mismatch(spans));
-}
-
-/* An array with an item for each of an explanation's counters. */
-static struct slot code_by_counter(struct slot slot, size_t n_counters)
-{
-        size_t n = n_counters;
-        struct slot array = code_array(slot, &n, PMUD_MAX_EVENTS);
-
-        if (n != n_counters)
-                slot_fail(&array, "has %zu items for %zu counters", n, n_counters);
-        return array;
-}
-
-static void code_means(struct slot slot, struct mean *means, size_t n_counters)
-{
-        struct slot array = code_by_counter(slot, n_counters);
-
-        for (size_t i = 0; i < n_counters; i++) {
-                struct slot pair = code_array(slot_item(&array, i), &(size_t){ 2 }, 2);
-
-                code_double(slot_item(&pair, 0), &means[i].sum, 0, MAX_SUM);
-                code_double(slot_item(&pair, 1), &means[i].weight, 0, MAX_SUM);
-                if (means[i].weight > 0 && means[i].weight < 1)
-                        slot_fail(&pair, "is a mean of less than one span");
-        }
-}
-
-static void code_causes(struct slot slot, struct explanation *explanation)
-{
-        enum pmud_cause ranked[PMUD_CAUSES] = { 0 };
-        size_t n = explanation_rank(explanation, ranked);
-        struct slot array = code_array(slot, &n, PMUD_CAUSES);
-
-        for (size_t i = 0; i < n; i++) {
-                struct slot object = code_object(slot_item(&array, i));
-                unsigned which = code_word(slot_at(&object, "cause"), ranked[i], name_cause, PMUD_CAUSES);
-                struct cause *cause = &explanation->causes[which];
-
-                if (which == PMUD_CAUSE_NONE || (slot_is_read(&slot) && cause->count > 0))
-                        slot_fail(&object, "is of no cause, or repeats one");
-                U64(object, "count", cause->count);
-                U64(object, "excess", cause->excess);
-                code_means(slot_at(&object, "values"), cause->values, explanation->n_counters);
-                code_means(slot_at(&object, "typical"), cause->typical, explanation->n_counters);
-        }
-}
-
-static void code_worst_span(struct slot slot, struct worst_span *span, size_t n_counters)
-{
-        struct slot object = code_object(slot);
-        struct pmud_slow_span *head = &span->head;
-
-        if (!slot.codec->is_reading)
-                span_name_thread(span);
-        span->is_named = true;
-        U64(object, "time_ns", head->time_ns);
-        U32(object, "pid", span->pid);
-        U32(object, "tid", head->tid);
-        TEXT(object, "thread", span->thread);
-        head->flags |= PMUD_SPAN_USED;
-        head->flags = code_flag(slot_at(&object, "tagged"), head->flags, PMUD_SPAN_TAGGED);
-        U64(object, "tag", head->tag);
-        head->cause = code_word(slot_at(&object, "cause"), head->cause, name_cause, PMUD_CAUSES);
-        head->second_cause =
-                code_word(slot_at(&object, "second_cause"), head->second_cause, name_cause, PMUD_CAUSES);
-        head->flags = code_flag(slot_at(&object, "all_switches"), head->flags, PMUD_SPAN_ALL_SWITCHES);
-        U64(object, "preempted_ns", head->preempted_ns);
-        U64(object, "blocked_ns", head->blocked_ns);
-
-        struct slot values = code_by_counter(slot_at(&object, "values"), n_counters);
-        for (size_t i = 0; i < n_counters; i++)
-                if (code_if(slot_item(&values, i), span->known & 1U << i)) {
-                        span->known |= 1U << i;
-                        code_u64(slot_item(&values, i), &span->values[i]);
-                }
-}
-
-static void code_slowest_thread(struct slot slot, struct slowest_thread *thread)
-{
-        struct slot object = code_object(slot);
-
-        U32(object, "pid", thread->pid);
-        U32(object, "tid", thread->tid);
-        U64(object, "count", thread->count);
-        U64(object, "typical", thread->typical);
-        BOOL(object, "has_causes", thread->has_causes);
-}
-
-static void code_explanation(struct slot slot, struct explanation *explanation)
-{
-        struct slot object = code_object(slot);
-        size_t n = explanation->n_counters;
-        struct slot counters = code_array(slot_at(&object, "counters"), &n, PMUD_MAX_EVENTS);
-        bool is_reading = slot.codec->is_reading;
-        uint64_t not_kept = 0; /* written as 0; spans under this key are loaded as unread */
-
-        if (n == 0)
-                slot_fail(&counters, "is empty");
-        for (size_t i = 0; i < n; i++) {
-                if (is_reading && !slot_need(&slot, APPEND(explanation->counters, explanation->n_counters)))
-                        return;
-                code_counter(slot_item(&counters, i), &explanation->counters[i]);
-        }
-        U64(object, "judged", explanation->judged);
-        U64(object, "judged_sum", explanation->judged_sum);
-        U64(object, "not_kept", not_kept);
-        U64(object, "unread", explanation->unread);
-        if (not_kept > 0)
-                add_saturating(&explanation->unread, not_kept);
-        U64(object, "pending", (uint64_t){ 0 });
-        if (code_optional(slot_at(&object, "slowest_thread"), explanation->slowest_thread.count > 0))
-                code_slowest_thread(slot_at(&object, "slowest_thread"), &explanation->slowest_thread);
-        code_means(slot_at(&object, "typical"), explanation->typical, n);
-        code_causes(slot_at(&object, "causes"), explanation);
-
-        n = explanation->n_worst;
-        struct slot worst = code_array(slot_at(&object, "worst"), &n, PMUD_KEPT_SPANS);
-        for (size_t i = 0; i < n; i++) {
-                if (is_reading && !slot_need(&slot, APPEND(explanation->worst, explanation->n_worst)))
-                        return;
-                code_worst_span(slot_item(&worst, i), &explanation->worst[i], explanation->n_counters);
-        }
 }
 
 static void code_ratio(struct slot slot, struct ratio *ratio)

@@ -180,11 +180,13 @@ struct pmud_region_page {
         uint64_t dropped_by[PMUD_DROP_REASONS]; /* by enum pmud_drop_reason */
 };
 
-/* Where most of a slow span's excess over a typical one went. docs/explain.md gives the rules. */
+/* Where a share of a slow span's excess over a typical one went. docs/explain.md gives the rules. */
 enum pmud_cause {
         PMUD_CAUSE_NONE, /* the span was not slow */
         PMUD_CAUSE_PREEMPTED,
+        PMUD_CAUSE_THROTTLED,
         PMUD_CAUSE_BLOCKED,
+        PMUD_CAUSE_PAUSED,
         PMUD_CAUSE_OFF_CPU,
         PMUD_CAUSE_PAGE_FAULTS,
         PMUD_CAUSE_INTERRUPTS,
@@ -194,7 +196,9 @@ enum pmud_cause {
         PMUD_CAUSE_UNKNOWN,
 };
 
-#define PMUD_CAUSES 10
+#define PMUD_CAUSES 12
+#define PMUD_PLACES 16     /* of a region */
+#define PMUD_SPAN_PLACES 2 /* of a span that is kept */
 #define PMUD_WORST_SPANS 16
 /* The recent spans are the two worst of each of the last 16 seconds that had slow ones. */
 #define PMUD_RECENT_SECONDS 16
@@ -204,36 +208,77 @@ enum pmud_cause {
 enum {
         PMUD_SPAN_USED = 1 << 0,
         PMUD_SPAN_TAGGED = 1 << 1,
-        PMUD_SPAN_ALL_SWITCHES = 1 << 2, /* preempted_ns and blocked_ns cover all its time off the CPU */
+        PMUD_SPAN_ALL_SWITCHES = 1 << 2, /* its times cover all its time off the CPU */
+        PMUD_SPAN_SEES_WAKEUPS = 1 << 3, /* blocked_ns ends at each wake-up, and throttling is known */
+        PMUD_SPAN_LATE = 1 << 4,         /* `late` is long enough to count in its excess */
+};
+
+enum {
+        PMUD_PLACE_LATE = 1 << 0,         /* the time was lost before the span began */
+        PMUD_PLACE_FD = 1 << 1,           /* `object` is an fd */
+        PMUD_PLACE_LOCK = 1 << 2,         /* `object` is the address of a lock */
+        PMUD_PLACE_IN_FAULT = 1 << 3,     /* the thread blocked in a page fault */
+        PMUD_PLACE_32_BIT = 1 << 4,       /* `call` is a 32-bit program's number */
+        PMUD_PLACE_OTHER_WAKERS = 1 << 5, /* some of the waits were not ended by the thread that is named */
+};
+
+#define PMUD_NO_CALL UINT16_MAX
+
+/* Where slow spans lost time to one cause. It holds the kernel's numbers, and pmuctl names them. */
+struct pmud_place {
+        uint64_t excess; /* of the first counter; 0 if this is unused */
+        uint64_t object; /* as the flags say; or the id of the cgroup that throttled */
+        uint32_t inode;  /* the low half of that of the fd's file; 0 if it is not known */
+        uint16_t call;   /* the number of the system call */
+        uint8_t cause, flags;
+        /* The rival, or the waker of the longest wait, as in the recorder's table. */
+        struct pmud_place_thread {
+                uint32_t pid, tid;
+                char name[16]; /* if both ids are 0, it starts with a token for the daemon, or is zeros */
+        } thread;
 };
 
 /* A span that is kept whole. Each counter's value follows it. */
 struct pmud_slow_span {
         uint64_t time_ns; /* of its end, in CLOCK_REALTIME; 0 where that would take a system call */
         uint64_t tag;
-        uint64_t preempted_ns, blocked_ns;
         uint32_t tid; /* in its process's PID namespace; 0 for a lease's region */
         uint8_t flags;
-        uint8_t cause;
+        uint8_t cause;        /* the one with the largest share */
         uint8_t second_cause; /* another that took a fifth of the excess or more, or none */
         uint8_t reserved;
+        uint64_t preempted_ns, throttled_ns, blocked_ns, paused_ns;
+        /* Its thread's wait for a CPU just before it, and the part under a CPU limit. They are in ticks. */
+        uint64_t late, late_throttled;
+        uint32_t fault_ns, interrupt_ns;            /* what one takes; 0 if that was not measured */
+        struct pmud_place places[PMUD_SPAN_PLACES]; /* the largest first */
 };
 
-/* The slow spans of one cause. The sum of each counter's values follows it. */
+/* One cause. For each counter, the sum of its values in the `count` spans follows it. */
 struct pmud_cause_total {
-        uint64_t count;
-        uint64_t excess; /* of the first counter, over what was typical at the time */
+        uint64_t count;        /* of the slow spans in which it had the largest share */
+        uint64_t excess;       /* its shares of all slow spans' excess over what was typical at the time */
+        uint64_t late;         /* the part of `excess` that was lost before the spans began */
+        uint64_t with_wakeups; /* the part that comes from spans with PMUD_SPAN_SEES_WAKEUPS */
+};
+
+/* One place of a region, with the slow spans that have lost time there since it was last added. */
+struct pmud_place_total {
+        struct pmud_place place;
+        uint64_t count, longest; /* of those spans, and the most that one of them lost there */
+        uint64_t since_ns;       /* the time_ns of the first */
+        uint64_t inherited;      /* the excess of the places that it displaced; see proto/place.c */
 };
 
 /*
  * Follows a region's counters. Behind it lie the region's first spans, which are not judged yet; a total for
- * each cause; and the worst spans of all time and the recent ones, in no order. It is cleared with the
- * region's page, and has the same writer.
+ * each cause; the places; and the worst spans of all time and the recent ones, in no order. It is cleared
+ * with the region's page, and has the same writer.
  */
 struct pmud_slow_page {
         uint32_t sequence;    /* odd while any of it is being written */
         uint32_t tid;         /* the thread that writes it now, as above */
-        uint64_t slow_above;  /* a span is slow if its first counter exceeds this */
+        uint64_t slow_above;  /* a span is slow if its first counter, with its late start, exceeds this */
         uint64_t typical[16]; /* each counter's median, as of a recent span */
 };
 
@@ -276,8 +321,8 @@ PMUD_PIN_LAYOUT(sizeof(struct pmud_lease_page) == 40 && sizeof(struct pmud_switc
 PMUD_PIN_LAYOUT(sizeof(struct pmud_region_counter) == 7840 &&
                 offsetof(struct pmud_region_counter, buckets) == 32);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_region_page) == 48);
-PMUD_PIN_LAYOUT(sizeof(struct pmud_slow_span) == 40 && sizeof(struct pmud_cause_total) == 16 &&
-                sizeof(struct pmud_slow_page) == 144);
+PMUD_PIN_LAYOUT(sizeof(struct pmud_slow_span) == 176 && sizeof(struct pmud_cause_total) == 32 &&
+                sizeof(struct pmud_place_total) == 80 && sizeof(struct pmud_slow_page) == 144);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_feed_page) == 32 && sizeof(struct pmud_feed_sample) == 32);
 
 #endif

@@ -158,6 +158,23 @@ static void edit_file(const struct page *page, const struct edit *edit)
         ((uint64_t *)starts[edit->place % ARRAY_SIZE(starts)])[edit->field] = edit->value;
 }
 
+static struct pmud_place make_place(const struct edit *edit)
+{
+        struct pmud_place place = { edit->value,
+                                    edit->value >> edit->field % 64,
+                                    edit->field,
+                                    edit->place,
+                                    edit->field % 8,
+                                    edit->place,
+                                    { edit->field / 64, edit->field / 128 } };
+
+        /* The name has no end. */
+        memcpy(place.thread.name, &edit->value, sizeof(edit->value));
+        memset(place.thread.name + sizeof(edit->value), edit->place,
+               sizeof(place.thread.name) - sizeof(edit->value));
+        return place;
+}
+
 /* Each word of a page can be reached, and the few that matter most are easy to. */
 static void apply(const struct page *page, const struct edit *edit)
 {
@@ -181,15 +198,19 @@ static void apply(const struct page *page, const struct edit *edit)
                 break;
         case 3:
                 total->count += edit->place;
+                pmud_places_add(pmud_place_totals_of(page->slow, n),
+                                &(struct pmud_place_total){ make_place(edit), edit->place, edit->value });
                 ((uint64_t *)total)[edit->place % (pmud_cause_total_size(n) / sizeof(*words))] = edit->value;
                 break;
         case 4:
                 /* So many spans at once that a merge must choose among them. */
                 for (unsigned i = 0; i <= edit->place % PMUD_KEPT_SPANS; i++) {
                         span = pmud_slow_span_at(page->slow, n, i);
-                        *span = (struct pmud_slow_span){ edit->value << i, edit->value,
-                                                         .flags = edit->kind / 16 | 1, edit->field % 16,
-                                                         edit->field / 16 };
+                        *span = (struct pmud_slow_span){
+                                edit->value << i, edit->value,      .flags = edit->kind / 8 | 1,
+                                edit->field % 16, edit->field / 16, .late = edit->value >> i
+                        };
+                        span->places[i % PMUD_SPAN_PLACES] = make_place(edit);
                         *(uint64_t *)(span + 1) = edit->value + i;
                 }
                 break;
@@ -217,7 +238,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-        CLEANUP(region_set_clear) struct region_set set = { 0 };
+        CLEANUP(region_set_clear) struct region_set set = { .with_places = true };
         CLEANUP(series_clear) struct series_set series = { 0 };
         struct choices choices;
         struct page pages[2];

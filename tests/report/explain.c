@@ -48,7 +48,7 @@ static struct pmud_slow_span *add_first(const struct page *page, const uint64_t 
         struct pmud_slow_span *span = pmud_first_span_at(page->slow, page->n_counters, page->head->count);
 
         page_record(page, 1, values);
-        *span = (struct pmud_slow_span){ .flags = PMUD_SPAN_USED | PMUD_SPAN_ALL_SWITCHES };
+        *span = (struct pmud_slow_span){ .flags = PMUD_SPAN_USED | PMUD_SPAN_ALL_SWITCHES, .fault_ns = 4000 };
         memcpy(span + 1, values, page->n_counters * sizeof(*values));
         return span;
 }

@@ -3,7 +3,7 @@
 
 # What the project links against, on the build machine and in each board's root.
 LIBRARY_PACKAGES=(libsystemd-dev libpfm4-dev libprotobuf-c-dev libfdt-dev libjson-c-dev
-        libinih-dev libcap-dev libmicrohttpd-dev libncurses-dev)
+        libdw-dev libinih-dev libcap-dev libmicrohttpd-dev libncurses-dev)
 
 # On the build machine.
 TOOL_PACKAGES=(gcc libc6-dev meson ninja-build pkgconf protobuf-c-compiler)

@@ -9,12 +9,19 @@ static const struct {
 } causes[PMUD_CAUSES] = {
         [PMUD_CAUSE_PREEMPTED] = { .advice =
                                            "The thread was ready to run, but had to wait for a CPU. Pin it to a CPU "
-                                           "that nothing else uses (taskset), raise its priority (nice, chrt), or run fewer busy threads. "
-                                           "In a container, check the CPU limit." },
+                                           "that nothing else uses (taskset), raise its priority (nice, chrt), or run fewer busy threads." },
+        [PMUD_CAUSE_THROTTLED] = { .advice =
+                                           "The thread was ready to run, but its cgroup had used up its CPU quota. Raise or remove "
+                                           "the limit (cpu.max, CPUQuota= in systemd, a container's CPU limit), allow a burst "
+                                           "(cpu.max.burst), or move other busy work out of that cgroup." },
         [PMUD_CAUSE_BLOCKED] = { .advice =
                                          "The thread waited for something: a lock, a disk, the network or a sleep. "
                                          "Look for calls that can wait in this code, and move them out of it; strace -f -T shows which "
                                          "call it is." },
+        [PMUD_CAUSE_PAUSED] = { .advice =
+                                        "The task was paused: it awaited something, or its turn on the thread. See whether other "
+                                        "tasks compute or block for long on the same event loop, and move that work to an executor. "
+                                        "Otherwise, a scope around each await shows which one is slow." },
         [PMUD_CAUSE_OFF_CPU] = { .advice =
                                          "The thread was not running, and the kernel's records do not tell whether "
                                          "it waited or was pushed aside. They hold only a span's last switches, and need task-clock to be "
@@ -114,7 +121,9 @@ char *advice_evidence(const struct explanation *explanation, enum pmud_cause cau
         int risen = explanation_most_risen(explanation, cause);
 
         buffer[0] = '\0';
-        if (number >= 0)
+        if (total->late > total->excess / 2)
+                snprintf(buffer, size, "mostly before the span began");
+        else if (number >= 0)
                 add_comparison(buffer, size, explanation, total, number, causes[cause].before,
                                causes[cause].after);
         else if (!is_off_cpu || !add_time_off_cpu(buffer, size, explanation, total))
@@ -160,13 +169,41 @@ static void add_missing_events(char *buffer, size_t size, const struct explanati
                         "The event cycles:k would show the kernel's part (PMUD_EVENTS=auto,cycles:k).");
 }
 
+/* Advice for the largest place at which spans blocked, or NULL if there is none. */
+static const char *advice_on_blocking(const struct explanation *explanation)
+{
+        for (size_t i = 0; i < explanation->places.count; i++) {
+                const struct place *place = &explanation->places.list[i];
+
+                if (place->cause != PMUD_CAUSE_BLOCKED)
+                        continue;
+                if (place->flags & PMUD_PLACE_LOCK)
+                        return "The thread waited for a lock or a condition. Have the thread that released it do less "
+                               "while it holds it, or split the lock.";
+                if (place->flags & PMUD_PLACE_IN_FAULT)
+                        return "The thread touched memory that had to be read from a disk, or that another thread was "
+                               "mapping. Read mapped files in advance (MAP_POPULATE), and keep them in memory (mlock).";
+                if (strstr(place->call, "sleep"))
+                        return "The thread slept. Look for a delay, or a retry with a pause, in this code.";
+                return "The thread waited in that system call. Move the call out of this code, or to another "
+                       "thread, or find out why the file or the peer was slow.";
+        }
+        return NULL;
+}
+
 char *advice_next_step(const struct explanation *explanation, enum pmud_cause cause, char *buffer,
                        size_t size)
 {
         int risen = explanation_most_risen(explanation, cause);
+        const struct cause *total = &explanation->causes[cause];
+        const char *for_place = cause == PMUD_CAUSE_BLOCKED ? advice_on_blocking(explanation) : NULL;
 
-        text_copy(buffer, size, causes[cause].advice);
-        if (cause == PMUD_CAUSE_STALLS && risen >= 0)
+        text_copy(buffer, size, for_place ?: causes[cause].advice);
+        if (cause == PMUD_CAUSE_PREEMPTED && total->with_wakeups < total->excess)
+                pmud_text_join(buffer, size, " ",
+                               "Without the recorder a CPU limit looks the same, so first see whether "
+                               "nr_throttled rises in the cgroup's cpu.stat.");
+        else if (cause == PMUD_CAUSE_STALLS && risen >= 0)
                 pmud_text_join(buffer, size, " ", "Of the other counters, %s rose most.",
                                explanation->counters[risen].name);
         else if (cause == PMUD_CAUSE_STALLS)

@@ -10,9 +10,12 @@
 #define TEXT_SIZE 2048
 #define PROSE_WIDTH 100
 #define ADVISED_SHARE 0.15 /* of the excess, for a cause other than the leading one */
+#define SHOWN_SHARE 0.01   /* of the excess, for a place or for a cause that led in no span */
+#define FEW_PLACES 3
 #define FEW_WORST 5
 #define FEW_RECENT 3
-#define FIXED_COLUMNS 4
+#define CAUSE_COLUMN 3
+#define FIXED_COLUMNS 5
 
 struct writer {
         const struct row *row;
@@ -127,6 +130,62 @@ static double share_of(const struct writer *writer, enum pmud_cause cause)
         return all > 0 ? (double)writer->explanation->causes[cause].excess / all : 0;
 }
 
+/* The words beside a cause's share: on its first line, and on those below. */
+struct cause_lines {
+        const struct writer *writer;
+        char head[64]; /* the share and the name, or as many blanks */
+};
+
+static void write_cause_line(struct cause_lines *lines, const char *text)
+{
+        write_line(lines->writer, 7, "%s  %s", lines->head, text);
+        memset(lines->head, ' ', strlen(lines->head));
+}
+
+/* Writes a cause's largest places, and what they leave. False if it has none worth a line. */
+static bool write_places(struct cause_lines *lines, enum pmud_cause cause)
+{
+        const struct writer *writer = lines->writer;
+        const struct places *places = &writer->explanation->places;
+        double all = (double)writer->explanation->causes[cause].excess, left = all;
+        double least = SHOWN_SHARE * explanation_excess(writer->explanation);
+        char text[TEXT_SIZE / 2];
+        unsigned shown = 0;
+
+        for (size_t i = 0; i < places->count && (writer->style->in_full || shown < FEW_PLACES); i++) {
+                const struct place *place = &places->list[i];
+                double excess = (double)place->excess;
+
+                if (place->cause != cause || (shown > 0 && excess < least))
+                        continue;
+                place_describe(place, writer->row, text, sizeof(text));
+                if (all - excess >= least && place->count > 1)
+                        pmud_text_join(text, sizeof(text), ", ", "%s in all",
+                                       format_briefly(&writer->row->counter, excess).text);
+                write_cause_line(lines, text);
+                left -= excess;
+                shown++;
+        }
+        if (shown > 0 && left >= least) {
+                snprintf(text, sizeof(text), "elsewhere: %s",
+                         format_briefly(&writer->row->counter, left).text);
+                write_cause_line(lines, text);
+        }
+        return shown > 0;
+}
+
+static void write_counters(struct cause_lines *lines, enum pmud_cause cause, int count_width)
+{
+        const struct explanation *explanation = lines->writer->explanation;
+        uint64_t count = explanation->causes[cause].count;
+        char text[TEXT_SIZE] = "in spans that lost more to another cause", evidence[TEXT_SIZE / 2];
+
+        if (count > 0)
+                snprintf(text, sizeof(text), "%*s span%s, %s", count_width, format_count(count).text,
+                         plural(count), advice_evidence(explanation, cause, evidence, sizeof(evidence)));
+        write_cause_line(lines, text);
+}
+
 static void write_causes(const struct writer *writer)
 {
         const struct explanation *explanation = writer->explanation;
@@ -141,17 +200,29 @@ static void write_causes(const struct writer *writer)
         }
         for (size_t i = 0; i < writer->n_causes; i++) {
                 enum pmud_cause cause = writer->causes[i];
-                uint64_t count = explanation->causes[cause].count;
-                char share[8] = "<1%", evidence[TEXT_SIZE / 2];
+                struct cause_lines lines = { writer };
+                char share[8] = "<1%";
 
                 /* With several causes, none is rounded up to 100%. */
-                if (share_of(writer, cause) >= 0.01)
+                if (share_of(writer, cause) >= SHOWN_SHARE)
                         snprintf(share, sizeof(share), "%.0f%%",
                                  fmin(100 * share_of(writer, cause), writer->n_causes > 1 ? 99 : 100));
-                write_line(writer, 7, "%5s  %-*s  %*s span%s, %s", share, name_width, pmud_cause_name(cause),
-                           count_width, format_count(count).text, plural(count),
-                           advice_evidence(explanation, cause, evidence, sizeof(evidence)));
+                else if (explanation->causes[cause].count == 0)
+                        continue;
+                snprintf(lines.head, sizeof(lines.head), "%5s  %-*s", share, name_width,
+                         pmud_cause_name(cause));
+                if (!write_places(&lines, cause))
+                        write_counters(&lines, cause, count_width);
         }
+}
+
+static void write_limits_of_rings(const struct writer *writer)
+{
+        if (explanation_misses_wakeups(writer->explanation))
+                write_prose(
+                        writer, 2,
+                        "  Some spans were measured without the recorder (see pmuctl status), so their time blocked "
+                        "cannot be told from a wait for a CPU after the wake-up.");
 }
 
 static void write_weight(const struct writer *writer, enum finding finding)
@@ -196,7 +267,8 @@ static void write_advice(const struct writer *writer)
         for (size_t i = 0; i < writer->n_causes; i++) {
                 enum pmud_cause cause = writer->causes[i];
                 const struct worst_span *example = find_worst_of(writer->explanation, cause);
-                bool is_caused_by_program = cause != PMUD_CAUSE_PREEMPTED && cause != PMUD_CAUSE_INTERRUPTS;
+                bool is_caused_by_program = cause != PMUD_CAUSE_PREEMPTED && cause != PMUD_CAUSE_THROTTLED &&
+                                            cause != PMUD_CAUSE_INTERRUPTS;
                 char advice[TEXT_SIZE];
 
                 if (!deserves_advice(writer, i) || writer->style->advised & 1U << cause)
@@ -243,6 +315,9 @@ static void add_span(struct table *table, const struct explanation *explanation,
                 table_text(table, "");
         table_format(table, "%s%s%s", pmud_cause_name(head->cause), head->second_cause ? " + " : "",
                      head->second_cause ? pmud_cause_name(head->second_cause) : "");
+        table_text(table, head->flags & PMUD_SPAN_LATE
+                                  ? format_briefly(&explanation->counters[0], (double)head->late).text
+                                  : "");
         for (size_t i = 0; i < explanation->n_counters; i++)
                 table_text(table,
                            span->known & 1U << i
@@ -253,7 +328,7 @@ static void add_span(struct table *table, const struct explanation *explanation,
 static void add_typical(struct table *table, const struct explanation *explanation)
 {
         for (unsigned i = 0; i < FIXED_COLUMNS; i++)
-                table_text(table, i == FIXED_COLUMNS - 1 ? "(typical)" : "");
+                table_text(table, i == CAUSE_COLUMN ? "(typical)" : "");
         for (size_t i = 0; i < explanation->n_counters; i++)
                 table_text(table, explanation->typical[i].weight > 0
                                           ? format_briefly(&explanation->counters[i],
@@ -322,10 +397,10 @@ static void make_columns(const struct explanation *explanation, struct column *c
 static void write_spans(const struct writer *writer)
 {
         const struct explanation *explanation = writer->explanation;
-        struct column columns[FIXED_COLUMNS + PMUD_MAX_EVENTS] = { NUMBER_COLUMN("ENDED", 2),
-                                                                   NAME_COLUMN("THREAD", 3),
-                                                                   NUMBER_COLUMN("TAG", 0),
-                                                                   NAME_COLUMN("CAUSE", 1) };
+        struct column columns[FIXED_COLUMNS + PMUD_MAX_EVENTS] = {
+                NUMBER_COLUMN("ENDED", 2), NAME_COLUMN("THREAD", 3), NUMBER_COLUMN("TAG", 0),
+                NAME_COLUMN("CAUSE", 1), NUMBER_COLUMN("LATE BY", 1)
+        };
         struct formatted names[PMUD_MAX_EVENTS];
         char line[TABLE_LINE_SIZE];
 
@@ -397,6 +472,7 @@ static void write_slow_spans(const struct writer *writer, enum finding finding)
         write_summary(writer, opening);
         write_causes(writer);
         write_weight(writer, finding);
+        write_limits_of_rings(writer);
         write_slow_thread(writer);
         write_what_is_missing(writer);
         if (finding == FINDING_UNEVEN || explanation_is_trivial(writer->explanation))

@@ -7,19 +7,25 @@
 #define KEY_SIZE (4 * sizeof((struct named_counter){ 0 }.name) + 16)
 
 static const struct column region_columns[] = {
-        { "time_ns" }, { "uid" },         { "pid" },     { "threads" },       { "service" }, { "container" },
-        { "label" },   { "region" },      { "event" },   { "unit" },          { "count" },   { "dropped" },
-        { "judged" },  { "sum" },         { "p50" },     { "p99" },           { "p999" },    { "max" },
-        { "slow" },    { "excess" },      { "finding" }, { "leading_cause" }, { "typical" }, { "causes" },
-        { "worst" },   { "slow_thread" },
+        { "time_ns" },       { "uid" },         { "pid" },
+        { "threads" },       { "service" },     { "container" },
+        { "label" },         { "region" },      { "event" },
+        { "unit" },          { "count" },       { "dropped" },
+        { "judged" },        { "sum" },         { "p50" },
+        { "p99" },           { "p999" },        { "max" },
+        { "slow" },          { "excess" },      { "finding" },
+        { "leading_cause" }, { "typical" },     { "causes" },
+        { "worst" },         { "slow_thread" }, { "blocked_may_be_preempted" },
 };
 static const struct column thread_columns[] = { { "pid" }, { "tid" }, { "count" }, { "p50" } };
 static const struct column cause_columns[] = {
-        { "cause" }, { "count" }, { "excess" }, { "mean" }, { "most_risen" }
+        { "cause" },      { "count" }, { "excess" }, { "mean" },
+        { "most_risen" }, { "late" },  { "places" }, { "elsewhere" },
 };
 static const struct column span_columns[] = {
-        { "time_ns" },      { "pid" },    { "tid" },          { "tag" },        { "cause" },
-        { "second_cause" }, { "recent" }, { "preempted_ns" }, { "blocked_ns" }, { "values" },
+        { "time_ns" },      { "pid" },       { "tid" },          { "tag" },        { "cause" },
+        { "second_cause" }, { "recent" },    { "preempted_ns" }, { "blocked_ns" }, { "values" },
+        { "throttled_ns" }, { "paused_ns" }, { "late_ns" },      { "places" },
 };
 
 /* The columns of a JSON object that has a key for each of an explanation's counters. */
@@ -77,6 +83,11 @@ static void add_causes(struct table *table, const struct event_keys *keys)
                 table_value(list, true, &explanation->counters[0], cause->excess);
                 add_means(list, keys, cause->values);
                 table_text(list, risen < 0 ? NULL : keys->keys[risen]);
+                table_value(list, true, &explanation->counters[0], cause->late);
+                table_places(list, explanation->places.list, explanation->places.count, causes[i],
+                             &explanation->counters[0]);
+                table_value(list, true, &explanation->counters[0],
+                            explanation_elsewhere(explanation, causes[i]));
         }
         table_nest(table, list);
 }
@@ -88,6 +99,7 @@ static void add_span(struct table *list, const struct event_keys *keys, const st
         CLEANUP(table_freep)
         struct table *values = table_new(TABLE_RECORD, keys->columns, explanation->n_counters);
         bool all_switches = span->head.flags & PMUD_SPAN_ALL_SWITCHES;
+        bool sees_wakeups = span->head.flags & PMUD_SPAN_SEES_WAKEUPS;
 
         table_time(list, span->head.time_ns);
         table_uint(list, span->pid);
@@ -101,6 +113,11 @@ static void add_span(struct table *list, const struct event_keys *keys, const st
         for (size_t i = 0; i < explanation->n_counters; i++)
                 table_value(values, span->known & 1U << i, &explanation->counters[i], span->values[i]);
         table_nest(list, values);
+        table_uint_if(list, all_switches && sees_wakeups, span->head.throttled_ns);
+        table_uint(list, span->head.paused_ns);
+        table_value(list, sees_wakeups && counter_meaning(&explanation->counters[0]) == MEANS_TIME,
+                    &explanation->counters[0], span->head.late);
+        table_places(list, span->places, PMUD_SPAN_PLACES, PMUD_CAUSE_NONE, &explanation->counters[0]);
 }
 
 static void add_slow_thread(struct table *table, const struct row *row)
@@ -162,6 +179,7 @@ static void add_region(struct table *table, const struct row *row, uint64_t now_
                 add_span(worst, &keys, &explanation->worst[i], now_ns);
         table_nest(table, worst);
         add_slow_thread(table, row);
+        table_bool(table, explanation_misses_wakeups(explanation));
 }
 
 static void say_no_such_region(const struct report *report, const char *name)

@@ -102,6 +102,14 @@ struct table *region_metrics_table(const struct report *report, bool periodic, c
 /* The shape from min to max in `width` characters, with logarithmic heights so that a thin tail shows. */
 struct formatted histogram_sketch(const struct row *row, unsigned width);
 
+/* places.c */
+
+/* "on table_lock, which thread flusher (812) released: 257 times, up to 41 ms". It holds users' text. */
+char *place_describe(const struct place *place, const struct row *row, char *buffer, size_t size);
+/* A cell with the places of one cause, or with PMUD_CAUSE_NONE of all. */
+void table_places(struct table *table, const struct place *places, size_t n_places, enum pmud_cause only,
+                  const struct named_counter *counter);
+
 /* advice.c. Both return `buffer`, which may hold users' text. */
 
 /* What the counters measured in that cause's spans, such as "240 faults each (typical: 0)". */

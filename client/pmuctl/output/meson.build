@@ -9,6 +9,7 @@ output_sources = files(
   'layout.c',
   'losses.c',
   'perf_columns.c',
+  'places.c',
   'prometheus.c',
   'series.c',
   'table.c',

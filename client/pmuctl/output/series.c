@@ -7,6 +7,8 @@
 #include "client/pmuctl/output/internal.h"
 
 /* Upper bounds of buckets, two for each power of two: 0, 1, 2, 3, 5, 7, 11, 15 ... 2^36 - 1; then +Inf. */
+#define BLOCKED_NOTE \
+        "Without the recorder (see pmuctl status), blocked cannot be told from a wait for a CPU after the wake-up."
 #define BOUNDS 72
 
 /* Users choose the names, so the size of their series in a scrape is limited, in all and for each user. */
@@ -295,11 +297,14 @@ void series_write(struct series_set *set, FILE *out)
                 fprintf(out, "pmud_region_dropped_total{%s} %" PRIu64 "\n", set->series[i]->labels,
                         set->series[i]->dropped);
 
-        prometheus_family(out, "pmud_region_slow_spans_total", "counter",
-                          "A region's slowest spans, about 1%, by their inferred cause.");
+        prometheus_family(
+                out, "pmud_region_slow_spans_total", "counter",
+                "A region's slowest spans, about 1%, by the cause with the largest share. " BLOCKED_NOTE);
         write_causes(out, set, "pmud_region_slow_spans_total", false);
-        prometheus_family(out, "pmud_region_slow_excess_total", "counter",
-                          "By how much they exceeded a typical span, in the unit of pmud_region_span.");
+        prometheus_family(
+                out, "pmud_region_slow_excess_total", "counter",
+                "Each cause's share of what they took beyond a typical span, with their late starts, "
+                "in the unit of pmud_region_span. " BLOCKED_NOTE);
         write_causes(out, set, "pmud_region_slow_excess_total", true);
 
         prometheus_figure(out, "pmud_regions_left_out", "gauge",

@@ -44,9 +44,12 @@ static struct formatted format_cause(const struct row *row)
 
         if (finding == FINDING_EVEN)
                 return (struct formatted){ "even" };
-        if (finding > FINDING_EVEN && explanation_rank(row->explanation, causes) > 0)
-                snprintf(result.text, sizeof(result.text), finding == FINDING_UNEVEN ? "%s" : "(%s)",
-                         pmud_cause_name(causes[0]));
+        if (finding < FINDING_EVEN || explanation_rank(row->explanation, causes) == 0)
+                return result;
+
+        bool is_unsure = causes[0] == PMUD_CAUSE_BLOCKED && explanation_misses_wakeups(row->explanation);
+        snprintf(result.text, sizeof(result.text), finding == FINDING_UNEVEN ? "%s" : "(%s)",
+                 is_unsure ? "blocked or preempted" : pmud_cause_name(causes[0]));
         return result;
 }
 

@@ -1,4 +1,6 @@
 /* Regions as a source: watcher.c finds them, and client/report/regions.c makes their rows. */
+#include <sys/param.h>
+
 #include "client/pmuctl/output/output.h"
 #include "client/pmuctl/sources/source.h"
 #include "client/pmuctl/sources/watcher.h"
@@ -9,6 +11,9 @@
 #define MAX_WAITING_ROWS 512
 /* A command is run to be measured, so its scopes should wait for a busy daemon rather than miss spans. */
 #define COMMAND_TIMEOUT_MS "2000"
+/* A command's files, sockets and cgroups can be named only while it runs, so that is done this often. */
+#define NAMING_PERIOD_NS (100 * NS_PER_MS)
+#define NAMING_PAUSE 50 /* times as long as it took, if that is longer */
 
 static void set_environment(int channel, const void *context)
 {
@@ -32,6 +37,7 @@ static int open_regions(struct source *source, struct pmud_error *error)
                 .descendants = options->command != NULL,
                 .follow = follow,
                 .ended = self->series || (self->regions.merge && !follow),
+                .set.with_places = self->with_places,
         };
         /* The daemon tells us only of our descendants, which orphans would cease to be. */
         if (options->command)
@@ -76,9 +82,34 @@ static int add_ended(struct region_source *self, struct pmud_error *error)
         return r < 0 ? pmud_fail_memory(error) : 0;
 }
 
+static bool names_ahead(const struct source *source)
+{
+        const struct region_source *self = source->state;
+
+        return self->with_places && source->options->command && self->watcher.set.n_files > 0;
+}
+
 static int wait_on_regions(const struct source *source, uint64_t *wake_ns)
 {
-        return watcher_wait_on(&((const struct region_source *)source->state)->watcher, wake_ns);
+        const struct region_source *self = source->state;
+        int fd = watcher_wait_on(&self->watcher, wake_ns);
+
+        if (names_ahead(source))
+                *wake_ns = MIN(*wake_ns, self->naming_ns);
+        return fd;
+}
+
+static void name_ahead(struct region_source *self)
+{
+        uint64_t start_ns = clock_ns(CLOCK_MONOTONIC);
+        bool is_due = start_ns >= self->naming_ns;
+
+        place_names_prepare(&self->watcher.set, is_due);
+        if (is_due) {
+                uint64_t took_ns = clock_ns(CLOCK_MONOTONIC) - start_ns;
+
+                self->naming_ns = start_ns + MAX(NAMING_PERIOD_NS, NAMING_PAUSE * took_ns);
+        }
 }
 
 static int update_regions(struct source *source, struct pmud_error *error)
@@ -86,6 +117,8 @@ static int update_regions(struct source *source, struct pmud_error *error)
         struct region_source *self = source->state;
 
         watcher_take_news(&self->watcher, 0);
+        if (names_ahead(source))
+                name_ahead(self);
         return add_ended(self, error);
 }
 

@@ -3,8 +3,9 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "base/text.h"
+#include "client/pmuctl/ask.h"
 #include "client/pmuctl/sources/watcher.h"
-#include "proto/connection.h"
 
 /* News is taken in batches of this size, so that a busy machine cannot keep a caller from its other work. */
 #define MAX_PACKETS 256
@@ -164,10 +165,31 @@ static void disconnect(struct watcher *watcher)
         watcher->is_offline = watcher->follow;
 }
 
+/* It asks on another connection, since news on the watcher's would change the set while it is being read. */
+static void resolve_token(const char *socket, uint64_t token, struct named_thread *ret)
+{
+        Pmud__Wire__Resolve resolve = PMUD__WIRE__RESOLVE__INIT;
+        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
+
+        resolve.n_tokens = 1;
+        resolve.tokens = &token;
+        if (ask(&(struct options){ .socket = socket }, &REQUEST(RESOLVE, .resolve = &resolve), &reply, NULL) <
+                    0 ||
+            frame_reply(&reply)->n_strangers == 0)
+                return;
+
+        const Pmud__Wire__Stranger *stranger = frame_reply(&reply)->strangers[0];
+        ret->pid = stranger->pid;
+        ret->tid = stranger->tid;
+        text_copy(ret->name, sizeof(ret->name), stranger->name);
+}
+
 int watcher_list(struct watcher *watcher, struct pmud_error *error)
 {
         int r = 0;
 
+        watcher->set.resolve = resolve_token;
+        watcher->set.socket = watcher->socket;
         watcher->is_offline = false;
         if (!watcher->connection) {
                 watcher->connect_ns = clock_ns(CLOCK_MONOTONIC);

@@ -280,7 +280,8 @@ void region_detail_refresh(struct region_detail *detail, const struct options *o
         CLEANUP(watcher_clear)
         struct watcher watcher = { .socket = options->socket,
                                    .pid = is_merged ? options->pid : detail->target.pid,
-                                   .ended = true };
+                                   .ended = true,
+                                   .set.with_places = true };
         CLEANUP(region_report_clear)
         struct region_report regions = { .merge = is_merged, .explain = true, .name = detail->target.region };
 

@@ -262,6 +262,7 @@ static int run_job(struct region_job *job, struct pmud_error *error)
         regions->only_new = is_periodic(options);
         regions->merge |= options->repeat > 0;
         regions->explain |= options->save != NULL;
+        job->source.with_places = regions->explain;
         regions->metrics = &job->metrics.list;
         if (options->load)
                 return show_saved(job, error);

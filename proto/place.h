@@ -1,0 +1,25 @@
+/* The places at which slow spans lost their time: finding a span's, and adding up a region's. */
+#pragma once
+
+#include "proto/cause.h"
+
+/* Each wait, and the late start, may have a part that is blocked, one preempted and one throttled. */
+#define MAX_SPAN_PLACES (3 * (RECORDER_WAITS + 1))
+
+/* The flag for the numbers of this program's own system calls. */
+#define PLACE_OWN_WIDTH (sizeof(long) == 4 ? PMUD_PLACE_32_BIT : 0)
+
+/* The flags in which two places with the same cause, call and object still differ. */
+#define PLACE_KINDS \
+        (PMUD_PLACE_LATE | PMUD_PLACE_FD | PMUD_PLACE_LOCK | PMUD_PLACE_IN_FAULT | PMUD_PLACE_32_BIT)
+
+/* Finds a span's places, the largest first, and returns their number. Each has its whole time, in ticks. */
+unsigned pmud_places_find(struct pmud_place ret[MAX_SPAN_PLACES], const struct off_cpu *off,
+                          double ns_per_tick);
+/* Lowers a span's places, the largest first, so that together they have no more than each cause's share. */
+void pmud_places_limit(struct pmud_place *places, unsigned n, const struct shares *shares);
+
+/* Two places that differ only in their wakers are the same. */
+bool pmud_place_is_same(const struct pmud_place *a, const struct pmud_place *b);
+/* Adds to a region's PMUD_PLACES totals. */
+void pmud_places_add(struct pmud_place_total *totals, const struct pmud_place_total *more);
