@@ -7,6 +7,7 @@
  *   bind      to fill a slot from the kernel's page of its event
  *   link      a reader that also stores its value and goes on to the next slot's, for a read of all
  *   ring      a page in which the kernel writes a record for each count; ring.c has the readers' arithmetic
+ *   word      a count at a fixed address. It passes for a ring whose head never moves: see pmud_slot_aim()
  *   protect   to choose readers that survive a trap, by rseq or by the guard
  *
  * A read instruction traps if the kernel closes the register after the reader has checked its slot. rseq
@@ -36,6 +37,12 @@
 #define SLOT_DEADLINE 120        /* a clock: the ticks at which the slot is out of date */
 #define SLOT_HEAD SLOT_SHIFT     /* a clock: the low half of the ring's head, for which the slot holds */
 #define SLOT_SIZE 128
+/* A word: its address, for the links. It takes a field that the architecture does not use otherwise. */
+#ifdef __aarch64__
+#define SLOT_WORD SLOT_STATE
+#else
+#define SLOT_WORD SLOT_SELF
+#endif
 
 /* The fields of a lease's handle, for assembly. */
 #define HANDLE_SEQUENCE_SUM 48
@@ -162,6 +169,27 @@ static inline uint64_t pmud_ring_word(const volatile void *page, size_t size, ui
 static inline const volatile struct perf_event_mmap_page *pmud_slot_page(const struct pmud_slot *slot)
 {
         return (const volatile struct perf_event_mmap_page *)(uintptr_t)SLOT_FIELD(slot, SLOT_PAGE);
+}
+
+/*
+ * Fills a slot for a count that lies `at` bytes behind `head`, which must always be a multiple of PAGE_HEAD.
+ * To the readers of rings that is a ring of PAGE_HEAD bytes which starts at `head`. A clock's reader only
+ * watches `head`.
+ */
+static inline void pmud_slot_aim(struct pmud_slot *slot, const volatile uint32_t *head, uint32_t at)
+{
+        SLOT_FIELD(slot, SLOT_PAGE) = (uintptr_t)head - PAGE_HEAD;
+        SLOT_FIELD(slot, SLOT_WRAP) = -(uint64_t)PAGE_HEAD;
+        slot->shift = at;
+}
+
+/* Whether a ring's slot is such a word. If so, it sets SLOT_WORD. */
+static inline bool pmud_slot_find_word(struct pmud_slot *slot)
+{
+        if (SLOT_FIELD(slot, SLOT_WRAP) != -(uint64_t)PAGE_HEAD)
+                return false;
+        SLOT_FIELD(slot, SLOT_WORD) = SLOT_FIELD(slot, SLOT_PAGE) + PAGE_HEAD + slot->shift;
+        return true;
 }
 
 /* guard.c: installs the guard in front of the trap signal's handler, and unblocks the signal. */

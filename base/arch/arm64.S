@@ -38,6 +38,11 @@
         ldr x9, [x9, x14]
 .endm
 
+.macro fetch_word slot, unused
+        ldr x9, [x15, #\slot + SLOT_WORD]
+        ldr x9, [x9]
+.endm
+
 .macro reader fetch, register, add:vararg
         .p2align 4
         LANDING
@@ -135,6 +140,7 @@ label pmud_arm64_last_links
 label pmud_arm64_rings
         ring fetch_count, COUNT_IN_RECORD
         ring fetch_count, COUNT_IN_SWITCH
+        ring fetch_word, 0
         clock 0
         ret
         clock SLOT_SIZE

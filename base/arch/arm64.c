@@ -9,6 +9,7 @@ enum {
         TICKS_ENTRY = 32,
         RECORDS_ENTRY,
         SWITCHES_ENTRY,
+        WORD_ENTRY,
         CLOCK_ENTRY
 };
 
@@ -56,7 +57,11 @@ void pmud_arch_bind_ticks(struct pmud_slot *slot)
 
 bool pmud_arch_bind_ring(struct pmud_slot *slot)
 {
-        bind_entry(slot, slot->shift == COUNT_IN_SWITCH ? SWITCHES_ENTRY : RECORDS_ENTRY, false);
+        bind_entry(slot,
+                   pmud_slot_find_word(slot)        ? WORD_ENTRY
+                   : slot->shift == COUNT_IN_SWITCH ? SWITCHES_ENTRY
+                                                    : RECORDS_ENTRY,
+                   false);
         return !SLOT_FIELD(slot, SLOT_MORE_PAGES);
 }
 

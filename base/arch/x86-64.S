@@ -78,6 +78,11 @@
         jnz 2b
 .endm
 
+.macro word place
+        mov FIELD(SLOT_WORD), %rax
+        mov (%rax), %rax
+.endm
+
 .macro clock place
         mov FIELD(SLOT_HEAD), %r9d
         ticks \place
@@ -176,6 +181,7 @@ label pmud_x86_protected_entry
         links records, check_nothing
         links switches, check_nothing
         links many_rings, check_nothing
+        links word, check_nothing
         links clock, check_clock
 label pmud_readers_end
 

@@ -15,6 +15,7 @@ enum kind {
         RECORDS,
         SWITCHES,
         MANY_RINGS,
+        WORD,
         CLOCK,
         KINDS
 };
@@ -51,9 +52,10 @@ void pmud_arch_bind_ticks(struct pmud_slot *slot)
 bool pmud_arch_bind_ring(struct pmud_slot *slot)
 {
         bind_kind(slot,
-                  SLOT_FIELD(slot, SLOT_MORE_PAGES) ? MANY_RINGS
-                  : slot->shift == COUNT_IN_SWITCH  ? SWITCHES
-                                                    : RECORDS,
+                  pmud_slot_find_word(slot)           ? WORD
+                  : SLOT_FIELD(slot, SLOT_MORE_PAGES) ? MANY_RINGS
+                  : slot->shift == COUNT_IN_SWITCH    ? SWITCHES
+                                                      : RECORDS,
                   (uintptr_t)pmud_ring_reader);
         return true;
 }

@@ -54,6 +54,14 @@ static int add_counter(struct lease *lease, const struct pmud_page_counter *publ
                 counter->method = PMUD_METHOD_TICKS;
                 lease->inline_ticks |= BIT(number);
                 pmud_arch_bind_ticks(&lease->handle->slots[number]);
+        } else if (published->method == PMUD_METHOD_RECORDER) {
+                unsigned own = pmud_entry_identify(published);
+
+                if (own == N_OWN || !lease->entry.shared)
+                        return pmud_fail_protocol(error);
+                counter->method = PMUD_METHOD_RECORDER;
+                lease->in_rings |= BIT(number);
+                lease->clocks |= own == OWN_CLOCK ? BIT(number) : 0;
         } else if (software && published->method == PMUD_METHOD_RING) {
                 counter->method = PMUD_METHOD_RING;
                 lease->in_rings |= BIT(number);
@@ -104,6 +112,42 @@ static int protect(struct lease *lease, struct pmud_error *error)
                         "open the lease with PMUD_GUARD",
                         error);
         return 0;
+}
+
+/*
+ * A lease that reads an entry needs the time, the clock and the totals, whichever events it was asked for.
+ * The clock is also what notices a stop. The totals come last, since binding the clock updates them.
+ */
+static int add_hidden_counters(struct lease *lease)
+{
+        unsigned lacking = (lease->inline_ticks ? 0 : BIT(OWN_TICKS)) | (lease->clocks ? 0 : BIT(OWN_CLOCK)) |
+                           BIT(OWN_PREEMPTED) | BIT(OWN_THROTTLED);
+
+        for (unsigned own = 0; own < N_OWN; own++) {
+                if (!(lacking & BIT(own)))
+                        continue;
+                if (lease->n_counters == PMUD_MAX_EVENTS)
+                        return -EMLINK;
+                add_counter(lease, &pmud_own_counters[own], NULL, NULL);
+                lease->n_hidden++;
+        }
+        return 0;
+}
+
+/* Follows the last add_counter(). */
+static int finish_counters(struct lease *lease, struct pmud_error *error)
+{
+        bool reads_entry = false;
+
+        for (unsigned i = 0; i < lease->n_counters; i++)
+                reads_entry |= lease->counters[i].method == PMUD_METHOD_RECORDER;
+        if (!reads_entry)
+                lease->entry.shared = NULL;
+
+        int r = reads_entry ? add_hidden_counters(lease) : 0;
+        lease->handle->n_counters = lease->n_counters;
+        lease->not_plain = lease->hybrid || lease->clocks;
+        return r ?: protect(lease, error);
 }
 
 /* -EPERM, with no message, when locked memory is spent. */
@@ -179,11 +223,8 @@ int pmud_lease_adopt(struct lease *lease, struct frame *grant, struct pmud_error
                 return pmud_fail_protocol(error);
         while (r == 0 && lease->n_counters < n_counters)
                 r = add_counter(lease, &counters[lease->n_counters], grant, error);
-        lease->handle->n_counters = lease->n_counters;
-        lease->not_plain = lease->hybrid || lease->clocks;
-
         if (r == 0)
-                r = protect(lease, error);
+                r = finish_counters(lease, error);
         /* Map the events before they are enabled: RISC-V opens a register when a mapped event starts. */
         return r < 0 ? r : map_counters(lease, grant, error);
 }
@@ -236,21 +277,24 @@ int pmud_lease_begin(struct lease *lease, struct pmud_error *error)
         return 0;
 }
 
-void pmud_lease_of_ticks(struct lease *lease, struct pmud_lease_handle *handle, struct pmud_note_page *status)
+void pmud_lease_make_own(struct lease *lease, struct pmud_lease_handle *handle, struct pmud_note_page *status,
+                         const struct entry *entry)
 {
-        static const struct pmud_page_counter ticks = {
-                .name = "ticks", .unit = "ns", .method = PMUD_METHOD_TICKS, .width = 64
-        };
         static const struct pmud_lease_page page = { .state = PMUD_STATE_LIVE };
-        uint64_t now;
+        unsigned last = !entry ? OWN_TICKS : entry->has_interrupts ? OWN_INTERRUPTS : OWN_FAULTS;
+        uint64_t values[N_OWN];
 
         pmud_lease_init(lease, handle, 0);
         lease->page = &page;
         lease->status = status;
-        add_counter(lease, &ticks, NULL, NULL);
-        handle->n_counters = 1;
-        protect(lease, NULL);
-        pmud_measure(lease, lease->all, &now);
+        if (entry)
+                lease->entry = *entry;
+        for (unsigned own = 0; own <= last; own++)
+                add_counter(lease, &pmud_own_counters[own], NULL, NULL);
+        finish_counters(lease, NULL);
+        if (entry)
+                pmud_rings_map(lease, NULL);
+        pmud_measure(lease, lease->all, values);
         pmud_lease_update_gates(lease);
 }
 
@@ -293,7 +337,7 @@ int pmud_lease_start(struct lease *lease, struct frame *grant, unsigned fallback
         lease->ref = grant_ref(frame_reply(grant)->grant);
 
         int r = pmud_lease_adopt(lease, grant, error);
-        if (r == 0 && lease->clocks && !pmud_clock_is_usable(lease))
+        if (r == 0 && lease->clocks && !lease->entry.shared && !pmud_clock_is_usable(&lease->clock_offset_ns))
                 return fallbacks & WITHOUT_RING_CLOCK ? pmud_fail_protocol(error) : -ETIME;
         return r ?: pmud_lease_begin(lease, error);
 }
@@ -304,6 +348,8 @@ bool pmud_lease_fall_back(unsigned *fallbacks, const struct lease *lease, const 
                 *fallbacks = (*fallbacks & ~WITH_PREMAP) | WITHOUT_RINGS;
         else if (code == -ETIME)
                 *fallbacks |= WITHOUT_RING_CLOCK;
+        else if (code == -EMLINK)
+                *fallbacks |= WITHOUT_RECORDER;
         else if (code == -ENOMEM && !(*fallbacks & WITH_PREMAP))
                 *fallbacks |= WITH_PREMAP;
         else if ((code == -EBUSY || code == -EOPNOTSUPP) && !(*fallbacks & AUTO_WITHOUT_PMU) &&

@@ -6,6 +6,7 @@
  *   group         the parts that the kernel runs together: those of one kind of core, or the software ones
  *   kernel page   the kernel's page for a part, which names its register
  *   ring          a page behind it, where the kernel writes a record for each count of a software event
+ *   entry         what the recorder keeps for the thread (proto/recorder.h). Only leases of scopes have one
  *   lease page    the daemon's page for the lease: its state, and what its counters are
  *   status page   the client's page for the lease, from which pmuctl learns of stops and gaps
  *   lost          the kernel is not running the hardware counters now
@@ -18,7 +19,8 @@
  *   refresh.c    the quick way back to the inline path, after a context switch
  *   read.c       what a loss, a gap, a stop or a write means to the caller
  *   measure.c    getting values, from registers or by read(2), and noticing a loss
- *   rings.c      mapping and reading rings, and task-clock, which a ring of switches gives
+ *   rings.c      mapping and reading rings, and task-clock, which a ring of switches or an entry gives
+ *   entry.c      the counters that an entry gives, and what it knows of the time off the CPU
  *   options.c    the structs that a program passes in; feed.c uses it too
  */
 #pragma once
@@ -44,7 +46,7 @@ struct part {
 /* What a clock keeps beside its slot. */
 struct clock {
         uint64_t first_offset; /* its count minus the time when it was enabled, until there is a record */
-        uint64_t time_offset;  /* CLOCK_MONOTONIC_RAW minus the ticks in nanoseconds */
+        uint64_t time_offset;  /* the time by its source's clock, minus the ticks in nanoseconds */
         uint64_t taken_at;     /* the ticks when that was found */
         uint64_t good_for;     /* ticks until it is to be found again */
 };
@@ -70,6 +72,21 @@ struct running {
         uint32_t index;
 };
 
+/* The calling thread's entry, and what is needed to read it. */
+struct entry {
+        const volatile struct recorder_entry *shared; /* NULL if there is none */
+        uint32_t tid;
+        bool has_interrupts;
+        int64_t clock_offset_ns; /* as in struct lease */
+        uint64_t ticks_hz;
+};
+
+/* An entry's totals as of the last time that the clock was bound, so that they fit the clock's values. */
+struct entry_totals {
+        uint32_t head; /* always 0, for pmud_slot_aim() */
+        uint64_t preempted_ns, throttled_ns, n_waits;
+};
+
 struct lease {
         LIST_ENTRY(lease) link;
         struct pmud_lease_handle *handle;
@@ -85,18 +102,20 @@ struct lease {
         struct pmud_note_page *status;
 
         unsigned n_counters, n_parts;
+        unsigned n_hidden; /* the last of the counters, which spans read and regions do not record */
         /* Sets of counters, with a bit for each. */
         unsigned all, hardware;
         /* How it is read. Every counter is in one of these four. */
-        unsigned in_registers, in_rings, by_read, inline_ticks;
-        unsigned clocks;        /* those in rings that are task-clock */
+        unsigned in_registers, in_rings, by_read, inline_ticks; /* `in_rings` has an entry's too */
+        unsigned clocks;                                        /* those in rings that are task-clock */
         unsigned one_per_group; /* a hardware and a software counter, whose fds reach all groups */
         unsigned gaps;          /* those with a gap that no read has reported yet */
 
         bool protect; /* reads go through the readers that rseq and the guard cover */
         bool hybrid;  /* some counter has several parts */
         bool stopped, lost;
-        int ended;              /* 0, or permanently -ECANCELED (revoked) or -EBADF (`fds_closed`) */
+        int ended; /* 0, or permanently -ECANCELED (revoked), -EBADF (`fds_closed`) or -ESTALE (the entry has
+                      stopped) */
         bool fds_closed;        /* the program has closed an fd of the lease */
         uintptr_t not_plain;    /* it is hybrid or has a clock. A word, so that one test covers `busy` too */
         uintptr_t busy;         /* the stack pointer of the call that is in the slow path, or 0 */
@@ -110,6 +129,12 @@ struct lease {
         bool rings_unmapped;     /* the open failed for lack of locked memory for them */
         int64_t clock_offset_ns; /* of the process's time namespace, which the kernel's records leave out */
         size_t ring_size;
+
+        struct entry entry;
+        struct entry_totals totals;
+        /* A reminder for the owner: a clock sets `is_due` soon after the ticks have reached `due_at`. */
+        uint64_t due_at;
+        uint32_t is_due;
 
         /* Its regions, if the program has opened any, and what frees them with the lease. */
         struct lease_regions *regions;
@@ -192,6 +217,8 @@ enum {
         AUTO_WITHOUT_PMU = 1 << 2,
         /* Finding out whether a clock can be used takes long, so that is done only once a grant has one. */
         WITHOUT_RING_CLOCK = 1 << 3,
+        /* If the list leaves no room for the hidden counters. */
+        WITHOUT_RECORDER = 1 << 4,
 };
 
 /* The steps of an open, in their order. None of them talks to the daemon. */
@@ -201,7 +228,7 @@ void pmud_lease_fill_open(Pmud__Wire__Open *open, const char *events, const char
 int pmud_lease_make_status(struct lease *lease, struct pmud_error *error);
 /* The next two together. -ETIME, with no message, asks for WITHOUT_RING_CLOCK. */
 int pmud_lease_start(struct lease *lease, struct frame *grant, unsigned fallbacks, struct pmud_error *error);
-/* Takes over the fds of a grant and maps its pages. */
+/* Takes over the fds of a grant and maps its pages. -EMLINK, with no message, asks for WITHOUT_RECORDER. */
 int pmud_lease_adopt(struct lease *lease, struct frame *grant, struct pmud_error *error);
 /* Starts the counters, from zero. -EBUSY if they do not run. */
 int pmud_lease_begin(struct lease *lease, struct pmud_error *error);
@@ -212,9 +239,12 @@ bool pmud_lease_fall_back(unsigned *fallbacks, const struct lease *lease, const 
 /* Closes the fds of counters in registers, which PMUD_NO_RECOVER never uses. Returns whether any fd is left.
  */
 bool pmud_lease_close_mapped_fds(struct lease *lease);
-/* A running lease of the time base alone, which takes no daemon and no system call. Its scale is 0. */
-void pmud_lease_of_ticks(struct lease *lease, struct pmud_lease_handle *handle,
-                         struct pmud_note_page *status);
+/*
+ * A running lease that takes no daemon and no system call. It has the time base, with the scale 0, and all
+ * that `entry` counts, unless that is NULL.
+ */
+void pmud_lease_make_own(struct lease *lease, struct pmud_lease_handle *handle, struct pmud_note_page *status,
+                         const struct entry *entry);
 
 /* measure.c */
 
@@ -243,16 +273,70 @@ int pmud_rings_map(struct lease *lease, struct pmud_error *error);
 int pmud_rings_start(struct lease *lease, struct pmud_error *error);
 /* A counter in a ring. 0 or -EBUSY. */
 int pmud_ring_measure(struct lease *lease, unsigned counter, uint64_t *value);
-/* Whether this process can turn the records' times into its own. If so, it sets lease->clock_offset_ns. */
-bool pmud_clock_is_usable(struct lease *lease);
-/* Makes a clock's slot valid again, and leaves its value in SLOT_LAST. False if the records make no sense. */
-bool pmud_clock_bind(struct lease *lease, unsigned counter);
+/* Whether this process can turn the records' times into its own. If so, it sets the offset. */
+bool pmud_clock_is_usable(int64_t *offset_ns);
+/*
+ * Makes a clock's slot valid again, and leaves its value in SLOT_LAST. False if the records make no sense, or
+ * the entry has stopped. For a `refresh` it is also false after a long wait for a CPU, so that a span's begin
+ * comes to the library, and finds its late start.
+ */
+bool pmud_clock_bind(struct lease *lease, unsigned counter, bool refresh);
 /*
  * Adds to `off` the time that the thread was off the CPU between two reads of all counters, as far as the
  * ring of its first clock still tells.
  */
 void pmud_clock_add_off_cpu(const struct lease *lease, const uint64_t *start, const uint64_t *end,
                             struct off_cpu *off);
+
+/* entry.c */
+
+/* A lease's own counters, in the order of `auto`; then the two totals, which are only ever hidden. */
+enum {
+        OWN_TICKS,
+        OWN_CLOCK,
+        OWN_SWITCHES,
+        OWN_FAULTS,
+        OWN_INTERRUPTS,
+        OWN_PREEMPTED,
+        OWN_THROTTLED,
+        N_OWN,
+};
+
+extern const struct pmud_page_counter pmud_own_counters[N_OWN];
+
+/* What a span keeps of the wait for a CPU before its begin. */
+struct __attribute__((may_alias)) late_start {
+        uint64_t ready_ns, throttled_ns, cgroup;
+        struct recorder_thread rival;
+};
+
+static inline bool entry_has_stopped(const struct entry *entry)
+{
+        return entry->shared && entry->shared->tid != entry->tid;
+}
+
+/* Which of the own counters a counter of the method `recorder` is; N_OWN if it is none. */
+unsigned pmud_entry_identify(const struct pmud_page_counter *counter);
+/* Gives such a counter its reader. */
+void pmud_entry_bind(struct lease *lease, unsigned counter);
+/*
+ * As pmud_clock_add_off_cpu(), but the totals are always whole. If `waits` is not NULL, it copies those that
+ * are still known there, and `off` points to them.
+ */
+void pmud_entry_add_off_cpu(const struct lease *lease, const uint64_t *start, const uint64_t *end,
+                            struct off_cpu *off, struct recorder_wait waits[RECORDER_WAITS]);
+/* Whether the read that has just been made came after a late start. `n_waits` is the totals' before it. */
+bool pmud_entry_find_late_start(const struct lease *lease, uint64_t n_waits, struct late_start *ret);
+
+/* For a lease of either kind. */
+static inline void lease_add_off_cpu(const struct lease *lease, const uint64_t *start, const uint64_t *end,
+                                     struct off_cpu *off, struct recorder_wait waits[RECORDER_WAITS])
+{
+        if (lease->entry.shared)
+                pmud_entry_add_off_cpu(lease, start, end, off, waits);
+        else
+                pmud_clock_add_off_cpu(lease, start, end, off);
+}
 
 /* read.c */
 

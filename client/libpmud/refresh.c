@@ -92,7 +92,7 @@ ALWAYS_INLINE void refresh(struct pmud_lease_handle *handle, uintptr_t stack, bo
         PMUD_COMPILER_FENCE();
         refresh_registers(handle, lease, plain);
         for (unsigned left = plain ? 0 : lease->clocks; left; left &= left - 1)
-                pmud_clock_bind(lease, __builtin_ctz(left));
+                pmud_clock_bind(lease, __builtin_ctz(left), true);
         PMUD_COMPILER_FENCE();
         lease->busy = 0;
 }

@@ -240,15 +240,19 @@ void pmud_region_begin_slow(struct pmud_region *public)
 }
 
 /* Shows the span that has just been recorded to the log of slow spans. */
-static void keep_if_slow(struct region *region, const struct lease *lease, const struct off_cpu *known)
+static __attribute__((noinline)) void keep_if_slow(struct region *region, const struct lease *lease,
+                                                   const uint64_t *start, const uint64_t *now,
+                                                   const struct off_cpu *known)
 {
         uint64_t values[PMUD_MAX_EVENTS];
+        struct recorder_wait waits[RECORDER_WAITS];
         struct off_cpu off = { 0 };
 
         for (unsigned i = 0; i < region->n_counters; i++)
                 values[i] = span_value(region, i);
         if (!known)
-                pmud_clock_add_off_cpu(lease, region->handle.start, region->work.now, &off);
+                lease_add_off_cpu(lease, start, now, &off, waits);
+        pmud_region_set_learn(region->set);
         pmud_slow_log_add(&region->slow, values, known ?: &off, lease->clocks);
         region->work.keep_above = pmud_slow_log_limit(&region->slow);
 }
@@ -297,7 +301,7 @@ void pmud_region_end_slow(struct pmud_region *public, const uint64_t *now)
                         now = values;
                 set_recorder(region, stack);
                 if (end_span(region, now))
-                        keep_if_slow(region, lease, NULL);
+                        keep_if_slow(region, lease, region->handle.start, region->work.now, NULL);
                 set_recorder(region, 0);
         }
 }
@@ -317,9 +321,10 @@ void pmud_region_end_from(struct region *region, const uint64_t *start, uint64_t
         set_recorder(region, stack);
         memcpy(region->handle.start, start, region->n_counters * sizeof(*start));
         region->handle.epoch = epoch;
-        if (end_span(region, now) && (span_value(region, 0) > region->work.keep_above ||
-                                      region->handle.page->count >= region->slow.review_at))
-                keep_if_slow(region, lease, off);
+        if (end_span(region, now) &&
+            (span_value(region, 0) > region->work.keep_above ||
+             region->handle.page->count >= region->slow.review_at || (off && off->late)))
+                keep_if_slow(region, lease, start, now, off);
         set_recorder(region, 0);
 }
 
@@ -382,18 +387,19 @@ static void calibrate(struct region *region, void (*empty)(struct region *))
 
 bool pmud_region_set_init(struct region_set *set, struct region_file *file, const struct lease *lease)
 {
+        unsigned n_counters = lease->n_counters - lease->n_hidden;
         struct pmud_page_counter *counters =
-                pmud_arena_take(&file->arena, lease->n_counters * sizeof(*counters), &set->counters_at);
+                pmud_arena_take(&file->arena, n_counters * sizeof(*counters), &set->counters_at);
 
         if (!counters)
                 return false;
-        for (unsigned i = 0; i < lease->n_counters; i++) {
+        for (unsigned i = 0; i < n_counters; i++) {
                 counters[i] = *lease->counters[i].published;
                 pmud_roles_add(&set->roles, &counters[i], i);
         }
         set->file = file;
         set->lease = lease->handle;
-        set->n_counters = lease->n_counters;
+        set->n_counters = n_counters;
         return true;
 }
 
@@ -422,6 +428,7 @@ bool pmud_region_init(struct region *region, struct region_set *set, const char 
         text_copy(record->name, sizeof(record->name), name);
 
         struct pmud_region_page *page = (struct pmud_region_page *)(record + 1);
+        region->set = set;
         region->name = name;
         region->n_counters = set->n_counters;
         region->handle = (struct pmud_region_handle){ set->lease, page, &set->file->header->resets,

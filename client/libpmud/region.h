@@ -91,6 +91,7 @@ struct region_set {
 struct region {
         struct pmud_region_handle handle;
         struct pmud_region_work work;
+        struct region_set *set;
         struct slow_log slow;
         /* Drops that are not on the page yet, by reason, since a pending reset would clear them there. */
         uint64_t waiting[DROP_UNMEASURED + 1];
@@ -109,6 +110,8 @@ static inline struct region *region_of(const struct pmud_region *public)
 
 /* Sets up a zeroed set for a lease's counters. False if the file has no room. */
 bool pmud_region_set_init(struct region_set *set, struct region_file *file, const struct lease *lease);
+/* Puts into its roles what the daemon has written into the header, which it may do at any time. */
+void pmud_region_set_learn(struct region_set *set);
 /* Gives all its regions to another thread. */
 void pmud_region_set_take_over(struct region_set *set, uint32_t tid);
 
@@ -119,7 +122,7 @@ void pmud_region_publish(struct region *region, struct region_set *set, void (*e
 
 /*
  * The owner's end of a span that kept its own `start` and `epoch`. `now` is NULL if the counters are still to
- * be read, and `off` if the clock's ring knows the time off the CPU.
+ * be read, and `off` if the lease can tell the time off the CPU.
  */
 void pmud_region_end_from(struct region *region, const uint64_t *start, uint64_t epoch, const uint64_t *now,
                           const struct off_cpu *off, uintptr_t stack);

@@ -97,6 +97,17 @@ void pmud_region_file_unmap(struct region_file *file)
                 munmap(file->arena.mappings[i].start, file->arena.mappings[i].size);
 }
 
+void pmud_region_set_learn(struct region_set *set)
+{
+        const struct region_file_header *header = set->file->header;
+        uint64_t ticks_hz = PMUD_LOAD(header->invitations.ticks_hz);
+
+        set->roles.fault_ns = PMUD_LOAD(header->costs.fault_ns);
+        set->roles.interrupt_ns = PMUD_LOAD(header->costs.interrupt_ns);
+        if (set->roles.ns_per_tick == 0 && ticks_hz)
+                set->roles.ns_per_tick = 1e9 / (double)ticks_hz;
+}
+
 int pmud_region_file_fail_room(struct pmud_error *error)
 {
         return pmud_fail(error, -ENOMEM, "no-room",

@@ -18,7 +18,8 @@
  * thread had run when it left the CPU, and when it came back. Its clock is that, plus the time since.
  *
  * Only the newest record is needed, so nothing is lost when the ring overflows, and no error adds up. The
- * value lags the kernel's own by the part of one switch that lies outside the records.
+ * value lags the kernel's own by the part of one switch that lies outside the records. An entry of the
+ * recorder has the same two times, by CLOCK_MONOTONIC, and its sequence number stands for the ring's head.
  *
  * "The time since" is measured in ticks, whose rate is known only to some parts in a million. So every 10 ms
  * the slot expires, and the ticks are synchronised with the clock that the records use.
@@ -40,7 +41,7 @@ static bool shares_time_with_children(void)
                stat("/proc/self/ns/time_for_children", &childrens) == 0 && own.st_ino == childrens.st_ino;
 }
 
-bool pmud_clock_is_usable(struct lease *lease)
+bool pmud_clock_is_usable(int64_t *offset_ns)
 {
         char offsets[128], *seconds, *rest;
         int r = pmud_file_read(AT_FDCWD, "/proc/self/timens_offsets", offsets, sizeof(offsets));
@@ -50,17 +51,18 @@ bool pmud_clock_is_usable(struct lease *lease)
                 return r == -ENOENT && access("/proc/self", F_OK) == 0;
         if (!(seconds = strstr(offsets, "monotonic")) || !shares_time_with_children())
                 return false;
-        lease->clock_offset_ns = strtoll(seconds + strlen("monotonic"), &rest, 10) * (int64_t)NS_PER_S;
-        lease->clock_offset_ns += strtoll(rest, NULL, 10);
+        *offset_ns = strtoll(seconds + strlen("monotonic"), &rest, 10) * (int64_t)NS_PER_S;
+        *offset_ns += strtoll(rest, NULL, 10);
         return true;
 }
 
-static __attribute__((noinline)) void sync_with_clock(struct clock *clock, uint64_t rate)
+static __attribute__((noinline)) void sync_with_clock(struct lease *lease, struct clock *clock, uint64_t rate)
 {
+        clockid_t source = lease->entry.shared ? CLOCK_MONOTONIC : CLOCK_MONOTONIC_RAW;
         uint64_t least_ns = UINT64_MAX;
 
         for (unsigned tries = 0; tries < SYNC_TRIES && least_ns >= SYNC_MAX_NS; tries++) {
-                uint64_t before = pmud_ticks(), now = clock_ns(CLOCK_MONOTONIC_RAW), after = pmud_ticks();
+                uint64_t before = pmud_ticks(), now = clock_ns(source), after = pmud_ticks();
                 uint64_t took_ns = pmud_clock_scale(after - before, rate);
 
                 if (took_ns < least_ns) {
@@ -69,6 +71,8 @@ static __attribute__((noinline)) void sync_with_clock(struct clock *clock, uint6
                         clock->time_offset = now - pmud_clock_scale(after, rate);
                 }
         }
+        if (clock->taken_at >= lease->due_at)
+                lease->is_due = true;
 }
 
 /* Reads the starting value of an enabled clock, by read(2). */
@@ -77,8 +81,7 @@ static int start_clock(struct lease *lease, unsigned number)
         struct lease_counter *counter = &lease->counters[number];
         uint64_t count_and_running[2];
 
-        counter->clock.good_for = lease->page->ticks_hz / SYNCS_PER_SECOND;
-        sync_with_clock(&counter->clock, SLOT_FIELD(&lease->handle->slots[number], SLOT_RATE));
+        sync_with_clock(lease, &counter->clock, SLOT_FIELD(&lease->handle->slots[number], SLOT_RATE));
         if (read(counter->parts->fd, count_and_running, sizeof(count_and_running)) < 0)
                 return -errno;
         counter->clock.first_offset = count_and_running[1] - clock_ns(CLOCK_MONOTONIC_RAW);
@@ -97,7 +100,34 @@ static struct pmud_record_header header_of(uint64_t word)
         return header;
 }
 
-bool pmud_clock_bind(struct lease *lease, unsigned number)
+/* These two set what turns the time into the count, since the last switch. False as for pmud_clock_bind(). */
+static bool read_ring(const struct lease *lease, const struct clock *clock,
+                      const volatile struct perf_event_mmap_page *page, uint32_t head, uint64_t *to_count)
+{
+        bool whole = header_of(SWITCH_WORD(lease, page, head, sample)).type == PERF_RECORD_SAMPLE;
+        uint64_t back_ns = SWITCH_WORD(lease, page, head, in.time_ns) + lease->clock_offset_ns;
+
+        *to_count = whole ? SWITCH_WORD(lease, page, head, running_ns) - back_ns : clock->first_offset;
+        return whole || head == 0;
+}
+
+static bool read_entry(struct lease *lease, bool refresh, uint64_t *to_count)
+{
+        const volatile struct recorder_entry *entry = lease->entry.shared;
+        struct entry_totals *totals = &lease->totals;
+        uint64_t preempted_ns = entry->preempted_ns, throttled_ns = entry->throttled_ns;
+        uint64_t ready_ns = preempted_ns + throttled_ns - totals->preempted_ns - totals->throttled_ns;
+
+        if (PMUD_UNLIKELY(entry->tid != lease->entry.tid || (refresh && ready_ns >= LATE_START_NS)))
+                return false;
+        totals->preempted_ns = preempted_ns;
+        totals->throttled_ns = throttled_ns;
+        totals->n_waits = entry->n_waits;
+        *to_count = entry->running_ns - entry->back_ns - lease->entry.clock_offset_ns;
+        return true;
+}
+
+bool pmud_clock_bind(struct lease *lease, unsigned number, bool refresh)
 {
         struct lease_counter *counter = &lease->counters[number];
         struct pmud_slot *slot = &lease->handle->slots[number];
@@ -108,30 +138,41 @@ bool pmud_clock_bind(struct lease *lease, unsigned number)
         PMUD_COMPILER_FENCE();
         for (unsigned attempt = 0; attempt < BIND_ATTEMPTS; attempt++) {
                 uint32_t head = page->data_head;
-                bool whole = header_of(SWITCH_WORD(lease, page, head, sample)).type == PERF_RECORD_SAMPLE;
-                uint64_t back_ns = SWITCH_WORD(lease, page, head, in.time_ns) + lease->clock_offset_ns;
-                uint64_t to_count = SWITCH_WORD(lease, page, head, running_ns) - back_ns,
-                         ticks = pmud_ticks();
+                uint64_t to_count = 0;
+
+                /* Only the stop of an entry is written from another CPU while the thread runs. */
+                pmud_barrier_after_reading();
+
+                bool is_good = lease->entry.shared ? read_entry(lease, refresh, &to_count)
+                                                   : read_ring(lease, &counter->clock, page, head, &to_count);
+                uint64_t ticks = pmud_ticks();
 
                 if (PMUD_UNLIKELY(ticks - counter->clock.taken_at >= counter->clock.good_for)) {
-                        sync_with_clock(&counter->clock, rate);
+                        sync_with_clock(lease, &counter->clock, rate);
                         continue;
                 }
                 if (PMUD_UNLIKELY((uint32_t)page->data_head != head))
                         continue;
-                if (PMUD_UNLIKELY(!whole)) {
-                        if (head != 0)
-                                break;
-                        to_count = counter->clock.first_offset;
-                }
+                if (PMUD_UNLIKELY(!is_good))
+                        break;
 
                 uint64_t offset = counter->clock.time_offset + to_count + counter->bias;
                 uint64_t value = offset + pmud_clock_scale(ticks, rate);
+                int64_t ahead = (int64_t)(SLOT_FIELD(slot, SLOT_LAST) - value);
 
-                /* Ticks may have run ahead a little. Then the value stands still, and the slot stays out of
-                 * date. */
-                if (PMUD_UNLIKELY((int64_t)(value - SLOT_FIELD(slot, SLOT_LAST)) < 0))
-                        return true;
+                if (PMUD_UNLIKELY(ahead > 0)) {
+                        /* Ticks have run ahead a little. The value stands still, and the slot stays out of
+                         * date. */
+                        if (!lease->entry.shared)
+                                return true;
+                        /*
+                         * An entry's figure may leave out what interrupts or a hypervisor took. That can be
+                         * milliseconds, which the coming spans must not lose.
+                         */
+                        counter->bias += ahead;
+                        offset += ahead;
+                        value += ahead;
+                }
                 SLOT_FIELD(slot, SLOT_LAST) = value;
                 slot->offset = offset;
                 PMUD_COMPILER_FENCE();
@@ -204,20 +245,27 @@ static int map_parts(const struct lease *lease, struct lease_counter *counter, s
 
 static int bind_ring(struct lease *lease, unsigned number, struct pmud_error *error)
 {
-        const struct lease_counter *counter = &lease->counters[number], *source = counter;
+        struct lease_counter *counter = &lease->counters[number], *source = counter;
         struct pmud_slot *slot = &lease->handle->slots[number];
         bool by_clock = counter->published->flags & PMUD_COUNTS_BY_CLOCK;
+        bool is_clock = lease->clocks & BIT(number), is_recorded = counter->method == PMUD_METHOD_RECORDER;
+        uint64_t ticks_hz = is_recorded ? lease->entry.ticks_hz : lease->page->ticks_hz;
 
         if (by_clock && lease->clocks)
                 source = &lease->counters[__builtin_ctz(lease->clocks)];
-        if (source->n_parts == 0 || ((lease->clocks & BIT(number)) && lease->page->ticks_hz == 0))
+        if ((source->n_parts == 0) != is_recorded ||
+            (is_clock && (ticks_hz == 0 || is_recorded != !!lease->entry.shared)))
                 return pmud_fail_protocol(error);
 
-        SLOT_FIELD(slot, SLOT_PAGE) = (uintptr_t)source->parts->kernel_page;
-        if (lease->clocks & BIT(number)) {
-                SLOT_FIELD(slot, SLOT_RATE) = (NS_PER_S << 32) / lease->page->ticks_hz;
+        if (is_recorded)
+                pmud_entry_bind(lease, number);
+        else
+                SLOT_FIELD(slot, SLOT_PAGE) = (uintptr_t)source->parts->kernel_page;
+        if (is_clock) {
+                counter->clock.good_for = ticks_hz / SYNCS_PER_SECOND;
+                SLOT_FIELD(slot, SLOT_RATE) = (NS_PER_S << 32) / ticks_hz;
                 pmud_arch_bind_clock(slot);
-        } else {
+        } else if (!is_recorded) {
                 SLOT_FIELD(slot, SLOT_MORE_PAGES) = counter->n_parts > 1 ? (uintptr_t)counter->more_pages : 0;
                 SLOT_FIELD(slot, SLOT_WRAP) = -(uint64_t)lease->ring_size;
                 slot->shift = by_clock ? COUNT_IN_SWITCH : COUNT_IN_RECORD;
@@ -245,7 +293,7 @@ int pmud_rings_start(struct lease *lease, struct pmud_error *error)
 {
         for (unsigned i = 0; i < lease->n_counters; i++) {
                 const struct lease_counter *counter = &lease->counters[i];
-                int r = lease->clocks & BIT(i) ? start_clock(lease, i) : 0;
+                int r = (lease->clocks & BIT(i)) && counter->n_parts > 0 ? start_clock(lease, i) : 0;
 
                 if (r < 0)
                         return pmud_fail_system(error, r, "read the thread's clock");
@@ -271,7 +319,7 @@ int pmud_ring_measure(struct lease *lease, unsigned counter, uint64_t *value)
         /* The reader fails only after a revocation, which the caller looks for. */
         if (!(lease->clocks & BIT(counter)))
                 *value = pmud_ring_reader(slot).value;
-        else if (pmud_clock_bind(lease, counter))
+        else if (pmud_clock_bind(lease, counter, false))
                 *value = SLOT_FIELD(slot, SLOT_LAST);
         else
                 return -EBUSY;

@@ -55,6 +55,15 @@ static void drop(unsigned number, unsigned reason)
                 pmud_region_drop_own(region, reason, CALLER_STACK);
 }
 
+/* 0 until a daemon has said how long a tick is. */
+static uint64_t to_ns(struct table *table, uint64_t ticks)
+{
+        if (ticks == 0)
+                return 0;
+        pmud_region_set_learn(&table->set);
+        return (uint64_t)((double)ticks * table->set.roles.ns_per_tick);
+}
+
 static void record(struct table *table, unsigned number, const uint64_t *start, const uint64_t *end,
                    const struct off_cpu *off, uintptr_t stack)
 {
@@ -64,9 +73,25 @@ static void record(struct table *table, unsigned number, const uint64_t *start, 
                 pmud_region_end_from(region, start, table->set.lease->epoch, end, off, stack);
 }
 
-static void record_ticks(unsigned number, uint64_t start, uint64_t end, uintptr_t stack)
+static void record_ticks(unsigned number, uint64_t start, uint64_t end, uint64_t paused_ticks,
+                         uintptr_t stack)
 {
-        record(pmud_scope_table_of_ticks(), number, &start, &end, NULL, stack);
+        struct table *table = pmud_scope_table_of_ticks();
+        struct off_cpu off = { .paused_ns = table ? to_ns(table, paused_ticks) : 0, .partial = true };
+
+        record(table, number, &start, &end, &off, stack);
+}
+
+/* A scope keeps its late start in the end of its array of values, which only a long list of events fills. */
+#define LATE_START_AT (PMUD_MAX_EVENTS - sizeof(struct late_start) / sizeof(uint64_t))
+
+static struct recorder_wait as_wait(const struct late_start *late)
+{
+        return (struct recorder_wait){ .back_ns = late->ready_ns,
+                                       .throttled_ns = late->throttled_ns,
+                                       .cgroup = late->cgroup,
+                                       .call = RECORDER_NO_CALL,
+                                       .rival = late->rival };
 }
 
 static void begin_scope(struct pmud_scope *scope, unsigned number, uintptr_t stack)
@@ -75,8 +100,15 @@ static void begin_scope(struct pmud_scope *scope, unsigned number, uintptr_t sta
         if (number && !find_region(pmud_scope_table(), number))
                 number = 0;
         scope->site = (struct pmud_site){ number ? pmud_scope_thread_offset() : 0, number };
-        if (number)
-                pmud_scope_read_start(scope->start, &scope->epoch, stack);
+        if (number) {
+                struct late_start late;
+                const struct table *table = pmud_scope_read_start(scope->start, &scope->epoch, &late, stack);
+
+                if (late.ready_ns && table->set.lease->n_counters <= LATE_START_AT) {
+                        memcpy(&scope->start[LATE_START_AT], &late, sizeof(late));
+                        scope->epoch |= EPOCH_LATE;
+                }
+        }
         mark_initialized(scope, sizeof(*scope));
 }
 
@@ -97,20 +129,40 @@ void pmud_scope_begin_slow(struct pmud_scope *scope, struct pmud_site *site, con
         begin_scope(scope, number, CALLER_STACK);
 }
 
+static __attribute__((noinline)) void end_late_scope(struct region *region, const struct pmud_scope *scope,
+                                                     const uint64_t *now, uintptr_t stack)
+{
+        struct recorder_wait waits[RECORDER_WAITS],
+                late = as_wait((const struct late_start *)&scope->start[LATE_START_AT]);
+        struct off_cpu off = { .late = &late };
+        uint64_t values[PMUD_MAX_EVENTS], unused;
+
+        if (!now && read_for_span(region->handle.lease, values, &unused, stack) < 0) {
+                pmud_region_drop_own(region, DROP_UNMEASURED, stack);
+                return;
+        }
+        lease_add_off_cpu(lease_unless_forked(region->handle.lease), scope->start, now ?: values, &off,
+                          waits);
+        pmud_region_end_from(region, scope->start, scope->epoch & ~EPOCH_LATE, now ?: values, &off, stack);
+}
+
 void pmud_scope_end_slow(const struct pmud_scope *scope, uintptr_t number, const uint64_t *now)
 {
         struct region *region;
 
         switch (pmud_scope_origin(scope->epoch)) {
         case IN_THIS_LEASE:
-                if ((region = find_region(pmud_scope_table(), number)))
+                region = find_region(pmud_scope_table(), number);
+                if (region && (scope->epoch & EPOCH_LATE))
+                        end_late_scope(region, scope, now, CALLER_STACK);
+                else if (region)
                         pmud_region_end_from(region, scope->start, scope->epoch, now, NULL, CALLER_STACK);
                 break;
         case IN_EARLIER_LEASE:
                 if (scope->epoch & EPOCH_WITHOUT_TICKS)
                         drop(number, DROP_UNMEASURED);
                 else
-                        record_ticks(number, scope->start[0], pmud_ticks(), CALLER_STACK);
+                        record_ticks(number, scope->start[0], pmud_ticks(), 0, CALLER_STACK);
                 break;
         case IN_OTHER_THREAD:
                 drop(number, PMUD_DROP_OTHER_THREAD);
@@ -135,12 +187,15 @@ enum outcome {
 };
 
 struct __attribute__((may_alias)) span {
-        uint32_t state, outcome;
-        uint32_t number; /* of its name */
-        uint64_t layout; /* of the first piece's table */
-        uint64_t epoch;  /* of the latest piece */
-        struct off_cpu off;
-        uint64_t begun_ticks, paused_ticks;
+        uint8_t state, outcome;
+        bool partial, sees_wakeups; /* these and the three times are as in struct off_cpu */
+        uint32_t number;            /* of its name */
+        uint64_t layout;            /* of the first piece's table */
+        uint64_t epoch;             /* of the latest piece */
+        uint64_t preempted_ns, throttled_ns, blocked_ns;
+        uint64_t begun_ticks, paused_ticks; /* when it was begun, and last paused */
+        uint64_t ticks_in_pauses;
+        struct late_start late;
         uint64_t sums[PMUD_MAX_EVENTS], start[PMUD_MAX_EVENTS];
 };
 
@@ -159,15 +214,15 @@ static uint64_t ticks_of(const struct table *table, const uint64_t *values)
         return counter ? values[counter - 1] : pmud_ticks();
 }
 
-/* The time between pieces counts as blocked. */
-static void add_pause(struct span *span, const struct table *table, uint64_t until_ticks)
+static void add_pause(struct span *span, uint64_t until_ticks)
 {
         int64_t ticks = (int64_t)(until_ticks - span->paused_ticks);
 
-        span->off.blocked_ns += ticks > 0 ? (uint64_t)((double)ticks * table->set.roles.ns_per_tick) : 0;
+        span->ticks_in_pauses += ticks > 0 ? ticks : 0;
 }
 
-static void end_piece(struct span *span, uintptr_t stack)
+/* `off` starts as zeros, and gets the piece's time off the CPU. `waits` may be NULL. */
+static void end_piece(struct span *span, struct off_cpu *off, struct recorder_wait *waits, uintptr_t stack)
 {
         enum origin origin = pmud_scope_origin(span->epoch);
         const struct table *table = pmud_scope_table();
@@ -185,7 +240,12 @@ static void end_piece(struct span *span, uintptr_t stack)
 
         for (unsigned i = 0; i < table->set.n_counters; i++)
                 span->sums[i] += now[i] - span->start[i];
-        pmud_clock_add_off_cpu(lease_unless_forked(table->set.lease), span->start, now, &span->off);
+        lease_add_off_cpu(lease_unless_forked(table->set.lease), span->start, now, off, waits);
+        span->preempted_ns += off->preempted_ns;
+        span->throttled_ns += off->throttled_ns;
+        span->blocked_ns += off->blocked_ns;
+        span->partial |= off->partial;
+        span->sees_wakeups = off->sees_wakeups;
         span->paused_ticks = ticks_of(table, now);
 }
 
@@ -202,7 +262,8 @@ void pmud_span_begin(struct pmud_span *public, const char *name)
         span->state = RUNNING;
         span->number = number;
 
-        const struct table *table = pmud_scope_read_start(span->start, &span->epoch, CALLER_STACK);
+        const struct table *table =
+                pmud_scope_read_start(span->start, &span->epoch, &span->late, CALLER_STACK);
         span->layout = table->layout;
         span->begun_ticks = ticks_of(table, span->start);
 }
@@ -212,7 +273,7 @@ void pmud_span_pause(struct pmud_span *public)
         struct span *span = (struct span *)public;
 
         if (span->state == RUNNING)
-                end_piece(span, CALLER_STACK);
+                end_piece(span, &(struct off_cpu){ 0 }, NULL, CALLER_STACK);
 }
 
 void pmud_span_resume(struct pmud_span *public)
@@ -226,11 +287,13 @@ void pmud_span_resume(struct pmud_span *public)
                 return;
         }
 
-        const struct table *table = pmud_scope_read_start(span->start, &span->epoch, CALLER_STACK);
+        /* A wait before this piece is part of the pause. */
+        struct late_start unused;
+        const struct table *table = pmud_scope_read_start(span->start, &span->epoch, &unused, CALLER_STACK);
         span->state = RUNNING;
         if (table->layout != span->layout)
                 lower(span, ONLY_TICKS);
-        add_pause(span, table, ticks_of(table, span->start));
+        add_pause(span, ticks_of(table, span->start));
 }
 
 void pmud_span_end(struct pmud_span *public)
@@ -238,31 +301,45 @@ void pmud_span_end(struct pmud_span *public)
         static const uint64_t zeros[PMUD_MAX_EVENTS];
         struct span *span = (struct span *)public;
         enum state state = span->state;
+        /* A span has no room for the waits of its earlier pieces, only for their totals. */
+        struct recorder_wait waits[RECORDER_WAITS], late;
+        struct off_cpu off = { 0 };
 
         if (state == RUNNING)
-                end_piece(span, CALLER_STACK);
+                end_piece(span, &off, waits, CALLER_STACK);
         span->state = IDLE;
         if (state == IDLE || pmud_scope_origin(span->epoch) == IN_PARENT_PROCESS)
                 return;
 
         uint64_t end_ticks = state == RUNNING ? span->paused_ticks : pmud_ticks();
+        add_pause(span, end_ticks);
+
         struct table *table = table_for_end();
         if (!table || table->layout != span->layout)
                 lower(span, ONLY_TICKS);
 
         if (span->outcome == ONLY_TICKS)
-                record_ticks(span->number, span->begun_ticks, end_ticks, CALLER_STACK);
+                record_ticks(span->number, span->begun_ticks, end_ticks, span->ticks_in_pauses, CALLER_STACK);
         else if (span->outcome != ALL_COUNTERS)
                 drop(span->number,
                      span->outcome == DROPPED_OTHER_THREAD ? PMUD_DROP_OTHER_THREAD : DROP_UNMEASURED);
         else {
                 const struct lease *lease = lease_unless_forked(table->set.lease);
 
-                add_pause(span, table, end_ticks);
-                for (unsigned i = 0; i < lease->n_counters; i++)
+                off.preempted_ns = span->preempted_ns;
+                off.throttled_ns = span->throttled_ns;
+                off.blocked_ns = span->blocked_ns;
+                off.paused_ns = to_ns(table, span->ticks_in_pauses);
+                off.partial = span->partial;
+                off.sees_wakeups = span->sees_wakeups;
+                if (span->late.ready_ns) {
+                        late = as_wait(&span->late);
+                        off.late = &late;
+                }
+                for (unsigned i = 0; i < table->set.n_counters; i++)
                         if (lease->counters[i].n_parts == 0 && !(lease->in_rings & BIT(i)))
                                 span->sums[i] = end_ticks - span->begun_ticks;
-                record(table, span->number, zeros, span->sums, &span->off, CALLER_STACK);
+                record(table, span->number, zeros, span->sums, &off, CALLER_STACK);
         }
 }
 

@@ -1,6 +1,6 @@
 /*
  * Scopes and spans: regions that need no set-up. They belong to the process, which keeps them in one region
- * file. A thread records `ticks` by itself from its first span on, and more once it has a lease.
+ * file. A thread records `ticks` by itself from its first span on, and more once it has an entry or a lease.
  *
  *   number   of a name: the same in every thread, above CALIBRATION_NUMBER. It is the index into a table
  *   writer   what a thread records with. When the thread ends, the next new thread takes its writer over, so
@@ -11,8 +11,10 @@
  *
  *   scope.c           the slow paths of scopes, and spans as values
  *   scope_thread.c    a thread's writer, its tables and its regions
+ *   scope_counters.c  which lease a thread records with, and how it comes by another
  *   scope_process.c   the process's region file and private memory
  *   scope_lease.c     talking to the daemon: sharing the file, and getting a lease in steps that never block
+ *   scope_entries.c   the recorder's tables, and finding a thread's entry in them
  *   scope_names.c     the numbers of names
  *   scope_settings.c  the variables of the environment
  *
@@ -38,12 +40,23 @@ struct own_fd {
         ino_t inode;
 };
 
-/* The one request for a lease that the process has under way. */
+/* The one request that the process has under way: for a lease, or for a table of the recorder's. */
 struct lease_request {
         uint64_t thread;    /* the serial number of the thread that it is for; 0 if there is none */
         uint32_t serial;    /* of the message that awaits its answer */
         unsigned fallbacks; /* what earlier requests have learnt, as for pmud_lease_fall_back() */
         bool is_answered;   /* the daemon's challenge has been answered */
+        bool is_for_entries;
+        struct entry entry; /* that the daemon has been told of */
+};
+
+/* The recorder's tables. One that has stopped stays mapped, since threads may still be reading it. */
+struct entries {
+        struct recorder_entry *tables[RECORDER_TABLES];
+        unsigned n_tables;
+        int64_t clock_offset_ns;
+        bool has_interrupts;
+        bool were_refused; /* the last answer was that there is no recorder */
 };
 
 /* It lies in private memory that a forked child sees as zeros, as do the writers and their regions. */
@@ -72,6 +85,7 @@ struct process {
         size_t most_ahead; /* bytes of the file to map before they are used, under the process's limits */
         size_t per_writer; /* bytes of the file to keep mapped for each writer */
         struct lease_request request;
+        struct entries entries; /* read without the mutex */
 };
 
 /* From the environment, as of the process's first scope. */
@@ -81,6 +95,7 @@ struct settings {
         char socket[SOCKET_PATH_SIZE];
         unsigned timeout_ms; /* 0: no thread waits for the daemon */
         bool events_are_named;
+        bool wants_entries; /* the recorder may have some of the events */
 };
 
 /* scope_settings.c */
@@ -94,6 +109,16 @@ void pmud_scope_read_settings(void);
 /* A name's number; or 0, and `*why`. */
 unsigned pmud_scope_number(const char *name, enum unplaced *why);
 const char *pmud_scope_name(unsigned number);
+
+/* scope_entries.c */
+
+/* How many tables the process has that have not stopped. */
+unsigned pmud_entries_count(const struct process *process);
+/* Finds the calling thread's entry. With `enrol` it may make system calls, to be given one. */
+bool pmud_entries_find(const struct process *process, uint32_t tid, bool enrol, struct entry *ret);
+/* Maps the table in a reply, and needs the mutex. -EAGAIN if one is being made, -EOPNOTSUPP if none is to be
+ * had. */
+int pmud_entries_take(struct process *process, const struct frame *reply);
 
 /* scope_lease.c: these need the mutex. */
 
@@ -112,8 +137,8 @@ struct held_lease {
 };
 
 /*
- * Hands the daemon the region file. With a `problem`, it tells the daemon why there is none, and then uses no
- * other argument and needs no mutex.
+ * Hands the daemon the region file, and takes the first table if that comes in time. With a `problem`, it
+ * tells the daemon why there is none, and then uses no other argument and needs no mutex.
  */
 int pmud_scope_share(struct process *process, int fd, const struct pmud_error *problem,
                      struct pmud_error *error);
@@ -121,8 +146,14 @@ int pmud_scope_share(struct process *process, int fd, const struct pmud_error *p
  * Takes the calling thread's request as far as it gets by `deadline_ns`, which may be 0. It gives up any
  * other thread's. Returns 0 when the lease runs, and -ETIMEDOUT if a later call may go on.
  */
-int pmud_scope_request_lease(struct process *process, struct held_lease *held, uint64_t thread,
-                             uint64_t deadline_ns, struct pmud_error *error);
+int pmud_scope_request_lease(struct process *process, struct held_lease *held, const struct entry *entry,
+                             uint64_t thread, uint64_t deadline_ns, struct pmud_error *error);
+/* The same for a further table of the recorder's. After -EAGAIN too, a later call may succeed. */
+int pmud_scope_request_entries(struct process *process, uint64_t thread, uint64_t deadline_ns);
+/* Gives up the request that is under way. */
+void pmud_scope_abandon(struct process *process);
+/* Ends a lease that is no longer used, in the daemon too. */
+void pmud_scope_give_back(struct process *process, struct held_lease *held);
 
 /* scope_process.c */
 
@@ -144,7 +175,7 @@ static inline struct region_file_header *pmud_process_header(const struct proces
         return process ? __atomic_load_n(&process->header, __ATOMIC_ACQUIRE) : NULL;
 }
 
-/* scope_thread.c */
+/* scope_counters.c */
 
 struct table {
         SLIST_ENTRY(table) link;
@@ -153,11 +184,64 @@ struct table {
         struct pmud_region *regions[N_NUMBERS];
 };
 
+/* The upper half of a scope's epoch is its thread's serial number. These are in the lower half. */
+#define EPOCH_WITHOUT_TICKS (UINT64_C(1) << 31) /* the first counter of its lease is not `ticks` */
+#define EPOCH_LATE \
+        (UINT64_C(1) << 30) /* never in a lease's, so a scope with a late start ends in the library */
+#define EPOCH_COUNT (EPOCH_LATE - 1) /* it rises, also when the thread changes leases */
+
+struct writer {
+        struct writer *next_free;
+        uint32_t number;
+        struct held_lease *of_entry;  /* NULL until a thread first has an entry under `auto` */
+        struct held_lease *of_daemon; /* NULL until a thread first asks for a lease */
+        SLIST_HEAD(, table) tables;   /* of those two, and of earlier leases in their places */
+        struct pmud_lease_handle ticks_handle;
+        struct pmud_note_page own_status;
+        struct lease ticks_lease;
+        struct table ticks;
+};
+
+struct thread {
+        struct pmud_thread inline_part;
+        struct process *process; /* in a forked child it is the parent's, and reads as zeros */
+        struct writer *writer;
+        struct table *table;
+        struct region *spare_region; /* zeroed, since the file had no room for its page */
+        uint64_t serial;
+        uint32_t tid;
+        uint32_t first_epoch; /* the low bits of the first epoch of its lease */
+        bool busy;            /* between enter() and leave() */
+        bool has_no_memory;   /* its first scope could not even make a struct process */
+        bool wants_lease;
+        bool wants_upkeep;          /* to map more room, or to give back a lease that it no longer uses */
+        bool has_asked_for_entries; /* since it began to want the lease */
+        bool follows_rule; /* it has an entry under `auto`, so proto/costs.h decides whether it wants a lease
+                            */
+        unsigned n_spans;  /* up to ASK_AFTER_SPANS */
+        uint64_t wants_since; /* ticks */
+        unsigned ask_after_ms;
+        struct thread_activity judged; /* its totals at its last verdict, with the time in ticks */
+};
+
+/* At one offset from every thread's pointer, which inline code relies on. */
+extern __thread struct thread pmud_this_thread
+        __attribute__((tls_model("initial-exec"), visibility("hidden")));
+
+/* Shows inline code the thread's table, and whether a begin has to call the library. */
+void pmud_counters_update_inline_part(bool may_need_library);
 /*
- * The upper half of a scope's epoch is its thread's serial number. This bit is set if the first counter of
- * its lease is not `ticks`. The rest rises, also when the thread changes leases.
+ * For a thread that has just got its writer. `timeouts_before` is the process's count of them from before its
+ * first scope.
  */
-#define EPOCH_WITHOUT_TICKS (UINT64_C(1) << 31)
+void pmud_counters_start(bool is_first_scope, unsigned timeouts_before);
+void pmud_counters_stop(void);
+/* At a begin that has come to the library: judges the thread, and asks for or uses an invitation. */
+void pmud_counters_attend(void);
+/* After a read has failed with `code`, moves the thread to a lease that counts. False if it stays. */
+bool pmud_counters_fall_back(int code);
+
+/* scope_thread.c */
 
 /* For a struct pmud_site. */
 intptr_t pmud_scope_thread_offset(void);
@@ -173,9 +257,10 @@ struct table *pmud_scope_table_of_ticks(void);
 struct region *pmud_scope_region(struct table *table, unsigned number, void (*empty_scope)(struct region *));
 /*
  * Reads the thread's counters for the begin of a span, and returns their table. If its lease has stopped
- * counting, the thread goes back to ticks.
+ * counting, the thread goes on with fewer counters. `late->ready_ns` is 0 unless there was a late start.
  */
-struct table *pmud_scope_read_start(uint64_t *values, uint64_t *epoch, uintptr_t stack);
+struct table *pmud_scope_read_start(uint64_t *values, uint64_t *epoch, struct late_start *late,
+                                    uintptr_t stack);
 
 /* Where a span with a given epoch began. */
 enum origin {

@@ -10,8 +10,12 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
+#include "base/arch/arch.h"
 #include "client/libpmud/scope.h"
 #include "proto/page.h"
+
+/* How long a process's first scope waits for its table, if the settings allow no other wait. */
+#define ENTRIES_WAIT_NS NS_PER_MS
 
 struct own_fd pmud_scope_socket;
 static pid_t loaded_by; /* the process that loaded the library; its forked children differ */
@@ -60,6 +64,19 @@ static int send_request(int socket, Pmud__Wire__Request *request, uint32_t seria
         return r < 0 && r != -EPIPE && r != -ECONNRESET ? pmud_fail_system(error, r, "talk to pmud") : 0;
 }
 
+/* Until a socket can be read, or with -1 for the whole time. */
+static void wait_for(int socket, uint64_t ns)
+{
+        ppoll(&(struct pollfd){ socket, POLLIN }, 1,
+              &(struct timespec){ (time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S) }, NULL);
+}
+
+/* A 32-bit program cannot count on whole loads of the entry's totals, or on a clock without a system call. */
+static bool wants_entries(void)
+{
+        return pmud_scope_settings.wants_entries && sizeof(void *) == 8 && pmud_arch_has_ticks();
+}
+
 /* Skips the answers to earlier messages. */
 static int receive_reply(struct process *process, int socket, uint32_t serial, uint64_t deadline_ns,
                          struct frame *frame, struct pmud_error *error)
@@ -75,8 +92,7 @@ static int receive_reply(struct process *process, int socket, uint32_t serial, u
                 if (r == -EAGAIN && now >= deadline_ns)
                         return pmud_fail_timeout(settings->socket, settings->timeout_ms, error);
                 if (r == -EAGAIN)
-                        poll(&(struct pollfd){ socket, POLLIN }, 1,
-                             (int)((deadline_ns - now) / NS_PER_MS + 1));
+                        wait_for(socket, deadline_ns - now);
                 else if (r == -ECONNRESET)
                         resets++;
                 else if (r < 0 || frame->fds_cut)
@@ -108,6 +124,8 @@ int pmud_scope_share(struct process *process, int fd, const struct pmud_error *p
         share.parent = getppid();
         share.has_forked = share.forked = loaded_by && loaded_by != getpid();
         share.has_nested = share.nested = pmud_socket_is_nested(socket);
+        /* A forked child may live for less than the wait would take. */
+        share.has_table = share.table = !problem && (deadline_ns || !share.forked) && wants_entries();
 
         int r = problem ? 0 : send_request(socket, &REQUEST(SHARE, .share = &share), 1, fd, error);
         if (r < 0)
@@ -118,9 +136,14 @@ int pmud_scope_share(struct process *process, int fd, const struct pmud_error *p
                 share.problem = &told;
                 send_request(socket, &REQUEST(SHARE, .share = &share), 1, -1, NULL);
         }
-        if (problem || !deadline_ns)
+        if (problem || (!deadline_ns && !share.table))
                 return r;
-        r = receive_reply(process, socket, 1, deadline_ns, &reply, error);
+        r = receive_reply(process, socket, 1, deadline_ns ?: clock_ns(CLOCK_MONOTONIC) + ENTRIES_WAIT_NS,
+                          &reply, error);
+        if (r == 0 && share.table)
+                pmud_entries_take(process, &reply);
+        if (r == -ETIMEDOUT && !deadline_ns)
+                return 0;
         if (r == -ETIMEDOUT)
                 __atomic_fetch_add(&process->n_timeouts, 1, __ATOMIC_RELAXED);
         return r;
@@ -137,10 +160,88 @@ static void abandon_request(struct lease_request *request)
 {
         int socket = pmud_own_fd_get(&pmud_scope_socket);
 
-        if (socket >= 0)
+        if (socket >= 0 && !request->is_for_entries)
                 send_request(socket, &REQUEST(ABANDON, .abandon = request->serial), request->serial + 1, -1,
                              NULL);
         close_request(request);
+}
+
+void pmud_scope_abandon(struct process *process)
+{
+        abandon_request(&process->request);
+}
+
+/* Gives up the request under way, unless it is the one that the caller means to go on with. */
+static void claim_request(struct lease_request *request, uint64_t thread, bool for_entries)
+{
+        if (request->thread != thread || request->is_for_entries != for_entries ||
+            pmud_own_fd_get(&pmud_scope_socket) < 0)
+                abandon_request(request);
+        request->thread = thread;
+        request->is_for_entries = for_entries;
+}
+
+static int connect_for_request(uint64_t deadline_ns, struct pmud_error *error)
+{
+        int socket = pmud_connect_by(pmud_scope_settings.socket, deadline_ns, pmud_scope_settings.timeout_ms,
+                                     error);
+
+        if (socket >= 0)
+                pmud_own_fd_set(&pmud_scope_socket, socket);
+        return socket;
+}
+
+/* The daemon keeps the counters of a lease that its thread has given up, until it is told. */
+static void send_close(struct lease_request *request, int socket, struct held_lease *held)
+{
+        if (held->lease.ref.id)
+                send_request(socket, &REQUEST(CLOSE, .close = &held->lease.ref), ++request->serial, -1, NULL);
+        held->lease.ref.id = 0;
+}
+
+void pmud_scope_give_back(struct process *process, struct held_lease *held)
+{
+        pmud_lease_release(&held->lease);
+        if (!held->lease.ref.id)
+                return;
+        abandon_request(&process->request);
+
+        int socket = connect_for_request(0, NULL);
+        if (socket >= 0)
+                send_close(&process->request, socket, held);
+        close_request(&process->request);
+}
+
+static int ask_for_entries(struct process *process, uint64_t deadline_ns)
+{
+        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
+        struct lease_request *request = &process->request;
+        Pmud__Wire__Table table = PMUD__WIRE__TABLE__INIT;
+        int socket = request->serial ? pmud_scope_socket.fd : connect_for_request(deadline_ns, NULL);
+        int r = MIN(socket, 0);
+
+        table.has_number = true;
+        table.number = pmud_entries_count(process);
+        if (r == 0 && !request->serial)
+                r = send_request(socket, &REQUEST(TABLE, .table = &table), ++request->serial, -1, NULL);
+        return r ?: receive_reply(process, socket, request->serial, deadline_ns, &reply, NULL)
+                 ?: pmud_entries_take(process, &reply);
+}
+
+int pmud_scope_request_entries(struct process *process, uint64_t thread, uint64_t deadline_ns)
+{
+        if (!wants_entries() || pmud_entries_count(process) == RECORDER_TABLES)
+                return -EOPNOTSUPP;
+        for (;;) {
+                claim_request(&process->request, thread, true);
+
+                int r = ask_for_entries(process, deadline_ns);
+                if (r != -ETIMEDOUT)
+                        close_request(&process->request);
+                if (r != -EAGAIN || !deadline_ns || clock_ns(CLOCK_MONOTONIC) + NS_PER_MS >= deadline_ns)
+                        return r;
+                wait_for(-1, NS_PER_MS);
+        }
 }
 
 static int send_open(struct lease_request *request, struct held_lease *held, uint64_t deadline_ns,
@@ -148,19 +249,13 @@ static int send_open(struct lease_request *request, struct held_lease *held, uin
 {
         const struct settings *settings = &pmud_scope_settings;
         Pmud__Wire__Open open = PMUD__WIRE__OPEN__INIT;
-        int r = pmud_check_events(settings->events, error);
-        int socket = r ?: pmud_connect_by(settings->socket, deadline_ns, settings->timeout_ms, error);
+        int socket = pmud_check_events(settings->events, error) ?: connect_for_request(deadline_ns, error);
 
         if (socket < 0)
                 return socket;
-        pmud_own_fd_set(&pmud_scope_socket, socket);
-
-        /* The daemon still keeps the counters of a lease that this thread has given up. */
-        if (held->lease.ref.id)
-                send_request(socket, &REQUEST(CLOSE, .close = &held->lease.ref), ++request->serial, -1, NULL);
-        held->lease.ref.id = 0;
-
+        send_close(request, socket, held);
         pmud_lease_fill_open(&open, settings->events, settings->label, PMUD_NO_RECOVER, request->fallbacks);
+        open.has_recorder = open.recorder = request->entry.shared != NULL;
         open.tid = gettid();
         open.arch = (char *)PMUD_ARCH_NAME;
         open.has_nested = open.nested = pmud_socket_is_nested(socket);
@@ -174,6 +269,7 @@ static int send_answer(struct lease_request *request, int socket, struct held_le
 
         pmud_lease_release(&held->lease);
         pmud_lease_init(&held->lease, &held->handle, PMUD_NO_RECOVER);
+        held->lease.entry = request->entry;
 
         CLEANUP(closep) int status = pmud_lease_make_status(&held->lease, error);
         if (status < 0)
@@ -212,17 +308,16 @@ static int advance(struct process *process, struct held_lease *held, uint64_t de
                  ?: take_grant(&held->lease, &reply, request->fallbacks, error);
 }
 
-int pmud_scope_request_lease(struct process *process, struct held_lease *held, uint64_t thread,
-                             uint64_t deadline_ns, struct pmud_error *error)
+int pmud_scope_request_lease(struct process *process, struct held_lease *held, const struct entry *entry,
+                             uint64_t thread, uint64_t deadline_ns, struct pmud_error *error)
 {
         struct lease_request *request = &process->request;
         int r = 0;
 
-        if (request->thread != thread || pmud_own_fd_get(&pmud_scope_socket) < 0)
-                abandon_request(request);
-
         for (unsigned tries = 0; tries < OPEN_TRIES; tries++) {
-                request->thread = thread;
+                claim_request(request, thread, false);
+                if (!request->serial && !(request->fallbacks & WITHOUT_RECORDER))
+                        request->entry = *entry;
                 r = advance(process, held, deadline_ns, error);
                 if (r == 0)
                         close_request(request);

@@ -21,7 +21,7 @@
 #define ROOM_IF_LOCKED (2 * MIB) /* the first mapping after mlockall(2), which fills every mapping */
 /* The private part of a region is less than this fraction of its shared part. */
 #define PRIVATE_SHARE 16
-#define LEAST_FREE_PRIVATE (64 * (size_t)1024) /* for a writer, its lease and some regions */
+#define LEAST_FREE_PRIVATE (96 * (size_t)1024) /* for a writer, its leases and some regions */
 #define FIRST_PRIVATE_ROOM (sizeof(struct process) + 2 * LEAST_FREE_PRIVATE)
 /* Room that is mapped ahead of its use takes at most about this fraction of a limit of the process's. */
 #define LIMIT_SHARE 16

@@ -30,6 +30,19 @@ static uint64_t hash_variables(void)
         return hash;
 }
 
+/* Only the daemon can parse a list. A miss here gives the rings, and a false match a table that is not read.
+ */
+static bool may_be_recorded(const char *events)
+{
+        static const char words[][17] = { "auto", "task-clock", "context-switches",
+                                          "cs",   "faults",     "interrupts" };
+
+        for (unsigned i = 0; i < ARRAY_SIZE(words); i++)
+                if (strcasestr(events, words[i]))
+                        return true;
+        return false;
+}
+
 /* It also runs when the library is loaded, since servers such as nginx clear their environment later. */
 __attribute__((constructor)) void pmud_scope_read_settings(void)
 {
@@ -49,6 +62,7 @@ __attribute__((constructor)) void pmud_scope_read_settings(void)
         take_setting(timeout, sizeof(timeout), "PMUD_TIMEOUT_MS");
 
         settings->events_are_named = strcmp(settings->events, "auto") != 0;
+        settings->wants_entries = may_be_recorded(settings->events);
         settings->timeout_ms = MIN(strtoul(timeout, NULL, 10), (unsigned)INT_MAX)
                                        ?: settings->events_are_named * DEFAULT_TIMEOUT_FOR_NAMED_MS;
 }

@@ -1,0 +1,157 @@
+/*
+ * Counters that come from the thread's entry in the recorder's table, and a span's time off the CPU. All of
+ * it takes plain loads. The entry's task-clock is bound in rings.c, with the other clock.
+ *
+ * The entry keeps only a few waits, and scopes nest. So each span reads the entry's totals of waiting itself,
+ * at its begin and at its end, as two "hidden" counters behind those that are recorded.
+ */
+#include <sys/param.h>
+
+#include "base/arch/arch.h"
+#include "base/counter.h"
+#include "client/libpmud/lease.h"
+
+_Static_assert(RECORDER_STEP % PAGE_HEAD == 0 && offsetof(struct recorder_entry, sequence) == 0,
+               "pmud_slot_aim() needs that");
+
+#define RECORDED(event, unit_name, type, config)                                                             \
+        {                                                                                                    \
+                .id = { "software", { type, 0, { config } } }, .name = event, .unit = unit_name, .scale = 1, \
+                .method = PMUD_METHOD_RECORDER, .width = 64, .flags = PMUD_COUNTS_SOFTWARE,                  \
+                .generic = GENERIC_ID(type, config)                                                          \
+        }
+
+/* The same as the daemon publishes for these events, so that a viewer adds them up with those of its leases.
+ */
+const struct pmud_page_counter pmud_own_counters[N_OWN] = {
+        [OWN_TICKS] = { .name = "ticks", .unit = "ns", .method = PMUD_METHOD_TICKS, .width = 64 },
+        [OWN_CLOCK] = RECORDED("task-clock", "ns", PERF_TYPE_SOFTWARE, PERF_COUNT_SW_TASK_CLOCK),
+        [OWN_SWITCHES] = RECORDED("context-switches", "", PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CONTEXT_SWITCHES),
+        [OWN_FAULTS] = RECORDED("page-faults", "", PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS),
+        [OWN_INTERRUPTS] = RECORDED("interrupts", "", PERF_TYPE_TRACEPOINT, 0),
+        [OWN_PREEMPTED] = { .method = PMUD_METHOD_RECORDER },
+        [OWN_THROTTLED] = { .method = PMUD_METHOD_RECORDER },
+};
+
+unsigned pmud_entry_identify(const struct pmud_page_counter *counter)
+{
+        for (unsigned own = OWN_CLOCK; own < N_OWN; own++) {
+                const struct pmud_page_counter *known = &pmud_own_counters[own];
+
+                if (counter == known ||
+                    (own < OWN_PREEMPTED && counter->id.encoding.type == known->id.encoding.type &&
+                     counter->id.encoding.config[0] == known->id.encoding.config[0]))
+                        return own;
+        }
+        return N_OWN;
+}
+
+void pmud_entry_bind(struct lease *lease, unsigned number)
+{
+        static const uint32_t offsets[N_OWN] = {
+                [OWN_SWITCHES] = offsetof(struct recorder_entry, switches),
+                [OWN_FAULTS] = offsetof(struct recorder_entry, faults),
+                [OWN_INTERRUPTS] = offsetof(struct recorder_entry, interrupts),
+                [OWN_PREEMPTED] = offsetof(struct entry_totals, preempted_ns),
+                [OWN_THROTTLED] = offsetof(struct entry_totals, throttled_ns),
+        };
+        struct pmud_slot *slot = &lease->handle->slots[number];
+        unsigned own = pmud_entry_identify(lease->counters[number].published);
+
+        pmud_slot_aim(slot, own >= OWN_PREEMPTED ? &lease->totals.head : &lease->entry.shared->sequence,
+                      offsets[own]);
+        if (own != OWN_CLOCK)
+                pmud_arch_bind_ring(slot);
+}
+
+/* Copies the wait with that number. False if a newer one has taken its place. */
+static bool copy_wait(const struct lease *lease, uint64_t number, struct recorder_wait *ret)
+{
+        const volatile struct recorder_entry *entry = lease->entry.shared;
+
+        *ret = *(const struct recorder_wait *)&entry->waits[number % RECORDER_WAITS];
+        PMUD_COMPILER_FENCE();
+        return entry->n_waits - number <= RECORDER_WAITS;
+}
+
+/* The time of a read of all counters, by the entry's clock. */
+static uint64_t time_of(const struct lease *lease, const uint64_t *values)
+{
+        unsigned clock = __builtin_ctz(lease->clocks), ticks = __builtin_ctz(lease->inline_ticks);
+        uint64_t rate = SLOT_FIELD(&lease->handle->slots[clock], SLOT_RATE);
+
+        return pmud_clock_scale(values[ticks] - lease->counters[ticks].bias, rate) +
+               lease->counters[clock].clock.time_offset - lease->entry.clock_offset_ns;
+}
+
+/* A wait is judged by its middle, since a span may begin within a microsecond of a wait's end. */
+static unsigned copy_waits(const struct lease *lease, uint64_t start_ns, uint64_t end_ns,
+                           struct recorder_wait *waits)
+{
+        uint64_t number = lease->entry.shared->n_waits;
+        unsigned count = 0;
+
+        for (unsigned left = MIN(number, RECORDER_WAITS);
+             left > 0 && copy_wait(lease, --number, &waits[count]); left--) {
+                uint64_t middle_ns = waits[count].left_ns + (waits[count].back_ns - waits[count].left_ns) / 2;
+
+                if (middle_ns < start_ns)
+                        break;
+                count += middle_ns <= end_ns;
+        }
+        return count;
+}
+
+void pmud_entry_add_off_cpu(const struct lease *lease, const uint64_t *start, const uint64_t *end,
+                            struct off_cpu *off, struct recorder_wait waits[RECORDER_WAITS])
+{
+        uint64_t start_ns = time_of(lease, start);
+
+        off->sees_wakeups = true;
+        if (lease->entry.shared->back_ns <= start_ns)
+                return;
+
+        unsigned clock = __builtin_ctz(lease->clocks), totals = lease->n_counters - 2;
+        uint64_t end_ns = time_of(lease, end);
+        uint64_t preempted_ns = end[totals] - start[totals],
+                 throttled_ns = end[totals + 1] - start[totals + 1];
+        int64_t rest_ns =
+                (int64_t)(end_ns - start_ns - (end[clock] - start[clock]) - preempted_ns - throttled_ns);
+
+        off->preempted_ns += preempted_ns;
+        off->throttled_ns += throttled_ns;
+        off->blocked_ns += MAX(rest_ns, 0);
+        if (waits) {
+                off->n_waits = copy_waits(lease, start_ns, end_ns, waits);
+                off->waits = waits;
+        }
+}
+
+/*
+ * It is the last wait, and with it those just before it, back to the wake-up: a thread that gets a CPU may
+ * lose it again at once. The longest names the rival.
+ */
+bool pmud_entry_find_late_start(const struct lease *lease, uint64_t n_waits, struct late_start *ret)
+{
+        uint64_t number = lease->totals.n_waits, next_left_ns = 0, longest_ns = 0;
+        struct recorder_wait wait;
+
+        *ret = (struct late_start){ 0 };
+        for (unsigned left = MIN(number - n_waits, RECORDER_WAITS); left > 0; left--) {
+                if (!copy_wait(lease, --number, &wait) || next_left_ns > wait.back_ns + LATE_START_NS)
+                        break;
+
+                uint64_t ready_ns = wait.back_ns - wait.woken_ns;
+                ret->ready_ns += ready_ns;
+                ret->throttled_ns += wait.throttled_ns;
+                ret->cgroup = ret->cgroup ?: wait.cgroup;
+                if (ready_ns - wait.throttled_ns > longest_ns) {
+                        longest_ns = ready_ns - wait.throttled_ns;
+                        ret->rival = wait.rival;
+                }
+                if (wait.flags & RECORDER_WAIT_BLOCKED)
+                        break;
+                next_left_ns = wait.left_ns;
+        }
+        return ret->ready_ns >= LATE_START_NS;
+}
