@@ -19,6 +19,15 @@ test('library-methods', executable('test-library-methods', 'methods.c', dependen
   suite: 'unit',
 )
 
+test('library-entries',
+  executable('test-library-entries', 'entries.c',
+    link_args: '-Wl,--wrap=pmud_slow_log_add',
+    dependencies: [harness_dep, libpmud_internal_dep],
+  ),
+  protocol: 'tap',
+  suite: 'unit',
+)
+
 # The library inside programs that close its fds, take signals and end threads. These need a daemon.
 if is_variable('instance_dep')
   plugin = shared_module('plugin', 'plugin.c', dependencies: libpmud_static_dep)
