@@ -5,9 +5,9 @@
  * Only the owner writes the page, but for the counts of dropped spans and for `resets`: a reset is pending
  * while that differs from the file's count, and the owner obeys it at its next end.
  *
- * An end that writes the page is the region's "recorder". A signal handler that finds a recorder leaves the
- * region alone, and counts its span as dropped. If a handler has jumped out of the recorder, the next call
- * finishes its work.
+ * An end marks the region as "recording" while it writes the page. A signal handler that finds the mark
+ * leaves the region alone, and counts its span as dropped. If a handler has jumped out of that end, the next
+ * call finishes its work.
  */
 #include <string.h>
 
@@ -158,7 +158,7 @@ static uint64_t spans_in_buckets(const struct pmud_region_counter *counter)
         return spans;
 }
 
-/* Finishes what an abandoned recorder left half done. Its span is then in all counters or in none. */
+/* Finishes what an abandoned end left half done. Its span is then in all counters or in none. */
 static void repair(struct region *region)
 {
         struct pmud_region_page *page = region->handle.page;
@@ -178,25 +178,25 @@ static void repair(struct region *region)
                 __atomic_store_n(&page->sequence, page->sequence + 1, __ATOMIC_RELEASE);
 }
 
-static void set_recorder(struct region *region, uintptr_t stack)
+static void set_recording(struct region *region, uintptr_t stack)
 {
         PMUD_COMPILER_FENCE();
-        PMUD_SET(region->work.recorder, stack);
+        PMUD_SET(region->work.recording, stack);
         PMUD_COMPILER_FENCE();
 }
 
-/* Whether the owner's call at `stack` runs in a signal handler that has interrupted the recorder. */
-static bool interrupts_recorder(struct region *region, const struct lease *lease, uintptr_t stack)
+/* Whether the owner's call at `stack` runs in a signal handler that has interrupted a recording. */
+static bool interrupts_recording(struct region *region, const struct lease *lease, uintptr_t stack)
 {
-        uintptr_t recorder = region->work.recorder;
+        uintptr_t recording = region->work.recording;
 
-        if (!recorder)
+        if (!recording)
                 return false;
-        if (!pmud_call_is_abandoned(lease, recorder, stack))
+        if (!pmud_call_is_abandoned(lease, recording, stack))
                 return true;
-        set_recorder(region, stack);
+        set_recording(region, stack);
         repair(region);
-        set_recorder(region, 0);
+        set_recording(region, 0);
         return false;
 }
 
@@ -233,7 +233,7 @@ void pmud_region_begin_slow(struct pmud_region *public)
         /* This span is counted now, so if its end comes on the owner, that must not count it again. */
         if (!lease)
                 drop_from_other_thread(region, PMUD_SPAN_CANCELLED);
-        else if (!interrupts_recorder(region, lease, CALLER_STACK)) {
+        else if (!interrupts_recording(region, lease, CALLER_STACK)) {
                 pmud_lease_read_span(lease->handle, region->handle.start, &epoch, CALLER_STACK);
                 PMUD_SET(region->handle.epoch, epoch);
         }
@@ -258,8 +258,8 @@ static __attribute__((noinline)) void keep_if_slow(struct region *region, const 
 }
 
 /*
- * The recorder's work, in every case. `now` is NULL if the counters could not be read. Returns whether the
- * span was recorded.
+ * Records or drops a span, in every case. `now` is NULL if the counters could not be read. Returns whether
+ * the span was recorded.
  */
 static bool end_span(struct region *region, const uint64_t *now)
 {
@@ -293,16 +293,16 @@ void pmud_region_end_slow(struct pmud_region *public, const uint64_t *now)
 
         if (!lease)
                 drop_from_other_thread(region, PMUD_SPAN_NONE);
-        else if (interrupts_recorder(region, lease, stack))
+        else if (interrupts_recording(region, lease, stack))
                 pmud_region_drop(region, PMUD_DROP_UNPAIRED);
         else {
                 if (!now && PMUD_GET(region->handle.epoch) != PMUD_SPAN_CANCELLED &&
                     pmud_lease_read_span(lease->handle, values, &epoch, stack) == 0)
                         now = values;
-                set_recorder(region, stack);
+                set_recording(region, stack);
                 if (end_span(region, now))
                         keep_if_slow(region, lease, region->handle.start, region->work.now, NULL);
-                set_recorder(region, 0);
+                set_recording(region, 0);
         }
 }
 
@@ -312,29 +312,29 @@ void pmud_region_end_from(struct region *region, const uint64_t *start, uint64_t
         const struct lease *lease = lease_unless_forked(region->handle.lease);
         uint64_t values[PMUD_MAX_EVENTS], unused;
 
-        if (interrupts_recorder(region, lease, stack)) {
+        if (interrupts_recording(region, lease, stack)) {
                 pmud_region_drop(region, PMUD_DROP_UNPAIRED);
                 return;
         }
         if (!now && pmud_lease_read_span(lease->handle, values, &unused, stack) == 0)
                 now = values;
-        set_recorder(region, stack);
+        set_recording(region, stack);
         memcpy(region->handle.start, start, region->n_counters * sizeof(*start));
         region->handle.epoch = epoch;
         if (end_span(region, now) &&
             (span_value(region, 0) > region->work.keep_above ||
              region->handle.page->count >= region->slow.review_at || (off && off->late)))
                 keep_if_slow(region, lease, start, now, off);
-        set_recorder(region, 0);
+        set_recording(region, 0);
 }
 
 void pmud_region_drop_own(struct region *region, unsigned reason, uintptr_t stack)
 {
         if (reset_pending(region) &&
-            !interrupts_recorder(region, lease_unless_forked(region->handle.lease), stack)) {
-                set_recorder(region, stack);
+            !interrupts_recording(region, lease_unless_forked(region->handle.lease), stack)) {
+                set_recording(region, stack);
                 clear(region);
-                set_recorder(region, 0);
+                set_recording(region, 0);
         }
         pmud_region_drop(region, reason);
 }
@@ -344,7 +344,7 @@ void pmud_region_record_slow(struct pmud_region *public, const struct pmud_regio
         struct region *region = region_of(public);
 
         finish_span(region, next - counters_of(region->handle.page));
-        set_recorder(region, 0);
+        set_recording(region, 0);
 }
 
 void pmud_region_reset(struct pmud_region *public)
@@ -411,9 +411,9 @@ void pmud_region_set_take_over(struct region_set *set, uint32_t tid)
         SLIST_FOREACH(region, &set->regions, link) {
                 PMUD_STORE(region->slow.page->tid, tid);
                 /* The earlier thread may have been cancelled in mid-write. */
-                if (region->work.recorder)
+                if (region->work.recording)
                         repair(region);
-                region->work.recorder = 0;
+                region->work.recording = 0;
         }
 }
 

@@ -47,7 +47,7 @@ void pmud_region_file_unmap(struct region_file *file);
 /* For a file that is full and cannot grow. */
 int pmud_region_file_fail_room(struct pmud_error *error);
 
-/* slow.c: only the region's recorder (see region.c) calls these. */
+/* slow.c: only an end that is recording (see region.c) calls these. */
 
 /* What the writer knows of a region's slow spans, beyond their page. */
 struct slow_log {

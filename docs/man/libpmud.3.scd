@@ -93,10 +93,16 @@ void pmud_span_cancel(struct pmud_span *span);
 nest and recurse. A process may use *PMUD_MAX_SCOPES* (1024) names.
 
 Scopes belong to the process. They record *ticks* from the first span on, and a
-daemon shows them whenever it starts. With *auto*, no thread waits: one that has
-lived 100 ms and run 16 spans gets a lease of the other events when the daemon
-invites it. With another list, or with *PMUD_TIMEOUT_MS*, a thread waits for its
-lease at its first scope.
+daemon shows them whenever it starts. With *auto*, the process's first scope waits
+at most 1 ms for a table of the daemon's recorder, and a forked child's does not
+wait. With the table, every thread has *task-clock*, *context-switches*,
+*page-faults* and *interrupts* from its first span, and no perf event.
+
+A thread that has lived 100 ms and run 16 spans gets what it lacks when the daemon
+invites it: a table; *cycles* and *instructions*, for as long as they cost it about
+1% or less; or, without the recorder, a lease of all the events. With another
+list, or with *PMUD_TIMEOUT_MS*, a thread waits for its events at its first scope.
+If the recorder stops, open spans are dropped, and threads go on with *ticks*.
 
 After its first scope, a thread makes a system call only while it is invited, and
 the daemon invites no thread that has a new seccomp filter. An invitation is valid
@@ -132,7 +138,7 @@ first scope:
 
 *PMUD_TIMEOUT_MS*
 	How long a thread's first scope waits for each answer of the daemon's. By default
-	that is 85, and with *auto* there is no wait.
+	that is 85, and with *auto* there is only the wait of 1 ms for the table.
 
 # LEASES
 

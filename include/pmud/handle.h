@@ -126,7 +126,7 @@ struct pmud_region_handle {
 /* Follows a region's handle in memory. Only code that links pmud_region_record_slow() may expect it. */
 struct pmud_region_work {
         /* The stack pointer of the end that is writing the page, or 0. It keeps signal handlers out. */
-        uint64_t recorder;
+        uint64_t recording;
         uint64_t now[PMUD_MAX_EVENTS]; /* that end's values, which must outlive a jump out of it */
         /* The library wants to see a span whose first counter exceeds this. */
         uint64_t keep_above;

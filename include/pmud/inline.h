@@ -195,23 +195,23 @@ PMUD_INLINE void pmud_region_begin(struct pmud_region *region)
         /* The epoch comes before the values, in case a signal handler raises it in between. */
         uint64_t epoch = PMUD_GET(lease->epoch);
 
-        if (PMUD_LIKELY(!PMUD_GET(work->recorder)) && PMUD_LIKELY(pmud_read_all(lease, true, handle->start)))
+        if (PMUD_LIKELY(!PMUD_GET(work->recording)) && PMUD_LIKELY(pmud_read_all(lease, true, handle->start)))
                 PMUD_SET(handle->epoch, epoch);
         else
                 pmud_region_begin_slow(region);
 }
 
-/* Reads the counters for an end, and makes the caller the recorder. False if the library has to do that. */
+/* Reads the counters for an end, and marks it as recording. False if the library has to do that. */
 PMUD_HELPER bool pmud_region_read_end(const struct pmud_lease_handle *lease, struct pmud_region_work *work)
 {
-        if (PMUD_UNLIKELY(PMUD_GET(work->recorder)) || PMUD_UNLIKELY(!pmud_read_all(lease, true, work->now)))
+        if (PMUD_UNLIKELY(PMUD_GET(work->recording)) || PMUD_UNLIKELY(!pmud_read_all(lease, true, work->now)))
                 return false;
-        PMUD_SET(work->recorder, pmud_arch_stack());
+        PMUD_SET(work->recording, pmud_arch_stack());
         PMUD_COMPILER_FENCE();
         return true;
 }
 
-/* The recorder's work, for a span that began in `epoch`. False if the library has to see the span. */
+/* Records a span that began in `epoch`. False if the library has to see the span. */
 PMUD_HELPER bool pmud_region_add_span(struct pmud_region_handle *handle,
                                       const struct pmud_lease_handle *lease, uint64_t epoch)
 {
@@ -221,14 +221,14 @@ PMUD_HELPER bool pmud_region_add_span(struct pmud_region_handle *handle,
         if (PMUD_UNLIKELY(epoch != lease->epoch) ||
             PMUD_UNLIKELY(pmud_peek(handle->resets) != pmud_peek(&handle->page->resets)) ||
             PMUD_UNLIKELY(pmud_region_wants_to_see(handle, work))) {
-                PMUD_SET(work->recorder, 0);
+                PMUD_SET(work->recording, 0);
                 return false;
         }
         if (PMUD_UNLIKELY(!pmud_region_record(handle, work->now, &next)))
                 pmud_region_record_slow(PMUD_AS(struct pmud_region *, handle), next);
         else {
                 PMUD_COMPILER_FENCE();
-                PMUD_SET(work->recorder, 0);
+                PMUD_SET(work->recording, 0);
         }
         return true;
 }
@@ -242,7 +242,7 @@ PMUD_INLINE void pmud_region_end(struct pmud_region *region)
 
         struct pmud_region_work *work = PMUD_AS(struct pmud_region_work *, handle + 1);
         const struct pmud_lease_handle *lease = handle->lease;
-        /* A handler that ends the span before there is a recorder makes the check of the epoch fail. */
+        /* A handler that ends the span before the mark is set makes the check of the epoch fail. */
         if (PMUD_UNLIKELY(!pmud_region_read_end(lease, work)))
                 pmud_region_end_slow(region, PMUD_NULL);
         else if (PMUD_UNLIKELY(!pmud_region_add_span(handle, lease, PMUD_GET(handle->epoch))))

@@ -2,7 +2,7 @@
 #include "base/arch/traits.h"
 #include "tests/harness/harness.h"
 
-#define LAST_METHOD PMUD_METHOD_RING
+#define LAST_METHOD PMUD_METHOD_RECORDER
 
 static void every_method_has_its_own_row(void)
 {
@@ -11,9 +11,9 @@ static void every_method_has_its_own_row(void)
 
                 check_equal(row->method, method);
                 check(row->name && pmud_arch_traits_named(row->name) == row);
-                /* Ticks, feeds and rings are not the method of any core PMU, so they are never probed. */
+                /* These are not the method of any core PMU, so they are never probed. */
                 check(row->probe_events[0] || method == PMUD_METHOD_TICKS || method == PMUD_METHOD_FEED ||
-                      method == PMUD_METHOD_RING);
+                      method == PMUD_METHOD_RING || method == PMUD_METHOD_RECORDER);
         }
 }
 
