@@ -132,6 +132,10 @@ struct lease {
 
         struct entry entry;
         struct entry_totals totals;
+        struct entry_clock {
+                struct lease_counter *counter; /* NULL unless the lease has an entry, and just one clock */
+                struct pmud_slot *slot;
+        } entry_clock;
         /* A reminder for the owner: a clock sets `is_due` soon after the ticks have reached `due_at`. */
         uint64_t due_at;
         uint32_t is_due;
@@ -281,6 +285,8 @@ bool pmud_clock_is_usable(int64_t *offset_ns);
  * comes to the library, and finds its late start.
  */
 bool pmud_clock_bind(struct lease *lease, unsigned counter, bool refresh);
+/* The last step of a refresh: binds all clocks so, and then clears `busy`. */
+void pmud_clocks_refresh(struct lease *lease);
 /*
  * Adds to `off` the time that the thread was off the CPU between two reads of all counters, as far as the
  * ring of its first clock still tells.

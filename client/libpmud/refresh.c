@@ -91,17 +91,33 @@ ALWAYS_INLINE void refresh(struct pmud_lease_handle *handle, uintptr_t stack, bo
         lease->busy = stack;
         PMUD_COMPILER_FENCE();
         refresh_registers(handle, lease, plain);
-        for (unsigned left = plain ? 0 : lease->clocks; left; left &= left - 1)
-                pmud_clock_bind(lease, __builtin_ctz(left), true);
         PMUD_COMPILER_FENCE();
-        lease->busy = 0;
+        if (!plain && lease->clocks)
+                pmud_clocks_refresh(lease);
+        else
+                lease->busy = 0;
+}
+
+static __attribute__((noinline)) void refresh_with_registers(struct pmud_lease_handle *handle,
+                                                             uintptr_t stack)
+{
+        refresh(handle, stack, false);
 }
 
 static __attribute__((noinline)) void refresh_any(struct pmud_lease_handle *handle, uint64_t owner,
                                                   uintptr_t stack)
 {
-        if (may_refresh(handle, owner, false))
-                refresh(handle, stack, false);
+        if (!may_refresh(handle, owner, false))
+                return;
+
+        struct lease *lease = lease_unless_forked(handle);
+        if (lease->in_registers) {
+                refresh_with_registers(handle, stack);
+                return;
+        }
+        lease->busy = stack;
+        PMUD_COMPILER_FENCE();
+        pmud_clocks_refresh(lease);
 }
 
 /* The gate of spans is open whenever that of reads is. */

@@ -111,7 +111,8 @@ static bool read_ring(const struct lease *lease, const struct clock *clock,
         return whole || head == 0;
 }
 
-static bool read_entry(struct lease *lease, bool refresh, uint64_t *to_count)
+static inline __attribute__((always_inline)) bool read_entry(struct lease *lease, bool refresh,
+                                                             uint64_t *to_count)
 {
         const volatile struct recorder_entry *entry = lease->entry.shared;
         struct entry_totals *totals = &lease->totals;
@@ -127,61 +128,98 @@ static bool read_entry(struct lease *lease, bool refresh, uint64_t *to_count)
         return true;
 }
 
+enum attempt {
+        BOUND,
+        FAILED,
+        SWITCHED,    /* meanwhile, so it is to be tried again */
+        OUT_OF_SYNC, /* likewise, after sync_with_clock() */
+};
+
+static inline __attribute__((always_inline)) enum attempt try_to_bind(struct lease *lease,
+                                                                      struct lease_counter *counter,
+                                                                      struct pmud_slot *slot, bool from_entry,
+                                                                      bool refresh)
+{
+        const volatile struct perf_event_mmap_page *page = pmud_slot_page(slot);
+        uint64_t to_count = 0;
+
+        SLOT_FIELD(slot, SLOT_DEADLINE) = 0;
+        PMUD_COMPILER_FENCE();
+
+        uint32_t head = page->data_head;
+        /* Only the stop of an entry is written from another CPU while the thread runs. */
+        if (from_entry)
+                pmud_barrier_after_reading();
+        if (PMUD_UNLIKELY(from_entry ? !read_entry(lease, refresh, &to_count)
+                                     : !read_ring(lease, &counter->clock, page, head, &to_count)))
+                return (uint32_t)page->data_head != head ? SWITCHED : FAILED;
+
+        uint64_t ticks = pmud_ticks();
+        if (PMUD_UNLIKELY(ticks - counter->clock.taken_at >= counter->clock.good_for))
+                return OUT_OF_SYNC;
+        if (PMUD_UNLIKELY((uint32_t)page->data_head != head))
+                return SWITCHED;
+
+        uint64_t offset = counter->clock.time_offset + to_count + counter->bias;
+        uint64_t value = offset + pmud_clock_scale(ticks, SLOT_FIELD(slot, SLOT_RATE));
+        int64_t ahead = (int64_t)(SLOT_FIELD(slot, SLOT_LAST) - value);
+
+        if (PMUD_UNLIKELY(ahead > 0)) {
+                /* Ticks have run ahead a little. The value stands still, and the slot stays out of date. */
+                if (!from_entry)
+                        return BOUND;
+                /*
+                 * An entry's figure may leave out what interrupts or a hypervisor took. That can be
+                 * milliseconds, which the coming spans must not lose.
+                 */
+                counter->bias += ahead;
+                offset += ahead;
+                value += ahead;
+        }
+        SLOT_FIELD(slot, SLOT_LAST) = value;
+        slot->offset = offset;
+        PMUD_COMPILER_FENCE();
+        slot->shift = head;
+        PMUD_COMPILER_FENCE();
+        SLOT_FIELD(slot, SLOT_DEADLINE) = counter->clock.taken_at + counter->clock.good_for;
+        return BOUND;
+}
+
 bool pmud_clock_bind(struct lease *lease, unsigned number, bool refresh)
 {
         struct lease_counter *counter = &lease->counters[number];
         struct pmud_slot *slot = &lease->handle->slots[number];
-        const volatile struct perf_event_mmap_page *page = pmud_slot_page(slot);
-        uint64_t rate = SLOT_FIELD(slot, SLOT_RATE);
 
-        SLOT_FIELD(slot, SLOT_DEADLINE) = 0;
-        PMUD_COMPILER_FENCE();
-        for (unsigned attempt = 0; attempt < BIND_ATTEMPTS; attempt++) {
-                uint32_t head = page->data_head;
-                uint64_t to_count = 0;
+        for (unsigned i = 0; i < BIND_ATTEMPTS; i++) {
+                enum attempt attempt = try_to_bind(lease, counter, slot, lease->entry.shared, refresh);
 
-                /* Only the stop of an entry is written from another CPU while the thread runs. */
-                pmud_barrier_after_reading();
-
-                bool is_good = lease->entry.shared ? read_entry(lease, refresh, &to_count)
-                                                   : read_ring(lease, &counter->clock, page, head, &to_count);
-                uint64_t ticks = pmud_ticks();
-
-                if (PMUD_UNLIKELY(ticks - counter->clock.taken_at >= counter->clock.good_for)) {
-                        sync_with_clock(lease, &counter->clock, rate);
-                        continue;
-                }
-                if (PMUD_UNLIKELY((uint32_t)page->data_head != head))
-                        continue;
-                if (PMUD_UNLIKELY(!is_good))
-                        break;
-
-                uint64_t offset = counter->clock.time_offset + to_count + counter->bias;
-                uint64_t value = offset + pmud_clock_scale(ticks, rate);
-                int64_t ahead = (int64_t)(SLOT_FIELD(slot, SLOT_LAST) - value);
-
-                if (PMUD_UNLIKELY(ahead > 0)) {
-                        /* Ticks have run ahead a little. The value stands still, and the slot stays out of
-                         * date. */
-                        if (!lease->entry.shared)
-                                return true;
-                        /*
-                         * An entry's figure may leave out what interrupts or a hypervisor took. That can be
-                         * milliseconds, which the coming spans must not lose.
-                         */
-                        counter->bias += ahead;
-                        offset += ahead;
-                        value += ahead;
-                }
-                SLOT_FIELD(slot, SLOT_LAST) = value;
-                slot->offset = offset;
-                PMUD_COMPILER_FENCE();
-                slot->shift = head;
-                PMUD_COMPILER_FENCE();
-                SLOT_FIELD(slot, SLOT_DEADLINE) = counter->clock.taken_at + counter->clock.good_for;
-                return true;
+                if (attempt == BOUND || attempt == FAILED)
+                        return attempt == BOUND;
+                if (attempt == OUT_OF_SYNC)
+                        sync_with_clock(lease, &counter->clock, SLOT_FIELD(slot, SLOT_RATE));
         }
         return false;
+}
+
+static __attribute__((noinline)) void refresh_each_clock(struct lease *lease)
+{
+        for (unsigned left = lease->clocks; left; left &= left - 1)
+                pmud_clock_bind(lease, __builtin_ctz(left), true);
+        PMUD_COMPILER_FENCE();
+        lease->busy = 0;
+}
+
+/* A server comes here before every request, so the usual case takes no loop and no further call. */
+void pmud_clocks_refresh(struct lease *lease)
+{
+        if (PMUD_UNLIKELY(!lease->entry_clock.counter ||
+                          try_to_bind(lease, lease->entry_clock.counter, lease->entry_clock.slot, true,
+                                      true) != BOUND)) {
+                refresh_each_clock(lease);
+                return;
+        }
+        PMUD_COMPILER_FENCE();
+        lease->busy = 0;
 }
 
 void pmud_clock_add_off_cpu(const struct lease *lease, const uint64_t *start, const uint64_t *end,
@@ -265,6 +303,8 @@ static int bind_ring(struct lease *lease, unsigned number, struct pmud_error *er
                 counter->clock.good_for = ticks_hz / SYNCS_PER_SECOND;
                 SLOT_FIELD(slot, SLOT_RATE) = (NS_PER_S << 32) / ticks_hz;
                 pmud_arch_bind_clock(slot);
+                if (is_recorded && lease->clocks == BIT(number))
+                        lease->entry_clock = (struct entry_clock){ counter, slot };
         } else if (!is_recorded) {
                 SLOT_FIELD(slot, SLOT_MORE_PAGES) = counter->n_parts > 1 ? (uintptr_t)counter->more_pages : 0;
                 SLOT_FIELD(slot, SLOT_WRAP) = -(uint64_t)lease->ring_size;
