@@ -70,7 +70,7 @@ static void record(struct table *table, unsigned number, const uint64_t *start, 
         struct region *region = find_region(table, number);
 
         if (region)
-                pmud_region_end_from(region, start, table->set.lease->epoch, end, off, stack);
+                pmud_region_end_from(region, start, region->handle.lease->epoch, end, off, stack);
 }
 
 static void record_ticks(unsigned number, uint64_t start, uint64_t end, uint64_t paused_ticks,
@@ -336,9 +336,11 @@ void pmud_span_end(struct pmud_span *public)
                         late = as_wait(&span->late);
                         off.late = &late;
                 }
-                for (unsigned i = 0; i < table->set.n_counters; i++)
-                        if (lease->counters[i].n_parts == 0 && !(lease->in_rings & BIT(i)))
-                                span->sums[i] = end_ticks - span->begun_ticks;
+                /* A counter that has no part and no reader of a ring's is `ticks`. */
+                for (unsigned left = lease->all & ~(lease->hardware | lease->in_rings); left;
+                     left &= left - 1)
+                        if (lease->counters[__builtin_ctz(left)].n_parts == 0)
+                                span->sums[__builtin_ctz(left)] = end_ticks - span->begun_ticks;
                 record(table, span->number, zeros, span->sums, &off, CALLER_STACK);
         }
 }

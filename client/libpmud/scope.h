@@ -215,6 +215,7 @@ struct thread {
         bool has_no_memory;   /* its first scope could not even make a struct process */
         bool wants_lease;
         bool wants_upkeep;          /* to map more room, or to give back a lease that it no longer uses */
+        bool has_request;           /* it has left one under way */
         bool has_asked_for_entries; /* since it began to want the lease */
         bool follows_rule; /* it has an entry under `auto`, so proto/costs.h decides whether it wants a lease
                             */

@@ -113,6 +113,21 @@ static void want_lease(unsigned after_ms)
         self.has_asked_for_entries = false;
 }
 
+static void stop_asking(void)
+{
+        __atomic_compare_exchange_n(&self.process->header->invitations.asking_tid, &(uint32_t){ self.tid }, 0,
+                                    false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+}
+
+/* Closing a request that is under way takes an invitation too. */
+static void stop_wanting_lease(void)
+{
+        self.wants_lease = false;
+        self.wants_upkeep |= self.has_request;
+        if (!self.wants_upkeep)
+                stop_asking();
+}
+
 static void note_refusal(const struct pmud_error *error)
 {
         struct region_file_header *header = self.process->header;
@@ -198,15 +213,15 @@ static void judge(void)
                 return;
         self.judged = now;
         publish_verdict(&(struct thread_verdict){ activity, verdict });
-        self.wants_lease = verdict == AUTO_CHEAP && !has_counters;
-        if (verdict == AUTO_COSTLY) {
-                /* A request that is under way is given up too. */
-                self.wants_upkeep |= has_counters || PMUD_LOAD(header->invitations.asking_tid) == self.tid;
-                /* The caller goes on from there to the lease of the entry. */
-                if (has_counters) {
-                        want_lease(0);
-                        use_table(&self.writer->ticks);
-                }
+        if (verdict == AUTO_CHEAP)
+                self.wants_lease = !has_counters;
+        else if (!has_counters)
+                stop_wanting_lease();
+        else {
+                /* The caller goes on from ticks to the lease of the entry. */
+                self.wants_upkeep = true;
+                want_lease(0);
+                use_table(&self.writer->ticks);
         }
         pmud_counters_update_inline_part(true);
 }
@@ -230,8 +245,7 @@ static void use_entry(bool enrol)
         struct table *table = find_table(&writer->of_entry->lease);
         if (!table)
                 return;
-        self.wants_lease = false;
-        self.wants_upkeep |= PMUD_LOAD(self.process->header->invitations.asking_tid) == self.tid;
+        stop_wanting_lease();
         use_table(table);
         /* A command has the hardware counters from its first span. */
         if (enrol && pmud_scope_settings.timeout_ms)
@@ -269,10 +283,14 @@ static void request_lease(uint64_t deadline_ns)
                 return;
         writer->of_daemon =
                 writer->of_daemon ?: pmud_arena_take(&self.process->memory, sizeof(*writer->of_daemon), NULL);
+        if (!writer->of_daemon) {
+                pmud_region_file_fail_room(&error);
+                note_refusal(&error);
+                return;
+        }
 
-        int r = writer->of_daemon ? pmud_scope_request_lease(self.process, writer->of_daemon, &entry,
-                                                             self.serial, deadline_ns, &error)
-                                  : pmud_region_file_fail_room(&error);
+        int r = pmud_scope_request_lease(self.process, writer->of_daemon, &entry, self.serial, deadline_ns,
+                                         &error);
         if (r == 0 && !(table = find_table(&writer->of_daemon->lease)))
                 r = pmud_region_file_fail_room(&error);
         if (r == -ETIMEDOUT && deadline_ns) {
@@ -281,7 +299,7 @@ static void request_lease(uint64_t deadline_ns)
         }
         if (r < 0 && (r != -ETIMEDOUT || deadline_ns))
                 note_refusal(&error);
-        if (!table || !writer->of_daemon)
+        if (!table)
                 return;
 
         /* Ticks are the time base itself in every lease of scopes, so a span can go from one to another. */
@@ -313,12 +331,6 @@ static void ask(struct invitations *invitations, uint64_t now, uint64_t ticks_pe
         __atomic_fetch_add(&invitations->progress, 1, __ATOMIC_RELAXED);
 }
 
-static void stop_asking(void)
-{
-        __atomic_compare_exchange_n(&self.process->header->invitations.asking_tid, &(uint32_t){ self.tid }, 0,
-                                    false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
-}
-
 static bool is_invited(const struct invitations *invitations, uint64_t now)
 {
         uint64_t until = __atomic_load_n(&invitations->invited_until, __ATOMIC_ACQUIRE);
@@ -339,16 +351,17 @@ static __attribute__((noinline)) void use_invitation(bool for_lease)
         if (pthread_mutex_trylock(&process->mutex) != 0)
                 return;
         pmud_process_make_room(process);
-        self.wants_upkeep = false;
         if (for_lease)
                 request_lease(0);
         if (!self.wants_lease && process->request.thread == self.serial)
                 pmud_scope_abandon(process);
-        if (!for_lease && writer->of_daemon && !uses(writer->of_daemon) &&
-            process->request.thread != self.serial)
-                pmud_scope_give_back(process, writer->of_daemon);
-        if (process->request.thread != self.serial)
+        self.wants_upkeep = false;
+        self.has_request = process->request.thread == self.serial;
+        if (!self.has_request) {
+                if (writer->of_daemon && !uses(writer->of_daemon))
+                        pmud_scope_give_back(process, writer->of_daemon);
                 stop_asking();
+        }
         pthread_mutex_unlock(&process->mutex);
 
         PMUD_STORE(process->asked_at, pmud_ticks());
@@ -389,13 +402,14 @@ static void wait_for_lease(unsigned timeouts_before)
         unsigned ms =
                 PMUD_LOAD(self.process->n_timeouts) == timeouts_before ? pmud_scope_settings.timeout_ms : 0;
         request_lease(clock_ns(CLOCK_MONOTONIC) + ms * NS_PER_MS);
+        self.has_request = self.process->request.thread == self.serial;
         pthread_mutex_unlock(&self.process->mutex);
 }
 
 void pmud_counters_start(bool is_first_scope, unsigned timeouts_before)
 {
         self.n_spans = 0;
-        self.wants_upkeep = false;
+        self.wants_upkeep = self.has_request = false;
         want_lease(ASK_AFTER_MS);
         use_table(&self.writer->ticks);
         use_entry(is_first_scope);
