@@ -213,7 +213,10 @@ static int set(struct parser *parser, const char *section, const char *key, cons
                 return parse_number(value, 0, 32, &policy->reserve, error);
         if (name_is(key, "implicit-kernel"))
                 return parse_switch(value, &policy->implicit_kernel, error);
-        return reject(error, key, "is not a key of [counters]; it has access, reserve and implicit-kernel");
+        if (name_is(key, "recorder"))
+                return parse_switch(value, &policy->recorder, error);
+        return reject(error, key,
+                      "is not a key of [counters]; it has access, reserve, implicit-kernel and recorder");
 }
 
 static int on_value(void *context, const char *section, const char *key, const char *value)

@@ -13,6 +13,7 @@
 #include "daemon/config.h"
 #include "daemon/kernel/log.h"
 #include "daemon/kernel/process.h"
+#include "daemon/recorder/recorder.h"
 #include "daemon/regions/regions.h"
 #include "daemon/server/server.h"
 
@@ -173,6 +174,7 @@ static void reload(struct daemon *daemon)
                 return;
         }
         broker_set_policy(&daemon->server->broker, &policy);
+        recorder_apply_policy(&daemon->server->broker);
         log_message(LOG_INFO, "reloaded the policy");
 }
 
@@ -222,7 +224,7 @@ static int make_loop(struct daemon *daemon)
 static int start(struct daemon *daemon, const struct policy *policy, struct pmud_error *error)
 {
         const struct options *options = &daemon->options;
-        struct server_options wanted = { policy, options->sysroot, !options->no_switch };
+        struct server_options wanted = { policy, options->sysroot, !options->no_switch, .may_record = true };
         struct saved_entries entries = { 0 };
         const char *usual_socket = options->command ? NULL : PMUD_DEFAULT_SOCKET;
         int r = make_loop(daemon), fd = -1;

@@ -1,6 +1,7 @@
 subdir('policy')
 subdir('kernel')
 subdir('store')
+subdir('recorder')
 
 server_lib = static_library('server',
   'store/admit.c', 'store/broker.c', 'store/exchange.c', 'store/fd_batch.c', 'store/holding.c',
@@ -12,7 +13,7 @@ server_lib = static_library('server',
   'cpuwide/parts.c', 'cpuwide/reading.c', 'cpuwide/sampler.c', 'cpuwide/shared_event.c', 'cpuwide/split.c',
   'server/connection.c', 'server/queries.c', 'server/requests.c', 'server/server.c', 'server/user.c', 'server/watch.c',
   saved_state,
-  dependencies: kernel_dep,
+  dependencies: [kernel_dep, recorder_dep],
 )
 server_dep = declare_dependency(link_with: server_lib, sources: saved_state[1], dependencies: kernel_dep)
 config_dep = declare_dependency(sources: files('config.c'), dependencies: [policy_dep, dependency('inih')])

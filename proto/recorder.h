@@ -21,6 +21,7 @@
 #define RECORDER_PROBES 16
 #define RECORDER_WAITS 8
 #define RECORDER_SHORT_NS 20000 /* a wait that is shorter is only in the totals */
+#define RECORDER_FILE_NS 100000
 #define RECORDER_NO_CALL (-1)
 #define RECORDER_STOPPED 0xffffffffu
 
@@ -55,8 +56,9 @@ struct recorder_wait {
         __u64 throttled_ns; /* the part of being ready in which a cgroup's CPU limit held it back */
         __u64 cgroup;       /* the id of that cgroup, which is its directory's inode number, or 0 */
         __u64 argument;     /* the system call's first: an fd, or the address of a lock */
-        __s32 call;         /* the number of the system call in which it blocked */
-        __u32 flags;
+        __u32 inode; /* the lower bits of that fd's inode number, if it blocked for RECORDER_FILE_NS; or 0 */
+        __s16 call;  /* the number of the system call in which it blocked */
+        __u16 flags;
         struct recorder_thread waker, rival;
 };
 

@@ -89,6 +89,8 @@ void fit_forget(void);
 /* Fills `found`, unless an earlier call has. `event` is the name for an error. */
 int tracefs_load(struct tracefs *tracefs, const char *event, struct pmud_error *error);
 void tracefs_close(struct tracefs *tracefs);
+/* "SYSTEM/NAME" of one of a sum's tracepoints, which this machine may lack; NULL after the last. */
+const char *tracefs_name(unsigned sum, unsigned part);
 
 /* Measuring costs, in nanoseconds. Each takes a few milliseconds at most, and gives 0 if it fails. */
 

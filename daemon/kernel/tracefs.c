@@ -33,6 +33,11 @@ static const char *const names[N_TRACED][SUM_PARTS_MAX] = {
         [TRACED_SOFTIRQS] = { "irq/softirq_entry" },
 };
 
+const char *tracefs_name(unsigned sum, unsigned part)
+{
+        return part < SUM_PARTS_MAX ? names[sum][part] : NULL;
+}
+
 /* Both return -ENOENT for a tracepoint that this kernel lacks. */
 static int id_in_tracefs(const char *name, long *id)
 {

@@ -32,6 +32,7 @@ void policy_init(struct policy *policy, uid_t owner)
                 },
                 .owner = owner,
                 .min_interval_ms = 1,
+                .recorder = true,
                 .implicit_kernel = true,
         };
 }

@@ -56,6 +56,7 @@ struct policy {
         uint64_t reserve;      /* general counters of each CPU that are left to other tools */
         uint64_t min_interval_ms;
         bool is_private;      /* it is that of `pmud -- COMMAND`, whose refusals name other remedies */
+        bool recorder;        /* scopes get the recorder, where the kernel allows it */
         bool implicit_kernel; /* a PMU that cannot leave the kernel out serves plain events to everyone */
 };
 

@@ -98,7 +98,10 @@ int file_open(struct shared_file *file, int fd, struct pmud_error *error)
                 return r;
         if ((file->fd = page_reopen_read_only(fd)) < 0)
                 return pmud_fail_system(error, -errno, "open the region file for viewers");
-        return page_map(&file->header, fd, REGION_FILE_HEADER_SIZE, true, error);
+        if ((r = page_map(&file->header, fd, REGION_FILE_HEADER_SIZE, true, error)) < 0)
+                return r;
+        header_of(file)->costs = file->all->broker->hardware.costs;
+        return 0;
 }
 
 uint64_t shared_file_memory(const struct shared_file *file)

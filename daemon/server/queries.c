@@ -1,5 +1,6 @@
 /* What pmuctl asks. No answer reads a lease's events, so none disturbs its thread. */
 #include "daemon/cpuwide/cpuwide.h"
+#include "daemon/recorder/recorder.h"
 #include "daemon/server/internal.h"
 #include "proto/page.h"
 
@@ -141,6 +142,7 @@ static int show_status(struct exchange *exchange)
         PUT(status, connections, server->n_connections);
         PUT(status, grants, server->broker.n_grants);
         cpuwide_add_status(exchange->broker, status);
+        recorder_add_status(exchange->broker, status);
         PUT(status, ticks_hz, pmud_ticks_hz());
         exchange->reply.status = status;
         return 0;

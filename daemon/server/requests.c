@@ -5,6 +5,7 @@
 
 #include "daemon/cpuwide/cpuwide.h"
 #include "daemon/kernel/process.h"
+#include "daemon/recorder/recorder.h"
 #include "daemon/server/internal.h"
 #include "daemon/threads/threads.h"
 
@@ -238,6 +239,15 @@ static const struct holding_kind *kind_of(const Pmud__Wire__Open *open)
         return open->running ? &process_kind : open->command ? &command_kind : &lease_kind;
 }
 
+static int serve_scopes(struct exchange *exchange, const Pmud__Wire__Share *share)
+{
+        int r = regions_share_scopes(exchange, share);
+
+        if (r >= 0 && share->table && !share->has_pid)
+                recorder_give_table(exchange, exchange->connection->who.credentials.gid, 0);
+        return r;
+}
+
 static int dispatch(struct exchange *exchange)
 {
         const Pmud__Wire__Request *request = exchange->request;
@@ -268,7 +278,13 @@ static int dispatch(struct exchange *exchange)
                 return serve_holder(exchange, request->unscheduled);
         case PMUD__WIRE__REQUEST__BODY_SHARE:
                 return request->share->lease ? serve_holder(exchange, request->share->lease)
-                                             : regions_share_scopes(exchange, request->share);
+                                             : serve_scopes(exchange, request->share);
+        case PMUD__WIRE__REQUEST__BODY_TABLE:
+                recorder_give_table(exchange, exchange->connection->who.credentials.gid,
+                                    request->table->number);
+                return 0;
+        case PMUD__WIRE__REQUEST__BODY_RESOLVE:
+                return recorder_resolve(exchange, request->resolve);
         case PMUD__WIRE__REQUEST__BODY_ABANDON:
                 take_back(exchange->connection, request->abandon);
                 return 0;

@@ -6,6 +6,7 @@
 #include "daemon/cpuwide/cpuwide.h"
 #include "daemon/kernel/log.h"
 #include "daemon/kernel/process.h"
+#include "daemon/recorder/recorder.h"
 #include "daemon/server/internal.h"
 #include "daemon/threads/threads.h"
 
@@ -29,6 +30,7 @@ int server_new(struct server **ret, sd_event *loop, const struct server_options 
                 return pmud_fail_memory(error);
         server->started_ns = clock_ns(CLOCK_REALTIME);
         server->spare = open_spare();
+        server->may_record = options->may_record;
 
         int r = broker_open(&server->broker, loop, options->policy, options->sysroot, options->may_switch,
                             error);
@@ -55,6 +57,8 @@ int server_start(struct server *server, struct saved_entries *entries, struct pm
         broker_restore(broker, entries, feeds_restore_event);
         broker_restore(broker, entries, restore_holding);
         broker_restore(broker, entries, leases_restore_regions);
+        if (server->may_record && (r = recorder_open(broker, entries)) < 0)
+                return pmud_fail_system(error, r, "set up the recorder");
 
         broker_set_policy(broker, &broker->policy);
         feeds_resume(broker);
@@ -70,6 +74,7 @@ void server_free(struct server *server)
         connections_close(server);
         while (!TAILQ_EMPTY(&server->broker.holdings))
                 holding_end(TAILQ_FIRST(&server->broker.holdings));
+        recorder_close(&server->broker);
         regions_close(&server->broker);
         feeds_close(&server->broker);
         broker_close(&server->broker);

@@ -15,6 +15,7 @@ struct backlog_size {
 struct server {
         struct broker broker;
         uint64_t started_ns;
+        bool may_record;
 
         sd_event_source *listener, *listener_pause, *search_timer;
         uint64_t accepted_in_a_row, search_ns; /* the second is the CPU time of the last server_search() */
@@ -31,6 +32,7 @@ struct server_options {
         const struct policy *policy;
         const char *sysroot;
         bool may_switch;
+        bool may_record; /* it loads the recorder, if the policy says so too */
 };
 
 int server_new(struct server **ret, sd_event *loop, const struct server_options *options,

@@ -63,6 +63,7 @@ struct broker {
         unsigned n_unmapped_leases;
         struct feeds *feeds;
         struct regions *regions;
+        struct recorder *recorder;
 
         struct store store;
         bool restoring; /* the last daemon's holdings are being taken over */

@@ -1,0 +1,129 @@
+/*
+ *   program.bpf.c   what runs in the kernel, with kernel.h and state.h
+ *   program.c       loading and attaching it
+ *   job.c           the work that waits for the kernel, in a thread of its own
+ *   processes.c     marking processes, giving them tables, and taking those back
+ *   strangers.c     resolving tokens
+ *   recorder.c      starting, stopping, and restarts
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "daemon/kernel/perf.h"
+#include "daemon/recorder/recorder.h"
+#include "daemon/recorder/state.h"
+
+#define SPARES_MAX 64 /* of the smallest tables, for a burst of forks */
+#define JOB_TABLES_MAX 16
+#define JOB_PROCESSES_MAX 16
+
+/* The fds of the loaded program, in the order in which they are saved. */
+enum {
+        FD_STATE,
+        FD_TABLES,
+        FD_ON_FLOCK,
+        FD_ON_FORK,
+        FD_ON_EXEC,
+        FD_ON_EXIT,
+        FD_ON_SWITCH,
+        FD_ON_WAKING,
+        FD_ON_INTERRUPT,
+        FD_ON_FAULT_EVENT,
+        FD_ON_FAULT, /* a copy of the one before, where the kernel refuses this one */
+        N_PROGRAM_FDS
+};
+
+struct table {
+        int fd;
+        uint16_t slot;
+        uint8_t number;
+};
+
+/* A process that has or had tables. */
+struct recorded {
+        TAILQ_ENTRY(recorded) link;
+        struct marked_process *marked; /* NULL once the program can no longer reach the tables */
+        pid_t pid;
+        uid_t uid;
+        int fds[RECORDER_TABLES]; /* -1 for those that an earlier daemon gave */
+        bool is_kept;             /* somebody still has one of its tables */
+        struct charge charge;
+};
+
+TAILQ_HEAD(recorded_list, recorded);
+
+/* Its thread touches nothing else of the daemon's, and the main thread leaves it alone until it is done. */
+struct job {
+        pthread_t thread;
+        bool is_running;
+        bool attaches;
+        int socket; /* the one to close, or -1; afterwards the new one */
+        struct pmud_error error;
+        struct table made[JOB_TABLES_MAX];
+        size_t n_made;
+        struct recorded *ended[JOB_PROCESSES_MAX]; /* whose tables are taken from the program */
+        size_t n_ended;
+};
+
+struct recorder {
+        struct broker *broker;
+        struct pmud_error trouble; /* why it serves nobody; its code is 0 if it does */
+        int fds[N_PROGRAM_FDS];
+        struct page mapping;
+        struct recorder_state *state; /* NULL until the program is loaded */
+        struct record record;
+
+        int socket;               /* holds the hooks; -1 while they are not attached */
+        uint64_t needed_until_ns; /* they stay attached until then, even with no process */
+
+        struct recorded_list live, ended, retired; /* a process goes through them in this order */
+        int retired_tables;                        /* an epoll, which lists those that are still open */
+        sd_event_source *timer, *after_reply;      /* both start the work that is due */
+
+        struct table spares[RECORDER_TABLES][SPARES_MAX]; /* by their number */
+        size_t n_spares[RECORDER_TABLES], n_wanted[RECORDER_TABLES];
+        bool slot_is_taken[TABLE_SLOTS];
+
+        struct job job;
+        int job_done_fd;
+        sd_event_source *job_done;
+};
+
+/* program.c */
+
+/* Tells this build's program from any other. */
+uint64_t program_checksum(void);
+int program_load(int fds[N_PROGRAM_FDS], struct pmud_error *error);
+/* Returns the socket that holds the hooks. Closing its last fd stops all tables, and detaches the hooks. */
+int program_attach(const int fds[N_PROGRAM_FDS], struct recorder_state *state, struct pmud_error *error);
+
+/* job.c */
+
+int jobs_open(struct recorder *recorder);
+void jobs_close(struct recorder *recorder);
+/* Starts whatever is due, unless a job is running: attaching, detaching, making and retiring tables. */
+void job_start(struct recorder *recorder);
+/* Waits for the running job, if there is one, and takes its results. */
+void job_finish(struct recorder *recorder);
+
+/* processes.c */
+
+/* Takes over the processes that the last daemon marked. */
+int processes_restore(struct recorder *recorder);
+/* Notices which processes have ended, and refunds the tables that nobody has any more. */
+void processes_sweep(struct recorder *recorder);
+/* Called once the program can no longer reach the process's tables. */
+void process_retire(struct recorder *recorder, struct recorded *process);
+void processes_free(struct recorder *recorder);
+
+/* recorder.c */
+
+/* Saves the program and its socket for the next daemon, in place of what was saved. */
+void recorder_save(struct recorder *recorder);
+/* Starts the work that is due, and sets the timer for the rest. */
+void recorder_go_on(struct recorder *recorder);
+/* Keeps the hooks attached for a while from now. */
+void recorder_note_need(struct recorder *recorder);
+/* NULL if it serves processes. */
+const char *recorder_why_not(const struct recorder *recorder);

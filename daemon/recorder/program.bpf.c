@@ -1,0 +1,670 @@
+/*
+ * The recorder's BPF program. It keeps the entries of proto/recorder.h for the threads of marked processes.
+ *
+ * A process can write to its tables at any time. So nothing that is read from an entry decides more than what
+ * is written to that same table, and nothing is stored there, even briefly, that the process may not know.
+ *
+ * The functions that return an int and are not static are verified once, and not at each call.
+ */
+#include <linux/auxvec.h>
+#include <linux/bpf.h>
+#include <linux/magic.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#include "daemon/recorder/kernel.h"
+#include "daemon/recorder/state.h"
+
+#define INLINE static inline __attribute__((always_inline))
+#define LOAD(value) (*(volatile typeof(value) *)&(value))
+
+#define CGROUP_DEPTH_MAX 12
+#define AUXV_PAIRS_MAX 32
+#define TID_CLAIMED (RECORDER_STOPPED - 1) /* of an entry that is being set up */
+#define BEHIND_UNKNOWN 0xffffffffU
+#define X86_STACK_MAX (16 << 10)
+#define RISCV_CAUSE_SYSTEM_CALL 8
+
+/* The kernel gives tracing helpers only to a program whose licence is compatible with its own. */
+char license[] SEC("license") = "Dual MIT/GPL";
+
+struct recorder_state state;
+
+struct table {
+        __uint(type, BPF_MAP_TYPE_ARRAY);
+        __uint(map_flags, BPF_F_MMAPABLE | BPF_F_INNER_MAP);
+        __uint(max_entries, 1);
+        __uint(key_size, sizeof(__u32));
+        __uint(value_size, sizeof(struct recorder_entry));
+};
+
+struct {
+        __uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+        __uint(max_entries, TABLE_SLOTS);
+        __type(key, __u32);
+        __array(values, struct table);
+} tables SEC(".maps");
+
+INLINE __u32 *marks_of(__u32 tgid)
+{
+        return &state.marks[tgid % TGID_LIMIT / 32];
+}
+
+INLINE bool is_marked(const struct task_struct *task)
+{
+        __u32 tgid = task->tgid;
+
+        return *marks_of(tgid) >> tgid % 32 & 1;
+}
+
+/* Returns its slot, or -1. */
+__noinline int search_process(__u32 tgid)
+{
+        for (__u32 probe = 0; probe < PROCESS_PROBES; probe++)
+                if (state.processes[process_slot(tgid, probe)].tgid == tgid)
+                        return (int)process_slot(tgid, probe);
+        return -1;
+}
+
+INLINE struct marked_process *process_at(__u32 slot)
+{
+        barrier_var(slot); /* or clang drops the bound that the verifier needs */
+        return &state.processes[slot % PROCESS_SLOTS];
+}
+
+/* Returns its slot, or -1. */
+INLINE int find_process(__u32 tgid)
+{
+        __u32 slot = process_slot(tgid, 0);
+
+        return process_at(slot)->tgid == tgid ? (int)slot : search_process(tgid);
+}
+
+INLINE void unmark(struct marked_process *process, __u32 tgid)
+{
+        __sync_fetch_and_and(marks_of(tgid), ~(1U << tgid % 32));
+        process->tgid = 0;
+}
+
+struct own_id {
+        __u32 number;
+        __u64 namespace; /* its address; 0 for the first one */
+};
+
+/* The thread's id in its own PID namespace. */
+INLINE struct own_id own_id(const struct task_struct *task)
+{
+        const struct pid *pid = task->thread_pid;
+        __u64 level = pid->level;
+        struct own_id nested;
+
+        if (level == 0)
+                return (struct own_id){ task->pid };
+
+        const struct upid *upid = (void *)pid->numbers + level * bpf_core_type_size(struct upid);
+        bpf_core_read(&nested.number, sizeof(nested.number), &upid->nr);
+        bpf_core_read(&nested.namespace, sizeof(nested.namespace), &upid->ns);
+        return nested;
+}
+
+/* A "position" is one of the entries that a thread could have: table number * RECORDER_PROBES + probe. */
+INLINE struct recorder_entry *entry_at(const struct marked_process *process, __u32 tid, __u32 position)
+{
+        __u64 number = position / RECORDER_PROBES;
+
+        barrier_var(number);
+        if (number >= RECORDER_TABLES || number >= process->n_tables)
+                return NULL;
+
+        __u32 key = process->tables[number];
+        void *table = bpf_map_lookup_elem(&tables, &key);
+
+        key = (tid + position % RECORDER_PROBES) & (RECORDER_ENTRIES(number) - 1);
+        return table ? bpf_map_lookup_elem(table, &key) : NULL;
+}
+
+/* Returns the position of the thread's entry, or -1. */
+__noinline int search_entry(__u32 slot, __u32 tid)
+{
+        const struct marked_process *process = process_at(slot);
+
+        for (__u32 position = 0; position < RECORDER_TABLES * RECORDER_PROBES; position++) {
+                const struct recorder_entry *entry = entry_at(process, tid, position);
+
+                if (!entry)
+                        break;
+                if (entry->tid == tid)
+                        return (int)position;
+        }
+        return -1;
+}
+
+/* Takes a free entry. Returns its position, or -1. */
+__noinline int claim_entry(__u32 slot, __u32 tid)
+{
+        struct marked_process *process = process_at(slot);
+
+        for (__u32 position = 0; position < RECORDER_TABLES * RECORDER_PROBES; position++) {
+                struct recorder_entry *entry = entry_at(process, tid, position);
+
+                if (!entry)
+                        break;
+                if (entry->tid == 0 && __sync_val_compare_and_swap(&entry->tid, 0, TID_CLAIMED) == 0)
+                        return (int)position;
+        }
+        process->is_full = true;
+        return -1;
+}
+
+/* The entry of a marked process's thread, or NULL. */
+INLINE struct recorder_entry *find_entry_in(int slot, const struct task_struct *task)
+{
+        if (slot < 0)
+                return NULL;
+
+        const struct marked_process *process = process_at(slot);
+        __u8 *hint = &state.hints[(__u32)task->pid % HINT_SLOTS];
+        __u32 tid = own_id(task).number;
+        struct recorder_entry *entry = entry_at(process, tid, *hint);
+
+        if (entry && entry->tid == tid)
+                return entry;
+
+        int position = search_entry(slot, tid);
+        if (position < 0)
+                return NULL;
+        *hint = position;
+        return entry_at(process, tid, position);
+}
+
+/* A thread that is ending has given up its entry, and may have lost its ids. */
+INLINE int process_of(const struct task_struct *task)
+{
+        return task->flags & PF_EXITING ? -1 : find_process(task->tgid);
+}
+
+/* Whether the exec that filled the auxiliary vector at that address gave privileges. True if unknown. */
+__noinline int is_secure_exec(__u64 vector)
+{
+        for (int i = 0; i < AUXV_PAIRS_MAX; i++) {
+                __u64 pair[2];
+
+                if (bpf_probe_read_kernel(pair, sizeof(pair), (void *)vector + i * sizeof(pair)) < 0)
+                        break;
+                if (pair[0] == AT_SECURE)
+                        return pair[1] != 0;
+        }
+        return true;
+}
+
+/* A process could ask for a table, leave its socket to a child, and exec a setuid program before it is
+ * marked. */
+INLINE bool may_be_recorded(struct marked_process *process, const struct task_struct *task)
+{
+        __u64 mm = 0;
+
+        if (!process->is_checked && bpf_core_read(&mm, sizeof(mm), &task->mm) == 0 &&
+            !is_secure_exec(mm + bpf_core_field_offset(struct mm_struct, saved_auxv)))
+                process->is_checked = true;
+        return process->is_checked;
+}
+
+INLINE __u64 switches_of(const struct task_struct *task)
+{
+        return LOAD(task->nvcsw) + LOAD(task->nivcsw);
+}
+
+INLINE __u64 faults_of(const struct task_struct *task)
+{
+        return task->min_flt + task->maj_flt;
+}
+
+/* Gives the thread an entry, which keeps nothing of the last thread that had it. NULL if there is no room. */
+INLINE struct recorder_entry *enrol(int slot, const struct task_struct *task, __u32 running_behind_ns)
+{
+        if (slot < 0 || !may_be_recorded(process_at(slot), task))
+                return NULL;
+
+        __u32 tid = own_id(task).number;
+        int position = claim_entry(slot, tid);
+        struct recorder_entry *entry = position < 0 ? NULL : entry_at(process_at(slot), tid, position);
+
+        if (!entry)
+                return NULL;
+        entry->switches = switches_of(task);
+        entry->faults = faults_of(task);
+        entry->interrupts = entry->preempted_ns = entry->throttled_ns = entry->n_waits = 0;
+        entry->running_ns = task->se.sum_exec_runtime;
+        entry->running_behind_ns = running_behind_ns;
+        entry->back_ns = bpf_ktime_get_ns();
+        entry->sequence += RECORDER_STEP;
+        __sync_val_compare_and_swap(&entry->tid, TID_CLAIMED, tid);
+        return entry;
+}
+
+INLINE void copy_name(char *name, const struct task_struct *task)
+{
+        /* The kernel leaves parts of an earlier name after the NUL, which this does not copy. */
+        __builtin_memset(name, 0, sizeof(task->comm));
+        bpf_probe_read_kernel_str(name, sizeof(task->comm), task->comm);
+}
+
+INLINE __u64 token_of(const struct task_struct *task)
+{
+        __u32 tid = task->pid;
+        struct stranger *stranger = &state.strangers[tid % STRANGER_SLOTS];
+
+        if (stranger->tid != tid || stranger->started_ns != task->start_time) {
+                stranger->token = (__u64)bpf_get_prandom_u32() << 32 | bpf_get_prandom_u32() | 1;
+                stranger->started_ns = task->start_time;
+                stranger->tgid = task->tgid;
+                stranger->tid = tid;
+        }
+        stranger->uid = task->real_cred->euid.val;
+        __builtin_memcpy(stranger->name, task->comm, sizeof(stranger->name));
+        return stranger->token;
+}
+
+INLINE bool is_same_user(const struct task_struct *a, const struct task_struct *b)
+{
+        const struct cred *first = a->real_cred, *second = b->real_cred;
+
+        return first->uid.val == second->uid.val && first->euid.val == second->euid.val;
+}
+
+/* Writes what `viewer` may know of `task`. */
+INLINE void describe(struct recorder_thread *ret, const struct task_struct *task,
+                     const struct task_struct *viewer)
+{
+        struct own_id id = own_id(task);
+
+        /* A thread that is ending may have lost its ids, and would seem to be in the first namespace. */
+        if (!(task->flags & PF_EXITING) &&
+            (task->tgid == viewer->tgid ||
+             (is_same_user(task, viewer) && id.namespace == own_id(viewer).namespace))) {
+                ret->pid = id.namespace ? own_id(task->group_leader).number : (__u32)task->tgid;
+                ret->tid = id.number;
+                copy_name(ret->name, task);
+        } else
+                *ret = (struct recorder_thread){ .token = token_of(task) };
+}
+
+INLINE void clear_thread(struct recorder_thread *thread)
+{
+        __builtin_memset(thread, 0, sizeof(*thread));
+}
+
+INLINE struct pt_regs *registers_of(const struct task_struct *task)
+{
+        return (struct pt_regs *)bpf_task_pt_regs((struct task_struct *)task);
+}
+
+/* From the registers that were saved when the thread entered the kernel. */
+INLINE void note_call(struct recorder_wait *wait, const struct task_struct *task)
+{
+        const struct pt_regs *registers = registers_of(task);
+#if defined(KERNEL_x86_64)
+        __s32 call = (__s32)registers->orig_ax;
+        __u64 argument = registers->di;
+#elif defined(KERNEL_aarch64)
+        __s32 call = registers->syscallno;
+        __u64 argument = registers->orig_x0;
+#else
+        __s32 call = registers->cause == RISCV_CAUSE_SYSTEM_CALL ? (__s32)registers->a7 : RECORDER_NO_CALL;
+        __u64 argument = registers->orig_a0;
+#endif
+
+        if (call >= 0) {
+                wait->call = (__s16)call;
+                wait->argument = argument;
+        } else if (!(task->__state & TASK_STOPPED_OR_TRACED))
+                wait->flags |= RECORDER_WAIT_IN_FAULT;
+}
+
+/* Whether an interrupt runs this code, and `current` only happened to be on the CPU. */
+INLINE bool is_in_interrupt(const struct task_struct *current, const void *on_stack)
+{
+        if (current->pid == 0)
+                return true;
+#if defined(KERNEL_x86_64)
+        /*
+         * x86 has no count in the task. An interrupt of kernel code, and any softirq, runs on a stack of its
+         * own. One of user code runs on the task's stack, and has no system call's number.
+         */
+        return (__u64)on_stack - (__u64)current->stack >= X86_STACK_MAX ||
+               (!(current->flags & PF_KTHREAD) && (__s32)registers_of(current)->orig_ax < 0);
+#else
+        return current->thread_info.preempt_count & PREEMPT_COUNT_IN_INTERRUPT;
+#endif
+}
+
+/*
+ * Throttling is found from each limit's total of throttled time, which grows when the limit lets a CPU's
+ * threads run again. That works wherever the thread is queued, and also where the kernel throttles by task.
+ */
+
+INLINE bool has_cpu_limits(void)
+{
+        return bpf_core_field_exists(struct task_group, cfs_bandwidth.quota);
+}
+
+/* The lower bits of the total, in units of 1024 ns. */
+INLINE __u32 throttled_us_of(const struct task_group *group)
+{
+        return group->cfs_bandwidth.throttled_time >> 10;
+}
+
+/* Visits the cgroups above the thread that have a limit, nearest first, and numbers them in `limit`. */
+#define FOR_EACH_LIMIT(group, limit, task)                                             \
+        for (__u32 depth = ((group) = (task)->sched_task_group, (limit) = 0);          \
+             depth < CGROUP_DEPTH_MAX && (limit) < RECORDER_LIMITS && (group)->parent; \
+             depth++, (group) = (group)->parent)                                       \
+                if ((group)->cfs_bandwidth.quota != RUNTIME_INF)
+
+INLINE void note_limits(struct recorder_entry *entry, const struct task_struct *task)
+{
+        const struct task_group *group;
+        __u32 limit;
+
+        if (!has_cpu_limits())
+                return;
+        FOR_EACH_LIMIT(group, limit, task)
+        {
+                entry->throttled_us[limit++] = throttled_us_of(group);
+        }
+        /* A limit that is set during the wait has no total to compare with. */
+        entry->pending.cgroup = limit;
+}
+
+/* Returns how much of the time from `ready_ns` to `now` a limit held the thread back, and notes which. */
+INLINE __u64 find_throttling(struct recorder_entry *entry, const struct task_struct *task, __u64 ready_ns,
+                             __u64 now)
+{
+        __u64 n_noted = entry->pending.cgroup, longest = 0;
+        const struct task_group *group;
+        __u32 limit;
+
+        entry->pending.cgroup = 0;
+        if (!has_cpu_limits() || !n_noted)
+                return 0;
+        FOR_EACH_LIMIT(group, limit, task)
+        {
+                const struct cfs_bandwidth *bandwidth = &group->cfs_bandwidth;
+                __u64 grown = (__u64)(throttled_us_of(group) - entry->throttled_us[limit++]) << 10;
+                __u64 refill_ns = bandwidth->period_timer._softexpires - bandwidth->period;
+
+                /* The total has other CPUs' time too, and the time before the thread was ready. */
+                __u64 most = (refill_ns > ready_ns && refill_ns < now ? refill_ns : now) - ready_ns;
+                __u64 held = grown < most ? grown : most;
+
+                if (limit <= n_noted && held > longest) {
+                        longest = held;
+                        entry->pending.cgroup = group->css.cgroup->kn->id;
+                }
+        }
+        return longest;
+}
+
+static __noinline void leave_cpu(const struct task_struct *task, const struct task_struct *next,
+                                 bool is_preempted)
+{
+        struct recorder_entry *entry = find_entry_in(process_of(task), task);
+
+        if (!entry)
+                return;
+
+        struct recorder_wait *wait = &entry->pending;
+        __u64 now = bpf_ktime_get_ns();
+
+        /* The kernel's figure for a running thread is up to a tick old. Only now is it known by how much. */
+        if (entry->running_behind_ns == BEHIND_UNKNOWN) {
+                __s64 behind =
+                        (__s64)(task->se.sum_exec_runtime - entry->running_ns - (now - entry->back_ns));
+
+                entry->running_behind_ns = behind > 0 && behind < BEHIND_UNKNOWN ? behind : 0;
+        }
+        *wait = (struct recorder_wait){ .left_ns = now, .woken_ns = now, .call = RECORDER_NO_CALL };
+        if (!is_preempted && task->__state) {
+                wait->flags = RECORDER_WAIT_BLOCKED;
+                note_call(wait, task);
+                return;
+        }
+        note_limits(entry, task);
+        if (next->pid)
+                describe(&wait->rival, next, task);
+}
+
+/* Of the threads that took the CPU first and had it last, the last is the rival unless it ran only briefly.
+ */
+INLINE void choose_rival(struct recorder_wait *wait, const struct task_struct *task,
+                         const struct task_struct *last, __u64 preempted_ns)
+{
+        if (preempted_ns < RECORDER_SHORT_NS)
+                clear_thread(&wait->rival);
+        else if (last->pid && (!wait->rival.token ||
+                               last->se.sum_exec_runtime - last->se.prev_sum_exec_runtime > preempted_ns / 4))
+                describe(&wait->rival, last, task);
+}
+
+/* A viewer looks the fd up later, and must be able to tell whether it is still the same file. */
+INLINE void note_file(struct recorder_wait *wait, const struct task_struct *task)
+{
+        const struct fdtable *open = task->files->fdt;
+        __u64 fd = wait->argument;
+        const struct file *file;
+
+        if (fd < open->max_fds && bpf_probe_read_kernel(&file, sizeof(void *), open->fd + fd) == 0 && file)
+                wait->inode = BPF_CORE_READ(file, f_inode, i_ino);
+}
+
+static __noinline void return_to_cpu(const struct task_struct *task, const struct task_struct *previous)
+{
+        int slot = process_of(task);
+        struct recorder_entry *entry = find_entry_in(slot, task);
+
+        if (!entry) {
+                enrol(slot, task, 0);
+                return;
+        }
+
+        /* A wake-up that came while the thread was still leaving its CPU has left `woken_ns` at `left_ns`. */
+        struct recorder_wait *wait = &entry->pending;
+        __u64 now = bpf_ktime_get_ns(), ready_ns = wait->woken_ns, throttled = 0;
+
+        if (ready_ns < wait->left_ns)
+                wait->woken_ns = ready_ns = wait->left_ns;
+        if (now - wait->left_ns >= RECORDER_SHORT_NS) {
+                wait->back_ns = now;
+                wait->throttled_ns = throttled = find_throttling(entry, task, ready_ns, now);
+                if (ready_ns - wait->left_ns >= RECORDER_FILE_NS && wait->call != RECORDER_NO_CALL)
+                        note_file(wait, task);
+                choose_rival(wait, task, previous, now - ready_ns - throttled);
+                entry->waits[entry->n_waits++ % RECORDER_WAITS] = *wait;
+                entry->throttled_ns += throttled;
+        }
+        entry->preempted_ns += now - ready_ns - throttled;
+        entry->switches = switches_of(task);
+        entry->faults = faults_of(task);
+        entry->running_ns = task->se.sum_exec_runtime - entry->running_behind_ns;
+        entry->back_ns = now;
+        entry->sequence += RECORDER_STEP;
+}
+
+static __noinline void wake(const struct task_struct *task, const void *on_stack)
+{
+        struct recorder_entry *entry = find_entry_in(process_of(task), task);
+
+        if (!entry || !(entry->pending.flags & RECORDER_WAIT_BLOCKED))
+                return;
+
+        const struct task_struct *current = bpf_get_current_task_btf();
+        struct recorder_wait *wait = &entry->pending;
+
+        wait->woken_ns = bpf_ktime_get_ns();
+        note_limits(entry, task);
+        if (is_in_interrupt(current, on_stack))
+                wait->flags |= RECORDER_WAIT_BY_INTERRUPT;
+        else
+                describe(&wait->waker, current, task);
+}
+
+static __noinline void note_faults(const struct task_struct *task)
+{
+        __u64 switches = switches_of(task);
+        int slot = process_of(task);
+        struct recorder_entry *entry = find_entry_in(slot, task);
+
+        if (entry) {
+                entry->faults = faults_of(task);
+                return;
+        }
+        /* If this was preempted, the switch may have given the thread an entry too. */
+        entry = enrol(slot, task, BEHIND_UNKNOWN);
+        if (entry && switches_of(task) != switches)
+                __sync_val_compare_and_swap(&entry->tid, own_id(task).number, 0);
+}
+
+static __noinline void note_interrupt(const struct task_struct *task)
+{
+        int slot = process_of(task);
+        struct recorder_entry *entry =
+                slot >= 0 && process_at(slot)->counts_interrupts ? find_entry_in(slot, task) : NULL;
+
+        if (entry)
+                entry->interrupts++;
+}
+
+INLINE void unmark_process_of(const struct task_struct *task)
+{
+        int slot = is_marked(task) ? find_process(task->tgid) : -1;
+
+        if (slot >= 0)
+                unmark(process_at(slot), task->tgid);
+}
+
+/*
+ * The hooks. `arguments` are those of the tracepoint. The daemon attaches only one of the two for faults.
+ * Both run after the kernel has counted the fault.
+ */
+
+SEC("fexit/handle_mm_fault") int on_fault(void *context)
+{
+        const struct task_struct *current = bpf_get_current_task_btf();
+
+        if (is_marked(current))
+                note_faults(current);
+        return 0;
+}
+
+SEC("perf_event") int on_fault_event(void *context)
+{
+        const struct task_struct *current = bpf_get_current_task_btf();
+
+        if (is_marked(current))
+                note_faults(current);
+        return 0;
+}
+
+SEC("raw_tp") int on_interrupt(void *context)
+{
+        const struct task_struct *current = bpf_get_current_task_btf();
+
+        if (is_marked(current))
+                note_interrupt(current);
+        return 0;
+}
+
+SEC("tp_btf/sched_switch") int on_switch(void **arguments)
+{
+        const struct task_struct *previous = arguments[1], *next = arguments[2];
+
+        if (is_marked(previous))
+                leave_cpu(previous, next, (__u64)arguments[0] & 1);
+        if (is_marked(next))
+                return_to_cpu(next, previous);
+        return 0;
+}
+
+SEC("tp_btf/sched_waking") int on_waking(void **arguments)
+{
+        if (is_marked(arguments[0]))
+                wake(arguments[0], arguments);
+        return 0;
+}
+
+SEC("tp_btf/sched_process_exit") int on_exit(void **arguments)
+{
+        const struct task_struct *task = arguments[0];
+
+        if (!is_marked(task))
+                return 0;
+
+        struct recorder_entry *entry = find_entry_in(find_process(task->tgid), task);
+        if (entry)
+                __sync_val_compare_and_swap(&entry->tid, own_id(task).number, 0);
+        if (task->signal->live.counter == 0)
+                unmark_process_of(task);
+        return 0;
+}
+
+SEC("tp_btf/sched_process_exec") int on_exec(void **arguments)
+{
+        unmark_process_of(arguments[0]);
+        return 0;
+}
+
+/* The daemon may have marked a process just after its end. The next one with that id must not inherit this.
+ */
+SEC("tp_btf/sched_process_fork") int on_fork(void **arguments)
+{
+        const struct task_struct *child = arguments[1];
+
+        if (child->pid == child->tgid)
+                unmark_process_of(child);
+        return 0;
+}
+
+static long stop_entry(void *table, __u32 *key, struct recorder_entry *entry, void *context)
+{
+        __sync_lock_test_and_set(&entry->tid, RECORDER_STOPPED);
+        __sync_fetch_and_add(&entry->sequence, RECORDER_STEP);
+        return 0;
+}
+
+static long stop_table(__u32 index, void *context)
+{
+        struct marked_process *process = process_at(index / RECORDER_TABLES);
+        __u64 number = index % RECORDER_TABLES;
+
+        barrier_var(number);
+        if (number >= RECORDER_TABLES || number >= process->n_tables)
+                return 0;
+
+        __u32 key = process->tables[number];
+        void *table = bpf_map_lookup_elem(&tables, &key);
+        if (table)
+                bpf_for_each_map_elem(table, stop_entry, NULL, 0);
+        if (process->tgid)
+                unmark(process, process->tgid);
+        return 0;
+}
+
+/*
+ * All hooks are held by one socket, which the daemon locks once. When the socket's last fd is closed, whoever
+ * had it, the kernel removes the lock before it releases the hooks. So the second call is the last chance to
+ * tell the processes that their tables stop.
+ */
+SEC("tp_btf/flock_lock_inode") int on_flock(void **arguments)
+{
+        const struct inode *inode = arguments[0];
+
+        if (inode->i_ino != state.socket_number || inode->i_sb->s_magic != SOCKFS_MAGIC)
+                return 0;
+        if (!state.socket_address)
+                state.socket_address = (__u64)inode;
+        else if (state.socket_address == (__u64)inode)
+                bpf_loop(PROCESS_SLOTS * RECORDER_TABLES, stop_table, NULL, 0);
+        return 0;
+}

@@ -1,0 +1,231 @@
+/* Loads the BPF program, which is part of the daemon's file, and attaches it to the kernel's hooks. */
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "base/array.h"
+#include "daemon/kernel/log.h"
+#include "daemon/recorder/internal.h"
+
+#define KERNEL_BTF "/sys/kernel/btf/vmlinux"
+#define FIRST_PID_NAMESPACE 0xeffffffcU /* its inode's number */
+
+static const unsigned char object_file[] __attribute__((aligned(8))) = {
+#include "daemon/recorder/program.inc"
+};
+
+static const char *const names[N_PROGRAM_FDS] = {
+        [FD_STATE] = ".bss",
+        [FD_TABLES] = "tables",
+        [FD_ON_FLOCK] = "on_flock",
+        [FD_ON_FORK] = "on_fork",
+        [FD_ON_EXEC] = "on_exec",
+        [FD_ON_EXIT] = "on_exit",
+        [FD_ON_SWITCH] = "on_switch",
+        [FD_ON_WAKING] = "on_waking",
+        [FD_ON_INTERRUPT] = "on_interrupt",
+        [FD_ON_FAULT_EVENT] = "on_fault_event",
+        [FD_ON_FAULT] = "on_fault",
+};
+
+/* The fds that keep the program attached. */
+struct hooks {
+        int *fds;
+        size_t count;
+};
+
+uint64_t program_checksum(void)
+{
+        uint64_t sum = 0;
+
+        for (size_t i = 0; i < sizeof(object_file); i++)
+                sum = sum * 1099511628211 + object_file[i];
+        return sum;
+}
+
+static int fail_kernel(struct pmud_error *error, int code, const char *action)
+{
+        return pmud_fail(error, code, "no-recorder", "the kernel refused to %s the recorder: %s; %s", action,
+                         strerror(-code),
+                         code == -EPERM ? "run pmud as root, or with CAP_BPF and CAP_PERFMON"
+                                        : "it needs Linux 6.1 or later, with BPF tracing");
+}
+
+/* A refusal may be expected, so libbpf's messages are shown only on request. */
+__attribute__((format(printf, 2, 0))) static int print_libbpf(enum libbpf_print_level level,
+                                                              const char *format, va_list arguments)
+{
+        return level == LIBBPF_WARN && getenv("LIBBPF_LOG_LEVEL") ? vfprintf(stderr, format, arguments) : 0;
+}
+
+static int fd_in(const struct bpf_object *object, unsigned index)
+{
+        return index <= FD_TABLES ? bpf_object__find_map_fd_by_name(object, names[index])
+                                  : bpf_program__fd(bpf_object__find_program_by_name(object, names[index]));
+}
+
+/* Keeps only fds, since libbpf's object is large. */
+static int load(int fds[N_PROGRAM_FDS], bool with_on_fault)
+{
+        struct bpf_object *object = bpf_object__open_mem(object_file, sizeof(object_file), NULL);
+
+        if (!object)
+                return -errno;
+        bpf_program__set_autoload(bpf_object__find_program_by_name(object, names[FD_ON_FAULT]),
+                                  with_on_fault);
+
+        int r = bpf_object__load(object);
+        for (unsigned i = 0; r == 0 && i < N_PROGRAM_FDS; i++) {
+                int fd = fd_in(object, i == FD_ON_FAULT && !with_on_fault ? FD_ON_FAULT_EVENT : i);
+
+                if ((fds[i] = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
+                        r = -errno;
+        }
+        for (unsigned i = 0; r < 0 && i < N_PROGRAM_FDS; i++)
+                closep(&fds[i]);
+        bpf_object__close(object);
+        return r;
+}
+
+int program_load(int fds[N_PROGRAM_FDS], struct pmud_error *error)
+{
+        struct stat namespace;
+
+        if (access(KERNEL_BTF, R_OK) < 0)
+                return pmud_fail(error, -EOPNOTSUPP, "no-recorder",
+                                 "the kernel has no BTF (" KERNEL_BTF
+                                 "); use one with CONFIG_DEBUG_INFO_BTF");
+        /* The program knows processes by their ids there. */
+        if (stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino != FIRST_PID_NAMESPACE)
+                return pmud_fail(error, -EOPNOTSUPP, "no-recorder",
+                                 "pmud runs in a PID namespace; run it in the host's, as with --pid=host");
+
+        libbpf_set_print(print_libbpf);
+        int r = load(fds, true);
+        if (r < 0)
+                r = load(fds, false);
+        /* libbpf has read and freed the kernel's BTF, which is several MiB. */
+        malloc_trim(0);
+        return r < 0 ? fail_kernel(error, r, "load") : 0;
+}
+
+static void hooks_clear(struct hooks *hooks)
+{
+        while (hooks->count > 0)
+                close(hooks->fds[--hooks->count]);
+        free(hooks->fds);
+}
+
+/* Takes an fd, or returns the error that is in its place. */
+static int hooks_add(struct hooks *hooks, int fd)
+{
+        int *place = fd < 0 ? NULL : APPEND(hooks->fds, hooks->count);
+
+        if (place)
+                *place = fd;
+        else if (fd >= 0)
+                close(fd);
+        return place ? 0 : fd < 0 ? fd : -ENOMEM;
+}
+
+static int attach_to_event(struct hooks *hooks, int program, int cpu, uint64_t config)
+{
+        struct perf_event_attr attr = {
+                .type = PERF_TYPE_SOFTWARE, .size = sizeof(attr), .config = config, .sample_period = 1
+        };
+        int fd = (int)syscall(SYS_perf_event_open, &attr, -1, cpu, -1, PERF_FLAG_FD_CLOEXEC);
+
+        if (fd < 0)
+                return errno == ENODEV ? 0 : -errno; /* the CPU is offline */
+        return hooks_add(hooks, fd) ?: ioctl(fd, PERF_EVENT_IOC_SET_BPF, program) < 0 ? -errno : 0;
+}
+
+/* Software events cost each fault more, but need no hooks in the kernel's functions. */
+static int attach_to_faults(struct hooks *hooks, const int fds[N_PROGRAM_FDS])
+{
+        int r = 0;
+
+        if (hooks_add(hooks, bpf_raw_tracepoint_open(NULL, fds[FD_ON_FAULT])) == 0)
+                return 0;
+
+        int n_cpus = libbpf_num_possible_cpus();
+        for (int cpu = 0; r == 0 && cpu < n_cpus; cpu++)
+                r = attach_to_event(hooks, fds[FD_ON_FAULT_EVENT], cpu, PERF_COUNT_SW_PAGE_FAULTS_MIN)
+                            ?: attach_to_event(hooks, fds[FD_ON_FAULT_EVENT], cpu,
+                                               PERF_COUNT_SW_PAGE_FAULTS_MAJ);
+        return n_cpus < 0 ? n_cpus : r;
+}
+
+/* A machine has only some of these tracepoints. */
+static int attach_to_interrupts(struct hooks *hooks, int program)
+{
+        const char *name;
+
+        for (unsigned i = 0; (name = tracefs_name(TRACED_INTERRUPTS, i)); i++) {
+                int r = hooks_add(hooks, bpf_raw_tracepoint_open(strchr(name, '/') + 1, program));
+
+                if (r < 0 && r != -ENOENT)
+                        return r;
+        }
+        return 0;
+}
+
+/* Returns a socket that has the hooks' fds, unread, in its queue. */
+static int put_in_socket(const struct hooks *hooks)
+{
+        union {
+                struct cmsghdr header;
+                char bytes[CMSG_SPACE(FD_BATCH_MAX * sizeof(int))];
+        } control = { .header = { .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS } };
+        int ends[2];
+
+        if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, ends) < 0)
+                return -errno;
+
+        CLEANUP(closep) int in = ends[0], out = ends[1];
+        for (size_t first = 0; first < hooks->count; first += FD_BATCH_MAX) {
+                size_t size = MIN(hooks->count - first, FD_BATCH_MAX) * sizeof(int);
+                struct msghdr message = { .msg_control = &control, .msg_controllen = CMSG_SPACE(size) };
+
+                control.header.cmsg_len = CMSG_LEN(size);
+                memcpy(CMSG_DATA(&control.header), hooks->fds + first, size);
+                if (sendmsg(in, &message, MSG_DONTWAIT) < 0)
+                        return -errno;
+        }
+        return take_fd(&out);
+}
+
+/* See on_flock() in the program. */
+static int show_socket_to_program(int socket, struct recorder_state *state)
+{
+        struct stat file;
+
+        if (fstat(socket, &file) < 0)
+                return -errno;
+        state->socket_address = 0;
+        state->socket_number = file.st_ino;
+        if (flock(socket, LOCK_EX) < 0)
+                return -errno;
+        return __atomic_load_n(&state->socket_address, __ATOMIC_RELAXED) ? 0 : -EOPNOTSUPP;
+}
+
+int program_attach(const int fds[N_PROGRAM_FDS], struct recorder_state *state, struct pmud_error *error)
+{
+        CLEANUP(hooks_clear) struct hooks hooks = { 0 };
+        int r = 0;
+
+        for (unsigned i = FD_ON_FLOCK; r == 0 && i <= FD_ON_WAKING; i++)
+                r = hooks_add(&hooks, bpf_raw_tracepoint_open(NULL, fds[i]));
+        r = r ?: attach_to_interrupts(&hooks, fds[FD_ON_INTERRUPT]) ?: attach_to_faults(&hooks, fds);
+
+        CLEANUP(closep) int socket = r ?: put_in_socket(&hooks);
+        r = socket < 0 ? socket : show_socket_to_program(socket, state);
+        return r < 0 ? fail_kernel(error, r, "attach") : take_fd(&socket);
+}
