@@ -114,7 +114,7 @@ static void add_blocked(struct found *found, const struct recorder_wait *wait)
 {
         struct pmud_place place = { .call = PMUD_NO_CALL, .cause = PMUD_CAUSE_BLOCKED };
 
-        if (wait->call >= 0 && wait->call < PMUD_NO_CALL) {
+        if (wait->call >= 0) {
                 place.call = (uint16_t)wait->call;
                 place.flags = PLACE_OWN_WIDTH;
         }
@@ -124,6 +124,7 @@ static void add_blocked(struct found *found, const struct recorder_wait *wait)
                 place.object = (uintptr_t)wait->argument;
         if (place.flags & PMUD_PLACE_FD) {
                 place.object = (uint32_t)wait->argument;
+                place.inode = wait->inode;
         }
         if (!(wait->flags & RECORDER_WAIT_BY_INTERRUPT))
                 memcpy(&place.thread, &wait->waker, sizeof(place.thread));

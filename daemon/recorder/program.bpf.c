@@ -28,7 +28,7 @@
 #define RISCV_CAUSE_SYSTEM_CALL 8
 
 /* The kernel gives tracing helpers only to a program whose licence is compatible with its own. */
-char license[] SEC("license") = "Dual MIT/GPL";
+char program_license[] SEC("license") = "Dual MIT/GPL";
 
 struct recorder_state state;
 

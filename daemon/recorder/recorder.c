@@ -2,6 +2,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 
+#include "base/arch/arch.h"
 #include "daemon/kernel/log.h"
 #include "daemon/kernel/process.h"
 #include "daemon/recorder/internal.h"
@@ -12,11 +13,18 @@
 
 const char *recorder_why_not(const struct recorder *recorder)
 {
+        char name[64];
+
         if (!recorder)
                 return "the recorder has not been started; run pmud itself";
         if (!recorder->broker->policy.recorder)
                 return "pmud.conf has `recorder = no`; remove that line, and reload pmud";
-        return recorder->trouble.code ? recorder->trouble.message : NULL;
+        if (recorder->trouble.code)
+                return recorder->trouble.message;
+        if (!pmud_arch_has_ticks() || !ring_clocksource_is_inline(hardware_clocksource(
+                                              &recorder->broker->hardware, name, sizeof(name))))
+                return "a scope would need a system call for the kernel's clock; have root choose another clocksource";
+        return NULL;
 }
 
 void recorder_add_status(const struct broker *broker, Pmud__Wire__Status *status)

@@ -33,11 +33,11 @@ check_rust() {
 }
 
 # A kernel module cannot be parsed without its kernel's build, nor the x86 PMU without QEMU's, nor bench-libperf without
-# Linux's source. Those builds have -Werror.
+# Linux's source. Those builds have -Werror. The BPF program has a check of its own.
 user_space_sources() {
         local file
         sources -name '*.c' -o -path './tests/languages/*.cpp' | while read -r file; do
-                [[ -e ${file%/*}/Kbuild || -e ${file%/*}/hook-in || $file == tests/bench/libperf.c ]] || echo "$file"
+                [[ -e ${file%/*}/Kbuild || -e ${file%/*}/hook-in || $file == tests/bench/libperf.c || $file == *.bpf.c ]] || echo "$file"
         done
 }
 
@@ -76,6 +76,13 @@ check_tidy() {
                 each_batch -n 2 -P "$(nproc)" clang-tidy --quiet 2>&1 | sed '/^[0-9]* warnings\? generated\.$/d'
 }
 
+# A BPF program makes pointers of numbers, and shares the kernel's names.
+check_bpf() {
+        clang-tidy --quiet --checks=-performance-no-int-to-ptr,-bugprone-reserved-identifier daemon/recorder/program.bpf.c -- \
+                -target bpf -mcpu=v3 -g -I. "-DKERNEL_$(uname -m)" -idirafter "/usr/include/$(uname -m)-linux-gnu" 2>&1 |
+                sed '/^[0-9]* warnings\? generated\.$/d'
+}
+
 lint() {
         check_job 'lint: clang-format' check_format || true
         check_job 'lint: shellcheck' check_shell || true
@@ -83,5 +90,6 @@ lint() {
         check_job 'lint: rustfmt and clippy' check_rust || true
         check_job 'lint: layers' /usr/bin/python3 tests/lint/layers.py . || true
         tap_job 'lint: the check of layers' tests/lint/layers-test.sh || true
+        check_job 'lint: the BPF program' check_bpf || true
         check_job 'lint: clang-tidy' check_tidy || true
 }
