@@ -35,18 +35,28 @@ libmicrohttpd.
 	_REGION_: only that one, with more of its spans; the exit status is 1 if there
 	is none. Windows, commands and losses are as for *regions*.
 
-	A cause is inferred from what the span's counters measured. It is *preempted*
-	(the thread waited for a CPU), *blocked* (for something else), *off-cpu* (one
-	of those two), *page-faults*, *interrupts*, *more-instructions*, *stalls* (the
-	same instructions in more cycles), *on-cpu* (running, and no counter tells
-	more) or *unknown*. _explain.md_, in pmud's documentation, has each one's rule.
+	A slow span's excess is divided among causes: *preempted* (the thread waited
+	for a CPU), *throttled* (for its cgroup's CPU limit), *blocked* (for something
+	else), *off-cpu* (one of those), *paused* (a task awaited something),
+	*page-faults*, *interrupts*, *more-instructions*, *stalls* (the same
+	instructions in more cycles), *on-cpu* (running, and no counter tells more) and
+	*unknown*. _explain.md_, in pmud's documentation, has each one's rule.
+
+	With the recorder, a wait has a place: the system call with its lock, file or
+	socket, the waker, the rival or the cgroup. A wait for a CPU just before a span
+	counts too, as its late start. Without the recorder, *blocked* cannot be told
+	from a wait for a CPU after the wake-up, and the output says so.
 
 	JSON: _label_, _region_, _count_, _slow_, _causes_ (_cause_, _count_,
-	_excess_, _mean_, _most_risen_), _worst_ (_time_ns_, _pid_, _tid_, _tag_,
-	_cause_, _second_cause_, _recent_, _preempted_ns_, _blocked_ns_, _values_),
+	_excess_, _late_, _places_, _elsewhere_, _mean_, _most_risen_), _worst_
+	(_time_ns_, _pid_, _tid_, _tag_, _cause_, _second_cause_, _recent_,
+	_preempted_ns_, _throttled_ns_, _blocked_ns_, _paused_ns_, _late_ns_, _places_,
+	_values_), _blocked_may_be_preempted_,
 	_finding_, _leading_cause_, _typical_, _excess_, _judged_, _dropped_, _event_,
 	_unit_, _sum_, _p50_, _p99_, _p999_, _max_, _time_ns_, _uid_, _pid_,
-	_threads_, _service_, _container_.
+	_threads_, _service_, _container_. A place has _cause_, _excess_, _count_,
+	_longest_, _late_, _call_, _object_, _in_fault_, _waker_, _other_wakers_,
+	_rival_ and _cgroup_.
 
 *regions* [*--pid* _PID_] [*--merge*] [*--reset*] [*--histogram*] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_] [*-e* _EVENTS_] [*-M* _METRICS_] [*--loop*] [*--* _COMMAND_...]
 	Each region's spans so far, with a row for each event, read without disturbing

@@ -263,6 +263,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                 file_add_record(header, REGION_FILE_HEADER_SIZE, 0, choices.name, counters ?: PAGE_TICKS);
                 pages[i] = file_page(header, REGION_FILE_HEADER_SIZE);
                 pages[i].file = file_add_to_set(&set, fd, choices.name);
+                pages[i].file->target.pid = getpid(); /* in which places are looked up */
                 pages[i].size = FILE_SIZE;
         }
 

@@ -5,7 +5,7 @@
 
 # shellcheck source=tests/system/spans.sh
 . "$(dirname "$0")/spans.sh"
-install -m 755 "${REQUESTS:?}" "$scratch/bin"
+install -m 755 "${REQUESTS:?}" "${WAITS:?}" "$scratch/bin"
 
 start() {
         need_level 2
@@ -55,6 +55,29 @@ test_processes_with_one_span_are_judged_together() {
         expect 0 pmuctl explain --save saved.json -- requests forked 20 7
         expect 0 pmuctl explain --json --load saved.json
         request_was_slow 20 7
+}
+
+test_places_are_named_after_the_command_has_ended() {
+        start_with_switches
+        expect 0 pmuctl status --json
+        [[ $(jq -r '.scopes_note // ""' <<< "$out") == '' ]] || skip "$(jq -r .scopes_note <<< "$out")"
+        mkfifo fifo
+        expect 0 pmuctl explain --save saved.json -- waits fifo
+        matches "$err" ' on table_lock, which thread flusher \([0-9]+\) released: '
+        expect 0 pmuctl explain --json --load saved.json
+        json '.[0].blocked_may_be_preempted == false'
+        json '.[0].causes[] | select(.cause == "blocked") | .places |
+              any(.call == "futex" and .object == "table_lock" and .waker.name == "flusher") and
+              any(.call == "read" and (.object | endswith("/fifo")))'
+}
+
+test_the_rings_say_that_blocked_may_be_a_wait_for_a_cpu() {
+        echo 'recorder = no' > pmud.conf
+        start_with_switches
+        expect 0 pmuctl explain --save saved.json -- requests inline 1000 500
+        matches "$(tr -s ' \n' ' ' <<< "$err")" 'blocked cannot be told from a wait for a CPU'
+        expect 0 pmuctl explain --json --load saved.json
+        json '.[] | select(.region == "request") | .blocked_may_be_preempted and all(.causes[]; .places == [])'
 }
 
 test_a_thread_that_is_always_slow_is_named_in_a_saved_report_too() {

@@ -36,6 +36,9 @@ if ncurses.found()
   requests = executable('requests', 'requests.c', dependencies: libpmud_internal_dep)
   system_programs += requests
   system_env += { 'REQUESTS': requests.full_path() }
+  waits = executable('waits', 'waits.c', dependencies: libpmud_internal_dep)
+  system_programs += waits
+  system_env += { 'WAITS': waits.full_path() }
   system_tests += { 'explain': find_program('explain.sh') }
 endif
 if microhttpd.found() and ncurses.found()

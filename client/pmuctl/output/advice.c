@@ -133,6 +133,19 @@ char *advice_evidence(const struct explanation *explanation, enum pmud_cause cau
         return buffer;
 }
 
+/* A fault gets the cost of the cheapest kind, so the rest of a dearer one is on-cpu. */
+static void add_dearer_faults(char *buffer, size_t size, const struct explanation *explanation)
+{
+        const struct cause *total = &explanation->causes[PMUD_CAUSE_ON_CPU];
+        int faults = find(explanation, total, MEANS_FAULTS);
+
+        if (faults >= 0 && mean_of(total->values[faults]) >= mean_of(total->typical[faults]) + 1)
+                pmud_text_join(
+                        buffer, size, " ",
+                        "These spans also had more page faults, and one that clears a huge page or maps a "
+                        "file takes longer than page-faults allows for.");
+}
+
 static void add_missing_events(char *buffer, size_t size, const struct explanation *explanation,
                                enum pmud_cause cause)
 {
@@ -199,6 +212,8 @@ char *advice_next_step(const struct explanation *explanation, enum pmud_cause ca
         const char *for_place = cause == PMUD_CAUSE_BLOCKED ? advice_on_blocking(explanation) : NULL;
 
         text_copy(buffer, size, for_place ?: causes[cause].advice);
+        if (cause == PMUD_CAUSE_ON_CPU)
+                add_dearer_faults(buffer, size, explanation);
         if (cause == PMUD_CAUSE_PREEMPTED && total->with_wakeups < total->excess)
                 pmud_text_join(buffer, size, " ",
                                "Without the recorder a CPU limit looks the same, so first see whether "

@@ -349,7 +349,7 @@ const struct verb verb_explain = {
                 "the command and its children, when it has ended or crashed; -e sets the events of its\n"
                 "scopes. A region's threads are merged, ended ones too. -M adds metrics of all spans.\n"
                 "--loop needs no change to the command: each turn of its event loop is a span.\n\n"
-                "A cause is inferred from what the span's counters measured; pmuctl(1) lists the causes.\n",
+                "A slow span's excess is divided among causes, which pmuctl(1) lists.\n",
         .options = OPTION_JSON | OPTION_PID | OPTION_INTERVAL | OPTION_COUNT | OPTION_OUTPUT |
                    OPTION_COMMAND | OPTION_EVENTS | OPTION_METRICS | OPTION_REPEAT | OPTION_SAVE |
                    OPTION_ADD_RUNS | OPTION_LOAD | OPTION_LOOP,
