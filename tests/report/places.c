@@ -291,6 +291,34 @@ static void files_and_sockets_are_named_unless_their_fd_is_reused(void)
         check_contains(explain(false), "in fsync on /dev/null: once");
 }
 
+static void a_file_that_is_younger_than_the_wait_is_another(void)
+{
+        char path[] = "/tmp/places-XXXXXX";
+        CLEANUP(closep) int file = mkostemp(path, O_CLOEXEC);
+        struct page page = add_thread();
+        struct statx status;
+
+        check_call(unlink(path));
+        check_call(statx(file, "", AT_EMPTY_PATH, STATX_BTIME, &status));
+        if (!(status.stx_mask & STATX_BTIME))
+                skip("the file system of /tmp does not say when a file was made");
+        add_fd(&page, SYS_fsync, file);
+        check_contains(explain(false), text("in fsync on %s", path));
+        pmud_place_totals_of(page.slow, page.n_counters)->since_ns -= 3600 * NS_PER_S;
+        check_contains(explain(false), text("in fsync on fd %d:", file));
+}
+
+static void a_cgroup_is_found_above_the_process(void)
+{
+        struct page page = add_thread();
+        struct stat root;
+
+        if (stat(CGROUP_ROOT "/cpu", &root) < 0)
+                check_call(stat(CGROUP_ROOT, &root));
+        add_wait(&page, (struct recorder_wait){ .back_ns = MS, .throttled_ns = MS, .cgroup = root.st_ino });
+        check_contains(explain(true), "\"rival\":null,\"cgroup\":\"/\"}");
+}
+
 static void resolve_one(const char *socket, uint64_t token, struct named_thread *ret)
 {
         if (token == 1)
@@ -395,6 +423,8 @@ int main(int argc, char **argv)
                 UNIT_CASE(a_lock_is_named_after_its_process_has_gone),
                 UNIT_CASE(another_program_lends_no_symbols),
                 UNIT_CASE(files_and_sockets_are_named_unless_their_fd_is_reused),
+                UNIT_CASE(a_file_that_is_younger_than_the_wait_is_another),
+                UNIT_CASE(a_cgroup_is_found_above_the_process),
                 UNIT_CASE(a_foreign_rival_is_named_only_by_the_daemon),
                 UNIT_CASE(a_full_table_takes_a_late_place_and_keeps_the_remainder),
                 UNIT_CASE(a_window_has_only_its_own_part_of_a_place),
