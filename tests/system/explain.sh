@@ -72,7 +72,7 @@ test_places_are_named_after_the_command_has_ended() {
 }
 
 test_the_rings_say_that_blocked_may_be_a_wait_for_a_cpu() {
-        echo 'recorder = no' > pmud.conf
+        printf '[counters]\nrecorder = no\n' > pmud.conf
         start_with_switches
         expect 0 pmuctl explain --save saved.json -- requests inline 1000 500
         matches "$(tr -s ' \n' ' ' <<< "$err")" 'blocked cannot be told from a wait for a CPU'
