@@ -65,7 +65,8 @@ static void check_gets_its_lease(pid_t pid)
         check_equal(count_fds(pid, "perf_event"), 0);
         check_equal(count_fds(pid, "socket:"), count_fds(getpid(), "socket:"));
         check_equal(count_fds(pid, "memfd:"), 1);
-        check_text(ask("list", "map(.pid)"), text("[%d]", (int)pid));
+        /* With the recorder, a thread that switches so often needs no lease of the daemon's. */
+        check_text(ask("list", "map(.pid)"), has_recorder() ? "[]" : text("[%d]", (int)pid));
         check_text(ask("regions", "map(select(.region == \"request\") | .count)[0:2]"),
                    text("[%ju,%ju]", (uintmax_t)requests.spans, (uintmax_t)requests.with_lease));
         end_process(child, SIGKILL);
@@ -73,7 +74,7 @@ static void check_gets_its_lease(pid_t pid)
 
 static void a_thread_gets_its_lease_and_keeps_no_fd_for_it(void)
 {
-        start_instance();
+        start_chosen_instance();
         start(run_spans);
         check_gets_its_lease(child);
 }
@@ -93,7 +94,7 @@ static void run_in_pid_namespace(void *unused)
 
 static void so_does_one_in_a_pid_namespace(void)
 {
-        start_instance();
+        start_chosen_instance();
         start(run_in_pid_namespace);
         check_gets_its_lease((pid_t)strtol(output_of("pgrep -P %d", (int)child), NULL, 10));
 }
@@ -140,7 +141,7 @@ static void run_without_waiting(void *unused)
 /* The daemon is stopped at the first scope, and again and again while the thread asks for its lease. */
 static void so_does_one_under_an_earlier_filter_and_it_never_waits(void)
 {
-        start_instance();
+        start_chosen_instance();
         check_call(kill(daemon_pid, SIGSTOP));
         start(run_without_waiting);
         for (int i = 0; i < 200 && recorded_by(child, NULL).with_lease == 0; i++) {
@@ -158,7 +159,7 @@ static void a_full_backlog_stops_no_scope_and_loses_none(void)
 {
         int fd;
 
-        start_instance();
+        start_chosen_instance();
         check_call(kill(daemon_pid, SIGSTOP));
         while ((fd = pmud_connect_by(wire_socket_path(), 0, 0, NULL)) >= 0)
                 close(fd);

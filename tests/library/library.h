@@ -19,6 +19,8 @@
                 .name = #function, .run = (function), .flags = AS_ROOT, .set_up = choose_socket \
         }
 
+#define WITHOUT_THE_RECORDER "[counters]\nrecorder = no\n"
+
 static inline void never_start(void)
 {
         pause();
@@ -37,10 +39,22 @@ static inline void choose_socket(void)
         end_process(daemon_pid, SIGKILL);
 }
 
-/* start_instance(), for a daemon that other clients may reach first. */
+/* Some programs run a second time, with $RINGS set. */
+static inline const char *chosen_policy(void)
+{
+        return getenv("RINGS") ? WITHOUT_THE_RECORDER : "";
+}
+
+static inline void start_chosen_instance(void)
+{
+        spawn_instance(chosen_policy(), NULL);
+        await_instance();
+}
+
+/* The same, for a daemon that other clients may reach first. */
 static inline void start_busy_instance(void)
 {
-        spawn_instance("", NULL);
+        spawn_instance(chosen_policy(), NULL);
         check_soon(status_of(NULL, "\"$PMUCTL\" status") == 0);
 }
 
@@ -48,6 +62,11 @@ static inline void start_busy_instance(void)
 static inline const char *ask(const char *arguments, const char *filter)
 {
         return output_of("{ \"$PMUCTL\" %s --json 2>/dev/null || true; } | jq -cr '%s'", arguments, filter);
+}
+
+static inline bool has_recorder(void)
+{
+        return sizeof(void *) == 8 && strcmp(ask("status", ".scopes_method"), "recorder") == 0;
 }
 
 static inline void run_scope(const char *name)

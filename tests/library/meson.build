@@ -32,7 +32,7 @@ test('library-entries',
 if is_variable('instance_dep')
   plugin = shared_module('plugin', 'plugin.c', dependencies: libpmud_static_dep)
   programs = []
-  names = ['fds', 'invitations', 'scope-counts', 'scopes', 'signals', 'span-counts', 'threads']
+  names = ['fds', 'invitations', 'recorder', 'scope-counts', 'scopes', 'signals', 'span-counts', 'threads']
   # A sanitizer makes system calls of its own, and needs more memory than the lowest limits leave.
   if get_option('b_sanitize') == 'none'
     names += ['limits', 'sandbox']
@@ -49,13 +49,16 @@ if is_variable('instance_dep')
       c_args: get_option('b_sanitize').contains('address') ? '-DWITH_ASAN' : [],
       dependencies: instance_dep,
     )
-    test('library-' + name, programs[-1],
-      protocol: 'tap',
-      suite: ['system', 'library'],
-      env: system_env + { 'PLUGIN': plugin.full_path() },
-      depends: [plugin, pmuctl, pmud],
-      timeout: 900,
-    )
+    # These run a second time, with a daemon that has no recorder.
+    foreach suffix : name in ['invitations', 'sandbox', 'scopes'] ? ['', '-rings'] : ['']
+      test('library-' + name + suffix, programs[-1],
+        protocol: 'tap',
+        suite: ['system', 'library'],
+        env: system_env + { 'PLUGIN': plugin.full_path() } + (suffix == '' ? {} : { 'RINGS': 'yes' }),
+        depends: [plugin, pmuctl, pmud],
+        timeout: 900,
+      )
+    endforeach
   endforeach
   alias_target('library-tests', programs, plugin)
 endif

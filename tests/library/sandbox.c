@@ -128,7 +128,11 @@ static void check_only_the_unfiltered_is_invited(void)
         await_asking();
         shared->start_unfiltered = true;
         await(recorded_by(child, "unfiltered").with_lease > 0);
-        check_equal(recorded_by(child, "filtered").with_lease, 0);
+        /* The other's table serves it too, since finding an entry takes no system call. */
+        if (has_recorder()) {
+                await(recorded_by(child, "filtered").with_lease > 0);
+        } else
+                check_equal(recorded_by(child, "filtered").with_lease, 0);
 }
 
 static void with_no_daemon(void)
@@ -139,7 +143,7 @@ static void with_no_daemon(void)
 
 static void with_a_running_daemon(void)
 {
-        start_instance();
+        start_chosen_instance();
         start_sandbox();
         check_only_the_unfiltered_is_invited();
         check_all_spans_count();
@@ -147,7 +151,7 @@ static void with_a_running_daemon(void)
 
 static void with_a_daemon_that_is_stopped_and_then_killed(void)
 {
-        start_instance();
+        start_chosen_instance();
         check_call(kill(daemon_pid, SIGSTOP));
         start_sandbox();
         check_call(kill(daemon_pid, SIGCONT));
@@ -169,7 +173,9 @@ static void with_a_late_daemon(void)
 
 static void with_a_lease_that_is_revoked(void)
 {
-        start_instance();
+        /* Without a PMU, only the rings give `auto` anything to revoke. */
+        spawn_instance(WITHOUT_THE_RECORDER, NULL);
+        await_instance();
         check_call(setenv("PMUD_TIMEOUT_MS", text("%d", PATIENCE_MS), true));
         start_sandbox();
         check(recorded_by(child, "filtered").with_lease > 0);

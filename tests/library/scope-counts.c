@@ -12,6 +12,7 @@
 #define STEPS 12
 #define JOBS 12 /* of each process in each step */
 #define THREADS 3
+#define FOR_TABLES_MS 200 /* in which most threads ask, and are invited */
 
 enum daemon {
         ABSENT,
@@ -152,7 +153,7 @@ static bool all_have_done(unsigned step)
 static enum daemon change_daemon(enum daemon state, unsigned *seed)
 {
         if (state == ABSENT) {
-                spawn_instance("", NULL);
+                spawn_instance(chosen_policy(), NULL);
                 return RUNNING;
         }
         if (pick(seed, 3) == 0) {
@@ -195,8 +196,10 @@ static void every_span_is_recorded_or_counted_as_lost(void)
                         state = change_daemon(state, &seed);
                 check_soon(all_have_done(step));
                 /* So that threads change to their leases, and the next step meets others that are asking. */
-                if (state == RUNNING && step + 1 < STEPS)
-                        check_soon(strcmp(ask("status", ".grants > 0"), "true") == 0);
+                if (state == RUNNING && step + 1 < STEPS) {
+                        check_soon(has_recorder() || strcmp(ask("status", ".grants > 0"), "true") == 0);
+                        sleep_ms(has_recorder() ? FOR_TABLES_MS : 0);
+                }
         }
         if (state == ABSENT)
                 start_busy_instance();

@@ -36,7 +36,7 @@ static void set_up(void)
 static void set_up_with_daemon(void)
 {
         set_up();
-        start_instance();
+        start_chosen_instance();
 }
 
 #define SCOPE_CASE(function)                                                                          \
@@ -376,8 +376,16 @@ static void a_program_may_close_all_its_fds(void)
         check_contains(own_state(), "false lost: a thread has lost its counters");
 }
 
+/* The daemon keeps a lease only if it has a kernel event, and the recorder does not count the last of these.
+ */
+static void name_a_kernel_event(void)
+{
+        check_call(setenv("PMUD_EVENTS", "ticks,page-faults,minor-faults", true));
+}
+
 static void a_revoked_thread_keeps_its_spans_and_says_so(void)
 {
+        name_a_kernel_event();
         request(NULL);
         output_of("\"$PMUCTL\" revoke %s", ask("list", ".[0].id"));
         for (int i = 0; i < 3; i++)
@@ -447,6 +455,7 @@ static void inherit_and_wait(void *unused)
 
 static void a_lease_of_scopes_outlasts_a_restart(void)
 {
+        name_a_kernel_event();
         start_with_fd_store();
         in_thread(request, NULL);
         in_thread(inherit_and_wait, NULL);
