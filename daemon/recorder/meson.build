@@ -10,7 +10,12 @@ if not with_recorder
   subdir_done()
 endif
 
-bpf_includes = libbpf.get_variable('includedir')
+# The kernel's headers are where the C compiler finds them, which in a cross build is not where clang would look.
+bpf_includes = []
+search = run_command(cc.cmd_array(), get_option('c_args'), '-E', '-Wp,-v', '-xc', '/dev/null', check: true)
+foreach line : search.stderr().split('\n')
+  bpf_includes += line.startswith(' /') ? ['-idirafter', line.strip()] : []
+endforeach
 bpf_object = custom_target('program.bpf.o',
   input: 'program.bpf.c',
   output: 'program.bpf.o',
@@ -18,8 +23,7 @@ bpf_object = custom_target('program.bpf.o',
   command: [bpf_clang, '-target', host_machine.endian() == 'little' ? 'bpfel' : 'bpfeb', '-mcpu=v3', '-O2', '-g',
     '-std=gnu11', '-Wall', get_option('werror') ? ['-Werror'] : [], '-fno-stack-protector',
     '-DKERNEL_' + host_machine.cpu_family(), '-I', meson.project_source_root(),
-    '-nostdlibinc', '-idirafter', bpf_includes,
-    '-idirafter', bpf_includes / host_machine.cpu_family() + '-linux-gnu',
+    '-nostdlibinc', '-idirafter', libbpf.get_variable('includedir'), bpf_includes,
     '-fdebug-compilation-dir=.', '-fdebug-prefix-map=@0@=.'.format(meson.project_source_root()),
     '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
 )

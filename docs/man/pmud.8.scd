@@ -35,7 +35,7 @@ sampling, tracepoints or breakpoints, and no lease on another process's thread.
 ## As a service
 
 *pmud.socket* starts *pmud.service* at the first connection. It runs as the user
-*pmud*, with *CAP_PERFMON*. It keeps *CAP_SYS_ADMIN* too only where
+*pmud*, with *CAP_PERFMON*, and *CAP_BPF* for the recorder. It keeps *CAP_SYS_ADMIN* too only where
 _kernel.perf_event_paranoid_ accepts nothing less, as Debian's level 3 does.
 
 Root and the members of the group *pmu* are served:

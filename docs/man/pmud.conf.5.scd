@@ -88,6 +88,11 @@ read.
 	event without a modifier to users who lack *kernel*, and its description says
 	that it counts kernel mode. With *no*, those users are refused.
 
+*recorder* = *yes*|*no*
+	With *yes*, the default, scopes get the operating system's events and their
+	waits from a BPF program on the scheduler, where the kernel allows it. With
+	*no*, their threads get perf's rings. *pmuctl status* says which it is.
+
 # [feeds]
 
 *min-interval-ms* = _N_

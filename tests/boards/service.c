@@ -33,7 +33,7 @@ static const char *status_field(const char *name)
 
 static void runs_with_least_privilege(void)
 {
-        uint64_t allowed = UINT64_C(1) << CAP_PERFMON | UINT64_C(1) << CAP_SYS_ADMIN;
+        uint64_t allowed = UINT64_C(1) << CAP_BPF | UINT64_C(1) << CAP_PERFMON | UINT64_C(1) << CAP_SYS_ADMIN;
 
         check_text(output_of("stat -c %%U /proc/" MAIN_PID), "pmud");
         check_equal(strtoull(status_field("CapPrm"), NULL, 16) & ~allowed, 0);
@@ -45,7 +45,8 @@ static void gives_up_sys_admin_where_the_kernel_allows(void)
 {
         root_set("/proc/sys/kernel/perf_event_paranoid", "2");
         output_of("systemctl restart pmud");
-        check_equal(strtoull(status_field("CapPrm"), NULL, 16), UINT64_C(1) << CAP_PERFMON);
+        check_equal(strtoull(status_field("CapPrm"), NULL, 16),
+                    UINT64_C(1) << CAP_BPF | UINT64_C(1) << CAP_PERFMON);
         check_against_kernel(must_open("cycles", PMUD_REQUIRE_INLINE));
         root_set("/proc/sys/kernel/perf_event_paranoid", "3");
         output_of("systemctl restart pmud");

@@ -40,7 +40,7 @@ void spawn_instance(const char *policy, void (*prepare)(void))
         check_call(setenv("PMUD_SOCKET", text("%s/socket", here), true));
 
         FILE *config = fopen(text("%s/pmud.conf", here), "we");
-        check(config && fputs(policy, config) >= 0 && fclose(config) == 0);
+        check(config && fprintf(config, "[counters]\nrecorder = no\n%s", policy) >= 0 && fclose(config) == 0);
 
         check_call(daemon_pid = fork());
         if (daemon_pid > 0)
@@ -230,8 +230,13 @@ pid_t nth_daemon(unsigned n)
 
 void start_with_fd_store(void)
 {
+        start_policy_with_fd_store("");
+}
+
+void start_policy_with_fd_store(const char *policy)
+{
         need_own_counts();
-        spawn_instance("", run_under_fd_store);
+        spawn_instance(policy, run_under_fd_store);
         nth_daemon(1);
 }
 

@@ -16,7 +16,10 @@ extern pid_t daemon_pid;
 /* run_cases, with a scratch folder around it. $PMUD names the daemon. */
 int run_system_cases(int argc, char **argv, const struct test_case *cases, size_t n_cases);
 
-/* Everyone may do everything, within `policy`. `prepare` (or NULL) runs in the daemon's process first. */
+/*
+ * Everyone may do everything, within `policy`. `prepare` (or NULL) runs in the daemon's process first. The
+ * recorder is off unless `policy` turns it on, since its fds come and go in the background.
+ */
 void spawn_instance(const char *policy, void (*prepare)(void));
 void await_instance(void);
 void start_instance(void);
@@ -25,6 +28,7 @@ void stop_instance(void);
 
 /* Up to five daemons, one after another, under tests/harness/fd_store.py. */
 void start_with_fd_store(void);
+void start_policy_with_fd_store(const char *policy);
 /* The pid of the n-th of those, once it is ready. */
 pid_t nth_daemon(unsigned n);
 /* Kills the n-th, and waits for the next. */

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 
 #include "proto/recorder.h"
-#include "tests/harness/wire.h"
+#include "tests/system/instance.h"
 
 #define OTHER_USER 65533
 #define TABLE_SIZE(number) (RECORDER_ENTRIES(number) * sizeof(struct recorder_entry))
@@ -17,16 +17,17 @@
 static struct recorder_entry *tables[RECORDER_TABLES];
 static unsigned n_tables;
 
-static pid_t start_recorder(void)
+static void need_recorder(void)
 {
-        CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
-        pid_t daemon = start_daemon(ADMIT_ALL);
-        CLEANUP(closep) int socket = wire_connect();
-        const Pmud__Wire__Status *status = wire_status(socket, &frame);
+        if (!daemon_status()->recorder)
+                skip(daemon_status()->recorder_note);
+}
 
-        if (!status->recorder)
-                skip(status->recorder_note);
-        return daemon;
+static void start_recorder(void)
+{
+        spawn_instance("recorder = yes\n", NULL);
+        await_instance();
+        need_recorder();
 }
 
 static void send_table_request(int socket, unsigned number)
@@ -247,11 +248,7 @@ static void nothing_is_kept_after_exec_or_of_a_child(void)
 
 static uint64_t memory_charged(void)
 {
-        CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
-        CLEANUP(closep) int socket = wire_connect();
-        const Pmud__Wire__Status *status = wire_status(socket, &frame);
-
-        return status->accounts[0]->memory;
+        return daemon_status()->accounts[0]->memory;
 }
 
 static void leave_table_to_child(void *keeper)
@@ -353,35 +350,49 @@ static void tables_are_added_for_many_threads(void)
 
 static void the_kernel_marks_the_stop_of_a_killed_daemon(void)
 {
-        pid_t daemon = start_recorder();
-        volatile struct recorder_entry *entry = get_recorded();
+        start_recorder();
 
-        kill(daemon, SIGKILL);
+        volatile struct recorder_entry *entry = get_recorded();
+        kill(daemon_pid, SIGKILL);
         check_soon(entry->tid == RECORDER_STOPPED);
+}
+
+static void counts_go_on_across_a_crash(void)
+{
+        start_policy_with_fd_store("recorder = yes\n");
+        need_recorder();
+
+        volatile struct recorder_entry *entry = get_recorded();
+        for (unsigned n = 1; n <= 2; n++) {
+                crash_daemon(n);
+                check_equal(entry->tid, gettid());
+                check_counts(entry);
+                in_child(count_rightly, NULL);
+                check_soon(memory_charged() == TABLE_SIZE(0));
+        }
 }
 
 static void the_policy_turns_it_off(void)
 {
-        CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
-
-        start_daemon("[counters]\nrecorder = no\n");
-        check(!wire_status(wire_connect(), &frame)->recorder);
+        start_instance();
+        check(!daemon_status()->recorder);
         check(!add_table());
 }
 
 int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
-                CASE(scribbling_harms_no_other, AS_ROOT),
-                CASE(another_users_thread_is_a_token, AS_ROOT),
-                CASE(ids_are_of_the_own_namespace, AS_ROOT),
-                CASE(nothing_is_kept_after_exec_or_of_a_child, AS_ROOT),
-                CASE(a_table_is_charged_until_nobody_has_it, AS_ROOT),
-                CASE(an_entry_is_freed_and_starts_afresh, AS_ROOT),
-                CASE(tables_are_added_for_many_threads, AS_ROOT),
-                CASE(the_kernel_marks_the_stop_of_a_killed_daemon, AS_ROOT),
-                CASE(the_policy_turns_it_off, AS_ROOT),
+                SYSTEM_CASE(scribbling_harms_no_other),
+                SYSTEM_CASE(another_users_thread_is_a_token),
+                SYSTEM_CASE(ids_are_of_the_own_namespace),
+                SYSTEM_CASE(nothing_is_kept_after_exec_or_of_a_child),
+                SYSTEM_CASE(a_table_is_charged_until_nobody_has_it),
+                SYSTEM_CASE(an_entry_is_freed_and_starts_afresh),
+                SYSTEM_CASE(tables_are_added_for_many_threads),
+                SYSTEM_CASE(the_kernel_marks_the_stop_of_a_killed_daemon),
+                SYSTEM_CASE(counts_go_on_across_a_crash),
+                SYSTEM_CASE(the_policy_turns_it_off),
         };
 
-        return run_cases(argc, argv, cases, ARRAY_SIZE(cases));
+        return run_system_cases(argc, argv, cases, ARRAY_SIZE(cases));
 }
