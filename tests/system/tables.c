@@ -248,7 +248,9 @@ static void nothing_is_kept_after_exec_or_of_a_child(void)
 
 static uint64_t memory_charged(void)
 {
-        return daemon_status()->accounts[0]->memory;
+        const Pmud__Wire__Status *status = daemon_status();
+
+        return status->n_accounts > 0 ? status->accounts[0]->memory : 0;
 }
 
 static void leave_table_to_child(void *keeper)
