@@ -101,7 +101,7 @@ struct files_struct {
 };
 
 struct thread_info {
-        int preempt_count;
+        unsigned preempt_count; /* it is wider on arm64, and libbpf widens only an unsigned load */
 };
 
 struct task_struct {

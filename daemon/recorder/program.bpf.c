@@ -47,6 +47,15 @@ struct {
         __array(values, struct table);
 } tables SEC(".maps");
 
+/* The verifier allows no arithmetic on a pointer, but takes a negated one for a plain number. */
+INLINE __u64 address_of(const void *pointer)
+{
+        __u64 negated = (__u64)pointer;
+
+        asm volatile("%0 = -%0" : "+r"(negated));
+        return -negated;
+}
+
 INLINE __u32 *marks_of(__u32 tgid)
 {
         return &state.marks[tgid % TGID_LIMIT / 32];
@@ -103,7 +112,8 @@ INLINE struct own_id own_id(const struct task_struct *task)
         if (level == 0)
                 return (struct own_id){ task->pid };
 
-        const struct upid *upid = (void *)pid->numbers + level * bpf_core_type_size(struct upid);
+        const struct upid *upid =
+                (void *)(address_of(pid->numbers) + level * bpf_core_type_size(struct upid));
         bpf_core_read(&nested.number, sizeof(nested.number), &upid->nr);
         bpf_core_read(&nested.namespace, sizeof(nested.namespace), &upid->ns);
         return nested;
@@ -333,7 +343,7 @@ INLINE bool is_in_interrupt(const struct task_struct *current, const void *on_st
          * x86 has no count in the task. An interrupt of kernel code, and any softirq, runs on a stack of its
          * own. One of user code runs on the task's stack, and has no system call's number.
          */
-        return (__u64)on_stack - (__u64)current->stack >= X86_STACK_MAX ||
+        return address_of(on_stack) - address_of(current->stack) >= X86_STACK_MAX ||
                (!(current->flags & PF_KTHREAD) && (__s32)registers_of(current)->orig_ax < 0);
 #else
         return current->thread_info.preempt_count & PREEMPT_COUNT_IN_INTERRUPT;
@@ -452,10 +462,11 @@ INLINE void choose_rival(struct recorder_wait *wait, const struct task_struct *t
 INLINE void note_file(struct recorder_wait *wait, const struct task_struct *task)
 {
         const struct fdtable *open = task->files->fdt;
-        __u64 fd = wait->argument;
+        __u64 fd = wait->argument, files = address_of(open->fd);
         const struct file *file;
 
-        if (fd < open->max_fds && bpf_probe_read_kernel(&file, sizeof(void *), open->fd + fd) == 0 && file)
+        if (fd < open->max_fds && bpf_probe_read_kernel(&file, sizeof(void *), (void **)files + fd) == 0 &&
+            file)
                 wait->inode = BPF_CORE_READ(file, f_inode, i_ino);
 }
 

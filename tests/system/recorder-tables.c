@@ -248,7 +248,9 @@ static void nothing_is_kept_after_exec_or_of_a_child(void)
 
 static uint64_t memory_charged(void)
 {
-        const Pmud__Wire__Status *status = daemon_status();
+        CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
+        CLEANUP(closep) int socket = wire_connect();
+        const Pmud__Wire__Status *status = wire_status(socket, &frame);
 
         return status->n_accounts > 0 ? status->accounts[0]->memory : 0;
 }
