@@ -1,10 +1,25 @@
-/* bench-overhead [KEY...]: what open counters add to a context switch and to a page fault, read or not. */
+/*
+ * bench-overhead [KEY...]: what open counters add to a context switch and to a page fault, read or not. And
+ * all that a default scope adds to a request that begins by blocking, and to the work of other processes.
+ */
+#include <linux/bpf.h>
+#include <math.h>
+#include <signal.h>
+#include <sys/param.h>
+#include <sys/wait.h>
+
+#include "proto/costs.h"
 #include "tests/bench/counters.h"
 #include "tests/bench/woken.h"
 
 #define PAGES 256
-/* The kernel takes its hooks out of the scheduler a second after the last event has closed. */
-#define UNHOOK_SECONDS 2
+/* So few that on a board some runs have no timer tick. */
+#define REQUESTS 200
+#define LATE_REQUESTS 50
+/* The recorder stays for 5 s after its last process, and perf's hooks for a second after the last event. */
+#define UNHOOK_SECONDS 8
+/* A thread has got all that `auto` will give it when it has been judged a few times. */
+#define SETTLE_NS (3 * AUTO_PERIOD_NS)
 
 static double time_switch(void)
 {
@@ -33,12 +48,22 @@ static double time_fault(void)
         return (double)least / PAGES;
 }
 
+/* A baseline with the recorder still attached would hide its cost. On a board, nothing else uses BPF. */
+static void await_unhooking(void)
+{
+        union bpf_attr first_link = { 0 };
+
+        sleep(UNHOOK_SECONDS);
+        MUST(!getenv("LAB_BOARD") ||
+             syscall(SYS_bpf, BPF_LINK_GET_NEXT_ID, &first_link, sizeof(first_link)) < 0);
+}
+
 static double plain_switch(const char *unused)
 {
         static double figure;
 
         if (figure == 0) {
-                sleep(UNHOOK_SECONDS);
+                await_unhooking();
                 figure = time_switch();
         }
         return figure;
@@ -85,7 +110,124 @@ static double added_to_fault(const char *events)
         return lease ? time_fault() - plain : UNAVAILABLE;
 }
 
+/* Nanoseconds for a request of each kind, and for a fault. */
+struct work {
+        double request, late_request, fault;
+};
+
+/* A partner in SCHED_BATCH never preempts, so each late request blocks until the partner wakes it. */
+#define TIME_REQUESTS(...)                                                                             \
+        ({                                                                                             \
+                struct work work_ = {.request = MEASURE(REQUESTS, switch_out_and_in(); __VA_ARGS__) }; \
+                MUST(sched_setscheduler(partner, SCHED_BATCH, &(struct sched_param){ 0 }) == 0);       \
+                work_.late_request = MEASURE(LATE_REQUESTS, ask_partner(ANSWER_LATE); __VA_ARGS__);    \
+                MUST(sched_setscheduler(partner, SCHED_OTHER, &(struct sched_param){ 0 }) == 0);       \
+                work_;                                                                                 \
+        })
+
+static void keep_least(struct work *least, struct work work)
+{
+        least->request = MIN(least->request, work.request);
+        least->late_request = MIN(least->late_request, work.late_request);
+        least->fault = MIN(least->fault, work.fault);
+}
+
+static struct work time_plain_work(void)
+{
+        struct work work = TIME_REQUESTS((void)0);
+
+        work.fault = time_fault();
+        return work;
+}
+
+static inline void read_usage(void)
+{
+        struct timespec on_cpu;
+        struct rusage usage;
+
+        MUST(clock_gettime(CLOCK_THREAD_CPUTIME_ID, &on_cpu) == 0 && getrusage(RUSAGE_THREAD, &usage) == 0);
+}
+
+static struct work time_usage(void)
+{
+        return TIME_REQUESTS(read_usage(); read_usage());
+}
+
+static __attribute__((noinline)) void serve(void)
+{
+        PMUD_SCOPE("request");
+}
+
+/* A scope that had only ticks, or dropped its spans, would cost less. */
+static void check_recorded(pid_t pid)
+{
+        char command[256];
+
+        snprintf(command, sizeof(command),
+                 "pmuctl regions --merge --pid %d --json | jq -e 'any(.event == \"context-switches\" and "
+                 ".count >= %d and .dropped == 0)' >/dev/null",
+                 pid, RUNS * (REQUESTS + LATE_REQUESTS));
+        MUST(system(command) == 0); /* NOLINT(cert-env33-c): the command is a constant */
+}
+
+/* Times a child with a default scope in each request; and then this process, while the child still lives. */
+static void time_scopes(struct work *scoped, struct work *beside)
+{
+        struct work work;
+        int answer[2];
+        pid_t child;
+
+        MUST(pipe(answer) == 0 && (child = fork()) >= 0);
+        if (child == 0) {
+                for (uint64_t end = clock_ns(CLOCK_MONOTONIC) + SETTLE_NS; clock_ns(CLOCK_MONOTONIC) < end;
+                     serve())
+                        switch_out_and_in();
+                work = TIME_REQUESTS(serve());
+                work.fault = time_fault();
+                MUST(write(answer[1], &work, sizeof(work)) == sizeof(work));
+                pause();
+        }
+        close(answer[1]);
+        MUST(read(answer[0], &work, sizeof(work)) == sizeof(work));
+        close(answer[0]);
+        keep_least(scoped, work);
+        keep_least(beside, time_plain_work());
+        check_recorded(child);
+        MUST(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
+}
+
+/* `which` is "WHO WHAT". All are measured together, in $ROUNDS turns (1), since a machine's speed drifts. */
+static double added_to_work(const char *which)
+{
+        static struct work plain, usage, scoped, beside;
+
+        if (plain.request == 0) {
+                plain = usage = scoped = beside = (struct work){ INFINITY, INFINITY, INFINITY };
+                for (long round = strtol(getenv("ROUNDS") ?: "1", NULL, 10); round > 0; round--) {
+                        await_unhooking();
+                        keep_least(&plain, time_plain_work());
+                        keep_least(&usage, time_usage());
+                        time_scopes(&scoped, &beside);
+                }
+        }
+
+        const struct work *work = strstr(which, "scoped")  ? &scoped
+                                  : strstr(which, "usage") ? &usage
+                                                           : &beside;
+        if (strstr(which, "fault"))
+                return work->fault - plain.fault;
+        return strstr(which, "late") ? work->late_request - plain.late_request
+                                     : work->request - plain.request;
+}
+
 static const struct row rows[] = {
+        { "request-scope", added_to_work, "scoped request" },
+        { "request-rusage", added_to_work, "usage request" },
+        { "request-other", added_to_work, "beside request" },
+        { "late-scope", added_to_work, "scoped late" },
+        { "late-other", added_to_work, "beside late" },
+        { "fault-scope", added_to_work, "scoped fault" },
+        { "fault-other", added_to_work, "beside fault" },
         { "switch", plain_switch },
         { "switch-lease", added_to_switch, TWO },
         { "switch-direct", added_to_switch_directly },

@@ -134,15 +134,15 @@ static double woken_region_by_read(const char *events)
         return measure_region(events, PMUD_NO_INLINE, true);
 }
 
-/* A lease of scopes keeps no fd, so it shows only in its mappings. */
-static bool has_perf_mapping(void)
+/* A lease of scopes and the recorder's table keep no fd, so they show only in their mappings. */
+static bool has_kernel_mapping(void)
 {
         FILE *maps = fopen("/proc/self/maps", "re");
         bool found = false;
 
         MUST(maps);
         for (char line[512]; !found && fgets(line, sizeof(line), maps);)
-                found = strstr(line, "[perf_event]");
+                found = strstr(line, "[perf_event]") || strstr(line, "bpf-map");
         fclose(maps);
         return found;
 }
@@ -162,7 +162,7 @@ static double measure_scopes(const char *events, double (*loop)(void), bool with
                 {
                         PMUD_SCOPE("empty");
                 }
-                figure = has_perf_mapping() == with_daemon ? loop() : UNAVAILABLE;
+                figure = has_kernel_mapping() == with_daemon ? loop() : UNAVAILABLE;
                 _exit(write(answer[1], &figure, sizeof(figure)) != sizeof(figure));
         }
         close(answer[1]);
@@ -383,6 +383,8 @@ static const struct row rows[] = {
         { "scope-adds", scope_over_region, TWO },
         { "auto-scope", scope, "auto" },
         { "auto-scope-woken", woken_scope, "auto" },
+        { "vm-scope", scope, NO_PMU },
+        { "vm-scope-woken", woken_scope, NO_PMU },
         { "auto-span", span, "auto" },
         { "no-daemon", scope_without_daemon, "auto" },
         { "rusage", usage_twice },

@@ -13,13 +13,27 @@
 #define WAKES 400
 
 static int to_partner[2], from_partner[2];
+static pid_t partner;
+
+/* What a thread sends its partner. */
+enum {
+        ANSWER_AT_ONCE,
+        ANSWER_LATE, /* after a loop of about LATE_NS */
+};
+#define LATE_NS 30000 /* long enough for the recorder to keep the wait, with its waker */
+
+static __attribute__((noinline, unused)) void idle_loop(unsigned turns)
+{
+        for (; turns; turns--)
+                __asm__ volatile("");
+}
 
 /* Pins this process to its CPU, and starts the partner there. The partner ends when this process does. */
 static inline void start_partner(void)
 {
         cpu_set_t here;
-        pid_t partner;
         char byte;
+        unsigned late_turns = (unsigned)(10000.0 * LATE_NS / TIME_LOOP(1, idle_loop(10000)));
 
         CPU_ZERO(&here);
         CPU_SET(sched_getcpu(), &here);
@@ -28,17 +42,24 @@ static inline void start_partner(void)
         close(partner ? from_partner[1] : to_partner[1]);
         if (partner)
                 return;
-        while (read(to_partner[0], &byte, 1) == 1 && write(from_partner[1], &byte, 1) == 1)
-                ;
+        while (read(to_partner[0], &byte, 1) == 1) {
+                if (byte == ANSWER_LATE)
+                        idle_loop(late_turns);
+                if (write(from_partner[1], &byte, 1) != 1)
+                        break;
+        }
         _exit(0);
+}
+
+static inline void ask_partner(char byte)
+{
+        MUST(write(to_partner[1], &byte, 1) == 1 && read(from_partner[0], &byte, 1) == 1);
 }
 
 /* Takes this thread off its CPU, and back. */
 static inline void switch_out_and_in(void)
 {
-        char byte = 0;
-
-        MUST(write(to_partner[1], &byte, 1) == 1 && read(from_partner[0], &byte, 1) == 1);
+        ask_partner(ANSWER_AT_ONCE);
 }
 
 static inline long switches_so_far(void)

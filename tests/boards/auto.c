@@ -1,4 +1,7 @@
 /* The event list `auto`. Cases named guest_* need a board with a cycle counter and general ones. */
+#include "proto/costs.h"
+#include "tests/boards/served.h"
+#include "tests/harness/arch.h"
 #include "tests/harness/leases.h"
 #include "tests/harness/tasks.h"
 #include "tests/harness/wire.h"
@@ -101,12 +104,55 @@ static void guest_is_served_by_a_daemon_without_privilege(void)
         check_contains(output, "run pmud with privilege");
 }
 
+#define STEADY_TURNS 1000000
+#define BRIEF_TURNS 2000
+
+/* For a few of the rule's periods. A thread that sleeps before each span switches as often as it has spans.
+ */
+static void serve(const char *region, unsigned long turns, bool sleeps)
+{
+        for (uint64_t end = clock_ns(CLOCK_MONOTONIC) + 4 * AUTO_PERIOD_NS;
+             clock_ns(CLOCK_MONOTONIC) < end;) {
+                if (sleeps)
+                        usleep(500);
+
+                PMUD_SCOPE(region);
+                spin(turns);
+        }
+}
+
+/* Lets the thread be judged, and then checks which counters cover its spans, and what it holds. */
+static void check_rule(const char *region, unsigned long turns, bool sleeps)
+{
+        serve("judged", turns, sleeps);
+        serve(region, turns, sleeps);
+        check_equal(has_mapping(PERF_MAPPING), !sleeps);
+        check_text(pmuctl(text("check --pid %d", getpid()),
+                          "[.] | flatten[0] | [.scopes_method, .threads[].gets_counters]"),
+                   sleeps ? "[\"recorder\",false]" : "[\"recorder\",true]");
+        check_text(pmuctl(text("regions --merge --pid %d", getpid()),
+                          "map(select(.region == \"%s\")) | [(map(.event) - [\"interrupts\"] | join(\",\")), "
+                          "(map(.count) | unique | length), (map(.dropped) | add)]",
+                          region),
+                   text("[\"" ALWAYS_IN_AUTO "%s\",1,0]", sleeps ? "" : ",cycles,instructions"));
+}
+
+static void guest_scopes_have_counters_only_while_those_are_cheap(void)
+{
+        await_recorder();
+        check_rule("switching", BRIEF_TURNS, true);
+        check_rule("steady", STEADY_TURNS, false);
+        check_rule("switching-again", BRIEF_TURNS, true);
+        check_soon(strcmp(pmuctl("list", "map(select(.pid == %d)) | length", getpid()), "0") == 0);
+}
+
 static const struct test_case cases[] = {
         CASE(is_a_list_among_others, 0),
         CASE(has_interrupts_where_they_are_inline, 0),
         CASE(has_no_interrupts_without_their_right, AS_ROOT),
         CASE(guest_is_served_by_a_daemon_without_privilege, BY_NAME),
         CASE(guest_takes_the_counters_that_are_free, BY_NAME | EXACT),
+        CASE(guest_scopes_have_counters_only_while_those_are_cheap, BY_NAME | EXACT),
         CASE(guest_yields_to_an_outsider, BY_NAME | EXACT),
 };
 

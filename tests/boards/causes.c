@@ -1,17 +1,21 @@
 /*
  * Slow spans with a planted cause, which `pmuctl explain` must name. The cases need no PMU and change no
- * setting, so they also run natively. Those named traced_* need tracefs.
+ * setting, so they also run natively. Those named traced_* need tracefs. Those named turned_off_* start a
+ * daemon with `recorder = no`, and the one named no_btf_* needs a kernel that cannot have the recorder.
  */
 #include <pthread.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include "tests/boards/served.h"
 #include "tests/harness/arch.h"
 #include "tests/harness/leases.h"
 #include "tests/harness/root.h"
+#include "tests/harness/wire.h"
 
 #define SHORT_NS 10000
 #define LONG_NS 10000000
@@ -26,21 +30,34 @@ enum plant {
         FAULTS = 1 << 2,
         STORM = 1 << 3,
         WORK = 1 << 4,
+        WOKEN = 1 << 5, /* the thread blocks, and the rival wakes it before it works */
 };
 
 static double turns_per_ns;
 static int to_rival[2], storm;
 static atomic_bool rival_is_done;
+static sem_t woken;
 
 static void work(uint64_t ns)
 {
         spin((unsigned long)((double)ns * turns_per_ns) + 1);
 }
 
+struct order {
+        uint64_t ns;
+        bool wakes_first;
+};
+
 static void *be_rival(void *unused)
 {
-        for (uint64_t ns; read(to_rival[0], &ns, sizeof(ns)) == sizeof(ns); rival_is_done = true)
-                work(ns);
+        for (struct order order; read(to_rival[0], &order, sizeof(order)) == sizeof(order);
+             rival_is_done = true) {
+                if (order.wakes_first) {
+                        usleep(200);
+                        sem_post(&woken);
+                }
+                work(order.ns);
+        }
         return NULL;
 }
 
@@ -61,6 +78,7 @@ static void set_up(void)
         check_call(setenv("PMUD_TIMEOUT_MS", text("%d", PATIENCE_MS), true));
         move_to(0, sched_getcpu());
         check_call(pipe(to_rival));
+        check_call(sem_init(&woken, false, 0));
         check_call(storm = (int)syscall(SYS_perf_event_open, &timer, 0, -1, -1, PERF_FLAG_FD_CLOEXEC));
         check_equal(pthread_create(&rival, NULL, be_rival, NULL), 0);
         pthread_setschedparam(rival, SCHED_FIFO, &(struct sched_param){ 2 });
@@ -80,9 +98,13 @@ static void lose_time(unsigned plants, uint64_t ns, volatile char *fresh)
 {
         if (plants & SLEEP)
                 check_call(nanosleep(&(struct timespec){ .tv_nsec = (long)ns }, NULL));
-        if (plants & RIVAL) {
+        if (plants & (RIVAL | WOKEN)) {
+                struct order order = { ns, plants & WOKEN };
+
                 rival_is_done = false;
-                check_call(write(to_rival[1], &ns, sizeof(ns)));
+                check_call(write(to_rival[1], &order, sizeof(order)));
+                if (order.wakes_first)
+                        check_call(sem_wait(&woken));
                 while (!rival_is_done)
                         sched_yield();
         }
@@ -217,8 +239,37 @@ static void an_even_workload_gets_no_confident_cause(void)
                    "[[\"long\",null],[\"short\",null]]");
 }
 
+static void a_wait_for_a_cpu_after_a_wake_up_is_preempted(void)
+{
+        need_recorder();
+        set_up();
+        check_workload(LONG_NS, (const unsigned[]){ WOKEN, 0 }, "32:preempted");
+        check_text(pmuctl(explain_own(""), "any(.blocked_may_be_preempted)"), "false");
+}
+
+/* A command's output as one line, since pmuctl folds its text. */
+static const char *unfolded(const char *command)
+{
+        return output_of("%s | tr -s '\\n ' ' '", command);
+}
+
+static void rings_say_that_blocked_may_be_a_wait_for_a_cpu(void)
+{
+        const char *const warning = "cannot be told from a wait for a CPU";
+
+        set_up();
+        check_workload(LONG_NS, (const unsigned[]){ WOKEN, 0 }, "32:blocked");
+        check(has_mapping(PERF_MAPPING) && !has_mapping(TABLE_MAPPING));
+        check_text(pmuctl("status", ".scopes_method"), "ring");
+
+        check_text(pmuctl(explain_own(""), "all(.blocked_may_be_preempted)"), "true");
+        check_contains(unfolded(text("pmuctl %s", explain_own(""))), warning);
+        check_contains(unfolded("pmuctl metrics | grep '^# HELP pmud_region_slow'"), warning);
+        check_contains(unfolded("pmuctl top"), "blocked or preempted");
+}
+
 /* Even while a span has more switches than the ring holds, its time off the CPU is known. */
-static void a_span_of_many_switches_is_off_cpu(void)
+static void rings_call_a_span_of_many_switches_off_cpu(void)
 {
         set_up();
         for (unsigned i = 0; i < 100; i++)
@@ -232,6 +283,23 @@ static void a_span_of_many_switches_is_off_cpu(void)
         check_text(pmuctl(explain_own(""), ".[0].worst[0] | \"\\(.tag) \\(.cause)\""), "4711 off-cpu");
 }
 
+static void no_btf_leaves_the_rings(void)
+{
+        check_contains(output_of("pmuctl status"), "BTF");
+        rings_say_that_blocked_may_be_a_wait_for_a_cpu();
+}
+
+static void turn_the_recorder_off(void)
+{
+        start_daemon(ADMIT_ALL "[counters]\nrecorder = no\n");
+}
+
+#define CASE_WITH_RINGS(function)                                                     \
+        {                                                                             \
+                .name = "turned_off_" #function, .run = (function), .flags = AS_ROOT, \
+                .set_up = turn_the_recorder_off                                       \
+        }
+
 int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
@@ -240,7 +308,11 @@ int main(int argc, char **argv)
                 CASE(traced_storms_of_interrupts_are_named, AS_ROOT | BY_NAME),
                 CASE(more_work_and_a_sleep_in_one_span_are_both_named, AS_ROOT | EXACT),
                 CASE(an_even_workload_gets_no_confident_cause, AS_ROOT | EXACT),
-                CASE(a_span_of_many_switches_is_off_cpu, AS_ROOT),
+                CASE(a_wait_for_a_cpu_after_a_wake_up_is_preempted, AS_ROOT),
+                CASE_WITH_RINGS(spans_of_10_us_get_their_tags_and_causes),
+                CASE_WITH_RINGS(rings_say_that_blocked_may_be_a_wait_for_a_cpu),
+                CASE_WITH_RINGS(rings_call_a_span_of_many_switches_off_cpu),
+                CASE(no_btf_leaves_the_rings, AS_ROOT | BY_NAME),
         };
 
         return run_cases(argc, argv, cases, ARRAY_SIZE(cases));

@@ -15,7 +15,7 @@ if not get_option('board_tests')
       suite: 'system',
       timeout: 900,
     )
-    foreach name : ['auto', 'causes', 'rings']
+    foreach name : ['auto', 'causes', 'recorder', 'rings']
       test(name, find_program('native-os'),
         args: [pmud, pmuctl, executable('test-' + name, name + '.c', dependencies: [harness_dep, libpmud_static_dep])],
         protocol: 'tap',
@@ -41,7 +41,7 @@ install_data('suites', install_dir: get_option('bindir'))
 # NAME.c becomes test-NAME on the guest's PATH.
 board_programs = [
   'access', 'auto', 'causes', 'cgroups', 'check', 'chips', 'clients', 'counts', 'feeds', 'guard', 'hybrid', 'lease', 'ledger', 'loss',
-  'metrics', 'module', 'process', 'random', 'regions', 'revoke', 'rings', 'scopes', 'selftest', 'service', 'x86',
+  'metrics', 'mixtures', 'module', 'process', 'random', 'recorder', 'regions', 'revoke', 'rings', 'scopes', 'selftest', 'service', 'x86',
 ]
 foreach name : board_programs
   executable('test-' + name, name + '.c', dependencies: [harness_dep, libpmud_dep], install: true)

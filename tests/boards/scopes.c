@@ -214,7 +214,8 @@ static void invited_thread_gets_cycles_and_instructions_and_keeps_no_fd(void)
 {
         const unsigned spans = 200, fds_before = open_fds();
 
-        for (unsigned i = 0; i < spans; i++, sleep_ms(10))
+        /* It computes between its spans, since a thread that mostly switches gets no counters. */
+        for (unsigned i = 0; i < spans; i++, spin(1000000))
                 recurse(1, 1000);
         /* The one more is the process's region file. */
         check_equal(open_fds(), fds_before + 1);

@@ -37,9 +37,9 @@ memcached_command() {
         printf '%s\n' "$1" --listen=127.0.0.1 "--port=$2" --threads=1 "--user=$(id -un)"
 }
 
-# load_memcached PORT REQUESTS: nine gets to a set, over 16 connections. Prints memcaslap's report.
+# load_memcached PORT REQUESTS [CONNECTIONS]: nine gets to a set, over 16 connections by default. Prints memcaslap's report.
 load_memcached() {
-        memcaslap --servers="127.0.0.1:$1" --threads=1 --concurrency=16 --execute_number="$2" --fixed_size=100
+        memcaslap --servers="127.0.0.1:$1" --threads=1 --concurrency="${3-16}" --execute_number="$2" --fixed_size=100
 }
 
 # The CPUs that this process may use, one on each line.
