@@ -1,5 +1,5 @@
 /*
- *   program.bpf.c   what runs in the kernel, with kernel.h and state.h
+ *   program.bpf.c   what runs in the kernel, with entries.h, kernel.h and state.h
  *   program.c       loading and attaching it
  *   job.c           the work that waits for the kernel, in a thread of its own
  *   processes.c     marking processes, giving them tables, and taking those back
