@@ -19,6 +19,7 @@
                 .name = #function, .run = (function), .flags = AS_ROOT, .set_up = choose_socket \
         }
 
+#define WITH_THE_RECORDER "[counters]\nrecorder = yes\n"
 #define WITHOUT_THE_RECORDER "[counters]\nrecorder = no\n"
 
 static inline void never_start(void)
@@ -42,7 +43,7 @@ static inline void choose_socket(void)
 /* Some programs run a second time, with $RINGS set. */
 static inline const char *chosen_policy(void)
 {
-        return getenv("RINGS") ? WITHOUT_THE_RECORDER : "";
+        return getenv("RINGS") ? WITHOUT_THE_RECORDER : WITH_THE_RECORDER;
 }
 
 static inline void start_chosen_instance(void)

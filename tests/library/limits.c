@@ -166,7 +166,7 @@ static void every_limit_at_its_lowest_with_no_daemon(void)
 
 static void every_limit_at_its_lowest_with_a_daemon(void)
 {
-        start_instance();
+        start_chosen_instance();
         has_daemon = true;
         try_all_limits();
 }
@@ -188,7 +188,7 @@ static void a_first_scope_fits_the_least_stack(void)
 {
         pthread_t thread;
 
-        start_instance();
+        start_chosen_instance();
         check_call(setenv("PMUD_TIMEOUT_MS", text("%d", PATIENCE_MS), true));
         start_small_thread(&thread, run_one_scope, LEAST_STACK);
         check_equal(pthread_join(thread, NULL), 0);
@@ -217,7 +217,7 @@ static void one_that_had_none_for_the_socket_is_shown_from_its_next_thread_on(vo
         struct rlimit before;
         pthread_t thread;
 
-        start_instance();
+        start_chosen_instance();
 
         int first_free = dup(STDERR_FILENO);
         check_call(close(first_free));
@@ -291,7 +291,7 @@ static void run_many_threads(void *unused)
 
 static void ten_thousand_threads_leave_the_program_its_fds(void)
 {
-        start_instance();
+        start_chosen_instance();
 
         pid_t child = start_child(run_many_threads, NULL);
         check_call(waitpid(child, NULL, WUNTRACED));
@@ -313,7 +313,7 @@ static void use_all_without_stdio(void *unused)
 
 static void no_fd_below_3_is_kept(void)
 {
-        start_instance();
+        start_chosen_instance();
         has_feed = has_tsc_feed();
         /* The second of these is read by read(2), and so keeps its fd. */
         check_call(setenv("PMUD_EVENTS", "ticks,cpu-clock", true));

@@ -11,7 +11,7 @@
 
 static void start_with_recorder(void)
 {
-        start_instance();
+        start_chosen_instance();
         if (sizeof(void *) < 8)
                 skip("the recorder serves no 32-bit program");
         check_soon(daemon_status()->recorder || daemon_status()->recorder_note);
@@ -162,6 +162,21 @@ static void a_list_that_the_recorder_serves_whole_keeps_counting(void)
         check_equal(recorded_by(getpid(), NULL).header.n_refusals, 0);
 }
 
+static void a_list_with_no_room_for_hidden_counters_gets_the_rings(void)
+{
+        start_with_recorder();
+        check_call(setenv(
+                "PMUD_EVENTS",
+                "page-faults,context-switches,cpu-migrations,alignment-faults,emulation-faults,"
+                "page-faults:u,page-faults:k,minor-faults,minor-faults:u,minor-faults:k,major-faults,major-faults:u,major-faults:k",
+                true));
+        check_call(setenv("PMUD_TIMEOUT_MS", text("%d", PATIENCE_MS), true));
+        fault_and_sleep("wide");
+        check_equal(pmud_scope_table()->set.n_counters, 13);
+        check(!own_lease()->entry.shared);
+        check(counter_of("wide", ROLE_FAULTS)->sum >= PAGES);
+}
+
 static void without_the_recorder_the_rings_serve(void)
 {
         spawn_instance(WITHOUT_THE_RECORDER, NULL);
@@ -181,6 +196,7 @@ int main(int argc, char **argv)
                 OWN_DAEMON_CASE(a_thread_goes_back_to_ticks_and_takes_the_next_daemons_table),
                 OWN_DAEMON_CASE(a_named_list_reads_the_entry_and_notices_a_stop),
                 OWN_DAEMON_CASE(a_list_that_the_recorder_serves_whole_keeps_counting),
+                OWN_DAEMON_CASE(a_list_with_no_room_for_hidden_counters_gets_the_rings),
                 OWN_DAEMON_CASE(without_the_recorder_the_rings_serve),
         };
 

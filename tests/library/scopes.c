@@ -415,7 +415,7 @@ static void a_daemon_that_starts_later_sees_all_spans(void)
 
 static void so_does_one_that_restarts_by_itself(void)
 {
-        start_instance();
+        start_chosen_instance();
         pmud_scope_begin(&open_scope, "before");
         in_thread(request, NULL);
         end_process(daemon_pid, SIGKILL);
