@@ -10,6 +10,7 @@
  * call finishes its work.
  */
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/lock.h"
 #include "base/text.h"
@@ -477,9 +478,13 @@ static int share_file(struct lease *lease, struct pmud_error *error)
                 return pmud_fail_memory(error);
         share.lease = &lease->ref;
 
+        /* The header comes on top, since a viewer counts the gap at a mapping's end against the quota. */
+        size_t size = REGION_FILE_HEADER_SIZE + lease->n_counters * sizeof(struct pmud_page_counter) +
+                      FIRST_REGIONS * roundup(region_record_size(lease->n_counters), REGION_FILE_ALIGNMENT) +
+                      getpagesize();
+
         CLEANUP(closep)
-        int fd = pmud_region_file_create(&regions->file, REGION_FILE_OF_LEASE,
-                                         FIRST_REGIONS * region_record_size(lease->n_counters), error);
+        int fd = pmud_region_file_create(&regions->file, REGION_FILE_OF_LEASE, size, error);
         int r = fd < 0 ? fd
                 : !pmud_region_set_init(&regions->set, &regions->file, lease)
                         ? pmud_region_file_fail_room(error)

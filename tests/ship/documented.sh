@@ -114,6 +114,7 @@ test_every_json_key_is_printed() {
         keep_keys stat -e page-faults -r 2 true
         keep_keys stat -e cpu-clock -a true
         keep_keys regions -e page-faults --histogram --save saved -- "$serve"
+        keep_keys regions -- prlimit --fsize=0 "$serve" # it cannot record, which is a loss
         keep_keys explain -e ticks,page-faults -- "$serve"
         keep_keys diff saved saved --fail-over 1
         keep_keys pmus --sysroot root
