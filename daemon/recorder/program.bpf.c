@@ -15,11 +15,22 @@
 /* The kernel gives tracing helpers only to a program whose licence is compatible with its own. */
 char program_license[] SEC("license") = "Dual MIT/GPL";
 
+/* The bits of a little-endian word of text that come before its first NUL; all if it has none. */
+INLINE __u64 bits_before_nul(__u64 word)
+{
+        __u64 nuls = (word - 0x0101010101010101) & ~word & 0x8080808080808080;
+
+        return (nuls - 1) & ~nuls;
+}
+
+/* The kernel leaves parts of an earlier name after the NUL, which this does not copy. */
 INLINE void copy_name(char *name, const struct task_struct *task)
 {
-        /* The kernel leaves parts of an earlier name after the NUL, which this does not copy. */
-        __builtin_memset(name, 0, sizeof(task->comm));
-        bpf_probe_read_kernel_str(name, sizeof(task->comm), task->comm);
+        const __u64 *from = (const __u64 *)task->comm;
+        __u64 first = from[0], second = from[1], kept = bits_before_nul(first), *to = (__u64 *)name;
+
+        to[0] = first & kept;
+        to[1] = (__s64)kept < 0 ? second & bits_before_nul(second) : 0;
 }
 
 INLINE __u64 token_of(const struct task_struct *task)
