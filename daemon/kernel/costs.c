@@ -19,7 +19,7 @@
 #define TRIALS_MAX 16
 #define DEADLINE_NS (5 * NS_PER_MS)
 
-#define FAULTS_PER_TRIAL 4
+#define FAULTS_PER_TRIAL 64 /* enough to include what the kernel does only once for a batch of pages */
 #define READS_PER_TRIAL 16
 #define SWITCHES_PER_TRIAL 4
 #define FIRST_TIMER_NS 20000
