@@ -114,7 +114,7 @@ static void serve(const char *region, unsigned long turns, bool sleeps)
         for (uint64_t end = clock_ns(CLOCK_MONOTONIC) + 4 * AUTO_PERIOD_NS;
              clock_ns(CLOCK_MONOTONIC) < end;) {
                 if (sleeps)
-                        usleep(500);
+                        usleep(100);
 
                 PMUD_SCOPE(region);
                 spin(turns);
