@@ -84,22 +84,46 @@ static uint64_t time_of(const struct lease *lease, const uint64_t *values)
                lease->counters[clock].clock.time_offset - lease->entry.clock_offset_ns;
 }
 
-/* A wait is judged by its middle, since a span may begin within a microsecond of a wait's end. */
-static unsigned copy_waits(const struct lease *lease, uint64_t start_ns, uint64_t end_ns,
-                           struct recorder_wait *waits)
+/*
+ * Copies the waits between two times, and returns whether the entry still had them all. A wait is judged by
+ * its middle, since a span may begin within a microsecond of a wait's end.
+ */
+static bool copy_waits(const struct lease *lease, uint64_t start_ns, uint64_t end_ns,
+                       struct recorder_wait *waits, uint8_t *count)
 {
         uint64_t number = lease->entry.shared->n_waits;
-        unsigned count = 0;
 
-        for (unsigned left = MIN(number, RECORDER_WAITS);
-             left > 0 && copy_wait(lease, --number, &waits[count]); left--) {
-                uint64_t middle_ns = waits[count].left_ns + (waits[count].back_ns - waits[count].left_ns) / 2;
+        *count = 0;
+        for (unsigned left = RECORDER_WAITS; number > 0; left--) {
+                struct recorder_wait *wait = &waits[*count];
 
+                if (left == 0 || !copy_wait(lease, --number, wait))
+                        return false;
+
+                uint64_t middle_ns = wait->left_ns + (wait->back_ns - wait->left_ns) / 2;
                 if (middle_ns < start_ns)
                         break;
-                count += middle_ns <= end_ns;
+                *count += middle_ns <= end_ns;
         }
-        return count;
+        return true;
+}
+
+/*
+ * The most that a span can have been blocked, if `off` has all the waits that were kept of it. Each other
+ * switch was a short wait. There is no bound if the lease does not count switches.
+ */
+static uint64_t most_blocked_ns(const struct lease *lease, const uint64_t *start, const uint64_t *end,
+                                const struct off_cpu *off)
+{
+        uint64_t kept_ns = 0;
+
+        for (unsigned i = 0; i < off->n_waits; i++)
+                kept_ns += off->waits[i].woken_ns - off->waits[i].left_ns;
+        for (unsigned i = 0; i < lease->n_counters; i++)
+                if (pmud_entry_identify(lease->counters[i].published) == OWN_SWITCHES)
+                        return kept_ns +
+                               (MAX(end[i] - start[i], off->n_waits) - off->n_waits) * RECORDER_SHORT_NS;
+        return UINT64_MAX;
 }
 
 void pmud_entry_add_off_cpu(const struct lease *lease, const uint64_t *start, const uint64_t *end,
@@ -117,14 +141,19 @@ void pmud_entry_add_off_cpu(const struct lease *lease, const uint64_t *start, co
                  throttled_ns = end[totals + 1] - start[totals + 1];
         int64_t rest_ns =
                 (int64_t)(end_ns - start_ns - (end[clock] - start[clock]) - preempted_ns - throttled_ns);
+        uint64_t blocked_ns = MAX(rest_ns, 0);
 
+        /* The rest also has what a hypervisor or interrupts took, where the kernel leaves that out of CPU
+         * time. */
+        off->waits = waits;
+        if (copy_waits(lease, start_ns, end_ns, waits, &off->n_waits)) {
+                uint64_t most_ns = most_blocked_ns(lease, start, end, off);
+
+                blocked_ns = MIN(blocked_ns, most_ns);
+        }
         off->preempted_ns += preempted_ns;
         off->throttled_ns += throttled_ns;
-        off->blocked_ns += MAX(rest_ns, 0);
-        if (waits) {
-                off->n_waits = copy_waits(lease, start_ns, end_ns, waits);
-                off->waits = waits;
-        }
+        off->blocked_ns += blocked_ns;
 }
 
 /*

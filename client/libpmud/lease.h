@@ -326,8 +326,8 @@ unsigned pmud_entry_identify(const struct pmud_page_counter *counter);
 /* Gives such a counter its reader. */
 void pmud_entry_bind(struct lease *lease, unsigned counter);
 /*
- * As pmud_clock_add_off_cpu(), but the totals are always whole. If `waits` is not NULL, it copies those that
- * are still known there, and `off` points to them.
+ * As pmud_clock_add_off_cpu(), but the totals are always whole. It copies the waits that are still known to
+ * `waits`, and `off` points to them.
  */
 void pmud_entry_add_off_cpu(const struct lease *lease, const uint64_t *start, const uint64_t *end,
                             struct off_cpu *off, struct recorder_wait waits[RECORDER_WAITS]);

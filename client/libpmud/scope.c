@@ -221,7 +221,7 @@ static void add_pause(struct span *span, uint64_t until_ticks)
         span->ticks_in_pauses += ticks > 0 ? ticks : 0;
 }
 
-/* `off` starts as zeros, and gets the piece's time off the CPU. `waits` may be NULL. */
+/* `off` starts as zeros, and gets the piece's time off the CPU. */
 static void end_piece(struct span *span, struct off_cpu *off, struct recorder_wait *waits, uintptr_t stack)
 {
         enum origin origin = pmud_scope_origin(span->epoch);
@@ -271,9 +271,10 @@ void pmud_span_begin(struct pmud_span *public, const char *name)
 void pmud_span_pause(struct pmud_span *public)
 {
         struct span *span = (struct span *)public;
+        struct recorder_wait waits[RECORDER_WAITS];
 
         if (span->state == RUNNING)
-                end_piece(span, &(struct off_cpu){ 0 }, NULL, CALLER_STACK);
+                end_piece(span, &(struct off_cpu){ 0 }, waits, CALLER_STACK);
 }
 
 void pmud_span_resume(struct pmud_span *public)

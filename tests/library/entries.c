@@ -205,6 +205,54 @@ static void a_span_as_a_value_tells_pauses_from_waits(void)
         check_equal(seen.late.back_ns - seen.late.woken_ns, 2 * MS);
 }
 
+/* Time that a host or interrupts take, which the kernel may leave out of a thread's CPU time. */
+static void steal(uint64_t ns)
+{
+        for (uint64_t until = entry_time() + ns; entry_time() < until;)
+                ;
+        entry->running_ns -= ns;
+}
+
+static void stolen_time_is_not_called_blocked(void)
+{
+        uint64_t blocked_ns;
+
+        give_entry();
+        {
+                PMUD_SCOPE("request");
+                steal(20 * MS);
+                wait_for(0, MS, 0);
+        }
+        check_equal(seen.off.blocked_ns, 0);
+        {
+                PMUD_SCOPE("request");
+                steal(20 * MS);
+                blocked_ns = wait_for(2 * MS, 0, 0);
+        }
+        check_off_cpu(blocked_ns, 0, 0);
+}
+
+/* A wait that is too short to be kept shows only as a switch. */
+static void many_short_waits_are_blocked(void)
+{
+        give_entry();
+        {
+                PMUD_SCOPE("request");
+                steal(10 * MS);
+                entry->switches += 20 * MS / RECORDER_SHORT_NS;
+                wait_for(0, MS, 0);
+        }
+        check_off_cpu(10 * MS, MS, 0);
+}
+
+static void stop_table(void)
+{
+        for (unsigned i = 0; i < ARRAY_SIZE(table); i++) {
+                table[i].tid = RECORDER_STOPPED;
+                table[i].sequence += RECORDER_STEP;
+        }
+}
+
 static void a_stopped_entry_gives_no_counts(void)
 {
         give_entry();
@@ -212,10 +260,7 @@ static void a_stopped_entry_gives_no_counts(void)
         const struct table *recorded = pmud_scope_table();
         {
                 PMUD_SCOPE("request");
-                for (unsigned i = 0; i < ARRAY_SIZE(table); i++) {
-                        table[i].tid = RECORDER_STOPPED;
-                        table[i].sequence += RECORDER_STEP;
-                }
+                stop_table();
         }
         run_request();
         run_request();
@@ -253,6 +298,8 @@ int main(int argc, char **argv)
                 CASE(nested_scopes_with_many_waits_have_whole_totals, AS_ROOT),
                 CASE(a_late_start_belongs_to_the_first_span_after_it, AS_ROOT),
                 CASE(a_span_as_a_value_tells_pauses_from_waits, AS_ROOT),
+                CASE(stolen_time_is_not_called_blocked, AS_ROOT),
+                CASE(many_short_waits_are_blocked, AS_ROOT),
                 CASE(a_stopped_entry_gives_no_counts, AS_ROOT),
                 CASE(a_thread_asks_for_hardware_counters_only_if_they_are_cheap, AS_ROOT),
         };
