@@ -96,18 +96,23 @@ static struct recorder_wait as_wait(const struct late_start *late)
 
 static void begin_scope(struct pmud_scope *scope, unsigned number, uintptr_t stack)
 {
-        /* The region is made first, so that this is no part of the span. */
-        if (number && !find_region(pmud_scope_table(), number))
-                number = 0;
-        scope->site = (struct pmud_site){ number ? pmud_scope_thread_offset() : 0, number };
-        if (number) {
-                struct late_start late;
-                const struct table *table = pmud_scope_read_start(scope->start, &scope->epoch, &late, stack);
+        struct table *table;
+        struct late_start late;
 
-                if (late.ready_ns && table->set.lease->n_counters <= LATE_START_AT) {
-                        memcpy(&scope->start[LATE_START_AT], &late, sizeof(late));
-                        scope->epoch |= EPOCH_LATE;
-                }
+        /*
+         * The region is made first, so that this is no part of the span. A read that finds the lease ended
+         * moves the thread to another table, which may lack the region too.
+         */
+        do {
+                table = pmud_scope_table();
+                if (number && !find_region(table, number))
+                        number = 0;
+                scope->site = (struct pmud_site){ number ? pmud_scope_thread_offset() : 0, number };
+        } while (number && pmud_scope_read_start(scope->start, &scope->epoch, &late, stack) != table);
+
+        if (number && late.ready_ns && table->set.lease->n_counters <= LATE_START_AT) {
+                memcpy(&scope->start[LATE_START_AT], &late, sizeof(late));
+                scope->epoch |= EPOCH_LATE;
         }
         mark_initialized(scope, sizeof(*scope));
 }

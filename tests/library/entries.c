@@ -270,6 +270,19 @@ static void a_stopped_entry_gives_no_counts(void)
         check_equal(header->n_refusals, 0);
 }
 
+/* Or the span would include the page faults and the empty spans that a new region takes. */
+static void a_begin_that_finds_the_stop_makes_its_new_region_first(void)
+{
+        enum unplaced why;
+
+        give_entry();
+        stop_table();
+
+        PMUD_SCOPE("request");
+        check(pmud_scope_table() == pmud_scope_table_of_ticks());
+        check(pmud_scope_table()->regions[pmud_scope_number("request", &why)]);
+}
+
 static void await_verdict(enum auto_verdict verdict)
 {
         check_soon((run_request(), header->verdicts[0].verdict == verdict));
@@ -301,6 +314,7 @@ int main(int argc, char **argv)
                 CASE(stolen_time_is_not_called_blocked, AS_ROOT),
                 CASE(many_short_waits_are_blocked, AS_ROOT),
                 CASE(a_stopped_entry_gives_no_counts, AS_ROOT),
+                CASE(a_begin_that_finds_the_stop_makes_its_new_region_first, AS_ROOT),
                 CASE(a_thread_asks_for_hardware_counters_only_if_they_are_cheap, AS_ROOT),
         };
 
