@@ -11,12 +11,13 @@
 
 /*
  * A new name may not make a system call, so its room is mapped beforehand. A region takes about 8 KiB for
- * each counter, so the first mapping holds all the names of one thread: on ticks, or where it waits for its
- * lease, on `auto`. Each further thread gets room for some dozens.
+ * each counter, so the first mapping holds all the names of one thread with the operating system's events.
+ * A 32-bit program starts with only ticks, unless it waits for its lease. Each further thread gets room for
+ * some dozens.
  */
 #define MIB ((size_t)1 << 20)
-#define FIRST_ROOM (16 * MIB)
-#define FIRST_ROOM_IF_WAITING (64 * MIB)
+#define FIRST_ROOM (64 * MIB)
+#define FIRST_ROOM_FOR_TICKS (16 * MIB)
 #define ROOM_PER_WRITER (sizeof(void *) == 8 ? 4 * MIB : MIB / 2)
 #define ROOM_IF_LOCKED (2 * MIB) /* the first mapping after mlockall(2), which fills every mapping */
 /* The private part of a region is less than this fraction of its shared part. */
@@ -103,7 +104,8 @@ static size_t choose_room(struct process *process)
         /* The kernel refuses this advice for locked memory. The last page is still unused. */
         struct mapping *memory = &process->memory.mappings[0];
         bool is_locked = madvise(memory->start + memory->size - getpagesize(), 1, MADV_DONTNEED) < 0;
-        size_t first = pmud_scope_settings.timeout_ms ? FIRST_ROOM_IF_WAITING : FIRST_ROOM;
+        size_t first =
+                sizeof(void *) == 8 || pmud_scope_settings.timeout_ms ? FIRST_ROOM : FIRST_ROOM_FOR_TICKS;
         size_t most = share_of_limit(RLIMIT_AS),
                of_locked = is_locked ? share_of_limit(RLIMIT_MEMLOCK) : most;
         /* Only the private memory counts as data. */

@@ -110,8 +110,8 @@ for 5 ms, or up to 100 ms for a thread that runs few spans. A filter that is
 installed in just that gap is not seen.
 
 Scopes keep at most two file descriptors in a process, and one more in each thread
-for each named event that is read by *read*(2). They map 17 MiB at first, or 68 MiB
-if threads wait, and about 4 MiB for each thread; less under a limit. A later
+for each named event that is read by *read*(2). They map 68 MiB at first, and about
+4 MiB for each thread; less under a limit or in a 32-bit program. A later
 *mlockall*(2) locks all of that. If it comes first, they map 2 MiB, and 1 MiB for
 each thread.
 

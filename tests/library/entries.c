@@ -283,6 +283,14 @@ static void a_begin_that_finds_the_stop_makes_its_new_region_first(void)
         check(pmud_scope_table()->regions[pmud_scope_number("request", &why)]);
 }
 
+static void all_names_of_a_thread_have_room_without_an_invitation(void)
+{
+        give_entry();
+        for (int i = 0; i < PMUD_MAX_SCOPES - 2; i++)
+                run_scope(text("%d", i));
+        check_equal(header->unplaced[UNPLACED_NO_ROOM], 0);
+}
+
 static void await_verdict(enum auto_verdict verdict)
 {
         check_soon((run_request(), header->verdicts[0].verdict == verdict));
@@ -315,6 +323,7 @@ int main(int argc, char **argv)
                 CASE(many_short_waits_are_blocked, AS_ROOT),
                 CASE(a_stopped_entry_gives_no_counts, AS_ROOT),
                 CASE(a_begin_that_finds_the_stop_makes_its_new_region_first, AS_ROOT),
+                CASE(all_names_of_a_thread_have_room_without_an_invitation, AS_ROOT),
                 CASE(a_thread_asks_for_hardware_counters_only_if_they_are_cheap, AS_ROOT),
         };
 
