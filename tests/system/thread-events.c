@@ -74,6 +74,7 @@ static void check_tells_what_each_thread_gets_and_why(void)
         check_contains(ask(verb, ".[0].hardware_events"), "no hardware counter");
 
         header->costs = (struct machine_costs){ .read_ns = 25, .switch_ns = 900 };
+        check_contains(ask(verb, ".[0].hardware_events"), "with the rings no thread is judged");
         header->verdicts[0] =
                 (struct thread_verdict){ { NS_PER_S, NS_PER_S / 2, 25000, 25000, getpid() }, AUTO_COSTLY };
         header->verdicts[1] =

@@ -204,6 +204,11 @@ static const char *explain_hardware_events(const struct scope_state *state)
                 return "those that PMUD_EVENTS names, whatever they cost";
         if (!state->costs.read_ns)
                 return "no cycles or instructions, since pmud can read no hardware counter inline here; pmuctl status says why";
+        if (!state->by_recorder && !state->by_rings)
+                return "no cycles or instructions so far, since its threads have only ticks";
+        if (!state->by_recorder)
+                return "cycles and instructions for each thread with a lease, if the PMU has room and whatever they cost, "
+                       "since with the rings no thread is judged; a list in PMUD_EVENTS can leave them out";
         if (state->n_threads == 0)
                 return "no thread has been judged yet; cycles and instructions come after 100 ms, if they cost under 1% of its CPU time";
         for (size_t i = 0; i < state->n_threads; i++)
