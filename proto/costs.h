@@ -12,21 +12,19 @@ struct machine_costs {
         uint32_t fault_ns;     /* a minor fault on a new page */
         uint32_t interrupt_ns; /* the time that one takes from the thread that runs */
         uint32_t read_ns;      /* reading one hardware counter inline */
-        uint32_t
-                switch_ns; /* what open hardware counters add when their thread leaves a CPU and comes back */
+        uint32_t switch_ns;    /* what hardware counters add when their thread leaves a CPU and returns */
 };
 
 /* A thread is first judged when it has lived this long, and then at most this often. */
 #define AUTO_PERIOD_NS 100000000
 
-/* What a thread has done since it was last judged, or since its first span. */
+/* What a thread has done since it was last judged, or since it got its entry or lease. */
 struct thread_activity {
         uint64_t elapsed_ns;
-        uint64_t running_ns; /* on a CPU. A caller that cannot know gives `elapsed_ns` */
+        uint64_t running_ns; /* on a CPU */
         uint64_t switches, spans;
         uint32_t tid;        /* in the process's PID namespace. The rule does not use it */
-        uint32_t is_command; /* it may wait for a lease (PMUD_TIMEOUT_MS), as in a command that pmuctl starts
-                              */
+        uint32_t is_command; /* it may wait for a lease (PMUD_TIMEOUT_MS), as pmuctl's commands do */
 };
 
 enum auto_verdict {

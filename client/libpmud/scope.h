@@ -116,8 +116,7 @@ const char *pmud_scope_name(unsigned number);
 unsigned pmud_entries_count(const struct process *process);
 /* Finds the calling thread's entry. With `enrol` it may make system calls, to be given one. */
 bool pmud_entries_find(const struct process *process, uint32_t tid, bool enrol, struct entry *ret);
-/* Maps the table in a reply, and needs the mutex. -EAGAIN if one is being made, -EOPNOTSUPP if none is to be
- * had. */
+/* Maps the table in a reply, and needs the mutex. -EAGAIN if one is being made, -EOPNOTSUPP if none comes. */
 int pmud_entries_take(struct process *process, const struct frame *reply);
 
 /* scope_lease.c: these need the mutex. */
@@ -186,8 +185,8 @@ struct table {
 
 /* The upper half of a scope's epoch is its thread's serial number. These are in the lower half. */
 #define EPOCH_WITHOUT_TICKS (UINT64_C(1) << 31) /* the first counter of its lease is not `ticks` */
-#define EPOCH_LATE \
-        (UINT64_C(1) << 30) /* never in a lease's, so a scope with a late start ends in the library */
+/* Marks a scope with a late start. No lease's epoch has it, so that scope ends in the library. */
+#define EPOCH_LATE (UINT64_C(1) << 30)
 #define EPOCH_COUNT (EPOCH_LATE - 1) /* it rises, also when the thread changes leases */
 
 struct writer {
@@ -217,10 +216,9 @@ struct thread {
         bool wants_upkeep;          /* to map more room, or to give back a lease that it no longer uses */
         bool has_request;           /* it has left one under way */
         bool has_asked_for_entries; /* since it began to want the lease */
-        bool follows_rule; /* it has an entry under `auto`, so proto/costs.h decides whether it wants a lease
-                            */
-        unsigned n_spans;  /* up to ASK_AFTER_SPANS */
-        uint64_t wants_since; /* ticks */
+        bool follows_rule;          /* it has an entry under `auto`, so proto/costs.h decides about a lease */
+        unsigned n_spans;           /* up to ASK_AFTER_SPANS */
+        uint64_t wants_since;       /* ticks */
         unsigned ask_after_ms;
         struct thread_activity judged; /* its totals at its last verdict, with the time in ticks */
 };

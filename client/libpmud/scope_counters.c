@@ -3,8 +3,8 @@
  *
  *   of ticks       which the thread makes by itself, and can always go back to
  *   of its entry   which it also makes by itself, under `auto`, as soon as the recorder has an entry for it
- *   the daemon's   for a named list; for `auto` without an entry; and for the hardware counters of `auto`,
- * while the rule in proto/costs.h finds them cheap
+ *   the daemon's   for a named list; for `auto` without an entry, which no rule judges; and beside an entry
+ *                  for the hardware counters of `auto`, while the rule in proto/costs.h finds them cheap
  *
  * It asks the daemon at its first scope if the settings let it wait, and otherwise by invitation. While it
  * wants an invitation, inline code leaves its begins to the library.
@@ -226,8 +226,7 @@ static void judge(void)
         pmud_counters_update_inline_part(true);
 }
 
-/* Moves a thread that has only ticks under `auto` to its entry, if it has one. `enrol` allows system calls.
- */
+/* Moves a thread that has only ticks under `auto` to its entry, if any. `enrol` allows system calls. */
 static void use_entry(bool enrol)
 {
         struct writer *writer = self.writer;
@@ -252,8 +251,7 @@ static void use_entry(bool enrol)
                 judge();
 }
 
-/* Finds the thread's entry, and asks for a table if it has none. False if a later call has to go on with
- * that. */
+/* Finds the thread's entry, and asks for a table if it has none. False if a later call must go on. */
 static bool seek_entry(struct entry *entry, uint64_t deadline_ns)
 {
         struct process *process = self.process;
