@@ -1,7 +1,7 @@
 /*
  * Slow spans with a planted cause, which `pmuctl explain` must name. The cases need no PMU and change no
  * setting, so they also run natively. Those named traced_* need tracefs. Those named turned_off_* start a
- * daemon with `recorder = no`, and the one named no_btf_* needs a kernel that cannot have the recorder.
+ * daemon with `recorder = no`, and the one named absent_* needs an architecture that has none.
  */
 #include <pthread.h>
 #include <sched.h>
@@ -283,9 +283,9 @@ static void rings_call_a_span_of_many_switches_off_cpu(void)
         check_text(pmuctl(explain_own(""), ".[0].worst[0] | \"\\(.tag) \\(.cause)\""), "4711 off-cpu");
 }
 
-static void no_btf_leaves_the_rings(void)
+static void absent_recorder_leaves_the_rings(void)
 {
-        check_contains(output_of("pmuctl status"), "BTF");
+        check_contains(pmuctl("status", ".scopes_note"), "no recorder");
         rings_say_that_blocked_may_be_a_wait_for_a_cpu();
 }
 
@@ -312,7 +312,7 @@ int main(int argc, char **argv)
                 CASE_WITH_RINGS(spans_of_10_us_get_their_tags_and_causes),
                 CASE_WITH_RINGS(rings_say_that_blocked_may_be_a_wait_for_a_cpu),
                 CASE_WITH_RINGS(rings_call_a_span_of_many_switches_off_cpu),
-                CASE(no_btf_leaves_the_rings, AS_ROOT | BY_NAME),
+                CASE(absent_recorder_leaves_the_rings, AS_ROOT | BY_NAME),
         };
 
         return run_cases(argc, argv, cases, ARRAY_SIZE(cases));
