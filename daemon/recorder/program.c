@@ -52,10 +52,12 @@ uint64_t program_checksum(void)
 
 static int fail_kernel(struct pmud_error *error, int code, const char *action)
 {
-        return pmud_fail(error, code, "no-recorder", "the kernel refused to %s the recorder: %s; %s", action,
-                         strerror(-code),
-                         code == -EPERM ? "run pmud as root, or with CAP_BPF and CAP_PERFMON"
-                                        : "it needs Linux 6.1 or later, with BPF tracing");
+        return pmud_fail(
+                error, code, "no-recorder", "the kernel refused to %s the recorder: %s; %s", action,
+                strerror(-code),
+                code == -EPERM
+                        ? "run pmud as root, or with CAP_BPF and CAP_PERFMON"
+                        : "it needs Linux 6.1 or later, with BPF tracing and net.core.bpf_jit_enable = 1");
 }
 
 /* A refusal may be expected, so libbpf's messages are shown only on request. */
