@@ -201,6 +201,9 @@ static void pmuctl_interrupts_no_measured_thread(void)
                   "taskset -ap 1 ${task#/proc/}; done > /dev/null 2>&1; true");
         /* At fixed addresses, the emulator translates pmuctl only once. */
         output_of("echo 0 > /proc/sys/kernel/randomize_va_space");
+        /* A private daemon detaches the unused recorder after 5 s, and the kernel then interrupts every CPU.
+         */
+        sleep_ms(7000);
         check_equal(pthread_create(&thread, NULL, be_measured, NULL), 0);
         check_soon(measured_state == 1);
         check_text(pmuctl("regions", "map([.region, .count > 0])"), "[[\"quiet\",true]]");

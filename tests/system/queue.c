@@ -91,6 +91,8 @@ static void answer_a_stalled_client(void *listener)
                                               &(socklen_t){ sizeof(peer) }));
                         check_soon(process_status(peer.pid, "Threads") > THREADS);
                         check_call(kill(peer.pid, SIGSTOP));
+                        /* Until then it could answer the challenge, and would rightly time out. */
+                        check_soon(strstr(output_of("cat /proc/%d/status", peer.pid), "(stopped)"));
                         challenge.serial = serial;
                         challenge.has_version = true;
                         challenge.version = PROTOCOL_VERSION;

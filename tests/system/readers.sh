@@ -11,11 +11,9 @@ start() {
         start_daemon
 }
 
-# Room for 500 or so regions of one counter, whatever the size of a page.
+# Room for 500 or so regions of one counter.
 start_with_a_small_bound() {
-        local page
-        page=$(getconf PAGESIZE)
-        start "$(((page > 12288 ? page : 12288) * 520 / 1024))K"
+        start "$((22 * 520))K"
 }
 
 # run_jobs N: so many processes, one after another, each with 400 more regions and so 4,000 spans.

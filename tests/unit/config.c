@@ -139,7 +139,7 @@ static void test_the_shipped_file_shows_the_true_defaults(void)
                 keys += key;
                 used += snprintf(text + used, sizeof(text) - used, "%s", line + key);
         }
-        check_equal(keys, 18);
+        check_equal(keys, 19);
         check_is_default(parse(text));
         check_is_default(parse(""));
 }
