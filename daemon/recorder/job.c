@@ -43,9 +43,8 @@ static int change_tables(struct job *job, int all_tables)
         return count > 0 ? bpf_map_update_batch(all_tables, slots, fds, &count, NULL) : 0;
 }
 
-static void *run(void *context)
+static void run(struct recorder *recorder)
 {
-        struct recorder *recorder = context;
         struct job *job = &recorder->job;
 
         closep(&job->socket);
@@ -55,6 +54,13 @@ static void *run(void *context)
         int r = change_tables(job, recorder->fds[FD_TABLES]);
         if (r < 0 && !job->error.code)
                 pmud_fail_system(&job->error, r, "make the recorder's tables");
+}
+
+static void *run_in_thread(void *context)
+{
+        struct recorder *recorder = context;
+
+        run(recorder);
         eventfd_write(recorder->job_done_fd, 1);
         return NULL;
 }
@@ -135,7 +141,7 @@ void job_start(struct recorder *recorder)
 
         sigfillset(&all);
         pthread_sigmask(SIG_SETMASK, &all, &before);
-        job->is_running = pthread_create(&job->thread, NULL, run, recorder) == 0;
+        job->is_running = pthread_create(&job->thread, NULL, run_in_thread, recorder) == 0;
         pthread_sigmask(SIG_SETMASK, &before, NULL);
         if (!job->is_running) {
                 run(recorder);
@@ -147,6 +153,8 @@ void job_finish(struct recorder *recorder)
 {
         if (recorder->job.is_running) {
                 pthread_join(recorder->job.thread, NULL);
+                /* If that stayed unread, the loop would take the next job for done, and wait for it here. */
+                eventfd_read(recorder->job_done_fd, &(eventfd_t){ 0 });
                 recorder->job.is_running = false;
                 take_results(recorder, &recorder->job);
         }
@@ -156,7 +164,6 @@ static int on_done(sd_event_source *source, int fd, uint32_t events, void *conte
 {
         struct recorder *recorder = context;
 
-        eventfd_read(fd, &(eventfd_t){ 0 });
         job_finish(recorder);
         /* After a failure, the next request or sweep tries again. */
         if (!recorder->job.error.code)
