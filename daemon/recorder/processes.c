@@ -133,7 +133,7 @@ static bool is_still_caller(const struct caller *caller, gid_t gid)
 }
 
 static int add_process(struct recorded **ret, struct recorder *recorder, const struct caller *caller,
-                       gid_t gid, struct pmud_error *error)
+                       struct pmud_error *error)
 {
         struct marked_process *marked = find_free_slot(recorder, caller);
 
@@ -154,15 +154,7 @@ static int add_process(struct recorded **ret, struct recorder *recorder, const s
                 return r;
         }
         TAILQ_INSERT_HEAD(&recorder->live, process, link);
-
-        /* The check comes second, since from the mark on the program notices any exec or end. */
         mark(recorder->state, process);
-        if (!is_still_caller(caller, gid)) {
-                unmark(recorder->state, process);
-                return pmud_fail(
-                        error, -ESRCH, "no-recorder",
-                        "the process has ended or changed its user since it connected; connect again");
-        }
         *ret = process;
         return 0;
 }
@@ -179,10 +171,20 @@ static int get_table(struct recorder *recorder, const struct caller *caller, gid
         if (recorder->socket < 0)
                 return -EAGAIN;
 
-        if (!(*process = find_live(recorder, caller->pid))) {
+        bool is_new = !(*process = find_live(recorder, caller->pid));
+        if (is_new) {
                 *number = 0;
-                if ((r = add_process(process, recorder, caller, gid, error)) < 0)
+                if ((r = add_process(process, recorder, caller, error)) < 0)
                         return r;
+        }
+        /* The check comes after the mark, since from then on the program notices any exec or end. */
+        if (!is_still_caller(caller, gid) || !is_marked(*process)) {
+                if (is_new)
+                        unmark(recorder->state, *process);
+                return pmud_fail(
+                        error, -ESRCH, "no-recorder",
+                        "the process has ended or changed its user since it connected, or hidepid= hides "
+                        "it from pmud; connect again, or add pmud to the group that /proc's gid= names");
         }
 
         const struct marked_process *marked = (*process)->marked;

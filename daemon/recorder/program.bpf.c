@@ -39,7 +39,8 @@ INLINE __u64 token_of(const struct task_struct *task)
         struct stranger *stranger = &state.strangers[tid % STRANGER_SLOTS];
 
         if (stranger->tid != tid || stranger->started_ns != task->start_time) {
-                stranger->token = (__u64)bpf_get_prandom_u32() << 32 | bpf_get_prandom_u32() | 1;
+                /* It is never 0, and without the top bit it never looks like a kernel address. */
+                stranger->token = ((__u64)bpf_get_prandom_u32() << 31 ^ bpf_get_prandom_u32()) | 1;
                 stranger->started_ns = task->start_time;
                 stranger->tgid = task->tgid;
                 stranger->tid = tid;

@@ -61,7 +61,8 @@ int recorder_resolve(struct exchange *exchange, const Pmud__Wire__Resolve *resol
                       message_array(&exchange->arena, &pmud__wire__stranger__descriptor, resolve->n_tokens)))
                 return pmud_fail_memory(&exchange->error);
 
-        bool sees_all = caller->uid == 0 || !has_hidepid(caller->pid);
+        /* The daemon's /proc counts too, since a user can mount another in namespaces of its own. */
+        bool sees_all = caller->uid == 0 || !(has_hidepid(caller->pid) || has_hidepid(getpid()));
         for (size_t i = 0; i < resolve->n_tokens; i++) {
                 struct stranger found;
 

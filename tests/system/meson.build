@@ -18,8 +18,11 @@ foreach name : ['churn', 'clients', 'faults', 'feeds', 'processes', 'queue', 'st
 endforeach
 
 system_tests += { 'sharing': executable('sharing', 'sharing.c', dependencies: [instance_dep, server_dep]) }
-foreach name : ['inviting', 'quotas', 'region-files', 'recorder-tables', 'store']
+foreach name : ['inviting', 'quotas', 'region-files', 'store']
   system_tests += { name: executable(name, name + '.c', dependencies: instance_dep) }
+endforeach
+foreach name : ['recorder-isolation', 'recorder-tables']
+  system_tests += { name: executable(name, name + '.c', 'tables.c', dependencies: instance_dep) }
 endforeach
 system_env += { 'FD_STORE': meson.project_source_root() / 'tests/harness/fd_store.py' }
 
