@@ -1,5 +1,6 @@
 /* How the recorder's tables are charged, added and stopped. */
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 
 #include "tests/system/tables.h"
@@ -43,38 +44,39 @@ static void a_table_is_charged_until_nobody_has_it(void)
         check_soon(memory_charged() == 0);
 }
 
-static pthread_barrier_t barrier;
+static sem_t has_entry;
 
-static void *keep_meeting(void *tid)
+static void *get_entry_and_stay(void *tid)
 {
+        for (unsigned tries = 0; !entry_of(gettid()); tries++) {
+                check_range(tries, 0, 20);
+                add_table();
+                sleep_ms(1);
+        }
         *(pid_t *)tid = gettid();
+        sem_post(&has_entry);
         for (;;)
-                pthread_barrier_wait(&barrier);
+                pause();
         return NULL;
 }
 
+/* Only one runs at a time, so that other tests are not held up. */
 static void ten_thousand_threads_all_get_entries(void)
 {
         static pid_t tids[10000];
-        size_t n_found = 0;
         pthread_attr_t small;
 
         start_recorder();
         get_recorded();
         pthread_attr_init(&small);
         pthread_attr_setstacksize(&small, 256 << 10);
-        pthread_barrier_init(&barrier, NULL, ARRAY_SIZE(tids) + 1);
-        for (size_t i = 0; i < ARRAY_SIZE(tids); i++)
-                check_equal(pthread_create(&(pthread_t){ 0 }, &small, keep_meeting, &tids[i]), 0);
-        for (unsigned round = 0; round < 20 && n_found < ARRAY_SIZE(tids); round++) {
-                add_table();
-                pthread_barrier_wait(&barrier);
-                pthread_barrier_wait(&barrier);
-                n_found = 0;
-                for (size_t i = 0; i < ARRAY_SIZE(tids); i++)
-                        n_found += !!entry_of(tids[i]);
+        sem_init(&has_entry, 0, 0);
+        for (size_t i = 0; i < ARRAY_SIZE(tids); i++) {
+                check_equal(pthread_create(&(pthread_t){ 0 }, &small, get_entry_and_stay, &tids[i]), 0);
+                check_call(sem_wait(&has_entry));
         }
-        check_equal(n_found, ARRAY_SIZE(tids));
+        for (size_t i = 0; i < ARRAY_SIZE(tids); i++)
+                check(entry_of(tids[i]));
 }
 
 static void the_kernel_marks_the_stop_of_a_killed_daemon(void)
