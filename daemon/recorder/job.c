@@ -86,9 +86,9 @@ static void plan_tables(struct recorder *recorder, struct job *job)
 
 static void plan(struct recorder *recorder, struct job *job)
 {
-        bool is_needed =
-                !recorder_why_not(recorder) &&
-                (!TAILQ_EMPTY(&recorder->live) || clock_ns(CLOCK_MONOTONIC) < recorder->needed_until_ns);
+        bool serves = !recorder_why_not(recorder);
+        bool is_needed = serves && (!TAILQ_EMPTY(&recorder->live) ||
+                                    clock_ns(CLOCK_MONOTONIC) < recorder->needed_until_ns);
         struct recorded *process;
 
         *job = (struct job){ .socket = -1, .attaches = is_needed && recorder->socket < 0 };
@@ -97,7 +97,7 @@ static void plan(struct recorder *recorder, struct job *job)
                 job->socket = take_fd(&recorder->socket);
                 recorder_save(recorder);
         }
-        if (is_needed)
+        if (serves)
                 plan_tables(recorder, job);
         TAILQ_FOREACH(process, &recorder->ended, link) {
                 if (job->n_ended == JOB_PROCESSES_MAX)

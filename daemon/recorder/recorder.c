@@ -120,9 +120,13 @@ void recorder_apply_policy(struct broker *broker)
         if (!recorder)
                 return;
         pmud_error_clear(&recorder->trouble);
-        /* The first job shows whether the hooks can be attached, and makes the first tables. */
+        /*
+         * Attaching interrupts every CPU, so the service waits for a process that needs it. A private daemon
+         * attaches now, so that its command's first span has a table.
+         */
         if (broker->policy.recorder && !recorder->state &&
-            program_load(recorder->fds, &recorder->trouble) == 0 && map_state(recorder) == 0) {
+            program_load(recorder->fds, &recorder->trouble) == 0 && map_state(recorder) == 0 &&
+            broker->policy.is_private) {
                 recorder_note_need(recorder);
                 job_start(recorder);
                 job_finish(recorder);

@@ -450,6 +450,9 @@ static int leave_request(void)
 static void a_table_that_comes_after_a_setuid_exec_stays_empty(void)
 {
         start_recorder();
+        await_spares();
+        /* That keeps the hooks attached, so the late request is not told to try again. */
+        check_call(ask_for_table(0));
         stop_daemon();
         map_table(receive_late_table(exec_setuid_after(leave_request)));
         check_table_stands_still_while_it_sleeps();

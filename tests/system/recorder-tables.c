@@ -103,6 +103,20 @@ static void counts_go_on_across_a_crash(void)
         }
 }
 
+/* A request is told to try again only while there is no spare, or the hooks are not attached. */
+static void the_service_attaches_only_when_asked(void)
+{
+        CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
+
+        start_recorder();
+        await_spares();
+
+        int socket = wire_connect();
+        send_table_request(socket, 0);
+        check(wire_receive(socket, &frame)->has_retry_ms);
+        count_rightly(NULL);
+}
+
 static void the_policy_turns_it_off(void)
 {
         start_instance();
@@ -117,6 +131,7 @@ int main(int argc, char **argv)
                 SYSTEM_CASE(ten_thousand_threads_all_get_entries),
                 SYSTEM_CASE(the_kernel_marks_the_stop_of_a_killed_daemon),
                 SYSTEM_CASE(counts_go_on_across_a_crash),
+                SYSTEM_CASE(the_service_attaches_only_when_asked),
                 SYSTEM_CASE(the_policy_turns_it_off),
         };
 

@@ -33,6 +33,11 @@ void start_recorder(void)
         start_recorder_after(NULL);
 }
 
+void await_spares(void)
+{
+        check_soon(count_fds(daemon_pid, "bpf-map") > 64);
+}
+
 void send_table_request(int socket, unsigned number)
 {
         Pmud__Wire__Request request = *wire_status_request();

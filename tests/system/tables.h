@@ -13,6 +13,8 @@ extern unsigned n_tables;
 void need_recorder(void);
 void start_recorder_after(void (*prepare)(void));
 void start_recorder(void);
+/* Until the daemon has made its spare tables. */
+void await_spares(void);
 
 void send_table_request(int socket, unsigned number);
 /* Returns its fd, or -1 if the daemon gives none. */
