@@ -67,8 +67,8 @@ struct recorder_wait {
 
 struct recorder_entry {
         /*
-         * It rises by RECORDER_STEP each time that the thread comes back to a CPU. Apart from `faults` and
-         * `interrupts`, an entry changes only while its thread is off the CPU.
+         * It rises by RECORDER_STEP each time that the thread leaves a CPU or comes back to one. Apart from
+         * `faults` and `interrupts`, an entry changes only while its thread is off the CPU.
          */
         __u32 sequence;
         __u32 tid; /* in the process's PID namespace; 0 in a free entry */
@@ -83,8 +83,14 @@ struct recorder_entry {
         __u64 n_waits; /* that have been kept so far; the newest is at (n_waits - 1) % RECORDER_WAITS */
         struct recorder_wait waits[RECORDER_WAITS];
 
+        /*
+         * The wait that is going on. Some kernels now and then run no hook at a thread's return to its CPU.
+         * The thread then finds `left_ns` later than `back_ns`, and the totals are stale until its next
+         * return.
+         */
+        struct recorder_wait pending;
+
         /* The rest is for the program alone. */
-        struct recorder_wait pending;        /* the wait that is going on */
         __u32 throttled_us[RECORDER_LIMITS]; /* each limit's total when the thread became ready */
         __u32 running_behind_ns;             /* by how much `running_ns` is less than the kernel's figure */
 };

@@ -316,6 +316,17 @@ struct __attribute__((may_alias)) late_start {
         struct recorder_thread rival;
 };
 
+/* Whether the recorder has missed the calling thread's last return to its CPU. */
+static inline bool entry_is_stale(const struct entry *entry)
+{
+        if (!entry->shared)
+                return false;
+
+        /* In this order, so that a switch between the two loads cannot make it seem so. */
+        uint64_t left_ns = entry->shared->pending.left_ns;
+        return left_ns > entry->shared->back_ns;
+}
+
 static inline bool entry_has_stopped(const struct entry *entry)
 {
         return entry->shared && entry->shared->tid != entry->tid;

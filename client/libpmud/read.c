@@ -101,7 +101,8 @@ static bool has_ended(struct lease *lease)
                 return true;
 
         bool revoked = __atomic_load_n(&lease->page->state, __ATOMIC_ACQUIRE) != PMUD_STATE_LIVE;
-        if (revoked || lease->fds_closed || entry_has_stopped(&lease->entry)) {
+        if (revoked || lease->fds_closed || entry_has_stopped(&lease->entry) ||
+            entry_is_stale(&lease->entry)) {
                 raise_epoch(lease);
                 lease->ended = revoked ? -ECANCELED : lease->fds_closed ? -EBADF : -ESTALE;
         }

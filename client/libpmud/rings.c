@@ -119,7 +119,8 @@ static inline __attribute__((always_inline)) bool read_entry(struct lease *lease
         uint64_t preempted_ns = entry->preempted_ns, throttled_ns = entry->throttled_ns;
         uint64_t ready_ns = preempted_ns + throttled_ns - totals->preempted_ns - totals->throttled_ns;
 
-        if (PMUD_UNLIKELY(entry->tid != lease->entry.tid || (refresh && ready_ns >= LATE_START_NS)))
+        if (PMUD_UNLIKELY(entry->tid != lease->entry.tid || entry->pending.left_ns > entry->back_ns ||
+                          (refresh && ready_ns >= LATE_START_NS)))
                 return false;
         totals->preempted_ns = preempted_ns;
         totals->throttled_ns = throttled_ns;

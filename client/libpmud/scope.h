@@ -264,7 +264,7 @@ struct table *pmud_scope_read_start(uint64_t *values, uint64_t *epoch, struct la
 /* Where a span with a given epoch began. */
 enum origin {
         IN_THIS_LEASE,
-        IN_EARLIER_LEASE, /* of this thread */
+        IN_EARLIER_LEASE, /* of this thread; or in one whose entry is stale */
         IN_OTHER_THREAD,
         IN_PARENT_PROCESS,
 };

@@ -58,6 +58,8 @@ bool pmud_entries_find(const struct process *process, uint32_t tid, bool enrol, 
                 cause_page_fault();
                 ret->shared = search(process, n_tables, tid);
         }
+        if (entry_is_stale(ret))
+                ret->shared = NULL;
         ret->tid = tid;
         ret->has_interrupts = PMUD_LOAD(process->entries.has_interrupts);
         ret->clock_offset_ns = PMUD_LOAD(process->entries.clock_offset_ns);

@@ -55,7 +55,10 @@ enum origin pmud_scope_origin(uint64_t epoch)
         uint32_t serial = epoch >> 32;
 
         if (has_writer() && serial == (uint32_t)self.serial)
-                return (epoch & EPOCH_COUNT) >= self.first_epoch ? IN_THIS_LEASE : IN_EARLIER_LEASE;
+                return (epoch & EPOCH_COUNT) >= self.first_epoch &&
+                                       !entry_is_stale(&lease_unless_forked(self.table->set.lease)->entry)
+                               ? IN_THIS_LEASE
+                               : IN_EARLIER_LEASE;
 
         uint64_t newest = PMUD_LOAD(pmud_scope_newest_thread);
         return process && (uint32_t)(newest - serial) < newest - process->threads_before ? IN_OTHER_THREAD

@@ -208,6 +208,7 @@ static __noinline void leave_cpu(const struct task_struct *task, const struct ta
 
                 entry->running_behind_ns = behind > 0 && behind < BEHIND_UNKNOWN ? behind : 0;
         }
+        entry->sequence += RECORDER_STEP;
         *wait = (struct recorder_wait){ .left_ns = now, .woken_ns = now, .call = RECORDER_NO_CALL };
         if (!is_preempted && task->__state) {
                 wait->flags = RECORDER_WAIT_BLOCKED;

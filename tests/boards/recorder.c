@@ -192,14 +192,16 @@ static void agree_in_a_child(void *unused)
         check_region("disturbed", &of_spans, rounds, false);
 }
 
-static void a_million_spans_agree_with_the_kernel_and_make_no_system_call(void)
+/* Sets `*has_all_counts`, unless the kernel ran no hook at one of the thread's returns to its CPU. */
+static void agree_over_a_million(void *has_all_counts)
 {
         unsigned rounds = ROUNDS;
 
-        need_recorder();
         start_rounds(&rounds);
         while (!is_done)
                 sleep_ms(100);
+        if (!(*(bool *)has_all_counts = strstr(own_rows("all", ".count"), "\"task-clock\":1")))
+                return;
         check_range(of_spans.inside[FAULTS], 2 * ROUNDS, INT64_MAX);
         check_range(of_spans.inside[SWITCHES], ROUNDS / 10, INT64_MAX);
         note("a hypervisor took at most %jd ns", (intmax_t)stolen_ns());
@@ -209,6 +211,17 @@ static void a_million_spans_agree_with_the_kernel_and_make_no_system_call(void)
         check_region("disturbed", &of_spans, ROUNDS, true);
 
         in_child(agree_in_a_child, NULL);
+}
+
+static void a_million_spans_agree_with_the_kernel_and_make_no_system_call(void)
+{
+        bool *has_all_counts = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+        need_recorder();
+        check(has_all_counts != MAP_FAILED);
+        for (unsigned tries = 0; tries < 5 && !*has_all_counts; tries++)
+                in_child(agree_over_a_million, has_all_counts);
+        check(*has_all_counts);
 }
 
 static void more_waits_than_the_table_keeps_give_right_totals(void)

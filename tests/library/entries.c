@@ -245,6 +245,24 @@ static void many_short_waits_are_blocked(void)
         check_off_cpu(10 * MS, MS, 0);
 }
 
+static void a_return_that_the_recorder_missed_leaves_only_ticks_until_the_next(void)
+{
+        give_entry();
+
+        const struct table *recorded = pmud_scope_table();
+        {
+                PMUD_SCOPE("request");
+                entry->pending.left_ns = entry->back_ns + 1;
+                entry->sequence += RECORDER_STEP;
+        }
+        run_request();
+        wait_for(MS, 0, 0);
+        run_request();
+        check_equal(page_of(recorded, "request")->dropped, 0);
+        check_equal(page_of(pmud_scope_table_of_ticks(), "request")->count, 2);
+        check_equal(page_of(recorded, "request")->count, 2);
+}
+
 static void stop_table(void)
 {
         for (unsigned i = 0; i < ARRAY_SIZE(table); i++) {
@@ -322,6 +340,7 @@ int main(int argc, char **argv)
                 CASE(stolen_time_is_not_called_blocked, AS_ROOT),
                 CASE(many_short_waits_are_blocked, AS_ROOT),
                 CASE(a_stopped_entry_gives_no_counts, AS_ROOT),
+                CASE(a_return_that_the_recorder_missed_leaves_only_ticks_until_the_next, AS_ROOT),
                 CASE(a_begin_that_finds_the_stop_makes_its_new_region_first, AS_ROOT),
                 CASE(all_names_of_a_thread_have_room_without_an_invitation, AS_ROOT),
                 CASE(a_thread_asks_for_hardware_counters_only_if_they_are_cheap, AS_ROOT),
