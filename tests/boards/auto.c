@@ -124,7 +124,9 @@ static void serve(const char *region, unsigned long turns, bool sleeps)
 /* Lets the thread be judged, and then checks which counters cover its spans, and what it holds. */
 static void check_rule(const char *region, unsigned long turns, bool sleeps)
 {
-        serve("judged", turns, sleeps);
+        /* A verdict needs some time on a CPU, which a thread that sleeps is slow to gather. */
+        for (unsigned tries = 0; tries == 0 || (tries < 5 && has_mapping(PERF_MAPPING) == sleeps); tries++)
+                serve("judged", turns, sleeps);
         serve(region, turns, sleeps);
         check_equal(has_mapping(PERF_MAPPING), !sleeps);
         check_text(pmuctl(text("check --pid %d", getpid()),

@@ -66,7 +66,8 @@ static void check_gets_its_lease(pid_t pid)
         check_equal(count_fds(pid, "socket:"), count_fds(getpid(), "socket:"));
         check_equal(count_fds(pid, "memfd:"), 1);
         /* With the recorder, a thread that switches so often needs no lease of the daemon's. */
-        check_text(ask("list", "map(.pid)"), has_recorder() ? "[]" : text("[%d]", (int)pid));
+        bool holds_nothing = has_recorder();
+        check_text(ask("list", "map(.pid)"), holds_nothing ? "[]" : text("[%d]", (int)pid));
         check_text(ask("regions", "map(select(.region == \"request\") | .count)[0:2]"),
                    text("[%ju,%ju]", (uintmax_t)requests.spans, (uintmax_t)requests.with_lease));
         end_process(child, SIGKILL);

@@ -50,6 +50,12 @@ static void on_faults(void)
         guarded_span(NULL, 1, false); /* the faults of the code itself */
         cause_faults(1);
         check_equal(open_regions("page-faults", 0), 0);
+
+        /* The same for the library's code that keeps a slow span, which no empty span runs. */
+        struct pmud_region *first;
+        check_equal(pmud_region_open(&first, lease, "first", NULL), 0);
+        for (size_t faults = 1; faults < 4; faults++)
+                guarded_span(first, faults, false);
 }
 
 /* Ticks need no privilege, but the kernel may refuse this user's daemon every event. */
