@@ -27,7 +27,7 @@ void policy_init(struct policy *policy, uid_t owner)
                         [RESOURCE_CONNECTIONS] = 1024,
                         [RESOURCE_LEASES] = 16384,
                         [RESOURCE_FEEDS] = 256,
-                        [RESOURCE_MEMORY] = UINT64_C(2) << 30,
+                        [RESOURCE_MEMORY] = UINT64_C(3) << 30,
                         [RESOURCE_REGION_FILES] = 32768,
                 },
                 .owner = owner,

@@ -118,7 +118,7 @@ it fails with *-EDQUOT*. *pmuctl status* shows what is in use.
 	Shared memory that the daemon holds for the user, in bytes or with *K*, *M* or
 	*G* (powers of 1024). A region takes about 8 KiB for each counter, and a feed
 	2 KiB for each kernel event that it reads. A client that is out of locked
-	memory takes a page for each counter that it reads inline. The default is *2G*. Regions of
+	memory takes a page for each counter that it reads inline. The default is *3G*. Regions of
 	ended leases and workers give way, oldest first, to whatever their user opens.
 	A running program's new regions are never refused, but count against the next
 	lease, feed or process, and *pmuctl*(1) reads no more of them than this.

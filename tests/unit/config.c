@@ -115,7 +115,7 @@ static void check_is_default(struct policy policy)
         check_equal(rights_of(policy, EXPORTER, 1, 1), RIGHT(OBSERVE));
         check(pmud_cpus_empty(&policy.no_access) && policy.implicit_kernel);
         check(policy.reserve == 0 && policy.min_interval_ms == 1);
-        check_bytes(policy.quota, ((uint64_t[]){ 1024, 16384, 256, UINT64_C(2) << 30, 32768 }),
+        check_bytes(policy.quota, ((uint64_t[]){ 1024, 16384, 256, UINT64_C(3) << 30, 32768 }),
                     sizeof(policy.quota));
 }
 
