@@ -169,6 +169,19 @@ uint64_t process_status(pid_t pid, const char *key)
         return strtoull(strchr(line, ':') + 1, NULL, 10);
 }
 
+/* The recorder makes spare tables at its own pace. Those that it has given out show in the accounts' bytes.
+ */
+static unsigned count_client_fds(void)
+{
+        unsigned maps, all;
+
+        do {
+                maps = count_fds(daemon_pid, "bpf-map");
+                all = count_fds(daemon_pid, NULL);
+        } while (maps != count_fds(daemon_pid, "bpf-map"));
+        return all - maps;
+}
+
 struct balance daemon_balance(void)
 {
         const Pmud__Wire__Status *status = daemon_status();
@@ -187,7 +200,7 @@ struct balance daemon_balance(void)
                  "connections; "
                  "%zu accounts with %" PRIu64 " connections, %" PRIu64 " leases, %" PRIu64 " feeds, %" PRIu64
                  " bytes",
-                 count_fds(daemon_pid, NULL), count_pages(daemon_pid), status->leases, status->feeds,
+                 count_client_fds(), count_pages(daemon_pid), status->leases, status->feeds,
                  status->feed_counters, status->regions, status->clients, status->connections,
                  status->n_accounts, connections, leases, feeds, memory);
         return balance;
