@@ -263,7 +263,8 @@ struct region *pmud_scope_region(struct table *table, unsigned number, void (*em
                 region = new_region(table, number, empty_scope);
                 leave();
         }
-        if (!region)
+        /* An empty scope that is left with only its ticks finds no region. The program has lost nothing. */
+        if (!region && number != CALIBRATION_NUMBER)
                 pmud_scope_count_unplaced(UNPLACED_NO_ROOM, pmud_scope_name(number));
         return region;
 }

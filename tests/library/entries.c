@@ -309,6 +309,17 @@ static void all_names_of_a_thread_have_room_without_an_invitation(void)
         check_equal(header->unplaced[UNPLACED_NO_ROOM], 0);
 }
 
+/* A new region measures empty scopes, which must not count as the program's. */
+static void a_region_that_is_made_after_a_missed_return_loses_no_spans(void)
+{
+        give_entry();
+        entry->pending.left_ns = entry->back_ns + 1;
+        entry->sequence += RECORDER_STEP;
+        run_scope("new");
+        check_equal(page_of(pmud_scope_table_of_ticks(), "new")->count, 1);
+        check_equal(header->unplaced[UNPLACED_NO_ROOM], 0);
+}
+
 static void await_verdict(enum auto_verdict verdict)
 {
         check_soon((run_request(), header->verdicts[0].verdict == verdict));
@@ -343,6 +354,7 @@ int main(int argc, char **argv)
                 CASE(a_return_that_the_recorder_missed_leaves_only_ticks_until_the_next, AS_ROOT),
                 CASE(a_begin_that_finds_the_stop_makes_its_new_region_first, AS_ROOT),
                 CASE(all_names_of_a_thread_have_room_without_an_invitation, AS_ROOT),
+                CASE(a_region_that_is_made_after_a_missed_return_loses_no_spans, AS_ROOT),
                 CASE(a_thread_asks_for_hardware_counters_only_if_they_are_cheap, AS_ROOT),
         };
 

@@ -214,9 +214,8 @@ static void every_span_is_recorded_or_counted_as_lost(void)
         uint64_t bad_names = 0;
         for (unsigned i = 0; i < shared->n_processes; i++)
                 bad_names += shared->accounts[i].bad_names;
-        check_text(
-                ask("regions", "map(select(.loss)) | [(map(.loss) | unique | length), (map(.lost) | add)]"),
-                text("[1,%ju]", (uintmax_t)bad_names));
+        check_text(ask("regions", "map(select(.loss and .loss != \"bad_name\"))"), "[]");
+        check_text(ask("regions", "map(select(.loss) | .lost) | add"), text("%ju", (uintmax_t)bad_names));
         note("%u processes: %s", shared->n_processes,
              ask("regions",
                  "map(select(.event)) | group_by(.event) | map(\"\\(.[0].event) \\(map(.count) | add), "
