@@ -67,13 +67,13 @@ example_runs() {
         run_every_way env
 }
 
-# is_explained COMMAND...: it is "pmuctl explain --json" on an example called serve, whose every 200th request
+# is_explained CAUSE COMMAND...: it is "pmuctl explain --json" on an example called serve, whose every 200th request
 # of 1,000 sleeps for 50 ms.
 is_explained() {
-        expect 0 "$@"
+        expect 0 "${@:2}"
         out=$(grep -v '^page faults: [0-9]*$' <<< "$out")
         json 'map(select(.region == "request")) | length == 1 and (.[0] | .count == 1000 and .dropped == 0 and
-              .max >= 49e6 and any(.worst[]; .tag % 200 == 199 and .blocked_ns > 0))'
+              .max >= 49e6 and any(.worst[]; .tag % 200 == 199 and .'"$1"'_ns > 0))'
 }
 
 # every_language_is_explained PREFIX PYTHONPATH CRATE: builds serve.c, cmake/ and serve.rs, which are here, and
@@ -96,7 +96,8 @@ every_language_is_explained() {
         export PMUD_TIMEOUT_MS=60000
         start_daemon --allow=all
         for program in ./serve cmake/build/serve rust/target/debug/serve; do
-                is_explained pmuctl explain --json -- "$program"
+                is_explained blocked pmuctl explain --json -- "$program"
         done
-        PYTHONPATH=$2 is_explained pmuctl explain --json -- /usr/bin/python3 serve.py
+        # Its sleep is an await.
+        PYTHONPATH=$2 is_explained paused pmuctl explain --json -- /usr/bin/python3 serve.py
 }

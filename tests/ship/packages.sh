@@ -139,7 +139,7 @@ test_apt_installs_them_and_a_member_of_pmu_runs_the_example() {
         soon test -s log
         expect 0 inside pmuctl status
         run_every_way as_user pmud-member
-        is_explained as_user pmud-member env PMUD_TIMEOUT_MS=60000 pmuctl explain --json -- \
+        is_explained paused as_user pmud-member env PMUD_TIMEOUT_MS=60000 pmuctl explain --json -- \
                 python3 /usr/share/doc/python3-pmud/examples/serve.py
         inside python3 -c 'import pmud'
         expect 4 as_user pmud-stranger pmuctl check task-clock
