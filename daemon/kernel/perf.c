@@ -62,13 +62,6 @@ int perf_read(int fd, struct perf_reading *reading)
         return size == sizeof(*reading) ? 0 : -EBUSY;
 }
 
-bool perf_is_event(int fd)
-{
-        uint64_t id;
-
-        return ioctl(fd, PERF_EVENT_IOC_ID, &id) == 0;
-}
-
 bool perf_refused_event(int code)
 {
         return code == -ENOENT || code == -EINVAL || code == -EOPNOTSUPP || code == -ENODEV ||
