@@ -106,9 +106,7 @@ static void forbid_the_librarys_calls(void)
                 BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
         };
 
-        check_call(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-        check_call(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
-                         &(struct sock_fprog){ ARRAY_SIZE(filter), filter }));
+        install_filter(filter, ARRAY_SIZE(filter));
 }
 
 /* A sleep, a fault and a fault in a system call; and now and then a migration or a fork. */

@@ -85,6 +85,9 @@ void check_text_at(const char *file, int line, const char *got, const char *want
 
 /* From here on, any system call of this thread kills the process and fails the case. */
 void forbid_system_calls(void);
+struct sock_filter;
+/* Puts the calling thread under a seccomp filter of `length` instructions. */
+void install_filter(struct sock_filter *filter, unsigned short length);
 void become(uid_t uid);
 void sleep_ms(unsigned ms);
 /* The n-th CPU that the program could use when it started. */

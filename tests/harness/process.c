@@ -22,16 +22,18 @@
                 va_end(arguments);                                    \
         } while (0)
 
+void install_filter(struct sock_filter *filter, unsigned short length)
+{
+        check_call(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+        check_call(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ length, filter }));
+}
+
 /*
  * The filter kills the process even for its exit. That does no harm: by then the verdict is in shared memory.
  */
 void forbid_system_calls(void)
 {
-        struct sock_filter kill_all = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS);
-        struct sock_fprog program = { .len = 1, .filter = &kill_all };
-
-        check_call(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-        check_call(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
+        install_filter(&(struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS), 1);
 }
 
 void become(uid_t uid)

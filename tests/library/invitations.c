@@ -133,9 +133,7 @@ static void run_without_waiting(void *unused)
                 BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
         };
 
-        check_call(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-        check_call(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
-                         &(struct sock_fprog){ ARRAY_SIZE(filter), filter }));
+        install_filter(filter, ARRAY_SIZE(filter));
         run_spans(NULL);
 }
 

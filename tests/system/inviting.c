@@ -56,8 +56,7 @@ static void a_new_filter_ends_the_invitations(void)
         struct invitations *invitations = share_asking(gettid(), own_filters());
 
         await_invitation(invitations);
-        check_call(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-        check_call(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ 1, &allow }));
+        install_filter(&allow, 1);
         check_soon(PMUD_LOAD(invitations->invited_until) == 0);
         /* A filter that was there at the first scope is no obstacle. */
         await_invitation(share_asking(gettid(), own_filters()));
