@@ -65,6 +65,51 @@ struct recorder_wait {
 /* Of the cgroups above a thread that have a CPU limit, the nearest so many count. */
 #define RECORDER_LIMITS 3
 
+/* What a thread says about a span in which something was captured. proto/stacks.h defines the terms. */
+struct span_note {
+        __u64 span;          /* the same in all notes of one span, and in no other's of the process */
+        __u64 region;        /* the offset of its record in the region file */
+        __u32 first, end;    /* the numbers of its captures on this thread, without `end` */
+        __u32 kind;          /* enum span_note_kind */
+        __u32 running_cause; /* enum pmud_cause: the largest of those that make up `running` */
+
+        /* The rest is 0 for a piece. These two are as in the span that its region may keep. */
+        __u64 time_ns, length;
+        __u64 end_ns; /* in CLOCK_MONOTONIC */
+        /* The shares of a slow span's excess that were lost within it, in ticks. */
+        __u64 blocked, faults, running;
+};
+
+enum span_note_kind {
+        SPAN_NOTE_PIECE, /* a task's span has been paused, and a later note may end it */
+        SPAN_NOTE_FIRST, /* it has ended as one of its region's first spans, which the viewer judges */
+        SPAN_NOTE_SLOW,
+};
+
+#define RECORDER_NOTES 4
+
+/* The part of an entry that is in use only while a viewer takes the process's stacks. */
+struct recorder_watch {
+        /* While either is not 0, the thread's scopes begin in the library. */
+        union {
+                struct {
+                        __u16 is_watched; /* set by the program; the thread clears it once `seen_ns` is old */
+                        __u16 is_due;     /* the thread's own */
+                };
+                __u32 needs_library;
+        };
+
+        /* Written by the program. */
+        __u32 n_captures; /* the number of the next; it also rises for one that was lost */
+        __u64 seen_ns;    /* at each sample, and each time that the thread leaves or gets a CPU */
+        __u32 n_notes_sent;
+
+        /* Written by the thread. It fills a note, and then raises `n_notes`. */
+        __u32 n_notes;
+        __u64 capture_from_ns; /* when the first of its open spans becomes long; 0 if none is open */
+        struct span_note notes[RECORDER_NOTES]; /* the newest is at (n_notes - 1) % RECORDER_NOTES */
+};
+
 struct recorder_entry {
         /*
          * It rises by RECORDER_STEP each time that the thread leaves a CPU or comes back to one. Apart from
@@ -90,7 +135,9 @@ struct recorder_entry {
          */
         struct recorder_wait pending;
 
-        /* The rest is for the program alone. */
+        /* For the program alone. */
         __u32 throttled_us[RECORDER_LIMITS]; /* each limit's total when the thread became ready */
         __u32 running_behind_ns;             /* by how much `running_ns` is less than the kernel's figure */
+
+        struct recorder_watch watch;
 };

@@ -17,7 +17,7 @@ report_deps = [
 ]
 report_lib = static_library('report',
   'baseline.c', 'explanation.c', 'files.c', 'losses.c', 'metric.c', 'region.c', 'regions.c', 'report.c', 'runs.c',
-  'addresses.c', 'objects.c', 'places.c',
+  'addresses.c', 'objects.c', 'places.c', 'stack.c',
   'codec.c', 'comparison.c', 'saved.c', 'saved_format.c', 'saved_slow.c',
   dependencies: report_deps,
 )

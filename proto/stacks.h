@@ -1,0 +1,56 @@
+/*
+ * The stream in which the recorder sends a viewer the stacks of the processes that it watches. The BPF
+ * program includes this too.
+ *
+ * A span becomes "long" at a time that its thread writes into its entry at the begin. A "capture" is a sample
+ * of a thread whose span is long, or a wait at whose end the span is long. A thread's captures are numbered.
+ * Only at its end is it known whether a span was slow. If so, the thread leaves a "note" in its entry, with
+ * the numbers of the span's captures, and the recorder passes that on. So a note follows its captures.
+ *
+ * Stack bytes, registers, waits and notes all come from memory that the process can write.
+ */
+#pragma once
+
+#include "proto/recorder.h"
+
+#define STACK_BYTES_MAX (32 << 10) /* from the stack pointer upwards */
+#define STACK_REGISTERS 33
+#define STACK_SAMPLE_NS 500000
+
+enum stack_record_kind {
+        STACK_SAMPLE, /* a struct stack_capture */
+        STACK_WAIT,   /* the same. Only a wait that blocked has registers and bytes */
+        STACK_NOTE,   /* a struct stack_note */
+        STACK_LOST,   /* only a head: so many notes were overwritten, or found no room */
+};
+
+struct stack_record {
+        __u32 kind;
+        __u32 tid;    /* in its process's PID namespace */
+        __u64 file;   /* the id of the process's region file, as the viewer gave it */
+        __u32 number; /* of a capture; or the count of what was lost */
+        __u32 flags;
+};
+
+enum {
+        STACK_IN_FAULT = 1 << 0, /* the kernel was handling a page fault of the thread's own code */
+        STACK_32_BIT = 1 << 1,   /* a 32-bit program; it has no registers or bytes */
+};
+
+/* `n_bytes` of the stack follow it. */
+struct stack_capture {
+        struct stack_record head;
+        __u32 n_bytes;
+        __s32 call; /* of a sample: the system call that the thread was in, or RECORDER_NO_CALL */
+        struct recorder_wait wait; /* of a wait */
+        /*
+         * The start of the kernel's struct pt_regs for the thread's own code, which is user_regs_struct in
+         * <sys/user.h>: 21 words on x86-64, 33 on arm64 and 32 on RISC-V. The others are 0.
+         */
+        __u64 registers[STACK_REGISTERS];
+};
+
+struct stack_note {
+        struct stack_record head;
+        struct span_note note;
+};
