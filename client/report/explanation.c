@@ -170,7 +170,8 @@ static void keep_worst(struct explanation *explanation, uint64_t now_ns)
                 spans[n_kept++] = span;
         }
         qsort_r(spans + n_kept, explanation->n_worst - n_kept, sizeof(*spans), compare_by_age, &now_ns);
-        explanation->n_worst = PMUD_KEPT_SPANS;
+        while (explanation->n_worst > PMUD_KEPT_SPANS)
+                timeline_unref(spans[--explanation->n_worst].timeline);
         qsort(spans, explanation->n_worst, sizeof(*spans), compare_by_value);
 }
 
@@ -275,6 +276,13 @@ int explanation_merge(struct row *row, const struct explanation *other, uint64_t
         for (size_t i = 0; i < other->places.count; i++)
                 if (places_add(&explanation->places, &other->places.list[i]) < 0)
                         return -ENOMEM;
+        for (size_t i = 0; i < other->stacks.count; i++)
+                if (stack_totals_add(&explanation->stacks, &other->stacks.list[i]) < 0)
+                        return -ENOMEM;
+        add_saturating(&explanation->lost_captures, other->lost_captures);
+        explanation->was_watched |= other->was_watched;
+        if (!explanation->why_no_stacks[0])
+                memcpy(explanation->why_no_stacks, other->why_no_stacks, sizeof(other->why_no_stacks));
         for (size_t at = 0; at < other->n_worst; at++) {
                 const struct worst_span *from = &other->worst[at];
                 struct worst_span *span = APPEND(explanation->worst, explanation->n_worst);
@@ -282,6 +290,7 @@ int explanation_merge(struct row *row, const struct explanation *other, uint64_t
                 if (!span)
                         return -ENOMEM;
                 *span = *from;
+                timeline_ref(span->timeline);
                 span->known = 0;
                 memset(span->values, 0, sizeof(span->values));
                 for (size_t i = 0; i < n; i++)
@@ -316,6 +325,9 @@ void explanation_free(struct explanation *explanation)
         baseline_free(explanation->baseline);
         free(explanation->counters);
         free(explanation->places.list);
+        free(explanation->stacks.list);
+        for (size_t i = 0; i < explanation->n_worst; i++)
+                timeline_unref(explanation->worst[i].timeline);
         free(explanation->worst);
         free(explanation);
 }

@@ -37,10 +37,16 @@ static bool is_same_thread(const struct named_thread *a, const struct named_thre
                (a->tid || strcmp(a->name, b->name) == 0);
 }
 
+static bool is_same_code(const struct stack_frame *a, const struct stack_frame *b)
+{
+        return a == b || (a && b && a->caller == b->caller && stack_frame_is_same_function(a, b));
+}
+
 static bool is_same(const struct place *a, const struct place *b)
 {
         return a->cause == b->cause && !((a->flags ^ b->flags) & PLACE_KINDS) &&
-               strcmp(a->call, b->call) == 0 && strcmp(a->object, b->object) == 0 &&
+               is_same_code(a->stack, b->stack) && strcmp(a->call, b->call) == 0 &&
+               strcmp(a->object, b->object) == 0 &&
                (a->cause == PMUD_CAUSE_BLOCKED || is_same_thread(&a->thread, &b->thread));
 }
 
@@ -51,6 +57,7 @@ static void merge(struct place *place, const struct place *more)
         if (more->longest > place->longest) {
                 place->longest = more->longest;
                 place->thread = more->thread;
+                place->stack = more->stack;
         }
         add_saturating(&place->excess, more->excess);
         add_saturating(&place->count, more->count);
@@ -75,6 +82,84 @@ int places_add(struct places *places, const struct place *more)
                 places->list[at] = places->list[at - 1];
         places->list[at] = place;
         return 0;
+}
+
+static int compare_stack_totals(const void *left, const void *right)
+{
+        const struct stack_total *a = left, *b = right;
+
+        return COMPARE((uintptr_t)a->stack, (uintptr_t)b->stack) ?: COMPARE(a->cause, b->cause) ?: strcmp(a->call, b->call);
+}
+
+static int compare_largest_first(const void *left, const void *right)
+{
+        const struct stack_total *a = left, *b = right;
+
+        return COMPARE(b->excess, a->excess);
+}
+
+/* Where that total is, or would go. */
+static size_t find_stack_total(const struct stack_totals *totals, const struct stack_total *like)
+{
+        size_t low = 0, high = totals->count;
+
+        while (low < high) {
+                size_t middle = low + (high - low) / 2;
+
+                if (compare_stack_totals(&totals->list[middle], like) < 0)
+                        low = middle + 1;
+                else
+                        high = middle;
+        }
+        return low;
+}
+
+int stack_totals_add(struct stack_totals *totals, const struct stack_total *more)
+{
+        size_t at = find_stack_total(totals, more);
+
+        if (!more->stack || more->excess == 0)
+                return 0;
+        if (at < totals->count && compare_stack_totals(&totals->list[at], more) == 0) {
+                add_saturating(&totals->list[at].excess, more->excess);
+                return 0;
+        }
+        if (totals->count == MAX_STACK_TOTALS) {
+                qsort(totals->list, totals->count, sizeof(*more), compare_largest_first);
+                totals->count /= 2;
+                qsort(totals->list, totals->count, sizeof(*more), compare_stack_totals);
+                at = find_stack_total(totals, more);
+        }
+        if (!APPEND(totals->list, totals->count))
+                return -ENOMEM;
+        memmove(totals->list + at + 1, totals->list + at, (totals->count - 1 - at) * sizeof(*more));
+        totals->list[at] = *more;
+        return 0;
+}
+
+struct timeline *timeline_new(size_t n_steps)
+{
+        n_steps = MIN(n_steps, MAX_TIMELINE_STEPS);
+
+        struct timeline *timeline = calloc(1, sizeof(*timeline) + n_steps * sizeof(*timeline->steps));
+        if (timeline) {
+                timeline->references = 1;
+                timeline->n_steps = n_steps;
+        }
+        return timeline;
+}
+
+struct timeline *timeline_ref(struct timeline *timeline)
+{
+        if (timeline)
+                timeline->references++;
+        return timeline;
+}
+
+void timeline_unref(struct timeline *timeline)
+{
+        if (timeline && --timeline->references == 0)
+                free(timeline);
 }
 
 /* NULL without memory. */

@@ -4,9 +4,12 @@
  */
 #pragma once
 
+#include "client/report/stack.h"
 #include "proto/place.h"
 
-#define MAX_PLACES 64 /* of one explanation; what the others lost stays in their causes' totals */
+#define MAX_PLACES 64         /* of one explanation; what the others lost stays in their causes' totals */
+#define MAX_STACK_TOTALS 4096 /* the same */
+#define MAX_TIMELINE_STEPS 32
 
 /* What is not known is 0 or "". */
 struct named_thread {
@@ -15,15 +18,19 @@ struct named_thread {
         bool is_foreign; /* of another user or PID namespace, so the viewer may learn nothing more */
 };
 
-/* Its texts may hold any bytes, and are "" where there is nothing to name. */
+/*
+ * Its texts may hold any bytes, and are "" where there is nothing to name. A cause of running, such as
+ * `on-cpu`, has places only with a stack.
+ */
 struct place {
         enum pmud_cause cause;
         uint32_t flags;
         uint64_t excess;
         uint64_t count, longest; /* of the spans that lost time there, and the most that one of them lost */
         char call[32];
-        char object[256];           /* the lock, file or socket; or the cgroup that throttled */
-        struct named_thread thread; /* the waker of the longest wait, or the rival */
+        char object[256];                /* the lock, file or socket; or the cgroup that throttled */
+        struct named_thread thread;      /* the waker of the longest wait, or the rival */
+        const struct stack_frame *stack; /* may be NULL. Its innermost line is that of the longest loss */
 };
 
 struct places {
@@ -31,8 +38,48 @@ struct places {
         size_t count;
 };
 
-/* Adds a place, unless its excess is 0. 0 or -ENOMEM. */
+/*
+ * Adds a place, unless its excess is 0. Places whose stacks differ only within their innermost function are
+ * one. 0 or -ENOMEM.
+ */
 int places_add(struct places *places, const struct place *more);
+
+/* What slow spans lost at exactly one stack. A place may cover many of these, from a frame that they share.
+ */
+struct stack_total {
+        enum pmud_cause cause;
+        char call[32];
+        const struct stack_frame *stack;
+        uint64_t excess;
+};
+
+struct stack_totals {
+        struct stack_total *list; /* in an order that only serves to find one */
+        size_t count;
+};
+
+/* Adds a total, unless it has no stack or no excess. A full list drops its smaller half. 0 or -ENOMEM. */
+int stack_totals_add(struct stack_totals *totals, const struct stack_total *more);
+
+/* A wait, or a stretch of samples, within one span. */
+struct timeline_step {
+        uint64_t start_ns; /* from the span's begin */
+        uint64_t length_ns;
+        struct place place; /* its excess, count and longest are not used */
+};
+
+/* What one span did, and when. It does not change once it is shared. */
+struct timeline {
+        unsigned references;
+        size_t n_steps;
+        struct timeline_step steps[]; /* the earliest first */
+};
+
+/* Has one reference, and so many zeroed steps, MAX_TIMELINE_STEPS at most. NULL without memory. */
+struct timeline *timeline_new(size_t n_steps);
+/* Both take NULL. */
+struct timeline *timeline_ref(struct timeline *timeline);
+void timeline_unref(struct timeline *timeline);
 
 static inline bool named_thread_is_set(const struct named_thread *thread)
 {

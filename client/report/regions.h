@@ -186,6 +186,7 @@ struct worst_span {
         bool is_named; /* `thread` is final: since it was saved, the tid may have been reused */
         char thread[16];
         struct place places[PMUD_SPAN_PLACES];
+        struct timeline *timeline; /* one reference; may be NULL */
 };
 
 /* The region with the highest median of the first counter. `count` is 0 if there is none. */
@@ -208,6 +209,12 @@ struct explanation {
         struct mean typical[PMUD_MAX_EVENTS];
         struct cause causes[PMUD_CAUSES];
         struct places places; /* of all causes */
+        struct stack_totals stacks;
+        uint64_t lost_captures; /* samples and waits of slow spans that were lost, or could not be unwound */
+        /* Whether any of its processes was watched for stacks; and why one was not, with the next step, or
+         * "". */
+        bool was_watched;
+        char why_no_stacks[256];
         /* The worst of all and of recent time, PMUD_KEPT_SPANS at most, the worst first. */
         struct worst_span *worst;
         size_t n_worst;

@@ -45,12 +45,13 @@ bool watcher_take_news(struct watcher *watcher, int timeout_ms);
 void watcher_end_unlisted(struct watcher *watcher);
 void watcher_clear(struct watcher *watcher);
 
-/* Set the choices of `regions`, and the next three fields. */
+/* Set the choices of `regions`, and the next four fields. */
 struct region_source {
         struct region_report regions;
         struct series_set *series; /* gets the regions as they end, in place of the next sample */
         bool waits_for_daemon;     /* the open succeeds without one, and only sets the source's `error` */
         bool with_places;          /* for the watcher's set */
+        bool with_stacks;          /* of the processes that the viewer may debug; needs `with_places` */
         struct watcher watcher;
         uint64_t naming_ns; /* when the places of a command are next looked up */
 };

@@ -263,6 +263,7 @@ static int run_job(struct region_job *job, struct pmud_error *error)
         regions->merge |= options->repeat > 0;
         regions->explain |= options->save != NULL;
         job->source.with_places = regions->explain;
+        job->source.with_stacks = job->style && (options->command || regions->only_new);
         regions->metrics = &job->metrics.list;
         if (options->load)
                 return show_saved(job, error);
