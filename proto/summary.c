@@ -14,7 +14,6 @@
 
 #define EXACT_BUCKETS 32
 #define BUCKETS_PER_OCTAVE 16
-#define TOTALS_ATTEMPTS 1000
 #define COPY_ATTEMPTS 4
 
 static unsigned bucket_shift(unsigned bucket)
@@ -69,20 +68,43 @@ static uint64_t buckets_total(const struct pmud_summary *summary)
         return total;
 }
 
+/*
+ * Copies the count, sum, min and max. They disagree by the spans that were added between their loads, which
+ * may be any number if the reader is preempted. So this keeps the attempt during which the writer did least.
+ * Returns whether that attempt began while a span was being added.
+ */
+static bool copy_totals(struct pmud_summary *summary, const struct pmud_region_page *page,
+                        const struct pmud_region_counter *counter)
+{
+        uint64_t least = UINT64_MAX;
+
+        for (unsigned attempt = 0; attempt < SUMMARY_ATTEMPTS && least > 0; attempt++) {
+                uint32_t before = __atomic_load_n(&page->sequence, __ATOMIC_ACQUIRE);
+                uint64_t count = load(&page->count), sum = load(&counter->sum);
+                uint64_t min = load(&counter->min), max = load(&counter->max);
+
+                pmud_barrier_after_reading();
+                uint32_t moved = __atomic_load_n(&page->sequence, __ATOMIC_RELAXED) - before;
+                /* Of two attempts in which the writer moved as far, one that began between spans is better.
+                 */
+                uint64_t disturbance = 2 * (uint64_t)moved + before % 2;
+
+                if (disturbance > least)
+                        continue;
+                least = disturbance;
+                summary->count = count;
+                summary->sum = sum;
+                summary->min = min;
+                summary->max = max;
+        }
+        return least % 2;
+}
+
 static void copy(struct pmud_summary *summary, const struct pmud_region_page *page,
                  const struct pmud_region_counter *counter)
 {
-        bool whole = false;
+        bool in_mid_span = copy_totals(summary, page, counter);
 
-        for (unsigned attempt = 0; attempt < TOTALS_ATTEMPTS && !whole; attempt++) {
-                uint32_t sequence = __atomic_load_n(&page->sequence, __ATOMIC_ACQUIRE);
-
-                summary->count = load(&page->count);
-                summary->sum = load(&counter->sum);
-                summary->min = load(&counter->min);
-                summary->max = load(&counter->max);
-                whole = held_still(&page->sequence, sequence);
-        }
         for (unsigned i = 0; i < PMUD_DROP_REASONS; i++)
                 summary->dropped_by[i] = load(&page->dropped_by[i]);
         /* The total rises before a reason does, and is read after, so that it covers them. */
@@ -93,8 +115,11 @@ static void copy(struct pmud_summary *summary, const struct pmud_region_page *pa
         for (uint64_t i = pmud_bucket_of(summary->min); i <= pmud_bucket_of(summary->max); i++)
                 summary->buckets[i] = load(&counter->buckets[i]);
 
-        /* The writer stands in mid-span. If it has passed this counter, the span is in all but the count. */
-        if (!whole && buckets_total(summary) == summary->count + 1)
+        /*
+         * A span that was being added counts once it is in its bucket, since its writer may be dead. It also
+         * counts if more have followed, or this copy could count fewer spans than an earlier one.
+         */
+        if (in_mid_span && buckets_total(summary) > summary->count)
                 summary->count++;
 }
 

@@ -7,6 +7,9 @@
 #include <pmud.h>
 #include <pmud/layout.h>
 
+/* How often a reader tries to copy a page's count, sum, min and max while no span is being added. */
+#define SUMMARY_ATTEMPTS 1000
+
 struct pmud_summary {
         uint64_t count, dropped, sum;
         uint64_t dropped_by[PMUD_DROP_REASONS]; /* parts of `dropped` */

@@ -1,8 +1,11 @@
 /* Summaries against sorted data, and against pages whose writer is stuck or hostile. */
 #include <inttypes.h>
 #include <math.h>
+#include <signal.h>
 #include <stddef.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/util.h"
 #include "proto/summary.h"
@@ -174,6 +177,109 @@ static void test_a_writer_that_died_in_mid_write_is_not_waited_for(void)
         check_equal(pmud_summary_count(&summary), 0);
 }
 
+/*
+ * A page whose header and counter lie on two pages of memory. A reader can access only one of these at a
+ * time, and `writer` runs each time that it turns from the header to the counter, as if it were preempted
+ * there.
+ */
+static struct {
+        struct page *page;
+        void (*writer)(unsigned turn);
+        unsigned turns;
+} stepped;
+
+static void protect(int header, int counter)
+{
+        size_t size = getpagesize();
+
+        check_call(mprotect((char *)&stepped.page->counter - size, size, header));
+        check_call(mprotect(&stepped.page->counter, sizeof(stepped.page->counter), counter));
+}
+
+static void on_access(int number, siginfo_t *info, void *context)
+{
+        if ((char *)info->si_addr < (char *)&stepped.page->counter) {
+                protect(PROT_READ, PROT_NONE);
+                return;
+        }
+        protect(PROT_READ | PROT_WRITE, PROT_READ | PROT_WRITE);
+        stepped.writer(++stepped.turns);
+        protect(PROT_NONE, PROT_READ);
+}
+
+/* Takes the writer through the steps of spans of the value 2. Each has four. */
+static void write_steps(unsigned steps)
+{
+        static unsigned step;
+
+        for (; steps > 0; steps--, step = (step + 1) % 4)
+                if (step == 1)
+                        pmud_region_add(&stepped.page->counter, 2);
+                else if (step == 2)
+                        stepped.page->header.count++;
+                else
+                        stepped.page->header.sequence++;
+}
+
+static void open_stepped_page(void)
+{
+        size_t size = getpagesize();
+        char *memory = shared_memory(size + sizeof(struct page));
+
+        stepped.page = (struct page *)(memory + size - offsetof(struct page, counter));
+        page_clear(stepped.page);
+        page_add(stepped.page, 2);
+        check_call(sigaction(SIGSEGV,
+                             &(struct sigaction){ .sa_sigaction = on_access, .sa_flags = SA_SIGINFO }, NULL));
+}
+
+static void take_stepped(struct pmud_summary *summary, void (*writer)(unsigned turn))
+{
+        stepped.writer = writer;
+        stepped.turns = 0;
+        protect(PROT_NONE, PROT_NONE);
+        pmud_summary_take(summary, &stepped.page->header, 0);
+        protect(PROT_READ | PROT_WRITE, PROT_READ | PROT_WRITE);
+}
+
+static unsigned resumes_at;
+
+static void resume_for_500_spans(unsigned turn)
+{
+        if (turn == resumes_at)
+                write_steps(4 * 500);
+}
+
+static void test_a_writer_that_resumes_during_a_copy_is_at_most_one_span_off(void)
+{
+        const unsigned turns[] = { 1, SUMMARY_ATTEMPTS - 1, SUMMARY_ATTEMPTS, SUMMARY_ATTEMPTS + 1 };
+        struct pmud_summary earlier, summary;
+
+        for (unsigned step = 0; step < 4; step++, write_steps(1))
+                for (size_t i = 0; i < ARRAY_SIZE(turns); i++) {
+                        pmud_summary_take(&earlier, &stepped.page->header, 0);
+                        resumes_at = turns[i];
+                        take_stepped(&summary, resume_for_500_spans);
+                        check_range(summary.count, earlier.count, stepped.page->header.count + 1);
+                        check_range(summary.sum, 2 * summary.count - 2, 2 * summary.count + 2);
+                        check_equal(pmud_summary_quantile(&summary, 0.99), 2);
+                }
+}
+
+static void never_rest(unsigned turn)
+{
+        write_steps(4 * (turn == SUMMARY_ATTEMPTS / 2 ? 1 : 50));
+}
+
+static void test_of_a_writer_that_never_rests_the_least_disturbed_copy_is_kept(void)
+{
+        struct pmud_summary summary;
+
+        take_stepped(&summary, never_rest);
+        check_equal(summary.count, 1 + 50 * (SUMMARY_ATTEMPTS / 2 - 1));
+        check_equal(summary.sum, 2 * summary.count + 2);
+}
+
 static void test_quantiles_of_a_scribbled_page_stay_in_its_range(void)
 {
         for (unsigned round = 0; round < 200; round++) {
@@ -199,6 +305,10 @@ int main(int argc, char **argv)
                 UNIT_CASE(test_huge_values_keep_max_exact),
                 UNIT_CASE(test_odd_quantiles_and_empty_summaries),
                 UNIT_CASE(test_a_writer_that_died_in_mid_write_is_not_waited_for),
+                UNIT_CASE_WITH(test_a_writer_that_resumes_during_a_copy_is_at_most_one_span_off,
+                               open_stepped_page, NULL),
+                UNIT_CASE_WITH(test_of_a_writer_that_never_rests_the_least_disturbed_copy_is_kept,
+                               open_stepped_page, NULL),
                 UNIT_CASE(test_quantiles_of_a_scribbled_page_stay_in_its_range),
         };
 
