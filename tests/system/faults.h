@@ -1,9 +1,28 @@
-/* Spans of a known cost on any machine: each touch of a fresh page is one event of "page-faults". */
+/*
+ * Spans of a known cost on any machine: each touch of a fresh page is one event of "page-faults".
+ *
+ * A thread also takes stray faults: on code or stack that it reaches for the first time, on a sanitizer's
+ * shadow of that stack, and on pages that the kernel has moved or evicted. So work whose count must be exact
+ * is tried again until faults_so_far() shows that it had none.
+ */
 #pragma once
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
+
+#define TRIES_WITH_STRAY_FAULTS 20
+
+/* The calling thread's, by the kernel's own accounts. */
+static inline __attribute__((no_sanitize("address", "thread", "undefined"))) size_t faults_so_far(void)
+{
+        struct rusage usage;
+
+        if (getrusage(RUSAGE_THREAD, &usage) < 0)
+                abort();
+        return (size_t)(usage.ru_minflt + usage.ru_majflt);
+}
 
 /* A sanitizer's shadow memory would fault too. */
 static inline __attribute__((no_sanitize("address", "thread", "undefined"))) void cause_faults(size_t n)

@@ -7,11 +7,11 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/util.h"
+#include "proto/summary.h"
 #include "tests/harness/harness.h"
 #include "tests/system/faults.h"
 
@@ -35,27 +35,9 @@ static int open_regions(const char *events, unsigned flags)
         return pmud_summary_new(&summary);
 }
 
-/* Where the stack starts is random, so an inner span's end could be the first to reach one of its pages. */
-static __attribute__((noinline)) void touch_stack(void)
-{
-        volatile char below[65536];
-
-        for (size_t i = 0; i < sizeof(below); i += 64)
-                below[i] = 0;
-}
-
 static void on_faults(void)
 {
-        touch_stack();
-        guarded_span(NULL, 1, false); /* the faults of the code itself */
-        cause_faults(1);
         check_equal(open_regions("page-faults", 0), 0);
-
-        /* The same for the library's code that keeps a slow span, which no empty span runs. */
-        struct pmud_region *first;
-        check_equal(pmud_region_open(&first, lease, "first", NULL), 0);
-        for (size_t faults = 1; faults < 4; faults++)
-                guarded_span(first, faults, false);
 }
 
 /* Ticks need no privilege, but the kernel may refuse this user's daemon every event. */
@@ -109,14 +91,38 @@ static void run_thread(void *(*function)(void *))
         check_equal(pthread_join(thread, NULL), 0);
 }
 
-static void test_regions_nest(void)
+/*
+ * Runs the spans until they take just so many page faults. Each try has new regions, so that a fault on a
+ * region's own memory comes every time.
+ */
+static void run_with_faults(void (*spans)(void), size_t faults)
+{
+        static unsigned number;
+        size_t taken = SIZE_MAX;
+
+        for (unsigned tries = 0; tries < TRIES_WITH_STRAY_FAULTS && taken != faults; tries++) {
+                check_equal(pmud_region_open(&outer, lease, text("outer-%u", ++number), NULL), 0);
+                check_equal(pmud_region_open(&inner, lease, text("inner-%u", number), NULL), 0);
+
+                size_t before = faults_so_far();
+                spans();
+                taken = faults_so_far() - before;
+        }
+        check_equal(taken, faults);
+}
+
+static void nest(void)
 {
         pmud_region_begin(outer);
         cause_faults(2);
         span(inner, 3);
         span(inner, 5);
         pmud_region_end(outer);
+}
 
+static void test_regions_nest(void)
+{
+        run_with_faults(nest, 10);
         check_spans(outer, 1, 0);
         check_equal(pmud_summary_max(summary), 10);
         check_spans(inner, 2, 0);
@@ -127,7 +133,7 @@ static void test_regions_nest(void)
         check_equal(pmud_summary_add(summary, outer, 1), -EINVAL);
 }
 
-static void test_a_cancelled_span_is_neither_a_value_nor_dropped(void)
+static void cancel_inner(void)
 {
         pmud_region_begin(outer);
         pmud_region_begin(inner);
@@ -137,13 +143,17 @@ static void test_a_cancelled_span_is_neither_a_value_nor_dropped(void)
         pmud_region_end(outer);
         check_spans(inner, 0, 0);
         check_spans(outer, 1, 0);
-
         span(inner, 1);
+}
+
+static void test_a_cancelled_span_is_neither_a_value_nor_dropped(void)
+{
+        run_with_faults(cancel_inner, 10);
         check_spans(inner, 1, 0);
         check_equal(pmud_summary_max(summary), 1);
 }
 
-static void test_a_write_or_a_stop_drops_every_open_span(void)
+static void write_and_stop(void)
 {
         pmud_region_begin(outer);
         pmud_region_begin(inner);
@@ -161,6 +171,11 @@ static void test_a_write_or_a_stop_drops_every_open_span(void)
         check_equal(pmud_start(lease), 0);
         pmud_region_end(inner);
         pmud_region_end(outer);
+}
+
+static void test_a_write_or_a_stop_drops_every_open_span(void)
+{
+        run_with_faults(write_and_stop, 5);
         check_spans(outer, 0, 2);
         check_spans(inner, 1, 3);
         check_equal(pmud_summary_sum(summary), 1);
@@ -229,16 +244,22 @@ static void test_a_forked_child_leaves_the_page_alone(void)
         check_spans(outer, 1, 0);
 }
 
-static atomic_uint looks, bad_looks;
+static atomic_uint looks;
 
 static void *look(void *unused)
 {
-        for (uint64_t last = 0; looks < 2000; looks++) {
-                uint64_t count = pmud_summary_count(summarise(outer));
+        const struct pmud_region_page *page = ((struct pmud_region_handle *)outer)->page;
 
-                /* A writer that is preempted in mid-span may have added it to the sum alone. */
-                bad_looks += count < last || pmud_summary_sum(summary) - 2 * count > 2 ||
-                             (count > 0 && pmud_summary_quantile(summary, 0.99) != 2);
+        for (uint64_t last = 0; looks < 2000; looks++) {
+                uint32_t before = __atomic_load_n(&page->sequence, __ATOMIC_ACQUIRE);
+                uint64_t count = pmud_summary_count(summarise(outer));
+                uint32_t moved = __atomic_load_n(&page->sequence, __ATOMIC_ACQUIRE) - before;
+                /* A span that is being added, and more only if the writer disturbed every attempt. */
+                uint64_t off = 1 + moved / SUMMARY_ATTEMPTS / 2;
+
+                check(count >= last);
+                check_range(pmud_summary_sum(summary), 2 * count - 2, 2 * (count + off));
+                check_equal(pmud_summary_quantile(summary, 0.99), count > 0 ? 2 : 0);
                 last = count;
         }
         return NULL;
@@ -261,7 +282,6 @@ static void test_another_thread_summarises_while_the_owner_writes(void)
                         continue;
         }
         check_equal(pthread_join(thread, NULL), 0);
-        check_equal(bad_looks, 0);
         check_spans(outer, spans, 0);
 }
 
@@ -277,17 +297,29 @@ static int scoped(size_t faults, bool early)
         return 0;
 }
 
-static void test_the_macro_and_the_guard_end_with_their_block(void)
+static void use_macro(void)
 {
         scoped(3, true);
         scoped(3, false);
-        check_spans(outer, 2, 0);
-        check_equal(pmud_summary_sum(summary), 9);
+}
 
+static void use_guard(void)
+{
         guarded_span(inner, 4, false);
         guarded_span(inner, 100, true);
-        check_spans(inner, 3, 0);
-        check_equal(pmud_summary_sum(summary), 13);
+}
+
+static void test_the_macro_and_the_guard_end_with_their_block(void)
+{
+        run_with_faults(use_macro, 9);
+        check_spans(outer, 2, 0);
+        check_equal(pmud_summary_sum(summary), 9);
+        check_spans(inner, 2, 0);
+        check_equal(pmud_summary_sum(summary), 9);
+
+        run_with_faults(use_guard, 104);
+        check_spans(inner, 1, 0);
+        check_equal(pmud_summary_sum(summary), 4);
 }
 
 static void test_no_lease_gives_a_region_that_does_nothing(void)
@@ -332,20 +364,7 @@ static void exercise(void)
 
 static void test_spans_on_ticks_take_no_page_fault(void)
 {
-        struct pmud_region *regions[] = { outer, inner };
-        struct rusage before, after;
-
-        /* The test's own code and stack. */
-        check_equal(pmud_region_open(&outer, lease, "warm", NULL), 0);
-        check_equal(pmud_region_open(&inner, lease, "up", NULL), 0);
-        exercise();
-        outer = regions[0];
-        inner = regions[1];
-
-        getrusage(RUSAGE_THREAD, &before);
-        exercise();
-        getrusage(RUSAGE_THREAD, &after);
-        check_equal(after.ru_minflt + after.ru_majflt, before.ru_minflt + before.ru_majflt);
+        run_with_faults(exercise, 0);
         check_spans(outer, 1000, 0);
 }
 

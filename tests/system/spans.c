@@ -77,6 +77,20 @@ static void run_tagged_spans(struct pmud_region *region, unsigned long count, co
         }
 }
 
+/* Cancels the span if it has had a stray fault, or is not to be kept. Returns whether it was kept. */
+static __attribute__((noinline)) bool try_span(struct pmud_region *region, size_t faults, bool keep)
+{
+        size_t before = faults_so_far();
+
+        pmud_region_begin(region);
+        cause_faults(faults);
+        keep &= faults_so_far() - before == faults;
+        if (!keep)
+                pmud_region_cancel(region);
+        pmud_region_end(region);
+        return keep;
+}
+
 static void run_spans(struct pmud_region *region, const char *step)
 {
         char *end;
@@ -90,12 +104,12 @@ static void run_spans(struct pmud_region *region, const char *step)
                 errx(2, "unknown step %s", step);
         size_t faults = strtoul(end + 1, NULL, 10);
 
-        cause_faults(1); /* and those of its own code */
-        while (count--) {
-                pmud_region_begin(region);
-                cause_faults(faults);
-                pmud_region_end(region);
-        }
+        /* This brings in the code and the stack of the end, whose faults would come too late to be seen. */
+        try_span(region, 0, false);
+        while (count--)
+                for (unsigned tries = 1; !try_span(region, faults, true); tries++)
+                        if (tries == TRIES_WITH_STRAY_FAULTS)
+                                errx(1, "no span has just %zu page faults", faults);
 }
 
 static void *run_thread(void *step)
