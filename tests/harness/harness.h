@@ -90,6 +90,9 @@ struct sock_filter;
 void install_filter(struct sock_filter *filter, unsigned short length);
 void become(uid_t uid);
 void sleep_ms(unsigned ms);
+/* Sleeps until the thread has been off its CPU. One short sleep may be over before it blocks, if the host is
+ * busy. */
+void leave_cpu(void);
 /* The n-th CPU that the program could use when it started. */
 int nth_cpu(unsigned n);
 void move_to(pid_t tid, int cpu);

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include "base/cpus.h"
@@ -49,6 +50,20 @@ void sleep_ms(unsigned ms)
 
         while (nanosleep(&span, &span) < 0 && errno == EINTR)
                 continue;
+}
+
+static long switches_so_far(void)
+{
+        struct rusage usage;
+
+        check_call(getrusage(RUSAGE_THREAD, &usage));
+        return usage.ru_nvcsw + usage.ru_nivcsw;
+}
+
+void leave_cpu(void)
+{
+        for (long before = switches_so_far(); switches_so_far() == before;)
+                sleep_ms(1);
 }
 
 void move_to(pid_t tid, int cpu)

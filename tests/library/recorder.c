@@ -55,7 +55,7 @@ static void fault_and_sleep(const char *name)
 
         for (size_t i = 0; i < PAGES; i++)
                 pages[i * getpagesize()] = 1;
-        sleep_ms(2);
+        leave_cpu();
 }
 
 static void check_span_counts(void *name)

@@ -11,8 +11,6 @@
 #include "proto/connection.h"
 #include "tests/system/instance.h"
 
-#define BALANCE_MS 10000
-
 pid_t daemon_pid;
 
 static char folder[] = "/tmp/pmud-test-XXXXXX";
@@ -208,7 +206,7 @@ struct balance daemon_balance(void)
 
 void check_balance_at(const char *file, int line, const char *wanted)
 {
-        for (unsigned waited = 0; waited < BALANCE_MS; waited += 5, sleep_ms(5))
+        for (unsigned waited = 0; waited < PATIENCE_MS; waited += 5, sleep_ms(5))
                 if (strcmp(daemon_balance().text, wanted) == 0)
                         return;
         check_text_at(file, line, daemon_balance().text, wanted, true);

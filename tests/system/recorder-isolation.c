@@ -476,8 +476,8 @@ static void wait_often(void *tid)
 {
         volatile struct recorder_entry *entry = own_entry();
 
-        for (unsigned i = 0; i < 20; i++)
-                sleep_ms(1);
+        for (unsigned i = 0; i < 1000 && entry->n_waits < 20; i++)
+                leave_cpu();
         check(entry->n_waits >= 20);
         *(pid_t *)tid = gettid();
 }
