@@ -240,7 +240,7 @@ static void complete_output(struct options *options)
         output->repeated = options->repeat > 1;
 }
 
-int options_parse(struct options *options, int argc, char **argv, bool (*needs_no_dashes)(const char *verb),
+int options_parse(struct options *options, int argc, char **argv, starts_command_t *starts_command,
                   struct pmud_error *error)
 {
         struct option longs[ARRAY_SIZE(kinds) + 1] = { 0 };
@@ -267,7 +267,7 @@ int options_parse(struct options *options, int argc, char **argv, bool (*needs_n
 
                 if (result < 0)
                         break;
-                if (result == 1 && options->verb && needs_no_dashes(options->verb)) {
+                if (result == 1 && options->verb && starts_command(options, argv + at)) {
                         optind = at;
                         break;
                 }

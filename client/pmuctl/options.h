@@ -82,8 +82,10 @@ struct options {
         char *joined_events, *joined_metrics; /* hold the lists that were given in several pieces */
 };
 
-/* `needs_no_dashes` says of a verb whether its first argument starts a command. */
-int options_parse(struct options *options, int argc, char **argv, bool (*needs_no_dashes)(const char *verb),
+/* Whether the rest of the command line is a command, though no -- came before it. */
+typedef bool starts_command_t(const struct options *so_far, char **words);
+
+int options_parse(struct options *options, int argc, char **argv, starts_command_t *starts_command,
                   struct pmud_error *error);
 void options_clear(struct options *options);
 

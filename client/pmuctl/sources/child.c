@@ -166,6 +166,14 @@ static bool find_program(const char *program, char path[PATH_MAX], struct stat *
         }
 }
 
+bool is_program(const char *program)
+{
+        char path[PATH_MAX];
+        struct stat file;
+
+        return find_program(program, path, &file);
+}
+
 bool exec_detaches_counters(const char *program)
 {
         char path[PATH_MAX];

@@ -38,6 +38,8 @@ int child_wait(struct child *child);
 /* Kills a child that nobody has waited for. */
 void child_clear(struct child *child);
 
+/* Whether execvp would find a file to run. */
+bool is_program(const char *program);
 /* Whether the kernel will detach counters as it execs this program: a setuid one, say. */
 bool exec_detaches_counters(const char *program);
 

@@ -67,10 +67,12 @@ static const struct verb *find_verb(const char *name)
         return NULL;
 }
 
-static bool needs_no_dashes(const char *name)
+static bool starts_command(const struct options *so_far, char **words)
 {
-        const struct verb *verb = find_verb(name);
+        const struct verb *verb = find_verb(so_far->verb);
 
+        if (verb && verb->starts_command)
+                return verb->starts_command(so_far, words);
         return verb && (verb->options & OPTION_COMMAND) && verb->max_arguments == 0;
 }
 
@@ -116,7 +118,7 @@ static int run_verb(const struct verb *verb, struct options *options, struct pmu
 static int run(int argc, char **argv, struct pmud_error *error)
 {
         CLEANUP(options_clear) struct options options = { 0 };
-        int r = options_parse(&options, argc, argv, needs_no_dashes, error);
+        int r = options_parse(&options, argc, argv, starts_command, error);
 
         if (r < 0)
                 return r;

@@ -72,6 +72,10 @@ static void say_no_regions(const struct options *options)
 {
         if (options->load)
                 say("%s holds no regions; see that its program ran, and has a PMUD_SCOPE", options->load);
+        else if (options->loop)
+                say("--loop saw no wait: the command called no epoll_wait, poll or select of the C library that "
+                    "could block. It may wait in read, accept or io_uring, make its own system calls as Go "
+                    "does, or start its server without LD_PRELOAD; count it whole with pmuctl stat");
         else if (options->command)
                 say("the command has opened no region; put PMUD_SCOPE(\"name\") into the code to watch, as in "
                     "libpmud(3). If it has one, pmuctl check --pid PID tells why it records nothing");
@@ -340,6 +344,35 @@ static int run_explain(const struct options *options, struct pmud_error *error)
         return check_usage(options, error) ?: run_job(&job, error);
 }
 
+static bool has_region(const char *socket, const char *name)
+{
+        const struct options options = { .socket = socket };
+        CLEANUP(job_clear) struct region_job job = { &options };
+        struct source source = { &source_regions, &job.source, NULL, &job.report };
+        CLEANUP(loop_close) struct loop loop = LOOP_INIT(&options, &source, 1);
+        struct pmud_error error = { 0 };
+
+        if (loop_open(&loop, &error) < 0 || loop_sample(&loop, &error) < 0)
+                return false;
+        for (size_t i = 0; i < job.report.n_rows; i++)
+                if (strcmp(job.report.rows[i]->target.region, name) == 0)
+                        return true;
+        return false;
+}
+
+/* A bare name is run only if an option needs a command, since a region may well be called "shutdown". */
+static bool explains_command(const struct options *so_far, char **words)
+{
+        if (so_far->n_arguments > 0 || so_far->pid || so_far->load)
+                return false;
+        for (char **word = words + 1; *word; word++)
+                if (strcmp(*word, "--") == 0)
+                        return false;
+        if (so_far->loop || so_far->events || so_far->repeat)
+                return true;
+        return strchr(*words, '/') && is_program(*words) && !has_region(so_far->socket, *words);
+}
+
 const struct verb verb_explain = {
         .name = "explain",
         .synopsis = "[REGION] [-- CMD]",
@@ -355,5 +388,6 @@ const struct verb verb_explain = {
                    OPTION_COMMAND | OPTION_EVENTS | OPTION_METRICS | OPTION_REPEAT | OPTION_SAVE |
                    OPTION_ADD_RUNS | OPTION_LOAD | OPTION_LOOP,
         .max_arguments = 1,
+        .starts_command = explains_command,
         .run = run_explain,
 };

@@ -10,6 +10,7 @@ struct verb {
         const char *help;     /* whole lines, for pmuctl VERB --help */
         uint64_t options;
         size_t min_arguments, max_arguments;
+        starts_command_t *starts_command; /* for a verb that takes both arguments and a command */
         /* Returns the exit code, or a negative errno with `error` filled, which main prints. */
         int (*run)(const struct options *options, struct pmud_error *error);
 };
