@@ -42,3 +42,26 @@ static inline void *find_next(struct next *next)
         }
         return __atomic_load_n(&next->address, __ATOMIC_RELAXED);
 }
+
+/* How much a wait watches. A loop's own wait is seldom narrower than its handlers'. */
+enum breadth {
+        ONE_FD, /* or none */
+        SEVERAL_FDS,
+        EPOLL,
+};
+
+/* A call of epoll_wait, poll, select or their kin. */
+struct wait {
+        enum breadth breadth;
+        int fd;          /* the epoll, or the first fd that it watches, or -1 */
+        bool only_looks; /* its time-out is zero */
+        const void *caller;
+        uintptr_t depth; /* of the caller, in bytes of stack */
+};
+
+/* turns.c. All but the first may be called in a signal handler, and keep errno. */
+void turns_start(void);
+/* `stack` is the caller's stack pointer. Sets `wait->depth`. */
+void turns_before_wait(struct wait *wait, const void *stack);
+void turns_after_wait(const struct wait *wait);
+void turns_note_new_epoll(int fd);

@@ -33,7 +33,9 @@ libmicrohttpd.
 	what to try next, and lists the worst of them beside a typical one. Threads
 	and workers are merged, ended ones too; services and containers are kept apart. With
 	_REGION_: only that one, with more of its spans; the exit status is 1 if there
-	is none. Windows, commands and losses are as for *regions*.
+	is none. Windows, commands and losses are as for *regions*. The *--* may be left
+	out before the path of a program that is no region's name, such as *./server*,
+	and after *--loop*, *-e* or *-r*.
 
 	A slow span's excess is divided among causes: *preempted* (the thread waited
 	for a CPU), *throttled* (for its cgroup's CPU limit), *blocked* (for something
@@ -544,7 +546,8 @@ A verb refuses the options that it has no use for.
 
 *--loop*
 	Make a span of each turn of the command's event loops: from the return of
-	*epoll_wait*(2), *poll*(2), *select*(2) or their kin to the next call. The region
+	*epoll_wait*(2), *poll*(2), *select*(2) or their kin to the loop's next such
+	call. A handler's own wait is part of the turn. The region
 	is *loop*, or *loop:*_NAME_ for threads with a name of their own. The command
 	needs no change, and gets the library of *run*, with *PMUD_LOOP*=1.
 

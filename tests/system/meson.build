@@ -58,8 +58,9 @@ endif
 if get_option('b_sanitize') == 'none'
   turns = executable('turns', 'turns.c', dependencies: libpmud_dep)
   system_tests += { 'run': find_program('run.sh') }
-  system_programs += [preload, turns]
-  system_env += { 'TURNS': turns.full_path() }
+  nested = executable('nested', 'nested.c', dependencies: dependency('threads'))
+  system_programs += [preload, turns, nested]
+  system_env += { 'TURNS': turns.full_path(), 'NESTED': nested.full_path() }
 endif
 
 if add_languages('cpp', native: false, required: get_option('tests'))

@@ -3,7 +3,7 @@
 # start services, and they listen on loopback. Each NAME has
 #
 #   prepare_NAME FOLDER PORT    fills a new FOLDER, and sets $server to the command that serves from it in the foreground
-#   load_NAME PORT CONNECTIONS  makes so many connections, with one request on each
+#   load_NAME PORT CONNECTIONS  makes so many connections, with a request or a few on each
 
 readonly POSTGRESQL=15 # Debian 12's
 # PostgreSQL refuses to run as root.
@@ -71,9 +71,9 @@ prepare_postgresql() {
                 -c jit=off -c autovacuum=off -c dynamic_shared_memory_type=mmap)
 }
 
-# The pauses give each worker four turns of its loop, however early its client's next message comes.
+# A worker waits for its client only if the next message has not come yet, so the client pauses.
 load_postgresql() {
-        printf '%s\n' 'SELECT pg_sleep(0.001) FROM generate_series(1, 5);' |
+        printf 'SELECT %s;\n\\sleep 3 ms\n' {1..10} |
                 "${with_libraries[@]}" "$server_root/usr/lib/postgresql/$POSTGRESQL/bin/pgbench" --host=127.0.0.1 \
                         --port="$1" --username=postgres --no-vacuum --connect --client=2 --transactions=$(($2 / 2)) \
                         --file=- postgres
