@@ -45,6 +45,8 @@ struct off_cpu {
          * its time from `woken_ns` to `back_ns` counts, and that is in none of the times above.
          */
         const struct recorder_wait *late;
+        /* If the span has captures: gets the verdict on it, should it be slow or a first span. Else NULL. */
+        struct span_note *note;
 };
 
 /* A span's excess by cause, in the first counter's units. */

@@ -171,6 +171,20 @@ void pmud_places_limit(struct pmud_place *places, unsigned n, const struct share
         }
 }
 
+void pmud_note_set_shares(struct span_note *note, const struct shares *shares)
+{
+        enum pmud_cause running = PMUD_CAUSE_ON_CPU;
+
+        if (shares->within[PMUD_CAUSE_MORE_INSTRUCTIONS] > shares->within[running])
+                running = PMUD_CAUSE_MORE_INSTRUCTIONS;
+        if (shares->within[PMUD_CAUSE_STALLS] > shares->within[running])
+                running = PMUD_CAUSE_STALLS;
+        note->running_cause = running;
+        note->running = shares->within[running];
+        note->blocked = shares->within[PMUD_CAUSE_BLOCKED];
+        note->faults = shares->within[PMUD_CAUSE_PAGE_FAULTS];
+}
+
 static uint64_t standing(const struct pmud_place_total *total)
 {
         return total->place.excess + total->inherited;

@@ -19,6 +19,9 @@ unsigned pmud_places_find(struct pmud_place ret[MAX_SPAN_PLACES], const struct o
 /* Lowers a span's places, the largest first, so that together they have no more than each cause's share. */
 void pmud_places_limit(struct pmud_place *places, unsigned n, const struct shares *shares);
 
+/* Copies into a note those of a span's shares that captures can place. */
+void pmud_note_set_shares(struct span_note *note, const struct shares *shares);
+
 /* Two places that differ only in their wakers are the same. */
 bool pmud_place_is_same(const struct pmud_place *a, const struct pmud_place *b);
 /* Adds to a region's PMUD_PLACES totals. */

@@ -74,8 +74,7 @@ static bool copy_wait(const struct lease *lease, uint64_t number, struct recorde
         return entry->n_waits - number <= RECORDER_WAITS;
 }
 
-/* The time of a read of all counters, by the entry's clock. */
-static uint64_t time_of(const struct lease *lease, const uint64_t *values)
+uint64_t pmud_entry_time_of(const struct lease *lease, const uint64_t *values)
 {
         unsigned clock = __builtin_ctz(lease->clocks), ticks = __builtin_ctz(lease->inline_ticks);
         uint64_t rate = SLOT_FIELD(&lease->handle->slots[clock], SLOT_RATE);
@@ -129,14 +128,14 @@ static uint64_t most_blocked_ns(const struct lease *lease, const uint64_t *start
 void pmud_entry_add_off_cpu(const struct lease *lease, const uint64_t *start, const uint64_t *end,
                             struct off_cpu *off, struct recorder_wait waits[RECORDER_WAITS])
 {
-        uint64_t start_ns = time_of(lease, start);
+        uint64_t start_ns = pmud_entry_time_of(lease, start);
 
         off->sees_wakeups = true;
         if (lease->entry.shared->back_ns <= start_ns)
                 return;
 
         unsigned clock = __builtin_ctz(lease->clocks), totals = lease->n_counters - 2;
-        uint64_t end_ns = time_of(lease, end);
+        uint64_t end_ns = pmud_entry_time_of(lease, end);
         uint64_t preempted_ns = end[totals] - start[totals],
                  throttled_ns = end[totals + 1] - start[totals + 1];
         int64_t rest_ns =

@@ -136,9 +136,9 @@ struct lease {
                 struct lease_counter *counter; /* NULL unless the lease has an entry, and just one clock */
                 struct pmud_slot *slot;
         } entry_clock;
-        /* A reminder for the owner: a clock sets `is_due` soon after the ticks have reached `due_at`. */
+        /* A reminder for the owner: once the ticks have reached this, a clock soon sets its entry's `is_due`.
+         */
         uint64_t due_at;
-        uint32_t is_due;
 
         /* Its regions, if the program has opened any, and what frees them with the lease. */
         struct lease_regions *regions;
@@ -327,6 +327,12 @@ static inline bool entry_is_stale(const struct entry *entry)
         return left_ns > entry->shared->back_ns;
 }
 
+/* The only part of an entry that its thread writes. NULL if there is no entry. */
+static inline volatile struct recorder_watch *entry_watch(const struct entry *entry)
+{
+        return entry->shared ? (volatile struct recorder_watch *)&entry->shared->watch : NULL;
+}
+
 static inline bool entry_has_stopped(const struct entry *entry)
 {
         return entry->shared && entry->shared->tid != entry->tid;
@@ -344,6 +350,8 @@ void pmud_entry_add_off_cpu(const struct lease *lease, const uint64_t *start, co
                             struct off_cpu *off, struct recorder_wait waits[RECORDER_WAITS]);
 /* Whether the read that has just been made came after a late start. `n_waits` is the totals' before it. */
 bool pmud_entry_find_late_start(const struct lease *lease, uint64_t n_waits, struct late_start *ret);
+/* The time of a read of all counters, by the entry's clock. */
+uint64_t pmud_entry_time_of(const struct lease *lease, const uint64_t *values);
 
 /* For a lease of either kind. */
 static inline void lease_add_off_cpu(const struct lease *lease, const uint64_t *start, const uint64_t *end,

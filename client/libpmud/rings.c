@@ -71,8 +71,8 @@ static __attribute__((noinline)) void sync_with_clock(struct lease *lease, struc
                         clock->time_offset = now - pmud_clock_scale(after, rate);
                 }
         }
-        if (clock->taken_at >= lease->due_at)
-                lease->is_due = true;
+        if (lease->entry.shared && lease->due_at && clock->taken_at >= lease->due_at)
+                entry_watch(&lease->entry)->is_due = true;
 }
 
 /* Reads the starting value of an enabled clock, by read(2). */

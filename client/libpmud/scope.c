@@ -85,6 +85,12 @@ static void record_ticks(unsigned number, uint64_t start, uint64_t end, uint64_t
 /* A scope keeps its late start in the end of its array of values, which only a long list of events fills. */
 #define LATE_START_AT (PMUD_MAX_EVENTS - sizeof(struct late_start) / sizeof(uint64_t))
 
+/* Where it keeps the number of its first capture. */
+static unsigned first_capture_at(uint64_t epoch)
+{
+        return (epoch & EPOCH_LATE ? LATE_START_AT : PMUD_MAX_EVENTS) - 1;
+}
+
 static struct recorder_wait as_wait(const struct late_start *late)
 {
         return (struct recorder_wait){ .back_ns = late->ready_ns,
@@ -97,7 +103,9 @@ static struct recorder_wait as_wait(const struct late_start *late)
 static void begin_scope(struct pmud_scope *scope, unsigned number, uintptr_t stack)
 {
         struct table *table;
+        struct region *region = NULL;
         struct late_start late;
+        uint32_t first;
 
         /*
          * The region is made first, so that this is no part of the span. A read that finds the lease ended
@@ -105,7 +113,7 @@ static void begin_scope(struct pmud_scope *scope, unsigned number, uintptr_t sta
          */
         do {
                 table = pmud_scope_table();
-                if (number && !find_region(table, number))
+                if (number && !(region = find_region(table, number)))
                         number = 0;
                 scope->site = (struct pmud_site){ number ? pmud_scope_thread_offset() : 0, number };
         } while (number && pmud_scope_read_start(scope->start, &scope->epoch, &late, stack) != table);
@@ -113,6 +121,12 @@ static void begin_scope(struct pmud_scope *scope, unsigned number, uintptr_t sta
         if (number && late.ready_ns && table->set.lease->n_counters <= LATE_START_AT) {
                 memcpy(&scope->start[LATE_START_AT], &late, sizeof(late));
                 scope->epoch |= EPOCH_LATE;
+        }
+        if (number && number != CALIBRATION_NUMBER &&
+            table->set.lease->n_counters <= first_capture_at(scope->epoch) &&
+            pmud_watch_begin(region, scope->start, 0, &first)) {
+                scope->start[first_capture_at(scope->epoch)] = first;
+                scope->epoch |= EPOCH_WATCHED;
         }
         mark_initialized(scope, sizeof(*scope));
 }
@@ -134,21 +148,41 @@ void pmud_scope_begin_slow(struct pmud_scope *scope, struct pmud_site *site, con
         begin_scope(scope, number, CALLER_STACK);
 }
 
-static __attribute__((noinline)) void end_late_scope(struct region *region, const struct pmud_scope *scope,
-                                                     const uint64_t *now, uintptr_t stack)
+/* For a scope with a late start, or whose stacks are taken. */
+static __attribute__((noinline)) void end_marked_scope(struct region *region, const struct pmud_scope *scope,
+                                                       const uint64_t *now, uintptr_t stack)
 {
-        struct recorder_wait waits[RECORDER_WAITS],
-                late = as_wait((const struct late_start *)&scope->start[LATE_START_AT]);
-        struct off_cpu off = { .late = &late };
-        uint64_t values[PMUD_MAX_EVENTS], unused;
+        uint64_t epoch = scope->epoch & ~(EPOCH_LATE | EPOCH_WATCHED), values[PMUD_MAX_EVENTS], unused;
+        uint32_t first = 0, end = 0;
 
-        if (!now && read_for_span(region->handle.lease, values, &unused, stack) < 0) {
+        if (scope->epoch & EPOCH_WATCHED) {
+                first = scope->start[first_capture_at(scope->epoch)];
+                end = pmud_watch_end(first);
+        }
+        if (first == end && !(scope->epoch & EPOCH_LATE)) {
+                pmud_region_end_from(region, scope->start, epoch, now, NULL, stack);
+                return;
+        }
+
+        struct span_note note = { .first = first, .end = end, .kind = SPAN_NOTE_PIECE };
+        struct off_cpu off = { .note = first != end ? &note : NULL };
+        struct recorder_wait waits[RECORDER_WAITS], late;
+
+        if (scope->epoch & EPOCH_LATE) {
+                late = as_wait((const struct late_start *)&scope->start[LATE_START_AT]);
+                off.late = &late;
+        }
+        /* `now` may be the region's own array, which a signal handler's span would overwrite. */
+        if (now)
+                memcpy(values, now, region->handle.lease->n_counters * sizeof(*now));
+        else if (read_for_span(region->handle.lease, values, &unused, stack) < 0) {
                 pmud_region_drop_own(region, DROP_UNMEASURED, stack);
                 return;
         }
-        lease_add_off_cpu(lease_unless_forked(region->handle.lease), scope->start, now ?: values, &off,
-                          waits);
-        pmud_region_end_from(region, scope->start, scope->epoch & ~EPOCH_LATE, now ?: values, &off, stack);
+        lease_add_off_cpu(lease_unless_forked(region->handle.lease), scope->start, values, &off, waits);
+        pmud_region_end_from(region, scope->start, epoch, values, &off, stack);
+        if (note.kind != SPAN_NOTE_PIECE)
+                pmud_watch_note(region, &note, values);
 }
 
 void pmud_scope_end_slow(const struct pmud_scope *scope, uintptr_t number, const uint64_t *now)
@@ -158,8 +192,8 @@ void pmud_scope_end_slow(const struct pmud_scope *scope, uintptr_t number, const
         switch (pmud_scope_origin(scope->epoch)) {
         case IN_THIS_LEASE:
                 region = find_region(pmud_scope_table(), number);
-                if (region && (scope->epoch & EPOCH_LATE))
-                        end_late_scope(region, scope, now, CALLER_STACK);
+                if (region && (scope->epoch & (EPOCH_LATE | EPOCH_WATCHED)))
+                        end_marked_scope(region, scope, now, CALLER_STACK);
                 else if (region)
                         pmud_region_end_from(region, scope->start, scope->epoch, now, NULL, CALLER_STACK);
                 break;
@@ -195,6 +229,8 @@ struct __attribute__((may_alias)) span {
         uint8_t state, outcome;
         bool partial, sees_wakeups; /* these and the three times are as in struct off_cpu */
         uint32_t number;            /* of its name */
+        bool is_watched, has_notes; /* whether stacks are taken of this piece, and were of an earlier one */
+        uint32_t first_capture;     /* of this piece */
         uint64_t layout;            /* of the first piece's table */
         uint64_t epoch;             /* of the latest piece */
         uint64_t preempted_ns, throttled_ns, blocked_ns;
@@ -226,12 +262,35 @@ static void add_pause(struct span *span, uint64_t until_ticks)
         span->ticks_in_pauses += ticks > 0 ? ticks : 0;
 }
 
-/* `off` starts as zeros, and gets the piece's time off the CPU. */
-static void end_piece(struct span *span, struct off_cpu *off, struct recorder_wait *waits, uintptr_t stack)
+static void watch_piece(struct span *span, struct table *table)
+{
+        struct region *region = region_of(table->regions[span->number]);
+
+        span->is_watched = region && pmud_watch_begin(region, span->start,
+                                                      ticks_of(table, span->start) - span->begun_ticks,
+                                                      &span->first_capture);
+}
+
+/* A note for the piece that ends now, with its captures if it has any. */
+static struct span_note unwatch_piece(struct span *span)
+{
+        struct span_note note = { .span = span->begun_ticks << 12 | span->number, .kind = SPAN_NOTE_PIECE };
+
+        if (span->is_watched && pmud_scope_origin(span->epoch) == IN_THIS_LEASE) {
+                note.first = span->first_capture;
+                note.end = pmud_watch_end(note.first);
+        }
+        span->is_watched = false;
+        return note;
+}
+
+/* `off` starts as zeros, and gets the piece's time off the CPU. `now` gets the counters, if all are known. */
+static void end_piece(struct span *span, uint64_t *now, struct off_cpu *off, struct recorder_wait *waits,
+                      uintptr_t stack)
 {
         enum origin origin = pmud_scope_origin(span->epoch);
         const struct table *table = pmud_scope_table();
-        uint64_t now[PMUD_MAX_EVENTS], epoch;
+        uint64_t epoch;
 
         span->state = PAUSED;
         if (origin != IN_THIS_LEASE)
@@ -267,19 +326,28 @@ void pmud_span_begin(struct pmud_span *public, const char *name)
         span->state = RUNNING;
         span->number = number;
 
-        const struct table *table =
-                pmud_scope_read_start(span->start, &span->epoch, &span->late, CALLER_STACK);
+        struct table *table = pmud_scope_read_start(span->start, &span->epoch, &span->late, CALLER_STACK);
         span->layout = table->layout;
         span->begun_ticks = ticks_of(table, span->start);
+        watch_piece(span, table);
 }
 
 void pmud_span_pause(struct pmud_span *public)
 {
         struct span *span = (struct span *)public;
         struct recorder_wait waits[RECORDER_WAITS];
+        uint64_t now[PMUD_MAX_EVENTS];
 
-        if (span->state == RUNNING)
-                end_piece(span, &(struct off_cpu){ 0 }, waits, CALLER_STACK);
+        if (span->state != RUNNING)
+                return;
+        end_piece(span, now, &(struct off_cpu){ 0 }, waits, CALLER_STACK);
+        if (span->is_watched) {
+                struct span_note note = unwatch_piece(span);
+
+                span->has_notes |= note.first != note.end;
+                if (note.first != note.end)
+                        pmud_watch_note(NULL, &note, NULL);
+        }
 }
 
 void pmud_span_resume(struct pmud_span *public)
@@ -295,11 +363,12 @@ void pmud_span_resume(struct pmud_span *public)
 
         /* A wait before this piece is part of the pause. */
         struct late_start unused;
-        const struct table *table = pmud_scope_read_start(span->start, &span->epoch, &unused, CALLER_STACK);
+        struct table *table = pmud_scope_read_start(span->start, &span->epoch, &unused, CALLER_STACK);
         span->state = RUNNING;
         if (table->layout != span->layout)
                 lower(span, ONLY_TICKS);
         add_pause(span, ticks_of(table, span->start));
+        watch_piece(span, table);
 }
 
 void pmud_span_end(struct pmud_span *public)
@@ -310,9 +379,15 @@ void pmud_span_end(struct pmud_span *public)
         /* A span has no room for the waits of its earlier pieces, only for their totals. */
         struct recorder_wait waits[RECORDER_WAITS], late;
         struct off_cpu off = { 0 };
+        uint64_t now[PMUD_MAX_EVENTS];
+        struct span_note note;
 
         if (state == RUNNING)
-                end_piece(span, &off, waits, CALLER_STACK);
+                end_piece(span, now, &off, waits, CALLER_STACK);
+        if (state != IDLE && (span->is_watched || span->has_notes)) {
+                note = unwatch_piece(span);
+                off.note = span->has_notes || note.first != note.end ? &note : NULL;
+        }
         span->state = IDLE;
         if (state == IDLE || pmud_scope_origin(span->epoch) == IN_PARENT_PROCESS)
                 return;
@@ -348,10 +423,17 @@ void pmud_span_end(struct pmud_span *public)
                         if (lease->counters[__builtin_ctz(left)].n_parts == 0)
                                 span->sums[__builtin_ctz(left)] = end_ticks - span->begun_ticks;
                 record(table, span->number, zeros, span->sums, &off, CALLER_STACK);
+                if (off.note && note.kind != SPAN_NOTE_PIECE)
+                        pmud_watch_note(region_of(table->regions[span->number]), &note,
+                                        state == RUNNING ? now : NULL);
         }
 }
 
 void pmud_span_cancel(struct pmud_span *public)
 {
-        ((struct span *)public)->state = IDLE;
+        struct span *span = (struct span *)public;
+
+        if (span->state == RUNNING)
+                unwatch_piece(span);
+        span->state = IDLE;
 }

@@ -10,6 +10,7 @@
  * Each file calls only those below it:
  *
  *   scope.c           the slow paths of scopes, and spans as values
+ *   scope_watch.c     telling the recorder about spans, while a viewer takes stacks
  *   scope_thread.c    a thread's writer, its tables and its regions
  *   scope_counters.c  which lease a thread records with, and how it comes by another
  *   scope_process.c   the process's region file and private memory
@@ -187,7 +188,8 @@ struct table {
 #define EPOCH_WITHOUT_TICKS (UINT64_C(1) << 31) /* the first counter of its lease is not `ticks` */
 /* Marks a scope with a late start. No lease's epoch has it, so that scope ends in the library. */
 #define EPOCH_LATE (UINT64_C(1) << 30)
-#define EPOCH_COUNT (EPOCH_LATE - 1) /* it rises, also when the thread changes leases */
+#define EPOCH_WATCHED (UINT64_C(1) << 29) /* likewise, for one whose stacks are taken */
+#define EPOCH_COUNT (EPOCH_WATCHED - 1)   /* it rises, also when the thread changes leases */
 
 struct writer {
         struct writer *next_free;
@@ -218,6 +220,7 @@ struct thread {
         bool has_asked_for_entries; /* since it began to want the lease */
         bool follows_rule;          /* it has an entry under `auto`, so proto/costs.h decides about a lease */
         unsigned n_spans;           /* up to ASK_AFTER_SPANS */
+        unsigned n_watched;         /* its open spans whose stacks are taken */
         uint64_t wants_since;       /* ticks */
         unsigned ask_after_ms;
         struct thread_activity judged; /* its totals at its last verdict, with the time in ticks */
@@ -270,6 +273,15 @@ enum origin {
 };
 
 enum origin pmud_scope_origin(uint64_t epoch);
+
+/* scope_watch.c: for a thread that has a writer. `first` and the end's result are numbers of captures. */
+
+/* For a span, or a piece of one that is `age_ticks` old. False if no stacks are taken of it. */
+bool pmud_watch_begin(struct region *region, const uint64_t *start, uint64_t age_ticks, uint32_t *first);
+/* For one whose begin returned true, in the same lease. */
+uint32_t pmud_watch_end(uint32_t first);
+/* Sends a note. `end` has the counters at the span's end; for a piece, it and `region` are NULL. */
+void pmud_watch_note(const struct region *region, struct span_note *note, const uint64_t *end);
 
 /* pmud_lease_read_span(), for a caller that has not tried the inline path yet. */
 static inline int read_for_span(struct pmud_lease_handle *lease, uint64_t *values, uint64_t *epoch,

@@ -52,8 +52,8 @@ void pmud_counters_update_inline_part(bool may_need_library)
         if (self.table && may_need_library) {
                 if (self.wants_lease || self.wants_upkeep)
                         word = &self.process->header->invitations.offered;
-                else if (self.follows_rule)
-                        word = &current_lease()->is_due;
+                else if (current_lease()->entry.shared)
+                        word = (const uint32_t *)&entry_watch(&current_lease()->entry)->needs_library;
         }
         self.inline_part.regions = is_narrow ? self.table->regions : no_regions;
         self.inline_part.needs_library = word;
@@ -83,7 +83,7 @@ static void judge_later(uint64_t now)
         struct lease *lease = current_lease();
 
         lease->due_at = now + lease->entry.ticks_hz / (NS_PER_S / AUTO_PERIOD_NS);
-        lease->is_due = false;
+        entry_watch(&lease->entry)->is_due = false;
 }
 
 /* Each lease of a thread has later epochs than the one before, so an open span can see the change. */
@@ -98,6 +98,12 @@ static void use_table(struct table *table)
         pmud_region_set_take_over(&table->set, self.tid);
         self.table = table;
         self.follows_rule = !pmud_scope_settings.events_are_named && current_lease()->entry.shared;
+        /* The entry may have been another thread's, and spans from an earlier lease get no note. */
+        self.n_watched = 0;
+        if (current_lease()->entry.shared) {
+                entry_watch(&current_lease()->entry)->capture_from_ns = 0;
+                entry_watch(&current_lease()->entry)->is_due = false;
+        }
         if (self.follows_rule) {
                 self.judged = activity_so_far();
                 judge_later(self.judged.elapsed_ns);
@@ -424,7 +430,7 @@ void pmud_counters_stop(void)
 
 void pmud_counters_attend(void)
 {
-        if (self.follows_rule && current_lease()->is_due)
+        if (self.follows_rule && entry_watch(&current_lease()->entry)->is_due)
                 judge();
         use_entry(false);
         if (self.wants_lease || self.wants_upkeep)

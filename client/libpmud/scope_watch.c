@@ -1,0 +1,74 @@
+/*
+ * A thread's part while a viewer takes its process's stacks: it tells the recorder when its open spans become
+ * long, and which of them were slow. proto/stacks.h defines the terms. None of this makes a system call.
+ */
+#include <sys/param.h>
+
+#include "client/libpmud/scope.h"
+
+/* A span is long at twice the typical length, or at the limit for slow spans if that is less, but not before:
+ */
+#define LONG_NS 100000
+/* The recorder looks at a watched thread far more often than this. */
+#define UNWATCHED_AFTER_NS 1000000000
+
+#define self pmud_this_thread
+
+/* NULL if the thread has no entry. */
+static volatile struct recorder_watch *own_watch(void)
+{
+        return entry_watch(&lease_unless_forked(self.table->set.lease)->entry);
+}
+
+bool pmud_watch_begin(struct region *region, const uint64_t *start, uint64_t age_ticks, uint32_t *first)
+{
+        const struct lease *lease = lease_unless_forked(region->handle.lease);
+        volatile struct recorder_watch *watch = entry_watch(&lease->entry);
+        const struct pmud_slow_page *slow = region->slow.page;
+        const struct roles *roles = &region->set->roles;
+
+        if (!watch || !watch->is_watched)
+                return false;
+
+        uint64_t now_ns = pmud_entry_time_of(lease, start);
+        if ((int64_t)(now_ns - watch->seen_ns) > UNWATCHED_AFTER_NS || roles->counters[ROLE_ELAPSED] != 1) {
+                watch->is_watched = false;
+                watch->capture_from_ns = self.n_watched = 0;
+                return false;
+        }
+        if (roles->ns_per_tick == 0)
+                pmud_region_set_learn(region->set);
+
+        double long_ns =
+                MAX((double)MIN(slow->slow_above, 2 * slow->typical[0]) * roles->ns_per_tick, LONG_NS);
+        uint64_t from_ns = now_ns + (uint64_t)MAX(long_ns - (double)age_ticks * roles->ns_per_tick, 0);
+
+        *first = watch->n_captures;
+        if (self.n_watched++ == 0 || from_ns < watch->capture_from_ns)
+                watch->capture_from_ns = from_ns;
+        return true;
+}
+
+uint32_t pmud_watch_end(uint32_t first)
+{
+        volatile struct recorder_watch *watch = own_watch();
+
+        self.n_watched -= self.n_watched > 0;
+        if (!watch)
+                return first;
+        if (self.n_watched == 0)
+                watch->capture_from_ns = 0;
+        return watch->n_captures;
+}
+
+void pmud_watch_note(const struct region *region, struct span_note *note, const uint64_t *end)
+{
+        volatile struct recorder_watch *watch = own_watch();
+
+        if (!watch)
+                return;
+        note->region = region ? region->offset : 0;
+        note->end_ns = end ? pmud_entry_time_of(lease_unless_forked(self.table->set.lease), end) : 0;
+        watch->notes[watch->n_notes % RECORDER_NOTES] = *note;
+        watch->n_notes++;
+}
