@@ -10,6 +10,7 @@ endif
 subdir('library')
 subdir('model')
 subdir('report')
+subdir('stacks')
 subdir('bench')
 if get_option('fuzz')
   subdir('fuzz')

@@ -1,124 +1,340 @@
-#include <elfutils/libdwfl.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <sys/stat.h>
 
+#include "base/array.h"
 #include "base/text.h"
 #include "client/report/addresses.h"
+#include "client/report/modules.h"
+#include "client/report/unwind.h"
 
-/* A line of /proc/PID/maps. */
-struct mapped_range {
-        uint64_t start, offset, inode;
-        char path[PATH_MAX];
+#define DELETED " (deleted)"
+#define MAX_MAPPINGS 8192
+#define RETRY_FACTOR 20 /* reads of the mappings that find nothing new take at most 1/20 of the time */
+
+/* A range of the process that has code. */
+struct code_mapping {
+        uint64_t start, end, bias;
+        struct module *module;       /* NULL for code that was made at run time */
+        uint64_t path_hash, version; /* of its path as /proc gives it, and module_version() */
+        bool is_unmapped;            /* it is kept for captures from before that */
 };
 
-/* Parses the line at `*text`, and moves on to the next. False at the end. */
-static bool next_range(const char **text, struct mapped_range *ret)
+/* Parses a line of /proc/PID/maps, and returns the hash of its path. */
+static uint64_t parse_range(char *line, struct mapped_range *ret)
 {
-        const char *end = strchrnul(*text, '\n');
-        char line[PATH_MAX], *rest = line;
+        char *rest = line;
 
-        if (end == *text)
-                return false;
-        snprintf(line, sizeof(line), "%.*s", (int)(end - *text), *text);
-        *text = end + (*end != '\0');
-
-        ret->start = strtoull(strsep(&rest, " "), NULL, 16);
-        strsep(&rest, " "); /* the permissions */
+        line[strcspn(line, "\n")] = '\0';
+        ret->start = strtoull(strsep(&rest, "-"), NULL, 16);
+        ret->end = strtoull(strsep(&rest, " ") ?: "", NULL, 16);
+        ret->is_code = strchr(strsep(&rest, " ") ?: "", 'x');
         ret->offset = strtoull(strsep(&rest, " ") ?: "", NULL, 16);
-        strsep(&rest, " "); /* the device */
+        ret->device = strtoull(strsep(&rest, ":") ?: "", NULL, 16) << 32;
+        ret->device |= strtoull(strsep(&rest, " ") ?: "", NULL, 16);
         ret->inode = strtoull(strsep(&rest, " ") ?: "", NULL, 10);
-        text_copy(ret->path, sizeof(ret->path), rest ? rest + strspn(rest, " ") : "");
-        return true;
+        ret->path = rest ? rest + strspn(rest, " ") : "";
+
+        uint64_t hash = text_hash(TEXT_HASH_START, ret->path);
+        size_t length = rest ? strlen(rest) : 0;
+        if (length > strlen(DELETED) && strcmp(rest + length - strlen(DELETED), DELETED) == 0)
+                rest[length - strlen(DELETED)] = '\0';
+        return hash;
 }
 
-void address_space_refresh(struct address_space *space)
+static void add_mapping(struct address_space *space, const struct mapped_range *range, uint64_t path_hash)
 {
-        CLEANUP(freep) char *maps = NULL;
-        struct mapped_range range;
+        struct code_mapping *mapping =
+                space->n_mappings < MAX_MAPPINGS ? APPEND(space->mappings, space->n_mappings) : NULL;
+
+        if (!mapping)
+                return;
+        *mapping = (struct code_mapping){ range->start, range->end, .path_hash = path_hash };
+        if ((range->inode != 0 || strcmp(range->path, VDSO_PATH) == 0) &&
+            (mapping->module = module_get(range))) {
+                mapping->bias = module_bias(mapping->module, range);
+                mapping->version = module_version(mapping->module);
+        }
+}
+
+/* Fills in an empty space. Fails with -ESRCH if the process has gone, or does not map its file of regions. */
+static int read_mappings(struct address_space *space)
+{
+        struct mapped_range range = { space->pid };
+        CLEANUP(freep) char *line = NULL;
+        bool is_same_process = false;
         size_t room = 0;
         char path[32];
 
         snprintf(path, sizeof(path), "/proc/%" PRIu32 "/maps", space->pid);
 
         CLEANUP(fclosep) FILE *file = fopen(path, "re");
-        if (!file || getdelim(&maps, &room, '\0', file) <= 0)
-                return;
-        for (const char *text = maps; next_range(&text, &range);)
-                if (range.inode == space->region_file && strncmp(range.path, "/memfd:", 7) == 0) {
-                        free(space->maps);
-                        space->maps = take_pointer(&maps);
-                        return;
+        if (!file)
+                return errno == ENOENT ? -ESRCH : -errno;
+        while (getline(&line, &room, file) > 0) {
+                uint64_t path_hash = parse_range(line, &range);
+
+                is_same_process |=
+                        range.inode == space->region_file && strncmp(range.path, "/memfd:", 7) == 0;
+                space->highest = range.end - 1;
+                if (range.is_code)
+                        add_mapping(space, &range, path_hash);
+        }
+        return is_same_process ? 0 : -ESRCH;
+}
+
+/* Ranges that overlap are equal. */
+static int compare_mappings(const void *left, const void *right)
+{
+        const struct code_mapping *a = left, *b = right;
+
+        return (a->start >= b->end) - (a->end <= b->start);
+}
+
+static struct code_mapping *find_mapping(struct code_mapping *mappings, size_t count, uint64_t start,
+                                         uint64_t end)
+{
+        struct code_mapping key = { start, end };
+
+        return count > 0 ? bsearch(&key, mappings, count, sizeof(key), compare_mappings) : NULL;
+}
+
+/* Moves over the old mappings of files that nothing has replaced. */
+static void keep_old_mappings(struct address_space *space, struct address_space *old)
+{
+        size_t n_current = space->n_mappings;
+
+        for (struct code_mapping *was = old->mappings; was < old->mappings + old->n_mappings; was++) {
+                struct code_mapping *kept;
+
+                if (was->module && !find_mapping(space->mappings, n_current, was->start, was->end) &&
+                    space->n_mappings < MAX_MAPPINGS && (kept = APPEND(space->mappings, space->n_mappings))) {
+                        *kept = *was;
+                        kept->is_unmapped = true;
+                        was->module = NULL;
                 }
+        }
+        if (space->n_mappings > n_current)
+                qsort(space->mappings, space->n_mappings, sizeof(*space->mappings), compare_mappings);
 }
 
-/* The process's user controls the path, so it is opened for reading only once it is known to be that file. */
-static int open_if_same(const char *root, const struct mapped_range *range)
+void address_space_refresh(struct address_space *space)
 {
-        char path[PATH_MAX + 32];
-        struct stat status;
+        struct address_space fresh = { space->pid, space->region_file };
+        int result = space->has_ended ? -ESRCH : read_mappings(&fresh);
 
-        snprintf(path, sizeof(path), "%s%s", root, range->path);
-
-        CLEANUP(closep) int fd = open(path, O_PATH | O_CLOEXEC);
-        if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || status.st_ino != range->inode)
-                return -1;
-        snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-        return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-}
-
-/* Opens the last file that starts at or below the address, since its .bss lies beyond the file's mappings. */
-static int open_module(const struct address_space *space, uint64_t address, struct mapped_range *ret)
-{
-        struct mapped_range range;
-        char root[32];
-
-        ret->inode = 0;
-        for (const char *text = space->maps ?: ""; next_range(&text, &range) && range.start <= address;)
-                /* A small file's first page is mapped once more, for its data. */
-                if (range.inode != 0 && range.offset == 0 && range.inode != ret->inode)
-                        *ret = range;
-        if (ret->inode == 0)
-                return -1;
-        snprintf(root, sizeof(root), "/proc/%" PRIu32 "/root", space->pid);
-
-        int fd = open_if_same(root, ret);
-        return fd >= 0 ? fd : open_if_same("", ret);
-}
-
-static void dwfl_endp(Dwfl **dwfl)
-{
-        dwfl_end(*dwfl);
+        if (result < 0) {
+                space->has_ended = result == -ESRCH && space->n_mappings > 0;
+                address_space_clear(&fresh);
+                return;
+        }
+        keep_old_mappings(&fresh, space);
+        address_space_clear(space);
+        *space = fresh;
 }
 
 bool address_space_name(const struct address_space *space, uint64_t address, char *buffer, size_t size)
 {
-        /* This finds a stripped file's symbols in /usr/lib/debug, and asks no server. */
-        static const Dwfl_Callbacks callbacks = { .find_debuginfo = dwfl_build_id_find_debuginfo };
-        struct mapped_range range;
-        CLEANUP(closep) int fd = open_module(space, address, &range);
-        CLEANUP(dwfl_endp) Dwfl *dwfl = fd < 0 ? NULL : dwfl_begin(&callbacks);
-        Dwfl_Module *module =
-                dwfl ? dwfl_report_elf(dwfl, range.path, range.path, fd, range.start, false) : NULL;
-        GElf_Off offset;
-        GElf_Sym symbol;
+        const struct code_mapping *mapping = NULL;
+        uint64_t offset;
 
-        if (!module)
-                return false;
-        take_fd(&fd);
-        dwfl_report_end(dwfl, NULL, NULL);
+        /* A module's variables follow its code. */
+        for (size_t i = 0; i < space->n_mappings && space->mappings[i].start <= address; i++)
+                if (space->mappings[i].module && !space->mappings[i].is_unmapped)
+                        mapping = &space->mappings[i];
 
-        const char *name = dwfl_module_addrinfo(module, address, &offset, &symbol, NULL, NULL, NULL);
-        if (!name || offset >= symbol.st_size)
+        const char *symbol =
+                mapping ? module_symbol(mapping->module, address - mapping->bias, &offset) : NULL;
+        CLEANUP(freep) char *name = symbol ? symbol_readable(symbol) : NULL;
+        if (!name)
                 return false;
         text_copy(buffer, size, name);
         if (offset > 0)
-                pmud_text_join(buffer, size, "+", "%#" PRIx64, (uint64_t)offset);
+                pmud_text_join(buffer, size, "+", "%#" PRIx64, offset);
         return true;
+}
+
+/* The frames of a capture before they have names, innermost first. */
+struct walk {
+        struct step {
+                const struct code_mapping *mapping; /* or NULL */
+                uint64_t address;
+                bool is_signal;
+        } steps[MAX_STACK_DEPTH];
+        size_t n_steps, n_frames;
+        bool is_whole;
+        bool met_unknown; /* an address at which nothing was mapped when we last looked */
+};
+
+static bool is_vdso(const struct code_mapping *mapping)
+{
+        return mapping && mapping->module && strcmp(mapping->module->path, VDSO_PATH) == 0;
+}
+
+static bool is_at_signal_return(const struct address_space *space, const struct unwinder *unwinder)
+{
+        const char *wanted = unwind_signal_return_symbol(unwinder);
+        const struct code_mapping *mapping =
+                wanted ? find_mapping(space->mappings, space->n_mappings, unwinder->pc, unwinder->pc + 1)
+                       : NULL;
+        const struct code_site *site =
+                is_vdso(mapping) ? module_site(mapping->module, unwinder->pc - mapping->bias) : NULL;
+
+        return site && strcmp(site->frames[0].function ?: "", wanted) == 0;
+}
+
+/* False if there is no room, beside that for the mark of a cut stack. */
+static bool add_step(struct walk *walk, struct step step, size_t n_frames)
+{
+        if (walk->n_frames + n_frames >= MAX_STACK_DEPTH)
+                return false;
+        walk->n_frames += n_frames;
+        walk->steps[walk->n_steps++] = step;
+        return true;
+}
+
+/* Adds the unwinder's frame to the walk, and moves on to its caller. */
+static enum unwind_result take_step(const struct address_space *space, struct unwinder *unwinder,
+                                    struct walk *walk)
+{
+        /* A return address may belong to the next line or function, so the byte before it is looked up. */
+        uint64_t address = unwinder->pc - unwinder->is_return_address;
+        const struct code_mapping *mapping =
+                find_mapping(space->mappings, space->n_mappings, address, address + 1);
+        struct step step = { mapping, address };
+
+        if (is_at_signal_return(space, unwinder))
+                return add_step(walk, (struct step){ .is_signal = true }, 1) ? unwind_signal_return(unwinder)
+                                                                             : UNWIND_CUT;
+
+        walk->met_unknown |= !mapping || mapping->is_unmapped;
+        if (!mapping || !mapping->module) {
+                if (mapping || !unwinder->is_return_address)
+                        add_step(walk, step, 1);
+                return UNWIND_CUT;
+        }
+
+        const struct code_site *site = module_site(mapping->module, address - mapping->bias);
+        if (!site)
+                return UNWIND_CUT;
+        if (site->rules)
+                dwarf_frame_info(site->rules, NULL, NULL, &step.is_signal);
+        /* A stub is shown as the call that it serves. */
+        if (!(site->is_stub && !unwinder->is_return_address) && !add_step(walk, step, site->n_frames))
+                return UNWIND_CUT;
+        if (site->rules)
+                return unwind_by_rules(unwinder, site->rules);
+        if (site->is_stub)
+                return unwind_stub(unwinder);
+        return is_vdso(mapping) ? unwind_vdso(unwinder, mapping->start, mapping->end) : UNWIND_CUT;
+}
+
+/* False if the capture has no stack. */
+static bool walk_stack(const struct address_space *space, const struct stack_capture *capture,
+                       struct walk *ret)
+{
+        enum unwind_result result = UNWIND_CALLER;
+        struct unwinder unwinder;
+
+        ret->n_steps = ret->n_frames = 0;
+        ret->met_unknown = false;
+        if (!unwind_start(&unwinder, capture, space->highest ?: UINT64_MAX))
+                return false;
+        for (unsigned i = 0; i < MAX_STACK_DEPTH && result == UNWIND_CALLER; i++)
+                result = take_step(space, &unwinder, ret);
+        ret->is_whole = result == UNWIND_OUTERMOST;
+        return true;
+}
+
+static const struct stack_frame *name_walk(const struct walk *walk)
+{
+        const struct stack_frame *stack = NULL;
+
+        if (walk->n_steps == 0 ||
+            (!walk->is_whole && !(stack = stack_frame_get(&(struct stack_frame){ .is_cut = true }))))
+                return NULL;
+        for (const struct step *step = walk->steps + walk->n_steps; step > walk->steps;) {
+                const struct code_mapping *mapping = (--step)->mapping;
+
+                if (step->is_signal) {
+                        stack = stack_frame_get(&(struct stack_frame){ stack, SIGNAL_FRAME });
+                } else if (mapping && mapping->module) {
+                        struct code_site *site = module_site(mapping->module, step->address - mapping->bias);
+
+                        stack = site ? code_site_stack(site, stack) : NULL;
+                } else {
+                        stack = stack_frame_get(&(struct stack_frame){ stack, .offset = step->address });
+                }
+                if (!stack)
+                        return NULL;
+        }
+        return stack;
+}
+
+/* After dlclose(3), the next library often gets the same addresses. This costs far less than all mappings. */
+static bool has_changed(const struct address_space *space, const struct code_mapping *mapping)
+{
+        char link[80], path[PATH_MAX + sizeof(DELETED)];
+
+        snprintf(link, sizeof(link), "/proc/%" PRIu32 "/map_files/%" PRIx64 "-%" PRIx64, space->pid,
+                 mapping->start, mapping->end);
+
+        ssize_t length = readlink(link, path, sizeof(path) - 1);
+        if (length < 0)
+                return errno == ENOENT;
+        path[length] = '\0';
+        return text_hash(TEXT_HASH_START, path) != mapping->path_hash ||
+               module_version(mapping->module) != mapping->version;
+}
+
+static bool met_changed(const struct address_space *space, const struct walk *walk)
+{
+        const struct code_mapping *checked = NULL;
+
+        for (size_t i = 0; i < walk->n_steps; i++) {
+                const struct code_mapping *mapping = walk->steps[i].mapping;
+
+                if (!mapping || mapping == checked || !mapping->module || mapping->module->is_permanent ||
+                    mapping->is_unmapped)
+                        continue;
+                if (has_changed(space, mapping))
+                        return true;
+                checked = mapping;
+        }
+        return false;
+}
+
+const struct stack_frame *address_space_unwind(struct address_space *space,
+                                               const struct stack_capture *capture)
+{
+        struct walk walk;
+
+        if (!walk_stack(space, capture, &walk))
+                return NULL;
+
+        uint64_t start_ns = clock_ns(CLOCK_MONOTONIC);
+        if (space->has_ended ||
+            !((walk.met_unknown && start_ns >= space->retry_ns) || met_changed(space, &walk)))
+                return space->n_mappings > 0 ? name_walk(&walk) : NULL;
+
+        /* The capture may be older than the change. It is taken to be, if only the old mappings explain all
+         * of it. */
+        const struct stack_frame *before = walk.is_whole ? name_walk(&walk) : NULL;
+        start_ns = clock_ns(CLOCK_MONOTONIC);
+        address_space_refresh(space);
+
+        uint64_t end_ns = clock_ns(CLOCK_MONOTONIC);
+        walk_stack(space, capture, &walk);
+        if (walk.met_unknown)
+                space->retry_ns = end_ns + RETRY_FACTOR * (end_ns - start_ns);
+        if (before && !walk.is_whole)
+                return before;
+        return space->n_mappings > 0 ? name_walk(&walk) : NULL;
 }
 
 void address_space_clear(struct address_space *space)
 {
-        free(take_pointer(&space->maps));
+        for (size_t i = 0; i < space->n_mappings; i++)
+                module_put(space->mappings[i].module);
+        free(space->mappings);
+        *space = (struct address_space){ space->pid, space->region_file };
 }

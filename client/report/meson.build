@@ -14,10 +14,14 @@ report_deps = [
   cc.find_library('m'),
   dependency('json-c', version: '>= 0.14'),
   dependency('libdw'),
+  dependency('libelf'),
+  dependency('zlib'),
+  cc.find_library('iberty', has_headers: 'libiberty/demangle.h', header_args: '-DHAVE_DECL_BASENAME=1'),
 ]
 report_lib = static_library('report',
   'baseline.c', 'explanation.c', 'files.c', 'losses.c', 'metric.c', 'region.c', 'regions.c', 'report.c', 'runs.c',
   'addresses.c', 'objects.c', 'places.c', 'stack.c',
+  'elf_files.c', 'modules.c', 'symbols.c', 'unwind.c',
   'codec.c', 'comparison.c', 'saved.c', 'saved_format.c', 'saved_slow.c',
   dependencies: report_deps,
 )

@@ -3,7 +3,7 @@
 
 # What the project links against, on the build machine and in each board's root.
 LIBRARY_PACKAGES=(libbpf-dev libsystemd-dev libpfm4-dev libprotobuf-c-dev libfdt-dev libjson-c-dev
-        libdw-dev libinih-dev libcap-dev libmicrohttpd-dev libncurses-dev)
+        libdw-dev libiberty-dev libinih-dev libcap-dev libmicrohttpd-dev libncurses-dev zlib1g-dev)
 
 # On the build machine.
 TOOL_PACKAGES=(clang gcc libc6-dev meson ninja-build pkgconf protobuf-c-compiler)
