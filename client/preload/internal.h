@@ -65,3 +65,5 @@ void turns_start(void);
 void turns_before_wait(struct wait *wait, const void *stack);
 void turns_after_wait(const struct wait *wait);
 void turns_note_new_epoll(int fd);
+void turns_note_accepted(int fd);
+void turns_note_watched(int epoll, int fd);

@@ -103,19 +103,26 @@ static bool is_zero(const long time[2])
                 return r;                                                     \
         }
 
-#define REPLACE_EPOLL_CREATE(symbol)                          \
-        REPLACE(#symbol, int, replace_##symbol, (int option)) \
-        {                                                     \
-                int fd = NEXT(replace_##symbol)(option);      \
-                                                              \
-                turns_note_new_epoll(fd);                     \
-                return fd;                                    \
+/* The calls that are only noted. `note` may use their result, `r`. */
+#define REPLACE_NOTED(symbol, parameters, arguments, note)  \
+        REPLACE(#symbol, int, replace_##symbol, parameters) \
+        {                                                   \
+                int r = NEXT(replace_##symbol) arguments;   \
+                                                            \
+                if (is_on && r >= 0)                        \
+                        note;                               \
+                return r;                                   \
         }
 
-REPLACE_EPOLL_CREATE(epoll_create)
-REPLACE_EPOLL_CREATE(epoll_create1)
-
 /* clang-format off */
+REPLACE_NOTED(epoll_create, (int size), (size), turns_note_new_epoll(r))
+REPLACE_NOTED(epoll_create1, (int flags), (flags), turns_note_new_epoll(r))
+REPLACE_NOTED(epoll_ctl, (int epoll, int op, int fd, void *event), (epoll, op, fd, event),
+              turns_note_watched(epoll, fd))
+REPLACE_NOTED(accept, (int fd, void *peer, void *size), (fd, peer, size), turns_note_accepted(r))
+REPLACE_NOTED(accept4, (int fd, void *peer, void *size, int flags), (fd, peer, size, flags),
+              turns_note_accepted(r))
+
 REPLACE_WAIT(epoll_wait, (int fd, void *events, int most, int ms), (fd, events, most, ms), on_epoll(fd),
              ms == 0)
 REPLACE_WAIT(epoll_pwait, (int fd, void *events, int most, int ms, void *mask), (fd, events, most, ms, mask),

@@ -33,7 +33,8 @@ struct loop {
         uintptr_t least_depth; /* of its waits */
         enum breadth breadth;  /* the greatest of its waits */
         uint64_t n_waits;
-        bool is_confirmed; /* it has waited again after other waits, so those were its handlers' */
+        bool is_confirmed;  /* it has waited again after other waits, so those were its handlers' */
+        bool serves_client; /* see turns_note_watched() */
         bool in_turn;
         uint64_t n_others, first_other_ms; /* the other waits in this turn */
         struct pmud_scope turn;
@@ -44,23 +45,18 @@ static char process_name[THREAD_NAME_SIZE];
 static __thread struct {
         bool busy; /* changing this struct; a signal handler's wait keeps out */
         bool is_main;
-        bool is_new_handler, in_handlers_turn; /* see after_fork() */
+        bool is_forked;
+        int client; /* the fd that was accepted since the last wait, or 0 */
         unsigned n_loops;
         struct loop loops[LOOPS_MAX]; /* each was found during a turn of the one before it */
-        struct pmud_scope handlers_turn;
         char region[sizeof(REGION ":") + THREAD_NAME_SIZE];
 } self __attribute__((tls_model("initial-exec")));
 
-/*
- * A child finds a loop of its own. One that is forked during a turn may be a handler whose first request has
- * come already, as with PostgreSQL. So its first epoll starts a spare turn, which is recorded only if that
- * epoll soon gives way to another that is less deep.
- */
+/* A child finds a loop of its own. */
 static void after_fork(void)
 {
-        self.is_new_handler = self.n_loops > 0;
-        self.in_handlers_turn = false;
         self.n_loops = 0;
+        self.is_forked = true;
 }
 
 void turns_start(void)
@@ -127,8 +123,6 @@ static void forget(struct loop *loop)
 {
         memmove(loop, loop + 1, (latest_loop() - loop) * sizeof(*loop));
         self.n_loops--;
-        if (loop == self.loops)
-                self.in_handlers_turn = false;
 }
 
 /*
@@ -184,18 +178,10 @@ static void note_other_wait(const struct wait *wait)
 {
         struct loop *loop;
 
-        while ((loop = latest_loop()) && is_outside(loop, wait)) {
-                if (loop == self.loops && self.in_handlers_turn && loop->n_waits < WAITS_OF_A_LOOP)
-                        pmud_scope_end(&self.handlers_turn);
+        while ((loop = latest_loop()) && is_outside(loop, wait))
                 forget(loop);
-        }
         if (loop && loop->n_others++ == 0)
                 loop->first_other_ms = coarse_ms();
-        if (self.is_new_handler && wait->breadth == EPOLL) {
-                begin_turn(&self.handlers_turn);
-                self.in_handlers_turn = true;
-        }
-        self.is_new_handler = false;
 }
 
 void turns_before_wait(struct wait *wait, const void *stack)
@@ -204,6 +190,7 @@ void turns_before_wait(struct wait *wait, const void *stack)
                 return;
         set_busy(true);
         wait->depth = depth_of(stack);
+        self.client = 0;
 
         struct loop *loop = find_loop(wait);
         if (loop)
@@ -228,7 +215,7 @@ static struct loop *add_loop(const struct wait *wait)
 {
         if (self.n_loops == LOOPS_MAX)
                 forget(self.loops);
-        self.loops[self.n_loops++] = (struct loop){ .least_depth = wait->depth };
+        self.loops[self.n_loops++] = (struct loop){ *wait, wait->depth, wait->breadth };
         return latest_loop();
 }
 
@@ -279,5 +266,40 @@ void turns_note_new_epoll(int fd)
                 else
                         loop->n_waits = 0;
         }
+        set_busy(false);
+}
+
+void turns_note_accepted(int fd)
+{
+        self.client = fd;
+}
+
+/*
+ * A child that is forked for a client, as in PostgreSQL, never waits for it if each message has come already.
+ * Its only waits may then be its handlers'. So its loop starts when it adds the client to an epoll.
+ */
+void turns_note_watched(int epoll, int fd)
+{
+        if (self.busy || !self.is_forked || !self.client || fd != self.client || self.n_loops > 0)
+                return;
+        set_busy(true);
+
+        struct loop *loop = add_loop(&(struct wait){ .breadth = EPOLL, .fd = epoll });
+        loop->serves_client = loop->is_confirmed = loop->in_turn = true;
+        begin_turn(&loop->turn);
+        set_busy(false);
+}
+
+/* Such a child may also stall on its client's last request. For others, what follows the last wait is no
+ * turn. */
+static __attribute__((destructor)) void end_last_turn(void)
+{
+        struct loop *loop = self.loops;
+
+        if (self.busy || self.n_loops == 0 || !loop->serves_client || loop->n_others == 0 ||
+            (latest_loop() != loop && latest_loop()->n_waits >= WAITS_OF_A_LOOP))
+                return;
+        set_busy(true);
+        end_turn(loop);
         set_busy(false);
 }

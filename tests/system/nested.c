@@ -12,6 +12,7 @@
  *   mark           takes 1,000 page faults, by which a test tells which steps were in one turn
  *   coroutine      polls on another stack, which lies above a thread's own
  *   renew          closes the first epoll, and makes a new one
+ *   accept, watch  accepts a connection of its own; adds that to the first epoll
  *   fork, thread   the other steps are a child's, or a thread's
  *   name=NAME      names the thread
  *   pause          sleeps for good
@@ -27,6 +28,8 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/select.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -36,7 +39,7 @@
 #define PAGES 1000
 #define COROUTINE_STACK_SIZE (256 * 1024)
 
-static int ready[DEPTHS + 1], epoll, other;
+static int ready[DEPTHS + 1], epoll, other, client;
 static char *main_stack;
 
 static bool is(const char *step, const char *name)
@@ -111,6 +114,20 @@ static void poll_in_coroutine(void)
         swapcontext(&back, &coroutine);
 }
 
+static void accept_own_connection(void)
+{
+        int listener = socket(AF_UNIX, SOCK_STREAM, 0);
+        struct sockaddr_un name = { AF_UNIX };
+        socklen_t size = sizeof(name);
+
+        /* Without a path, the kernel chooses a name. */
+        if (bind(listener, &name, sizeof(name.sun_family)) < 0 || listen(listener, 1) < 0 ||
+            getsockname(listener, &name, &size) < 0 ||
+            connect(socket(AF_UNIX, SOCK_STREAM, 0), &name, size) < 0)
+                exit(EXIT_FAILURE);
+        client = accept(listener, NULL, NULL);
+}
+
 static void go_on_in_child(void)
 {
         int status = 0;
@@ -131,6 +148,10 @@ static void *run(void *steps)
                 } else if (is(*step, "renew")) {
                         close(epoll);
                         epoll = new_epoll();
+                } else if (is(*step, "accept")) {
+                        accept_own_connection();
+                } else if (is(*step, "watch")) {
+                        epoll_ctl(epoll, EPOLL_CTL_ADD, client, &(struct epoll_event){ EPOLLIN });
                 } else if (is(*step, "fork")) {
                         go_on_in_child();
                 } else if (is(*step, "thread")) {

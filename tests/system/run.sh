@@ -87,10 +87,13 @@ test_a_loop_may_end_or_change() {
 }
 
 # As a backend of PostgreSQL does whose client is quick, and whose first query waits for a lock.
-test_a_forked_handlers_first_wait_may_be_a_stall() {
+test_a_forked_handlers_first_or_last_wait_may_be_a_stall() {
         start_counting_faults
-        turns_are 'select1 fork other3 mark epoll2 epoll2' '.turns == 2 and .marks == 1'
-        turns_are 'other3 mark epoll2 epoll2' '.turns == 1 and .marks == 0'
+        turns_are 'select1 accept fork watch other3 mark epoll2 epoll2' '.turns == 2 and .marks == 1'
+        turns_are 'select1 accept fork watch other3 mark' '.turns == 1 and .marks == 1'
+        turns_are 'select1 accept fork watch epoll2 mark other3 mark' '.turns == 2 and .marks == 2'
+        turns_are 'select1 accept fork watch epoll2 mark' '.turns == 1 and .marks == 0'
+        turns_are 'select1 accept watch mark epoll2 epoll2 mark other3 mark' '.turns == 1 and .marks == 0'
 }
 
 test_a_command_that_never_waits_is_told_so() {
