@@ -16,12 +16,18 @@
 #define STACK_BYTES_MAX (32 << 10) /* from the stack pointer upwards */
 #define STACK_REGISTERS 33
 #define STACK_SAMPLE_NS 500000
+#define STACK_RING_SIZE (8 << 20)
+/* A record wakes the viewer unless one did so this recently, and also when it fills a quarter of the ring. */
+#define STACK_WAKE_NS 10000000
 
 enum stack_record_kind {
         STACK_SAMPLE, /* a struct stack_capture */
-        STACK_WAIT,   /* the same. Only a wait that blocked has registers and bytes */
+        STACK_WAIT,   /* the same. Only a wait that blocked has registers and bytes, if there was room to keep
+                         them */
         STACK_NOTE,   /* a struct stack_note */
         STACK_LOST,   /* only a head: so many notes were overwritten, or found no room */
+        STACK_REFUSED, /* only a head: the viewer may no longer debug the process, and gets no captures of it
+                        */
 };
 
 struct stack_record {
@@ -42,7 +48,7 @@ struct stack_capture {
         struct stack_record head;
         __u32 n_bytes;
         __s32 call; /* of a sample: the system call that the thread was in, or RECORDER_NO_CALL */
-        struct recorder_wait wait; /* of a wait */
+        struct recorder_wait wait; /* a sample has only `left_ns` and `back_ns`, which are its time */
         /*
          * The start of the kernel's struct pt_regs for the thread's own code, which is user_regs_struct in
          * <sys/user.h>: 21 words on x86-64, 33 on arm64 and 32 on RISC-V. The others are 0.

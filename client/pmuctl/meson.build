@@ -15,6 +15,7 @@ pmuctl_sources = output_sources + selftest_sources + files(
   'sources/process.c',
   'sources/regions.c',
   'sources/scopes.c',
+  'sources/stack_stream.c',
   'sources/threads.c',
   'sources/watcher.c',
   'verbs/bench.c',

@@ -254,6 +254,20 @@ pid_t process_find_live_thread(pid_t pid)
         return 0;
 }
 
+void process_get_affinities(pid_t pid, struct cpus *ret)
+{
+        CLEANUP(closedirp) DIR *threads = open_threads(pid);
+
+        *ret = (struct cpus){ 0 };
+        for (const struct dirent *entry; threads && (entry = readdir(threads));) {
+                pid_t tid = (pid_t)strtol(entry->d_name, NULL, 10);
+                struct cpus own;
+
+                if (tid > 0 && pmud_cpus_get_affinity(&own, tid) == 0)
+                        pmud_cpus_or(ret, &own);
+        }
+}
+
 bool thread_started_after(pid_t tid, uint64_t boot_ns)
 {
         struct process_stat status;

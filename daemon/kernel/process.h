@@ -3,6 +3,7 @@
 
 #include <systemd/sd-event.h>
 
+#include "base/cpus.h"
 #include "base/error.h"
 #include "daemon/policy/policy.h"
 
@@ -29,6 +30,8 @@ struct process_stat {
 int process_read_stat(pid_t pid, struct process_stat *ret);
 /* Its main thread, or another if that has ended and so shows little in /proc. 0 if there is none. */
 pid_t process_find_live_thread(pid_t pid);
+/* The CPUs on which any of its threads may run. */
+void process_get_affinities(pid_t pid, struct cpus *ret);
 /* How many seccomp filters the thread has. Negative if that is unknown, or if it is in strict mode. */
 int thread_count_filters(pid_t pid, pid_t tid);
 

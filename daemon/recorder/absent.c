@@ -27,6 +27,20 @@ int recorder_resolve(struct exchange *exchange, const Pmud__Wire__Resolve *resol
         return 0;
 }
 
+int recorder_open_stacks(struct exchange *exchange, struct viewer **own)
+{
+        return pmud_fail(&exchange->error, -EOPNOTSUPP, "no-recorder", WHY);
+}
+
+int recorder_watch_stacks(struct exchange *exchange, struct viewer *viewer, uint64_t file, pid_t pid)
+{
+        return pmud_fail(&exchange->error, -EOPNOTSUPP, "no-recorder", WHY);
+}
+
+void recorder_close_stacks(struct broker *broker, struct viewer *viewer)
+{
+}
+
 void recorder_add_status(const struct broker *broker, Pmud__Wire__Status *status)
 {
         PUT(status, recorder, false);

@@ -4,6 +4,9 @@
  *   job.c           the work that waits for the kernel, in a thread of its own
  *   processes.c     marking processes, giving them tables, and taking those back
  *   strangers.c     resolving tokens
+ *   stacks.bpf.c    what runs in the kernel while somebody takes stacks, with debuggers.h and watching.h
+ *   stack_program.c loading and attaching that, and sampling
+ *   viewers.c       who takes stacks, and of which processes
  *   recorder.c      starting, stopping, and restarts
  */
 #pragma once
@@ -12,7 +15,7 @@
 
 #include "daemon/kernel/perf.h"
 #include "daemon/recorder/recorder.h"
-#include "daemon/recorder/state.h"
+#include "daemon/recorder/watching.h"
 
 #define SPARES_MAX 64 /* of the smallest tables, for a burst of forks */
 #define JOB_TABLES_MAX 16
@@ -32,6 +35,40 @@ enum {
         FD_ON_FAULT_EVENT,
         FD_ON_FAULT, /* a copy of the one before, where the kernel refuses this one */
         N_PROGRAM_FDS
+};
+
+enum {
+        STACK_FD_WATCHING,
+        STACK_FD_RINGS,
+        STACK_FD_SCRATCHES,
+        STACK_FD_ON_SWITCH,
+        STACK_FD_ON_EXIT_OR_EXEC,
+        STACK_FD_ON_INTERRUPT_END,
+        STACK_FD_ON_SAMPLE,
+        STACK_FD_ON_PROOF,
+        N_STACK_FDS
+};
+
+/* The program for stacks. Jobs change it: it is loaded for the first viewer, and then stays as it is. */
+struct stack_program {
+        int fds[N_STACK_FDS];
+        struct page mapping; /* of its struct watching */
+        int hooks[4];
+};
+
+/* The timers that make the program take samples, one for each of `cpus`. */
+struct samplers {
+        struct cpus cpus;
+        int *fds;
+        size_t count;
+};
+
+/* A job's part for viewers. */
+struct viewer_job {
+        bool attaches, detaches;
+        uint32_t added, removed; /* their slots, or 0 */
+        int ring;                /* of the added one */
+        struct pmud_error error;
 };
 
 struct table {
@@ -64,6 +101,7 @@ struct job {
         size_t n_made;
         struct recorded *ended[JOB_PROCESSES_MAX]; /* whose tables are taken from the program */
         size_t n_ended;
+        struct viewer_job viewers;
 };
 
 struct recorder {
@@ -84,6 +122,11 @@ struct recorder {
         struct table spares[RECORDER_TABLES][SPARES_MAX]; /* by their number */
         size_t n_spares[RECORDER_TABLES], n_wanted[RECORDER_TABLES];
         bool slot_is_taken[TABLE_SLOTS];
+
+        struct stack_program stacks;
+        bool stacks_are_attached;
+        struct samplers samplers;
+        struct viewer *viewers[VIEWER_SLOTS];
 
         struct job job;
         int job_done_fd;
@@ -113,9 +156,49 @@ void job_finish(struct recorder *recorder);
 int processes_restore(struct recorder *recorder);
 /* Notices which processes have ended, and refunds the tables that nobody has any more. */
 void processes_sweep(struct recorder *recorder);
+/* NULL if it has no table. */
+struct recorded *process_find_live(const struct recorder *recorder, pid_t pid);
 /* Called once the program can no longer reach the process's tables. */
 void process_retire(struct recorder *recorder, struct recorded *process);
 void processes_free(struct recorder *recorder);
+
+/* stack_program.c */
+
+void stack_program_init(struct stack_program *program);
+void stack_program_close(struct stack_program *program);
+/* Loads it first, if need be. `shared` are the fds of the other program, which must be attached already. */
+int stack_program_attach(struct stack_program *program, const int shared[N_PROGRAM_FDS],
+                         struct pmud_error *error);
+void stack_program_detach(struct stack_program *program);
+/* The bytes of kernel memory that each viewer takes. */
+uint64_t stack_program_viewer_size(void);
+/* Returns the fd of the viewer's new ring. */
+int stack_program_add_viewer(const struct stack_program *program, uint32_t slot, struct pmud_error *error);
+/* When this returns, no run of the program that began before it is still going on. */
+void stack_program_remove_viewer(const struct stack_program *program, uint32_t slot);
+/* Returns an enum proof for the fd that this user has sent. */
+int stack_program_check_proof(const struct stack_program *program, int fd, pid_t pid, uid_t uid);
+
+/* A CPU that has a sampler already, or is offline, is no error. */
+int samplers_add(struct samplers *samplers, const struct stack_program *program, int cpu);
+void samplers_clear(struct samplers *samplers);
+
+/* viewers.c */
+
+/* Returns whether a viewer needs the hooks of both programs. */
+bool viewers_plan(struct recorder *recorder, struct viewer_job *job, bool serves);
+/* In the job's thread. */
+void viewers_run(struct recorder *recorder, struct viewer_job *job);
+void viewers_take_results(struct recorder *recorder, struct viewer_job *job);
+/* Ends the watches of a process that the program has unmarked. */
+void viewers_forget_process(struct recorder *recorder, const struct marked_process *marked);
+/* Refunds the rings that nobody has any more, and samples the CPUs that watched threads use, or none. */
+void viewers_sweep(struct recorder *recorder);
+/* In any state, and so in need of sweeps. */
+bool viewers_exist(const struct recorder *recorder);
+/* Those that have a stream. */
+unsigned viewers_count(const struct recorder *recorder);
+void viewers_free(struct recorder *recorder);
 
 /* recorder.c */
 

@@ -50,6 +50,7 @@ static void run(struct recorder *recorder)
         closep(&job->socket);
         if (job->attaches)
                 job->socket = program_attach(recorder->fds, recorder->state, &job->error);
+        viewers_run(recorder, &job->viewers);
 
         int r = change_tables(job, recorder->fds[FD_TABLES]);
         if (r < 0 && !job->error.code)
@@ -87,11 +88,14 @@ static void plan_tables(struct recorder *recorder, struct job *job)
 static void plan(struct recorder *recorder, struct job *job)
 {
         bool serves = !recorder_why_not(recorder);
-        bool is_needed = serves && (!TAILQ_EMPTY(&recorder->live) ||
-                                    clock_ns(CLOCK_MONOTONIC) < recorder->needed_until_ns);
         struct recorded *process;
 
-        *job = (struct job){ .socket = -1, .attaches = is_needed && recorder->socket < 0 };
+        *job = (struct job){ .socket = -1 };
+
+        bool is_needed = viewers_plan(recorder, &job->viewers, serves) ||
+                         (serves && (!TAILQ_EMPTY(&recorder->live) ||
+                                     clock_ns(CLOCK_MONOTONIC) < recorder->needed_until_ns));
+        job->attaches = is_needed && recorder->socket < 0;
         if (!is_needed && recorder->socket >= 0) {
                 /* The store's copy goes first, so that the thread closes the last one. */
                 job->socket = take_fd(&recorder->socket);
@@ -118,6 +122,7 @@ static void take_results(struct recorder *recorder, struct job *job)
                 recorder_save(recorder);
         }
 
+        viewers_take_results(recorder, &job->viewers);
         for (struct table *table = job->made; table < job->made + job->n_made; table++)
                 if (job->error.code) {
                         closep(&table->fd);
@@ -128,6 +133,14 @@ static void take_results(struct recorder *recorder, struct job *job)
                 process_retire(recorder, job->ended[i]);
 }
 
+static bool is_empty(const struct job *job)
+{
+        const struct viewer_job *viewers = &job->viewers;
+
+        return !job->attaches && job->socket < 0 && job->n_made == 0 && job->n_ended == 0 &&
+               !viewers->attaches && !viewers->detaches && !viewers->added && !viewers->removed;
+}
+
 void job_start(struct recorder *recorder)
 {
         struct job *job = &recorder->job;
@@ -136,7 +149,7 @@ void job_start(struct recorder *recorder)
         if (job->is_running || !recorder->state)
                 return;
         plan(recorder, job);
-        if (!job->attaches && job->socket < 0 && job->n_made == 0 && job->n_ended == 0)
+        if (is_empty(job))
                 return;
 
         sigfillset(&all);

@@ -16,25 +16,28 @@ search = run_command(cc.cmd_array(), get_option('c_args'), '-E', '-Wp,-v', '-xc'
 foreach line : search.stderr().split('\n')
   bpf_includes += line.startswith(' /') ? ['-idirafter', line.strip()] : []
 endforeach
-bpf_object = custom_target('program.bpf.o',
-  input: 'program.bpf.c',
-  output: 'program.bpf.o',
-  depfile: 'program.bpf.d',
-  command: [bpf_clang, '-target', host_machine.endian() == 'little' ? 'bpfel' : 'bpfeb', '-mcpu=v3', '-O2', '-g',
-    '-std=gnu11', '-Wall', get_option('werror') ? ['-Werror'] : [], '-fno-stack-protector',
-    '-DKERNEL_' + host_machine.cpu_family(), '-I', meson.project_source_root(),
-    '-nostdlibinc', '-idirafter', libbpf.get_variable('includedir'), bpf_includes,
-    '-fdebug-compilation-dir=.', '-fdebug-prefix-map=@0@=.'.format(meson.project_source_root()),
-    '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
-)
-# The object file's bytes, as the items of a C array.
-bpf_bytes = custom_target('program.inc',
-  input: bpf_object,
-  output: 'program.inc',
-  command: ['sh', '-c', 'od -An -v -tu1 "$0" | sed "s/[0-9][0-9]*/&,/g"', '@INPUT@'],
-  capture: true,
-)
+bpf_bytes = []
+foreach name : ['program', 'stacks']
+  bpf_object = custom_target(name + '.bpf.o',
+    input: name + '.bpf.c',
+    output: name + '.bpf.o',
+    depfile: name + '.bpf.d',
+    command: [bpf_clang, '-target', host_machine.endian() == 'little' ? 'bpfel' : 'bpfeb', '-mcpu=v3', '-O2', '-g',
+      '-std=gnu11', '-Wall', get_option('werror') ? ['-Werror'] : [], '-fno-stack-protector',
+      '-DKERNEL_' + host_machine.cpu_family(), '-I', meson.project_source_root(),
+      '-nostdlibinc', '-idirafter', libbpf.get_variable('includedir'), bpf_includes,
+      '-fdebug-compilation-dir=.', '-fdebug-prefix-map=@0@=.'.format(meson.project_source_root()),
+      '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+  )
+  # The object file's bytes, as the items of a C array.
+  bpf_bytes += custom_target(name + '.inc',
+    input: bpf_object,
+    output: name + '.inc',
+    command: ['sh', '-c', 'od -An -v -tu1 "$0" | sed "s/[0-9][0-9]*/&,/g"', '@INPUT@'],
+    capture: true,
+  )
+endforeach
 recorder_dep = declare_dependency(
-  sources: [files('job.c', 'processes.c', 'program.c', 'recorder.c', 'strangers.c'), bpf_bytes],
+  sources: [files('job.c', 'processes.c', 'program.c', 'recorder.c', 'stack_program.c', 'strangers.c', 'viewers.c'), bpf_bytes],
   dependencies: libbpf,
 )

@@ -57,7 +57,7 @@ static void process_free(struct recorded *process)
         free(process);
 }
 
-static struct recorded *find_live(const struct recorder *recorder, pid_t pid)
+struct recorded *process_find_live(const struct recorder *recorder, pid_t pid)
 {
         struct recorded *process;
 
@@ -171,7 +171,7 @@ static int get_table(struct recorder *recorder, const struct caller *caller, gid
         if (recorder->socket < 0)
                 return -EAGAIN;
 
-        bool is_new = !(*process = find_live(recorder, caller->pid));
+        bool is_new = !(*process = process_find_live(recorder, caller->pid));
         if (is_new) {
                 *number = 0;
                 if ((r = add_process(process, recorder, caller, error)) < 0)
@@ -235,6 +235,7 @@ void process_retire(struct recorder *recorder, struct recorded *process)
                                   &(struct epoll_event){ .data.ptr = process });
                 closep(&process->fds[number]);
         }
+        viewers_forget_process(recorder, marked);
         *marked = (struct marked_process){ 0 };
         TAILQ_REMOVE(&recorder->ended, process, link);
         TAILQ_INSERT_TAIL(&recorder->retired, process, link);

@@ -31,6 +31,8 @@ void recorder_add_status(const struct broker *broker, Pmud__Wire__Status *status
 {
         status->recorder_note = (char *)recorder_why_not(broker->recorder);
         PUT(status, recorder, !status->recorder_note);
+        if (broker->recorder)
+                PUT(status, stack_viewers, viewers_count(broker->recorder));
 }
 
 void recorder_note_need(struct recorder *recorder)
@@ -44,7 +46,7 @@ void recorder_go_on(struct recorder *recorder)
 
         job_start(recorder);
         if (TAILQ_EMPTY(&recorder->live) && TAILQ_EMPTY(&recorder->ended) &&
-            TAILQ_EMPTY(&recorder->retired)) {
+            TAILQ_EMPTY(&recorder->retired) && !viewers_exist(recorder)) {
                 if (recorder->socket >= 0 && now < recorder->needed_until_ns)
                         timer_start(recorder->timer, recorder->needed_until_ns - now);
                 return;
@@ -58,6 +60,7 @@ void recorder_go_on(struct recorder *recorder)
 static int on_timer(sd_event_source *timer, uint64_t due, void *recorder)
 {
         processes_sweep(recorder);
+        viewers_sweep(recorder);
         recorder_go_on(recorder);
         return 0;
 }
@@ -145,6 +148,7 @@ int recorder_open(struct broker *broker, struct saved_entries *entries)
         recorder->broker = broker;
         recorder->socket = recorder->job_done_fd = -1;
         memset(recorder->fds, -1, sizeof(recorder->fds));
+        stack_program_init(&recorder->stacks);
         recorder->n_wanted[0] = SPARES_MAX;
         recorder->n_wanted[1] = 1;
         TAILQ_INIT(&recorder->live);
@@ -172,6 +176,7 @@ void recorder_close(struct broker *broker)
         if (!recorder)
                 return;
         jobs_close(recorder);
+        viewers_free(recorder);
         record_free(&broker->store, &recorder->record);
         closep(&recorder->socket);
         processes_free(recorder);

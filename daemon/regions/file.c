@@ -24,7 +24,7 @@ static int compare_inodes(const void *a, const void *b)
                        ((const struct shared_file *)b)->origin.inode);
 }
 
-static struct shared_file *find_id(const struct regions *all, uint64_t id)
+struct shared_file *regions_find(const struct regions *all, uint64_t id)
 {
         struct shared_file **found =
                 tfind(&(struct shared_file){ .origin.id = id }, &all->by_id, compare_ids);
@@ -42,7 +42,7 @@ struct shared_file *file_find_inode(const struct regions *all, uint64_t inode)
 
 struct shared_file *regions_after(const struct regions *all, uint64_t id)
 {
-        struct shared_file *file = find_id(all, id) ?: TAILQ_FIRST(&all->list);
+        struct shared_file *file = regions_find(all, id) ?: TAILQ_FIRST(&all->list);
 
         while (file && file->origin.id <= id)
                 file = TAILQ_NEXT(file, link);
@@ -383,7 +383,7 @@ void regions_restore(struct regions *all, const Pmud__State__RegionFile *saved, 
 
         /* The last daemon may have crashed between saving a sum and removing its parts. */
         for (size_t i = 0; i < saved->n_replaces; i++) {
-                struct shared_file *part = find_id(all, saved->replaces[i]);
+                struct shared_file *part = regions_find(all, saved->replaces[i]);
 
                 if (part && part != file)
                         file_forget(part);

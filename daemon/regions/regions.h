@@ -99,6 +99,8 @@ void regions_update_charges(struct regions *all);
 void regions_restore(struct regions *all, const Pmud__State__RegionFile *saved, struct saved_entry *entry,
                      struct shared_file **in_lease);
 
+/* NULL if no listed file has that id. */
+struct shared_file *regions_find(const struct regions *all, uint64_t id);
 /* The first file with a greater id, or NULL. It is quick if `id` is 0 or a file's. */
 struct shared_file *regions_after(const struct regions *all, uint64_t id);
 void listing_begin(struct listing *listing, struct regions *all, const struct caller *caller);

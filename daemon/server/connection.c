@@ -8,6 +8,7 @@
 
 #include "daemon/kernel/perf.h"
 #include "daemon/kernel/process.h"
+#include "daemon/recorder/recorder.h"
 #include "daemon/server/internal.h"
 
 /* Fds in flight count against the daemon's own limit, whoever leaves them unread. */
@@ -90,6 +91,7 @@ void connection_hang_up(struct connection *connection)
 static void release_holdings(struct connection *connection)
 {
         watch_free(take_pointer(&connection->watch));
+        recorder_close_stacks(&connection->server->broker, take_pointer(&connection->viewer));
         listing_end(&connection->listing);
         helper_free(take_pointer(&connection->helper));
         pmud_frame_clear(&connection->postponed);

@@ -51,6 +51,7 @@ struct connection {
 
         struct watch *watch; /* NULL unless it has asked for news */
         struct listing listing;
+        struct viewer *viewer; /* NULL unless it has asked for stacks */
 };
 
 /* Which regions a connection asks about. */

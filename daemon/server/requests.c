@@ -248,6 +248,18 @@ static int serve_scopes(struct exchange *exchange, const Pmud__Wire__Share *shar
         return r;
 }
 
+static int serve_watch_stacks(struct exchange *exchange, uint64_t id)
+{
+        const struct shared_file *file = regions_find(exchange->broker->regions, id);
+
+        if (!file || file->ended || file->refusal || file->origin.lease ||
+            !caller_sees(&exchange->caller, file->origin.uid))
+                return pmud_fail(
+                        &exchange->error, -ESRCH, "no-thread",
+                        "no running process of yours has that file of scopes; list the regions again");
+        return recorder_watch_stacks(exchange, exchange->connection->viewer, id, file->origin.pid);
+}
+
 static int dispatch(struct exchange *exchange)
 {
         const Pmud__Wire__Request *request = exchange->request;
@@ -285,6 +297,10 @@ static int dispatch(struct exchange *exchange)
                 return 0;
         case PMUD__WIRE__REQUEST__BODY_RESOLVE:
                 return recorder_resolve(exchange, request->resolve);
+        case PMUD__WIRE__REQUEST__BODY_OPEN_STACKS:
+                return recorder_open_stacks(exchange, &exchange->connection->viewer);
+        case PMUD__WIRE__REQUEST__BODY_WATCH_STACKS:
+                return serve_watch_stacks(exchange, request->watch_stacks);
         case PMUD__WIRE__REQUEST__BODY_ABANDON:
                 take_back(exchange->connection, request->abandon);
                 return 0;

@@ -24,6 +24,9 @@ endforeach
 foreach name : ['recorder-isolation', 'recorder-tables']
   system_tests += { name: executable(name, name + '.c', 'tables.c', dependencies: instance_dep) }
 endforeach
+foreach name : ['stack-rights', 'stack-stream']
+  system_tests += { name: executable(name, name + '.c', 'tables.c', 'watched.c', dependencies: [instance_dep, pmuctl_dep]) }
+endforeach
 system_env += { 'FD_STORE': meson.project_source_root() / 'tests/harness/fd_store.py' }
 
 spans = executable('spans', 'spans.c', dependencies: libpmud_internal_dep)

@@ -78,7 +78,7 @@ check_tidy() {
 
 # A BPF program makes pointers of numbers, and shares the kernel's names.
 check_bpf() {
-        clang-tidy --quiet --checks=-performance-no-int-to-ptr,-bugprone-reserved-identifier daemon/recorder/program.bpf.c -- \
+        clang-tidy --quiet --checks=-performance-no-int-to-ptr,-bugprone-reserved-identifier daemon/recorder/*.bpf.c -- \
                 -target bpf -mcpu=v3 -g -I. "-DKERNEL_$(uname -m)" -idirafter "/usr/include/$(uname -m)-linux-gnu" 2>&1 |
                 sed '/^[0-9]* warnings\? generated\.$/d'
 }

@@ -1,0 +1,253 @@
+/* What the recorder sends a viewer of stacks. */
+#include <pthread.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "tests/system/watched.h"
+
+static void samples_and_waits_have_the_stack(void)
+{
+        struct seen seen = { 0 };
+
+        start_recorder();
+        become(ALICE);
+        start_target(NULL);
+        check(!target->is_watched);
+
+        struct stack_stream *stream = watch_target();
+        take_until(&seen, stream,
+                   seen.marked_samples >= ENOUGH && seen.marked_waits >= ENOUGH && seen.samples_in_call > 0);
+        check(target->is_watched);
+        check_equal(daemon_status()->stack_viewers, 1);
+}
+
+static void only_long_spans_are_captured(void)
+{
+        start_recorder();
+        start_target(NULL);
+
+        struct stack_stream *stream = watch_target();
+        for (int i = 0; i < 2; i++) {
+                target->long_from_ns = i == 0 ? 0 : UINT64_MAX;
+                await_rounds(2);
+                check_no_capture_comes(stream);
+        }
+        target->long_from_ns = 1;
+        check_captures_come(stream);
+}
+
+static void *run_rounds_alone(void *main_thread)
+{
+        pthread_join(*(pthread_t *)main_thread, NULL);
+        target->action = NULL;
+        return run_rounds(NULL);
+}
+
+static void end_main_thread(void)
+{
+        static pthread_t main_thread, other;
+
+        main_thread = pthread_self();
+        check_equal(pthread_create(&other, NULL, run_rounds_alone, &main_thread), 0);
+        pthread_exit(NULL);
+}
+
+static void a_process_is_watched_after_its_main_thread_has_ended(void)
+{
+        start_recorder();
+        become(ALICE);
+        start_target(NULL);
+        have_target(end_main_thread);
+        check_captures_come(watch_target());
+}
+
+static void run_rounds_below_a_hole(void)
+{
+        volatile char mark[] = MARK;
+        size_t page = getpagesize();
+        char *buffer = alloca(2 * page);
+
+        check_call(madvise(buffer + -(uintptr_t)buffer % page, page, MADV_DONTNEED));
+        for (entry->watch.capture_from_ns = 1; mark[0]; target->n_rounds++) {
+                sleep_ms(1);
+                spin(NS_PER_MS);
+        }
+}
+
+static void the_copy_goes_on_above_an_untouched_page(void)
+{
+        if (getpagesize() > STACK_BYTES_MAX / 4)
+                skip("a page is too large for a copy to span one");
+        start_recorder();
+        start_target(NULL);
+        target->action = run_rounds_below_a_hole;
+        await_rounds(2);
+        check_captures_come(watch_target());
+}
+
+static void write_note(void)
+{
+        entry->watch.notes[entry->watch.n_notes % RECORDER_NOTES].span = entry->watch.n_notes + 1;
+        entry->watch.n_notes++;
+}
+
+static void write_many_notes(void)
+{
+        for (unsigned i = 0; i < 100; i++)
+                write_note();
+}
+
+static void write_note_and_exit(void)
+{
+        write_note();
+        syscall(SYS_exit_group, 0);
+}
+
+static void write_note_and_exec(void)
+{
+        write_note();
+        execl("/bin/sleep", "sleep", "1000", NULL);
+}
+
+static void each_note_comes_or_is_counted(void)
+{
+        void (*const ends[])(void) = { write_note_and_exit, write_note_and_exec };
+
+        start_recorder();
+        for (size_t i = 0; i < ARRAY_SIZE(ends); i++) {
+                struct seen seen = { 0 };
+
+                start_target(NULL);
+                target->long_from_ns = 0;
+                have_target(write_note); /* for nobody */
+
+                struct stack_stream *stream = watch_target();
+                await_rounds(2);
+                have_target(write_many_notes);
+                take_until(&seen, stream, seen.last_span == 101);
+                check_equal(seen.notes + seen.lost, 100);
+                target->action = ends[i];
+                take_until(&seen, stream, seen.last_span == 102);
+                check_equal(seen.notes + seen.lost, 101);
+        }
+}
+
+static void run_deep_rounds(void)
+{
+        volatile char deep[STACK_BYTES_MAX];
+
+        for (size_t i = 0; i < sizeof(deep); i++)
+                deep[i] = 1;
+        /* Each round has a wait of the full size. */
+        for (unsigned i = 0; i < STACK_RING_SIZE / STACK_BYTES_MAX + ENOUGH; i++) {
+                entry->watch.capture_from_ns = 1;
+                leave_cpu();
+        }
+        write_note();
+}
+
+static void a_full_ring_leaves_a_gap_and_room_for_notes(void)
+{
+        struct seen seen = { 0 };
+
+        start_recorder();
+        start_target(NULL);
+
+        struct stack_stream *stream = watch_target();
+        have_target(run_deep_rounds);
+        await_rounds(1);
+        check_equal(take(&seen, stream)->notes, 1);
+        take_until(&seen, stream, seen.gaps > 0);
+}
+
+static void refusals_say_why(void)
+{
+        struct stack_stream *stream;
+        struct pmud_error error;
+
+        start_recorder();
+        start_target(NULL);
+        for (unsigned i = 0; i < 4; i++)
+                check_captures_come(watch_target());
+        stream = open_stream();
+        check_equal(stack_stream_watch(stream, target_file, target_pid, &error), -ENOSPC);
+        check_contains(error.message, "4 viewers take the stacks");
+
+        share_file();
+        check_equal(stack_stream_watch(stream, file_of(getpid()), getpid(), &error), -EAGAIN);
+        check_call(kill(target_pid, SIGKILL));
+        check_call(waitpid(target_pid, NULL, 0));
+        check_equal(stack_stream_watch(stream, target_file, target_pid, &error), -ESRCH);
+
+        check(!stack_stream_has_ended(stream));
+        stop_instance();
+        check(stack_stream_has_ended(stream));
+}
+
+static void recorder_no_is_given_as_the_reason(void)
+{
+        struct stack_stream *stream;
+        struct pmud_error error;
+
+        spawn_instance("recorder = no\n", NULL);
+        await_instance();
+        check_equal(stack_stream_open(&stream, NULL, &error), -EOPNOTSUPP);
+        check_contains(error.message, "recorder = no");
+}
+
+static uint64_t own_memory(void)
+{
+        return daemon_status()->accounts[0]->memory;
+}
+
+static void all_ends_with_the_viewer_and_a_kept_ring_stays_charged(void)
+{
+        start_recorder();
+        start_target(&(uid_t){ ALICE });
+        check_call(setresuid(ALICE, ALICE, 0));
+
+        uint64_t before = own_memory();
+        int socket = wire_connect(), ring = open_by_wire(socket);
+        check_call(setresuid(0, 0, 0));
+        check_equal(count_fds(daemon_pid, "/mem") - count_fds(daemon_pid, "/memfd"), 0);
+
+        unsigned events = count_fds(daemon_pid, "perf_event");
+        close(socket);
+        move_to(target_pid, nth_cpu(0));
+
+        struct stack_stream *stream = watch_target();
+        check_equal(count_fds(daemon_pid, "perf_event"), events + 1);
+        check_captures_come(stream);
+        stack_stream_close(stream);
+        check_soon(count_fds(daemon_pid, "perf_event") == events &&
+                   count_fds(daemon_pid, "/mem") == count_fds(daemon_pid, "/memfd"));
+        await_rounds(2);
+
+        uint32_t n_captures = target->n_captures;
+        await_rounds(ENOUGH);
+        check_equal(target->n_captures, n_captures);
+
+        become(ALICE);
+        check_range(own_memory(), before + STACK_RING_SIZE, INT64_MAX);
+        close(ring);
+        check_soon(own_memory() == before);
+}
+
+int main(int argc, char **argv)
+{
+        static const struct test_case cases[] = {
+                SYSTEM_CASE(samples_and_waits_have_the_stack),
+                SYSTEM_CASE(only_long_spans_are_captured),
+                SYSTEM_CASE(a_process_is_watched_after_its_main_thread_has_ended),
+                SYSTEM_CASE(the_copy_goes_on_above_an_untouched_page),
+                SYSTEM_CASE(each_note_comes_or_is_counted),
+                SYSTEM_CASE(a_full_ring_leaves_a_gap_and_room_for_notes),
+                SYSTEM_CASE(refusals_say_why),
+                SYSTEM_CASE(recorder_no_is_given_as_the_reason),
+                SYSTEM_CASE(all_ends_with_the_viewer_and_a_kept_ring_stays_charged),
+        };
+
+        return run_system_cases(argc, argv, cases, ARRAY_SIZE(cases));
+}
