@@ -1,7 +1,9 @@
 libpmud_sources = files(
   'entry.c', 'feed.c', 'lease.c', 'measure.c', 'odph.c', 'options.c', 'read.c', 'refresh.c', 'region.c',
   'region_file.c', 'registry.c', 'rings.c', 'scope.c', 'scope_counters.c', 'scope_entries.c', 'scope_lease.c',
-  'scope_names.c', 'scope_process.c', 'scope_settings.c', 'scope_thread.c', 'scope_watch.c', 'slow.c',
+  'scope_process.c', 'scope_settings.c', 'scope_thread.c', 'scope_watch.c', 'slow.c',
+  # Last, so that the small variables lie together before its table. A forked child copies each page it writes.
+  'scope_names.c',
 )
 
 # The kernel keeps pointers into the library (rseq, the guard), so it is never unloaded; and nothing is
