@@ -23,7 +23,7 @@ _pmuctl_value() {
         -M | --metric) _pmuctl_events --metrics ;;
         -u | --user) _pmuctl_offer < <(compgen -u) ;;
         -p | --pid | -t | --tid) _pmuctl_offer < <(cd /proc && compgen -G '[0-9]*') ;;
-        -o | --output | --socket | --dtb | --save | --load) compopt -o default 2> /dev/null ;;
+        -o | --output | --socket | --dtb | --save | --load | --folded | --trace) compopt -o default 2> /dev/null ;;
         --unit) _pmuctl_offer < <(cd /sys/fs/cgroup 2> /dev/null && compgen -G '*.slice/*.service' | cut -d / -f 2) ;;
         -G | --cgroup | --cgroups) _pmuctl_offer < <(find /sys/fs/cgroup -mindepth 1 -type d -printf '/%P\n' 2> /dev/null) ;;
         --cgroup-events) _pmuctl_events ;;
@@ -77,7 +77,7 @@ _pmuctl() {
                 -[eMCinopu] | --events | --metric | --cpus | --interval | --count | --output | --pid | --user | --listen | \
                         --sysroot | --dtb | --socket | --save | --load | --fail-over) option=${words[i]} ;;
                 -[rtIx] | --repeat | --tid | --interval-print | --interval-count | --field-separator) option=${words[i]} ;;
-                -G | --unit | --cgroup | --cgroups | --cgroup-events) option=${words[i]} ;;
+                -G | --unit | --cgroup | --cgroups | --cgroup-events | --folded | --trace) option=${words[i]} ;;
                 -*) ;;
                 *) [[ $verb ]] && arguments=$((arguments + 1)) || verb=${words[i]} ;;
                 esac

@@ -63,6 +63,8 @@ static const struct option_kind {
         { OPTION_ADD_RUNS, 0, "add-runs", NULL, FIELD(add_runs),
           "keep the runs that the file of --save has" },
         { OPTION_LOAD, 0, "load", "FILE", FIELD(load), "show a saved report; - is stdin" },
+        { OPTION_FOLDED, 0, "folded", "FILE", FIELD(folded), "also write the stacks, for a flame graph" },
+        { OPTION_TRACE, 0, "trace", "FILE", FIELD(trace), "also write the worst spans, for Perfetto" },
         { OPTION_FAIL_OVER, 0, "fail-over", "PERCENT", FIELD(fail_over),
           "exit with 7 if a mean rose by more" },
         { OPTION_MARKDOWN, 0, "markdown", NULL, FIELD(markdown), "print Markdown, for a pull request" },

@@ -25,6 +25,8 @@ enum {
         OPTION_VERSION = 1 << 16,
         OPTION_COMMAND = 1 << 17, /* -- COMMAND... */
         OPTION_NAMES = 1 << 18,
+        OPTION_FOLDED = 1 << 19,
+        OPTION_TRACE = 1 << 20,
         OPTION_LOOP = 1 << 23,
         OPTION_METRICS = 1 << 24,
         OPTION_LIST_METRICS = 1 << 25,
@@ -65,7 +67,7 @@ struct options {
         char **command;
         struct output_options output; /* where the report goes, and how it is shown */
 
-        const char *save, *load, *fail_over;
+        const char *save, *load, *fail_over, *folded, *trace;
         bool markdown, add_runs;
 
         const char *events, *cpus, *output_path, *user, *listen, *sysroot, *dtb, *socket;

@@ -121,6 +121,16 @@ struct slot code_array(struct slot slot, size_t *count, size_t most)
         return slot;
 }
 
+struct slot code_tuple(struct slot slot, size_t count)
+{
+        size_t n = count;
+        struct slot array = code_array(slot, &n, count);
+
+        if (n != count)
+                slot_fail(&array, "has %zu items, and needs %zu", n, count);
+        return array;
+}
+
 void code_bool(struct slot slot, bool *value)
 {
         if (is_written(&slot))

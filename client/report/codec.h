@@ -16,7 +16,8 @@
 struct codec {
         bool is_reading, has_failed;
         bool lacks_memory;
-        char fault[512]; /* "rows[3].spans.sum is missing" */
+        char fault[512];             /* "rows[3].spans.sum is missing" */
+        struct saved_frames *frames; /* the description's own; see saved_format.h */
 };
 
 struct slot {
@@ -53,6 +54,8 @@ bool code_if(struct slot slot, bool is_there);
 bool code_optional(struct slot slot, bool is_there);
 struct slot code_object(struct slot slot);
 struct slot code_array(struct slot slot, size_t *count, size_t most);
+/* An array of exactly so many items. */
+struct slot code_tuple(struct slot slot, size_t count);
 
 void code_bool(struct slot slot, bool *value);
 /* From 2^53 on it is written as a string of digits, since jq and JavaScript would round it. */

@@ -350,6 +350,13 @@ double explanation_excess(const struct explanation *explanation)
         return excess;
 }
 
+double explanation_part(const struct explanation *explanation, enum pmud_cause cause)
+{
+        double all = explanation_excess(explanation);
+
+        return all > 0 ? (double)explanation->causes[cause].excess / all : 0;
+}
+
 static double late_excess(const struct explanation *explanation)
 {
         double late = 0;

@@ -251,6 +251,8 @@ void explanation_cap_typical(struct explanation *explanation);
 /* The number of slow spans and their excess, over all causes. */
 uint64_t explanation_slow(const struct explanation *explanation);
 double explanation_excess(const struct explanation *explanation);
+/* One cause's part of that excess, from 0 to 1. */
+double explanation_part(const struct explanation *explanation, enum pmud_cause cause);
 /* The part of the judged spans' sum, with the slow ones' late starts, that is excess, from 0 to 1. */
 double explanation_share(const struct explanation *explanation);
 /* Whether that part is too small to matter to throughput. */

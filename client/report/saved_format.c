@@ -419,6 +419,9 @@ void saved_code(const struct slot *root, struct saved_report *saved)
                 code_runs(slot_at(root, "runs"), &report->runs, 0, 0x1p64);
         }
 
+        CLEANUP(saved_frames_clear) struct saved_frames frames = { 0 };
+        code_frames(root, &frames, report);
+
         struct slot rows = code_array(slot_at(root, "rows"), &n, SAVED_MAX_ROWS);
         for (size_t i = 0; i < n && !root->codec->has_failed; i++)
                 code_row(slot_item(&rows, i), saved);

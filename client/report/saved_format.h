@@ -1,4 +1,4 @@
-/* What saved_format.c and saved_slow.c share. */
+/* What saved_format.c, saved_slow.c and saved_frames.c share. */
 #pragma once
 
 #include "client/report/codec.h"
@@ -26,3 +26,19 @@ static inline uint32_t code_flag(struct slot slot, uint32_t flags, uint32_t bit)
 
 void code_counter(struct slot slot, struct named_counter *counter);
 void code_explanation(struct slot slot, struct explanation *explanation);
+
+/* The frames of one file, while it is read or written. It starts as zeros. */
+struct saved_frames {
+        struct slot text_array, frame_array;
+        size_t n_texts, n_frames;
+        char **texts; /* a reader's, like `frames` */
+        const struct stack_frame **frames;
+        void *written;    /* a writer's numbers, for tsearch(3) */
+        size_t n_details; /* what its stack totals and timelines have taken; see saved_slow.c */
+};
+
+/* Call it before any code_stack(). A reader takes all frames now; a writer adds each when it is first used.
+ */
+void code_frames(const struct slot *root, struct saved_frames *frames, const struct report *report);
+void code_stack(struct slot slot, const struct stack_frame **stack);
+void saved_frames_clear(struct saved_frames *frames);

@@ -2,6 +2,21 @@
 #include "base/array.h"
 #include "client/report/saved_format.h"
 
+/*
+ * A file must stay within the limits of saved.h, so a writer leaves out stack totals and timelines once they
+ * and the frames come to so many. That time is then shown as having no stack.
+ */
+#define MAX_DETAILS 200000
+#define DETAILS_PER_STEP 5
+
+static bool has_room_for(const struct slot *slot, size_t n_details)
+{
+        struct saved_frames *frames = slot->codec->frames;
+
+        frames->n_details += n_details;
+        return frames->n_details + frames->n_frames + frames->n_texts < MAX_DETAILS;
+}
+
 static const char *name_cause(unsigned cause)
 {
         return pmud_cause_name(cause);
@@ -53,6 +68,8 @@ static void code_place(struct slot slot, struct place *place)
         place->flags = code_optional_flag(slot_at(&object, "in_fault"), place->flags, PMUD_PLACE_IN_FAULT);
         place->flags =
                 code_optional_flag(slot_at(&object, "other_wakers"), place->flags, PMUD_PLACE_OTHER_WAKERS);
+        if (code_optional(slot_at(&object, "stack"), place->stack))
+                code_stack(slot_at(&object, "stack"), &place->stack);
         if (!code_optional(thread, named_thread_is_set(&place->thread)))
                 return;
         thread = code_object(thread);
@@ -88,6 +105,54 @@ static void code_span_places(struct slot slot, struct place *places)
         struct slot array = code_array(slot, &n, PMUD_SPAN_PLACES);
         for (size_t i = 0; i < n; i++)
                 code_place(slot_item(&array, i), &places[i]);
+}
+
+/* [cause, call, stack, excess] */
+static void code_stack_total(struct slot slot, struct stack_total *total)
+{
+        struct slot array = code_tuple(slot, 4);
+
+        total->cause = code_word(slot_item(&array, 0), total->cause, name_cause, PMUD_CAUSES);
+        code_text(slot_item(&array, 1), total->call, sizeof(total->call));
+        code_stack(slot_item(&array, 2), &total->stack);
+        code_u64(slot_item(&array, 3), &total->excess);
+}
+
+static void code_stack_totals(struct slot slot, struct stack_totals *totals)
+{
+        size_t n = totals->count;
+        struct slot array = code_array(slot, &n, MAX_STACK_TOTALS);
+
+        for (size_t i = 0; i < n; i++) {
+                struct stack_total total = { 0 };
+
+                if (!slot.codec->is_reading && !has_room_for(&slot, 1))
+                        return;
+                code_stack_total(slot_item(&array, i), slot.codec->is_reading ? &total : &totals->list[i]);
+                if (slot_is_read(&slot) && stack_totals_add(totals, &total) < 0)
+                        slot_need(&slot, NULL);
+        }
+}
+
+/* Each step is [start_ns, length_ns, place]. */
+static void code_timeline(struct slot slot, struct timeline **timeline)
+{
+        size_t n = *timeline ? (*timeline)->n_steps : 0;
+
+        if (!code_optional(slot, n > 0 && has_room_for(&slot, n * DETAILS_PER_STEP)))
+                return;
+
+        struct slot array = code_array(slot, &n, MAX_TIMELINE_STEPS);
+        if (slot.codec->is_reading)
+                *timeline = slot_need(&slot, timeline_new(n));
+        for (size_t i = 0; *timeline && i < n; i++) {
+                struct timeline_step *step = &(*timeline)->steps[i];
+                struct slot fields = code_tuple(slot_item(&array, i), 3);
+
+                code_u64(slot_item(&fields, 0), &step->start_ns);
+                code_u64(slot_item(&fields, 1), &step->length_ns);
+                code_place(slot_item(&fields, 2), &step->place);
+        }
 }
 
 static void code_causes(struct slot slot, struct explanation *explanation)
@@ -141,6 +206,7 @@ static void code_worst_span(struct slot slot, struct worst_span *span, size_t n_
         OPTIONAL(U64, object, "paused_ns", head->paused_ns);
         OPTIONAL(U64, object, "late", head->late);
         code_span_places(slot_at(&object, "places"), span->places);
+        code_timeline(slot_at(&object, "timeline"), &span->timeline);
 
         struct slot values = code_by_counter(slot_at(&object, "values"), n_counters);
         for (size_t i = 0; i < n_counters; i++)
@@ -189,6 +255,12 @@ void code_explanation(struct slot slot, struct explanation *explanation)
         code_causes(slot_at(&object, "causes"), explanation);
         if (code_optional(slot_at(&object, "places"), explanation->places.count > 0))
                 code_places(slot_at(&object, "places"), &explanation->places);
+        if (code_optional(slot_at(&object, "stacks"), explanation->stacks.count > 0))
+                code_stack_totals(slot_at(&object, "stacks"), &explanation->stacks);
+        OPTIONAL(U64, object, "lost_captures", explanation->lost_captures);
+        OPTIONAL(BOOL, object, "watched", explanation->was_watched);
+        if (code_optional(slot_at(&object, "why_no_stacks"), explanation->why_no_stacks[0]))
+                TEXT(object, "why_no_stacks", explanation->why_no_stacks);
 
         n = explanation->n_worst;
         struct slot worst = code_array(slot_at(&object, "worst"), &n, PMUD_KEPT_SPANS);

@@ -28,7 +28,7 @@ libmicrohttpd.
 
 # FIND OUT WHY A PROGRAM IS SLOW
 
-*explain* [_REGION_] [*--pid* _PID_] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_] [*-e* _EVENTS_] [*-M* _METRICS_] [*--loop*] [*--* _COMMAND_...]
+*explain* [_REGION_] [*--pid* _PID_] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_] [*-e* _EVENTS_] [*-M* _METRICS_] [*--loop*] [*--folded* _FILE_] [*--trace* _FILE_] [*--* _COMMAND_...]
 	Says for each region where its slowest spans (about 1%) lost their time and
 	what to try next, and lists the worst of them beside a typical one. Threads
 	and workers are merged, ended ones too; services and containers are kept apart. With
@@ -49,16 +49,22 @@ libmicrohttpd.
 	counts too, as its late start. Without the recorder, *blocked* cannot be told
 	from a wait for a CPU after the wake-up, and the output says so.
 
+	With a command or *-i*, the recorder also takes stacks of the processes that you
+	may debug, and a place names its code: functions, with files and lines where
+	there are debug symbols. The region that lost most comes first, and idle ones
+	share a line.
+
 	JSON: _label_, _region_, _count_, _slow_, _causes_ (_cause_, _count_,
 	_excess_, _late_, _places_, _elsewhere_, _mean_, _most_risen_), _worst_
 	(_time_ns_, _pid_, _tid_, _tag_, _cause_, _second_cause_, _recent_,
 	_preempted_ns_, _throttled_ns_, _blocked_ns_, _paused_ns_, _late_ns_, _places_,
-	_values_), _blocked_may_be_preempted_,
+	_values_), _blocked_may_be_preempted_, _lost_stacks_, _why_no_stacks_,
 	_finding_, _leading_cause_, _typical_, _excess_, _judged_, _dropped_, _event_,
 	_unit_, _sum_, _p50_, _p99_, _p999_, _max_, _time_ns_, _uid_, _pid_,
 	_threads_, _service_, _container_. A place has _cause_, _excess_, _count_,
 	_longest_, _late_, _call_, _object_, _in_fault_, _waker_, _other_wakers_,
-	_rival_ and _cgroup_.
+	_rival_, _cgroup_ and _stack_. That lists frames, the innermost first:
+	_function_, _file_, _line_, _module_, _offset_, _inlined_, _cut_.
 
 *regions* [*--pid* _PID_] [*--merge*] [*--reset*] [*--histogram*] [*-i* _MS_] [*-n* _N_] [*-o* _FILE_] [*-e* _EVENTS_] [*-M* _METRICS_] [*--loop*] [*--* _COMMAND_...]
 	Each region's spans so far, with a row for each event, read without disturbing
@@ -94,7 +100,7 @@ libmicrohttpd.
 *top* [*--pid* _PID_] [*--merge*] [*--services*|*--cgroups* _PATTERN_] [*-e* _EVENTS_] [*-M* _METRICS_] [*-C* _CPUS_] [*-i* _MS_] [*-n* _N_]
 	A full-screen view of the counters free on each CPU, memory bandwidth (or the
 	feed of *-e*), each region's recent spans with the leading cause of its slow
-	ones, and leases and feeds. A cause that matters little is in brackets. The
+	ones, the places and code where those lost most, and leases and feeds. A cause that matters little is in brackets. The
 	arrows choose a region and scroll, *Enter* opens and closes its worst spans,
 	*s* sorts, */* filters, *Esc* clears the filter, *m* merges threads, *a* shows
 	all spans so far, *e* only first events, and *q* quits. Without a terminal it
@@ -537,6 +543,15 @@ A verb refuses the options that it has no use for.
 *--load* _FILE_
 	Show a saved report; *-* is standard input. Its metrics are those that it was
 	saved with, unless *-M* names others.
+
+*--folded* _FILE_
+	Also write the nanoseconds that slow spans lost, by program, region, stack,
+	system call and cause, as folded stacks for a flame graph. It goes with *--load*
+	too. With *-i*, the file covers all windows.
+
+*--trace* _FILE_
+	Also write the worst spans, with their waits, wakers and rivals, as Chrome's
+	JSON for Perfetto. It goes with *--load* and *-i* in the same way.
 
 *--fail-over* _PERCENT_
 	The rise of a mean that *diff* lets pass, such as *1%* or *0.5*.

@@ -7,6 +7,7 @@ static void show(const struct saved_report *saved, const struct output_options *
 {
         CLEANUP(region_report_clear) struct region_report merged = { .merge = true, .by_service = true };
         CLEANUP(series_clear) struct series_set series = { 0 };
+        struct trace trace;
 
         if (saved->kind == SAVED_COUNTS) {
                 counts_print(&saved->report, 0, options, NULL);
@@ -16,6 +17,10 @@ static void show(const struct saved_report *saved, const struct output_options *
         if (region_report_add_report(&merged, &saved->report, 0) < 0)
                 abort();
         explanations_print(&merged.report, &(struct explanation_style){ .width = 80 }, options, NULL);
+        folded_write(&merged.report, NULL, options->out);
+        trace_begin(&trace, options->out);
+        trace_add(&trace, &merged.report, NULL);
+        trace_end(&trace);
         series_add(&series, &saved->report, true);
         if (options->format != OUTPUT_JSON)
                 series_write(&series, options->out);

@@ -225,17 +225,17 @@ static void a_vague_cause_says_what_would_tell_more(void)
 {
         struct page page = add_thread(PAGE_TICKS | PAGE_FAULTS, 100, VALUES(10));
 
-        add_slow(&page, 0, PMUD_CAUSE_UNKNOWN, 1, VALUES(900));
+        add_slow(&page, 0, PMUD_CAUSE_UNKNOWN, 1, VALUES(900000));
         check_contains(explain(false), "The events task-clock,context-switches,interrupts,");
 
         region_set_clear(&set);
         page = add_thread(BASICS | PAGE_INTERRUPTS, 100, VALUES(10, 20));
-        add_slow(&page, 0, PMUD_CAUSE_ON_CPU, 1, VALUES(900, 1800));
+        add_slow(&page, 0, PMUD_CAUSE_ON_CPU, 1, VALUES(900000, 1800000));
         check_contains(explain(false), "Counting cycles,instructions would tell more");
 
         region_set_clear(&set);
         page = add_thread(AUTO, 100, VALUES(10, 20, 0, 0, 0, 50, 50));
-        add_slow(&page, 0, PMUD_CAUSE_STALLS, 1, VALUES(900, 1800, 0, 0, 0, 4500, 50));
+        add_slow(&page, 0, PMUD_CAUSE_STALLS, 1, VALUES(900000, 1800000, 0, 0, 0, 4500000, 50));
         check_contains(explain(false), "count more: PMUD_EVENTS=auto,cache-misses");
 }
 
@@ -383,7 +383,7 @@ static void spans_with_only_ticks_leave_the_known_causes_in_view(void)
 {
         struct page leased = page_add(&set, "request", NULL, BASICS);
 
-        add_first(&leased, VALUES(100000, 200000, 0, 50));
+        add_first(&leased, VALUES(600000, 1200000, 0, 500));
         page_record(&leased, 20000, VALUES(1000, 2000));
         for (unsigned i = 0; i < 60; i++) {
                 struct page page = page_add(&set, "request", NULL, PAGE_TICKS);
@@ -391,7 +391,7 @@ static void spans_with_only_ticks_leave_the_known_causes_in_view(void)
                 add_first(&page, VALUES(500000));
         }
         check_contains(explain(false), "unknown      60 spans");
-        check_contains(output, "page-faults   1 span, 50 faults (typical: 0)");
+        check_contains(output, "page-faults   1 span, 500 faults (typical: 0)");
         check_contains(output, "- unknown: These spans have only their time");
         check_contains(output, "PMUD_EVENTS=auto and PMUD_TIMEOUT_MS");
         check_contains(output, "- page-faults: ");

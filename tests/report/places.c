@@ -316,7 +316,7 @@ static void a_cgroup_is_found_above_the_process(void)
         if (stat(CGROUP_ROOT "/cpu", &root) < 0)
                 check_call(stat(CGROUP_ROOT, &root));
         add_wait(&page, (struct recorder_wait){ .back_ns = MS, .throttled_ns = MS, .cgroup = root.st_ino });
-        check_contains(explain(true), "\"rival\":null,\"cgroup\":\"/\"}");
+        check_contains(explain(true), "\"rival\":null,\"cgroup\":\"/\",");
 }
 
 static void resolve_one(const char *socket, uint64_t token, struct named_thread *ret)

@@ -51,6 +51,7 @@ if microhttpd.found() and ncurses.found()
   system_tests += { 'losses': find_program('losses.sh') }
   system_tests += { 'metrics': find_program('metrics.sh'), 'readers': find_program('readers.sh') }
 endif
+system_tests += { 'pictures': find_program('pictures.sh') }
 system_tests += { 'saved': find_program('saved.sh') }
 system_tests += { 'news': executable('news', 'news.c', dependencies: instance_dep) }
 if microhttpd.found()

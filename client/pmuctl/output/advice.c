@@ -1,48 +1,86 @@
 /* What a cause means and what to try about it, for a reader who has never heard of a PMU. */
+#include <inttypes.h>
+
 #include "base/text.h"
 #include "client/pmuctl/output/internal.h"
 
+/* What happened, and then what to try: by changing the code, or without that. A part may be NULL. */
+struct advice {
+        const char *meaning, *in_code, *unmodified;
+};
+
+#define BY_SETTING "See which requests or settings lead the program there."
+
 static const struct {
+        struct advice advice;
         enum meaning shown_by; /* the counter that is its evidence, and the words around that one's value */
         const char *before, *after;
-        const char *advice;
 } causes[PMUD_CAUSES] = {
-        [PMUD_CAUSE_PREEMPTED] = { .advice =
-                                           "The thread was ready to run, but had to wait for a CPU. Pin it to a CPU "
-                                           "that nothing else uses (taskset), raise its priority (nice, chrt), or run fewer busy threads." },
-        [PMUD_CAUSE_THROTTLED] = { .advice =
-                                           "The thread was ready to run, but its cgroup had used up its CPU quota. Raise or remove "
-                                           "the limit (cpu.max, CPUQuota= in systemd, a container's CPU limit), allow a burst "
-                                           "(cpu.max.burst), or move other busy work out of that cgroup." },
-        [PMUD_CAUSE_BLOCKED] = { .advice =
-                                         "The thread waited for something: a lock, a disk, the network or a sleep. "
-                                         "Look for calls that can wait in this code, and move them out of it; strace -f -T shows which "
-                                         "call it is." },
-        [PMUD_CAUSE_PAUSED] = { .advice =
-                                        "The task was paused: it awaited something, or its turn on the thread. See whether other "
-                                        "tasks compute or block for long on the same event loop, and move that work to an executor. "
-                                        "Otherwise, a scope around each await shows which one is slow." },
-        [PMUD_CAUSE_OFF_CPU] = { .advice =
-                                         "The thread was not running, and the kernel's records do not tell whether "
-                                         "it waited or was pushed aside. They hold only a span's last switches, and need task-clock to be "
-                                         "read inline (pmuctl check task-clock). Try a region around a smaller part of the code." },
-        [PMUD_CAUSE_PAGE_FAULTS] = { MEANS_FAULTS, "", " faults",
-                                     "The thread touched memory that the kernel first had to provide. Reuse buffers, or prefault the "
-                                     "heap at start-up: write to it once, keep malloc from giving it back (M_TRIM_THRESHOLD and "
-                                     "M_MMAP_MAX in mallopt), and lock it (mlockall)." },
-        [PMUD_CAUSE_INTERRUPTS] = { MEANS_INTERRUPTS, "", " interrupts",
-                                    "Devices, timers or other CPUs interrupted the thread. /proc/interrupts shows which. Pin the thread "
-                                    "to a quieter CPU (taskset), or steer them away from its own (/proc/irq/*/smp_affinity)." },
-        [PMUD_CAUSE_MORE_INSTRUCTIONS] = { MEANS_INSTRUCTIONS, "", " instructions",
-                                           "The program itself did more work in these spans, as for a larger input or a rare path such as "
-                                           "growing a table. Find out what they were asked to do." },
-        [PMUD_CAUSE_STALLS] = { MEANS_CYCLES, "", " cycles",
-                                "The processor took longer over the same work, as it does when data is not in its caches. Keep the "
-                                "thread on one CPU (taskset) and busy neighbours off that core, or make its data smaller." },
-        [PMUD_CAUSE_ON_CPU] = { MEANS_TIME_ON_CPU, "running for ", "",
-                                "The thread was running, not waiting, and these counters do not tell on what. It may be more work, "
-                                "system calls or, in a virtual machine, time that the host took." },
-        [PMUD_CAUSE_UNKNOWN] = { .advice = "These counters do not tell why." },
+        [PMUD_CAUSE_PREEMPTED] = { { "The thread was ready to run, but had to wait for a CPU. Raise its priority "
+                                     "(nice, chrt), or run fewer busy threads." } },
+        [PMUD_CAUSE_THROTTLED] = { { "The thread was ready to run, but its cgroup had used up its CPU quota. Raise or remove "
+                                     "the limit (cpu.max, CPUQuota= in systemd, a container's CPU limit), allow a burst "
+                                     "(cpu.max.burst), or move other busy work out of that cgroup." } },
+        [PMUD_CAUSE_BLOCKED] = { { "The thread waited for something: a lock, a disk, the network or a sleep.",
+                                   "Look for calls that can wait in this code, and move them out of it." } },
+        [PMUD_CAUSE_PAUSED] = { { "The task was paused: it awaited something, or its turn on the thread. See whether other "
+                                  "tasks compute or block for long on the same event loop, and move that work to an executor. "
+                                  "Otherwise, a scope around each await shows which one is slow." } },
+        [PMUD_CAUSE_OFF_CPU] = { { "The thread was not running, and the kernel's records do not tell whether "
+                                   "it waited or was pushed aside. They hold only a span's last switches, and need task-clock to be "
+                                   "read inline (pmuctl check task-clock).",
+                                   "Try a region around a smaller part of the code." } },
+        [PMUD_CAUSE_PAGE_FAULTS] = { { "The thread touched memory that the kernel first had to provide.",
+                                       "Reuse buffers, or prefault the heap at start-up: write to it once, keep malloc from giving it "
+                                       "back (M_TRIM_THRESHOLD and M_MMAP_MAX in mallopt), and lock it (mlockall).",
+                                       "If it uses glibc's malloc, MALLOC_TRIM_THRESHOLD_=4000000000 and MALLOC_MMAP_MAX_=0 in its "
+                                       "environment make it keep the memory that it frees." },
+                                     MEANS_FAULTS,
+                                     "",
+                                     " faults" },
+        [PMUD_CAUSE_INTERRUPTS] = { { "Devices, timers or other CPUs interrupted the thread. /proc/interrupts shows which." },
+                                    MEANS_INTERRUPTS,
+                                    "",
+                                    " interrupts" },
+        [PMUD_CAUSE_MORE_INSTRUCTIONS] = { { "The program itself did more work in these spans, as for a larger input or a rare path "
+                                             "such as growing a table. Find out what they were asked to do." },
+                                           MEANS_INSTRUCTIONS,
+                                           "",
+                                           " instructions" },
+        [PMUD_CAUSE_STALLS] = { { "The processor took longer over the same work, as it does when data is not in its caches. "
+                                  "Keep the thread on one CPU (taskset), and busy neighbours off that core.",
+                                  "Or make its data smaller." },
+                                MEANS_CYCLES,
+                                "",
+                                " cycles" },
+        [PMUD_CAUSE_ON_CPU] = { { "The thread was running, not waiting, and these counters do not tell on what. It may be more "
+                                  "work, system calls or, in a virtual machine, time that the host took." },
+                                MEANS_TIME_ON_CPU,
+                                "running for ",
+                                "" },
+        [PMUD_CAUSE_UNKNOWN] = { { "These counters do not tell why." } },
+};
+
+static const struct advice on_running = {
+        "The thread was running in the code above.",
+        "Do less there, do it in smaller steps, or move it to another thread.", BY_SETTING
+};
+static const struct advice on_lock = {
+        "The thread waited for a lock or a condition.",
+        "Have the thread that released it do less while it holds it, or split the lock.",
+        "See what the thread that released it was doing."
+};
+static const struct advice on_fault = {
+        "The thread touched memory that had to be read from a disk, or that another thread was mapping.",
+        "Read mapped files in advance (MAP_POPULATE), and keep them in memory (mlock).",
+        "Give it enough memory for its files to stay cached."
+};
+static const struct advice on_sleep = { "The thread slept.",
+                                        "Look for a delay, or a retry with a pause, in this code.",
+                                        BY_SETTING };
+static const struct advice on_call = {
+        "The thread waited in that system call. Find out why the file or the peer was slow.",
+        "Or move the call out of this code, or to another thread.", BY_SETTING
 };
 
 static const char *const event_names[N_MEANINGS] = {
@@ -113,10 +151,9 @@ static bool add_time_off_cpu(char *buffer, size_t size, const struct explanation
         return off > 0;
 }
 
-char *advice_evidence(const struct explanation *explanation, enum pmud_cause cause, char *buffer, size_t size)
+char *advice_evidence(const struct explanation *explanation, enum pmud_cause cause, const struct cause *total,
+                      char *buffer, size_t size)
 {
-        const struct cause *total = &explanation->causes[cause];
-        bool is_off_cpu = cause >= PMUD_CAUSE_PREEMPTED && cause <= PMUD_CAUSE_OFF_CPU;
         int number = find(explanation, total, causes[cause].shown_by);
         int risen = explanation_most_risen(explanation, cause);
 
@@ -126,7 +163,7 @@ char *advice_evidence(const struct explanation *explanation, enum pmud_cause cau
         else if (number >= 0)
                 add_comparison(buffer, size, explanation, total, number, causes[cause].before,
                                causes[cause].after);
-        else if (!is_off_cpu || !add_time_off_cpu(buffer, size, explanation, total))
+        else if (!cause_is_waiting(cause) || !add_time_off_cpu(buffer, size, explanation, total))
                 add_by_name(buffer, size, explanation, total, 0);
         if (cause >= PMUD_CAUSE_STALLS && risen > 0)
                 add_by_name(buffer, size, explanation, total, risen);
@@ -146,15 +183,15 @@ static void add_dearer_faults(char *buffer, size_t size, const struct explanatio
                         "file takes longer than page-faults allows for.");
 }
 
-static void add_missing_events(char *buffer, size_t size, const struct explanation *explanation,
-                               enum pmud_cause cause)
+static void add_missing_events(char *buffer, size_t size, const struct writer *writer, enum pmud_cause cause)
 {
+        const struct explanation *explanation = writer->explanation;
         const struct cause *total = &explanation->causes[cause];
         enum meaning first = counter_meaning(&explanation->counters[0]);
+        bool has_basics = true, has_pmu = !writer->style->lacks_pmu;
         char missing[128] = "";
-        bool has_basics = true;
 
-        for (enum meaning meaning = MEANS_TIME; meaning < N_MEANINGS; meaning++)
+        for (enum meaning meaning = MEANS_TIME; meaning < (has_pmu ? N_MEANINGS : MEANS_CYCLES); meaning++)
                 if (find(explanation, total, meaning) < 0) {
                         pmud_text_join(missing, sizeof(missing), ",", "%s", event_names[meaning]);
                         has_basics &= meaning >= MEANS_INTERRUPTS;
@@ -170,48 +207,54 @@ static void add_missing_events(char *buffer, size_t size, const struct explanati
                                "The events %s would tell more. The event list \"auto\" has those that this "
                                "machine can count.",
                                missing);
-        else if (missing[0])
+        else if (has_pmu && missing[0])
                 pmud_text_join(
                         buffer, size, " ",
-                        "Counting %s would tell more; \"pmuctl check %s\" says whether that is possible "
-                        "here. Regions around parts of the code narrow it down too.",
+                        "Counting %s would tell more; \"pmuctl check %s\" says whether that is possible here.",
                         missing, missing);
-        else
+        else if (has_pmu)
                 pmud_text_join(
                         buffer, size, " ",
                         "The event cycles:k would show the kernel's part (PMUD_EVENTS=auto,cycles:k).");
 }
 
-/* Advice for the largest place at which spans blocked, or NULL if there is none. */
-static const char *advice_on_blocking(const struct explanation *explanation)
+static const struct place *largest_place(const struct explanation *explanation, enum pmud_cause cause)
 {
-        for (size_t i = 0; i < explanation->places.count; i++) {
-                const struct place *place = &explanation->places.list[i];
-
-                if (place->cause != PMUD_CAUSE_BLOCKED)
-                        continue;
-                if (place->flags & PMUD_PLACE_LOCK)
-                        return "The thread waited for a lock or a condition. Have the thread that released it do less "
-                               "while it holds it, or split the lock.";
-                if (place->flags & PMUD_PLACE_IN_FAULT)
-                        return "The thread touched memory that had to be read from a disk, or that another thread was "
-                               "mapping. Read mapped files in advance (MAP_POPULATE), and keep them in memory (mlock).";
-                if (strstr(place->call, "sleep"))
-                        return "The thread slept. Look for a delay, or a retry with a pause, in this code.";
-                return "The thread waited in that system call. Move the call out of this code, or to another "
-                       "thread, or find out why the file or the peer was slow.";
-        }
+        for (size_t i = 0; i < explanation->places.count; i++)
+                if (explanation->places.list[i].cause == cause)
+                        return &explanation->places.list[i];
         return NULL;
 }
 
-char *advice_next_step(const struct explanation *explanation, enum pmud_cause cause, char *buffer,
-                       size_t size)
+static const struct advice *choose_advice(const struct explanation *explanation, enum pmud_cause cause)
 {
-        int risen = explanation_most_risen(explanation, cause);
-        const struct cause *total = &explanation->causes[cause];
-        const char *for_place = cause == PMUD_CAUSE_BLOCKED ? advice_on_blocking(explanation) : NULL;
+        const struct place *place = largest_place(explanation, cause);
 
-        text_copy(buffer, size, for_place ?: causes[cause].advice);
+        if (place && (cause == PMUD_CAUSE_ON_CPU || cause == PMUD_CAUSE_MORE_INSTRUCTIONS) &&
+            explanation_elsewhere(explanation, cause) <= explanation->causes[cause].excess / 2)
+                return &on_running;
+        if (!place || cause != PMUD_CAUSE_BLOCKED)
+                return &causes[cause].advice;
+        if (place->flags & PMUD_PLACE_LOCK)
+                return &on_lock;
+        if (place->flags & PMUD_PLACE_IN_FAULT)
+                return &on_fault;
+        return strstr(place->call, "sleep") ? &on_sleep : &on_call;
+}
+
+/* What this machine and these counters add to a cause's own advice. */
+static void add_specifics(char *buffer, size_t size, const struct writer *writer, enum pmud_cause cause)
+{
+        const struct explanation *explanation = writer->explanation;
+        const struct cause *total = &explanation->causes[cause];
+        int risen = explanation_most_risen(explanation, cause);
+
+        if (cause == PMUD_CAUSE_PREEMPTED && !writer->style->has_one_cpu)
+                pmud_text_join(buffer, size, " ", "Pin it to a CPU that nothing else uses (taskset).");
+        if (cause == PMUD_CAUSE_INTERRUPTS && !writer->style->has_one_cpu)
+                pmud_text_join(buffer, size, " ",
+                               "Pin the thread to a quieter CPU (taskset), or steer them away from its own "
+                               "(/proc/irq/*/smp_affinity).");
         if (cause == PMUD_CAUSE_ON_CPU)
                 add_dearer_faults(buffer, size, explanation);
         if (cause == PMUD_CAUSE_PREEMPTED && total->with_wakeups < total->excess)
@@ -232,6 +275,56 @@ char *advice_next_step(const struct explanation *explanation, enum pmud_cause ca
                         "To have all counters from the first span on, set PMUD_EVENTS=auto and PMUD_TIMEOUT_MS=2000, "
                         "or run the program under \"pmuctl explain --\".");
         else if (cause >= PMUD_CAUSE_ON_CPU)
-                add_missing_events(buffer, size, explanation, cause);
+                add_missing_events(buffer, size, writer, cause);
+}
+
+/* Whether the region is one of --loop, whose user may be unable to change the program. */
+static bool is_unmodified(const struct row *row)
+{
+        return strcmp(row->target.region, "loop") == 0 || strncmp(row->target.region, "loop:", 5) == 0;
+}
+
+char *advice_next_step(const struct writer *writer, enum pmud_cause cause, const struct worst_span *example,
+                       char *buffer, size_t size)
+{
+        const struct advice *advice = choose_advice(writer->explanation, cause);
+        const char *step = is_unmodified(writer->row) ? advice->unmodified : advice->in_code;
+        bool is_caused_by_program = cause != PMUD_CAUSE_PREEMPTED && cause != PMUD_CAUSE_THROTTLED &&
+                                    cause != PMUD_CAUSE_INTERRUPTS;
+
+        snprintf(buffer, size, "%s%s%s", advice->meaning, step ? " " : "", step ?: "");
+        if (advice != &on_running)
+                add_specifics(buffer, size, writer, cause);
+        if (example && example->head.flags & PMUD_SPAN_TAGGED)
+                pmud_text_join(buffer, size, " ",
+                               is_caused_by_program ? "Look at the span tagged %" PRIu64 "."
+                                                    : "The worst has the tag %" PRIu64 ".",
+                               example->head.tag);
+        else if (example && !is_unmodified(writer->row) &&
+                 (cause == PMUD_CAUSE_MORE_INSTRUCTIONS || cause == PMUD_CAUSE_ON_CPU))
+                pmud_text_join(buffer, size, " ",
+                               "To see which requests these were, give pmud_tag() each one's id.");
+        return buffer;
+}
+
+char *advice_on_stacks(const struct row *row, char *buffer, size_t size)
+{
+        bool has_recorder = false;
+
+        for (unsigned i = 0; i < PMUD_CAUSES; i++)
+                has_recorder |= row->explanation->causes[i].with_wakeups > 0;
+        if (!has_recorder)
+                snprintf(
+                        buffer, size,
+                        "Stacks would show the code. They need scopes and the recorder, which these spans lacked; "
+                        "pmuctl status says whether it runs.");
+        else if (row->target.pid)
+                snprintf(buffer, size,
+                         "To see the code, watch while it happens: pmuctl explain -i 5000 --pid %" PRIu32
+                         ", or pmuctl top.",
+                         row->target.pid);
+        else
+                snprintf(buffer, size,
+                         "To see the code, watch while it happens: pmuctl explain -i 5000, or pmuctl top.");
         return buffer;
 }

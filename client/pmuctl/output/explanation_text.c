@@ -1,33 +1,19 @@
 /* One region's explanation in words, for pmuctl explain and for top. */
 #include <inttypes.h>
-#include <math.h>
 #include <stdarg.h>
 #include <sys/param.h>
 
 #include "base/text.h"
 #include "client/pmuctl/output/internal.h"
 
-#define TEXT_SIZE 2048
-#define PROSE_WIDTH 100
-#define ADVISED_SHARE 0.15 /* of the excess, for a cause other than the leading one */
-#define SHOWN_SHARE 0.01   /* of the excess, for a place or for a cause that led in no span */
-#define FEW_PLACES 3
+#define ADVISED_SHARE 0.15     /* of the excess, for a cause other than the leading one */
+#define ADVISED_SPAN_NS 100000 /* a cause with no longer span gets no advice */
 #define FEW_WORST 5
 #define FEW_RECENT 3
 #define CAUSE_COLUMN 3
 #define FIXED_COLUMNS 5
 
-struct writer {
-        const struct row *row;
-        const struct explanation *explanation;
-        struct explanation_style *style;
-        FILE *out;
-        enum pmud_cause causes[PMUD_CAUSES]; /* the leading one first */
-        size_t n_causes;
-};
-
-/* Writes escaped text, folded at spaces unless `width` is 0. Lines after the first are indented. */
-static void PRINTF(4, 5) write_folded(FILE *out, unsigned width, unsigned indent, const char *format, ...)
+void write_folded(FILE *out, unsigned width, unsigned indent, const char *format, ...)
 {
         char text[TEXT_SIZE], escaped[4 * TEXT_SIZE];
         const char *rest = escaped;
@@ -50,18 +36,6 @@ static void PRINTF(4, 5) write_folded(FILE *out, unsigned width, unsigned indent
         fprintf(out, "%s\n", rest);
 }
 
-/* A line that is folded only for a terminal, and a paragraph that always is. */
-#define write_line(writer, indent, ...) \
-        write_folded((writer)->out, (writer)->style->width, indent, __VA_ARGS__)
-#define write_prose(writer, indent, ...)                                                             \
-        write_folded((writer)->out, MIN((writer)->style->width ?: PROSE_WIDTH, PROSE_WIDTH), indent, \
-                     __VA_ARGS__)
-
-static const char *plural(uint64_t count)
-{
-        return count == 1 ? "" : "s";
-}
-
 static struct formatted format_share(double share)
 {
         struct formatted result = { "less than 0.1%" };
@@ -69,11 +43,6 @@ static struct formatted format_share(double share)
         if (share >= 0.001)
                 snprintf(result.text, sizeof(result.text), "%.*f%%", share < 0.0995, 100 * share);
         return result;
-}
-
-static bool is_time(const struct named_counter *counter)
-{
-        return strcmp(counter->unit, "ns") == 0;
 }
 
 static bool is_same_program(const struct row *a, const struct row *b)
@@ -123,99 +92,6 @@ static void write_summary(const struct writer *writer, const char *rest)
                    name, rest);
 }
 
-static double share_of(const struct writer *writer, enum pmud_cause cause)
-{
-        double all = explanation_excess(writer->explanation);
-
-        return all > 0 ? (double)writer->explanation->causes[cause].excess / all : 0;
-}
-
-/* The words beside a cause's share: on its first line, and on those below. */
-struct cause_lines {
-        const struct writer *writer;
-        char head[64]; /* the share and the name, or as many blanks */
-};
-
-static void write_cause_line(struct cause_lines *lines, const char *text)
-{
-        write_line(lines->writer, 7, "%s  %s", lines->head, text);
-        memset(lines->head, ' ', strlen(lines->head));
-}
-
-/* Writes a cause's largest places, and what they leave. False if it has none worth a line. */
-static bool write_places(struct cause_lines *lines, enum pmud_cause cause)
-{
-        const struct writer *writer = lines->writer;
-        const struct places *places = &writer->explanation->places;
-        double all = (double)writer->explanation->causes[cause].excess, left = all;
-        double least = SHOWN_SHARE * explanation_excess(writer->explanation);
-        char text[TEXT_SIZE / 2];
-        unsigned shown = 0;
-
-        for (size_t i = 0; i < places->count && (writer->style->in_full || shown < FEW_PLACES); i++) {
-                const struct place *place = &places->list[i];
-                double excess = (double)place->excess;
-
-                if (place->cause != cause || (shown > 0 && excess < least))
-                        continue;
-                place_describe(place, writer->row, text, sizeof(text));
-                if (all - excess >= least && place->count > 1)
-                        pmud_text_join(text, sizeof(text), ", ", "%s in all",
-                                       format_briefly(&writer->row->counter, excess).text);
-                write_cause_line(lines, text);
-                left -= excess;
-                shown++;
-        }
-        if (shown > 0 && left >= least) {
-                snprintf(text, sizeof(text), "elsewhere: %s",
-                         format_briefly(&writer->row->counter, left).text);
-                write_cause_line(lines, text);
-        }
-        return shown > 0;
-}
-
-static void write_counters(struct cause_lines *lines, enum pmud_cause cause, int count_width)
-{
-        const struct explanation *explanation = lines->writer->explanation;
-        uint64_t count = explanation->causes[cause].count;
-        char text[TEXT_SIZE] = "in spans that lost more to another cause", evidence[TEXT_SIZE / 2];
-
-        if (count > 0)
-                snprintf(text, sizeof(text), "%*s span%s, %s", count_width, format_count(count).text,
-                         plural(count), advice_evidence(explanation, cause, evidence, sizeof(evidence)));
-        write_cause_line(lines, text);
-}
-
-static void write_causes(const struct writer *writer)
-{
-        const struct explanation *explanation = writer->explanation;
-        int name_width = 0, count_width = 0;
-
-        for (size_t i = 0; i < writer->n_causes; i++) {
-                enum pmud_cause cause = writer->causes[i];
-
-                name_width = MAX(name_width, (int)strlen(pmud_cause_name(cause)));
-                count_width =
-                        MAX(count_width, (int)strlen(format_count(explanation->causes[cause].count).text));
-        }
-        for (size_t i = 0; i < writer->n_causes; i++) {
-                enum pmud_cause cause = writer->causes[i];
-                struct cause_lines lines = { writer };
-                char share[8] = "<1%";
-
-                /* With several causes, none is rounded up to 100%. */
-                if (share_of(writer, cause) >= SHOWN_SHARE)
-                        snprintf(share, sizeof(share), "%.0f%%",
-                                 fmin(100 * share_of(writer, cause), writer->n_causes > 1 ? 99 : 100));
-                else if (explanation->causes[cause].count == 0)
-                        continue;
-                snprintf(lines.head, sizeof(lines.head), "%5s  %-*s", share, name_width,
-                         pmud_cause_name(cause));
-                if (!write_places(&lines, cause))
-                        write_counters(&lines, cause, count_width);
-        }
-}
-
 static void write_limits_of_rings(const struct writer *writer)
 {
         if (explanation_misses_wakeups(writer->explanation))
@@ -237,8 +113,8 @@ static void write_weight(const struct writer *writer, enum finding finding)
                                   : " Most were barely slower than a typical span, so no cause stands out.";
         write_prose(writer, 2, "  In all that is %s, or %s of the region's %s.%s",
                     format_briefly(counter, explanation_excess(explanation)).text,
-                    format_share(explanation_share(explanation)).text, is_time(counter) ? "time" : "count",
-                    verdict);
+                    format_share(explanation_share(explanation)).text,
+                    counter_is_time(counter) ? "time" : "count", verdict);
 }
 
 static const struct worst_span *find_worst_of(const struct explanation *explanation, enum pmud_cause cause)
@@ -256,41 +132,85 @@ static bool deserves_advice(const struct writer *writer, size_t rank)
         double whole = 1;
 
         if (cause != PMUD_CAUSE_UNKNOWN && explanation_only_timed(writer->explanation) > 0)
-                whole -= share_of(writer, PMUD_CAUSE_UNKNOWN);
-        return rank == 0 || share_of(writer, cause) >= ADVISED_SHARE * whole;
+                whole -= explanation_part(writer->explanation, PMUD_CAUSE_UNKNOWN);
+        return rank == 0 || explanation_part(writer->explanation, cause) >= ADVISED_SHARE * whole;
+}
+
+/* Whether a cause took only microseconds, in all or from each span. */
+static bool is_too_brief(const struct writer *writer, enum pmud_cause cause)
+{
+        const struct named_counter *counter = &writer->row->counter;
+        const struct cause *total = &writer->explanation->causes[cause];
+        const struct worst_span *worst = find_worst_of(writer->explanation, cause);
+        /* A cause that led in no span has its share of the others. */
+        uint64_t spans = total->count ?: explanation_slow(writer->explanation);
+        uint64_t longest = MAX(worst ? span_weight(worst) : 0, total->excess / MAX(spans, 1));
+
+        for (size_t i = 0; i < writer->explanation->places.count; i++)
+                if (writer->explanation->places.list[i].cause == cause)
+                        longest = MAX(longest, writer->explanation->places.list[i].longest);
+        return counter_is_time(counter) && ((double)total->excess * counter->scale < NOTABLE_NS ||
+                                            (double)longest * counter->scale < ADVISED_SPAN_NS);
 }
 
 static void write_advice(const struct writer *writer)
 {
-        bool has_title = false;
+        const struct explanation *explanation = writer->explanation;
+        struct explanation_style *style = writer->style;
+        bool has_title = false, needs_code = false;
+        char advice[TEXT_SIZE];
 
         for (size_t i = 0; i < writer->n_causes; i++) {
                 enum pmud_cause cause = writer->causes[i];
-                const struct worst_span *example = find_worst_of(writer->explanation, cause);
-                bool is_caused_by_program = cause != PMUD_CAUSE_PREEMPTED && cause != PMUD_CAUSE_THROTTLED &&
-                                            cause != PMUD_CAUSE_INTERRUPTS;
-                char advice[TEXT_SIZE];
 
-                if (!deserves_advice(writer, i) || writer->style->advised & 1U << cause)
+                if (!deserves_advice(writer, i) || is_too_brief(writer, cause) ||
+                    style->advised & 1U << cause)
                         continue;
-                writer->style->advised |= 1U << cause;
+                style->advised |= 1U << cause;
                 if (!has_title) {
                         fputc('\n', writer->out);
-                        write_prose(writer, 2, "  What to try, going by the counters:");
+                        write_prose(writer, 2, "  What to try:");
                 }
                 has_title = true;
-
-                advice_next_step(writer->explanation, cause, advice, sizeof(advice));
-                if (example && example->head.flags & PMUD_SPAN_TAGGED)
-                        pmud_text_join(advice, sizeof(advice), " ",
-                                       is_caused_by_program ? "Look at the span tagged %" PRIu64 "."
-                                                            : "The worst has the tag %" PRIu64 ".",
-                                       example->head.tag);
-                else if (example && (cause == PMUD_CAUSE_MORE_INSTRUCTIONS || cause == PMUD_CAUSE_ON_CPU))
-                        pmud_text_join(advice, sizeof(advice), " ",
-                                       "To see which requests these were, give pmud_tag() each one's id.");
-                write_prose(writer, 4, "  - %s: %s", pmud_cause_name(cause), advice);
+                needs_code |= cause == PMUD_CAUSE_BLOCKED ||
+                              (!cause_is_waiting(cause) && cause != PMUD_CAUSE_INTERRUPTS);
+                write_prose(writer, 4, "  - %s: %s", pmud_cause_name(cause),
+                            advice_next_step(writer, cause, find_worst_of(explanation, cause), advice,
+                                             sizeof(advice)));
         }
+        if (needs_code && !explanation->was_watched && !explanation->why_no_stacks[0] &&
+            !style->said_no_stacks && counter_meaning(&writer->row->counter) == MEANS_TIME) {
+                style->said_no_stacks = true;
+                write_prose(writer, 4, "  - %s", advice_on_stacks(writer->row, advice, sizeof(advice)));
+        }
+}
+
+static void write_limits_of_stacks(const struct writer *writer)
+{
+        const struct explanation *explanation = writer->explanation;
+        struct explanation_style *style = writer->style;
+        const char *const *bare = writer->stacks.bare_modules;
+        char modules[TEXT_SIZE / 4] = "";
+
+        if (explanation->why_no_stacks[0] && !style->said_no_stacks) {
+                style->said_no_stacks = true;
+                write_prose(writer, 2, "  No stacks%s: %s.",
+                            explanation->was_watched ? " of some processes" : "", explanation->why_no_stacks);
+        }
+        if (explanation->lost_captures > 0)
+                write_prose(writer, 2, "  %s stack%s lost, or could not be unwound.",
+                            format_count(explanation->lost_captures).text,
+                            explanation->lost_captures == 1 ? " was" : "s were");
+        if (!bare[0] || style->said_no_symbols)
+                return;
+        style->said_no_symbols = true;
+        for (size_t i = 0; i < MAX_BARE_MODULES && bare[i]; i++)
+                pmud_text_join(modules, sizeof(modules), ", ", "%s", bare[i]);
+        write_prose(
+                writer, 2,
+                "  For functions and lines, install the debug symbols of %s: on Debian, the -dbgsym or -dbg package "
+                "that find-dbgsym-packages names. Build your own code with -g, and do not strip it.",
+                modules);
 }
 
 static void add_span(struct table *table, const struct explanation *explanation,
@@ -460,19 +380,21 @@ static void write_what_is_missing(const struct writer *writer)
                                     parts[i].count == 1 ? " was" : "s were", parts[i].why);
 }
 
-static void write_slow_spans(const struct writer *writer, enum finding finding)
+static void write_slow_spans(struct writer *writer, enum finding finding)
 {
         uint64_t slow = explanation_slow(writer->explanation);
         char opening[128];
 
         snprintf(opening, sizeof(opening),
                  "%sOf the %s in the %s%sslowest:", finding == FINDING_NEARLY_EVEN ? "Nearly even. " : "",
-                 is_time(&writer->row->counter) ? "time lost" : "excess",
+                 counter_is_time(&writer->row->counter) ? "time lost" : "excess",
                  slow == 1 ? "" : format_count(slow).text, slow == 1 ? "" : " ");
         write_summary(writer, opening);
-        write_causes(writer);
+        writer->stacks.shared = stacks_shared_by_all(writer->explanation);
+        causes_write(writer);
         write_weight(writer, finding);
         write_limits_of_rings(writer);
+        write_limits_of_stacks(writer);
         write_slow_thread(writer);
         write_what_is_missing(writer);
         if (finding == FINDING_UNEVEN || explanation_is_trivial(writer->explanation))

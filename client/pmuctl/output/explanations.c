@@ -1,21 +1,26 @@
-/* A report of regions as pmuctl explain prints it. The JSON is here, and the words in explanation_text.c. */
+/* A report of regions as pmuctl explain prints it. The JSON is here, and the words for one region in
+ * explanation_text.c. */
 #include <math.h>
+#include <sys/param.h>
 
 #include "base/text.h"
 #include "client/pmuctl/output/internal.h"
 
 #define KEY_SIZE (4 * sizeof((struct named_counter){ 0 }.name) + 16)
+#define IDLE_SHARE 0.01 /* of what the worst region lost */
+#define MAX_IDLE_NAMES 6
 
 static const struct column region_columns[] = {
-        { "time_ns" },       { "uid" },         { "pid" },
-        { "threads" },       { "service" },     { "container" },
-        { "label" },         { "region" },      { "event" },
-        { "unit" },          { "count" },       { "dropped" },
-        { "judged" },        { "sum" },         { "p50" },
-        { "p99" },           { "p999" },        { "max" },
-        { "slow" },          { "excess" },      { "finding" },
-        { "leading_cause" }, { "typical" },     { "causes" },
-        { "worst" },         { "slow_thread" }, { "blocked_may_be_preempted" },
+        { "time_ns" },       { "uid" },           { "pid" },
+        { "threads" },       { "service" },       { "container" },
+        { "label" },         { "region" },        { "event" },
+        { "unit" },          { "count" },         { "dropped" },
+        { "judged" },        { "sum" },           { "p50" },
+        { "p99" },           { "p999" },          { "max" },
+        { "slow" },          { "excess" },        { "finding" },
+        { "leading_cause" }, { "typical" },       { "causes" },
+        { "worst" },         { "slow_thread" },   { "blocked_may_be_preempted" },
+        { "lost_stacks" },   { "why_no_stacks" },
 };
 static const struct column thread_columns[] = { { "pid" }, { "tid" }, { "count" }, { "p50" } };
 static const struct column cause_columns[] = {
@@ -120,6 +125,17 @@ static void add_span(struct table *list, const struct event_keys *keys, const st
         table_places(list, span->places, PMUD_SPAN_PLACES, PMUD_CAUSE_NONE, &explanation->counters[0]);
 }
 
+struct table *span_record(const struct explanation *explanation, const struct worst_span *span,
+                          uint64_t now_ns)
+{
+        struct table *record = TABLE(TABLE_RECORD, span_columns);
+        struct event_keys keys;
+
+        make_keys(&keys, explanation);
+        add_span(record, &keys, span, now_ns);
+        return record;
+}
+
 static void add_slow_thread(struct table *table, const struct row *row)
 {
         const struct slowest_thread *thread = row_slow_thread(row);
@@ -180,6 +196,8 @@ static void add_region(struct table *table, const struct row *row, uint64_t now_
         table_nest(table, worst);
         add_slow_thread(table, row);
         table_bool(table, explanation_misses_wakeups(explanation));
+        table_uint_if(table, explanation->was_watched, explanation->lost_captures);
+        table_text(table, unless_empty(explanation->why_no_stacks));
 }
 
 static void say_no_such_region(const struct report *report, const char *name)
@@ -197,6 +215,64 @@ static void say_no_such_region(const struct report *report, const char *name)
         say("no region is named \"%.255s\"; choose among %s", name, names);
 }
 
+/* In nanoseconds; 0 for a region that is judged on something else than time. */
+static double time_lost(const struct row *row)
+{
+        return counter_is_time(&row->counter) ? explanation_excess(row->explanation) * row->counter.scale : 0;
+}
+
+/* Rows that lost the same keep the report's order. */
+static int compare_by_time_lost(const void *left, const void *right)
+{
+        const struct row *a = *(const struct row *const *)left, *b = *(const struct row *const *)right;
+
+        return COMPARE(time_lost(b), time_lost(a)) ?: region_targets_compare(&a->target, &b->target) ?: named_counter_compare(&a->counter, &b->counter);
+}
+
+/* Whether a region has nothing to tell beside the one that lost most. */
+static bool is_idle(const struct row *row, const struct row *worst)
+{
+        const struct pmud_summary *spans = &row->spans->summary;
+        double most = MAX(time_lost(row), (double)spans->max * row->counter.scale);
+
+        if (spans->dropped > 0 || row->explanation->unread > 0 || row_slow_thread(row))
+                return false;
+        return (spans->count == 0 && time_lost(row) == 0) ||
+               (counter_is_time(&row->counter) && time_lost(worst) >= NOTABLE_NS &&
+                most < MAX(NOTABLE_NS, IDLE_SHARE * time_lost(worst)));
+}
+
+/* Writes the rows, the one that lost most first, and then one line for all that are idle. */
+static void write_ranked(const struct row **rows, size_t n_rows, struct explanation_style *style, FILE *out)
+{
+        const struct row *last = NULL;
+        char idle[TEXT_SIZE / 2] = "";
+        size_t n_idle = 0;
+
+        qsort(rows, n_rows, sizeof(const struct row *), compare_by_time_lost);
+        for (size_t i = 0; i < n_rows; i++) {
+                const struct row *row = rows[i];
+                uint64_t count = row->spans->summary.count;
+
+                if (n_rows == 1 || style->region || !is_idle(row, rows[0])) {
+                        explanation_write(row, last, style, out);
+                        fflush(out);
+                        losses_say_drops(row);
+                        last = row;
+                } else if (n_idle++ < MAX_IDLE_NAMES)
+                        pmud_text_join(idle, sizeof(idle), ", ", "%s of %s (%s span%s)", row->target.region,
+                                       row->target.label, count ? format_count(count).text : "no",
+                                       plural(count));
+        }
+        if (n_idle > MAX_IDLE_NAMES)
+                pmud_text_join(idle, sizeof(idle), ", ", "and %s more",
+                               format_count(n_idle - MAX_IDLE_NAMES).text);
+        if (n_idle > 0) {
+                fputs(last ? "\n" : "", out);
+                write_folded(out, style->width, 2, "Idle, or with next to no time lost: %s.", idle);
+        }
+}
+
 int explanations_print(const struct report *report, struct explanation_style *style,
                        const struct output_options *output, struct pmud_error *error)
 {
@@ -205,33 +281,29 @@ int explanations_print(const struct report *report, struct explanation_style *st
         const char *name = style->region;
         CLEANUP(table_freep) struct table *metrics = region_metrics_table(report, style->is_window, name);
         CLEANUP(table_freep) struct table *losses = losses_table(report, style->is_window, output);
-        const struct row *last = NULL;
+        CLEANUP(freep) const struct row **rows = calloc(report->n_rows + 1, sizeof(const struct row *));
+        size_t n_rows = 0;
 
+        if (!rows)
+                return pmud_fail_memory(error);
         style->now_ns = report->time_ns;
-        for (size_t i = 0; i < report->n_rows; i++) {
-                const struct row *row = report->rows[i];
-
-                if (!row->explanation || (name && strcmp(row->target.region, name) != 0))
-                        continue;
-                if (output->format == OUTPUT_JSON)
-                        add_region(table, row, report->time_ns);
-                else {
-                        explanation_write(row, last, style, output->out);
-                        fflush(output->out);
-                        losses_say_drops(row);
-                }
-                last = row;
+        for (size_t i = 0; i < report->n_rows; i++)
+                if (row_is_explained(report->rows[i], name))
+                        rows[n_rows++] = report->rows[i];
+        for (size_t i = 0; i < n_rows && output->format == OUTPUT_JSON; i++)
+                add_region(table, rows[i], report->time_ns);
+        if (n_rows > 0 && output->format != OUTPUT_JSON) {
+                write_ranked(rows, n_rows, style, output->out);
+                fputs(style->is_window || report->n_metrics > 0 ? "\n" : "", output->out);
         }
-        if (last && (style->is_window || report->n_metrics > 0) && output->format != OUTPUT_JSON)
-                fputc('\n', output->out);
 
         /* For text, only the metrics are in a table. */
         table_chain(metrics, losses);
         table_chain(table, metrics);
 
         int r = table_print(table, output, error);
-        if (report->n_rows > 0 && !last && name)
+        if (report->n_rows > 0 && n_rows == 0 && name)
                 say_no_such_region(report, name);
         losses_say(&report->lost);
-        return r >= 0 && name && !last && !style->is_window ? EXIT_FAILURE : r;
+        return r >= 0 && name && n_rows == 0 && !style->is_window ? EXIT_FAILURE : r;
 }

@@ -8,6 +8,27 @@ static inline const char *unless_empty(const char *text)
         return text[0] ? text : NULL;
 }
 
+static inline const char *plural(uint64_t count)
+{
+        return count == 1 ? "" : "s";
+}
+
+static inline bool counter_is_time(const struct named_counter *counter)
+{
+        return strcmp(counter->unit, "ns") == 0;
+}
+
+static inline bool cause_is_waiting(enum pmud_cause cause)
+{
+        return cause >= PMUD_CAUSE_PREEMPTED && cause <= PMUD_CAUSE_OFF_CPU;
+}
+
+/* Whether the row has an explanation, and is of that region, unless that is NULL. */
+static inline bool row_is_explained(const struct row *row, const char *region)
+{
+        return row->explanation && (!region || strcmp(row->target.region, region) == 0);
+}
+
 /* format.c */
 
 /* A raw value of a counter: a time or another quantity in three digits, a count in full. */
@@ -102,19 +123,87 @@ struct table *region_metrics_table(const struct report *report, bool periodic, c
 /* The shape from min to max in `width` characters, with logarithmic heights so that a thin tail shows. */
 struct formatted histogram_sketch(const struct row *row, unsigned width);
 
+/* stacks.c. The texts are users' own. */
+
+#define MAX_BARE_MODULES 4
+
+/* For the stacks of one explanation. It may be all zeros. */
+struct stack_style {
+        const struct stack_frame *shared; /* the outer frames to leave out */
+        /* Gets the first modules whose frames were shown without a name or a line. */
+        const char *bare_modules[MAX_BARE_MODULES];
+};
+
+/* The outer frames that all of its places with a whole stack have. */
+const struct stack_frame *stacks_shared_by_all(const struct explanation *explanation);
+/* A frame's caller, beyond any in pmud's own libraries. */
+const struct stack_frame *stack_next_shown(const struct stack_frame *frame);
+/* Its function, or "libz.so.1+0x5a10". */
+char *frame_name(const struct stack_frame *frame, char *buffer, size_t size);
+/* "recv < look_up (session.c:88) < handle (server.c:140)", with `most` of the program's frames. "" for NULL.
+ */
+char *stack_describe(const struct stack_frame *stack, unsigned most, struct stack_style *style, char *buffer,
+                     size_t size);
+void table_stack(struct table *table, const struct stack_frame *stack);
+
 /* places.c */
 
-/* "on table_lock, which thread flusher (812) released: 257 times, up to 41 ms". It holds users' text. */
+/* "on table_lock, which thread flusher (812) released"; "" if it has only a stack. It holds users' text. */
 char *place_describe(const struct place *place, const struct row *row, char *buffer, size_t size);
 /* A cell with the places of one cause, or with PMUD_CAUSE_NONE of all. */
 void table_places(struct table *table, const struct place *places, size_t n_places, enum pmud_cause only,
                   const struct named_counter *counter);
 
-/* advice.c. Both return `buffer`, which may hold users' text. */
+/* The last columns of a place, which table_place_details() fills. */
+/* clang-format off */
+#define PLACE_DETAIL_COLUMNS                                                        \
+        { "late" }, { "call" }, { "object" }, { "in_fault" }, { "waker" }, \
+        { "other_wakers" }, { "rival" }, { "cgroup" }, { "stack" }
+/* clang-format on */
+void table_place_details(struct table *table, const struct place *place);
 
-/* What the counters measured in that cause's spans, such as "240 faults each (typical: 0)". */
-char *advice_evidence(const struct explanation *explanation, enum pmud_cause cause, char *buffer,
-                      size_t size);
-/* A few sentences on what to try. */
-char *advice_next_step(const struct explanation *explanation, enum pmud_cause cause, char *buffer,
-                       size_t size);
+/* explanations.c */
+
+/* A new TABLE_RECORD with one of the worst spans, as --json has it. */
+struct table *span_record(const struct explanation *explanation, const struct worst_span *span,
+                          uint64_t now_ns);
+
+/* explanation_text.c and causes.c */
+
+#define TEXT_SIZE 4096
+#define PROSE_WIDTH 100
+#define NOTABLE_NS NS_PER_MS /* a smaller loss in all gets no advice */
+
+/* One row while it is put into words. */
+struct writer {
+        const struct row *row;
+        const struct explanation *explanation;
+        struct explanation_style *style;
+        FILE *out;
+        enum pmud_cause causes[PMUD_CAUSES]; /* the leading one first */
+        size_t n_causes;
+        struct stack_style stacks;
+};
+
+/* Writes escaped text, folded at spaces unless `width` is 0. Lines after the first are indented. */
+void write_folded(FILE *out, unsigned width, unsigned indent, const char *format, ...) PRINTF(4, 5);
+
+/* A line that is folded only for a terminal, and a paragraph that always is. */
+#define write_line(writer, indent, ...) \
+        write_folded((writer)->out, (writer)->style->width, indent, __VA_ARGS__)
+#define write_prose(writer, indent, ...)                                                             \
+        write_folded((writer)->out, MIN((writer)->style->width ?: PROSE_WIDTH, PROSE_WIDTH), indent, \
+                     __VA_ARGS__)
+
+void causes_write(struct writer *writer);
+
+/* advice.c. Each returns `buffer`, which may hold users' text. */
+
+/* What the counters measured in some of that cause's spans, such as "240 faults each (typical: 0)". */
+char *advice_evidence(const struct explanation *explanation, enum pmud_cause cause, const struct cause *total,
+                      char *buffer, size_t size);
+/* A few sentences on what to try. `example` is the cause's worst span, or NULL. */
+char *advice_next_step(const struct writer *writer, enum pmud_cause cause, const struct worst_span *example,
+                       char *buffer, size_t size);
+/* How to get the stacks of a row that nobody asked them for. */
+char *advice_on_stacks(const struct row *row, char *buffer, size_t size);

@@ -192,7 +192,7 @@ static void write_cell(const struct column *column, unsigned room, const char **
 }
 
 /* Writes no newline at its end, but may write some within a row that is folded. */
-static void write_line(const struct table *table, size_t line, FILE *out)
+static void write_table_line(const struct table *table, size_t line, FILE *out)
 {
         const char *texts[TABLE_MAX_COLUMNS];
 
@@ -220,7 +220,7 @@ char *table_line(const struct table *table, size_t line, char buffer[TABLE_LINE_
         buffer[0] = buffer[TABLE_LINE_SIZE - 1] = '\0';
         if (!out)
                 return buffer;
-        write_line(table, line, out);
+        write_table_line(table, line, out);
         fclose(out);
         return buffer;
 }
@@ -246,7 +246,7 @@ void table_write_text(struct table *table, FILE *out)
         set_full_widths(table);
         narrow(table, terminal_width(out) ?: UINT_MAX, 0);
         for (size_t line = table->omits_titles; line < table_lines(table); line++) {
-                write_line(table, line, out);
+                write_table_line(table, line, out);
                 fputc('\n', out);
         }
 }

@@ -1,10 +1,12 @@
 output_sources = files(
   'advice.c',
+  'causes.c',
   'changes.c',
   'counts.c',
   'distributions.c',
   'explanation_text.c',
   'explanations.c',
+  'folded.c',
   'format.c',
   'layout.c',
   'losses.c',
@@ -12,6 +14,8 @@ output_sources = files(
   'places.c',
   'prometheus.c',
   'series.c',
+  'stacks.c',
   'table.c',
   'top.c',
+  'trace.c',
 )

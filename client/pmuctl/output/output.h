@@ -172,7 +172,11 @@ struct explanation_style {
         bool in_full;       /* show more of the worst spans */
         const char *region; /* show only the regions of this name; NULL for all */
         uint64_t now_ns;
-        uint32_t advised; /* a bit for each cause whose advice has been given, and is not repeated */
+        bool lacks_pmu, has_one_cpu; /* of the machine, so that it gets no advice that it cannot follow */
+
+        /* What has been said, and is not repeated. */
+        uint32_t advised; /* a bit for each cause */
+        bool said_no_stacks, said_no_symbols;
 };
 
 /* As pmuctl explain does. Returns EXIT_FAILURE if no region has the name, unless a later window may. */
@@ -181,6 +185,23 @@ int explanations_print(const struct report *report, struct explanation_style *st
 /* One row in words. `before` is the row written last, or NULL: rows of one program share a heading. */
 void explanation_write(const struct row *row, const struct row *before, struct explanation_style *style,
                        FILE *out);
+
+/* For both, `region` is the only name to write, or NULL for all. Both say on stderr what they leave out. */
+
+/* The lines of --folded. Those of several reports add up. */
+void folded_write(const struct report *report, const char *region, FILE *out);
+
+/* The file of --trace, which takes any number of reports. */
+struct trace {
+        FILE *out;
+        uint64_t origin_ns, now_ns, n_events;
+        int error;
+};
+
+void trace_begin(struct trace *trace, FILE *out);
+void trace_add(struct trace *trace, const struct report *report, const char *region);
+/* Returns a negative errno if any event could not be written. */
+int trace_end(struct trace *trace);
 
 struct comparison;
 struct saved_report;
@@ -231,6 +252,8 @@ void region_list_clear(struct region_list *list);
  */
 struct table *top_regions(struct region_list *list, const struct report *report,
                           const struct region_choices *choices, double seconds);
+/* The largest places of the regions in the list. */
+struct table *top_places(const struct region_list *list);
 /* Cgroups whose first counter is the CPU time, the busiest first, named by their service or their path. */
 struct table *top_services(const struct report *report, bool by_service);
 /* A feed's rates. Until it has two samples, `has_delta` is false and a missing count is not a gap. */

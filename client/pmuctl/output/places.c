@@ -5,8 +5,7 @@
 #include "client/pmuctl/output/internal.h"
 
 static const struct column place_columns[] = {
-        { "cause" },  { "excess" },   { "count" }, { "longest" },      { "late" },  { "call" },
-        { "object" }, { "in_fault" }, { "waker" }, { "other_wakers" }, { "rival" }, { "cgroup" },
+        { "cause" }, { "excess" }, { "count" }, { "longest" }, PLACE_DETAIL_COLUMNS
 };
 static const struct column thread_columns[] = { { "pid" }, { "tid" }, { "name" } };
 
@@ -47,6 +46,8 @@ char *place_describe(const struct place *place, const struct row *row, char *buf
 {
         if (place->cause == PMUD_CAUSE_BLOCKED)
                 add_blocking(buffer, size, place, row->target.pid);
+        else if (!cause_is_waiting(place->cause))
+                snprintf(buffer, size, "%s%s", place->call[0] ? "in " : "", place->call);
         else if (place->cause == PMUD_CAUSE_THROTTLED)
                 snprintf(buffer, size, "by the limit of %s", place->object[0] ? place->object : "a cgroup");
         else if (named_thread_is_set(&place->thread)) {
@@ -57,11 +58,6 @@ char *place_describe(const struct place *place, const struct row *row, char *buf
 
         if (place->flags & PMUD_PLACE_LATE)
                 pmud_text_join(buffer, size, ", ", "before the span began");
-        if (place->count == 1)
-                pmud_text_join(buffer, size, ": ", "once, for");
-        else
-                pmud_text_join(buffer, size, ": ", "%s times, up to", format_count(place->count).text);
-        pmud_text_join(buffer, size, " ", "%s", format_briefly(&row->counter, (double)place->longest).text);
         return buffer;
 }
 
@@ -79,28 +75,34 @@ static void table_thread(struct table *table, bool applies, const struct named_t
         table_nest(table, object);
 }
 
+void table_place_details(struct table *table, const struct place *place)
+{
+        bool is_blocked = place->cause == PMUD_CAUSE_BLOCKED;
+
+        table_bool(table, place->flags & PMUD_PLACE_LATE);
+        table_text(table, unless_empty(place->call));
+        table_text(table, is_blocked ? unless_empty(place->object) : NULL);
+        table_bool(table, place->flags & PMUD_PLACE_IN_FAULT);
+        table_thread(table, is_blocked, &place->thread);
+        table_bool(table, place->flags & PMUD_PLACE_OTHER_WAKERS);
+        table_thread(table, !is_blocked, &place->thread);
+        table_text(table, is_blocked ? NULL : unless_empty(place->object));
+        table_stack(table, place->stack);
+}
+
 void table_places(struct table *table, const struct place *places, size_t n_places, enum pmud_cause only,
                   const struct named_counter *counter)
 {
         CLEANUP(table_freep) struct table *list = TABLE(TABLE_LIST, place_columns);
 
         for (const struct place *place = places; n_places > 0; n_places--, place++) {
-                bool is_blocked = place->cause == PMUD_CAUSE_BLOCKED;
-
                 if (place->excess == 0 || (only != PMUD_CAUSE_NONE && place->cause != only))
                         continue;
                 table_text(list, pmud_cause_name(place->cause));
                 table_value(list, true, counter, place->excess);
                 table_uint(list, place->count);
                 table_value(list, true, counter, place->longest);
-                table_bool(list, place->flags & PMUD_PLACE_LATE);
-                table_text(list, unless_empty(place->call));
-                table_text(list, is_blocked ? unless_empty(place->object) : NULL);
-                table_bool(list, place->flags & PMUD_PLACE_IN_FAULT);
-                table_thread(list, is_blocked, &place->thread);
-                table_bool(list, place->flags & PMUD_PLACE_OTHER_WAKERS);
-                table_thread(list, !is_blocked, &place->thread);
-                table_text(list, is_blocked ? NULL : unless_empty(place->object));
+                table_place_details(list, place);
         }
         table_nest(table, list);
 }

@@ -5,6 +5,7 @@
 #include "client/pmuctl/output/internal.h"
 
 #define SHAPE_WIDTH 16
+#define MAX_TOP_PLACES 6
 
 /* clang-format off */
 #define LONG_NAME_COLUMN(title, order) { NULL, title, COLUMN_CUT_MIDDLE, .rank = (order) }
@@ -193,6 +194,52 @@ struct table *top_regions(struct region_list *list, const struct report *report,
         /* The column that tells two regions of one name apart stays, however narrow the screen. */
         if (n_shown > 1 && has_repeated_name(list))
                 table->columns[list->entries[0].first->target.tid ? TID_COLUMN : LABEL_COLUMN].rank = 0;
+        return table;
+}
+
+struct top_place {
+        const struct row *row;
+        const struct place *place;
+        double ns;
+};
+
+static int compare_places(const void *left, const void *right)
+{
+        return COMPARE(((const struct top_place *)right)->ns, ((const struct top_place *)left)->ns);
+}
+
+struct table *top_places(const struct region_list *list)
+{
+        static const struct column columns[] = {
+                NUMBER_COLUMN("LOST", 0), NUMBER_COLUMN("TIMES", 4), LONG_NAME_COLUMN("IN", 2),
+                NAME_COLUMN("CAUSE", 3),  NAME_COLUMN("PLACE", 0),
+        };
+        struct top_place largest[MAX_TOP_PLACES + 1] = { 0 }; /* the last is the one to be sorted in */
+        struct table *table = TABLE(TABLE_FITTED, columns);
+
+        for (size_t i = 0; i < list->n_entries; i++) {
+                const struct row *row = list->entries[i].first;
+
+                for (size_t j = 0; row->explanation && j < row->explanation->places.count; j++) {
+                        const struct place *place = &row->explanation->places.list[j];
+
+                        largest[MAX_TOP_PLACES] =
+                                (struct top_place){ row, place, (double)place->excess * row->counter.scale };
+                        qsort(largest, ARRAY_SIZE(largest), sizeof(*largest), compare_places);
+                }
+        }
+        for (const struct top_place *top = largest; top < largest + MAX_TOP_PLACES && top->place; top++) {
+                struct stack_style style = { stacks_shared_by_all(top->row->explanation) };
+                char code[TEXT_SIZE / 4], words[TEXT_SIZE / 4];
+
+                stack_describe(top->place->stack, 3, &style, code, sizeof(code));
+                place_describe(top->place, top->row, words, sizeof(words));
+                table_text(table, format_briefly(&top->row->counter, (double)top->place->excess).text);
+                table_count(table, top->place->count);
+                table_text(table, top->row->target.region);
+                table_text(table, pmud_cause_name(top->place->cause));
+                table_format(table, "%s%s%s", code, code[0] && words[0] ? ", " : "", words);
+        }
         return table;
 }
 

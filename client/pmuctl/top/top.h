@@ -13,6 +13,7 @@ enum {
         TOP_METRICS,
         TOP_SERVICES,
         TOP_REGIONS,
+        TOP_PLACES,
         TOP_HOLDINGS,
         N_TABLES,
 };

@@ -136,6 +136,8 @@ void view_arrange(struct view *view)
         table_freep(&view->tables[TOP_REGIONS]);
         view->tables[TOP_REGIONS] =
                 top_regions(&view->list, &view->overview.region_report, &view->choices, view->seconds);
+        table_freep(&view->tables[TOP_PLACES]);
+        view->tables[TOP_PLACES] = top_places(&view->list);
 }
 
 static int add_daemon(struct view *view, struct pmud_error *error)
@@ -196,6 +198,7 @@ int view_open(struct view *view, const struct options *options, struct pmud_erro
 
         regions->merge = options->merge;
         regions->only_new = regions->explain = true;
+        overview->regions.with_places = overview->regions.with_stacks = true;
         overview->sources[OVERVIEW_CGROUPS].report = &view->cgroup_report;
         overview->loop.is_periodic = true;
         /* The first view needs no wait, since regions have their spans so far to show. */

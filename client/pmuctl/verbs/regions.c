@@ -22,6 +22,8 @@ struct region_job {
         const char *events; /* for the command's scopes; NULL leaves the choice to them */
         char events_with_metrics[EVENT_LIST_MAX + 1];
         struct report report;
+        FILE *folded;
+        struct trace *trace; /* NULL without --trace */
 };
 
 static void job_clear(struct region_job *job)
@@ -98,6 +100,12 @@ static int print(const struct region_job *job, const struct report *report, bool
 
         int r = job->style ? explanations_print(report, job->style, &output, error)
                            : distributions_print(report, is_periodic(options), &output, error);
+        if (job->folded) {
+                folded_write(report, job->style->region, job->folded);
+                fflush(job->folded);
+        }
+        if (job->trace)
+                trace_add(job->trace, report, job->style->region);
         if (report->n_rows == 0 && !options->json && report->lost.n_notes == 0)
                 say_no_regions(options);
         return r >= 0 && losses_of_regions(&report->lost) ? EXIT_FAILURE : r;
@@ -236,6 +244,12 @@ static int run_held_back(struct region_job *job, struct pmud_error *error)
         return r < 0 ? r : saved ?: status ?: r;
 }
 
+static void set_machine(struct explanation_style *style, const struct saved_machine *machine)
+{
+        style->lacks_pmu = !machine->pmus[0];
+        style->has_one_cpu = machine->cpus == 1;
+}
+
 static int show_saved(struct region_job *job, struct pmud_error *error)
 {
         const struct options *options = job->options;
@@ -246,6 +260,8 @@ static int show_saved(struct region_job *job, struct pmud_error *error)
 
         if (r < 0)
                 return r;
+        if (job->style)
+                set_machine(job->style, &saved.machine);
         if (region_report_add_report(regions, &saved.report, 0) < 0)
                 return pmud_fail_memory(error);
 
@@ -329,6 +345,42 @@ const struct verb verb_regions = {
         .run = run_regions,
 };
 
+static int fail_to_write(const char *path, struct pmud_error *error)
+{
+        return pmud_fail(error, -EIO, "system", "cannot write %s: %m; choose a place that you can write to",
+                         path);
+}
+
+/* Returns `result`, unless that is no error and the file could not be written. */
+static int close_file(FILE *file, const char *path, int result, struct pmud_error *error)
+{
+        bool has_failed = file && ferror(file);
+
+        has_failed |= file && fclose(file) != 0;
+        return has_failed && result >= 0 ? fail_to_write(path, error) : result;
+}
+
+/* Opens the files of --folded and --trace first, so that a long run is not in vain. */
+static int run_job_with_files(struct region_job *job, struct pmud_error *error)
+{
+        const struct options *options = job->options;
+        FILE *trace_file = NULL;
+        struct trace trace;
+        int r = 0;
+
+        if (options->folded && !(job->folded = fopen(options->folded, "we")))
+                r = fail_to_write(options->folded, error);
+        else if (options->trace && !(trace_file = fopen(options->trace, "we")))
+                r = fail_to_write(options->trace, error);
+        if (trace_file)
+                trace_begin(job->trace = &trace, trace_file);
+        r = r ?: run_job(job, error);
+        if (trace_file && trace_end(take_pointer(&job->trace)) < 0 && r >= 0)
+                r = fail_to_write(options->trace, error);
+        return close_file(trace_file, options->trace, close_file(job->folded, options->folded, r, error),
+                          error);
+}
+
 static int run_explain(const struct options *options, struct pmud_error *error)
 {
         struct explanation_style style = {
@@ -340,8 +392,11 @@ static int run_explain(const struct options *options, struct pmud_error *error)
         CLEANUP(job_clear)
         struct region_job job = { options, &style,
                                   .source.regions = { .merge = true, .by_service = true, .explain = true } };
+        struct saved_machine machine;
 
-        return check_usage(options, error) ?: run_job(&job, error);
+        if (!options->load && !options->json && describe_this_machine(&machine, NULL) >= 0)
+                set_machine(&style, &machine);
+        return check_usage(options, error) ?: run_job_with_files(&job, error);
 }
 
 static bool has_region(const char *socket, const char *name)
@@ -383,10 +438,11 @@ const struct verb verb_explain = {
                 "the command and its children, when it has ended or crashed; -e sets the events of its\n"
                 "scopes. A region's threads are merged, ended ones too. -M adds metrics of all spans.\n"
                 "--loop needs no change to the command: each turn of its event loop is a span.\n\n"
-                "A slow span's excess is divided among causes, which pmuctl(1) lists.\n",
+                "A slow span's excess is divided among causes, which pmuctl(1) lists. With a command or -i,\n"
+                "stacks show the code at which it was lost, in the processes that you may debug.\n",
         .options = OPTION_JSON | OPTION_PID | OPTION_INTERVAL | OPTION_COUNT | OPTION_OUTPUT |
                    OPTION_COMMAND | OPTION_EVENTS | OPTION_METRICS | OPTION_REPEAT | OPTION_SAVE |
-                   OPTION_ADD_RUNS | OPTION_LOAD | OPTION_LOOP,
+                   OPTION_ADD_RUNS | OPTION_LOAD | OPTION_LOOP | OPTION_FOLDED | OPTION_TRACE,
         .max_arguments = 1,
         .starts_command = explains_command,
         .run = run_explain,

@@ -9,7 +9,7 @@
 /* The options that go with --load. All others choose what is counted, which a saved report has settled. */
 #define OPTIONS_OF_SHOWING                                                                                   \
         (OPTIONS_OF_EVERY_VERB | OPTION_LOAD | OPTION_JSON | OPTION_OUTPUT | OPTION_METRICS | OPTION_MERGE | \
-         OPTION_HISTOGRAM | OPTION_SEPARATOR)
+         OPTION_HISTOGRAM | OPTION_SEPARATOR | OPTION_FOLDED | OPTION_TRACE)
 
 static bool is_same_file(const char *a, const char *b)
 {
@@ -18,6 +18,21 @@ static bool is_same_file(const char *a, const char *b)
         if (stat(a, &left) < 0 || stat(b, &right) < 0)
                 return strcmp(a, b) == 0 && strcmp(a, "-") != 0;
         return S_ISREG(left.st_mode) && left.st_dev == right.st_dev && left.st_ino == right.st_ino;
+}
+
+/* --folded and --trace empty their files, so each needs one of its own. */
+static int check_own_file(const char *option, const char *path, const char *other,
+                          const struct options *options, struct pmud_error *error)
+{
+        const char *paths[] = { options->save, options->load, options->output_path, other };
+
+        if (path && strcmp(path, "-") == 0)
+                return fail_usage(error, "--%s writes a file; name one, or /dev/fd/N for a pipe", option);
+        for (size_t i = 0; path && i < ARRAY_SIZE(paths); i++)
+                if (paths[i] && is_same_file(paths[i], path))
+                        return fail_usage(error, "--%s would overwrite %s; give it another file", option,
+                                          paths[i]);
+        return 0;
 }
 
 int report_file_check_usage(const struct options *options, struct pmud_error *error)
@@ -31,6 +46,9 @@ int report_file_check_usage(const struct options *options, struct pmud_error *er
                         return fail_usage(error,
                                           "-o would overwrite the saved report %s; give it another file",
                                           paths[i]);
+        if (check_own_file("folded", options->folded, options->trace, options, error) < 0 ||
+            check_own_file("trace", options->trace, NULL, options, error) < 0)
+                return -EINVAL;
         if (options->load && (options->command || options->given & ~(uint64_t)OPTIONS_OF_SHOWING))
                 return fail_usage(error, "--load shows a report as it was counted; leave out %s%s",
                                   options->command ? "the command" : "--",
@@ -50,7 +68,7 @@ int report_file_check_usage(const struct options *options, struct pmud_error *er
         return saved_check_path(options->save, error);
 }
 
-static int describe_this_machine(struct saved_machine *ret, struct pmud_error *error)
+int describe_this_machine(struct saved_machine *ret, struct pmud_error *error)
 {
         struct machine *machine;
         int r = machine_load(&machine, &(struct machine_source){ 0 }, error);

@@ -7,6 +7,8 @@
 /* Refuses what would spoil a saved report or be ignored, before anything is run or written. */
 int report_file_check_usage(const struct options *options, struct pmud_error *error);
 
+int describe_this_machine(struct saved_machine *ret, struct pmud_error *error);
+
 /* Does nothing without --save. `status` is the command's exit code, or 0. */
 int report_file_save(const struct report *report, enum saved_kind kind, bool is_merged, int status,
                      const struct options *options, struct pmud_error *error);
