@@ -17,7 +17,7 @@ pmuctl_sources = output_sources + selftest_sources + files(
   'sources/scopes.c',
   'sources/stack_stream.c',
   'sources/threads.c',
-  'sources/watcher.c',
+  'sources/stacks.c', 'sources/watcher.c',
   'verbs/bench.c',
   'verbs/check.c',
   'verbs/daemon.c',

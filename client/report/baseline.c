@@ -24,6 +24,7 @@ struct waiting_span {
         uint32_t pid;
         const struct counter_list *list;
         struct place places[PMUD_SPAN_PLACES]; /* named while the process may still be there */
+        struct span_stacks *stacks;            /* one reference; may be NULL */
 };
 
 struct baseline {
@@ -51,6 +52,12 @@ static struct baseline *baseline_new(void)
         return baseline;
 }
 
+static void forget_waiting(struct baseline *baseline, size_t n_left)
+{
+        while (baseline->n_waiting > n_left)
+                span_stacks_unref(baseline->waiting[--baseline->n_waiting].stacks);
+}
+
 void baseline_free(struct baseline *baseline)
 {
         if (!baseline || --baseline->references > 0)
@@ -60,6 +67,7 @@ void baseline_free(struct baseline *baseline)
                 free(baseline->lists[i].distributions);
         }
         explanation_free(baseline->judged);
+        forget_waiting(baseline, 0);
         free(baseline->waiting);
         free(baseline);
 }
@@ -133,6 +141,19 @@ static void list_add(struct counter_list *list, unsigned counter, const struct p
         add_saturating(&list->counts[counter], spans->count);
 }
 
+static int add_stacks(struct explanation *judged, const struct waiting_span *waiting,
+                      const struct shares *shares, bool is_slow)
+{
+        CLEANUP(slow_stacks_clear) struct slow_stacks divided = { 0 };
+        struct span_note note;
+
+        pmud_note_set_shares(&note, shares);
+        if (span_stacks_divide(waiting->stacks, &note, &divided) < 0)
+                return -ENOMEM;
+        span_stacks_give(waiting->stacks, waiting->pid, judged);
+        return is_slow ? slow_stacks_give(&divided, judged) : 0;
+}
+
 static int add_judged(struct baseline *baseline, const struct waiting_span *waiting,
                       const struct pmud_slow_page *limits)
 {
@@ -164,7 +185,7 @@ static int add_judged(struct baseline *baseline, const struct waiting_span *wait
                                      places);
         for (unsigned i = 0; r == 0 && is_slow && i < PMUD_SPAN_PLACES; i++)
                 r = places_add(&baseline->judged->places, &places[i]);
-        return r;
+        return r == 0 && waiting->stacks ? add_stacks(baseline->judged, waiting, &shares, is_slow) : r;
 }
 
 static int compare_longest_first(const void *left, const void *right)
@@ -195,7 +216,7 @@ static int judge(struct baseline *baseline, size_t n_left)
                 if (i < PMUD_WORST_SPANS ||
                     pmud_slow_weight(&baseline->waiting[i].span.head) > limits.slow_above)
                         r = add_judged(baseline, &baseline->waiting[i], &limits) ?: r;
-        baseline->n_waiting = n_left;
+        forget_waiting(baseline, n_left);
         return r;
 }
 
@@ -204,7 +225,7 @@ static int start_afresh(struct baseline *baseline)
 {
         int r = judge(baseline, 0);
 
-        baseline->n_waiting = 0;
+        forget_waiting(baseline, 0);
         for (struct counter_list *list = baseline->lists; list < baseline->lists + baseline->n_lists;
              list++) {
                 memset(list->distributions, 0, list->n_counters * sizeof(*list->distributions));
@@ -243,6 +264,7 @@ int baseline_add_first(struct baseline *baseline, const struct region *region,
                         return -ENOMEM;
                 *waiting = (struct waiting_span){ slow->kept.first[i], region->target.pid, list };
                 place_name_of_span(waiting->places, region->file, &waiting->span.head);
+                waiting->stacks = span_stacks_ref(region_stacks_find(region, &waiting->span.head));
         }
         return list ? 0 : -ENOMEM;
 }

@@ -316,6 +316,7 @@ void mapped_file_release(struct mapped_file *file, struct region_set *set)
         for (size_t i = 0; i < file->n_regions; i++) {
                 free(file->regions[i]->positions);
                 free(file->regions[i]->slow_position);
+                region_stacks_free(file->regions[i]->stacks);
                 free(file->regions[i]);
         }
         pmud_region_reader_close(&file->reader);
@@ -323,6 +324,7 @@ void mapped_file_release(struct mapped_file *file, struct region_set *set)
         free(take_pointer(&file->regions));
         free(take_pointer(&file->ids));
         place_names_free(take_pointer(&file->names));
+        free(take_pointer(&file->watch.why_not));
         file->n_regions = file->n_ids = 0;
 }
 

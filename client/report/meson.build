@@ -20,9 +20,9 @@ report_deps = [
 ]
 report_lib = static_library('report',
   'baseline.c', 'explanation.c', 'files.c', 'losses.c', 'metric.c', 'region.c', 'regions.c', 'report.c', 'runs.c',
-  'addresses.c', 'objects.c', 'places.c', 'stack.c',
   'elf_files.c', 'modules.c', 'symbols.c', 'unwind.c',
   'codec.c', 'comparison.c', 'saved.c', 'saved_format.c', 'saved_frames.c', 'saved_slow.c',
+  'addresses.c', 'objects.c', 'places.c', 'stack.c', 'captures.c', 'span_stacks.c',
   dependencies: report_deps,
 )
 report_dep = declare_dependency(link_with: report_lib, dependencies: report_deps)

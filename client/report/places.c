@@ -37,15 +37,10 @@ static bool is_same_thread(const struct named_thread *a, const struct named_thre
                (a->tid || strcmp(a->name, b->name) == 0);
 }
 
-static bool is_same_code(const struct stack_frame *a, const struct stack_frame *b)
-{
-        return a == b || (a && b && a->caller == b->caller && stack_frame_is_same_function(a, b));
-}
-
 static bool is_same(const struct place *a, const struct place *b)
 {
         return a->cause == b->cause && !((a->flags ^ b->flags) & PLACE_KINDS) &&
-               is_same_code(a->stack, b->stack) && strcmp(a->call, b->call) == 0 &&
+               stack_is_same_code(a->stack, b->stack) && strcmp(a->call, b->call) == 0 &&
                strcmp(a->object, b->object) == 0 &&
                (a->cause == PMUD_CAUSE_BLOCKED || is_same_thread(&a->thread, &b->thread));
 }
@@ -82,6 +77,28 @@ int places_add(struct places *places, const struct place *more)
                 places->list[at] = places->list[at - 1];
         places->list[at] = place;
         return 0;
+}
+
+void places_take_stackless(struct places *places, const struct place *like)
+{
+        struct place left = *like;
+        size_t at = 0;
+
+        left.stack = NULL;
+        while (at < places->count && !is_same(&places->list[at], &left))
+                at++;
+        if (at == places->count || like->excess == 0)
+                return;
+
+        left = places->list[at];
+        memmove(&places->list[at], &places->list[at + 1], (--places->count - at) * sizeof(left));
+        /* The two are measured apart, so a small rest is only rounding. */
+        if (left.excess - left.excess / 100 <= like->excess)
+                return;
+        left.excess -= like->excess;
+        left.count = left.count > like->count ? left.count - like->count : 1;
+        left.longest = MIN(left.longest, left.excess);
+        places_add(places, &left);
 }
 
 static int compare_stack_totals(const void *left, const void *right)
@@ -168,6 +185,11 @@ static struct place_names *names_of(struct mapped_file *file)
         if (!file->names && (file->names = calloc(1, sizeof(*file->names))))
                 file->names->space = (struct address_space){ file->target.pid, file->inode };
         return file->names;
+}
+
+struct address_space *place_names_space(struct mapped_file *file)
+{
+        return names_of(file) ? &file->names->space : NULL;
 }
 
 void place_names_free(struct place_names *names)

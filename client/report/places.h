@@ -43,6 +43,8 @@ struct places {
  * one. 0 or -ENOMEM.
  */
 int places_add(struct places *places, const struct place *more);
+/* Takes a place's time off the same place without a stack, if the list has that. */
+void places_take_stackless(struct places *places, const struct place *like);
 
 /* What slow spans lost at exactly one stack. A place may cover many of these, from a frame that they share.
  */
@@ -89,6 +91,7 @@ static inline bool named_thread_is_set(const struct named_thread *thread)
 /* Asks the daemon which thread a token stands for, and leaves `ret` alone if it does not say. */
 typedef void token_resolver(const char *socket, uint64_t token, struct named_thread *ret);
 
+struct address_space;
 struct mapped_file;
 struct place_names;
 struct region_set;
@@ -103,4 +106,6 @@ void place_name_of_span(struct place ret[PMUD_SPAN_PLACES], struct mapped_file *
  * looked at in any case, and the others if `all`.
  */
 void place_names_prepare(struct region_set *set, bool all);
+/* The mappings of the file's process. NULL without memory. */
+struct address_space *place_names_space(struct mapped_file *file);
 void place_names_free(struct place_names *names);

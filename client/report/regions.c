@@ -162,7 +162,8 @@ static int add_region(struct region_report *regions, struct region_set *set, str
                         region_read_all(region, i, &spans);
                 if (i == 0 && regions->explain &&
                     (!(baseline = baselines_get(regions->only_new ? &set->baselines : NULL, rows[i])) ||
-                     explanation_add(rows[i], region, &slow, &spans) < 0))
+                     explanation_add(rows[i], region, &slow, &spans) < 0 ||
+                     region_stacks_give(region, regions->only_new, rows[i]->explanation) < 0))
                         return -ENOMEM;
                 if (baseline && baseline_add_spans(baseline, region, &slow, i, &spans) < 0)
                         return -ENOMEM;

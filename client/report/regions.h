@@ -6,13 +6,14 @@
  *   region.c        reads the spans of one record of such a file
  *   baseline.c      judges the spans that their threads could not; it has its own header
  *   places.c        names the places of slow spans, with addresses.c and objects.c; each has its own header
+ *   captures.c      gives them stacks, with span_stacks.c; they have a header too
  *   explanation.c   adds up slow spans, and says what they amount to
  *   regions.c       makes a report with a row for each region and counter, or each name and counter if merged
  */
 #pragma once
 
 #include "client/report/baseline.h"
-#include "client/report/places.h"
+#include "client/report/captures.h"
 #include "client/report/report.h"
 #include "proto/pmud.pb-c.h"
 #include "proto/region_file.h"
@@ -51,6 +52,7 @@ struct region {
         const struct pmud_region_page *page; /* as of the last mapped_file_refresh(), like the tid */
         uint32_t continued;                  /* a bit for each counter that an earlier such record has too */
         struct slow_position *slow_position;
+        struct region_stacks *stacks;      /* NULL until a span is noted */
         struct region_position *positions; /* one for each counter */
         unsigned n_counters;
         struct named_counter counters[];
@@ -65,9 +67,18 @@ int region_read_new(struct region *region, unsigned counter, struct pmud_summary
 void region_read_all_slow(const struct region *region, struct slow_reading *ret);
 int region_read_new_slow(struct region *region, struct slow_reading *ret);
 
+/* Whether the stacks of a file's process are taken. */
+struct file_watch {
+        bool is_on, is_settled; /* once it is settled, nobody asks again on this stream */
+        uint64_t retry_ns;
+        unsigned n_tries;
+        char *why_not; /* the cause and the next step, or NULL */
+        uint64_t lost_notes;
+};
+
 /* A region file, or processes that were refused and have none. */
 struct mapped_file {
-        const struct region_set *set;
+        struct region_set *set;
         uint64_t id;          /* by which the daemon knows it now */
         struct target target; /* what its regions have in common; it keeps the first id */
         bool is_of_lease, is_nested, is_sum;
@@ -90,6 +101,7 @@ struct mapped_file {
         bool ids_are_current; /* /proc has been read since the last refresh */
 
         struct place_names *names; /* NULL until a place is named */
+        struct file_watch watch;
 };
 
 /* The files that a reader has mapped. Set the first block, and zero the rest. */

@@ -68,6 +68,18 @@ bool stack_frame_is_same_function(const struct stack_frame *a, const struct stac
         return a->function == b->function && a->module == b->module && a->is_cut == b->is_cut;
 }
 
+bool stack_is_same_code(const struct stack_frame *a, const struct stack_frame *b)
+{
+        return a == b || (a && b && a->caller == b->caller && stack_frame_is_same_function(a, b));
+}
+
+const struct stack_frame *stack_frame_at(const struct stack_frame *stack, unsigned depth)
+{
+        while (stack && stack->depth > depth)
+                stack = stack->caller;
+        return stack && stack->depth == depth ? stack : NULL;
+}
+
 const struct stack_frame *stack_shared(const struct stack_frame *a, const struct stack_frame *b)
 {
         while (a && b && a != b)
@@ -76,4 +88,13 @@ const struct stack_frame *stack_shared(const struct stack_frame *a, const struct
                 else
                         b = b->caller;
         return a == b ? a : NULL;
+}
+
+const struct stack_frame *stack_shared_code(const struct stack_frame *a, const struct stack_frame *b)
+{
+        const struct stack_frame *shared = stack_shared(a, b);
+        unsigned depth = shared ? shared->depth + 1 : 1;
+
+        a = stack_frame_at(a, depth);
+        return a && stack_is_same_code(a, stack_frame_at(b, depth)) ? a : shared;
 }

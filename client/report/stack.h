@@ -31,5 +31,11 @@ const struct stack_frame *stack_frame_get(const struct stack_frame *like);
 
 /* Whether two frames are in one function, whatever their lines and callers. Unnamed ones go by module. */
 bool stack_frame_is_same_function(const struct stack_frame *a, const struct stack_frame *b);
+/* Whether two stacks differ at most within their innermost function. */
+bool stack_is_same_code(const struct stack_frame *a, const struct stack_frame *b);
+/* The frame at that depth, or NULL. */
+const struct stack_frame *stack_frame_at(const struct stack_frame *stack, unsigned depth);
 /* The outer frames that both stacks have, or NULL. */
 const struct stack_frame *stack_shared(const struct stack_frame *a, const struct stack_frame *b);
+/* The same, but with a's next frame if b's is in that function too. */
+const struct stack_frame *stack_shared_code(const struct stack_frame *a, const struct stack_frame *b);

@@ -52,6 +52,12 @@ if microhttpd.found() and ncurses.found()
   system_tests += { 'metrics': find_program('metrics.sh'), 'readers': find_program('readers.sh') }
 endif
 system_tests += { 'pictures': find_program('pictures.sh') }
+if with_recorder
+  long_spans = executable('long-spans', 'long-spans.c', dependencies: libpmud_internal_dep, c_args: '-fno-optimize-sibling-calls')
+  system_programs += long_spans
+  system_env += { 'LONG_SPANS': long_spans.full_path() }
+  system_tests += { 'span-stacks': find_program('span-stacks.sh') }
+endif
 system_tests += { 'saved': find_program('saved.sh') }
 system_tests += { 'news': executable('news', 'news.c', dependencies: instance_dep) }
 if microhttpd.found()

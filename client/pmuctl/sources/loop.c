@@ -141,7 +141,7 @@ int loop_sample(struct loop *loop, struct pmud_error *error)
 static int wait_once(struct loop *loop, uint64_t due_ns, struct pmud_error *error)
 {
         bool has_command = loop->options->command;
-        struct pollfd fds[2 + LOOP_MAX_SOURCES] = {
+        struct pollfd fds[2 + 2 * LOOP_MAX_SOURCES] = {
                 { has_command ? loop->child.pidfd : loop->signals, POLLIN },
                 { loop->fd, POLLIN },
         };
@@ -151,8 +151,12 @@ static int wait_once(struct loop *loop, uint64_t due_ns, struct pmud_error *erro
         for (struct source *source = loop->sources; source < loop->sources + loop->n_sources; source++) {
                 uint64_t source_ns = NO_DEADLINE;
 
-                if (source->kind->wait_on && !source->is_off && !source->has_ended)
-                        fds[n_fds++] = (struct pollfd){ source->kind->wait_on(source, &source_ns), POLLIN };
+                if (!source->kind->wait_on || source->is_off || source->has_ended)
+                        continue;
+                fds[n_fds++] = (struct pollfd){ source->kind->wait_on(source, &source_ns), POLLIN };
+                if (source->kind->wait_on_more)
+                        fds[n_fds++] =
+                                (struct pollfd){ source->kind->wait_on_more(source, &source_ns), POLLIN };
                 wake_ns = MIN(wake_ns, source_ns);
         }
 

@@ -25,6 +25,13 @@ static void set_environment(int channel, const void *context)
         setenv("PMUD_TIMEOUT_MS", COMMAND_TIMEOUT_MS, false);
 }
 
+static int update_stacks(struct region_source *self, struct pmud_error *error)
+{
+        return self->with_stacks && stack_watch_update(&self->stacks, &self->watcher.set) < 0
+                       ? pmud_fail_memory(error)
+                       : 0;
+}
+
 static int open_regions(struct source *source, struct pmud_error *error)
 {
         const struct options *options = source->options;
@@ -44,7 +51,9 @@ static int open_regions(struct source *source, struct pmud_error *error)
                 child_adopt_orphans(&source->loop->child);
 
         int r = watcher_list(&self->watcher, error);
-        if (r >= 0 || !self->waits_for_daemon)
+        if (r >= 0)
+                return update_stacks(self, error);
+        if (!self->waits_for_daemon)
                 return r;
         source->error = *error;
         self->watcher.set.lost.counts[LOSS_CONNECTIONS] = 1;
@@ -69,6 +78,10 @@ static void give_losses_to_series(struct series_set *series, struct losses *lost
 /* Reads the files that have ended for the last time, and unmaps them. */
 static int add_ended(struct region_source *self, struct pmud_error *error)
 {
+        /* The last notes of a process are sent before its end is. */
+        if (update_stacks(self, error) < 0)
+                return -ENOMEM;
+
         int r = region_report_add_ended(&self->regions, &self->watcher.set);
 
         if (self->series) {
@@ -97,6 +110,13 @@ static int wait_on_regions(const struct source *source, uint64_t *wake_ns)
         if (names_ahead(source))
                 *wake_ns = MIN(*wake_ns, self->naming_ns);
         return fd;
+}
+
+static int wait_on_stacks(const struct source *source, uint64_t *wake_ns)
+{
+        const struct region_source *self = source->state;
+
+        return stack_watch_wait_on(&self->stacks, wake_ns);
 }
 
 static void name_ahead(struct region_source *self)
@@ -149,6 +169,7 @@ static void close_regions(struct source *source)
 {
         struct region_source *self = source->state;
 
+        stack_watch_clear(&self->stacks);
         watcher_clear(&self->watcher);
         region_report_clear(&self->regions);
 }
@@ -161,4 +182,5 @@ const struct source_kind source_regions = {
         .close = close_regions,
         .wait_on = wait_on_regions,
         .update = update_regions,
+        .wait_on_more = wait_on_stacks,
 };

@@ -32,6 +32,8 @@ struct source_kind {
          */
         int (*wait_on)(const struct source *source, uint64_t *wake_ns);
         int (*update)(struct source *source, struct pmud_error *error);
+        /* For a second fd. It is called after `wait_on`, and may only lower the time. */
+        int (*wait_on_more)(const struct source *source, uint64_t *wake_ns);
 
         /* For a kind that supports `reopens`: whether this failure of the first open should end pmuctl. */
         bool (*is_fatal)(const struct source *source, int code);

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "client/pmuctl/sources/source.h"
-#include "client/report/regions.h"
+#include "client/pmuctl/sources/stacks.h"
 
 /* Set the choices in the first block, and zero the rest. */
 struct watcher {
@@ -53,6 +53,7 @@ struct region_source {
         bool with_places;          /* for the watcher's set */
         bool with_stacks;          /* of the processes that the viewer may debug; needs `with_places` */
         struct watcher watcher;
+        struct stack_watch stacks;
         uint64_t naming_ns; /* when the places of a command are next looked up */
 };
 
