@@ -62,13 +62,16 @@ static void watch_file(struct stack_watch *watch, struct mapped_file *file, uint
 static int take_records(struct stack_watch *watch, struct region_set *set)
 {
         uint64_t until_ns = clock_ns(CLOCK_MONOTONIC) + MAX_TAKING_NS;
-        bool has_ended = stack_stream_has_ended(watch->stream);
 
         for (const struct stack_record *record; (record = stack_stream_next(watch->stream));) {
                 size_t at = region_set_position(set, record->file);
 
-                if (at < set->n_files && set->files[at]->id == record->file &&
-                    captures_add(&watch->captures, set->files[at], record) < 0)
+                if (at == set->n_files || set->files[at]->id != record->file)
+                        continue;
+                if (record->kind == STACK_REFUSED)
+                        settle(set->files[at],
+                               "the process has changed its user or forbidden debugging; run pmuctl as root");
+                else if (captures_add(&watch->captures, set->files[at], record) < 0)
                         return -ENOMEM;
                 /* What an ended process has left is read to the end, since its file is about to be freed. */
                 if (!set->any_ended && clock_ns(CLOCK_MONOTONIC) > until_ns) {
@@ -78,7 +81,7 @@ static int take_records(struct stack_watch *watch, struct region_set *set)
                 if (clock_ns(CLOCK_MONOTONIC) > until_ns + 10 * MAX_TAKING_NS)
                         break;
         }
-        if (has_ended)
+        if (stack_stream_has_ended(watch->stream))
                 stack_stream_close(take_pointer(&watch->stream));
         return 0;
 }
