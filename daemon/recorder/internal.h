@@ -33,7 +33,16 @@ enum {
         FD_ON_WAKING,
         FD_ON_INTERRUPT,
         FD_ON_FAULT_EVENT,
-        FD_ON_FAULT, /* a copy of the one before, where the kernel refuses this one */
+        /* From here on, in place of each that is not loaded, there is a copy of FD_ON_FAULT_EVENT. */
+        FD_ON_FAULT,
+        FD_ON_GET_PAGES, /* this and the rest work only together */
+        FD_ON_FIXUP_FAULT,
+        FD_ON_DEVICE_FAULT,
+        FD_ON_UNMERGE,
+        FD_ON_SIGNAL,
+        FD_ON_NO_MEMORY,
+        FD_ON_FAILED_COPY,
+        FD_ON_FAULT_START,
         N_PROGRAM_FDS
 };
 
@@ -137,7 +146,7 @@ struct recorder {
 
 /* Tells this build's program from any other. */
 uint64_t program_checksum(void);
-int program_load(int fds[N_PROGRAM_FDS], struct pmud_error *error);
+int program_load(int fds[N_PROGRAM_FDS], bool is_private, struct pmud_error *error);
 /* Returns the socket that holds the hooks. Closing its last fd stops all tables, and detaches the hooks. */
 int program_attach(const int fds[N_PROGRAM_FDS], struct recorder_state *state, struct pmud_error *error);
 

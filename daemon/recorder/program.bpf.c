@@ -271,7 +271,9 @@ static __noinline void return_to_cpu(const struct task_struct *task, const struc
         }
         entry->preempted_ns += now - ready_ns - throttled;
         entry->switches = switches_of(task);
-        entry->faults = faults_of(task);
+        /* A fault that the thread is in the middle of may be in the entry already. */
+        if (entry->faults < faults_of(task))
+                entry->faults = faults_of(task);
         entry->running_ns = task->se.sum_exec_runtime - entry->running_behind_ns;
         entry->back_ns = now;
         entry->sequence += RECORDER_STEP;
@@ -295,20 +297,32 @@ static __noinline void wake(const struct task_struct *task, const void *on_stack
                 describe(&wait->waker, current, task);
 }
 
-static __noinline void note_faults(const struct task_struct *task)
+/* `n_coming` are those that the kernel has yet to count. */
+static __noinline void note_faults(const struct task_struct *task, __u64 n_coming)
 {
         __u64 switches = switches_of(task);
         int slot = process_of(task);
         struct recorder_entry *entry = find_entry_in(slot, task);
 
-        if (entry) {
-                entry->faults = faults_of(task);
-                return;
+        if (!entry) {
+                entry = enrol(slot, task, BEHIND_UNKNOWN);
+                /* If this was preempted, the switch may have given the thread an entry too. */
+                if (entry && switches_of(task) != switches) {
+                        __sync_val_compare_and_swap(&entry->tid, own_id(task).number, 0);
+                        entry = find_entry_in(slot, task);
+                }
         }
-        /* If this was preempted, the switch may have given the thread an entry too. */
-        entry = enrol(slot, task, BEHIND_UNKNOWN);
-        if (entry && switches_of(task) != switches)
-                __sync_val_compare_and_swap(&entry->tid, own_id(task).number, 0);
+        if (entry)
+                entry->faults = faults_of(task) + n_coming;
+}
+
+INLINE int note_own_faults(__u64 n_coming)
+{
+        const struct task_struct *current = bpf_get_current_task_btf();
+
+        if (is_marked(current))
+                note_faults(current, n_coming);
+        return 0;
 }
 
 static __noinline void note_interrupt(const struct task_struct *task)
@@ -330,27 +344,49 @@ INLINE void unmark_process_of(const struct task_struct *task)
 }
 
 /*
- * The hooks. `arguments` are those of the tracepoint. The daemon attaches only one of the two for faults.
- * Both run after the kernel has counted the fault.
+ * The hooks on faults. The daemon attaches the cheapest of three kinds that the kernel takes.
+ *
+ * The first kind runs at a fault's start, and counts it in advance. A retry writes the same figure again. But
+ * the kernel does not count a fault that fails or is given up. So each way that leads from there back to the
+ * thread's own code has a hook too, which writes the kernel's figure before the thread can read the other.
  */
 
-SEC("fexit/handle_mm_fault") int on_fault(void *context)
+#define KERNELS_FAULTS_AT(place, name)     \
+        SEC(place) int name(void *context) \
+        {                                  \
+                return note_own_faults(0); \
+        }
+
+SEC("fentry/handle_mm_fault") int on_fault_start(void *context)
+{
+        return note_own_faults(1);
+}
+
+/* A fault of user code ends in a signal, or is repeated when there is memory again. */
+KERNELS_FAULTS_AT("fentry/get_signal", on_signal)
+KERNELS_FAULTS_AT("fentry/pagefault_out_of_memory", on_no_memory)
+
+/* One in a system call's copy ends here. So do other exceptions, which can come in the middle of a fault. */
+SEC("fentry/fixup_exception") int on_failed_copy(void *context)
 {
         const struct task_struct *current = bpf_get_current_task_btf();
 
-        if (is_marked(current))
-                note_faults(current);
+        if (is_marked(current) && !current->pagefault_disabled && !is_in_interrupt(current, context))
+                note_faults(current, 0);
         return 0;
 }
 
-SEC("perf_event") int on_fault_event(void *context)
-{
-        const struct task_struct *current = bpf_get_current_task_btf();
+/* These call handle_mm_fault() with no exception, as for MAP_POPULATE, a futex, a GPU and merged pages. */
+KERNELS_FAULTS_AT("fexit/__get_user_pages", on_get_pages)
+KERNELS_FAULTS_AT("fexit/fixup_user_fault", on_fixup_fault)
+KERNELS_FAULTS_AT("fexit/hmm_range_fault", on_device_fault)
+KERNELS_FAULTS_AT("fexit/break_ksm", on_unmerge)
 
-        if (is_marked(current))
-                note_faults(current);
-        return 0;
-}
+/* The second and third kinds run after the kernel has counted the fault. */
+KERNELS_FAULTS_AT("fexit/handle_mm_fault", on_fault)
+KERNELS_FAULTS_AT("perf_event", on_fault_event)
+
+/* The other hooks. `arguments` are those of the tracepoint. */
 
 SEC("raw_tp") int on_interrupt(void *context)
 {

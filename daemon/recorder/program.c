@@ -33,6 +33,14 @@ static const char *const names[N_PROGRAM_FDS] = {
         [FD_ON_INTERRUPT] = "on_interrupt",
         [FD_ON_FAULT_EVENT] = "on_fault_event",
         [FD_ON_FAULT] = "on_fault",
+        [FD_ON_GET_PAGES] = "on_get_pages",
+        [FD_ON_FIXUP_FAULT] = "on_fixup_fault",
+        [FD_ON_DEVICE_FAULT] = "on_device_fault",
+        [FD_ON_UNMERGE] = "on_unmerge",
+        [FD_ON_SIGNAL] = "on_signal",
+        [FD_ON_NO_MEMORY] = "on_no_memory",
+        [FD_ON_FAILED_COPY] = "on_failed_copy",
+        [FD_ON_FAULT_START] = "on_fault_start",
 };
 
 /* The fds that keep the program attached. */
@@ -73,19 +81,19 @@ static int fd_in(const struct bpf_object *object, unsigned index)
                                   : bpf_program__fd(bpf_object__find_program_by_name(object, names[index]));
 }
 
-/* Keeps only fds, since libbpf's object is large. */
-static int load(int fds[N_PROGRAM_FDS], bool with_on_fault)
+/* Leaves out the hooks from number `end` on. Keeps only fds, since libbpf's object is large. */
+static int load(int fds[N_PROGRAM_FDS], unsigned end)
 {
         struct bpf_object *object = bpf_object__open_mem(object_file, sizeof(object_file), NULL);
 
         if (!object)
                 return -errno;
-        bpf_program__set_autoload(bpf_object__find_program_by_name(object, names[FD_ON_FAULT]),
-                                  with_on_fault);
+        for (unsigned i = end; i < N_PROGRAM_FDS; i++)
+                bpf_program__set_autoload(bpf_object__find_program_by_name(object, names[i]), false);
 
         int r = bpf_object__load(object);
         for (unsigned i = 0; r == 0 && i < N_PROGRAM_FDS; i++) {
-                int fd = fd_in(object, i == FD_ON_FAULT && !with_on_fault ? FD_ON_FAULT_EVENT : i);
+                int fd = fd_in(object, i < end ? i : FD_ON_FAULT_EVENT);
 
                 if ((fds[i] = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
                         r = -errno;
@@ -96,7 +104,7 @@ static int load(int fds[N_PROGRAM_FDS], bool with_on_fault)
         return r;
 }
 
-int program_load(int fds[N_PROGRAM_FDS], struct pmud_error *error)
+int program_load(int fds[N_PROGRAM_FDS], bool is_private, struct pmud_error *error)
 {
         struct stat namespace;
 
@@ -110,9 +118,12 @@ int program_load(int fds[N_PROGRAM_FDS], struct pmud_error *error)
                                  "pmud runs in a PID namespace; run it in the host's, as with --pid=host");
 
         libbpf_set_print(print_libbpf);
-        int r = load(fds, true);
+        /* Removing the cheapest hooks on faults takes a second, for which a command's caller would wait. */
+        int r = is_private ? -EOPNOTSUPP : load(fds, N_PROGRAM_FDS);
         if (r < 0)
-                r = load(fds, false);
+                r = load(fds, FD_ON_GET_PAGES);
+        if (r < 0)
+                r = load(fds, FD_ON_FAULT);
         /* libbpf has read and freed the kernel's BTF, which is several MiB. */
         malloc_trim(0);
         return r < 0 ? fail_kernel(error, r, "load") : 0;
@@ -137,6 +148,19 @@ static int hooks_add(struct hooks *hooks, int fd)
         return place ? 0 : fd < 0 ? fd : -ENOMEM;
 }
 
+/* Attaches the hooks from `first` to `last`, or none of them. */
+static int attach_range(struct hooks *hooks, const int fds[N_PROGRAM_FDS], unsigned first, unsigned last)
+{
+        size_t count = hooks->count;
+        int r = 0;
+
+        for (unsigned i = first; r == 0 && i <= last; i++)
+                r = hooks_add(hooks, bpf_raw_tracepoint_open(NULL, fds[i]));
+        while (r < 0 && hooks->count > count)
+                close(hooks->fds[--hooks->count]);
+        return r;
+}
+
 static int attach_to_event(struct hooks *hooks, int program, int cpu, uint64_t config)
 {
         struct perf_event_attr attr = {
@@ -154,7 +178,8 @@ static int attach_to_faults(struct hooks *hooks, const int fds[N_PROGRAM_FDS])
 {
         int r = 0;
 
-        if (hooks_add(hooks, bpf_raw_tracepoint_open(NULL, fds[FD_ON_FAULT])) == 0)
+        if (attach_range(hooks, fds, FD_ON_GET_PAGES, FD_ON_FAULT_START) == 0 ||
+            attach_range(hooks, fds, FD_ON_FAULT, FD_ON_FAULT) == 0)
                 return 0;
 
         int n_cpus = libbpf_num_possible_cpus();
@@ -221,10 +246,8 @@ static int show_socket_to_program(int socket, struct recorder_state *state)
 int program_attach(const int fds[N_PROGRAM_FDS], struct recorder_state *state, struct pmud_error *error)
 {
         CLEANUP(hooks_clear) struct hooks hooks = { 0 };
-        int r = 0;
+        int r = attach_range(&hooks, fds, FD_ON_FLOCK, FD_ON_WAKING);
 
-        for (unsigned i = FD_ON_FLOCK; r == 0 && i <= FD_ON_WAKING; i++)
-                r = hooks_add(&hooks, bpf_raw_tracepoint_open(NULL, fds[i]));
         r = r ?: attach_to_interrupts(&hooks, fds[FD_ON_INTERRUPT]) ?: attach_to_faults(&hooks, fds);
 
         CLEANUP(closep) int socket = r ?: put_in_socket(&hooks);

@@ -128,8 +128,8 @@ void recorder_apply_policy(struct broker *broker)
          * attaches now, so that its command's first span has a table.
          */
         if (broker->policy.recorder && !recorder->state &&
-            program_load(recorder->fds, &recorder->trouble) == 0 && map_state(recorder) == 0 &&
-            broker->policy.is_private) {
+            program_load(recorder->fds, broker->policy.is_private, &recorder->trouble) == 0 &&
+            map_state(recorder) == 0 && broker->policy.is_private) {
                 recorder_note_need(recorder);
                 job_start(recorder);
                 job_finish(recorder);

@@ -18,6 +18,7 @@
 #define LATE_REQUESTS 50
 /* The recorder stays for 5 s after its last process, and perf's hooks for a second after the last event. */
 #define UNHOOK_SECONDS 8
+#define TABLE_TRIES 50
 /* A thread has got all that `auto` will give it when it has been judged a few times. */
 #define SETTLE_NS (3 * AUTO_PERIOD_NS)
 
@@ -158,6 +159,18 @@ static __attribute__((noinline)) void serve(void)
         PMUD_SCOPE("request");
 }
 
+/* The daemon attaches the recorder for the first scope. Where the rings serve, no table ever comes. */
+static void await_table(void)
+{
+        char command[64];
+
+        snprintf(command, sizeof(command), "grep -q bpf-map /proc/%d/maps", getpid());
+        /* NOLINTNEXTLINE(cert-env33-c): the command is a constant */
+        for (int tries = 0; tries < TABLE_TRIES && system(command) != 0; tries++)
+                for (int i = 0; i < 10; i++, usleep(10000))
+                        serve();
+}
+
 /* A scope that had only ticks, or dropped its spans, would cost less. */
 static void check_recorded(pid_t pid)
 {
@@ -179,6 +192,7 @@ static void time_scopes(struct work *scoped, struct work *beside)
 
         MUST(pipe(answer) == 0 && (child = fork()) >= 0);
         if (child == 0) {
+                await_table();
                 for (uint64_t end = clock_ns(CLOCK_MONOTONIC) + SETTLE_NS; clock_ns(CLOCK_MONOTONIC) < end;
                      serve())
                         switch_out_and_in();

@@ -36,7 +36,7 @@ if not get_option('board_tests')
   subdir_done()
 endif
 
-install_data('suites', install_dir: get_option('bindir'))
+install_data('suites', 'with-service', install_dir: get_option('bindir'))
 
 # NAME.c becomes test-NAME on the guest's PATH.
 board_programs = [

@@ -4,9 +4,11 @@
  */
 #include <linux/bpf.h>
 #include <linux/filter.h>
+#include <linux/futex.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
 #include <sched.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -21,6 +23,7 @@
 
 #define ROUNDS 1000
 #define SPANS_IN_ROUND 1000
+#define FAULTING_SPANS 300
 /* The sum of the spans' CPU times is within a hundredth of the thread's clock, and this much. It may
  * also have what a hypervisor took, which that clock leaves out. */
 #define CLOCK_SLACK_NS 1000000
@@ -147,6 +150,11 @@ static void *run_rounds(void *rounds)
         return NULL;
 }
 
+static int64_t figure_of(const char *rows, unsigned event)
+{
+        return strtoll(strchr(strstr(rows, events[event]), ':') + 1, NULL, 10);
+}
+
 static void check_region(const char *region, const struct truth *truth, int64_t spans, bool with_note)
 {
         const char *rows = own_rows(region, "[.count, .dropped]");
@@ -158,7 +166,7 @@ static void check_region(const char *region, const struct truth *truth, int64_t 
 
         rows = own_rows(region, ".sum");
         for (unsigned i = 0; i < N_COUNTS; i++) {
-                int64_t sum = strtoll(strchr(strstr(rows, events[i]), ':') + 1, NULL, 10);
+                int64_t sum = figure_of(rows, i);
                 int64_t slack = i == CLOCK ? truth->outside[i] / 100 + CLOCK_SLACK_NS : 0;
 
                 if (with_note)
@@ -247,6 +255,93 @@ static void more_waits_than_the_table_keeps_give_right_totals(void)
         check_range(blocked + figures[1], off_cpu - off_cpu / 100, off_cpu + off_cpu / 100);
 }
 
+static sigjmp_buf after_fault;
+
+static void leave_fault(int number)
+{
+        siglongjmp(after_fault, 1);
+}
+
+static void fault_in_user_code(char *page)
+{
+        if (!sigsetjmp(after_fault, true))
+                *(volatile char *)page = 1;
+}
+
+static void fault_in_copy(char *page)
+{
+        getrusage(RUSAGE_THREAD, (struct rusage *)page);
+}
+
+static void fault_in_populating(char *page)
+{
+        madvise(page, getpagesize(), MADV_POPULATE_WRITE);
+}
+
+static void fault_in_futex(char *page)
+{
+        syscall(SYS_futex, &(int){ 0 }, FUTEX_WAKE_OP_PRIVATE, 1, 1, page,
+                FUTEX_OP(FUTEX_OP_SET, 1, FUTEX_OP_CMP_EQ, 0));
+}
+
+/* The pauses keep the faults of a span's begin and end out of the kernel's figure. */
+static void check_faults(const char *name, void (*fault)(char *), int flags, int fd, int64_t in_each)
+{
+        int64_t truth[N_COUNTS] = { 0 };
+
+        for (unsigned i = 0; i < FAULTING_SPANS; i++) {
+                char *page = mmap(NULL, getpagesize(), PROT_READ | PROT_WRITE, flags, fd, 0);
+                struct pmud_span span;
+
+                check(page != MAP_FAILED);
+                pmud_span_begin(&span, name);
+                pmud_span_pause(&span);
+                add_usage(truth, -1);
+                pmud_span_resume(&span);
+                fault(page);
+                pmud_span_pause(&span);
+                add_usage(truth, 1);
+                pmud_span_end(&span);
+                check_call(munmap(page, getpagesize()));
+        }
+
+        int64_t sum = figure_of(own_rows(name, ".sum"), FAULTS);
+        note("%s: %jd faults; the kernel has %jd", name, (intmax_t)sum, (intmax_t)truth[FAULTS]);
+        check_range(sum, 0, truth[FAULTS]);
+        check_range(figure_of(own_rows(name, ".min"), FAULTS), in_each, INT64_MAX);
+}
+
+static void *preempt_often(void *unused)
+{
+        prctl(PR_SET_TIMERSLACK, 1);
+        for (;;)
+                usleep(100);
+        return NULL;
+}
+
+static void guest_faults_count_by_any_way_and_only_if_they_succeed(void)
+{
+        static const struct {
+                const char *name;
+                void (*fault)(char *);
+        } ways[] = { { "user", fault_in_user_code },
+                     { "copy", fault_in_copy },
+                     { "populate", fault_in_populating },
+                     { "futex", fault_in_futex } };
+
+        int empty_file = memfd_create("empty", MFD_CLOEXEC); /* any fault on its pages fails */
+
+        check_call(empty_file);
+        await_recorder();
+        signal(SIGBUS, leave_fault);
+        /* So that some faults have a switch in their middle. */
+        check_equal(pthread_create(&(pthread_t){ 0 }, NULL, preempt_often, NULL), 0);
+        for (size_t i = 0; i < ARRAY_SIZE(ways); i++) {
+                check_faults(ways[i].name, ways[i].fault, MAP_PRIVATE | MAP_ANONYMOUS, -1, 1);
+                check_faults(text("failed-%s", ways[i].name), ways[i].fault, MAP_SHARED, empty_file, 0);
+        }
+}
+
 /* A program that is attached to a tracepoint has a link. */
 static unsigned bpf_links(void)
 {
@@ -288,6 +383,7 @@ int main(int argc, char **argv)
         static const struct test_case cases[] = {
                 CASE(a_million_spans_agree_with_the_kernel_and_make_no_system_call, 0),
                 CASE(more_waits_than_the_table_keeps_give_right_totals, 0),
+                CASE(guest_faults_count_by_any_way_and_only_if_they_succeed, BY_NAME),
                 CASE(guest_is_attached_only_while_a_process_needs_it, AS_ROOT | BY_NAME),
         };
         struct cpus cpus;
