@@ -64,8 +64,12 @@ static unsigned kind_of_argument(int call)
 
 static bool is_same_thread(const struct pmud_place_thread *a, const struct pmud_place_thread *b)
 {
-        return a->pid == b->pid && a->tid == b->tid &&
-               (a->tid || memcmp(a->name, b->name, sizeof(uint64_t)) == 0);
+        bool is_same = a->pid == b->pid && a->tid == b->tid;
+
+        /* Not memcmp(): in a program with MemorySanitizer, that would call the tokens uninitialised. */
+        for (size_t i = 0; !a->tid && i < sizeof(uint64_t); i++)
+                is_same &= a->name[i] == b->name[i];
+        return is_same;
 }
 
 bool pmud_place_is_same(const struct pmud_place *a, const struct pmud_place *b)
