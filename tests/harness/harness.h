@@ -55,6 +55,12 @@ _Noreturn void fail_at(const char *file, int line, const char *format, ...) PRIN
 _Noreturn void skip(const char *why);
 /* Ends the case. It is not marked _Noreturn, or ASan would make a system call ahead of it. */
 void pass(void);
+/*
+ * For a case that needs all of the recorder's counts in each span. Some kernels miss a thread's return to its
+ * CPU about once in 10,000, and scopes then rightly record only ticks. So if the case fails from here on,
+ * that is shown as a comment and it runs again, three times in all.
+ */
+void needs_every_return(void);
 /* Adds a comment below the case's line of TAP. */
 void note(const char *format, ...) PRINTF(1, 2);
 

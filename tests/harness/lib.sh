@@ -31,6 +31,13 @@ skip() {
         exit "$SKIPPED"
 }
 
+# For a case that needs all of the recorder's counts in each span. Some kernels miss a thread's return to its CPU about
+# once in 10,000, and scopes then rightly record only ticks. So if the case fails from here on, that is shown as a
+# comment and it runs again, three times in all.
+needs_every_return() {
+        touch "$case_folder/may-run-again"
+}
+
 # expect CODE COMMAND...: its stdout is then in $out, and its stderr in $err.
 expect() {
         local wanted=$1 code=0
@@ -113,11 +120,14 @@ restart_daemon() {
 
 # A sanitizer's finding in the daemon shows in its exit code.
 stop_daemon() {
-        local pid=$daemon
+        local pid=$daemon code
         daemon=
         kill -CONT "$pid"
         kill -TERM "$pid"
-        wait "$pid" || fail "pmud ended with $?"
+        wait "$pid" && return
+        code=$?
+        rm -f "$case_folder/may-run-again"
+        fail "pmud ended with $code"
 }
 
 # Prefixes that run a command as two other users, in no group but their own.
@@ -174,23 +184,33 @@ run_case() {
         "$1"
 }
 
+show_failure() {
+        tail -n 40 "$case_folder/said" "$case_folder/log" 2> /dev/null | sed 's/^/# /'
+}
+
 run_cases() {
-        local name title code number=0 failures=0
+        local name title code run number=0 failures=0
         for name in $(compgen -A function test_); do
                 # shellcheck disable=SC2053
                 [[ $name == test_${1:-*} ]] || continue
-                case_folder=$scratch/$((++number))
+                number=$((number + 1))
                 title=${name#test_}
-                mkdir -m 755 "$case_folder"
-                (run_case "$name") &> "$case_folder/said"
-                code=$?
+                for run in 1 2 3; do
+                        case_folder=$scratch/$number.$run
+                        mkdir -m 755 "$case_folder"
+                        (run_case "$name") &> "$case_folder/said"
+                        code=$?
+                        [[ $code != 0 && $code != "$SKIPPED" && $run != 3 && -e $case_folder/may-run-again ]] || break
+                        echo "# $title runs again after:"
+                        show_failure
+                done
                 if ((code == 0)); then
                         echo "ok $number - $title"
                 elif ((code == SKIPPED)); then
                         echo "ok $number - $title # SKIP $(< "$case_folder/skipped")"
                 else
                         echo "not ok $number - $title"
-                        tail -n 40 "$case_folder/said" "$case_folder/log" 2> /dev/null | sed 's/^/# /'
+                        show_failure
                         failures=$((failures + 1))
                 fi
         done

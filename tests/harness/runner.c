@@ -14,6 +14,7 @@
 #include "tests/harness/stage.h"
 
 #define CASE_SECONDS 600
+#define MOST_RUNS 3
 
 bool board_is_exact;
 bool board_is_inline = true;
@@ -56,6 +57,11 @@ void pass(void)
 {
         claim(VERDICT_PASS);
         _exit(0);
+}
+
+void needs_every_return(void)
+{
+        stage->may_run_again = true;
 }
 
 void note(const char *format, ...)
@@ -110,6 +116,7 @@ static void run_case(const struct test_case *test)
         if (test->set_up)
                 test->set_up();
         test->run();
+        stage->may_run_again = false;
         if (test->tear_down)
                 test->tear_down();
         if ((test->flags & NO_LEAKS) && __lsan_do_recoverable_leak_check &&
@@ -155,6 +162,20 @@ static void comment(char *lines)
 {
         for (char *rest, *line = strtok_r(lines, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
                 printf("# %s\n", line);
+}
+
+/* Only a failed check is a reason to run the case again, and a crash is none. Returns the last status. */
+static int run_until_decided(const struct test_case *test)
+{
+        for (unsigned run = 1;; run++) {
+                memset(stage, 0, sizeof(*stage));
+
+                int status = supervise(test);
+                if (stage->verdict != VERDICT_FAIL || !stage->may_run_again || run == MOST_RUNS)
+                        return status;
+                printf("# %s runs again after:\n", test->name);
+                comment(stage->why);
+        }
 }
 
 static bool report(unsigned number, const struct test_case *test, int status)
@@ -225,8 +246,7 @@ int run_cases(int argc, char **argv, const struct test_case *cases, size_t n_cas
         for (size_t i = 0; i < n_cases; i++) {
                 if (!is_chosen(&cases[i], argv))
                         continue;
-                memset(stage, 0, sizeof(*stage));
-                failures += !report(++number, &cases[i], supervise(&cases[i]));
+                failures += !report(++number, &cases[i], run_until_decided(&cases[i]));
         }
         if (number == 0)
                 printf("Bail out! no case was chosen\n");

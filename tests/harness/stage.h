@@ -21,6 +21,7 @@ struct stage {
         _Atomic enum verdict verdict;
         char why[2048];
         char notes[4096];
+        atomic_bool may_run_again;
 
         void (*task)(void *argument);
         _Alignas(max_align_t) char argument[8192];

@@ -10,4 +10,5 @@ export PMUD_TIMEOUT_MS=60000 PMUD_EVENTS=ticks,page-faults LD_LIBRARY_PATH=${BUI
 start() {
         need_level 2
         start_daemon
+        needs_every_return
 }

@@ -192,6 +192,7 @@ static void a_first_scope_fits_the_least_stack(void)
         check_call(setenv("PMUD_TIMEOUT_MS", text("%d", PATIENCE_MS), true));
         start_small_thread(&thread, run_one_scope, LEAST_STACK);
         check_equal(pthread_join(thread, NULL), 0);
+        needs_every_return();
         check_equal(recorded_by(getpid(), "request").with_lease, 1);
 }
 
@@ -308,6 +309,7 @@ static void use_all_without_stdio(void *unused)
         check(use_lease_and_feed());
         for (int fd = 0; fd <= STDERR_FILENO; fd++)
                 check_equal(fcntl(fd, F_GETFD), -1);
+        needs_every_return();
         check_equal(recorded_by(getpid(), "request").with_lease, 1);
 }
 

@@ -17,6 +17,7 @@ static void start_with_recorder(void)
         check_soon(daemon_status()->recorder || daemon_status()->recorder_note);
         if (!daemon_status()->recorder)
                 skip(daemon_status()->recorder_note);
+        needs_every_return();
 }
 
 static const struct lease *own_lease(void)

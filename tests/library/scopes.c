@@ -29,6 +29,8 @@ static void request(void *unused)
 static void set_up(void)
 {
         need_own_counts();
+        if (!getenv("RINGS"))
+                needs_every_return();
         check_call(setenv("PMUD_EVENTS", "ticks,page-faults", true));
         check_call(setenv("PMUD_TIMEOUT_MS", text("%d", PATIENCE_MS), true));
 }

@@ -42,6 +42,7 @@ request_was_slow() {
 test_a_slow_path_with_its_own_scope_makes_the_outer_span_slow() {
         local slow
         start_with_switches
+        needs_every_return
         for slow in 3 500; do
                 expect 0 pmuctl explain --json -- requests inline 1000 "$slow"
                 request_was_slow 1000 "$slow"
@@ -50,6 +51,7 @@ test_a_slow_path_with_its_own_scope_makes_the_outer_span_slow() {
 
 test_processes_with_one_span_are_judged_together() {
         start_with_switches
+        needs_every_return
         expect 0 pmuctl explain --json -- requests forked 100 1
         request_was_slow 100 1
         expect 0 pmuctl explain --save saved.json -- requests forked 20 7

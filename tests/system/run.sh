@@ -9,6 +9,7 @@ test_each_kind_of_wait_ends_a_turn() {
         local wait
         need_level 2
         start_daemon
+        needs_every_return
         for wait in epoll_wait epoll_pwait epoll_pwait2 poll ppoll __poll_chk __ppoll_chk select pselect failure lease; do
                 expect 0 "$PMUCTL" regions --json --loop -e page-faults -- "$TURNS" "$wait"
                 json 'map([.label, .region, .count, .dropped, .min >= 20]) == [["turns", "loop", 10, 0, true]]'
