@@ -40,7 +40,6 @@ struct stack_record {
 
 enum {
         STACK_IN_FAULT = 1 << 0, /* the kernel was handling a page fault of the thread's own code */
-        STACK_32_BIT = 1 << 1,   /* a 32-bit program; it has no registers or bytes */
 };
 
 /* `n_bytes` of the stack follow it. */

@@ -5,8 +5,9 @@
 #include "base/util.h"
 #include "client/report/modules.h"
 
-#define MAX_SITES 32768 /* in all modules; each takes about 500 bytes */
-#define MAX_UNUSED 16   /* modules with tables that are kept for processes to come */
+#define MAX_SITES 32768  /* in all modules; each takes about 500 bytes */
+#define MAX_UNUSED 16    /* modules with tables that are kept for processes to come */
+#define PLT_HEAD_SIZE 32 /* on arm64 and RISC-V */
 
 static struct {
         struct module *modules; /* the one that was last asked for comes first */
@@ -163,16 +164,20 @@ static Dwarf_Frame *find_rules(struct module *module, uint64_t address)
         return NULL;
 }
 
-static bool is_stub(const struct module *module, uint64_t address)
+static bool is_in_section(const struct module *module, uint64_t address, const char *name, uint64_t from)
 {
-        static const char *const names[] = { ".plt", ".plt.got", ".plt.sec" };
         GElf_Shdr header;
 
-        for (size_t i = 0; i < ARRAY_SIZE(names); i++)
-                if (elf_section(module->files.mapped.elf, names[i], &header) &&
-                    address - header.sh_addr < header.sh_size)
-                        return true;
-        return false;
+        return elf_section(module->files.mapped.elf, name, &header) && address >= header.sh_addr + from &&
+               address - header.sh_addr < header.sh_size;
+}
+
+/* The head of the PLT calls the dynamic linker, and has a frame. Without rules it cannot be unwound. */
+static bool is_stub(const struct module *module, const struct code_site *site)
+{
+        return is_in_section(module, site->address, ".plt", site->rules ? 0 : PLT_HEAD_SIZE) ||
+               is_in_section(module, site->address, ".plt.got", 0) ||
+               is_in_section(module, site->address, ".plt.sec", 0);
 }
 
 static struct code_site *make_site(struct module *module, uint64_t address)
@@ -187,7 +192,7 @@ static struct code_site *make_site(struct module *module, uint64_t address)
         if (is_readable(module)) {
                 site->n_frames = symbols_describe(&module->symbols, address, site->frames);
                 site->rules = find_rules(module, address);
-                site->is_stub = !site->frames[0].function && is_stub(module, address);
+                site->is_stub = !site->frames[0].function && is_stub(module, site);
         }
         for (size_t i = 0; i < site->n_frames; i++) {
                 struct stack_frame *frame = &site->frames[i];

@@ -19,6 +19,7 @@ struct unwind_traits {
         unsigned pc_word;                /* these two are places among a capture's registers */
         uint8_t words[UNWIND_REGISTERS]; /* by DWARF number; empty if the two are the same */
         bool signs_addresses;            /* a return address may have a signature in its upper bits */
+        bool fp_is_cfa; /* or else it points to the frame's record: the caller's fp, and the return address */
         /* A signal handler returns to this function, whose stack has registers like a capture's at that
          * offset. */
         const char *signal_return;
@@ -30,8 +31,8 @@ static const struct unwind_traits rows[] = {
           .words = { 10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16 } },
         { "arm64", 32, .sp = 31, .link = 30, .fp = 29, .pc_word = 32, .signs_addresses = true,
           .signal_return = "__kernel_rt_sigreturn", .signal_registers = 312 },
-        { "riscv64", 32, .sp = 2, .link = 1, .pc_word = 0, .signal_return = "__vdso_rt_sigreturn",
-          .signal_registers = 304 },
+        { "riscv64", 32, .sp = 2, .link = 1, .fp = 8, .pc_word = 0, .fp_is_cfa = true,
+          .signal_return = "__vdso_rt_sigreturn", .signal_registers = 304 },
 };
 
 static void load_registers(struct unwinder *unwinder, const __u64 words[STACK_REGISTERS])
@@ -52,7 +53,7 @@ bool unwind_start(struct unwinder *ret, const struct stack_capture *capture, uin
         for (size_t i = 0; i < ARRAY_SIZE(rows); i++)
                 if (strcmp(rows[i].arch, PMUD_ARCH_NAME) == 0)
                         ret->traits = &rows[i];
-        if (!ret->traits || (capture->head.flags & STACK_32_BIT) || capture->n_bytes > STACK_BYTES_MAX)
+        if (!ret->traits || capture->n_bytes > STACK_BYTES_MAX)
                 return false;
         load_registers(ret, capture->registers);
         ret->bytes_start = ret->registers[ret->traits->sp];
@@ -186,7 +187,7 @@ static bool find_cfa(const struct unwinder *unwinder, Dwarf_Frame *rules, uint64
         Dwarf_Op room[3], *ops;
         size_t n_ops;
 
-        if (unwinder->known & BIT(traits->sp))
+        if ((unwinder->known & BIT(traits->sp)) || traits->fp_is_cfa)
                 return dwarf_frame_cfa(rules, &ops, &n_ops) == 0 && evaluate(unwinder, ops, n_ops, NULL, ret);
 
         /* After unwind_vdso(). The frame pointer points to the slot in which the caller's is saved. */
@@ -258,23 +259,34 @@ enum unwind_result unwind_stub(struct unwinder *unwinder)
         return return_to(unwinder, address);
 }
 
-/* The vDSO of arm64 has no unwind tables. Its functions keep a frame pointer, unless they call nothing. */
+/*
+ * On arm64 and RISC-V, the vDSO's C code has no unwind tables, but keeps frame records. Before a function has
+ * made its own, the return address is in the link register, and the stack pointer tells nothing.
+ */
 enum unwind_result unwind_vdso(struct unwinder *unwinder, uint64_t vdso_start, uint64_t vdso_end)
 {
         const struct unwind_traits *traits = unwinder->traits;
-        uint64_t fp, link, record[2]; /* the caller's frame pointer, and the return address */
+        uint64_t fp, link, record[2];
 
-        if (!traits->fp || !read_register(unwinder, traits->fp, &fp) ||
-            !read_stack(unwinder, fp, record, sizeof(record)))
+        if (!traits->fp || !read_register(unwinder, traits->fp, &fp))
                 return UNWIND_CUT;
 
+        bool has_record =
+                read_stack(unwinder, fp - (traits->fp_is_cfa ? sizeof(record) : 0), record, sizeof(record));
         bool has_link = read_register(unwinder, traits->link, &link);
         unwinder->known = BIT(traits->fp);
         if (has_link) {
                 link &= unwinder->address_mask;
-                /* The record is the caller's if this function has neither saved the link nor made a call. */
-                if (link != (record[1] & unwinder->address_mask) && (link < vdso_start || link >= vdso_end))
+                /* The record is another function's if this one has neither saved the link nor made a call. */
+                if ((!has_record || link != (record[1] & unwinder->address_mask)) &&
+                    (link < vdso_start || link >= vdso_end))
                         return return_to(unwinder, link);
+        }
+        if (!has_record)
+                return UNWIND_CUT;
+        if (traits->fp_is_cfa) {
+                unwinder->registers[traits->sp] = fp;
+                unwinder->known |= BIT(traits->sp);
         }
         unwinder->registers[traits->fp] = record[0];
         return return_to(unwinder, record[1]);

@@ -67,16 +67,25 @@ static void every_instruction_has_a_whole_stack(void)
 {
         unsigned n_in_vdso = 0;
 
+        /* The dynamic linker runs first, where the way to it has unwind tables. */
+        if (strcmp(PMUD_ARCH_NAME, "x86-64") != 0)
+                setenv("LD_BIND_NOW", "1", true);
         start("spin");
-        /* The dynamic linker runs first. */
-        for (unsigned i = 0; i < 600 || n_in_vdso == 0; i++) {
-                if (i == 300 || !traced_step(&traced))
-                        traced_interrupt(&traced, i == 300 ? 20000 : 100);
+        for (unsigned i = 0; i < 400 || n_in_vdso == 0; i++) {
+                if (i == 200 || !traced_step(&traced))
+                        traced_interrupt(&traced, i == 200 ? 20000 : 100);
 
                 const struct stack_frame *stack = traced_stack(&traced);
-                check_whole(stack, "spin < main:2004 < ");
-                n_in_vdso += strcmp(stack->module, "[vdso]") == 0;
+                bool is_in_vdso = strcmp(stack->module, "[vdso]") == 0;
+
                 check_range(i, 0, 100000);
+                /* There, RISC-V has nothing to unwind a function's first and last instructions by. */
+                if (is_in_vdso && strcmp(PMUD_ARCH_NAME, "riscv64") == 0 && !stack_is_whole(stack)) {
+                        check_text(stack_text(stack->caller), "clock_gettime < cut");
+                        continue;
+                }
+                check_whole(stack, "spin < main:2004 < ");
+                n_in_vdso += is_in_vdso;
         }
 }
 
@@ -96,8 +105,6 @@ static void some_captures_have_no_stack(void)
         check(start("plain"));
         other = (struct address_space){ traced.space.pid, traced.space.region_file + 1 };
         check(!address_space_unwind(&other, &traced.capture));
-        traced.capture.head.flags = STACK_32_BIT;
-        check(!traced_stack(&traced));
         traced.capture = (struct stack_capture){ 0 };
         check(!traced_stack(&traced));
 }
