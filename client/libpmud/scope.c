@@ -103,7 +103,6 @@ static struct recorder_wait as_wait(const struct late_start *late)
 static void begin_scope(struct pmud_scope *scope, unsigned number, uintptr_t stack)
 {
         struct table *table;
-        struct region *region = NULL;
         struct late_start late;
         uint32_t first;
 
@@ -113,7 +112,7 @@ static void begin_scope(struct pmud_scope *scope, unsigned number, uintptr_t sta
          */
         do {
                 table = pmud_scope_table();
-                if (number && !(region = find_region(table, number)))
+                if (number && !find_region(table, number))
                         number = 0;
                 scope->site = (struct pmud_site){ number ? pmud_scope_thread_offset() : 0, number };
         } while (number && pmud_scope_read_start(scope->start, &scope->epoch, &late, stack) != table);
@@ -124,7 +123,7 @@ static void begin_scope(struct pmud_scope *scope, unsigned number, uintptr_t sta
         }
         if (number && number != CALIBRATION_NUMBER &&
             table->set.lease->n_counters <= first_capture_at(scope->epoch) &&
-            pmud_watch_begin(region, scope->start, 0, &first)) {
+            pmud_watch_begin(table, number, scope->start, 0, &first)) {
                 scope->start[first_capture_at(scope->epoch)] = first;
                 scope->epoch |= EPOCH_WATCHED;
         }
@@ -264,11 +263,9 @@ static void add_pause(struct span *span, uint64_t until_ticks)
 
 static void watch_piece(struct span *span, struct table *table)
 {
-        struct region *region = region_of(table->regions[span->number]);
-
-        span->is_watched = region && pmud_watch_begin(region, span->start,
-                                                      ticks_of(table, span->start) - span->begun_ticks,
-                                                      &span->first_capture);
+        span->is_watched =
+                pmud_watch_begin(table, span->number, span->start,
+                                 ticks_of(table, span->start) - span->begun_ticks, &span->first_capture);
 }
 
 /* A note for the piece that ends now, with its captures if it has any. */

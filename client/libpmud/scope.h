@@ -277,7 +277,8 @@ enum origin pmud_scope_origin(uint64_t epoch);
 /* scope_watch.c: for a thread that has a writer. `first` and the end's result are numbers of captures. */
 
 /* For a span, or a piece of one that is `age_ticks` old. False if no stacks are taken of it. */
-bool pmud_watch_begin(struct region *region, const uint64_t *start, uint64_t age_ticks, uint32_t *first);
+bool pmud_watch_begin(struct table *table, unsigned number, const uint64_t *start, uint64_t age_ticks,
+                      uint32_t *first);
 /* For one whose begin returned true, in the same lease. */
 uint32_t pmud_watch_end(uint32_t first);
 /* Sends a note. `end` has the counters at the span's end; for a piece, it and `region` are NULL. */

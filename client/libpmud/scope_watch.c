@@ -20,12 +20,18 @@ static volatile struct recorder_watch *own_watch(void)
         return entry_watch(&lease_unless_forked(self.table->set.lease)->entry);
 }
 
-bool pmud_watch_begin(struct region *region, const uint64_t *start, uint64_t age_ticks, uint32_t *first)
+/* In ticks. 0 for a region that has judged no spans yet, or that a resumed task has yet to make. */
+static uint64_t long_above(const struct region *region)
 {
-        const struct lease *lease = lease_unless_forked(region->handle.lease);
+        return region ? MIN(region->slow.page->slow_above, 2 * region->slow.page->typical[0]) : 0;
+}
+
+bool pmud_watch_begin(struct table *table, unsigned number, const uint64_t *start, uint64_t age_ticks,
+                      uint32_t *first)
+{
+        const struct lease *lease = lease_unless_forked(table->set.lease);
         volatile struct recorder_watch *watch = entry_watch(&lease->entry);
-        const struct pmud_slow_page *slow = region->slow.page;
-        const struct roles *roles = &region->set->roles;
+        const struct roles *roles = &table->set.roles;
 
         if (!watch || !watch->is_watched)
                 return false;
@@ -37,10 +43,10 @@ bool pmud_watch_begin(struct region *region, const uint64_t *start, uint64_t age
                 return false;
         }
         if (roles->ns_per_tick == 0)
-                pmud_region_set_learn(region->set);
+                pmud_region_set_learn(&table->set);
 
         double long_ns =
-                MAX((double)MIN(slow->slow_above, 2 * slow->typical[0]) * roles->ns_per_tick, LONG_NS);
+                MAX((double)long_above(region_of(table->regions[number])) * roles->ns_per_tick, LONG_NS);
         uint64_t from_ns = now_ns + (uint64_t)MAX(long_ns - (double)age_ticks * roles->ns_per_tick, 0);
 
         *first = watch->n_captures;

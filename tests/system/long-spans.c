@@ -133,6 +133,31 @@ static void run_until_ended(void)
         }
 }
 
+/* Each thread sleeps in one span of 128, so that those are all slow. */
+static void *sleep_often(void *count)
+{
+        wait_until_watched();
+        for (uintptr_t i = 0; i < (uintptr_t)count * 128; i++) {
+                PMUD_SCOPE("request");
+
+                if (i % 128 == 127)
+                        usleep(2000);
+        }
+        return NULL;
+}
+
+/* For the benchmark: about $SLOW_SPANS slow spans. */
+static void run_many(void)
+{
+        pthread_t threads[20];
+        uintptr_t each = strtoul(getenv("SLOW_SPANS") ?: "0", NULL, 10) / ARRAY_SIZE(threads);
+
+        for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
+                pthread_create(&threads[i], NULL, sleep_often, (void *)each);
+        for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
+                pthread_join(threads[i], NULL);
+}
+
 int main(int argc, char **argv)
 {
         static const struct {
@@ -141,6 +166,7 @@ int main(int argc, char **argv)
         } modes[] = {
                 { "short", run_short }, { "nested", run_nested }, { "tasks", run_tasks },
                 { "few", run_few },     { "unread", run_unread }, { "lasting", run_until_ended },
+                { "many", run_many },
         };
 
         for (size_t i = 0; argc == 2 && i < ARRAY_SIZE(modes); i++)

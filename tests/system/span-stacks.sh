@@ -9,22 +9,19 @@ readonly FILTERS='
         def region($name): .[] | select(.region == $name);
         def places($function): [.causes[].places[] | select(any(.stack[]?; .function == $function))];
         def lost($function): places($function) | map(.excess) | add // 0;
-        def adds_up: all(.causes[]; ([.places[].excess] | add // 0) <= .excess + (.places | length));'
+        def adds_up: all(.causes[]?; ([.places[].excess] | add // 0) <= .excess + (.places | length));'
 
 start() {
         ((EUID == 0)) || skip "only root may load the recorder"
         start_daemon
 }
 
-# explains MODE FILTER. Some kernels now and then skip a hook, and that span has only its time. So it tries again.
+# explains MODE FILTER
 explains() {
-        local tries
-        for tries in 1 2 3; do
-                expect 0 pmuctl explain --json -o report -- long-spans "$1"
-                out=$(< report)
-                json "$FILTERS all(.[]; adds_up)"
-                [[ $tries == 3 || $(jq "$FILTERS $2" report) == true ]] && break
-        done
+        needs_every_return
+        expect 0 pmuctl explain --json -o report -- long-spans "$1"
+        out=$(< report)
+        json "$FILTERS all(.[]; adds_up)"
         json "$FILTERS $2"
 }
 
@@ -67,7 +64,7 @@ has_stacks_since() {
 
 test_windows_have_stacks_also_after_a_restart() {
         ((EUID == 0)) || skip "only root may load the recorder"
-        start_daemons_under_fd_store pmud pmud
+        start_daemons_under_fd_store "$PMUD" "$PMUD"
         background long-spans lasting
         background pmuctl explain --json -i 300 --pid $! > windows
         soon has_stacks_since 1
