@@ -173,7 +173,7 @@ char *stack_describe(const struct stack_frame *stack, unsigned most, struct stac
                         pmud_text_join(buffer, size, " < ", "...");
                 frame = next;
         }
-        if (is_cut(frame))
+        if (frame && is_cut(frame))
                 pmud_text_join(buffer, size, " < ", frame->is_cut ? "[cut]" : "... < [cut]");
         return buffer;
 }

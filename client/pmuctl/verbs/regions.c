@@ -100,11 +100,11 @@ static int print(const struct region_job *job, const struct report *report, bool
 
         int r = job->style ? explanations_print(report, job->style, &output, error)
                            : distributions_print(report, is_periodic(options), &output, error);
-        if (job->folded) {
+        if (job->style && job->folded) {
                 folded_write(report, job->style->region, job->folded);
                 fflush(job->folded);
         }
-        if (job->trace)
+        if (job->style && job->trace)
                 trace_add(job->trace, report, job->style->region);
         if (report->n_rows == 0 && !options->json && report->lost.n_notes == 0)
                 say_no_regions(options);
