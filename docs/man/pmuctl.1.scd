@@ -239,7 +239,7 @@ libmicrohttpd.
 	hardware counters cost on this machine.
 
 	JSON, one object: _leases_, _feeds_, _clients_, _regions_, _connections_,
-	_grants_, _refused_, _version_, _pid_, _socket_, _started_ns_, _feed_counters_,
+	_stack_viewers_ (how many take stacks), _grants_, _refused_, _version_, _pid_, _socket_, _started_ns_, _feed_counters_,
 	_samples_, _ticks_hz_, _uncore_pmus_, _note_ (why there is no core PMU),
 	_scopes_method_ (*recorder* or *ring*), _scopes_note_ (why not the recorder),
 	_fault_ns_, _interrupt_ns_, _counter_read_ns_, _counter_switch_ns_, and

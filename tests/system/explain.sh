@@ -5,7 +5,7 @@
 
 # shellcheck source=tests/system/spans.sh
 . "$(dirname "$0")/spans.sh"
-install -m 755 "${REQUESTS:?}" "${WAITS:?}" "$scratch/bin"
+install -m 755 "${REQUESTS:?}" "${WAITS:?}" "${LONG_SPANS:?}" "$scratch/bin"
 
 start() {
         need_level 2
@@ -233,6 +233,20 @@ test_top_tells_causes_and_threads_apart() {
         soon screen_shows '^SERVICES?( |$)'
         terminal send-keys c
         soon screen_shows '  c services'
+        terminal send-keys q
+        soon terminal_is_closed
+}
+
+test_top_shows_the_code_in_its_table_and_on_a_regions_page() {
+        ((EUID == 0)) || skip "only root may load the recorder"
+        start_daemon
+        background long-spans lasting
+        terminal new-session -d -x 170 -y 50 "pmuctl top -i 500 --pid $!"
+        terminal display-message -p '#{pid}' >> started
+        soon screen_shows ' request +blocked .*rare_sleep.*, in clock_nanosleep'
+        terminal send-keys Enter
+        soon screen_shows '^ {10,}clock_nanosleep < rare_sleep'
+        lacks "$out" 'To see the code'
         terminal send-keys q
         soon terminal_is_closed
 }

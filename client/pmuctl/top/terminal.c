@@ -191,7 +191,7 @@ static void refresh_detail(struct screen *screen)
 {
         screen->detail.width = (unsigned)COLS;
         if (screen->detail.is_open)
-                region_detail_refresh(&screen->detail, screen->view->overview.loop.options);
+                region_detail_refresh(&screen->detail, screen->view);
 }
 
 static bool is_enter(int key)

@@ -55,7 +55,7 @@ struct region_detail {
 
 /* Starts from the row on the screen, which is all that is left of a process that has ended. */
 void region_detail_open(struct region_detail *detail, const struct row *row, unsigned width);
-void region_detail_refresh(struct region_detail *detail, const struct options *options);
+void region_detail_refresh(struct region_detail *detail, const struct view *view);
 void region_detail_close(struct region_detail *detail);
 
 /* Whether standard output is a terminal that ncurses can drive. If so, runs the view's loop on it. */

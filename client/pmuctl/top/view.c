@@ -198,7 +198,9 @@ int view_open(struct view *view, const struct options *options, struct pmud_erro
 
         regions->merge = options->merge;
         regions->only_new = regions->explain = true;
-        overview->regions.with_places = overview->regions.with_stacks = true;
+        overview->regions.with_places = true;
+        /* One view into a pipe is over before any stack could be taken. */
+        overview->regions.with_stacks = isatty(STDOUT_FILENO) || options->interval_ms || options->count;
         overview->sources[OVERVIEW_CGROUPS].report = &view->cgroup_report;
         overview->loop.is_periodic = true;
         /* The first view needs no wait, since regions have their spans so far to show. */
@@ -276,8 +278,30 @@ void region_detail_open(struct region_detail *detail, const struct row *row, uns
         write_rows(detail, &row, 1);
 }
 
-void region_detail_refresh(struct region_detail *detail, const struct options *options)
+static bool row_has_region(const struct row *row, const struct region *region)
 {
+        struct target target = region->target;
+
+        if (row->target.region_id == 0) {
+                target.region_id = target.thread = 0;
+                target.runs_in = row->target.runs_in;
+        }
+        return region_targets_compare(&target, &row->target) == 0 &&
+               named_counter_compare(&region->counters[0], &row->counter) == 0;
+}
+
+/* Gives a row all the stacks that the view has taken of its regions. Without memory, it gets fewer. */
+static void add_stacks(struct row *row, const struct region_set *watched)
+{
+        for (size_t i = 0; row->explanation && i < watched->n_files; i++)
+                for (size_t j = 0; j < watched->files[i]->n_regions; j++)
+                        if (row_has_region(row, watched->files[i]->regions[j]))
+                                region_stacks_give(watched->files[i]->regions[j], false, row->explanation);
+}
+
+void region_detail_refresh(struct region_detail *detail, const struct view *view)
+{
+        const struct options *options = view->overview.loop.options;
         bool is_merged = detail->target.region_id == 0;
         /* A watcher of its own, since that of the view has freed the regions of threads that have ended. */
         CLEANUP(watcher_clear)
@@ -288,10 +312,13 @@ void region_detail_refresh(struct region_detail *detail, const struct options *o
         CLEANUP(region_report_clear)
         struct region_report regions = { .merge = is_merged, .explain = true, .name = detail->target.region };
 
-        if (watcher_list(&watcher, NULL) < 0 || region_report_add_all(&regions, &watcher.set) < 0)
+        if (watcher_list(&watcher, NULL) < 0 || region_report_add_all(&regions, &watcher.set) < 0) {
                 detail->has_ended = true;
-        else
-                write_rows(detail, (const struct row *const *)regions.report.rows, regions.report.n_rows);
+                return;
+        }
+        for (size_t i = 0; i < regions.report.n_rows; i++)
+                add_stacks(regions.report.rows[i], &view->overview.regions.watcher.set);
+        write_rows(detail, (const struct row *const *)regions.report.rows, regions.report.n_rows);
 }
 
 void region_detail_close(struct region_detail *detail)

@@ -17,6 +17,7 @@ static const struct column status_columns[] = {
         { "regions", "Regions" },
         { "clients", "Clients" },
         { "connections", "Connections" },
+        { "stack_viewers", "Stack viewers" },
         { "grants", "Grants" },
         { "refused", "Refusals" },
         { "feed_counters" },
@@ -152,6 +153,7 @@ static struct table *describe_daemon(const Pmud__Wire__Status *status, const cha
         table_uint(table, status->regions);
         table_uint(table, status->clients);
         table_uint(table, status->connections);
+        table_uint(table, status->stack_viewers);
         table_uint(table, status->grants);
         table_uint(table, status_refusals(status));
         table_uint(table, status->feed_counters);
