@@ -258,8 +258,10 @@ static void libraries_are_folded_to_the_call(void)
         check_contains(
                 describe(PMUD_CAUSE_ON_CPU, STACK(handler, AT(LIBZ, 0x5a10), AT(LIBZ, 0x6000),
                                                   AT(LIBZ, 0x7000), IN(LIBZ, "deflate"))),
-                "on-cpu libz.so.1+0x5a10 < ... < deflate (libz.so.1) < fetch (db.c:7) < handle (server.c:140): 5 times");
-        check_contains(output, "install the debug symbols of /lib/libz.so.1: ");
+                "on-cpu libz.so.1+0x5a10 < ... < deflate < fetch (db.c:7) < handle (server.c:140): 5 times");
+        check_contains(describe(PMUD_CAUSE_ON_CPU, STACK(handler, IN(LIBZ, "adler32"), IN(LIBZ, "deflate"))),
+                       "on-cpu adler32 (libz.so.1) < deflate < fetch (db.c:7)");
+        check_contains(output, "install the debug symbols of libz.so.1 (");
         check_contains(describe(PMUD_CAUSE_ON_CPU,
                                 STACK(handler,
                                       { NULL, "std::vector<int>::push_back",
@@ -288,7 +290,7 @@ static void what_is_missing_is_said(void)
                                                    IN(LIBC, "__libc_start_main"), AT(SERVER, 0x1000));
 
         check_contains(describe(PMUD_CAUSE_ON_CPU, stripped), "on-cpu server+0x1200 < server+0x1300: ");
-        check_equal(count_of("install the debug symbols of /srv/server: "), 1);
+        check_equal(count_of("install the debug symbols of server ("), 1);
         check_contains(show(&regions.report, OUTPUT_JSON),
                        "\"module\":\"/srv/server\",\"offset\":\"0x1200\"");
 

@@ -245,7 +245,7 @@ test_top_shows_the_code_in_its_table_and_on_a_regions_page() {
         terminal display-message -p '#{pid}' >> started
         soon screen_shows ' request +blocked .*rare_sleep.*, in clock_nanosleep'
         terminal send-keys Enter
-        soon screen_shows '^ {10,}clock_nanosleep < rare_sleep'
+        soon screen_shows '^ {10,}usleep < rare_sleep'
         lacks "$out" 'To see the code'
         terminal send-keys q
         soon terminal_is_closed

@@ -39,7 +39,7 @@ static void write_place(struct cause_lines *lines, const struct place *place, bo
 
         bool has_words = *place_describe(place, writer->row, text, sizeof(text));
         if (!has_words)
-                text_copy(text, sizeof(text), code);
+                snprintf(text, sizeof(text), "%s", code);
         if (place->count == 1)
                 pmud_text_join(text, sizeof(text), ": ", "once, for");
         else
@@ -141,18 +141,20 @@ static void write_cause(struct cause_lines *lines)
         const struct explanation *explanation = lines->writer->explanation;
         const struct cause *all = &explanation->causes[lines->cause];
         double placed = write_places(lines);
+        bool has_places = placed > 0, is_on_cpu = lines->cause == PMUD_CAUSE_ON_CPU;
         struct cause longest, rest;
 
-        /* Counters add nothing to the places of a wait, or to those that have most of the time on the CPU. */
-        if (placed > 0 && (all->count == 0 || cause_is_waiting(lines->cause) ||
-                           (lines->cause == PMUD_CAUSE_ON_CPU && placed > 0.5)))
-                return;
-        if (all->count == 0)
+        if (all->count == 0 && !has_places)
                 write_cause_line(lines, "in spans that lost more to another cause");
-        else if (split_off_longest(explanation, lines->cause, &longest, &rest)) {
+        /* Counters add nothing to the places of a wait, or to those that have most of the time on the CPU. */
+        if (all->count == 0 || (has_places && cause_is_waiting(lines->cause)) || (is_on_cpu && placed > 0.5))
+                return;
+        if (has_places)
+                lines->count_width = 0;
+        if (split_off_longest(explanation, lines->cause, &longest, &rest)) {
                 write_mean(lines, &longest);
                 write_mean(lines, &rest);
-        } else
+        } else if (!has_places || !is_on_cpu)
                 write_mean(lines, all);
 }
 

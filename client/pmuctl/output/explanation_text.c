@@ -205,11 +205,11 @@ static void write_limits_of_stacks(const struct writer *writer)
                 return;
         style->said_no_symbols = true;
         for (size_t i = 0; i < MAX_BARE_MODULES && bare[i]; i++)
-                pmud_text_join(modules, sizeof(modules), ", ", "%s", bare[i]);
+                pmud_text_join(modules, sizeof(modules), ", ", "%s", basename(bare[i]));
         write_prose(
                 writer, 2,
-                "  For functions and lines, install the debug symbols of %s: on Debian, the -dbgsym or -dbg package "
-                "that find-dbgsym-packages names. Build your own code with -g, and do not strip it.",
+                "  For functions and lines, install the debug symbols of %s (on Debian, a -dbgsym package), "
+                "or build with -g and do not strip.",
                 modules);
 }
 

@@ -9,6 +9,7 @@
 #include "client/pmuctl/output/internal.h"
 
 #define MAX_SHOWN_NAME 120 /* a C++ template's can fill a screen */
+#define FEW_LINES 4        /* later frames get only their names, unless many frames are asked for */
 #define FEWEST_FRAMES 2    /* of the program's own that have lines; twice as many without */
 
 static bool starts_with(const char *text, const char *start)
@@ -118,25 +119,34 @@ static const struct stack_frame *skip_unnamed(const struct stack_frame *frame)
                                                                                 : stack_next_shown(frame);
 }
 
-static void add_frame(char *buffer, size_t size, const struct stack_frame *frame, struct stack_style *style)
+/* `before` is the frame that was added last, or NULL. A run of frames in one module names it once. */
+static void add_frame(char *buffer, size_t size, const struct stack_frame *frame,
+                      const struct stack_frame *before, bool with_line)
 {
         struct stack_frame shown = *frame;
         char name[MAX_SHOWN_NAME];
 
         shown.function = public_name(frame);
         pmud_text_join(buffer, size, " < ", "%s", frame_name(&shown, name, sizeof(name)));
-        if (frame->is_cut || (frame->function[0] && is_standard(frame)))
+        if (is_standard(frame))
                 return;
-        if (frame->file[0])
+        if (frame->file[0] && with_line)
                 pmud_text_join(buffer, size, " ", frame->line ? "(%s:%" PRIu32 ")" : "(%s)",
                                basename(frame->file), frame->line);
-        else if (frame->function[0] && frame->module[0])
+        else if (!frame->file[0] && frame->function[0] && frame->module[0] &&
+                 (!before || before->module != frame->module))
                 pmud_text_join(buffer, size, " ", "(%s)", basename(frame->module));
+}
 
+static void note_if_bare(struct stack_style *style, const struct stack_frame *frame)
+{
         size_t at = 0;
+
+        if (frame->file[0] || frame->module[0] != '/' || (frame->function[0] && is_standard(frame)))
+                return;
         while (at < MAX_BARE_MODULES && style->bare_modules[at] && style->bare_modules[at] != frame->module)
                 at++;
-        if (!frame->file[0] && frame->module[0] == '/' && at < MAX_BARE_MODULES)
+        if (at < MAX_BARE_MODULES)
                 style->bare_modules[at] = frame->module;
 }
 
@@ -150,7 +160,7 @@ static bool is_cut(const struct stack_frame *stack)
 char *stack_describe(const struct stack_frame *stack, unsigned most, struct stack_style *style, char *buffer,
                      size_t size)
 {
-        const struct stack_frame *frame = stack, *shared = stack_shared(stack, style->shared);
+        const struct stack_frame *frame = stack, *before = NULL, *shared = stack_shared(stack, style->shared);
         /* If all stacks are nearly alike, what they share is the culprit, so the inner third always stays. */
         unsigned left_out = shared ? MIN(shared->depth, 2U * stack->depth / 3) : 0;
         unsigned n_own = 0, n_lines = 0;
@@ -161,17 +171,17 @@ char *stack_describe(const struct stack_frame *stack, unsigned most, struct stac
 
                 if ((frame != stack && is_start_up(frame)) || (frame->depth <= left_out && has_enough))
                         break;
+                if (before && frame != stack_next_shown(before))
+                        pmud_text_join(buffer, size, " < ", "...");
                 frame = skip_standard(frame);
                 /* The words for a lock say this already. */
-                if (buffer[0] || !frame->caller || strcmp(public_name(frame), "pthread_mutex_lock") != 0)
-                        add_frame(buffer, size, frame, style);
+                if (before || !frame->caller || strcmp(public_name(frame), "pthread_mutex_lock") != 0)
+                        add_frame(buffer, size, frame, before, n_lines < MAX(FEW_LINES, most / 2));
+                note_if_bare(style, frame);
                 n_own += !is_standard(frame);
                 n_lines += !is_standard(frame) && frame->line > 0;
-
-                const struct stack_frame *next = skip_unnamed(frame);
-                if (next != stack_next_shown(frame) && n_own < most)
-                        pmud_text_join(buffer, size, " < ", "...");
-                frame = next;
+                before = frame;
+                frame = skip_unnamed(frame);
         }
         if (frame && is_cut(frame))
                 pmud_text_join(buffer, size, " < ", frame->is_cut ? "[cut]" : "... < [cut]");
