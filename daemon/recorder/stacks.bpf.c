@@ -250,14 +250,15 @@ __noinline int copy_stack(__u32 viewer, __u32 place)
 
         /* A large buffer on the stack may have pages that were never touched, with the callers above them. */
         __u64 size = stack_size((void *)task, registers), offset = 0;
-        for (unsigned i = 0; i <= STACK_BYTES_MAX / COPY_STEP && offset < size; i++) {
+#pragma unroll /* Linux 6.1 refuses the loop as clang lays it out */
+        for (unsigned i = 0; i <= STACK_BYTES_MAX / COPY_STEP; i++) {
                 __u64 address = registers[SP] + offset, step = COPY_STEP - address % COPY_STEP;
 
                 if (step > size - offset)
                         step = size - offset;
                 barrier_var(step);
                 barrier_var(offset);
-                if (step > COPY_STEP || offset > STACK_BYTES_MAX)
+                if (step == 0 || step > COPY_STEP || offset > STACK_BYTES_MAX)
                         break;
                 if (bpf_probe_read_user(scratch->bytes + offset, step, (void *)address) == 0)
                         scratch->capture.n_bytes = offset + step;

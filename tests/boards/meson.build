@@ -50,6 +50,15 @@ endforeach
 executable('test-registers', 'registers.c', dependencies: [harness_dep, libpmud_internal_dep], install: true)
 executable('test-unprotected', 'hybrid.c', dependencies: [harness_dep, libpmud_unprotected_dep], install: true)
 
+# These start daemons of their own, from $PMUD.
+foreach name : ['stack-rights', 'stack-stream']
+  executable('test-' + name, '../system' / name + '.c',
+    '../system/instance.c', '../system/listing.c', '../system/tables.c', '../system/watched.c',
+    dependencies: [harness_dep, libpmud_internal_dep, pmuctl_dep],
+    install: true,
+  )
+endforeach
+
 executable('test-forward', 'forward.c', dependencies: [harness_dep, libpmud_dep], install: true)
 papi = dependency('papi', required: false)
 if papi.found()

@@ -1,10 +1,12 @@
 /* What the recorder sends a viewer of stacks. */
+#include <grp.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "tests/harness/root.h"
 #include "tests/system/watched.h"
 
 static void samples_and_waits_have_the_stack(void)
@@ -84,6 +86,62 @@ static void the_copy_goes_on_above_an_untouched_page(void)
         start_target(NULL);
         target->action = run_rounds_below_a_hole;
         await_rounds(2);
+        check_captures_come(watch_target());
+}
+
+static void fault_for_good(void)
+{
+        const size_t size = 1 << 20;
+        char *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+        for (entry->watch.capture_from_ns = 1;; madvise(pages, size, MADV_DONTNEED))
+                for (size_t i = 0; i < size; i += getpagesize())
+                        pages[i] = 1;
+}
+
+static void a_sample_says_that_it_was_in_a_fault(void)
+{
+        struct seen seen = { 0 };
+
+        start_recorder();
+        start_target(NULL);
+        target->action = fault_for_good;
+
+        struct stack_stream *stream = watch_target();
+        take_until(&seen, stream, seen.samples_in_fault >= ENOUGH);
+}
+
+/* The scheduler's tick is at most half as frequent as the samples. */
+static void spin_with_few_interrupts(void)
+{
+        const unsigned n_samples = 200;
+        uint64_t before = entry->interrupts;
+
+        spin(n_samples * STACK_SAMPLE_NS);
+        note("%ju interrupts in the time of %u samples", (uintmax_t)(entry->interrupts - before), n_samples);
+        check_range(entry->interrupts - before, 0, n_samples * 3 / 4);
+}
+
+static void samples_are_not_counted_as_interrupts(void)
+{
+        start_recorder();
+        start_target(NULL);
+        check_captures_come(watch_target());
+        have_target(spin_with_few_interrupts);
+}
+
+/* The service gives up CAP_SYS_ADMIN at this level of perf_event_paranoid. */
+static void guest_the_service_has_the_rights_for_stacks(void)
+{
+        const struct group *pmu = getgrnam("pmu");
+
+        root_set("/proc/sys/kernel/perf_event_paranoid", "2");
+        output_of("systemctl restart pmud");
+        check(pmu);
+        check_call(setgroups(1, &pmu->gr_gid));
+        check_call(setgid(NOBODY));
+        check_call(setuid(NOBODY));
+        start_target(NULL);
         check_captures_come(watch_target());
 }
 
@@ -242,6 +300,9 @@ int main(int argc, char **argv)
                 SYSTEM_CASE(only_long_spans_are_captured),
                 SYSTEM_CASE(a_process_is_watched_after_its_main_thread_has_ended),
                 SYSTEM_CASE(the_copy_goes_on_above_an_untouched_page),
+                SYSTEM_CASE(a_sample_says_that_it_was_in_a_fault),
+                CASE(samples_are_not_counted_as_interrupts, AS_ROOT | EXACT),
+                CASE(guest_the_service_has_the_rights_for_stacks, AS_ROOT | BY_NAME),
                 SYSTEM_CASE(each_note_comes_or_is_counted),
                 SYSTEM_CASE(a_full_ring_leaves_a_gap_and_room_for_notes),
                 SYSTEM_CASE(refusals_say_why),

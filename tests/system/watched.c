@@ -146,6 +146,7 @@ static void add_capture(struct seen *seen, const struct stack_capture *capture)
                 check_bytes(wait, (&(struct recorder_wait){ wait->left_ns, 0, wait->left_ns }),
                             sizeof(*wait));
                 seen->marked_samples += is_marked;
+                seen->samples_in_fault += !!(capture->head.flags & STACK_IN_FAULT);
                 seen->samples_in_call += capture->call == SYS_clock_gettime;
                 return;
         }

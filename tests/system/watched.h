@@ -19,7 +19,8 @@ struct target_control {
 
 /* What a stream has brought. */
 struct seen {
-        unsigned captures, marked_samples, marked_waits, samples_in_call, notes, lost, refusals, gaps;
+        unsigned captures, marked_samples, marked_waits, samples_in_call, samples_in_fault, notes, lost,
+                refusals, gaps;
         uint32_t next_number;
         uint64_t last_span;
 };
