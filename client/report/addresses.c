@@ -128,6 +128,7 @@ void address_space_refresh(struct address_space *space)
                 return;
         }
         keep_old_mappings(&fresh, space);
+        fresh.has_unwound = space->has_unwound;
         address_space_clear(space);
         *space = fresh;
 }
@@ -162,7 +163,7 @@ struct walk {
         } steps[MAX_STACK_DEPTH];
         size_t n_steps, n_frames;
         bool is_whole;
-        bool met_unknown; /* an address at which nothing was mapped when we last looked */
+        bool met_unknown; /* an address that had no mapping when we last looked, or a stale module */
 };
 
 static bool is_vdso(const struct code_mapping *mapping)
@@ -216,6 +217,7 @@ static enum unwind_result take_step(const struct address_space *space, struct un
         const struct code_site *site = module_site(mapping->module, address - mapping->bias);
         if (!site)
                 return UNWIND_CUT;
+        walk->met_unknown |= mapping->module->is_stale;
         if (site->rules)
                 dwarf_frame_info(site->rules, NULL, NULL, &step.is_signal);
         /* A stub is shown as the call that it serves. */
@@ -308,6 +310,11 @@ const struct stack_frame *address_space_unwind(struct address_space *space,
 {
         struct walk walk;
 
+        /* The first walk reads the C library's tables, and a short command may end before it looks any
+         * further. */
+        if (!space->has_unwound)
+                address_space_refresh(space);
+        space->has_unwound = true;
         if (!walk_stack(space, capture, &walk))
                 return NULL;
 

@@ -21,7 +21,7 @@ struct address_space {
         size_t n_mappings;
         uint64_t highest;  /* of all the addresses that it has mapped */
         uint64_t retry_ns; /* until then, an unknown address is no reason to read the mappings again */
-        bool has_ended;
+        bool has_unwound, has_ended;
 };
 
 /* Reads the mappings again. If the process has gone, it keeps the last ones. */

@@ -81,13 +81,18 @@ static void open_module(struct module *module, const struct mapped_range *range)
                 module->is_permanent |= segment.p_type == PT_INTERP;
 }
 
+static bool is_readable(struct module *module)
+{
+        module->is_stale = module->is_stale || elf_files_have_changed(&module->files);
+        return module->files.mapped.elf && !module->is_stale;
+}
+
 /* Takes the module of that file off the list. One that failed to open may open through another process. */
 static struct module *take_known(const struct mapped_range *range)
 {
         for (struct module **link = &all.modules, *module; (module = *link); link = &module->next)
                 if (module->inode == range->inode && module->device == range->device &&
-                    module->files.mapped.elf && strcmp(module->path, range->path) == 0 &&
-                    !elf_files_have_changed(&module->files)) {
+                    strcmp(module->path, range->path) == 0 && is_readable(module)) {
                         *link = module->next;
                         return module;
                 }
@@ -140,11 +145,6 @@ uint64_t module_version(const struct module *module)
                 return 0;
         return (uint64_t)status.st_ctim.tv_sec * NS_PER_S + (uint64_t)status.st_ctim.tv_nsec +
                status.st_nlink;
-}
-
-static bool is_readable(const struct module *module)
-{
-        return module->files.mapped.elf && !elf_files_have_changed(&module->files);
 }
 
 const char *module_symbol(struct module *module, uint64_t address, uint64_t *ret_offset)

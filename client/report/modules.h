@@ -19,6 +19,7 @@ struct code_site {
 struct module {
         char *path;
         bool is_permanent; /* the vDSO or a program, as the C library is too: dlclose(3) does not unmap it */
+        bool is_stale; /* a look-up has found that its files were written to; module_get() opens them anew */
 
         /* Private. */
         struct module *next;

@@ -6,6 +6,7 @@
  *   region.c        reads the spans of one record of such a file
  *   baseline.c      judges the spans that their threads could not; it has its own header
  *   places.c        names the places of slow spans, with addresses.c and objects.c; each has its own header
+ *   addresses.c     unwinds and names a process's stacks, with unwind.c, modules.c, symbols.c and elf_files.c
  *   captures.c      gives them stacks, with span_stacks.c; they have a header too
  *   explanation.c   adds up slow spans, and says what they amount to
  *   regions.c       makes a report with a row for each region and counter, or each name and counter if merged

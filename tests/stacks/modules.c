@@ -197,6 +197,17 @@ static void a_file_that_is_overwritten_gives_no_names(void)
         check_text(stack_text(traced_stack(&traced)), "kill < ? < cut");
 }
 
+static void a_file_that_is_touched_keeps_its_names(void)
+{
+        build_library("a.so", "first");
+        output_of("cp \"$(command -v stacks-subject)\" subject");
+        run("./subject load ./a.so");
+        output_of("touch -d yesterday subject");
+        next_stack();
+        output_of("touch subject");
+        check_whole(next_stack(), "outer:1201 < load < ");
+}
+
 static long count_fds(void)
 {
         return strtol(output_of("ls -l /proc/%d/fd | grep -c ' -> /'", getpid()), NULL, 10);
@@ -305,6 +316,7 @@ int main(int argc, char **argv)
                 MODULE_CASE(a_capture_may_be_older_than_dlclose),
                 MODULE_CASE(deleted_and_replaced_files_keep_their_names),
                 MODULE_CASE(a_file_that_is_overwritten_gives_no_names),
+                MODULE_CASE(a_file_that_is_touched_keeps_its_names),
                 MODULE_CASE(processes_share_their_files),
                 MODULE_CASE(files_that_nothing_maps_are_closed_in_time),
                 MODULE_CASE(cpp_names_have_classes_and_no_parameters),
