@@ -244,7 +244,7 @@ test_top_shows_the_code_in_its_table_and_on_a_regions_page() {
         terminal new-session -d -x 170 -y 50 "pmuctl top -i 500 --pid $!"
         terminal display-message -p '#{pid}' >> started
         soon screen_shows ' request +blocked .*rare_sleep.*, in clock_nanosleep'
-        terminal send-keys Enter
+        terminal send-keys / r e q u e s t Enter Enter
         soon screen_shows '^ {10,}usleep < rare_sleep'
         lacks "$out" 'To see the code'
         terminal send-keys q

@@ -133,10 +133,13 @@ static void write_span(const struct track *track, const struct row *row, const s
         CLEANUP(table_freep) struct table *arguments = span_record(row->explanation, span, trace->now_ns);
         uint64_t end_ns = span->head.time_ns, length_ns = length_of(row->explanation, span);
         struct worst_span named = *span;
+        char name[64];
 
         span_name_thread(&named);
         write_name(track, "process_name", row->target.label);
-        write_name(track, "thread_name", named.thread);
+        snprintf(name, sizeof(name), "%s (%" PRIu32 ")", named.thread[0] ? named.thread : "thread",
+                 span->head.tid);
+        write_name(track, "thread_name", track->tid == span->head.tid ? named.thread : name);
         if (length_ns == 0)
                 write_event(trace, new_event(track, 'I', row->target.region, end_ns, arguments));
         else if (span->head.paused_ns == 0) {

@@ -242,7 +242,7 @@ static void handle_key_in_tables(struct screen *screen, int key)
         struct view *view = screen->view;
 
         if (is_enter(key) && view->list.n_entries > 0) {
-                region_detail_open(&screen->detail, view->list.entries[find_selected(screen)].first,
+                region_detail_open(&screen->detail, view, view->list.entries[find_selected(screen)].first,
                                    (unsigned)COLS);
                 screen->detail_scroll = 0;
                 refresh_detail(screen);

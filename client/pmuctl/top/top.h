@@ -24,7 +24,8 @@ struct view {
         struct report cgroup_report;
         struct region_choices choices;
 
-        char headline[256]; /* escaped, so that it cannot steer a terminal */
+        char headline[256];          /* escaped, so that it cannot steer a terminal */
+        bool lacks_pmu, has_one_cpu; /* as in struct explanation_style */
         struct table *tables[N_TABLES];
         struct region_list list;
         double seconds; /* that the regions' report covers; 0 for the spans so far */
@@ -54,7 +55,8 @@ struct region_detail {
 };
 
 /* Starts from the row on the screen, which is all that is left of a process that has ended. */
-void region_detail_open(struct region_detail *detail, const struct row *row, unsigned width);
+void region_detail_open(struct region_detail *detail, const struct view *view, const struct row *row,
+                        unsigned width);
 void region_detail_refresh(struct region_detail *detail, const struct view *view);
 void region_detail_close(struct region_detail *detail);
 

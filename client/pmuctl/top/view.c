@@ -63,6 +63,8 @@ static int add_cpus(struct view *view, struct pmud_error *error)
         struct cpu_groups groups = { 0 };
         int r = ask_pages(view->overview.loop.options, QUERY(CPUS), group_cpus, &groups, error);
 
+        view->lacks_pmu = groups.n == 1 && strcmp(groups.all[0].pmu, "none") == 0;
+        view->has_one_cpu = groups.n == 1 && pmud_cpus_count(&groups.all[0].cpus) == 1;
         for (const struct cpu_group *group = groups.all; group < groups.all + groups.n; group++) {
                 char cpus[CPUS_TEXT_MAX];
 
@@ -246,10 +248,13 @@ void view_clear(struct view *view)
         overview_clear(&view->overview);
 }
 
-static void write_rows(struct region_detail *detail, const struct row *const *rows, size_t n_rows)
+static void write_rows(struct region_detail *detail, const struct view *view, const struct row *const *rows,
+                       size_t n_rows)
 {
         struct explanation_style style = { .width = detail->width,
                                            .in_full = true,
+                                           .lacks_pmu = view->lacks_pmu,
+                                           .has_one_cpu = view->has_one_cpu,
                                            .now_ns = clock_ns(CLOCK_REALTIME) };
         const struct row *last = NULL;
         char *text = NULL;
@@ -271,11 +276,12 @@ static void write_rows(struct region_detail *detail, const struct row *const *ro
                 detail->text = text;
 }
 
-void region_detail_open(struct region_detail *detail, const struct row *row, unsigned width)
+void region_detail_open(struct region_detail *detail, const struct view *view, const struct row *row,
+                        unsigned width)
 {
         region_detail_close(detail);
         *detail = (struct region_detail){ .is_open = true, .target = row->target, .width = width };
-        write_rows(detail, &row, 1);
+        write_rows(detail, view, &row, 1);
 }
 
 static bool row_has_region(const struct row *row, const struct region *region)
@@ -318,7 +324,7 @@ void region_detail_refresh(struct region_detail *detail, const struct view *view
         }
         for (size_t i = 0; i < regions.report.n_rows; i++)
                 add_stacks(regions.report.rows[i], &view->overview.regions.watcher.set);
-        write_rows(detail, (const struct row *const *)regions.report.rows, regions.report.n_rows);
+        write_rows(detail, view, (const struct row *const *)regions.report.rows, regions.report.n_rows);
 }
 
 void region_detail_close(struct region_detail *detail)
