@@ -114,8 +114,11 @@ struct lease {
         bool protect; /* reads go through the readers that rseq and the guard cover */
         bool hybrid;  /* some counter has several parts */
         bool stopped, lost;
-        int ended; /* 0, or permanently -ECANCELED (revoked), -EBADF (`fds_closed`) or -ESTALE (the entry has
-                      stopped) */
+        /*
+         * 0, or permanently -ECANCELED (revoked) or -EBADF (`fds_closed`). Or -ESTALE: the entry has stopped
+         * or is stale, and scopes clear this once it no longer is.
+         */
+        int ended;
         bool fds_closed;        /* the program has closed an fd of the lease */
         uintptr_t not_plain;    /* it is hybrid or has a clock. A word, so that one test covers `busy` too */
         uintptr_t busy;         /* the stack pointer of the call that is in the slow path, or 0 */

@@ -208,6 +208,7 @@ struct thread {
         struct process *process; /* in a forked child it is the parent's, and reads as zeros */
         struct writer *writer;
         struct table *table;
+        struct table *suspended;     /* of a named list, while its lease's entry is stale */
         struct region *spare_region; /* zeroed, since the file had no room for its page */
         uint64_t serial;
         uint32_t tid;

@@ -354,6 +354,8 @@ static __attribute__((noinline)) void use_invitation(bool for_lease)
 
         if (pthread_mutex_trylock(&process->mutex) != 0)
                 return;
+        /* What follows may replace or release its lease. */
+        self.suspended = NULL;
         pmud_process_make_room(process);
         if (for_lease)
                 request_lease(0);
@@ -413,6 +415,7 @@ static void wait_for_lease(unsigned timeouts_before)
 void pmud_counters_start(bool is_first_scope, unsigned timeouts_before)
 {
         self.n_spans = 0;
+        self.suspended = NULL;
         self.wants_upkeep = self.has_request = false;
         want_lease(ASK_AFTER_MS);
         use_table(&self.writer->ticks);
@@ -428,8 +431,20 @@ void pmud_counters_stop(void)
         stop_asking();
 }
 
+/* Goes back to the lease of a named list once the recorder has seen the thread return to its CPU again. */
+static void resume_lease(void)
+{
+        if (!self.suspended || entry_is_stale(&self.writer->of_daemon->lease.entry))
+                return;
+        /* If it has ended meanwhile for another reason, the next read finds that. */
+        self.writer->of_daemon->lease.ended = 0;
+        stop_wanting_lease();
+        use_table(take_pointer(&self.suspended));
+}
+
 void pmud_counters_attend(void)
 {
+        resume_lease();
         if (self.follows_rule && entry_watch(&current_lease()->entry)->is_due)
                 judge();
         use_entry(false);
@@ -455,7 +470,11 @@ bool pmud_counters_fall_back(int code)
                                   "a thread has lost its counters; it asks for them again after 10 s");
                 note_refusal(&error);
         }
-        self.wants_upkeep |= is_daemons;
+        if (code == -ESTALE && pmud_scope_settings.events_are_named &&
+            !entry_has_stopped(&current_lease()->entry))
+                self.suspended = self.table;
+        else
+                self.wants_upkeep |= is_daemons;
         use_table(&self.writer->ticks);
         use_entry(false);
         return true;

@@ -151,6 +151,26 @@ static void a_named_list_reads_the_entry_and_notices_a_stop(void)
 }
 
 /* Such a lease has no kernel event, so nothing in the daemon holds it once the connection has closed. */
+/* The entry is made to look as it does after such a return, up to the thread's next real switch. */
+static void a_named_list_counts_again_at_the_switch_after_a_missed_return(void)
+{
+        start_with_recorder();
+        check_call(setenv("PMUD_EVENTS", "ticks,task-clock,context-switches,page-faults", true));
+        check_call(setenv("PMUD_TIMEOUT_MS", text("%d", PATIENCE_MS), true));
+        check_span_counts("before");
+
+        volatile struct recorder_entry *entry = (volatile struct recorder_entry *)own_lease()->entry.shared;
+        for (int i = 0; i < 3; i++) {
+                entry->pending.left_ns = entry->back_ns + 1;
+                entry->sequence += RECORDER_STEP;
+                run_scope("stale");
+                leave_cpu();
+                check_span_counts((void *)text("after-%d", i));
+        }
+        check_equal(recorded_by(getpid(), "stale").spans, 3);
+        check_equal(recorded_by(getpid(), NULL).header.n_refusals, 0);
+}
+
 static void a_list_that_the_recorder_serves_whole_keeps_counting(void)
 {
         start_with_recorder();
@@ -196,6 +216,7 @@ int main(int argc, char **argv)
                 OWN_DAEMON_CASE(threads_beyond_one_table_get_a_further_one),
                 OWN_DAEMON_CASE(a_thread_goes_back_to_ticks_and_takes_the_next_daemons_table),
                 OWN_DAEMON_CASE(a_named_list_reads_the_entry_and_notices_a_stop),
+                OWN_DAEMON_CASE(a_named_list_counts_again_at_the_switch_after_a_missed_return),
                 OWN_DAEMON_CASE(a_list_that_the_recorder_serves_whole_keeps_counting),
                 OWN_DAEMON_CASE(a_list_with_no_room_for_hidden_counters_gets_the_rings),
                 OWN_DAEMON_CASE(without_the_recorder_the_rings_serve),
