@@ -79,11 +79,17 @@ bool pmud_place_is_same(const struct pmud_place *a, const struct pmud_place *b)
                (a->cause == PMUD_CAUSE_BLOCKED || is_same_thread(&a->thread, &b->thread));
 }
 
+static bool is_nobody(const struct pmud_place_thread *thread)
+{
+        return is_same_thread(thread, &(struct pmud_place_thread){ 0 });
+}
+
+/* A timer that cuts a wait in two must not hide who ended it. */
 static void merge(struct pmud_place *place, const struct pmud_place *more, bool is_longer)
 {
         place->flags |=
                 more->flags | (is_same_thread(&place->thread, &more->thread) ? 0 : PMUD_PLACE_OTHER_WAKERS);
-        if (is_longer)
+        if (is_nobody(&place->thread) || (is_longer && !is_nobody(&more->thread)))
                 place->thread = more->thread;
         add_saturating(&place->excess, more->excess);
 }

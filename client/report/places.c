@@ -45,13 +45,17 @@ static bool is_same(const struct place *a, const struct place *b)
                (a->cause == PMUD_CAUSE_BLOCKED || is_same_thread(&a->thread, &b->thread));
 }
 
+/* A timer that ends the longest wait must not hide who ended the others. */
 static void merge(struct place *place, const struct place *more)
 {
+        bool is_longer = more->longest > place->longest;
+
         place->flags |=
                 more->flags | (is_same_thread(&place->thread, &more->thread) ? 0 : PMUD_PLACE_OTHER_WAKERS);
-        if (more->longest > place->longest) {
-                place->longest = more->longest;
+        if (!named_thread_is_set(&place->thread) || (is_longer && named_thread_is_set(&more->thread)))
                 place->thread = more->thread;
+        if (is_longer) {
+                place->longest = more->longest;
                 place->stack = more->stack;
         }
         add_saturating(&place->excess, more->excess);

@@ -231,7 +231,7 @@ struct pmud_place {
         uint32_t inode;  /* the low half of that of the fd's file; 0 if it is not known */
         uint16_t call;   /* the number of the system call */
         uint8_t cause, flags;
-        /* The rival, or the waker of the longest wait, as in the recorder's table. */
+        /* The rival, or the waker of the longest wait that had one, as in the recorder's table. */
         struct pmud_place_thread {
                 uint32_t pid, tid;
                 char name[16]; /* if both ids are 0, it starts with a token for the daemon, or is zeros */

@@ -258,6 +258,18 @@ static void a_lock_is_named_after_its_process_has_gone(void)
         free(nameless);
 }
 
+/* As PostgreSQL's check for deadlocks does to a wait for a lock. */
+static void a_timer_in_a_wait_does_not_hide_its_waker(void)
+{
+        struct page page = add_thread();
+        struct recorder_wait waits[] = { blocked(9 * MS, SYS_futex, (uintptr_t)&table_lock),
+                                         on_lock(5 * MS, &table_lock, 7) };
+
+        add_waits(&page, waits, 2);
+        add_wait(&page, blocked(20 * MS, SYS_futex, (uintptr_t)&table_lock));
+        check_contains(explain(false), "which thread flusher (7) or another released");
+}
+
 static void another_program_lends_no_symbols(void)
 {
         struct page page = add_thread();
@@ -421,6 +433,7 @@ int main(int argc, char **argv)
                 UNIT_CASE(a_paused_task_is_not_told_of_system_calls),
                 UNIT_CASE(the_rings_say_what_they_cannot_tell),
                 UNIT_CASE(a_lock_is_named_after_its_process_has_gone),
+                UNIT_CASE(a_timer_in_a_wait_does_not_hide_its_waker),
                 UNIT_CASE(another_program_lends_no_symbols),
                 UNIT_CASE(files_and_sockets_are_named_unless_their_fd_is_reused),
                 UNIT_CASE(a_file_that_is_younger_than_the_wait_is_another),
