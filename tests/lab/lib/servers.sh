@@ -1,11 +1,11 @@
 # shellcheck shell=bash
-# Debian's own nginx, PostgreSQL and Redis, for tests and benchmarks. They are only unpacked, since installing them would
+# Debian's own nginx, PostgreSQL, Redis and Python, for tests. They are only unpacked, since installing them would
 # start services, and they listen on loopback. Each NAME has
 #
 #   prepare_NAME FOLDER PORT    fills a new FOLDER, and sets $server to the command that serves from it in the foreground
 #   load_NAME PORT CONNECTIONS  makes so many connections, with a request or a few on each
 
-readonly POSTGRESQL=15 # Debian 12's
+readonly POSTGRESQL=15 PYTHON=3.11 # Debian 12's
 # PostgreSQL refuses to run as root.
 AS_SERVERS_USER=()
 ((EUID != 0)) || AS_SERVERS_USER=(setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups)
@@ -44,10 +44,12 @@ prepare_nginx() {
 		events {}
 		http {
 		    access_log off;
+		    gzip_types text/plain;
 		    $(printf '%s_temp_path temp; ' client_body fastcgi proxy scgi uwsgi)
 		    server {
 		        listen 127.0.0.1:$2 reuseport;
-		        return 200 "hello\n";
+		        location / { return 200 "hello\n"; }
+		        location /large.txt { root .; gzip on; }
 		    }
 		}
 	END
@@ -60,7 +62,7 @@ load_nginx() {
 
 # A master that forks a worker for each connection.
 prepare_postgresql() {
-        fetch_server "$1" "postgresql-$POSTGRESQL"
+        fetch_server "$1" postgresql{,-client}-"$POSTGRESQL"
         local programs=$server_root/usr/lib/postgresql/$POSTGRESQL/bin data=$server_root/data
         mkdir "$data"
         ((EUID != 0)) || chown nobody "$data"
@@ -90,6 +92,26 @@ prepare_redis() {
 load_redis() {
         timeout 60 "${with_libraries[@]}" "$server_root/usr/bin/redis-benchmark" -h 127.0.0.1 -p "$1" -c 1 -k 0 -n "$2" \
                 -t set -q
+}
+
+# unpack_python FOLDER: the interpreter's debug file goes beside it, under the name in its .gnu_debuglink.
+unpack_python() {
+        local name
+        in_apt bookworm "$(dpkg --print-architecture)" download "python$PYTHON"-{minimal,dbg} "libpython$PYTHON"-{minimal,stdlib} |
+                unpack "$1" --exclude="./usr/bin/python${PYTHON}d"
+        name=$(readelf --string-dump=.gnu_debuglink "$1/usr/bin/python$PYTHON" | grep -om 1 '[0-9a-f]*\.debug')
+        mv "$1"/usr/lib/debug/.build-id/*/"$name" "$1/usr/bin"
+        rm -r "$1/usr/lib/debug"
+}
+
+prepare_asyncio() {
+        mkdir "$1"
+        # shellcheck disable=SC2034 # for the caller
+        server=("$(cached python unpack_python)/usr/bin/python$PYTHON" -I -B "$TOP/tests/servers/blocking_server.py" "$2")
+}
+
+load_asyncio() {
+        load_nginx "$@"
 }
 
 free_port() {
