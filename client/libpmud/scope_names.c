@@ -11,9 +11,9 @@
  */
 static struct {
         unsigned n_names, n_numbers; /* the second counts spare ones too */
-        uint16_t chains[N_CHAINS];
+        uint32_t chains[N_CHAINS];
         struct {
-                uint16_t next;
+                uint32_t next;
                 char text[PMUD_MAX_NAME + 1];
         } of_number[N_NUMBERS];
 } names;
@@ -44,8 +44,8 @@ unsigned pmud_scope_number(const char *name, enum unplaced *why)
                 return 0;
 
         *why = UNPLACED_TOO_MANY_NAMES;
-        for (uint16_t *link = &names.chains[text_hash(TEXT_HASH_START, name) % N_CHAINS];;) {
-                uint16_t found = __atomic_load_n(link, __ATOMIC_ACQUIRE);
+        for (uint32_t *link = &names.chains[text_hash(TEXT_HASH_START, name) % N_CHAINS];;) {
+                uint32_t found = __atomic_load_n(link, __ATOMIC_ACQUIRE);
 
                 if (!found) {
                         unsigned number = reserve_number(name, length);
