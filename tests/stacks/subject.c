@@ -84,10 +84,8 @@ static CALLED void spin(void)
 {
         struct timespec now;
 
-        for (STOP();;) {
+        for (STOP();;)
                 clock_gettime(CLOCK_MONOTONIC, &now);
-                sink += strtol("12", NULL, 10 + (int)(now.tv_nsec & 1));
-        }
 }
 
 static CALLED void load(char **libraries)

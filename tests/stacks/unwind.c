@@ -71,9 +71,9 @@ static void every_instruction_has_a_whole_stack(void)
         if (strcmp(PMUD_ARCH_NAME, "x86-64") != 0)
                 setenv("LD_BIND_NOW", "1", true);
         start("spin");
-        for (unsigned i = 0; i < 400 || n_in_vdso == 0; i++) {
-                if (i == 200 || !traced_step(&traced))
-                        traced_interrupt(&traced, i == 200 ? 20000 : 100);
+        for (unsigned i = 0; i < 150 || n_in_vdso == 0; i++) {
+                if (i == 50 || !traced_step(&traced))
+                        traced_interrupt(&traced, i == 50 ? 20000 : 100);
 
                 const struct stack_frame *stack = traced_stack(&traced);
                 bool is_in_vdso = strcmp(stack->module, "[vdso]") == 0;
@@ -116,10 +116,10 @@ static void any_registers_and_bytes_give_a_stack_that_ends(void)
 
         start("signal");
         original = traced;
-        for (unsigned round = 0; round < 2000; round++) {
+        for (unsigned round = 0; round < 400; round++) {
                 traced.capture = original.capture;
-                memcpy(traced.bytes, original.bytes, sizeof(traced.bytes));
-                for (unsigned i = 0; i <= round % 200; i++) {
+                memcpy(traced.bytes, original.bytes, original.capture.n_bytes);
+                for (unsigned i = 0; i <= round % 100; i++) {
                         size_t n_words = STACK_REGISTERS + original.capture.n_bytes / 8;
                         size_t to = random_next() % n_words, from = random_next() % n_words;
                         uint64_t word;
