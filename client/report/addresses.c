@@ -103,8 +103,8 @@ static void keep_old_mappings(struct address_space *space, struct address_space 
 {
         size_t n_current = space->n_mappings;
 
-        for (struct code_mapping *was = old->mappings; was < old->mappings + old->n_mappings; was++) {
-                struct code_mapping *kept;
+        for (size_t i = 0; i < old->n_mappings; i++) {
+                struct code_mapping *was = &old->mappings[i], *kept;
 
                 if (was->module && !find_mapping(space->mappings, n_current, was->start, was->end) &&
                     space->n_mappings < MAX_MAPPINGS && (kept = APPEND(space->mappings, space->n_mappings))) {

@@ -41,7 +41,7 @@ static void load_registers(struct unwinder *unwinder, const __u64 words[STACK_RE
 
         for (unsigned i = 0; i < traits->n_registers; i++)
                 unwinder->registers[i] = words[traits->words[0] ? traits->words[i] : i];
-        unwinder->known = UINT32_MAX >> (UNWIND_REGISTERS - traits->n_registers);
+        unwinder->known = (uint32_t)((UINT64_C(1) << traits->n_registers) - 1);
         unwinder->pc = words[traits->pc_word];
         unwinder->is_return_address = false;
 }
@@ -135,7 +135,9 @@ static bool evaluate(const struct unwinder *unwinder, const Dwarf_Op *ops, size_
         uint64_t operands[MAX_OPERANDS];
         size_t count = 0;
 
-        for (const Dwarf_Op *op = ops; op < ops + n_ops; op++) {
+        for (size_t i = 0; i < n_ops; i++) {
+                const Dwarf_Op *op = &ops[i];
+
                 if (count < MAX_OPERANDS && value_of(unwinder, op, cfa, &operands[count])) {
                         count++;
                 } else if (count >= 1 && op->atom == DW_OP_plus_uconst) {
