@@ -117,6 +117,7 @@ static void spin_with_few_interrupts(void)
         const unsigned n_samples = 200;
         uint64_t before = entry->interrupts;
 
+        entry->watch.capture_from_ns = 1;
         spin(n_samples * STACK_SAMPLE_NS);
         note("%ju interrupts in the time of %u samples", (uintmax_t)(entry->interrupts - before), n_samples);
         check_range(entry->interrupts - before, 0, n_samples * 3 / 4);
