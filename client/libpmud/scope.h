@@ -56,6 +56,7 @@ struct entries {
         struct recorder_entry *tables[RECORDER_TABLES];
         unsigned n_tables;
         int64_t clock_offset_ns;
+        uint64_t watched_by_ns; /* a viewer is expected to watch the process by then; or 0 */
         bool has_interrupts;
         bool were_refused; /* the last answer was that there is no recorder */
 };
@@ -277,6 +278,8 @@ enum origin pmud_scope_origin(uint64_t epoch);
 
 /* scope_watch.c: for a thread that has a writer. `first` and the end's result are numbers of captures. */
 
+/* At a first scope: waits for a viewer that has started this process, so that the first span has stacks. */
+void pmud_watch_await(void);
 /* For a span, or a piece of one that is `age_ticks` old. False if no stacks are taken of it. */
 bool pmud_watch_begin(struct table *table, unsigned number, const uint64_t *start, uint64_t age_ticks,
                       uint32_t *first);

@@ -422,6 +422,8 @@ void pmud_counters_start(bool is_first_scope, unsigned timeouts_before)
         use_entry(is_first_scope);
         if (is_first_scope && self.wants_lease && pmud_scope_settings.timeout_ms)
                 wait_for_lease(timeouts_before);
+        if (is_first_scope)
+                pmud_watch_await();
 }
 
 void pmud_counters_stop(void)

@@ -1,5 +1,6 @@
 /* The recorder's tables in this process. proto/recorder.h says where a thread's entry lies. */
 #include <sys/mman.h>
+#include <sys/param.h>
 
 #include "client/libpmud/scope.h"
 
@@ -86,6 +87,10 @@ int pmud_entries_take(struct process *process, const struct frame *reply)
         madvise(table, size, MADV_DONTFORK);
         entries->were_refused = false;
         PMUD_STORE(entries->clock_offset_ns, clock_offset_ns);
+        if (grant->viewer_ms && pmud_scope_settings.timeout_ms)
+                PMUD_STORE(entries->watched_by_ns,
+                           clock_ns(CLOCK_MONOTONIC) +
+                                   MIN(grant->viewer_ms, pmud_scope_settings.timeout_ms) * NS_PER_MS);
         PMUD_STORE(entries->has_interrupts, grant->interrupts);
         __atomic_store_n(&entries->tables[grant->number], table, __ATOMIC_RELEASE);
         __atomic_store_n(&entries->n_tables, grant->number + 1, __ATOMIC_RELEASE);

@@ -1,7 +1,9 @@
 /*
  * A thread's part while a viewer takes its process's stacks: it tells the recorder when its open spans become
- * long, and which of them were slow. proto/stacks.h defines the terms. None of this makes a system call.
+ * long, and which of them were slow. proto/stacks.h defines the terms. Only a first scope makes a system call
+ * here.
  */
+#include <poll.h>
 #include <sys/param.h>
 
 #include "client/libpmud/scope.h"
@@ -11,6 +13,7 @@
 #define LONG_NS 100000
 /* The recorder looks at a watched thread far more often than this. */
 #define UNWATCHED_AFTER_NS 1000000000
+#define AWAIT_STEP_NS 200000
 
 #define self pmud_this_thread
 
@@ -18,6 +21,16 @@
 static volatile struct recorder_watch *own_watch(void)
 {
         return entry_watch(&lease_unless_forked(self.table->set.lease)->entry);
+}
+
+void pmud_watch_await(void)
+{
+        uint64_t until_ns = PMUD_LOAD(self.process->entries.watched_by_ns);
+        const volatile struct recorder_watch *watch = until_ns ? own_watch() : NULL;
+
+        /* The recorder sets the flag when the thread sleeps. */
+        while (watch && !watch->is_watched && clock_ns(CLOCK_MONOTONIC) < until_ns)
+                ppoll(NULL, 0, &(struct timespec){ .tv_nsec = AWAIT_STEP_NS }, NULL);
 }
 
 /* In ticks. 0 for a region that has judged no spans yet, or that a resumed task has yet to make. */

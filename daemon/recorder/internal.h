@@ -205,6 +205,8 @@ void viewers_forget_process(struct recorder *recorder, const struct marked_proce
 void viewers_sweep(struct recorder *recorder);
 /* In any state, and so in need of sweeps. */
 bool viewers_exist(const struct recorder *recorder);
+/* For how many ms a process that has just got its first table should wait to be watched, if at all. */
+unsigned viewers_await(struct recorder *recorder, pid_t pid);
 /* Those that have a stream. */
 unsigned viewers_count(const struct recorder *recorder);
 void viewers_free(struct recorder *recorder);

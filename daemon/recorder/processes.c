@@ -216,6 +216,8 @@ void recorder_give_table(struct exchange *exchange, gid_t gid, unsigned number)
         else if ((reply->table = message_new(&exchange->arena, &pmud__wire__table_grant__descriptor))) {
                 reply->table->number = number;
                 PUT(reply->table, interrupts, process->marked->counts_interrupts);
+                if (number == 0)
+                        PUT(reply->table, viewer_ms, viewers_await(recorder, process->pid));
                 exchange_add_fd(exchange, fd);
                 exchange->borrowed_fds = true;
         }

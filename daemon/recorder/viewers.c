@@ -15,6 +15,8 @@
 
 #define USER_VIEWERS_MAX 8
 #define RETRY_MS 2
+#define AWAIT_MS 250
+#define GENERATIONS_MAX 64
 
 struct watch_link {
         LIST_ENTRY(watch_link) link;
@@ -33,6 +35,8 @@ struct viewer {
         } state;
         uint32_t slot;
         uid_t uid;
+        pid_t pid;
+        uint64_t awaited_since_ns; /* by a new process; 0 if it has begun a watch since */
         int ring;
         int ring_users;          /* an epoll, which lists the ring for as long as anybody has that open */
         struct pmud_error error; /* why it has failed */
@@ -232,9 +236,11 @@ static int add_viewer(struct viewer **ret, struct recorder *recorder, const stru
         struct viewer *viewer = recorder->viewers[free_slot] = malloc(sizeof(*viewer));
         if (!viewer)
                 return pmud_fail_memory(error);
-        *viewer = (struct viewer){
-                .slot = free_slot, .uid = caller->uid, .ring = -1, .ring_users = epoll_create1(EPOLL_CLOEXEC)
-        };
+        *viewer = (struct viewer){ .slot = free_slot,
+                                   .uid = caller->uid,
+                                   .pid = caller->pid,
+                                   .ring = -1,
+                                   .ring_users = epoll_create1(EPOLL_CLOEXEC) };
 
         int r = viewer->ring_users < 0
                         ? pmud_fail_system(error, -errno, "take another viewer")
@@ -381,12 +387,39 @@ int recorder_watch_stacks(struct exchange *exchange, struct viewer *viewer, uint
                                      .index = watch - process->watches,
                                      .proof = take_fd(&exchange->frame->fds[0]) };
         LIST_INSERT_HEAD(&viewer->watches, link, link);
+        viewer->awaited_since_ns = 0;
 
         *watch = (struct process_watch){ file, watching->proven.mm, watching->proven.opener };
         __atomic_store_n(&watch->viewer, viewer->slot, __ATOMIC_RELEASE);
         if (!process->tgid)
                 process->since_ns = clock_ns(CLOCK_MONOTONIC);
         __atomic_store_n(&process->tgid, pid, __ATOMIC_RELEASE);
+        return 0;
+}
+
+/* A viewer that has let a process wait in vain may be stopped, or lack the right. Nobody waits for it again.
+ */
+static bool may_await(struct viewer *viewer)
+{
+        uint64_t now = clock_ns(CLOCK_MONOTONIC);
+
+        viewer->awaited_since_ns = viewer->awaited_since_ns ?: now;
+        return now - viewer->awaited_since_ns < AWAIT_MS * NS_PER_MS;
+}
+
+unsigned viewers_await(struct recorder *recorder, pid_t pid)
+{
+        struct viewer *viewer;
+        long ancestor = pid;
+
+        if (viewers_count(recorder) == 0)
+                return 0;
+        for (unsigned i = 0;
+             i < GENERATIONS_MAX && thread_status((pid_t)ancestor, "PPid", &ancestor) == 0 && ancestor > 0;
+             i++)
+                VIEWERS_FOREACH(viewer, recorder)
+                        if (viewer->state == VIEWER_OPEN && viewer->pid == ancestor && may_await(viewer))
+                                return AWAIT_MS;
         return 0;
 }
 

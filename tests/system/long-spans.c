@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/wait.h>
 
 #include "base/util.h"
 #include "client/libpmud/scope.h"
@@ -111,6 +112,27 @@ static void run_few(void)
         }
 }
 
+/* Each child's very first span blocks at once, and the viewer is 20 ms late. */
+static void run_forks(void)
+{
+        for (int i = 0; i < SLOW_SPANS; i++) {
+                kill(getppid(), SIGSTOP);
+                if (fork() != 0) {
+                        usleep(20000);
+                        kill(getppid(), SIGCONT);
+                        wait(NULL);
+                        continue;
+                }
+                for (int span = 0; span < 12; span++) {
+                        PMUD_SCOPE("forked");
+
+                        if (span == 0)
+                                rare_sleep();
+                }
+                _exit(0);
+        }
+}
+
 /* While the viewer stands still, large stacks fill its buffer. */
 static void run_unread(void)
 {
@@ -166,7 +188,7 @@ int main(int argc, char **argv)
         } modes[] = {
                 { "short", run_short }, { "nested", run_nested }, { "tasks", run_tasks },
                 { "few", run_few },     { "unread", run_unread }, { "lasting", run_until_ended },
-                { "many", run_many },
+                { "many", run_many },   { "forks", run_forks },
         };
 
         for (size_t i = 0; argc == 2 && i < ARRAY_SIZE(modes); i++)

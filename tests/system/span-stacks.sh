@@ -52,6 +52,11 @@ test_first_spans_get_their_stacks_when_pmuctl_judges_them() {
                 any(.worst[].places[].stack[]?; .function == "rare_sleep")'
 }
 
+test_the_first_span_of_a_forked_child_has_its_stack() {
+        start
+        explains forks '[region("forked") | lost("rare_sleep")] | add > 4.5e8'
+}
+
 test_samples_that_found_no_room_are_counted_and_their_time_is_not_placed() {
         start
         explains unread 'region("request") | .lost_stacks > 100 and lost("rare_work") > 3e7 and

@@ -256,6 +256,45 @@ static void recorder_no_is_given_as_the_reason(void)
         check_contains(error.message, "recorder = no");
 }
 
+static void note_viewer_ms(void *ms)
+{
+        CLEANUP(pmud_frame_clear) struct frame frame = { 0 };
+        int socket = wire_connect();
+
+        send_table_request(socket, 0);
+
+        const Pmud__Wire__Reply *reply = wire_receive(socket, &frame);
+        check(reply && reply->table);
+        *(unsigned *)ms = reply->table->viewer_ms;
+}
+
+static unsigned viewer_ms_of_a_child(void)
+{
+        unsigned *ms = shared_memory(sizeof(*ms));
+
+        in_child(note_viewer_ms, ms);
+        return *ms;
+}
+
+static void only_a_viewer_that_has_not_kept_a_child_waiting_is_awaited(void)
+{
+        unsigned ms;
+
+        start_recorder();
+        await_spares();
+        start_target(NULL);
+        check_equal(viewer_ms_of_a_child(), 0);
+
+        struct stack_stream *stream = open_stream();
+        note_viewer_ms(&ms);
+        check_equal(ms, 0);
+        check(ms = viewer_ms_of_a_child());
+        sleep_ms(ms);
+        check_equal(viewer_ms_of_a_child(), 0);
+        check_equal(stack_stream_watch(stream, target_file, target_pid, NULL), 0);
+        check_equal(viewer_ms_of_a_child(), ms);
+}
+
 static uint64_t own_memory(void)
 {
         return daemon_status()->accounts[0]->memory;
@@ -306,6 +345,7 @@ int main(int argc, char **argv)
                 CASE(guest_the_service_has_the_rights_for_stacks, AS_ROOT | BY_NAME),
                 SYSTEM_CASE(each_note_comes_or_is_counted),
                 SYSTEM_CASE(a_full_ring_leaves_a_gap_and_room_for_notes),
+                SYSTEM_CASE(only_a_viewer_that_has_not_kept_a_child_waiting_is_awaited),
                 SYSTEM_CASE(refusals_say_why),
                 SYSTEM_CASE(recorder_no_is_given_as_the_reason),
                 SYSTEM_CASE(all_ends_with_the_viewer_and_a_kept_ring_stays_charged),

@@ -143,8 +143,8 @@ static void add_capture(struct seen *seen, const struct stack_capture *capture)
         seen->next_number = capture->head.number + 1;
         if (capture->head.kind == STACK_SAMPLE) {
                 check(wait->left_ns);
-                check_bytes(wait, (&(struct recorder_wait){ wait->left_ns, 0, wait->left_ns }),
-                            sizeof(*wait));
+                check_equal(wait->back_ns, wait->left_ns);
+                check_equal(wait->woken_ns | wait->argument | wait->flags | wait->waker.token, 0);
                 seen->marked_samples += is_marked;
                 seen->samples_in_fault += !!(capture->head.flags & STACK_IN_FAULT);
                 seen->samples_in_call += capture->call == SYS_clock_gettime;
