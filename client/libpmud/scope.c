@@ -28,6 +28,18 @@ static struct region *find_region(struct table *table, unsigned number)
         return pmud_scope_region(table, number, empty_scope);
 }
 
+/* The empty scopes that calibrate a new region would take the span's late start, so it is looked for first.
+ */
+static struct region *find_region_to_begin(struct table *table, unsigned number, struct late_start *late,
+                                           uintptr_t stack)
+{
+        uint64_t values[PMUD_MAX_EVENTS], epoch;
+
+        if (!table->regions[number] && lease_unless_forked(table->set.lease)->entry.shared)
+                pmud_scope_read_start(values, &epoch, late, stack);
+        return find_region(pmud_scope_table(), number);
+}
+
 /* The name's number, once the thread is prepared. It is 0 if the span has been counted as unplaced. */
 static unsigned prepare(const char *name, unsigned number)
 {
@@ -110,9 +122,10 @@ static void begin_scope(struct pmud_scope *scope, unsigned number, uintptr_t sta
          * The region is made first, so that this is no part of the span. A read that finds the lease ended
          * moves the thread to another table, which may lack the region too.
          */
+        late.ready_ns = 0;
         do {
                 table = pmud_scope_table();
-                if (number && !find_region(table, number))
+                if (number && !find_region_to_begin(table, number, &late, stack))
                         number = 0;
                 scope->site = (struct pmud_site){ number ? pmud_scope_thread_offset() : 0, number };
         } while (number && pmud_scope_read_start(scope->start, &scope->epoch, &late, stack) != table);
@@ -315,11 +328,10 @@ void pmud_span_begin(struct pmud_span *public, const char *name)
         struct span *span = (struct span *)public;
         unsigned number = prepare(name, 0);
 
-        span->state = IDLE;
-        if (!number || !find_region(pmud_scope_table(), number))
+        memset(span, 0, offsetof(struct span, start)); /* which makes it IDLE */
+        if (!number || !find_region_to_begin(pmud_scope_table(), number, &span->late, CALLER_STACK))
                 return;
 
-        memset(span, 0, offsetof(struct span, start));
         span->state = RUNNING;
         span->number = number;
 

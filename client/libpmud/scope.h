@@ -261,7 +261,7 @@ struct table *pmud_scope_table_of_ticks(void);
 struct region *pmud_scope_region(struct table *table, unsigned number, void (*empty_scope)(struct region *));
 /*
  * Reads the thread's counters for the begin of a span, and returns their table. If its lease has stopped
- * counting, the thread goes on with fewer counters. `late->ready_ns` is 0 unless there was a late start.
+ * counting, the thread goes on with fewer counters. It writes `late` only if there was a late start.
  */
 struct table *pmud_scope_read_start(uint64_t *values, uint64_t *epoch, struct late_start *late,
                                     uintptr_t stack);

@@ -213,9 +213,10 @@ struct table *pmud_scope_read_start(uint64_t *values, uint64_t *epoch, struct la
         const struct lease *lease = lease_unless_forked(self.table->set.lease);
         uint64_t n_waits = lease->totals.n_waits;
         int r = read_for_span(self.table->set.lease, values, epoch, stack);
+        struct late_start found;
 
-        if (r < 0 || lease->totals.n_waits == n_waits || !pmud_entry_find_late_start(lease, n_waits, late))
-                late->ready_ns = 0;
+        if (r >= 0 && lease->totals.n_waits != n_waits && pmud_entry_find_late_start(lease, n_waits, &found))
+                *late = found;
         if (r < 0 && enter()) {
                 bool has_moved = pmud_counters_fall_back(r);
 

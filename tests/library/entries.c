@@ -185,6 +185,21 @@ static void a_late_start_belongs_to_the_first_span_after_it(void)
         check_equal(page_of(pmud_scope_table(), "request")->dropped, 0);
 }
 
+static void the_first_span_of_a_name_has_its_late_start(void)
+{
+        struct pmud_span span;
+
+        give_entry();
+        wait_for(MS, 2 * MS, 0);
+        run_scope("new scope");
+        check_equal(seen.late.back_ns - seen.late.woken_ns, 2 * MS);
+
+        wait_for(MS, 3 * MS, 0);
+        pmud_span_begin(&span, "new span");
+        pmud_span_end(&span);
+        check_equal(seen.late.back_ns - seen.late.woken_ns, 3 * MS);
+}
+
 static void a_span_as_a_value_tells_pauses_from_waits(void)
 {
         struct pmud_span span;
@@ -347,6 +362,7 @@ int main(int argc, char **argv)
                 CASE(counts_and_costs_reach_the_span, AS_ROOT),
                 CASE(nested_scopes_with_many_waits_have_whole_totals, AS_ROOT),
                 CASE(a_late_start_belongs_to_the_first_span_after_it, AS_ROOT),
+                CASE(the_first_span_of_a_name_has_its_late_start, AS_ROOT),
                 CASE(a_span_as_a_value_tells_pauses_from_waits, AS_ROOT),
                 CASE(stolen_time_is_not_called_blocked, AS_ROOT),
                 CASE(many_short_waits_are_blocked, AS_ROOT),
