@@ -132,7 +132,7 @@ struct recorder_entry {
         /*
          * The wait that is going on. Some kernels now and then run no hook at a thread's return to its CPU.
          * The thread then finds `left_ns` later than `back_ns`, and the totals are stale until its next
-         * return.
+         * return. If no hook ran when it left, the program works that time out at the return.
          */
         struct recorder_wait pending;
 

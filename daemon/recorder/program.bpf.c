@@ -244,6 +244,31 @@ INLINE void note_file(struct recorder_wait *wait, const struct task_struct *task
                 wait->inode = BPF_CORE_READ(file, f_inode, i_ino);
 }
 
+/* False also if the kernel ran no hook when the thread left its CPU. */
+INLINE bool is_waiting(const struct recorder_entry *entry)
+{
+        return entry->pending.left_ns > entry->back_ns;
+}
+
+/* The thread's CPU time tells when it left, and a wake-up since then that it was blocked. It has no place. */
+INLINE void rebuild_wait(struct recorder_entry *entry, const struct task_struct *task, __u64 now)
+{
+        struct recorder_wait *wait = &entry->pending;
+
+        if (entry->running_behind_ns == BEHIND_UNKNOWN)
+                entry->running_behind_ns = 0;
+
+        __u64 ran_ns = task->se.sum_exec_runtime - entry->running_behind_ns - entry->running_ns;
+        __u64 left_ns = ran_ns < now - entry->back_ns ? entry->back_ns + ran_ns : now;
+        bool was_woken = wait->woken_ns > left_ns;
+
+        *wait = (struct recorder_wait){ .left_ns = left_ns,
+                                        .woken_ns = wait->woken_ns,
+                                        .cgroup = was_woken ? wait->cgroup : 0,
+                                        .call = RECORDER_NO_CALL,
+                                        .flags = was_woken ? RECORDER_WAIT_BLOCKED : 0 };
+}
+
 static __noinline void return_to_cpu(const struct task_struct *task, const struct task_struct *previous)
 {
         int slot = process_of(task);
@@ -254,9 +279,13 @@ static __noinline void return_to_cpu(const struct task_struct *task, const struc
                 return;
         }
 
+        __u64 now = bpf_ktime_get_ns();
+        if (!is_waiting(entry))
+                rebuild_wait(entry, task, now);
+
         /* A wake-up that came while the thread was still leaving its CPU has left `woken_ns` at `left_ns`. */
         struct recorder_wait *wait = &entry->pending;
-        __u64 now = bpf_ktime_get_ns(), ready_ns = wait->woken_ns, throttled = 0;
+        __u64 ready_ns = wait->woken_ns, throttled = 0;
 
         if (ready_ns < wait->left_ns)
                 wait->woken_ns = ready_ns = wait->left_ns;
@@ -283,7 +312,7 @@ static __noinline void wake(const struct task_struct *task, const void *on_stack
 {
         struct recorder_entry *entry = find_entry_in(process_of(task), task);
 
-        if (!entry || !(entry->pending.flags & RECORDER_WAIT_BLOCKED))
+        if (!entry || (!(entry->pending.flags & RECORDER_WAIT_BLOCKED) && is_waiting(entry)))
                 return;
 
         const struct task_struct *current = bpf_get_current_task_btf();

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <sys/syscall.h>
 
 #include "tests/system/tables.h"
 
@@ -79,6 +80,63 @@ static void ten_thousand_threads_all_get_entries(void)
                 check(entry_of(tids[i]));
 }
 
+#define PHASE_MS 100
+
+static sem_t may_go_on;
+
+/* Takes the sleeper's leaving out of its entry, as if the kernel had run no hook then, and wakes it later. */
+static void *hide_leaving(void *context)
+{
+        volatile struct recorder_entry *entry = context;
+
+        for (unsigned waited = 0;
+             waited < 1000 && (entry->pending.left_ns <= entry->back_ns || entry->pending.call != SYS_futex);
+             waited++)
+                sleep_ms(1);
+        entry->pending =
+                (struct recorder_wait){ .left_ns = entry->back_ns - 1, .woken_ns = entry->back_ns - 1 };
+        sleep_ms(PHASE_MS);
+        sem_post(&may_go_on);
+        return NULL;
+}
+
+/* Computes and then sleeps. Returns whether the entry has that sleep, which takes hooks that may be skipped
+ * too. */
+static bool has_sleep_after_hidden_leaving(void)
+{
+        volatile struct recorder_entry *entry = own_entry();
+        const uint64_t phase_ns = PHASE_MS * NS_PER_MS;
+        uint64_t began_ns = clock_ns(CLOCK_MONOTONIC), preempted_ns = entry->preempted_ns;
+        bool has_sleep = false;
+        pthread_t hider;
+
+        for (uint64_t end = clock_ns(CLOCK_THREAD_CPUTIME_ID) + phase_ns;
+             clock_ns(CLOCK_THREAD_CPUTIME_ID) < end;)
+                ;
+
+        uint64_t computed_ns = clock_ns(CLOCK_MONOTONIC);
+        check_equal(pthread_create(&hider, NULL, hide_leaving, (void *)entry), 0);
+        check_call(sem_wait(&may_go_on));
+        for (unsigned i = 0; i < RECORDER_WAITS; i++) {
+                struct recorder_wait wait = entry->waits[i];
+
+                has_sleep |= wait.back_ns > computed_ns && wait.left_ns > began_ns + phase_ns / 2 &&
+                             wait.woken_ns > wait.left_ns + phase_ns / 2;
+        }
+        preempted_ns = entry->preempted_ns - preempted_ns;
+        check_equal(pthread_join(hider, NULL), 0);
+        return has_sleep && preempted_ns < clock_ns(CLOCK_MONOTONIC) - began_ns - phase_ns;
+}
+
+static void a_leaving_that_the_recorder_missed_makes_no_wait_of_running_time(void)
+{
+        start_recorder();
+        get_recorded();
+        sem_init(&may_go_on, 0, 0);
+        for (unsigned tries = 1; !has_sleep_after_hidden_leaving(); tries++)
+                check_range(tries, 1, 20);
+}
+
 static void the_kernel_marks_the_stop_of_a_killed_daemon(void)
 {
         start_recorder();
@@ -129,6 +187,7 @@ int main(int argc, char **argv)
         static const struct test_case cases[] = {
                 SYSTEM_CASE(a_table_is_charged_until_nobody_has_it),
                 SYSTEM_CASE(ten_thousand_threads_all_get_entries),
+                SYSTEM_CASE(a_leaving_that_the_recorder_missed_makes_no_wait_of_running_time),
                 SYSTEM_CASE(the_kernel_marks_the_stop_of_a_killed_daemon),
                 SYSTEM_CASE(counts_go_on_across_a_crash),
                 SYSTEM_CASE(the_service_attaches_only_when_asked),
