@@ -22,6 +22,7 @@
 #include "tests/boards/served.h"
 
 #define ROUNDS 1000
+#define ROUNDS_IN_CHILD 10
 #define SPANS_IN_ROUND 1000
 #define FAULTING_SPANS 300
 /* The sum of the spans' CPU times is within a hundredth of the thread's clock, and this much. It may
@@ -177,7 +178,13 @@ static void check_region(const char *region, const struct truth *truth, int64_t 
         }
 }
 
-static void start_rounds(unsigned *rounds)
+/* Shared with the children that run the rounds. */
+struct attempt {
+        unsigned rounds;
+        bool has_all_counts; /* false if the kernel ran no hook at one of the thread's returns to its CPU */
+};
+
+static bool run_rounds_in_thread(unsigned rounds)
 {
         pthread_t thread;
 
@@ -186,48 +193,55 @@ static void start_rounds(unsigned *rounds)
         stolen_at_start = stolen_ticks();
         fresh = mmap(NULL, 2 * getpagesize(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         check(fresh != MAP_FAILED);
-        check_equal(pthread_create(&thread, NULL, run_rounds, rounds), 0);
-}
-
-static void agree_in_a_child(void *unused)
-{
-        unsigned rounds = 10;
-
-        start_rounds(&rounds);
-        check_soon(is_done);
-        check_region("disturbed", &of_spans, rounds, false);
-}
-
-/* Sets `*has_all_counts`, unless the kernel ran no hook at one of the thread's returns to its CPU. */
-static void agree_over_a_million(void *has_all_counts)
-{
-        unsigned rounds = ROUNDS;
-
-        start_rounds(&rounds);
+        check_equal(pthread_create(&thread, NULL, run_rounds, &rounds), 0);
         while (!is_done)
                 sleep_ms(100);
-        if (!(*(bool *)has_all_counts = strstr(own_rows("all", ".count"), "\"task-clock\":1")))
-                return;
-        check_range(of_spans.inside[FAULTS], 2 * ROUNDS, INT64_MAX);
-        check_range(of_spans.inside[SWITCHES], ROUNDS / 10, INT64_MAX);
-        note("a hypervisor took at most %jd ns", (intmax_t)stolen_ns());
-        check_region("span", NULL, ROUNDS * (SPANS_IN_ROUND - 1), false);
-        check_region("all", &of_all, 1, true);
-        check_region("round", &of_rounds, ROUNDS, false);
-        check_region("disturbed", &of_spans, ROUNDS, true);
-
-        in_child(agree_in_a_child, NULL);
+        return strstr(own_rows("all", ".count"), "\"task-clock\":1");
 }
 
+static void agree_in_a_child(void *context)
+{
+        struct attempt *attempt = context;
+
+        if ((attempt->has_all_counts = run_rounds_in_thread(ROUNDS_IN_CHILD)))
+                check_region("disturbed", &of_spans, ROUNDS_IN_CHILD, false);
+}
+
+static void agree(void *context)
+{
+        struct attempt *attempt = context;
+        int64_t rounds = attempt->rounds;
+
+        if (!(attempt->has_all_counts = run_rounds_in_thread(attempt->rounds)))
+                return;
+        check_range(of_spans.inside[FAULTS], 2 * rounds, INT64_MAX);
+        check_range(of_spans.inside[SWITCHES], rounds / 10, INT64_MAX);
+        note("a hypervisor took at most %jd ns", (intmax_t)stolen_ns());
+        check_region("span", NULL, rounds * (SPANS_IN_ROUND - 1), false);
+        check_region("all", &of_all, 1, true);
+        check_region("round", &of_rounds, rounds, false);
+        check_region("disturbed", &of_spans, rounds, true);
+
+        in_child(agree_in_a_child, attempt);
+}
+
+/* On a busy machine whose kernel skips hooks, few whole runs are without one. So it goes on in tenths. */
 static void a_million_spans_agree_with_the_kernel_and_make_no_system_call(void)
 {
-        bool *has_all_counts = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+        struct attempt *attempt =
+                mmap(NULL, sizeof(*attempt), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
         need_recorder();
-        check(has_all_counts != MAP_FAILED);
-        for (unsigned tries = 0; tries < 5 && !*has_all_counts; tries++)
-                in_child(agree_over_a_million, has_all_counts);
-        check(*has_all_counts);
+        check(attempt != MAP_FAILED);
+        attempt->rounds = ROUNDS;
+        for (unsigned agreed = 0, tries = 1; agreed < ROUNDS; tries++) {
+                check_range(tries, 1, 100);
+                in_child(agree, attempt);
+                if (attempt->has_all_counts)
+                        agreed += attempt->rounds;
+                else
+                        attempt->rounds = ROUNDS / 10;
+        }
 }
 
 static void more_waits_than_the_table_keeps_give_right_totals(void)
