@@ -101,6 +101,7 @@ static void forbid_the_librarys_calls(void)
                 BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
                 ALLOW(SYS_getrusage),
                 ALLOW(SYS_clock_nanosleep),
+                ALLOW(SYS_restart_syscall), /* by which the kernel goes on with an interrupted sleep */
                 ALLOW(SYS_sched_setaffinity),
                 ALLOW(SYS_clone),
                 ALLOW(SYS_wait4),
