@@ -146,31 +146,22 @@ sql() {
                 --port="$port" --username=postgres --no-psqlrc --quiet --tuples-only --no-align --set=ON_ERROR_STOP=1 "$@"
 }
 
-# The holder's script. It commits 0.1 s after the reader has begun to wait.
+reader_waits() {
+        [[ $(sql --command='SELECT count(*) FROM pg_locks WHERE NOT granted') == 1 ]]
+}
+
+# The holder's script, in which each reader is a new connection whose first query waits.
 hold_lock() {
         local i
         echo 'SELECT pg_backend_pid() \g holder'
-        for ((i = 1; i <= STALLS; i++)); do
+        for ((i = 0; i < STALLS; i++)); do
                 echo "BEGIN; LOCK TABLE orders; SELECT 1 \\g locked-$i"
+                soon test -s "locked-$i"
+                sql --command='SELECT count(*) FROM orders' >load &
                 soon reader_waits
                 sleep 0.1
                 echo 'COMMIT;'
-                soon test -s "read-$i"
-        done
-}
-
-reader_waits() {
-        grep -qa waiting "/proc/$(<reader)/cmdline"
-}
-
-# The reader's script. Its pauses let its backend wait for it, and so end each turn.
-read_table() {
-        local i
-        for ((i = 1; i <= STALLS; i++)); do
-                soon test -s "locked-$i"
-                echo "SELECT count(*) FROM orders \\g read-$i"
-                soon test -s "read-$i"
-                sleep 0.1
+                wait $!
         done
 }
 
@@ -178,12 +169,7 @@ test_postgresql_lock_and_its_holder_are_named() {
         prepare postgresql
         start_explained
         soon sql --command='CREATE TABLE orders (id int)' 2>load
-        touch reader
-        { soon test -s reader && hold_lock; } | sql --file=- &
-        local holding=$!
-        { echo 'SELECT pg_backend_pid() \g reader' && read_table; } | sql --file=-
-        wait "$holding"
-        load_postgresql "$port" 20 >load
+        hold_lock | sql --file=-
         read_screen
         names blocked "\\b$(<holder)\\b.*(ProcSleep|LockAcquire)"
 }
