@@ -38,17 +38,24 @@ static bool shares_time_with_children(void)
         struct stat own, childrens;
 
         return stat("/proc/thread-self/ns/time", &own) == 0 &&
-               stat("/proc/self/ns/time_for_children", &childrens) == 0 && own.st_ino == childrens.st_ino;
+               stat("/proc/thread-self/ns/time_for_children", &childrens) == 0 &&
+               own.st_ino == childrens.st_ino;
 }
 
 bool pmud_clock_is_usable(int64_t *offset_ns)
 {
-        char offsets[128], *seconds, *rest;
-        int r = pmud_file_read(AT_FDCWD, "/proc/self/timens_offsets", offsets, sizeof(offsets));
+        char thread[32] = "", path[64], offsets[128], *seconds, *rest;
 
-        /* A kernel without time namespaces lacks the file. Without /proc there is no way to know. */
+        /* Without /proc there is no way to know. The link reads "PID/task/TID". */
+        if (readlink("/proc/thread-self", thread, sizeof(thread) - 1) < 0)
+                return false;
+        /* The file is empty for a main thread that has ended, and the folders in task/ do not have it. */
+        snprintf(path, sizeof(path), "/proc/%s/timens_offsets", basename(thread));
+
+        /* A kernel without time namespaces lacks the file. */
+        int r = pmud_file_read(AT_FDCWD, path, offsets, sizeof(offsets));
         if (r < 0)
-                return r == -ENOENT && access("/proc/self", F_OK) == 0;
+                return r == -ENOENT;
         if (!(seconds = strstr(offsets, "monotonic")) || !shares_time_with_children())
                 return false;
         *offset_ns = strtoll(seconds + strlen("monotonic"), &rest, 10) * (int64_t)NS_PER_S;

@@ -59,6 +59,18 @@ test_processes_with_one_span_are_judged_together() {
         request_was_slow 20 7
 }
 
+test_a_process_whose_main_thread_has_ended_gets_its_causes() {
+        local recorder
+        needs_every_return
+        for recorder in yes no; do
+                printf '[counters]\nrecorder = %s\n' "$recorder" > pmud.conf
+                start_with_switches
+                expect 0 pmuctl explain --json -- requests thread 1000 500
+                request_was_slow 1000 500
+                stop_daemon
+        done
+}
+
 test_places_are_named_after_the_command_has_ended() {
         start_with_switches
         expect 0 pmuctl status --json
