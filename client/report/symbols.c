@@ -149,6 +149,23 @@ char *symbol_readable(const char *symbol)
         return demangle(name) ?: take_pointer(&name);
 }
 
+/* libdw 0.188 reads beyond a section of strings that does not end in a NUL. */
+static Dwarf *begin_dwarf(Elf *elf)
+{
+        static const char *const names[] = { ".debug_str", ".debug_line_str" };
+        Dwarf *dwarf = dwarf_begin_elf(elf, DWARF_C_READ, NULL);
+        GElf_Shdr header;
+
+        for (size_t i = 0; dwarf && i < ARRAY_SIZE(names); i++) {
+                const Elf_Data *data = elf_getdata(elf_section(elf, names[i], &header), NULL);
+
+                if (data && data->d_buf && data->d_size > 0 &&
+                    ((const char *)data->d_buf)[data->d_size - 1] != '\0')
+                        dwarf_end(take_pointer(&dwarf));
+        }
+        return dwarf;
+}
+
 Dwarf *symbols_dwarf(struct symbols *symbols)
 {
         const struct elf_files *files = symbols->files;
@@ -157,11 +174,11 @@ Dwarf *symbols_dwarf(struct symbols *symbols)
                 return symbols->dwarf;
         symbols->has_tried_dwarf = true;
         if (files->common.elf)
-                symbols->common = dwarf_begin_elf(files->common.elf, DWARF_C_READ, NULL);
+                symbols->common = begin_dwarf(files->common.elf);
         /* Without the file of dwz, libdw would open whatever path the link names. */
         if (!files->mapped.elf || files->lacks_common || (files->common.elf && !symbols->common))
                 return NULL;
-        symbols->dwarf = dwarf_begin_elf(elf_files_dwarf(files), DWARF_C_READ, NULL);
+        symbols->dwarf = begin_dwarf(elf_files_dwarf(files));
         if (symbols->dwarf && symbols->common)
                 dwarf_setalt(symbols->dwarf, symbols->common);
         return symbols->dwarf;

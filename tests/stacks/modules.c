@@ -112,6 +112,13 @@ static void the_common_file_of_dwz_is_used(void)
         check_whole(run_copy(), WITHOUT_LINES);
 }
 
+static void debug_strings_that_do_not_end_are_not_read(void)
+{
+        output_of("cc " BUILD " && objcopy --dump-section .debug_str=strings subject && printf x >>strings &&"
+                  "objcopy --update-section .debug_str=strings subject");
+        check_whole(run("./subject plain"), WITHOUT_LINES);
+}
+
 static void a_containers_own_files_serve_after_its_end(void)
 {
         const char *output;
@@ -310,6 +317,7 @@ int main(int argc, char **argv)
                 MODULE_CASE(code_without_unwind_tables_cuts_the_stack),
                 MODULE_CASE(a_linked_debug_file_is_used_if_it_is_of_the_same_build),
                 MODULE_CASE(the_common_file_of_dwz_is_used),
+                MODULE_CASE(debug_strings_that_do_not_end_are_not_read),
                 MODULE_CASE(a_containers_own_files_serve_after_its_end),
                 MODULE_CASE(no_server_is_asked_for_debug_files),
                 MODULE_CASE(libraries_that_take_each_others_place_keep_their_names),

@@ -79,13 +79,13 @@ static void *run_thread(void *unused)
         return NULL;
 }
 
-/* Runs through the PLT, the C library and the vDSO. */
+/* Runs through the PLT, the C library and the vDSO. alloca() makes its frame depend on a saved register. */
 static CALLED void spin(void)
 {
-        struct timespec now;
+        struct timespec *now = alloca(sizeof(*now) + (size_t)sink);
 
         for (STOP();;)
-                clock_gettime(CLOCK_MONOTONIC, &now);
+                clock_gettime(CLOCK_MONOTONIC, now);
 }
 
 static CALLED void load(char **libraries)
