@@ -217,7 +217,13 @@ static void a_file_that_is_touched_keeps_its_names(void)
 
 static long count_fds(void)
 {
-        return strtol(output_of("ls -l /proc/%d/fd | grep -c ' -> /'", getpid()), NULL, 10);
+        CLEANUP(closedirp) DIR *fds = opendir("/proc/self/fd");
+        long count = 0;
+
+        check(fds);
+        while (readdir(fds))
+                count++;
+        return count;
 }
 
 static void processes_share_their_files(void)
