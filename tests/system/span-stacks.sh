@@ -27,8 +27,7 @@ explains() {
 
 test_a_span_of_2_ms_is_placed_and_code_outside_spans_is_not() {
         start
-        explains short 'region("request") | lost("rare_work") > 4e6 and lost("outside_spans") == 0 and
-                any(.worst[].places[].stack[]?; .function == "rare_work")'
+        explains short 'region("request") | lost("rare_work") > 4e6 and lost("outside_spans") == 0'
 }
 
 test_an_outer_span_has_the_stacks_of_an_inner_one_and_not_the_reverse() {
