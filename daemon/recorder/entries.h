@@ -1,5 +1,5 @@
 /*
- * The part of the BPF program that finds a thread's entry, or gives it one. Only program.bpf.c includes it.
+ * What the two BPF programs share: finding a thread's entry or giving it one, and its system call.
  *
  * The functions that return an int and are not static are verified once, and not at each call.
  */
@@ -46,6 +46,34 @@ INLINE __u64 address_of(const void *pointer)
 
         asm volatile("%0 = -%0" : "+r"(negated));
         return -negated;
+}
+
+INLINE struct pt_regs *registers_of(const struct task_struct *task)
+{
+        return (struct pt_regs *)bpf_task_pt_regs((struct task_struct *)task);
+}
+
+struct system_call {
+        __s32 number; /* negative if the thread is in none */
+        __u64 argument;
+};
+
+/* From the registers that were saved when the thread entered the kernel. */
+INLINE struct system_call call_of(const struct task_struct *task)
+{
+        const struct pt_regs *registers = registers_of(task);
+#if defined(KERNEL_x86_64)
+        __s32 call = (__s32)registers->orig_ax;
+        __u64 argument = registers->di;
+#elif defined(KERNEL_aarch64)
+        __s32 call = registers->syscallno;
+        __u64 argument = registers->orig_x0;
+#else
+        __s32 call = registers->cause == RISCV_CAUSE_SYSTEM_CALL ? (__s32)registers->a7 : RECORDER_NO_CALL;
+        __u64 argument = registers->orig_a0;
+#endif
+
+        return (struct system_call){ call, argument };
 }
 
 INLINE __u32 *marks_of(__u32 tgid)

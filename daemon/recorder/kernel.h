@@ -11,6 +11,9 @@
 #define TASK_STOPPED_OR_TRACED 0xc
 #define RUNTIME_INF (~0ULL)
 #define PREEMPT_COUNT_IN_INTERRUPT 0xff0100 /* in an NMI, a hard interrupt or a softirq */
+#define PREEMPT_COUNT_IN_SOFTIRQ 0x100
+#define X86_STACK_MAX (16 << 10)
+#define RISCV_CAUSE_SYSTEM_CALL 8
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 

@@ -9,8 +9,6 @@
 #include "daemon/recorder/entries.h"
 
 #define CGROUP_DEPTH_MAX 12
-#define X86_STACK_MAX (16 << 10)
-#define RISCV_CAUSE_SYSTEM_CALL 8
 
 /* The kernel gives tracing helpers only to a program whose licence is compatible with its own. */
 char program_license[] SEC("license") = "Dual MIT/GPL";
@@ -79,29 +77,13 @@ INLINE void clear_thread(struct recorder_thread *thread)
         __builtin_memset(thread, 0, sizeof(*thread));
 }
 
-INLINE struct pt_regs *registers_of(const struct task_struct *task)
-{
-        return (struct pt_regs *)bpf_task_pt_regs((struct task_struct *)task);
-}
-
-/* From the registers that were saved when the thread entered the kernel. */
 INLINE void note_call(struct recorder_wait *wait, const struct task_struct *task)
 {
-        const struct pt_regs *registers = registers_of(task);
-#if defined(KERNEL_x86_64)
-        __s32 call = (__s32)registers->orig_ax;
-        __u64 argument = registers->di;
-#elif defined(KERNEL_aarch64)
-        __s32 call = registers->syscallno;
-        __u64 argument = registers->orig_x0;
-#else
-        __s32 call = registers->cause == RISCV_CAUSE_SYSTEM_CALL ? (__s32)registers->a7 : RECORDER_NO_CALL;
-        __u64 argument = registers->orig_a0;
-#endif
+        struct system_call call = call_of(task);
 
-        if (call >= 0) {
-                wait->call = (__s16)call;
-                wait->argument = argument;
+        if (call.number >= 0) {
+                wait->call = (__s16)call.number;
+                wait->argument = call.argument;
         } else if (!(task->__state & TASK_STOPPED_OR_TRACED))
                 wait->flags |= RECORDER_WAIT_IN_FAULT;
 }

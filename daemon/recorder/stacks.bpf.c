@@ -10,9 +10,6 @@
  */
 #include "daemon/recorder/debuggers.h"
 
-#define X86_STACK_MAX (16 << 10)
-#define RISCV_CAUSE_SYSTEM_CALL 8
-#define PREEMPT_COUNT_IN_SOFTIRQ 0x100
 #define SCRATCH_PROBES 16
 #define ROOM_FOR_NOTES (256 << 10) /* captures leave so much of a ring free */
 
@@ -80,25 +77,6 @@ struct thread {
 #define WATCHES_FOREACH(index, process)                     \
         for (__u32 index = 0; index < WATCHES_MAX; index++) \
                 if ((process)->watches[index].viewer)
-
-INLINE struct pt_regs *registers_of(const struct task_struct *task)
-{
-        return (struct pt_regs *)bpf_task_pt_regs((struct task_struct *)task);
-}
-
-INLINE __s32 call_of(const struct task_struct *task)
-{
-        const struct pt_regs *registers = registers_of(task);
-#if defined(KERNEL_x86_64)
-        __s32 call = (__s32)registers->orig_ax;
-#elif defined(KERNEL_aarch64)
-        __s32 call = registers->syscallno;
-#else
-        __s32 call = registers->cause == RISCV_CAUSE_SYSTEM_CALL ? (__s32)registers->a7 : RECORDER_NO_CALL;
-#endif
-
-        return call < 0 ? RECORDER_NO_CALL : call;
-}
 
 INLINE struct watching *get_watching(void)
 {
@@ -493,7 +471,9 @@ SEC("perf_event") int on_sample(const __u64 *interrupted)
 
         thread.number = entry->watch.n_captures++;
         if ((__s64)interrupted[PC] < 0) {
-                thread.call = call_of(task);
+                __s32 call = call_of(task).number;
+
+                thread.call = call < 0 ? RECORDER_NO_CALL : call;
                 thread.flags = thread.call == RECORDER_NO_CALL && is_in_fault(task, interrupted)
                                        ? STACK_IN_FAULT
                                        : 0;
