@@ -74,7 +74,8 @@ _pmuctl() {
                         ((i == ${#words[@]} - 2)) && _pmuctl_offer < <(compgen -c -- "$current")
                         return 0
                         ;;
-                -[eMCinopu] | --events | --metric | --cpus | --interval | --count | --output | --pid | --user | --listen | \
+                -n) [[ $verb == stat ]] || option=-n ;;
+                -[eMCiopu] | --events | --metric | --cpus | --interval | --count | --output | --pid | --user | --listen | \
                         --sysroot | --dtb | --socket | --save | --load | --fail-over) option=${words[i]} ;;
                 -[rtIx] | --repeat | --tid | --interval-print | --interval-count | --field-separator) option=${words[i]} ;;
                 -G | --unit | --cgroup | --cgroups | --cgroup-events | --folded | --trace) option=${words[i]} ;;

@@ -16,7 +16,7 @@ pmuctl_sources = output_sources + selftest_sources + files(
   'sources/regions.c',
   'sources/scopes.c',
   'sources/stack_stream.c',
-  'sources/threads.c',
+  'sources/threads.c', 'sources/unsupported.c',
   'sources/stacks.c', 'sources/watcher.c',
   'verbs/bench.c',
   'verbs/check.c',

@@ -32,6 +32,7 @@ static const struct option_kind {
         { OPTION_CPUS, 'C', "cpus", "CPUS", FIELD(cpus), "only these CPUs, such as 0-3,8" },
         { OPTION_INTERVAL, 'i', "interval", "MS", FIELD(interval_ms), "milliseconds per report", HOUR_MS },
         { OPTION_COUNT, 'n', "count", "N", FIELD(count), "end after N reports", INT_MAX },
+        { OPTION_NULL, 'n', "null", NULL, FIELD(null), "count no default events, only the time" },
         { OPTION_INTERVAL_PRINT, 'I', "interval-print", "MS", FIELD(interval_ms),
           "report every MS milliseconds", HOUR_MS },
         { OPTION_INTERVAL_COUNT, 0, "interval-count", "N", FIELD(count), "end after N such reports",
@@ -109,7 +110,6 @@ static const struct {
         { 0, "metric-no-group", "use --passes for metrics that do not fit the counters" },
         { 0, "metric-no-merge", "use --passes for metrics that do not fit the counters" },
         { 0, "no-merge", "use --json, whose \"domains\" has each socket's count" },
-        { 'n', "null", "use -e ticks for the time alone, or --interval-count N to end -I" },
         { 0, "per-cache", BY_CPU },
         { 0, "per-cluster", BY_CPU },
         { 0, "per-core", BY_CPU },
@@ -160,10 +160,30 @@ int parse_number(const char *text, const char *what, uint64_t least, uint64_t mo
         return 0;
 }
 
-static const struct option_kind *find_kind(int value)
+/* An option's letter for that verb, or 0. After stat, -n is perf's --null, and anywhere else it is --count.
+ */
+static char letter_of(const struct option_kind *kind, const char *verb)
+{
+        bool is_stat = verb && strcmp(verb, "stat") == 0;
+
+        return kind->bit == (is_stat ? OPTION_COUNT : OPTION_NULL) ? '\0' : kind->letter;
+}
+
+/* Writes getopt's string. The words that are no options then come in their order, as 1. */
+static const char *list_letters(char letters[2 * ARRAY_SIZE(kinds) + 3], const char *verb)
+{
+        char *end = stpcpy(letters, "-:");
+
+        for (const struct option_kind *kind = kinds; kind < kinds + ARRAY_SIZE(kinds); kind++)
+                if (letter_of(kind, verb))
+                        end = stpcpy(end, (char[]){ kind->letter, kind->value ? ':' : '\0', '\0' });
+        return letters;
+}
+
+static const struct option_kind *find_kind(int value, const char *verb)
 {
         for (size_t i = 0; value && i < ARRAY_SIZE(kinds); i++)
-                if (value == kinds[i].letter || value == FIRST_LONG + (int)i)
+                if (value == letter_of(&kinds[i], verb) || value == FIRST_LONG + (int)i)
                         return &kinds[i];
         return NULL;
 }
@@ -216,7 +236,7 @@ static int set_option(struct options *options, const struct option_kind *kind, c
 
 static int fail_option(const char *verb, int result, const char *word, struct pmud_error *error)
 {
-        const struct option_kind *kind = find_kind(optopt);
+        const struct option_kind *kind = find_kind(optopt, verb);
         const char *name = word + strspn(word, "-");
 
         if (kind && result == ':')
@@ -246,17 +266,11 @@ int options_parse(struct options *options, int argc, char **argv, starts_command
                   struct pmud_error *error)
 {
         struct option longs[ARRAY_SIZE(kinds) + 1] = { 0 };
-        char letters[2 * ARRAY_SIZE(kinds) + 3] = "-:"; /* other words come in order, as 1 */
-        char *end = letters + strlen(letters);
+        char letters[2 * ARRAY_SIZE(kinds) + 3];
 
-        for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
+        for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
                 longs[i] =
                         (struct option){ kinds[i].name, kinds[i].value != NULL, NULL, FIRST_LONG + (int)i };
-                if (kinds[i].letter)
-                        *end++ = kinds[i].letter;
-                if (kinds[i].letter && kinds[i].value)
-                        *end++ = ':';
-        }
 
         options->arguments = calloc((size_t)argc + 1, sizeof(char *));
         if (!options->arguments)
@@ -264,8 +278,8 @@ int options_parse(struct options *options, int argc, char **argv, starts_command
 
         for (;;) {
                 int at = optind;
-                int result = getopt_long(argc, argv, letters, longs, NULL);
-                const struct option_kind *kind = find_kind(result);
+                int result = getopt_long(argc, argv, list_letters(letters, options->verb), longs, NULL);
+                const struct option_kind *kind = find_kind(result, options->verb);
 
                 if (result < 0)
                         break;

@@ -42,6 +42,7 @@ enum {
         OPTION_INTERVAL_COUNT = 1ULL << 47,
         OPTION_SEPARATOR = 1ULL << 48,
         OPTION_DETAILED = 1ULL << 49,
+        OPTION_NULL = 1ULL << 50,
 
         OPTION_UNIT = 1ULL << 56,
         OPTION_CGROUP = 1ULL << 57,
@@ -80,7 +81,7 @@ struct options {
 
         const char *pids, *tids;
         unsigned repeat, detail;
-        bool all_cpus;
+        bool all_cpus, null;
         char *joined_events, *joined_metrics; /* hold the lists that were given in several pieces */
 };
 

@@ -126,6 +126,9 @@ static int list_entries(struct side *side, const struct report *report, bool by_
                 /* It belongs to no target, and the cgroups that may lack it say so themselves. */
                 if (row->target.kind == TARGET_UNATTRIBUTED)
                         continue;
+                /* So the other report's row for that event is missing from this one, or new. */
+                if (row->is_unsupported)
+                        continue;
                 side->entries[n++] = (struct entry){ row, by_label ? target_label(&row->target) : "", i };
         }
         qsort(side->entries, n, sizeof(struct entry), compare_entries);
@@ -488,10 +491,19 @@ static int check_events(struct comparison *comparison)
 static int check_report(struct comparison *comparison, const struct saved_report *saved, const char *which)
 {
         const struct report *report = &saved->report;
+        const struct row *unsupported = NULL;
         bool is_empty = true;
 
-        for (size_t i = 0; i < report->n_rows; i++)
+        for (size_t i = 0; i < report->n_rows; i++) {
                 is_empty &= !has_data(report->rows[i]);
+                if (!unsupported && report->rows[i]->is_unsupported)
+                        unsupported = report->rows[i];
+        }
+        if (unsupported && remark(comparison, "not-supported", false,
+                                  "the %s report lacks events that its machine cannot count, such as %.64s; "
+                                  "pmuctl check says why there",
+                                  which, unsupported->counter.name) < 0)
+                return -ENOMEM;
         if (is_empty &&
             remark(comparison, "empty", true,
                    "the %s report is empty; see that its program ran, and reached pmud", which) < 0)

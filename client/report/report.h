@@ -120,6 +120,7 @@ struct row {
         struct run_values runs; /* if there are any, `count` and `elapsed_ns` are means */
         uint64_t running_ns; /* for how long it had a counter, summed over threads or CPUs; 0 if not known */
         bool is_late;        /* of a thread that was found late; what it did before is missing */
+        bool is_unsupported; /* the machine cannot count the event, so its counter has only a name */
         uint64_t feed_total; /* the count since the feed, or the counting of cgroups, started */
         const char *lost;    /* as `feed` in struct losses, for this row's socket or CPU alone */
 

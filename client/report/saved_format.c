@@ -235,6 +235,7 @@ static void code_count(struct slot object, struct row *row)
         code_double(slot_at(&object, "share"), &row->share, 0, 1);
         U64(object, "running_ns", row->running_ns);
         BOOL(object, "late", row->is_late);
+        OPTIONAL(BOOL, object, "not_supported", row->is_unsupported);
         U32(object, "pass", row->pass);
         row->lost = code_feed_loss(slot_at(&object, "feed_loss"), row->lost);
         code_runs(slot_at(&object, "runs"), &row->runs, 0, 0x1p64);

@@ -126,6 +126,10 @@ libmicrohttpd.
 	from whole counts only, where both of their events were named. An event counts
 	in user mode only unless it ends in *:k* or *:uk*; each row shows its modes.
 
+	An event that the machine lacks reads *<not supported>*, as in perf. The others
+	are counted, and the exit status is the command's. If nothing can be counted,
+	the command is not run.
+
 	*-p* and *-t* count running processes or threads instead, and *-a* and *-C*
 	whole CPUs, through a feed, with *cpu-clock* for *task-clock*. They count while
 	_COMMAND_ runs; without one, until Ctrl-C or the process's end. *-p* includes the
@@ -146,7 +150,7 @@ libmicrohttpd.
 	*process*, *thread*, *cpu*, *socket*, *clock*), _time_ns_ (since the start), _cpu_,
 	_pid_, _tid_, _thread_ (its name), _late_ (it was found after its start), _spread_
 	(the standard error over the mean), _stddev_, the array _runs_ (each with a _value_),
-	_state_ (*whole*, *partial*, *not-counted*, *gap*), _share_ (of the time that
+	_state_ (*whole*, *partial*, *not-counted*, *not-supported*, *gap*), _share_ (of the time that
 	was counted), _partial_value_, _elapsed_ns_, _ratio_, _ratio_name_, _modes_
 	(*user*, *kernel*, *user,kernel*, or null where they do not apply), _pass_, and
 	for an uncore event or CPUs the array _domains_.
@@ -478,7 +482,9 @@ A verb refuses the options that it has no use for.
 	*-A* or *--per-thread*, value, unit, event, the cgroup with *--unit* or
 	*--cgroup*, the spread with *-r*, nanoseconds
 	counted, percent counted, and a metric's value and name. A count that is not whole
-	reads *<not counted>*. A field that holds _SEP_ is quoted, as in CSV.
+	reads *<not counted>*, and an event that the machine lacks *<not supported>*.
+	A field that holds _SEP_ is quoted, as in CSV. A name that begins with *=*, *+*,
+	*-* or *@* gets an apostrophe before it, so that a spreadsheet takes it for text.
 
 *-t*, *--tid* _TID_
 	For this thread, or several with commas between them.
@@ -511,7 +517,10 @@ A verb refuses the options that it has no use for.
 	Milliseconds from one report to the next.
 
 *-n*, *--count* _N_
-	End after _N_ reports.
+	End after _N_ reports. *stat* has *--interval-count* for that.
+
+*-n*, *--null*
+	For *stat*, as in perf: count no default events, but only the time, as *ticks*.
 
 *-o*, *--output* _FILE_
 	Write the report to _FILE_; *-* is standard output. Without it, a table about a

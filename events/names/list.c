@@ -183,6 +183,36 @@ int event_list_pick(const char *text, unsigned wanted, char picked[EVENT_PICKED_
         return r;
 }
 
+/* Copies the value of an item's name= term, or else its whole text. */
+static void name_item(const struct item *item, char name[EVENT_NAME_MAX + 1])
+{
+        char text[EVENT_NAME_MAX + 1];
+
+        snprintf(text, sizeof(text), "%.*s", (int)item->length, item->start);
+        text_copy(name, EVENT_NAME_MAX + 1, text);
+        for (const char *at = strchr(text, '/'); at; at = strchr(at + 1, ',')) {
+                const char *value = name_after(at + 1 + strspn(at + 1, BLANKS), "name=");
+
+                if (!value)
+                        continue;
+
+                bool is_quoted = *value == '\'' || *value == '"';
+                size_t length = strcspn(value + is_quoted, is_quoted ? (char[]){ *value, '\0' } : ",/");
+                snprintf(name, EVENT_NAME_MAX + 1, "%.*s", (int)length, value + is_quoted);
+                return;
+        }
+}
+
+int event_list_names(const char *text, char names[PMUD_MAX_EVENTS][EVENT_NAME_MAX + 1])
+{
+        struct scanner scanner = { .text = text };
+        int r = scan_list(&scanner);
+
+        for (size_t i = 0; r >= 0 && i < scanner.count; i++)
+                name_item(&scanner.items[i], names[i]);
+        return r < 0 ? r : (int)scanner.count;
+}
+
 void event_list_trim(char copy[EVENT_LIST_MAX + 1], const char *text)
 {
         text_copy(copy, EVENT_LIST_MAX + 1, text);

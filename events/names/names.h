@@ -141,6 +141,9 @@ bool event_has_leader(const struct event *event);
 /* Copies a list without the comma or the blanks at its end, so that more can be added. */
 void event_list_trim(char copy[EVENT_LIST_MAX + 1], const char *text);
 
+/* The names that a list's items have in reports, without looking them up. Returns how many, or an errno. */
+int event_list_names(const char *text, char names[PMUD_MAX_EVENTS][EVENT_NAME_MAX + 1]);
+
 #define EVENT_PICKED_MAX (PMUD_MAX_EVENTS * (EVENT_NAME_MAX + 8))
 /* Copies those items of a list that have a bit in `wanted`, as they were typed. */
 int event_list_pick(const char *text, unsigned wanted, char picked[EVENT_PICKED_MAX],

@@ -41,6 +41,94 @@ test_columns_are_those_of_perf() {
         done
 }
 
+# Sets $lacking. Even a machine with a PMU lacks some of the kernel's generic events.
+lacking_event() {
+        local event
+        for event in cycles stalled-cycles-backend iTLB-prefetch-misses L1-icache-stores; do
+                if [[ $(pmuctl check --json "$event") =~ \"no-(pmu|such-counter)\" ]]; then
+                        lacking=$event
+                        return
+                fi
+        done
+        skip "this machine counts every event that was tried"
+}
+
+test_an_event_that_the_machine_lacks_has_a_row_and_the_command_runs() {
+        need_level 2
+        start_daemon
+        lacking_event
+        expect 9 pmuctl stat -x, -o lines -e "$lacking,task-clock,{$lacking}:u,page-faults" sh -c 'exit 9'
+        [[ $(cut -d, -f3 lines | xargs) == "$lacking task-clock $lacking page-faults"* ]] || fail "$(< lines)"
+        matches "$(head -n 1 lines)" "^<not supported>,,$lacking,0,0.00,,\$"
+        expect 0 pmuctl stat -e "ticks,$lacking" true
+        matches "$err" "$lacking +<not supported> "
+        expect 0 pmuctl stat --json -r 2 -e "$lacking" -M cpus_utilized true
+        json '(.[0] | .value == null and .state == "not-supported") and (last | .value > 0)'
+        expect 0 pmuctl stat --json -I 10 --interval-count 2 -e "task-clock,$lacking" -p "$BASHPID"
+        json 'map(.state == "not-supported") == [false, true, false, true] and (map(.pid) | unique | length) == 1' -s
+        expect 0 pmuctl stat --json --per-thread -e "task-clock,$lacking" -p "$BASHPID" true
+        json 'map(.state == "not-supported") == [false, true, false, true] and .[0].tid == .[1].tid'
+
+        expect 6 pmuctl stat -e "$lacking" touch ran
+        expect 2 pmuctl stat -e "task-clock,$lacking,no.such.event" touch ran
+        [[ ! -e ran ]] || fail "the command ran, though nothing was counted"
+}
+
+test_an_event_that_the_machine_lacks_has_a_row_for_each_cpu() {
+        need_level 0
+        start_daemon
+        lacking_event
+        expect 0 pmuctl stat --json -a -e "$lacking,cpu-clock,$lacking" true
+        json 'map([.state, .scope, .cpu]) == [["not-supported", "cpu", null], ["whole", "cpu", null], ["not-supported", "cpu", null]]'
+        expect 0 pmuctl stat --json -a -A -e "$lacking,cpu-clock,$lacking" true
+        # shellcheck disable=SC2016
+        json 'map(select(.event == "cpu-clock").cpu) as $cpus | map(.cpu) == $cpus + $cpus + $cpus and
+                .[$cpus | length].event == "cpu-clock"'
+}
+
+test_the_gate_takes_an_event_that_the_machine_lacks_for_missing() {
+        need_level 2
+        start_daemon
+        lacking_event
+        expect 0 pmuctl stat --save new -e "task-clock,$lacking" true
+        expect 0 pmuctl stat --json --load new
+        json '.[1] | .value == null and .state == "not-supported"'
+        expect 0 pmuctl diff --fail-over 1 new new
+        matches "$out$err" "cannot count, such as $lacking"
+        expect 7 pmuctl diff --fail-over 1 -e "$lacking" new new
+
+        jq '.rows[1] |= (del(.not_supported) | .share = 1 | .count = 1000)' new > old
+        expect 7 pmuctl diff --json --fail-over 1 old new
+        json ".rows | map(select(.event == \"$lacking\").verdict) == [\"missing\"]"
+        expect 0 pmuctl diff --fail-over 1 new old
+}
+
+test_null_counts_only_the_time() {
+        need_level 2
+        start_daemon
+        expect 0 pmuctl stat --json -n true
+        json 'map(.event) == ["ticks"]'
+        expect 0 pmuctl stat -jnr 2 -e task-clock true
+        json 'map([.event, (.runs | length)]) == [["task-clock", 2]]'
+}
+
+test_names_stay_text_in_a_spreadsheet() {
+        need_level 2
+        mkdir events
+        echo '[{ "MetricName": "below", "MetricExpr": "0 - task\\-clock / task\\-clock", "ScaleUnit": "1@x" }]' > events/own.json
+        export PMUD_EVENTS_DIR=$PWD/events
+        start_daemon
+        local name
+        for name in '=1+1' +1 -1 @a; do
+                background bash -c "printf %s '$name' > /proc/self/comm; while :; do sleep 0.1; done"
+                soon grep -qxFe "$name" "/proc/$!/comm"
+                expect 0 pmuctl stat -x, -o - -e task-clock --per-thread -t $! true
+                [[ $out == "'$name-$!,"* ]] || fail "not text:" "$out"
+        done
+        expect 0 pmuctl stat -x, -o - -M below true
+        matches "$out" ",-1,'@x below\$"
+}
+
 test_intervals_go_with_metrics_and_end_the_command() {
         need_level 2
         start_daemon

@@ -72,6 +72,7 @@ cpus -C x|bad list of CPUs
 check --user no.such.user|no user "no.such.user"
 stat|no command
 stat --topdown true|perf's --topdown
+stat -I 10 -n 3 true|-n is --null here
 stat -i 5 true|perf's -i
 stat -r 2 -I 10 true|-I follows one run
 stat -a -p 1|two kinds of target

@@ -100,6 +100,9 @@ static void add_state(struct table *table, const struct row *row)
         if (row_is_whole(row)) {
                 table_text(table, "whole");
                 table_shown_as(table, "%s", row->is_late ? "a new thread, since it was found" : "");
+        } else if (row->is_unsupported) {
+                table_text(table, "not-supported");
+                table_shown_as(table, "this machine lacks it; pmuctl check EVENT says why");
         } else if (row->share > 0) {
                 table_text(table, "partial");
                 table_shown_as(table, "multiplexed or pushed out: %s in %.1f%% of the time",
@@ -121,12 +124,13 @@ static void add_state(struct table *table, const struct row *row)
 static void add_count(struct table *table, const struct row *row, uint64_t time_ns, bool shows_ratio)
 {
         const char *ratio_name = isnan(ratio_value(&row->ratio)) ? NULL : row->ratio.metric->name;
+        bool has_part = row->share > 0 || (row->target.kind == TARGET_CGROUP && !row->is_unsupported);
 
         add_place(table, &row->target, time_ns);
         table_text(table, row->counter.name);
         table_amount(table, row_is_whole(row), row);
         if (!row_is_whole(row))
-                table_shown_as(table, "unavailable");
+                table_shown_as(table, "%s", row->is_unsupported ? "<not supported>" : "unavailable");
         table_text(table, row->counter.unit);
         add_runs(table, &row->runs, row->counter.scale);
         table_rate(table, row_rate(row), row->counter.unit);
@@ -135,7 +139,7 @@ static void add_count(struct table *table, const struct row *row, uint64_t time_
         table_uint_if(table, row->pass > 0, row->pass);
         add_state(table, row);
         table_double(table, row->share);
-        table_amount(table, (row->share > 0 || row->target.kind == TARGET_CGROUP) && !row_is_whole(row), row);
+        table_amount(table, has_part && !row_is_whole(row), row);
         table_uint(table, row->elapsed_ns);
         table_bool(table, row->is_late);
         table_double(table, ratio_quotient(&row->ratio));

@@ -4,7 +4,7 @@
  * A line has the time with -I, the CPU with -A or the thread with --per-thread, then the value, its unit, the
  * event, the cgroup if there are any, the spread with -r, the nanoseconds and the percentage of the time that
  * it was counted, and a metric's value and name. A multiplexed count, which perf would scale
- * up, is "<not counted>".
+ * up, is "<not counted>", and an event that the machine lacks is "<not supported>".
  */
 #include <inttypes.h>
 #include <linux/perf_event.h>
@@ -20,8 +20,16 @@ struct printer {
         uint64_t time_ns;
 };
 
-/* A field that holds the separator or a quote is quoted, as in CSV. */
-static void PRINTF(3, 4) put(const struct printer *printer, bool is_last, const char *format, ...)
+enum {
+        FIELD_IS_LAST = 1 << 0,
+        FIELD_IS_SIGNED = 1 << 1, /* a number that may begin with a minus */
+};
+
+/*
+ * A field that holds the separator or a quote is quoted, as in CSV. Any process chooses its threads' names,
+ * so a text that a spreadsheet would run as a formula gets an apostrophe before it.
+ */
+static void PRINTF(3, 4) put(const struct printer *printer, unsigned flags, const char *format, ...)
 {
         char text[512], escaped[4 * sizeof(text)];
         FILE *out = printer->output->out;
@@ -33,14 +41,17 @@ static void PRINTF(3, 4) put(const struct printer *printer, bool is_last, const 
         pmud_text_escape(text, escaped, sizeof(escaped));
 
         const char *quote = strstr(escaped, printer->separator) || strchr(escaped, '"') ? "\"" : "";
+        char first = escaped[strspn(escaped, " ")];
         fputs(quote, out);
+        if (first && strchr("=+-@", first) && !(flags & FIELD_IS_SIGNED))
+                fputc('\'', out);
         for (const char *at = escaped; *at; at++)
                 fprintf(out, "%s%c", *at == '"' ? "\"" : "", *at);
-        fprintf(out, "%s%s", quote, is_last ? "\n" : printer->separator);
+        fprintf(out, "%s%s", quote, flags & FIELD_IS_LAST ? "\n" : printer->separator);
 }
 
-#define field(printer, ...) put(printer, false, __VA_ARGS__)
-#define last_field(printer, ...) put(printer, true, __VA_ARGS__)
+#define field(printer, ...) put(printer, 0, __VA_ARGS__)
+#define last_field(printer, ...) put(printer, FIELD_IS_LAST, __VA_ARGS__)
 
 static void blanks(const struct printer *printer, unsigned count)
 {
@@ -107,7 +118,7 @@ static void print_row(const struct printer *printer, const struct row *row)
 
         start_line(printer, &row->target);
         if (!row_is_whole(row))
-                field(printer, "<not counted>");
+                field(printer, "%s", row->is_unsupported ? "<not supported>" : "<not counted>");
         else if (in_ms)
                 field(printer, "%.2f", amount / (double)NS_PER_MS);
         else if (counter->scale == 1)
@@ -138,7 +149,7 @@ static void print_metric(const struct printer *printer, const struct metric_row 
         if (isnan(metric_row_value(row)))
                 blanks(printer, 1);
         else
-                field(printer, "%.6g", metric_row_value(row));
+                put(printer, FIELD_IS_SIGNED, "%.6g", metric_row_value(row));
         last_field(printer, "%s%s%s%s", unit, *unit ? " " : "", row->metric->name, metric_row_suffix(row));
 }
 

@@ -1,10 +1,13 @@
 /* pmuctl stat: chooses a source and its events, and makes the runs that -r and --passes ask for. */
+#include <ctype.h>
+
 #include "base/text.h"
 #include "client/pmuctl/ask.h"
 #include "client/pmuctl/output/output.h"
 #include "client/pmuctl/sources/cgroups.h"
 #include "client/pmuctl/sources/metrics.h"
 #include "client/pmuctl/sources/source.h"
+#include "client/pmuctl/sources/unsupported.h"
 #include "client/pmuctl/verbs/saved.h"
 #include "client/pmuctl/verbs/verbs.h"
 #include "client/report/report.h"
@@ -14,19 +17,22 @@
 /* What stat can count. With any source but the first, a command only says for how long to count. */
 static const struct stat_source {
         const struct source_kind *kind;
+        enum report_target_kind target;
         uint64_t options;            /* any of these chooses it */
         const char *software_events; /* counted when none are named, with HARDWARE_EVENTS */
 } sources[] = {
-        { &source_command, 0, "task-clock,page-faults" },
-        { &source_process, OPTION_PID | OPTION_TIDS, "task-clock,page-faults" },
-        { &source_cpus, OPTION_ALL_CPUS | OPTION_CPUS, "cpu-clock,page-faults" },
-        { &source_cgroups, OPTION_UNIT | OPTION_CGROUP, "task-clock,context-switches,page-faults" },
+        { &source_command, TARGET_COMMAND, 0, "task-clock,page-faults" },
+        { &source_process, TARGET_PROCESS, OPTION_PID | OPTION_TIDS, "task-clock,page-faults" },
+        { &source_cpus, TARGET_CPU, OPTION_ALL_CPUS | OPTION_CPUS, "cpu-clock,page-faults" },
+        { &source_cgroups, TARGET_CGROUP, OPTION_UNIT | OPTION_CGROUP,
+          "task-clock,context-switches,page-faults" },
 };
 
 struct stat_job {
         const struct stat_source *source;
         struct options options; /* the user's, with the default events and those of -d added */
         char events[EVENT_LIST_MAX + 1];
+        struct unsupported unsupported; /* these are no longer among the options' events */
         struct metric_choice choice;
         struct passes passes; /* none without metrics */
 };
@@ -66,6 +72,9 @@ static int check_options(const struct options *options, struct pmud_error *error
                                   options->passes ? "passes" : "repeat");
         if (options->count && !options->interval_ms)
                 return fail_usage(error, "--interval-count counts the reports of -I; add -I MS");
+        if (options->null && options->command && isdigit((unsigned char)options->command[0][0]) &&
+            options->interval_ms)
+                return fail_usage(error, "-n is --null here, as in perf; end -I with --interval-count N");
         if (options->output.per_thread && !options->pids && !options->tids)
                 return fail_usage(error, "--per-thread is for a running process; name one with -p");
         if (options->output.per_cpu && !options->all_cpus && !options->cpus)
@@ -85,6 +94,23 @@ static int choose_default_events(struct stat_job *job, struct pmud_error *error)
         snprintf(job->events, sizeof(job->events), "%s%s", job->source->software_events,
                  frame_reply(&reply)->status->n_cores > 0 ? "," HARDWARE_EVENTS : "");
         job->options.events = job->events;
+        return 0;
+}
+
+/* If there is nothing else to count, the list stays as it is, so that the open is refused with the reason. */
+static int leave_out_unsupported(struct stat_job *job, struct pmud_error *error)
+{
+        struct unsupported *unsupported = &job->unsupported;
+        int r = unsupported_find(unsupported, &job->options, error);
+
+        if (r < 0 || !unsupported->items)
+                return r;
+        if (unsupported->rest[0])
+                job->options.events = unsupported->rest;
+        else if (job->options.metrics && metric_choice_require(&job->choice, NULL) == 0)
+                job->options.events = NULL;
+        else
+                unsupported->items = 0;
         return 0;
 }
 
@@ -152,9 +178,13 @@ static int choose_events(struct stat_job *job, struct pmud_error *error)
                                                                            : METRIC_OF_SOCKETS;
         int r = metric_choice_open(&job->choice, options, of, error);
 
+        if (options->null && !options->events && !options->metrics)
+                job->options.events = "ticks";
         if (r == 0 && !options->events)
                 r = options->metrics ? metric_choice_require(&job->choice, error)
                                      : choose_default_events(job, error);
+        if (r == 0 && options->events)
+                r = leave_out_unsupported(job, error);
         if (r == 0 && options->detail)
                 r = add_details(job, error);
         return r < 0 || !job->choice.inspection.catalog
@@ -168,6 +198,9 @@ static int take_sample(struct loop *loop, struct pmud_error *error)
         const struct stat_job *job = loop->context;
         struct report *report = loop->sources->report;
 
+        /* The typed events belong to the first pass. */
+        if (report->passes == 0 && unsupported_add_rows(&job->unsupported, job->source->target, report) < 0)
+                return pmud_fail_memory(error);
         report->elapsed_ns += loop->elapsed_ns;
         if (!loop->is_periodic)
                 return 0;
@@ -329,6 +362,7 @@ const struct verb verb_stat = {
                 "An event counts in user mode only, as MODES shows; add :uk to count the kernel too.\n"
                 "Uncore events are counted once for each socket, whoever causes them. A count that was\n"
                 "multiplexed or pushed out is \"unavailable\", with what was seen of it in a note.\n"
+                "An event that the machine lacks is \"<not supported>\", and the others are counted.\n"
                 "--unit and --cgroup count running services and containers, each with its descendants.\n"
                 "-M counts the events of METRICS, which pmuctl events --metrics lists, and shows their values.\n"
                 "If those do not fit the counters, --passes runs COMMAND once for each set that does.\n"
@@ -337,6 +371,6 @@ const struct verb verb_stat = {
                    OPTION_COMMAND | OPTION_REPEAT | OPTION_PID | OPTION_PID_LIST | OPTION_TIDS |
                    OPTION_PER_THREAD | OPTION_ALL_CPUS | OPTION_CPUS | OPTION_PER_CPU |
                    OPTION_INTERVAL_PRINT | OPTION_INTERVAL_COUNT | OPTION_SEPARATOR | OPTION_DETAILED |
-                   OPTION_UNIT | OPTION_CGROUP | OPTION_SAVE | OPTION_ADD_RUNS | OPTION_LOAD,
+                   OPTION_NULL | OPTION_UNIT | OPTION_CGROUP | OPTION_SAVE | OPTION_ADD_RUNS | OPTION_LOAD,
         .run = run,
 };
