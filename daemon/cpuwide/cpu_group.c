@@ -67,7 +67,10 @@ int cpu_group_open(struct cpu_group *group, sd_event *loop)
         if (ring == MAP_FAILED)
                 return errno == EPERM ? -ENOMEM : -errno;
         group->ring = ring;
-        if (ioctl(group->fds[n + 1], PERF_EVENT_IOC_SET_OUTPUT, group->fds[n]) < 0 ||
+        /* The leader takes no samples, but from Linux 6.16 only its ring is told of throttling. */
+        if ((n > 0 && ioctl(group->fds[0], PERF_EVENT_IOC_SET_OUTPUT, group->fds[n]) < 0) ||
+            ioctl(group->fds[n + 1], PERF_EVENT_IOC_SET_OUTPUT, group->fds[n]) < 0 ||
+            ioctl(group->fds[0], PERF_EVENT_IOC_ID, &group->split.leader_id) < 0 ||
             ioctl(group->fds[0], PERF_EVENT_IOC_ENABLE, 0) < 0)
                 return -errno;
 

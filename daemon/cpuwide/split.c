@@ -182,16 +182,28 @@ static void take_sample(struct split *split, const uint64_t *words, size_t n_wor
                 cgroup->has_run = true;
 
         /*
-         * Throttling is a gap, except on a CPU that was idle: the kernel throttles there too, and nothing is
-         * missed.
+         * A paused timer is no gap on a CPU that was idle, where nothing is missed. A stopped group always
+         * is: it has not seen the switches either, so any cgroup may have run.
          */
-        totals->gaps += split->throttled && (id != CGROUP_ROOT_ID || split->cgroup != CGROUP_ROOT_ID);
+        totals->gaps += split->group_stopped ||
+                        (split->timer_paused && (id != CGROUP_ROOT_ID || split->cgroup != CGROUP_ROOT_ID));
 
         memcpy(split->values, values, (n + 2) * sizeof(*values));
         split->cgroup = id;
         split->was_tick = switches == 0;
-        split->missed_records = split->throttled = false;
+        split->missed_records = split->timer_paused = split->group_stopped = false;
         split->n_samples++;
+}
+
+/*
+ * The sample that causes the throttling follows the first record, and lacks nothing. So a stop is noted at
+ * its end, for the sample after that.
+ */
+static void take_throttling(struct split *split, bool begins, uint64_t event_id)
+{
+        split->throttled = begins;
+        split->timer_paused |= begins && event_id != split->leader_id;
+        split->group_stopped |= !begins && event_id == split->leader_id;
 }
 
 void split_take(struct split *split, const struct perf_event_header *record, struct split_totals *totals)
@@ -207,6 +219,7 @@ void split_take(struct split *split, const struct perf_event_header *record, str
         else if (record->type == PERF_RECORD_LOST && n_words >= 2) {
                 totals->lost_records += words[1];
                 split->missed_records = true;
-        } else if (record->type == PERF_RECORD_THROTTLE)
-                split->throttled = true;
+        } else if ((record->type == PERF_RECORD_THROTTLE || record->type == PERF_RECORD_UNTHROTTLE) &&
+                   n_words >= 2)
+                take_throttling(split, record->type == PERF_RECORD_THROTTLE, words[1]);
 }

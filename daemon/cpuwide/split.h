@@ -5,6 +5,10 @@
  * one at each switch between cgroups, and at each tick of a timer, for a cgroup that is never switched out.
  * The difference between two samples belongs to the cgroup of the second. It is "unattributed" if records
  * were lost in between, or if a running task has changed its cgroup.
+ *
+ * The kernel throttles a timer that fires too often between two of the scheduler's ticks, of which an idle
+ * CPU may have none. Before Linux 6.16 only the timer pauses, and the records name the timer. From then on
+ * the whole group stops, and they name its leader.
  */
 #pragma once
 
@@ -73,15 +77,18 @@ struct split_totals {
         uint64_t lost_records, gaps;
 };
 
-/* One CPU's state. It starts as zeros, but for the first two fields. */
+/* One CPU's state. It starts as zeros, but for the first three fields. */
 struct split {
+        uint64_t leader_id;
         unsigned n_counters;
         unsigned numbers[PMUD_MAX_EVENTS]; /* of each, among the holder's events */
 
         uint64_t values[GROUP_MAX], cgroup; /* in the last sample */
         bool was_tick;                      /* that sample came from the timer, not from a switch */
         bool missed_records;                /* since then */
-        bool throttled; /* the kernel has paused the timer, and from Linux 6.16 the whole group */
+        bool timer_paused;                  /* since then */
+        bool group_stopped;                 /* since then */
+        bool throttled;                     /* now */
         uint64_t n_samples;
 };
 

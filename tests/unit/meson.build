@@ -14,6 +14,10 @@ unit_tests = {
     dependencies: config_dep,
   ),
   'costs': kernel_dep,
+  'cpu-group': declare_dependency(
+    sources: [files('../../daemon/cpuwide/cpu_group.c', '../../daemon/cpuwide/split.c'), saved_state[1]],
+    dependencies: kernel_dep,
+  ),
   'frame': proto_dep,
   'harness': declare_dependency(compile_args: get_option('b_sanitize').contains('address') ? '-DWITH_ASAN' : []),
   'ledger': policy_dep,

@@ -4,11 +4,12 @@
 
 enum {
         A = 10,
-        B = 11
+        B = 11,
+        LEADER = 20
 };
 
 static struct split_totals totals;
-static struct split split = { .n_counters = 1, .numbers = { 2 } };
+static struct split split = { .leader_id = LEADER, .n_counters = 1, .numbers = { 2 } };
 static uint64_t counted, switches;
 
 static void take(uint32_t type, const uint64_t *words, size_t size)
@@ -81,6 +82,21 @@ static void throttling_is_a_gap_unless_the_cpu_is_idle(void)
         check_equal(totals.gaps, 1);
 }
 
+/* The order of the records is that of Linux 6.16 and later. The CPU seems idle, but anything may have run. */
+static void a_stopped_group_is_a_gap_when_it_goes_on(void)
+{
+        run(CGROUP_ROOT_ID, 1, false);
+        take(PERF_RECORD_THROTTLE, (uint64_t[]){ 0, LEADER, LEADER }, 24);
+        run(CGROUP_ROOT_ID, 1, false);
+        check(split.throttled);
+        check_equal(totals.gaps, 0);
+        take(PERF_RECORD_UNTHROTTLE, (uint64_t[]){ 0, LEADER, LEADER }, 24);
+        check(!split.throttled);
+        run(CGROUP_ROOT_ID, 1, false);
+        run(CGROUP_ROOT_ID, 1, false);
+        check_equal(totals.gaps, 1);
+}
+
 static void a_full_table_attributes_no_more(void)
 {
         run(A, 1, true);
@@ -129,6 +145,7 @@ static const struct test_case cases[] = {
         UNIT_CASE(a_stretch_with_lost_records_is_unattributed),
         UNIT_CASE(a_stretch_in_which_a_task_moved_is_unattributed),
         UNIT_CASE(throttling_is_a_gap_unless_the_cpu_is_idle),
+        UNIT_CASE(a_stopped_group_is_a_gap_when_it_goes_on),
         UNIT_CASE(a_full_table_attributes_no_more),
         UNIT_CASE(a_table_that_stays_full_is_not_swept_each_time),
         UNIT_CASE(a_long_path_counts_for_its_ancestor),
