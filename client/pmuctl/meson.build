@@ -50,7 +50,7 @@ if microhttpd.found()
   pmuctl_sources += files('verbs/export.c')
   pmuctl_deps += microhttpd
   pmuctl_args += '-DHAVE_EXPORT'
-  install_data('pmud.rules.yml', install_dir: get_option('datadir') / 'pmud/prometheus')
+  install_data('pmud.rules.yml', 'pmud.servicemonitor.yml', install_dir: get_option('datadir') / 'pmud/prometheus')
   install_data('pmud.dashboard.json', install_dir: get_option('datadir') / 'pmud/grafana')
 endif
 

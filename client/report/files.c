@@ -98,6 +98,7 @@ struct mapped_file *region_set_add(struct region_set *set, const Pmud__Wire__Reg
         text_copy(target->label, sizeof(target->label), description->label ?: "");
         text_copy(target->runs_in.service, sizeof(target->runs_in.service), description->service ?: "");
         text_copy(target->runs_in.container, sizeof(target->runs_in.container), description->container ?: "");
+        text_copy(target->runs_in.pod_uid, sizeof(target->runs_in.pod_uid), description->pod_uid ?: "");
         file->set = set;
         file->id = description->id;
         file->is_of_lease = description->has_lease;

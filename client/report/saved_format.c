@@ -56,6 +56,8 @@ static void code_target(struct slot slot, struct target *target, enum saved_kind
                 U32(object, "uid", target->uid);
                 TEXT(object, "service", target->runs_in.service);
                 TEXT(object, "container", target->runs_in.container);
+                if (code_optional(slot_at(&object, "pod_uid"), target->runs_in.pod_uid[0]))
+                        TEXT(object, "pod_uid", target->runs_in.pod_uid);
                 return;
         }
 

@@ -414,6 +414,7 @@ Pmud__Wire__RegionFile *shared_file_describe(const struct shared_file *file, str
         row->label = (char *)origin->label;
         row->service = origin->runs_in.service[0] ? (char *)origin->runs_in.service : NULL;
         row->container = origin->runs_in.container[0] ? (char *)origin->runs_in.container : NULL;
+        row->pod_uid = origin->runs_in.pod_uid[0] ? (char *)origin->runs_in.pod_uid : NULL;
         PUT(row, uid, origin->uid);
         PUT(row, pid, origin->pid);
         PUT(row, ended, file->ended);

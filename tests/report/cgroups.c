@@ -52,6 +52,8 @@ static void a_process_has_one_service_or_container(void)
         check_text(owners(CHOOSE_SERVICES, NULL, "/a.service/b.service"), "/a.service/b.service");
         check_text(owners(CHOOSE_SERVICES, NULL, "/s.slice/docker-" ID ".scope/c"),
                    "/s.slice/docker-" ID ".scope");
+        check_text(owners(CHOOSE_SERVICES, NULL, "/lxc/101/ns/init.scope"), "/lxc/101");
+        check_text(owners(CHOOSE_SERVICES, NULL, "/jail/a/s.slice/a.service/b"), "/jail/a/s.slice/a.service");
         check_text(owners(CHOOSE_SERVICES, NULL, "/u.slice/session-1.scope"), "/u.slice/session-1.scope");
 }
 

@@ -5,6 +5,7 @@
 . "$(dirname "$0")/spans.sh"
 rules=$tree/client/pmuctl/pmud.rules.yml
 dashboard=$tree/client/pmuctl/pmud.dashboard.json
+monitor=$tree/client/pmuctl/pmud.servicemonitor.yml
 
 start() {
         need_level 2
@@ -39,7 +40,7 @@ test_metrics_tell_of_leases_refusals_and_regions() {
         matches "$out" "^pmud_user_leases\{$labels,method=\"inline\",state=\"running\"\} 1$"
         matches "$out" '^pmud_refusals_total\{reason="unknown-event"\} 1$'
         labels+=',region="rx",event="page-faults"'
-        labels="(service=[^,]*,)?(container=[^,]*,)?$labels" # wherever the tests run
+        labels="(service=[^,]*,)?(container=[^,]*,)?(pod_uid=[^,]*,)?$labels" # wherever the tests run
         matches "$out" "^pmud_region_dropped_total\{$labels\} 1$"
         for bucket in '2"\} 0' '3"\} 10' '5"\} 15' '47"\} 15' '63"\} 16'; do
                 matches "$out" "^pmud_region_span_bucket\{$labels,le=\"$bucket$"
@@ -200,11 +201,12 @@ ask() {
                 jq -c '.data.result | map(.value[1] | tonumber)') && [[ $out == \[?*\] ]]
 }
 
+# start_prometheus JOBS
 start_prometheus() {
         cat > prometheus.yml <<- EOF
 		global: { scrape_interval: 1s, scrape_timeout: 1s }
 		rule_files: [$rules]
-		scrape_configs: [{ job_name: pmud, static_configs: [{ targets: ['$address'] }] }]
+		scrape_configs: [$1]
 	EOF
         background prometheus --config.file=prometheus.yml --storage.tsdb.path=data \
                 --web.listen-address=127.0.0.1:0 2> prometheus.log
@@ -225,7 +227,7 @@ test_prometheus_agrees_with_pmuctl_and_fills_the_dashboard() {
         start
         start_exporter pmuctl export
         start_client spans page-faults,ticks "$NASTY" rx 900x5 +85x40 +15x300 wait
-        start_prometheus
+        start_prometheus "{ job_name: pmud, static_configs: [{ targets: ['$address'] }] }"
         soon ask 'pmud_region_span_count == 1000'
         scrape
         bounds=$(grep -oE ',le="[0-9]+"' <<< "$out" | tr -dc '0-9\n' | jq -cs unique)
@@ -257,6 +259,35 @@ test_prometheus_agrees_with_pmuctl_and_fills_the_dashboard() {
                 ask "($query) >= 0" || fail "no data for $query" # which leaves NaN out
         done
         stop_exporter
+}
+
+# There is no cluster here. So the node is a server of files, and has the labels that the operator would give it.
+test_the_service_monitor_keeps_our_labels_and_the_pod_gets_its_name() {
+        local uid=5c3a9e0f-1b2d-4e6f-8a9b-0c1d2e3f4a5b port relabelings query
+        start
+        start_client spans page-faults app rx 3x1 wait
+        expect 0 pmuctl regions --merge --save file
+        mkdir node
+        sed -E 's/"service":"[^"]*","container":"[^"]*"(,"pod_uid":"[^"]*")?/RUNS_IN/' file > template
+        for names in '"service":"a.service","container":""' '"service":"","container":"c","pod_uid":"'$uid'"'; do
+                sed "s/RUNS_IN/$names/" template | pmuctl metrics --load - | grep ^pmud_region_span_count
+        done > node/metrics.txt
+        echo "kube_pod_info{uid=\"$uid\",namespace=\"shop\",pod=\"web-0\"} 1" > node/pods.txt
+        background python3 -u -m http.server --bind 127.0.0.1 --directory node 0 &> node.log
+        soon grep -q 'port [0-9]' node.log
+        port=$(grep -oP 'port \K[0-9]+' node.log)
+
+        relabelings=$(sed -n "s/sourceLabels/source_labels/; s/targetLabel/target_label/; s/9841/$port/; s/^ *- {/{/p" "$monitor" | paste -sd,)
+        start_prometheus "{ job_name: monitor, metrics_path: /metrics.txt, relabel_configs: [$relabelings],
+                static_configs: [{ targets: ['127.0.0.1:0'], labels: { job: kubelet, service: kubelet, container: kubelet,
+                                   pod: kubelet, namespace: kube-system, endpoint: https-metrics } }] },
+                { job_name: pods, metrics_path: /pods.txt, static_configs: [{ targets: ['127.0.0.1:$port'] }] }"
+        soon ask 'pmud_region_span_count{job="pmud",service="a.service",container="",namespace=""} == 3'
+        ask "pmud_region_span_count{service=\"\",container=\"c\",pod_uid=\"$uid\"} == 3"
+
+        query=$(sed -n '/^pmud_region_span_count \* on/,/^```/{/^```/!p}' "$tree/docs/operating.md")
+        soon ask "count_values without () (\"spans\", $query) and on (namespace, pod) kube_pod_info"
+        json '. == [1]'
 }
 
 test_the_alert_fires() {

@@ -64,7 +64,7 @@ test_one_file_serves_every_verb() {
         expect 0 pmuctl regions --merge --save file
         expect 0 pmuctl explain --json
         jq 'map(del(.time_ns, .service, .container))' <<< "$out" > live
-        pmuctl metrics | sed -n '/^pmud_region/s/\(service\|container\)="[^"]*",//g; /^pmud_region_/p' | sort > scrape
+        pmuctl metrics | sed -n '/^pmud_region/s/\(service\|container\|pod_uid\)="[^"]*",//g; /^pmud_region_/p' | sort > scrape
         kill -KILL "$client"
         stop_daemon
 

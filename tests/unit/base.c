@@ -188,6 +188,7 @@ static void test_one_line_files(void)
 }
 
 #define ID "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
+#define TASK "0123456789abcdef0123456789abcdef"
 #define POD "pod5c3a9e0f_1b2d_4e6f_8a9b_0c1d2e3f4a5b"
 
 static void cgroups_name_the_service_and_the_container(void)
@@ -217,8 +218,22 @@ static void cgroups_name_the_service_and_the_container(void)
                   "containerd.service", "0123456789ab" },
                 { "0::/lxc.payload.build/init.scope", "", "build" },
                 { "0::/machine.slice/machine-test.scope/payload", "", "test" },
-                { "0::/" ID "0", "", "" },
+                { "0::/a.service/" ID "0", "a.service", "" },
+                { "0::/lxc/101/ns/system.slice/nginx.service", "nginx.service", "101" },
+                { "0::/lxc.payload.a/lxc.payload.web", "", "a/web" },
+                { "0::/ecs/" TASK "/" TASK "-1111111111", "", TASK "-1111111111" },
+                { "0::/system.slice/ssh.socket", "", "" },
+                /* Unknown layouts. */
+                { "0::/jobs/17", "", "jobs/17" },
+                { "0::/jobs.slice/17/user.slice", "", "jobs.slice/17" },
+                { "0::/jail/a/system.slice/nginx.service/worker-1", "nginx.service", "jail/a" },
+                { "0::/vz.service/a/system.slice/nginx.service", "nginx.service", "vz.service/a" },
+                { "0::/user.slice/user-1000.slice/session-4.scope/job-1", "", "" },
+                { "0::/machine.slice/machine-test.scope/payload/system.slice/a.service", "a.service",
+                  "test" },
                 /* Version 1. */
+                { "1:name=systemd:/lxc.payload.a\n0::/lxc.payload.a", "", "a" },
+                { "1:name=systemd:/docker/" ID "\n0::/system.slice/containerd.service", "", "0123456789ab" },
                 { "4:memory:/other.service\n1:name=systemd:/kubepods/besteffort/" POD "/" ID "\n0::/", "",
                   "0123456789ab" },
                 { "1:name=systemd:/system.slice/old.service\n0::", "old.service", "" },
@@ -230,6 +245,41 @@ static void cgroups_name_the_service_and_the_container(void)
                 pmud_cgroup_names_parse(&names, cases[i].text);
                 check_text(names.service, cases[i].service);
                 check_text(names.container, cases[i].container);
+        }
+}
+
+static void long_cgroup_names_stay_apart(void)
+{
+        static const char *const starts[] = { "0::/jobs/", "0::/lxc.payload." };
+        struct cgroup_names one, other;
+
+        for (size_t i = 0; i < ARRAY_SIZE(starts); i++) {
+                pmud_cgroup_names_parse(&one, text("%s%0200d", starts[i], 1));
+                pmud_cgroup_names_parse(&other, text("%s%0200d", starts[i], 2));
+                check_equal(strlen(one.container), sizeof(one.container) - 1);
+                check(strcmp(one.container, other.container) != 0);
+        }
+}
+
+static void cgroups_name_the_pod(void)
+{
+#define UID "5c3a9e0f-1b2d-4e6f-8a9b-0c1d2e3f4a5b"
+        static const char *const cases[][2] = {
+                { "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-" POD ".slice/crio-" ID
+                  ".scope",
+                  UID },
+                { "/system.slice/containerd.service/kubepods-" POD ".slice:cri-containerd:" ID, UID },
+                { "/kubepods/besteffort/pod" UID "/" ID, UID },
+                { "/kubepods/pod" TASK, TASK },
+                { "/kubepods/besteffort", "" },
+                { "/machine.slice/libpod-" ID ".scope", "" },
+                { "/other/pod" UID, "" },
+        };
+        struct cgroup_names names;
+
+        for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+                pmud_cgroup_names_of_path(&names, cases[i][0]);
+                check_text(names.pod_uid, cases[i][1]);
         }
 }
 
@@ -245,6 +295,8 @@ int main(int argc, char **argv)
                 UNIT_CASE(test_an_error_is_cut_and_names_a_spent_limit),
                 UNIT_CASE(test_one_line_files),
                 UNIT_CASE(cgroups_name_the_service_and_the_container),
+                UNIT_CASE(long_cgroup_names_stay_apart),
+                UNIT_CASE(cgroups_name_the_pod),
         };
 
         return run_cases(argc, argv, cases, ARRAY_SIZE(cases));

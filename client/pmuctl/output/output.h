@@ -274,6 +274,11 @@ void prometheus_figure(FILE *out, const char *name, const char *type, const char
  * NULL value leaves its label out. The caller frees the result, which is NULL without memory.
  */
 char *prometheus_labels(const char *name, ...) __attribute__((sentinel));
+/* Arguments for that. To Prometheus an empty label is none, so each is left out where it does not apply. */
+#define RUNS_IN_LABELS(target)                                           \
+        "service", unless_empty((target)->runs_in.service), "container", \
+                unless_empty((target)->runs_in.container), "pod_uid",    \
+                unless_empty((target)->runs_in.pod_uid)
 
 /* The totals and metrics of a feed, which has had `gaps` so far. */
 void prometheus_write_feed(const struct report *report, uint64_t gaps, FILE *out);

@@ -119,11 +119,9 @@ static char *metric_labels(const struct metric_row *row)
         char domain[16];
 
         if (target->kind == TARGET_REGION)
-                return prometheus_labels("service", unless_empty(target->runs_in.service), "container",
-                                         unless_empty(target->runs_in.container), "user",
-                                         format_user(target->uid).text, "label", target->label, "region",
-                                         target->region, "metric", row->metric->name, "unit",
-                                         row->metric->unit, "modes", modes, NULL);
+                return prometheus_labels(RUNS_IN_LABELS(target), "user", format_user(target->uid).text,
+                                         "label", target->label, "region", target->region, "metric",
+                                         row->metric->name, "unit", row->metric->unit, "modes", modes, NULL);
         snprintf(domain, sizeof(domain), "%d", target->domain);
         return prometheus_labels("metric", row->metric->name, "unit", row->metric->unit, "modes", modes,
                                  target_kind_name(target->kind),
@@ -198,9 +196,8 @@ static void write_cgroup_rows(const struct report *report, enum report_target_ki
 
                 if (target->kind == kind)
                         write_sample(&family,
-                                     prometheus_labels("service", unless_empty(target->runs_in.service),
-                                                       "container", unless_empty(target->runs_in.container),
-                                                       "cgroup", unless_empty(target->cgroup), "event",
+                                     prometheus_labels(RUNS_IN_LABELS(target), "cgroup",
+                                                       unless_empty(target->cgroup), "event",
                                                        row->counter.name, "unit", unless_empty(unit), "modes",
                                                        modes_label(row), NULL),
                                      total);

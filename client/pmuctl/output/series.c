@@ -151,19 +151,16 @@ static void charge(struct series_set *set, struct series *series, size_t bytes)
 
 /*
  * Series are found by their labels as written, since two names may be escaped alike. The label `modes` is
- * there only where the event's name does not tell that the kernel is counted. To Prometheus an empty label
- * is none, so `service` and `container` are left out where there is none.
+ * there only where the event's name does not tell that the kernel is counted.
  */
 static struct series *find_series(struct series_set *set, const struct target *target,
                                   const struct named_counter *counter)
 {
-        const struct cgroup_names *runs_in = &target->runs_in;
         CLEANUP(freep)
-        char *labels = prometheus_labels(
-                "service", unless_empty(runs_in->service), "container", unless_empty(runs_in->container),
-                "user", format_user(target->uid).text, "label", target->label, "region", target->region,
-                "event", counter->name, named_counter_hides_modes(counter) ? "modes" : NULL,
-                named_counter_modes(counter), NULL);
+        char *labels = prometheus_labels(RUNS_IN_LABELS(target), "user", format_user(target->uid).text,
+                                         "label", target->label, "region", target->region, "event",
+                                         counter->name, named_counter_hides_modes(counter) ? "modes" : NULL,
+                                         named_counter_modes(counter), NULL);
         struct series key = { .labels = labels, .counter = *counter };
         CLEANUP(freep) struct series *series = NULL;
         struct series **found;
