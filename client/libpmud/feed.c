@@ -22,6 +22,7 @@ struct pmud_feed {
         struct connection *connection;
         Pmud__Wire__Ref ref; /* its id is 0 while the daemon holds nothing */
         unsigned timeout_ms;
+        char *warning; /* the daemon's, or NULL */
 
         /* The page and its parts, as they were checked at the open. */
         const struct pmud_feed_page *page;
@@ -87,6 +88,8 @@ static int subscribe(struct pmud_feed *feed, const char *events, const struct pm
                 return pmud_fail_protocol(error);
 
         feed->ref = grant_ref(grant);
+        if (frame_reply(&reply)->warning && !(feed->warning = strdup(frame_reply(&reply)->warning)))
+                return pmud_fail_memory(error);
         r = pmud_page_map((const void **)&feed->page, &feed->page_size, reply.fds[0], sizeof(*feed->page),
                           error);
         return r == 0 && check_page(feed) < 0 ? pmud_fail_protocol(error) : r;
@@ -135,7 +138,13 @@ void pmud_feed_close(struct pmud_feed *feed)
         pmud_connection_put(feed->connection);
         if (feed->page)
                 munmap((void *)feed->page, feed->page_size);
+        free(feed->warning);
         free(feed);
+}
+
+const char *pmud_feed_warning(const struct pmud_feed *feed)
+{
+        return feed->warning;
 }
 
 /* A sample's count of gaps only rises. The one thread that raises the handle's copy reports the gap. */

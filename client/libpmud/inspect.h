@@ -16,3 +16,5 @@ struct event_fds pmud_lease_events(struct pmud_lease *lease, unsigned number);
 
 /* All that the daemon says of one of a feed's counters, of which pmud_feed_describe() gives a part. */
 const struct pmud_page_counter *pmud_feed_counter(const struct pmud_feed *feed, unsigned number);
+/* What the daemon has said that the feed does to others, or NULL. */
+const char *pmud_feed_warning(const struct pmud_feed *feed);

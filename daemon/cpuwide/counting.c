@@ -227,6 +227,22 @@ static int add_event(struct counting *counting, const struct caller *caller, con
         return r;
 }
 
+int counting_check_guests(struct counting *counting, Pmud__Wire__Reply *reply, struct pmud_error *error)
+{
+        struct holding *holding = &counting->holding;
+
+        if (counting->was_warned ||
+            !guests_lose_counters(&counting->parts, holding->broker->hardware.machine))
+                return 0;
+        if (counting->has_defaults)
+                return pmud_fail(
+                        error, -EBUSY, "kvm-guests",
+                        "KVM guests run here, so the default events leave the cores' counters to them; name core events to count them all the same");
+        counting->was_warned = true;
+        holding->note = strdup(reply->warning = GUESTS_WARNING);
+        return 0;
+}
+
 static int open_with(struct counting *counting, struct exchange *exchange, const char *text)
 {
         struct pmud_page_counter events[PMUD_MAX_EVENTS] = { 0 };
@@ -236,7 +252,9 @@ static int open_with(struct counting *counting, struct exchange *exchange, const
 
         for (unsigned i = 0; r >= 0 && i < list.n_events; i++)
                 r = add_event(counting, &exchange->caller, &list.events[i], i, events, error);
+        counting->has_defaults = !exchange->request->count_cgroups->events[0];
         if (r < 0 || (r = cgroups_check_machine(error)) < 0 ||
+            (r = counting_check_guests(counting, &exchange->reply, error)) < 0 ||
             (r = open_groups(counting, &exchange->caller, events, error)) < 0)
                 return r;
         return holding_list(&counting->holding, exchange->request->count_cgroups->label, events,

@@ -31,7 +31,9 @@ struct reading {
 struct counting {
         struct holding holding;
         struct cpuwide_parts parts;
-        unsigned clocks; /* a bit for each event that is a clock: it has no part, and is the groups' time */
+        unsigned clocks;   /* a bit for each event that is a clock: it has no part, and is the groups' time */
+        bool has_defaults; /* the holder has named no events */
+        bool was_warned;   /* that its events take the counters of guests */
 
         struct cpu_group **groups;
         size_t n_groups;
@@ -56,6 +58,12 @@ static inline struct counting *counting_of(const struct holding *holding)
 /* Puts a page of a reading into the reply; or retry_ms, until the reading is ready. */
 int counting_read(struct counting *counting, const Pmud__Wire__ReadCgroups *request, Pmud__Wire__Reply *reply,
                   struct frame *arena, struct pmud_error *error);
+/*
+ * Where the counting takes the counters of KVM guests, fails if its events are the default ones, and
+ * otherwise puts a warning into the reply, once. Each reading calls it too, since guests may start at any
+ * time.
+ */
+int counting_check_guests(struct counting *counting, Pmud__Wire__Reply *reply, struct pmud_error *error);
 /* Follows hotplug, and replaces the groups that have stopped and given no sample since `n_samples_seen`. */
 void counting_repair(struct counting *counting);
 void counting_drop_rows(struct counting *counting);

@@ -14,7 +14,8 @@ void feeds_close(struct broker *broker);
 /* At a restart, the feeds' kernel events are restored first, then the holdings, and then sampling resumes. */
 restore_function feeds_restore_event;
 void feeds_resume(struct broker *broker);
-/* Adds the number of kernel events behind both kinds, and how often the sampler has woken. */
+/* Adds the number of kernel events behind both kinds, how often the sampler has woken, and whether guests
+ * run. */
 void cpuwide_add_status(const struct broker *broker, Pmud__Wire__Status *status);
 
 /* The rest is what the two kinds share. */
@@ -50,6 +51,14 @@ int cpuwide_add_event(struct holding *holding, const struct caller *caller, cons
 bool counter_is_physical(const struct pmud_counter_id *counter, const struct machine *machine);
 /* The CPUs on which its PMU is read now; none if that has gone. */
 struct cpus counter_cpus(const struct pmud_counter_id *counter, const struct machine *machine);
+
+/* Whether KVM guests run that may have a PMU. Each is offered all of a core's counters. */
+bool guests_need_counters(const struct machine *machine);
+/* Whether such guests run, and some part takes a core's counter. */
+bool guests_lose_counters(const struct cpuwide_parts *parts, const struct machine *machine);
+/* For the holder of those parts. */
+#define GUESTS_WARNING \
+        "KVM guests run here, and core events of whole CPUs take their counters, so that their own counts may be too low with no sign of it; name only software events, or only CPUs where no guest runs"
 
 /* The physical counters that are about to be opened, for admit_cpu_wide(). It starts as zeros. */
 struct cpu_demands {

@@ -202,6 +202,8 @@ static int grant_feed(struct holding *holding, struct exchange *exchange)
 
         if (own < 0)
                 return own;
+        if (guests_lose_counters(&feed->parts, holding->broker->hardware.machine))
+                holding->note = strdup(exchange->reply.warning = GUESTS_WARNING);
         sampler_start(feed);
         holding_save(holding, &own, 1);
         holding_bind(holding, exchange);

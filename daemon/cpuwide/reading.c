@@ -141,7 +141,9 @@ int counting_read(struct counting *counting, const Pmud__Wire__ReadCgroups *requ
 
         if (!request->has_after && !counting->reading.is_ready) {
                 PUT(reply, retry_ms, now < due_ns ? (due_ns - now) / NS_PER_MS + 1 : 1);
-                return now < due_ns || counting->reading.timer ? 0 : start_reading(counting, error);
+                if (now < due_ns || counting->reading.timer)
+                        return 0;
+                return counting_check_guests(counting, reply, error) ?: start_reading(counting, error);
         }
 
         Pmud__Wire__Cgroups *page = message_new(arena, &pmud__wire__cgroups__descriptor);

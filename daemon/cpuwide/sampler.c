@@ -167,6 +167,7 @@ void cpuwide_add_status(const struct broker *broker, Pmud__Wire__Status *status)
         const struct holding *holding;
 
         PUT(status, samples, broker->feeds->n_samples);
+        PUT(status, kvm_guests, guests_need_counters(broker->hardware.machine));
         PUT(status, feed_counters, broker->feeds->shared.count);
         TAILQ_FOREACH(holding, &broker->holdings, link)
                 for (size_t i = 0; counting_of(holding) && i < counting_of(holding)->n_groups; i++)

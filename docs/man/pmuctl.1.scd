@@ -115,6 +115,8 @@ libmicrohttpd.
 *stat* [*-e* _EVENTS_] [*-M* _METRICS_ [*--passes*]] [_OPTIONS_] [*--*] [_COMMAND_...]
 	Runs _COMMAND_ and counts _EVENTS_ for it and its children. The default is
 	*task-clock,page-faults* and, where there is a PMU, *cycles,instructions*.
+	Where KVM guests run, whole CPUs and cgroups get those two only by name, and
+	with a warning, since they take the guests' counters.
 	The list *auto* has those, *ticks*, *context-switches* and *interrupts*, as far
 	as they can be counted.
 	Uncore events are counted once for each socket, whoever causes them, between
@@ -214,7 +216,7 @@ libmicrohttpd.
 *metrics* [*-o* _FILE_]
 	Leases, feeds, refusals, free counters and the regions' histograms in
 	Prometheus's text format, once. The histogram *pmud_region_span* is merged by
-	service, container, user, label, region and event, and is in events or
+	service, container, pod, user, label, region and event, and is in events or
 	nanoseconds. It keeps an ended thread's spans while its process lives, and an
 	ended worker's while its master does. Any loss makes the exit status 1.
 	*pmud_region_slow_spans_total* and *pmud_region_slow_excess_total* are by cause.

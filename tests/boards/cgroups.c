@@ -69,6 +69,21 @@ static void visit_many(long count)
                 enter(text("many/%ld", i));
 }
 
+static void serve_in(const char *cgroup)
+{
+        struct pmud_lease *lease;
+        struct pmud_region *region;
+
+        enter(cgroup);
+        if (pmud_lease_open(&lease, "page-faults", NULL, NULL) < 0 ||
+            pmud_region_open(&region, lease, "in-container", NULL) < 0)
+                exit(EXIT_FAILURE);
+        pmud_region_begin(region);
+        pmud_region_end(region);
+        dprintf(STDOUT_FILENO, "ready\n");
+        pause();
+}
+
 static char self[PATH_MAX];
 
 static void mount_cgroups(void)
@@ -192,6 +207,96 @@ static void are_in_the_ledger_until_revoked(void)
         check_soon(access("ended", F_OK) == 0);
         check_contains(output_of("cat said"), "revoked");
         check_text(output_of("jq -c 'map([.state, .value])' out"), "[[\"gap\",null]]");
+}
+
+static void exec_daemon(void *socket)
+{
+        check_call(execlp("pmud", "pmud", "--socket", socket, NULL));
+}
+
+/* Only this process and its children see the made-up files, so it starts a daemon of its own. */
+static void pretend_to_be_a_kvm_host(void)
+{
+        char socket[] = "/tmp/kvm-host.sock";
+
+        mount_cgroups();
+        check_call(unshare(CLONE_NEWNS));
+        check_call(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+        output_of("echo 'cpu  9 9 9 9 9 9 9 9 0 0' >stat && mount --bind stat /proc/stat");
+        check_call(mount("none", "/sys/module", "tmpfs", 0, NULL));
+        start_child(exec_daemon, socket);
+        check_call(setenv("PMUD_SOCKET", socket, true));
+        check_soon(status_of(NULL, "pmuctl status") == 0);
+}
+
+#define START_GUEST "echo 'cpu  9 9 9 9 9 9 9 9 1 0' >stat"
+#define WARNING "their own counts may be too low"
+
+/* What stat says, and then how many of the cores' counters it holds. Their list stays in the file "held". */
+static const char *said_and_held(const char *arguments)
+{
+        return output_of("pmuctl stat -o out %s -- pmuctl counters --json 2>&1 >held; jq length held",
+                         arguments);
+}
+
+static void leave_kvm_guests_their_counters(void)
+{
+        static const char *const targets[] = { "-a", "--cgroup /case" };
+
+        pretend_to_be_a_kvm_host();
+        check_text(said_and_held("-a"), "2");
+        output_of(START_GUEST);
+        for (size_t i = 0; i < ARRAY_SIZE(targets); i++) {
+                check_contains(said_and_held(targets[i]), "leaving out cycles,instructions");
+                check_text(output_of("jq length held"), "0");
+                check_contains(said_and_held(text("%s -e instructions", targets[i])), WARNING);
+                check_text(output_of("jq length held"), "1");
+        }
+
+        /* The last guest has ended. */
+        output_of("mkdir /sys/module/kvm_amd; echo 0 >/sys/module/kvm_amd/refcnt");
+        check_text(said_and_held("-a"), "2");
+}
+
+static void give_way_to_a_kvm_guest_that_starts_later(void)
+{
+        const char *const scrape = "wget -qO- http://127.0.0.1:9842/metrics";
+
+        pretend_to_be_a_kvm_host();
+        output_of("pmuctl export --listen 127.0.0.1:9842 --cgroups /case >exported 2>&1 &");
+        check_soon(status_of(NULL, "grep serving exported") == 0);
+        check_contains(output_of("%s", scrape), "event=\"instructions\"");
+        check_contains(
+                output_of("pmuctl stat -o out -e cycles --cgroup /case -- sh -c \"" START_GUEST "\" 2>&1"),
+                WARNING);
+        check_text(output_of("%s | grep ^pmud_cgroup_total | grep -o 'event=\"[^\"]*'", scrape),
+                   "event=\"task-clock");
+        check_text(pmuctl("counters", "length"), "0");
+        check_contains(output_of("cat exported"), "KVM guests run here");
+}
+
+static void keep_the_regions_of_containers_apart(void)
+{
+        static const char *const cgroups[] = {
+                "system.slice/a.service",
+                "lxc/101/ns/system.slice/a.service",
+                "jail/1/system.slice/a.service",
+                "jail/2",
+                "kubepods/pod5c3a9e0f-1b2d-4e6f-8a9b-0c1d2e3f4a5b/"
+                "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef",
+        };
+
+        mount_cgroups();
+        for (size_t i = 0; i < ARRAY_SIZE(cgroups); i++)
+                output_of("mkdir -p " CGROUP_ROOT "/%s; %s --serve %s >>ready 2>&1 &", cgroups[i], self,
+                          cgroups[i]);
+        check_soon(strtoul(output_of("wc -l <ready"), NULL, 10) == ARRAY_SIZE(cgroups));
+        check_text(
+                output_of(
+                        "pmuctl metrics | sed -n 's/^pmud_region_span_count{\\(.*\\),user=.*\"in-container\".* 1$/\\1/p' | "
+                        "tr -d '\"' | sort | xargs"),
+                "container=0123456789ab,pod_uid=5c3a9e0f-1b2d-4e6f-8a9b-0c1d2e3f4a5b container=jail/2 "
+                "service=a.service service=a.service,container=101 service=a.service,container=jail/1");
 }
 
 static void spin_for_good(void *ready)
@@ -342,6 +447,9 @@ static const struct test_case cases[] = {
         CASE(take_no_more_fds_for_many_cgroups, AS_ROOT),
         CASE(show_lost_records, AS_ROOT | EXACT),
         CASE(are_in_the_ledger_until_revoked, AS_ROOT | EXACT),
+        CASE(leave_kvm_guests_their_counters, AS_ROOT | EXACT),
+        CASE(give_way_to_a_kvm_guest_that_starts_later, AS_ROOT | EXACT),
+        CASE(keep_the_regions_of_containers_apart, AS_ROOT),
         CASE(cpus_count_a_cgroup_that_is_never_switched_out, AS_ROOT | EXACT | TWO_CPUS),
         CASE(cpus_may_go_and_return, AS_ROOT | EXACT | TWO_CPUS),
         CASE(cpus_are_read_without_the_daemon_sleeping, AS_ROOT | EXACT | TWO_CPUS),
@@ -358,6 +466,8 @@ int main(int argc, char **argv)
                 switch_often(number);
         else if (argc == 3 && strcmp(argv[1], "--many") == 0)
                 visit_many(number);
+        else if (argc == 3 && strcmp(argv[1], "--serve") == 0)
+                serve_in(argv[2]);
         else if (argc == 4 && strcmp(argv[1], "--in") == 0) {
                 enter(argv[2]);
                 spin(TURNS * number);

@@ -109,6 +109,8 @@ static int cgroup_counts_open(struct cgroup_counts *counts, const char *socket, 
         for (size_t i = 0; i < n; i++)
                 counts->counters[i] = named_counter_of(&granted[i]);
         text_copy(counts->note, sizeof(counts->note), frame_reply(&reply)->note ?: "");
+        if (frame_reply(&reply)->warning)
+                say("%s", frame_reply(&reply)->warning);
         cgroup_counts_add_existing(counts);
         return 0;
 }
@@ -167,6 +169,8 @@ static int take_reading(struct cgroup_counts *counts, struct pmud_error *error)
                         return r;
 
                 const Pmud__Wire__Reply *reply = frame_reply(&frame);
+                if (reply->warning)
+                        say("%s", reply->warning);
                 if (!reply->cgroups && reply->retry_ms > 0) {
                         usleep(MIN(reply->retry_ms, 1000) * 1000);
                         continue;
@@ -343,6 +347,9 @@ static int sample_cgroups(struct source *source, struct pmud_error *error)
         struct cgroup_counts *counts = source->state;
         int r = source->reopens ? cgroup_counts_advance(counts, error) : read_to_the_end(source, error);
 
+        /* The loop opens again at once, and gets fewer events. */
+        if (r < 0 && strcmp(error->reason, "kvm-guests") == 0)
+                say("%s", error->message);
         if (source->reopens)
                 cgroup_counts_prune(counts, KEEP_ENDED_NS);
         if (r < 0 || !source->report)

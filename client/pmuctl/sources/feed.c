@@ -77,6 +77,8 @@ int feed_delta_open(struct feed_delta *delta, const char *socket, const char *ev
 
         if (r < 0)
                 return r;
+        if (pmud_feed_warning(delta->feed))
+                say("%s", pmud_feed_warning(delta->feed));
         delta->n_counters = pmud_feed_counters(delta->feed);
         delta->n_domains = pmud_feed_domains(delta->feed);
         for (unsigned i = 0; i < delta->n_counters; i++)

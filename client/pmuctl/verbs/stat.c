@@ -91,8 +91,15 @@ static int choose_default_events(struct stat_job *job, struct pmud_error *error)
 
         if (r < 0)
                 return r;
+
+        const Pmud__Wire__Status *status = frame_reply(&reply)->status;
+        bool spares_guests = status->n_cores > 0 && status->kvm_guests &&
+                             (job->source->target == TARGET_CPU || job->source->target == TARGET_CGROUP);
+        if (spares_guests)
+                say("leaving out " HARDWARE_EVENTS
+                    ", since KVM guests need the counters; -e takes them all the same");
         snprintf(job->events, sizeof(job->events), "%s%s", job->source->software_events,
-                 frame_reply(&reply)->status->n_cores > 0 ? "," HARDWARE_EVENTS : "");
+                 status->n_cores > 0 && !spares_guests ? "," HARDWARE_EVENTS : "");
         job->options.events = job->events;
         return 0;
 }
