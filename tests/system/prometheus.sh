@@ -285,7 +285,7 @@ test_the_service_monitor_keeps_our_labels_and_the_pod_gets_its_name() {
         soon ask 'pmud_region_span_count{job="pmud",service="a.service",container="",namespace=""} == 3'
         ask "pmud_region_span_count{service=\"\",container=\"c\",pod_uid=\"$uid\"} == 3"
 
-        query=$(sed -n '/^pmud_region_span_count \* on/,/^```/{/^```/!p}' "$tree/docs/operating.md")
+        query=$(grep -A 1 '^pmud_region_span_count \* on' "$tree/docs/operating.md")
         soon ask "count_values without () (\"spans\", $query) and on (namespace, pod) kube_pod_info"
         json '. == [1]'
 }
