@@ -338,6 +338,18 @@ static void the_exporter_sees_all_regions_without_privilege(void)
                    "pmud-export\n0000000000000000");
 }
 
+/* Events and metrics are chosen by files in /proc and /sys, which a unit's sandbox could hide. */
+static void both_units_see_the_machine_as_it_is(void)
+{
+        output_of("systemctl restart pmud; systemctl start pmud-export");
+        scrape();
+        output_of(
+                "look() { grep -c ^processor $1/proc/cpuinfo && for verb in pmus events 'events --metrics'; do "
+                "pmuctl --sysroot $1/ $verb --json || return; done; }; look '' >outside || exit; "
+                "for unit in pmud pmud-export; do "
+                "look /proc/$(systemctl show -P MainPID $unit)/root >inside && cmp outside inside || exit; done");
+}
+
 /* What this program does as a unit's command. */
 static _Noreturn void serve_spans(long count)
 {
@@ -402,6 +414,7 @@ static const struct test_case cases[] = {
         CASE(reads_stay_right_with_no_daemon, AS_ROOT | EXACT),
         CASE(a_client_starts_it_through_the_socket, AS_ROOT),
         CASE(the_exporter_sees_all_regions_without_privilege, AS_ROOT),
+        CASE(both_units_see_the_machine_as_it_is, AS_ROOT),
         CASE(two_units_of_one_user_and_program_stay_apart, AS_ROOT),
         CASE(the_exporter_shows_bandwidth_once_it_is_admitted, AS_ROOT),
         CASE(finds_scopes_that_ran_before_it_and_keeps_them_through_a_restart, AS_ROOT),
