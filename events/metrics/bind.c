@@ -118,6 +118,11 @@ static bool has_persistent_memory(const struct machine *machine)
         return fd >= 0;
 }
 
+static bool is_of_feed(const struct metric_request *request)
+{
+        return request->target == METRIC_OF_SOCKETS || request->target == METRIC_OF_CPUS;
+}
+
 /* The value of a #constant, which is NAN if the machine does not tell. False if there is no such constant. */
 static bool constant_value(const struct catalog *catalog, const struct pmu *core,
                            const struct metric_request *request, const char *name, double *value)
@@ -128,8 +133,8 @@ static bool constant_value(const struct catalog *catalog, const struct pmu *core
                 *value = smt_is_on(machine);
         else if (name_is(name, "core_wide")) /* pmud never counts for a core's other hardware thread */
                 *value = 1 - smt_is_on(machine);
-        else if (name_is(name, "system_wide"))
-                *value = request->target == METRIC_OF_SOCKETS || request->target == METRIC_OF_CPUS;
+        else if (name_matches("system_wide|target_cpu", name))
+                *value = is_of_feed(request);
         else if (name_is(name, "num_cpus"))
                 *value = count_present(machine);
         else if (name_is(name, "num_cpus_online"))
@@ -283,10 +288,32 @@ static int bind_constant(const struct binder *binder, const char *name, struct p
         return add_number(binder, value, error);
 }
 
-/* Replaces has_event() or source_count() with its value. */
+/*
+ * How many counters an event's count is the sum of: one for a task, and otherwise one for each PMU on each of
+ * its CPUs. That is a figure of the whole machine, so the metric becomes one too.
+ */
+static double count_summed(const struct binder *binder, const struct event *event)
+{
+        const struct machine *machine = binder->catalog->machine;
+        double count = 0;
+
+        if (event->kind == EVENT_TICKS || (event->kind != EVENT_UNCORE && !is_of_feed(binder->request)))
+                return 1;
+        for (const struct event_part *part = event->parts; part < event->parts + event->n_parts; part++)
+                if (!part->pmu)
+                        count += pmud_cpus_count(&machine->online);
+                else if (event->per_package && !pmu_is_shared(part->pmu))
+                        count += count_domains(machine, false);
+                else
+                        count += pmud_cpus_count(&part->pmu->cpus);
+        binder->metric->of_whole_machine = true;
+        return count;
+}
+
+/* Replaces has_event(), source_count() or aggr_nr() with its value. */
 static int bind_event_query(struct binder *binder, const struct formula_node *leaf, struct pmud_error *error)
 {
-        bool is_count = leaf->kind == FORMULA_SOURCE_COUNT;
+        bool is_count = leaf->kind != FORMULA_HAS_EVENT;
         struct event event;
         int r = resolve(binder, leaf->name, !is_count, &event, is_count ? error : NULL);
 
@@ -297,9 +324,11 @@ static int bind_event_query(struct binder *binder, const struct formula_node *le
                 return add_number(binder, 0, error);
         }
 
-        size_t n_parts = event.n_parts;
+        double value = leaf->kind == FORMULA_COUNTERS_SUMMED ? count_summed(binder, &event)
+                       : is_count                            ? (double)event.n_parts
+                                                             : 1;
         event_clear(&event);
-        return add_number(binder, is_count ? (double)n_parts : 1, error);
+        return add_number(binder, value, error);
 }
 
 static int bind_leaf(void *context, const struct formula_node *leaf, struct pmud_error *error);
@@ -355,18 +384,85 @@ static const struct metric_definition *find_referred(const struct binder *binder
         return found == from ? NULL : found;
 }
 
+/* The kind of core in "msr/tsc,cpu=KIND/", or NULL for any other name. */
+static const struct pmu *find_kind_of_tsc(const struct catalog *catalog, const char *name)
+{
+        const char *rest = name_after(name, "msr/tsc,cpu=");
+
+        for (size_t i = 0; rest && i < catalog->n_cores; i++) {
+                const char *own = catalog->pmus[i]->name;
+
+                /* With its E cores switched off, a hybrid chip has a PMU named cpu. */
+                if (name_is(name_after(rest, own) ?: "", "/") ||
+                    (name_is(own, "cpu") && name_is(rest, "cpu_core/")))
+                        return catalog->pmus[i];
+        }
+        return NULL;
+}
+
+/*
+ * The TSC as counted on one kind of core. For a task that is its reference cycles there, which have the TSC's
+ * rate. For whole CPUs it is the time that passed on each of them.
+ */
+static int bind_tsc_of_kind(struct binder *binder, const struct pmu *kind, struct pmud_error *error)
+{
+        char name[FORMULA_NAME_MAX + 1];
+
+        if (!is_of_feed(binder->request)) {
+                snprintf(name, sizeof(name), "%.64s/ref-cycles/", kind->name);
+                return bind_event(binder, name, false, error);
+        }
+        binder->metric->of_whole_machine = true;
+        return multiply(binder, bind_event(binder, "ticks", false, error),
+                        pmud_cpus_count(&kind->cpus) * binder->request->tsc_hz / 1e9, error);
+}
+
+/*
+ * "EVENT:R" and "PMU/EVENT/R" stand for the event's latency at retirement, which perf can sample. This is the
+ * mean that the event's table gives for it instead. NAN if there is none, or for any other name.
+ */
+static double find_mean_latency(const struct binder *binder, const char *name)
+{
+        struct catalog *catalog = binder->catalog;
+        const struct file_entry *found = NULL;
+        char text[FORMULA_NAME_MAX + 1], *event = text;
+        size_t length = strlen(name);
+
+        if (length < 3 || name[length - 1] != 'R' || !strchr(":/", name[length - 2]))
+                return NAN;
+        snprintf(text, sizeof(text), "%.*s", (int)length - 2, name);
+
+        const char *pmu = strchr(text, '/') ? strsep(&event, "/") : binder->core ? binder->core->name : NULL;
+        for (size_t i = 0; i < catalog->n_cores; i++) {
+                if (pmu && catalog->n_cores > 1 && !name_is(pmu, catalog->pmus[i]->name))
+                        continue;
+
+                const struct file_entry *entry =
+                        file_entry_find(catalog_files(catalog), catalog->pmus[i], event, false);
+                if (entry && found)
+                        return NAN; /* each kind of core has its own */
+                found = found ?: entry;
+        }
+        return found ? found->mean_latency : NAN;
+}
+
 static int bind_name(struct binder *binder, const char *name, struct pmud_error *error)
 {
         const struct metric_definition *other = find_referred(binder, name);
         const struct metric_request *request = binder->request;
+        const struct pmu *kind = find_kind_of_tsc(binder->catalog, name);
+        double latency = find_mean_latency(binder, name);
 
         if (other)
                 return bind_definition(binder, other, error);
+        if (kind)
+                return bind_tsc_of_kind(binder, kind, error);
+        if (isfinite(latency))
+                return add_number(binder, latency, error);
         if (name_is(name, "duration_time"))
                 return multiply(binder, bind_event(binder, "ticks", false, error), 1e-9, error);
         /* For a task, perf counts the TSC while it runs. pmud has that event only for whole CPUs. */
-        if (name_matches("tsc|msr/tsc/", name) &&
-            (request->target == METRIC_OF_THREAD || request->target == METRIC_OF_COMMAND))
+        if (name_matches("tsc|msr/tsc/", name) && !is_of_feed(request))
                 return multiply(binder, bind_event(binder, "task-clock", false, error), request->tsc_hz / 1e9,
                                 error);
         return bind_event(binder, name, false, error);
@@ -381,6 +477,7 @@ static int bind_leaf(void *context, const struct formula_node *leaf, struct pmud
                 return bind_constant(binder, leaf->name, error);
         case FORMULA_HAS_EVENT:
         case FORMULA_SOURCE_COUNT:
+        case FORMULA_COUNTERS_SUMMED:
                 return bind_event_query(binder, leaf, error);
         case FORMULA_IS_CPU:
                 return add_number(

@@ -15,7 +15,7 @@
 #include "events/metrics/metrics.h"
 
 #define WORD_CHARACTERS DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
-#define NAME_CHARACTERS WORD_CHARACTERS ".:@?"
+#define NAME_CHARACTERS WORD_CHARACTERS ".:@?="
 
 static const struct {
         char sign;
@@ -38,6 +38,7 @@ static const struct {
         { "d_ratio", FORMULA_DIVIDE },
         { "has_event", FORMULA_HAS_EVENT },
         { "source_count", FORMULA_SOURCE_COUNT },
+        { "aggr_nr", FORMULA_COUNTERS_SUMMED },
         { "strcmp_cpuid_str", FORMULA_IS_CPU },
         { "scaled", FORMULA_SCALED },
 };

@@ -31,7 +31,8 @@ enum formula_kind {
         FORMULA_CONSTANT, /* its name is without the # */
         FORMULA_HAS_EVENT,
         FORMULA_SOURCE_COUNT,
-        FORMULA_IS_CPU, /* strcmp_cpuid_str */
+        FORMULA_COUNTERS_SUMMED, /* aggr_nr */
+        FORMULA_IS_CPU,          /* strcmp_cpuid_str */
         FORMULA_SCALED,
 
         FORMULA_NEGATE,

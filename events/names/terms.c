@@ -106,6 +106,13 @@ static const char *parameter_of(const struct term *term)
         return strcmp(term->value, "?") == 0 ? term->name : term->value;
 }
 
+/* The first kernels for Diamond Rapids and Nova Lake call their offmodule_rsp by its forerunner's name. */
+static const char *field_of(const struct pmu *pmu, const struct term *term)
+{
+        return name_is(term->name, "offmodule_rsp") && !pmu_find_format(pmu, term->name) ? "offcore_rsp"
+                                                                                         : term->name;
+}
+
 static int set_alias(struct encoder *encoder, const struct pmu_alias *alias)
 {
         const struct terms *given = &encoder->request->terms;
@@ -120,19 +127,19 @@ static int set_alias(struct encoder *encoder, const struct pmu_alias *alias)
                                    "\"%s\" is not a list of terms; correct its definition", alias->terms);
 
         for (const struct term *term = terms.items; term < terms.items + terms.count; term++) {
-                const char *parameter = parameter_of(term);
+                const char *parameter = parameter_of(term), *field = field_of(encoder->pmu, term);
                 int at = parameter ? find_term(given, parameter) : -1, r = 0;
 
-                if (!pmu_find_format(encoder->pmu, term->name) && encoder->pmu->has_type) {
+                if (!pmu_find_format(encoder->pmu, field) && encoder->pmu->has_type) {
                         r = pmud_fail(encoder->request->error, -EOPNOTSUPP, "no-such-counter",
                                       "%s needs the field %s, which the driver of %s does not offer; "
                                       "choose an event without it",
                                       alias->name, term->name, encoder->pmu->name);
                 } else if (!parameter) {
-                        r = set_field(encoder, &encoder->alias, term->name, term->value);
+                        r = set_field(encoder, &encoder->alias, field, term->value);
                 } else if (at >= 0) {
                         encoder->parameters |= 1U << at;
-                        r = set_field(encoder, &encoder->alias, term->name, given->items[at].value);
+                        r = set_field(encoder, &encoder->alias, field, given->items[at].value);
                 } else if (find_term(given, term->name) < 0 && used < sizeof(missing)) {
                         used += snprintf(missing + used, sizeof(missing) - used, ",%s=N", parameter);
                 }

@@ -4,6 +4,7 @@
  * A member that might change the encoding is never ignored: it becomes a term, or the event is refused.
  */
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 
 #include "events/tables/internal.h"
@@ -35,10 +36,9 @@ static const struct {
         uint64_t index;
         const char *field;
 } extra_registers[] = {
-        { 0x1a6, "offcore_rsp" },
-        { 0x1a7, "offcore_rsp" },
-        { 0x3f6, "ldlat" },
-        { 0x3f7, "frontend" },
+        { 0x1a6, "offcore_rsp" },   { 0x1a7, "offcore_rsp" },   { 0x3e0, "offmodule_rsp" },
+        { 0x3e1, "offmodule_rsp" }, { 0x3e2, "offmodule_rsp" }, { 0x3e3, "offmodule_rsp" },
+        { 0x3f6, "ldlat" },         { 0x3f7, "frontend" },
 };
 
 /* Intel gives the events of fixed counters placeholders, which the kernel would take for other events. */
@@ -414,6 +414,16 @@ static const char *description_of(const struct reader *reader, const char *key)
         return reader->loader->files->no_descriptions ? NULL : text_of(reader, key);
 }
 
+/* It does not change what is counted, so a bad one costs only the metrics that use it. */
+static double mean_latency_of(const struct reader *reader)
+{
+        const char *text = text_of(reader, "RetirementLatencyMean");
+        double mean;
+        char *end;
+
+        return text && word_to_double(text, &mean, &end) == 0 && !*end && mean >= 0 ? mean : NAN;
+}
+
 /* A bad event is added too, with its `problem`, as long as it has a name. */
 static void add_event(struct reader *reader)
 {
@@ -454,6 +464,7 @@ static void add_event(struct reader *reader)
         entry.alias.description = keep(reader, description_of(reader, "BriefDescription")
                                                        ?: description_of(reader, "PublicDescription"));
         entry.alias.per_package = number_of(reader, "PerPkg");
+        entry.mean_latency = mean_latency_of(reader);
         entry.pmus = reader->unit ? pmus_of(reader) : NULL;
         entry.compat = keep(reader, text_of(reader, "Compat"));
         entry.class = keep(reader, text_of(reader, "Class"));

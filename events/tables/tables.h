@@ -25,6 +25,7 @@ struct file_entry {
         uint64_t code;          /* the bits that a member of a class adds to config */
         uint64_t cores;         /* a bit for each kind of core that the file is for */
         size_t order;           /* of loading; of two entries with one name, the earlier wins */
+        double mean_latency;    /* at retirement, in cycles, as its vendor measured it; or NAN */
         bool from_perf;         /* from one of perf's tables, which a mapfile chose */
         bool recipe;
         double bytes_per_count, bytes_per_unit; /* a recipe has at most one; 0 is none */

@@ -3,6 +3,7 @@
  *
  *      evaluate                 reads "SEED FORMULA" from each line, and prints its value or its error
  *      evaluate ROOT SEED...    prints, for each seed, the name and the value of every metric of that machine
+ *      evaluate --sockets ...   the same, with the metrics bound for a feed and not for a command
  *
  * What a leaf counts follows from its name and the seed, by a rule that metrics.py has too.
  */
@@ -63,7 +64,7 @@ static void evaluate_formula(const char *seed, const char *text)
                 printf("%.17g\n", formula_evaluate(&bound, (size_t)node, leaves.inputs));
 }
 
-static void evaluate_metrics(const char *root, char **seeds)
+static void evaluate_metrics(enum metric_target target, const char *root, char **seeds)
 {
         CLEANUP(metric_list_clear) struct metric_list list = { 0 };
         struct pmud_error error;
@@ -72,8 +73,7 @@ static void evaluate_metrics(const char *root, char **seeds)
 
         if (machine_load(&machine, &(struct machine_source){ .sysroot = root }, &error) < 0 ||
             catalog_new(&catalog, machine, &error) < 0 ||
-            catalog_all_metrics(catalog, &(struct metric_request){ METRIC_OF_COMMAND, TSC_HZ }, &list,
-                                &error) < 0)
+            catalog_all_metrics(catalog, &(struct metric_request){ target, TSC_HZ }, &list, &error) < 0)
                 errx(1, "%s", error.message);
         for (; *seeds; seeds++)
                 for (size_t n = 0; n < list.count; n++) {
@@ -95,8 +95,10 @@ int main(int argc, char **argv)
         CLEANUP(freep) char *line = NULL;
         size_t size = 0;
 
-        if (argc > 1)
-                evaluate_metrics(argv[1], argv + 2);
+        if (argc > 2 && strcmp(argv[1], "--sockets") == 0)
+                evaluate_metrics(METRIC_OF_SOCKETS, argv[2], argv + 3);
+        else if (argc > 1)
+                evaluate_metrics(METRIC_OF_COMMAND, argv[1], argv + 2);
         while (argc == 1 && getline(&line, &size, stdin) > 0) {
                 char *text = line, *seed = strsep(&text, " ");
 

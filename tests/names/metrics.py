@@ -306,6 +306,79 @@ def test_topdown_has_the_manuals_codes_with_no_tables() -> None:
         machine(other).refuses("topdown", "no formulas for it on this processor", status=UNSUPPORTED)
 
 
+def test_topdown_has_each_kinds_own_codes_on_newer_cores() -> None:
+    def codes(*layers: Files) -> dict[str, list[int]]:
+        rows = machine(*layers).encode("topdown")
+        return {name: [int(row["config"], 16) for row in rows if row["pmu"] == name]
+                for name in pick(rows, "pmu")}
+
+    # Each in the order of front end, bad speculation, back end and retiring.
+    big = [0x19c, 0x4a4, 0x2a4, 0x2c2]
+    crestmont, skymont = [0x71, 0x73, 0x74, 0x72], [0x19c, 0x73, 0x2a4, 0x2c2]
+    for model in 0xbd, 0xc5, 0xc6, 0xcc, 0xd5, 0xe5:
+        same(codes(HYBRID, x86("GenuineIntel", 6, model)), {"cpu_core": big, "cpu_atom": skymont}, model)
+    same(codes(HYBRID, x86("GenuineIntel", 6, 0xb5)), {"cpu_core": big, "cpu_atom": crestmont})
+    same(codes(HYBRID, x86("GenuineIntel", 6, 0xc5), pmu("cpu_atom", 108, INTEL, cpus="2"),
+               pmu("cpu_lowpower", 109, INTEL, cpus="3")),
+         {"cpu_core": big, "cpu_atom": skymont, "cpu_lowpower": crestmont})
+    same(codes(intel(0xdd)), {"cpu": skymont})
+
+
+def own_values(base: Files, events: list[Row], formulas: dict[str, str], *target: str) -> dict[str, float]:
+    """The values of those formulas that are available on the machine, with the counts of seed 1."""
+    entries = events + [{"MetricName": name, "MetricExpr": text} for name, text in formulas.items()]
+    root = machine(base, {EVENT_FILES + "own.json": json.dumps(entries)}).root
+    lines = subprocess.run([os.environ["EVALUATE"], *target, str(root), "1"], capture_output=True, text=True,
+                           check=True,
+                           env={**os.environ, "PMUD_EVENTS_DIR": "", "PMUD_TABLES_DIR": ""}).stdout
+    rows = [line.split("\t") for line in lines.splitlines()]
+    return {name: float(value) for _, _, name, value in rows if name in formulas}
+
+
+def test_target_cpu_and_aggr_nr_follow_what_is_counted() -> None:
+    formulas = {"clock": r"software@cpu\-clock\,name\=cpu\-clock@ if #target_cpu else task\-clock",
+                "boxes": "aggr_nr(cas_count_read)", "cores": "aggr_nr(cycles)",
+                "os": r"aggr_nr(page\-faults)"}
+    same(own_values(SERVER, [], formulas), {"clock": draw(1, "task-clock"), "boxes": 4, "cores": 1, "os": 1})
+    same(own_values(SERVER, [], formulas, "--sockets"),
+         {"clock": draw(1, "cpu-clock"), "boxes": 4, "cores": 4, "os": 4})
+
+
+def test_the_tsc_of_one_kind_of_core_leaves_the_others_out() -> None:
+    chip = HYBRID | pmu("cpu_core", 4, INTEL, cpus="0") | pmu("cpu_atom", 108, INTEL, cpus="1-3")
+    formulas = {"big": r"msr@tsc\,cpu\=cpu_core@", "small": r"msr@tsc\,cpu=cpu_atom@",
+                "absent": r"msr@tsc\,cpu=cpu_lowpower@"}
+    same(own_values(chip, [], formulas),
+         {"big": draw(1, "cpu_core/ref-cycles/"), "small": draw(1, "cpu_atom/ref-cycles/")})
+    same(own_values(chip, [], formulas, "--sockets"),
+         {"big": 2.5 * draw(1, "ticks"), "small": 7.5 * draw(1, "ticks")})
+
+
+def test_a_latency_is_the_tables_mean_or_unavailable() -> None:
+    def event(name: str, kind: str, **more: Any) -> Row:
+        return {"EventName": name, "EventCode": "0xd0", "Unit": kind, **more}
+
+    events = [event("LOADS", "cpu_core", RetirementLatencyMean=40.5),
+              event("LOADS", "cpu_atom", RetirementLatencyMean="7"),
+              event("SPLITS", "cpu_core", RetirementLatencyMean=9),
+              event("STORES", "cpu_core"), event("LOCKS", "cpu_core", RetirementLatencyMean="long")]
+    formulas = {"big": "cpu_core@LOADS@R", "small": "cpu_atom@LOADS@R", "either": "LOADS:R",
+                "bare": "SPLITS:R", "none": "STORES:R", "bad": "LOCKS:R", "counted": "LOCKS"}
+    same(own_values(HYBRID, events, formulas),
+         {"big": 40.5, "small": 7, "bare": 9, "counted": draw(1, "LOCKS")})
+
+
+def test_off_module_events_take_either_name_of_their_field() -> None:
+    entries = [{"EventName": f"OMR.N{n}", "EventCode": "0x2a", "UMask": str(1 << n),
+                "MSRIndex": hex(0x3e0 + n), "MSRValue": "0xff03f000000002"} for n in range(4)]
+    plain = TWO_SOCKETS | x86("GenuineIntel", 19, 1) | {EVENT_FILES + "own.json": json.dumps(entries)}
+    for field in "offmodule_rsp", "offcore_rsp":
+        target = machine(plain, pmu("cpu", 4, AMD | {field: "config1:0-63"}))
+        same(pick(target.encode("OMR.N0,OMR.N1,OMR.N2,OMR.N3"), "config", "config1"),
+             [(hex(0x2a | 0x100 << n), "0xff03f000000002") for n in range(4)], field)
+    machine(plain, pmu("cpu", 4, AMD)).refuses("OMR.N0", "needs the field offmodule_rsp", status=UNSUPPORTED)
+
+
 def test_topdown_fits_a_lease_on_every_family() -> None:
     for model in 0x2a, 0x3e, 0x3f, 0x4f, 0x55, 0x6a, 0x8c, 0x86, 0xbe, 0xaf, 0xcf:
         assert 4 <= len(with_tables(intel(model), smt(0)).encode("topdown")) <= 6, model

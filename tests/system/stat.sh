@@ -115,7 +115,7 @@ test_null_counts_only_the_time() {
 test_names_stay_text_in_a_spreadsheet() {
         need_level 2
         mkdir events
-        echo '[{ "MetricName": "below", "MetricExpr": "0 - task\\-clock / task\\-clock", "ScaleUnit": "1@x" }]' > events/own.json
+        printf %s '[{ "MetricName": "below", "MetricExpr": "0 - task\\-clock / task\\-clock", "ScaleUnit": "1@x" }]' > events/own.json
         export PMUD_EVENTS_DIR=$PWD/events
         start_daemon
         local name
