@@ -44,7 +44,7 @@ test_columns_are_those_of_perf() {
 # Sets $lacking. Even a machine with a PMU lacks some of the kernel's generic events.
 lacking_event() {
         local event
-        for event in cycles stalled-cycles-backend iTLB-prefetch-misses L1-icache-stores; do
+        for event in cycles stalled-cycles-backend node-prefetch-misses dTLB-prefetch-misses; do
                 if [[ $(pmuctl check --json "$event") =~ \"no-(pmu|such-counter)\" ]]; then
                         lacking=$event
                         return
