@@ -186,8 +186,13 @@ static __noinline void forward_notes(const struct thread *thread, const struct p
 INLINE bool is_allowed(struct process_watch *watch, const struct thread *thread)
 {
         struct stack_record refusal = { STACK_REFUSED, thread->tid, watch->file };
-        bool is_refused = !may_debug(thread->task, watch->mm, watch->opener);
+        const struct task_struct___stacks *task = (void *)thread->task;
 
+        /* A thread that is in exit or exec has left that memory. Its watch is ending, which is no refusal. */
+        if ((__u64)BPF_CORE_READ(task, mm) != watch->mm)
+                return false;
+
+        bool is_refused = !may_debug(thread->task, watch->mm, watch->opener);
         if (is_refused != watch->is_refused)
                 watch->is_refused = is_refused && send(watch->viewer, &refusal, sizeof(refusal), 0);
         return !is_refused;

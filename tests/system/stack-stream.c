@@ -193,6 +193,41 @@ static void each_note_comes_or_is_counted(void)
         }
 }
 
+/* Freeing this memory takes many samples' time, during which the thread no longer has it. */
+static void fill_memory_in_long_span(void)
+{
+        check(mmap(NULL, 64 << 20, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0) !=
+              MAP_FAILED);
+        entry->watch.capture_from_ns = 1;
+}
+
+static void exit_in_long_span(void)
+{
+        fill_memory_in_long_span();
+        _exit(0);
+}
+
+static void exec_in_long_span(void)
+{
+        fill_memory_in_long_span();
+        execl("/bin/true", "true", NULL);
+}
+
+static void an_exit_or_exec_in_a_long_span_is_no_refusal(void)
+{
+        void (*const ends[])(void) = { exit_in_long_span, exec_in_long_span };
+
+        start_recorder();
+        for (size_t i = 0; i < ARRAY_SIZE(ends); i++) {
+                start_target(NULL);
+
+                struct stack_stream *stream = watch_target();
+                target->action = ends[i];
+                check_call(waitpid(target_pid, NULL, 0));
+                check_equal(take(&(struct seen){ 0 }, stream)->refusals, 0);
+        }
+}
+
 static void run_deep_rounds(void)
 {
         volatile char deep[STACK_BYTES_MAX];
@@ -344,6 +379,7 @@ int main(int argc, char **argv)
                 CASE(samples_are_not_counted_as_interrupts, AS_ROOT | EXACT),
                 CASE(guest_the_service_has_the_rights_for_stacks, AS_ROOT | BY_NAME),
                 SYSTEM_CASE(each_note_comes_or_is_counted),
+                SYSTEM_CASE(an_exit_or_exec_in_a_long_span_is_no_refusal),
                 SYSTEM_CASE(a_full_ring_leaves_a_gap_and_room_for_notes),
                 SYSTEM_CASE(only_a_viewer_that_has_not_kept_a_child_waiting_is_awaited),
                 SYSTEM_CASE(refusals_say_why),
