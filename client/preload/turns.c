@@ -35,9 +35,8 @@ struct loop {
         uint64_t n_waits;
         bool is_confirmed;  /* it has waited again after other waits, so those were its handlers' */
         bool serves_client; /* see turns_note_watched() */
-        bool in_turn;
         uint64_t n_others, first_other_ms; /* the other waits in this turn */
-        struct pmud_scope turn;
+        struct pmud_span turn;             /* no scope, since a turn may have to be cancelled */
 };
 
 static char process_name[THREAD_NAME_SIZE];
@@ -86,13 +85,15 @@ static void name_region(void)
         snprintf(self.region, sizeof(self.region), REGION "%s%.*s", length ? ":" : "", (int)length, name);
 }
 
-static void begin_turn(struct pmud_scope *turn)
+static void begin_turn(struct pmud_span *turn)
 {
         int saved = errno;
 
         if (!self.region[0])
                 name_region();
-        pmud_scope_begin(turn, self.region);
+        /* One is open if a signal handler has waited during the loop's wait. */
+        pmud_span_cancel(turn);
+        pmud_span_begin(turn, self.region);
         errno = saved;
 }
 
@@ -121,6 +122,7 @@ static struct loop *latest_loop(void)
 
 static void forget(struct loop *loop)
 {
+        pmud_span_cancel(&loop->turn);
         memmove(loop, loop + 1, (latest_loop() - loop) * sizeof(*loop));
         self.n_loops--;
 }
@@ -166,12 +168,11 @@ static struct loop *find_loop(const struct wait *wait)
 
 static void end_turn(struct loop *loop)
 {
-        if (loop->in_turn)
-                pmud_scope_end(&loop->turn);
-        loop->in_turn = false;
+        pmud_span_end(&loop->turn);
         loop->is_confirmed |= loop->n_others > 0;
         loop->n_others = 0;
-        self.n_loops = loop - self.loops + 1;
+        while (latest_loop() != loop)
+                forget(latest_loop());
 }
 
 static void note_other_wait(const struct wait *wait)
@@ -244,7 +245,6 @@ void turns_after_wait(const struct wait *wait)
                 loop->breadth = MAX(loop->breadth, wait->breadth);
                 if (++loop->n_waits == WAITS_OF_A_LOOP)
                         loop = forget_start_up(loop);
-                loop->in_turn = true;
                 begin_turn(&loop->turn);
         }
         set_busy(false);
@@ -285,7 +285,7 @@ void turns_note_watched(int epoll, int fd)
         set_busy(true);
 
         struct loop *loop = add_loop(&(struct wait){ .breadth = EPOLL, .fd = epoll });
-        loop->serves_client = loop->is_confirmed = loop->in_turn = true;
+        loop->serves_client = loop->is_confirmed = true;
         begin_turn(&loop->turn);
         set_busy(false);
 }

@@ -7,6 +7,7 @@
 
 #include "base/util.h"
 #include "client/libpmud/scope.h"
+#include "client/preload/internal.h"
 
 #define QUICK_SPANS 2000
 #define SLOW_SPANS 6
@@ -136,14 +137,39 @@ static void run_forks(void)
 /* While the viewer stands still, large stacks fill its buffer. */
 static void run_unread(void)
 {
-        volatile char large[24000];
+        char large[24000];
         PMUD_SCOPE("request");
 
-        large[0] = 0;
+        /* Otherwise a compiler may leave out the array. */
+        __asm__ volatile("" : : "r"(large) : "memory");
         kill(getppid(), SIGSTOP);
         rare_work(600000);
         kill(getppid(), SIGCONT);
-        rare_work(100000 + large[0]);
+        rare_work(100000);
+}
+
+static void pretend_to_wait(enum breadth breadth, int fd, const char *stack)
+{
+        struct wait wait = { breadth, fd };
+
+        turns_before_wait(&wait, stack);
+        turns_after_wait(&wait);
+}
+
+/* --loop drops the turns of start-up code and of handlers. While one counts as open, all time is captured. */
+static void run_dropped_turns(void)
+{
+        char stack[3] = "";
+
+        turns_start();
+        pretend_to_wait(ONE_FD, 3, &stack[1]);
+        pretend_to_wait(EPOLL, 4, &stack[2]);
+        pretend_to_wait(EPOLL, 5, &stack[0]);
+        pretend_to_wait(EPOLL, 4, &stack[2]);
+        if (pmud_this_thread.n_watched > 1) {
+                fprintf(stderr, "%u turns are open\n", pmud_this_thread.n_watched);
+                exit(1);
+        }
 }
 
 static void run_until_ended(void)
@@ -188,7 +214,7 @@ int main(int argc, char **argv)
         } modes[] = {
                 { "short", run_short }, { "nested", run_nested }, { "tasks", run_tasks },
                 { "few", run_few },     { "unread", run_unread }, { "lasting", run_until_ended },
-                { "many", run_many },   { "forks", run_forks },
+                { "many", run_many },   { "forks", run_forks },   { "turns", run_dropped_turns },
         };
 
         for (size_t i = 0; argc == 2 && i < ARRAY_SIZE(modes); i++)

@@ -53,7 +53,7 @@ if microhttpd.found() and ncurses.found()
 endif
 system_tests += { 'pictures': find_program('pictures.sh') }
 if with_recorder
-  long_spans = executable('long-spans', 'long-spans.c', dependencies: libpmud_internal_dep, c_args: '-fno-optimize-sibling-calls')
+  long_spans = executable('long-spans', 'long-spans.c', '../../client/preload/turns.c', dependencies: libpmud_internal_dep, c_args: '-fno-optimize-sibling-calls')
   system_programs += long_spans
   system_env += { 'LONG_SPANS': long_spans.full_path() }
   system_tests += { 'span-stacks': find_program('span-stacks.sh') }

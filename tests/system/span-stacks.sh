@@ -62,6 +62,11 @@ test_samples_that_found_no_room_are_counted_and_their_time_is_not_placed() {
                 lost("rare_work") < 6e8'
 }
 
+test_a_turn_that_loop_drops_does_not_stay_open() {
+        start
+        explains turns 'region("loop") | .count == 1'
+}
+
 has_stacks_since() {
         tail -n "+$1" windows | grep -q '"rare_sleep"'
 }
