@@ -1,3 +1,4 @@
+#include <dirent.h>
 #include <inttypes.h>
 #include <limits.h>
 
@@ -56,16 +57,16 @@ static void add_mapping(struct address_space *space, const struct mapped_range *
         }
 }
 
-/* Fills in an empty space. Fails with -ESRCH if the process has gone, or does not map its file of regions. */
-static int read_mappings(struct address_space *space)
+/* Fills in an empty space. Fails with -ESRCH if the thread has gone, or does not map the file of regions. */
+static int read_mappings_of(struct address_space *space, uint32_t tid)
 {
-        struct mapped_range range = { space->pid };
+        struct mapped_range range = { space->tid = tid };
         CLEANUP(freep) char *line = NULL;
         bool is_same_process = false;
         size_t room = 0;
         char path[32];
 
-        snprintf(path, sizeof(path), "/proc/%" PRIu32 "/maps", space->pid);
+        snprintf(path, sizeof(path), "/proc/%" PRIu32 "/maps", tid);
 
         CLEANUP(fclosep) FILE *file = fopen(path, "re");
         if (!file)
@@ -80,6 +81,21 @@ static int read_mappings(struct address_space *space)
                         add_mapping(space, &range, path_hash);
         }
         return is_same_process ? 0 : -ESRCH;
+}
+
+/* A main thread that has ended shows no mappings, but the other threads do. */
+static int read_mappings(struct address_space *space)
+{
+        int r = read_mappings_of(space, space->pid);
+        char path[32];
+
+        snprintf(path, sizeof(path), "/proc/%" PRIu32 "/task", space->pid);
+
+        CLEANUP(closedirp) DIR *threads = space->highest ? NULL : opendir(path);
+        for (const struct dirent *entry; threads && !space->highest && (entry = readdir(threads));)
+                if (entry->d_name[0] != '.')
+                        r = read_mappings_of(space, strtoul(entry->d_name, NULL, 10));
+        return r;
 }
 
 /* Ranges that overlap are equal. */
@@ -277,7 +293,7 @@ static bool has_changed(const struct address_space *space, const struct code_map
 {
         char link[80], path[PATH_MAX + sizeof(DELETED)];
 
-        snprintf(link, sizeof(link), "/proc/%" PRIu32 "/map_files/%" PRIx64 "-%" PRIx64, space->pid,
+        snprintf(link, sizeof(link), "/proc/%" PRIu32 "/map_files/%" PRIx64 "-%" PRIx64, space->tid,
                  mapping->start, mapping->end);
 
         ssize_t length = readlink(link, path, sizeof(path) - 1);

@@ -19,6 +19,7 @@ struct address_space {
 
         struct code_mapping *mappings; /* by address */
         size_t n_mappings;
+        uint32_t tid;      /* the thread in whose folder of /proc they were read */
         uint64_t highest;  /* of all the addresses that it has mapped */
         uint64_t retry_ns; /* until then, an unknown address is no reason to read the mappings again */
         bool has_unwound, has_ended;

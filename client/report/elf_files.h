@@ -12,7 +12,7 @@
 
 /* A line of /proc/PID/maps. */
 struct mapped_range {
-        uint32_t pid;
+        uint32_t pid; /* or the id of any thread of the process */
         uint64_t start, end, offset, device, inode;
         bool is_code;
         const char *path; /* without " (deleted)" */

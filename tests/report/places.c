@@ -1,6 +1,7 @@
 /* Shares, late starts and places: from made-up waits, through the library's writer, to every output. */
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -258,6 +259,27 @@ static void a_lock_is_named_after_its_process_has_gone(void)
         free(nameless);
 }
 
+static void *wait_for_good(void *unused)
+{
+        _exit(pause());
+}
+
+static void a_lock_is_named_after_the_main_thread_has_ended(void)
+{
+        struct page page = add_thread();
+        pid_t child = fork();
+
+        check_call(child);
+        if (child == 0 && pthread_create(&(pthread_t){ 0 }, NULL, wait_for_good, NULL) == 0)
+                syscall(SYS_exit, 0);
+        check_soon(access(text("/proc/%d/root/", child), F_OK) < 0);
+        page.file->target.pid = child;
+        add_wait(&page, on_lock(5 * MS, &table_lock, 7));
+        explain(false);
+        check_call(kill(child, SIGKILL));
+        check_contains(output, "on table_lock,");
+}
+
 /* As PostgreSQL's check for deadlocks does to a wait for a lock. */
 static void a_timer_in_a_wait_does_not_hide_its_waker(void)
 {
@@ -433,6 +455,7 @@ int main(int argc, char **argv)
                 UNIT_CASE(a_paused_task_is_not_told_of_system_calls),
                 UNIT_CASE(the_rings_say_what_they_cannot_tell),
                 UNIT_CASE(a_lock_is_named_after_its_process_has_gone),
+                UNIT_CASE(a_lock_is_named_after_the_main_thread_has_ended),
                 UNIT_CASE(a_timer_in_a_wait_does_not_hide_its_waker),
                 UNIT_CASE(another_program_lends_no_symbols),
                 UNIT_CASE(files_and_sockets_are_named_unless_their_fd_is_reused),
