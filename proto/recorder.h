@@ -70,12 +70,13 @@ struct span_note {
         __u64 span;          /* the same in all notes of one span, and in no other's of the process; or 0 */
         __u64 region;        /* the offset of its record in the region file */
         __u32 first, end;    /* the numbers of its captures on this thread, without `end` */
-        __u32 kind;          /* enum span_note_kind */
-        __u32 running_cause; /* enum pmud_cause: the largest cause for which the thread was running */
+        __u32 n_earlier;     /* how many captures its earlier pieces had */
+        __u16 kind;          /* enum span_note_kind */
+        __u16 running_cause; /* enum pmud_cause: the largest cause for which the thread was running */
 
         /* The rest is 0 for a piece. These two are as in the span that its region may keep. */
         __u64 time_ns, length;
-        __u64 end_ns; /* in CLOCK_MONOTONIC */
+        __u64 end_ns; /* in CLOCK_MONOTONIC; 0 if it was paused when it ended */
         /* The shares of a slow span's excess that were lost within it, in ticks. `running` is that cause's.
          */
         __u64 blocked, faults, running;

@@ -7,6 +7,7 @@
  * it, and any thread may end meanwhile.
  */
 #include <string.h>
+#include <sys/param.h>
 
 #include "client/libpmud/scope.h"
 
@@ -241,7 +242,8 @@ struct __attribute__((may_alias)) span {
         uint8_t state, outcome;
         bool partial, sees_wakeups; /* these and the three times are as in struct off_cpu */
         uint32_t number;            /* of its name */
-        bool is_watched, has_notes; /* whether stacks are taken of this piece, and were of an earlier one */
+        bool is_watched;            /* whether stacks are taken of this piece */
+        uint16_t n_earlier;         /* as in struct span_note; it saturates */
         uint32_t first_capture;     /* of this piece */
         uint64_t layout;            /* of the first piece's table */
         uint64_t epoch;             /* of the latest piece */
@@ -284,7 +286,9 @@ static void watch_piece(struct span *span, struct table *table)
 /* A note for the piece that ends now, with its captures if it has any. */
 static struct span_note unwatch_piece(struct span *span)
 {
-        struct span_note note = { .span = span->begun_ticks << 12 | span->number, .kind = SPAN_NOTE_PIECE };
+        struct span_note note = { .span = span->begun_ticks << 12 | span->number,
+                                  .n_earlier = span->n_earlier,
+                                  .kind = SPAN_NOTE_PIECE };
 
         if (span->is_watched && pmud_scope_origin(span->epoch) == IN_THIS_LEASE) {
                 note.first = span->first_capture;
@@ -353,7 +357,7 @@ void pmud_span_pause(struct pmud_span *public)
         if (span->is_watched) {
                 struct span_note note = unwatch_piece(span);
 
-                span->has_notes |= note.first != note.end;
+                span->n_earlier = MIN((uint64_t)span->n_earlier + (note.end - note.first), UINT16_MAX);
                 if (note.first != note.end)
                         pmud_watch_note(NULL, &note, NULL);
         }
@@ -393,9 +397,9 @@ void pmud_span_end(struct pmud_span *public)
 
         if (state == RUNNING)
                 end_piece(span, now, &off, waits, CALLER_STACK);
-        if (state != IDLE && (span->is_watched || span->has_notes)) {
+        if (state != IDLE && (span->is_watched || span->n_earlier > 0)) {
                 note = unwatch_piece(span);
-                off.note = span->has_notes || note.first != note.end ? &note : NULL;
+                off.note = span->n_earlier > 0 || note.first != note.end ? &note : NULL;
         }
         span->state = IDLE;
         if (state == IDLE || pmud_scope_origin(span->epoch) == IN_PARENT_PROCESS)

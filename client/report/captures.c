@@ -8,6 +8,8 @@
 
 /* Half a minute of one thread's samples. A span's older ones count as lost. */
 #define RING_SIZE 65536
+/* A span's begin is worked out from its length, and may be so much too late, beside 1/16 of that length. */
+#define BEGIN_ERROR_NS (10 * NS_PER_MS)
 #define MAX_PIECES 1024 /* with captures, of one span */
 
 /* A sample or a wait; or the note of a piece, which waits here for the end of its span. */
@@ -32,8 +34,8 @@ struct collection {
         struct mapped_file *file;
         const struct span_note *note;
         double ns_per_tick;
-        uint64_t begin_ns;
-        const struct capture **found; /* the latest first */
+        uint64_t begin_ns, earliest_ns; /* none of its captures has arrived before the second */
+        const struct capture **found;   /* the latest first */
         size_t n_found;
         uint64_t n_expected;
 };
@@ -60,20 +62,16 @@ static int collect(struct collection *span, const struct captures *captures, con
         struct range ranges[MAX_PIECES] = { { head->tid, span->note->first, span->note->end } };
         size_t n_ranges = 1;
 
-        span->n_expected = span->note->end - span->note->first;
+        span->n_expected = (uint64_t)span->note->n_earlier + (span->note->end - span->note->first);
         for (uint64_t back = 1; back <= MIN(captures->count, RING_SIZE); back++) {
                 const struct capture *capture = &captures->ring[(captures->count - back) % RING_SIZE];
 
-                if (span->n_found >= span->n_expected &&
-                    (!span->note->span || capture->arrived_ns < span->begin_ns))
+                if (span->n_found >= span->n_expected || capture->arrived_ns < span->earliest_ns)
                         break;
                 if (capture->head.file != head->file)
                         continue;
                 if (capture->head.kind == STACK_NOTE) {
-                        if (capture->piece.span != span->note->span)
-                                continue;
-                        span->n_expected += capture->piece.end - capture->piece.first;
-                        if (n_ranges < MAX_PIECES)
+                        if (capture->piece.span == span->note->span && n_ranges < MAX_PIECES)
                                 ranges[n_ranges++] = (struct range){ capture->head.tid, capture->piece.first,
                                                                      capture->piece.end };
                         continue;
@@ -112,8 +110,7 @@ static void add_step(struct steps *steps, uint64_t from_ns, uint64_t length_ns, 
         steps->ends_with_sample = false;
 }
 
-/* A sample stands for the time since the one before. Samples in a row are one step, at the code they share.
- */
+/* A sample stands for the time since the last. Samples in a row are one step, at the code they share. */
 static void add_sample_step(struct steps *steps, const struct capture *sample, const struct place *place)
 {
         uint64_t end_ns = sample->wait.back_ns - MIN(sample->wait.back_ns, steps->begin_ns);
@@ -239,12 +236,15 @@ static int add_note(struct captures *captures, struct mapped_file *file, const s
 
         struct collection collection = { file, note, region->counters[0].scale };
         double length_ns = (double)note->length * collection.ns_per_tick;
-        /* A span that was paused when it ended does not know that time. */
-        uint64_t end_ns = note->end_ns ?: clock_ns(CLOCK_MONOTONIC);
+        /* A span that was paused when it ended has only the time of day. */
+        uint64_t end_ns =
+                note->end_ns ?: clock_ns(CLOCK_MONOTONIC) - (clock_ns(CLOCK_REALTIME) - note->time_ns);
 
         if (!(length_ns < (double)end_ns && collection.ns_per_tick > 0.001))
                 return 0;
         collection.begin_ns = end_ns - (uint64_t)length_ns;
+        collection.earliest_ns =
+                collection.begin_ns - MIN(collection.begin_ns, (uint64_t)length_ns / 16 + BEGIN_ERROR_NS);
 
         struct span_stacks *span =
                 collect(&collection, captures, &record->head) == 0 ? describe(&collection) : NULL;

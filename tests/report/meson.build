@@ -8,3 +8,9 @@ foreach name : ['cgroups', 'comparison', 'counts', 'explain', 'places', 'regions
     timeout: 300,
   )
 endforeach
+
+test('report-captures', executable('report-captures', 'captures.c', dependencies: [cases_dep, pages_dep], link_args: '-Wl,--wrap=address_space_unwind'),
+  protocol: 'tap',
+  suite: 'unit',
+  timeout: 300,
+)
