@@ -8,6 +8,8 @@
  * each mode, user and kernel, and a block takes its length off that when it starts. Counters are worked out
  * from what has been spent, and only when somebody looks ("settling"). The budgets are set to run out no
  * later than the next overflow, and a block that finds its budget spent settles first.
+ *
+ * A program in the guest can make the core PMU behave as a hypervisor's does, by two leaves of CPUID.
  */
 /* clang-format off */
 #include "qemu/osdep.h"
@@ -46,6 +48,13 @@
 #define SELECT_INTERRUPT BIT_ULL(20)
 #define SELECT_ENABLE BIT_ULL(22)
 #define GLOBAL_METRICS BIT_ULL(48)
+
+/* These leaves of CPUID take a setting in ECX, for all CPUs. tests/harness/virtual.h has their other half. */
+#define LEAF_TRAP 0x4c414200  /* the nanoseconds that each access to the core PMU takes */
+#define LEAF_STALL 0x4c414201 /* the code of the event whose counters stand still; 0 for none */
+#define EVERY_EVENT 0x100
+
+static uint32_t trap_ns, stalled_event;
 
 enum mode {
         KERNEL,
@@ -129,14 +138,28 @@ static uint64_t selector_of(const struct core *core, const struct counter *count
                (bits & 2 ? SELECT_USER : 0) | (bits & 8 ? SELECT_INTERRUPT : 0);
 }
 
+static bool is_enabled(const struct core *core, const struct counter *counter, enum mode mode)
+{
+        uint64_t select = selector_of(core, counter);
+
+        return (core->control & BIT_ULL(counter->bit)) && (select & SELECT_ENABLE) &&
+               (select & (mode == USER ? SELECT_USER : SELECT_KERNEL));
+}
+
+static bool is_stalled(const struct core *core, const struct counter *counter)
+{
+        uint32_t event = qatomic_read(&stalled_event);
+
+        return event == EVERY_EVENT || (event && event == (selector_of(core, counter) & 0xff));
+}
+
 static uint64_t rate_of(const struct core *core, const struct counter *counter, enum mode mode)
 {
         uint64_t select = selector_of(core, counter);
         uint64_t cycles = RATE_ONE * (icount_enabled() ? icount_to_ns(1) : 1);
         unsigned event = select & 0xff;
 
-        if (!(core->control & BIT_ULL(counter->bit)) || !(select & SELECT_ENABLE) ||
-            !(select & (mode == USER ? SELECT_USER : SELECT_KERNEL)))
+        if (!is_enabled(core, counter, mode) || is_stalled(core, counter))
                 return 0;
         /* On a real chip, event 0 on a general counter counts nothing either. */
         if (event == 0)
@@ -222,6 +245,40 @@ void helper_lab_pmu_spent(CPUX86State *env)
         set_budgets(env, core_of(env));
 }
 
+/* Lets time pass, in which no instruction runs. The instruction that calls this must end its block. */
+static void spend_time(CPUState *cpu, uint32_t ns)
+{
+        if (!icount_enabled()) {
+                for (int64_t end = get_clock() + ns; get_clock() < end;)
+                        continue;
+                return;
+        }
+
+        /* With -icount, the clock is `icount_budget` less these two, which last until the next timer. */
+        uint16_t *near = &cpu_neg(cpu)->icount_decr.u16.low;
+        int64_t steps = ns / icount_to_ns(1);
+        int64_t from_extra = MIN(steps, cpu->icount_extra), from_near = MIN(steps - from_extra, *near);
+
+        cpu->icount_extra -= from_extra;
+        *near -= from_near;
+        cpu->icount_budget += steps - from_extra - from_near;
+}
+
+/*
+ * What a hypervisor adds to an access: time that no counter counts. KVM also counts each instruction that it
+ * emulates by itself, so even a counter that stands still does not stay at 0.
+ */
+static void trap(CPUX86State *env, struct core *core)
+{
+        uint32_t ns = qatomic_read(&trap_ns);
+
+        if (ns)
+                spend_time(env_cpu(env), ns);
+        for (struct counter *counter = core->counters; counter < core->counters + core->n_counters; counter++)
+                if (is_stalled(core, counter) && is_enabled(core, counter, USER))
+                        counter->sixteenths += RATE_ONE;
+}
+
 /* Four fractions of 255 that add up, once any slots have been counted. */
 static uint64_t topdown_fractions(const struct core *core)
 {
@@ -256,6 +313,7 @@ void helper_lab_pmu_rdpmc(CPUX86State *env)
                 index == BIT(29) && core->metrics
                         ? NULL
                         : find_counter(env, index & BIT(30), index & ~BIT(30), GETPC());
+        trap(env, core);
         settle(env, core);
         answer(env, counter ? counter->value : topdown_fractions(core));
 }
@@ -437,8 +495,9 @@ bool lab_pmu_msr(CPUX86State *env, bool write, uintptr_t caller)
         struct core *core = core_of(env);
 
         settle(env, core);
-        if (!(core->chip->amd ? amd_core_msr : intel_core_msr)(&access, core) && !energy_msr(&access) &&
-            !uncore_msr(&access))
+        if ((core->chip->amd ? amd_core_msr : intel_core_msr)(&access, core))
+                trap(env, core);
+        else if (!energy_msr(&access) && !uncore_msr(&access))
                 return false;
         if (write)
                 set_budgets(env, core);
@@ -449,11 +508,18 @@ bool lab_pmu_msr(CPUX86State *env, bool write, uintptr_t caller)
 
 void lab_pmu_cpuid(CPUX86State *env, uint32_t *eax, uint32_t *ebx, uint32_t *ecx, uint32_t *edx)
 {
-        const struct core *core = core_of(env);
+        struct core *core = core_of(env);
         const struct chip *chip = core->chip;
         uint32_t leaf = env->regs[R_EAX];
 
-        if (chip->amd && leaf == 0x80000001)
+        if (leaf == LEAF_TRAP || leaf == LEAF_STALL) {
+                uint32_t *setting = leaf == LEAF_TRAP ? &trap_ns : &stalled_event;
+
+                settle(env, core);
+                qatomic_set(setting, (uint32_t)env->regs[R_ECX]);
+                set_budgets(env, core);
+                *eax = leaf;
+        } else if (chip->amd && leaf == 0x80000001)
                 *ecx |= BIT(23); /* six counters, at their newer addresses */
         else if (chip->amd && leaf == 0x80000007)
                 *edx |= BIT(14); /* RAPL */
