@@ -10,13 +10,12 @@
 /* Less CPU time than this says little about a thread that mostly sleeps. */
 #define LEAST_RUNNING_NS (AUTO_PERIOD_NS / 10)
 
-/* No processor takes this long to read a register. An emulator may, but its faults are slower still. */
+/* No processor takes this long to read a register. An emulator may, but its system calls are slower still. */
 #define TRAP_NS 300
-#define TRAPS_PER_FAULT 4
 
 bool pmud_costs_reads_trap(const struct machine_costs *costs)
 {
-        return costs->read_ns >= TRAP_NS && costs->read_ns >= costs->fault_ns / TRAPS_PER_FAULT;
+        return costs->read_ns >= TRAP_NS && costs->read_ns > costs->syscall_ns;
 }
 
 double pmud_auto_overhead(const struct machine_costs *costs, const struct thread_activity *activity)
@@ -30,7 +29,9 @@ double pmud_auto_overhead(const struct machine_costs *costs, const struct thread
 enum auto_verdict pmud_auto_judge(const struct machine_costs *costs, const struct thread_activity *activity,
                                   bool has_counters)
 {
-        if (activity->is_command && !pmud_costs_reads_trap(costs))
+        if (pmud_costs_reads_trap(costs))
+                return AUTO_COSTLY;
+        if (activity->is_command)
                 return AUTO_CHEAP;
         if (activity->elapsed_ns < AUTO_PERIOD_NS || activity->running_ns < LEAST_RUNNING_NS)
                 return AUTO_UNDECIDED;

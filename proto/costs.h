@@ -13,6 +13,7 @@ struct machine_costs {
         uint32_t interrupt_ns; /* the time that one takes from the thread that runs */
         uint32_t read_ns;      /* reading one hardware counter inline */
         uint32_t switch_ns;    /* what hardware counters add when their thread leaves a CPU and returns */
+        uint32_t syscall_ns;   /* a system call that does next to nothing */
 };
 
 /* A thread is first judged when it has lived this long, and then at most this often. */
@@ -33,7 +34,7 @@ enum auto_verdict {
         AUTO_COSTLY,    /* it should not */
 };
 
-/* Whether a hypervisor seems to intercept each read of a counter. */
+/* Whether a hypervisor seems to intercept each read of a counter: the PMU is then "virtual". */
 bool pmud_costs_reads_trap(const struct machine_costs *costs);
 /* What the two counters cost a thread with that activity, as a part of its CPU time: 0.01 is 1%. */
 double pmud_auto_overhead(const struct machine_costs *costs, const struct thread_activity *activity);

@@ -48,6 +48,51 @@ int ask_status(const struct options *options, struct frame *reply, struct pmud_e
         return r < 0 || frame_reply(reply)->status ? r : pmud_fail_protocol(error);
 }
 
+struct machine_costs status_costs(const Pmud__Wire__Status *status)
+{
+        struct machine_costs costs = { 0 };
+
+        if (status->costs.len == sizeof(costs))
+                memcpy(&costs, status->costs.data, sizeof(costs));
+        return costs;
+}
+
+struct machine_costs ask_costs(const struct options *options)
+{
+        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
+
+        return ask_status(options, &reply, NULL) < 0 ? (struct machine_costs){ 0 }
+                                                     : status_costs(frame_reply(&reply)->status);
+}
+
+static bool ask_standstill(const char *socket, bool in_doubt, struct standstill_answer *ret)
+{
+        CLEANUP(pmud_frame_clear) struct frame reply = { 0 };
+        Pmud__Wire__Query query = QUERY(STATUS);
+
+        query.has_in_doubt = query.in_doubt = in_doubt;
+        if (ask_query(&(struct options){ .socket = socket }, &query, &reply, NULL) < 0 ||
+            !frame_reply(&reply)->status)
+                return false;
+
+        const Pmud__Wire__Status *status = frame_reply(&reply)->status;
+        struct machine_costs costs = status_costs(status);
+        *ret = (struct standstill_answer){
+                pmud_costs_reads_trap(&costs),
+                status->has_cycles_stood_ns ? status->cycles_stood_ns : UINT64_MAX,
+                status->has_instructions_stood_ns ? status->instructions_stood_ns : UINT64_MAX,
+        };
+        return true;
+}
+
+struct standstill standstill_start(const char *socket)
+{
+        struct standstill standstill = { ask_standstill, socket };
+
+        standstill_begin_reading(&standstill);
+        return standstill;
+}
+
 uint64_t status_refusals(const Pmud__Wire__Status *status)
 {
         uint64_t all = 0;

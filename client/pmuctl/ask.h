@@ -2,7 +2,9 @@
 #pragma once
 
 #include "client/pmuctl/options.h"
+#include "client/report/standstill.h"
 #include "proto/connection.h"
+#include "proto/costs.h"
 #include "proto/page.h"
 
 #define QUERY(name)                                                                    \
@@ -24,6 +26,12 @@ int ask_pages(const struct options *options, Pmud__Wire__Query query, page_handl
 
 /* On success frame_reply(reply)->status is there. */
 int ask_status(const struct options *options, struct frame *reply, struct pmud_error *error);
+/* Zeros if the daemon names none. */
+struct machine_costs status_costs(const Pmud__Wire__Status *status);
+/* The same from a request of its own, and zeros if that fails. */
+struct machine_costs ask_costs(const struct options *options);
+/* Returns the state for counts that start now, and that the daemon at `socket` helps to judge. */
+struct standstill standstill_start(const char *socket);
 /* How many requests the daemon has refused, for all reasons together. */
 uint64_t status_refusals(const Pmud__Wire__Status *status);
 /* Writes as much of "cycles,instructions" as fits, and returns `buffer`. */

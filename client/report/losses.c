@@ -16,6 +16,7 @@ const char *loss_name(enum loss kind)
                 [LOSS_REFUSED_PROCESSES] = "refused_processes",
                 [LOSS_NAMED_EVENTS] = "named_events",
                 [LOSS_NO_SERIES] = "no_series",
+                [LOSS_STALLED] = "stalled",
         };
 
         return names[kind];

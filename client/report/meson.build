@@ -20,6 +20,7 @@ report_deps = [
 ]
 report_lib = static_library('report',
   'baseline.c', 'explanation.c', 'files.c', 'losses.c', 'metric.c', 'region.c', 'regions.c', 'report.c', 'runs.c',
+  'standstill.c',
   'elf_files.c', 'modules.c', 'symbols.c', 'unwind.c',
   'codec.c', 'comparison.c', 'saved.c', 'saved_format.c', 'saved_frames.c', 'saved_slow.c',
   'addresses.c', 'objects.c', 'places.c', 'stack.c', 'captures.c', 'span_stacks.c',

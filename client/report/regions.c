@@ -5,6 +5,9 @@
 #include "base/array.h"
 #include "client/report/regions.h"
 
+/* No span counts less than an empty one did, divided by this, unless its counter stands still. */
+#define EMPTY_SPAN_PARTS 4
+
 /* What one reading of a region gave for each counter. It starts as zeros. */
 struct span_sums {
         bool is_read[PMUD_MAX_EVENTS];
@@ -133,43 +136,99 @@ static uint32_t hash_of_record(const struct region *region)
         return (hash ^ hash >> 32) * odd >> 32;
 }
 
+/* Drops all spans of the counters that stood still, since it is not known which of them are short. */
+static uint32_t drop_stalled(struct region_set *set, const struct region *region, struct pmud_summary *spans,
+                             struct losses *lost)
+{
+        const volatile struct pmud_region_counter *on_page = (const void *)(region->page + 1);
+        struct judged_count judged[PMUD_MAX_EVENTS] = { 0 };
+        uint64_t ran_ns = 0;
+
+        for (unsigned i = 0; i < region->n_counters; i++)
+                if (counter_meaning(&region->counters[i]) == MEANS_TIME_ON_CPU)
+                        ran_ns = MAX(ran_ns, spans[i].sum);
+        for (unsigned i = 0; i < region->n_counters; i++)
+                if (spans[i].count > 0)
+                        judged[i] = (struct judged_count){
+                                &region->counters[i], spans[i].sum, ran_ns,
+                                .has_empty_span = spans[i].min < on_page[i].overhead / EMPTY_SPAN_PARTS
+                        };
+
+        uint32_t stalled = standstill_find(&set->standstill, judged, region->n_counters);
+        for (unsigned i = 0; i < region->n_counters; i++) {
+                uint64_t dropped = spans[i].dropped;
+
+                if (!(stalled & 1U << i))
+                        continue;
+                losses_add(lost, LOSS_STALLED, spans[i].count, &region->target, region->counters[i].name);
+                add_saturating(&dropped, spans[i].count);
+                pmud_summary_clear(&spans[i]);
+                spans[i].dropped = dropped;
+        }
+        return stalled;
+}
+
+/* Reads each counter's spans, and with `explain` the slow ones. 0 or -ENOMEM. */
+static int read_region(struct region_report *regions, struct region_set *set, struct region *region,
+                       struct pmud_summary *spans, struct slow_reading *slow, uint32_t *stalled)
+{
+        if (regions->explain && !regions->only_new)
+                region_read_all_slow(region, slow);
+        else if (regions->explain && region_read_new_slow(region, slow) < 0)
+                return -ENOMEM;
+
+        for (unsigned i = 0; i < region->n_counters; i++)
+                if (is_repeat(region, i))
+                        pmud_summary_clear(&spans[i]);
+                else if (!regions->only_new)
+                        region_read_all(region, i, &spans[i]);
+                else if (region_read_new(region, i, &spans[i]) < 0)
+                        return -ENOMEM;
+
+        *stalled = drop_stalled(set, region, spans, &regions->report.lost);
+        /* The slow spans hold that counter's values too, and their causes rest on them. */
+        if (*stalled && regions->explain) {
+                memset(&slow->kept, 0, sizeof(slow->kept));
+                slow->state = SLOW_UNREAD;
+        }
+        return 0;
+}
+
 static int add_region(struct region_report *regions, struct region_set *set, struct region *region)
 {
         struct baseline *baseline = NULL;
         const volatile struct pmud_region_counter *on_page = (const void *)(region->page + 1);
         struct row *rows[PMUD_MAX_EVENTS] = { 0 };
         double sums[PMUD_MAX_EVENTS] = { 0 }, count = 0;
-        struct pmud_summary spans;
+        struct pmud_summary of_counters[PMUD_MAX_EVENTS];
         struct slow_reading slow;
+        uint32_t stalled;
         struct span_sums read = { 0 };
 
         if (regions->name && strcmp(regions->name, region->target.region) != 0)
                 return 0;
-        if (regions->explain && !regions->only_new)
-                region_read_all_slow(region, &slow);
-        else if (regions->explain && region_read_new_slow(region, &slow) < 0)
+        if (read_region(regions, set, region, of_counters, &slow, &stalled) < 0)
                 return -ENOMEM;
 
         for (unsigned i = 0; i < region->n_counters; i++) {
+                const struct pmud_summary *spans = &of_counters[i];
                 uint64_t overhead = on_page[i].overhead;
 
                 if (is_repeat(region, i))
                         continue;
                 rows[i] = find_row(regions, &region->target, &region->counters[i], i);
-                if (!rows[i] || (regions->only_new && region_read_new(region, i, &spans) < 0))
+                if (!rows[i])
                         return -ENOMEM;
-                if (!regions->only_new)
-                        region_read_all(region, i, &spans);
                 if (i == 0 && regions->explain &&
                     (!(baseline = baselines_get(regions->only_new ? &set->baselines : NULL, rows[i])) ||
-                     explanation_add(rows[i], region, &slow, &spans) < 0 ||
+                     explanation_add(rows[i], region, &slow, spans) < 0 ||
                      region_stacks_give(region, regions->only_new, rows[i]->explanation) < 0))
                         return -ENOMEM;
-                if (baseline && baseline_add_spans(baseline, region, &slow, i, &spans) < 0)
+                if (baseline && baseline_add_spans(baseline, region, &slow, i, spans) < 0)
                         return -ENOMEM;
 
                 struct distribution *all = rows[i]->spans;
-                pmud_summary_merge(&all->summary, &spans);
+                pmud_summary_merge(&all->summary, spans);
                 all->overhead = all->threads == 0 ? overhead : MIN(all->overhead, overhead);
                 all->threads += all->threads == 0 || !(region->continued & 1U << i);
                 all->records += hash_of_record(region);
@@ -177,9 +236,9 @@ static int add_region(struct region_report *regions, struct region_set *set, str
                         rows[i]->target.pid = 0;
 
                 /* A running thread adds spans between two readings, so all sums are scaled to one count. */
-                count = count ?: (double)spans.count;
-                sums[i] = pmud_summary_mean(&spans) * count;
-                span_sums_set(&read, i, &spans);
+                count = count ?: (double)spans->count;
+                sums[i] = stalled & 1U << i ? NAN : pmud_summary_mean(spans) * count;
+                span_sums_set(&read, i, spans);
         }
         if (baseline && baseline_add_first(baseline, region, &slow) < 0)
                 return -ENOMEM;

@@ -15,7 +15,7 @@
 
 #include "client/report/baseline.h"
 #include "client/report/captures.h"
-#include "client/report/report.h"
+#include "client/report/standstill.h"
 #include "proto/pmud.pb-c.h"
 #include "proto/region_file.h"
 
@@ -110,8 +110,9 @@ struct region_set {
         uint64_t ticks_hz;
         uint64_t memory_quota; /* the bytes of one user's files that are read */
         bool with_places;      /* explanations get places, for which pmuctl looks into /proc and ELF files */
-        token_resolver *resolve; /* may be NULL */
-        const char *socket;      /* for `resolve` */
+        token_resolver *resolve;      /* may be NULL */
+        const char *socket;           /* for `resolve` */
+        struct standstill standstill; /* may stay zeros */
 
         struct mapped_file **files; /* by rising id */
         size_t n_files;

@@ -6,11 +6,14 @@
  *   report.h    counters and rows (report.c), what was lost (losses.c), metrics (metric.c), repeated runs
  *               and their noise (runs.c)
  *   regions.h   reading regions' pages into rows, and explaining their slow spans
+ *   standstill.h  finding the counts whose counter stood still
  *   saved.h     a report in a file, and the comparison of two
  *
  * A new field also needs its line in saved_format.c.
  */
 #pragma once
+
+#include <string.h>
 
 #include "base/cgroup.h"
 #include "base/counter.h"
@@ -108,6 +111,9 @@ struct ratio {
         double dividend, divisor;    /* 0 unless both counts were whole */
 };
 
+/* A row's `lost`, if its counter stood still while the kernel said that it ran. */
+#define ROW_STALLED "stalled"
+
 struct row {
         struct target target;
         struct named_counter counter;
@@ -122,7 +128,7 @@ struct row {
         bool is_late;        /* of a thread that was found late; what it did before is missing */
         bool is_unsupported; /* the machine cannot count the event, so its counter has only a name */
         uint64_t feed_total; /* the count since the feed, or the counting of cgroups, started */
-        const char *lost;    /* as `feed` in struct losses, for this row's socket or CPU alone */
+        const char *lost;    /* as `feed` in struct losses, for this row's socket or CPU; or ROW_STALLED */
 
         struct ratio ratio; /* of which this row is the dividend */
 
@@ -165,6 +171,7 @@ enum loss {
         LOSS_REFUSED_PROCESSES, /* none of their spans can be read */
         LOSS_NAMED_EVENTS,      /* times that a thread lacked the events that the user had named */
         LOSS_NO_SERIES,         /* spans, once for each event, that Prometheus's histograms had no room for */
+        LOSS_STALLED,           /* spans, once for each event, whose counter may have stood still */
         N_LOSSES,
 };
 
@@ -230,6 +237,11 @@ const char *target_kind_name(enum report_target_kind kind);
 static inline bool row_is_whole(const struct row *row)
 {
         return row->share >= 1;
+}
+
+static inline bool row_is_stalled(const struct row *row)
+{
+        return row->lost && strcmp(row->lost, ROW_STALLED) == 0;
 }
 
 /* In the counter's unit, per second. NAN for a level, and for a count that is not whole. */

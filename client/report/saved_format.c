@@ -26,15 +26,20 @@ static const char *name_target_kind(unsigned kind)
         return kind == TARGET_THREADS ? "threads" : target_kind_name(kind);
 }
 
+#define N_FEED_LOSSES 4
+
 static const char *name_feed_loss(unsigned loss)
 {
-        return (const char *[]){ "none", "gap", "lost" }[loss];
+        return (const char *[]){ "none", "gap", "lost", ROW_STALLED }[loss];
 }
 
 static const char *code_feed_loss(struct slot slot, const char *lost)
 {
-        unsigned loss = code_word(slot, !lost ? 0 : strcmp(lost, "gap") == 0 ? 1 : 2, name_feed_loss, 3);
+        unsigned loss = lost ? N_FEED_LOSSES - 1 : 0;
 
+        while (loss > 1 && strcmp(lost, name_feed_loss(loss)) != 0)
+                loss--;
+        loss = code_word(slot, loss, name_feed_loss, N_FEED_LOSSES);
         return loss ? name_feed_loss(loss) : NULL;
 }
 

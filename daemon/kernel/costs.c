@@ -8,6 +8,7 @@
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/syscall.h>
 #include <sys/timerfd.h>
 
 #include "base/arch/arch.h"
@@ -21,6 +22,8 @@
 
 #define FAULTS_PER_TRIAL 64 /* enough to include what the kernel does only once for a batch of pages */
 #define READS_PER_TRIAL 16
+#define READ_ROUNDS 4
+#define CALLS_PER_TRIAL 16
 #define SWITCHES_PER_TRIAL 4
 #define FIRST_TIMER_NS 20000
 #define LAST_TIMER_NS (4 * NS_PER_MS)
@@ -119,11 +122,21 @@ static uint64_t time_interrupt(void *context)
         return 0;
 }
 
+static uint64_t time_system_calls(void *context)
+{
+        uint64_t start = now_ns();
+
+        for (unsigned i = 0; i < CALLS_PER_TRIAL; i++)
+                syscall(SYS_getppid);
+        return now_ns() - start;
+}
+
 void costs_measure_system(struct machine_costs *costs)
 {
         CLEANUP(closep) int fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
 
         costs->fault_ns = measure_fault();
+        costs->syscall_ns = measure(time_system_calls, NULL, CALLS_PER_TRIAL);
         costs->interrupt_ns = measure(time_interrupt, &(struct timer){ fd, FIRST_TIMER_NS }, 1);
 }
 
@@ -148,9 +161,17 @@ static uint64_t time_reads(void *context)
         return now_ns() - start;
 }
 
+/* A slow read makes the PMU count as virtual, so this takes the least of several results. */
 uint32_t costs_measure_read(const void *page, unsigned width)
 {
-        return measure(time_reads, &(struct mapped_counter){ page, width }, READS_PER_TRIAL);
+        uint32_t least = UINT32_MAX;
+
+        for (unsigned i = 0; i < READ_ROUNDS; i++) {
+                uint32_t cost = measure(time_reads, &(struct mapped_counter){ page, width }, READS_PER_TRIAL);
+
+                least = cost ? MIN(least, cost) : least;
+        }
+        return least == UINT32_MAX ? 0 : least;
 }
 
 /* The two eventfds of a thread that answers each ECHO_AGAIN, until it gets anything else. */

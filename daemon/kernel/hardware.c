@@ -1,6 +1,7 @@
 /* Keeps `struct hardware` up to date with the access switch, the NMI watchdog, hotplug and drivers. */
 #include <fcntl.h>
 #include <pwd.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -395,6 +396,26 @@ void hardware_recheck_access(struct hardware *hardware)
         for (unsigned kind = 0; kind < hardware->cores.count; kind++)
                 if (core_is_online(&hardware->cores.kinds[kind]))
                         choose_method(hardware, &hardware->cores.kinds[kind]);
+}
+
+void hardware_recheck_counting(struct hardware *hardware)
+{
+        int kind = cores_find_at(&hardware->cores, sched_getcpu());
+        CLEANUP(probe_end) struct probe probe = { 0 };
+
+        if (kind < 0)
+                return;
+
+        struct core *core = &hardware->cores.kinds[kind];
+        if (!probe_begin(&probe, hardware->catalog, core, &core->pmu->cpus))
+                return;
+        if (probe_stands_still(&probe, "cycles")) {
+                if (core->proved)
+                        log_message(LOG_WARNING, "the counters of %s stand still", core->name);
+                hardware->cycles_stood_ns = clock_ns(CLOCK_MONOTONIC);
+                core_note_standstill(core);
+        } else if (probe_stands_still(&probe, "instructions"))
+                hardware->instructions_stood_ns = clock_ns(CLOCK_MONOTONIC);
 }
 
 const char *hardware_clocksource(const struct hardware *hardware, char *buffer, size_t size)

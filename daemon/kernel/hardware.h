@@ -50,6 +50,8 @@ struct hardware {
         struct cores cores;
         unsigned generation; /* rises when the machine is loaded anew */
         struct machine_costs costs;
+        /* When hardware_recheck_counting() last saw each stand still, in CLOCK_MONOTONIC; or 0. */
+        uint64_t cycles_stood_ns, instructions_stood_ns;
 
         struct access access;
         enum access_state access_state;
@@ -74,6 +76,11 @@ void hardware_close(struct hardware *hardware);
 void hardware_refresh(struct hardware *hardware, const struct ledger *ledger);
 /* Where the daemon may not read the access switch, finds its state by a probe. At most once a second. */
 void hardware_recheck_access(struct hardware *hardware);
+/*
+ * Counts a loop of known length on the daemon's current CPU. If cycles stand still, that core serves nothing
+ * until hardware_refresh() sees it count again.
+ */
+void hardware_recheck_counting(struct hardware *hardware);
 
 /* The kernel's name for its clocksource, which may change at any time; "unknown" if it does not say. */
 const char *hardware_clocksource(const struct hardware *hardware, char *buffer, size_t size);
@@ -94,7 +101,7 @@ const char *tracefs_name(unsigned sum, unsigned part);
 
 /* Measuring costs, in nanoseconds. Each takes a few milliseconds at most, and gives 0 if it fails. */
 
-/* Sets those of a page fault and an interrupt. */
+/* Sets those of a page fault, an interrupt and a system call. */
 void costs_measure_system(struct machine_costs *costs);
 /* One inline read of the caller's running counter, whose kernel page that is. */
 uint32_t costs_measure_read(const void *page, unsigned width);
@@ -132,6 +139,10 @@ void probe_end(struct probe *probe);
  * Finds which encodings and mode filters the core accepts, and whether it counts; sets `broken` and `proved`.
  */
 void probe_prove_counting(const struct probe *probe, struct core *core);
+/* Whether `cycles` or `instructions` was scheduled, and yet did not count a loop of known length. */
+bool probe_stands_still(const struct probe *probe, const char *name);
+/* Sets `broken` and `proved` for a core whose cycles stand still. */
+void core_note_standstill(struct core *core);
 /* Whether a register can be read, and agrees with read(2). */
 bool probe_prove_inline(const struct probe *probe, unsigned width);
 /* Raises the costs of hardware counters to this core's, if those are higher. False if it could not run any.

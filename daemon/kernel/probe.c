@@ -13,6 +13,7 @@
 
 #define COUNTERS_MAX 32
 #define SPIN_ROUNDS 20000
+#define MOST_ROUNDS_PER_COUNT 16 /* far beyond any core, for cycles and for instructions */
 #define READ_TRIES 16
 #define ANSWERS_KEPT 512
 
@@ -320,6 +321,47 @@ static void spin(void)
                 PMUD_COMPILER_FENCE();
 }
 
+/*
+ * Whether the last counter of a running group rises as a loop of known length requires. One that a hypervisor
+ * has stopped need not stay at 0: KVM adds the instructions that it emulates.
+ */
+static bool counts_loop(const struct group *group)
+{
+        struct perf_reading before = { 0 }, after = { 0 };
+
+        perf_read(group_last(group), &after);
+        for (int i = 0; i < READ_TRIES; i++) {
+                before = after;
+                spin();
+                perf_read(group_last(group), &after);
+                if (after.value - before.value >= SPIN_ROUNDS / MOST_ROUNDS_PER_COUNT)
+                        return true;
+        }
+        return false;
+}
+
+bool probe_stands_still(const struct probe *probe, const char *name)
+{
+        CLEANUP(group_close) struct group group = { 0 };
+        struct perf_reading reading;
+        struct perf_event_attr attr;
+
+        /* The last read fails if another program has pushed the group out, which the kernel tells its
+         * readers. */
+        return attr_named(probe, name, &attr) && group_add(&group, &attr, 1) == 0 && group_start(&group) &&
+               !counts_loop(&group) && perf_read(group.fds[0], &reading) == 0;
+}
+
+void core_note_standstill(struct core *core)
+{
+        core->proved = false;
+        pmud_fail(
+                &core->broken, -EOPNOTSUPP, "counts-nothing",
+                "%s takes events, but its cycle count stands still; have firmware allow non-invasive debug, "
+                "or the hypervisor pass the PMU through and pin no counters on its host",
+                core->name);
+}
+
 static void find_aliases(const struct probe *probe, struct core *core)
 {
         struct perf_event_attr attr;
@@ -338,7 +380,6 @@ static void find_aliases(const struct probe *probe, struct core *core)
 void probe_prove_counting(const struct probe *probe, struct core *core)
 {
         CLEANUP(group_close) struct group group = { 0 };
-        struct perf_reading reading = { 0 };
         struct perf_event_attr attr;
         int r = -ENOENT;
 
@@ -361,16 +402,9 @@ void probe_prove_counting(const struct probe *probe, struct core *core)
         /* If every counter is taken, a later probe has to prove that the core counts. */
         if (!group_start(&group))
                 return;
-        for (int i = 0; i < READ_TRIES && reading.value == 0; i++) {
-                spin();
-                perf_read(group_last(&group), &reading);
-        }
-        core->proved = reading.value > 0;
+        core->proved = counts_loop(&group);
         if (!core->proved)
-                pmud_fail(&core->broken, -EOPNOTSUPP, "counts-nothing",
-                          "%s takes events, but its cycle count stays 0; "
-                          "have firmware allow non-invasive debug, or the hypervisor pass the PMU through",
-                          core->name);
+                core_note_standstill(core);
 }
 
 /* Counters that run on the daemon's thread as a lease's do. The page is the last one's. */

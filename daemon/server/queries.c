@@ -75,6 +75,11 @@ static bool describe_machine(const struct hardware *hardware, Pmud__Wire__Status
                 status->note = message_text(arena, why.message);
 
         PUT(status, costs, BYTES(&hardware->costs, 1));
+        if (hardware->cycles_stood_ns)
+                PUT(status, cycles_stood_ns, clock_ns(CLOCK_MONOTONIC) - hardware->cycles_stood_ns);
+        if (hardware->instructions_stood_ns)
+                PUT(status, instructions_stood_ns,
+                    clock_ns(CLOCK_MONOTONIC) - hardware->instructions_stood_ns);
         status->has_uncore_pmus = true;
         for (size_t i = 0; i < hardware->machine->n_pmus; i++) {
                 const struct pmu *pmu = hardware->machine->pmus[i];
@@ -127,6 +132,8 @@ static int show_status(struct exchange *exchange)
 
         broker_refresh(exchange->broker);
         hardware_recheck_access(&exchange->broker->hardware);
+        if (exchange->request->query->in_doubt || pmud_costs_reads_trap(&exchange->broker->hardware.costs))
+                hardware_recheck_counting(&exchange->broker->hardware);
 
         uint32_t n_regions = regions_count(exchange->broker->regions);
         if (!status || !count_holdings(exchange->broker, status) ||

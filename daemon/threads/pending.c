@@ -324,6 +324,10 @@ static bool wants_recorder(const Pmud__Wire__Open *open)
 static int screen_events(struct event_list *list, struct broker *broker, const struct caller *caller,
                          const Pmud__Wire__Open *open, struct pmud_error *error)
 {
+        /* Where reads trap, `auto` has core events only for those who read by read(2) anyway. */
+        bool without_pmu = open->auto_without_pmu || (pmud_costs_reads_trap(&broker->hardware.costs) &&
+                                                      !open->command && !(open->flags & PMUD_NO_INLINE));
+
         for (size_t i = list->n_events; i-- > 0;) {
                 const struct event *event = &list->events[i];
                 struct pmud_error *why = event->optional ? NULL : error;
@@ -340,7 +344,7 @@ static int screen_events(struct event_list *list, struct broker *broker, const s
                 if (event->traced && r == 0 && !(wants_recorder(open) && recorder_counts(event)))
                         r = tracefs_load(&broker->hardware.tracefs, event->name, why);
 
-                if (event->optional && (r < 0 || (event->kind == EVENT_CORE && open->auto_without_pmu)))
+                if (event->optional && (r < 0 || (event->kind == EVENT_CORE && without_pmu)))
                         event_list_remove(list, i);
                 else if (r < 0)
                         return r;

@@ -255,7 +255,9 @@ _cpus_
 _flags_ is a sum of these:
 
 *PMUD_REQUIRE_INLINE*
-	Fail with *-EOPNOTSUPP* rather than serve a counter by *read*(2).
+	Fail with *-EOPNOTSUPP* rather than serve a counter by *read*(2). In a virtual
+	machine a read with no system call may still trap to the hypervisor, and cannot
+	tell that the host has stopped the counter. *pmuctl check* shows the cost.
 
 *PMUD_NO_INLINE*
 	Serve every counter by *read*(2), as under *valgrind*(1).

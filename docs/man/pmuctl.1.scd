@@ -152,7 +152,8 @@ libmicrohttpd.
 	*process*, *thread*, *cpu*, *socket*, *clock*), _time_ns_ (since the start), _cpu_,
 	_pid_, _tid_, _thread_ (its name), _late_ (it was found after its start), _spread_
 	(the standard error over the mean), _stddev_, the array _runs_ (each with a _value_),
-	_state_ (*whole*, *partial*, *not-counted*, *not-supported*, *gap*), _share_ (of the time that
+	_state_ (*whole*, *partial*, *not-counted*, *not-supported*, *gap*, or *stalled* if the counter
+	stood still, as a hypervisor's may), _share_ (of the time that
 	was counted), _partial_value_, _elapsed_ns_, _ratio_, _ratio_name_, _modes_
 	(*user*, *kernel*, *user,kernel*, or null where they do not apply), _pass_, and
 	for an uncore event or CPUs the array _domains_.
@@ -173,7 +174,7 @@ libmicrohttpd.
 
 	JSON, a stream: _time_ns_ (CLOCK_MONOTONIC), _event_, _domain_, _value_ (in the
 	interval), _rate_ (per second), _unit_, _interval_ns_, _domain_kind_ (*socket*,
-	*cpu*), _state_ (*counting*, *gap*, *lost*).
+	*cpu*), _state_ (*counting*, *gap*, *lost*, *stalled*).
 
 *bandwidth* [*-i* _MS_] [*-n* _N_] [*-o* _FILE_]
 	The bytes per second that each socket reads from memory and writes to it. The
@@ -229,7 +230,8 @@ libmicrohttpd.
 	and leases that it lost by falling too far behind, and *pmud_connections_lost_total* the
 	times that it was without the daemon. *pmud_spans_unplaced_total*,
 	*pmud_processes_refused_total*, *pmud_named_events_missed_total*,
-	*pmud_regions_unread_total* and *pmud_spans_left_out_total* count the other
+	*pmud_regions_unread_total*, *pmud_spans_left_out_total* and
+	*pmud_spans_stalled_total* count the other
 	losses. Each is also said on stderr. Alerts and a
 	Grafana dashboard are in _/usr/share/pmud_.
 
@@ -248,7 +250,8 @@ libmicrohttpd.
 	_stack_viewers_ (how many take stacks), _grants_, _refused_, _version_, _pid_, _socket_, _started_ns_, _feed_counters_,
 	_samples_, _ticks_hz_, _uncore_pmus_, _note_ (why there is no core PMU),
 	_scopes_method_ (*recorder* or *ring*), _scopes_note_ (why not the recorder),
-	_fault_ns_, _interrupt_ns_, _counter_read_ns_, _counter_switch_ns_, and
+	_fault_ns_, _interrupt_ns_, _syscall_ns_, _counter_read_ns_, _counter_switch_ns_,
+	_reads_trap_ (the PMU is virtual: a hypervisor intercepts each read), and
 	the arrays _cores_, _refusals_ and _accounts_.
 
 *check* [_EVENTS_] [*-C* _CPUS_] [*--user* _USER_] [*--pid* _PID_]
@@ -260,7 +263,9 @@ libmicrohttpd.
 	A failure comes with its cause and a fix, and sets the exit code: no daemon,
 	not admitted, no PMU, a missing driver, a busy PMU, one that counts nothing.
 	Hardware counters that count, but only by *read*(2), are a success whose
-	_reason_ is *access-off*, *no-module* or *no-inline* in place of *ok*.
+	_reason_ is *access-off*, *no-module* or *no-inline* in place of *ok*. Where a
+	hypervisor intercepts each read, it is *reads-trap*, the _method_ is *trap*, and
+	the message has the cost.
 
 	With *--pid* and no _EVENTS_, for a process that has run a *PMUD_SCOPE*, it
 	says whether the scopes record, and if not, why. _events_ are those that its
@@ -321,6 +326,7 @@ libmicrohttpd.
 
 	JSON, one object: _ok_, _passed_, _failed_, _skipped_, _version_,
 	_pmuctl_version_, _kernel_, _architecture_, _processor_, _board_, _virtual_,
+	_reads_trap_ and _counter_read_ns_ (as in *status*),
 	_nmi_watchdog_, _perf_event_paranoid_, _access_switch_, _access_value_, and the
 	arrays _cores_ and _checks_. A check has _check_, _pmu_, _cpus_, _result_
 	(*passed*, *failed*, *skipped*), _expected_min_, _expected_max_, _seen_ and
@@ -333,7 +339,8 @@ libmicrohttpd.
 	The rows marked _woken_ time the first call after a sleep, as in a server that
 	waits for each request, less the time of reading the clock.
 
-	JSON: _operation_, _events_, _method_, _median_ns_, _min_ns_.
+	JSON: _operation_, _events_, _method_ (*inline*, *read*, or *trap* where a
+	hypervisor intercepts the read), _median_ns_, _min_ns_.
 
 # SEE WHAT THE MACHINE HAS
 

@@ -47,6 +47,11 @@ foreach name : board_programs
   executable('test-' + name, name + '.c', dependencies: [harness_dep, libpmud_dep], install: true)
 endforeach
 
+if host_machine.cpu_family() == 'x86_64'
+  executable('test-virtual', 'virtual.c', dependencies: [harness_dep, libpmud_dep], install: true)
+  executable('virtual-pmu', 'virtual-pmu.c', include_directories: tree_include, install: true)
+endif
+
 executable('test-registers', 'registers.c', dependencies: [harness_dep, libpmud_internal_dep], install: true)
 executable('test-unprotected', 'hybrid.c', dependencies: [harness_dep, libpmud_unprotected_dep], install: true)
 

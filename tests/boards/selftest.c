@@ -70,6 +70,7 @@ static void passes_for_a_user(void)
                              "(.expected_min <= .seen and .seen <= (.expected_max // .seen)))"),
                    "true");
         check_text(in_report(".perf_event_paranoid"), "3");
+        check_text(in_report(".reads_trap"), "false");
         check_text(pmuctl("status", ".leases"), "0");
 }
 

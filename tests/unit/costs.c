@@ -3,9 +3,15 @@
 #include "daemon/kernel/hardware.h"
 #include "tests/harness/harness.h"
 
-static const struct machine_costs metal = { .fault_ns = 600, .read_ns = 25, .switch_ns = 1000 };
-static const struct machine_costs trapping = { .fault_ns = 2000, .read_ns = 1500, .switch_ns = 8000 };
-static const struct machine_costs emulated = { .fault_ns = 40000, .read_ns = 900, .switch_ns = 30000 };
+static const struct machine_costs metal = {
+        .fault_ns = 600, .read_ns = 25, .switch_ns = 1000, .syscall_ns = 60
+};
+static const struct machine_costs trapping = {
+        .fault_ns = 8000, .read_ns = 900, .switch_ns = 8000, .syscall_ns = 150
+};
+static const struct machine_costs emulated = {
+        .fault_ns = 40000, .read_ns = 900, .switch_ns = 30000, .syscall_ns = 3000
+};
 
 /* For a thread that ran for all of one period. */
 static enum auto_verdict judge(const struct machine_costs *costs, uint64_t switches, uint64_t spans,
@@ -58,12 +64,19 @@ static void test_a_command_has_counters_at_once_unless_reads_trap(void)
 
         check_equal(pmud_auto_judge(&metal, &command, false), AUTO_CHEAP);
         check_equal(pmud_auto_judge(&emulated, &command, false), AUTO_CHEAP);
-        check_equal(pmud_auto_judge(&trapping, &command, false), AUTO_UNDECIDED);
+        check_equal(pmud_auto_judge(&trapping, &command, false), AUTO_COSTLY);
 
         command = (struct thread_activity){ NS_PER_S, NS_PER_S, 1000000, .is_command = true };
         check_equal(pmud_auto_judge(&metal, &command, true), AUTO_CHEAP);
-        command.switches = 10;
-        check_equal(pmud_auto_judge(&trapping, &command, false), AUTO_CHEAP);
+}
+
+static void test_no_thread_gets_counters_whose_reads_trap(void)
+{
+        check(pmud_costs_reads_trap(&trapping));
+        check(!pmud_costs_reads_trap(&metal) && !pmud_costs_reads_trap(&emulated));
+        check(!pmud_costs_reads_trap(&(struct machine_costs){ .read_ns = 100, .syscall_ns = 60 }));
+        check_equal(judge(&trapping, 0, 1, false), AUTO_COSTLY);
+        check_equal(judge(&trapping, 0, 1, true), AUTO_COSTLY);
 }
 
 static void test_costs_that_need_no_pmu_are_measured(void)
@@ -71,7 +84,7 @@ static void test_costs_that_need_no_pmu_are_measured(void)
         struct machine_costs costs = { 0 };
 
         costs_measure_system(&costs);
-        check(costs.fault_ns > 0 && costs.interrupt_ns > 0);
+        check(costs.fault_ns > 0 && costs.interrupt_ns > 0 && costs.syscall_ns > 0);
         check(costs_measure_switch() > 0);
 }
 
@@ -83,6 +96,7 @@ int main(int argc, char **argv)
                 UNIT_CASE(test_the_cost_is_set_against_cpu_time),
                 UNIT_CASE(test_too_little_is_no_verdict),
                 UNIT_CASE(test_a_command_has_counters_at_once_unless_reads_trap),
+                UNIT_CASE(test_no_thread_gets_counters_whose_reads_trap),
                 UNIT_CASE(test_costs_that_need_no_pmu_are_measured),
         };
 

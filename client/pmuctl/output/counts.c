@@ -103,6 +103,9 @@ static void add_state(struct table *table, const struct row *row)
         } else if (row->is_unsupported) {
                 table_text(table, "not-supported");
                 table_shown_as(table, "this machine lacks it; pmuctl check EVENT says why");
+        } else if (row_is_stalled(row)) {
+                table_text(table, ROW_STALLED);
+                table_shown_as(table, "lost: the counter stood still");
         } else if (row->share > 0) {
                 table_text(table, "partial");
                 table_shown_as(table, "multiplexed or pushed out: %s in %.1f%% of the time",

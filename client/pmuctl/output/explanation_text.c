@@ -369,7 +369,7 @@ static void write_what_is_missing(const struct writer *writer)
         } parts[] = {
                 { explanation->unread,
                   "from a thread whose slow spans could not be read, as when it keeps writing "
-                  "them or dies while it does. Try again" },
+                  "them, dies while it does, or has a counter that stood still. Try again" },
                 { writer->row->spans->summary.dropped,
                   "dropped, and in none of these figures. pmuctl regions, list and refusals tell more" },
         };

@@ -53,6 +53,10 @@ static const struct {
         [LOSS_NO_SERIES] = { "left out ", " spans' values, for whose histograms there is no room",
                              "use fewer names, labels or events", "pmud_spans_left_out_total",
                              "Spans, once for each event, that the histograms had no room for." },
+        [LOSS_STALLED] = { "dropped ", " spans' values, whose counter stood still",
+                           "a hypervisor does that while its host uses the PMU, so see pmuctl status",
+                           "pmud_spans_stalled_total",
+                           "Spans, once for each event, that were dropped since a counter stood still." },
 };
 
 const char *loss_reason(enum loss kind)

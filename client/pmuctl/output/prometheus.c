@@ -161,7 +161,7 @@ static void write_feed_rows(const struct report *report, bool levels, const char
                 double total = total_of(row, &unit);
                 char domain[16];
 
-                if (row->counter.is_level != levels || (row->lost && strcmp(row->lost, "lost") == 0))
+                if (row->counter.is_level != levels || (row->lost && strcmp(row->lost, "gap") != 0))
                         continue;
                 snprintf(domain, sizeof(domain), "%d", row->target.domain);
                 write_sample(&family,

@@ -73,12 +73,13 @@ static void read_board(struct host *host)
         host->is_virtual |= access(TREE "hypervisor", F_OK) == 0 || access("/sys/hypervisor/type", F_OK) == 0;
 }
 
-void host_read(struct host *host)
+void host_read(struct host *host, const Pmud__Wire__Status *status)
 {
         const struct arch_traits *traits = pmud_arch_traits(pmud_arch.method);
         const char *switches[] = { traits->switches[0], traits->switches[1], MODULE_SWITCH };
 
-        *host = (struct host){ 0 };
+        *host = (struct host){ .costs = status_costs(status) };
+        host->is_virtual = pmud_costs_reads_trap(&host->costs);
         uname(&host->system);
         read_cpuinfo(host);
         read_board(host);

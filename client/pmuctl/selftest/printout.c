@@ -14,6 +14,8 @@ static const struct column summary_columns[] = {
         { "processor", "Processor" },
         { "board", "Board" },
         { "virtual", "Virtual" },
+        { "reads_trap" },
+        { "counter_read_ns", "Counter read" },
         { "nmi_watchdog", "nmi_watchdog" },
         { "perf_event_paranoid", "perf_event_paranoid" },
         { "access_switch" },
@@ -135,6 +137,13 @@ static void add_host(struct table *table, const struct host *host)
         table_bool(table, host->is_virtual);
         if (!host->is_virtual)
                 table_shown_as(table, "no sign of it");
+        table_bool(table, pmud_costs_reads_trap(&host->costs));
+        table_unless_0(table, host->costs.read_ns);
+        if (host->costs.read_ns)
+                table_shown_as(table, "%s%s", format_quantity(host->costs.read_ns, "ns").text,
+                               pmud_costs_reads_trap(&host->costs)
+                                       ? ", so the PMU is virtual: each read traps"
+                                       : "");
         table_double(table, host->watchdog);
         table_double(table, host->paranoid);
         table_text(table, host->switch_path);

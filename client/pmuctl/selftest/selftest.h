@@ -23,9 +23,10 @@ struct host {
         double watchdog, paranoid; /* the sysctls; NAN where the kernel has none */
         const char *switch_path;   /* the kernel's switch for inline reads; NULL if it has none */
         char switch_value[64];
+        struct machine_costs costs; /* as the daemon has measured them */
 };
 
-void host_read(struct host *host);
+void host_read(struct host *host, const Pmud__Wire__Status *status);
 
 /* The ledger's account of one CPU. */
 struct ledger_view {

@@ -1,9 +1,10 @@
+#include <linux/perf_event.h>
 #include <math.h>
 #include <sys/param.h>
 
 #include "base/array.h"
 #include "base/text.h"
-#include "client/pmuctl/options.h"
+#include "client/pmuctl/ask.h"
 #include "client/pmuctl/sources/cgroups.h"
 #include "client/pmuctl/sources/source.h"
 #include "client/report/report.h"
@@ -106,6 +107,7 @@ static int cgroup_counts_open(struct cgroup_counts *counts, const char *socket, 
         counts->connection = take_pointer(&connection);
         counts->holding = grant_ref(grant);
         counts->n_counters = n;
+        counts->standstill = standstill_start(socket);
         for (size_t i = 0; i < n; i++)
                 counts->counters[i] = named_counter_of(&granted[i]);
         text_copy(counts->note, sizeof(counts->note), frame_reply(&reply)->note ?: "");
@@ -185,6 +187,26 @@ static int take_reading(struct cgroup_counts *counts, struct pmud_error *error)
         }
 }
 
+/* Judges all sums together, since one cgroup may well run only in the kernel. */
+static void find_stalled(struct cgroup_counts *counts)
+{
+        struct judged_count judged[PMUD_MAX_EVENTS] = { 0 };
+        uint64_t ran_ns = 0;
+
+        for (unsigned i = 0; i < counts->n_counters; i++) {
+                judged[i].counter = &counts->counters[i];
+                for (size_t at = 0; at < counts->n_sums; at++)
+                        add_saturating(&judged[i].count, counts->sums[at]->counts[i]);
+                if (counts->counters[i].generic == GENERIC_ID(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_TASK_CLOCK))
+                        ran_ns = judged[i].count;
+        }
+        for (unsigned i = 0; i < counts->n_counters; i++)
+                judged[i].ran_ns = ran_ns;
+        standstill_begin_reading(&counts->standstill);
+        counts->stalled = standstill_find(&counts->standstill, judged, counts->n_counters);
+        counts->all_gaps += counts->stalled != 0;
+}
+
 /* Takes a reading. One that fails has a gap, and closes. -ECANCELED after a revocation or a restart. */
 static int cgroup_counts_advance(struct cgroup_counts *counts, struct pmud_error *error)
 {
@@ -195,6 +217,7 @@ static int cgroup_counts_advance(struct cgroup_counts *counts, struct pmud_error
                 memset(counts->sums[i]->counts, 0, sizeof(counts->sums[i]->counts));
         memset(counts->unattributed.counts, 0, sizeof(counts->unattributed.counts));
         counts->elapsed_ns = counts->unattributed_ns = 0;
+        counts->stalled = 0;
         /* Counts that a CPU delivered too late for the last reading arrive in this one, so neither is exact.
          */
         counts->has_gap = counts->was_late || !counts->connection;
@@ -209,7 +232,8 @@ static int cgroup_counts_advance(struct cgroup_counts *counts, struct pmud_error
                 counts->all_gaps++;
                 counts->was_late = false;
                 cgroup_counts_close(counts);
-        }
+        } else
+                find_stalled(counts);
         return r;
 }
 
@@ -246,6 +270,8 @@ static int add_rows(const struct cgroup_counts *counts, const struct target *tar
                                                .feed_total = sum->totals[i], .lost = whole ? NULL : "gap" });
                 if (!rows[i])
                         return -ENOMEM;
+                if (counts->stalled & 1U << i)
+                        row_mark_stalled(rows[i]);
         }
         if (target->kind == TARGET_CGROUP)
                 rows_add_ratios(rows, counts->n_counters);
@@ -263,7 +289,7 @@ int cgroup_counts_report(const struct cgroup_counts *counts, bool all_rows, stru
                 pmud_cgroup_names_of_path(&target.runs_in, target.cgroup);
                 r = add_rows(counts, &target, counts->sums[i], report);
         }
-        if (counts->has_gap)
+        if (counts->has_gap || counts->stalled)
                 report->lost.feed = "gap";
         return r < 0 || (counts->unattributed_ns == 0 && !all_rows)
                        ? r

@@ -64,6 +64,8 @@ struct cgroup_counts {
         /* Of the last reading. With a gap, each count may lack something. */
         uint64_t elapsed_ns, unattributed_ns;
         bool has_gap, was_late;
+        uint32_t stalled; /* a bit for each counter that stood still */
+        struct standstill standstill;
 };
 
 /*

@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <link.h>
 #include <signal.h>
@@ -12,6 +13,7 @@
 #include <sys/wait.h>
 #include <sys/xattr.h>
 
+#include "base/file.h"
 #include "client/pmuctl/options.h"
 #include "client/pmuctl/sources/child.h"
 
@@ -125,6 +127,23 @@ bool child_exec(struct child *child)
                 return true;
         say("cannot run %s: %s", child->name, strerror(cause));
         return false;
+}
+
+uint64_t child_user_ns(const struct child *child)
+{
+        char path[64], text[1024];
+        uint64_t own, children;
+
+        snprintf(path, sizeof(path), "/proc/%d/stat", child->pid);
+
+        const char *fields =
+                pmud_file_read(AT_FDCWD, path, text, sizeof(text)) < 0 ? NULL : strrchr(text, ')');
+        /* These are utime and cutime, the 14th and the 16th. */
+        if (!fields ||
+            sscanf(fields, ") %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %" SCNu64 " %*s %" SCNu64, &own,
+                   &children) != 2)
+                return 0;
+        return (own + children) * (NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK));
 }
 
 int child_wait(struct child *child)

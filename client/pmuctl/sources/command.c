@@ -142,6 +142,22 @@ int uncore_feed_open(struct feed_delta *uncore, const struct pmud_page_counter *
                        ?: feed_delta_open(uncore, source->options->socket, picked, NULL, error);
 }
 
+/* `rows` and `counts` have a place for each event, and a row may be NULL. */
+static void mark_stalled(struct row *const *rows, const struct count *counts, struct standstill *standstill)
+{
+        struct judged_count judged[PMUD_MAX_EVENTS] = { 0 };
+
+        for (size_t i = 0; i < PMUD_MAX_EVENTS; i++)
+                if (rows[i] && rows[i]->running_ns > 0)
+                        judged[i] = (struct judged_count){ &rows[i]->counter, rows[i]->count,
+                                                           rows[i]->running_ns, counts[i].user_ns };
+
+        uint32_t lost = standstill_find(standstill, judged, PMUD_MAX_EVENTS);
+        for (size_t i = 0; i < PMUD_MAX_EVENTS; i++)
+                if (rows[i] && (lost & 1U << i))
+                        row_mark_stalled(rows[i]);
+}
+
 int add_event_rows(const struct target *target, const struct pmud_page_counter *events, size_t n_events,
                    const struct count *counts, const struct feed_delta *uncore, const struct source *source,
                    struct pmud_error *error)
@@ -175,6 +191,8 @@ int add_event_rows(const struct target *target, const struct pmud_page_counter *
                 if (!own[i])
                         return pmud_fail_memory(error);
         }
+        if (counts)
+                mark_stalled(own, counts, &source->loop->standstill);
         rows_add_ratios(own, PMUD_MAX_EVENTS);
         return 0;
 }
@@ -249,6 +267,10 @@ static int sample_command(struct source *source, struct pmud_error *error)
         int r = command_counters_read(&command->counters, counts, source->loop->is_last, error);
         if (r < 0)
                 return r;
+        /* A child's time comes all at once, when it is waited for, so it says nothing of one interval. */
+        uint64_t user_ns = source->loop->is_periodic ? 0 : child_user_ns(&source->loop->child);
+        for (size_t i = 0; i < PMUD_MAX_EVENTS; i++)
+                counts[i].user_ns = user_ns;
         if (!command->revoked && command_counters_were_revoked(&command->counters)) {
                 command->revoked = true;
                 say("the counters were revoked before %s ended; pmud's log says by whom", name);

@@ -14,7 +14,8 @@
 /* What an event counted, and for how many ns it should have counted and did. */
 struct count {
         uint64_t value, enabled, running;
-        bool has_run; /* since the open. An interval with no time at all then means that the task slept */
+        bool has_run;     /* since the open. An interval with no time at all then means that the task slept */
+        uint64_t user_ns; /* its tasks' time in user mode, or 0 if that is not known */
 };
 
 struct command_counters {

@@ -19,6 +19,18 @@ static int read_sample(const struct pmud_feed *feed, struct feed_sample *sample)
         return r;
 }
 
+/* An idle CPU counts no cycles, so a feed's own counts raise no doubt. */
+static void find_stalled(struct feed_delta *delta)
+{
+        struct judged_count judged[PMUD_MAX_EVENTS] = { 0 };
+
+        for (unsigned i = 0; i < delta->n_counters; i++)
+                judged[i].counter = &delta->counters[i];
+        standstill_begin_reading(&delta->standstill);
+        delta->stalled = standstill_find(&delta->standstill, judged, delta->n_counters);
+        delta->n_stalls += delta->stalled != 0;
+}
+
 int feed_delta_advance(struct feed_delta *delta, struct pmud_error *error)
 {
         struct feed_sample *sample = &delta->last, spare = delta->first;
@@ -33,6 +45,8 @@ int feed_delta_advance(struct feed_delta *delta, struct pmud_error *error)
                 for (unsigned domain = 0; domain < delta->n_domains; domain++)
                         sample->statuses[domain] = -EBUSY;
         }
+        if (r >= 0 && refreshed >= 0)
+                find_stalled(delta);
         if (r == -ECANCELED)
                 return pmud_fail(error, r, "revoked", "the feed was revoked; ask the operator why");
         if (refreshed < 0 && refreshed != -EBUSY)
@@ -49,7 +63,7 @@ uint64_t feed_delta_gaps(const struct feed_delta *delta)
 
         for (unsigned domain = 0; domain < delta->n_domains; domain++)
                 gaps = MAX(gaps, delta->last.epochs[domain]);
-        return gaps;
+        return gaps + delta->n_stalls;
 }
 
 static bool allocate_sample(const struct feed_delta *delta, struct feed_sample *sample)
@@ -80,6 +94,7 @@ int feed_delta_open(struct feed_delta *delta, const char *socket, const char *ev
         if (pmud_feed_warning(delta->feed))
                 say("%s", pmud_feed_warning(delta->feed));
         delta->n_counters = pmud_feed_counters(delta->feed);
+        delta->standstill = standstill_start(socket);
         delta->n_domains = pmud_feed_domains(delta->feed);
         for (unsigned i = 0; i < delta->n_counters; i++)
                 delta->counters[i] = named_counter_of(pmud_feed_counter(delta->feed, i));
@@ -127,6 +142,10 @@ static int add_row(const struct feed_delta *delta, unsigned domain, unsigned cou
                 row.lost = counting ? "gap" : "lost";
         if (!counting || !report->lost.feed)
                 report->lost.feed = row.lost;
+        if (whole && (delta->stalled & 1U << counter)) {
+                row_mark_stalled(&row);
+                report->lost.feed = report->lost.feed ?: "gap";
+        }
         if (row_is_whole(&row))
                 row.count = row.feed_total - (row.counter.is_level ? 0 : delta->first.values[at]);
         return report_add(report, &row) ? 0 : -ENOMEM;
@@ -158,6 +177,8 @@ int feed_delta_report_sum(const struct feed_delta *delta, unsigned counter, stru
         }
         if (sum && !row_is_whole(sum))
                 sum->count = 0;
+        if (sum && (delta->stalled & 1U << counter))
+                row_mark_stalled(sum);
         return r;
 }
 

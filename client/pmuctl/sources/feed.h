@@ -21,6 +21,9 @@ struct feed_delta {
         struct named_counter counters[PMUD_MAX_EVENTS];
         struct feed_sample first, last;
         uint64_t opened_ns;
+        struct standstill standstill;
+        uint32_t stalled;  /* a bit for each counter that stood still in the delta */
+        uint64_t n_stalls; /* deltas with such a counter */
 };
 
 /* Subscribes and takes a sample. `socket` and `cpus` may be NULL. The caller closes `delta` in any case. */

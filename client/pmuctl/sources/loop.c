@@ -116,6 +116,7 @@ int loop_open(struct loop *loop, struct pmud_error *error)
                 if (r >= 0 && !source->is_off)
                         r = source_open(source, error);
 
+        loop->standstill = standstill_start(options->socket);
         loop->count = loop_waits(loop) ? options->count : 1;
         loop->start_ns = loop->sample_ns = clock_ns(CLOCK_MONOTONIC);
         loop->sample_ticks = pmud_ticks();
@@ -131,6 +132,7 @@ int loop_sample(struct loop *loop, struct pmud_error *error)
         loop->elapsed_ns = now - loop->sample_ns;
         loop->sample_ticks = ticks;
         loop->sample_ns = now;
+        standstill_begin_reading(&loop->standstill);
         for (struct source *source = loop->sources; source < loop->sources + loop->n_sources; source++)
                 if (r >= 0 && !source->is_off)
                         r = source_sample(source, error);

@@ -1,6 +1,7 @@
 /* Regions as a source: watcher.c finds them, and client/report/regions.c makes their rows. */
 #include <sys/param.h>
 
+#include "client/pmuctl/ask.h"
 #include "client/pmuctl/output/output.h"
 #include "client/pmuctl/sources/source.h"
 #include "client/pmuctl/sources/watcher.h"
@@ -45,6 +46,7 @@ static int open_regions(struct source *source, struct pmud_error *error)
                 .follow = follow,
                 .ended = self->series || (self->regions.merge && !follow),
                 .set.with_places = self->with_places,
+                .set.standstill = standstill_start(options->socket),
         };
         /* The daemon tells us only of our descendants, which orphans would cease to be. */
         if (options->command)
@@ -81,6 +83,9 @@ static int add_ended(struct region_source *self, struct pmud_error *error)
         /* The last notes of a process are sent before its end is. */
         if (update_stacks(self, error) < 0)
                 return -ENOMEM;
+
+        /* They may have run since the daemon was last asked. */
+        self->watcher.set.standstill.is_current = false;
 
         int r = region_report_add_ended(&self->regions, &self->watcher.set);
 
@@ -147,6 +152,7 @@ static int sample_regions(struct source *source, struct pmud_error *error)
         struct region_source *self = source->state;
         struct watcher *watcher = &self->watcher;
 
+        standstill_begin_reading(&watcher->set.standstill);
         /* Regions are freed on the way, since a long backlog could use up the mappings of a process. */
         for (unsigned i = 0;
              source->loop->has_ended && i < CATCH_UP_ROUNDS && watcher_take_news(watcher, CATCH_UP_MS); i++)

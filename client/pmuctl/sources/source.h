@@ -7,7 +7,7 @@
 
 #include "client/pmuctl/options.h"
 #include "client/pmuctl/sources/child.h"
-#include "client/report/report.h"
+#include "client/report/standstill.h"
 
 #define NO_DEADLINE UINT64_MAX
 #define LOOP_MAX_SOURCES 3
@@ -89,6 +89,7 @@ struct loop {
         bool is_last;
         uint64_t start_ns, sample_ns, sample_ticks; /* when the loop began, and when it sampled */
         uint64_t elapsed_ns, elapsed_ticks;         /* since the sample before */
+        struct standstill standstill;               /* for the counters of a command or of processes */
 };
 
 #define LOOP_INIT(...)                                                                            \

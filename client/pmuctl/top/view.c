@@ -314,7 +314,8 @@ void region_detail_refresh(struct region_detail *detail, const struct view *view
         struct watcher watcher = { .socket = options->socket,
                                    .pid = is_merged ? options->pid : detail->target.pid,
                                    .ended = true,
-                                   .set.with_places = true };
+                                   .set.with_places = true,
+                                   .set.standstill = standstill_start(options->socket) };
         CLEANUP(region_report_clear)
         struct region_report regions = { .merge = is_merged, .explain = true, .name = detail->target.region };
 

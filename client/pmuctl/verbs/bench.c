@@ -4,6 +4,9 @@
  */
 #include <string.h>
 
+#include "base/arch/arch.h"
+#include "base/arch/traits.h"
+#include "client/pmuctl/ask.h"
 #include "client/pmuctl/output/output.h"
 #include "client/pmuctl/verbs/verbs.h"
 
@@ -130,6 +133,23 @@ static void subject_close(struct subject *subject)
         pmud_lease_close(subject->lease);
 }
 
+/* How the lease's first `n` counters are read, taken together. */
+static const char *method_of(const struct pmud_lease *lease, unsigned n, bool reads_trap)
+{
+        const char *method = "inline";
+
+        for (unsigned i = 0; i < n; i++) {
+                struct pmud_counter counter = { .size = sizeof(counter) };
+
+                pmud_lease_describe(lease, i, &counter);
+                if (strcmp(counter.method, "read") == 0)
+                        return "read";
+                if (reads_trap && strcmp(counter.method, pmud_method_name(pmud_arch.method)) == 0)
+                        method = "trap";
+        }
+        return method;
+}
+
 static int measure_lease(struct table *table, const struct options *options, const char *events,
                          unsigned flags, struct pmud_error *error)
 {
@@ -147,12 +167,18 @@ static int measure_lease(struct table *table, const struct options *options, con
                 return r;
 
         pmud_lease_describe(subject.lease, 0, &first);
-        const char *method = pmud_lease_is_inline(subject.lease) ? "inline" : "read";
+
+        struct machine_costs costs = ask_costs(options);
+        bool reads_trap = pmud_costs_reads_trap(&costs);
+        const char *method =
+                pmud_lease_is_inline(subject.lease)
+                        ? method_of(subject.lease, pmud_lease_counters(subject.lease), reads_trap)
+                        : "read";
         if (compared)
                 measure(table, "pmud_read by read(2)", batch_all, &subject, events, method);
         else {
                 measure(table, "pmud_read_one", batch_one, &subject, first.name,
-                        strcmp(first.method, "read") == 0 ? "read" : "inline");
+                        method_of(subject.lease, 1, reads_trap));
                 measure(table, "pmud_read", batch_all, &subject, events, method);
                 measure(table, "pmud_read_ordered", batch_ordered, &subject, events, method);
                 measure(table, "region begin and end", batch_region, &subject, events, method);

@@ -5,6 +5,8 @@
 #include <pwd.h>
 #include <string.h>
 
+#include "base/arch/arch.h"
+#include "base/arch/traits.h"
 #include "client/pmuctl/ask.h"
 #include "client/pmuctl/output/output.h"
 #include "client/pmuctl/sources/feed.h"
@@ -13,6 +15,7 @@
 
 #define DEFAULT_EVENTS "cycles"
 #define TRIAL_LOOPS 1000000
+#define MOST_LOOPS_PER_COUNT 1000 /* of an event of the core that always moves */
 #define TRIAL_FEED_US 20000
 
 /* A code of 0 with a reason other than "ok" is a grant with a drawback. */
@@ -61,14 +64,19 @@ static void note_still(const char *name, struct pmud_error *verdict)
         pmud_error_append(verdict, " (%s did not occur in this short trial)", name);
 }
 
+static int fail_still(const char *name, struct pmud_error *verdict)
+{
+        return pmud_fail(
+                verdict, -EOPNOTSUPP, "counts-nothing",
+                "%s was granted but stands still, as when a hypervisor only pretends to have a PMU, or its "
+                "host holds the counters; give this VM a real PMU, or count ticks and software events",
+                name);
+}
+
 static int judge_still(const struct pmud_counter *counter, struct pmud_error *verdict)
 {
         if (always_moves(counter))
-                return pmud_fail(
-                        verdict, -EOPNOTSUPP, "counts-nothing",
-                        "%s was granted but stays at zero, as on a PMU that a hypervisor only pretends to have; "
-                        "give this VM a real PMU, or count ticks and software events",
-                        counter->name);
+                return fail_still(counter->name, verdict);
         note_still(counter->name, verdict);
         return 0;
 }
@@ -78,6 +86,21 @@ static int fail_taken(struct pmud_error *verdict)
         return pmud_fail(verdict, -EBUSY, "busy",
                          "the counters were granted, and taken away during the trial; "
                          "pmuctl counters, as root, shows who holds them");
+}
+
+/* For a lease whose registers are read with no system call. */
+static void note_traps(const struct options *options, struct check_result *verdict)
+{
+        struct machine_costs costs = ask_costs(options);
+
+        if (!pmud_costs_reads_trap(&costs))
+                return;
+        strcpy(verdict->method, "trap");
+        pmud_fail(
+                &verdict->error, 0, "reads-trap",
+                "it counts with no system call, but the PMU is virtual: each read traps and takes %s, and a "
+                "context switch %s more; keep its events to long spans",
+                format_quantity(costs.read_ns, "ns").text, format_quantity(costs.switch_ns, "ns").text);
 }
 
 static int try_lease(const struct options *options, const char *events, struct check_result *verdict)
@@ -90,7 +113,7 @@ static int try_lease(const struct options *options, const char *events, struct c
         if (r < 0)
                 return r;
 
-        bool is_inline = pmud_lease_is_inline(lease), could_be_inline = false;
+        bool is_inline = pmud_lease_is_inline(lease), could_be_inline = false, of_core = false;
         snprintf(verdict->method, sizeof(verdict->method), "%s", is_inline ? "inline" : "read");
         pmud_fail(&verdict->error, 0, "ok", "a lease was granted and read %s",
                   is_inline ? "inline" : "by read(2)");
@@ -108,10 +131,14 @@ static int try_lease(const struct options *options, const char *events, struct c
                 could_be_inline |=
                         strcmp(counter.method, "read") == 0 &&
                         (counter.type != PERF_TYPE_SOFTWARE || counter.config != PERF_COUNT_SW_CPU_CLOCK);
-                if (after[i] == before[i])
+                of_core |= strcmp(counter.method, pmud_method_name(pmud_arch.method)) == 0;
+                if (after[i] == before[i] || (counter.type == PERF_TYPE_HARDWARE && always_moves(&counter) &&
+                                              after[i] - before[i] < TRIAL_LOOPS / MOST_LOOPS_PER_COUNT))
                         r = judge_still(&counter, &verdict->error);
         }
         pmud_lease_close(lease);
+        if (r >= 0 && is_inline && of_core)
+                note_traps(options, verdict);
         if (r < 0 || !could_be_inline)
                 return r < 0 ? r : 0;
 
@@ -140,6 +167,8 @@ static int try_feed(const struct options *options, const char *events, struct ch
         for (unsigned i = 0; i < delta.n_counters; i++)
                 if (feed_delta_report_sum(&delta, i, &report) < 0)
                         return pmud_fail_memory(&verdict->error);
+        if (delta.stalled)
+                return fail_still(delta.counters[__builtin_ctz(delta.stalled)].name, &verdict->error);
         if (report.lost.feed)
                 return fail_taken(&verdict->error);
 
@@ -204,6 +233,9 @@ static const char *explain_hardware_events(const struct scope_state *state)
                 return "those that PMUD_EVENTS names, whatever they cost";
         if (!state->costs.read_ns)
                 return "no cycles or instructions, since pmud can read no hardware counter inline here; pmuctl status says why";
+        if (pmud_costs_reads_trap(&state->costs))
+                return "no cycles or instructions, since the PMU is virtual and each read traps; "
+                       "PMUD_EVENTS=auto,cycles,instructions gives them all the same";
         if (!state->by_recorder && !state->by_rings)
                 return "no cycles or instructions so far, since its threads have only ticks";
         if (!state->by_recorder)
@@ -212,7 +244,7 @@ static const char *explain_hardware_events(const struct scope_state *state)
         if (state->n_threads == 0)
                 return "no thread has been judged yet; cycles and instructions come after 100 ms, if they cost under 1% of its CPU time";
         for (size_t i = 0; i < state->n_threads; i++)
-                if (state->threads[i].activity.is_command && !pmud_costs_reads_trap(&state->costs))
+                if (state->threads[i].activity.is_command)
                         return "cycles and instructions from the first span, since it may wait for them (PMUD_TIMEOUT_MS)";
         return "cycles and instructions for a thread if they cost under 1% of its CPU time, until they cost 2%; "
                "PMUD_EVENTS=auto,cycles,instructions gives them to all";

@@ -29,8 +29,10 @@ static const struct column status_columns[] = {
         { "scopes_note" },
         { "fault_ns", "Page fault" },
         { "interrupt_ns", "Interrupt" },
+        { "syscall_ns", "System call" },
         { "counter_read_ns", "Counter read" },
         { "counter_switch_ns", "Counter switch" },
+        { "reads_trap" },
         { "cores" },
         { "refusals" },
         { "accounts" },
@@ -117,7 +119,7 @@ static void add_cost(struct table *table, uint32_t ns, const char *remark)
 /* How scopes get the events of the operating system, and the costs by which they are judged. */
 static void add_scopes(struct table *table, const Pmud__Wire__Status *status)
 {
-        struct machine_costs costs = { 0 };
+        struct machine_costs costs = status_costs(status);
 
         table_text(table, status->recorder ? "recorder" : "ring");
         if (status->recorder)
@@ -128,13 +130,15 @@ static void add_scopes(struct table *table, const Pmud__Wire__Status *status)
                 table_shown_as(table, "get the rings");
         table_text(table, status->recorder_note);
 
-        if (status->costs.len == sizeof(costs))
-                memcpy(&costs, status->costs.data, sizeof(costs));
         add_cost(table, costs.fault_ns, "");
         add_cost(table, costs.interrupt_ns, " or more");
+        add_cost(table, costs.syscall_ns, "");
         add_cost(table, costs.read_ns,
-                 pmud_costs_reads_trap(&costs) ? ", so a hypervisor intercepts it" : "");
+                 pmud_costs_reads_trap(&costs)
+                         ? ", so the PMU is virtual: reads trap, and auto leaves its events out"
+                         : "");
         add_cost(table, costs.switch_ns, " more for a thread with cycles and instructions");
+        table_bool(table, pmud_costs_reads_trap(&costs));
 }
 
 static struct table *describe_daemon(const Pmud__Wire__Status *status, const char *socket)

@@ -11,8 +11,9 @@
 #include "client/pmuctl/verbs/saved.h"
 #include "client/pmuctl/verbs/verbs.h"
 
-#define LOSSES_OF_PAST_SPANS \
-        (1U << LOSS_BAD_NAME | 1U << LOSS_TOO_MANY_NAMES | 1U << LOSS_NO_ROOM | 1U << LOSS_NAMED_EVENTS)
+#define LOSSES_OF_PAST_SPANS                                                                              \
+        (1U << LOSS_BAD_NAME | 1U << LOSS_TOO_MANY_NAMES | 1U << LOSS_NO_ROOM | 1U << LOSS_NAMED_EVENTS | \
+         1U << LOSS_STALLED)
 
 struct region_job {
         const struct options *options;

@@ -252,11 +252,11 @@ static int run(const struct options *options, struct pmud_error *error)
                 return pmud_fail_memory(error);
         test.outcome = shared;
         printout_init(&test.printout);
-        host_read(&host);
         /* If pmuctl's parent left it ignored, waitpid could not tell how a check ended. */
         signal(SIGCHLD, SIG_DFL);
 
         const Pmud__Wire__Status *status = frame_reply(&reply)->status;
+        host_read(&host, status);
         r = test_machine(&test, status, &(struct tested_core){ options, &host, &inspection }, error);
         if (r < 0)
                 return r;
