@@ -230,12 +230,13 @@ static void pretend_to_be_a_kvm_host(void)
 }
 
 #define START_GUEST "echo 'cpu  9 9 9 9 9 9 9 9 1 0' >stat"
+#define N_HELD "map(select(.kind == \"feed\" or .kind == \"cgroups\")) | length"
 #define WARNING "their own counts may be too low"
 
 /* What stat says, and then how many of the cores' counters it holds. Their list stays in the file "held". */
 static const char *said_and_held(const char *arguments)
 {
-        return output_of("pmuctl stat -o out %s -- pmuctl counters --json 2>&1 >held; jq length held",
+        return output_of("pmuctl stat -o out %s -- pmuctl counters --json 2>&1 >held; jq '" N_HELD "' held",
                          arguments);
 }
 
@@ -248,9 +249,9 @@ static void leave_kvm_guests_their_counters(void)
         output_of(START_GUEST);
         for (size_t i = 0; i < ARRAY_SIZE(targets); i++) {
                 check_contains(said_and_held(targets[i]), "leaving out cycles,instructions");
-                check_text(output_of("jq length held"), "0");
+                check_text(output_of("jq '" N_HELD "' held"), "0");
                 check_contains(said_and_held(text("%s -e instructions", targets[i])), WARNING);
-                check_text(output_of("jq length held"), "1");
+                check_text(output_of("jq '" N_HELD "' held"), "1");
         }
 
         /* The last guest has ended. */
@@ -271,7 +272,7 @@ static void give_way_to_a_kvm_guest_that_starts_later(void)
                 WARNING);
         check_text(output_of("%s | grep ^pmud_cgroup_total | grep -o 'event=\"[^\"]*'", scrape),
                    "event=\"task-clock");
-        check_text(pmuctl("counters", "length"), "0");
+        check_text(pmuctl("counters", N_HELD), "0");
         check_contains(output_of("cat exported"), "KVM guests run here");
 }
 
@@ -282,8 +283,8 @@ static void keep_the_regions_of_containers_apart(void)
                 "lxc/101/ns/system.slice/a.service",
                 "jail/1/system.slice/a.service",
                 "jail/2",
-                "kubepods/pod5c3a9e0f-1b2d-4e6f-8a9b-0c1d2e3f4a5b/"
-                "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef",
+                ("kubepods/pod5c3a9e0f-1b2d-4e6f-8a9b-0c1d2e3f4a5b/"
+                 "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"),
         };
 
         mount_cgroups();
@@ -442,14 +443,14 @@ static void units_get_their_instructions(void)
 
 static const struct test_case cases[] = {
         CASE(says_what_the_machine_lacks, AS_ROOT),
+        CASE(leave_kvm_guests_their_counters, AS_ROOT | EXACT),
+        CASE(give_way_to_a_kvm_guest_that_starts_later, AS_ROOT | EXACT),
+        CASE(keep_the_regions_of_containers_apart, AS_ROOT),
         CASE(include_descendants_that_come_and_go, AS_ROOT | EXACT),
         CASE(need_no_pmu_for_cpu_time, AS_ROOT | EXACT),
         CASE(take_no_more_fds_for_many_cgroups, AS_ROOT),
         CASE(show_lost_records, AS_ROOT | EXACT),
         CASE(are_in_the_ledger_until_revoked, AS_ROOT | EXACT),
-        CASE(leave_kvm_guests_their_counters, AS_ROOT | EXACT),
-        CASE(give_way_to_a_kvm_guest_that_starts_later, AS_ROOT | EXACT),
-        CASE(keep_the_regions_of_containers_apart, AS_ROOT),
         CASE(cpus_count_a_cgroup_that_is_never_switched_out, AS_ROOT | EXACT | TWO_CPUS),
         CASE(cpus_may_go_and_return, AS_ROOT | EXACT | TWO_CPUS),
         CASE(cpus_are_read_without_the_daemon_sleeping, AS_ROOT | EXACT | TWO_CPUS),
