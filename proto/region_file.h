@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include "base/counter.h"
 #include "proto/costs.h"
 #include "proto/slow.h"
 
@@ -29,6 +30,30 @@ enum unplaced {
         UNPLACED_NO_ROOM,        /* the file is full, and may not or cannot grow now */
         N_UNPLACED,
 };
+
+/* Why times that are measured in ticks may be false. */
+enum ticks_fault {
+        TICKS_SOUND,
+        TICKS_UNSTABLE,
+        TICKS_CHANGED,
+};
+
+/* The cause and the next step. */
+static inline const char *ticks_fault_text(enum ticks_fault fault)
+{
+        return fault == TICKS_CHANGED
+                       ? "the TSC has jumped or changed its rate, as when a VM moves; restart the program"
+                       : "the kernel does not hold the TSC stable; count cycles, or restart the program once "
+                         "the clocksource is tsc";
+}
+
+/* Whether it is `ticks`, or a task-clock that adds the ticks since the thread's last switch. */
+static inline bool counter_uses_ticks(const struct pmud_page_counter *counter)
+{
+        if (counter->generic == GENERIC_ID(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_TASK_CLOCK))
+                return counter->method != PMUD_METHOD_READ;
+        return !counter->id.pmu[0] && strcmp(counter->unit, "ns") == 0;
+}
 
 #define FILTERS_UNKNOWN UINT32_MAX
 
@@ -88,6 +113,8 @@ struct region_file_header {
          * number modulo REGION_FILE_VERDICTS.
          */
         struct thread_verdict verdicts[REGION_FILE_VERDICTS];
+
+        uint32_t ticks_fault; /* enum ticks_fault. Written by the daemon, a lease's too, and never cleared */
 };
 
 /*

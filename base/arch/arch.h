@@ -98,6 +98,7 @@ struct arch {
         bool (*has_ticks)(void); /* where only some chips have a time base */
         /* The time base's rate as the machine states it. Without this, or on 0, it is measured. */
         uint64_t (*ticks_hz)(void);
+        bool ticks_may_vary; /* nothing promises that they agree on all CPUs, and keep their rate */
 };
 
 extern const struct arch pmud_arch;
@@ -118,6 +119,16 @@ static inline bool pmud_arch_has_ticks(void)
 {
         return pmud_arch.has_ticks ? pmud_arch.has_ticks() : pmud_arch.method != PMUD_METHOD_READ;
 }
+
+/* The time base and CLOCK_MONOTONIC_RAW at one moment. */
+struct pmud_instant {
+        uint64_t ticks, ns;
+        uint64_t error; /* `ticks` is off by less than this */
+};
+
+struct pmud_instant pmud_ticks_instant(void);
+/* Gives pmud_ticks_hz() the rate that the time base has now. It sleeps for 10 ms. */
+void pmud_ticks_measure_again(void);
 
 /*
  * Updates a slot's sequence number without binding it again. With PMUD_ARCH_LINK_SEQUENCES, the previous slot

@@ -103,4 +103,5 @@ const struct arch pmud_arch = {
         .trap_signal = SIGSEGV,
         .pc_offset = offsetof(ucontext_t, uc_mcontext.gregs[REG_RIP]),
         .link = link_slots,
+        .ticks_may_vary = true,
 };

@@ -41,6 +41,7 @@ groups:
           or increase(pmud_regions_unread_total[15m]) > 0
           or increase(pmud_processes_refused_total[15m]) > 0
           or increase(pmud_named_events_missed_total[15m]) > 0
+          or increase(pmud_spans_untimed_total[15m]) > 0
         labels:
           severity: warning
         annotations:

@@ -156,6 +156,7 @@ static int add_region(struct mapped_file *file, const struct checked_record *rec
                 struct counter_key **first;
 
                 region->counters[region->n_counters++] = named_counter_of(&record->counters[i]);
+                region->use_ticks |= (uint32_t)counter_uses_ticks(&record->counters[i]) << i;
                 if (!key)
                         return -ENOMEM;
                 *key = (struct counter_key){ region, i };

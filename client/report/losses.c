@@ -15,6 +15,7 @@ const char *loss_name(enum loss kind)
                 [LOSS_NO_ROOM] = "no_room",
                 [LOSS_REFUSED_PROCESSES] = "refused_processes",
                 [LOSS_NAMED_EVENTS] = "named_events",
+                [LOSS_UNSTABLE_TICKS] = "unstable_ticks",
                 [LOSS_NO_SERIES] = "no_series",
                 [LOSS_STALLED] = "stalled",
         };

@@ -136,6 +136,35 @@ static uint32_t hash_of_record(const struct region *region)
         return (hash ^ hash >> 32) * odd >> 32;
 }
 
+static void drop_spans(struct pmud_summary *spans)
+{
+        uint64_t dropped = spans->dropped;
+
+        add_saturating(&dropped, spans->count);
+        pmud_summary_clear(spans);
+        spans->dropped = dropped;
+}
+
+/* The counters whose values may be false, since the daemon has found a fault of the ticks. */
+static uint32_t find_untimed(const struct region *region)
+{
+        return PMUD_LOAD(region->file->reader.header->ticks_fault) == TICKS_SOUND ? 0 : region->use_ticks;
+}
+
+/* Drops all spans of those counters, and returns a bit for each. */
+static uint32_t drop_untimed(const struct region *region, struct pmud_summary *spans, struct losses *lost)
+{
+        uint32_t untimed = find_untimed(region);
+
+        if (untimed)
+                losses_add(lost, LOSS_UNSTABLE_TICKS, spans[__builtin_ctz(untimed)].count, &region->target,
+                           ticks_fault_text(PMUD_LOAD(region->file->reader.header->ticks_fault)));
+        for (unsigned i = 0; i < region->n_counters; i++)
+                if (untimed & 1U << i)
+                        drop_spans(&spans[i]);
+        return untimed;
+}
+
 /* Drops all spans of the counters that stood still, since it is not known which of them are short. */
 static uint32_t drop_stalled(struct region_set *set, const struct region *region, struct pmud_summary *spans,
                              struct losses *lost)
@@ -156,14 +185,10 @@ static uint32_t drop_stalled(struct region_set *set, const struct region *region
 
         uint32_t stalled = standstill_find(&set->standstill, judged, region->n_counters);
         for (unsigned i = 0; i < region->n_counters; i++) {
-                uint64_t dropped = spans[i].dropped;
-
                 if (!(stalled & 1U << i))
                         continue;
                 losses_add(lost, LOSS_STALLED, spans[i].count, &region->target, region->counters[i].name);
-                add_saturating(&dropped, spans[i].count);
-                pmud_summary_clear(&spans[i]);
-                spans[i].dropped = dropped;
+                drop_spans(&spans[i]);
         }
         return stalled;
 }
@@ -185,9 +210,10 @@ static int read_region(struct region_report *regions, struct region_set *set, st
                 else if (region_read_new(region, i, &spans[i]) < 0)
                         return -ENOMEM;
 
+        uint32_t untimed = drop_untimed(region, spans, &regions->report.lost);
         *stalled = drop_stalled(set, region, spans, &regions->report.lost);
-        /* The slow spans hold that counter's values too, and their causes rest on them. */
-        if (*stalled && regions->explain) {
+        /* The slow spans hold those counters' values too, and their causes rest on them. */
+        if ((untimed || *stalled) && regions->explain) {
                 memset(&slow->kept, 0, sizeof(slow->kept));
                 slow->state = SLOW_UNREAD;
         }
@@ -222,7 +248,8 @@ static int add_region(struct region_report *regions, struct region_set *set, str
                 if (i == 0 && regions->explain &&
                     (!(baseline = baselines_get(regions->only_new ? &set->baselines : NULL, rows[i])) ||
                      explanation_add(rows[i], region, &slow, spans) < 0 ||
-                     region_stacks_give(region, regions->only_new, rows[i]->explanation) < 0))
+                     (!find_untimed(region) &&
+                      region_stacks_give(region, regions->only_new, rows[i]->explanation) < 0)))
                         return -ENOMEM;
                 if (baseline && baseline_add_spans(baseline, region, &slow, i, spans) < 0)
                         return -ENOMEM;

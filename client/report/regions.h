@@ -52,6 +52,7 @@ struct region {
         uint64_t offset;
         const struct pmud_region_page *page; /* as of the last mapped_file_refresh(), like the tid */
         uint32_t continued;                  /* a bit for each counter that an earlier such record has too */
+        uint32_t use_ticks;                  /* a bit for each counter: see counter_uses_ticks() */
         struct slow_position *slow_position;
         struct region_stacks *stacks;      /* NULL until a span is noted */
         struct region_position *positions; /* one for each counter */

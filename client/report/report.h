@@ -170,6 +170,7 @@ enum loss {
         LOSS_NO_ROOM,
         LOSS_REFUSED_PROCESSES, /* none of their spans can be read */
         LOSS_NAMED_EVENTS,      /* times that a thread lacked the events that the user had named */
+        LOSS_UNSTABLE_TICKS,    /* spans whose times may be false */
         LOSS_NO_SERIES,         /* spans, once for each event, that Prometheus's histograms had no room for */
         LOSS_STALLED,           /* spans, once for each event, whose counter may have stood still */
         N_LOSSES,

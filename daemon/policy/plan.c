@@ -148,7 +148,7 @@ static int check_clock(const struct plan_request *request, struct pmud_error *wh
                         why, -EOPNOTSUPP, "no-inline",
                         "task-clock needs a time base that the program can read, and it has none here; "
                         "build it for the machine's own architecture, or let it use read(2)");
-        if (!ring_clocksource_is_inline(request->clocksource))
+        if (request->ticks_are_unstable || !ring_clocksource_is_inline(request->clocksource))
                 return pmud_fail(why, -EOPNOTSUPP, "no-inline",
                                  "task-clock needs the kernel's clock, which takes a system call under the "
                                  "clocksource \"%s\"; have root choose another, or let it use read(2)",

@@ -216,9 +216,10 @@ struct plan_request {
         const struct event_list *events;
         struct attr_rules rules;
         const struct target *target;
-        unsigned flags; /* of pmud_options */
-        bool same_arch; /* the client has this machine's read instruction */
-        bool has_ticks; /* the time base needs no system call */
+        unsigned flags;          /* of pmud_options */
+        bool same_arch;          /* the client has this machine's read instruction */
+        bool has_ticks;          /* the time base needs no system call */
+        bool ticks_are_unstable; /* so the kernel's clock takes a system call, whatever its name */
         uint64_t ticks_hz;
         unsigned without; /* kinds of core on which the kernel has refused these events */
 

@@ -21,8 +21,9 @@ const char *recorder_why_not(const struct recorder *recorder)
                 return "pmud.conf has `recorder = no`; remove that line, and reload pmud";
         if (recorder->trouble.code)
                 return recorder->trouble.message;
-        if (!pmud_arch_has_ticks() || !ring_clocksource_is_inline(hardware_clocksource(
-                                              &recorder->broker->hardware, name, sizeof(name))))
+        if (!pmud_arch_has_ticks() || recorder->broker->time_base.is_unstable ||
+            !ring_clocksource_is_inline(
+                    hardware_clocksource(&recorder->broker->hardware, name, sizeof(name))))
                 return "a scope would need a system call for the kernel's clock; have root choose another clocksource";
         return NULL;
 }

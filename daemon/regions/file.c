@@ -101,6 +101,7 @@ int file_open(struct shared_file *file, int fd, struct pmud_error *error)
         if ((r = page_map(&file->header, fd, REGION_FILE_HEADER_SIZE, true, error)) < 0)
                 return r;
         header_of(file)->costs = file->all->broker->hardware.costs;
+        ticks_check_file(file);
         return 0;
 }
 
@@ -241,6 +242,7 @@ static void mark_ended(struct shared_file *file)
 {
         if (file->ended)
                 return;
+        ticks_check(file->all);
         if (file->in_lease)
                 *(struct shared_file **)take_pointer(&file->in_lease) = NULL;
         if (file->kept_for && file->origin.lease)
@@ -434,6 +436,7 @@ Pmud__Wire__RegionFile *shared_file_describe(const struct shared_file *file, str
 
 void regions_describe(const struct broker *broker, Pmud__Wire__Reply *reply)
 {
+        ticks_check(broker->regions);
         PUT(reply, ticks_hz, pmud_ticks_hz());
         PUT(reply, memory_quota, broker->policy.quota[RESOURCE_MEMORY]);
 }
@@ -450,6 +453,12 @@ int regions_open(struct broker *broker, void (*on_change)(void *context, struct 
         TAILQ_INIT(&all->refused);
         TAILQ_INIT(&all->inviting);
         TAILQ_INIT(&all->unsummed);
+
+        int r = timer_add(broker->loop, &all->ticks_timer, ticks_on_timer, all);
+        if (r < 0)
+                return r;
+        ticks_check(all);
+        ticks_watch(all); /* for the leases that are about to be restored */
         /* Sums come ahead of requests, so that they fit between two listings. */
         return timer_add(broker->loop, &all->look_timer, invitations_look, all)
                        ?: timer_add(broker->loop, &all->sum_timer, sums_make, all)
@@ -470,4 +479,5 @@ void regions_close(struct broker *broker)
         }
         sd_event_source_disable_unref(all->look_timer);
         sd_event_source_disable_unref(all->sum_timer);
+        sd_event_source_disable_unref(all->ticks_timer);
 }

@@ -3,6 +3,7 @@
  *   processes.c     the processes that files are kept for, and who is whose worker
  *   share.c         taking a file or refusing it
  *   invitations.c   answering the threads that ask in a header
+ *   ticks.c         marking the files whose times may be false
  *   sums.c          adding up what ended workers have left
  *   sum_file.c      writing the region file of a sum
  *   search.c        finding the files that were never sent
@@ -27,6 +28,9 @@ struct regions {
         struct file_queue inviting; /* the live files of scopes; the one served longest ago is first */
         sd_event_source *look_timer;
         uint64_t round, round_ns; /* in each round every header is looked at */
+
+        sd_event_source *ticks_timer;
+        uint64_t revoke_up_to; /* the id of the last holding that was there at a fault of the ticks */
 
         struct file_queue unsummed; /* what ended workers have left, oldest first */
         sd_event_source *sum_timer;
@@ -113,6 +117,14 @@ void invitations_offer(struct shared_file *file);
 void invitations_withdraw(struct shared_file *file);
 /* The handler of `look_timer`. */
 int invitations_look(sd_event_source *timer, uint64_t due, void *context);
+
+/* ticks.c */
+
+/* Marks a file that has just been opened, if its times may be false. */
+void ticks_check_file(struct shared_file *file);
+/* Starts `ticks_timer`, which goes on while anything uses ticks. */
+void ticks_watch(struct regions *all);
+int ticks_on_timer(sd_event_source *timer, uint64_t due, void *context);
 
 /* sums.c */
 

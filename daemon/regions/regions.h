@@ -99,6 +99,12 @@ void regions_update_charges(struct regions *all);
 void regions_restore(struct regions *all, const Pmud__State__RegionFile *saved, struct saved_entry *entry,
                      struct shared_file **in_lease);
 
+/* Checks the time base now, and at a new fault marks the live files. It ends nothing. */
+enum ticks_fault ticks_check(struct regions *all);
+/* Refuses a lease of these counters if the last check says that their times would be false. */
+int ticks_admit(struct regions *all, const struct pmud_page_counter *counters, size_t n_counters,
+                struct pmud_error *error);
+
 /* NULL if no listed file has that id. */
 struct shared_file *regions_find(const struct regions *all, uint64_t id);
 /* The first file with a greater id, or NULL. It is quick if `id` is 0 or a file's. */
@@ -127,5 +133,5 @@ pid_t shared_file_ancestor(const struct shared_file *file);
 uint64_t shared_file_memory(const struct shared_file *file);
 /* NULL when the arena is spent. */
 Pmud__Wire__RegionFile *shared_file_describe(const struct shared_file *file, struct frame *arena);
-/* Adds what a viewer needs beside the rows of files. */
+/* Checks the time base for a viewer, and adds what that needs beside the rows of files. */
 void regions_describe(const struct broker *broker, Pmud__Wire__Reply *reply);

@@ -116,6 +116,7 @@ static void add_header(struct region_file_header *sum, const struct region_file_
         struct region_file_header part;
 
         pmud_region_header_copy(&part, untrusted);
+        sum->ticks_fault = sum->ticks_fault ?: part.ticks_fault;
         for (unsigned why = 0; why < N_UNPLACED; why++) {
                 sum->unplaced[why] += part.unplaced[why];
                 if (part.unplaced[why] && !sum->unplaced_name[0])

@@ -7,6 +7,7 @@
 #include <systemd/sd-event.h>
 
 #include "daemon/kernel/hardware.h"
+#include "daemon/kernel/time_base.h"
 #include "daemon/policy/plan.h"
 #include "daemon/policy/policy.h"
 #include "daemon/store/state.pb-c.h"
@@ -48,6 +49,7 @@ struct broker {
         sd_event *loop;
         struct policy policy;
         struct hardware hardware;
+        struct time_base time_base;
         struct ledger ledger;
         struct accounts accounts;
         struct refusals refusals;

@@ -3,6 +3,7 @@
 
 #include "base/arch/arch.h"
 #include "daemon/kernel/process.h"
+#include "daemon/regions/regions.h"
 #include "daemon/threads/internal.h"
 
 /* What is needed only while a request is being served. It is large, so it is not zeroed. */
@@ -352,6 +353,14 @@ static int screen_events(struct event_list *list, struct broker *broker, const s
         return 0;
 }
 
+static bool has_times(const struct event_list *list)
+{
+        for (size_t i = 0; i < list->n_events; i++)
+                if (list->events[i].kind == EVENT_TICKS)
+                        return true;
+        return event_list_has_software(list, PERF_COUNT_SW_TASK_CLOCK);
+}
+
 /* Parses the names, charges the quota, makes the plan and opens the events. A dry run does all this too. */
 static int open_events(struct pending *pending, struct draft *draft, const struct caller *caller,
                        const Pmud__Wire__Open *open, struct pmud_error *error)
@@ -370,6 +379,8 @@ static int open_events(struct pending *pending, struct draft *draft, const struc
         target->cpus = broker->hardware.cores.online;
         if (target->tid && (r = pmud_cpus_get_affinity(&target->cpus, target->tid)) < 0)
                 return pmud_fail_system(error, r, "learn where the thread may run");
+        if (has_times(&draft->parsed))
+                ticks_check(broker->regions);
         draft->request = (struct plan_request){
                 .events = &draft->events,
                 .rules = broker_rules(broker, caller),
@@ -378,6 +389,7 @@ static int open_events(struct pending *pending, struct draft *draft, const struc
                 .same_arch = !open->arch || strcmp(open->arch, PMUD_ARCH_NAME) == 0,
                 .has_ticks = pmud_arch_has_ticks(),
                 .ticks_hz = pmud_ticks_hz(),
+                .ticks_are_unstable = broker->time_base.is_unstable,
                 .tracepoints = &broker->hardware.tracefs.found,
                 .recorder = wants_recorder(open),
                 .rings = open->rings,
@@ -422,6 +434,8 @@ static int open_and_list(struct pending *pending, struct draft *draft, struct ex
         const struct plan *plan = &draft->plan;
         int r = open_events(pending, draft, &exchange->caller, open, error);
 
+        if (r >= 0 && is_lease(pending))
+                r = ticks_admit(holding->broker->regions, plan->counters, draft->events.n_events, error);
         if (r < 0)
                 return r;
         if (exchange->dry_run) {

@@ -392,6 +392,9 @@ The processor's time base and its frequency, which need no daemon and no PMU.
 Where no such register can be read, ticks are nanoseconds of *CLOCK_MONOTONIC*.
 The first call of *pmud_ticks_hz* may sleep for 10 ms to measure it.
 
+Neither call checks that x86's TSC is stable and keeps its rate. A lease of *ticks*
+is checked: the daemon refuses it with the reason *unstable-ticks*, or revokes it.
+
 # CYCLES IN THE STYLE OF OPENDATAPLANE
 
 ```

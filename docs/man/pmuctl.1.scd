@@ -230,7 +230,7 @@ libmicrohttpd.
 	and leases that it lost by falling too far behind, and *pmud_connections_lost_total* the
 	times that it was without the daemon. *pmud_spans_unplaced_total*,
 	*pmud_processes_refused_total*, *pmud_named_events_missed_total*,
-	*pmud_regions_unread_total*, *pmud_spans_left_out_total* and
+	*pmud_spans_untimed_total*, *pmud_regions_unread_total*, *pmud_spans_left_out_total* and
 	*pmud_spans_stalled_total* count the other
 	losses. Each is also said on stderr. Alerts and a
 	Grafana dashboard are in _/usr/share/pmud_.

@@ -41,7 +41,7 @@ install_data('suites', 'with-service', install_dir: get_option('bindir'))
 # NAME.c becomes test-NAME on the guest's PATH.
 board_programs = [
   'access', 'auto', 'causes', 'cgroups', 'check', 'chips', 'clients', 'counts', 'feeds', 'guard', 'hybrid', 'lease', 'ledger', 'loss',
-  'metrics', 'mixtures', 'module', 'process', 'random', 'recorder', 'regions', 'revoke', 'rings', 'scopes', 'selftest', 'service', 'x86',
+  'metrics', 'mixtures', 'module', 'process', 'random', 'recorder', 'regions', 'revoke', 'rings', 'scopes', 'selftest', 'service', 'ticks', 'x86',
 ]
 foreach name : board_programs
   executable('test-' + name, name + '.c', dependencies: [harness_dep, libpmud_dep], install: true)

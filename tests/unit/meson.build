@@ -24,6 +24,7 @@ unit_tests = {
   'plan': [policy_dep, root_fixture_dep],
   'sampled': [policy_dep, root_fixture_dep],
   'split': declare_dependency(sources: files('../../daemon/cpuwide/split.c'), dependencies: base_dep),
+  'time-base': declare_dependency(link_args: '-Wl,--wrap=clock_gettime,--wrap=syscall', dependencies: kernel_dep),
   'fd-batch': declare_dependency(sources: files('../../daemon/store/fd_batch.c'), dependencies: proto_dep),
 }
 foreach name, dependencies : unit_tests

@@ -50,6 +50,8 @@ static const struct {
         [LOSS_NAMED_EVENTS] = { "threads lacked the events of PMUD_EVENTS ",
                                 " times, and recorded only ticks", NULL, "pmud_named_events_missed_total",
                                 "Times that a thread did not get the events of PMUD_EVENTS, or lost them." },
+        [LOSS_UNSTABLE_TICKS] = { "dropped the times of ", " spans", NULL, "pmud_spans_untimed_total",
+                                  "Spans whose times were dropped, since the TSC was unstable or changed its rate." },
         [LOSS_NO_SERIES] = { "left out ", " spans' values, for whose histograms there is no room",
                              "use fewer names, labels or events", "pmud_spans_left_out_total",
                              "Spans, once for each event, that the histograms had no room for." },

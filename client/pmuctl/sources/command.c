@@ -180,7 +180,7 @@ int add_event_rows(const struct target *target, const struct pmud_page_counter *
                 }
                 if (event->parts == 0) {
                         row.target = (struct target){ TARGET_CLOCK };
-                        row.count = source->loop->elapsed_ticks;
+                        row.count = loop_elapsed_ticks(source->loop, row.counter.scale);
                         row.share = 1;
                 } else if (counts) {
                         row.count = counts[i].value;

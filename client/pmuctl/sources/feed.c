@@ -359,7 +359,7 @@ static int sample_cpus(struct source *source, struct pmud_error *error)
         struct row row = { { TARGET_CLOCK },
                            named_counter_of(&ticks),
                            place,
-                           .count = source->loop->elapsed_ticks,
+                           .count = loop_elapsed_ticks(source->loop, ticks.scale),
                            .elapsed_ns = source->loop->elapsed_ns,
                            .share = 1 };
         return report_add(source->report, &row) ? 0 : pmud_fail_memory(error);

@@ -119,18 +119,15 @@ int loop_open(struct loop *loop, struct pmud_error *error)
         loop->standstill = standstill_start(options->socket);
         loop->count = loop_waits(loop) ? options->count : 1;
         loop->start_ns = loop->sample_ns = clock_ns(CLOCK_MONOTONIC);
-        loop->sample_ticks = pmud_ticks();
         return r;
 }
 
 int loop_sample(struct loop *loop, struct pmud_error *error)
 {
-        uint64_t ticks = pmud_ticks(), now = clock_ns(CLOCK_MONOTONIC);
+        uint64_t now = clock_ns(CLOCK_MONOTONIC);
         int r = 0;
 
-        loop->elapsed_ticks = ticks - loop->sample_ticks;
         loop->elapsed_ns = now - loop->sample_ns;
-        loop->sample_ticks = ticks;
         loop->sample_ns = now;
         standstill_begin_reading(&loop->standstill);
         for (struct source *source = loop->sources; source < loop->sources + loop->n_sources; source++)

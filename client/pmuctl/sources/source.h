@@ -87,10 +87,17 @@ struct loop {
 
         /* Of the latest sample. */
         bool is_last;
-        uint64_t start_ns, sample_ns, sample_ticks; /* when the loop began, and when it sampled */
-        uint64_t elapsed_ns, elapsed_ticks;         /* since the sample before */
-        struct standstill standstill;               /* for the counters of a command or of processes */
+        uint64_t start_ns, sample_ns; /* when the loop began, and when it sampled */
+        uint64_t elapsed_ns;          /* since the sample before */
+        struct standstill standstill; /* for the counters of a command or of processes */
 };
+
+/* The ticks since the sample before, at `scale` ns each. The kernel's clock is right even where the TSC is
+ * not. */
+static inline uint64_t loop_elapsed_ticks(const struct loop *loop, double scale)
+{
+        return (uint64_t)((double)loop->elapsed_ns / scale + 0.5);
+}
 
 #define LOOP_INIT(...)                                                                            \
         {                                                                                         \

@@ -13,7 +13,7 @@
 
 #define LOSSES_OF_PAST_SPANS                                                                              \
         (1U << LOSS_BAD_NAME | 1U << LOSS_TOO_MANY_NAMES | 1U << LOSS_NO_ROOM | 1U << LOSS_NAMED_EVENTS | \
-         1U << LOSS_STALLED)
+         1U << LOSS_STALLED | 1U << LOSS_UNSTABLE_TICKS)
 
 struct region_job {
         const struct options *options;
