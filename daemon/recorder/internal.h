@@ -123,6 +123,7 @@ struct recorder {
 
         int socket;               /* holds the hooks; -1 while they are not attached */
         uint64_t needed_until_ns; /* they stay attached until then, even with no process */
+        bool stays_attached; /* the machine has isolated CPUs, which each attach and detach would interrupt */
 
         struct recorded_list live, ended, retired; /* a process goes through them in this order */
         int retired_tables;                        /* an epoll, which lists those that are still open */

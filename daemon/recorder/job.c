@@ -93,7 +93,7 @@ static void plan(struct recorder *recorder, struct job *job)
         *job = (struct job){ .socket = -1 };
 
         bool is_needed = viewers_plan(recorder, &job->viewers, serves) ||
-                         (serves && (!TAILQ_EMPTY(&recorder->live) ||
+                         (serves && (recorder->stays_attached || !TAILQ_EMPTY(&recorder->live) ||
                                      clock_ns(CLOCK_MONOTONIC) < recorder->needed_until_ns));
         job->attaches = is_needed && recorder->socket < 0;
         if (!is_needed && recorder->socket >= 0) {

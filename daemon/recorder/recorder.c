@@ -1,8 +1,11 @@
 /* Starts and stops the recorder, and keeps it across a restart. */
+#include <ctype.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/epoll.h>
 
 #include "base/arch/arch.h"
+#include "base/file.h"
 #include "daemon/kernel/log.h"
 #include "daemon/kernel/process.h"
 #include "daemon/recorder/internal.h"
@@ -117,6 +120,23 @@ static void restore(struct broker *broker, const Pmud__State__Record *record, st
         record_adopt(&broker->store, &recorder->record, STORE_NO_USER, entry);
 }
 
+/* By isolcpus=, by nohz_full=, or by a cpuset partition. */
+static bool has_isolated_cpus(void)
+{
+        static const char *const lists[] = {
+                "/sys/devices/system/cpu/isolated",
+                "/sys/devices/system/cpu/nohz_full",
+                "/sys/fs/cgroup/cpuset.cpus.isolated",
+        };
+        char cpus[4096];
+
+        for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
+                if (pmud_file_read(AT_FDCWD, lists[i], cpus, sizeof(cpus)) >= 0 &&
+                    isdigit((unsigned char)cpus[0]))
+                        return true;
+        return false;
+}
+
 void recorder_apply_policy(struct broker *broker)
 {
         struct recorder *recorder = broker->recorder;
@@ -124,13 +144,15 @@ void recorder_apply_policy(struct broker *broker)
         if (!recorder)
                 return;
         pmud_error_clear(&recorder->trouble);
+        recorder->stays_attached = has_isolated_cpus();
         /*
-         * Attaching interrupts every CPU, so the service waits for a process that needs it. A private daemon
-         * attaches now, so that its command's first span has a table.
+         * The hooks cost every process a little, so the service waits for one that needs them. But attaching
+         * interrupts every CPU, so with isolated ones it is done now, ahead of their work. A private daemon
+         * attaches now too, so that its command's first span has a table.
          */
         if (broker->policy.recorder && !recorder->state &&
             program_load(recorder->fds, broker->policy.is_private, &recorder->trouble) == 0 &&
-            map_state(recorder) == 0 && broker->policy.is_private) {
+            map_state(recorder) == 0 && (broker->policy.is_private || recorder->stays_attached)) {
                 recorder_note_need(recorder);
                 job_start(recorder);
                 job_finish(recorder);

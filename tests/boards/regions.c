@@ -1,8 +1,10 @@
 /* Regions on real counters, and pmuctl beside a thread that must not be disturbed. */
+#include <limits.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "tests/harness/arch.h"
 #include "tests/harness/leases.h"
@@ -226,6 +228,137 @@ static void pmuctl_interrupts_no_measured_thread(void)
         pthread_join(thread, NULL);
 }
 
+/* What the kernel may send of its own accord, as to flush its TLB. Attaching the recorder takes over 100. */
+#define STRAY_INTERRUPTS 10
+#define MOST_TICKS_PER_SECOND 400 /* the kernel's own are 250, and sampling stacks adds 2,000 */
+#define ATTEMPTS 5
+
+struct interrupts {
+        long long timer, others;
+        uint64_t before_ns, after_ns; /* they were read between these times */
+};
+
+static struct interrupts interrupts_on_second_cpu(void)
+{
+        struct interrupts seen = { .before_ns = clock_ns(CLOCK_MONOTONIC) };
+        char *rest;
+
+        seen.timer = strtoll(output_of("awk '$1 == \"LOC:\" { timer = $3; next } { others += $3 } "
+                                       "END { print timer, others }' /proc/interrupts"),
+                             &rest, 10);
+        seen.others = strtoll(rest, NULL, 10);
+        seen.after_ns = clock_ns(CLOCK_MONOTONIC);
+        return seen;
+}
+
+/* The second CPU's interrupts since then, but for the kernel's tick. */
+static long long interrupts_since(struct interrupts before)
+{
+        struct interrupts now = interrupts_on_second_cpu();
+        long long ticks = (long long)((now.after_ns - before.before_ns) * MOST_TICKS_PER_SECOND / NS_PER_S);
+
+        return now.others - before.others + MAX(now.timer - before.timer - ticks, 0);
+}
+
+/* The fewest interrupts in a few runs. The kernel's own are rare, and those of the command come each time. */
+static long long interrupts_by(const char *command)
+{
+        long long least = LLONG_MAX;
+
+        for (unsigned i = 0; i < ATTEMPTS && least > 0; i++) {
+                struct interrupts before = interrupts_on_second_cpu();
+
+                output_of("{ %s; } > /dev/null", command);
+
+                long long count = interrupts_since(before);
+                least = MIN(least, count);
+        }
+        return least;
+}
+
+static void keep_off_the_second_cpu(void)
+{
+        move_to(0, nth_cpu(0));
+        /* These two interrupt every CPU. They stay off for the rest of the boot. */
+        output_of("echo never > /sys/kernel/mm/transparent_hugepage/enabled");
+        output_of("echo 0 > /proc/sys/kernel/nmi_watchdog");
+}
+
+static void run_a_scope(void *unused)
+{
+        check_call(setenv("PMUD_TIMEOUT_MS", "60000", true));
+        PMUD_SCOPE("neighbour");
+}
+
+/* Its daemon must not have had a process with scopes yet. */
+static void isolated_cpu_is_left_alone_when_scopes_come_and_go(void)
+{
+        keep_off_the_second_cpu();
+        /* As a poll loop has one. The machine's first and last event on a thread interrupt every CPU. */
+        must_open("cycles", 0);
+
+        struct interrupts before = interrupts_on_second_cpu();
+        in_child(run_a_scope, NULL);
+        sleep_ms(6000); /* with no isolated CPU, the recorder is detached after 5 s */
+
+        long long count = interrupts_since(before);
+        note("%lld interrupts", count);
+        check_range(count, 0, STRAY_INTERRUPTS);
+}
+
+/* A process of its own, since each fork of a process interrupts its other threads. */
+static void poll_until_killed(void *has_begun)
+{
+        move_to(0, nth_cpu(1));
+        check_call(setenv("PMUD_TIMEOUT_MS", "60000", true));
+        check_call(setenv("PMUD_EVENTS", "ticks,task-clock,context-switches,page-faults", true));
+
+        struct pmud_region *region = must_open_region(must_open("auto", PMUD_REQUIRE_INLINE), "burst");
+        for (unsigned i = 0;; i++) {
+                pmud_region_begin(region);
+                {
+                        PMUD_SCOPE("forward");
+                }
+                pmud_region_end(region);
+                if (i == 100)
+                        *(atomic_bool *)has_begun = true;
+        }
+}
+
+static void isolated_cpu_is_interrupted_only_for_stacks(void)
+{
+        static const char *const commands[] = {
+                "sleep 0.6", /* the daemon's timers */
+                "pmuctl status && pmuctl list",
+                "pmuctl regions -i 10 -n 3",
+                "pmuctl explain",
+                "pmuctl metrics",
+                ("pmuctl export --listen 127.0.0.1:9841 2>&1 & until wget -qO- http://127.0.0.1:9841/metrics 2>&1 | "
+                 "grep -q forward; do kill -0 $! || exit; done; kill $!; wait"),
+        };
+        atomic_bool *has_begun = shared_memory(sizeof(*has_begun));
+
+        keep_off_the_second_cpu();
+
+        pid_t loop = start_child(poll_until_killed, has_begun);
+        check_soon(*has_begun);
+        check_text(pmuctl(text("regions --pid %d", loop),
+                          "map(select(.event == \"task-clock\" and .count > 0).region) | sort"),
+                   "[\"burst\",\"forward\"]");
+        check_contains(output_of("pmuctl status"), "get the recorder");
+
+        for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+                if (interrupts_by(commands[i]) > 0)
+                        fail("this interrupts the isolated CPU each time: %s", commands[i]);
+
+        struct interrupts before = interrupts_on_second_cpu();
+        output_of("pmuctl explain -i 200 -n 1 --pid %d > /dev/null", loop);
+
+        long long watched = interrupts_since(before);
+        note("explain -i causes %lld", watched);
+        check(watched > STRAY_INTERRUPTS);
+}
+
 int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
@@ -234,6 +367,8 @@ int main(int argc, char **argv)
                 CASE(spans_make_no_system_call_and_take_no_page_fault, EXACT),
                 CASE(top_draws_in_ascii_without_a_locale, EXACT),
                 CASE(pmuctl_interrupts_no_measured_thread, TWO_CPUS | AS_ROOT),
+                CASE(isolated_cpu_is_left_alone_when_scopes_come_and_go, AS_ROOT | BY_NAME),
+                CASE(isolated_cpu_is_interrupted_only_for_stacks, AS_ROOT | BY_NAME),
         };
 
         return run_cases(argc, argv, cases, ARRAY_SIZE(cases));

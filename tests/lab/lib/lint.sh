@@ -33,11 +33,12 @@ check_rust() {
 }
 
 # A kernel module cannot be parsed without its kernel's build, nor the x86 PMU without QEMU's, nor bench-libperf without
-# Linux's source. Those builds have -Werror. The BPF program has a check of its own.
+# Linux's source, nor dpdk-loop without DPDK. Those builds have -Werror. The BPF program has a check of its own.
 user_space_sources() {
         local file
         sources -name '*.c' -o -path './tests/languages/*.cpp' | while read -r file; do
-                [[ -e ${file%/*}/Kbuild || -e ${file%/*}/hook-in || $file == tests/bench/libperf.c || $file == *.bpf.c ]] || echo "$file"
+                [[ -e ${file%/*}/Kbuild || -e ${file%/*}/hook-in || $file == tests/bench/libperf.c || $file == */dpdk-loop.c ||
+                        $file == *.bpf.c ]] || echo "$file"
         done
 }
 
