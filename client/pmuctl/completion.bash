@@ -27,6 +27,7 @@ _pmuctl_value() {
         --unit) _pmuctl_offer < <(cd /sys/fs/cgroup 2> /dev/null && compgen -G '*.slice/*.service' | cut -d / -f 2) ;;
         -G | --cgroup | --cgroups) _pmuctl_offer < <(find /sys/fs/cgroup -mindepth 1 -type d -printf '/%P\n' 2> /dev/null) ;;
         --cgroup-events) _pmuctl_events ;;
+        --judge) _pmuctl_offer <<< $'mean\np99\ncount' ;;
         --sysroot) compopt -o dirnames 2> /dev/null ;;
         esac
 }
@@ -78,7 +79,7 @@ _pmuctl() {
                 -[eMCiopu] | --events | --metric | --cpus | --interval | --count | --output | --pid | --user | --listen | \
                         --sysroot | --dtb | --socket | --save | --load | --fail-over) option=${words[i]} ;;
                 -[rtIx] | --repeat | --tid | --interval-print | --interval-count | --field-separator) option=${words[i]} ;;
-                -G | --unit | --cgroup | --cgroups | --cgroup-events | --folded | --trace) option=${words[i]} ;;
+                -G | --unit | --cgroup | --cgroups | --cgroup-events | --folded | --trace | --judge | --floor) option=${words[i]} ;;
                 -*) ;;
                 *) [[ $verb ]] && arguments=$((arguments + 1)) || verb=${words[i]} ;;
                 esac

@@ -55,6 +55,8 @@ enum {
         OPTION_FAIL_OVER = 1ULL << 37,
         OPTION_MARKDOWN = 1ULL << 38,
         OPTION_ADD_RUNS = 1ULL << 39,
+        OPTION_JUDGE = 1ULL << 33,
+        OPTION_FLOOR = 1ULL << 34,
 
         OPTIONS_OF_EVERY_VERB = OPTION_SOCKET | OPTION_HELP | OPTION_VERSION,
 };
@@ -68,7 +70,7 @@ struct options {
         char **command;
         struct output_options output; /* where the report goes, and how it is shown */
 
-        const char *save, *load, *fail_over, *folded, *trace;
+        const char *save, *load, *fail_over, *judge, *floor, *folded, *trace;
         bool markdown, add_runs;
 
         const char *events, *cpus, *output_path, *user, *listen, *sysroot, *dtb, *socket;

@@ -7,7 +7,7 @@
  *               and their noise (runs.c)
  *   regions.h   reading regions' pages into rows, and explaining their slow spans
  *   standstill.h  finding the counts whose counter stood still
- *   saved.h     a report in a file, and the comparison of two
+ *   saved.h     a report in a file; comparison.h compares two
  *
  * A new field also needs its line in saved_format.c.
  */
@@ -333,3 +333,7 @@ double student_t(double chance, unsigned degrees);
  * chance. A side with one run is taken to vary as the other does. NAN if neither was repeated.
  */
 double noise_between(struct run_sample a, struct run_sample b, double chance);
+/* The standard error of that difference. */
+double error_between(struct run_sample a, struct run_sample b);
+/* About how many runs of each side would tell `difference` from noise. Above RUNS_MAX if that many do not. */
+size_t runs_to_show(double difference, struct run_sample a, struct run_sample b, double chance);

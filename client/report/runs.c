@@ -153,20 +153,47 @@ double student_t(double chance, unsigned degrees)
         return sqrt(degrees) * tan(high);
 }
 
+/* The variance of the mean of `side`. */
+static double variance_of_mean(struct run_sample side, struct run_sample other)
+{
+        return side.runs < 2 ? other.variance : side.variance / (double)side.runs;
+}
+
+double error_between(struct run_sample a, struct run_sample b)
+{
+        return a.runs < 2 && b.runs < 2 ? NAN : sqrt(variance_of_mean(a, b) + variance_of_mean(b, a));
+}
+
 double noise_between(struct run_sample a, struct run_sample b, double chance)
 {
-        if (a.runs < 2 && b.runs < 2)
-                return NAN;
+        double error = error_between(a, b), degrees = (double)(a.runs < 2 ? b.runs : a.runs) - 1;
 
-        double of_a = a.runs < 2 ? b.variance : a.variance / (double)a.runs;
-        double of_b = b.runs < 2 ? a.variance : b.variance / (double)b.runs;
-        double both = of_a + of_b, degrees = (double)(a.runs < 2 ? b.runs : a.runs) - 1;
-
-        if (!(both > 0))
-                return both;
+        if (!(error > 0))
+                return error;
         if (a.runs >= 2 && b.runs >= 2)
-                degrees = 1 / (pow(of_a / both, 2) / (double)(a.runs - 1) +
-                               pow(of_b / both, 2) / (double)(b.runs - 1));
+                degrees = 1 / (pow(variance_of_mean(a, b) / error / error, 2) / (double)(a.runs - 1) +
+                               pow(variance_of_mean(b, a) / error / error, 2) / (double)(b.runs - 1));
         /* Rounding down widens the interval, but 17.999999999 is 18. */
-        return student_t(chance, (unsigned)fmin(fmax(degrees + 1e-6, 1), MAX_DEGREES)) * sqrt(both);
+        return student_t(chance, (unsigned)fmin(fmax(degrees + 1e-6, 1), MAX_DEGREES)) * error;
+}
+
+#define USUAL_RUNS 10
+/* Runs whose noise equals the difference would show it only every second time. */
+#define NOISE_TO_AIM_AT (2.0 / 3)
+
+size_t runs_to_show(double difference, struct run_sample a, struct run_sample b, double chance)
+{
+        if (a.runs < 2 && b.runs < 2)
+                return USUAL_RUNS;
+
+        double of_a = a.runs < 2 ? b.variance : a.variance, of_b = b.runs < 2 ? a.variance : b.variance;
+        double aim = NOISE_TO_AIM_AT * difference;
+        /* Fewer runs have a larger t, so no fewer than these can do. */
+        size_t runs = (size_t)fmin(fmax((of_a + of_b) * pow(student_t(chance, MAX_DEGREES) / aim, 2), 2),
+                                   RUNS_MAX + 1);
+
+        while (runs <= RUNS_MAX && noise_between((struct run_sample){ runs, of_a },
+                                                 (struct run_sample){ runs, of_b }, chance) > aim)
+                runs += 1 + runs / 10;
+        return runs;
 }

@@ -194,14 +194,17 @@ libmicrohttpd.
 
 # COMPARE AND MONITOR
 
-*diff* _OLD_ _NEW_ [*--fail-over* _PERCENT_] [*-e* _EVENTS_] [*--markdown*] [*-o* _FILE_]
+*diff* _OLD_ _NEW_ [*--fail-over* _PERCENT_] [*--judge* _FIGURES_] [*--floor* _FLOORS_] [*-e* _EVENTS_] [*--markdown*] [*-o* _FILE_]
 	Compares two saved reports of one kind. For each region and event, or each
 	count, it shows the exact means, their change, and the change in the quantiles.
-	NOISE comes from the runs of *-r*. A change within it is "no change", or *~* for
-	a quantile. Another kind of machine is pointed out.
+	SPANS is their count in one run. NOISE comes from the runs of *-r*. A change
+	within it is "no change", or *~* for a quantile; a rise within it of more than the
+	limit, or of 20% without one, is "inconclusive". Another kind of machine is pointed out.
 
 	With *--fail-over* it is a gate. The exit status is 7 if the mean of an event of
-	*-e*, or without that of any, rose by more than both _PERCENT_ and its noise. It
+	*-e*, or without that of any, rose by more than both _PERCENT_ and its floor, if
+	its p99 did so beyond its noise and its bucket, if a count of spans that is the
+	same in every run changed by more, or if the runs are too noisy to tell. It
 	is also 7 for an empty report, a missing region or event, dropped spans, lost
 	regions, a count that is not whole, and commands that ended with different codes.
 
@@ -209,9 +212,12 @@ libmicrohttpd.
 	_old_ and _new_ (_time_ns_, _runs_, _exit_code_, _architecture_, _cpu_id_, _pmus_,
 	_cpus_, _kernel_), and the arrays _remarks_ (_kind_, _fails_, _message_) and _rows_.
 	A row has _scope_, _domain_, _label_, _region_, _event_, _modes_, _unit_, _judged_,
-	_fails_, _verdict_ (*no-change*, *lower*, *higher*, *regression*, *incomplete*,
+	_fails_, _verdict_ (*no-change*, *lower*, *higher*, *regression*, *inconclusive*,
+	*count-changed*, *incomplete*,
 	*missing*, *new*, *no-spans*), _old_count_, _new_count_, _old_dropped_,
-	_new_dropped_, and _mean_, _p50_, _p99_ and _p999_, each with _old_, _new_,
+	_new_dropped_, _floor_, _figure_ (what the verdict is about: *mean*, *p99* or
+	*count*), _runs_needed_ (to settle an inconclusive failure, or null), and _count_
+	(the spans of one run), _mean_, _p50_, _p99_ and _p999_, each with _old_, _new_,
 	_change_percent_, _noise_percent_ and _changed_.
 
 *metrics* [*-o* _FILE_]
@@ -572,7 +578,16 @@ A verb refuses the options that it has no use for.
 	JSON for Perfetto. It goes with *--load* and *-i* in the same way.
 
 *--fail-over* _PERCENT_
-	The rise of a mean that *diff* lets pass, such as *1%* or *0.5*.
+	The rise that *diff* lets pass, such as *1%* or *0.5*.
+
+*--judge* _FIGURES_
+	What *diff* judges: *mean*, *p99* or *count*, with commas. The default is all.
+
+*--floor* [_EVENT_=]_AMOUNT_,...
+	A rise of up to _AMOUNT_ passes *diff*, whatever its percentage. It is in the
+	event's base unit, or a time with *ns*, *us*, *ms* or *s*. Without _EVENT_ it is
+	for all. The defaults for a span are 1 ns, 0.1 software events and 0.01 other
+	counts; for a count of *stat*, 10 us and 10 software events.
 
 *--markdown*
 	Print Markdown, for a pull request.

@@ -1,6 +1,6 @@
 /* Saved reports: one that is accepted must be shown by every output, and be written and read again alike. */
 #include "client/pmuctl/output/output.h"
-#include "client/report/saved.h"
+#include "client/report/comparison.h"
 #include "tests/fuzz/fuzz.h"
 
 static void show(const struct saved_report *saved, const struct output_options *options)

@@ -141,11 +141,11 @@ test_the_gate_fails_a_small_rise_that_no_quantile_shows() {
         save same +25x10 +25x10
         save new 49x10 1x20
         expect 0 pmuctl diff old same --fail-over 0
-        matches "$out" '^app +rx +page-faults +10 +10 +0% +~ +~ +~ +no change$'
+        matches "$out" '^app +rx +page-faults +50 +10 +10 +0% +~ +~ +~ +no change$'
         expect 7 pmuctl diff old new --fail-over 1% --json
         json '.gate == "failed" and (.rows[0] | .verdict == "regression" and .mean.new == 10.2 and (.p50.changed | not))'
         expect 7 pmuctl diff old new --fail-over 1.9 --markdown
-        matches "$out" '^\| .app. \| .rx. \| .page-faults. \| 10 \| 10.2 \| \+2.00% \| .* \*\*REGRESSION\*\* \|$'
+        matches "$out" '^\| .app. \| .rx. \| .page-faults. \| 50 \| 10 \| 10.2 \| \+2.00% \| .* \*\*REGRESSION\*\* \|$'
         expect 0 pmuctl diff old new --fail-over 2%
         expect 0 pmuctl diff old new
         expect 0 pmuctl diff new old --fail-over 0
@@ -162,10 +162,84 @@ test_a_change_within_the_noise_is_none() {
                         sh -c 'echo >> n; spans page-faults app rx "2x$(($0 + $(wc -l < n)))"' "$least"
         done
         # Each side has the variance 2.5, so the noise is t for 8 degrees, 3.355, of a mean of 13.
-        expect 0 pmuctl diff 10 11 --fail-over 1% --json
+        expect 0 pmuctl diff 10 11 --fail-over 20% --json
         json '.rows[0].verdict == "no-change" and (.rows[0].mean.noise_percent * 100 | round) == 2581 and
               .remarks[0].kind == "too-noisy" and .old.runs == 5'
         expect 7 pmuctl diff 10 20 --fail-over 1%
+}
+
+test_a_rise_that_the_runs_cannot_settle_is_inconclusive() {
+        local faults
+        start
+        for faults in 1 1 20 1 1 20 1 1 20 1; do
+                expect 0 pmuctl regions --add-runs --save new -- spans page-faults app rx "2x$faults"
+        done
+        save old 2x1
+        expect 7 pmuctl diff old new --fail-over 10%
+        matches "$out" ' \+570% .* INCONCLUSIVE$'
+        matches "$out" '^failed: .* about [0-9]+ runs of each would settle it'
+        expect 7 pmuctl diff old new --fail-over 10% --json
+        json '.remarks[0].kind == "inconclusive" and (.rows[0] | .verdict == "inconclusive" and .runs_needed > 10)'
+        expect 0 pmuctl diff old new
+        matches "$out" ' inconclusive$'
+        # The mean is lower here, but with such noise it could as well be higher.
+        expect 7 pmuctl diff new old --fail-over 10%
+}
+
+test_the_tail_is_judged_where_there_are_spans_enough() {
+        start
+        expect 0 pmuctl regions -r 3 --save old -- spans page-faults app rx 100x10
+        expect 0 pmuctl regions -r 3 --save new -- spans page-faults app rx 97x10 3x30
+        expect 7 pmuctl diff old new --fail-over 10%
+        matches "$out" ' \+6.00% .* \+200% .* REGRESSION in p99$'
+        expect 7 pmuctl diff old new --fail-over 10% --json
+        json '.rows[0] | .verdict == "regression" and .figure == "p99" and .p99.changed'
+        expect 0 pmuctl diff old new --fail-over 10% --judge mean
+
+        save old 100x10
+        save new 97x10 3x30
+        expect 0 pmuctl diff old new --fail-over 10%
+        save old 1000x1
+        save new 980x1 20x5
+        expect 7 pmuctl diff old new --fail-over 10%
+        matches "$out" ' INCONCLUSIVE in p99$'
+}
+
+test_a_steady_count_of_spans_is_judged() {
+        local spans
+        start
+        expect 0 pmuctl regions -r 3 --save old -- spans page-faults app rx 20x1
+        for spans in 200 1; do
+                expect 0 pmuctl regions -r 2 --save new -- spans page-faults app rx "${spans}x1"
+                expect 7 pmuctl diff old new --fail-over 10%
+                matches "$out" " 20 to $spans .* COUNT CHANGED\$"
+                expect 7 pmuctl diff old new --fail-over 10% --json
+                json ".rows[0] | .verdict == \"count-changed\" and .count.old == 20 and .count.new == $spans"
+                expect 0 pmuctl diff old new --fail-over 10% --judge mean,p99
+        done
+        save new 22x1
+        expect 0 pmuctl diff old new --fail-over 10%
+
+        expect 0 pmuctl regions --add-runs --save new -- spans page-faults app rx 40x1
+        expect 0 pmuctl diff old new --fail-over 10% --markdown
+        matches "$out" '\| 20 to 31 \|'
+        matches "$out" '^- note: .* varies from run to run'
+}
+
+test_a_rise_within_the_floor_passes() {
+        start
+        save old 1000x0
+        save new 999x0 1x1
+        save more 500x0 500x1
+        expect 0 pmuctl diff old new --fail-over 10%
+        matches "$out" 'from 0 .* higher, within the floor$'
+        expect 7 pmuctl diff old new --fail-over 10% --floor 0
+        expect 7 pmuctl diff old more --fail-over 10%
+        expect 0 pmuctl diff old more --fail-over 10% --floor 0,page-faults=0.5 --json
+        json '.rows[0].floor == 0.5'
+        fails_for no-such-event old new --floor page-fault=1
+        expect 0 pmuctl diff "$KEPT/1-counts.json" "$KEPT/1-counts.json" --fail-over 1 --floor ticks=2us --json
+        json '.rows | map(.floor) == [10000, 10, 2000]'
 }
 
 # fails_for KIND OLD NEW [OPTIONS...]
@@ -243,7 +317,9 @@ test_options_that_do_not_fit_are_refused() {
         local line words
         for line in 'regions --load f -- true' 'regions --load f --pid 1' 'stat --load f -e cs' 'regions -r 2' \
                 'regions --save f -i 10' 'regions -r 2 -n 1 -- true' 'regions --save -' 'diff a' 'diff a b --fail-over 1,5' \
-                'diff a b --fail-over -1' 'diff a b --fail-over nan' 'diff a b --json --markdown'; do
+                'diff a b --fail-over -1' 'diff a b --fail-over nan' 'diff a b --json --markdown' \
+                'diff a b --judge mean' 'diff a b --fail-over 1 --judge mean,' 'diff a b --fail-over 1 --floor =1' \
+                'diff a b --fail-over 1 --floor ticks=1h' 'diff a b --fail-over 1 --floor -1'; do
                 read -ra words <<< "$line"
                 expect 2 pmuctl "${words[@]}"
                 matches "$err" '; '

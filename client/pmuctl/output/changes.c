@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "client/pmuctl/output/internal.h"
-#include "client/report/saved.h"
+#include "client/report/comparison.h"
 
 #define DETAIL (COLUMN_RIGHT | COLUMN_OPTIONAL)
 
@@ -13,6 +13,7 @@ static const struct column text_columns[] = {
         { NULL, "LABEL", COLUMN_OPTIONAL | COLUMN_CODE },
         { NULL, "REGION", COLUMN_OPTIONAL | COLUMN_CODE },
         { NULL, "EVENT", COLUMN_CODE },
+        { NULL, "SPANS", DETAIL },
         { NULL, "OLD", COLUMN_RIGHT },
         { NULL, "NEW", COLUMN_RIGHT },
         { NULL, "CHANGE", COLUMN_RIGHT },
@@ -32,9 +33,11 @@ static const struct column report_columns[] = {
 };
 static const struct column remark_columns[] = { { "kind" }, { "fails" }, { "message" } };
 static const struct column row_columns[] = {
-        { "scope" },       { "domain" },      { "label" }, { "region" },  { "event" },     { "modes" },
-        { "unit" },        { "judged" },      { "fails" }, { "verdict" }, { "old_count" }, { "new_count" },
-        { "old_dropped" }, { "new_dropped" }, { "mean" },  { "p50" },     { "p99" },       { "p999" },
+        { "scope" },     { "domain" },      { "label" },       { "region" },      { "event" },
+        { "modes" },     { "unit" },        { "judged" },      { "fails" },       { "verdict" },
+        { "old_count" }, { "new_count" },   { "old_dropped" }, { "new_dropped" }, { "mean" },
+        { "p50" },       { "p99" },         { "p999" },        { "count" },       { "floor" },
+        { "figure" },    { "runs_needed" },
 };
 static const struct column change_columns[] = {
         { "old" }, { "new" }, { "change_percent" }, { "noise_percent" }, { "changed" },
@@ -66,7 +69,7 @@ static void add_change(struct table *table, const struct change *change)
         if (isnan(change->before + change->after))
                 table_null(record);
         else
-                table_bool(record, !change_is_noise(change));
+                table_bool(record, change->is_real);
         table_nest(table, record);
 }
 
@@ -96,6 +99,13 @@ static void add_row(struct table *table, const struct compared_row *row)
                         add_change(table, &row->quantiles[i]);
                 else
                         table_null(table);
+        if (is_region(any))
+                add_change(table, &row->count);
+        else
+                table_null(table);
+        table_double(table, row->floor);
+        table_text(table, figure_name(row->figure));
+        table_uint_if(table, row->runs_needed > 0, row->runs_needed);
 }
 
 static void add_report(struct table *table, const struct saved_report *saved)
@@ -174,35 +184,63 @@ static struct formatted format_change(const struct change *change)
         return format_percent(part < 0 ? "-" : "+", part);
 }
 
-static struct formatted format_mean(const struct row *row, double value)
+static struct formatted format_mean(double value, const char *unit)
 {
         struct formatted result = { "-" };
 
         if (isnan(value))
                 return result;
-        if (row->counter.unit[0] || value >= 0x1p63)
-                return format_quantity(value, row->counter.unit);
+        if (unit[0] || value >= 0x1p63)
+                return format_quantity(value, unit);
         if (value >= 1000 || value == floor(value))
                 return format_count((uint64_t)round(value));
         snprintf(result.text, sizeof(result.text), value < 100 ? "%.3g" : "%.1f", value);
         return result;
 }
 
-/* In capitals where it fails the gate. */
-static void add_verdict(struct table *table, const struct compared_row *row, bool is_gated)
+/* The spans of one run: one number if both reports have as many. */
+static void add_spans(struct table *table, const struct change *count)
 {
+        if (isnan(count->before) && isnan(count->after))
+                table_text(table, "");
+        else if (count->before == count->after)
+                table_text(table, format_mean(count->after, "").text);
+        else
+                table_format(table, "%s to %s",
+                             format_mean(isnan(count->before) ? 0 : count->before, "").text,
+                             format_mean(isnan(count->after) ? 0 : count->after, "").text);
+}
+
+/* What a verdict leaves unsaid. */
+static const char *verdict_suffix(const struct compared_row *row, double limit)
+{
+        if (row->figure == FIGURE_P99)
+                return " in p99";
+        if (isnan(limit) || row->fails ||
+            (row->verdict != VERDICT_HIGHER && row->verdict != VERDICT_INCONCLUSIVE))
+                return "";
+        if (!row->is_judged)
+                return ", not judged";
+        return change_part(&row->mean) > limit && row->mean.after - row->mean.before <= row->floor
+                       ? ", within the floor"
+                       : "";
+}
+
+/* In capitals where it fails the gate. */
+static void add_verdict(struct table *table, const struct compared_row *row, double limit)
+{
+        bool is_gated = !isnan(limit);
         char text[64];
 
         text_copy(text, sizeof(text), verdict_name(row->verdict));
         for (char *letter = text; *letter; letter++)
                 *letter = (char)(*letter == '-' ? ' ' : is_gated && row->fails ? toupper(*letter) : *letter);
-        table_format(table, "%s%s", text,
-                     is_gated && !row->is_judged && row->verdict == VERDICT_HIGHER ? ", not judged" : "");
+        table_format(table, "%s%s", text, verdict_suffix(row, limit));
         if (is_gated && row->fails)
                 table_bold(table);
 }
 
-static void add_text_row(struct table *table, const struct compared_row *row, bool is_gated)
+static void add_text_row(struct table *table, const struct compared_row *row, double limit)
 {
         const struct row *any = compared_row_any(row);
         double noise = change_noise_part(&row->mean);
@@ -214,16 +252,18 @@ static void add_text_row(struct table *table, const struct compared_row *row, bo
         table_text(table, target_label(&any->target));
         table_text(table, any->target.region);
         table_format(table, "%s%s", any->counter.name, named_counter_suffix(&any->counter));
-        table_text(table, format_mean(any, row->mean.before).text);
-        table_text(table, format_mean(any, row->mean.after).text);
+        add_spans(table, &row->count);
+        table_text(table, format_mean(row->mean.before, any->counter.unit).text);
+        table_text(table, format_mean(row->mean.after, any->counter.unit).text);
         table_text(table, format_change(&row->mean).text);
         table_text(table, isfinite(noise) ? format_percent("", noise).text : "");
         for (const struct change *change = row->quantiles; change < row->quantiles + N_RUN_QUANTILES;
              change++)
-                table_text(table, !is_region(any)           ? ""
-                                  : change_is_noise(change) ? "~"
-                                                            : format_change(change).text);
-        add_verdict(table, row, is_gated);
+                table_text(table, !is_region(any) ? ""
+                                  : !change->is_real && !isnan(change->before + change->after)
+                                          ? "~"
+                                          : format_change(change).text);
+        add_verdict(table, row, limit);
 }
 
 static void print_gate(const struct comparison *comparison, const char *emphasis, FILE *out)
@@ -231,8 +271,7 @@ static void print_gate(const struct comparison *comparison, const char *emphasis
         if (comparison->fails)
                 fprintf(out, "%sThe gate failed.%s\n", emphasis, emphasis);
         else
-                fprintf(out,
-                        "%sThe gate passed:%s no mean rose by more than both %g%% and its noise (%zu judged).\n",
+                fprintf(out, "%sThe gate passed:%s no row is a regression of more than %g%% (%zu judged).\n",
                         emphasis, emphasis, 100 * comparison->limit, comparison->n_judged);
 }
 
@@ -264,7 +303,7 @@ int changes_print(const struct comparison *comparison, const struct saved_report
         FILE *out = output->out;
 
         for (size_t i = 0; i < comparison->n_rows; i++)
-                add_text_row(table, &comparison->rows[i], has_gate(comparison));
+                add_text_row(table, &comparison->rows[i], comparison->limit);
 
         /* The verdict comes first, since a long comment on a pull request is cut at its end. */
         if (output->format == OUTPUT_MARKDOWN) {

@@ -2,9 +2,11 @@
 #include <math.h>
 #include <sys/stat.h>
 
+#include "base/array.h"
 #include "client/pmuctl/output/output.h"
 #include "client/pmuctl/verbs/saved.h"
 #include "client/pmuctl/verbs/verbs.h"
+#include "client/report/comparison.h"
 
 /* The options that go with --load. All others choose what is counted, which a saved report has settled. */
 #define OPTIONS_OF_SHOWING                                                                                   \
@@ -151,6 +153,80 @@ static int parse_limit(const char *text, double *ret, struct pmud_error *error)
         return 0;
 }
 
+static bool is_word(const char *text, size_t length, const char *word)
+{
+        return strlen(word) == length && strncmp(text, word, length) == 0;
+}
+
+static int parse_figures(const char *list, struct comparison *comparison, struct pmud_error *error)
+{
+        for (enum figure figure = 0; figure < N_FIGURES; figure++)
+                comparison->ignores[figure] = true;
+        for (size_t length; list; list = list[length] ? list + length + 1 : NULL) {
+                enum figure figure = 0;
+
+                length = strcspn(list, ",");
+                while (figure < N_FIGURES && !is_word(list, length, figure_name(figure)))
+                        figure++;
+                if (figure == N_FIGURES)
+                        return fail_usage(
+                                error, "bad --judge \"%.64s\"; give mean, p99 or count, with commas", list);
+                comparison->ignores[figure] = false;
+        }
+        return 0;
+}
+
+/* A number, or a time with its unit, which is returned in nanoseconds. NAN for anything else. */
+static double parse_amount(const char *text, size_t length)
+{
+        static const struct {
+                const char *name;
+                double factor;
+        } units[] = { { "", 1 }, { "ns", 1 }, { "us", 1e3 }, { "ms", 1e6 }, { "s", 1e9 } };
+        size_t digits = strspn(text, "0123456789.");
+        char *end;
+        double value = strtod(text, &end);
+
+        for (size_t i = 0; digits > 0 && end == text + digits && i < ARRAY_SIZE(units); i++)
+                if (is_word(end, length - digits, units[i].name))
+                        return value * units[i].factor;
+        return NAN;
+}
+
+static int parse_floors(const char *list, struct comparison *comparison, struct pmud_error *error)
+{
+        for (size_t length; list; list = list[length] ? list + length + 1 : NULL) {
+                length = first_name_length(list);
+
+                const char *equals = memrchr(list, '=', length), *amount = equals ? equals + 1 : list;
+                double value = parse_amount(amount, length - (size_t)(amount - list));
+                if (!isfinite(value) || equals == list)
+                        return fail_usage(
+                                error,
+                                "bad --floor \"%.64s\"; give amounts such as page-faults=0.5,ticks=2us, or 0",
+                                list);
+
+                struct event_floor *added = APPEND(comparison->floors, comparison->n_floors);
+                if (!added)
+                        return pmud_fail_memory(error);
+                *added = (struct event_floor){ equals ? list : NULL, equals ? (size_t)(equals - list) : 0,
+                                               value };
+        }
+        return 0;
+}
+
+static int parse_gate(const struct options *options, struct comparison *comparison, struct pmud_error *error)
+{
+        if (!options->fail_over)
+                return options->judge || options->floor
+                               ? fail_usage(error, "--%s is for a gate; add --fail-over PERCENT",
+                                            options->judge ? "judge" : "floor")
+                               : 0;
+        return parse_limit(options->fail_over, &comparison->limit, error)
+                       ?: parse_floors(options->floor, comparison, error)
+                       ?: options->judge ? parse_figures(options->judge, comparison, error) : 0;
+}
+
 static int run_diff(const struct options *options, struct pmud_error *error)
 {
         CLEANUP(saved_clear) struct saved_report before = { 0 };
@@ -161,8 +237,7 @@ static int run_diff(const struct options *options, struct pmud_error *error)
         if (options->json && options->markdown)
                 return fail_usage(error, "--json and --markdown are two formats; choose one");
 
-        int r = options->fail_over ? parse_limit(options->fail_over, &comparison.limit, error) : 0;
-        r = r ?: saved_read(&before, paths[0], error) ?: saved_read(&after, paths[1], error);
+        int r = parse_gate(options, &comparison, error) ?: saved_read(&before, paths[0], error) ?: saved_read(&after, paths[1], error);
         if (r < 0)
                 return r;
         if (before.kind != after.kind)
@@ -183,10 +258,12 @@ const struct verb verb_diff = {
         .help = "Compares two files that stat, regions or explain wrote with --save. For each region and\n"
                 "event it shows the exact mean, its change, and the change in the quantiles. NOISE comes\n"
                 "from the runs of -r, and a change within it is no change (~ for a quantile).\n\n"
-                "With --fail-over it exits with 7 if a mean rose by more than both that and its noise; -e\n"
-                "picks the events that are judged. So does an empty report, a missing region, a lost span,\n"
-                "or a command that ended with another code than before.\n",
-        .options = OPTION_JSON | OPTION_MARKDOWN | OPTION_FAIL_OVER | OPTION_EVENTS | OPTION_OUTPUT,
+                "With --fail-over it exits with 7 if a mean rose by more than that and its floor, if a p99\n"
+                "did so beyond its noise, or if a steady count of spans changed by more; -e picks the events\n"
+                "that are judged. So do runs that are too noisy to tell, an empty report, a missing region,\n"
+                "a lost span, or a command that ended with another code than before.\n",
+        .options = OPTION_JSON | OPTION_MARKDOWN | OPTION_FAIL_OVER | OPTION_JUDGE | OPTION_FLOOR |
+                   OPTION_EVENTS | OPTION_OUTPUT,
         .min_arguments = 2,
         .max_arguments = 2,
         .run = run_diff,
