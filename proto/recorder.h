@@ -140,6 +140,7 @@ struct recorder_entry {
         /* For the program alone. */
         __u32 throttled_us[RECORDER_LIMITS]; /* each limit's total when the thread became ready */
         __u32 running_behind_ns;             /* by how much `running_ns` is less than the kernel's figure */
+        __u32 waker_cpu, padding;
 
         struct recorder_watch watch;
 };

@@ -202,15 +202,24 @@ static __noinline void leave_cpu(const struct task_struct *task, const struct ta
                 describe(&wait->rival, next, task);
 }
 
-/* Of the threads that took the CPU first and had it last, the last is the rival unless it ran only briefly.
+/*
+ * Of the threads that had the CPU first and last, the last is the rival unless it ran only briefly. The first
+ * is the one that took the CPU, or a waker that ran on it. One that had next to none of the time is not
+ * named.
  */
-INLINE void choose_rival(struct recorder_wait *wait, const struct task_struct *task,
+INLINE void choose_rival(struct recorder_entry *entry, const struct task_struct *task,
                          const struct task_struct *last, __u64 preempted_ns)
 {
-        if (preempted_ns < RECORDER_SHORT_NS)
+        struct recorder_wait *wait = &entry->pending;
+
+        if (preempted_ns < RECORDER_SHORT_NS) {
                 clear_thread(&wait->rival);
-        else if (last->pid && (!wait->rival.token ||
-                               last->se.sum_exec_runtime - last->se.prev_sum_exec_runtime > preempted_ns / 4))
+                return;
+        }
+        if (wait->waker.token && entry->waker_cpu == bpf_get_smp_processor_id())
+                wait->rival = wait->waker;
+        if (last->pid && last->se.sum_exec_runtime - last->se.prev_sum_exec_runtime >
+                                 preempted_ns / (wait->rival.token ? 4 : 16))
                 describe(&wait->rival, last, task);
 }
 
@@ -276,7 +285,7 @@ static __noinline void return_to_cpu(const struct task_struct *task, const struc
                 wait->throttled_ns = throttled = find_throttling(entry, task, ready_ns, now);
                 if (ready_ns - wait->left_ns >= RECORDER_FILE_NS && wait->call != RECORDER_NO_CALL)
                         note_file(wait, task);
-                choose_rival(wait, task, previous, now - ready_ns - throttled);
+                choose_rival(entry, task, previous, now - ready_ns - throttled);
                 entry->waits[entry->n_waits++ % RECORDER_WAITS] = *wait;
                 entry->throttled_ns += throttled;
         }
@@ -304,8 +313,10 @@ static __noinline void wake(const struct task_struct *task, const void *on_stack
         note_limits(entry, task);
         if (is_in_interrupt(current, on_stack))
                 wait->flags |= RECORDER_WAIT_BY_INTERRUPT;
-        else
+        else {
                 describe(&wait->waker, current, task);
+                entry->waker_cpu = bpf_get_smp_processor_id();
+        }
 }
 
 /* `n_coming` are those that the kernel has yet to count. */
