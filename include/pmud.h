@@ -195,6 +195,8 @@ void pmud_span_resume(struct pmud_span *span);
 /* Records the span. A paused one may end on any thread. It does nothing after an end or a cancel, or on
  * zeros. */
 void pmud_span_end(struct pmud_span *span);
+/* For a span that may count other tasks' work: it keeps its length, and its other counts are unknown. */
+void pmud_span_only_ticks(struct pmud_span *span);
 /* Forgets the span. */
 void pmud_span_cancel(struct pmud_span *span);
 #endif

@@ -442,6 +442,11 @@ void pmud_span_end(struct pmud_span *public)
         }
 }
 
+void pmud_span_only_ticks(struct pmud_span *span)
+{
+        lower((struct span *)span, ONLY_TICKS);
+}
+
 void pmud_span_cancel(struct pmud_span *public)
 {
         struct span *span = (struct span *)public;

@@ -85,6 +85,7 @@ void pmud_span_begin(struct pmud_span *span, const char *name);
 void pmud_span_pause(struct pmud_span *span);
 void pmud_span_resume(struct pmud_span *span);
 void pmud_span_end(struct pmud_span *span);
+void pmud_span_only_ticks(struct pmud_span *span);
 void pmud_span_cancel(struct pmud_span *span);
 ```
 

@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 import unittest
-from collections.abc import AsyncIterator, Callable, Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -62,6 +62,11 @@ class Case(unittest.TestCase):
                 if (row["region"], row["event"]) == (region, "page-faults")]
         self.assertEqual([(row["count"], row["dropped"]) for row in rows], [(count, dropped)])
         self.near(rows[0]["sum"] or 0, faults)
+
+    def only_ticks(self, region: str, count: int) -> None:
+        rows = [row for row in pmuctl("regions", "--merge", "--pid", str(os.getpid()))
+                if row["region"] == region and row["count"]]
+        self.assertEqual([(row["event"], row["count"]) for row in rows], [("ticks", count)])
 
     def slow_tags(self, region: str) -> list[int]:
         return [span["tag"] for span in pmuctl("explain", "--pid", str(os.getpid()), region)[0]["worst"]]
@@ -189,13 +194,10 @@ class Scopes(Case):
         self.recorded("moved", 0, 0, dropped=1)
 
     def test_bad_input_is_refused(self) -> None:
-        async def stream() -> AsyncIterator[int]:
-            yield 1
-
         for name in ("", "n" * 128, "é" * 64, "cut\0off"):
             self.assertRaisesRegex(ValueError, "rename it", pmud.scope, name)
         self.assertRaises(TypeError, pmud.scope, fault)
-        self.assertRaises(TypeError, pmud.scope("stream"), stream)
+        self.assertRaises(TypeError, pmud.scope("class"), Case)
         self.assertRaises(OverflowError, pmud.tag, 2**64)
         with pmud.scope("n" * 127) as block:
             self.assertRaisesRegex(RuntimeError, "open already", block.__enter__)
@@ -217,7 +219,7 @@ class Tasks(Case):
         for region, faults in (("decorated", 400), ("within", 300), ("nested", 300), ("measured", 600)):
             self.recorded(region, 1, faults)
 
-    def test_a_span_needs_a_followed_task(self) -> None:
+    def test_following_tasks_keeps_the_factory(self) -> None:
         made = []
 
         def factory(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
@@ -229,8 +231,6 @@ class Tasks(Case):
                 await work(pages)
 
         async def main() -> None:
-            with self.assertRaisesRegex(RuntimeError, "follow_tasks"):
-                await handle(1)
             asyncio.get_running_loop().set_task_factory(factory)
             pmud.follow_tasks()
             tasks = [asyncio.create_task(handle(pages)) for pages in (100, 200)]
@@ -379,6 +379,16 @@ class Misuse(Case):
             block.__enter__()
             threading.Thread(target=spin, daemon=True).start()
             assert running.wait(60)"""], check=True)
+
+
+class Versions(Case):
+    def test_calls_that_return_none_leave_its_references_alone(self) -> None:
+        before = sys.getrefcount(None)
+        for number in range(2000):
+            with pmud.scope("none") as block:
+                pmud.tag(number)
+                block.cancel()
+        self.assertAlmostEqual(sys.getrefcount(None), before, delta=1000)
 
 
 class NoDaemon(Case):

@@ -1,68 +1,158 @@
 /*
- * Scopes, tags, and following a coroutine.
- *
- *   step       a coroutine's run from one suspension to the next
- *   follower   runs the steps of one coroutine. A scope that is entered during a step is a pmud_span in the
- *              follower's list, and is paused between steps. Any other is a pmud_scope, which costs less
- *
- * Followers nest as their coroutines do. A scope holds a reference to its follower and leaves the list before
- * it is freed, so the list needs no references and there are no cycles.
+ * Scopes and tags. A scope that nothing can suspend is a pmud_scope, which costs least. Any other is a
+ * pmud_span, which a follower pauses; where no follower can, it is recorded with its ticks alone.
  */
-#include "native.h"
+#include "scopes.h"
 
-#include <sys/queue.h>
+#define N_SITES 1024
+#define WHOLE_CODE (-1)
 
-struct follower {
-        PyObject base;
-        LIST_HEAD(, scope) scopes;
-        uint64_t tag;
-        bool stepping;
-};
+/* What pmud._blocks.is_plain() has said about an instruction, or about all of a function. */
+static struct site {
+        PyObject *code; /* a reference, so that no other code gets its address */
+        long offset;
+        bool is_plain;
+} sites[N_SITES];
 
-enum state {
-        UNUSED,
-        AS_SCOPE,
-        AS_SPAN,
-        CANCELLED, /* but its block has not been left */
-};
-
-struct scope {
-        PyObject base;
-        PyObject *name;
-        const char *text; /* lives as long as `name` */
-        enum state state;
-        struct follower *follower;
-        LIST_ENTRY(scope) link;
-        union {
-                struct pmud_scope scope;
-                struct pmud_span span;
-        };
-};
-
-static PyTypeObject *scope_type, *follower_type;
-/* A reference to the innermost follower that is in a step. */
-static __thread struct follower *current;
+static PyTypeObject *scope_type;
+static struct scope *spare; /* the last that was freed, with its name: most often the next is the same */
+static PyObject *modules, *lasti_name;
+static PyObject *manager_type;      /* of what the decorators of contextlib make */
+static PyObject *get_tag, *put_tag; /* methods of a ContextVar, so each task and greenlet has its own tag */
+static bool has_tags;
 static __thread uint64_t thread_tag;
+static __thread bool traces_greenlets;
+static bool has_greenlet;    /* among the modules */
+static Py_ssize_t n_modules; /* when it was last looked for */
 
-/* With NULL, the scope is no longer followed. */
-static void set_follower(struct scope *scope, struct follower *follower)
+uint64_t context_tag(void)
 {
-        struct follower *old = scope->follower;
+        PyObject *type, *value, *traceback;
 
-        if (old)
-                LIST_REMOVE(scope, link);
-        scope->follower = follower;
-        if (follower) {
-                Py_INCREF(&follower->base);
-                LIST_INSERT_HEAD(&follower->scopes, scope, link);
+        if (!has_tags)
+                return 0;
+
+        bool has_error = PyErr_Occurred();
+        if (has_error)
+                PyErr_Fetch(&type, &value, &traceback);
+
+        PyObject *number = PyObject_CallFunctionObjArgs(get_tag, Py_False, NULL); /* by default 0 */
+        uint64_t tag = number ? PyLong_AsUnsignedLongLong(number) : 0;
+
+        Py_XDECREF(number);
+        if (has_error)
+                PyErr_Restore(type, value, traceback);
+        return tag;
+}
+
+void switch_tag(uint64_t tag)
+{
+        if (tag != thread_tag)
+                pmud_tag(thread_tag = tag);
+}
+
+static PyObject *set_tag(PyObject *module, PyObject *number)
+{
+        uint64_t tag;
+
+        if (!to_uint64(number, &tag))
+                return NULL;
+
+        PyObject *token = PyObject_CallFunction(put_tag, "K", (unsigned long long)tag);
+        if (!token)
+                return NULL;
+        Py_DECREF(token);
+        has_tags = true;
+        pmud_tag(thread_tag = tag);
+        Py_RETURN_NONE;
+}
+
+/* Takes the reference to a call's result. -1 if the call has raised. */
+static int truth_of(PyObject *result)
+{
+        int truth = result ? result == Py_True : -1;
+
+        Py_XDECREF(result);
+        return truth;
+}
+
+/* Thread-local variables cost a call, so the other is looked at first. */
+static bool is_traced(void)
+{
+        return has_greenlet && traces_greenlets;
+}
+
+static int look_for_greenlets(void)
+{
+        static PyObject *trace;
+
+        if (!has_greenlet && PyDict_Size(modules) != n_modules) {
+                n_modules = PyDict_Size(modules);
+                has_greenlet = PyDict_GetItemString(modules, "greenlet");
         }
-        Py_XDECREF((PyObject *)old);
+        if (!has_greenlet || traces_greenlets)
+                return 0;
+        trace = trace ?: import_from("pmud._tasks", "trace_greenlets");
+
+        int r = trace ? truth_of(PyObject_CallNoArgs(trace)) : -1;
+        traces_greenlets = r > 0;
+        return r;
+}
+
+static int is_plain_at(PyObject *code, long offset)
+{
+        static PyObject *is_plain;
+        struct site *site = &sites[((uintptr_t)code / 16 + offset) % N_SITES];
+
+        if (site->code == code && site->offset == offset)
+                return site->is_plain;
+        is_plain = is_plain ?: import_from("pmud._blocks", "is_plain");
+
+        int r = is_plain ? truth_of(PyObject_CallFunction(is_plain, "Ol", code, offset)) : -1;
+        if (r >= 0) {
+                PyObject *old = site->code;
+
+                *site = (struct site){ Py_NewRef(code), offset, r };
+                Py_XDECREF(old);
+        }
+        return r;
+}
+
+/* Whether the frame is at a `with` whose block has no await and no yield. -1 if that raises. */
+static int is_plain(PyFrameObject *frame)
+{
+        PyObject *code = (PyObject *)PyFrame_GetCode(frame);
+        int r = is_plain_at(code, WHOLE_CODE);
+
+        if (r == 0) {
+                PyObject *offset = PyObject_GetAttr((PyObject *)frame, lasti_name);
+
+                r = offset ? is_plain_at(code, PyLong_AsLong(offset)) : -1;
+                Py_XDECREF(offset);
+        }
+        Py_DECREF(code);
+        return r;
+}
+
+/* Whether the current follower, which this may set up, sees each suspension of the frame's block. */
+static int follow_block(PyFrameObject *frame)
+{
+        static PyObject *follow;
+
+        follow = follow ?: import_from("pmud._tasks", "follow_block");
+        return follow ? truth_of(PyObject_CallFunctionObjArgs(follow, frame, NULL)) : -1;
 }
 
 static PyObject *scope_new(PyObject *module, PyObject *name)
 {
         Py_ssize_t length;
 
+        if (spare && spare->name == name) {
+                PyObject *scope = &spare->base;
+
+                spare = NULL;
+                return PyObject_Init(scope, scope_type);
+        }
         if (!PyUnicode_CheckExact(name) && !PyUnicode_Check(name))
                 return PyErr_Format(PyExc_TypeError,
                                     "a scope's name is a str, not %R; write pmud.scope(\"name\")", name);
@@ -86,58 +176,147 @@ static PyObject *scope_new(PyObject *module, PyObject *name)
         return &scope->base;
 }
 
+static void forget(struct scope *scope)
+{
+        if (scope->state != AS_SPAN)
+                return;
+        pmud_span_cancel(&scope->span);
+        set_follower(scope, NULL);
+}
+
 static void scope_free(PyObject *self)
 {
         struct scope *scope = (struct scope *)self;
 
-        set_follower(scope, NULL);
-        Py_DECREF(scope->name);
-        free_object(self);
+        forget(scope);
+        scope->state = UNUSED;
+
+        struct scope *old = spare;
+        spare = scope;
+        Py_DECREF(scope_type);
+        if (old) {
+                Py_DECREF(old->name);
+                PyObject_Free(old);
+        }
+}
+
+static int begin_span(struct scope *scope, bool is_followed)
+{
+        if (is_followed && follow_scope(scope) < 0)
+                return -1;
+        scope->state = AS_SPAN;
+        pmud_span_begin(&scope->span, scope->text);
+        return 0;
 }
 
 static PyObject *scope_enter(PyObject *self, PyObject *unused)
 {
         struct scope *scope = (struct scope *)self;
-        struct follower *follower = current;
+        PyFrameObject *frame = PyEval_GetFrame();
+        int plain = frame ? is_plain(frame) : true;
+        int followed = plain ?: follow_block(frame);
 
+        if (followed < 0 || look_for_greenlets() < 0)
+                return NULL;
+        /* This comes after all calls of Python code, which could enter the scope too. */
         if (scope->state != UNUSED)
                 return PyErr_Format(PyExc_RuntimeError,
                                     "the scope %R is open already; call pmud.scope() for each use",
                                     scope->name);
-        Py_INCREF(self);
-        if (follower) {
-                scope->state = AS_SPAN;
-                set_follower(scope, follower);
-                pmud_span_begin(&scope->span, scope->text);
-        } else {
+        if (plain && !is_traced()) {
+                Py_INCREF(self);
                 scope->state = AS_SCOPE;
                 pmud_scope_begin(&scope->scope, scope->text);
+                return self;
         }
-        return self;
+        if (begin_span(scope, followed) < 0)
+                return NULL;
+        if (!followed)
+                pmud_span_only_ticks(&scope->span);
+        return Py_NewRef(self);
 }
 
-static PyObject *scope_exit(PyObject *self, PyObject *const *arguments, Py_ssize_t n_arguments)
+static void end(struct scope *scope)
 {
-        struct scope *scope = (struct scope *)self;
-
+        if (has_tags)
+                switch_tag(context_tag());
         if (scope->state == AS_SCOPE)
                 pmud_scope_end(&scope->scope);
         else if (scope->state == AS_SPAN) {
+                /* The block has run on without its follower, which has therefore missed some of its work. */
+                if (scope->follower && !scope->follower->is_running)
+                        pmud_span_only_ticks(&scope->span);
                 pmud_span_end(&scope->span);
                 set_follower(scope, NULL);
         }
         scope->state = UNUSED;
+}
+
+static PyObject *scope_exit(PyObject *self, PyObject *const *arguments, Py_ssize_t n_arguments)
+{
+        end((struct scope *)self);
         Py_RETURN_NONE;
+}
+
+/* Whether a call's result may be work that is still to be done. */
+static bool may_be_work(PyObject *result)
+{
+        PyTypeObject *type = Py_TYPE(result);
+
+        return result != Py_None &&
+               (PyType_GetSlot(type, Py_am_await) || PyType_GetSlot(type, Py_tp_iternext) ||
+                PyType_GetSlot(type, Py_am_anext) || PyType_IsSubtype(type, (PyTypeObject *)manager_type));
+}
+
+/*
+ * call(name, carry, function, arguments, keywords): calls the function in a scope. If that may have returned
+ * its work, the result is that of carry(scope, result), which may take the span with follow_call().
+ */
+static PyObject *call(PyObject *module, PyObject *const *arguments, Py_ssize_t n)
+{
+        if (n != 5 || !PyTuple_CheckExact(arguments[3]) || !PyDict_CheckExact(arguments[4]))
+                return PyErr_Format(PyExc_TypeError,
+                                    "call() takes a name, two functions, a tuple and a dict");
+
+        PyObject *scope = look_for_greenlets() < 0 ? NULL : scope_new(module, arguments[0]);
+        if (!scope || begin_span((struct scope *)scope, is_traced()) < 0) {
+                Py_XDECREF(scope);
+                return NULL;
+        }
+
+        PyObject *result = PyObject_Call(arguments[2], arguments[3], arguments[4]);
+        if (result && may_be_work(result)) {
+                PyObject *work = result;
+
+                result = PyObject_CallFunctionObjArgs(arguments[1], scope, work, NULL);
+                Py_DECREF(work);
+        }
+        end((struct scope *)scope);
+        Py_DECREF(scope);
+        return result;
 }
 
 static PyObject *scope_cancel(PyObject *self, PyObject *unused)
 {
         struct scope *scope = (struct scope *)self;
 
-        set_follower(scope, NULL);
+        forget(scope);
         if (scope->state != UNUSED)
                 scope->state = CANCELLED;
         Py_RETURN_NONE;
+}
+
+bool take_span(PyObject *object, struct pmud_span *ret)
+{
+        struct scope *scope = (struct scope *)object;
+
+        if (Py_TYPE(object) != scope_type || scope->state != AS_SPAN)
+                return false;
+        pmud_span_pause(&scope->span);
+        *ret = scope->span;
+        scope->state = UNUSED;
+        set_follower(scope, NULL);
+        return true;
 }
 
 static PyObject *scope_decorate(PyObject *self, PyObject *arguments, PyObject *keywords)
@@ -148,7 +327,7 @@ static PyObject *scope_decorate(PyObject *self, PyObject *arguments, PyObject *k
         if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O:scope", names, &function))
                 return NULL;
 
-        PyObject *decorate = import_from("pmud._tasks", "decorate");
+        PyObject *decorate = import_from("pmud._decorator", "decorate");
         if (!decorate)
                 return NULL;
 
@@ -158,75 +337,16 @@ static PyObject *scope_decorate(PyObject *self, PyObject *arguments, PyObject *k
         return result;
 }
 
-static void switch_tag(uint64_t tag)
+static int prepare_tags(void)
 {
-        if (tag != thread_tag)
-                pmud_tag(thread_tag = tag);
-}
+        PyObject *type = import_from("contextvars", "ContextVar");
+        PyObject *variable = type ? PyObject_CallFunction(type, "s", "pmud.tag") : NULL;
 
-static PyObject *set_tag(PyObject *module, PyObject *number)
-{
-        uint64_t tag;
-
-        if (!to_uint64(number, &tag))
-                return NULL;
-        pmud_tag(thread_tag = tag);
-        Py_RETURN_NONE;
-}
-
-static PyObject *is_followed(PyObject *module, PyObject *unused)
-{
-        return PyBool_FromLong(current != NULL);
-}
-
-static PyObject *follower_new(PyObject *module, PyObject *unused)
-{
-        struct follower *follower = PyObject_New(struct follower, follower_type);
-
-        if (!follower)
-                return NULL;
-        LIST_INIT(&follower->scopes);
-        follower->tag = thread_tag;
-        follower->stepping = false;
-        return &follower->base;
-}
-
-/* step(function, *arguments), where the function is the coroutine's `send` or `throw`. */
-static PyObject *follower_step(PyObject *self, PyObject *const *arguments, Py_ssize_t n)
-{
-        struct follower *follower = (struct follower *)self, *outer = current;
-        uint64_t outer_tag = thread_tag;
-        struct scope *scope;
-
-        if (n < 1 || n > 4)
-                return PyErr_Format(PyExc_TypeError, "step() takes a function and up to 3 arguments");
-        if (follower->stepping)
-                return PyErr_Format(PyExc_ValueError, "coroutine already executing");
-
-        follower->stepping = true;
-        Py_INCREF(self);
-        current = follower;
-        switch_tag(follower->tag);
-        LIST_FOREACH(scope, &follower->scopes, link)
-                pmud_span_resume(&scope->span);
-
-        PyObject *result =
-                PyObject_CallFunctionObjArgs(arguments[0], n > 1 ? arguments[1] : NULL,
-                                             n > 2 ? arguments[2] : NULL, n > 3 ? arguments[3] : NULL, NULL);
-
-        /* A coroutine ends with an exception, if only StopIteration. What it leaves open is its caller's. */
-        while (!result && !LIST_EMPTY(&follower->scopes))
-                set_follower(LIST_FIRST(&follower->scopes), outer == follower ? NULL : outer);
-        LIST_FOREACH(scope, &follower->scopes, link)
-                pmud_span_pause(&scope->span);
-        follower->tag = thread_tag;
-        if (result || !outer)
-                switch_tag(outer_tag);
-        /* This is `self`, unless greenlets have ended steps out of order. */
-        Py_XDECREF((PyObject *)current);
-        current = outer;
-        follower->stepping = false;
-        return result;
+        Py_XDECREF(type);
+        get_tag = variable ? PyObject_GetAttrString(variable, "get") : NULL;
+        put_tag = get_tag ? PyObject_GetAttrString(variable, "set") : NULL;
+        Py_XDECREF(variable);
+        return put_tag ? 0 : -1;
 }
 
 int add_scopes(PyObject *module)
@@ -244,29 +364,20 @@ int add_scopes(PyObject *module)
                 { Py_tp_dealloc, scope_free },
                 { 0 },
         };
-        static PyMethodDef follower_methods[] = {
-                { "step", FAST_CALL(follower_step), METH_FASTCALL },
-                { NULL },
-        };
-        static PyType_Slot follower_slots[] = {
-                { Py_tp_methods, follower_methods },
-                { Py_tp_dealloc, free_object },
-                { 0 },
-        };
         static PyMethodDef functions[] = {
                 { "scope", scope_new, METH_O,
                   "scope(name, /)\n--\n\nMeasures a `with` block, or each call of a decorated function." },
                 { "tag", set_tag, METH_O,
-                  "tag(number, /)\n--\n\nMarks the slow spans of this thread, or of this followed task." },
-                { "is_followed", is_followed, METH_NOARGS },
-                { "new_follower", follower_new, METH_NOARGS },
+                  "tag(number, /)\n--\n\nMarks the slow spans of this thread, task or greenlet." },
+                { "call", FAST_CALL(call), METH_FASTCALL },
                 { NULL },
         };
         static PyType_Spec scope = { "pmud.Scope", sizeof(struct scope), 0, SEALED_TYPE, scope_slots };
-        static PyType_Spec follower = { "pmud._native.Follower", sizeof(struct follower), 0, SEALED_TYPE,
-                                        follower_slots };
 
-        if (add_type(module, &scope, &scope_type) < 0 || add_type(module, &follower, &follower_type) < 0)
+        modules = Py_NewRef(PyImport_GetModuleDict());
+        lasti_name = PyUnicode_InternFromString("f_lasti");
+        manager_type = lasti_name ? import_from("contextlib", "_GeneratorContextManagerBase") : NULL;
+        if (!manager_type || prepare_tags() < 0 || add_type(module, &scope, &scope_type) < 0)
                 return -1;
         return PyModule_AddFunctions(module, functions);
 }

@@ -1,89 +1,160 @@
-"""Spans that follow a task, and the decorator.
+"""Follows the tasks of asyncio and trio, and greenlets, so that their scopes pause while others run.
 
-A coroutine is "followed" if each of its steps runs through a native Follower, which pauses the scopes that
-the coroutine has open while it is suspended, and keeps its tag. No event loop is patched, so any will do.
+Each gets a native Follower, which is told when its steps begin and end. That starts with the first scope that
+needs it. The followers of decorated calls have an "owner": the id() of their frame, and of their task.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Awaitable, Callable, Coroutine, Generator
-from typing import TYPE_CHECKING, Any, TypeVar
+import sys
+import weakref
+from types import FrameType
+from typing import TYPE_CHECKING, Any
 
-from ._native import Scope, is_followed, new_follower, scope
+from ._blocks import suspensions, yields_through
+from ._native import Follower, Scope, current_owner, follow_task, is_in_step, scope, switch_chain
 
 if TYPE_CHECKING:
     import asyncio
 
-_T = TypeVar("_T")
+_HAS_EAGER_TASKS = sys.version_info >= (3, 12)
+# The followers of tasks that are being made, by the id() of their coroutines.
+_starting: dict[int, Follower] = {}
 
 
-class _Followed(Coroutine[Any, Any, _T], Generator[Any, Any, _T]):
-    """Stands in for a coroutine or a generator."""
-
-    __slots__ = ("_inner", "_step")
-
-    def __init__(self, inner: Coroutine[Any, Any, _T] | Generator[Any, Any, _T]) -> None:
-        self._inner = inner
-        self._step = new_follower().step
-
-    def send(self, value: Any) -> Any:
-        return self._step(self._inner.send, value)
-
-    def __next__(self) -> Any:
-        return self._step(self._inner.send, None)
-
-    def throw(self, *exception: Any) -> Any:
-        return self._step(self._inner.throw, *exception)
-
-    def close(self) -> None:
-        self._step(self._inner.close)
-
-    def __await__(self) -> Generator[Any, None, _T]:
-        return self
-
-    def __getattr__(self, name: str) -> Any:
-        """Tasks and debuggers look at `cr_frame`, `__qualname__` and the like."""
-        return getattr(object.__getattribute__(self, "_inner"), name)
+def _running_loop() -> Any:
+    get = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
+    return get and get()
 
 
-async def _await_in(block: Scope, awaitable: Awaitable[_T]) -> _T:
-    with block:
-        return await awaitable
-
-
-def _iterate_in(block: Scope, generator: Generator[Any, Any, _T]) -> Generator[Any, Any, _T]:
-    with block:
-        return (yield from generator)
-
-
-async def measure(name: str, awaitable: Awaitable[_T]) -> _T:
-    """Awaits a coroutine as one span, which counts only while that coroutine runs."""
-    return await _Followed(_await_in(scope(name), awaitable))
+def task_id() -> int:
+    """Tells an eager task from the one inside whose step it starts."""
+    loop = _HAS_EAGER_TASKS and _running_loop()
+    return id(sys.modules["asyncio"].current_task(loop) if loop else None)
 
 
 def follow_tasks(loop: asyncio.AbstractEventLoop | None = None) -> None:
-    """Follows each task that the loop, by default the running one, makes from now on.
+    """Follows the tasks of the loop, by default the running one, from the next step that each schedules.
 
-    It sets the loop's task factory, and passes the tasks on to any that was set before.
+    The first scope around an await does this too, but too late for itself: that span has only its length.
     """
     import asyncio  # It takes longer to load than all of this package.
 
-    loop = loop or asyncio.get_running_loop()
-    earlier: Any = loop.get_task_factory()
-    if getattr(earlier, "follows_tasks", False):
+    target: Any = loop or asyncio.get_running_loop()
+    if hasattr(target, "_pmud_follows") or not hasattr(target, "__dict__"):
         return
+    call_soon, create_task = target.call_soon, target.create_task
+    tasks = (asyncio.Task, getattr(asyncio.tasks, "_PyTask"))
 
-    def factory(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
-        followed = _Followed(coroutine) if asyncio.iscoroutine(coroutine) else coroutine
-        return earlier(loop, followed, **options) if earlier else asyncio.Task(followed, loop=loop, **options)
+    def step_of(callback: Any) -> Any:
+        """A loop runs each step as a callback, which is a method of the task."""
+        task: Any = getattr(callback, "__self__", None)
+        if not isinstance(task, tasks):
+            return None
+        if not hasattr(task, "_pmud_follower"):
+            setattr(task, "_pmud_follower", follow_task())
+        return getattr(task, "_pmud_follower").step
 
-    setattr(factory, "follows_tasks", True)
-    loop.set_task_factory(factory)
+    def call_soon_followed(callback: Any, *arguments: Any, context: Any = None) -> Any:
+        step = step_of(callback) if len(arguments) < 2 else None
+        if step:
+            return call_soon(step, callback, *arguments, context=context)
+        return call_soon(callback, *arguments, context=context)
+
+    def create_task_followed(coro: Any, **options: Any) -> Any:
+        """A factory may take the task's first step at once, and without a callback."""
+        if not _HAS_EAGER_TASKS or not (target.get_task_factory() or options.get("eager_start")):
+            return create_task(coro, **options)
+        follower = _starting[id(coro)] = follow_task()
+        try:
+            return follower.step(functools.partial(create_task, coro, **options))
+        finally:
+            del _starting[id(coro)]
+
+    target.call_soon, target.create_task = call_soon_followed, create_task_followed
+    target._pmud_follows = True
+    # asyncio's own loop shows the steps that are scheduled already.
+    for handle in list(getattr(target, "_ready", ())):
+        step = step_of(handle._callback)
+        if step and len(handle._args) < 2:
+            handle._callback, handle._args = step, (handle._callback, *handle._args)
+
+
+def _follow_asyncio(loop: Any) -> bool:
+    if not hasattr(loop, "_pmud_follows"):
+        follow_tasks(loop)
+    task = sys.modules["asyncio"].current_task(loop)
+    if task and _starting and id(task.get_coro()) in _starting:
+        task._pmud_follower = _starting[id(task.get_coro())]
+    follower = getattr(task, "_pmud_follower", None)
+    return follower is not None and is_in_step(follower)
+
+
+class _TrioInstrument:
+    """Trio calls its methods. Only the tasks that have had a scope around an await have followers."""
+
+    def __init__(self) -> None:
+        self.followers: weakref.WeakKeyDictionary[Any, Follower] = weakref.WeakKeyDictionary()
+
+    def before_task_step(self, task: Any) -> None:
+        if task in self.followers:
+            self.followers[task].enter()
+
+    def after_task_step(self, task: Any) -> None:
+        if task in self.followers:
+            self.followers[task].leave()
+
+
+_instrument = _TrioInstrument()
+
+
+def _follow_trio(lowlevel: Any) -> bool:
+    try:
+        task = lowlevel.current_task()
+    except RuntimeError:
+        return False
+    if task not in _instrument.followers:
+        lowlevel.add_instrument(_instrument)
+        _instrument.followers[task] = follow_task()
+        _instrument.before_task_step(task)
+    return is_in_step(_instrument.followers[task])
+
+
+def follow_block(frame: FrameType) -> bool:
+    """Whether the current follower sees each suspension of the scope that the frame enters."""
+    awaits, yielding = suspensions(frame)
+    owner = current_owner()
+    if yielding and not (owner and yields_through(yielding, owner[0])):
+        return False
+    if not awaits or (owner and owner[1] == task_id()):
+        return True
+    if "trio.lowlevel" in sys.modules and _follow_trio(sys.modules["trio.lowlevel"]):
+        return True
+    loop = _running_loop()
+    return bool(loop) and _follow_asyncio(loop)
+
+
+def trace_greenlets() -> bool:
+    """Follows the greenlets of this thread. False while their module is still being loaded."""
+    greenlet: Any = sys.modules.get("greenlet")
+    if not hasattr(greenlet, "settrace"):
+        return False
+
+    def trace(event: str, pair: Any) -> None:
+        origin, target = pair
+        # A greenlet that shares a task's context does that task's work, as in SQLAlchemy.
+        if not is_in_step(None) or origin.gr_context is None or origin.gr_context is not target.gr_context:
+            origin._pmud_chain = switch_chain(vars(target).pop("_pmud_chain", None))
+        if earlier:
+            earlier(event, pair)
+
+    earlier = greenlet.settrace(trace)
+    return True
 
 
 class span:
-    """`async with pmud.span("name")`: a scope that refuses to count other tasks' work as its own."""
+    """`async with pmud.span("name")` is the same as `with pmud.scope("name")`."""
 
     __slots__ = ("_scope",)
 
@@ -91,41 +162,7 @@ class span:
         self._scope = scope(name)
 
     async def __aenter__(self) -> Scope:
-        if not is_followed():
-            raise RuntimeError(
-                "pmud does not follow this task, so the span would count other tasks' work; call "
-                "pmud.follow_tasks() before the task is made, or decorate its function with @pmud.scope(NAME)"
-            )
         return self._scope.__enter__()
 
     async def __aexit__(self, *exception: object) -> None:
         self._scope.__exit__()
-
-
-def decorate(name: str, function: Any) -> Any:
-    """What `@scope(name)` does. The result is the same kind of function, since frameworks look at that."""
-    import inspect
-
-    if isinstance(function, (staticmethod, classmethod)):
-        return type(function)(decorate(name, function.__func__))
-    if not callable(function) or inspect.isclass(function):
-        raise TypeError(f"{function!r} is no function; put @pmud.scope(NAME) right above a def")
-    if inspect.isasyncgenfunction(function):
-        raise TypeError("an asynchronous generator cannot be one span; use pmud.span() between its yields")
-
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        with scope(name):
-            return function(*arguments, **keywords)
-
-    async def await_(*arguments: Any, **keywords: Any) -> Any:
-        return await _Followed(_await_in(scope(name), function(*arguments, **keywords)))
-
-    def iterate(*arguments: Any, **keywords: Any) -> Generator[Any, Any, Any]:
-        return (yield from _Followed(_iterate_in(scope(name), function(*arguments, **keywords))))
-
-    wrapper: Callable[..., Any] = call
-    if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
-        wrapper = await_
-    elif inspect.isgeneratorfunction(function):
-        wrapper = iterate
-    return functools.wraps(function)(wrapper)

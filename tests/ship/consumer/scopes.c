@@ -25,6 +25,7 @@ int main(void)
         pmud_span_begin(&span, name());
         pmud_span_pause(&span);
         pmud_span_resume(&span);
+        pmud_span_only_ticks(&span);
         pmud_span_end(&span);
         pmud_span_cancel(&span);
         return evaluated != 4;
