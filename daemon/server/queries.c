@@ -132,7 +132,9 @@ static int show_status(struct exchange *exchange)
 
         broker_refresh(exchange->broker);
         hardware_recheck_access(&exchange->broker->hardware);
-        if (exchange->request->query->in_doubt || pmud_costs_reads_trap(&exchange->broker->hardware.costs))
+        /* That opens events on a thread, which only those with some right may cause. */
+        if (exchange->caller.rights &&
+            (exchange->request->query->in_doubt || pmud_costs_reads_trap(&exchange->broker->hardware.costs)))
                 hardware_recheck_counting(&exchange->broker->hardware);
 
         uint32_t n_regions = regions_count(exchange->broker->regions);
