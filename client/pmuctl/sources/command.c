@@ -172,7 +172,7 @@ int add_event_rows(const struct target *target, const struct pmud_page_counter *
                 if (event->parts == 0 && !uncore)
                         continue;
                 if (event->flags & PMUD_COUNTS_UNCORE) {
-                        if (in_feed == uncore->n_counters)
+                        if (!uncore || in_feed == uncore->n_counters)
                                 return pmud_fail_protocol(error);
                         if (feed_delta_report_sum(uncore, in_feed++, source->report) < 0)
                                 return pmud_fail_memory(error);
