@@ -170,7 +170,7 @@ struct pmud_scope;
 
 /* A span as a value, for tasks and coroutines. It may be moved, and used by one thread at a time. */
 struct pmud_span {
-        uint64_t opaque[48];
+        uint64_t opaque[64];
 };
 
 #ifndef PMUD_DISABLE
@@ -199,6 +199,12 @@ void pmud_span_end(struct pmud_span *span);
 void pmud_span_only_ticks(struct pmud_span *span);
 /* Forgets the span. */
 void pmud_span_cancel(struct pmud_span *span);
+/*
+ * For a language's runtime: the calling thread collects garbage from the first call to the second. A slow
+ * span that had a collection in it gets that as a place. They do not nest, and an end alone does nothing.
+ */
+void pmud_collection_begin(void);
+void pmud_collection_end(void);
 #endif
 
 /*

@@ -39,7 +39,9 @@ struct off_cpu {
 
         /* Those of the waits behind these times that are still known, in any order. */
         uint8_t n_waits;
+        uint8_t n_earlier_places;
         const struct recorder_wait *waits;
+        const struct pmud_place *earlier_places; /* of a task's earlier pieces, in nanoseconds */
         /*
          * A late start: the wait that ended last before the span, if no other span has had it; or NULL. Only
          * its time from `woken_ns` to `back_ns` counts, and that is in none of the times above.
@@ -47,6 +49,8 @@ struct off_cpu {
         const struct recorder_wait *late;
         /* If the span has captures: gets the verdict on it, should it be slow or a first span. Else NULL. */
         struct span_note *note;
+        /* The ticks for which the span was on the CPU in garbage collections, which make a place too. */
+        uint64_t collected;
 };
 
 /* A span's excess by cause, in the first counter's units. */

@@ -158,6 +158,8 @@ unsigned pmud_places_find(struct pmud_place ret[MAX_SPAN_PLACES], const struct o
 {
         struct found found = { ret, 0, ns_per_tick };
 
+        for (unsigned i = 0; i < MIN(off->n_earlier_places, PMUD_SPAN_PLACES); i++)
+                add_found(&found, off->earlier_places[i], off->earlier_places[i].excess);
         for (unsigned i = 0; i < MIN(off->n_waits, RECORDER_WAITS); i++) {
                 if (off->waits[i].flags & RECORDER_WAIT_BLOCKED)
                         add_blocked(&found, &off->waits[i]);
@@ -165,7 +167,24 @@ unsigned pmud_places_find(struct pmud_place ret[MAX_SPAN_PLACES], const struct o
         }
         if (off->late)
                 add_ready(&found, off->late, PMUD_PLACE_LATE);
+        if (off->collected > 0)
+                add_found(&found,
+                          (struct pmud_place){ .call = PMUD_NO_CALL,
+                                               .cause = PMUD_CAUSE_ON_CPU,
+                                               .flags = PMUD_PLACE_COLLECTION },
+                          (uint64_t)((double)off->collected * ns_per_tick));
         return found.count;
+}
+
+static enum pmud_cause running_cause(const struct shares *shares)
+{
+        enum pmud_cause running = PMUD_CAUSE_ON_CPU;
+
+        if (shares->within[PMUD_CAUSE_MORE_INSTRUCTIONS] > shares->within[running])
+                running = PMUD_CAUSE_MORE_INSTRUCTIONS;
+        if (shares->within[PMUD_CAUSE_STALLS] > shares->within[running])
+                running = PMUD_CAUSE_STALLS;
+        return running;
 }
 
 void pmud_places_limit(struct pmud_place *places, unsigned n, const struct shares *shares)
@@ -173,6 +192,9 @@ void pmud_places_limit(struct pmud_place *places, unsigned n, const struct share
         struct shares left = *shares;
 
         for (struct pmud_place *place = places; place < places + n; place++) {
+                if (place->flags & PMUD_PLACE_COLLECTION)
+                        place->cause = running_cause(shares);
+
                 uint64_t *share = (place->flags & PMUD_PLACE_LATE ? left.late : left.within) +
                                   (place->cause < PMUD_CAUSES ? place->cause : PMUD_CAUSE_NONE);
 
@@ -181,16 +203,12 @@ void pmud_places_limit(struct pmud_place *places, unsigned n, const struct share
         }
 }
 
-void pmud_note_set_shares(struct span_note *note, const struct shares *shares)
+void pmud_note_set_shares(struct span_note *note, const struct shares *shares, uint64_t collected)
 {
-        enum pmud_cause running = PMUD_CAUSE_ON_CPU;
+        enum pmud_cause running = running_cause(shares);
 
-        if (shares->within[PMUD_CAUSE_MORE_INSTRUCTIONS] > shares->within[running])
-                running = PMUD_CAUSE_MORE_INSTRUCTIONS;
-        if (shares->within[PMUD_CAUSE_STALLS] > shares->within[running])
-                running = PMUD_CAUSE_STALLS;
         note->running_cause = running;
-        note->running = shares->within[running];
+        note->running = shares->within[running] - MIN(collected, shares->within[running]);
         note->blocked = shares->within[PMUD_CAUSE_BLOCKED];
         note->faults = shares->within[PMUD_CAUSE_PAGE_FAULTS];
 }

@@ -129,6 +129,12 @@ struct recorder_entry {
 
         __u64 n_waits; /* that have been kept so far; the newest is at (n_waits - 1) % RECORDER_WAITS */
         struct recorder_wait waits[RECORDER_WAITS];
+        /*
+         * A time-out may cut one wait into more than are kept, as that of Python's global lock does every 5
+         * ms. This is the time blocked in those just before the oldest, that had its call and were ended by
+         * no thread.
+         */
+        __u64 blocked_before_ns;
 
         /*
          * The wait that is going on. Some kernels now and then run no hook at a thread's return to its CPU.

@@ -15,6 +15,7 @@
 /* Spans of one length are all slow or none is. So the slow ones may be this many times their share. */
 #define MOST_TIES 5
 #define EIGHTH(value) ((value) / 8)
+#define LOCK_BYTES 256 /* within which the futexes of Python's global lock lie */
 
 #define COPY_ATTEMPTS 64
 /* On a busy CPU each yield lasts a time slice, and a page may stay in mid-write for ever. */
@@ -114,12 +115,27 @@ void pmud_slow_count(struct pmud_cause_total *totals, size_t n_counters, const s
         }
 }
 
+/* One lock may be several futexes. A viewer that knows this must count each span once. */
+static bool is_beside_lock(const struct pmud_place *places, unsigned number)
+{
+        const struct pmud_place *place = &places[number];
+
+        for (const struct pmud_place *larger = places; larger < place; larger++)
+                if ((larger->flags & place->flags & PMUD_PLACE_LOCK) &&
+                    MAX(larger->object, place->object) - MIN(larger->object, place->object) < LOCK_BYTES)
+                        return true;
+        return false;
+}
+
 void pmud_slow_count_places(struct pmud_slow_page *page, size_t n_counters, const struct pmud_place *places,
                             unsigned n, uint64_t time_ns)
 {
-        for (unsigned i = 0; i < n; i++)
-                pmud_places_add(pmud_place_totals_of(page, n_counters),
-                                &(struct pmud_place_total){ places[i], 1, places[i].excess, time_ns });
+        for (unsigned i = 0; i < n; i++) {
+                struct pmud_place_total more = { places[i], 1, places[i].excess, time_ns };
+
+                more.place.flags |= is_beside_lock(places, i) ? PMUD_PLACE_BESIDE_LOCK : 0;
+                pmud_places_add(pmud_place_totals_of(page, n_counters), &more);
+        }
 }
 
 struct pmud_slow_span *pmud_slow_find_least(struct pmud_slow_span *first, size_t count, size_t n_counters)

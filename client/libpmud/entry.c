@@ -125,6 +125,23 @@ static uint64_t most_blocked_ns(const struct lease *lease, const uint64_t *start
         return UINT64_MAX;
 }
 
+/*
+ * For a span with more waits than the entry had when its count was `n_waits`. Lengthens the oldest by those
+ * just before it that were at the same place, as far as the span's `blocked_ns` is not in the others.
+ */
+static void lengthen_oldest(const struct lease *lease, uint64_t n_waits, uint64_t blocked_ns,
+                            struct recorder_wait *waits, unsigned count)
+{
+        const volatile struct recorder_entry *entry = lease->entry.shared;
+        uint64_t before_ns = entry->blocked_before_ns;
+
+        if (count == 0 || entry->n_waits != n_waits || waits[count - 1].call == RECORDER_NO_CALL)
+                return;
+        for (unsigned i = 0; i < count; i++)
+                blocked_ns -= MIN(waits[i].woken_ns - waits[i].left_ns, blocked_ns);
+        waits[count - 1].left_ns -= MIN(before_ns, blocked_ns);
+}
+
 void pmud_entry_add_off_cpu(const struct lease *lease, const uint64_t *start, const uint64_t *end,
                             struct off_cpu *off, struct recorder_wait waits[RECORDER_WAITS])
 {
@@ -140,7 +157,7 @@ void pmud_entry_add_off_cpu(const struct lease *lease, const uint64_t *start, co
                  throttled_ns = end[totals + 1] - start[totals + 1];
         int64_t rest_ns =
                 (int64_t)(end_ns - start_ns - (end[clock] - start[clock]) - preempted_ns - throttled_ns);
-        uint64_t blocked_ns = MAX(rest_ns, 0);
+        uint64_t blocked_ns = MAX(rest_ns, 0), n_waits = lease->entry.shared->n_waits;
 
         /* The rest also has what a hypervisor or interrupts took, where the kernel leaves that out of CPU
          * time. */
@@ -149,7 +166,8 @@ void pmud_entry_add_off_cpu(const struct lease *lease, const uint64_t *start, co
                 uint64_t most_ns = most_blocked_ns(lease, start, end, off);
 
                 blocked_ns = MIN(blocked_ns, most_ns);
-        }
+        } else
+                lengthen_oldest(lease, n_waits, blocked_ns, waits, off->n_waits);
         off->preempted_ns += preempted_ns;
         off->throttled_ns += throttled_ns;
         off->blocked_ns += blocked_ns;

@@ -251,8 +251,10 @@ static __attribute__((noinline)) void keep_if_slow(struct region *region, const 
 
         for (unsigned i = 0; i < region->n_counters; i++)
                 values[i] = span_value(region, i);
-        if (!known)
+        if (!known) {
                 lease_add_off_cpu(lease, start, now, &off, waits);
+                off.collected = pmud_collections_since(lease, start);
+        }
         pmud_region_set_learn(region->set);
         pmud_slow_log_add(&region->slow, values, known ?: &off, lease->clocks);
         region->work.keep_above = pmud_slow_log_limit(&region->slow);

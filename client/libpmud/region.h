@@ -3,6 +3,7 @@
  *
  *   region.c        recording spans, and the calls for a lease's regions
  *   slow.c          keeping a region's slow spans
+ *   collections.c   keeping a thread's garbage collections
  *   region_file.c   the shared memory that holds the regions; proto/region_file.h has its format
  *
  * Apart from pmud_region_open(), nothing here calls malloc or takes a lock.
@@ -70,6 +71,16 @@ uint64_t pmud_slow_log_limit(const struct slow_log *log);
 /* Looks at a span that has just been recorded. `exact_time`: the precise clock needs no system call. */
 void pmud_slow_log_add(struct slow_log *log, const uint64_t *values, const struct off_cpu *off,
                        bool exact_time);
+
+/* collections.c: these are about the calling thread, and their times are in ticks. */
+
+/* Adds a garbage collection that began at `begun`, and was on the CPU for `length`. */
+void pmud_collections_add(uint64_t begun, uint64_t length);
+/* Says that a span or a piece begins now. Inline code does not, and its spans may miss more collections. */
+void pmud_collections_note_begin(void);
+/* The length of the collections in an open span that has these start values, of which the first is `ticks`.
+ */
+uint64_t pmud_collections_since(const struct lease *lease, const uint64_t *start);
 
 /* region.c */
 

@@ -146,6 +146,7 @@ static void begin_scope(struct pmud_scope *scope, unsigned number, uintptr_t sta
 
 void pmud_scope_begin(struct pmud_scope *scope, const char *name)
 {
+        pmud_collections_note_begin();
         begin_scope(scope, prepare(name, 0), CALLER_STACK);
 }
 
@@ -193,6 +194,7 @@ static __attribute__((noinline)) void end_marked_scope(struct region *region, co
                 return;
         }
         lease_add_off_cpu(lease_unless_forked(region->handle.lease), scope->start, values, &off, waits);
+        off.collected = pmud_collections_since(lease_unless_forked(region->handle.lease), scope->start);
         pmud_region_end_from(region, scope->start, epoch, values, &off, stack);
         if (note.kind != SPAN_NOTE_PIECE)
                 pmud_watch_note(region, &note, values);
@@ -243,15 +245,18 @@ struct __attribute__((may_alias)) span {
         bool partial, sees_wakeups; /* these and the three times are as in struct off_cpu */
         uint32_t number;            /* of its name */
         bool is_watched;            /* whether stacks are taken of this piece */
-        uint16_t n_earlier;         /* as in struct span_note; it saturates */
-        uint32_t first_capture;     /* of this piece */
-        uint64_t layout;            /* of the first piece's table */
-        uint64_t epoch;             /* of the latest piece */
+        uint8_t n_places;
+        uint16_t n_earlier;     /* as in struct span_note; it saturates */
+        uint32_t first_capture; /* of this piece */
+        uint64_t layout;        /* of the first piece's table */
+        uint64_t epoch;         /* of the latest piece */
         uint64_t preempted_ns, throttled_ns, blocked_ns;
         uint64_t begun_ticks, paused_ticks; /* when it was begun, and last paused */
         uint64_t ticks_in_pauses;
+        uint64_t collected; /* as in struct off_cpu */
         struct late_start late;
         uint64_t sums[PMUD_MAX_EVENTS], start[PMUD_MAX_EVENTS];
+        struct pmud_place places[PMUD_SPAN_PLACES]; /* the largest of the earlier pieces, in nanoseconds */
 };
 
 _Static_assert(sizeof(struct span) <= sizeof(struct pmud_span), "programs have room for no more");
@@ -276,8 +281,9 @@ static void add_pause(struct span *span, uint64_t until_ticks)
         span->ticks_in_pauses += ticks > 0 ? ticks : 0;
 }
 
-static void watch_piece(struct span *span, struct table *table)
+static void begin_piece(struct span *span, struct table *table)
 {
+        pmud_collections_note_begin();
         span->is_watched =
                 pmud_watch_begin(table, span->number, span->start,
                                  ticks_of(table, span->start) - span->begun_ticks, &span->first_capture);
@@ -298,7 +304,7 @@ static struct span_note unwatch_piece(struct span *span)
         return note;
 }
 
-/* `off` starts as zeros, and gets the piece's time off the CPU. `now` gets the counters, if all are known. */
+/* `off` starts with no times, and gets the piece's off the CPU. `now` gets the counters, if all are known. */
 static void end_piece(struct span *span, uint64_t *now, struct off_cpu *off, struct recorder_wait *waits,
                       uintptr_t stack)
 {
@@ -325,6 +331,17 @@ static void end_piece(struct span *span, uint64_t *now, struct off_cpu *off, str
         span->partial |= off->partial;
         span->sees_wakeups = off->sees_wakeups;
         span->paused_ticks = ticks_of(table, now);
+        span->collected += pmud_collections_since(lease_unless_forked(table->set.lease), span->start);
+}
+
+/* A span has no room for the waits of a piece that ends, so it keeps the largest places of all so far. */
+static __attribute__((noinline)) void keep_places(struct span *span, const struct off_cpu *off)
+{
+        struct pmud_place places[MAX_SPAN_PLACES];
+        unsigned n = pmud_places_find(places, off, 1);
+
+        span->n_places = MIN(n, PMUD_SPAN_PLACES);
+        memcpy(span->places, places, span->n_places * sizeof(*places));
 }
 
 void pmud_span_begin(struct pmud_span *public, const char *name)
@@ -342,7 +359,7 @@ void pmud_span_begin(struct pmud_span *public, const char *name)
         struct table *table = pmud_scope_read_start(span->start, &span->epoch, &span->late, CALLER_STACK);
         span->layout = table->layout;
         span->begun_ticks = ticks_of(table, span->start);
-        watch_piece(span, table);
+        begin_piece(span, table);
 }
 
 void pmud_span_pause(struct pmud_span *public)
@@ -353,7 +370,11 @@ void pmud_span_pause(struct pmud_span *public)
 
         if (span->state != RUNNING)
                 return;
-        end_piece(span, now, &(struct off_cpu){ 0 }, waits, CALLER_STACK);
+
+        struct off_cpu off = { .n_earlier_places = span->n_places, .earlier_places = span->places };
+        end_piece(span, now, &off, waits, CALLER_STACK);
+        if (off.n_waits > 0)
+                keep_places(span, &off);
         if (span->is_watched) {
                 struct span_note note = unwatch_piece(span);
 
@@ -381,7 +402,7 @@ void pmud_span_resume(struct pmud_span *public)
         if (table->layout != span->layout)
                 lower(span, ONLY_TICKS);
         add_pause(span, ticks_of(table, span->start));
-        watch_piece(span, table);
+        begin_piece(span, table);
 }
 
 void pmud_span_end(struct pmud_span *public)
@@ -389,9 +410,8 @@ void pmud_span_end(struct pmud_span *public)
         static const uint64_t zeros[PMUD_MAX_EVENTS];
         struct span *span = (struct span *)public;
         enum state state = span->state;
-        /* A span has no room for the waits of its earlier pieces, only for their totals. */
         struct recorder_wait waits[RECORDER_WAITS], late;
-        struct off_cpu off = { 0 };
+        struct off_cpu off = { .n_earlier_places = span->n_places, .earlier_places = span->places };
         uint64_t now[PMUD_MAX_EVENTS];
         struct span_note note;
 
@@ -426,6 +446,7 @@ void pmud_span_end(struct pmud_span *public)
                 off.paused_ns = to_ns(table, span->ticks_in_pauses);
                 off.partial = span->partial;
                 off.sees_wakeups = span->sees_wakeups;
+                off.collected = span->collected;
                 if (span->late.ready_ns) {
                         late = as_wait(&span->late);
                         off.late = &late;

@@ -9,15 +9,15 @@
  *
  * Each file calls only those below it:
  *
- *   scope.c           the slow paths of scopes, and spans as values
- *   scope_watch.c     telling the recorder about spans, while a viewer takes stacks
- *   scope_thread.c    a thread's writer, its tables and its regions
- *   scope_counters.c  which lease a thread records with, and how it comes by another
- *   scope_process.c   the process's region file and private memory
- *   scope_lease.c     talking to the daemon: sharing the file, and getting a lease in steps that never block
- *   scope_entries.c   the recorder's tables, and finding a thread's entry in them
- *   scope_names.c     the numbers of names
- *   scope_settings.c  the variables of the environment
+ *   scope.c              the slow paths of scopes, and spans as values
+ *   scope_collections.c  timing the garbage collections that a runtime tells of
+ *   scope_watch.c        telling the recorder about spans, while a viewer takes stacks
+ *   scope_thread.c       a thread's writer, its tables and its regions
+ *   scope_counters.c     which lease a thread records with, and how it comes by another
+ *   scope_process.c      the process's region file and private memory
+ *   scope_lease.c        talking to the daemon: sharing the file, and getting a lease in steps that never
+ * block scope_entries.c      the recorder's tables, and finding a thread's entry in them scope_names.c the
+ * numbers of names scope_settings.c     the variables of the environment
  *
  * A scope may run in the program's malloc, and under `pmuctl run --loop` in a signal handler, so none of this
  * calls malloc. Only a thread's first scope, or one that the daemon has invited, makes system calls or takes

@@ -138,15 +138,17 @@ static struct pmud_slow_span describe(const struct slow_log *log, const struct o
 }
 
 /* `shares` is NULL for a first span. */
-static void fill_note(struct span_note *note, const struct slow_span *span, const struct shares *shares)
+static void fill_note(const struct off_cpu *off, const struct slow_span *span, const struct shares *shares)
 {
+        struct span_note *note = off->note;
+
         if (!note)
                 return;
         note->kind = shares ? SPAN_NOTE_SLOW : SPAN_NOTE_FIRST;
         note->time_ns = span->head.time_ns;
         note->length = span->values[0];
         if (shares)
-                pmud_note_set_shares(note, shares);
+                pmud_note_set_shares(note, shares, off->collected);
 }
 
 static void keep(struct slow_log *log, const uint64_t *values, const struct off_cpu *off, bool exact_time)
@@ -165,7 +167,7 @@ static void keep(struct slow_log *log, const uint64_t *values, const struct off_
                 pmud_slow_put(
                         pmud_first_span_at(page, log->n_counters, (log->spans->count - 1) % FIRST_SPANS),
                         &span, log->n_counters);
-                fill_note(off->note, &span, NULL);
+                fill_note(off, &span, NULL);
                 return;
         }
 
@@ -181,7 +183,7 @@ static void keep(struct slow_log *log, const uint64_t *values, const struct off_
                 pmud_places_limit(places, n_places, &shares);
                 pmud_slow_count_places(page, log->n_counters, places, n_places, span.head.time_ns);
                 put_among_recent(log, &span);
-                fill_note(off->note, &span, &shares);
+                fill_note(off, &span, &shares);
         }
 }
 

@@ -9,7 +9,8 @@ if not python_headers.found()
   subdir_done()
 endif
 
-python_module = shared_module('_native', 'native/followers.c', 'native/handles.c', 'native/module.c', 'native/scopes.c',
+python_module = shared_module('_native', 'native/collections.c', 'native/followers.c', 'native/handles.c',
+  'native/module.c', 'native/scopes.c',
   name_prefix: '',
   name_suffix: 'abi3.so',
   dependencies: [libpmud_dep, python_headers.partial_dependency(compile_args: true, includes: true)],

@@ -146,8 +146,12 @@ static int add_stacks(struct explanation *judged, const struct waiting_span *wai
 {
         CLEANUP(slow_stacks_clear) struct slow_stacks divided = { 0 };
         struct span_note note;
+        uint64_t collected = 0;
 
-        pmud_note_set_shares(&note, shares);
+        for (unsigned i = 0; i < PMUD_SPAN_PLACES; i++)
+                if (waiting->span.head.places[i].flags & PMUD_PLACE_COLLECTION)
+                        collected = waiting->span.head.places[i].excess;
+        pmud_note_set_shares(&note, shares, collected);
         if (span_stacks_divide(waiting->stacks, &note, &divided) < 0)
                 return -ENOMEM;
         span_stacks_give(waiting->stacks, waiting->pid, judged);
@@ -176,8 +180,11 @@ static int add_judged(struct baseline *baseline, const struct waiting_span *wait
         pmud_places_limit(span->places, PMUD_SPAN_PLACES, &shares);
         for (unsigned i = 0; i < PMUD_SPAN_PLACES; i++) {
                 places[i] = waiting->places[i];
+                if (places[i].flags & PMUD_PLACE_COLLECTION)
+                        places[i].cause = span->places[i].cause;
                 places[i].excess = places[i].longest = MIN(places[i].excess, span->places[i].excess);
         }
+        places_join_of_span(places);
         if (is_slow)
                 pmud_slow_count(&slow.totals[PMUD_CAUSE_NONE].head, PMUD_MAX_EVENTS, span, &shares);
 

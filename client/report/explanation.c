@@ -220,18 +220,24 @@ int explanation_add(struct row *row, const struct region *region, const struct s
                                          pmud_summary_quantile(spans, 0.5), region->n_counters > 1 };
         struct place places[PMUD_KEPT_SPANS * PMUD_SPAN_PLACES];
 
-        for (size_t i = 0; i < slow->kept.n_spans; i++)
+        for (size_t i = 0; i < slow->kept.n_spans; i++) {
                 place_name_of_span(places + i * PMUD_SPAN_PLACES, region->file, &slow->kept.spans[i].head);
+                places_join_of_span(places + i * PMUD_SPAN_PLACES);
+        }
         if (explanation_add_slow(&row->explanation, region->target.pid, region->counters, region->n_counters,
                                  &slow->kept, places) < 0)
                 return -ENOMEM;
 
         struct explanation *explanation = row->explanation;
         for (unsigned i = 0; i < PMUD_PLACES; i++) {
-                place_name(places, region->file, &slow->kept.places[i]);
-                if (places_add(&explanation->places, places) < 0)
+                struct place place;
+
+                place_name(&place, region->file, &slow->kept.places[i]);
+                if (places_add(&explanation->places, &place) < 0)
                         return -ENOMEM;
         }
+        for (size_t i = 0; i < (size_t)slow->kept.n_spans * PMUD_SPAN_PLACES; i++)
+                places_raise_longest(&explanation->places, &places[i]);
         keep_slower(&explanation->slowest_thread, &thread);
         if (slow->state == SLOW_UNREAD)
                 add_saturating(&explanation->unread, spans->count);

@@ -225,6 +225,15 @@ static struct known *recall(struct mapped_file *file, enum known_kind kind, uint
         return known;
 }
 
+/*
+ * CPython's global lock is two mutexes and two conditions within this variable. No other futex lies there:
+ * a thread waits for the runtime's other locks on a semaphore, which is on the heap or on its own stack.
+ */
+static bool is_in_python_runtime(const char *symbol)
+{
+        return strncmp(symbol, "_PyRuntime+", strlen("_PyRuntime+")) == 0;
+}
+
 static void name_lock(struct place *place, struct mapped_file *file, uint64_t address)
 {
         bool is_new;
@@ -233,6 +242,8 @@ static void name_lock(struct place *place, struct mapped_file *file, uint64_t ad
         if (is_new) {
                 address_space_refresh(&file->names->space);
                 address_space_name(&file->names->space, address, known->object, sizeof(known->object));
+                if (is_in_python_runtime(known->object))
+                        text_copy(known->object, sizeof(known->object), INTERPRETER_LOCK);
         }
         if (known && known->object[0])
                 text_copy(place->object, sizeof(place->object), known->object);
@@ -308,6 +319,9 @@ static void name_blocking(struct place *place, struct mapped_file *file, const s
         if (raw->place.flags & PMUD_PLACE_LOCK) {
                 place->flags |= PMUD_PLACE_LOCK;
                 name_lock(place, file, raw->place.object);
+                /* These spans are counted at another of its futexes. */
+                if (place_is_interpreter_lock(place) && (raw->place.flags & PMUD_PLACE_BESIDE_LOCK))
+                        place->count = 0;
         } else if (raw->place.flags & PMUD_PLACE_FD)
                 name_fd(place, file, raw);
 }
@@ -315,14 +329,21 @@ static void name_blocking(struct place *place, struct mapped_file *file, const s
 void place_name(struct place *ret, struct mapped_file *file, const struct pmud_place_total *raw)
 {
         enum pmud_cause cause = raw->place.cause;
+        bool is_wait = cause >= PMUD_CAUSE_PREEMPTED && cause <= PMUD_CAUSE_BLOCKED;
+        bool is_collection = (raw->place.flags & PMUD_PLACE_COLLECTION) &&
+                             cause >= PMUD_CAUSE_MORE_INSTRUCTIONS && cause <= PMUD_CAUSE_ON_CPU;
 
         *ret = (struct place){ 0 };
-        if (!file->set->with_places || raw->place.excess == 0 || cause < PMUD_CAUSE_PREEMPTED ||
-            cause > PMUD_CAUSE_BLOCKED)
+        if (!file->set->with_places || raw->place.excess == 0 || !(is_wait || is_collection))
                 return;
 
         *ret = (struct place){ cause, raw->place.flags & PMUD_PLACE_LATE, raw->place.excess, raw->count,
                                MIN(raw->longest, raw->place.excess) };
+        if (is_collection) {
+                ret->flags = PMUD_PLACE_COLLECTION;
+                text_copy(ret->object, sizeof(ret->object), COLLECTION);
+                return;
+        }
         if (cause == PMUD_CAUSE_BLOCKED)
                 name_blocking(ret, file, raw);
         if (cause != PMUD_CAUSE_THROTTLED)
@@ -338,6 +359,28 @@ void place_name_of_span(struct place ret[PMUD_SPAN_PLACES], struct mapped_file *
                 place_name(&ret[i], file,
                            &(struct pmud_place_total){ span->places[i], 1, span->places[i].excess,
                                                        span->time_ns });
+}
+
+void places_join_of_span(struct place places[PMUD_SPAN_PLACES])
+{
+        _Static_assert(PMUD_SPAN_PLACES == 2, "only two are compared");
+
+        if (!place_is_interpreter_lock(&places[0]) || !place_is_interpreter_lock(&places[1]))
+                return;
+        merge(&places[0], &places[1]);
+        places[0].count = 1;
+        places[0].longest = places[0].excess;
+        places[1] = (struct place){ 0 };
+}
+
+void places_raise_longest(struct places *places, const struct place *of_span)
+{
+        for (size_t i = 0; place_is_interpreter_lock(of_span) && i < places->count; i++) {
+                struct place *place = &places->list[i];
+
+                if (is_same(place, of_span))
+                        place->longest = MAX(place->longest, MIN(of_span->excess, place->excess));
+        }
 }
 
 static void prepare_region(const struct region *region)

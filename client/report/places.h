@@ -4,12 +4,18 @@
  */
 #pragma once
 
+#include <string.h>
+
 #include "client/report/stack.h"
 #include "proto/place.h"
 
 #define MAX_PLACES 64         /* of one explanation; what the others lost stays in their causes' totals */
 #define MAX_STACK_TOTALS 4096 /* the same */
 #define MAX_TIMELINE_STEPS 32
+
+/* The `object` of two places that a language's runtime causes. */
+#define COLLECTION "garbage collection"
+#define INTERPRETER_LOCK "the interpreter's lock"
 
 /* What is not known is 0 or "". */
 struct named_thread {
@@ -20,7 +26,7 @@ struct named_thread {
 
 /*
  * Its texts may hold any bytes, and are "" where there is nothing to name. A cause of running, such as
- * `on-cpu`, has places only with a stack.
+ * `on-cpu`, has places only with a stack, and that of collections.
  */
 struct place {
         enum pmud_cause cause;
@@ -83,6 +89,11 @@ struct timeline *timeline_new(size_t n_steps);
 struct timeline *timeline_ref(struct timeline *timeline);
 void timeline_unref(struct timeline *timeline);
 
+static inline bool place_is_interpreter_lock(const struct place *place)
+{
+        return (place->flags & PMUD_PLACE_LOCK) && strcmp(place->object, INTERPRETER_LOCK) == 0;
+}
+
 static inline bool named_thread_is_set(const struct named_thread *thread)
 {
         return thread->tid || thread->name[0] || thread->is_foreign;
@@ -101,6 +112,10 @@ void place_name(struct place *ret, struct mapped_file *file, const struct pmud_p
 /* The same for those of a span. */
 void place_name_of_span(struct place ret[PMUD_SPAN_PLACES], struct mapped_file *file,
                         const struct pmud_slow_span *span);
+/* Makes one of a span's named places that are futexes of the interpreter's lock. */
+void places_join_of_span(struct place places[PMUD_SPAN_PLACES]);
+/* A page has that lock's `longest` only for each futex. This raises it to what a span lost on the whole. */
+void places_raise_longest(struct places *places, const struct place *of_span);
 /*
  * Looks up the names of running processes now, for a report that is made when they have ended. New files are
  * looked at in any case, and the others if `all`.

@@ -68,6 +68,8 @@ static void code_place(struct slot slot, struct place *place)
         place->flags = code_optional_flag(slot_at(&object, "in_fault"), place->flags, PMUD_PLACE_IN_FAULT);
         place->flags =
                 code_optional_flag(slot_at(&object, "other_wakers"), place->flags, PMUD_PLACE_OTHER_WAKERS);
+        place->flags =
+                code_optional_flag(slot_at(&object, "collection"), place->flags, PMUD_PLACE_COLLECTION);
         if (code_optional(slot_at(&object, "stack"), place->stack))
                 code_stack(slot_at(&object, "stack"), &place->stack);
         if (!code_optional(thread, named_thread_is_set(&place->thread)))

@@ -260,6 +260,21 @@ INLINE void rebuild_wait(struct recorder_entry *entry, const struct task_struct 
                                         .flags = was_woken ? RECORDER_WAIT_BLOCKED : 0 };
 }
 
+/* It takes the place of the oldest. */
+INLINE void keep_wait(struct recorder_entry *entry, const struct recorder_wait *wait)
+{
+        __u64 number = entry->n_waits++;
+        struct recorder_wait *oldest = &entry->waits[number % RECORDER_WAITS];
+        const struct recorder_wait *next = &entry->waits[(number + 1) % RECORDER_WAITS];
+
+        if ((oldest->flags & RECORDER_WAIT_BY_INTERRUPT) && oldest->call == next->call &&
+            oldest->argument == next->argument && oldest->inode == next->inode)
+                entry->blocked_before_ns += oldest->woken_ns - oldest->left_ns;
+        else
+                entry->blocked_before_ns = 0;
+        *oldest = *wait;
+}
+
 static __noinline void return_to_cpu(const struct task_struct *task, const struct task_struct *previous)
 {
         int slot = process_of(task);
@@ -286,7 +301,7 @@ static __noinline void return_to_cpu(const struct task_struct *task, const struc
                 if (ready_ns - wait->left_ns >= RECORDER_FILE_NS && wait->call != RECORDER_NO_CALL)
                         note_file(wait, task);
                 choose_rival(entry, task, previous, now - ready_ns - throttled);
-                entry->waits[entry->n_waits++ % RECORDER_WAITS] = *wait;
+                keep_wait(entry, wait);
                 entry->throttled_ns += throttled;
         }
         entry->preempted_ns += now - ready_ns - throttled;

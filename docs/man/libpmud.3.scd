@@ -87,6 +87,8 @@ void pmud_span_resume(struct pmud_span *span);
 void pmud_span_end(struct pmud_span *span);
 void pmud_span_only_ticks(struct pmud_span *span);
 void pmud_span_cancel(struct pmud_span *span);
+void pmud_collection_begin(void);
+void pmud_collection_end(void);
 ```
 
 *PMUD_SCOPE(*_name_*)* measures from there to the end of its block, and
@@ -123,6 +125,11 @@ is not paused, is dropped if it ends on another thread.
 
 A slow span, of an explicit region too, is kept with the _tag_ that its thread
 last gave to *pmud_tag*, and *pmuctl explain* shows it.
+
+A language's runtime calls *pmud_collection_begin* and *pmud_collection_end* around
+each garbage collection, on the thread that collects. *pmuctl explain* then names
+the collections of a slow span as a place, but for those while it was paused. The
+calls do not nest, and make no system call. No stacks are taken between them.
 
 None of these calls fails, or may run in a signal handler, but for *pmud_tag*.
 A span that cannot be recorded is counted, and *pmuctl check --pid* says why.

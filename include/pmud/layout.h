@@ -220,6 +220,8 @@ enum {
         PMUD_PLACE_IN_FAULT = 1 << 3,     /* the thread blocked in a page fault */
         PMUD_PLACE_32_BIT = 1 << 4,       /* `call` is a 32-bit program's number */
         PMUD_PLACE_OTHER_WAKERS = 1 << 5, /* some of the waits were not ended by the thread that is named */
+        PMUD_PLACE_COLLECTION = 1 << 6,   /* the thread was collecting garbage */
+        PMUD_PLACE_BESIDE_LOCK = 1 << 7,  /* its spans lost more on a lock that lies near this one */
 };
 
 #define PMUD_NO_CALL UINT16_MAX

@@ -41,6 +41,8 @@ PMUD_NOTHING(pmud_span_resume, PMUD_UNUSED struct pmud_span *span)
 PMUD_NOTHING(pmud_span_end, PMUD_UNUSED struct pmud_span *span)
 PMUD_NOTHING(pmud_span_only_ticks, PMUD_UNUSED struct pmud_span *span)
 PMUD_NOTHING(pmud_span_cancel, PMUD_UNUSED struct pmud_span *span)
+PMUD_NOTHING(pmud_collection_begin, void)
+PMUD_NOTHING(pmud_collection_end, void)
 
 #define PMUD_SCOPE(name) PMUD_UNUSED const char *const PMUD_SCOPE_NAME(__COUNTER__) = (name)
 

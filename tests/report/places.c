@@ -446,6 +446,42 @@ static void a_saved_report_shows_the_same(void)
         check_contains(show(&loaded.report, true), strstr(json, "\"slow\":"));
 }
 
+static void a_collection_is_a_place_within_the_share_of_running(void)
+{
+        struct page page = add_thread();
+
+        add_span(&page, 30 * MS, 0, &(struct off_cpu){ .collected = 20 * MS / 2 });
+        check_contains(explain(false),
+                       "100% on-cpu in garbage collection: once, for 20.0 ms elsewhere: 9.99 ms");
+        check_contains(output, "gc.freeze()");
+
+        add_span(&page, 5010 * US, 0, &(struct off_cpu){ .collected = 50 * MS / 2 });
+        check_contains(explain(true),
+                       "{\"cause\":\"on-cpu\",\"excess\":25000000,\"count\":2,\"longest\":20000000,"
+                       "\"late\":false,\"call\":null,\"object\":\"garbage collection\",");
+}
+
+/* As in CPython. Its futexes here are the two of one condition. */
+int python_runtime[256] __asm__("_PyRuntime");
+
+static void the_futexes_of_the_interpreters_lock_are_one_place(void)
+{
+        struct page page = add_thread();
+        struct recorder_wait waits[] = { on_lock(5 * MS, &python_runtime[100], 7),
+                                         on_lock(4 * MS, &python_runtime[101], 7),
+                                         on_lock(1 * MS, &table_lock, 7) };
+
+        add_waits(&page, waits, 3);
+        add_waits(&page, waits, 3);
+        check_contains(
+                explain(false),
+                "on the interpreter's lock, which thread flusher (7) held: 2 times, up to 9.00 ms, 18.0 ms in all"
+                " on table_lock, which thread flusher (7) released: 2 times, up to 1.00 ms");
+        check_contains(output, "ProcessPoolExecutor");
+        check_equal(explanation()->worst[0].places[0].excess, 9 * MS / 2);
+        check_equal(explanation()->worst[0].places[1].excess, 0);
+}
+
 int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
@@ -466,6 +502,8 @@ int main(int argc, char **argv)
                 UNIT_CASE(a_window_has_only_its_own_part_of_a_place),
                 UNIT_CASE(places_add_up_over_first_spans_and_sums),
                 UNIT_CASE(a_saved_report_shows_the_same),
+                UNIT_CASE(a_collection_is_a_place_within_the_share_of_running),
+                UNIT_CASE(the_futexes_of_the_interpreters_lock_are_one_place),
         };
 
         return run_cases(argc, argv, cases, ARRAY_SIZE(cases));

@@ -9,6 +9,9 @@ struct advice {
         const char *meaning, *in_code, *unmodified;
 };
 
+/* The advice on a cause of running is about collections if they took this part of its time. */
+#define COLLECTION_ONE_IN 3
+
 #define BY_SETTING "See which requests or settings lead the program there."
 
 static const struct {
@@ -69,6 +72,18 @@ static const struct advice on_lock = {
         "The thread waited for a lock or a condition.",
         "Have the thread that released it do less while it holds it, or split the lock.",
         "See what the thread that released it was doing."
+};
+static const struct advice on_interpreter_lock = {
+        "Python runs one thread at a time, and this one waited for its turn.",
+        "Move the holder's computing to another process (ProcessPoolExecutor), or use more worker processes with "
+        "fewer threads. If the holder runs Python code, a lower sys.setswitchinterval() shortens each wait.",
+        "Use more worker processes with fewer threads, and see what the holder was computing."
+};
+static const struct advice on_collection = {
+        "The thread was collecting garbage, which takes longer the more objects are alive.",
+        "In Python, call gc.freeze() once the program has loaded its long-lived data, make collections rarer with "
+        "gc.set_threshold(), and remove any gc.collect() from this code.",
+        "Have the program keep fewer objects, as with smaller caches."
 };
 static const struct advice on_fault = {
         "The thread touched memory that had to be read from a disk, or that another thread was mapping.",
@@ -230,13 +245,17 @@ static const struct advice *choose_advice(const struct explanation *explanation,
 {
         const struct place *place = largest_place(explanation, cause);
 
+        if (place && (place->flags & PMUD_PLACE_COLLECTION))
+                return place->excess >= explanation->causes[cause].excess / COLLECTION_ONE_IN
+                               ? &on_collection
+                               : &causes[cause].advice;
         if (place && (cause == PMUD_CAUSE_ON_CPU || cause == PMUD_CAUSE_MORE_INSTRUCTIONS) &&
             explanation_elsewhere(explanation, cause) <= explanation->causes[cause].excess / 2)
                 return &on_running;
         if (!place || cause != PMUD_CAUSE_BLOCKED)
                 return &causes[cause].advice;
         if (place->flags & PMUD_PLACE_LOCK)
-                return &on_lock;
+                return place_is_interpreter_lock(place) ? &on_interpreter_lock : &on_lock;
         if (place->flags & PMUD_PLACE_IN_FAULT)
                 return &on_fault;
         return strstr(place->call, "sleep") ? &on_sleep : &on_call;
@@ -293,7 +312,7 @@ char *advice_next_step(const struct writer *writer, enum pmud_cause cause, const
                                     cause != PMUD_CAUSE_INTERRUPTS;
 
         snprintf(buffer, size, "%s%s%s", advice->meaning, step ? " " : "", step ?: "");
-        if (advice != &on_running)
+        if (advice != &on_running && advice != &on_collection)
                 add_specifics(buffer, size, writer, cause);
         if (example && example->head.flags & PMUD_SPAN_TAGGED)
                 pmud_text_join(buffer, size, " ",

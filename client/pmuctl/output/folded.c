@@ -81,9 +81,10 @@ static void write_row(const struct row *row, FILE *out)
                 }
                 for (size_t i = 0; i < explanation->places.count; i++) {
                         const struct place *place = &explanation->places.list[i];
+                        const char *what = place->flags & PMUD_PLACE_COLLECTION ? COLLECTION : place->call;
 
-                        if (place->cause == cause && !place->stack && place->call[0])
-                                write_total(&folded, NULL, place->call, place->excess);
+                        if (place->cause == cause && !place->stack && what[0])
+                                write_total(&folded, NULL, what, place->excess);
                 }
                 write_total(&folded, NULL, "", folded.left);
         }

@@ -39,13 +39,17 @@ static void add_blocking(char *buffer, size_t size, const struct place *place, u
         pmud_text_join(buffer, size, ", ", is_lock ? "which" : "until");
         add_thread(buffer, size, &place->thread, own);
         pmud_text_join(buffer, size, " ", "%s%s", place->flags & PMUD_PLACE_OTHER_WAKERS ? "or another " : "",
-                       is_lock ? "released" : "woke it");
+                       place_is_interpreter_lock(place) ? "held"
+                       : is_lock                        ? "released"
+                                                        : "woke it");
 }
 
 char *place_describe(const struct place *place, const struct row *row, char *buffer, size_t size)
 {
         if (place->cause == PMUD_CAUSE_BLOCKED)
                 add_blocking(buffer, size, place, row->target.pid);
+        else if (place->flags & PMUD_PLACE_COLLECTION)
+                text_copy(buffer, size, "in " COLLECTION);
         else if (!cause_is_waiting(place->cause))
                 snprintf(buffer, size, "%s%s", place->call[0] ? "in " : "", place->call);
         else if (place->cause == PMUD_CAUSE_THROTTLED)
@@ -77,16 +81,17 @@ static void table_thread(struct table *table, bool applies, const struct named_t
 
 void table_place_details(struct table *table, const struct place *place)
 {
-        bool is_blocked = place->cause == PMUD_CAUSE_BLOCKED;
+        bool is_blocked = place->cause == PMUD_CAUSE_BLOCKED,
+             is_throttled = place->cause == PMUD_CAUSE_THROTTLED;
 
         table_bool(table, place->flags & PMUD_PLACE_LATE);
         table_text(table, unless_empty(place->call));
-        table_text(table, is_blocked ? unless_empty(place->object) : NULL);
+        table_text(table, is_throttled ? NULL : unless_empty(place->object));
         table_bool(table, place->flags & PMUD_PLACE_IN_FAULT);
         table_thread(table, is_blocked, &place->thread);
         table_bool(table, place->flags & PMUD_PLACE_OTHER_WAKERS);
         table_thread(table, !is_blocked, &place->thread);
-        table_text(table, is_blocked ? NULL : unless_empty(place->object));
+        table_text(table, is_throttled ? unless_empty(place->object) : NULL);
         table_stack(table, place->stack);
 }
 

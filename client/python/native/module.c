@@ -45,7 +45,8 @@ PyMODINIT_FUNC PyInit__native(void)
         static PyModuleDef definition = { PyModuleDef_HEAD_INIT, .m_name = "pmud._native", .m_size = -1 };
         PyObject *module = PyModule_Create(&definition);
 
-        if (module && (add_scopes(module) < 0 || add_followers(module) < 0 || add_handles(module) < 0))
+        if (module && (add_scopes(module) < 0 || add_followers(module) < 0 || add_handles(module) < 0 ||
+                       add_collection_hook() < 0))
                 Py_CLEAR(module);
         return module;
 }

@@ -44,6 +44,9 @@ int add_scopes(PyObject *module);
 int add_followers(PyObject *module);
 int add_handles(PyObject *module);
 
+/* Appends to gc.callbacks. */
+int add_collection_hook(void);
+
 int add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **ret);
 void free_object(PyObject *object);
 /* An attribute of one of the package's modules, as a new reference. */

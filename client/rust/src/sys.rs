@@ -52,7 +52,7 @@ pub struct Scope {
 }
 
 #[repr(C)]
-pub struct Span([u64; 48]);
+pub struct Span([u64; 64]);
 
 pub type Open<T> = unsafe extern "C" fn(*mut *mut T, *const c_char, *const Options, *mut Error) -> c_int;
 

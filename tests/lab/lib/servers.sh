@@ -114,6 +114,13 @@ load_asyncio() {
         load_nginx "$@"
 }
 
+# unpack_python_servers FOLDER: the interpreter, with aiohttp and gunicorn.
+unpack_python_servers() {
+        in_apt bookworm "$(dpkg --print-architecture)" download "python$PYTHON-minimal" "libpython$PYTHON"-{minimal,stdlib} \
+                python3-{gunicorn,pkg-resources} \
+                python3-{aiohttp,aiosignal,async-timeout,attr,charset-normalizer,frozenlist,idna,multidict,yarl} | unpack "$1"
+}
+
 free_port() {
         python3 -c 'import socket; s = socket.create_server(("127.0.0.1", 0)); print(s.getsockname()[1])'
 }
