@@ -121,7 +121,9 @@ each thread.
 A *struct pmud_span* is for a task that gives up its thread. Pause it before
 that, and resume it on any thread. Its counts are the sums of its pieces, and its
 *ticks* run from begin to end. It may be moved in memory. A scope, or a span that
-is not paused, is dropped if it ends on another thread.
+is not paused, is dropped if it ends on another thread. If the task may give up
+its thread without a pause, call *pmud_span_only_ticks*: the span then keeps its
+length, and its other counts are unknown.
 
 A slow span, of an explicit region too, is kept with the _tag_ that its thread
 last gave to *pmud_tag*, and *pmuctl explain* shows it.

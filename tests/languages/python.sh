@@ -70,13 +70,25 @@ test_blocks_around_an_await_or_a_yield() {
         run_class Blocks suspensions.py
 }
 
-test_a_newer_python_and_other_schedulers() {
+test_results_on_a_newer_python() {
+        use_newer_python
+        test_a_decorator_goes_by_what_the_call_returns
+}
+
+test_blocks_on_a_newer_python() {
+        use_newer_python
+        test_blocks_around_an_await_or_a_yield
+}
+
+test_uvloop_trio_and_eager_tasks() {
         use_newer_python
         start
-        run_class Tasks
-        run_class Results suspensions.py
-        run_class Blocks suspensions.py
         run_class Schedulers suspensions.py
+}
+
+test_greenlets() {
+        use_newer_python
+        start
         run_class Greenlets suspensions.py
 }
 

@@ -143,6 +143,11 @@ class Results(Case):
         run_beside_other_work(main())
         self.recorded("manager", 1, 200)
         self.recorded("async-manager", 1, 300)
+        decorated = manager()(fault)
+        decorated(100)
+        decorated(100)
+        del decorated
+        self.recorded("manager", 3, 600)
 
     def test_frameworks_see_the_signature_and_its_names(self) -> None:
         async def handle(case: "Case", limit: int = 3) -> None:
@@ -170,7 +175,10 @@ async def requests(region: str) -> None:
 
 class Loops(Case):
     def requests_count_their_own_work(self, region: str) -> None:
-        self.only_ticks(f"first-{region}", 1)
+        if region == "uvloop":
+            self.only_ticks(f"first-{region}", 1)
+        else:
+            self.recorded(f"first-{region}", 1, 150)
         self.recorded(region, 2, 300)
         self.recorded(f"creator-{region}", 1, 0)
 
@@ -181,8 +189,8 @@ class Blocks(Loops):
         self.requests_count_their_own_work("await")
 
     def test_tasks_that_were_scheduled_before_the_first_scope(self) -> None:
-        run_beside_other_work(request("first", 0, asyncio.sleep), request("queued", 1, asyncio.sleep))
-        self.recorded("queued", 1, 150)
+        run_beside_other_work(request("queued", 0, asyncio.sleep), request("queued", 1, asyncio.sleep))
+        self.recorded("queued", 2, 300)
 
     def test_a_block_without_an_await_needs_no_follower(self) -> None:
         async def main() -> None:
@@ -207,7 +215,7 @@ class Blocks(Loops):
 
         with timed():
             fault(100)
-        run_beside_other_work(request("first", 0, asyncio.sleep), handle())
+        run_beside_other_work(handle())
         self.recorded("timed", 2, 400)
         self.recorded("stacked", 1, 300)
 
@@ -247,11 +255,7 @@ class Blocks(Loops):
             done.set()
             await slow
 
-        async def followed() -> None:
-            await request("first", 0, asyncio.sleep)
-            await main()
-
-        asyncio.run(followed())
+        asyncio.run(main())
         self.assertEqual(self.slow_tags("own-tag")[0], 1000)
 
 
@@ -283,6 +287,14 @@ class Schedulers(Loops):
     def test_eager_tasks(self) -> None:
         self.run_eagerly(lambda: requests("eager"))
         self.requests_count_their_own_work("eager")
+
+    def test_an_eager_step_that_no_loop_has_seen_has_only_its_length(self) -> None:
+        async def main() -> None:
+            options: Any = {"loop": asyncio.get_running_loop(), "eager_start": True}
+            await asyncio.gather(asyncio.Task(request("unseen", 0, asyncio.sleep), **options), work(200))
+
+        asyncio.run(main())
+        self.only_ticks("unseen", 1)
 
     def test_anyio_sees_that_the_factory_is_eager(self) -> None:
         anyio = importlib.import_module("anyio")

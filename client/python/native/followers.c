@@ -178,6 +178,12 @@ static PyObject *follower_end(PyObject *self, PyObject *const *arguments, Py_ssi
         Py_RETURN_NONE;
 }
 
+static PyObject *follower_cancel(PyObject *self, PyObject *unused)
+{
+        pmud_span_cancel(&((struct follower *)self)->span);
+        Py_RETURN_NONE;
+}
+
 static void follower_free(PyObject *self)
 {
         struct follower *follower = (struct follower *)self;
@@ -241,6 +247,7 @@ int add_followers(PyObject *module)
                 { "step", FAST_CALL(follower_step), METH_FASTCALL },
                 { "enter", follower_enter, METH_NOARGS },
                 { "leave", follower_leave, METH_NOARGS },
+                { "cancel", follower_cancel, METH_NOARGS },
                 { "end", FAST_CALL(follower_end), METH_FASTCALL },
                 { NULL },
         };

@@ -143,7 +143,17 @@ def _carry_future(block: Scope, future: Any) -> Any:
 
 
 def _carry_manager(block: Scope, manager: Any) -> Any:
-    manager.gen = _carry(block, manager.gen)
+    """It may serve as a decorator instead. Then it is never entered, but calls `func` anew each time."""
+    proxy = manager.gen = _carry(block, manager.gen)
+    if not isinstance(proxy, _Proxy) or not hasattr(manager, "func"):
+        return manager
+    function, follower = manager.func, proxy._follower
+
+    def make_again(*arguments: Any, **keywords: Any) -> Any:
+        follower.cancel()
+        return block(function)(*arguments, **keywords)
+
+    manager.func = make_again
     return manager
 
 

@@ -37,7 +37,7 @@ def task_id() -> int:
 def follow_tasks(loop: asyncio.AbstractEventLoop | None = None) -> None:
     """Follows the tasks of the loop, by default the running one, from the next step that each schedules.
 
-    The first scope around an await does this too, but too late for itself: that span has only its length.
+    The first scope around an await does this too. With uvloop, that is too late for that scope itself.
     """
     import asyncio  # It takes longer to load than all of this package.
 
@@ -81,14 +81,31 @@ def follow_tasks(loop: asyncio.AbstractEventLoop | None = None) -> None:
             handle._callback, handle._args = step, (handle._callback, *handle._args)
 
 
+def _is_followed(task: Any) -> bool:
+    return hasattr(task, "_pmud_follower") and is_in_step(task._pmud_follower)
+
+
+def _follow_this_step(loop: Any, task: Any) -> None:
+    """For a step that began unfollowed. With asyncio's own loop, the next callback can tell of its end."""
+    handle = sys.modules["asyncio"].Handle
+    frame = getattr(task.get_coro(), "cr_frame", None)
+    # An eager step has another caller, and a loop that stops would not get to the callback.
+    if frame and frame.f_back and frame.f_back.f_code is handle._run.__code__ and \
+            hasattr(loop, "_ready") and not loop._stopping and not is_in_step(None):
+        task._pmud_follower = getattr(task, "_pmud_follower", None) or follow_task()
+        task._pmud_follower.enter()
+        loop._ready.appendleft(handle(task._pmud_follower.leave, (), loop))
+
+
 def _follow_asyncio(loop: Any) -> bool:
     if not hasattr(loop, "_pmud_follows"):
         follow_tasks(loop)
     task = sys.modules["asyncio"].current_task(loop)
     if task and _starting and id(task.get_coro()) in _starting:
         task._pmud_follower = _starting[id(task.get_coro())]
-    follower = getattr(task, "_pmud_follower", None)
-    return follower is not None and is_in_step(follower)
+    if task and not _is_followed(task):
+        _follow_this_step(loop, task)
+    return _is_followed(task)
 
 
 class _TrioInstrument:
