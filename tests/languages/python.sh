@@ -22,6 +22,13 @@ run_class() {
         PYTHONPATH=${site:-$scratch/site} "${python[@]}" -B -X dev -W error "$top/tests/languages/${2:-cases.py}" "$1"
 }
 
+# Under the recorder, a span has only its ticks now and then, by chance. These cases must tell when the package does that.
+start_without_recorder() {
+        need_level 2
+        printf '[counters]\nrecorder = no\n' >pmud.conf
+        start_daemon
+}
+
 unpack_newer_python() {
         local arch packages
         arch=$(dpkg --print-architecture)
@@ -61,12 +68,12 @@ test_tasks() {
 }
 
 test_a_decorator_goes_by_what_the_call_returns() {
-        start
+        start_without_recorder
         run_class Results suspensions.py
 }
 
 test_blocks_around_an_await_or_a_yield() {
-        start
+        start_without_recorder
         run_class Blocks suspensions.py
 }
 
@@ -82,13 +89,13 @@ test_blocks_on_a_newer_python() {
 
 test_uvloop_trio_and_eager_tasks() {
         use_newer_python
-        start
+        start_without_recorder
         run_class Schedulers suspensions.py
 }
 
 test_greenlets() {
         use_newer_python
-        start
+        start_without_recorder
         run_class Greenlets suspensions.py
 }
 
@@ -104,7 +111,7 @@ test_a_build_with_newer_headers_runs_on_an_older_python() {
         cp -r "$top/client/python/pmud" site
         gcc -shared -fPIC -Iheaders -I"$root/usr/include/$NEWER" -idirafter "$root/usr/include" -I"$top/include" \
                 "$top"/client/python/native/*.c -L"$LD_LIBRARY_PATH" -lpmud -o site/pmud/_native.abi3.so
-        start
+        start_without_recorder
         run_class Versions
         run_class Tasks
 }
