@@ -48,6 +48,7 @@ static int open_regions(struct source *source, struct pmud_error *error)
                 .set.with_places = self->with_places,
                 .set.standstill = standstill_start(options->socket),
         };
+        self->stacks.opens_ahead = options->command;
         /* The daemon tells us only of our descendants, which orphans would cease to be. */
         if (options->command)
                 child_adopt_orphans(&source->loop->child);

@@ -19,6 +19,19 @@ static void settle(struct mapped_file *file, const char *why_not)
         file->watch.is_settled = true;
 }
 
+static bool has_scopes(const struct mapped_file *file)
+{
+        return !file->is_of_lease && !file->is_sum && !file->ended && file->reader.header;
+}
+
+static bool needs_stream(const struct stack_watch *watch, const struct region_set *set)
+{
+        for (size_t i = 0; i < set->n_files; i++)
+                if (has_scopes(set->files[i]))
+                        return true;
+        return watch->opens_ahead;
+}
+
 static void open_stream(struct stack_watch *watch, struct region_set *set)
 {
         int r = stack_stream_open(&watch->stream, set->socket, &watch->error);
@@ -40,7 +53,7 @@ static void watch_file(struct stack_watch *watch, struct mapped_file *file, uint
         if (file->is_of_lease)
                 settle(file,
                        "they are taken only of scopes, and this is a region on a lease; use PMUD_SCOPE to get them");
-        else if (file->is_sum || file->ended || !file->reader.header)
+        else if (!has_scopes(file))
                 settle(file, NULL);
         else if (!watch->stream)
                 settle(file, watch->error.message);
@@ -90,7 +103,7 @@ int stack_watch_update(struct stack_watch *watch, struct region_set *set)
 {
         uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
 
-        if (!watch->stream && now_ns >= watch->open_ns)
+        if (!watch->stream && now_ns >= watch->open_ns && needs_stream(watch, set))
                 open_stream(watch, set);
         watch->wake_ns = 0;
         for (size_t i = 0; i < set->n_files; i++) {

@@ -3,8 +3,12 @@
 
 #include "client/report/regions.h"
 
-/* It starts as zeros. */
+/* Set the first field, and zero the rest. */
 struct stack_watch {
+        /* Opening a stream interrupts every CPU, so unless this is set it waits until a process has scopes.
+         */
+        bool opens_ahead;
+
         struct stack_stream *stream; /* NULL while there is none, and `error` says why */
         struct pmud_error error;
         uint64_t open_ns; /* before this time, it does not try to open one */
