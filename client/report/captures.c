@@ -6,7 +6,7 @@
 #include "client/report/objects.h"
 #include "client/report/regions.h"
 
-/* Half a minute of one thread's samples. A span's older ones count as lost. */
+/* A minute of one thread's samples. A span's older ones count as lost. */
 #define RING_SIZE 65536
 /* A span's begin is worked out from its length, and may be so much too late, beside 1/16 of that length. */
 #define BEGIN_ERROR_NS (10 * NS_PER_MS)

@@ -230,7 +230,7 @@ static void pmuctl_interrupts_no_measured_thread(void)
 
 /* What the kernel may send of its own accord, as to flush its TLB. Attaching the recorder takes over 100. */
 #define STRAY_INTERRUPTS 10
-#define MOST_TICKS_PER_SECOND 400 /* the kernel's own are 250, and sampling stacks adds 2,000 */
+#define MOST_TICKS_PER_SECOND 400 /* the kernel's own are 250, and sampling stacks adds 1,000 */
 #define ATTEMPTS 5
 
 struct interrupts {
@@ -352,7 +352,7 @@ static void isolated_cpu_is_interrupted_only_for_stacks(void)
                         fail("this interrupts the isolated CPU each time: %s", commands[i]);
 
         struct interrupts before = interrupts_on_second_cpu();
-        output_of("pmuctl explain -i 200 -n 1 --pid %d > /dev/null", loop);
+        output_of("pmuctl explain -i 1000 -n 1 --pid %d > /dev/null", loop);
 
         long long watched = interrupts_since(before);
         note("explain -i causes %lld", watched);

@@ -143,7 +143,7 @@ static void run_unread(void)
         /* Otherwise a compiler may leave out the array. */
         __asm__ volatile("" : : "r"(large) : "memory");
         kill(getppid(), SIGSTOP);
-        rare_work(600000);
+        rare_work(800000);
         kill(getppid(), SIGCONT);
         rare_work(100000);
 }

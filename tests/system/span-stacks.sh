@@ -59,7 +59,7 @@ test_the_first_span_of_a_forked_child_has_its_stack() {
 test_samples_that_found_no_room_are_counted_and_their_time_is_not_placed() {
         start
         explains unread 'region("request") | .lost_stacks > 100 and lost("rare_work") > 3e7 and
-                lost("rare_work") < 6e8'
+                lost("rare_work") < 7e8'
 }
 
 test_a_turn_that_loop_drops_does_not_stay_open() {
