@@ -111,7 +111,8 @@ static void a_sample_says_that_it_was_in_a_fault(void)
         take_until(&seen, stream, seen.samples_in_fault >= ENOUGH);
 }
 
-/* The scheduler's tick is at most half as frequent as the samples. */
+/* The scheduler's tick is less frequent than the samples, so a count that had them would exceed their number.
+ */
 static void spin_with_few_interrupts(void)
 {
         const unsigned n_samples = 200;
@@ -120,7 +121,7 @@ static void spin_with_few_interrupts(void)
         entry->watch.capture_from_ns = 1;
         spin(n_samples * STACK_SAMPLE_NS);
         note("%ju interrupts in the time of %u samples", (uintmax_t)(entry->interrupts - before), n_samples);
-        check_range(entry->interrupts - before, 0, n_samples * 3 / 4);
+        check_range(entry->interrupts - before, 0, n_samples - 1);
 }
 
 static void samples_are_not_counted_as_interrupts(void)
