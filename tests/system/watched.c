@@ -20,8 +20,10 @@ void spin(uint64_t ns)
 
 void run_round(void)
 {
-        volatile char mark[] = MARK;
+        char mark[] = MARK;
 
+        /* Unless its address is used, clang takes the array apart. */
+        __asm__ volatile("" : : "r"(mark) : "memory");
         entry->watch.capture_from_ns = target->long_from_ns;
         sleep_ms(1);
         spin(NS_PER_MS);
