@@ -122,7 +122,7 @@ static void vm_whose_pmu_counts_nothing(void)
         run_selftest(1);
         check_text(checks_that("failed"), " cycles");
         check_text(checks_that("passed"), "");
-        check_contains(in_report(".checks[0].note"), "stays 0");
+        check_contains(in_report(".checks[0].note"), "stands still");
 }
 
 static const struct test_case cases[] = {
