@@ -10,7 +10,8 @@
 #define RING_SIZE 65536
 /* A span's begin is worked out from its length, and may be so much too late, beside 1/16 of that length. */
 #define BEGIN_ERROR_NS (10 * NS_PER_MS)
-#define MAX_PIECES 1024 /* with captures, of one span */
+#define MAX_SPAN_NS 1e15 /* eleven days. A note with more is made up, and would overflow */
+#define MAX_PIECES 1024  /* with captures, of one span */
 
 /* A sample or a wait; or the note of a piece, which waits here for the end of its span. */
 struct capture {
@@ -240,7 +241,7 @@ static int add_note(struct captures *captures, struct mapped_file *file, const s
         uint64_t end_ns =
                 note->end_ns ?: clock_ns(CLOCK_MONOTONIC) - (clock_ns(CLOCK_REALTIME) - note->time_ns);
 
-        if (!(length_ns < (double)end_ns && collection.ns_per_tick > 0.001))
+        if (!(length_ns < MIN((double)end_ns, MAX_SPAN_NS) && collection.ns_per_tick > 0.001))
                 return 0;
         collection.begin_ns = end_ns - (uint64_t)length_ns;
         collection.earliest_ns =

@@ -225,11 +225,13 @@ static void give_to_worst(const struct span_stacks *span, struct worst_span *wor
 
 void span_stacks_give(const struct span_stacks *span, uint32_t pid, struct explanation *explanation)
 {
-        for (struct worst_span *worst = explanation->worst; worst < explanation->worst + explanation->n_worst;
-             worst++)
+        for (size_t i = 0; i < explanation->n_worst; i++) {
+                struct worst_span *worst = &explanation->worst[i];
+
                 if (!worst->timeline && worst->pid == pid && worst->head.time_ns == span->time_ns &&
                     worst->values[0] == span->length)
                         give_to_worst(span, worst);
+        }
 }
 
 static bool is_of(const struct span_stacks *stacks, const struct pmud_slow_span *span)
