@@ -74,7 +74,7 @@ static void run_rounds_below_a_hole(void)
         check_call(madvise(buffer + -(uintptr_t)buffer % page, page, MADV_DONTNEED));
         for (entry->watch.capture_from_ns = 1; mark[0]; target->n_rounds++) {
                 sleep_ms(1);
-                spin(NS_PER_MS);
+                spin_for(NS_PER_MS);
         }
 }
 
@@ -119,7 +119,7 @@ static void spin_with_few_interrupts(void)
         uint64_t before = entry->interrupts;
 
         entry->watch.capture_from_ns = 1;
-        spin(n_samples * STACK_SAMPLE_NS);
+        spin_for(n_samples * STACK_SAMPLE_NS);
         note("%ju interrupts in the time of %u samples", (uintmax_t)(entry->interrupts - before), n_samples);
         check_range(entry->interrupts - before, 0, n_samples - 1);
 }

@@ -12,7 +12,7 @@ pid_t target_pid;
 uint64_t target_file;
 volatile struct recorder_entry *entry;
 
-void spin(uint64_t ns)
+void spin_for(uint64_t ns)
 {
         for (uint64_t end = clock_ns(CLOCK_THREAD_CPUTIME_ID) + ns; clock_ns(CLOCK_THREAD_CPUTIME_ID) < end;)
                 ;
@@ -26,7 +26,7 @@ void run_round(void)
         __asm__ volatile("" : : "r"(mark) : "memory");
         entry->watch.capture_from_ns = target->long_from_ns;
         sleep_ms(1);
-        spin(NS_PER_MS);
+        spin_for(NS_PER_MS);
         entry->watch.capture_from_ns = 0;
         target->is_watched = entry->watch.is_watched;
         target->n_captures = entry->watch.n_captures;

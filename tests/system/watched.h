@@ -32,7 +32,7 @@ extern uint64_t target_file;
 
 /* For the target. */
 extern volatile struct recorder_entry *entry;
-void spin(uint64_t ns);
+void spin_for(uint64_t ns);
 void run_round(void);
 void *run_rounds(void *unused);
 void share_file(void);
