@@ -107,8 +107,8 @@ static const char *emulator_symptom(const struct tested_core *core, const struct
 {
         if (core->host->is_qemu_virt && runs->of_long[RUNS - 1] == 0)
                 return "stays at 0";
-        if (is_qemu_riscv(core->cpu_id) && runs->of_short[0] != runs->of_short[RUNS / 2] &&
-            runs->of_long[0] != runs->of_long[RUNS / 2])
+        if (is_qemu_riscv(core->cpu_id) &&
+            (runs->of_short[0] != runs->of_short[RUNS / 2] || runs->of_long[0] != runs->of_long[RUNS / 2]))
                 return "follows the host's clock";
         return NULL;
 }
