@@ -67,12 +67,13 @@ static void a_process_is_watched_after_its_main_thread_has_ended(void)
 
 static void run_rounds_below_a_hole(void)
 {
-        volatile char mark[] = MARK;
+        char mark[] = MARK;
         size_t page = getpagesize();
         char *buffer = alloca(2 * page);
 
         check_call(madvise(buffer + -(uintptr_t)buffer % page, page, MADV_DONTNEED));
-        for (entry->watch.capture_from_ns = 1; mark[0]; target->n_rounds++) {
+        for (entry->watch.capture_from_ns = 1;; target->n_rounds++) {
+                keep_on_stack(mark);
                 sleep_ms(1);
                 spin_for(NS_PER_MS);
         }

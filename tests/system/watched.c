@@ -22,8 +22,7 @@ void run_round(void)
 {
         char mark[] = MARK;
 
-        /* Unless its address is used, clang takes the array apart. */
-        __asm__ volatile("" : : "r"(mark) : "memory");
+        keep_on_stack(mark);
         entry->watch.capture_from_ns = target->long_from_ns;
         sleep_ms(1);
         spin_for(NS_PER_MS);

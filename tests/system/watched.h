@@ -30,6 +30,12 @@ extern int target_memory; /* the fd of `target`, for a program that it execs */
 extern pid_t target_pid;
 extern uint64_t target_file;
 
+/* Unless an array's address is used, clang stores only the elements that are read, even of a volatile one. */
+static inline void keep_on_stack(const char *array)
+{
+        __asm__ volatile("" : : "r"(array) : "memory");
+}
+
 /* For the target. */
 extern volatile struct recorder_entry *entry;
 void spin_for(uint64_t ns);
