@@ -131,7 +131,7 @@ uint64_t pmud_ticks(void);
 /* Ticks per second. Where the machine does not state it, the first call measures it for 10 ms. */
 uint64_t pmud_ticks_hz(void);
 
-/* Regions: named spans of the owner's code. They are closed with their lease; NULL does nothing. */
+/* A region collects the spans of one name. It is closed with its lease; NULL does nothing. */
 
 /*
  * Finds or makes the region of this `name` in the lease. The lease owns `*ret`, which is NULL on failure. A
@@ -168,7 +168,7 @@ uint64_t pmud_region_overhead(const struct pmud_region *region, unsigned counter
 
 struct pmud_scope;
 
-/* A span as a value, for tasks and coroutines. It may be moved, and used by one thread at a time. */
+/* The open span of a task or a coroutine. It may be moved, and used by one thread at a time. */
 struct pmud_span {
         uint64_t opaque[64];
 };

@@ -1,4 +1,4 @@
-/* Why a span was slow, from its counters beside those of a typical span. docs/explain.md gives the rules. */
+/* Why a span was slow, from its counters beside those of a typical span. docs/scopes.md gives the rules. */
 #pragma once
 
 #include <pmud.h>

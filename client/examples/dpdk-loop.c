@@ -1,5 +1,5 @@
 /*
- * A DPDK poll loop that sends each packet back, with a region around each burst. docs/poll-loops.md goes with
+ * A DPDK poll loop that sends each packet back, with a region around each burst. docs/leases.md goes with
  * it.
  *
  *     cc -O2 -g dpdk-loop.c $(pkg-config --cflags --libs libdpdk pmud) -o dpdk-loop

@@ -287,7 +287,7 @@ uint64_t explanation_only_timed(const struct explanation *explanation);
 
 /* The thread whose spans are typically far longer than those of the whole row, or NULL. */
 const struct slowest_thread *row_slow_thread(const struct row *row);
-/* For a row that has an explanation. docs/explain.md gives the rules. */
+/* For a row that has an explanation. docs/scopes.md gives the rules. */
 enum finding row_finding(const struct row *row);
 /* The JSON value of `finding`. */
 const char *finding_name(enum finding finding);

@@ -1,6 +1,6 @@
 /*
  * A report in a file. The format is stored, so every later version must read all that this one writes:
- * docs/gate.md describes it and how it may grow, and tests/report/saved/ holds samples. Nothing in a
+ * pmuctl(1) describes it and how it may grow, and tests/report/saved/ holds samples. Nothing in a
  * file is trusted.
  *
  *   saved_format.c   what the JSON holds

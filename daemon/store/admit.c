@@ -26,7 +26,7 @@ static int refuse_selector(struct pmud_error *error, const char *what)
 {
         return pmud_fail(error, -EOPNOTSUPP, "no-selector",
                          "firmware cannot program a counter's selector for %s; "
-                         "give OpenSBI a riscv,pmu node that lists the event (docs/hifive.md has one)",
+                         "give OpenSBI a riscv,pmu node that lists the event (docs/processors.md has one)",
                          what);
 }
 

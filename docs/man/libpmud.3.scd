@@ -14,10 +14,11 @@ cc program.c $(pkg-config --cflags --libs pmud)
 
 # DESCRIPTION
 
-libpmud gets counters from *pmud*(8). A _lease_ is a set of counters held by one
-thread. A _region_ is a named span of that thread's code, with a histogram for
-each counter. A _scope_ is a region that needs no set-up. A _feed_ is a set of counters of a socket or a CPU, which the
-daemon samples.
+libpmud gets counters from *pmud*(8). A _scope_ is a line that measures the rest of
+its block. A _lease_ is a set of counters that one thread holds. A _span_ is one
+measured run of some code, and a _region_ collects the spans of one name, with a
+histogram for each counter. A _feed_ is a set of counters of a socket or a CPU,
+which the daemon samples.
 
 Calls that return *int* fail with a negative errno. Reading, writing, stopping
 and starting a lease, and opening, beginning and ending its regions, belong to
@@ -93,7 +94,15 @@ void pmud_collection_end(void);
 
 *PMUD_SCOPE(*_name_*)* measures from there to the end of its block, and
 *pmud_scope_begin* and *pmud_scope_end* do the same for other languages. Scopes
-nest and recurse. A process may use *PMUD_MAX_SCOPES* (1024) names.
+nest and recurse. A process may use *PMUD_MAX_SCOPES* (1024) names, and a name that
+is not a constant is looked up each time. A jump into a scope does not compile. A
+scope may run in a *pthread_atfork*(3) handler, in a key destructor and in the
+program's own *malloc*(3). One that was begun before a *fork*(2) is recorded by the
+parent alone.
+
+When a thread ends, the process's next new thread writes on in its regions. So a
+process has regions for as many threads as it ever had at once, and no span leaves
+the totals.
 
 Scopes belong to the process. They record *ticks* from the first span on, and a
 daemon shows them whenever it starts. With *auto*, the process's first scope waits
@@ -105,20 +114,32 @@ A thread that has lived 100 ms and run 16 spans gets what it lacks when the daem
 invites it: a table; *cycles* and *instructions*, for as long as they cost it about
 1% or less; or, without the recorder, a lease of all the events. With another
 list, or with *PMUD_TIMEOUT_MS*, a thread waits for its events at its first scope.
-If the recorder stops, open spans are dropped, and threads go on with *ticks*.
+In a command of *pmuctl explain*, a process's first scope also waits up to 250 ms
+until its stacks are taken. If the recorder stops, open spans are dropped, and
+threads go on with *ticks*.
+
+A span has only its *ticks* if its thread got counters during it, if its pieces ran
+on threads with different counters, or if the kernel did not tell the recorder that
+the thread was back on its CPU. Beside the events of a list, a span reads two to
+four values; a list that leaves no room for those among 16 is served without the
+recorder. A scope has late starts only with at most eight events that include
+*ticks* and *task-clock*, or six that do not.
 
 After its first scope, a thread makes a system call only while it is invited, and
 the daemon invites no thread that has a new seccomp filter. An invitation is valid
 for 5 ms, or up to 100 ms for a thread that runs few spans. A filter that is
-installed in just that gap is not seen.
+installed in just that gap is not seen. A filter that the process had at its first
+scope must allow the library's calls, or fail them with an error. A named event that
+only *read*(2) can read is read so in each span.
 
 Scopes keep at most two file descriptors in a process, and one more in each thread
 for each named event that is read by *read*(2). They map 68 MiB at first, and about
-4 MiB for each thread; less under a limit or in a 32-bit program. A later
+4 MiB for each thread; in a 32-bit program 16 MiB and 512 KiB, and under a limit
+about a sixteenth of it. Only the pages that they touch take memory. A later
 *mlockall*(2) locks all of that. If it comes first, they map 2 MiB, and 1 MiB for
 each thread.
 
-A *struct pmud_span* is for a task that gives up its thread. Pause it before
+A *struct pmud_span* holds the open span of a task that gives up its thread. Pause it before
 that, and resume it on any thread. Its counts are the sums of its pieces, and its
 *ticks* run from begin to end. It may be moved in memory. A scope, or a span that
 is not paused, is dropped if it ends on another thread. If the task may give up
@@ -137,8 +158,9 @@ None of these calls fails, or may run in a signal handler, but for *pmud_tag*.
 A span that cannot be recorded is counted, and *pmuctl check --pid* says why.
 With *-DPMUD_DISABLE* they do nothing, and need no library.
 
-These variables are read when the library is loaded, and again at the process's
-first scope:
+These variables, and *PMUD_SOCKET*, are read when the library is loaded, and again
+at the process's first scope. A program that clears its environment in between keeps
+their values. A setuid program ignores them.
 
 *PMUD_EVENTS*
 	The events of scopes and spans; *auto* by default.
@@ -303,12 +325,16 @@ uint64_t pmud_region_overhead(const struct pmud_region *region,
 
 Each span from a begin to an end adds to the region's histograms, which *pmuctl
 regions* shows while the program runs. A span with a gap, a write or a stop in it
-is counted as dropped, as is an end without a begin. The same _name_ in one lease gives the same region. A NULL
+is counted as dropped, as is an end without a begin. A second begin starts the span
+again. Regions may nest and overlap, and an outer span includes the inner one's
+begin and end. On an inline lease, a begin and an end take no lock and allocate
+nothing. The same _name_ in one lease gives the same region. A NULL
 lease gives a NULL region, and a NULL region does nothing, so a program can run
 on without counters.
 
 *pmud_region_cancel* forgets the open span, and *pmud_region_reset* all spans.
-*pmud_region_overhead* is what an empty span measures; it is part of every value.
+*pmud_region_overhead* is what an empty span measures; it is part of every value. A
+program's inlined copy of the code may differ from it by a few instructions.
 
 *PMUD_REGION_SCOPE(*_region_*)*, and in C++ an object of *pmud::span*, make a span
 that lasts to the end of its block.

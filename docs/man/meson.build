@@ -6,7 +6,7 @@ endif
 # NAME.SECTION, from NAME.SECTION.scd.
 man_pages = ['libpmud.3']
 if with_daemon
-  man_pages += ['pmuctl.1', 'pmud.conf.5', 'pmud.8']
+  man_pages += ['pmuctl.1', 'pmud-events.5', 'pmud.conf.5', 'pmud.8']
 endif
 foreach page : man_pages
   custom_target(page,

@@ -18,8 +18,9 @@ only as counts. Root sees all, and so do users with the right *observe* of
 
 A _PMU_ is one counter unit, core or uncore. A _lease_ is a set of counters held
 by one thread. A _feed_ is a set of counters that belong to a socket or a CPU,
-which the daemon samples for any number of subscribers. A _region_ is a named
-span of a thread's code, with a histogram for each counter.
+which the daemon samples for any number of subscribers. A _span_ is one
+measured run of some code, and a _region_ collects the spans of one name, with a
+histogram for each counter. A _metric_ is a formula over events.
 
 Options go before or after the verb. Without a verb, *status* is meant.
 
@@ -37,22 +38,11 @@ libmicrohttpd.
 	out before the path of a program that is no region's name, such as *./server*,
 	and after *--loop*, *-e* or *-r*.
 
-	A slow span's excess is divided among causes: *preempted* (the thread waited
-	for a CPU), *throttled* (for its cgroup's CPU limit), *blocked* (for something
-	else), *off-cpu* (one of those), *paused* (a task awaited something),
-	*page-faults*, *interrupts*, *more-instructions*, *stalls* (the same
-	instructions in more cycles), *on-cpu* (running, and no counter tells more) and
-	*unknown*. _explain.md_, in pmud's documentation, has each one's rule.
-
-	With the recorder, a wait has a place: the system call with its lock, file or
-	socket, the waker, the rival or the cgroup. A wait for a CPU just before a span
-	counts too, as its late start. Without the recorder, *blocked* cannot be told
-	from a wait for a CPU after the wake-up, and the output says so.
-
-	With a command or *-i*, the recorder also takes stacks of the processes that you
-	may debug, and a place names its code: functions, with files and lines where
-	there are debug symbols. The region that lost most comes first, and idle ones
-	share a line.
+	A slow span's excess is divided among the causes *throttled*, *preempted*,
+	*blocked*, *paused*, *off-cpu*, *more-instructions*, *stalls*, *page-faults*,
+	*interrupts*, *on-cpu* and *unknown*. With a command or *-i*, their places also
+	name the code. _scopes.md_, in pmud's documentation, says how to read them, and
+	THE OUTPUT OF EXPLAIN below has the thresholds and the meaning of the keys.
 
 	JSON: _label_, _region_, _count_, _slow_, _causes_ (_cause_, _count_,
 	_excess_, _late_, _places_, _elsewhere_, _mean_, _most_risen_), _worst_
@@ -83,14 +73,12 @@ libmicrohttpd.
 	*PMUD_TIMEOUT_MS*=2000 unless that is set. It is an error if _PID_ names no
 	process.
 
-	The daemon keeps a bounded backlog of regions for a pmuctl that is slow or
-	stopped; see *pmud.conf*(5). If regions are lost beyond that, with the connection, or
-	because their pages cannot be mapped, pmuctl says so and the exit status is 1.
-	The same holds for spans whose name is too long or one too many, for processes
-	that were refused, and for threads that lacked the events of *PMUD_EVENTS*.
+	An interval's count and mean are exact, and its minimum and maximum within 3.2%.
+	IPC and the metrics of *-M* use only the spans that have all their inputs.
+
+	Whatever was lost is named, and the exit status is then 1; see LOSSES.
 	JSON then ends with a row for each loss: _loss_ (its kind), _lost_ (how many),
-	_uid_, _label_, _message_. The rows of one region may cover different numbers
-	of spans, since a scope's thread records ticks before it has other events.
+	_uid_, _label_, _message_.
 
 	JSON: _pid_, _tid_, _label_, _region_, _event_, _unit_, _count_, _dropped_,
 	_min_, _mean_, _p50_, _p99_, _p999_, _max_, _sum_, _overhead_, _ipc_, _uid_,
@@ -102,7 +90,8 @@ libmicrohttpd.
 	feed of *-e*), each region's recent spans with the leading cause of its slow
 	ones, the places and code where those lost most, and leases and feeds. A cause that matters little is in brackets. The
 	arrows choose a region and scroll, *Enter* opens and closes its worst spans,
-	*s* sorts, */* filters, *Esc* clears the filter, *m* merges threads, *a* shows
+	*s* sorts by name, time lost, p99.9, maximum or spans, */* filters by label,
+	region, thread, service, event or cause, *Esc* clears the filter, *m* merges threads, *a* shows
 	all spans so far, *e* only first events, and *q* quits. Without a terminal it
 	prints text: once, unless *-i* or *-n* says otherwise.
 
@@ -161,7 +150,7 @@ libmicrohttpd.
 *stat* *--unit* _UNITS_|*--cgroup* _PATHS_ [_OPTION_]... [_COMMAND_...]
 	Counts whatever runs in each of these cgroups and its descendants, until
 	_COMMAND_ ends or Ctrl-C. The default events have *context-switches* too. It needs
-	the right *cgroups*; _cgroups.md_, in pmud's documentation, has the details.
+	the right *cgroups*; _feeds.md_, in pmud's documentation, has the details.
 
 	In JSON, _scope_ is *cgroup*, and _cgroup_ the path. If counts were lost, _state_
 	is *gap* and _partial_value_ a lower bound. What was counted for no known cgroup
@@ -190,7 +179,7 @@ libmicrohttpd.
 	lease until it is closed. It cannot be revoked, since its program cannot be told.
 
 	It cannot work for a static or a setuid program; the exit status is then 6.
-	_unmodified.md_, in pmud's documentation, has the rules.
+	_leases.md_, in pmud's documentation, has the rules.
 
 # COMPARE AND MONITOR
 
@@ -221,28 +210,17 @@ libmicrohttpd.
 	_change_percent_, _noise_percent_ and _changed_.
 
 *metrics* [*-o* _FILE_]
-	Leases, feeds, refusals, free counters and the regions' histograms in
-	Prometheus's text format, once. The histogram *pmud_region_span* is merged by
-	service, container, pod, user, label, region and event, and is in events or
-	nanoseconds. It keeps an ended thread's spans while its process lives, and an
-	ended worker's while its master does. Any loss makes the exit status 1.
-	*pmud_region_slow_spans_total* and *pmud_region_slow_excess_total* are by cause.
+	Prints the series of PROMETHEUS below once, but for *pmud_up* and the feed's. It
+	has nothing to do with the formulas of *-M*. It keeps no state, so its histograms
+	fall at a reset, and when the daemon forgets ended regions. The daemon keeps those
+	of a live process's last 1,024 leases, and of a live master's ended workers. Any
+	loss makes the exit status 1.
 
 *export* [*--listen* _ADDR_:_PORT_] [*-e* _EVENTS_] [*-M* _METRICS_] [*-C* _CPUS_] [*--cgroups* _PATTERN_]
-	Serves the same at _/metrics_, on 127.0.0.1:9841 by default, to anyone who can
-	connect. Its histograms never fall. It adds a feed: of _EVENTS_, or else of
-	memory bandwidth where the machine counts that. *pmud-export.service* runs it
-	as a user who may see all regions. *pmud_regions_lost_total* counts the processes
-	and leases that it lost by falling too far behind, and *pmud_connections_lost_total* the
-	times that it was without the daemon. *pmud_spans_unplaced_total*,
-	*pmud_processes_refused_total*, *pmud_named_events_missed_total*,
-	*pmud_spans_untimed_total*, *pmud_regions_unread_total*, *pmud_spans_left_out_total* and
-	*pmud_spans_stalled_total* count the other
-	losses. Each is also said on stderr. Alerts and a
-	Grafana dashboard are in _/usr/share/pmud_.
-
-	*--cgroups* adds *pmud_cgroup_total*, for each cgroup that matches, and series
-	for what was lost or unattributed.
+	Serves those series at _/metrics_, on 127.0.0.1:9841 by default, to anyone who can
+	connect. Its histograms and totals never fall. It adds a feed: of _EVENTS_, or
+	else of memory bandwidth where the machine counts that. *--cgroups* adds the
+	cgroups that match. *pmud-export.service* runs it as a user who may see all regions.
 
 # CHECK THAT COUNTING WORKS
 
@@ -259,6 +237,12 @@ libmicrohttpd.
 	_fault_ns_, _interrupt_ns_, _syscall_ns_, _counter_read_ns_, _counter_switch_ns_,
 	_reads_trap_ (the PMU is virtual: a hypervisor intercepts each read), and
 	the arrays _cores_, _refusals_ and _accounts_.
+
+	The daemon measures those costs at its start, each as the lower quartile of up to
+	16 trials: a first write to anonymous memory, a timer's interrupt that wakes
+	nobody, *getppid*(2), an inline read of *cycles*, and what *cycles* and
+	*instructions* add to a switch to another thread and back. The last two are of
+	the dearest kind of core, and null where nothing can be read inline.
 
 *check* [_EVENTS_] [*-C* _CPUS_] [*--user* _USER_] [*--pid* _PID_]
 	Opens a lease on _EVENTS_ (*cycles* by default) and sees it count. For events
@@ -283,8 +267,8 @@ libmicrohttpd.
 	the _reason_ *version-mismatch*; restart or rebuild it.
 
 	JSON: _ok_, _reason_, _message_, _fix_, _events_, _method_, _scopes_,
-	_scopes_method_, _hardware_events_, and the array _threads_, which docs/events.md
-	describes.
+	_scopes_method_, _hardware_events_, and the array _threads_. Each of those has
+	*tid*, *gets_counters*, *switch_rate*, *span_rate* and *overhead* (0.01 is 1%).
 
 *refusals*
 	Who was turned away lately, and why.
@@ -435,13 +419,226 @@ libmicrohttpd.
 *stat*, *regions* and *explain* write their report to a file with *--save*. They
 and *metrics* show such a file with *--load*, and need no daemon for that. A file
 of *regions* or *explain* serves both, and *metrics*. _gate.md_, in pmud's
-documentation, has the format, its limits, and the statistics of *diff*.
+documentation, has the statistics of *diff*.
+
+*--save* replaces its file in one step, after it has read the new report back. A
+command that fails or crashes is saved, with its exit code. The file has labels, the
+names of threads and services, the frames of stacks, and user and process numbers.
+It has no host name, command line or bytes of a stack. Beyond about 200,000 frames
+it keeps only those of places. *--load* with *-M* works metrics out anew, which
+needs the same kind of machine, as many CPUs, and inputs that cover the same spans.
+
+The file is one JSON object in UTF-8, with a row on each line. It may be reformatted,
+and rows may be removed. Figures that no longer add up are refused.
+
+_format_, _version_, _made_by_, _kind_
+	"pmud-report"; 1; pmuctl's version; *regions*, or *counts* from *stat*.
+
+_machine_
+	_architecture_, _cpu_id_ and _pmus_, which tell kinds of machine apart; _cpus_
+	and _kernel_.
+
+_time_ns_, _exit_code_, _lost_
+	When it was made, how the command ended, and what was lost: a number for each
+	kind that is not 0, and _notes_ on the programs.
+
+_rows_
+	Each has a _target_, with its _kind_, and a _counter_. Values are raw: multiply by
+	the counter's _scale_ for its _unit_. A region's row has _spans_: _count_, _sum_,
+	_min_, _max_, _dropped_, _runs_, and _buckets_ as [low, high, count]. Its
+	_adds_up_ is false if the thread wrote while they were copied. The first counter's
+	row has _slow_: causes, places and worst spans. A row of counts has _count_,
+	_elapsed_ns_, the _share_ of the time that was counted, and _runs_.
+
+_metrics_
+	The results of *-M*.
+
+A whole number from 2^53 on is a string of digits, and a name that is not printable
+UTF-8 is {"hex": "..."}. A file has at most 32 MiB, 20,000 rows, 400,000 objects and
+4,000,000 values; save more regions than that with *--merge*.
+
+Every later release opens these files whole. Keys are only added, and a reader skips
+those that it does not know. The version rises only where that would give a wrong
+number, and a newer one, or an unknown kind of target or cause, is refused.
+
+# THE OUTPUT OF EXPLAIN
+
+Each region gets a _finding_:
+
+_even_
+	The worst span is under 1.25 times typical; or under twice, and the excess is
+	below 1% of all spans' sum. No cause is named.
+
+_nearly-even_
+	The excess is below 1% of that sum, or the leading cause's spans average under
+	1.5 times typical. *top* shows the cause in brackets.
+
+_uneven_
+	Otherwise. Only this has a leading cause, and advice.
+
+_none-slow_
+	No span is slow, but the worst is over twice typical: threads differ, or an
+	interval was quiet.
+
+_too-few_, _no-spans_, _unread_
+	There are under 5 spans; there are none; or the slow ones could not be read,
+	since their thread kept writing them or died while it did.
+
+Advice is given once, for the leading cause and any with 15% of the excess, unless it
+took under 1 ms in all or none of its spans reached 100 us. The text has the five
+worst spans, the worst of each cause with advice, and recent ones if those are over a
+minute old. It has up to three places for a cause, each with up to 8 frames. Regions
+whose longest span and time lost are under 1 ms, or under 1% of the worst region's
+loss, share one line. _REGION_ and *--json* show more.
+
+Spans are judged on the first event. If that is *task-clock*, time off the CPU is no
+part of the excess. If it is *cycles* or *instructions*, only *more-instructions* and
+*stalls* are told apart, and with any other but *ticks* the cause is *unknown*. An
+interval's totals are exact, but it lists only the spans that the region has kept,
+and its "up to" for a place may be that of an earlier interval.
+
+In JSON, times are in nanoseconds, and these keys need a word:
+
+_pid_, _threads_
+	Null for several processes; how many threads' regions were merged.
+
+_event_, _unit_, _judged_
+	The event that spans are judged on; the unit of _excess_; the part of _count_
+	that has been judged.
+
+_typical_
+	The medians of all time, by event.
+
+_causes_
+	The largest first. _excess_ is the sum of the cause's shares, _late_ its part
+	before the spans began, and _elsewhere_ its part at no place. _count_, _mean_ and
+	_most_risen_ describe the spans in which it had the largest share.
+
+_worst_
+	Up to 48 spans, the worst first. _time_ns_ is a span's end, _recent_ means within
+	a minute, and _values_ are by event.
+
+_slow_thread_
+	The _pid_, _tid_, _count_ and _p50_ of the slowest thread whose median is over
+	twice the region's, in 5 spans or more.
+
+_lost_stacks_, _why_no_stacks_
+	How many stacks were lost or could not be unwound, or null if nobody watched; why
+	a process could not be watched.
+
+_blocked_may_be_preempted_
+	Some of *blocked* was measured without the recorder.
+
+_places_
+	_count_ slow spans lost _excess_ there, and one of them _longest_. _object_ is the
+	lock, file or socket, or a pause of Python's. _in_fault_ says that the thread
+	blocked in a page fault. _waker_ and _rival_ have _pid_, _tid_ and _name_; there is
+	no waker if timers or devices ended all the waits, and _other_wakers_ says whether
+	others ended some. A frame has an _offset_ if it has no function, and a last frame
+	with _cut_ stands for those that are not known.
+
+*--folded* has a line for each label;region;outer;inner;[call];[cause]. Time with no
+stack has the frame [no stack], so a region's lines add up to its excess. In *--trace*,
+a span is a slice on its thread with the keys of _worst_, and has up to 32 slices for
+its waits and samples. Its times count from _otherData.origin_ns_, a midnight in UTC.
+
+# LOSSES
+
+*regions*, *explain*, *metrics* and *export* name each loss on standard error, and
+*top* in its table LOST. A saved report keeps it, and it fails *diff*. An interval
+shows only new losses. The first 12 name their program. Each kind has a series:
+
+_bad_name_, _too_many_names_, _no_room_ (pmud_spans_unplaced_total)
+	Spans whose name is empty or has over 127 bytes; whose name came after the
+	process's first 1,024; or for whose region *ulimit -f*, *-v* or *-l* left no room.
+
+_refused_processes_ (pmud_processes_refused_total)
+	Processes that the daemon refused, or that could make no file for their regions.
+
+_named_events_ (pmud_named_events_missed_total)
+	Times that a thread lacked the events that *PMUD_EVENTS* names, and recorded only
+	*ticks*.
+
+_unstable_ticks_ (pmud_spans_untimed_total)
+	Spans whose times were dropped, since the TSC could not be trusted.
+
+_stalled_ (pmud_spans_stalled_total)
+	Spans, once for each event, that were dropped since a counter stood still.
+
+_invalid_regions_, _regions_over_quota_, _unmapped_regions_ (pmud_regions_unread_total)
+	Regions that the program has written over; that are beyond its user's quota
+	*memory*; or that pmuctl could not map, for *ulimit -n* or _vm.max_map_count_.
+
+_missed_regions_ (pmud_regions_lost_total)
+	Processes and leases that came and went while pmuctl was too far behind.
+
+_connections_ (pmud_connections_lost_total)
+	Times without the daemon, during which regions may have come and gone unseen.
+
+_no_series_ (pmud_spans_left_out_total)
+	Spans, once for each event, for which the exporter had no room.
+
+# PROMETHEUS
+
+A region's series have the labels _service_, _container_, _pod_uid_, _user_, _label_,
+_region_ and _event_, and _modes_ if the event's name does not show them.
+
+pmud_region_span, pmud_region_dropped_total
+	The histogram of the spans, in events or nanoseconds; the dropped spans. The 72
+	bounds are fixed, two to each power of two up to 2^36 - 1, so a quantile is
+	within a half of the true value. Spans that a reset clears between two scrapes are
+	not in it.
+
+pmud_region_slow_spans_total, pmud_region_slow_excess_total
+	The slow spans and their excess, by _cause_.
+
+pmud_regions_left_out
+	Events of regions for which there was no room, or whose name another encoding has.
+
+pmud_leases, pmud_feeds, pmud_regions, pmud_clients, pmud_feed_counters, pmud_up
+	As in *status*; whether the daemon answers.
+
+pmud_user_leases, pmud_user_lease_gaps, pmud_user_feeds
+	By _user_ and _label_, and where they apply _method_ and _state_.
+
+pmud_grants_total, pmud_refusals_total
+	Since pmud_start_time_seconds; refusals by _reason_.
+
+pmud_cpu_counters, pmud_cpu_counters_free
+	As in *cpus*, by _cpu_ and _pmu_.
+
+pmud_feed_total, pmud_feed_level, pmud_feed_gaps_total
+	The exporter's feed, by _event_, _unit_, and _socket_ or _cpu_; its gaps.
+
+pmud_region_metric, pmud_feed_metric
+	The metrics of *-M* since the last scrape, by _metric_ and _unit_; at most 10,000
+	of regions.
+
+pmud_cgroup_total, pmud_cgroup_unattributed_total
+	By _cgroup_ and _event_, with *task-clock* in seconds; what was counted for no
+	known cgroup. A cgroup's series end five minutes after it has gone.
+
+pmud_cgroup_lost_records_total, pmud_cgroup_gaps_total, pmud_cgroups_left_out_total, pmud_cgroups_up
+	What was lost; whether over 10,000 cgroups match; whether the daemon counts them.
+
+_service_ is the process's innermost systemd unit, other than a login session.
+_container_ is the first 12 digits of the id under Docker, podman, containerd and
+CRI-O, and the name under LXC, Proxmox, systemd-nspawn and ECS, or outer/inner if
+nested. For any other cgroup that is not systemd's, it is the path. A cgroup that a
+service or container makes for its parts counts as the whole. A value of over 63 bytes
+is cut, and ends in a hash.
+
+Series are limited to 8 MiB of text for a user, which is about 800, and 32 MiB in all.
+Beyond that the exporter forgets the longest unused series that has no region and has
+been scraped. For another program's series it does so only after an hour, or if the
+old one's program has over half of the user's room. Failing that, the new series is
+left out, and its spans are counted.
 
 # METRICS
 
 A metric is a named formula over events, and a group is a name for several.
 *-M* shows them in *stat*, *watch*, *regions*, *explain*, *top* and *export*.
-*events --metrics* lists this machine's, and _metrics.md_, in pmud's
+*events --metrics* lists this machine's, and _events.md_, in pmud's
 documentation, describes them. In a list of events, a metric stands for its
 events.
 
@@ -686,4 +883,4 @@ pmuctl diff old.json new.json -e instructions --fail-over 1%
 
 # SEE ALSO
 
-*pmud*(8), *pmud.conf*(5), *libpmud*(3), *perf-stat*(1)
+*pmud*(8), *pmud.conf*(5), *pmud-events*(5), *libpmud*(3), *perf-stat*(1)

@@ -159,7 +159,7 @@ _/etc/pmud.conf_
 	The policy. A build for another prefix than _/usr_ has it in _PREFIX/etc_.
 
 _/etc/pmud/events/_
-	More event names, in the JSON format of the kernel's *perf* tool.
+	More events and metrics; see *pmud-events*(5).
 
 _/usr/share/pmud/events/_
 	The vendors' tables, from the package *pmud-events*. Event files outrank them.
@@ -188,4 +188,4 @@ sudo pmud --allow="$USER" -- runuser -u "$USER" -- ./forwarder
 
 # SEE ALSO
 
-*pmuctl*(1), *libpmud*(3), *pmud.conf*(5), *perf_event_open*(2)
+*pmuctl*(1), *libpmud*(3), *pmud.conf*(5), *pmud-events*(5), *perf_event_open*(2)

@@ -180,7 +180,7 @@ struct pmud_region_page {
         uint64_t dropped_by[PMUD_DROP_REASONS]; /* by enum pmud_drop_reason */
 };
 
-/* Where a share of a slow span's excess over a typical one went. docs/explain.md gives the rules. */
+/* Where a share of a slow span's excess over a typical one went. docs/scopes.md gives the rules. */
 enum pmud_cause {
         PMUD_CAUSE_NONE, /* the span was not slow */
         PMUD_CAUSE_PREEMPTED,

@@ -38,7 +38,7 @@ ZEN_4: Formats = {
     "amd_umc_0": {"event": "config:0-7", "rdwrmask": "config:8-9"},
 }
 
-# Where jevents.py has a code that pmud replaces on purpose; docs/events.md says why.
+# Where jevents.py has a code that pmud replaces on purpose; docs/events.md says so.
 CORRECTED = {
     ("inst_retired.prec_dist", 0x100): 0xc0,
     ("topdown_fe_bound.all", 0x600): 0x19c,

@@ -73,7 +73,7 @@ impl Drop for Scope {
     }
 }
 
-/// A span as a value, for work that waits or changes threads. Dropping it records it.
+/// An open span, for work that waits or changes threads. Dropping it records it.
 ///
 /// Pause it before it goes to another thread, or it counts as dropped.
 #[must_use = "a span ends when it is dropped; keep it with `let span = ...`"]
