@@ -145,6 +145,10 @@ struct recorder {
 
 /* program.c */
 
+struct bpf_object;
+
+/* Loads either program, and gets the fds of its maps and hooks with those names. Frees the large object. */
+int object_load(struct bpf_object *object, const char *const *wanted, int *fds, unsigned count);
 /* Tells this build's program from any other. */
 uint64_t program_checksum(void);
 int program_load(int fds[N_PROGRAM_FDS], bool is_private, struct pmud_error *error);
@@ -180,6 +184,8 @@ void stack_program_close(struct stack_program *program);
 int stack_program_attach(struct stack_program *program, const int shared[N_PROGRAM_FDS],
                          struct pmud_error *error);
 void stack_program_detach(struct stack_program *program);
+/* The CPUs that the machine can have. */
+int stack_program_count_cpus(void);
 /* The bytes of kernel memory that each viewer takes. */
 uint64_t stack_program_viewer_size(void);
 /* Returns the fd of the viewer's new ring. */

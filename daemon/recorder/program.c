@@ -75,33 +75,41 @@ __attribute__((format(printf, 2, 0))) static int print_libbpf(enum libbpf_print_
         return level == LIBBPF_WARN && getenv("LIBBPF_LOG_LEVEL") ? vfprintf(stderr, format, arguments) : 0;
 }
 
-static int fd_in(const struct bpf_object *object, unsigned index)
+static int fd_in(const struct bpf_object *object, const char *name)
 {
-        return index <= FD_TABLES ? bpf_object__find_map_fd_by_name(object, names[index])
-                                  : bpf_program__fd(bpf_object__find_program_by_name(object, names[index]));
+        const struct bpf_map *map = bpf_object__find_map_by_name(object, name);
+
+        return map ? bpf_map__fd(map) : bpf_program__fd(bpf_object__find_program_by_name(object, name));
 }
 
-/* Leaves out the hooks from number `end` on. Keeps only fds, since libbpf's object is large. */
+int object_load(struct bpf_object *object, const char *const *wanted, int *fds, unsigned count)
+{
+        int r = bpf_object__load(object);
+
+        for (unsigned i = 0; r == 0 && i < count; i++)
+                if ((fds[i] = fcntl(fd_in(object, wanted[i]), F_DUPFD_CLOEXEC, 0)) < 0)
+                        r = -errno;
+        for (unsigned i = 0; r < 0 && i < count; i++)
+                closep(&fds[i]);
+        bpf_object__close(object);
+        /* libbpf has read and freed the kernel's BTF, which is several MiB. */
+        malloc_trim(0);
+        return r;
+}
+
+/* Leaves out the hooks from number `end` on. */
 static int load(int fds[N_PROGRAM_FDS], unsigned end)
 {
         struct bpf_object *object = bpf_object__open_mem(object_file, sizeof(object_file), NULL);
+        const char *wanted[N_PROGRAM_FDS];
 
         if (!object)
                 return -errno;
+        for (unsigned i = 0; i < N_PROGRAM_FDS; i++)
+                wanted[i] = names[i < end ? i : FD_ON_FAULT_EVENT];
         for (unsigned i = end; i < N_PROGRAM_FDS; i++)
                 bpf_program__set_autoload(bpf_object__find_program_by_name(object, names[i]), false);
-
-        int r = bpf_object__load(object);
-        for (unsigned i = 0; r == 0 && i < N_PROGRAM_FDS; i++) {
-                int fd = fd_in(object, i < end ? i : FD_ON_FAULT_EVENT);
-
-                if ((fds[i] = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
-                        r = -errno;
-        }
-        for (unsigned i = 0; r < 0 && i < N_PROGRAM_FDS; i++)
-                closep(&fds[i]);
-        bpf_object__close(object);
-        return r;
+        return object_load(object, wanted, fds, N_PROGRAM_FDS);
 }
 
 int program_load(int fds[N_PROGRAM_FDS], bool is_private, struct pmud_error *error)
@@ -124,8 +132,6 @@ int program_load(int fds[N_PROGRAM_FDS], bool is_private, struct pmud_error *err
                 r = load(fds, FD_ON_GET_PAGES);
         if (r < 0)
                 r = load(fds, FD_ON_FAULT);
-        /* libbpf has read and freed the kernel's BTF, which is several MiB. */
-        malloc_trim(0);
         return r < 0 ? fail_kernel(error, r, "load") : 0;
 }
 

@@ -1,8 +1,6 @@
 /* Loads the BPF program for stacks, attaches it, and gives it its viewers' maps and its samples. */
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
-#include <fcntl.h>
-#include <malloc.h>
 #include <string.h>
 #include <sys/ioctl.h>
 
@@ -39,19 +37,11 @@ static int load(struct stack_program *program, const int shared[N_PROGRAM_FDS])
                 return -errno;
 
         int r = bpf_map__reuse_fd(bpf_object__find_map_by_name(object, ".bss"), shared[FD_STATE])
-                        ?: bpf_map__reuse_fd(bpf_object__find_map_by_name(object, "tables"), shared[FD_TABLES])
-                        ?: bpf_object__load(object);
-        for (unsigned i = 0; r == 0 && i < N_STACK_FDS; i++) {
-                int fd = i <= STACK_FD_SCRATCHES
-                                 ? bpf_object__find_map_fd_by_name(object, names[i])
-                                 : bpf_program__fd(bpf_object__find_program_by_name(object, names[i]));
-
-                if ((program->fds[i] = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
-                        r = -errno;
-        }
+                        ?: bpf_map__reuse_fd(bpf_object__find_map_by_name(object, "tables"),
+                                             shared[FD_TABLES]);
+        if (r == 0)
+                return object_load(object, names, program->fds, N_STACK_FDS);
         bpf_object__close(object);
-        /* libbpf has read and freed the kernel's BTF, which is several MiB. */
-        malloc_trim(0);
         return r;
 }
 
@@ -116,11 +106,16 @@ int stack_program_attach(struct stack_program *program, const int shared[N_PROGR
         return 0;
 }
 
-static unsigned count_scratches(void)
+int stack_program_count_cpus(void)
 {
         int n_cpus = libbpf_num_possible_cpus();
 
-        return BLOCKED_THREADS_MAX + (n_cpus > 0 ? n_cpus : WATCHING_CPUS);
+        return n_cpus > 0 ? n_cpus : WATCHING_CPUS;
+}
+
+static unsigned count_scratches(void)
+{
+        return BLOCKED_THREADS_MAX + stack_program_count_cpus();
 }
 
 uint64_t stack_program_viewer_size(void)

@@ -8,6 +8,7 @@
  */
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/param.h>
 
 #include "base/file.h"
 #include "daemon/kernel/process.h"
@@ -112,12 +113,13 @@ void viewers_sweep(struct recorder *recorder)
         struct viewer *viewer;
 
         VIEWERS_FOREACH(viewer, recorder) {
-                has_watches |= viewer->state == VIEWER_OPEN && !LIST_EMPTY(&viewer->watches);
+                has_watches |= recorder->stacks_are_attached && viewer->state == VIEWER_OPEN &&
+                               !LIST_EMPTY(&viewer->watches);
                 if (viewer->state == VIEWER_RETIRED && !has_ring_users(viewer))
                         viewer_free(recorder, viewer);
         }
         /* A thread may have been allowed on more CPUs since its watch began. */
-        for (int cpu = 0; watching && cpu < WATCHING_CPUS; cpu++)
+        for (int cpu = 0; watching && cpu < MIN(stack_program_count_cpus(), WATCHING_CPUS); cpu++)
                 if (watching->cpus[cpu].is_used) {
                         watching->cpus[cpu].is_used = false;
                         if (has_watches)
@@ -175,6 +177,8 @@ bool viewers_plan(struct recorder *recorder, struct viewer_job *job, bool serves
         job->attaches = is_needed && !recorder->stacks_are_attached;
         job->detaches = !is_needed && recorder->stacks_are_attached;
         recorder->stacks_are_attached &= is_needed;
+        if (job->detaches)
+                samplers_clear(&recorder->samplers);
         return is_needed;
 }
 
