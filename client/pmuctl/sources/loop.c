@@ -140,7 +140,7 @@ int loop_sample(struct loop *loop, struct pmud_error *error)
 static int wait_once(struct loop *loop, uint64_t due_ns, struct pmud_error *error)
 {
         bool has_command = loop->options->command;
-        struct pollfd fds[2 + 2 * LOOP_MAX_SOURCES] = {
+        struct pollfd fds[2 + SOURCE_MAX_FDS * LOOP_MAX_SOURCES] = {
                 { has_command ? loop->child.pidfd : loop->signals, POLLIN },
                 { loop->fd, POLLIN },
         };
@@ -148,15 +148,19 @@ static int wait_once(struct loop *loop, uint64_t due_ns, struct pmud_error *erro
         size_t n_fds = 2;
 
         for (struct source *source = loop->sources; source < loop->sources + loop->n_sources; source++) {
-                uint64_t source_ns = NO_DEADLINE;
+                struct source_wait wait = { { -1, -1 }, NO_DEADLINE };
 
-                if (!source->kind->wait_on || source->is_off || source->has_ended)
+                if (source->is_off || source->has_ended)
                         continue;
-                fds[n_fds++] = (struct pollfd){ source->kind->wait_on(source, &source_ns), POLLIN };
+                if (source->kind->set_wait)
+                        source->kind->set_wait(source, &wait);
+                if (source->kind->wait_on)
+                        wait.fds[0] = source->kind->wait_on(source, &wait.wake_ns);
                 if (source->kind->wait_on_more)
-                        fds[n_fds++] =
-                                (struct pollfd){ source->kind->wait_on_more(source, &source_ns), POLLIN };
-                wake_ns = MIN(wake_ns, source_ns);
+                        wait.fds[1] = source->kind->wait_on_more(source, &wait.wake_ns);
+                for (size_t i = 0; i < SOURCE_MAX_FDS; i++)
+                        fds[n_fds++] = (struct pollfd){ wait.fds[i], POLLIN };
+                wake_ns = MIN(wake_ns, wait.wake_ns);
         }
 
         uint64_t now = clock_ns(CLOCK_MONOTONIC), left = wake_ns > now ? wake_ns - now : 0;

@@ -11,8 +11,15 @@
 
 #define NO_DEADLINE UINT64_MAX
 #define LOOP_MAX_SOURCES 3
+#define SOURCE_MAX_FDS 2
 
 struct source;
+
+/* What wakes the loop for a source. It starts with fds of -1, and NO_DEADLINE. */
+struct source_wait {
+        int fds[SOURCE_MAX_FDS];
+        uint64_t wake_ns; /* in CLOCK_MONOTONIC */
+};
 
 struct source_kind {
         size_t size; /* of a source's state */
@@ -34,6 +41,8 @@ struct source_kind {
         int (*update)(struct source *source, struct pmud_error *error);
         /* For a second fd. It is called after `wait_on`, and may only lower the time. */
         int (*wait_on_more)(const struct source *source, uint64_t *wake_ns);
+        /* Does the work of both `wait_on` and `wait_on_more`. */
+        void (*set_wait)(const struct source *source, struct source_wait *wait);
 
         /* For a kind that supports `reopens`: whether this failure of the first open should end pmuctl. */
         bool (*is_fatal)(const struct source *source, int code);
