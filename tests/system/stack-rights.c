@@ -1,6 +1,7 @@
 /* A viewer who may not debug a process gets none of its stacks. Each case has a control that does. */
 #include <fcntl.h>
 #include <linux/capability.h>
+#include <poll.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/mount.h>

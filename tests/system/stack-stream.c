@@ -195,6 +195,26 @@ static void each_note_comes_or_is_counted(void)
         }
 }
 
+/* The second note mostly wakes nobody, since it follows the first too soon. */
+static void a_look_at_an_empty_ring_does_not_cancel_the_next(void)
+{
+        struct seen seen = { 0 };
+
+        start_recorder();
+        start_target(NULL);
+        target->long_from_ns = 0;
+        await_rounds(2);
+
+        struct stack_stream *stream = watch_target();
+        await_rounds(2);
+        for (unsigned n_notes = 1; n_notes <= ENOUGH; n_notes++) {
+                target->action = write_note;
+                take_until(&seen, stream, seen.notes == n_notes);
+                take(&seen, stream);
+                check_soon(!target->action);
+        }
+}
+
 /* Freeing this memory takes many samples' time, during which the thread no longer has it. */
 static void fill_memory_in_long_span(void)
 {
@@ -381,6 +401,7 @@ int main(int argc, char **argv)
                 CASE(samples_are_not_counted_as_interrupts, AS_ROOT | EXACT),
                 CASE(guest_the_service_has_the_rights_for_stacks, AS_ROOT | BY_NAME),
                 SYSTEM_CASE(each_note_comes_or_is_counted),
+                SYSTEM_CASE(a_look_at_an_empty_ring_does_not_cancel_the_next),
                 SYSTEM_CASE(an_exit_or_exec_in_a_long_span_is_no_refusal),
                 SYSTEM_CASE(a_full_ring_leaves_a_gap_and_room_for_notes),
                 SYSTEM_CASE(only_a_viewer_that_has_not_kept_a_child_waiting_is_awaited),

@@ -1,3 +1,4 @@
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -174,6 +175,15 @@ struct seen *take(struct seen *seen, struct stack_stream *stream)
                         add_capture(seen, (const struct stack_capture *)record);
         }
         return seen;
+}
+
+void await_records(const struct stack_stream *stream, uint64_t end_ns)
+{
+        uint64_t wake_ns = end_ns, now_ns = clock_ns(CLOCK_MONOTONIC);
+        struct pollfd ring = { stack_stream_wait_on(stream, &wake_ns), POLLIN };
+
+        check_call(poll(&ring, 1, wake_ns > now_ns ? (int)((wake_ns - now_ns) / NS_PER_MS) + 1 : 0));
+        check(clock_ns(CLOCK_MONOTONIC) < end_ns);
 }
 
 void check_captures_come(struct stack_stream *stream)

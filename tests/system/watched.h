@@ -1,8 +1,6 @@
 /* A process whose stacks a case takes. It has no library, and writes its entry by itself. */
 #pragma once
 
-#include <poll.h>
-
 #include "client/pmuctl/sources/stack_stream.h"
 #include "tests/system/tables.h"
 
@@ -59,12 +57,13 @@ void check_captures_come(struct stack_stream *stream);
 /* Returns how often it was told of a refusal. */
 unsigned check_no_capture_comes(struct stack_stream *stream);
 
-/* It reads only when the stream's fd says so. */
-#define take_until(seen, stream, condition)                                                     \
-        for (uint64_t end = clock_ns(CLOCK_MONOTONIC) + PATIENCE_MS * NS_PER_MS; !(condition);  \
-             take(seen, stream))                                                                \
-        check(poll(&(struct pollfd){ stack_stream_fd(stream), POLLIN }, 1, PATIENCE_MS) == 1 && \
-              clock_ns(CLOCK_MONOTONIC) < end)
+/* Waits until the stream says that it should be read, and fails after `end_ns`. */
+void await_records(const struct stack_stream *stream, uint64_t end_ns);
+
+#define take_until(seen, stream, condition)                                                    \
+        for (uint64_t end = clock_ns(CLOCK_MONOTONIC) + PATIENCE_MS * NS_PER_MS; !(condition); \
+             take(seen, stream))                                                               \
+        await_records(stream, end)
 
 /* Returns the ring's fd. */
 int open_by_wire(int socket);

@@ -3,9 +3,8 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <linux/bpf.h>
-#include <sys/epoll.h>
 #include <sys/mman.h>
-#include <sys/timerfd.h>
+#include <sys/param.h>
 
 #include "client/pmuctl/sources/stack_stream.h"
 #include "proto/connection.h"
@@ -16,13 +15,14 @@
 struct stack_stream {
         struct connection *connection;
         bool has_ended;
-        int ring, timer, epoll;
+        int ring;
 
         /* The kernel maps the records twice in a row, so none is split by the ring's end. */
         unsigned long *consumed;
         const unsigned long *produced; /* the records start on the next page */
         unsigned long position;        /* after the record that was returned last */
-        bool has_read;                 /* since the timer was last set */
+        bool has_read;                 /* since the ring was last found empty */
+        uint64_t look_ns;              /* when to look for records that have woken nobody; 0 for never */
 };
 
 static size_t produced_size(void)
@@ -38,8 +38,6 @@ void stack_stream_close(struct stack_stream *stream)
                 munmap(stream->consumed, getpagesize());
         if (stream->produced != MAP_FAILED)
                 munmap((void *)stream->produced, produced_size());
-        closep(&stream->epoll);
-        closep(&stream->timer);
         closep(&stream->ring);
         pmud_connection_put(stream->connection);
         free(stream);
@@ -74,19 +72,11 @@ static int ask_for_ring(struct stack_stream *stream, struct pmud_error *error)
                          "pmud has made no buffer for stacks in %d s; try again", OPEN_TIMEOUT_MS / 1000);
 }
 
-static bool wait_for(const struct stack_stream *stream, int fd)
-{
-        return epoll_ctl(stream->epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){ EPOLLIN }) == 0;
-}
-
-static bool set_up(struct stack_stream *stream)
+static bool map_ring(struct stack_stream *stream)
 {
         stream->consumed = mmap(NULL, getpagesize(), PROT_READ | PROT_WRITE, MAP_SHARED, stream->ring, 0);
         stream->produced = mmap(NULL, produced_size(), PROT_READ, MAP_SHARED, stream->ring, getpagesize());
-        return stream->consumed != MAP_FAILED && stream->produced != MAP_FAILED &&
-               (stream->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)) >= 0 &&
-               (stream->epoll = epoll_create1(EPOLL_CLOEXEC)) >= 0 && wait_for(stream, stream->ring) &&
-               wait_for(stream, stream->timer) && wait_for(stream, pmud_connection_fd(stream->connection));
+        return stream->consumed != MAP_FAILED && stream->produced != MAP_FAILED;
 }
 
 int stack_stream_open(struct stack_stream **ret, const char *socket, struct pmud_error *error)
@@ -95,12 +85,10 @@ int stack_stream_open(struct stack_stream **ret, const char *socket, struct pmud
 
         if (!stream)
                 return pmud_fail_memory(error);
-        *stream = (struct stack_stream){
-                .ring = -1, .timer = -1, .epoll = -1, .consumed = MAP_FAILED, .produced = MAP_FAILED
-        };
+        *stream = (struct stack_stream){ .ring = -1, .consumed = MAP_FAILED, .produced = MAP_FAILED };
 
         int r = pmud_connection_get_for_watcher(&stream->connection, socket, refuse_news, NULL, error);
-        if (r >= 0 && (r = ask_for_ring(stream, error)) >= 0 && !set_up(stream))
+        if (r >= 0 && (r = ask_for_ring(stream, error)) >= 0 && !map_ring(stream))
                 r = pmud_fail_system(error, -errno, "map the buffer for stacks");
         if (r < 0)
                 stack_stream_close(stream);
@@ -172,9 +160,11 @@ int stack_stream_watch(struct stack_stream *stream, uint64_t file_id, uint32_t p
         return r;
 }
 
-int stack_stream_fd(const struct stack_stream *stream)
+int stack_stream_wait_on(const struct stack_stream *stream, uint64_t *wake_ns)
 {
-        return stream->epoll;
+        if (stream->look_ns)
+                *wake_ns = MIN(*wake_ns, stream->look_ns);
+        return stream->ring;
 }
 
 static bool has_its_size(const struct stack_record *record, size_t size)
@@ -192,6 +182,7 @@ static bool has_its_size(const struct stack_record *record, size_t size)
 const struct stack_record *stack_stream_next(struct stack_stream *stream)
 {
         const char *records = (const char *)stream->produced + getpagesize();
+        uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
 
         for (;;) {
                 __atomic_store_n(stream->consumed, stream->position, __ATOMIC_RELEASE);
@@ -210,11 +201,11 @@ const struct stack_record *stack_stream_next(struct stack_stream *stream)
                         return record;
         }
 
-        /* What comes soon after a record wakes nobody, so look once more. Setting the timer also clears it.
-         */
-        timerfd_settime(stream->timer, 0,
-                        &(struct itimerspec){ .it_value.tv_nsec = stream->has_read ? STACK_WAKE_NS : 0 },
-                        NULL);
+        /* What comes soon after a record wakes nobody, so look once more when that time is over. */
+        if (stream->has_read)
+                stream->look_ns = now_ns + STACK_WAKE_NS;
+        else if (now_ns >= stream->look_ns)
+                stream->look_ns = 0;
         stream->has_read = false;
         return NULL;
 }

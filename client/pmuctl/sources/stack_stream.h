@@ -17,8 +17,8 @@ void stack_stream_close(struct stack_stream *stream);
  */
 int stack_stream_watch(struct stack_stream *stream, uint64_t file_id, uint32_t pid, struct pmud_error *error);
 
-/* Readable when records may be waiting, or the stream has ended. Then take records until there is none. */
-int stack_stream_fd(const struct stack_stream *stream);
+/* Returns an fd to poll, and may lower `*wake_ns`. When either is due, take records until there is none. */
+int stack_stream_wait_on(const struct stack_stream *stream, uint64_t *wake_ns);
 /* The next record, which has the size of its kind and is valid until the next call. NULL if there is none. */
 const struct stack_record *stack_stream_next(struct stack_stream *stream);
 /* Whether the daemon has gone. The records that it sent can still be taken. */

@@ -87,10 +87,8 @@ static int take_records(struct stack_watch *watch, struct region_set *set)
                 else if (captures_add(&watch->captures, set->files[at], record) < 0)
                         return -ENOMEM;
                 /* What an ended process has left is read to the end, since its file is about to be freed. */
-                if (!set->any_ended && clock_ns(CLOCK_MONOTONIC) > until_ns) {
-                        watch->wake_ns = until_ns;
+                if (!set->any_ended && clock_ns(CLOCK_MONOTONIC) > until_ns)
                         return 0;
-                }
                 if (clock_ns(CLOCK_MONOTONIC) > until_ns + 10 * MAX_TAKING_NS)
                         break;
         }
@@ -121,7 +119,7 @@ int stack_watch_wait_on(const struct stack_watch *watch, uint64_t *wake_ns)
 {
         if (watch->wake_ns)
                 *wake_ns = MIN(*wake_ns, watch->wake_ns);
-        return watch->stream ? stack_stream_fd(watch->stream) : -1;
+        return watch->stream ? stack_stream_wait_on(watch->stream, wake_ns) : -1;
 }
 
 void stack_watch_clear(struct stack_watch *watch)
