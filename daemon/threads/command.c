@@ -177,9 +177,13 @@ static int on_end(sd_event_source *source, int fd, uint32_t events, void *comman
 /* Takes the fd if it succeeds. From then on the holding ends by itself. */
 static int watch_control_socket(struct command *command, int *fd)
 {
-        /* The socket is shut down for reading and so always polls as readable. Only its hang-up is waited
-         * for. */
-        int r = sd_event_add_io(command->holding.broker->loop, &command->control, *fd, 0, on_end, command);
+        /*
+         * The socket is shut down for reading and so always polls as readable. Only its hang-up is waited
+         * for. Edge-triggered, or each turn of the loop would poll again all sockets that have hung up
+         * together.
+         */
+        int r = sd_event_add_io(command->holding.broker->loop, &command->control, *fd, EPOLLET, on_end,
+                                command);
 
         if (r < 0)
                 return r;
