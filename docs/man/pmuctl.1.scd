@@ -546,11 +546,13 @@ its waits and samples. Its times count from _otherData.origin_ns_, a midnight in
 
 *regions*, *explain*, *metrics* and *export* name each loss on standard error, and
 *top* in its table LOST. A saved report keeps it, and it fails *diff*. An interval
-shows only new losses. The first 12 name their program. Each kind has a series:
+shows only new losses. The first 12 name their program. Each kind has a series, in
+which the label _reason_ tells several kinds apart:
 
 _bad_name_, _too_many_names_, _no_room_ (pmud_spans_unplaced_total)
 	Spans whose name is empty or has over 127 bytes; whose name came after the
 	process's first 1,024; or for whose region *ulimit -f*, *-v* or *-l* left no room.
+	The reasons are *bad-name*, *too-many-names* and *no-room*.
 
 _refused_processes_ (pmud_processes_refused_total)
 	Processes that the daemon refused, or that could make no file for their regions.
@@ -568,6 +570,7 @@ _stalled_ (pmud_spans_stalled_total)
 _invalid_regions_, _regions_over_quota_, _unmapped_regions_ (pmud_regions_unread_total)
 	Regions that the program has written over; that are beyond its user's quota
 	*memory*; or that pmuctl could not map, for *ulimit -n* or _vm.max_map_count_.
+	The reasons are *invalid*, *over-quota* and *unmapped*.
 
 _missed_regions_ (pmud_regions_lost_total)
 	Processes and leases that came and went while pmuctl was too far behind.
@@ -791,7 +794,7 @@ A verb refuses the options that it has no use for.
 
 *--loop*
 	Make a span of each turn of the command's event loops: from the return of
-	*epoll_wait*(2), *poll*(2), *select*(2) or their kin to the loop's next such
+	*epoll_wait*(2), *poll*(2), *select*(2) or one of their variants to the loop's next such
 	call. A handler's own wait is part of the turn. The region
 	is *loop*, or *loop:*_NAME_ for threads with a name of their own. The command
 	needs no change, and gets the library of *run*, with *PMUD_LOOP*=1.

@@ -76,8 +76,8 @@ is_explained() {
               .max >= 49e6 and any(.worst[]; .tag % 200 == 199 and .'"$1"'_ns > 0))'
 }
 
-# every_language_is_explained PREFIX PYTHONPATH CRATE: builds serve.c, cmake/ and serve.rs, which are here, and
-# runs those and serve.py. CRATE says in Cargo.toml where the crate is.
+# every_language_is_explained PREFIX PYTHONPATH CRATE: builds serve.c, cmake/, serve.go and serve.rs, which are here,
+# and runs those and serve.py. CRATE says in Cargo.toml where the crate is.
 every_language_is_explained() {
         local flags program
         need_level 1
@@ -85,6 +85,7 @@ every_language_is_explained() {
         gcc -O2 "${STRICT[@]}" serve.c "${flags[@]}" -o serve
         CXXFLAGS=${STRICT[*]} cmake -G Ninja -S cmake -B cmake/build -DCMAKE_PREFIX_PATH="$1"
         cmake --build cmake/build
+        GOCACHE=$scratch/go-cache GOPROXY=off go build -o serve-go serve.go
 
         mkdir -p rust/src
         cp serve.rs rust/src/main.rs
@@ -95,7 +96,7 @@ every_language_is_explained() {
 
         export PMUD_TIMEOUT_MS=60000
         start_daemon --allow=all
-        for program in ./serve cmake/build/serve rust/target/debug/serve; do
+        for program in ./serve cmake/build/serve ./serve-go rust/target/debug/serve; do
                 is_explained blocked pmuctl explain --json -- "$program"
         done
         # Its sleep is an await.

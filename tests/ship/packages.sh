@@ -27,7 +27,7 @@ test_unpacked_they_serve_every_language() {
         use_installed "$PWD/root/usr"
         export PKG_CONFIG_SYSROOT_DIR=$PWD/root
         local docs=root/usr/share/doc crate=("$PWD"/root/usr/share/cargo/registry/pmud-*)
-        cp -r "$docs"/libpmud-dev/examples/{serve.c,cmake} "$docs/python3-pmud/examples/serve.py" \
+        cp -r "$docs"/libpmud-dev/examples/{serve.{c,go},cmake} "$docs/python3-pmud/examples/serve.py" \
                 "${crate[0]}/examples/serve.rs" .
         every_language_is_explained "$PWD/root/usr" root/usr/lib/python3/dist-packages "path = \"${crate[0]}\""
 }

@@ -46,7 +46,7 @@ test_a_clone_installs_and_runs_the_example() {
 
         /usr/bin/python3 -m pip install --quiet --no-index --no-build-isolation --no-cache-dir --target site \
                 "git+file://$scratch/origin#subdirectory=client/python"
-        cp -r "$scratch"/origin/client/{examples/{serve.c,cmake},python/examples/serve.py,rust/examples/serve.rs} .
+        cp -r "$scratch"/origin/client/{examples/{serve.{c,go},cmake},python/examples/serve.py,rust/examples/serve.rs} .
         every_language_is_explained "$PREFIX" site "git = \"file://$scratch/origin\""
 }
 

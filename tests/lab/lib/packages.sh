@@ -6,7 +6,8 @@
 TEST_PACKAGES=(g++ clang libclang-rt-dev jq curl device-tree-compiler dwz linux-perf locales
         libdevel-nytprof-perl libpython3-dev python3 tmux valgrind)
 LINT_PACKAGES=(clang-format clang-tidy flake8 mypy shellcheck)
-SHIPPING_PACKAGES=("${DEBIAN_PACKAGES[@]}" ccache clang cmake git jq procps python3 python3-{pip,setuptools,wheel})
+SHIPPING_PACKAGES=("${DEBIAN_PACKAGES[@]}" ccache clang cmake git golang-go jq procps python3
+        python3-{pip,setuptools,wheel})
 # A Rust of the user's own, as from rustup, is used as it is.
 case $(command -v cargo) in
 '' | /bin/cargo | /usr/bin/cargo) RUST_PACKAGES=(cargo rust-clippy rustc rustfmt) ;;
