@@ -28,7 +28,8 @@ static void set_environment(int channel, const void *context)
 
 static int update_stacks(struct region_source *self, struct pmud_error *error)
 {
-        return self->with_stacks && stack_watch_update(&self->stacks, &self->watcher.set) < 0
+        return self->with_stacks &&
+                               stack_watch_update(&self->stacks, &self->watcher.set, self->watcher.n_news) < 0
                        ? pmud_fail_memory(error)
                        : 0;
 }
@@ -108,21 +109,14 @@ static bool names_ahead(const struct source *source)
         return self->with_places && source->options->command && self->watcher.set.n_files > 0;
 }
 
-static int wait_on_regions(const struct source *source, uint64_t *wake_ns)
+static void set_regions_wait(const struct source *source, struct source_wait *wait)
 {
         const struct region_source *self = source->state;
-        int fd = watcher_wait_on(&self->watcher, wake_ns);
 
+        wait->fds[0] = watcher_wait_on(&self->watcher, &wait->wake_ns);
+        wait->fds[1] = stack_watch_wait_on(&self->stacks, &wait->wake_ns);
         if (names_ahead(source))
-                *wake_ns = MIN(*wake_ns, self->naming_ns);
-        return fd;
-}
-
-static int wait_on_stacks(const struct source *source, uint64_t *wake_ns)
-{
-        const struct region_source *self = source->state;
-
-        return stack_watch_wait_on(&self->stacks, wake_ns);
+                wait->wake_ns = MIN(wait->wake_ns, self->naming_ns);
 }
 
 static void name_ahead(struct region_source *self)
@@ -187,7 +181,6 @@ const struct source_kind source_regions = {
         .open = open_regions,
         .sample = sample_regions,
         .close = close_regions,
-        .wait_on = wait_on_regions,
+        .set_wait = set_regions_wait,
         .update = update_regions,
-        .wait_on_more = wait_on_stacks,
 };

@@ -39,6 +39,7 @@ static void open_stream(struct stack_watch *watch, struct region_set *set)
         if (r < 0)
                 watch->stream = NULL;
         watch->open_ns = clock_ns(CLOCK_MONOTONIC) + (r < 0 && r != -ECONNREFUSED ? REOPEN_NS : RECONNECT_NS);
+        watch->files_ns = 0;
         for (size_t i = 0; i < set->n_files; i++) {
                 set->files[i]->watch.is_settled = false;
                 set->files[i]->watch.n_tries = 0;
@@ -97,28 +98,35 @@ static int take_records(struct stack_watch *watch, struct region_set *set)
         return 0;
 }
 
-int stack_watch_update(struct stack_watch *watch, struct region_set *set)
+static void watch_files(struct stack_watch *watch, struct region_set *set, uint64_t now_ns)
 {
-        uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
-
-        if (!watch->stream && now_ns >= watch->open_ns && needs_stream(watch, set))
-                open_stream(watch, set);
-        watch->wake_ns = 0;
+        watch->files_ns = UINT64_MAX;
         for (size_t i = 0; i < set->n_files; i++) {
                 struct file_watch *state = &set->files[i]->watch;
 
                 if (!state->is_settled)
                         watch_file(watch, set->files[i], now_ns);
                 if (!state->is_settled)
-                        watch->wake_ns = MIN(watch->wake_ns ?: UINT64_MAX, state->retry_ns);
+                        watch->files_ns = MIN(watch->files_ns, state->retry_ns);
         }
+}
+
+int stack_watch_update(struct stack_watch *watch, struct region_set *set, size_t n_news)
+{
+        uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
+
+        if (!watch->stream && now_ns >= watch->open_ns && needs_stream(watch, set))
+                open_stream(watch, set);
+        if (n_news != watch->n_news || now_ns >= watch->files_ns)
+                watch_files(watch, set, now_ns);
+        watch->n_news = n_news;
         return watch->stream ? take_records(watch, set) : 0;
 }
 
 int stack_watch_wait_on(const struct stack_watch *watch, uint64_t *wake_ns)
 {
-        if (watch->wake_ns)
-                *wake_ns = MIN(*wake_ns, watch->wake_ns);
+        if (watch->files_ns)
+                *wake_ns = MIN(*wake_ns, watch->files_ns);
         return watch->stream ? stack_stream_wait_on(watch->stream, wake_ns) : -1;
 }
 

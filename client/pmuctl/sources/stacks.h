@@ -11,13 +11,17 @@ struct stack_watch {
 
         struct stack_stream *stream; /* NULL while there is none, and `error` says why */
         struct pmud_error error;
-        uint64_t open_ns; /* before this time, it does not try to open one */
-        uint64_t wake_ns; /* when there is something to try again; 0 for never */
+        uint64_t open_ns;  /* before this time, it does not try to open one */
+        uint64_t files_ns; /* when to go through the files again, even without news; 0 at the next update */
+        size_t n_news;
         struct captures captures;
 };
 
-/* Opens the stream if need be, watches new processes, and takes the records that wait. 0 or -ENOMEM. */
-int stack_watch_update(struct stack_watch *watch, struct region_set *set);
-/* As `wait_on` of a source, but it only ever lowers `*wake_ns`. */
+/*
+ * Opens the stream if need be, watches new processes, and takes the records that wait. `n_news` is a number
+ * that changes whenever the set gets a file. Returns 0 or -ENOMEM.
+ */
+int stack_watch_update(struct stack_watch *watch, struct region_set *set, size_t n_news);
+/* Returns an fd to wait on or -1, and may lower `*wake_ns`: when to update again. */
 int stack_watch_wait_on(const struct stack_watch *watch, uint64_t *wake_ns);
 void stack_watch_clear(struct stack_watch *watch);

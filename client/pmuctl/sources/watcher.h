@@ -37,7 +37,7 @@ struct watcher {
  * readable.
  */
 int watcher_list(struct watcher *watcher, struct pmud_error *error);
-/* As `wait_on` of a source: when to call watcher_take_news(). */
+/* Returns an fd to wait on or -1, and may set `*wake_ns`: when to call watcher_take_news(). */
 int watcher_wait_on(const struct watcher *watcher, uint64_t *wake_ns);
 /* Takes the news that comes within that time, and returns whether any did. Reconnects once a second. */
 bool watcher_take_news(struct watcher *watcher, int timeout_ms);
