@@ -112,6 +112,19 @@ static int load(int fds[N_PROGRAM_FDS], unsigned end)
         return object_load(object, wanted, fds, N_PROGRAM_FDS);
 }
 
+/*
+ * Whether the kernel forbids all hooks in its functions. A load that finds that out takes 50 ms. This program
+ * names no function, so any other kernel calls it invalid.
+ */
+static bool forbids_function_hooks(void)
+{
+        static const struct bpf_insn only_exit = { .code = BPF_JMP | BPF_EXIT };
+        LIBBPF_OPTS(bpf_prog_load_opts, options, .expected_attach_type = BPF_TRACE_FENTRY);
+        CLEANUP(closep) int fd = bpf_prog_load(BPF_PROG_TYPE_TRACING, NULL, "GPL", &only_exit, 1, &options);
+
+        return fd == -EPERM;
+}
+
 int program_load(int fds[N_PROGRAM_FDS], bool is_private, struct pmud_error *error)
 {
         struct stat namespace;
@@ -126,9 +139,11 @@ int program_load(int fds[N_PROGRAM_FDS], bool is_private, struct pmud_error *err
                                  "pmud runs in a PID namespace; run it in the host's, as with --pid=host");
 
         libbpf_set_print(print_libbpf);
+
+        bool may_hook_functions = !forbids_function_hooks();
         /* Removing the cheapest hooks on faults takes a second, for which a command's caller would wait. */
-        int r = is_private ? -EOPNOTSUPP : load(fds, N_PROGRAM_FDS);
-        if (r < 0)
+        int r = may_hook_functions && !is_private ? load(fds, N_PROGRAM_FDS) : -EOPNOTSUPP;
+        if (r < 0 && may_hook_functions)
                 r = load(fds, FD_ON_GET_PAGES);
         if (r < 0)
                 r = load(fds, FD_ON_FAULT);
