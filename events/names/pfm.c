@@ -238,26 +238,44 @@ static const char *pfm_detected_model(void)
         return NULL;
 }
 
-int pfm_encode(const char *model, const char *name, struct pfm_encoding *ret, const char **problem)
+/* Returns the number of codes, 0 for an unknown name, or libpfm4's error. */
+static int ask_library(const char *prefixed, struct pfm_encoding *ret)
 {
-        char prefixed[2 * EVENT_NAME_MAX], *full = NULL;
+        char *full = NULL;
         pfm_pmu_encode_arg_t result = {
                 .codes = ret->codes, .count = PFM_CODES_MAX, .fstr = &full, .size = PFM_RAW_ENCODE_ABI0
         };
 
         *ret = (struct pfm_encoding){ 0 };
-        snprintf(prefixed, sizeof(prefixed), "%s::%s", model, name);
         int r = pfm.get_os_event_encoding(prefixed, PFM_PLM3, PFM_OS_NONE, &result);
-        if (r == PFM_SUCCESS) {
-                const char *mark = full ? strstr(full, "::") : NULL;
+        if (r != PFM_SUCCESS)
+                return r == PFM_ERR_ATTR_VAL || r == PFM_ERR_ATTR_SET || r == PFM_ERR_FEATCOMB ? r : 0;
 
-                snprintf(ret->full_name, sizeof(ret->full_name), "%s", mark ? mark + 2 : name);
-                free(full);
-                return result.count;
+        const char *mark = strstr(full ?: prefixed, "::") ?: strstr(prefixed, "::");
+        snprintf(ret->full_name, sizeof(ret->full_name), "%s", mark + 2);
+        free(full);
+        return result.count;
+}
+
+int pfm_encode(const char *model, const char *name, struct pfm_encoding *ret, const char **problem)
+{
+        /* Each box of a family asks the same in turn, and libpfm4 would search its tables for each. */
+        static struct {
+                char prefixed[2 * EVENT_NAME_MAX];
+                struct pfm_encoding encoding;
+                int result;
+        } last;
+        char prefixed[sizeof(last.prefixed)];
+
+        snprintf(prefixed, sizeof(prefixed), "%s::%s", model, name);
+        if (strcmp(prefixed, last.prefixed) != 0) {
+                memcpy(last.prefixed, prefixed, sizeof(prefixed));
+                last.result = ask_library(prefixed, &last.encoding);
         }
-        if (r != PFM_ERR_ATTR_VAL && r != PFM_ERR_ATTR_SET && r != PFM_ERR_FEATCOMB)
-                return 0;
-        *problem = pfm.strerror(r);
+        *ret = last.encoding;
+        if (last.result >= 0)
+                return last.result;
+        *problem = pfm.strerror(last.result);
         return -EINVAL;
 }
 
