@@ -53,70 +53,6 @@ static void members_add_parsed(struct members *members, json_object *object)
         }
 }
 
-static char *skip_blanks(char *at)
-{
-        while (*at == ' ' || *at == '\n' || *at == '\t' || *at == '\r')
-                at++;
-        return at;
-}
-
-/* Passes over a string and the blanks round it. Returns its closing quote, or NULL. */
-static char *scan_string(char **at, const char **string)
-{
-        char *open = skip_blanks(*at);
-
-        if (*open != '"')
-                return NULL;
-
-        char *close = open + 1 + strcspn(open + 1, "\"\\");
-        if (*close != '"')
-                return NULL;
-        *string = open + 1;
-        *at = skip_blanks(close + 1);
-        return close;
-}
-
-/*
- * Reads the object that starts at `text` without json-c, if it is a plain event: only strings, no escapes,
- * and nothing of a metric or a reference. Terminates its strings in origin, and returns what follows it. For
- * any other text it returns NULL and changes nothing. json-c takes over 20 ms for a server's tables, which a
- * request would wait for.
- */
-static char *members_scan(struct members *members, char *text)
-{
-        char *ends[MEMBERS_MAX][2], *at = text;
-        struct member found[MEMBERS_MAX];
-        size_t count = 0;
-
-        if (*at != '{')
-                return NULL;
-        do {
-                if (count == MEMBERS_MAX)
-                        return NULL;
-
-                struct member *member = &found[count];
-                at++;
-                if (!(ends[count][0] = scan_string(&at, &member->key)) || *at++ != ':' ||
-                    !(ends[count][1] = scan_string(&at, &member->text)))
-                        return NULL;
-                if (name_after(member->key, "Metric") || name_after(member->key, "ArchStdEvent"))
-                        return NULL;
-                member->read = false;
-                count++;
-        } while (*at == ',');
-        if (*at != '}')
-                return NULL;
-
-        members->count = members->key_bits = 0;
-        members->overflow = false;
-        /* Backwards, since in JSON the later of two equal keys wins. */
-        while (count-- > 0) {
-                *ends[count][0] = *ends[count][1] = '\0';
-                members_add(members, found[count]);
-        }
-        return at + 1;
-}
-
 static void json_putp(json_object **object)
 {
         json_object_put(*object);
@@ -270,56 +206,6 @@ void loader_load_text(struct loader *loader, struct origin origin, const char *t
         warn_of_rest(loader, origin.path, &progress);
 }
 
-/* Adds the object that starts at `at`, and returns what follows it; NULL if it is no JSON. */
-static char *add_next(struct loader *loader, const struct origin *origin, char *at, const char *end,
-                      struct progress *progress)
-{
-        struct members members;
-        char *after = members_scan(&members, at);
-
-        if (after) {
-                add_members(loader, origin, &members, progress);
-                return after;
-        }
-
-        json_tokener *tokener = *at == '{' ? json_tokener_new() : NULL;
-        if (!tokener)
-                return NULL;
-
-        CLEANUP(json_putp) json_object *object = json_tokener_parse_ex(tokener, at, (int)(end - at));
-        if (object) {
-                after = at + json_tokener_get_parse_end(tokener);
-                add_parsed(loader, origin, object, progress);
-        }
-        json_tokener_free(tokener);
-        return after;
-}
-
-/*
- * Reads one of perf's tables object by object, which is several times as fast as loader_load_text() and takes
- * little memory. Modifies `text`. Returns false, and adds nothing, unless the text is strictly a list of
- * objects.
- */
-static bool load_table(struct loader *loader, const struct origin *origin, char *text, size_t size)
-{
-        struct event_files *files = loader->files;
-        const size_t before = files->count, metrics_before = files->n_metrics;
-        struct progress progress = { 0 };
-        char *at = text + strspn(text, BLANKS);
-
-        for (char mark = '['; at && *at == mark; mark = ',') {
-                at = add_next(loader, origin, at + 1 + strspn(at + 1, BLANKS), text + size, &progress);
-                at = at ? at + strspn(at, BLANKS) : NULL;
-        }
-        if (progress.events && at && *at == ']' && at + 1 + strspn(at + 1, BLANKS) == text + size) {
-                warn_of_rest(loader, origin->path, &progress);
-                return true;
-        }
-        files->count = before;
-        files->n_metrics = metrics_before;
-        return false;
-}
-
 /* Editors on Windows put a byte order mark in front, and may write UTF-16. */
 static int decode(char **text, size_t *size)
 {
@@ -378,12 +264,6 @@ void loader_load_file(struct loader *loader, struct origin origin)
                 return;
 
         CLEANUP(freep) char *text = loader_read_text(loader, origin.path, &size);
-        if (text && origin.from_perf && !origin.only_standard) {
-                if (load_table(loader, &origin, text, size))
-                        return;
-                free(text);
-                text = loader_read_text(loader, origin.path, &size);
-        }
         if (text)
                 loader_load_text(loader, origin, text, size);
 }
