@@ -6,6 +6,7 @@
 
 static PyTypeObject *follower_type;
 static __thread struct follower *current; /* a reference */
+static struct follower *spare; /* a reference: a greenlet's that has no scopes, for the next that needs one */
 
 static void set_current(struct follower *follower)
 {
@@ -32,7 +33,10 @@ void set_follower(struct scope *scope, struct follower *follower)
         /* Nothing would free it when its thread ends. */
         if (old == current && old->kind == OF_GREENLET && LIST_EMPTY(&old->scopes))
                 set_current(NULL);
-        Py_DECREF(old);
+        if (!spare && old->kind == OF_GREENLET && Py_REFCNT(old) == 1)
+                spare = old;
+        else
+                Py_DECREF(old);
 }
 
 static struct follower *make_follower(enum kind kind, PyObject *owner)
@@ -49,7 +53,8 @@ static struct follower *make_follower(enum kind kind, PyObject *owner)
 int follow_scope(struct scope *scope)
 {
         if (!current) {
-                current = make_follower(OF_GREENLET, Py_None);
+                current = spare ?: make_follower(OF_GREENLET, Py_None);
+                spare = NULL;
                 if (!current)
                         return -1;
                 current->is_running = true;

@@ -7,11 +7,18 @@
 #define N_SITES 1024
 #define WHOLE_CODE (-1)
 
-/* What pmud._blocks.is_plain() has said about an instruction, or about all of a function. */
+/* What can suspend a scope's block. pmud._blocks has the same numbers. */
+enum block {
+        BLOCK_PLAIN,  /* nothing */
+        BLOCK_AWAITS, /* only the awaits in it */
+        BLOCK_OTHER,  /* the callers' frames must be looked at */
+};
+
+/* What pmud._blocks.kind_of_block() has said about an instruction, or about all of a function. */
 static struct site {
         PyObject *code; /* a reference, so that no other code gets its address */
         long offset;
-        bool is_plain;
+        enum block block;
 } sites[N_SITES];
 
 static PyTypeObject *scope_type;
@@ -99,16 +106,18 @@ static int look_for_greenlets(void)
         return r;
 }
 
-static int is_plain_at(PyObject *code, long offset)
+static int block_at(PyObject *code, long offset)
 {
-        static PyObject *is_plain;
+        static PyObject *kind_of_block;
         struct site *site = &sites[((uintptr_t)code / 16 + offset) % N_SITES];
 
         if (site->code == code && site->offset == offset)
-                return site->is_plain;
-        is_plain = is_plain ?: import_from("pmud._blocks", "is_plain");
+                return (int)site->block;
+        kind_of_block = kind_of_block ?: import_from("pmud._blocks", "kind_of_block");
 
-        int r = is_plain ? truth_of(PyObject_CallFunction(is_plain, "Ol", code, offset)) : -1;
+        PyObject *kind = kind_of_block ? PyObject_CallFunction(kind_of_block, "Ol", code, offset) : NULL;
+        int r = kind ? (int)PyLong_AsLong(kind) : -1;
+        Py_XDECREF(kind);
         if (r >= 0) {
                 PyObject *old = site->code;
 
@@ -118,16 +127,16 @@ static int is_plain_at(PyObject *code, long offset)
         return r;
 }
 
-/* Whether the frame is at a `with` whose block has no await and no yield. -1 if that raises. */
-static int is_plain(PyFrameObject *frame)
+/* The enum block of the scope that the frame enters. -1 if finding it raises. */
+static int block_of(PyFrameObject *frame)
 {
         PyObject *code = (PyObject *)PyFrame_GetCode(frame);
-        int r = is_plain_at(code, WHOLE_CODE);
+        int r = block_at(code, WHOLE_CODE);
 
-        if (r == 0) {
+        if (r > BLOCK_PLAIN) {
                 PyObject *offset = PyObject_GetAttr((PyObject *)frame, lasti_name);
 
-                r = offset ? is_plain_at(code, PyLong_AsLong(offset)) : -1;
+                r = offset ? block_at(code, PyLong_AsLong(offset)) : -1;
                 Py_XDECREF(offset);
         }
         Py_DECREF(code);
@@ -135,12 +144,17 @@ static int is_plain(PyFrameObject *frame)
 }
 
 /* Whether the current follower, which this may set up, sees each suspension of the frame's block. */
-static int follow_block(PyFrameObject *frame)
+static int follow_block(PyFrameObject *frame, enum block block)
 {
-        static PyObject *follow;
+        static PyObject *follow_any, *follow_awaits;
 
-        follow = follow ?: import_from("pmud._tasks", "follow_block");
-        return follow ? truth_of(PyObject_CallFunctionObjArgs(follow, frame, NULL)) : -1;
+        if (block == BLOCK_PLAIN)
+                return true;
+        follow_any = follow_any ?: import_from("pmud._tasks", "follow_block");
+        if (!follow_any || !(follow_awaits = follow_awaits ?: import_from("pmud._tasks", "follow_awaits")))
+                return -1;
+        return truth_of(block == BLOCK_AWAITS ? PyObject_CallNoArgs(follow_awaits)
+                                              : PyObject_CallFunctionObjArgs(follow_any, frame, NULL));
 }
 
 static PyObject *scope_new(PyObject *module, PyObject *name)
@@ -213,8 +227,8 @@ static PyObject *scope_enter(PyObject *self, PyObject *unused)
 {
         struct scope *scope = (struct scope *)self;
         PyFrameObject *frame = PyEval_GetFrame();
-        int plain = frame ? is_plain(frame) : true;
-        int followed = plain ?: follow_block(frame);
+        int block = frame ? block_of(frame) : BLOCK_PLAIN;
+        int followed = block < 0 ? -1 : follow_block(frame, block);
 
         if (followed < 0 || look_for_greenlets() < 0)
                 return NULL;
@@ -223,7 +237,7 @@ static PyObject *scope_enter(PyObject *self, PyObject *unused)
                 return PyErr_Format(PyExc_RuntimeError,
                                     "the scope %R is open already; call pmud.scope() for each use",
                                     scope->name);
-        if (plain && !is_traced()) {
+        if (block == BLOCK_PLAIN && !is_traced()) {
                 Py_INCREF(self);
                 scope->state = AS_SCOPE;
                 pmud_scope_begin(&scope->scope, scope->text);

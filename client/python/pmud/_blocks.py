@@ -11,6 +11,7 @@ from typing import NamedTuple
 _GENERATOR, _COROUTINE, _GENERATOR_AS_COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x100, 0x200
 _AWAITS = _COROUTINE | _GENERATOR_AS_COROUTINE | _ASYNC_GENERATOR
 _ENTERS = ("__enter__", "__aenter__")
+_PLAIN, _ONLY_AWAITS, _OTHER = range(3)  # enum block, in ../native/scopes.c
 
 
 class _Site(NamedTuple):
@@ -64,12 +65,16 @@ def _site(code: CodeType, offset: int) -> _Site:
     return _Site(block is not None, instructions[at].opname in ("SEND", "YIELD_FROM"), awaits, yields)
 
 
-def is_plain(code: CodeType, offset: int) -> bool:
-    """Whether a scope that is entered there is never suspended. The offset -1 stands for all of the code."""
+def kind_of_block(code: CodeType, offset: int) -> int:
+    """What can suspend a scope that is entered there. The offset -1 stands for all of the code."""
     if offset < 0:
-        return not code.co_flags & (_GENERATOR | _AWAITS) and "__enter__" not in code.co_names
+        return _OTHER if code.co_flags & (_GENERATOR | _AWAITS) or "__enter__" in code.co_names else _PLAIN
     site = _site(code, offset)
-    return site.is_with and not site.awaits and not site.yields
+    if not site.is_with or site.yields:
+        return _OTHER
+    if not site.awaits:
+        return _PLAIN
+    return _OTHER if code.co_name in _ENTERS else _ONLY_AWAITS
 
 
 def suspensions(start: FrameType) -> tuple[bool, FrameType | None]:

@@ -52,15 +52,20 @@ def follow_tasks(loop: asyncio.AbstractEventLoop | None = None) -> None:
         task: Any = getattr(callback, "__self__", None)
         if not isinstance(task, tasks):
             return None
-        if not hasattr(task, "_pmud_follower"):
-            setattr(task, "_pmud_follower", follow_task())
-        return getattr(task, "_pmud_follower").step
+        follower = getattr(task, "_pmud_follower", None)
+        if not follower:
+            follower = follow_task()
+            setattr(task, "_pmud_follower", follower)
+        return follower.step
 
     def call_soon_followed(callback: Any, *arguments: Any, context: Any = None) -> Any:
         step = step_of(callback) if len(arguments) < 2 else None
-        if step:
-            return call_soon(step, callback, *arguments, context=context)
-        return call_soon(callback, *arguments, context=context)
+        if not step:
+            return call_soon(callback, *arguments, context=context)
+        # These two are much quicker than one call with *arguments, and every step of every task takes one.
+        if arguments:
+            return call_soon(step, callback, arguments[0], context=context)
+        return call_soon(step, callback, context=context)
 
     def create_task_followed(coro: Any, **options: Any) -> Any:
         """A factory may take the task's first step at once, and without a callback."""
@@ -81,11 +86,7 @@ def follow_tasks(loop: asyncio.AbstractEventLoop | None = None) -> None:
             handle._callback, handle._args = step, (handle._callback, *handle._args)
 
 
-def _is_followed(task: Any) -> bool:
-    return hasattr(task, "_pmud_follower") and is_in_step(task._pmud_follower)
-
-
-def _follow_this_step(loop: Any, task: Any) -> None:
+def _follow_this_step(loop: Any, task: Any) -> bool:
     """For a step that began unfollowed. With asyncio's own loop, the next callback can tell of its end."""
     handle = sys.modules["asyncio"].Handle
     frame = getattr(task.get_coro(), "cr_frame", None)
@@ -95,17 +96,20 @@ def _follow_this_step(loop: Any, task: Any) -> None:
         task._pmud_follower = getattr(task, "_pmud_follower", None) or follow_task()
         task._pmud_follower.enter()
         loop._ready.appendleft(handle(task._pmud_follower.leave, (), loop))
+        return True
+    return False
 
 
 def _follow_asyncio(loop: Any) -> bool:
     if not hasattr(loop, "_pmud_follows"):
         follow_tasks(loop)
     task = sys.modules["asyncio"].current_task(loop)
-    if task and _starting and id(task.get_coro()) in _starting:
+    if not task:
+        return False
+    if _starting and id(task.get_coro()) in _starting:
         task._pmud_follower = _starting[id(task.get_coro())]
-    if task and not _is_followed(task):
-        _follow_this_step(loop, task)
-    return _is_followed(task)
+    follower = getattr(task, "_pmud_follower", None)
+    return bool(follower and is_in_step(follower)) or _follow_this_step(loop, task)
 
 
 class _TrioInstrument:
@@ -138,18 +142,24 @@ def _follow_trio(lowlevel: Any) -> bool:
     return is_in_step(_instrument.followers[task])
 
 
+def follow_awaits() -> bool:
+    """Whether the current follower sees each await of the running task."""
+    owner = current_owner()
+    if owner and owner[1] == task_id():
+        return True
+    if "trio.lowlevel" in sys.modules and _follow_trio(sys.modules["trio.lowlevel"]):
+        return True
+    loop = _running_loop()
+    return loop is not None and _follow_asyncio(loop)
+
+
 def follow_block(frame: FrameType) -> bool:
     """Whether the current follower sees each suspension of the scope that the frame enters."""
     awaits, yielding = suspensions(frame)
     owner = current_owner()
     if yielding and not (owner and yields_through(yielding, owner[0])):
         return False
-    if not awaits or (owner and owner[1] == task_id()):
-        return True
-    if "trio.lowlevel" in sys.modules and _follow_trio(sys.modules["trio.lowlevel"]):
-        return True
-    loop = _running_loop()
-    return bool(loop) and _follow_asyncio(loop)
+    return not awaits or follow_awaits()
 
 
 def trace_greenlets() -> bool:
