@@ -37,7 +37,7 @@ events_lib = static_library('events',
   'tables/entry.c', 'tables/folders.c', 'tables/load.c', 'tables/lookup.c', shipped_events,
   'names/catalog.c', 'names/files.c', 'names/generic.c', 'names/list.c', 'names/pfm.c', 'names/quirks.c',
   'names/resolve.c', 'names/suggest.c', 'names/terms.c', 'names/vendor.c',
-  'metrics/bind.c', 'metrics/formula.c', 'metrics/list.c',
+  'metrics/bind.c', 'metrics/constants.c', 'metrics/formula.c', 'metrics/list.c',
   c_args: '-DPMUD_DATADIR="@0@"'.format(prefix / get_option('datadir')),
   dependencies: [machine_dep, dependency('json-c', version: '>= 0.14'), cc.find_library('dl', required: false)],
 )

@@ -109,6 +109,19 @@ struct metric_request {
         bool only_events; /* it will not be evaluated, and its events need no driver and may be of any kind */
 };
 
+static inline bool metric_is_of_feed(const struct metric_request *request)
+{
+        return request->target == METRIC_OF_SOCKETS || request->target == METRIC_OF_CPUS;
+}
+
+/* The value of a #constant, which is NAN if the machine does not tell. False if there is no such constant. */
+bool constant_value(const struct catalog *catalog, const struct pmu *core,
+                    const struct metric_request *request, const char *name, double *value);
+/* 1 if the core is that model, on Arm in that revision or a later one; 0 if not; NAN if that is not known. */
+double constant_is_cpu(const struct catalog *catalog, const struct pmu *core, const char *id);
+/* Counts the sockets, or the dies, that have an online CPU. */
+double constant_count_domains(const struct machine *machine, bool dies);
+
 /* Its strings belong to the catalog, except `name` and `why`. */
 struct metric {
         char *name; /* with the PMU and the modifier that it was asked for with */
