@@ -6,7 +6,7 @@
 #include "daemon/regions/internal.h"
 #include "proto/page.h"
 
-#define ENDED_LEASES_MAX 1024         /* files of one process; the oldest goes first */
+#define ENDED_LEASES_MAX 1024         /* files of one process; further ones are added to a sum */
 #define BYTES_MAX (UINT64_C(1) << 40) /* of one file, so that no header makes a total overflow */
 /* Beyond so many files, the headers are read for the quotas only at intervals that grow with their number. */
 #define FEW_FILES 64
@@ -219,12 +219,7 @@ void file_forget(struct shared_file *file)
 /* Its user needs the quota for something else. */
 static void give_up(struct charge *charge)
 {
-        struct shared_file *file = (void *)((char *)charge - offsetof(struct shared_file, charge));
-
-        if (file->origin.lease)
-                file_forget(file);
-        else
-                sums_drop(file, NULL);
+        sums_drop((void *)((char *)charge - offsetof(struct shared_file, charge)), NULL);
 }
 
 bool file_make_spare(struct shared_file *file)
@@ -258,15 +253,12 @@ void shared_file_end(struct shared_file *file)
         if (!file)
                 return;
         mark_ended(file);
-        if (!file->origin.lease || !file_make_spare(file))
+        if (!file->origin.lease)
                 file_forget(file);
-        else if (file->kept_for->n_ended_leases > ENDED_LEASES_MAX) {
-                struct shared_file *oldest = TAILQ_FIRST(&file->kept_for->files);
-
-                while (!oldest->ended || !oldest->origin.lease)
-                        oldest = TAILQ_NEXT(oldest, process_link);
-                file_forget(oldest);
-        }
+        else if (!file_make_spare(file))
+                sums_drop(file, NULL);
+        else if (file->kept_for->n_ended_leases > ENDED_LEASES_MAX)
+                sums_add_later(file);
 }
 
 void file_give_to_lease(struct shared_file *file, struct shared_file **in_lease)

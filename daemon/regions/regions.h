@@ -5,7 +5,8 @@
  * A file has "ended" once nothing writes to it any more. A lease's file ends with the lease, and is kept
  * while its process lives, so that totals do not fall when a thread ends. A file of scopes ends with its
  * process. If that was a "worker", a fork that has not called exec, the file is added to a "sum", which is
- * kept while the worker's "master" lives: the topmost live process that it descends from by such forks.
+ * kept while the worker's "master" lives: the topmost live process that it descends from by such forks. So is
+ * a lease's file, once its process has very many that have ended.
  *
  * A process whose file was refused is listed in the same way, as a region file with a refusal and no fd.
  */

@@ -1,6 +1,7 @@
 /*
  * Adds up what ended workers have left, so that it takes bounded memory however many there were. There is one
- * sum for each master, user, label, service and container, and one more for each reason of a refusal.
+ * sum for each master, user, label, service and container, and one more for each reason of a refusal. The
+ * files of a process with very many ended leases are added up in the same way, with it as their master.
  *
  * A sum of files is a region file that never changes: a new one replaces it. That waits while a listing is
  * under way, which could otherwise have a file in one page and its sum in the next.
@@ -82,7 +83,7 @@ static struct file_origin origin_of_sum(const struct watched_process *master, co
 {
         struct file_origin origin = *part;
 
-        origin.id = origin.inode = origin.processes = 0;
+        origin.id = origin.lease = origin.inode = origin.processes = 0;
         origin.pid = master->pid;
         origin.is_sum = true;
         memset(origin.forked_from, 0, sizeof(origin.forked_from));
@@ -117,9 +118,10 @@ void sums_drop(struct shared_file *file, const struct pmud_error *why)
         struct pmud_error error;
 
         if (!why)
-                pmud_fail(&error, -EDQUOT, "quota",
-                          "the spans of ended workers did not fit into their user's quota; have root raise "
-                          "`memory` and `region-files` under [quota] in " POLICY_PATH);
+                pmud_fail(
+                        &error, -EDQUOT, "quota",
+                        "the spans of ended workers or leases did not fit into their user's quota; have root raise "
+                        "`memory` and `region-files` under [quota] in " POLICY_PATH);
         /* The list may have no room for the loss, so it is also logged and tallied. */
         if (!file->refusal)
                 refusals_add(&file->all->broker->refusals,

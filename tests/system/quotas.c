@@ -95,7 +95,8 @@ static void a_refused_region_is_served_once_there_is_room(void)
 
 static const char *names_kept(void)
 {
-        return output_of("$PMUCTL regions --merge --json | jq -r 'map(.region) | join(\" \")'");
+        return output_of("$PMUCTL regions --merge --json 2>/dev/null | "
+                         "jq -r 'map(.region // \"and \\(.lost) lost\") | join(\" \")'");
 }
 
 /* Fills the memory to the last byte with a live lease, and ended regions named 1 to `count`. */
@@ -117,7 +118,8 @@ static void ended_regions_give_way_to_a_lease_oldest_first(void)
         check_text(names_kept(), "1 2 3 4");
         must_open("ticks", 0);
         /* With large pages, a file takes less than a lease. */
-        check_text(names_kept(), file_memory(1) >= 2 * (size_t)getpagesize() ? "2 3 4" : "3 4");
+        check_text(names_kept(),
+                   file_memory(1) >= 2 * (size_t)getpagesize() ? "2 3 4 and 1 lost" : "3 4 and 2 lost");
 }
 
 static void ended_regions_give_way_to_a_feed(void)

@@ -20,6 +20,26 @@ static void a_lease_with_all_its_regions_takes_one_file(void)
         check_numbered_regions(1024);
 }
 
+static const char *merged_spans(void)
+{
+        return output_of("$PMUCTL regions --merge --json | jq 'map(.count) | add'");
+}
+
+/* As in a server with a thread for each connection. */
+static void no_span_of_many_ended_leases_is_lost(void)
+{
+        start_instance();
+        for (unsigned i = 0; i < 1100; i++) {
+                struct pmud_lease *lease = must_open("ticks", 0);
+
+                open_numbered(lease, 1);
+                pmud_lease_close(lease);
+        }
+        check_text(merged_spans(), "1100");
+        check_soon(list_regions(0).files == 1024 + 1);
+        check_text(merged_spans(), "1100");
+}
+
 static void a_limit_on_the_size_of_files_is_kept(void)
 {
         start_instance();
@@ -45,7 +65,7 @@ static void regions_outlive_crashes_and_their_files_go_on_filling(void)
         pmud_lease_close(second);
         crash_daemon(2);
         check_numbered_regions(101);
-        check_text(output_of("$PMUCTL regions --merge --json | jq 'map(.count) | add'"), "10201");
+        check_text(merged_spans(), "10201");
         /* Two files, and the copies that their fd batch keeps. */
         check_equal(count_fds(nth_daemon(3), "pmud-region"), 2 * 2);
 }
@@ -118,6 +138,7 @@ int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
                 SYSTEM_CASE(a_lease_with_all_its_regions_takes_one_file),
+                SYSTEM_CASE(no_span_of_many_ended_leases_is_lost),
                 SYSTEM_CASE(a_limit_on_the_size_of_files_is_kept),
                 SYSTEM_CASE(regions_outlive_crashes_and_their_files_go_on_filling),
                 SYSTEM_CASE(a_file_that_is_sent_again_after_a_crash_counts_once),
