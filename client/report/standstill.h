@@ -4,7 +4,8 @@
  *
  * A low count alone proves nothing: its thread may have run in a mode that is not counted, or the host may
  * have run something else meanwhile. So a low count only makes the daemon count a loop of known length. On a
- * virtual PMU it does so for every reading, since a counter that stopped halfway leaves a likely count.
+ * virtual PMU it does so for every reading, and by itself between readings, since a counter that stopped for
+ * a part of the time leaves a likely count.
  */
 #pragma once
 

@@ -414,7 +414,12 @@ void hardware_recheck_counting(struct hardware *hardware)
                         log_message(LOG_WARNING, "the counters of %s stand still", core->name);
                 hardware->cycles_stood_ns = clock_ns(CLOCK_MONOTONIC);
                 core_note_standstill(core);
-        } else if (probe_stands_still(&probe, "instructions"))
+                return;
+        }
+        /* The stall is over, so the next request need not be refused. */
+        if (strcmp(core->broken.reason, "counts-nothing") == 0)
+                hardware->next_probe = 0;
+        if (probe_stands_still(&probe, "instructions"))
                 hardware->instructions_stood_ns = clock_ns(CLOCK_MONOTONIC);
 }
 

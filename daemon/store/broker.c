@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/kernel/log.h"
+#include "daemon/kernel/process.h"
 #include "daemon/store/holding.h"
 
 int broker_open(struct broker *broker, sd_event *loop, const struct policy *policy, const char *sysroot,
@@ -15,13 +16,18 @@ int broker_open(struct broker *broker, sd_event *loop, const struct policy *poli
         TAILQ_INIT(&broker->polled);
         /* The first call may measure the time base for 10 ms, which no client should wait for. */
         pmud_ticks_hz();
-        return hardware_open(&broker->hardware, sysroot, may_switch, error);
+
+        int r = hardware_open(&broker->hardware, sysroot, may_switch, error);
+        if (r >= 0 && (r = timer_add(loop, &broker->stall_timer, holdings_check_stall, broker)) < 0)
+                return pmud_fail_system(error, r, "set a timer");
+        return r;
 }
 
 void broker_close(struct broker *broker)
 {
         record_free(&broker->store, &broker->settings);
         sd_event_source_disable_unref(broker->poll_timer);
+        sd_event_source_disable_unref(broker->stall_timer);
         refusals_clear(&broker->refusals);
         hardware_close(&broker->hardware);
         assert(LIST_EMPTY(&broker->accounts) && LIST_EMPTY(&broker->ledger.threads));

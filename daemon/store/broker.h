@@ -58,7 +58,7 @@ struct broker {
         TAILQ_HEAD(holdings, holding) holdings; /* by id */
         void *holdings_by_id;
         TAILQ_HEAD(, holding) polled; /* see holding_poll(); the one checked longest ago is first */
-        sd_event_source *poll_timer;
+        sd_event_source *poll_timer, *stall_timer;
         uint64_t poll_us;
 
         /* What the holdings of one family share. Only that family's folder looks inside. */

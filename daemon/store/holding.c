@@ -3,8 +3,11 @@
 
 #include "base/text.h"
 #include "daemon/kernel/log.h"
+#include "daemon/kernel/process.h"
 #include "daemon/store/holding.h"
 #include "proto/page.h"
+
+#define STALL_CHECK_NS (100 * NS_PER_MS)
 
 int description_check_name(const char *name, struct pmud_error *error)
 {
@@ -190,6 +193,45 @@ int holding_charge(struct holding *holding, enum resource resource, uint64_t amo
 }
 
 /* It takes the description, which may be NULL, in any case. */
+static bool counts_core_events(const struct holding *holding)
+{
+        const struct description *description = holding->description;
+
+        for (size_t i = 0; i < description->n_events; i++) {
+                const struct pmud_page_counter *event = &description->events[i];
+
+                if (event->id.pmu[0] && !(event->flags & PMUD_COUNTS_UNCORE) &&
+                    !type_is_software(event->id.encoding.type))
+                        return true;
+        }
+        return false;
+}
+
+/* A hypervisor may stop the counters and start them again between two reports, which leaves a likely count.
+ */
+static bool watch_for_stalls(const struct holding *holding)
+{
+        struct broker *broker = holding->broker;
+        bool may_stall = pmud_costs_reads_trap(&broker->hardware.costs) && counts_core_events(holding);
+
+        if (may_stall)
+                timer_start(broker->stall_timer, STALL_CHECK_NS);
+        return may_stall;
+}
+
+int holdings_check_stall(sd_event_source *timer, uint64_t due, void *context)
+{
+        struct broker *broker = context;
+        const struct holding *holding;
+
+        TAILQ_FOREACH_REVERSE(holding, &broker->holdings, holdings, link)
+        if (watch_for_stalls(holding))
+                break;
+        if (holding)
+                hardware_recheck_counting(&broker->hardware);
+        return 0;
+}
+
 static int list_as(struct holding *holding, uint64_t id, struct description *description,
                    struct pmud_error *error)
 {
@@ -213,6 +255,7 @@ static int list_as(struct holding *holding, uint64_t id, struct description *des
                 TAILQ_INSERT_HEAD(&broker->holdings, holding, link);
         if (id > broker->last_id)
                 broker->last_id = id;
+        watch_for_stalls(holding);
         return 0;
 }
 

@@ -114,6 +114,9 @@ int holding_poll(struct holding *holding, uint64_t interval_us);
 /* Checks up to `most` of those now, oldest first, and ends the ones that are over. */
 void holdings_poll(struct broker *broker, unsigned most);
 
+/* The handler of `stall_timer`, which runs while any holding counts a core's events on a virtual PMU. */
+int holdings_check_stall(sd_event_source *timer, uint64_t due, void *context);
+
 /*
  * Saves it for the next daemon. The first call gives the fds, of which the store keeps copies; a later one,
  * with none, updates the record. It cannot fail: what is not saved works until the next restart.

@@ -70,6 +70,8 @@ static void run_step(const char *step)
                 spin(130 * TURNS);
         else if (strcmp(step, "kernel") == 0)
                 run_in_kernel();
+        else if (strcmp(step, "wait") == 0)
+                sleep_ms(300);
         else if (strcmp(step, "time") == 0)
                 time_scope();
         else if (strcmp(step, "stall") == 0)
@@ -242,6 +244,18 @@ static void stat_shows_a_stall_that_is_over(void)
         check_text(states_of("", "long resume"), ALL_STALLED);
 }
 
+/* The counts look likely here, and the daemon's loop counts at both ends. */
+static void a_stall_between_two_reports_is_seen(void)
+{
+        start_guest();
+        check_text(states_of("", "spin wait spin"), ALL_WHOLE);
+        check_text(states_of("", "spin stall spin wait resume spin"), ALL_STALLED);
+        resume();
+        check_text(states_of("-a", "spin stall spin wait resume spin"), ALL_STALLED);
+        resume();
+        check_text(spans_of("spans stall wait resume spans"), "40/0 0/40 0/40 stalled");
+}
+
 static void work_in_the_kernel_is_no_stall(void)
 {
         start_guest();
@@ -312,6 +326,7 @@ static const struct test_case cases[] = {
         VIRTUAL_CASE(stat_shows_a_stall_as_lost),
         VIRTUAL_CASE(stat_shows_a_stall_where_reads_do_not_trap),
         VIRTUAL_CASE(stat_shows_a_stall_that_is_over),
+        VIRTUAL_CASE(a_stall_between_two_reports_is_seen),
         VIRTUAL_CASE(work_in_the_kernel_is_no_stall),
         VIRTUAL_CASE(regions_drop_the_spans_of_a_stall),
         VIRTUAL_CASE(cgroups_show_a_stall_as_lost),
