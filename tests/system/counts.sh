@@ -97,6 +97,33 @@ test_stat_has_no_total_for_a_setuid_program() {
         matches "$err" 'setuid'
 }
 
+test_stat_has_no_total_if_a_setuid_child_does_the_work() {
+        need_root
+        [[ $(findmnt -no OPTIONS -T .) != *nosuid* ]] || skip "this folder is mounted nosuid"
+        start_daemon
+        install -m 700 /bin/bash plain
+        install -o 61001 -m 4700 /bin/bash setuid
+        # It computes until the kernel has charged it 0.3 s in user mode.
+        # shellcheck disable=SC2016
+        local work='until read -ra stat < /proc/$$/stat; ((stat[13] >= 30)); do for _ in {1..2000}; do :; done; done'
+        expect 0 pmuctl stat -e task-clock --json -- env ./plain -c "$work"
+        json '.[0].state == "whole"'
+        expect 0 pmuctl stat -e task-clock --json -- env ./setuid -c "$work"
+        json '.[0] | .value == null and .state == "partial" and .share < 0.5'
+        matches "$err" 'setuid'
+        # shellcheck disable=SC2016
+        expect 0 pmuctl stat -e task-clock --json -I 50 -- sh -c './setuid -c "$0"; true' "$work"
+        json 'last.state != "whole"' -s
+
+        [[ -e /proc/$$/task/$$/children ]] || skip "this kernel does not list a thread's children"
+        mkfifo go finished
+        # shellcheck disable=SC2016
+        background sh -c ': > ready; read -r _ < go; ./setuid -c "$0"; echo > finished; read -r _ < go' "$work"
+        soon test -e ready
+        expect 0 pmuctl stat -e task-clock --json -p $! sh -c 'echo > go; read -r _ < finished'
+        json '.[0].state == "partial"'
+}
+
 test_stat_counts_a_socket_once() {
         need_tsc_feed
         start_daemon

@@ -347,6 +347,57 @@ static void threads_that_appear_during_the_attach_are_counted_once(void)
         stop_instance();
 }
 
+static int wait_for_order(void *unused)
+{
+        signal_to(replies[1]);
+        wait_on(orders[0]);
+        return 0;
+}
+
+static void *rest(void *unused)
+{
+        pause();
+        return NULL;
+}
+
+/*
+ * No test can hold a thread in the middle of a clone. A vfork looks the same from outside: its caller neither
+ * runs nor sleeps until the order, and then a thread appears, or not.
+ */
+static void wait_in_clone(void *starts_thread)
+{
+        static _Alignas(16) char stack[256 << 10];
+        pthread_t thread;
+
+        check_call(clone(wait_for_order, stack + sizeof(stack), CLONE_VFORK | SIGCHLD, NULL));
+        if (starts_thread)
+                check_equal(pthread_create(&thread, NULL, rest, NULL), 0);
+        check_equal(write(replies[1], "\n", 1), 1);
+        pause();
+}
+
+static const char *state_after_clone(bool starts_thread)
+{
+        check(pipe(orders) == 0 && pipe(replies) == 0);
+        target = start_child(wait_in_clone, starts_thread ? &target : NULL);
+        wait_on(replies[0]);
+
+        const char *state = output_of("\"$PMUCTL\" stat --json -e page-faults -p %d "
+                                      "bash -c 'echo >&%d; read <&%d' 2>/dev/null | jq -r '.[0].state'",
+                                      target, orders[1], replies[0]);
+        end_target();
+        return state;
+}
+
+static void a_clone_that_outlasts_the_attach_leaves_no_whole_count(void)
+{
+        need_own_counts();
+        start_instance();
+        check_text(state_after_clone(false), "whole");
+        check_text(state_after_clone(true), "not-counted");
+        stop_instance();
+}
+
 int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
@@ -356,6 +407,7 @@ int main(int argc, char **argv)
                 SYSTEM_CASE(a_change_in_mid_request_is_refused),
                 SYSTEM_CASE(a_setuid_program_is_refused_before_and_in_mid_request),
                 SYSTEM_CASE(threads_that_appear_during_the_attach_are_counted_once),
+                SYSTEM_CASE(a_clone_that_outlasts_the_attach_leaves_no_whole_count),
         };
 
         return run_system_cases(argc, argv, cases, ARRAY_SIZE(cases));

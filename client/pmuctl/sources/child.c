@@ -129,12 +129,12 @@ bool child_exec(struct child *child)
         return false;
 }
 
-uint64_t child_user_ns(const struct child *child)
+uint64_t process_user_ns(pid_t pid, bool with_children)
 {
         char path[64], text[1024];
         uint64_t own, children;
 
-        snprintf(path, sizeof(path), "/proc/%d/stat", child->pid);
+        snprintf(path, sizeof(path), "/proc/%d/stat", pid);
 
         const char *fields =
                 pmud_file_read(AT_FDCWD, path, text, sizeof(text)) < 0 ? NULL : strrchr(text, ')');
@@ -143,7 +143,7 @@ uint64_t child_user_ns(const struct child *child)
             sscanf(fields, ") %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %" SCNu64 " %*s %" SCNu64, &own,
                    &children) != 2)
                 return 0;
-        return (own + children) * (NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK));
+        return (own + (with_children ? children : 0)) * (NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK));
 }
 
 int child_wait(struct child *child)

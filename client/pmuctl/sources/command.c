@@ -11,6 +11,8 @@
 #include "client/report/report.h"
 #include "events/names/names.h"
 
+#define MISSED_SLACK_NS (50 * NS_PER_MS)
+
 static size_t first_fd(const struct command_counters *counters, size_t event)
 {
         size_t at = 1; /* after the control socket */
@@ -56,14 +58,17 @@ static int read_part(int fd, struct perf_reading *part)
         return size == sizeof(*part) ? 0 : size < 0 ? -errno : -EIO;
 }
 
-bool command_counters_have_run(const struct command_counters *counters)
+uint64_t command_counters_ran_ns(const struct command_counters *counters)
 {
         struct perf_reading part;
+        uint64_t most = 0;
 
-        for (size_t i = first_fd(counters, 0); i < counters->frame.n_fds; i++)
-                if (read_part(counters->frame.fds[i], &part) < 0 || part.enabled > 0)
-                        return true;
-        return false;
+        for (size_t i = first_fd(counters, 0); i < counters->frame.n_fds; i++) {
+                if (read_part(counters->frame.fds[i], &part) < 0)
+                        return UINT64_MAX;
+                most = MAX(most, part.enabled);
+        }
+        return most;
 }
 
 void command_counters_stop(const struct command_counters *counters)
@@ -197,11 +202,36 @@ int add_event_rows(const struct target *target, const struct pmud_page_counter *
         return 0;
 }
 
+/*
+ * The counters miss the end of each process, and the kernel samples a thread's mode at its ticks. So only
+ * time in user mode that is far above the counters' own shows that they have missed a whole process.
+ */
+void coverage_check(struct coverage *coverage, struct count counts[PMUD_MAX_EVENTS], uint64_t user_ns)
+{
+        uint64_t enabled = 0;
+
+        for (size_t i = 0; i < PMUD_MAX_EVENTS; i++)
+                enabled = MAX(enabled, counts[i].enabled);
+        coverage->counted_ns += enabled;
+        /* A list such as `ticks` has no counter on the tasks. */
+        if (coverage->counted_ns == 0 ||
+            user_ns <= 2 * coverage->counted_ns + coverage->missed_ns + MISSED_SLACK_NS)
+                return;
+        if (coverage->missed_ns == 0)
+                say("most of the CPU time was not counted: the kernel detaches counters from a program that is "
+                    "setuid, setgid, unreadable or has capabilities; run pmuctl as the user that it becomes, or "
+                    "count its cgroup");
+        for (size_t i = 0; i < PMUD_MAX_EVENTS; i++)
+                counts[i].enabled += user_ns - coverage->counted_ns - coverage->missed_ns;
+        coverage->missed_ns = user_ns - coverage->counted_ns;
+}
+
 struct command {
         struct command_counters counters;
         struct feed_delta uncore;
         bool detached; /* by the kernel, at the exec */
         bool revoked;
+        struct coverage coverage;
 };
 
 /* Runs in the child, since only a thread itself may ask for its counters. Passes the answer on to pmuctl. */
@@ -260,6 +290,7 @@ static int sample_command(struct source *source, struct pmud_error *error)
         struct command *command = source->state;
         const char *name = source->options->command[0];
         struct count counts[PMUD_MAX_EVENTS] = { 0 };
+        uint64_t user_ns = process_user_ns(source->loop->child.pid, true);
 
         if (source->loop->is_last)
                 command_counters_stop(&command->counters);
@@ -268,13 +299,14 @@ static int sample_command(struct source *source, struct pmud_error *error)
         if (r < 0)
                 return r;
         /* A child's time comes all at once, when it is waited for, so it says nothing of one interval. */
-        uint64_t user_ns = source->loop->is_periodic ? 0 : child_user_ns(&source->loop->child);
         for (size_t i = 0; i < PMUD_MAX_EVENTS; i++)
-                counts[i].user_ns = user_ns;
+                counts[i].user_ns = source->loop->is_periodic ? 0 : user_ns;
         if (!command->revoked && command_counters_were_revoked(&command->counters)) {
                 command->revoked = true;
                 say("the counters were revoked before %s ended; pmud's log says by whom", name);
         }
+        if (!command->revoked && !command->detached)
+                coverage_check(&command->coverage, counts, user_ns);
         feed_delta_advance_or_say(&command->uncore);
         if (command->detached && source->loop->is_last)
                 say("%s is not counted: the kernel detaches counters from a program that is setuid, setgid, "

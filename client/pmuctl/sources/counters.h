@@ -31,8 +31,8 @@ int command_counters_take_grant(struct command_counters *counters, struct pmud_e
 int command_counters_give_back(const struct command_counters *counters, struct connection *connection,
                                struct pmud_error *error);
 
-/* Whether any task that they count has been on a CPU since they were opened. */
-bool command_counters_have_run(const struct command_counters *counters);
+/* For how long the tasks that they count have been on a CPU since the open. UINT64_MAX if that is unknown. */
+uint64_t command_counters_ran_ns(const struct command_counters *counters);
 
 /* Stops the counters, so that children which outlive the command add nothing. */
 void command_counters_stop(const struct command_counters *counters);
@@ -45,6 +45,17 @@ int command_counters_read(struct command_counters *counters, struct count counts
                           bool is_last, struct pmud_error *error);
 /* The part of the time that the count covers, from 0 to 1. */
 double count_share(const struct count *count);
+
+/* The CPU time of a target since the open, as far as it is known. It starts as zeros. */
+struct coverage {
+        uint64_t counted_ns, missed_ns;
+};
+
+/*
+ * Takes each reading's counts. Makes them partial if `user_ns`, the time in user mode that the kernel has
+ * charged their tasks since the open, shows that the counters have missed a process.
+ */
+void coverage_check(struct coverage *coverage, struct count counts[PMUD_MAX_EVENTS], uint64_t user_ns);
 
 /* Subscribes to the uncore events among a grant's, if there are any. The caller closes `uncore` in any case.
  */
@@ -69,6 +80,7 @@ struct thread {
         char name[PMUD_MAX_NAME + 1];
         uint64_t found_ns; /* when a new thread was found, in CLOCK_MONOTONIC; 0 once it is reported */
         bool is_listed;
+        bool may_be_cloning; /* since before it had counters, so that the new thread would lack them */
 };
 
 /* Set the first three fields, and zero the rest. */
@@ -91,6 +103,10 @@ int threads_update(struct threads *threads, pid_t pid, struct pmud_error *error)
 
 /* Adds inheriting counters to a process, so that each thread that it has or will have is counted once. */
 int threads_cover(struct threads *threads, pid_t pid, struct pmud_error *error);
+/* Call it now and then afterwards. True if a thread has appeared that may have no counters after all. */
+bool threads_may_lack_one(struct threads *threads, pid_t pid);
+/* Whether those of that process have children. True also if that is not known. */
+bool threads_have_children(const struct threads *threads, pid_t pid);
 
 /* Reads all, and adds to their `counts`. The last read stops them first. */
 int threads_read(struct threads *threads, bool is_last, struct pmud_error *error);

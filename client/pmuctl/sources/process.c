@@ -25,6 +25,8 @@ struct named {
         pid_t pid, tid; /* tid is 0 for a process */
         int pidfd;      /* -1 for a thread */
         uint64_t privileges;
+        bool had_children; /* at the open. Those are not counted, so its children's time says nothing */
+        uint64_t user_ns;  /* at the open */
 };
 
 struct process {
@@ -36,6 +38,8 @@ struct process {
         struct pmud_page_counter events[PMUD_MAX_EVENTS];
         size_t n_events;
         struct feed_delta uncore;
+        struct coverage coverage;        /* of the total */
+        uint64_t user_ns;                /* of all processes, from the open to the latest sample */
         uint64_t ahead[PMUD_MAX_EVENTS]; /* what the threads' own counters have shown before the total did */
         uint64_t check_ns;               /* when to look at the processes again */
         struct rlimit files;
@@ -175,6 +179,10 @@ static int open_process(struct source *source, struct pmud_error *error)
                     ?: threads_read(&process->total, false, error) ?: threads_read(&process->own, false, error);
         threads_reset(&process->total);
         threads_reset(&process->own);
+        for (struct named *named = process->named; named < process->named + process->n_named; named++) {
+                named->had_children = threads_have_children(&process->total, named->pid);
+                named->user_ns = process_user_ns(named->pid, !named->had_children);
+        }
         return r;
 }
 
@@ -195,6 +203,10 @@ static void check_counters(struct process *process)
                 if (process->is_invalid)
                         say("process %d has changed its privileges, and at a setuid program the kernel detaches "
                             "counters; count it again",
+                            named->pid);
+                else if ((process->is_invalid = threads_may_lack_one(&process->total, named->pid)))
+                        say("process %d may have been starting a thread while pmuctl attached, and that thread "
+                            "would lack counters; count it again",
                             named->pid);
         }
 }
@@ -244,12 +256,19 @@ static void add_counts(struct count *sums, const struct thread *threads, size_t 
         }
 }
 
+static void add_total(struct count *sums, struct process *process)
+{
+        add_counts(sums, process->total.items, process->total.count);
+        if (!process->is_invalid)
+                coverage_check(&process->coverage, sums, process->user_ns);
+}
+
 static int add_rest(struct process *process, const struct source *source, struct pmud_error *error)
 {
         struct count total[PMUD_MAX_EVENTS] = { 0 }, own[PMUD_MAX_EVENTS] = { 0 },
                      rest[PMUD_MAX_EVENTS] = { 0 };
 
-        add_counts(total, process->total.items, process->total.count);
+        add_total(total, process);
         add_counts(own, process->own.items, process->own.count);
         for (size_t i = 0; i < PMUD_MAX_EVENTS; i++) {
                 uint64_t shown = own[i].value + process->ahead[i];
@@ -296,7 +315,6 @@ static int add_each_thread(struct process *process, const struct source *source,
 
 static int add_sum(struct process *process, const struct source *source, struct pmud_error *error)
 {
-        const struct threads *threads = process->options->pids ? &process->total : &process->own;
         struct target target = { process->options->pids ? TARGET_PROCESS : TARGET_THREADS };
         struct count counts[PMUD_MAX_EVENTS] = { 0 };
 
@@ -304,14 +322,35 @@ static int add_sum(struct process *process, const struct source *source, struct 
                 target.pid = (uint32_t)process->named->pid;
                 target.tid = (uint32_t)process->named->tid;
         }
-        add_counts(counts, threads->items, threads->count);
+        if (process->options->pids)
+                add_total(counts, process);
+        else
+                add_counts(counts, process->own.items, process->own.count);
         return add_event_rows(&target, process->events, process->n_events,
                               process->is_invalid ? NULL : counts, &process->uncore, source, error);
+}
+
+static uint64_t user_ns_since_open(const struct process *process)
+{
+        uint64_t sum = 0;
+
+        for (const struct named *named = process->named; named < process->named + process->n_named; named++) {
+                uint64_t now = process_user_ns(named->pid, !named->had_children);
+
+                /* The number of a process that has gone may be another's by now. */
+                if (now > named->user_ns && named->pidfd >= 0 &&
+                    (syscall(SYS_pidfd_send_signal, named->pidfd, 0, NULL, 0) == 0 || errno != ESRCH))
+                        sum += now - named->user_ns;
+        }
+        return sum;
 }
 
 static int sample_process(struct source *source, struct pmud_error *error)
 {
         struct process *process = source->state;
+
+        process->user_ns = user_ns_since_open(process);
+
         int r = threads_read(&process->own, source->loop->is_last, error)
                         ?: threads_read(&process->total, source->loop->is_last, error);
 

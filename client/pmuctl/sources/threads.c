@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "base/array.h"
@@ -10,6 +11,9 @@
 #define EXEC_TRIES 10
 #define COVER_TRIES 200
 #define COVER_REQUESTS (THREADS_MAX + 4096)
+#define CLONE_CPU_NS NS_PER_MS /* far more than starting a thread takes */
+#define CLONE_WAIT_NS NS_PER_S
+#define CLONE_POLL_US 200
 
 struct status {
         pid_t process;
@@ -54,7 +58,8 @@ uint64_t thread_privileges(pid_t pid, pid_t tid)
         return status.has_memory ? status.privileges : 0;
 }
 
-bool thread_is_alive(pid_t pid, pid_t tid)
+/* The letter that ps(1) shows. X for a thread that has gone, and ? if it is not known. */
+static char thread_state(pid_t pid, pid_t tid)
 {
         char path[64], text[256];
 
@@ -62,7 +67,24 @@ bool thread_is_alive(pid_t pid, pid_t tid)
 
         int r = pmud_file_read(AT_FDCWD, path, text, sizeof(text));
         const char *state = r < 0 ? NULL : strrchr(text, ')');
-        return state ? state[1] && !strchr("ZX", state[2]) : r != -ENOENT && r != -ESRCH;
+        if (state && state[1])
+                return state[2];
+        return state || r == -ENOENT || r == -ESRCH ? 'X' : '?';
+}
+
+bool thread_is_alive(pid_t pid, pid_t tid)
+{
+        return !strchr("ZX", thread_state(pid, tid));
+}
+
+/*
+ * A clone copies its caller's counters early, and shows the new thread only at its end. No file says that one
+ * is under way, but it is over once the caller has slept interruptibly, stopped, ended or run for long.
+ */
+static bool may_be_cloning(const struct thread *thread)
+{
+        return strchr("RD", thread_state(thread->pid, thread->tid)) && thread->counters->frame.n_fds > 1 &&
+               command_counters_ran_ns(thread->counters) < CLONE_CPU_NS;
 }
 
 static void close_counters(struct thread *thread)
@@ -84,7 +106,8 @@ static int ask_for_thread(const struct threads *threads, struct thread *thread, 
 {
         Pmud__Wire__Running running = PMUD__WIRE__RUNNING__INIT;
         Pmud__Wire__Open open = PMUD__WIRE__OPEN__INIT;
-        CLEANUP(closep) int any = openat(AT_FDCWD, "/", O_PATH | O_CLOEXEC);
+        /* Any fd answers the challenge. The daemon closes a socket at once, but needs a thread for a file. */
+        CLEANUP(closep) int any = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
         int r = -EAGAIN;
 
         if (any < 0)
@@ -124,6 +147,7 @@ int threads_add(struct threads *threads, pid_t pid, pid_t tid, struct pmud_error
                 return r;
         }
         thread->found_ns = clock_ns(CLOCK_MONOTONIC);
+        thread->may_be_cloning = threads->inherit && may_be_cloning(thread);
         take_name(thread);
         return 0;
 }
@@ -219,27 +243,62 @@ int threads_update(struct threads *threads, pid_t pid, struct pmud_error *error)
         return r < 0 ? r : add_all(threads, pid, &new, error);
 }
 
+struct clones {
+        bool any_open;  /* a clone from before its caller's counters may still be under way */
+        bool any_moved; /* such a caller has run, so its new thread may be there by now */
+};
+
+static struct clones check_clones(struct threads *threads, pid_t pid)
+{
+        struct clones clones = { 0 };
+
+        for (struct thread *thread = threads->items; thread < threads->items + threads->count; thread++) {
+                if (thread->pid != pid || !thread->may_be_cloning)
+                        continue;
+                thread->may_be_cloning = may_be_cloning(thread);
+                clones.any_open |= thread->may_be_cloning;
+                clones.any_moved |= command_counters_ran_ns(thread->counters) > 0;
+        }
+        return clones;
+}
+
+bool threads_may_lack_one(struct threads *threads, pid_t pid)
+{
+        CLEANUP(tids_clear) struct tids new = { 0 };
+
+        return check_clones(threads, pid).any_moved &&
+               (list_new(threads, pid, &new, NULL) < 0 || new.count > 0);
+}
+
 /*
  * A thread that appears while others get their counters may have inherited some, or not, and nothing tells
  * which. But only a thread that has run since it got its counters can have passed them on, and closing them
  * takes them from its offspring too. So those are closed and opened again, with the new threads', until no
  * new one appears. A listing can skip a thread when another ends meanwhile, so it takes two that show nothing
- * new.
+ * new. Both come after the clones that were under way, unless those take too long to wait for.
  */
 int threads_cover(struct threads *threads, pid_t pid, struct pmud_error *error)
 {
-        for (size_t tries = 0, quiet = 0, asked = 0; tries < COVER_TRIES && asked < COVER_REQUESTS; tries++) {
+        uint64_t wait_until_ns = 0;
+
+        for (size_t tries = 0, quiet = 0, asked = 0; tries < COVER_TRIES && asked < COVER_REQUESTS;) {
                 CLEANUP(tids_clear) struct tids new = { 0 };
                 CLEANUP(tids_clear) struct tids again = { 0 };
+                bool waits = check_clones(threads, pid).any_open && clock_ns(CLOCK_MONOTONIC) < wait_until_ns;
                 int r = list_new(threads, pid, &new, error);
 
-                quiet = new.count == 0 ? quiet + 1 : 0;
+                quiet = new.count == 0 && !waits ? quiet + 1 : 0;
                 if (r < 0 || quiet == 2)
                         return r;
-                for (size_t i = 0; new.count > 0 && i < threads->count; i++) {
+                if (new.count == 0) {
+                        if (waits)
+                                usleep(CLONE_POLL_US);
+                        continue;
+                }
+                for (size_t i = 0; i < threads->count; i++) {
                         struct thread *thread = &threads->items[i];
 
-                        if (thread->pid != pid || !command_counters_have_run(thread->counters))
+                        if (thread->pid != pid || command_counters_ran_ns(thread->counters) == 0)
                                 continue;
 
                         pid_t *added = APPEND(again.items, again.count);
@@ -257,11 +316,26 @@ int threads_cover(struct threads *threads, pid_t pid, struct pmud_error *error)
                 if ((r = add_all(threads, pid, &new, error)) < 0 ||
                     (r = add_all(threads, pid, &again, error)) < 0)
                         return r;
+                tries++;
+                wait_until_ns = clock_ns(CLOCK_MONOTONIC) + CLONE_WAIT_NS;
         }
         return pmud_fail(error, -EBUSY, "busy",
                          "process %d starts threads too fast for each to get exactly one counter; "
                          "try again, or count its cgroup",
                          pid);
+}
+
+bool threads_have_children(const struct threads *threads, pid_t pid)
+{
+        char path[64], text[16];
+
+        for (const struct thread *thread = threads->items; thread < threads->items + threads->count;
+             thread++) {
+                snprintf(path, sizeof(path), "/proc/%d/task/%d/children", pid, thread->tid);
+                if (thread->pid == pid && pmud_file_read(AT_FDCWD, path, text, sizeof(text)) != 0)
+                        return true;
+        }
+        return false;
 }
 
 int threads_read(struct threads *threads, bool is_last, struct pmud_error *error)
