@@ -108,12 +108,16 @@ def switch_recorder(is_on: bool) -> None:
     wait_until(lambda: is_recorder(is_on), "pmud does not start or stop its recorder; run this as root")
 
 
-def count_requests(server: socket.socket) -> int:
-    server.sendall(b"stats\r\n")
+def ask(server: socket.socket, command: bytes) -> bytes:
+    server.sendall(command + b"\r\n")
     reply = b""
     while not reply.endswith(b"END\r\n"):
         reply += server.recv(1 << 16) or sys.exit("memcached has ended")
-    words = reply.split()
+    return reply
+
+
+def count_requests(server: socket.socket) -> int:
+    words = ask(server, b"stats").split()
     return sum(int(words[words.index(name) + 1]) for name in (b"cmd_get", b"cmd_set"))
 
 
@@ -147,6 +151,8 @@ def take_turn(name: str, is_ready: Callable[[int], bool]) -> list[Figures]:
         wait_until(lambda: server.connect_ex(address) == 0, "memcached does not listen")
         wait_until(lambda: count_requests(server) >= 0 and is_ready(pid),
                    "memcached is not recorded, or not watched; pmuctl check says why")
+        # This takes milliseconds. pmuctl reads a process's mappings at its first stack, and only then.
+        ask(server, b"get" + b" absent" * 30000)
         return [measure(pid, server, connections) for connections in CONNECTIONS]
 
 
