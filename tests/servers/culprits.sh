@@ -3,50 +3,31 @@
 # the first screen of `explain --loop` names it. It prints TAP, and at the end those screens.
 #
 # Python has its debug package. The others are stripped, and their functions are named by the symbols that they export.
-# shellcheck source=tests/lab/lib/common.sh
-. "${0%/*}/../lab/lib/common.sh"
-. "$LAB/lib/debian.sh"
-# shellcheck source=tests/lab/lib/servers.sh
-. "$LAB/lib/servers.sh"
 
-build=$(realpath "$1")
-export PMUD=$build/daemon/pmud PMUCTL=$build/client/pmuctl/pmuctl HOLD=$build/tests/system/hold
 # A sync needs a disk, and /tmp may be in memory.
 export TMPDIR=/var/tmp
-# shellcheck source=tests/harness/lib.sh
-. "$TOP/tests/harness/lib.sh"
-# Copies, which other users can load wherever the build is.
-install -m 755 "$build"/client/{preload/libpmud-preload.so,libpmud/libpmud.so.?} "$scratch/bin"
-set +e
+# shellcheck source=tests/servers/lib.sh
+. "${0%/*}/lib.sh"
 
 readonly SCREEN_LINES=24 STALLS=5
-# Where that is allowed, the servers run ahead of whatever else keeps the machine busy.
-AHEAD=(chrt --fifo 1)
-"${AHEAD[@]}" true 2>/dev/null || AHEAD=()
 
 # prepare NAME: leaves the port in $port, and the command in $server.
 prepare() {
-        ((EUID == 0)) || skip "only root may load the recorder"
-        needs_every_return
+        need_recorder
         port=$(free_port)
         "prepare_$1" "$1" "$port"
 }
 
-# start_explained ARGUMENT...: starts the server with those, under pmuctl, whose pid it leaves in $monitor.
+# start_explained ARGUMENT...: starts the server with those, under pmuctl.
 start_explained() {
         start_daemon
-        # In a process group of its own, since workers outlive a master that is killed.
-        background setsid env "LD_PRELOAD=$(echo "$scratch"/bin/libpmud.so.?)" PMUD_TIMEOUT_MS=60000 \
-                pmuctl explain --loop -o report -- "${AHEAD[@]}" "${server[@]}" "$@" &>said-by-server
-        monitor=$!
-        echo "-$monitor" >>started
-        soon is_listening "$port"
+        serve env "LD_PRELOAD=$(echo "$scratch"/bin/libpmud.so.?)" PMUD_TIMEOUT_MS=60000 \
+                pmuctl explain --loop -o report -- "${AHEAD[@]}" "${server[@]}" "$@"
 }
 
 # read_screen: ends the server, and leaves the report's first screen in $out.
 read_screen() {
-        kill -TERM "$monitor"
-        wait "$monitor" || fail "pmuctl ended with $?" "$(cat said-by-server report)"
+        stop_explained
         out=$(head -n "$SCREEN_LINES" report)
         printf '%s\n\n' "$out" >>"$scratch/screens"
 }
@@ -186,7 +167,4 @@ test_asyncio_blocking_recv_is_named() {
         names blocked 'poll.*sock_recv'
 }
 
-run_cases "${2-}"
-status=$?
-[[ ! -e $scratch/screens ]] || sed 's/^/# /' "$scratch/screens"
-((status == 0))
+run_server_cases "${2-}"

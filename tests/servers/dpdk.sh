@@ -1,15 +1,8 @@
 #!/bin/bash
 # dpdk.sh BUILD-FOLDER [CASE]: client/examples/dpdk-loop.c on Debian's DPDK, with a null device and no huge pages.
 # It prints TAP.
-# shellcheck source=tests/lab/lib/common.sh
-. "${0%/*}/../lab/lib/common.sh"
-. "$LAB/lib/debian.sh"
-. "$LAB/lib/servers.sh"
-
-build=$(realpath "$1")
-export PMUD=$build/daemon/pmud PMUCTL=$build/client/pmuctl/pmuctl HOLD=$build/tests/system/hold
-# shellcheck source=tests/harness/lib.sh
-. "$TOP/tests/harness/lib.sh"
+# shellcheck source=tests/servers/lib.sh
+. "${0%/*}/lib.sh"
 
 # The headers' package depends on every driver, so it comes without its dependencies.
 unpack_dpdk() {
@@ -19,7 +12,6 @@ unpack_dpdk() {
 
 dpdk=$(cached dpdk unpack_dpdk)/usr
 multiarch=$(gcc -print-multiarch)
-set +e
 
 # explain_loop CFLAG...: builds the example, and has `pmuctl explain` run it on the last CPU.
 explain_loop() {
@@ -31,7 +23,7 @@ explain_loop() {
                 -L"$build/client/libpmud" -lpmud -L"$libraries" -Wl,-rpath-link,"$libraries" \
                 -lrte_{eal,ethdev,mbuf,mempool} -o dpdk-loop
         start_daemon
-        expect 0 pmuctl explain --json -o report -- \
+        PMUD_TIMEOUT_MS=60000 expect 0 pmuctl explain --json -o report -- \
                 env "LD_LIBRARY_PATH=$libraries:$build/client/libpmud" "RUNTIME_DIRECTORY=$PWD" ./dpdk-loop \
                 --lcores "0@$cpu" --no-huge --no-pci --no-shconf --no-telemetry \
                 -d librte_mempool_ring.so.23 -d librte_net_null.so.23 --vdev net_null0 -- 2
@@ -51,4 +43,4 @@ test_a_scope_adds_the_function() {
         json '.[] | select(.region == "forward") | any(.. | .function? == "age_flows"; .)'
 }
 
-run_cases "${2-}"
+run_server_cases "${2-}"

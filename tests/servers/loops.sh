@@ -1,31 +1,16 @@
 #!/bin/bash
 # loops.sh BUILD-FOLDER [CASE]: the event loops of Debian's own nginx, PostgreSQL and Redis. All three overwrite their
 # process titles, and the first two have workers that come and go. It prints TAP.
-# shellcheck source=tests/lab/lib/common.sh
-. "${0%/*}/../lab/lib/common.sh"
-. "$LAB/lib/debian.sh"
-# shellcheck source=tests/lab/lib/servers.sh
-. "$LAB/lib/servers.sh"
-
-build=$(realpath "$1")
-export PMUD=$build/daemon/pmud PMUCTL=$build/client/pmuctl/pmuctl HOLD=$build/tests/system/hold
-# shellcheck source=tests/harness/lib.sh
-. "$TOP/tests/harness/lib.sh"
-# Copies, which other users can load wherever the build is.
-install -m 755 "$build"/client/{preload/libpmud-preload.so,libpmud/libpmud.so.?} "$scratch/bin"
-set +e
+# shellcheck source=tests/servers/lib.sh
+. "${0%/*}/lib.sh"
 
 readonly CONNECTIONS=40
 
-# start_server NAME PREFIX...: leaves the port in $port, and the pid of the first command in $master.
+# start_server NAME PREFIX...: leaves the port in $port, and the pid of the first command in $served.
 start_server() {
         port=$(free_port)
         "prepare_$1" "$1" "$port"
-        # In a process group of its own, since workers outlive a master that is killed.
-        background setsid "${@:2}" "${server[@]}" &>>said-by-server
-        master=$!
-        echo "-$master" >>started
-        soon is_listening "$port"
+        serve "${@:2}" "${server[@]}"
         # PostgreSQL listens before it serves.
         soon "load_$1" "$port" 2 &>load
 }
@@ -38,8 +23,8 @@ start_service() {
 }
 
 stop_server() {
-        kill -TERM "$master"
-        wait "$master"
+        kill -TERM "$served"
+        wait "$served"
 }
 
 # The series of spans' counts, without their values. Those of causes are left out: they come as slow spans happen.
@@ -56,7 +41,7 @@ every_view_has() {
         local one_region="length == 1 and (.[0] | .label == \"$1\" and .region == \"loop\" and .count >= $2)"
         expect 0 pmuctl explain --json
         json "$one_region"
-        expect 0 pmuctl explain --pid "$master" --json
+        expect 0 pmuctl explain --pid "$served" --json
         json "$one_region"
         [[ $(series | wc -l) == 1 ]] || fail "not one series:" "$(series)"
         (($(spans_in_metrics) >= $2)) || fail "metrics has $(spans_in_metrics) spans, not $2"
@@ -66,7 +51,7 @@ every_view_has() {
 }
 
 workers() {
-        xargs -n 1 <"/proc/$master/task/$master/children"
+        xargs -n 1 <"/proc/$served/task/$served/children"
 }
 
 have_ended() {
@@ -82,7 +67,7 @@ load_and_see_workers_end() {
         "load_$1" "$port" "$CONNECTIONS" >load
         [[ $1 == nginx ]] || return 0
         mapfile -t before < <(workers)
-        kill -HUP "$master"
+        kill -HUP "$served"
         soon have_ended "${before[@]}"
 }
 
@@ -120,7 +105,7 @@ explain_nginx() {
                 "$PMUCTL" explain --loop --json -o report --
         load_nginx "$port" "$CONNECTIONS" >load
         kill -TERM "$(<nginx/nginx.pid)"
-        wait "$master" || true
+        wait "$served" || true
         out=$(<report) err=$(<said-by-server)
 }
 
@@ -136,4 +121,4 @@ test_nginx_under_a_private_daemon_works_or_is_told_what_to_add() {
         json "length == 1 and (.[0] | .label == \"nginx\" and .count >= $CONNECTIONS / 2 and .dropped == 0)"
 }
 
-run_cases "${2-}"
+run_server_cases "${2-}"

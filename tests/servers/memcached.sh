@@ -1,55 +1,43 @@
 #!/bin/bash
 # memcached.sh BUILD-FOLDER [CASE]: memcached with one PMUD_SCOPE, under load beside a rival on its CPU. Then Debian's
 # own binary, under `--loop`. It prints TAP, and at the end what `pmuctl explain` said.
-# shellcheck source=tests/lab/lib/common.sh
-. "${0%/*}/../lab/lib/common.sh"
-. "$LAB/lib/debian.sh"
+# shellcheck source=tests/servers/lib.sh
+. "${0%/*}/lib.sh"
 . "$LAB/lib/memcached.sh"
-. "$LAB/lib/servers.sh"
 
-build=$(realpath "$1")
-export PMUD=$build/daemon/pmud PMUCTL=$build/client/pmuctl/pmuctl HOLD=$build/tests/system/hold
-# shellcheck source=tests/harness/lib.sh
-. "$TOP/tests/harness/lib.sh"
 build_scoped_memcached "$scratch" "$build/client/libpmud"
 debian=$(cached memcached-binary unpack_memcached)/usr/bin/memcached
-set +e
 
 readonly REQUESTS=64000
 
 test_memcached_beside_a_rival_is_explained_as_preempted() {
-        local cpus port command server
+        local cpus port command
         ((EUID == 0)) || skip "only root may count context switches"
         mapfile -t cpus < <(allowed_cpus)
         port=$(free_port)
         mapfile -t command < <(memcached_command "$scratch/scoped" "$port")
 
         start_daemon
-        background env PMUD_LABEL=memcached PMUD_TIMEOUT_MS=60000 taskset -c "${cpus[0]}" "${command[@]}"
-        server=$!
-        soon is_listening "$port"
+        serve env PMUD_LABEL=memcached PMUD_TIMEOUT_MS=60000 taskset -c "${cpus[0]}" "${command[@]}"
         background timeout 300 taskset -c "${cpus[0]}" sh -c 'while [ -e started ]; do :; done'
         (taskset -cp "${cpus[-1]}" "$BASHPID" && load_memcached "$port" "$REQUESTS") >load
 
-        expect 0 pmuctl explain --pid "$server" --json
+        expect 0 pmuctl explain --pid "$served" --json
         # One call may serve several of a connection's requests.
         json "length == 1 and (.[0] | .region == \"request\" and .count > $REQUESTS / 20 and .dropped == 0)"
         json '.[0] | .leading_cause == "preempted" and any(.worst[]; .cause == "preempted")'
-        expect 0 pmuctl explain --pid "$server"
+        expect 0 pmuctl explain --pid "$served"
         matches "$out" '^ +[0-9]+% +preempted '
-        echo "$out" >>"$scratch/explained"
+        echo "$out" >>"$scratch/screens"
 }
 
-# serve_under_load PORT PMUCTL-ARGUMENT...: pmuctl passes the signal on, and reports when the server has ended.
+# serve_under_load PORT PMUCTL-ARGUMENT...: leaves the report in $out.
 serve_under_load() {
-        local port=$1 command monitor
+        local port=$1 command
         mapfile -t command < <(memcached_command "$debian" "$port")
-        background env PMUD_TIMEOUT_MS=60000 "$PMUCTL" "${@:2}" --loop -o report -- timeout 300 "${command[@]}" --threads=2
-        monitor=$!
-        soon is_listening "$port"
+        serve env PMUD_TIMEOUT_MS=60000 "$PMUCTL" "${@:2}" --loop -o report -- timeout 300 "${command[@]}" --threads=2
         load_memcached "$port" $((REQUESTS / 4)) >load
-        kill -TERM "$monitor"
-        wait "$monitor"
+        stop_explained
         out=$(<report)
 }
 
@@ -64,10 +52,7 @@ test_debians_memcached_has_its_workers_loops_explained() {
         json 'map(select(.region == "loop:mc-worker") | .tid) | unique | length == 2'
         serve_under_load "$(free_port)" explain
         matches "$out" 'loop:mc-worker.* spans'
-        echo "$out" >>"$scratch/explained"
+        echo "$out" >>"$scratch/screens"
 }
 
-run_cases "${2-}"
-status=$?
-[[ ! -e $scratch/explained ]] || sed 's/^/# /' "$scratch/explained"
-((status == 0))
+run_server_cases "${2-}"

@@ -2,31 +2,19 @@
 # pauses.sh BUILD-FOLDER [CASE]: plants pauses in a service on Debian's own aiohttp and gunicorn, and checks that
 # `explain` names each with its request's tag. It prints TAP, and at the end what `explain` said.
 # shellcheck disable=SC2016 # jq's variables
-# shellcheck source=tests/lab/lib/common.sh
-. "${0%/*}/../lab/lib/common.sh"
-. "$LAB/lib/debian.sh"
-# shellcheck source=tests/lab/lib/servers.sh
-. "$LAB/lib/servers.sh"
+# shellcheck source=tests/servers/lib.sh
+. "${0%/*}/lib.sh"
 
-build=$(realpath "$1")
-export PMUD=$build/daemon/pmud PMUCTL=$build/client/pmuctl/pmuctl HOLD=$build/tests/system/hold
-# shellcheck source=tests/harness/lib.sh
-. "$TOP/tests/harness/lib.sh"
 mkdir "$scratch/site"
 cp -r "$TOP/client/python/pmud" "$TOP/tests/servers/paused_service.py" "$scratch/site"
 cp "$build/client/python/_native.abi3.so" "$scratch/site/pmud"
-set +e
 
 readonly COLLECTION='garbage collection' INTERPRETER="the interpreter's lock"
 readonly COLLECTS=4711 BLOCKS=4712 WAITS=4713
-# Where that is allowed, the servers run ahead of whatever else keeps the machine busy.
-AHEAD=(chrt --fifo 1)
-"${AHEAD[@]}" true 2>/dev/null || AHEAD=()
 
 # prepare: leaves the port in $port, and the commands in $aiohttp and $gunicorn.
 prepare() {
-        ((EUID == 0)) || skip "only root may load the recorder"
-        needs_every_return
+        need_recorder
         local root python
         root=$(cached python-servers unpack_python_servers)
         port=$(free_port)
@@ -35,14 +23,6 @@ prepare() {
         aiohttp=("${python[@]}" -m paused_service "$port")
         gunicorn=("${python[@]}" -m gunicorn --bind "127.0.0.1:$port" --timeout 0 paused_service:application)
         start_daemon
-}
-
-# start COMMAND...: in a process group of its own, since workers outlive a master that is killed.
-start() {
-        background setsid "$@" &>said-by-server
-        started=$!
-        echo "-$started" >>started
-        soon is_listening "$port"
 }
 
 # get WHAT/TAG...
@@ -89,7 +69,7 @@ names_both_pauses() {
 
 test_aiohttp_shows_a_collection_and_a_blocking_call() {
         prepare
-        start "${aiohttp[@]}"
+        serve "${aiohttp[@]}"
         warm_up
         background get "wait/$WAITS"
         local waiter=$!
@@ -104,7 +84,7 @@ test_aiohttp_shows_a_collection_and_a_blocking_call() {
 
 test_gunicorn_shows_a_collection_and_a_blocking_call() {
         prepare
-        start "${gunicorn[@]}"
+        serve "${gunicorn[@]}"
         warm_up
         get "collect/$COLLECTS" "block/$BLOCKS" "finalise/$WAITS"
         explain
@@ -114,7 +94,7 @@ test_gunicorn_shows_a_collection_and_a_blocking_call() {
 
 test_the_interpreters_lock_and_its_holder_are_named() {
         prepare
-        start "${gunicorn[@]}"
+        serve "${gunicorn[@]}"
         warm_up
         get "interpreter/$WAITS" "lock/$BLOCKS"
         explain
@@ -127,11 +107,10 @@ test_the_interpreters_lock_and_its_holder_are_named() {
 
 test_stacks_do_not_show_a_collection_again() {
         prepare
-        start pmuctl explain --save saved -o report -- "${aiohttp[@]}"
+        serve pmuctl explain --save saved -o report -- "${aiohttp[@]}"
         warm_up
         get "collect/$COLLECTS" quick/1
-        kill -TERM "$started"
-        wait "$started" || fail "pmuctl ended with $?" "$(cat said-by-server report)"
+        stop_explained
         expect 0 pmuctl --json explain --load saved --folded folded
         json 'any(.lost_stacks != null)'
         span_has "$COLLECTS" "$NAMES_COLLECTION"
@@ -140,7 +119,4 @@ test_stacks_do_not_show_a_collection_again() {
         matches "$(<folded)" "\[$COLLECTION\]"
 }
 
-run_cases "${2-}"
-status=$?
-[[ ! -e $scratch/screens ]] || sed 's/^/# /' "$scratch/screens"
-((status == 0))
+run_server_cases "${2-}"
