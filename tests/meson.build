@@ -6,12 +6,12 @@ if not get_option('tests').disabled()
   subdir('system')
   subdir('languages')
   subdir('ship')
+  subdir('library')
+  subdir('report')
+  if get_option('fuzz')
+    subdir('fuzz')
+  endif
 endif
-subdir('library')
 subdir('model')
-subdir('report')
 subdir('stacks')
 subdir('bench')
-if get_option('fuzz')
-  subdir('fuzz')
-endif
