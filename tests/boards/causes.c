@@ -256,6 +256,7 @@ static const char *unfolded(const char *command)
 static void rings_say_that_blocked_may_be_a_wait_for_a_cpu(void)
 {
         const char *const warning = "cannot be told from a wait for a CPU";
+        const char *const shown = "blocked or preempted";
 
         set_up();
         check_workload(LONG_NS, (const unsigned[]){ WOKEN, 0 }, "32:blocked");
@@ -265,7 +266,11 @@ static void rings_say_that_blocked_may_be_a_wait_for_a_cpu(void)
         check_text(pmuctl(explain_own(""), "all(.blocked_may_be_preempted)"), "true");
         check_contains(unfolded(text("pmuctl %s", explain_own(""))), warning);
         check_contains(unfolded("pmuctl metrics | grep '^# HELP pmud_region_slow'"), warning);
-        check_contains(unfolded("pmuctl top"), "blocked or preempted");
+
+        /* It shows only a region's leading cause, which may be the time that a hypervisor took. */
+        for (int tries = 1; tries < NATIVE_TRIES && !strstr(unfolded("pmuctl top"), shown); tries++)
+                run_workload(text("top-%d", tries), LONG_NS, (const unsigned[]){ WOKEN, 0 });
+        check_contains(unfolded("pmuctl top"), shown);
 }
 
 /* Even while a span has more switches than the ring holds, its time off the CPU is known. */

@@ -250,6 +250,7 @@ static void more_waits_than_the_table_keeps_give_right_totals(void)
         const unsigned waits = 25 * RECORDER_WAITS;
 
         need_recorder();
+        needs_every_return();
         await_recorder();
         for (unsigned i = 0; i < 100; i++) {
                 PMUD_SCOPE("waits");

@@ -9,6 +9,7 @@
 #define AT_ONCE 4
 /* $SCOPE_THREADS overrides it, for a longer run. */
 #define SHORT_THREADS 400
+#define MOST_BATCHES 10
 
 /* Each region's name, spans and dropped spans, merged across threads. */
 static const char *totals(void)
@@ -160,30 +161,42 @@ static void run_wave(void *(*function)(void *))
                 check_equal(pthread_join(threads[i], NULL), 0);
 }
 
+/* What the daemon and this process hold, once the daemon has seen all other threads end. */
+static const char *footprint(void)
+{
+        check_soon(daemon_status()->leases == 0 && daemon_status()->connections == 1);
+        return text("%s; %u fds, %u pages", daemon_balance().text, count_fds(getpid(), NULL),
+                    count_pages(getpid()));
+}
+
 static void short_threads_leave_nothing_behind_but_their_spans(void)
 {
-        long threads = strtol(getenv("SCOPE_THREADS") ?: "0", NULL, 10) ?: SHORT_THREADS;
+        long batch = strtol(getenv("SCOPE_THREADS") ?: "0", NULL, 10) ?: SHORT_THREADS, threads = AT_ONCE;
+        int64_t own, daemon;
+        char before[512];
 
         check_call(unsetenv("PMUD_EVENTS"));
         check_equal(pthread_barrier_init(&all_attached, NULL, AT_ONCE), 0);
         run_wave(make_them_together);
-        check_soon(daemon_status()->leases == 0 && daemon_status()->connections == 1);
 
-        struct balance before = daemon_balance();
-        unsigned fds = count_fds(getpid(), NULL), pages = count_pages(getpid());
-        int64_t own = process_status(getpid(), "VmRSS"), daemon = process_status(daemon_pid, "VmRSS");
-
-        for (long done = AT_ONCE; done < threads; done += AT_ONCE)
-                run_wave(make_three_spans);
-        check_balance(before);
-        check_equal(count_fds(getpid(), NULL), fds);
-        check_equal(count_pages(getpid()), pages);
+        /* A return that the recorder misses adds regions, once for each writer. A leak shows in each batch.
+         */
+        for (unsigned batches = 1;; batches++) {
+                snprintf(before, sizeof(before), "%s", footprint());
+                own = (int64_t)process_status(getpid(), "VmRSS");
+                daemon = (int64_t)process_status(daemon_pid, "VmRSS");
+                for (long end = threads + batch; threads < end; threads += AT_ONCE)
+                        run_wave(make_three_spans);
+                if (strcmp(footprint(), before) == 0 || batches == MOST_BATCHES)
+                        break;
+        }
+        check_text(footprint(), before);
         check_text(totals(), text("[[\"request\",%ld,0],[\"task\",%ld,0]]", 2 * threads, threads));
         check_text(ask("regions", "map(select(.event == \"ticks\")) | length"), text("%d", 2 * AT_ONCE));
 
         own = (int64_t)process_status(getpid(), "VmRSS") - own;
         daemon = (int64_t)process_status(daemon_pid, "VmRSS") - daemon;
-        note("after %ld threads, the process has %jd KiB more, and the daemon %jd", threads, (intmax_t)own,
+        note("after %ld threads, the process has %jd KiB more, and the daemon %jd", batch, (intmax_t)own,
              (intmax_t)daemon);
 #if !defined(WITH_ASAN) && !defined(PMUD_THREAD_SANITIZER)
         check(own < 1024 && daemon < 1024);

@@ -16,6 +16,7 @@ start() {
 start_with_switches() {
         need_level 1
         start_daemon
+        export PMUD_TIMEOUT_MS=60000 # so that a command has its counters from its first span
 }
 
 test_a_command_is_explained() {

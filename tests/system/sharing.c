@@ -11,6 +11,8 @@
 
 #define BURST 2000
 #define MORE_THAN_A_PAGE 200
+#define LONER \
+        61004 /* a user of no other test, since fds in a queue count against all processes of their user */
 
 static void work(void *unused)
 {
@@ -69,6 +71,12 @@ static void work_as_alice(void *unused)
         run_spans(1);
 }
 
+static void work_as_loner(void *unused)
+{
+        become(LONER);
+        run_spans(1);
+}
+
 static void a_burst_behind_a_stopped_daemon_is_not_lost(void)
 {
         struct listed heard = { 0 };
@@ -79,7 +87,7 @@ static void a_burst_behind_a_stopped_daemon_is_not_lost(void)
 
         int watcher = watch_regions(true);
         check_call(kill(daemon_pid, SIGSTOP));
-        run_workers(BURST, geteuid() == 0 ? work_as_alice : work);
+        run_workers(BURST, geteuid() == 0 ? work_as_loner : work);
         check_call(kill(daemon_pid, SIGCONT));
         check_soon((take_news(&heard, watcher), heard.ends == BURST));
         check_equal(heard.files, BURST);

@@ -4,6 +4,7 @@
 # shellcheck source=tests/harness/lib.sh
 . "$(dirname "$0")/../harness/lib.sh"
 install -m 755 "${LONG_SPANS:?}" "$scratch/bin"
+export PMUD_TIMEOUT_MS=60000 # so that a forked child has its table by its first span
 
 readonly FILTERS='
         def region($name): .[] | select(.region == $name);

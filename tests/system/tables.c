@@ -6,13 +6,14 @@
 struct recorder_entry *tables[RECORDER_TABLES];
 unsigned n_tables;
 
-/* Some kernels now and then run no hook at a thread's return to its CPU. The next return mends the totals. */
-#define MISSES_MAX 3
+/* Some kernels now and then run no hook at a thread's return to its CPU. The next return mends the totals.
+ * Misses come in bursts. */
+#define MISSES_MAX 1000
 
 static void await_noted_return(volatile struct recorder_entry *entry)
 {
-        for (unsigned tries = 0; tries < MISSES_MAX && entry->pending.left_ns > entry->back_ns; tries++)
-                sleep_ms(1);
+        for (unsigned tries = 0; entry->pending.left_ns > entry->back_ns; tries++, leave_cpu())
+                check_range(tries, 0, MISSES_MAX);
 }
 
 void need_recorder(void)
@@ -92,9 +93,9 @@ volatile struct recorder_entry *entry_of(uint32_t tid)
 
 volatile struct recorder_entry *own_entry(void)
 {
-        sleep_ms(1);
+        leave_cpu();
         for (unsigned tries = 0; tries < MISSES_MAX && !entry_of(gettid()); tries++)
-                sleep_ms(1);
+                leave_cpu();
         check(entry_of(gettid()));
         return entry_of(gettid());
 }
@@ -116,8 +117,8 @@ void check_counts(volatile struct recorder_entry *entry)
         sleep_ms(1);
         memset(pages, 1, 1 << 20);
         do {
-                await_noted_return(entry);
                 sequence = entry->sequence;
+                await_noted_return(entry);
                 faults = entry->faults;
                 switches = entry->switches;
                 getrusage(RUSAGE_THREAD, &usage);
