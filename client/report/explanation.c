@@ -233,6 +233,10 @@ int explanation_add(struct row *row, const struct region *region, const struct s
                 struct place place;
 
                 place_name(&place, region->file, &slow->kept.places[i]);
+                /* A page has only the longest of all time, which may be from before these spans. */
+                if (!(place.flags & PMUD_PLACE_LATE))
+                        place.longest =
+                                MIN(place.longest, MAX(spans->max, place.excess / MAX(place.count, 1)));
                 if (places_add(&explanation->places, &place) < 0)
                         return -ENOMEM;
         }

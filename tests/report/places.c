@@ -393,6 +393,11 @@ static void a_window_has_only_its_own_part_of_a_place(void)
         check_contains(explain(false), "released: once, for 9.00 ms");
         add_wait(&page, on_lock(5 * MS, &table_lock, 7));
         check_contains(explain(false), "released: once, for 5.00 ms");
+        for (unsigned i = 0; i < 3; i++)
+                add_wait(&page, on_lock(4 * MS, &table_lock, 7));
+        explain(false);
+        /* A window's longest span is known to within its bucket. A tick is 2 ns. */
+        check_range(2 * explanation()->places.list[0].longest, 4 * MS - 4 * MS / 30, 4 * MS + 4 * MS / 30);
         explain(false);
         check_equal(explanation()->places.count, 0);
 }
