@@ -380,6 +380,28 @@ static void advice_suits_the_machine_and_the_program(void)
         check_lacks("Pin ");
 }
 
+static const char *advice_on_call(const char *region, const char *call)
+{
+        struct place place = { PMUD_CAUSE_BLOCKED, 0, 300 * MS, 5, 60 * MS };
+
+        region_report_clear(&regions);
+        region_set_clear(&set);
+
+        struct page page = add_page(region);
+        add_slow(&page, 0, PMUD_CAUSE_BLOCKED, 5, 60 * MS);
+        snprintf(place.call, sizeof(place.call), "%s", call);
+        add_place(complete(), place);
+        return words();
+}
+
+static void a_loop_that_blocks_in_a_wait_may_be_idle(void)
+{
+        check_contains(advice_on_call("loop", "ppoll"), "idle");
+        check_contains(advice_on_call("loop:worker", "pselect6"), "idle");
+        check(!strstr(advice_on_call("loop", "read"), "idle"));
+        check(!strstr(advice_on_call("request", "ppoll"), "idle"));
+}
+
 static void folded_stacks_add_up_to_the_excess(void)
 {
         struct explanation *explanation = make_server("request", "rehash_table");
@@ -502,6 +524,7 @@ int main(int argc, char **argv)
                 UNIT_CASE(a_long_loss_is_shown_beyond_the_largest_places),
                 UNIT_CASE(regions_are_ranked_and_idle_ones_share_a_line),
                 UNIT_CASE(advice_suits_the_machine_and_the_program),
+                UNIT_CASE(a_loop_that_blocks_in_a_wait_may_be_idle),
                 UNIT_CASE(folded_stacks_add_up_to_the_excess),
                 UNIT_CASE(a_full_list_of_stacks_keeps_the_largest),
                 UNIT_CASE(a_trace_has_only_the_times_that_are_known),

@@ -97,6 +97,12 @@ static const struct advice on_call = {
         "The thread waited in that system call. Find out why the file or the peer was slow.",
         "Or move the call out of this code, or to another thread.", BY_SETTING
 };
+/* --loop can take a program's second place to idle for a handler's wait. */
+static const struct advice on_wait_in_loop = {
+        "The thread waited for a peer. If the program also waits there for its next request, this is idle time and "
+        "no stall; a PMUD_SCOPE around each request would leave it out. Otherwise find out why the peer was slow.",
+        NULL, BY_SETTING
+};
 
 static const char *const event_names[N_MEANINGS] = {
         [MEANS_TIME] = "ticks",
@@ -241,8 +247,15 @@ static const struct place *largest_place(const struct explanation *explanation, 
         return NULL;
 }
 
-static const struct advice *choose_advice(const struct explanation *explanation, enum pmud_cause cause)
+/* Whether the region is one of --loop, whose user may be unable to change the program. */
+static bool is_unmodified(const struct row *row)
 {
+        return strcmp(row->target.region, "loop") == 0 || strncmp(row->target.region, "loop:", 5) == 0;
+}
+
+static const struct advice *choose_advice(const struct writer *writer, enum pmud_cause cause)
+{
+        const struct explanation *explanation = writer->explanation;
         const struct place *place = largest_place(explanation, cause);
 
         if (place && (place->flags & PMUD_PLACE_COLLECTION))
@@ -258,6 +271,8 @@ static const struct advice *choose_advice(const struct explanation *explanation,
                 return place_is_interpreter_lock(place) ? &on_interpreter_lock : &on_lock;
         if (place->flags & PMUD_PLACE_IN_FAULT)
                 return &on_fault;
+        if (is_unmodified(writer->row) && (strstr(place->call, "poll") || strstr(place->call, "select")))
+                return &on_wait_in_loop;
         return strstr(place->call, "sleep") ? &on_sleep : &on_call;
 }
 
@@ -297,16 +312,10 @@ static void add_specifics(char *buffer, size_t size, const struct writer *writer
                 add_missing_events(buffer, size, writer, cause);
 }
 
-/* Whether the region is one of --loop, whose user may be unable to change the program. */
-static bool is_unmodified(const struct row *row)
-{
-        return strcmp(row->target.region, "loop") == 0 || strncmp(row->target.region, "loop:", 5) == 0;
-}
-
 char *advice_next_step(const struct writer *writer, enum pmud_cause cause, const struct worst_span *example,
                        char *buffer, size_t size)
 {
-        const struct advice *advice = choose_advice(writer->explanation, cause);
+        const struct advice *advice = choose_advice(writer, cause);
         const char *step = is_unmodified(writer->row) ? advice->unmodified : advice->in_code;
         bool is_caused_by_program = cause != PMUD_CAUSE_PREEMPTED && cause != PMUD_CAUSE_THROTTLED &&
                                     cause != PMUD_CAUSE_INTERRUPTS;
