@@ -167,9 +167,12 @@ static uint32_t drop_untimed(const struct region *region, struct pmud_summary *s
 
 /* Drops all spans of the counters that stood still, since it is not known which of them are short. */
 static uint32_t drop_stalled(struct region_set *set, const struct region *region, struct pmud_summary *spans,
-                             struct losses *lost)
+                             bool only_new, struct losses *lost)
 {
         const volatile struct pmud_region_counter *on_page = (const void *)(region->page + 1);
+        /* A file's id is the time at which the daemon took it. Nothing says when it was last reset. */
+        bool is_from_start = !only_new && PMUD_LOAD(region->file->reader.header->resets) == 0;
+        uint64_t age_ns = is_from_start ? clock_ns(CLOCK_BOOTTIME) - region->file->id : 0;
         struct judged_count judged[PMUD_MAX_EVENTS] = { 0 };
         uint64_t ran_ns = 0;
 
@@ -179,8 +182,11 @@ static uint32_t drop_stalled(struct region_set *set, const struct region *region
         for (unsigned i = 0; i < region->n_counters; i++)
                 if (spans[i].count > 0)
                         judged[i] = (struct judged_count){
-                                &region->counters[i], spans[i].sum, ran_ns,
-                                .has_empty_span = spans[i].min < on_page[i].overhead / EMPTY_SPAN_PARTS
+                                &region->counters[i],
+                                spans[i].sum,
+                                ran_ns,
+                                .has_empty_span = spans[i].min < on_page[i].overhead / EMPTY_SPAN_PARTS,
+                                .age_ns = age_ns,
                         };
 
         uint32_t stalled = standstill_find(&set->standstill, judged, region->n_counters);
@@ -211,7 +217,7 @@ static int read_region(struct region_report *regions, struct region_set *set, st
                         return -ENOMEM;
 
         uint32_t untimed = drop_untimed(region, spans, &regions->report.lost);
-        *stalled = drop_stalled(set, region, spans, &regions->report.lost);
+        *stalled = drop_stalled(set, region, spans, regions->only_new, &regions->report.lost);
         /* The slow spans hold those counters' values too, and their causes rest on them. */
         if ((untimed || *stalled) && regions->explain) {
                 memset(&slow->kept, 0, sizeof(slow->kept));

@@ -19,7 +19,7 @@ void standstill_begin_reading(struct standstill *standstill)
 
         standstill->since_ns = standstill->reading_ns ?: now;
         standstill->reading_ns = now;
-        standstill->is_current = standstill->cycles_stood = standstill->instructions_stood = false;
+        standstill->is_current = false;
 }
 
 static bool is_of_core(const struct judged_count *judged)
@@ -46,10 +46,9 @@ static void ask(struct standstill *standstill, bool in_doubt)
         if (!standstill->ask(standstill->socket, in_doubt, &answer))
                 return;
 
-        /* So a stall that the last reading found spoils this one too, since it may have ended at any time. */
-        uint64_t length_ns = clock_ns(CLOCK_MONOTONIC) - standstill->since_ns;
-        standstill->cycles_stood |= answer.cycles_ago_ns <= length_ns;
-        standstill->instructions_stood |= answer.instructions_ago_ns <= length_ns;
+        uint64_t now = clock_ns(CLOCK_MONOTONIC);
+        standstill->cycles_stood_ns = now - MIN(answer.cycles_ago_ns, now);
+        standstill->instructions_stood_ns = now - MIN(answer.instructions_ago_ns, now);
         standstill->is_virtual = answer.is_virtual;
         standstill->is_current = answer.is_virtual || in_doubt;
 }
@@ -71,12 +70,15 @@ static bool is_impossible(const struct standstill *standstill, const struct judg
 
 uint32_t standstill_find(struct standstill *standstill, const struct judged_count *counts, size_t n)
 {
+        /* A stall that the last reading found spoils this one too, since it may have ended at any time. */
+        uint64_t since_ns = standstill->since_ns, reading_ns = standstill->reading_ns;
         uint32_t of_core = 0, lost = 0;
         bool in_doubt = false;
 
         for (size_t i = 0; i < n; i++) {
                 of_core |= (uint32_t)is_of_core(&counts[i]) << i;
                 in_doubt |= must_rise(&counts[i]) && counts[i].count < counts[i].ran_ns / DOUBTFUL_NS;
+                since_ns = MIN(since_ns, reading_ns - MIN(counts[i].age_ns, reading_ns));
         }
         if (!of_core)
                 return 0;
@@ -87,9 +89,9 @@ uint32_t standstill_find(struct standstill *standstill, const struct judged_coun
         for (size_t i = 0; i < n; i++)
                 if (is_impossible(standstill, &counts[i]))
                         lost |= counts[i].counter->generic == CYCLES ? of_core : 1U << i;
-                else if (standstill->instructions_stood && must_rise(&counts[i]))
+                else if (standstill->instructions_stood_ns > since_ns && must_rise(&counts[i]))
                         lost |= (uint32_t)(counts[i].counter->generic == INSTRUCTIONS) << i;
-        return standstill->cycles_stood ? of_core : lost;
+        return standstill->cycles_stood_ns > since_ns ? of_core : lost;
 }
 
 void row_mark_stalled(struct row *row)

@@ -29,7 +29,7 @@ struct standstill {
         uint64_t since_ns, reading_ns; /* when the last two readings began, in CLOCK_MONOTONIC */
         bool was_asked, is_virtual;
         bool is_current; /* the loop has been counted since the reading began */
-        bool cycles_stood, instructions_stood;
+        uint64_t cycles_stood_ns, instructions_stood_ns; /* when the daemon last saw that, or 0 */
 };
 
 /* One counter's part of a reading. A time that is not known is 0. */
@@ -38,6 +38,7 @@ struct judged_count {
         uint64_t count;
         uint64_t ran_ns, user_ns; /* its threads' time on a CPU with that counter, and in user mode */
         bool has_empty_span;      /* a span counted far less than the reads around it alone take */
+        uint64_t age_ns;          /* how far back the count reaches, if that is beyond the reading before */
 };
 
 /* Call this when counting starts, and then for each reading. */

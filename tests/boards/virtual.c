@@ -256,6 +256,33 @@ static void a_stall_between_two_reports_is_seen(void)
         check_text(spans_of("spans stall wait resume spans"), "40/0 0/40 0/40 stalled");
 }
 
+static const char *spans_so_far(void)
+{
+        return output_of("pmuctl regions --json 2>/dev/null | jq -r 'map(.loss // .count) | join(\" \")'");
+}
+
+/* No count of this event is too low to be true. */
+static void spans_so_far_show_an_earlier_stall(void)
+{
+        struct pmud_region *region;
+
+        start_guest();
+        check_equal(pmud_region_open(&region, must_open("cache-misses", 0), "work", NULL), 0);
+        pmud_region_begin(region);
+        pmud_region_end(region);
+        check_text(spans_so_far(), "1");
+        pmud_region_begin(region);
+        virtual_stall(STALL_EVERYTHING);
+        sleep_ms(300);
+        resume();
+        pmud_region_end(region);
+        check_text(spans_so_far(), "0 stalled");
+        output_of("pmuctl regions --reset");
+        pmud_region_begin(region);
+        pmud_region_end(region);
+        check_text(spans_so_far(), "1");
+}
+
 static void work_in_the_kernel_is_no_stall(void)
 {
         start_guest();
@@ -327,6 +354,7 @@ static const struct test_case cases[] = {
         VIRTUAL_CASE(stat_shows_a_stall_where_reads_do_not_trap),
         VIRTUAL_CASE(stat_shows_a_stall_that_is_over),
         VIRTUAL_CASE(a_stall_between_two_reports_is_seen),
+        VIRTUAL_CASE(spans_so_far_show_an_earlier_stall),
         VIRTUAL_CASE(work_in_the_kernel_is_no_stall),
         VIRTUAL_CASE(regions_drop_the_spans_of_a_stall),
         VIRTUAL_CASE(cgroups_show_a_stall_as_lost),
