@@ -333,16 +333,21 @@ static void threads_that_appear_during_the_attach_are_counted_once(void)
 {
         need_own_counts();
         start_instance();
-        for (unsigned round = 0; round < 3; round++) {
+        for (unsigned round = 0, counted = 0; counted < 3; round++) {
+                check_range(round, 0, 9);
                 check(pipe(orders) == 0 && pipe(replies) == 0);
                 target = start_child(start_workers, NULL);
 
                 const char *faults = output_of(
                         "\"$PMUCTL\" stat -x, -o - -e page-faults -p %d bash -c 'echo >&%d; read <&%d'",
                         target, orders[1], replies[0]);
+                end_target();
+                /* That is the answer if a thread got no CPU for the whole of the attach. */
+                if (strstr(faults, "<not counted>"))
+                        continue;
                 /* Stacks fault too, but less than one more worker would. */
                 check_range(strtol(faults, NULL, 10), WORKERS * PAGES, WORKERS * PAGES + PAGES - 1);
-                end_target();
+                counted++;
         }
         stop_instance();
 }

@@ -211,10 +211,9 @@ static void check_counters(struct process *process)
         }
 }
 
-static int wait_on_process(const struct source *source, uint64_t *wake_ns)
+static void set_process_wait(const struct source *source, struct source_wait *wait)
 {
-        *wake_ns = ((const struct process *)source->state)->check_ns;
-        return -1;
+        wait->wake_ns = ((const struct process *)source->state)->check_ns;
 }
 
 /* Looks for processes that have ended, and with --per-thread for new threads. */
@@ -383,6 +382,6 @@ const struct source_kind source_process = {
         .open = open_process,
         .sample = sample_process,
         .close = close_process,
-        .wait_on = wait_on_process,
+        .set_wait = set_process_wait,
         .update = update_process,
 };
