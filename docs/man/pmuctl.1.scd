@@ -109,7 +109,12 @@ libmicrohttpd.
 	The list *auto* has those, *ticks*, *context-switches* and *interrupts*, as far
 	as they can be counted.
 	Uncore events are counted once for each socket, whoever causes them, between
-	fresh samples at both ends. Setuid programs are not counted.
+	fresh samples at both ends.
+
+	The kernel detaches counters from a setuid program. If that is the command, it
+	gets no count. If it is a child, the count is marked as partial when the kernel's
+	own time in user mode is over twice the counters' plus 50 ms. A smaller share goes
+	unseen, as does any under *-p* if the process had children at the attach.
 
 	These counters reserve nothing, and the kernel may multiplex them or push them
 	out. Such a count is never shown as a total: it reads "unavailable", with what
@@ -127,6 +132,8 @@ libmicrohttpd.
 	threads and children that the process starts, and *-t* does not. The process must
 	be your own and have no more privilege, unless you have the right
 	*other-processes*. One that changes its user while it is counted gets no count.
+	The attach waits up to a second for threads that may be in the middle of starting
+	another. If one takes longer and a new thread appears, there is no count.
 
 	With *--per-thread* a new thread has a row from when pmuctl finds it, within
 	milliseconds. A last row, "the rest", has all else that the process counted: the
@@ -212,8 +219,8 @@ libmicrohttpd.
 *metrics* [*-o* _FILE_]
 	Prints the series of PROMETHEUS below once, but for *pmud_up* and the feed's. It
 	has nothing to do with the formulas of *-M*. It keeps no state, so its histograms
-	fall at a reset, and when the daemon forgets ended regions. The daemon keeps those
-	of a live process's last 1,024 leases, and of a live master's ended workers. Any
+	fall at a reset, and when the daemon forgets ended regions. The daemon keeps the
+	spans of a live process's ended leases, and of a live master's ended workers. Any
 	loss makes the exit status 1.
 
 *export* [*--listen* _ADDR_:_PORT_] [*-e* _EVENTS_] [*-M* _METRICS_] [*-C* _CPUS_] [*--cgroups* _PATTERN_]
