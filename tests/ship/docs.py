@@ -2,6 +2,7 @@
 
 docs.py names               a line for each name: "call pmud_read", "option stat -e", "key list uid" and so on
 docs.py examples FOLDER     writes each block of code there, as PAGE-LINE.LANGUAGE
+docs.py links FILE...       a line for each link in these files that leads nowhere
 """
 
 import re
@@ -81,8 +82,39 @@ def write_examples(folder: Path) -> None:
             (folder / f"{page.stem}-{line}.{language or 'txt'}").write_text(code)
 
 
+def prose(page: Path) -> str:
+    return re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page: Path) -> set[str]:
+    """The anchor of each heading, spelt as GitHub does."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings}
+
+
+def links(file: Path) -> Iterator[tuple[Path, str]]:
+    """Yields the target and the anchor of each link of a page, or of each page that another file names."""
+    if file.suffix == ".md":
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(file)):
+            yield file.parent / path if path else file, anchor
+    # A man page names a page in italics.
+    for name in re.findall(r"(?:\bdocs/|\b_)([a-z0-9-]+\.md)", file.read_text(errors="replace")):
+        yield TOP / "docs" / name, ""
+
+
+def broken_links(files: list[str]) -> Iterator[str]:
+    for file in files:
+        for target, anchor in links(Path(file)):
+            if not target.exists():
+                yield f"{file}: there is no {target}"
+            elif anchor and anchor not in anchors(target):
+                yield f"{file}: {target.name} has no heading #{anchor}"
+
+
 if __name__ == "__main__":
     if sys.argv[1] == "names":
         print(*sorted(set(names())), sep="\n")
+    elif sys.argv[1] == "links":
+        print(*broken_links(sys.argv[2:]), sep="\n")
     else:
         write_examples(Path(sys.argv[2]))

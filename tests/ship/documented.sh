@@ -50,6 +50,17 @@ test_the_docs_still_have_every_released_name() {
         all_are_among "$out" "$(< "$scratch/names")" "the docs have lost"
 }
 
+test_every_link_leads_somewhere() {
+        local files
+        printf '# Here\n[good](#here) [bad](#there) [bad](gone.md)\n' > page.md
+        expect 0 python3 "$here/docs.py" links page.md
+        [[ $out == $'page.md: page.md has no heading #there\npage.md: there is no gone.md' ]] || fail "it finds:" "$out"
+
+        mapfile -t files < <(grep -rlI '\.md' "$top"/{*.md,run,base,client,daemon,debian,docs,events,include,proto,systemd,tests,tools})
+        expect 0 python3 "$here/docs.py" links "${files[@]}"
+        [[ ! $out ]] || fail "these lead nowhere:" "$out"
+}
+
 test_every_call_is_declared_and_exported() {
         expect 0 nm -D --defined-only --without-symbol-versions --format=just-symbols "$LIBRARY/libpmud.so"
         all_are_among "$(documented call)" "$out" "libpmud.so lacks"
