@@ -502,7 +502,8 @@ Spans are judged on the first event. If that is *task-clock*, time off the CPU i
 part of the excess. If it is *cycles* or *instructions*, only *more-instructions* and
 *stalls* are told apart, and with any other but *ticks* the cause is *unknown*. An
 interval's totals are exact, but it lists only the spans that the region has kept,
-and its "up to" for a place may be that of an earlier interval.
+and its "up to" for a place is an upper bound: the lesser of that place's longest
+wait of all time and the interval's longest span.
 
 In JSON, times are in nanoseconds, and these keys need a word:
 
