@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <sys/param.h>
 
+#include "base/arch/arch.h"
 #include "client/libpmud/scope.h"
 
 /* A span is long at twice the typical length, or at the limit for slow spans if that is less, but not before:
@@ -44,23 +45,22 @@ bool pmud_watch_begin(struct table *table, unsigned number, const uint64_t *star
 {
         const struct lease *lease = lease_unless_forked(table->set.lease);
         volatile struct recorder_watch *watch = entry_watch(&lease->entry);
-        const struct roles *roles = &table->set.roles;
 
         if (!watch || !watch->is_watched)
                 return false;
 
         uint64_t now_ns = pmud_entry_time_of(lease, start);
-        if ((int64_t)(now_ns - watch->seen_ns) > UNWATCHED_AFTER_NS || roles->counters[ROLE_ELAPSED] != 1) {
+        if ((int64_t)(now_ns - watch->seen_ns) > UNWATCHED_AFTER_NS ||
+            table->set.roles.counters[ROLE_ELAPSED] != 1) {
                 watch->is_watched = false;
                 watch->capture_from_ns = self.n_watched = 0;
                 return false;
         }
-        if (roles->ns_per_tick == 0)
-                pmud_region_set_learn(&table->set);
 
-        double long_ns =
-                MAX((double)long_above(region_of(table->regions[number])) * roles->ns_per_tick, LONG_NS);
-        uint64_t from_ns = now_ns + (uint64_t)MAX(long_ns - (double)age_ticks * roles->ns_per_tick, 0);
+        uint64_t rate = SLOT_FIELD(&lease->handle->slots[__builtin_ctz(lease->clocks)], SLOT_RATE);
+        uint64_t long_ns =
+                MAX(pmud_clock_scale(long_above(region_of(table->regions[number])), rate), LONG_NS);
+        uint64_t from_ns = now_ns + long_ns - MIN(pmud_clock_scale(age_ticks, rate), long_ns);
 
         *first = watch->n_captures;
         if (self.n_watched++ == 0 || from_ns < watch->capture_from_ns)
