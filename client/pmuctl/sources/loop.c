@@ -150,14 +150,9 @@ static int wait_once(struct loop *loop, uint64_t due_ns, struct pmud_error *erro
         for (struct source *source = loop->sources; source < loop->sources + loop->n_sources; source++) {
                 struct source_wait wait = { { -1, -1 }, NO_DEADLINE };
 
-                if (source->is_off || source->has_ended)
+                if (!source->kind->set_wait || source->is_off || source->has_ended)
                         continue;
-                if (source->kind->set_wait)
-                        source->kind->set_wait(source, &wait);
-                if (source->kind->wait_on)
-                        wait.fds[0] = source->kind->wait_on(source, &wait.wake_ns);
-                if (source->kind->wait_on_more)
-                        wait.fds[1] = source->kind->wait_on_more(source, &wait.wake_ns);
+                source->kind->set_wait(source, &wait);
                 for (size_t i = 0; i < SOURCE_MAX_FDS; i++)
                         fds[n_fds++] = (struct pollfd){ wait.fds[i], POLLIN };
                 wake_ns = MIN(wake_ns, wait.wake_ns);

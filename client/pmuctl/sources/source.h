@@ -33,16 +33,9 @@ struct source_kind {
         /* Also called after an open that failed. */
         void (*close)(struct source *source);
 
-        /*
-         * For a kind with work to do between samples. `wait_on` returns an fd to wait on or -1, and may set
-         * a time to wake up at, in CLOCK_MONOTONIC. `update` is called after each wake-up.
-         */
-        int (*wait_on)(const struct source *source, uint64_t *wake_ns);
-        int (*update)(struct source *source, struct pmud_error *error);
-        /* For a second fd. It is called after `wait_on`, and may only lower the time. */
-        int (*wait_on_more)(const struct source *source, uint64_t *wake_ns);
-        /* Does the work of both `wait_on` and `wait_on_more`. */
+        /* For a kind with work to do between samples. `update` is called after each wake-up. */
         void (*set_wait)(const struct source *source, struct source_wait *wait);
+        int (*update)(struct source *source, struct pmud_error *error);
 
         /* For a kind that supports `reopens`: whether this failure of the first open should end pmuctl. */
         bool (*is_fatal)(const struct source *source, int code);
