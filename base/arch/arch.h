@@ -71,6 +71,8 @@ PMUD_PIN_LAYOUT(offsetof(struct pmud_lease_handle, slots) == SLOT_SIZE &&
                 offsetof(struct pmud_lease_handle, first_link) == HANDLE_FIRST_LINK &&
                 offsetof(struct pmud_lease_handle, reads.lock) == HANDLE_GATE_LOCK &&
                 offsetof(struct pmud_lease_handle, reads.sequence) == HANDLE_GATE_SEQUENCE);
+PMUD_PIN_LAYOUT(offsetof(struct pmud_lease_handle, first_sequence) ==
+                offsetof(struct pmud_slot, next_sequence));
 PMUD_PIN_LAYOUT(offsetof(struct perf_event_mmap_page, data_head) == PAGE_HEAD &&
                 offsetof(struct pmud_count_record, count) == COUNT_IN_RECORD &&
                 offsetof(struct pmud_switch, count) == COUNT_IN_SWITCH);
@@ -131,25 +133,26 @@ struct pmud_instant pmud_ticks_instant(void);
 void pmud_ticks_measure_again(void);
 
 /*
- * Updates a slot's sequence number without binding it again. With PMUD_ARCH_LINK_SEQUENCES, the previous slot
- * holds a copy for its link; for the first slot, that copy lands in unused room in the handle.
+ * With PMUD_ARCH_LINK_SEQUENCES, updates the copy of a slot's sequence number that its link is given. The
+ * previous slot holds that copy, and for the first slot the handle does.
  */
-static inline void pmud_slot_renew(struct pmud_slot *slot, uint32_t sequence)
+static inline void pmud_link_renew(struct pmud_slot *slot, uint32_t sequence)
 {
-        slot->sequence = sequence;
 #ifdef PMUD_ARCH_LINK_SEQUENCES
         *(uint32_t *)((uintptr_t)slot - SLOT_SIZE + offsetof(struct pmud_slot, next_sequence)) = sequence;
 #endif
 }
 
-/* The same for the gates. `check` is as for `link`, and `sum` is over the slots that read registers. */
-static inline void pmud_gates_renew(struct pmud_lease_handle *lease, const struct pmud_slot *check,
-                                    uint32_t sum)
+/*
+ * Updates the gates' sequence numbers, once the links' are. `check` is that of the slot that `link` was
+ * given, and `sum` is over the slots that read registers.
+ */
+static inline void pmud_gates_renew(struct pmud_lease_handle *lease, uint32_t check, uint64_t sum)
 {
-        lease->reads.sequence = check->sequence;
+        lease->reads.sequence = check;
 #ifdef PMUD_ARCH_LINK_SEQUENCES
-        lease->spans.sequence = check->sequence;
-        lease->reads.first_sequence = lease->spans.first_sequence = lease->slots[0].sequence;
+        lease->spans.sequence = check;
+        lease->reads.first_sequence = lease->spans.first_sequence = lease->first_sequence;
 #else
         lease->sequence_sum = sum;
 #endif

@@ -85,6 +85,7 @@ static void link_slots(struct pmud_lease_handle *lease, unsigned check, bool pro
                 sequence = slot->sequence;
         }
         lease->first_link = next;
+        lease->first_sequence = sequence;
 
         /* The gates are closed (their owner is 0), and stay closed here. */
         lease->reads = lease->spans = (struct pmud_gate){

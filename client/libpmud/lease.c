@@ -146,7 +146,7 @@ static int finish_counters(struct lease *lease, struct pmud_error *error)
 
         int r = reads_entry ? add_hidden_counters(lease) : 0;
         lease->handle->n_counters = lease->n_counters;
-        lease->not_plain = lease->hybrid || lease->clocks;
+        pmud_lease_choose_refresh(lease);
         return r ?: protect(lease, error);
 }
 

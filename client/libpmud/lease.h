@@ -120,7 +120,6 @@ struct lease {
          */
         int ended;
         bool fds_closed;        /* the program has closed an fd of the lease */
-        uintptr_t not_plain;    /* it is hybrid or has a clock. A word, so that one test covers `busy` too */
         uintptr_t busy;         /* the stack pointer of the call that is in the slow path, or 0 */
         int saved_errno;        /* the caller's, while busy */
         bool trapped;           /* reads trap, so none is tried until a kernel page changes */
@@ -385,6 +384,8 @@ bool pmud_call_is_abandoned(const struct lease *lease, uintptr_t earlier, uintpt
 
 /* refresh.c */
 
+/* Gives the handle the quickest function that refreshes such counters as the lease has. */
+void pmud_lease_choose_refresh(struct lease *lease);
 /* The owner's read of all counters for a span, which leaves gaps to be reported. Success sets `*epoch`. */
 int pmud_lease_read_span(struct pmud_lease_handle *handle, uint64_t *values, uint64_t *epoch,
                          uintptr_t stack);

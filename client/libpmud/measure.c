@@ -150,12 +150,19 @@ static int accept_bindings(struct lease *lease, const struct binding *bindings)
         return result;
 }
 
+/* No refresh works until the next accept_bindings(), not even one that ignores `running_end`. */
+static void forget_registers(struct lease *lease)
+{
+        lease->running_end = lease->running;
+        lease->running[0].index = UINT32_MAX;
+}
+
 /* Binds and reads every counter that is in a register, again if the kernel changes a page meanwhile. */
 static int measure_registers(struct lease *lease, uint64_t *values)
 {
         struct binding bindings[PMUD_MAX_EVENTS] = { 0 };
 
-        lease->running_end = lease->running;
+        forget_registers(lease);
         for (unsigned attempt = 0, failures = 0; attempt < ATTEMPTS; attempt++) {
                 uint32_t locks = sum_locks(lease);
                 bool bound = true, read = true;
@@ -390,7 +397,7 @@ void pmud_measure_rebase(struct lease *lease)
                 if ((lease->hardware & BIT(i)) && lease->counters[i].n_parts > 1 &&
                     fds_are_open(lease, &lease->counters[i])) {
                         rebase_counter(&lease->counters[i]);
-                        lease->running_end = lease->running;
+                        forget_registers(lease);
                 }
 }
 

@@ -16,6 +16,8 @@
 #include "client/libpmud/lease.h"
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
+/* Leases with up to this many counters in registers are refreshed without a loop. */
+#define UNROLLED_MAX 4
 
 /* For a part that is not on a PMU now, the page's offset is its whole count. */
 ALWAYS_INLINE void add_other_parts(const struct running *running, uint64_t *offset, int64_t *uncounted)
@@ -29,107 +31,172 @@ ALWAYS_INLINE void add_other_parts(const struct running *running, uint64_t *offs
                 }
 }
 
-ALWAYS_INLINE void refresh_registers(struct pmud_lease_handle *handle, const struct lease *lease, bool plain)
+/*
+ * Finds a counter's offset, and the sequence number for which it holds. False unless the counter has the same
+ * register as before, and has missed no time.
+ */
+ALWAYS_INLINE bool find_offset(const struct running *running, bool may_be_hybrid, uint64_t *offset,
+                               uint32_t *sequence)
 {
-        const uint32_t *state = &lease->page->state;
+        /* Fences keep the order here, since volatile loads take more instructions. */
+        const struct perf_event_mmap_page *page = (const struct perf_event_mmap_page *)running->page;
+
+        /* If the page changes from here on, this number is stale, and so is the slot. */
+        *sequence = page->lock;
+        PMUD_COMPILER_FENCE();
+        if (PMUD_UNLIKELY(page->index != running->index))
+                return false;
+
+        int64_t uncounted = (int64_t)(page->time_enabled - page->time_running);
+        *offset = 0;
+        if (may_be_hybrid && running->hybrid)
+                add_other_parts(running, offset, &uncounted);
+        if (PMUD_UNLIKELY(uncounted > running->uncounted))
+                return false;
+
+        *offset += page->offset + running->bias;
+        return true;
+}
+
+/* A revocation may reset the offsets, so this is asked after they were read, and before they are used. */
+ALWAYS_INLINE bool is_live(const struct lease *lease)
+{
+        PMUD_COMPILER_FENCE();
+        return PMUD_LIKELY(PMUD_GET(lease->page->state) == PMUD_STATE_LIVE);
+}
+
+/* Marks the lease as busy at the caller's CALLER_STACK. False in a signal handler that has to keep out. */
+ALWAYS_INLINE bool enter(struct lease *lease, uintptr_t stack)
+{
+        if (PMUD_UNLIKELY(lease->busy))
+                return false;
+        lease->busy = stack;
+        PMUD_COMPILER_FENCE();
+        return true;
+}
+
+ALWAYS_INLINE void leave(struct lease *lease)
+{
+        PMUD_COMPILER_FENCE();
+        lease->busy = 0;
+}
+
+ALWAYS_INLINE void renew_slots(struct pmud_lease_handle *handle, const struct lease *lease)
+{
         const struct running *running = lease->running, *end = lease->running_end;
-        uint32_t sum = 0;
+        uint64_t sum = 0;
 
         if (running == end)
                 return;
         do {
-                /* Fences keep the order here, since volatile loads take more instructions. */
-                const struct perf_event_mmap_page *page = (const struct perf_event_mmap_page *)running->page;
-                /* If the page changes from here on, this number is stale, and so is the slot. */
-                uint32_t sequence = page->lock;
-
-                PMUD_COMPILER_FENCE();
-                if (PMUD_UNLIKELY(page->index != running->index))
-                        return;
-
-                int64_t uncounted = (int64_t)(page->time_enabled - page->time_running);
-                uint64_t offset = 0;
-                if (!plain && running->hybrid)
-                        add_other_parts(running, &offset, &uncounted);
-                if (PMUD_UNLIKELY(uncounted > running->uncounted))
-                        return;
-
-                offset += page->offset + running->bias;
-                /* Read the state after the offset, which a revocation may have reset. */
-                PMUD_COMPILER_FENCE();
-                if (PMUD_UNLIKELY(PMUD_GET(*state) != PMUD_STATE_LIVE))
-                        return;
-
                 struct pmud_slot *slot = running->slot;
+                uint64_t offset;
+                uint32_t sequence;
+
+                if (!find_offset(running, true, &offset, &sequence) || !is_live(lease))
+                        return;
                 slot->offset = offset;
                 PMUD_COMPILER_FENCE();
-                pmud_slot_renew(slot, sequence);
+                slot->sequence = sequence;
+                pmud_link_renew(slot, sequence);
                 sum += sequence;
         } while (++running != end);
 
-        pmud_gates_renew(handle, lease->running->slot, sum);
+        pmud_gates_renew(handle, lease->running->slot->sequence, sum);
 }
 
 /*
- * Whether refreshing may help the calling thread, given the `owner` of the gate or the slot that it wants.
- * With `plain`, whether it also takes no call: the lease has no clock, and one kind of core.
+ * The same for reads of all counters only, on one kind of core. The slots' own sequence numbers stay stale,
+ * so no new offset is used before the gates are renewed, and one look at the lease's state is enough.
  */
-ALWAYS_INLINE bool may_refresh(const struct pmud_lease_handle *handle, uint64_t owner, bool plain)
+ALWAYS_INLINE void renew_gates(struct pmud_lease_handle *handle, const struct lease *lease,
+                               unsigned n_registers)
 {
-        if (PMUD_UNLIKELY((uintptr_t)owner != pmud_arch_self()))
-                return false;
+        uint32_t sequences[UNROLLED_MAX];
+        uint64_t sum = 0;
 
-        const struct lease *lease = lease_unless_forked(handle);
-        return PMUD_LIKELY(!(lease->busy | (plain ? lease->not_plain : 0)));
+#pragma GCC unroll 4
+        for (unsigned i = 0; i < n_registers; i++) {
+                struct pmud_slot *slot = lease->running[i].slot;
+                uint64_t offset;
+
+                if (!find_offset(&lease->running[i], false, &offset, &sequences[i]))
+                        return;
+                slot->offset = offset;
+                PMUD_COMPILER_FENCE();
+                pmud_link_renew(slot, sequences[i]);
+                sum += sequences[i];
+        }
+        if (is_live(lease))
+                pmud_gates_renew(handle, sequences[0], sum);
 }
 
-/* `stack` is the caller's CALLER_STACK. */
-ALWAYS_INLINE void refresh(struct pmud_lease_handle *handle, uintptr_t stack, bool plain)
+ALWAYS_INLINE void refresh(struct pmud_lease_handle *handle, uintptr_t stack)
 {
         struct lease *lease = lease_unless_forked(handle);
 
-        lease->busy = stack;
+        if (!enter(lease, stack))
+                return;
+        renew_slots(handle, lease);
         PMUD_COMPILER_FENCE();
-        refresh_registers(handle, lease, plain);
-        PMUD_COMPILER_FENCE();
-        if (!plain && lease->clocks)
+        if (lease->clocks)
                 pmud_clocks_refresh(lease);
         else
-                lease->busy = 0;
+                leave(lease);
 }
 
-static __attribute__((noinline)) void refresh_with_registers(struct pmud_lease_handle *handle,
-                                                             uintptr_t stack)
+/* Inline code calls one of the following functions, through the handle. */
+
+static void refresh_any(struct pmud_lease_handle *handle)
 {
-        refresh(handle, stack, false);
+        refresh(handle, CALLER_STACK);
 }
 
-static __attribute__((noinline)) void refresh_any(struct pmud_lease_handle *handle, uint64_t owner,
-                                                  uintptr_t stack)
+static void refresh_clocks(struct pmud_lease_handle *handle)
 {
-        if (!may_refresh(handle, owner, false))
-                return;
-
         struct lease *lease = lease_unless_forked(handle);
-        if (lease->in_registers) {
-                refresh_with_registers(handle, stack);
-                return;
-        }
-        lease->busy = stack;
-        PMUD_COMPILER_FENCE();
-        pmud_clocks_refresh(lease);
+
+        if (enter(lease, CALLER_STACK))
+                pmud_clocks_refresh(lease);
 }
 
-/* The gate of spans is open whenever that of reads is. */
-void pmud_lease_refresh_slow(const struct pmud_lease_handle *lease)
-{
-        struct pmud_lease_handle *handle = (struct pmud_lease_handle *)lease;
-        uint64_t owner = PMUD_GET(handle->spans.owner);
+#define DEFINE_REFRESH_GATES(n_registers)                                         \
+        static void refresh_gates_##n_registers(struct pmud_lease_handle *handle) \
+        {                                                                         \
+                struct lease *lease = lease_unless_forked(handle);                \
+                                                                                  \
+                if (!enter(lease, CALLER_STACK))                                  \
+                        return;                                                   \
+                renew_gates(handle, lease, n_registers);                          \
+                leave(lease);                                                     \
+        }
 
-        if (may_refresh(handle, owner, true))
-                refresh(handle, CALLER_STACK, true);
-        else
-                refresh_any(handle, owner, CALLER_STACK);
+DEFINE_REFRESH_GATES(1)
+DEFINE_REFRESH_GATES(2)
+DEFINE_REFRESH_GATES(3)
+DEFINE_REFRESH_GATES(4)
+
+void pmud_lease_choose_refresh(struct lease *lease)
+{
+        static const pmud_refresher by_registers[1 + UNROLLED_MAX] = { refresh_any, refresh_gates_1,
+                                                                       refresh_gates_2, refresh_gates_3,
+                                                                       refresh_gates_4 };
+        unsigned n_registers = __builtin_popcount(lease->in_registers);
+        pmud_refresher chosen = refresh_any;
+
+        /* Without links, a read of all counters checks each slot's own sequence number. */
+        if (!lease->clocks && !lease->hybrid && pmud_arch.link && n_registers <= UNROLLED_MAX)
+                chosen = by_registers[n_registers];
+        else if (lease->clocks && n_registers == 0)
+                chosen = refresh_clocks;
+        lease->handle->refresh = (uintptr_t)chosen;
+}
+
+/* The library's own way in. `owner` is that of the gate or the slot that the caller wants. */
+ALWAYS_INLINE void refresh_if_owner(struct pmud_lease_handle *handle, uint64_t owner, uintptr_t stack)
+{
+        if (PMUD_LIKELY((uintptr_t)owner == pmud_arch_self()))
+                refresh(handle, stack);
 }
 
 /* Inline code has tried a refresh already. */
@@ -144,7 +211,7 @@ int pmud_read_one_slow(struct pmud_lease *lease, unsigned counter, uint64_t *val
         uint64_t refreshed;
 
         if (counter < PMUD_MAX_EVENTS) {
-                refresh_any(handle, PMUD_GET(handle->slots[counter].owner), CALLER_STACK);
+                refresh_if_owner(handle, PMUD_GET(handle->slots[counter].owner), CALLER_STACK);
                 if (pmud_arch_read_one(&handle->slots[counter], pmud_arch_self(), &refreshed)) {
                         *value = refreshed;
                         return 0;
@@ -157,7 +224,7 @@ int pmud_lease_read_span(struct pmud_lease_handle *handle, uint64_t *values, uin
 {
         uint64_t before = PMUD_GET(handle->epoch);
 
-        refresh_any(handle, PMUD_GET(handle->spans.owner), stack);
+        refresh_if_owner(handle, PMUD_GET(handle->spans.owner), stack);
         if (!pmud_arch_read_all(handle, true, values))
                 return pmud_lease_measure_span(handle, values, epoch, stack);
         *epoch = before;

@@ -8,6 +8,7 @@
 
 #define PMUD_ARCH_NAME "x86-64"
 #define PMUD_ARCH_FUSED 1
+#define PMUD_ARCH_REFRESHES 1
 #define PMUD_ARCH_MEMORY_OPERANDS 1 /* an instruction can add to memory, and bsr counts from the low end */
 
 PMUD_HELPER uintptr_t pmud_arch_self(void)
@@ -58,13 +59,33 @@ PMUD_HELPER bool pmud_arch_read_one(const struct pmud_slot *slot, uintptr_t self
                sequence;
 }
 
-PMUD_HELPER bool pmud_arch_read_all(const struct pmud_lease_handle *lease, bool for_span, uint64_t *values)
+PMUD_HELPER bool pmud_gate_enter(const struct pmud_lease_handle *lease, const struct pmud_gate *gate,
+                                 uint64_t *values)
 {
         typedef struct pmud_reading (*pmud_entry)(const struct pmud_lease_handle *, uint64_t *);
+
+        return !PMUD_AS(pmud_entry, gate->entry)(lease, values).failed;
+}
+
+PMUD_HELPER bool pmud_arch_read_all(const struct pmud_lease_handle *lease, bool for_span, uint64_t *values)
+{
         const struct pmud_gate *gate = for_span ? &lease->spans : &lease->reads;
 
-        return PMUD_LIKELY(PMUD_GET(gate->owner) == pmud_arch_self()) &&
-               !PMUD_AS(pmud_entry, gate->entry)(lease, values).failed;
+        return PMUD_LIKELY(PMUD_GET(gate->owner) == pmud_arch_self()) && pmud_gate_enter(lease, gate, values);
+}
+
+/* The same, with one more try after a context switch. One check of the owner serves both. */
+PMUD_HELPER bool pmud_arch_read_or_refresh(const struct pmud_lease_handle *lease, bool for_span,
+                                           uint64_t *values)
+{
+        const struct pmud_gate *gate = for_span ? &lease->spans : &lease->reads;
+
+        if (PMUD_UNLIKELY(PMUD_GET(gate->owner) != pmud_arch_self()))
+                return false;
+        if (PMUD_LIKELY(pmud_gate_enter(lease, gate, values)))
+                return true;
+        pmud_refresh(lease);
+        return PMUD_LIKELY(pmud_gate_enter(lease, gate, values));
 }
 
 PMUD_HELPER uint64_t pmud_arch_ticks(void)

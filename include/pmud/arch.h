@@ -8,7 +8,8 @@
  *   pmud_arch_ticks()         the time base
  *   pmud_arch_fence()         earlier instructions finish before later ones start
  *
- * or, with PMUD_ARCH_FUSED, its own pmud_arch_read_one() and pmud_arch_read_all().
+ * or, with PMUD_ARCH_FUSED, its own pmud_arch_read_one() and pmud_arch_read_all(); and with
+ * PMUD_ARCH_REFRESHES, its own pmud_arch_read_or_refresh().
  */
 #ifndef PMUD_ARCH_H
 #define PMUD_ARCH_H
@@ -17,6 +18,15 @@
 
 /* The time base where it takes more than an instruction. */
 uint64_t pmud_ticks_slow(void);
+
+typedef void (*pmud_refresher)(struct pmud_lease_handle *lease);
+
+/* Brings slots up to date that a context switch has left behind. Only a gate's owner may call it. */
+PMUD_HELPER void pmud_refresh(const struct pmud_lease_handle *lease)
+{
+        PMUD_AS(pmud_refresher, PMUD_TO(uintptr_t, lease->refresh))
+        (PMUD_AS(struct pmud_lease_handle *, PMUD_AS(uintptr_t, lease)));
+}
 
 #if defined(__x86_64__) && defined(__LP64__)
 #include <pmud/arch-x86-64.h>
@@ -63,6 +73,22 @@ PMUD_HELPER bool pmud_arch_read_all(const struct pmud_lease_handle *lease, bool 
                         return false;
         } while (++slot != end);
         return true;
+}
+#endif
+
+#ifndef PMUD_ARCH_REFRESHES
+/* Reads all counters, and tries once more after a context switch. */
+PMUD_HELPER bool pmud_arch_read_or_refresh(const struct pmud_lease_handle *lease, bool for_span,
+                                           uint64_t *values)
+{
+        const struct pmud_gate *gate = for_span ? &lease->spans : &lease->reads;
+
+        if (PMUD_LIKELY(pmud_arch_read_all(lease, for_span, values)))
+                return true;
+        if (PMUD_UNLIKELY(PMUD_TO(uintptr_t, PMUD_GET(gate->owner)) != pmud_arch_self()))
+                return false;
+        pmud_refresh(lease);
+        return PMUD_LIKELY(pmud_arch_read_all(lease, for_span, values));
 }
 #endif
 

@@ -101,7 +101,9 @@ struct pmud_lease_handle {
         uint64_t epoch;
         uint64_t lease; /* the library's own struct; 0 in a forked child */
         uint32_t n_counters;
-        uint64_t reserved[3];
+        uint64_t refresh; /* the library's function that brings the slots up to date after a context switch */
+        uint64_t reserved;
+        uint32_t first_sequence; /* the first slot's `sequence`, where a slot before it would keep it */
         /* Only the library's assembly reads these two. */
         uint64_t sequence_sum; /* of the slots that read registers */
         uint64_t first_link;

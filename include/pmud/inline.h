@@ -16,8 +16,6 @@
 #define PMUD_COLD __attribute__((__cold__))
 #endif
 
-/* Brings slots up to date that a context switch has left behind, if that is all they need. */
-PMUD_COLD void pmud_lease_refresh_slow(const struct pmud_lease_handle *lease);
 PMUD_COLD int pmud_read_slow(struct pmud_lease *lease, uint64_t *values);
 PMUD_COLD int pmud_read_one_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value);
 PMUD_COLD void pmud_region_begin_slow(struct pmud_region *region);
@@ -41,10 +39,7 @@ PMUD_INLINE uint64_t pmud_ticks(void)
 PMUD_HELPER bool pmud_read_all(const struct pmud_lease_handle *lease, bool for_span, uint64_t *values)
 {
         PMUD_WRITTEN(values, lease->n_counters * sizeof(*values));
-        if (PMUD_LIKELY(pmud_arch_read_all(lease, for_span, values)))
-                return true;
-        pmud_lease_refresh_slow(lease);
-        return pmud_arch_read_all(lease, for_span, values);
+        return pmud_arch_read_or_refresh(lease, for_span, values);
 }
 
 PMUD_INLINE int pmud_read(struct pmud_lease *lease, uint64_t *values)

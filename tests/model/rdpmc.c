@@ -1,4 +1,7 @@
 /* The x86 read, with its real rdpmc, on one kind of core. */
+#include <sys/mman.h>
+
+#include "client/libpmud/lease.h"
 #include "tests/harness/fixtures/root.h"
 #include "tests/model/scenarios.h"
 
@@ -110,6 +113,45 @@ static void the_usual_switch_needs_only_a_refresh(void)
         check_equal(slow_reads, 0);
 }
 
+static void refresh_and_be_checked(void *events)
+{
+        struct pmud_lease *lease = open_lease(events, 0);
+        struct pmud_lease_page *page = (struct pmud_lease_page *)pmud_lease_find(lease)->page;
+        unsigned last = pmud_lease_counters(lease) - 1;
+        uint64_t value;
+
+        model_work(10);
+        model_switch_in_place();
+        check_read(lease, 0, 10);
+        check_equal(slow_reads, 0);
+        check_equal(pmud_read_one(lease, last, &value), 0);
+        check_equal(value, 10 * (last + 1));
+
+        /* The last counter alone has missed time, as it may once the group's leader is gone. */
+        model_switch_in_place();
+        model_page(last)->time_enabled++;
+        check_read(lease, PMUD_GAP, 10);
+
+        model_switch_in_place();
+        check_read(lease, 0, 10);
+
+        check_call(mprotect(page, sizeof(*page), PROT_READ | PROT_WRITE));
+        page->state = PMUD_STATE_REVOKED;
+        model_switch_in_place();
+        check_read(lease, -ECANCELED, 0);
+        check_equal(pmud_read_one(lease, 0, &value), -ECANCELED);
+}
+
+/* Each of these numbers of counters is refreshed by a function of its own. */
+static void a_refresh_notices_missed_time_and_a_revocation(void)
+{
+        in_child(refresh_and_be_checked, "cycles");
+        in_child(refresh_and_be_checked, "cycles,instructions");
+        in_child(refresh_and_be_checked, "cycles,instructions,cache-misses");
+        in_child(refresh_and_be_checked, EVENTS);
+        in_child(refresh_and_be_checked, EVENTS ",branches");
+}
+
 static void such_a_switch_may_come_at_any_instruction_of_a_refresh(void)
 {
         try_each_instruction(open_lease("cycles,branches", 0), model_switch_in_place);
@@ -197,6 +239,7 @@ int main(int argc, char **argv)
                 CASE(the_sign_is_extended_on_both_sides_of_an_overflow, 0),
                 CASE(a_count_follows_its_event_from_register_to_register, 0),
                 CASE(the_usual_switch_needs_only_a_refresh, 0),
+                CASE(a_refresh_notices_missed_time_and_a_revocation, 0),
                 CASE(such_a_switch_may_come_at_any_instruction_of_a_refresh, 0),
                 CASE(a_page_may_be_rewritten_at_any_rdpmc, 0),
                 CASE(a_page_may_be_rewritten_at_any_instruction, 0),
