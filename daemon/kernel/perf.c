@@ -62,6 +62,13 @@ int perf_read(int fd, struct perf_reading *reading)
         return size == sizeof(*reading) ? 0 : -EBUSY;
 }
 
+bool perf_is_hung_up(int fd)
+{
+        struct pollfd event = { .fd = fd };
+
+        return TEMP_FAILURE_RETRY(poll(&event, 1, 0)) < 0 || (event.revents & POLLHUP);
+}
+
 bool perf_refused_event(int code)
 {
         return code == -ENOENT || code == -EINVAL || code == -EOPNOTSUPP || code == -ENODEV ||
@@ -143,11 +150,7 @@ int leaders_map_first(struct leaders *leaders, struct pmud_error *error)
 
 bool leaders_thread_is_over(const struct leaders *leaders, pid_t pid, pid_t tid)
 {
-        struct pollfd first = { .fd = leaders->fds[0] };
-
-        if (leaders->count == 0)
-                return !thread_belongs(pid, tid);
-        return TEMP_FAILURE_RETRY(poll(&first, 1, 0)) < 0 || (first.revents & POLLHUP);
+        return leaders->count == 0 ? !thread_belongs(pid, tid) : perf_is_hung_up(leaders->fds[0]);
 }
 
 void leaders_close(struct leaders *leaders)

@@ -22,6 +22,8 @@ int perf_open_leader(pid_t tid);
 bool perf_kernel_is_before(long major, long minor);
 /* Reads an event. Returns -EBUSY for a pinned event that the kernel had no room for. */
 int perf_read(int fd, struct perf_reading *reading);
+/* Whether an event's thread has ended or called exec; or else no process has the event mapped. */
+bool perf_is_hung_up(int fd);
 
 /* Says why opening `event` on `pmu` failed with `code`. */
 int perf_fail(struct pmud_error *error, int code, const char *event, const char *pmu);

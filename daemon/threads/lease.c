@@ -1,9 +1,14 @@
 /*
  * A lease, as the daemon keeps it: the leaders of its groups, its claim in the ledger, and two shared pages.
  * The daemon writes the "lease page", which tells the client what its counters are and whether it is revoked.
- * The client writes the "status page", for pmuctl, and the daemon does not trust it. The counters' fds are
- * the client's alone.
+ * The client writes the "status page", for pmuctl, and the daemon does not trust it.
+ *
+ * Only a mapped event reports the end of its thread, so the daemon maps the first leader. But the kernel
+ * rewrites a mapped event's page at each context switch, which costs the thread some 300 instructions. So
+ * once the client has mapped its counters, the daemon watches one of those instead, and unmaps the leader.
+ * That counter also hangs up when the client unmaps it, which it does only to give the lease back.
  */
+#include <fcntl.h>
 #include <sys/ioctl.h>
 
 #include "base/arch/arch.h"
@@ -14,6 +19,9 @@
 #include "daemon/threads/internal.h"
 
 #define POLL_US 400000 /* for the end of a thread that has no leader */
+/* When the daemon looks whether the client has mapped its counters. The wait doubles, up to the last. */
+#define FIRST_LOOK_US 20000
+#define LAST_LOOK_US 20000000
 /* Most leases end before the daemon needs their pages, so this many keep two fds and map nothing yet. */
 #define UNMAPPED_MAX 64
 
@@ -21,7 +29,15 @@ struct lease {
         struct holding holding;
         struct pending *pending; /* until the grant */
         struct leaders leaders;
-        sd_event_source *end; /* the first leader's report of the thread's end */
+        sd_event_source *end; /* the report of the thread's end, by the first leader or by `counter` */
+        enum {
+                COUNTER_NONE,
+                COUNTER_KEPT, /* until the client has mapped it */
+                COUNTER_WATCHED,
+        } counter_state;
+        int counter; /* a copy of the fd that the client maps last */
+        sd_event_source *look;
+        uint64_t look_us;
 
         struct page page, status;
         bool unmapped; /* those two are still these fds */
@@ -102,30 +118,96 @@ static const volatile struct pmud_note_page *lease_status(const struct lease *le
 /* Whether its thread has ended, or called exec. */
 static bool is_over(const struct holding *holding)
 {
-        return leaders_thread_is_over(&lease_of(holding)->leaders, holding->pid, holding->target.tid);
+        const struct lease *lease = lease_of(holding);
+
+        if (lease->counter_state == COUNTER_WATCHED)
+                return perf_is_hung_up(lease->counter);
+        return leaders_thread_is_over(&lease->leaders, holding->pid, holding->target.tid);
 }
 
-static int on_leader(sd_event_source *source, int fd, uint32_t events, void *lease)
+static int on_event(sd_event_source *source, int fd, uint32_t events, void *lease)
 {
         if (events & EPOLLHUP)
                 holding_end(lease);
         return 0;
 }
 
+/* Ends the lease when this event hangs up, in place of any that was watched before. */
+static int watch_event(struct lease *lease, int fd)
+{
+        sd_event_source *end;
+        /* Edge-triggered, since a group that has lost its counters may keep polling as an error. */
+        int r = sd_event_add_io(lease->holding.broker->loop, &end, fd, EPOLLET, on_event, lease);
+
+        if (r < 0)
+                return r;
+        /* Ahead of requests, so that a new thread with the same number does not meet this lease. */
+        sd_event_source_set_priority(end, SD_EVENT_PRIORITY_NORMAL - 1);
+        sd_event_source_disable_unref(lease->end);
+        lease->end = end;
+        return 0;
+}
+
 /* From here on the lease ends by itself when it is over. */
 static int lease_watch(struct lease *lease, struct pmud_error *error)
 {
-        /* Edge-triggered, since a leader that has lost its counters may keep polling as an error. */
         int r = lease->leaders.count == 0 ? holding_poll(&lease->holding, POLL_US)
-                                          : sd_event_add_io(lease->holding.broker->loop, &lease->end,
-                                                            lease->leaders.fds[0], EPOLLET, on_leader, lease);
+                                          : watch_event(lease, lease->leaders.fds[0]);
 
-        if (r < 0)
-                return pmud_fail_system(error, r, "watch the lease's thread");
-        /* Ahead of requests, so that a new thread with the same number does not meet this lease. */
-        if (lease->end)
-                sd_event_source_set_priority(lease->end, SD_EVENT_PRIORITY_NORMAL - 1);
+        return r < 0 ? pmud_fail_system(error, r, "watch the lease's thread") : 0;
+}
+
+static void close_counter(struct lease *lease)
+{
+        lease->look = sd_event_source_disable_unref(lease->look);
+        if (lease->counter_state != COUNTER_NONE)
+                close(lease->counter);
+        lease->counter_state = COUNTER_NONE;
+}
+
+static int on_look(sd_event_source *timer, uint64_t now, void *context)
+{
+        struct lease *lease = context;
+
+        if (!perf_is_hung_up(lease->counter) && watch_event(lease, lease->counter) == 0) {
+                lease->counter_state = COUNTER_WATCHED;
+                lease->look = sd_event_source_disable_unref(timer);
+                page_unmap(&lease->leaders.first_page);
+        } else if ((lease->look_us *= 2) > LAST_LOOK_US ||
+                   sd_event_source_set_time(timer, now + lease->look_us) < 0 ||
+                   sd_event_source_set_enabled(timer, SD_EVENT_ONESHOT) < 0)
+                close_counter(lease);
         return 0;
+}
+
+/*
+ * The fd of the last counter in a register, or -1. A client that cannot map them all unmaps the earlier ones,
+ * and goes on by read(2). A ring would not do, since it wakes whoever watches it as it fills.
+ */
+static int last_mapped_counter(const struct pending *pending)
+{
+        const struct description *description = pending->holding->description;
+
+        for (unsigned counter = description->n_events; counter-- > 0;)
+                for (unsigned group = N_GROUPS; group-- > 0;)
+                        if (pending->parts[counter][group] >= 0 && pmud_arch.method != PMUD_METHOD_READ &&
+                            description->events[counter].method == pmud_arch.method)
+                                return pending->parts[counter][group];
+        return -1;
+}
+
+/* Prepares to watch a counter in place of the leader. After a failure the leader simply goes on. */
+static void keep_counter(struct lease *lease)
+{
+        int counter = last_mapped_counter(lease->pending);
+
+        if (counter < 0 || (lease->counter = fcntl(counter, F_DUPFD_CLOEXEC, 0)) < 0)
+                return;
+        lease->counter_state = COUNTER_KEPT;
+        lease->look_us = FIRST_LOOK_US;
+        if (sd_event_add_time_relative(lease->holding.broker->loop, &lease->look, CLOCK_MONOTONIC,
+                                       FIRST_LOOK_US, FIRST_LOOK_US, on_look, lease) < 0)
+                close_counter(lease);
 }
 
 /* A lease enters the ledger before its grant, or a feed could take its counters before the answer. */
@@ -260,6 +342,7 @@ static int grant_lease(struct holding *holding, struct exchange *exchange)
                 premap_counters(lease, pending);
         else if (premaps_work())
                 PUT(&exchange->grant, offers_premap, true);
+        keep_counter(lease);
 
         memcpy(fds + 2, lease->leaders.fds, sizeof(lease->leaders.fds));
         holding_save(holding, fds, 2 + lease->leaders.count);
@@ -316,6 +399,7 @@ static void clear(struct holding *holding)
         pending_free(lease->pending);
         shared_file_end(lease->regions);
         sd_event_source_disable_unref(lease->end);
+        close_counter(lease);
         leaders_close(&lease->leaders);
         close_pages(lease);
         page_unmap(&lease->page);

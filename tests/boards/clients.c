@@ -181,6 +181,68 @@ static void an_exec_ends_the_lease(void)
         check_call(kill(pid, 0));
 }
 
+static long daemon_perf_mappings(void)
+{
+        const char *daemon = pmuctl("status", ".pid");
+
+        return strtol(output_of("grep perf_event /proc/%s/maps | wc -l", daemon), NULL, 10);
+}
+
+/* Returns once the daemon has unmapped the lease's leader, and watches a counter. */
+static struct pmud_lease *open_lasting(void)
+{
+        struct pmud_lease *lease = must_open("ticks,instructions,cycles", PMUD_REQUIRE_INLINE);
+
+        check_soon(daemon_perf_mappings() == 0);
+        check_equal(leases_held(), 1);
+        return lease;
+}
+
+static void last_and_get_killed(void *unused)
+{
+        open_lasting();
+        raise(SIGKILL);
+}
+
+static void last_and_return(void *unused)
+{
+        open_lasting();
+}
+
+/* The library gets no chance to unmap anything. */
+static void last_and_exit_by_system_call(void *unused)
+{
+        open_lasting();
+        syscall(SYS_exit, 0);
+}
+
+static void last_and_exec(void *unused)
+{
+        open_lasting();
+        check_call(execlp("sleep", "sleep", "600", NULL));
+}
+
+static void a_lasting_lease_ends_without_a_mapped_leader(void)
+{
+        struct pmud_lease *lease = open_lasting();
+
+        check_counts_exactly(lease, 1);
+        pmud_lease_close(lease);
+        check_equal(leases_held(), 0);
+
+        check_equal(signal_of(last_and_get_killed, NULL), SIGKILL);
+        check_soon(leases_held() == 0);
+        in_thread(last_and_return, NULL);
+        check_soon(leases_held() == 0);
+        in_thread(last_and_exit_by_system_call, NULL);
+        check_soon(leases_held() == 0);
+
+        pid_t pid = start_child(last_and_exec, NULL);
+        check_soon(strcmp(output_of("cat /proc/%d/comm", pid), "sleep") == 0);
+        check_soon(leases_held() == 0);
+        check_call(kill(pid, 0));
+}
+
 #define THREE_PAGES "instructions,instructions,cycles"
 
 static void allow_two_locked_pages(void)
@@ -237,6 +299,7 @@ static const struct test_case cases[] = {
         CASE(a_setuid_program_that_echoes_the_challenge_is_refused, EXACT | AS_ROOT),
         CASE(an_answer_from_another_process_is_refused, EXACT | AS_ROOT),
         CASE(an_exec_ends_the_lease, EXACT),
+        CASE(a_lasting_lease_ends_without_a_mapped_leader, EXACT | AS_ROOT),
         CASE(spent_locked_memory_is_lent_by_the_daemon, EXACT),
         CASE(spent_locked_memory_falls_back_to_read, EXACT | AS_ROOT),
 };
