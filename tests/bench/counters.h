@@ -3,7 +3,7 @@
 
 #include <pmud.h>
 
-#include "base/util.h"
+#include "tests/bench/measure.h"
 #include "tests/harness/manual.h"
 
 #define TWO "cycles,instructions"
@@ -25,6 +25,18 @@ static inline struct pmud_lease *open_lease(const char *events, unsigned flags)
 static inline struct pmud_lease *open_inline(const char *events)
 {
         return open_lease(events, PMUD_REQUIRE_INLINE);
+}
+
+/* A benchmark checks this, since a span that is dropped costs less. */
+static inline uint64_t count_spans(struct pmud_region *region)
+{
+        struct pmud_summary *summary;
+
+        MUST(pmud_summary_new(&summary) == 0 && pmud_summary_add(summary, region, 0) == 0);
+
+        uint64_t count = pmud_summary_count(summary);
+        pmud_summary_free(summary);
+        return count;
 }
 
 struct direct {

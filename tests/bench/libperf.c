@@ -50,15 +50,35 @@ static double woken_read_two(const char *unused)
         return MEASURE_WOKEN(READ(cycles, 0); READ(instructions, 1));
 }
 
+/* libperf has no regions. These are a region's reads, with nothing recorded. */
+#define READ_TWICE()           \
+        READ(cycles, 0);       \
+        READ(instructions, 1); \
+        READ(cycles, 0);       \
+        READ(instructions, 1)
+
+static double woken_read_twice(const char *unused)
+{
+        return MEASURE_WOKEN(READ_TWICE());
+}
+
+static double whole_read_twice(const char *unused)
+{
+        return MEASURE_WHOLE(READ_TWICE());
+}
+
 static const struct row rows[] = {
         { "libperf-1", read_one },
         { "libperf-2", read_two },
         { "libperf-woken", woken_read_two },
+        { "libperf-twice", woken_read_twice },
+        { "whole-libperf", whole_read_twice },
 };
 
 int main(int argc, char **argv)
 {
         start_partner();
+        plain_switch(NULL);
         libperf_init(NULL);
         cycles = open_counter(PERF_COUNT_HW_CPU_CYCLES);
         instructions = open_counter(PERF_COUNT_HW_INSTRUCTIONS);

@@ -2,7 +2,6 @@
  * bench-overhead [KEY...]: what open counters add to a context switch and to a page fault, read or not. And
  * all that a default scope adds to a request that begins by blocking, and to the work of other processes.
  */
-#include <linux/bpf.h>
 #include <math.h>
 #include <signal.h>
 #include <sys/param.h>
@@ -16,16 +15,10 @@
 /* So few that on a board some runs have no timer tick. */
 #define REQUESTS 200
 #define LATE_REQUESTS 50
-/* The recorder stays for 5 s after its last process, and perf's hooks for a second after the last event. */
-#define UNHOOK_SECONDS 8
 #define TABLE_TRIES 50
+#define LASTING_US 200000
 /* A thread has got all that `auto` will give it when it has been judged a few times. */
 #define SETTLE_NS (3 * AUTO_PERIOD_NS)
-
-static double time_switch(void)
-{
-        return MEASURE(WAKES, switch_out_and_in());
-}
 
 /* The first write to a page of anonymous memory. */
 static double time_fault(void)
@@ -49,36 +42,24 @@ static double time_fault(void)
         return (double)least / PAGES;
 }
 
-/* A baseline with the recorder still attached would hide its cost. On a board, nothing else uses BPF. */
-static void await_unhooking(void)
-{
-        union bpf_attr first_link = { 0 };
-
-        sleep(UNHOOK_SECONDS);
-        MUST(!getenv("LAB_BOARD") ||
-             syscall(SYS_bpf, BPF_LINK_GET_NEXT_ID, &first_link, sizeof(first_link)) < 0);
-}
-
-static double plain_switch(const char *unused)
-{
-        static double figure;
-
-        if (figure == 0) {
-                await_unhooking();
-                figure = time_switch();
-        }
-        return figure;
-}
-
 static double plain_fault(const char *unused)
 {
         return time_fault();
 }
 
+/* For its first moments a lease costs more, while the daemon has its leader mapped. */
+static struct pmud_lease *open_lasting_lease(const char *events, unsigned flags)
+{
+        struct pmud_lease *lease = open_lease(events, flags);
+
+        usleep(LASTING_US);
+        return lease;
+}
+
 static double added_by_lease(const char *events, unsigned flags)
 {
         double plain = plain_switch(NULL);
-        CLEANUP(close_lease) struct pmud_lease *lease = open_lease(events, flags);
+        CLEANUP(close_lease) struct pmud_lease *lease = open_lasting_lease(events, flags);
 
         return lease ? time_switch() - plain : UNAVAILABLE;
 }
@@ -94,13 +75,53 @@ static double added_to_switch_by_read(const char *events)
         return added_by_lease(events, PMUD_NO_INLINE);
 }
 
+/* The events of a lease of TWO, which leave out the kernel, a hypervisor and guests, each with its page
+ * mapped. */
+static struct direct open_same_event(uint64_t config, int group)
+{
+        struct perf_event_attr attr = {
+                .type = PERF_TYPE_HARDWARE,
+                .config = config,
+                .config1 = CONFIG1_INLINE,
+                .pinned = group < 0,
+                .exclude_kernel = 1,
+                .exclude_hv = 1,
+                .exclude_guest = 1,
+        };
+        int fd = open_perf_event(&attr, 0, -1, group);
+
+        /* Some PMUs have no such filters. */
+        return fd < 0 ? open_direct(config, group) : (struct direct){ fd, map_kernel_page(fd) };
+}
+
 static double added_to_switch_directly(const char *unused)
 {
         double plain = plain_switch(NULL);
-        CLEANUP(close_direct) struct direct leader = open_direct(PERF_COUNT_HW_CPU_CYCLES, -1);
-        CLEANUP(close_direct) struct direct sibling = open_direct(PERF_COUNT_HW_INSTRUCTIONS, leader.fd);
+        CLEANUP(close_direct) struct direct leader = open_same_event(PERF_COUNT_HW_CPU_CYCLES, -1);
+        CLEANUP(close_direct) struct direct sibling = open_same_event(PERF_COUNT_HW_INSTRUCTIONS, leader.fd);
 
         return leader.page && sibling.page ? time_switch() - plain : UNAVAILABLE;
+}
+
+static __attribute__((noinline)) double loop_whole_region(struct pmud_region *region)
+{
+        return MEASURE_WHOLE(pmud_region_begin(region); pmud_region_end(region));
+}
+
+static double whole_region(const char *events)
+{
+        plain_switch(NULL);
+
+        CLEANUP(close_lease) struct pmud_lease *lease = open_lasting_lease(events, PMUD_REQUIRE_INLINE);
+        struct pmud_region *empty;
+
+        if (!lease)
+                return UNAVAILABLE;
+        MUST(pmud_region_open(&empty, lease, "empty", NULL) == 0);
+
+        double figure = loop_whole_region(empty);
+        MUST(count_spans(empty) == (uint64_t)RUNS * SWITCHES);
+        return figure;
 }
 
 static double added_to_fault(const char *events)
@@ -245,6 +266,7 @@ static const struct row rows[] = {
         { "switch", plain_switch },
         { "switch-lease", added_to_switch, TWO },
         { "switch-direct", added_to_switch_directly },
+        { "whole", whole_region, TWO },
         { "switch-os", added_to_switch, OS_EVENTS },
         { "switch-os-read", added_to_switch_by_read, OS_EVENTS },
         { "fault", plain_fault },

@@ -84,11 +84,9 @@ static double woken_read(const char *events)
         return lease ? loop_woken_read(lease, results) : UNAVAILABLE;
 }
 
-/* Every span must be recorded, since one that is dropped costs less. */
 static double measure_region(const char *events, unsigned flags, bool woken)
 {
         CLEANUP(close_lease) struct pmud_lease *lease = open_lease(events, flags);
-        struct pmud_summary *summary;
         struct pmud_region *empty;
         unsigned calls;
         double figure;
@@ -98,9 +96,7 @@ static double measure_region(const char *events, unsigned flags, bool woken)
         calls = woken ? WAKES : pmud_lease_is_inline(lease) ? CALLS : FEW_CALLS;
         MUST(pmud_region_open(&empty, lease, "empty", NULL) == 0);
         figure = woken ? loop_woken_region(empty) : loop_region(empty, calls);
-        MUST(pmud_summary_new(&summary) == 0 && pmud_summary_add(summary, empty, 0) == 0);
-        MUST(pmud_summary_count(summary) == (uint64_t)RUNS * calls);
-        pmud_summary_free(summary);
+        MUST(count_spans(empty) == (uint64_t)RUNS * calls);
         return figure;
 }
 

@@ -5,12 +5,19 @@
  */
 #pragma once
 
+#include <linux/bpf.h>
 #include <sched.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include "tests/bench/measure.h"
 
 #define WAKES 400
+/* So few that on a board some runs have no timer tick; and each has as many refills of the kernel's random
+ * numbers. */
+#define SWITCHES 120
+/* The recorder stays for 5 s after its last process, and perf's hooks for a second after the last event. */
+#define UNHOOK_SECONDS 8
 
 static int to_partner[2], from_partner[2];
 static pid_t partner;
@@ -107,3 +114,57 @@ static __attribute__((noinline, unused)) void shift_phase(unsigned turns)
         })
 
 #define MEASURE_WOKEN(...) (TIME_WOKEN(__VA_ARGS__) - TIME_WOKEN((void)0))
+
+/* Without the privilege this fails, and the figures only scatter more. */
+static inline void set_policy(int policy)
+{
+        struct sched_param priority = { policy == SCHED_FIFO };
+
+        sched_setscheduler(0, policy, &priority);
+        sched_setscheduler(partner, policy, &priority);
+}
+
+/*
+ * Nanoseconds for a switch out and in, and what follows it. The usual scheduler takes one of several paths,
+ * by how long each side has run, and that would hide a difference of 100 instructions.
+ */
+#define TIME_SWITCHES(...)                                                            \
+        ({                                                                            \
+                set_policy(SCHED_FIFO);                                               \
+                double figure_ = MEASURE(SWITCHES, switch_out_and_in(); __VA_ARGS__); \
+                set_policy(SCHED_OTHER);                                              \
+                figure_;                                                              \
+        })
+
+static inline double time_switch(void)
+{
+        return TIME_SWITCHES((void)0);
+}
+
+/* A baseline with the recorder still attached would hide its cost. On a board, nothing else uses BPF. */
+static inline void await_unhooking(void)
+{
+        union bpf_attr first_link = { 0 };
+
+        sleep(UNHOOK_SECONDS);
+        MUST(!getenv("LAB_BOARD") ||
+             syscall(SYS_bpf, BPF_LINK_GET_NEXT_ID, &first_link, sizeof(first_link)) < 0);
+}
+
+/* A switch with no counter open. The first call measures it. */
+static inline double plain_switch(const char *unused)
+{
+        static double figure;
+
+        if (figure == 0) {
+                await_unhooking();
+                figure = time_switch();
+        }
+        return figure;
+}
+
+/*
+ * All that a thread pays which blocks before each call: the call, and what its open counters add to the
+ * switch. plain_switch() must have been called before they were opened.
+ */
+#define MEASURE_WHOLE(...) (TIME_SWITCHES(__VA_ARGS__) - plain_switch(NULL))
