@@ -113,7 +113,7 @@ test_stat_has_no_total_if_a_setuid_child_does_the_work() {
         matches "$err" 'setuid'
         # shellcheck disable=SC2016
         expect 0 pmuctl stat -e task-clock --json -I 50 -- sh -c './setuid -c "$0"; true' "$work"
-        json 'last.state != "whole"' -s
+        json 'any(.state == "partial")' -s
 
         [[ -e /proc/$$/task/$$/children ]] || skip "this kernel does not list a thread's children"
         mkfifo go finished

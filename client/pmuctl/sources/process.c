@@ -247,10 +247,10 @@ static void add_counts(struct count *sums, const struct thread *threads, size_t 
 {
         for (size_t i = 0; i < PMUD_MAX_EVENTS; i++) {
                 sums[i].has_run = true;
-                for (const struct thread *thread = threads; thread < threads + n_threads; thread++) {
-                        sums[i].value += thread->counts[i].value;
-                        sums[i].enabled += thread->counts[i].enabled;
-                        sums[i].running += thread->counts[i].running;
+                for (size_t at = 0; at < n_threads; at++) {
+                        sums[i].value += threads[at].counts[i].value;
+                        sums[i].enabled += threads[at].counts[i].enabled;
+                        sums[i].running += threads[at].counts[i].running;
                 }
         }
 }

@@ -252,7 +252,9 @@ static struct clones check_clones(struct threads *threads, pid_t pid)
 {
         struct clones clones = { 0 };
 
-        for (struct thread *thread = threads->items; thread < threads->items + threads->count; thread++) {
+        for (size_t i = 0; i < threads->count; i++) {
+                struct thread *thread = &threads->items[i];
+
                 if (thread->pid != pid || !thread->may_be_cloning)
                         continue;
                 thread->may_be_cloning = may_be_cloning(thread);
@@ -329,8 +331,9 @@ bool threads_have_children(const struct threads *threads, pid_t pid)
 {
         char path[64], text[16];
 
-        for (const struct thread *thread = threads->items; thread < threads->items + threads->count;
-             thread++) {
+        for (size_t i = 0; i < threads->count; i++) {
+                const struct thread *thread = &threads->items[i];
+
                 snprintf(path, sizeof(path), "/proc/%d/task/%d/children", pid, thread->tid);
                 if (thread->pid == pid && pmud_file_read(AT_FDCWD, path, text, sizeof(text)) != 0)
                         return true;
