@@ -114,7 +114,8 @@ libmicrohttpd.
 	The kernel detaches counters from a setuid program. If that is the command, it
 	gets no count. If it is a child, the count is marked as partial when the kernel's
 	own time in user mode is over twice the counters' plus 50 ms. A smaller share goes
-	unseen, as does any under *-p* if the process had children at the attach.
+	unseen, as does any under *-p* if the process had children at the attach. With
+	*-I*, only the interval in which that child is waited for is marked.
 
 	These counters reserve nothing, and the kernel may multiplex them or push them
 	out. Such a count is never shown as a total: it reads "unavailable", with what
