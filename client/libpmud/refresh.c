@@ -81,7 +81,8 @@ ALWAYS_INLINE void leave(struct lease *lease)
         lease->busy = 0;
 }
 
-ALWAYS_INLINE void renew_slots(struct pmud_lease_handle *handle, const struct lease *lease)
+ALWAYS_INLINE void renew_slots(struct pmud_lease_handle *handle, const struct lease *lease,
+                               bool may_be_hybrid)
 {
         const struct running *running = lease->running, *end = lease->running_end;
         uint64_t sum = 0;
@@ -93,7 +94,7 @@ ALWAYS_INLINE void renew_slots(struct pmud_lease_handle *handle, const struct le
                 uint64_t offset;
                 uint32_t sequence;
 
-                if (!find_offset(running, true, &offset, &sequence) || !is_live(lease))
+                if (!find_offset(running, may_be_hybrid, &offset, &sequence) || !is_live(lease))
                         return;
                 slot->offset = offset;
                 PMUD_COMPILER_FENCE();
@@ -137,7 +138,7 @@ ALWAYS_INLINE void refresh(struct pmud_lease_handle *handle, uintptr_t stack)
 
         if (!enter(lease, stack))
                 return;
-        renew_slots(handle, lease);
+        renew_slots(handle, lease, true);
         PMUD_COMPILER_FENCE();
         if (lease->clocks)
                 pmud_clocks_refresh(lease);
@@ -160,6 +161,17 @@ static void refresh_clocks(struct pmud_lease_handle *handle)
                 pmud_clocks_refresh(lease);
 }
 
+/* For a lease with no clock, on one kind of core. So are those below. */
+static void refresh_slots(struct pmud_lease_handle *handle)
+{
+        struct lease *lease = lease_unless_forked(handle);
+
+        if (!enter(lease, CALLER_STACK))
+                return;
+        renew_slots(handle, lease, false);
+        leave(lease);
+}
+
 #define DEFINE_REFRESH_GATES(n_registers)                                         \
         static void refresh_gates_##n_registers(struct pmud_lease_handle *handle) \
         {                                                                         \
@@ -178,17 +190,16 @@ DEFINE_REFRESH_GATES(4)
 
 void pmud_lease_choose_refresh(struct lease *lease)
 {
-        static const pmud_refresher by_registers[1 + UNROLLED_MAX] = { refresh_any, refresh_gates_1,
-                                                                       refresh_gates_2, refresh_gates_3,
-                                                                       refresh_gates_4 };
+        static const pmud_refresher gates[UNROLLED_MAX] = { refresh_gates_1, refresh_gates_2, refresh_gates_3,
+                                                            refresh_gates_4 };
         unsigned n_registers = __builtin_popcount(lease->in_registers);
-        pmud_refresher chosen = refresh_any;
+        pmud_refresher chosen = refresh_slots;
 
+        if (lease->clocks || lease->hybrid)
+                chosen = lease->clocks && n_registers == 0 ? refresh_clocks : refresh_any;
         /* Without links, a read of all counters checks each slot's own sequence number. */
-        if (!lease->clocks && !lease->hybrid && pmud_arch.link && n_registers <= UNROLLED_MAX)
-                chosen = by_registers[n_registers];
-        else if (lease->clocks && n_registers == 0)
-                chosen = refresh_clocks;
+        else if (pmud_arch.link && n_registers > 0 && n_registers <= UNROLLED_MAX)
+                chosen = gates[n_registers - 1];
         lease->handle->refresh = (uintptr_t)chosen;
 }
 
