@@ -6,7 +6,7 @@ wire = custom_target('wire',
   output: ['pmud.pb-c.c', 'pmud.pb-c.h'],
   command: [protoc, '--proto_path=@CURRENT_SOURCE_DIR@', '--c_out=@OUTDIR@', '@INPUT@'],
 )
-proto_lib = static_library('proto', 'cause.c', 'connection.c', 'costs.c', 'frame.c', 'page.c', 'place.c', 'region_file.c', 'slow.c', 'summary.c', wire,
+proto_lib = static_library('proto', 'cause.c', 'connection.c', 'costs.c', 'frame.c', 'page.c', 'place.c', 'region_file.c', 'slow.c', 'span_slots.c', 'summary.c', wire,
   dependencies: protobuf_c,
   include_directories: tree_include,
   gnu_symbol_visibility: 'hidden',

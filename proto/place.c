@@ -218,13 +218,14 @@ static uint64_t standing(const struct pmud_place_total *total)
         return total->place.excess + total->inherited;
 }
 
-void pmud_places_add(struct pmud_place_total *totals, const struct pmud_place_total *more)
+void pmud_places_add(struct pmud_place_total *const *totals, unsigned count,
+                     const struct pmud_place_total *more)
 {
-        struct pmud_place_total *least = totals;
+        struct pmud_place_total *least = totals[0];
 
-        if (more->place.excess == 0)
-                return;
-        for (struct pmud_place_total *total = totals; total < totals + PMUD_PLACES; total++) {
+        for (unsigned i = 0; i < count; i++) {
+                struct pmud_place_total *total = totals[i];
+
                 if (pmud_place_is_same(&total->place, &more->place)) {
                         merge(&total->place, &more->place, more->longest > total->longest);
                         total->count += more->count;

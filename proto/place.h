@@ -31,5 +31,6 @@ void pmud_note_set_shares(struct span_note *note, const struct shares *shares, u
 
 /* Two places that differ only in their wakers are the same. */
 bool pmud_place_is_same(const struct pmud_place *a, const struct pmud_place *b);
-/* Adds to a region's PMUD_PLACES totals. */
-void pmud_places_add(struct pmud_place_total *totals, const struct pmud_place_total *more);
+/* Adds to the total of the same place, or else in place of the least of those `count`. */
+void pmud_places_add(struct pmud_place_total *const *totals, unsigned count,
+                     const struct pmud_place_total *more);

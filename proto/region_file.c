@@ -169,10 +169,13 @@ static int read_record(struct region_reader *reader, uint64_t ticks_hz, uint64_t
         int r = reach(reader, offset, size, limit) ?: reach(reader, record.counters_at, counters_size, limit);
         if (r < 0)
                 return r;
-        copy_out(ret->counters, reader->header, record.counters_at, counters_size);
-        for (unsigned i = 0; i < record.n_counters; i++)
-                if (!check_counter(&ret->counters[i], ticks_hz))
-                        return -EBADMSG;
+        if (!reader->has_returned || ret->counters_at != record.counters_at ||
+            ret->n_counters != record.n_counters) {
+                copy_out(ret->counters, reader->header, record.counters_at, counters_size);
+                for (unsigned i = 0; i < record.n_counters; i++)
+                        if (!check_counter(&ret->counters[i], ticks_hz))
+                                return -EBADMSG;
+        }
         r = claim(reader, (struct extent){ offset, offset + size });
         if (r < 0)
                 return r;
@@ -182,6 +185,7 @@ static int read_record(struct region_reader *reader, uint64_t ticks_hz, uint64_t
         reader->charged = end;
         reader->n_read++;
         ret->offset = offset;
+        ret->counters_at = record.counters_at;
         ret->thread = record.thread;
         ret->n_counters = record.n_counters;
         memcpy(ret->name, record.name, sizeof(ret->name));
@@ -204,6 +208,7 @@ int pmud_region_reader_next(struct region_reader *reader, uint64_t ticks_hz, uin
                 reader->n_found = 0;
                 remap(reader, MAX(reader->charged, REGION_FILE_HEADER_SIZE));
         }
+        reader->has_returned = reader->n_found > 0;
         if (reader->n_found == 0)
                 free(take_pointer(&reader->found));
         return r;

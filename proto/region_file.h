@@ -3,13 +3,15 @@
  * for each lease on which it has opened regions. It sends the daemon the fd once, and then adds regions by
  * itself. So the file describes itself, and a reader trusts none of it.
  *
- * The header is at offset 0. Each region is a record, a struct pmud_region_page with its counters, and the
- * slow spans, one behind the other. A record is complete before it is linked into the header's list, and
+ * The header is at offset 0. Each region is a record, and behind it what proto/parts.h
+ * describes. A record is complete before it is linked into the header's list, and
  * never changes or goes away afterwards.
  *
  * The file's mode is 0444, so that a viewer who gets a read-only fd cannot open it again for writing.
  */
 #pragma once
+
+#include <sys/param.h>
 
 #include "base/counter.h"
 #include "proto/costs.h"
@@ -21,6 +23,7 @@
 
 #define REGION_FILE_HEADER_SIZE 2048
 #define REGION_FILE_ALIGNMENT 64 /* of every offset */
+#define REGION_PAGE_SIZE 4096    /* a region that starts at a multiple of this touches the fewest pages */
 #define SOCKET_PATH_SIZE 112     /* more than a socket's address holds, so a path that is too long stays so */
 
 /* Why a span of a scope has no region, in which it could be recorded or counted as dropped. */
@@ -139,7 +142,7 @@ _Static_assert(offsetof(struct region_file_header, invitations) == 32 && sizeof(
 
 static inline size_t region_record_size(size_t n_counters)
 {
-        return sizeof(struct region_record) + pmud_region_size(n_counters);
+        return roundup(sizeof(struct region_record) + pmud_region_size(n_counters), REGION_PAGE_SIZE);
 }
 
 /*
@@ -157,12 +160,13 @@ struct region_reader {
         size_t n_found;
         void *extents; /* of the records so far, for tsearch(3) */
         uint32_t n_read;
-        int failure; /* why no more records are read */
+        bool has_returned; /* a record of this walk */
+        int failure;       /* why no more records are read */
 };
 
 /* A record as it was checked. Its page is pmud_region_reader_page(). */
 struct checked_record {
-        uint64_t offset;
+        uint64_t offset, counters_at;
         uint32_t thread, n_counters;
         char name[PMUD_MAX_NAME + 1];                       /* not empty, but of any bytes */
         struct pmud_page_counter counters[PMUD_MAX_EVENTS]; /* their scales are finite, and above 0 */
@@ -179,7 +183,8 @@ void pmud_region_reader_close(struct region_reader *reader);
 /*
  * Returns 1 and the oldest record that is new, or 0 if there is none. Lowers `*budget` by the bytes of the
  * file that it newly covers. Fails with -EBADMSG at an invalid record or list, -EDQUOT beyond the budget, or
- * -ENOMEM. A failure is final, and the earlier records stay readable.
+ * -ENOMEM. A failure is final, and the earlier records stay readable. Until a call has returned 0 or
+ * failed, the next must get `*ret` as it was left, since records share their counters.
  */
 int pmud_region_reader_next(struct region_reader *reader, uint64_t ticks_hz, uint64_t *budget,
                             struct checked_record *ret);

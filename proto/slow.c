@@ -41,29 +41,29 @@ const char *pmud_cause_name(enum pmud_cause cause)
         return names[(unsigned)cause < PMUD_CAUSES ? cause : PMUD_CAUSE_UNKNOWN];
 }
 
-uint64_t pmud_counter_median(const struct pmud_region_counter *counter, uint64_t count)
+static uint64_t find_median(const struct bucket_view *spans, uint64_t count)
 {
-        unsigned bucket = pmud_bucket_of(counter->min), last = pmud_bucket_of(counter->max);
+        unsigned bucket = pmud_bucket_of(spans->min), last = pmud_bucket_of(spans->max);
 
-        for (uint64_t seen = counter->buckets[bucket]; bucket < last && 2 * seen < count;)
-                seen += counter->buckets[++bucket];
-        return MIN(MAX(pmud_bucket_middle(bucket), counter->min), counter->max);
+        for (uint64_t seen = *view_bucket(spans, bucket); bucket < last && 2 * seen < count;)
+                seen += *view_bucket(spans, ++bucket);
+        return MIN(MAX(pmud_bucket_middle(bucket), spans->min), spans->max);
 }
 
 /* A value that about `wanted` spans exceed. */
-static uint64_t find_limit(const struct pmud_region_counter *counter, uint64_t wanted)
+static uint64_t find_limit(const struct bucket_view *spans, uint64_t wanted)
 {
-        unsigned bucket = pmud_bucket_of(counter->max), first = pmud_bucket_of(counter->min);
+        unsigned bucket = pmud_bucket_of(spans->max), first = pmud_bucket_of(spans->min);
         uint64_t above = 0;
 
-        for (; bucket > first && above + counter->buckets[bucket] < wanted; bucket--)
-                above += counter->buckets[bucket];
+        for (; bucket > first && above + *view_bucket(spans, bucket) < wanted; bucket--)
+                above += *view_bucket(spans, bucket);
 
-        uint64_t low = pmud_bucket_low(bucket), high = MIN(pmud_bucket_high(bucket), counter->max);
-        if (above + counter->buckets[bucket] <= MOST_TIES * wanted)
+        uint64_t low = pmud_bucket_low(bucket), high = MIN(pmud_bucket_high(bucket), spans->max);
+        uint64_t within = *view_bucket(spans, bucket);
+        if (above + within <= MOST_TIES * wanted)
                 return low - (low > 0);
-        return high -
-               (uint64_t)((double)(high - low) * (double)(wanted - above) / (double)counter->buckets[bucket]);
+        return high - (uint64_t)((double)(high - low) * (double)(wanted - above) / (double)within);
 }
 
 /* What even the worst span must exceed to have a cause. */
@@ -72,14 +72,42 @@ static uint64_t noticeable(uint64_t typical)
         return typical + MIN(EIGHTH(typical), UINT64_MAX - typical);
 }
 
-void pmud_slow_review(struct pmud_slow_page *page, const struct pmud_region_counter *counters,
-                      size_t n_counters, uint64_t count)
+static uint64_t find_slow_limit(const struct bucket_view *spans, uint64_t count, uint64_t median)
 {
         uint64_t wanted = MAX(count / SLOW_ONE_IN, MIN(count / 4 + 1, FEWEST_SLOW));
 
-        for (size_t i = 0; i < n_counters; i++)
-                page->typical[i] = pmud_counter_median(&counters[i], count);
-        page->slow_above = MAX(find_limit(counters, wanted), noticeable(page->typical[0]));
+        return MAX(find_limit(spans, wanted), noticeable(median));
+}
+
+uint64_t pmud_summary_median(const struct pmud_summary *spans)
+{
+        struct bucket_view view;
+
+        pmud_view_of_summary(&view, spans);
+        return find_median(&view, spans->count);
+}
+
+uint64_t pmud_slow_limit(const struct pmud_summary *spans, uint64_t median)
+{
+        struct bucket_view view;
+
+        pmud_view_of_summary(&view, spans);
+        return find_slow_limit(&view, spans->count, median);
+}
+
+void pmud_slow_review(struct pmud_region_page *page, size_t n_counters)
+{
+        struct pmud_slow_page *slow = pmud_slow_page_of(page, n_counters);
+        struct bucket_view view;
+
+        for (size_t i = 0; i < n_counters; i++) {
+                view.max = pmud_region_counters(page)[i].max;
+                view.min = MIN(pmud_region_counters(page)[i].min, view.max);
+                pmud_view_of_page(&view, page, n_counters, i);
+                slow->typical[i] = find_median(&view, page->count);
+                if (i == 0)
+                        slow->slow_above = find_slow_limit(&view, page->count, slow->typical[0]);
+        }
 }
 
 void pmud_slow_judge(struct pmud_slow_span *span, const struct roles *roles, const uint64_t *typical,
@@ -96,23 +124,43 @@ void pmud_slow_judge(struct pmud_slow_span *span, const struct roles *roles, con
         }
 }
 
-void pmud_slow_count(struct pmud_cause_total *totals, size_t n_counters, const struct pmud_slow_span *span,
+void pmud_cause_count(struct pmud_cause_total *total, enum pmud_cause cause, size_t n_counters,
+                      const struct pmud_slow_span *span, const struct shares *shares)
+{
+        uint64_t share = shares->within[cause] + shares->late[cause];
+
+        total->excess += share;
+        total->late += shares->late[cause];
+        total->with_wakeups += span->flags & PMUD_SPAN_SEES_WAKEUPS ? share : 0;
+        if (cause != span->cause)
+                return;
+        for (size_t i = 0; i < n_counters; i++)
+                ((uint64_t *)(total + 1))[i] += pmud_span_values(span)[i];
+        total->count++;
+}
+
+void pmud_slow_count(struct pmud_region_page *page, size_t n_counters, const struct pmud_slow_span *span,
                      const struct shares *shares)
 {
-        for (unsigned cause = PMUD_CAUSE_NONE + 1; cause < PMUD_CAUSES; cause++) {
-                struct pmud_cause_total *total =
-                        (void *)((char *)totals + cause * pmud_cause_total_size(n_counters));
-                uint64_t share = shares->within[cause] + shares->late[cause];
+        for (unsigned cause = PMUD_CAUSE_NONE + 1; cause < PMUD_CAUSES; cause++)
+                if (cause == span->cause || shares->within[cause] || shares->late[cause])
+                        pmud_cause_count(pmud_cause_total_at(page, n_counters, cause), cause, n_counters,
+                                         span, shares);
+}
 
-                total->excess += share;
-                total->late += shares->late[cause];
-                total->with_wakeups += span->flags & PMUD_SPAN_SEES_WAKEUPS ? share : 0;
-                if (cause != span->cause)
-                        continue;
-                for (size_t i = 0; i < n_counters; i++)
-                        ((uint64_t *)(total + 1))[i] += pmud_span_values(span)[i];
-                total->count++;
-        }
+void pmud_slow_add_place(struct pmud_region_page *page, size_t n_counters,
+                         const struct pmud_place_total *more)
+{
+        struct pmud_place_total *totals[PMUD_PLACES];
+        unsigned count = 0;
+
+        if (more->place.excess == 0)
+                return;
+        /* Those in use, and an unused one if there is room. */
+        do
+                totals[count] = pmud_place_total_at(page, n_counters, count);
+        while (totals[count++]->place.excess > 0 && count < PMUD_PLACES);
+        pmud_places_add(totals, count, more);
 }
 
 /* One lock may be several futexes. A viewer that knows this must count each span once. */
@@ -127,60 +175,15 @@ static bool is_beside_lock(const struct pmud_place *places, unsigned number)
         return false;
 }
 
-void pmud_slow_count_places(struct pmud_slow_page *page, size_t n_counters, const struct pmud_place *places,
+void pmud_slow_count_places(struct pmud_region_page *page, size_t n_counters, const struct pmud_place *places,
                             unsigned n, uint64_t time_ns)
 {
         for (unsigned i = 0; i < n; i++) {
                 struct pmud_place_total more = { places[i], 1, places[i].excess, time_ns };
 
                 more.place.flags |= is_beside_lock(places, i) ? PMUD_PLACE_BESIDE_LOCK : 0;
-                pmud_places_add(pmud_place_totals_of(page, n_counters), &more);
+                pmud_slow_add_place(page, n_counters, &more);
         }
-}
-
-struct pmud_slow_span *pmud_slow_find_least(struct pmud_slow_span *first, size_t count, size_t n_counters)
-{
-        struct pmud_slow_span *least = first;
-
-        for (size_t i = 1; i < count; i++) {
-                struct pmud_slow_span *span = (void *)((char *)first + i * pmud_slow_span_size(n_counters));
-
-                if (pmud_slow_weight(span) < pmud_slow_weight(least))
-                        least = span;
-        }
-        return least;
-}
-
-/* The slot is marked as used last, so that a jump out of here leaves no span half written. */
-void pmud_slow_put(struct pmud_slow_span *slot, const struct slow_span *span, size_t n_counters)
-{
-        struct pmud_slow_span head = span->head;
-
-        if (pmud_slow_weight(&span->head) <= pmud_slow_weight(slot))
-                return;
-        head.flags = slot->flags = 0;
-        PMUD_COMPILER_FENCE();
-        *slot = head;
-        for (size_t i = 0; i < n_counters; i++)
-                pmud_span_values(slot)[i] = span->values[i];
-        PMUD_COMPILER_FENCE();
-        slot->flags = span->head.flags;
-}
-
-static void copy(struct slow_spans *to, const struct pmud_slow_page *from, size_t n)
-{
-        memcpy(&to->head, from, sizeof(*from));
-        to->first_used = 0;
-        for (unsigned i = 0; i < FIRST_SPANS; i++) {
-                memcpy(&to->first[i], pmud_first_span_at(from, n, i), pmud_slow_span_size(n));
-                if (to->first[i].head.flags & PMUD_SPAN_USED)
-                        to->first_used |= 1U << i;
-        }
-        for (unsigned cause = PMUD_CAUSE_NONE + 1; cause < PMUD_CAUSES; cause++)
-                memcpy(&to->totals[cause], pmud_cause_total_at(from, n, cause), pmud_cause_total_size(n));
-        memcpy(to->places, pmud_place_totals_of(from, n), sizeof(to->places));
-        for (unsigned i = 0; i < PMUD_KEPT_SPANS; i++)
-                memcpy(&to->spans[i], pmud_slow_span_at(from, n, i), pmud_slow_span_size(n));
 }
 
 /* A span may be among both the worst and the recent ones, and be judged anew only among the worst. */
@@ -193,19 +196,46 @@ static bool is_listed(const struct slow_spans *slow, const struct slow_span *spa
         return false;
 }
 
-static void keep_slow_ones(struct slow_spans *slow)
+static void copy_part(void *to, const struct pmud_region_page *page, size_t n, size_t entry, size_t size)
 {
-        for (unsigned i = 0; i < PMUD_KEPT_SPANS; i++) {
-                struct slow_span span = slow->spans[i];
+        const void *part = pmud_part_find(page, n, entry, size);
 
-                if (!(span.head.flags & PMUD_SPAN_USED) || span.head.cause == PMUD_CAUSE_NONE ||
-                    (i >= PMUD_WORST_SPANS && is_listed(slow, &span)))
+        if (part)
+                memcpy(to, part, size);
+}
+
+/* Leaves `spans` and `first` as they are. */
+static void make_empty(struct slow_spans *slow)
+{
+        memset(slow, 0, offsetof(struct slow_spans, spans));
+        slow->n_spans = slow->first_used = 0;
+}
+
+static void copy(struct slow_spans *to, const struct pmud_region_page *page, size_t n)
+{
+        make_empty(to);
+        memcpy(&to->head, pmud_slow_page_of(page, n), sizeof(to->head));
+        /* Otherwise the compiler may check an entry of the original in place of the copy's. */
+        PMUD_COMPILER_FENCE();
+        for (unsigned cause = PMUD_CAUSE_NONE + 1; cause < PMUD_CAUSES; cause++)
+                copy_part(&to->totals[cause], page, n, to->head.causes[cause], pmud_cause_total_size(n));
+        for (unsigned i = 0; i < PMUD_PLACES; i++)
+                copy_part(&to->places[i], page, n, to->head.places[i], sizeof(to->places[i]));
+        for (unsigned i = 0; i < FIRST_SPANS; i++)
+                if (pmud_kept_load(&to->first[i], page, n, FIRST_UNJUDGED_SLOT + i))
+                        to->first_used |= 1U << i;
+
+        for (unsigned slot = 0; slot < PMUD_KEPT_SPANS; slot++) {
+                struct slow_span *span = &to->spans[to->n_spans];
+
+                if (!to->head.spans[slot] || !pmud_kept_load(span, page, n, slot) ||
+                    span->head.cause == PMUD_CAUSE_NONE || (slot >= FIRST_RECENT_SLOT && is_listed(to, span)))
                         continue;
-                if (span.head.cause >= PMUD_CAUSES)
-                        span.head.cause = PMUD_CAUSE_UNKNOWN;
-                if (span.head.second_cause >= PMUD_CAUSES)
-                        span.head.second_cause = PMUD_CAUSE_NONE;
-                slow->spans[slow->n_spans++] = span;
+                if (span->head.cause >= PMUD_CAUSES)
+                        span->head.cause = PMUD_CAUSE_UNKNOWN;
+                if (span->head.second_cause >= PMUD_CAUSES)
+                        span->head.second_cause = PMUD_CAUSE_NONE;
+                to->n_spans++;
         }
 }
 
@@ -215,7 +245,6 @@ uint32_t pmud_slow_take(struct slow_spans *ret, const struct pmud_region_page *p
         uint64_t deadline_ns = 0;
         uint32_t clears = 0;
 
-        memset(ret, 0, sizeof(*ret));
         for (unsigned attempt = 0; attempt < COPY_ATTEMPTS; attempt++) {
                 clears = __atomic_load_n(&page->clears, __ATOMIC_ACQUIRE);
                 uint32_t sequence = __atomic_load_n(&slow->sequence, __ATOMIC_ACQUIRE);
@@ -230,107 +259,107 @@ uint32_t pmud_slow_take(struct slow_spans *ret, const struct pmud_region_page *p
                         sched_yield();
                         continue;
                 }
-                copy(ret, slow, n_counters);
+                copy(ret, page, n_counters);
                 pmud_barrier_after_reading();
-                if (PMUD_LOAD(slow->sequence) == sequence && PMUD_LOAD(page->clears) == clears) {
-                        keep_slow_ones(ret);
+                if (PMUD_LOAD(slow->sequence) == sequence && PMUD_LOAD(page->clears) == clears)
                         return clears;
-                }
         }
-        memset(ret, 0, sizeof(*ret));
+        make_empty(ret);
         return clears | 1;
-}
-
-void pmud_counter_merge(struct pmud_region_counter *counter, uint64_t count, const struct pmud_summary *spans)
-{
-        if (spans->count == 0)
-                return;
-        counter->min = count > 0 ? MIN(counter->min, spans->min) : spans->min;
-        counter->max = MAX(counter->max, spans->max);
-        counter->sum += spans->sum;
-        /* Writing only the buckets in use keeps a sparse file sparse. */
-        for (unsigned i = 0; i < PMUD_BUCKETS; i++)
-                if (spans->buckets[i] > 0)
-                        counter->buckets[i] += spans->buckets[i];
 }
 
 static void merge_distributions(struct pmud_region_page *sum, const struct pmud_region_page *from, size_t n)
 {
-        const struct pmud_region_counter *theirs = (const void *)(from + 1);
-        struct pmud_region_counter *ours = (void *)(sum + 1);
+        const struct pmud_region_counter *theirs = pmud_region_counters(from);
+        struct pmud_region_counter *ours = pmud_region_counters(sum);
         struct pmud_summary spans = { 0 };
 
         for (unsigned i = 0; i < n; i++) {
                 uint64_t overhead = *(const volatile uint64_t *)&theirs[i].overhead;
 
-                pmud_summary_take(&spans, from, i);
-                pmud_counter_merge(&ours[i], sum->count, &spans);
+                pmud_summary_take(&spans, from, n, i);
+                pmud_counter_merge(sum, n, i, &spans);
                 ours[i].overhead = sum->count > 0 ? MIN(ours[i].overhead, overhead) : overhead;
         }
         sum->count += spans.count;
         sum->dropped += spans.dropped;
+        sum->removed += spans.removed;
         for (unsigned i = 0; i < PMUD_DROP_REASONS; i++)
                 sum->dropped_by[i] += spans.dropped_by[i];
 }
 
 /* Keeps a judged span among the worst, and among the recent ones in place of the oldest. */
-static void merge_judged(struct pmud_slow_page *page, const struct slow_span *span, size_t n)
+static void merge_judged(struct pmud_region_page *page, const struct slow_span *span, size_t n)
 {
-        struct pmud_slow_span *oldest = pmud_slow_span_at(page, n, PMUD_WORST_SPANS);
+        uint64_t oldest_ns = span->head.time_ns;
+        unsigned oldest = 0;
 
-        pmud_slow_put(pmud_slow_find_least(pmud_slow_span_at(page, n, 0), PMUD_WORST_SPANS, n), span, n);
-        for (unsigned i = PMUD_WORST_SPANS; i < PMUD_KEPT_SPANS; i++)
-                if (pmud_slow_span_at(page, n, i)->time_ns < oldest->time_ns)
-                        oldest = pmud_slow_span_at(page, n, i);
-        if (span->head.time_ns > oldest->time_ns)
-                memcpy(oldest, span, pmud_slow_span_size(n));
+        pmud_kept_offer(page, n, 0, PMUD_WORST_SPANS, span);
+        for (unsigned slot = FIRST_RECENT_SLOT; slot < PMUD_KEPT_SPANS; slot++) {
+                uint64_t time_ns = pmud_kept_order(page, n, slot).time_ns;
+
+                if (time_ns < oldest_ns) {
+                        oldest_ns = time_ns;
+                        oldest = slot;
+                }
+        }
+        if (oldest)
+                pmud_kept_store(page, n, oldest, span);
 }
 
 /* Of this span and the page's first spans, the least has no slot, and is judged. */
-static void merge_first(struct pmud_slow_page *page, const struct slow_span *span, size_t n,
+static void merge_first(struct pmud_region_page *page, const struct slow_span *span, size_t n,
                         const struct roles *roles)
 {
-        struct pmud_slow_span *slot = pmud_slow_find_least(pmud_first_span_at(page, n, 0), FIRST_SPANS, n);
+        const struct pmud_slow_page *slow = pmud_slow_page_of(page, n);
+        unsigned slot = pmud_kept_find_least(page, n, FIRST_UNJUDGED_SLOT, FIRST_SPANS);
         struct slow_span least = *span;
         struct shares shares;
 
-        if (pmud_slow_weight(slot) < pmud_slow_weight(&span->head))
-                memcpy(&least, slot, pmud_slow_span_size(n));
-        pmud_slow_put(slot, span, n);
-        if (pmud_slow_weight(&least.head) <= page->slow_above)
+        if (pmud_kept_order(page, n, slot).weight < pmud_slow_weight(&span->head)) {
+                bool was_used = pmud_kept_load(&least, page, n, slot);
+
+                pmud_kept_store(page, n, slot, span);
+                if (!was_used)
+                        return;
+        }
+        if (pmud_slow_weight(&least.head) <= slow->slow_above)
                 return;
-        pmud_slow_judge(&least.head, roles, page->typical, page->typical[0], &shares);
-        pmud_slow_count(pmud_cause_total_at(page, n, PMUD_CAUSE_NONE), n, &least.head, &shares);
+        pmud_slow_judge(&least.head, roles, slow->typical, slow->typical[0], &shares);
+        pmud_slow_count(page, n, &least.head, &shares);
         pmud_slow_count_places(page, n, least.head.places, PMUD_SPAN_PLACES, least.head.time_ns);
         merge_judged(page, &least, n);
+}
+
+static void merge_total(struct pmud_cause_total *total, const struct cause_total *more, size_t n_counters)
+{
+        total->count += more->head.count;
+        total->excess += more->head.excess;
+        total->late += more->head.late;
+        total->with_wakeups += more->head.with_wakeups;
+        for (size_t i = 0; i < n_counters; i++)
+                ((uint64_t *)(total + 1))[i] += more->sums[i];
 }
 
 bool pmud_region_merge(struct pmud_region_page *sum, const struct pmud_region_page *from, size_t n_counters,
                        const struct roles *roles)
 {
-        struct pmud_slow_page *page = pmud_slow_page_of(sum, n_counters);
         struct slow_spans slow;
         bool is_read = pmud_slow_take(&slow, from, n_counters) % 2 == 0;
 
         merge_distributions(sum, from, n_counters);
-        pmud_slow_review(page, (const struct pmud_region_counter *)(sum + 1), n_counters, sum->count);
+        pmud_slow_review(sum, n_counters);
 
-        for (unsigned cause = PMUD_CAUSE_NONE + 1; cause < PMUD_CAUSES; cause++) {
-                struct pmud_cause_total *total = pmud_cause_total_at(page, n_counters, cause);
-
-                total->count += slow.totals[cause].head.count;
-                total->excess += slow.totals[cause].head.excess;
-                total->late += slow.totals[cause].head.late;
-                total->with_wakeups += slow.totals[cause].head.with_wakeups;
-                for (size_t i = 0; i < n_counters; i++)
-                        ((uint64_t *)(total + 1))[i] += slow.totals[cause].sums[i];
-        }
+        for (unsigned cause = PMUD_CAUSE_NONE + 1; cause < PMUD_CAUSES; cause++)
+                if (slow.head.causes[cause])
+                        merge_total(pmud_cause_total_at(sum, n_counters, cause), &slow.totals[cause],
+                                    n_counters);
         for (unsigned i = 0; i < PMUD_PLACES; i++)
-                pmud_places_add(pmud_place_totals_of(page, n_counters), &slow.places[i]);
+                pmud_slow_add_place(sum, n_counters, &slow.places[i]);
         for (unsigned i = 0; i < slow.n_spans; i++)
-                merge_judged(page, &slow.spans[i], n_counters);
+                merge_judged(sum, &slow.spans[i], n_counters);
         for (unsigned i = 0; i < FIRST_SPANS; i++)
                 if (slow.first_used & 1U << i)
-                        merge_first(page, &slow.first[i], n_counters, roles);
+                        merge_first(sum, &slow.first[i], n_counters, roles);
         return is_read;
 }

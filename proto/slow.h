@@ -1,6 +1,6 @@
 /*
- * The slow spans behind a region's page: where each part lies, the rule for which spans are slow, and a copy
- * that is safe to take from a page that nobody trusts. <pmud/layout.h> has the parts.
+ * The slow spans behind a region's page: the rule for which spans are slow, and a copy
+ * that is safe to take from a page that nobody trusts. proto/parts.h says where they lie.
  *
  * A region's "first spans" have too few others beside them to be judged by their thread, which keeps them
  * whole. They are in none of the page's totals. Whoever merges regions judges them against the merged
@@ -12,59 +12,21 @@
 #include "proto/place.h"
 #include "proto/summary.h"
 
-#define FIRST_SPANS 16
+#define FIRST_SPANS PMUD_FIRST_SPANS
 
-static inline size_t pmud_cause_total_size(size_t n_counters)
+/* These two are for the region's writer. */
+static inline struct pmud_cause_total *pmud_cause_total_at(struct pmud_region_page *page, size_t n_counters,
+                                                           size_t cause)
 {
-        return sizeof(struct pmud_cause_total) + n_counters * sizeof(uint64_t);
+        return pmud_part_require(page, n_counters, &pmud_slow_page_of(page, n_counters)->causes[cause],
+                                 pmud_cause_total_size(n_counters));
 }
 
-static inline size_t pmud_slow_span_size(size_t n_counters)
+static inline struct pmud_place_total *pmud_place_total_at(struct pmud_region_page *page, size_t n_counters,
+                                                           size_t number)
 {
-        return sizeof(struct pmud_slow_span) + n_counters * sizeof(uint64_t);
-}
-
-/* The bytes of a region's page, with the slow spans that follow its counters. */
-static inline size_t pmud_region_size(size_t n_counters)
-{
-        size_t slow_size = sizeof(struct pmud_slow_page) + PMUD_CAUSES * pmud_cause_total_size(n_counters) +
-                           PMUD_PLACES * sizeof(struct pmud_place_total) +
-                           (FIRST_SPANS + PMUD_KEPT_SPANS) * pmud_slow_span_size(n_counters);
-
-        return pmud_region_page_size(n_counters) + slow_size;
-}
-
-static inline struct pmud_slow_page *pmud_slow_page_of(const struct pmud_region_page *page, size_t n_counters)
-{
-        return (struct pmud_slow_page *)((char *)page + pmud_region_page_size(n_counters));
-}
-
-/* They lie right behind the head, so that a process with a few spans touches little memory. */
-static inline struct pmud_slow_span *pmud_first_span_at(const struct pmud_slow_page *page, size_t n_counters,
-                                                        size_t number)
-{
-        return (struct pmud_slow_span *)((char *)(page + 1) + number * pmud_slow_span_size(n_counters));
-}
-
-static inline struct pmud_cause_total *pmud_cause_total_at(const struct pmud_slow_page *page,
-                                                           size_t n_counters, size_t cause)
-{
-        return (struct pmud_cause_total *)((char *)pmud_first_span_at(page, n_counters, FIRST_SPANS) +
-                                           cause * pmud_cause_total_size(n_counters));
-}
-
-static inline struct pmud_place_total *pmud_place_totals_of(const struct pmud_slow_page *page,
-                                                            size_t n_counters)
-{
-        return (struct pmud_place_total *)pmud_cause_total_at(page, n_counters, PMUD_CAUSES);
-}
-
-/* The worst of all time come first. */
-static inline struct pmud_slow_span *pmud_slow_span_at(const struct pmud_slow_page *page, size_t n_counters,
-                                                       size_t number)
-{
-        return (struct pmud_slow_span *)((char *)(pmud_place_totals_of(page, n_counters) + PMUD_PLACES) +
-                                         number * pmud_slow_span_size(n_counters));
+        return pmud_part_require(page, n_counters, &pmud_slow_page_of(page, n_counters)->places[number],
+                                 sizeof(struct pmud_place_total));
 }
 
 static inline uint64_t *pmud_span_values(const struct pmud_slow_span *span)
@@ -109,37 +71,59 @@ struct slow_spans {
 };
 
 /*
- * Copies them in a bounded time, whatever the page holds; the caller vouches only for its size. Returns the
- * page's `clears`, as pmud_summary_take() does. If that is odd, the writer never held still and `*ret` is
- * empty.
+ * Copies them in a bounded time, whatever the page holds; the caller vouches only for its size. It leaves the
+ * members of `spans` and `first` that are not in use as they are. Returns the page's `clears`, as
+ * pmud_summary_take() does. If that is odd, the writer never held still and `*ret` is empty.
  */
 uint32_t pmud_slow_take(struct slow_spans *ret, const struct pmud_region_page *page, size_t n_counters);
 
-/* Adds `spans` to a counter's distribution, which has `count` spans so far. */
-void pmud_counter_merge(struct pmud_region_counter *counter, uint64_t count,
-                        const struct pmud_summary *spans);
-/* The median of a distribution of `count` spans. */
-uint64_t pmud_counter_median(const struct pmud_region_counter *counter, uint64_t count);
-/* Sets `typical` and `slow_above` from the distributions of `count` spans. */
-void pmud_slow_review(struct pmud_slow_page *page, const struct pmud_region_counter *counters,
-                      size_t n_counters, uint64_t count);
+uint64_t pmud_summary_median(const struct pmud_summary *spans);
+/* What a span must exceed to be slow among these. */
+uint64_t pmud_slow_limit(const struct pmud_summary *spans, uint64_t median);
+/* For the region's writer: sets `typical` and `slow_above` from its distributions. */
+void pmud_slow_review(struct pmud_region_page *page, size_t n_counters);
 /*
  * Divides what a span has above `base` among the causes, and lowers its places to their shares. `base` is
  * usually typical[0]. The span gets no cause unless it is noticeably above the typical one.
  */
 void pmud_slow_judge(struct pmud_slow_span *span, const struct roles *roles, const uint64_t *typical,
                      uint64_t base, struct shares *ret);
-/* Adds a slow span's shares to the totals, of which `totals` is that of PMUD_CAUSE_NONE. */
-void pmud_slow_count(struct pmud_cause_total *totals, size_t n_counters, const struct pmud_slow_span *span,
+/* Adds a slow span's share of one cause to that cause's total. */
+void pmud_cause_count(struct pmud_cause_total *total, enum pmud_cause cause, size_t n_counters,
+                      const struct pmud_slow_span *span, const struct shares *shares);
+/* These three are for the region's writer. The first does that for each cause that has a share. */
+void pmud_slow_count(struct pmud_region_page *page, size_t n_counters, const struct pmud_slow_span *span,
                      const struct shares *shares);
-/* Adds `n` places of a span that ended at `time_ns` to a page's. */
-void pmud_slow_count_places(struct pmud_slow_page *page, size_t n_counters, const struct pmud_place *places,
+/* Adds `n` places of a span that ended at `time_ns`. */
+void pmud_slow_count_places(struct pmud_region_page *page, size_t n_counters, const struct pmud_place *places,
                             unsigned n, uint64_t time_ns);
+void pmud_slow_add_place(struct pmud_region_page *page, size_t n_counters,
+                         const struct pmud_place_total *more);
 
-/* Of `count` slots from `first` on, the one with the least span. An unused slot holds 0. */
-struct pmud_slow_span *pmud_slow_find_least(struct pmud_slow_span *first, size_t count, size_t n_counters);
-/* Stores a span in a slot, unless that holds one as long. */
-void pmud_slow_put(struct pmud_slow_span *slot, const struct slow_span *span, size_t n_counters);
+/* span_slots.c. A slot is a number in the `spans` of a struct pmud_slow_page. */
+
+#define FIRST_RECENT_SLOT PMUD_WORST_SPANS
+#define FIRST_UNJUDGED_SLOT PMUD_KEPT_SPANS
+
+/* What spans are chosen by. Both are 0 for an unused slot. */
+struct kept_order {
+        uint64_t weight, time_ns;
+};
+
+/* False if the slot is unused. The caller vouches only for the page's size. */
+bool pmud_kept_load(struct slow_span *ret, const struct pmud_region_page *page, size_t n_counters,
+                    unsigned slot);
+struct kept_order pmud_kept_order(const struct pmud_region_page *page, size_t n_counters, unsigned slot);
+/* Of `count` slots from `first` on, the one with the least weight. */
+unsigned pmud_kept_find_least(const struct pmud_region_page *page, size_t n_counters, unsigned first,
+                              unsigned count);
+/* The rest is for the region's writer. */
+void pmud_kept_clear(struct pmud_region_page *page, size_t n_counters, unsigned slot);
+void pmud_kept_store(struct pmud_region_page *page, size_t n_counters, unsigned slot,
+                     const struct slow_span *span);
+/* Stores a span in place of the least of those slots, unless that is as long. */
+void pmud_kept_offer(struct pmud_region_page *page, size_t n_counters, unsigned first, unsigned count,
+                     const struct slow_span *span);
 
 /*
  * Adds a region that nobody trusts to `sum`, a region with the same counters that only the caller writes and

@@ -8,12 +8,12 @@
 #include <float.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/sanitizer.h"
 #include "proto/summary.h"
 
 #define EXACT_BUCKETS 32
-#define BUCKETS_PER_OCTAVE 16
 #define COPY_ATTEMPTS 4
 
 static unsigned bucket_shift(unsigned bucket)
@@ -36,6 +36,73 @@ uint64_t pmud_bucket_high(unsigned bucket)
 uint64_t pmud_bucket_middle(unsigned bucket)
 {
         return pmud_bucket_low(bucket) + (pmud_bucket_high(bucket) - pmud_bucket_low(bucket)) / 2;
+}
+
+void pmud_view_of_summary(struct bucket_view *ret, const struct pmud_summary *summary)
+{
+        ret->min = summary->min;
+        ret->max = summary->max;
+        for (size_t octave = 0; octave < PMUD_BUCKETS / BUCKETS_PER_OCTAVE; octave++)
+                ret->octaves[octave] = &summary->buckets[octave * BUCKETS_PER_OCTAVE];
+}
+
+void pmud_view_of_page(struct bucket_view *view, const struct pmud_region_page *page, size_t n_counters,
+                       unsigned counter)
+{
+        static const uint64_t empty[BUCKETS_PER_OCTAVE];
+        const volatile uint16_t *rows = pmud_region_counters(page)[counter].rows;
+        unsigned last = pmud_bucket_of(view->max) / BUCKETS_PER_OCTAVE;
+
+        /* The first two octaves share a row. In all but the first, a value's highest 5 bits are 16 or more.
+         */
+        for (unsigned octave = pmud_bucket_of(view->min) / BUCKETS_PER_OCTAVE; octave <= last; octave++) {
+                size_t entry = rows[PMUD_ROWS - MAX(octave, 1)];
+
+                if (entry && octave > 0)
+                        entry += BUCKETS_PER_OCTAVE;
+                view->octaves[octave] = pmud_part_find(page, n_counters, entry, sizeof(empty)) ?: empty;
+        }
+}
+
+static uint64_t *require_bucket(struct pmud_region_page *page, size_t n_counters, unsigned counter,
+                                uint64_t value)
+{
+        unsigned row = pmud_row_of(value), unused = value < EXACT_BUCKETS ? 0 : BUCKETS_PER_OCTAVE;
+        uint16_t *entry = &pmud_region_counters(page)[counter].rows[row];
+
+        if (!*entry)
+                PMUD_STORE(*entry,
+                           pmud_part_take(page, n_counters, (EXACT_BUCKETS - unused) * sizeof(uint64_t)) -
+                                   unused);
+        return (uint64_t *)page +
+               MIN(*entry + (value << row >> 59), pmud_region_size(n_counters) / sizeof(uint64_t) - 1);
+}
+
+uint64_t *pmud_counter_admit(struct pmud_region_page *page, size_t n_counters, unsigned counter,
+                             uint64_t value)
+{
+        struct pmud_region_counter *to = &pmud_region_counters(page)[counter];
+
+        if (value < to->min)
+                to->min = value;
+        if (value > to->max)
+                to->max = value;
+        return require_bucket(page, n_counters, counter, value);
+}
+
+void pmud_counter_merge(struct pmud_region_page *page, size_t n_counters, unsigned counter,
+                        const struct pmud_summary *spans)
+{
+        struct pmud_region_counter *to = &pmud_region_counters(page)[counter];
+
+        if (spans->count == 0)
+                return;
+        to->min = page->count > 0 ? MIN(to->min, spans->min) : spans->min;
+        to->max = MAX(to->max, spans->max);
+        to->sum += spans->sum;
+        for (uint64_t i = pmud_bucket_of(spans->min); i <= pmud_bucket_of(spans->max); i++)
+                if (spans->buckets[i] > 0)
+                        *require_bucket(page, n_counters, counter, pmud_bucket_low(i)) += spans->buckets[i];
 }
 
 /*
@@ -63,7 +130,7 @@ static uint64_t buckets_total(const struct pmud_summary *summary)
 {
         uint64_t total = 0;
 
-        for (unsigned i = 0; i < PMUD_BUCKETS; i++)
+        for (uint64_t i = pmud_bucket_of(summary->min); i <= pmud_bucket_of(summary->max); i++)
                 total += summary->buckets[i];
         return total;
 }
@@ -100,20 +167,23 @@ static bool copy_totals(struct pmud_summary *summary, const struct pmud_region_p
         return least % 2;
 }
 
-static void copy(struct pmud_summary *summary, const struct pmud_region_page *page,
-                 const struct pmud_region_counter *counter)
+static void copy(struct pmud_summary *summary, const struct pmud_region_page *page, size_t n_counters,
+                 unsigned counter)
 {
-        bool in_mid_span = copy_totals(summary, page, counter);
+        bool in_mid_span = copy_totals(summary, page, &pmud_region_counters(page)[counter]);
+        struct bucket_view view = { summary->min, summary->max };
 
         for (unsigned i = 0; i < PMUD_DROP_REASONS; i++)
                 summary->dropped_by[i] = load(&page->dropped_by[i]);
         /* The total rises before a reason does, and is read after, so that it covers them. */
         pmud_barrier_after_reading();
         summary->dropped = load(&page->dropped);
-        /* The other buckets are empty, and a load from a hole of the file would allocate a page. */
+        summary->removed = load(&page->removed);
+
+        pmud_view_of_page(&view, page, n_counters, counter);
         memset(summary->buckets, 0, sizeof(summary->buckets));
         for (uint64_t i = pmud_bucket_of(summary->min); i <= pmud_bucket_of(summary->max); i++)
-                summary->buckets[i] = load(&counter->buckets[i]);
+                summary->buckets[i] = load(view_bucket(&view, i));
 
         /*
          * A span that was being added counts once it is in its bucket, since its writer may be dead. It also
@@ -124,16 +194,15 @@ static void copy(struct pmud_summary *summary, const struct pmud_region_page *pa
 }
 
 uint32_t pmud_summary_take(struct pmud_summary *summary, const struct pmud_region_page *page,
-                           unsigned counter)
+                           size_t n_counters, unsigned counter)
 {
-        const struct pmud_region_counter *counters = (const void *)(page + 1);
         uint32_t clears = 0;
 
         for (unsigned attempt = 0; attempt < COPY_ATTEMPTS; attempt++) {
                 clears = __atomic_load_n(&page->clears, __ATOMIC_ACQUIRE);
                 if (clears % 2)
                         break;
-                copy(summary, page, &counters[counter]);
+                copy(summary, page, n_counters, counter);
                 if (held_still(&page->clears, clears))
                         return clears;
         }
@@ -173,7 +242,8 @@ void pmud_summary_merge(struct pmud_summary *summary, const struct pmud_summary 
         for (unsigned i = 0; i < PMUD_DROP_REASONS; i++)
                 summary->dropped_by[i] += other->dropped_by[i];
         summary->sum += other->sum;
-        for (unsigned i = 0; i < PMUD_BUCKETS; i++)
+        summary->removed += other->removed;
+        for (uint64_t i = pmud_bucket_of(other->min); i <= pmud_bucket_of(other->max); i++)
                 summary->buckets[i] += other->buckets[i];
 }
 

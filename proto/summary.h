@@ -4,8 +4,7 @@
  */
 #pragma once
 
-#include <pmud.h>
-#include <pmud/layout.h>
+#include "proto/parts.h"
 
 /* How often a reader tries to copy a page's count, sum, min and max while no span is being added. */
 #define SUMMARY_ATTEMPTS 1000
@@ -14,13 +13,37 @@ struct pmud_summary {
         uint64_t count, dropped, sum;
         uint64_t dropped_by[PMUD_DROP_REASONS]; /* parts of `dropped` */
         uint64_t min, max;                      /* mean nothing while count is 0 */
-        uint64_t buckets[PMUD_BUCKETS];
+        uint64_t removed;               /* the spans, recorded or dropped, that resets have taken out */
+        uint64_t buckets[PMUD_BUCKETS]; /* 0 below that of `min` and above that of `max` */
 };
 
-static inline size_t pmud_region_page_size(size_t n_counters)
+#define BUCKETS_PER_OCTAVE 16
+
+/* A look at the buckets of a summary or of a region's counter, from that of `min` to that of `max`. */
+struct bucket_view {
+        uint64_t min, max;
+        const uint64_t *octaves[PMUD_BUCKETS / BUCKETS_PER_OCTAVE];
+};
+
+void pmud_view_of_summary(struct bucket_view *ret, const struct pmud_summary *summary);
+/* The caller has set `min` and `max`. It vouches only for the page's size. */
+void pmud_view_of_page(struct bucket_view *view, const struct pmud_region_page *page, size_t n_counters,
+                       unsigned counter);
+
+static inline const uint64_t *view_bucket(const struct bucket_view *view, unsigned bucket)
 {
-        return sizeof(struct pmud_region_page) + n_counters * sizeof(struct pmud_region_counter);
+        return &view->octaves[bucket / BUCKETS_PER_OCTAVE][bucket % BUCKETS_PER_OCTAVE];
 }
+
+/*
+ * For a region's writer: makes a counter's min and max cover a value, and returns the value's bucket. After
+ * this, pmud_region_add() takes the value.
+ */
+uint64_t *pmud_counter_admit(struct pmud_region_page *page, size_t n_counters, unsigned counter,
+                             uint64_t value);
+/* For a region's writer: adds `spans` to a counter, but not to the page's count. */
+void pmud_counter_merge(struct pmud_region_page *page, size_t n_counters, unsigned counter,
+                        const struct pmud_summary *spans);
 
 /* The least and the greatest value that a bucket holds. */
 uint64_t pmud_bucket_low(unsigned bucket);
@@ -34,4 +57,4 @@ uint64_t pmud_bucket_middle(unsigned bucket);
  * `resets` is not looked at.
  */
 uint32_t pmud_summary_take(struct pmud_summary *summary, const struct pmud_region_page *page,
-                           unsigned counter);
+                           size_t n_counters, unsigned counter);

@@ -137,6 +137,7 @@ struct lease {
         struct entry_clock {
                 struct lease_counter *counter; /* NULL unless the lease has an entry, and just one clock */
                 struct pmud_slot *slot;
+                uint64_t base; /* its value, less the ticks in nanoseconds and what the entry adds */
         } entry_clock;
         /* A reminder for the owner: once the ticks have reached this, a clock soon sets its entry's `is_due`.
          */

@@ -18,6 +18,9 @@
 
 #define CALIBRATION_SPANS 32
 #define MAX_REGIONS 1024 /* of one lease */
+#define PREPARED_BYTES                                                                                  \
+        8192             /* of a lease's region are touched when it is opened; usual spans need no more \
+                          */
 #define FIRST_REGIONS 64 /* that the first mapping of a lease's file has room for */
 /* In a region's `epoch`: the begin could not read the counters. */
 #define SPAN_UNREAD (PMUD_SPAN_CANCELLED - 1)
@@ -28,11 +31,6 @@ struct lease_regions {
 };
 
 PMUD_PIN_LAYOUT(offsetof(struct region, work) == sizeof(struct pmud_region_handle));
-
-static struct pmud_region_counter *counters_of(struct pmud_region_page *page)
-{
-        return (struct pmud_region_counter *)(page + 1);
-}
 
 static bool reset_pending(const struct region *region)
 {
@@ -89,24 +87,32 @@ static void clear(struct region *region)
         struct pmud_region_page *page = region->handle.page;
 
         /* It is odd already if a signal handler has jumped out of a clear. */
-        PMUD_STORE(page->clears, page->clears | 1);
+        if (page->clears % 2 == 0) {
+                region->removed = page->removed + page->count + PMUD_LOAD(page->dropped);
+                PMUD_COMPILER_FENCE();
+                PMUD_STORE(page->clears, page->clears + 1);
+        }
         pmud_barrier_before_writing();
+        page->removed = region->removed;
+        region->zero_buckets[0] = NULL;
         PMUD_STORE(page->dropped, 0);
         for (unsigned reason = 0; reason < PMUD_DROP_REASONS; reason++)
                 PMUD_STORE(page->dropped_by[reason], 0);
         /* Acknowledge the reset early, so that one that is asked for during the clearing is obeyed too. */
         __atomic_store_n(&page->resets, PMUD_LOAD(*region->handle.resets), __ATOMIC_SEQ_CST);
-        for (struct pmud_region_counter *counter = counters_of(page); counter != region->handle.end;
-             counter++) {
-                /* The other buckets are empty, and their pages may never have been touched. */
-                for (uint64_t i = pmud_bucket_of(counter->min); i <= pmud_bucket_of(counter->max); i++)
-                        counter->buckets[i] = 0;
-                PMUD_COMPILER_FENCE();
+        for (struct pmud_region_counter *counter = pmud_region_counters(page);
+             counter != pmud_region_counters(page) + region->handle.n_counters; counter++) {
+                memset(counter->rows, 0, sizeof(counter->rows));
                 counter->min = UINT64_MAX;
                 counter->max = counter->sum = 0;
         }
         page->count = 0;
         pmud_slow_log_clear(&region->slow);
+        /* No more than that, since the pages behind may never have been touched. */
+        size_t head = pmud_region_head_size(region->handle.n_counters);
+        memset((char *)page + head, 0, MIN(page->used, pmud_region_size(region->handle.n_counters) - head));
+        PMUD_COMPILER_FENCE();
+        page->used = 0;
         region->work.keep_above = pmud_slow_log_limit(&region->slow);
         publish_waiting_drops(region);
         __atomic_store_n(&page->clears, page->clears + 1, __ATOMIC_RELEASE);
@@ -125,23 +131,24 @@ static uint64_t span_value(const struct region *region, unsigned counter)
 static bool finish_span(struct region *region, unsigned done)
 {
         struct pmud_region_page *page = region->handle.page;
-        struct pmud_region_counter *counters = counters_of(page);
+        struct pmud_region_counter *counters = pmud_region_counters(page);
         bool negative = false;
 
-        for (unsigned i = done; i < region->n_counters; i++)
+        for (unsigned i = done; i < region->handle.n_counters; i++)
                 negative |= (int64_t)span_value(region, i) < 0;
 
         if (negative) {
                 while (done-- > 0) {
-                        counters[done].buckets[pmud_bucket_of(span_value(region, done))]--;
+                        --*pmud_counter_admit(page, region->handle.n_counters, done,
+                                              span_value(region, done));
                         counters[done].sum -= span_value(region, done);
                 }
                 pmud_region_drop(region, PMUD_DROP_UNPAIRED);
         } else {
-                for (; done < region->n_counters; done++) {
-                        pmud_region_widen(&counters[done], span_value(region, done));
+                for (; done < region->handle.n_counters; done++) {
+                        pmud_counter_admit(page, region->handle.n_counters, done, span_value(region, done));
                         PMUD_COMPILER_FENCE();
-                        pmud_region_add(&counters[done], span_value(region, done));
+                        pmud_region_add(page, &counters[done], span_value(region, done));
                 }
                 PMUD_COMPILER_FENCE();
                 page->count++;
@@ -150,12 +157,14 @@ static bool finish_span(struct region *region, unsigned done)
         return !negative;
 }
 
-static uint64_t spans_in_buckets(const struct pmud_region_counter *counter)
+static uint64_t spans_in_buckets(const struct region *region, unsigned counter)
 {
+        struct bucket_view view = { 0, UINT64_MAX };
         uint64_t spans = 0;
 
+        pmud_view_of_page(&view, region->handle.page, region->handle.n_counters, counter);
         for (unsigned i = 0; i < PMUD_BUCKETS; i++)
-                spans += counter->buckets[i];
+                spans += *view_bucket(&view, i);
         return spans;
 }
 
@@ -171,7 +180,7 @@ static void repair(struct region *region)
         if (page->sequence % 2 == 0)
                 return;
 
-        while (done < region->n_counters && spans_in_buckets(&counters_of(page)[done]) > page->count)
+        while (done < region->handle.n_counters && spans_in_buckets(region, done) > page->count)
                 done++;
         if (done > 0)
                 finish_span(region, done);
@@ -249,7 +258,7 @@ static __attribute__((noinline)) void keep_if_slow(struct region *region, const 
         struct recorder_wait waits[RECORDER_WAITS];
         struct off_cpu off = { 0 };
 
-        for (unsigned i = 0; i < region->n_counters; i++)
+        for (unsigned i = 0; i < region->handle.n_counters; i++)
                 values[i] = span_value(region, i);
         if (!known) {
                 lease_add_off_cpu(lease, start, now, &off, waits);
@@ -268,7 +277,7 @@ static bool end_span(struct region *region, const uint64_t *now)
 {
         struct pmud_region_handle *handle = &region->handle;
         uint64_t epoch = PMUD_GET(handle->epoch);
-        struct pmud_region_counter *next;
+        uintptr_t done;
 
         PMUD_SET(handle->epoch, PMUD_SPAN_NONE);
         if (reset_pending(region))
@@ -280,11 +289,12 @@ static bool end_span(struct region *region, const uint64_t *now)
                 return false;
         }
 
-        for (unsigned i = 0; i < region->n_counters; i++)
+        for (unsigned i = 0; i < region->handle.n_counters; i++)
                 region->work.now[i] = now[i];
         PMUD_COMPILER_FENCE();
-        return pmud_region_record(handle, region->work.now, &next) ||
-               finish_span(region, next - counters_of(handle->page));
+        return pmud_region_record(handle, handle->page, span_value(region, 0), handle->page->sequence,
+                                  &done) ||
+               finish_span(region, done);
 }
 
 void pmud_region_end_slow(struct pmud_region *public, const uint64_t *now)
@@ -322,7 +332,7 @@ void pmud_region_end_from(struct region *region, const uint64_t *start, uint64_t
         if (!now && pmud_lease_read_span(lease->handle, values, &unused, stack) == 0)
                 now = values;
         set_recording(region, stack);
-        memcpy(region->handle.start, start, region->n_counters * sizeof(*start));
+        memcpy(region->handle.start, start, region->handle.n_counters * sizeof(*start));
         region->handle.epoch = epoch;
         if (end_span(region, now) &&
             (span_value(region, 0) > region->work.keep_above ||
@@ -342,11 +352,11 @@ void pmud_region_drop_own(struct region *region, unsigned reason, uintptr_t stac
         pmud_region_drop(region, reason);
 }
 
-void pmud_region_record_slow(struct pmud_region *public, const struct pmud_region_counter *next)
+void pmud_region_record_slow(struct pmud_region *public, uintptr_t done)
 {
         struct region *region = region_of(public);
 
-        finish_span(region, next - counters_of(region->handle.page));
+        finish_span(region, done);
         set_recording(region, 0);
 }
 
@@ -382,10 +392,11 @@ static void calibrate(struct region *region, void (*empty)(struct region *))
         region->work.keep_above = UINT64_MAX;
         for (int i = 0; i < CALIBRATION_SPANS; i++)
                 empty(region);
-        for (struct pmud_region_counter *counter = counters_of(page); counter != region->handle.end;
-             counter++)
+        for (struct pmud_region_counter *counter = pmud_region_counters(page);
+             counter != pmud_region_counters(page) + region->handle.n_counters; counter++)
                 counter->overhead = page->count ? counter->min : 0;
         clear(region);
+        page->removed = 0;
 }
 
 bool pmud_region_set_init(struct region_set *set, struct region_file *file, const struct lease *lease)
@@ -417,6 +428,7 @@ void pmud_region_set_take_over(struct region_set *set, uint32_t tid)
                 if (region->work.recording)
                         repair(region);
                 region->work.recording = 0;
+                region->work.open_scope = region->nested_scope = region->n_nested = 0;
         }
 }
 
@@ -433,9 +445,8 @@ bool pmud_region_init(struct region *region, struct region_set *set, const char 
         struct pmud_region_page *page = (struct pmud_region_page *)(record + 1);
         region->set = set;
         region->name = name;
-        region->n_counters = set->n_counters;
-        region->handle = (struct pmud_region_handle){ set->lease, page, &set->file->header->resets,
-                                                      counters_of(page) + set->n_counters };
+        region->handle =
+                (struct pmud_region_handle){ set->lease, page, &set->file->header->resets, set->n_counters };
         region->slow = (struct slow_log){ pmud_slow_page_of(page, set->n_counters), page, &set->roles,
                                           set->n_counters };
         region->slow.page->tid = set->tid;
@@ -482,8 +493,7 @@ static int share_file(struct lease *lease, struct pmud_error *error)
 
         /* The header comes on top, since a viewer counts the gap at a mapping's end against the quota. */
         size_t size = REGION_FILE_HEADER_SIZE + lease->n_counters * sizeof(struct pmud_page_counter) +
-                      FIRST_REGIONS * roundup(region_record_size(lease->n_counters), REGION_FILE_ALIGNMENT) +
-                      getpagesize();
+                      FIRST_REGIONS * region_record_size(lease->n_counters) + getpagesize();
 
         CLEANUP(closep)
         int fd = pmud_region_file_create(&regions->file, REGION_FILE_OF_LEASE, size, error);
@@ -513,8 +523,8 @@ static int add_region(struct region **ret, struct lease_regions *regions, const 
                 if (!pmud_region_file_grow(&regions->file, regions->file.arena.size))
                         return pmud_region_file_fail_room(error);
 
-        /* So that no span of the region's causes a page fault. */
-        memset(region->handle.page, 0, pmud_region_size(region->n_counters));
+        /* So that the region's spans cause no page fault. */
+        memset(region->handle.page, 0, PREPARED_BYTES - sizeof(struct region_record));
         pmud_region_publish(region, &regions->set, empty_span);
         *ret = take_pointer(&region);
         return 0;
@@ -576,8 +586,9 @@ uint64_t pmud_region_overhead(const struct pmud_region *public, unsigned counter
 {
         const struct region *region = region_of(public);
 
-        return region && counter < region->n_counters ? counters_of(region->handle.page)[counter].overhead
-                                                      : 0;
+        return region && counter < region->handle.n_counters
+                       ? pmud_region_counters(region->handle.page)[counter].overhead
+                       : 0;
 }
 
 int pmud_summary_add(struct pmud_summary *summary, const struct pmud_region *public, unsigned counter)
@@ -585,10 +596,10 @@ int pmud_summary_add(struct pmud_summary *summary, const struct pmud_region *pub
         const struct region *region = region_of(public);
         struct pmud_summary taken;
 
-        if (region && counter >= region->n_counters)
+        if (region && counter >= region->handle.n_counters)
                 return -EINVAL;
         if (region && !reset_pending(region)) {
-                pmud_summary_take(&taken, region->handle.page, counter);
+                pmud_summary_take(&taken, region->handle.page, region->handle.n_counters, counter);
                 pmud_summary_merge(summary, &taken);
         }
         return 0;

@@ -28,7 +28,7 @@ struct arena {
         size_t size, used; /* of all mappings */
 };
 
-/* NULL if no mapping has room. `offset` may be NULL. */
+/* NULL if no mapping has room. `offset` may be NULL. A multiple of REGION_PAGE_SIZE starts at one. */
 void *pmud_arena_take(struct arena *arena, size_t size, uint64_t *offset);
 /* For one thread at a time. */
 void pmud_arena_add(struct arena *arena, void *start, size_t size);
@@ -53,7 +53,7 @@ int pmud_region_file_fail_room(struct pmud_error *error);
 /* What the writer knows of a region's slow spans, beyond their page. */
 struct slow_log {
         struct pmud_slow_page *page;
-        const struct pmud_region_page *spans;
+        struct pmud_region_page *spans;
         const struct roles *roles;
         unsigned n_counters;
         uint64_t review_at;   /* the count of spans at which the medians and the limit are worked out again */
@@ -108,8 +108,15 @@ struct region {
         uint64_t waiting[DROP_UNMEASURED + 1];
         uint32_t waiting_resets; /* the file's count of resets when they were dropped */
         bool clearing;           /* taken by the thread that clears the page of an owner who has ended */
+        uint64_t removed;        /* for the page, so that a clear can be repeated */
+        /* For scope_quick.h: the buckets of 0 switches, faults and interrupts. The first is NULL until all
+         * are. */
+        uint64_t *zero_buckets[3];
+        /* Of the PMUD_SCOPEs that began while `open_scope` was set: the latest if it is open, and how many
+         * are. */
+        uintptr_t nested_scope;
+        unsigned n_nested;
         SLIST_ENTRY(region) link;
-        unsigned n_counters;
         uint64_t offset; /* of its record in the file */
         const char *name;
 };

@@ -18,14 +18,18 @@ void *pmud_arena_take(struct arena *arena, size_t size, uint64_t *offset)
 
         size = roundup(size, REGION_FILE_ALIGNMENT);
         for (struct mapping *mapping = arena->mappings; mapping != end; mapping++)
-                for (size_t used = PMUD_LOAD(mapping->used); size <= mapping->size - used;) {
-                        if (!__atomic_compare_exchange_n(&mapping->used, &used, used + size, true,
+                for (size_t used = PMUD_LOAD(mapping->used);;) {
+                        size_t at = size % REGION_PAGE_SIZE ? used : roundup(used, REGION_PAGE_SIZE);
+
+                        if (at + size > mapping->size)
+                                break;
+                        if (!__atomic_compare_exchange_n(&mapping->used, &used, at + size, true,
                                                          __ATOMIC_RELAXED, __ATOMIC_RELAXED))
                                 continue;
-                        __atomic_fetch_add(&arena->used, size, __ATOMIC_RELAXED);
+                        __atomic_fetch_add(&arena->used, at + size - used, __ATOMIC_RELAXED);
                         if (offset)
-                                *offset = mapping->offset + used;
-                        return mapping->start + used;
+                                *offset = mapping->offset + at;
+                        return mapping->start + at;
                 }
         return NULL;
 }

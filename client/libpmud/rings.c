@@ -186,6 +186,8 @@ static inline __attribute__((always_inline)) enum attempt try_to_bind(struct lea
         }
         SLOT_FIELD(slot, SLOT_LAST) = value;
         slot->offset = offset;
+        if (from_entry)
+                lease->entry_clock.base = offset - to_count - lease->entry.clock_offset_ns;
         PMUD_COMPILER_FENCE();
         slot->shift = head;
         PMUD_COMPILER_FENCE();

@@ -9,15 +9,18 @@
  *
  * Each file calls only those below it:
  *
- *   scope.c              the slow paths of scopes, and spans as values
+ *   span.c               tasks' spans
+ *   scope.c              the library's part of scopes
+ *   scope_quick.[ch]     the usual begin and end of those two
  *   scope_collections.c  timing the garbage collections that a runtime tells of
  *   scope_watch.c        telling the recorder about spans, while a viewer takes stacks
  *   scope_thread.c       a thread's writer, its tables and its regions
  *   scope_counters.c     which lease a thread records with, and how it comes by another
  *   scope_process.c      the process's region file and private memory
- *   scope_lease.c        talking to the daemon: sharing the file, and getting a lease in steps that never
- * block scope_entries.c      the recorder's tables, and finding a thread's entry in them scope_names.c the
- * numbers of names scope_settings.c     the variables of the environment
+ *   scope_lease.c        talking to the daemon: sharing the file, and getting a lease without blocking
+ *   scope_entries.c      the recorder's tables, and finding a thread's entry in them
+ *   scope_names.c        the numbers of names
+ *   scope_settings.c     the variables of the environment
  *
  * A scope may run in the program's malloc, and under `pmuctl run --loop` in a signal handler, so none of this
  * calls malloc. Only a thread's first scope, or one that the daemon has invited, makes system calls or takes
@@ -74,6 +77,7 @@ struct process {
         unsigned n_timeouts;               /* how often a thread has given up waiting for the daemon */
         bool is_full;                      /* an arena could not grow */
         bool lacked_socket;                /* no fd was free, so the next new thread sends the file */
+        bool has_moving_scopes;            /* a scope has ended on another thread than it began on */
         bool has_unplaced_name;            /* in the header */
         bool is_writing_problem;           /* a lock for the header's `problem` */
         struct region_file_header *header; /* NULL until a thread's first scope has made the file */
@@ -182,6 +186,7 @@ struct table {
         SLIST_ENTRY(table) link;
         struct region_set set;
         uint64_t layout; /* equal for tables that have the same counters */
+        bool has_added;  /* its counters are an entry's, and those that `auto` adds */
         struct pmud_region *regions[N_NUMBERS];
 };
 
@@ -190,7 +195,16 @@ struct table {
 /* Marks a scope with a late start. No lease's epoch has it, so that scope ends in the library. */
 #define EPOCH_LATE (UINT64_C(1) << 30)
 #define EPOCH_WATCHED (UINT64_C(1) << 29) /* likewise, for one whose stacks are taken */
-#define EPOCH_COUNT (EPOCH_WATCHED - 1)   /* it rises, also when the thread changes leases */
+#define EPOCH_NESTED \
+        (UINT64_C(1) << 28) /* likewise, for a PMUD_SCOPE that began while its name had one open */
+#define EPOCH_MARKS (EPOCH_LATE | EPOCH_WATCHED | EPOCH_NESTED)
+#define EPOCH_COUNT (EPOCH_NESTED - 1) /* it rises, also when the thread changes leases */
+
+/* Where a lease has the cycles and instructions that `auto` adds to an entry's counters. */
+#define FIRST_ADDED OWN_PREEMPTED
+#define N_ADDED 2
+/* Behind the start values on the lease of an entry: the entry's sequence then, or UINT64_MAX if not known. */
+#define ENTRY_SEQUENCE_AT (N_OWN + N_ADDED)
 
 struct writer {
         struct writer *next_free;
@@ -206,12 +220,17 @@ struct writer {
 
 struct thread {
         struct pmud_thread inline_part;
+        struct pmud_region *const *entry_regions; /* like `regions` there, for scope_quick.h */
         struct process *process; /* in a forked child it is the parent's, and reads as zeros */
         struct writer *writer;
         struct table *table;
         struct table *suspended;     /* of a named list, while its lease's entry is stale */
         struct region *spare_region; /* zeroed, since the file had no room for its page */
         uint64_t serial;
+        /* As of the last switch that scope_quick.h has looked at: its entry's waiting for a CPU, and
+         * sequence. */
+        uint64_t ready_ns;
+        uint32_t accepted_sequence;
         uint32_t tid;
         uint32_t first_epoch; /* the low bits of the first epoch of its lease */
         bool busy;            /* between enter() and leave() */
@@ -248,7 +267,11 @@ bool pmud_counters_fall_back(int code);
 /* scope_thread.c */
 
 /* For a struct pmud_site. */
-intptr_t pmud_scope_thread_offset(void);
+static inline intptr_t pmud_scope_thread_offset(void)
+{
+        return (intptr_t)((uintptr_t)&pmud_this_thread.inline_part - pmud_arch_self() + 1);
+}
+
 /* Prepares the calling thread for a span, and returns its table. NULL if it cannot record. */
 struct table *pmud_scope_prepare(void);
 /* The thread's table as it is, or NULL; and the one that has only ticks. */
@@ -265,6 +288,9 @@ struct region *pmud_scope_region(struct table *table, unsigned number, void (*em
  */
 struct table *pmud_scope_read_start(uint64_t *values, uint64_t *epoch, struct late_start *late,
                                     uintptr_t stack);
+
+/* Counts `count` PMUD_SCOPEs of a region of the calling thread's as dropped, since they will never end. */
+void pmud_scope_drop_abandoned(struct region *region, unsigned count);
 
 /* Where a span with a given epoch began. */
 enum origin {
@@ -287,6 +313,34 @@ bool pmud_watch_begin(struct table *table, unsigned number, const uint64_t *star
 uint32_t pmud_watch_end(uint32_t first);
 /* Sends a note. `end` has the counters at the span's end; for a piece, it and `region` are NULL. */
 void pmud_watch_note(const struct region *region, struct span_note *note, const uint64_t *end);
+
+/* scope.c, for span.c */
+
+/* A name's number, or 0. It is quicker than pmud_scope_number() for a name that was at this address before.
+ */
+unsigned pmud_scope_recall(const char *name);
+/* The name's number, once the thread is prepared. It is 0 if the span has been counted as unplaced. */
+unsigned pmud_scope_prepare_for(const char *name, unsigned number);
+/* Finds or makes the thread's region. It writes `late` only if making it has found a late start. */
+struct region *pmud_scope_region_to_begin(unsigned number, struct late_start *late, uintptr_t stack);
+/* The table of a thread on which a span ends. That may be the thread's first use of scopes. */
+struct table *pmud_scope_table_for_end(void);
+void pmud_scope_drop(unsigned number, unsigned reason);
+/* 0 until a daemon has said how long a tick is. */
+uint64_t pmud_scope_to_ns(struct table *table, uint64_t ticks);
+void pmud_scope_record(struct table *table, unsigned number, const uint64_t *start, const uint64_t *end,
+                       const struct off_cpu *off, uintptr_t stack);
+void pmud_scope_record_ticks(unsigned number, uint64_t start, uint64_t end, uint64_t paused_ticks,
+                             uintptr_t stack);
+
+static inline struct recorder_wait late_start_as_wait(const struct late_start *late)
+{
+        return (struct recorder_wait){ .back_ns = late->ready_ns,
+                                       .throttled_ns = late->throttled_ns,
+                                       .cgroup = late->cgroup,
+                                       .call = RECORDER_NO_CALL,
+                                       .rival = late->rival };
+}
 
 /* pmud_lease_read_span(), for a caller that has not tried the inline path yet. */
 static inline int read_for_span(struct pmud_lease_handle *lease, uint64_t *values, uint64_t *epoch,

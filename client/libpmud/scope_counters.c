@@ -30,7 +30,7 @@
 static struct pmud_region *const no_regions[N_NUMBERS];
 static const uint32_t zero;
 __thread struct thread pmud_this_thread
-        __attribute__((tls_model("initial-exec"))) = { { no_regions, &zero } };
+        __attribute__((tls_model("initial-exec"))) = { { no_regions, &zero }, no_regions };
 #define self pmud_this_thread
 
 static struct lease *current_lease(void)
@@ -47,6 +47,7 @@ void pmud_counters_update_inline_part(bool may_need_library)
 {
         /* Inline code copies only the first few counters, so with more it must find no region. */
         bool is_narrow = self.table && self.table->set.n_counters <= PMUD_SCOPE_INLINE_COUNTERS;
+        bool is_of_entry = self.table && uses(self.writer->of_entry) && current_lease()->n_counters == N_OWN;
         const uint32_t *word = &zero;
 
         if (self.table && may_need_library) {
@@ -55,7 +56,8 @@ void pmud_counters_update_inline_part(bool may_need_library)
                 else if (current_lease()->entry.shared)
                         word = (const uint32_t *)&entry_watch(&current_lease()->entry)->needs_library;
         }
-        self.inline_part.regions = is_narrow ? self.table->regions : no_regions;
+        self.inline_part.regions = is_narrow && !is_of_entry ? self.table->regions : no_regions;
+        self.entry_regions = is_of_entry ? self.table->regions : no_regions;
         self.inline_part.needs_library = word;
 }
 
@@ -100,6 +102,7 @@ static void use_table(struct table *table)
         self.follows_rule = !pmud_scope_settings.events_are_named && current_lease()->entry.shared;
         /* The entry may have been another thread's, and spans from an earlier lease get no note. */
         self.n_watched = 0;
+        self.accepted_sequence = 1; /* which no entry has */
         if (current_lease()->entry.shared) {
                 entry_watch(&current_lease()->entry)->capture_from_ns = 0;
                 entry_watch(&current_lease()->entry)->is_due = false;
@@ -160,6 +163,16 @@ static uint64_t layout_of(const struct lease *lease)
                                  counter->name);
         }
         return hash;
+}
+
+static bool has_added_counters(const struct lease *lease)
+{
+        for (unsigned own = OWN_CLOCK; own < FIRST_ADDED && own < lease->n_counters; own++)
+                if (lease->counters[own].method != PMUD_METHOD_RECORDER ||
+                    pmud_entry_identify(lease->counters[own].published) != own)
+                        return false;
+        return lease->n_counters == N_OWN + N_ADDED && lease->inline_ticks == BIT(OWN_TICKS) &&
+               lease->in_registers == (BIT(FIRST_ADDED) | BIT(FIRST_ADDED + 1));
 }
 
 /* The writer's table for a lease that has just started. NULL without room. */
@@ -306,11 +319,16 @@ static void request_lease(uint64_t deadline_ns)
         if (!table)
                 return;
 
-        /* Ticks are the time base itself in every lease of scopes, so a span can go from one to another. */
+        /*
+         * Ticks are the time base itself in every lease of scopes, so a span can go from one to another.
+         * Likewise an entry's counts are its own, so that they can be read straight from there.
+         */
         struct lease *lease = &writer->of_daemon->lease;
-        unsigned ticks = table->set.roles.counters[ROLE_ELAPSED];
-        if (ticks)
-                pmud_measure_shift(lease, ticks - 1, -lease->counters[ticks - 1].bias);
+        for (unsigned i = 0; i < lease->n_counters; i++)
+                if (i + 1 == table->set.roles.counters[ROLE_ELAPSED] ||
+                    (lease->counters[i].method == PMUD_METHOD_RECORDER && !(lease->clocks & BIT(i))))
+                        pmud_measure_shift(lease, i, -lease->counters[i].bias);
+        table->has_added = has_added_counters(lease);
         self.wants_lease = false;
         use_table(table);
 }

@@ -13,11 +13,6 @@
 static pthread_key_t thread_end;
 static bool has_thread_end;
 
-intptr_t pmud_scope_thread_offset(void)
-{
-        return (intptr_t)((uintptr_t)&self.inline_part - pmud_arch_self() + 1);
-}
-
 /* False in a signal handler that has interrupted a call of this file. */
 static bool enter(void)
 {
@@ -91,6 +86,26 @@ static struct writer *pop_writer(struct process *process)
         }
 }
 
+void pmud_scope_drop_abandoned(struct region *region, unsigned count)
+{
+        /* A scope that has ended on another thread leaves its mark behind too, and was counted there. */
+        for (; count > 0 && !PMUD_LOAD(self.process->has_moving_scopes); count--)
+                pmud_region_drop_own(region, PMUD_DROP_UNPAIRED, CALLER_STACK);
+}
+
+/* When a thread ends, or ends the process, none of its scopes that are still open will. */
+static __attribute__((destructor)) void drop_open_scopes(void)
+{
+        struct region *region;
+
+        if (!has_writer() || !self.table)
+                return;
+        SLIST_FOREACH(region, &self.table->set.regions, link) {
+                pmud_scope_drop_abandoned(region, (region->work.open_scope != 0) + region->n_nested);
+                region->work.open_scope = region->nested_scope = region->n_nested = 0;
+        }
+}
+
 /*
  * Frees the thread's writer in the second round of key destructors, since the program's own may have scopes.
  * The lease stays mapped until the writer's next thread releases it, since unmapping is a system call.
@@ -100,6 +115,7 @@ static void on_thread_end(void *value)
         if (!has_writer() || (value != &thread_end && pthread_setspecific(thread_end, &thread_end) == 0))
                 return;
 
+        drop_open_scopes();
         enter();
         pmud_counters_stop();
         push_writer(self.process, take_pointer(&self.writer));
@@ -224,6 +240,8 @@ struct table *pmud_scope_read_start(uint64_t *values, uint64_t *epoch, struct la
                 if (has_moved)
                         r = read_for_span(self.table->set.lease, values, epoch, stack);
         }
+        if (self.table->set.lease->n_counters <= ENTRY_SEQUENCE_AT)
+                values[ENTRY_SEQUENCE_AT] = UINT64_MAX;
         /* An epoch of this lease that it never reaches, so that the span's end drops it. */
         if (r < 0)
                 *epoch = self.table->set.lease->epoch | EPOCH_COUNT;

@@ -23,20 +23,9 @@ void pmud_tag(uint64_t value)
         tag.is_set = true;
 }
 
-static struct pmud_slow_span *span_at(const struct slow_log *log, unsigned number)
-{
-        return pmud_slow_span_at(log->page, log->n_counters, number);
-}
-
 void pmud_slow_log_clear(struct slow_log *log)
 {
-        /* Before the first review only first spans are written, so the memory behind them stays untouched. */
-        void *end = log->review_at ? span_at(log, PMUD_KEPT_SPANS)
-                                   : pmud_first_span_at(log->page, log->n_counters, FIRST_SPANS);
-
-        log->page->slow_above = 0;
-        memset(log->page->typical, 0, sizeof(log->page->typical));
-        memset(log->page + 1, 0, (char *)end - (char *)(log->page + 1));
+        memset(&log->page->slow_above, 0, sizeof(*log->page) - offsetof(struct pmud_slow_page, slow_above));
         PMUD_COMPILER_FENCE();
         *log = (struct slow_log){ log->page, log->spans, log->roles, log->n_counters };
 }
@@ -50,29 +39,56 @@ void pmud_slow_log_repair(struct slow_log *log)
         }
 }
 
+/* What a span must exceed to be kept among the worst. */
+static uint64_t least_to_keep(const struct slow_log *log)
+{
+        return MAX(log->least_worst, log->page->typical[0]);
+}
+
 uint64_t pmud_slow_log_limit(const struct slow_log *log)
 {
-        return MIN(log->page->slow_above, log->least_worst);
+        return MIN(log->page->slow_above, least_to_keep(log));
+}
+
+/* Not memcmp(), which a program's MemorySanitizer would check, without having seen the library's stores. */
+static bool differ(const void *left, const void *right, size_t size)
+{
+        typedef uint64_t __attribute__((may_alias)) word;
+        uint64_t difference = 0;
+
+        for (size_t i = 0; i < size / sizeof(word); i++)
+                difference |= ((const word *)left)[i] ^ ((const word *)right)[i];
+        return difference != 0;
 }
 
 static void review(struct slow_log *log)
 {
-        uint64_t count = log->spans->count;
+        const uint64_t *typical = log->page->typical;
+        uint64_t count = log->spans->count, before[PMUD_MAX_EVENTS];
+        struct slow_span span;
         struct shares unused;
 
         log->review_at = count + count / 8;
-        PMUD_COMPILER_FENCE(); /* pmud_slow_log_clear() relies on review_at being set before the page is */
-        pmud_slow_review(log->page, (const struct pmud_region_counter *)(log->spans + 1), log->n_counters,
-                         count);
-        for (unsigned i = 0; i < PMUD_WORST_SPANS; i++)
-                if (span_at(log, i)->flags & PMUD_SPAN_USED)
-                        pmud_slow_judge(span_at(log, i), log->roles, log->page->typical,
-                                        log->page->typical[0], &unused);
+        memcpy(before, typical, sizeof(before));
+        pmud_slow_review(log->spans, log->n_counters);
+        if (!differ(before, typical, log->n_counters * sizeof(*before)))
+                return;
+        for (unsigned slot = 0; slot < PMUD_WORST_SPANS; slot++)
+                if (pmud_kept_load(&span, log->spans, log->n_counters, slot)) {
+                        struct pmud_slow_span was = span.head;
+
+                        pmud_slow_judge(&span.head, log->roles, typical, typical[0], &unused);
+                        if (differ(&was, &span.head, sizeof(was)))
+                                pmud_kept_store(log->spans, log->n_counters, slot, &span);
+                }
 }
 
-static struct pmud_slow_span *find_least(const struct slow_log *log, unsigned first, unsigned count)
+static void put_among_worst(struct slow_log *log, const struct slow_span *span)
 {
-        return pmud_slow_find_least(span_at(log, first), count, log->n_counters);
+        pmud_kept_offer(log->spans, log->n_counters, 0, PMUD_WORST_SPANS, span);
+
+        unsigned least = pmud_kept_find_least(log->spans, log->n_counters, 0, PMUD_WORST_SPANS);
+        log->least_worst = pmud_kept_order(log->spans, log->n_counters, least).weight;
 }
 
 static void put_among_recent(struct slow_log *log, const struct slow_span *span)
@@ -84,10 +100,10 @@ static void put_among_recent(struct slow_log *log, const struct slow_span *span)
         log->second = second;
         log->recent = (log->recent + is_new) % PMUD_RECENT_SECONDS;
 
-        unsigned first = PMUD_WORST_SPANS + log->recent * PMUD_RECENT_PER_SECOND;
-        if (is_new)
-                memset(span_at(log, first), 0, PMUD_RECENT_PER_SECOND * pmud_slow_span_size(log->n_counters));
-        pmud_slow_put(find_least(log, first, PMUD_RECENT_PER_SECOND), span, log->n_counters);
+        unsigned first = FIRST_RECENT_SLOT + log->recent * PMUD_RECENT_PER_SECOND;
+        for (unsigned i = 0; is_new && i < PMUD_RECENT_PER_SECOND; i++)
+                pmud_kept_clear(log->spans, log->n_counters, first + i);
+        pmud_kept_offer(log->spans, log->n_counters, first, PMUD_RECENT_PER_SECOND, span);
 }
 
 /* The coarse clock needs no system call wherever there is a time base. */
@@ -164,24 +180,20 @@ static void keep(struct slow_log *log, const uint64_t *values, const struct off_
         memcpy(span.head.places, places, MIN(n_places, PMUD_SPAN_PLACES) * sizeof(*places));
         memcpy(span.values, values, log->n_counters * sizeof(*values));
         if (log->review_at == 0) {
-                pmud_slow_put(
-                        pmud_first_span_at(page, log->n_counters, (log->spans->count - 1) % FIRST_SPANS),
-                        &span, log->n_counters);
+                pmud_kept_offer(log->spans, log->n_counters,
+                                FIRST_UNJUDGED_SLOT + (log->spans->count - 1) % FIRST_SPANS, 1, &span);
                 fill_note(off, &span, NULL);
                 return;
         }
 
         uint64_t weight = pmud_slow_weight(&span.head);
         pmud_slow_judge(&span.head, log->roles, page->typical, page->typical[0], &shares);
-        if (weight > log->least_worst) {
-                pmud_slow_put(find_least(log, 0, PMUD_WORST_SPANS), &span, log->n_counters);
-                log->least_worst = pmud_slow_weight(find_least(log, 0, PMUD_WORST_SPANS));
-        }
+        if (weight > least_to_keep(log))
+                put_among_worst(log, &span);
         if (weight > page->slow_above) {
-                pmud_slow_count(pmud_cause_total_at(page, log->n_counters, PMUD_CAUSE_NONE), log->n_counters,
-                                &span.head, &shares);
+                pmud_slow_count(log->spans, log->n_counters, &span.head, &shares);
                 pmud_places_limit(places, n_places, &shares);
-                pmud_slow_count_places(page, log->n_counters, places, n_places, span.head.time_ns);
+                pmud_slow_count_places(log->spans, log->n_counters, places, n_places, span.head.time_ns);
                 put_among_recent(log, &span);
                 fill_note(off, &span, &shares);
         }

@@ -14,7 +14,7 @@
 struct counter_list {
         unsigned n_counters;
         struct named_counter *counters;
-        struct pmud_region_counter *distributions;
+        struct pmud_summary *distributions;
         uint64_t counts[PMUD_MAX_EVENTS], typical[PMUD_MAX_EVENTS];
         struct roles roles;
 };
@@ -137,7 +137,7 @@ static struct counter_list *list_of(struct baseline *baseline, const struct regi
 
 static void list_add(struct counter_list *list, unsigned counter, const struct pmud_summary *spans)
 {
-        pmud_counter_merge(&list->distributions[counter], list->counts[counter], spans);
+        pmud_summary_merge(&list->distributions[counter], spans);
         add_saturating(&list->counts[counter], spans->count);
 }
 
@@ -185,8 +185,8 @@ static int add_judged(struct baseline *baseline, const struct waiting_span *wait
                 places[i].excess = places[i].longest = MIN(places[i].excess, span->places[i].excess);
         }
         places_join_of_span(places);
-        if (is_slow)
-                pmud_slow_count(&slow.totals[PMUD_CAUSE_NONE].head, PMUD_MAX_EVENTS, span, &shares);
+        for (unsigned cause = PMUD_CAUSE_NONE + 1; is_slow && cause < PMUD_CAUSES; cause++)
+                pmud_cause_count(&slow.totals[cause].head, cause, PMUD_MAX_EVENTS, span, &shares);
 
         int r = explanation_add_slow(&baseline->judged, waiting->pid, list->counters, list->n_counters, &slow,
                                      places);
@@ -211,12 +211,13 @@ static int judge(struct baseline *baseline, size_t n_left)
 
         for (struct counter_list *list = all; list < all + baseline->n_lists; list++)
                 for (unsigned i = 0; i < list->n_counters; i++)
-                        list->typical[i] = pmud_counter_median(&list->distributions[i], list->counts[i]);
+                        list->typical[i] = pmud_summary_median(&list->distributions[i]);
         /* While there are too few to compare, they wait for a later window or scrape, if there is room. */
         if (baseline->n_waiting == 0 || (all->counts[0] < FEWEST_SPANS && baseline->n_waiting < MAX_WAITING))
                 return 0;
 
-        pmud_slow_review(&limits, all->distributions, 1, all->counts[0]);
+        limits.typical[0] = all->typical[0];
+        limits.slow_above = pmud_slow_limit(all->distributions, all->typical[0]);
         qsort(baseline->waiting, baseline->n_waiting, sizeof(*baseline->waiting), compare_longest_first);
         /* The very worst are listed even if they are not slow, as they are on a page. */
         for (size_t i = n_left; i < baseline->n_waiting; i++)

@@ -12,7 +12,7 @@ void region_read_all(const struct region *region, unsigned counter, struct pmud_
         if (reset_is_pending(region))
                 pmud_summary_clear(spans);
         else
-                pmud_summary_take(spans, region->page, counter);
+                pmud_summary_take(spans, region->page, region->n_counters, counter);
 }
 
 /* Replaces `figure` by how far it is above `highest`, or by 0, and raises `highest` by as much. */
@@ -65,7 +65,7 @@ int region_read_new(struct region *region, unsigned counter, struct pmud_summary
 
         struct region_position *position = &region->positions[counter];
         bool obsolete = reset_is_pending(region);
-        uint32_t clears = pmud_summary_take(spans, region->page, counter);
+        uint32_t clears = pmud_summary_take(spans, region->page, region->n_counters, counter);
 
         if (clears % 2) /* the page is being cleared, and `spans` is empty */
                 return 0;

@@ -66,7 +66,7 @@ static const struct summed_region *add_region(struct sum_file *sum, const struct
 {
         size_t counters_size = like->n_counters * sizeof(like->counters[0]);
         size_t offset = sum->used + roundup(counters_size, REGION_FILE_ALIGNMENT);
-        size_t end = offset + roundup(region_record_size(like->n_counters), REGION_FILE_ALIGNMENT);
+        size_t end = offset + region_record_size(like->n_counters);
         CLEANUP(freep) struct summed_region *region = end <= sum->page.size ? malloc(sizeof(*region)) : NULL;
 
         if (!region)

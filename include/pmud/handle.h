@@ -120,7 +120,7 @@ struct pmud_region_handle {
         struct pmud_lease_handle *lease;
         struct pmud_region_page *page;
         const uint32_t *resets; /* in the header of the region's file */
-        struct pmud_region_counter *end;
+        uintptr_t n_counters;
         uint64_t epoch;
         uint64_t start[PMUD_MAX_EVENTS];
 };
@@ -129,6 +129,8 @@ struct pmud_region_handle {
 struct pmud_region_work {
         /* The stack pointer of the end that is writing the page, or 0. It keeps signal handlers out. */
         uint64_t recording;
+        /* The outermost PMUD_SCOPE that has begun here and has not ended, or 0. It is only ever compared. */
+        uint64_t open_scope;
         uint64_t now[PMUD_MAX_EVENTS]; /* that end's values, which must outlive a jump out of it */
         /* The library wants to see a span whose first counter exceeds this. */
         uint64_t keep_above;
@@ -168,8 +170,8 @@ PMUD_PIN_LAYOUT(sizeof(struct pmud_slot) == 128 && offsetof(struct pmud_slot, lo
                 offsetof(struct pmud_slot, reader) == 16 && offsetof(struct pmud_slot, sequence) == 24 &&
                 offsetof(struct pmud_slot, next) == 32 && offsetof(struct pmud_slot, shift) == 44 &&
                 offsetof(struct pmud_slot, owner) == 48);
-PMUD_PIN_LAYOUT(offsetof(struct pmud_region_work, keep_above) == 136 &&
-                offsetof(struct pmud_region_work, now) == 8);
+PMUD_PIN_LAYOUT(offsetof(struct pmud_region_work, keep_above) == 144 &&
+                offsetof(struct pmud_region_work, now) == 16);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_gate) == 32 && offsetof(struct pmud_gate, entry) == 16);
 PMUD_PIN_LAYOUT(offsetof(struct pmud_lease_handle, reads) == 64 &&
                 offsetof(struct pmud_lease_handle, slots) == 128);

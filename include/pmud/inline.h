@@ -15,16 +15,24 @@
 #ifndef PMUD_COLD
 #define PMUD_COLD __attribute__((__cold__))
 #endif
+#if defined(__GNUC__) && !defined(__clang__)
+#define PMUD_NO_PLT __attribute__((__noplt__))
+#else
+#define PMUD_NO_PLT
+#endif
 
 PMUD_COLD int pmud_read_slow(struct pmud_lease *lease, uint64_t *values);
 PMUD_COLD int pmud_read_one_slow(struct pmud_lease *lease, unsigned counter, uint64_t *value);
 PMUD_COLD void pmud_region_begin_slow(struct pmud_region *region);
 /* `now` is NULL if the counters are still to be read. */
 PMUD_COLD void pmud_region_end_slow(struct pmud_region *region, const uint64_t *now);
-/* Finishes the end that pmud_region_record() left at `next`. */
-PMUD_COLD void pmud_region_record_slow(struct pmud_region *region, const struct pmud_region_counter *next);
-PMUD_COLD void pmud_scope_begin_slow(struct pmud_scope *scope, struct pmud_site *site, const char *name);
-PMUD_COLD void pmud_scope_end_slow(const struct pmud_scope *scope, uintptr_t number, const uint64_t *now);
+/* Finishes the end that pmud_region_record() left after `done` counters. */
+PMUD_COLD void pmud_region_record_slow(struct pmud_region *region, uintptr_t done);
+/* For a PMUD_SCOPE. `site` is NULL if its name is not a constant. */
+PMUD_COLD PMUD_NO_PLT void pmud_scope_begin_slow(struct pmud_scope *scope, struct pmud_site *site,
+                                                 const char *name);
+PMUD_COLD PMUD_NO_PLT void pmud_scope_end_slow(const struct pmud_scope *scope, uintptr_t number,
+                                               const uint64_t *now);
 PMUD_COLD int pmud_feed_read_slow(const struct pmud_feed *feed, uint64_t *values, uint64_t *time_ns);
 
 /* A static analyser cannot follow values through assembly, and would call them uninitialised. */
@@ -98,15 +106,6 @@ PMUD_HELPER uint32_t pmud_peek(const volatile uint32_t *word)
         return PMUD_GET(*word);
 }
 
-/* Makes a counter's min and max cover a value. */
-PMUD_HELPER void pmud_region_widen(struct pmud_region_counter *counter, uint64_t value)
-{
-        if (value < counter->min)
-                counter->min = value;
-        if (value > counter->max)
-                counter->max = value;
-}
-
 /* Without a conditional compare, two branches are shorter than one. */
 PMUD_HELPER bool pmud_region_is_outside(const struct pmud_region_counter *counter, uint64_t value)
 {
@@ -117,11 +116,27 @@ PMUD_HELPER bool pmud_region_is_outside(const struct pmud_region_counter *counte
 #endif
 }
 
-/* Adds a value that lies between the counter's min and max. */
-PMUD_HELPER void pmud_region_add(struct pmud_region_counter *counter, uint64_t value)
+/* The number of a value's row; see PMUD_ROWS. */
+PMUD_HELPER uint64_t pmud_row_of(uint64_t value)
 {
-        uint64_t *bucket = &counter->buckets[pmud_bucket_of(value)];
+        uint64_t row = PMUD_TO(uint64_t, __builtin_clzll(value | 16));
 
+        /* Otherwise gcc keeps a second copy, of 32 bits. */
+        __asm__("" : "+r"(row));
+        return row;
+}
+
+/* Adds a value, and returns true, unless it lies outside the counter's min and max or its row is not in use.
+ */
+PMUD_HELPER bool pmud_region_add(struct pmud_region_page *page, struct pmud_region_counter *counter,
+                                 uint64_t value)
+{
+        uint64_t row = pmud_row_of(value), entry = counter->rows[row];
+
+        if (pmud_region_is_outside(counter, value) || PMUD_UNLIKELY(!entry))
+                return false;
+
+        uint64_t *bucket = PMUD_AS(uint64_t *, page) + (entry + (value << row >> 59));
         /* The stores stand together, since a jump between them leaves one value too many in the sum. */
 #ifdef PMUD_ARCH_MEMORY_OPERANDS
         __asm__ __volatile__("" : "+r"(value) : "m"(*bucket));
@@ -133,49 +148,101 @@ PMUD_HELPER void pmud_region_add(struct pmud_region_counter *counter, uint64_t v
         counter->sum = sum;
         *bucket = spans;
 #endif
+        return true;
 }
 
-/*
- * Adds the span that ends at `now`, and returns true. At a value outside its counter's min and max it stops,
- * with the page's sequence odd and that counter in `*next`: only such a value can be negative, and false.
- */
-PMUD_HELPER bool pmud_region_record(struct pmud_region_handle *region, const uint64_t *now,
-                                    struct pmud_region_counter **next)
+PMUD_HELPER struct pmud_region_work *pmud_region_work_of(struct pmud_region_handle *region)
 {
-        struct pmud_region_page *page = region->page;
-        struct pmud_region_counter *counter = PMUD_AS(struct pmud_region_counter *, page + 1);
-        const struct pmud_region_counter *end = region->end;
-        const uint64_t *start = region->start;
-        uint32_t sequence = page->sequence;
-        uint64_t value = *now - *start;
+        return PMUD_AS(struct pmud_region_work *, region + 1);
+}
 
+/* The step before a span is added to the counters. `sequence` is the page's, which is even. */
+PMUD_HELPER void pmud_region_lock(struct pmud_region_handle *region, struct pmud_region_page *page,
+                                  uint32_t sequence)
+{
         PMUD_SET(region->epoch, PMUD_SPAN_NONE);
         PMUD_STORE(page->sequence, sequence + 1);
         pmud_barrier_before_writing();
-        for (;;) {
-                if (pmud_region_is_outside(counter, value)) {
-                        *next = counter;
-                        return false;
-                }
-                pmud_region_add(counter, value);
-                if (++counter == end)
-                        break;
-                value = *++now - *++start;
-        }
+}
+
+/* The step after it. */
+PMUD_HELPER void pmud_region_unlock(struct pmud_region_page *page, uint32_t sequence)
+{
         PMUD_COMPILER_FENCE();
         page->count++;
         __atomic_store_n(&page->sequence, sequence + 2, __ATOMIC_RELEASE);
+}
+
+/* Copied as a struct, since gcc for RISC-V would call memcpy. */
+struct __attribute__((__may_alias__)) pmud_first_values {
+        uint64_t values[PMUD_SCOPE_INLINE_COUNTERS];
+};
+
+/*
+ * Adds the span from the region's `start` to its `now`, and returns true. At a value that pmud_region_add()
+ * refuses it stops, with the page's sequence odd and that counter in `*done`: only such a value can be
+ * negative, and false. `first` is the first counter's value, `page` the region's, and `sequence` the page's.
+ */
+PMUD_HELPER bool pmud_region_record(struct pmud_region_handle *region, struct pmud_region_page *page,
+                                    uint64_t first, uint32_t sequence, uintptr_t *done)
+{
+        struct pmud_region_counter *counter = PMUD_AS(struct pmud_region_counter *, page + 1);
+        const uint64_t *start = region->start, *now = pmud_region_work_of(region)->now;
+        uintptr_t n_counters = region->n_counters;
+
+        pmud_region_lock(region, page, sequence);
+        *done = 0;
+        for (uint64_t value = first; pmud_region_add(page, counter++, value);
+             value = now[*done] - start[*done])
+                if (++*done == n_counters) {
+                        pmud_region_unlock(page, sequence);
+                        return true;
+                }
+        return false;
+}
+
+/* The same for two counters, such as cycles and instructions. Without the loop it takes a tenth less. */
+PMUD_HELPER bool pmud_region_record_pair(struct pmud_region_handle *region, struct pmud_region_page *page,
+                                         uint64_t first, uint64_t second, uint32_t sequence, uintptr_t *done)
+{
+        struct pmud_region_counter *counters = PMUD_AS(struct pmud_region_counter *, page + 1);
+
+        pmud_region_lock(region, page, sequence);
+        *done = 0;
+        if (!pmud_region_add(page, &counters[0], first))
+                return false;
+        *done = 1;
+        if (!pmud_region_add(page, &counters[1], second))
+                return false;
+        pmud_region_unlock(page, sequence);
         return true;
 }
 
 /*
- * Whether the span may be a slow one. The library also sees every 1,024th, or a region that has become faster
- * would keep its old idea of slow.
+ * Whether the library has to see a span that began in `epoch`, and has `first` in its first counter: to drop
+ * it, to obey a reset, or since it may be slow. It also sees every 1,024th, or a region that has become
+ * faster would keep its old idea of slow.
  */
-PMUD_HELPER bool pmud_region_wants_to_see(const struct pmud_region_handle *region,
-                                          const struct pmud_region_work *work)
+PMUD_HELPER bool pmud_region_needs_library(struct pmud_region_handle *region,
+                                           const struct pmud_lease_handle *lease, uint64_t epoch,
+                                           uint64_t first)
 {
-        return (work->now[0] - region->start[0] > work->keep_above) | !(region->page->sequence & 2047);
+        const struct pmud_region_page *page = region->page;
+        const struct pmud_region_work *work = pmud_region_work_of(region);
+
+#ifdef PMUD_ARCH_MEMORY_OPERANDS
+        return PMUD_UNLIKELY(!(page->sequence & 2047)) || PMUD_UNLIKELY(first > work->keep_above) ||
+               PMUD_UNLIKELY(epoch != lease->epoch) ||
+               PMUD_UNLIKELY(pmud_peek(region->resets) != PMUD_GET(page->resets));
+#else
+        uint32_t resets = pmud_peek(region->resets), sequence = page->sequence,
+                 obeyed = PMUD_GET(page->resets);
+        uint64_t keep_above = work->keep_above, present = lease->epoch;
+
+        /* With all loads done, a machine that has a conditional compare needs one branch. */
+        return PMUD_UNLIKELY(!(sequence & 2047) || first > keep_above || epoch != present ||
+                             resets != obeyed);
+#endif
 }
 
 PMUD_INLINE void pmud_region_begin(struct pmud_region *region)
@@ -185,7 +252,7 @@ PMUD_INLINE void pmud_region_begin(struct pmud_region *region)
         if (PMUD_UNLIKELY(!handle))
                 return;
 
-        const struct pmud_region_work *work = PMUD_AS(struct pmud_region_work *, handle + 1);
+        const struct pmud_region_work *work = pmud_region_work_of(handle);
         const struct pmud_lease_handle *lease = handle->lease;
         /* The epoch comes before the values, in case a signal handler raises it in between. */
         uint64_t epoch = PMUD_GET(lease->epoch);
@@ -206,21 +273,48 @@ PMUD_HELPER bool pmud_region_read_end(const struct pmud_lease_handle *lease, str
         return true;
 }
 
-/* Records a span that began in `epoch`. False if the library has to see the span. */
+/*
+ * Records a span that began in `epoch`. False if the library has to see the span. A scope's `start` is put
+ * into the region first, where whoever finishes a half-added span needs it.
+ */
 PMUD_HELPER bool pmud_region_add_span(struct pmud_region_handle *handle,
-                                      const struct pmud_lease_handle *lease, uint64_t epoch)
+                                      const struct pmud_lease_handle *lease, uint64_t epoch,
+                                      const uint64_t *start, bool of_scope)
 {
-        struct pmud_region_work *work = PMUD_AS(struct pmud_region_work *, handle + 1);
-        struct pmud_region_counter *next;
+        struct pmud_region_work *work = pmud_region_work_of(handle);
+        struct pmud_region_page *page = handle->page;
+        uint64_t first = work->now[0] - start[0];
+        uint32_t sequence = page->sequence;
+        uintptr_t n_counters = handle->n_counters, done;
+        bool is_whole;
 
-        if (PMUD_UNLIKELY(epoch != lease->epoch) ||
-            PMUD_UNLIKELY(pmud_peek(handle->resets) != pmud_peek(&handle->page->resets)) ||
-            PMUD_UNLIKELY(pmud_region_wants_to_see(handle, work))) {
+#if defined(__aarch64__) && !defined(__clang__)
+        /* This has gcc load what is needed below here already, where it can load pairs. */
+        __asm__("" : "+r"(first) : "r"(work->now[1] - start[1]), "r"(n_counters));
+#endif
+        if (pmud_region_needs_library(handle, lease, epoch, first)) {
                 PMUD_SET(work->recording, 0);
                 return false;
         }
-        if (PMUD_UNLIKELY(!pmud_region_record(handle, work->now, &next)))
-                pmud_region_record_slow(PMUD_AS(struct pmud_region *, handle), next);
+        if (n_counters == 2) {
+                uint64_t first_start = start[0], second_start = start[1],
+                         second = work->now[1] - second_start;
+
+                if (of_scope) {
+                        handle->start[0] = first_start;
+                        handle->start[1] = second_start;
+                }
+                is_whole = pmud_region_record_pair(handle, page, first, second, sequence, &done);
+        } else {
+                if (of_scope && n_counters == 1)
+                        handle->start[0] = start[0];
+                else if (of_scope)
+                        *PMUD_AS(struct pmud_first_values *, handle->start) =
+                                *PMUD_AS(const struct pmud_first_values *, start);
+                is_whole = pmud_region_record(handle, page, first, sequence, &done);
+        }
+        if (PMUD_UNLIKELY(!is_whole))
+                pmud_region_record_slow(PMUD_AS(struct pmud_region *, handle), done);
         else {
                 PMUD_COMPILER_FENCE();
                 PMUD_SET(work->recording, 0);
@@ -235,12 +329,13 @@ PMUD_INLINE void pmud_region_end(struct pmud_region *region)
         if (PMUD_UNLIKELY(!handle))
                 return;
 
-        struct pmud_region_work *work = PMUD_AS(struct pmud_region_work *, handle + 1);
+        struct pmud_region_work *work = pmud_region_work_of(handle);
         const struct pmud_lease_handle *lease = handle->lease;
         /* A handler that ends the span before the mark is set makes the check of the epoch fail. */
         if (PMUD_UNLIKELY(!pmud_region_read_end(lease, work)))
                 pmud_region_end_slow(region, PMUD_NULL);
-        else if (PMUD_UNLIKELY(!pmud_region_add_span(handle, lease, PMUD_GET(handle->epoch))))
+        else if (PMUD_UNLIKELY(
+                         !pmud_region_add_span(handle, lease, PMUD_GET(handle->epoch), handle->start, false)))
                 pmud_region_end_slow(region, work->now);
 }
 
@@ -278,24 +373,23 @@ PMUD_HELPER struct pmud_site pmud_scope_begin_at(struct pmud_scope *scope, struc
         struct pmud_site found = { PMUD_GET(site->thread), PMUD_GET(site->number) };
 
         if (PMUD_LIKELY(found.thread)) {
-                const struct pmud_region_handle *region = pmud_site_region(found);
+                struct pmud_region_handle *region = pmud_site_region(found);
 
-                if (PMUD_LIKELY(region) && PMUD_LIKELY(!pmud_thread_needs_library(found))) {
+                if (PMUD_LIKELY(region) && PMUD_LIKELY(!pmud_thread_needs_library(found)) &&
+                    PMUD_LIKELY(!pmud_region_work_of(region)->open_scope)) {
                         const struct pmud_lease_handle *lease = region->lease;
 
                         scope->epoch = lease->epoch;
-                        if (PMUD_LIKELY(pmud_read_all(lease, true, scope->start)))
+                        if (PMUD_LIKELY(pmud_read_all(lease, true, scope->start))) {
+                                pmud_region_work_of(region)->open_scope = PMUD_AS(uintptr_t, scope);
                                 return found;
+                        }
                 }
         }
         pmud_scope_begin_slow(scope, site, name);
+        PMUD_WRITTEN(scope, sizeof(*scope));
         return scope->site;
 }
-
-/* Copied as a struct, since gcc for RISC-V would call memcpy. */
-struct __attribute__((__may_alias__)) pmud_first_values {
-        uint64_t values[PMUD_SCOPE_INLINE_COUNTERS];
-};
 
 /* It looks the region up anew, so it never touches another thread's. */
 PMUD_HELPER void pmud_scope_end_at(const struct pmud_scope *scope, struct pmud_site site)
@@ -309,15 +403,15 @@ PMUD_HELPER void pmud_scope_end_at(const struct pmud_scope *scope, struct pmud_s
                 return;
         }
 
-        struct pmud_region_work *work = PMUD_AS(struct pmud_region_work *, handle + 1);
+        struct pmud_region_work *work = pmud_region_work_of(handle);
         const struct pmud_lease_handle *lease = handle->lease;
         if (PMUD_UNLIKELY(!pmud_region_read_end(lease, work))) {
                 pmud_scope_end_slow(scope, site.number, PMUD_NULL);
                 return;
         }
-        *PMUD_AS(struct pmud_first_values *, handle->start) =
-                *PMUD_AS(const struct pmud_first_values *, scope->start);
-        if (PMUD_UNLIKELY(!pmud_region_add_span(handle, lease, scope->epoch)))
+        if (PMUD_LIKELY(pmud_region_add_span(handle, lease, scope->epoch, scope->start, true)))
+                work->open_scope = 0;
+        else
                 pmud_scope_end_slow(scope, site.number, work->now);
 }
 

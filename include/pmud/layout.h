@@ -149,18 +149,26 @@ struct pmud_note_page {
  * is within 1/32 of all that it holds.
  */
 #define PMUD_BUCKETS 976
+/* A row is the buckets of the values that have as many leading zeros. The last is those of all below 32. */
+#define PMUD_ROWS 60
 
 struct pmud_region_counter {
+        /*
+         * A value's bucket is the word of the region's page whose number is its row's entry plus its highest
+         * 5 bits. The entry is 0 until the row is first used; see proto/parts.h.
+         */
+        uint16_t rows[PMUD_ROWS];
         uint64_t min, max; /* UINT64_MAX and 0 while it is empty */
         uint64_t sum;
         uint64_t overhead; /* the least that an empty span measured */
-        uint64_t buckets[PMUD_BUCKETS];
 };
 
 /* Why a span was dropped. One that has none of these reasons had a gap, a write, a stop or a failed read. */
 enum pmud_drop_reason {
         PMUD_DROP_OTHER_THREAD, /* a begin or an end on a thread that does not own the lease */
-        PMUD_DROP_UNPAIRED, /* an end with no begin of its own, as when a signal handler enters the region */
+        /* An end with no begin of its own, as when a signal handler enters the region; or a scope with no
+         * end. */
+        PMUD_DROP_UNPAIRED,
 };
 
 #define PMUD_DROP_REASONS 2
@@ -171,13 +179,14 @@ enum pmud_drop_reason {
  * between clears, so they are read without it.
  */
 struct pmud_region_page {
-        uint32_t clears; /* odd while the page is being cleared */
         uint32_t sequence;
         uint32_t resets; /* the file's, as last obeyed; while they differ the region reads as empty */
-        uint32_t padding;
+        uint32_t clears; /* odd while the page is being cleared */
+        uint32_t used;   /* the bytes of parts that have been taken */
         uint64_t count;
         uint64_t dropped;                       /* for all reasons, those below too */
         uint64_t dropped_by[PMUD_DROP_REASONS]; /* by enum pmud_drop_reason */
+        uint64_t removed;                       /* by all clears so far: the spans, recorded or dropped */
 };
 
 /* Where a share of a slow span's excess over a typical one went. docs/scopes.md gives the rules. */
@@ -204,6 +213,7 @@ enum pmud_cause {
 #define PMUD_RECENT_SECONDS 16
 #define PMUD_RECENT_PER_SECOND 2
 #define PMUD_KEPT_SPANS (PMUD_WORST_SPANS + PMUD_RECENT_SECONDS * PMUD_RECENT_PER_SECOND)
+#define PMUD_FIRST_SPANS 16
 
 enum {
         PMUD_SPAN_USED = 1 << 0,
@@ -273,15 +283,18 @@ struct pmud_place_total {
 };
 
 /*
- * Follows a region's counters. Behind it lie the region's first spans, which are not judged yet; a total for
- * each cause; the places; and the worst spans of all time and the recent ones, in no order. It is cleared
- * with the region's page, and has the same writer.
+ * Follows a region's counters. It is cleared with the region's page, and has the same writer.
  */
 struct pmud_slow_page {
         uint32_t sequence;    /* odd while any of it is being written */
         uint32_t tid;         /* the thread that writes it now, as above */
         uint64_t slow_above;  /* a span is slow if its first counter, with its late start, exceeds this */
         uint64_t typical[16]; /* each counter's median, as of a recent span */
+        /* These are the entries of parts; see proto/parts.h. */
+        uint16_t causes[PMUD_CAUSES], places[PMUD_PLACES];
+        /* The worst of all time and the recent ones, in no order; then the first, which are not judged yet.
+         */
+        uint16_t spans[PMUD_KEPT_SPANS + PMUD_FIRST_SPANS];
 };
 
 struct pmud_feed_domain {
@@ -320,11 +333,9 @@ struct pmud_feed_page {
 /* No struct here may get padding that differs between 32-bit and 64-bit programs. */
 PMUD_PIN_LAYOUT(sizeof(struct pmud_page_counter) == 416 && offsetof(struct pmud_page_counter, scale) == 384);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_lease_page) == 40 && sizeof(struct pmud_switch) == 64);
-PMUD_PIN_LAYOUT(sizeof(struct pmud_region_counter) == 7840 &&
-                offsetof(struct pmud_region_counter, buckets) == 32);
-PMUD_PIN_LAYOUT(sizeof(struct pmud_region_page) == 48);
+PMUD_PIN_LAYOUT(sizeof(struct pmud_region_counter) == 152 && sizeof(struct pmud_region_page) == 56);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_slow_span) == 176 && sizeof(struct pmud_cause_total) == 32 &&
-                sizeof(struct pmud_place_total) == 80 && sizeof(struct pmud_slow_page) == 144);
+                sizeof(struct pmud_place_total) == 80 && sizeof(struct pmud_slow_page) == 328);
 PMUD_PIN_LAYOUT(sizeof(struct pmud_feed_page) == 32 && sizeof(struct pmud_feed_sample) == 32);
 
 #endif

@@ -65,7 +65,8 @@ pmud_scope_open(struct pmud_scope *scope, struct pmud_site *site, bool is_consta
                 return result;
         }
 #endif
-        pmud_scope_begin(scope, name);
+        pmud_scope_begin_slow(scope, PMUD_NULL, name);
+        PMUD_WRITTEN(scope, sizeof(*scope));
         result.site = scope->site;
         return result;
 }

@@ -4,7 +4,7 @@ endif
 
 in_guest = get_option('board_tests')
 bench_programs = { 'cgroup-load': [], 'overhead': libpmud_dep, 'reads': libpmud_dep, 'regions': libpmud_dep }
-bench_programs += { 'first-scope': libpmud_dep, 'work': libpmud_dep }
+bench_programs += { 'first-scope': libpmud_dep, 'record': libpmud_dep, 'work': libpmud_dep }
 papi = dependency('papi', required: false)
 if papi.found()
   bench_programs += { 'papi': papi }

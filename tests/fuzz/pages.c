@@ -153,7 +153,8 @@ static void write_all(struct region_set *set, struct series_set *series, const s
 static void edit_file(const struct page *page, const struct edit *edit)
 {
         char *starts[] = { (char *)page->header, (char *)page->head - sizeof(struct region_record),
-                           (char *)page->head + pmud_region_size(page->n_counters) };
+                           (char *)page->head - sizeof(struct region_record) +
+                                   region_record_size(page->n_counters) };
 
         ((uint64_t *)starts[edit->place % ARRAY_SIZE(starts)])[edit->field] = edit->value;
 }
@@ -180,8 +181,8 @@ static void apply(const struct page *page, const struct edit *edit)
 {
         size_t n = page->n_counters;
         uint64_t *words = (uint64_t *)page->head, values[PMUD_MAX_EVENTS];
-        struct pmud_slow_span *span = pmud_slow_span_at(page->slow, n, edit->place % PMUD_KEPT_SPANS);
-        struct pmud_cause_total *total = pmud_cause_total_at(page->slow, n, edit->field % PMUD_CAUSES);
+        struct slow_span span = { 0 };
+        struct pmud_cause_total *total;
 
         switch (edit->kind / 2 % 8) {
         case 0:
@@ -197,21 +198,22 @@ static void apply(const struct page *page, const struct edit *edit)
                 ((uint64_t *)page->slow)[edit->field % (sizeof(*page->slow) / sizeof(*words))] = edit->value;
                 break;
         case 3:
+                total = pmud_cause_total_at(page->head, n, edit->field % PMUD_CAUSES);
                 total->count += edit->place;
-                pmud_places_add(pmud_place_totals_of(page->slow, n),
-                                &(struct pmud_place_total){ make_place(edit), edit->place, edit->value });
+                pmud_slow_add_place(page->head, n,
+                                    &(struct pmud_place_total){ make_place(edit), edit->place, edit->value });
                 ((uint64_t *)total)[edit->place % (pmud_cause_total_size(n) / sizeof(*words))] = edit->value;
                 break;
         case 4:
                 /* So many spans at once that a merge must choose among them. */
                 for (unsigned i = 0; i <= edit->place % PMUD_KEPT_SPANS; i++) {
-                        span = pmud_slow_span_at(page->slow, n, i);
-                        *span = (struct pmud_slow_span){
+                        span.head = (struct pmud_slow_span){
                                 edit->value << i, edit->value,      .flags = edit->kind / 8 | 1,
                                 edit->field % 16, edit->field / 16, .late = edit->value >> i
                         };
-                        span->places[i % PMUD_SPAN_PLACES] = make_place(edit);
-                        *(uint64_t *)(span + 1) = edit->value + i;
+                        span.head.places[i % PMUD_SPAN_PLACES] = make_place(edit);
+                        span.values[0] = edit->value + i;
+                        pmud_kept_store(page->head, n, i, &span);
                 }
                 break;
         case 5:
@@ -224,7 +226,10 @@ static void apply(const struct page *page, const struct edit *edit)
                                 edit->place, edit->field % 2 ? "a" : "b", edit->field / 2 % 4 ?: PAGE_TICKS);
                 break;
         default:
-                ((uint64_t *)span)[edit->field % (pmud_slow_span_size(n) / sizeof(*words))] = edit->value;
+                pmud_kept_load(&span, page->head, n, edit->place % PMUD_KEPT_SPANS);
+                memcpy((char *)&span + edit->field * sizeof(*words) % pmud_slow_span_size(n), &edit->value,
+                       sizeof(*words));
+                pmud_kept_store(page->head, n, edit->place % PMUD_KEPT_SPANS, &span);
                 break;
         }
 }

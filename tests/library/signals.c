@@ -116,12 +116,17 @@ static void trap_the_second_counter(void)
         lease = must_open("ticks,ticks", 0);
         region = must_open_region(lease, "span");
 
-        char *page = (char *)((struct pmud_region_handle *)region)->page;
-        char *second = page + pmud_region_page_size(1);
+        struct pmud_region_page *page = ((struct pmud_region_handle *)region)->page;
+        char *second = (char *)page + pmud_region_size(2) - getpagesize();
         second -= (uintptr_t)second % getpagesize();
-        /* A span's ticks fall into the lower half of the first counter's buckets. */
-        if (second < page + pmud_region_page_size(1) / 2)
-                skip("both counters lie in one page of memory");
+        if (second < (char *)page + pmud_region_size(2) / 2)
+                skip("a page of memory is too large to hold only the second counter's buckets");
+
+        /* All its rows for values below 2^34 are put there. The last is twice as long. */
+        uint16_t *rows = pmud_region_counters(page)[1].rows;
+        for (unsigned row = 30; row < PMUD_ROWS; row++)
+                rows[row] = (uint64_t *)second - (uint64_t *)page + (row - 30) * BUCKETS_PER_OCTAVE;
+        rows[PMUD_ROWS - 1] += BUCKETS_PER_OCTAVE;
         set_trap(second);
 }
 

@@ -23,34 +23,36 @@ static struct page add_thread(unsigned counters, uint64_t count, const uint64_t 
 }
 
 /* Records so many slow spans, and keeps one of them in that place. Its tag is 1,000 more than the place. */
-static struct pmud_slow_span *add_slow(const struct page *page, unsigned place, enum pmud_cause cause,
-                                       uint64_t count, const uint64_t *values)
+static void add_slow_as(const struct page *page, unsigned place, struct pmud_slow_span span, uint64_t count,
+                        const uint64_t *values)
 {
-        struct pmud_cause_total *total = pmud_cause_total_at(page->slow, page->n_counters, cause);
-        struct pmud_slow_span *span = pmud_slow_span_at(page->slow, page->n_counters, place);
+        struct pmud_cause_total *total = pmud_cause_total_at(page->head, page->n_counters, span.cause);
 
         page_record(page, count, values);
         total->count += count;
         total->excess += count * (values[0] - page->slow->typical[0]);
         for (size_t i = 0; i < page->n_counters; i++)
                 ((uint64_t *)(total + 1))[i] += count * values[i];
-        *span = (struct pmud_slow_span){ .time_ns = clock_ns(CLOCK_REALTIME),
-                                         .tag = 1000 + place,
-                                         .flags = PMUD_SPAN_USED | PMUD_SPAN_TAGGED,
-                                         .cause = cause };
-        memcpy(span + 1, values, page->n_counters * sizeof(*values));
-        return span;
+        span.time_ns = span.time_ns ?: clock_ns(CLOCK_REALTIME);
+        span.tag = 1000 + place;
+        span.flags = PMUD_SPAN_USED | PMUD_SPAN_TAGGED;
+        page_keep(page, place, span, values);
 }
 
-/* Records one of a region's first spans, as its thread does. */
-static struct pmud_slow_span *add_first(const struct page *page, const uint64_t *values)
+static void add_slow(const struct page *page, unsigned place, enum pmud_cause cause, uint64_t count,
+                     const uint64_t *values)
 {
-        struct pmud_slow_span *span = pmud_first_span_at(page->slow, page->n_counters, page->head->count);
+        add_slow_as(page, place, (struct pmud_slow_span){ .cause = cause }, count, values);
+}
 
+static const struct pmud_slow_span first_span = { .flags = PMUD_SPAN_USED | PMUD_SPAN_ALL_SWITCHES,
+                                                  .fault_ns = 4000 };
+
+/* Records one of a region's first spans, as its thread does. */
+static void add_first(const struct page *page, const uint64_t *values)
+{
+        page_keep(page, FIRST_UNJUDGED_SLOT + page->head->count, first_span, values);
         page_record(page, 1, values);
-        *span = (struct pmud_slow_span){ .flags = PMUD_SPAN_USED | PMUD_SPAN_ALL_SWITCHES, .fault_ns = 4000 };
-        memcpy(span + 1, values, page->n_counters * sizeof(*values));
-        return span;
 }
 
 /* A process with one span, of about 2 ms. Every 200th of them takes 10 ms more, for page faults. */
@@ -105,9 +107,12 @@ static void threads_are_merged_by_cause(void)
         struct page second = add_thread(BASICS, 4000, VALUES(11000, 22000));
 
         add_slow(&first, 0, PMUD_CAUSE_PREEMPTED, 20, VALUES(1511000, 22000, 1));
-        add_slow(&second, 1, PMUD_CAUSE_PREEMPTED, 10, VALUES(3011000, 22000, 1))->tid = 7;
-        add_slow(&second, 2, PMUD_CAUSE_PAGE_FAULTS, 6, VALUES(2511000, 5022000, 0, 240))->second_cause =
-                PMUD_CAUSE_BLOCKED;
+        add_slow_as(&second, 1, (struct pmud_slow_span){ .tid = 7, .cause = PMUD_CAUSE_PREEMPTED }, 10,
+                    VALUES(3011000, 22000, 1));
+        add_slow_as(&second, 2,
+                    (struct pmud_slow_span){ .cause = PMUD_CAUSE_PAGE_FAULTS,
+                                             .second_cause = PMUD_CAUSE_BLOCKED },
+                    6, VALUES(2511000, 5022000, 0, 240));
         first.head->dropped = 3;
 
         explain(false);
@@ -263,8 +268,10 @@ static void start_up_does_not_hide_today(void)
                 struct page page = add_thread(BASICS, 1000, VALUES(10, 20));
 
                 for (unsigned i = 0; i < PMUD_WORST_SPANS; i++)
-                        add_slow(&page, i, PMUD_CAUSE_PAGE_FAULTS, 1, VALUES(90000 + i, 0, 0, 9))->time_ns -=
-                                2 * RECENT_NS;
+                        add_slow_as(&page, i,
+                                    (struct pmud_slow_span){ clock_ns(CLOCK_REALTIME) - 2 * RECENT_NS,
+                                                             .cause = PMUD_CAUSE_PAGE_FAULTS },
+                                    1, VALUES(90000 + i, 0, 0, 9));
                 if (thread == 0)
                         add_slow(&page, 20, PMUD_CAUSE_BLOCKED, 1, VALUES(500, 20, 1));
         }
@@ -276,11 +283,13 @@ static void start_up_does_not_hide_today(void)
 static void a_window_has_each_slow_span_once(void)
 {
         struct page page = page_add(&set, "request", NULL, BASICS);
-        struct pmud_slow_span *first = add_first(&page, VALUES(900, 20));
+        struct pmud_slow_span first = first_span;
 
         regions.only_new = true;
-        first->tag = 1000;
-        first->flags |= PMUD_SPAN_TAGGED;
+        first.tag = 1000;
+        first.flags |= PMUD_SPAN_TAGGED;
+        page_keep(&page, FIRST_UNJUDGED_SLOT, first, VALUES(900, 20));
+        page_record(&page, 1, VALUES(900, 20));
         check_contains(explain(true), "\"slow\":0,\"excess\":0,\"finding\":\"too-few\"");
 
         page_record(&page, 100, VALUES(10, 20));

@@ -149,10 +149,18 @@ void page_record(const struct page *page, uint64_t count, const uint64_t *values
         struct pmud_region_counter *counters = (struct pmud_region_counter *)(page->head + 1);
 
         for (size_t i = 0; i < page->n_counters; i++) {
-                counters[i].min = page->head->count ? MIN(counters[i].min, values[i]) : values[i];
-                counters[i].max = MAX(counters[i].max, values[i]);
+                if (page->head->count == 0)
+                        counters[i].min = values[i];
                 counters[i].sum += count * values[i];
-                counters[i].buckets[pmud_bucket_of(values[i])] += count;
+                *pmud_counter_admit(page->head, page->n_counters, i, values[i]) += count;
         }
         page->head->count += count;
+}
+
+void page_keep(const struct page *page, unsigned slot, struct pmud_slow_span head, const uint64_t *values)
+{
+        struct slow_span span = { head };
+
+        memcpy(span.values, values, page->n_counters * sizeof(*values));
+        pmud_kept_store(page->head, page->n_counters, slot, &span);
 }

@@ -46,3 +46,5 @@ void scrape_write(struct series_set *series, struct region_set *set, FILE *out);
 
 /* Records so many spans with these values. */
 void page_record(const struct page *page, uint64_t count, const uint64_t *values);
+/* Keeps a span with these values in a slot. */
+void page_keep(const struct page *page, unsigned slot, struct pmud_slow_span head, const uint64_t *values);

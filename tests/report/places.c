@@ -86,13 +86,13 @@ static void add_wait(const struct page *page, struct recorder_wait wait)
 /* Gives a page a place at which a span blocked on an fd, as it is now. */
 static void add_fd(const struct page *page, int call, int fd)
 {
-        struct pmud_place_total *total = pmud_place_totals_of(page->slow, page->n_counters);
+        struct pmud_place_total *total = pmud_place_total_at(page->head, page->n_counters, 0);
         struct stat status;
 
         check_call(fstat(fd, &status));
         add_wait(page, blocked(5 * MS, call, fd));
-        while (total->place.call != call)
-                total++;
+        for (unsigned i = 1; total->place.call != call; i++)
+                total = pmud_place_total_at(page->head, page->n_counters, i);
         total->place.inode = status.st_ino;
 }
 
@@ -338,7 +338,7 @@ static void a_file_that_is_younger_than_the_wait_is_another(void)
                 skip("the file system of /tmp does not say when a file was made");
         add_fd(&page, SYS_fsync, file);
         check_contains(explain(false), text("in fsync on %s", path));
-        pmud_place_totals_of(page.slow, page.n_counters)->since_ns -= 3600 * NS_PER_S;
+        pmud_place_total_at(page.head, page.n_counters, 0)->since_ns -= 3600 * NS_PER_S;
         check_contains(explain(false), text("in fsync on fd %d:", file));
 }
 

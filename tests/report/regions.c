@@ -174,8 +174,9 @@ static void empty_buckets_are_not_read(void)
         struct pmud_summary spans;
 
         page_record(&page, 1, VALUES(5));
-        counter->buckets[PMUD_BUCKETS - 1] = 1;
-        pmud_summary_take(&spans, page.head, 0);
+        *pmud_counter_admit(page.head, 1, 0, UINT64_MAX) = 1;
+        counter->max = 5;
+        pmud_summary_take(&spans, page.head, 1, 0);
         check(spans.buckets[5] == 1 && spans.buckets[PMUD_BUCKETS - 1] == 0);
 }
 

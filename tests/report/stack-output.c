@@ -66,7 +66,7 @@ static void add_slow(const struct page *page, unsigned first, enum pmud_cause ca
 {
         const uint64_t values[PMUD_MAX_EVENTS] = { 10000 + lost,
                                                    20000 + (cause == PMUD_CAUSE_ON_CPU ? 2 * lost : 0) };
-        struct pmud_cause_total *total = pmud_cause_total_at(page->slow, page->n_counters, cause);
+        struct pmud_cause_total *total = pmud_cause_total_at(page->head, page->n_counters, cause);
 
         page_record(page, count, values);
         total->count += count;
@@ -74,13 +74,12 @@ static void add_slow(const struct page *page, unsigned first, enum pmud_cause ca
         for (size_t i = 0; i < page->n_counters; i++)
                 ((uint64_t *)(total + 1))[i] += count * values[i];
         for (unsigned i = first; i < first + count && i < first + 5; i++) {
-                struct pmud_slow_span *span = pmud_slow_span_at(page->slow, page->n_counters, i);
+                struct pmud_slow_span span = { .time_ns = END_NS + i * 100 * NS_PER_MS,
+                                               .tid = 101,
+                                               .flags = PMUD_SPAN_USED | PMUD_SPAN_SEES_WAKEUPS,
+                                               .cause = cause };
 
-                *span = (struct pmud_slow_span){ .time_ns = END_NS + i * 100 * NS_PER_MS,
-                                                 .tid = 101,
-                                                 .flags = PMUD_SPAN_USED | PMUD_SPAN_SEES_WAKEUPS,
-                                                 .cause = cause };
-                memcpy(span + 1, values, page->n_counters * sizeof(*values));
+                page_keep(page, i, span, values);
         }
 }
 

@@ -268,16 +268,15 @@ static void *look(void *unused)
 static void test_another_thread_summarises_while_the_owner_writes(void)
 {
         struct pmud_region_handle *writer = (struct pmud_region_handle *)outer;
-        struct pmud_region_counter *counter = (struct pmud_region_counter *)(writer->page + 1);
+        uintptr_t done;
         uint64_t spans = 0;
         pthread_t thread;
 
         /* Straight into the page: real spans of a known cost would leave it at rest most of the time. */
-        writer->start[0] = 0;
-        pmud_region_widen(counter, 2);
+        pmud_counter_admit(writer->page, 1, 0, 2);
         check_equal(pthread_create(&thread, NULL, look, NULL), 0);
         for (; looks < 2000; spans++) {
-                pmud_region_record(writer, &(uint64_t){ 2 }, &counter);
+                pmud_region_record(writer, writer->page, 2, writer->page->sequence, &done);
                 for (volatile int i = 0; i < 50; i++)
                         continue;
         }

@@ -18,6 +18,7 @@
 struct page {
         struct pmud_region_page header;
         struct pmud_region_counter counter;
+        char rest[32768];
 };
 
 static uint64_t random_state = SEED;
@@ -32,13 +33,15 @@ static uint64_t next_random(void)
 
 static void page_clear(struct page *page)
 {
-        *page = (struct page){ .counter.min = UINT64_MAX };
+        check(sizeof(*page) >= pmud_region_size(1));
+        memset(page, 0, sizeof(*page));
+        page->counter.min = UINT64_MAX;
 }
 
 static void page_add(struct page *page, uint64_t value)
 {
-        pmud_region_widen(&page->counter, value);
-        pmud_region_add(&page->counter, value);
+        pmud_counter_admit(&page->header, 1, 0, value);
+        check(pmud_region_add(&page->header, &page->counter, value));
         page->header.count++;
 }
 
@@ -84,7 +87,7 @@ static void test_quantiles_hold_the_bound_against_sorted_data(void)
                         page_add(&pages[next_random() % ARRAY_SIZE(pages)], values[i]);
                 }
                 for (size_t i = 0; i < ARRAY_SIZE(pages); i++) {
-                        pmud_summary_take(&part, &pages[i].header, 0);
+                        pmud_summary_take(&part, &pages[i].header, 1, 0);
                         pmud_summary_merge(&merged, &part);
                 }
                 qsort(values, n, sizeof(values[0]), compare_values);
@@ -106,6 +109,7 @@ static void test_quantiles_hold_the_bound_against_sorted_data(void)
 
 static void test_buckets_tile_all_values_as_the_writer_fills_them(void)
 {
+        struct pmud_summary summary;
         struct page page;
 
         page_clear(&page);
@@ -116,8 +120,10 @@ static void test_buckets_tile_all_values_as_the_writer_fills_them(void)
                         check_equal(pmud_bucket_low(i), pmud_bucket_high(i - 1) + 1);
                 page_add(&page, pmud_bucket_low(i));
                 page_add(&page, pmud_bucket_high(i));
-                check_equal(page.counter.buckets[i], 2);
         }
+        pmud_summary_take(&summary, &page.header, 1, 0);
+        for (unsigned i = 0; i < PMUD_BUCKETS; i++)
+                check_equal(summary.buckets[i], 2);
 }
 
 static void test_huge_values_keep_max_exact(void)
@@ -131,7 +137,7 @@ static void test_huge_values_keep_max_exact(void)
                 page_add(&page, 7);
                 page_add(&page, huge);
                 page_add(&page, huge - 1);
-                pmud_summary_take(&summary, &page.header, 0);
+                pmud_summary_take(&summary, &page.header, 1, 0);
                 check_equal(pmud_summary_max(&summary), huge);
                 check_equal(pmud_summary_quantile(&summary, 1), huge);
         }
@@ -143,14 +149,14 @@ static void test_odd_quantiles_and_empty_summaries(void)
         struct page page;
 
         page_clear(&page);
-        pmud_summary_take(&summary, &page.header, 0);
+        pmud_summary_take(&summary, &page.header, 1, 0);
         check_equal(pmud_summary_min(&summary), 0);
         check_equal(pmud_summary_quantile(&summary, 0.5), 0);
         check(pmud_summary_mean(&summary) == 0);
 
         for (unsigned i = 1; i <= 100; i++)
                 page_add(&page, i);
-        pmud_summary_take(&summary, &page.header, 0);
+        pmud_summary_take(&summary, &page.header, 1, 0);
         check(pmud_summary_mean(&summary) == 50.5);
         check_equal(pmud_summary_quantile(&summary, 0.07), 7);
         check_equal(pmud_summary_quantile(&summary, -1), 1);
@@ -168,12 +174,12 @@ static void test_a_writer_that_died_in_mid_write_is_not_waited_for(void)
         page_add(&page, 30);
         page.header.sequence--;
         page.header.count--;
-        check_equal(pmud_summary_take(&summary, &page.header, 0), 0);
+        check_equal(pmud_summary_take(&summary, &page.header, 1, 0), 0);
         check_equal(pmud_summary_count(&summary), 2);
         check(pmud_summary_mean(&summary) == 20);
 
         page.header.clears = 1;
-        check_equal(pmud_summary_take(&summary, &page.header, 0), 1);
+        check_equal(pmud_summary_take(&summary, &page.header, 1, 0), 1);
         check_equal(pmud_summary_count(&summary), 0);
 }
 
@@ -214,7 +220,7 @@ static void write_steps(unsigned steps)
 
         for (; steps > 0; steps--, step = (step + 1) % 4)
                 if (step == 1)
-                        pmud_region_add(&stepped.page->counter, 2);
+                        pmud_region_add(&stepped.page->header, &stepped.page->counter, 2);
                 else if (step == 2)
                         stepped.page->header.count++;
                 else
@@ -238,7 +244,7 @@ static void take_stepped(struct pmud_summary *summary, void (*writer)(unsigned t
         stepped.writer = writer;
         stepped.turns = 0;
         protect(PROT_NONE, PROT_NONE);
-        pmud_summary_take(summary, &stepped.page->header, 0);
+        pmud_summary_take(summary, &stepped.page->header, 1, 0);
         protect(PROT_READ | PROT_WRITE, PROT_READ | PROT_WRITE);
 }
 
@@ -257,7 +263,7 @@ static void test_a_writer_that_resumes_during_a_copy_is_at_most_one_span_off(voi
 
         for (unsigned step = 0; step < 4; step++, write_steps(1))
                 for (size_t i = 0; i < ARRAY_SIZE(turns); i++) {
-                        pmud_summary_take(&earlier, &stepped.page->header, 0);
+                        pmud_summary_take(&earlier, &stepped.page->header, 1, 0);
                         resumes_at = turns[i];
                         take_stepped(&summary, resume_for_500_spans);
                         check_range(summary.count, earlier.count, stepped.page->header.count + 1);
@@ -291,7 +297,7 @@ static void test_quantiles_of_a_scribbled_page_stay_in_its_range(void)
                         ((unsigned char *)&page)[i] = round ? (unsigned char)next_random() : 0xff;
                 page.header.clears = 0;
                 page.counter.min = page.counter.max / 2;
-                pmud_summary_take(&summary, &page.header, 0);
+                pmud_summary_take(&summary, &page.header, 1, 0);
                 value = pmud_summary_quantile(&summary, 1 - 1.0 / (1 + round * round));
                 check(value >= page.counter.min && value <= page.counter.max);
         }
