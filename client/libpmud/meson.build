@@ -1,6 +1,6 @@
 libpmud_sources = files(
   'collections.c', 'entry.c', 'feed.c', 'lease.c', 'measure.c', 'odph.c', 'options.c', 'read.c', 'refresh.c',
-  'region.c', 'region_file.c', 'registry.c', 'rings.c', 'scope.c', 'scope_collections.c', 'scope_counters.c',
+  'region.c', 'region_file.c', 'region_open.c', 'registry.c', 'rings.c', 'scope.c', 'scope_collections.c', 'scope_counters.c',
   'scope_entries.c', 'scope_lease.c', 'scope_process.c', 'scope_quick.c', 'scope_settings.c', 'scope_thread.c',
   'scope_watch.c', 'slow.c', 'span.c',
   # Last, so that the small variables lie together before its table. A forked child copies each page it writes.

@@ -1,7 +1,8 @@
 /*
  * Regions, from the writer's side. They are built on leases, and scopes are built on them.
  *
- *   region.c        recording spans, and the calls for a lease's regions
+ *   region_open.c   opening regions on a lease
+ *   region.c        recording spans, and the other calls for a lease's regions
  *   slow.c          keeping a region's slow spans
  *   collections.c   keeping a thread's garbage collections
  *   region_file.c   the shared memory that holds the regions; proto/region_file.h has its format

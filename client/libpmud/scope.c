@@ -257,6 +257,7 @@ static __attribute__((noinline)) void begin_unready(struct pmud_scope *scope, st
 {
         unsigned known = __atomic_load_n(&site->number, __ATOMIC_ACQUIRE);
         unsigned number = known == CALIBRATION_NUMBER ? known : pmud_scope_prepare_for(name, known);
+
         if (number && !known) {
                 __atomic_store_n(&site->number, number, __ATOMIC_RELEASE);
                 __atomic_store_n(&site->thread, pmud_scope_thread_offset(), __ATOMIC_RELEASE);

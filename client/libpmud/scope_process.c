@@ -45,12 +45,15 @@ static void *map_private(size_t size)
         return NULL;
 }
 
+/* The newest thread is likely to use as many names as the others. */
 static size_t wanted_room(const struct process *process)
 {
-        uint64_t for_writers = (uint64_t)PMUD_LOAD(process->n_writers) * process->per_writer;
+        uint64_t n_writers = PMUD_LOAD(process->n_writers), used = PMUD_LOAD(process->file.arena.used);
+        uint64_t for_writers = n_writers * process->per_writer;
+        size_t like_others =
+                n_writers > 1 ? MIN((size_t)used / (size_t)(n_writers - 1), process->most_ahead) : 0;
 
-        return MAX(MIN(for_writers, process->most_ahead),
-                   PMUD_LOAD(process->file.arena.used) + process->per_writer);
+        return MAX(MIN(for_writers, process->most_ahead), used + MAX(process->per_writer, like_others));
 }
 
 static size_t wanted_private_room(const struct process *process)

@@ -290,7 +290,7 @@ PMUD_HELPER bool pmud_region_add_span(struct pmud_region_handle *handle,
 
 #if defined(__aarch64__) && !defined(__clang__)
         /* This has gcc load what is needed below here already, where it can load pairs. */
-        __asm__("" : "+r"(first) : "r"(work->now[1] - start[1]), "r"(n_counters));
+        __asm__("" : "+r"(first) : "r"(work->now[1]), "r"(start[1]), "r"(n_counters));
 #endif
         if (pmud_region_needs_library(handle, lease, epoch, first)) {
                 PMUD_SET(work->recording, 0);

@@ -61,8 +61,8 @@ test_a_label_survives_a_new_title_and_a_cleared_environment() {
 
 # Leases and feeds are at the bottom, then come regions, and then scopes.
 test_each_file_calls_only_those_below_it() {
-        local order='options rings measure read refresh registry lease feed odph region_file slow region
-                scope_settings scope_names scope_lease scope_process scope_thread scope exported'
+        local order='options rings measure read refresh registry lease feed odph region_file slow region region_open
+                scope_settings scope_names scope_lease scope_process scope_thread scope_quick scope span exported'
         expect 0 nm -A "$LIBRARY/libpmud.a"
         # shellcheck disable=SC2016 # for awk
         expect 0 awk -v order="$(xargs <<< "$order")" '

@@ -344,6 +344,38 @@ static void a_change_of_threads_without_a_pause_is_dropped(void)
                    "[[\"request\",1,1],[\"task\",0,1]]");
 }
 
+static pthread_barrier_t names_used;
+
+static void *use_many_names(void *unused)
+{
+        for (unsigned i = 0; i < 1000; i++) {
+                char name[16];
+
+                snprintf(name, sizeof(name), "name-%u", i);
+                named(name);
+        }
+        pthread_barrier_wait(&names_used);
+        /* It lives on, so the next thread cannot take its regions over. */
+        pause();
+        return NULL;
+}
+
+static void each_new_thread_has_room_for_the_names_of_the_others(void)
+{
+        if (sizeof(void *) < 8)
+                skip("a 32-bit program maps less ahead");
+        check_equal(pthread_barrier_init(&names_used, NULL, 2), 0);
+        check_call(setenv("PMUD_EVENTS", "ticks,ticks,ticks,ticks,ticks", true));
+        for (unsigned i = 0; i < 3; i++) {
+                pthread_t thread;
+
+                check_equal(pthread_create(&thread, NULL, use_many_names, NULL), 0);
+                pthread_barrier_wait(&names_used);
+        }
+        check_equal(recorded_by(getpid(), NULL).unplaced, 0);
+        check_equal(recorded_by(getpid(), NULL).spans, 3000);
+}
+
 static jmp_buf way_out;
 
 /* It has so many scopes open at its deepest, and leaves them all by a jump if it `fails`. */
@@ -547,6 +579,7 @@ int main(int argc, char **argv)
                 SCOPE_CASE(malloc_may_have_a_scope),
 #endif
                 SCOPE_CASE(a_change_of_threads_without_a_pause_is_dropped),
+                SCOPE_CASE(each_new_thread_has_room_for_the_names_of_the_others),
                 SCOPE_CASE(a_scope_that_is_left_by_longjmp_is_counted_as_dropped),
                 SCOPE_CASE(so_is_one_with_the_default_events),
                 SCOPE_CASE(a_task_adds_up_its_pieces_on_many_threads),

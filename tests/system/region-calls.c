@@ -195,6 +195,23 @@ static void *reset_outer(void *unused)
         return NULL;
 }
 
+static void test_a_page_counts_the_spans_that_resets_remove(void)
+{
+        const struct pmud_region_page *page = ((struct pmud_region_handle *)outer)->page;
+
+        for (unsigned round = 0; round < 3; round++) {
+                for (unsigned i = 0; i < 40; i++) {
+                        pmud_region_begin(outer);
+                        pmud_region_end(outer);
+                }
+                /* An end with no begin is dropped. */
+                pmud_region_end(outer);
+                check_equal(page->count + page->dropped, 41);
+                check_equal(page->removed, 41 * round);
+                pmud_region_reset(outer);
+        }
+}
+
 static void test_a_reset_from_another_thread_empties_one_region(void)
 {
         uint64_t overhead = pmud_region_overhead(outer, 0);
@@ -409,6 +426,7 @@ int main(int argc, char **argv)
                 ON(on_faults, test_another_thread_summarises_while_the_owner_writes),
                 ON(on_faults, test_the_macro_and_the_guard_end_with_their_block),
                 ON(on_ticks, test_an_end_without_a_begin_is_no_value),
+                ON(on_ticks, test_a_page_counts_the_spans_that_resets_remove),
                 ON(on_ticks, test_a_reset_from_another_thread_empties_one_region),
                 ON(on_ticks, test_another_thread_adds_no_span),
                 ON(on_ticks, test_a_forked_child_leaves_the_page_alone),

@@ -3,12 +3,13 @@
 #include <math.h>
 #include <signal.h>
 #include <stddef.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/util.h"
-#include "proto/summary.h"
+#include "proto/slow.h"
 #include "tests/harness/harness.h"
 
 #define SEED UINT64_C(0x5eed0007)
@@ -140,6 +141,36 @@ static void test_huge_values_keep_max_exact(void)
                 pmud_summary_take(&summary, &page.header, 1, 0);
                 check_equal(pmud_summary_max(&summary), huge);
                 check_equal(pmud_summary_quantile(&summary, 1), huge);
+        }
+}
+
+/* Words of every length, and in the last round none that packing can shorten. */
+static void test_kept_spans_come_back_whole(void)
+{
+        for (size_t n = 1; n <= PMUD_MAX_EVENTS; n++) {
+                struct pmud_region_page *page = calloc(1, pmud_region_size(n));
+                static struct slow_span spans[SPAN_SLOTS];
+                struct slow_span loaded;
+
+                for (unsigned round = 0; round < 3; round++) {
+                        for (unsigned slot = 0; slot < SPAN_SLOTS; slot++) {
+                                uint64_t words[sizeof(struct slow_span) / 8] = { 0 };
+
+                                for (size_t i = 0; i < pmud_slow_span_size(n) / 8; i++)
+                                        words[i] = round == 2 ? next_random() | UINT64_C(1) << 63
+                                                              : next_random() >> 1 >> next_random() % 64;
+                                memcpy(&spans[slot], words, sizeof(words));
+                                spans[slot].values[0] |= 1;
+                                check_equal(pmud_kept_load(&loaded, page, n, slot), round > 0);
+                                pmud_kept_store(page, n, slot, &spans[slot]);
+                        }
+                        for (unsigned slot = 0; slot < SPAN_SLOTS; slot++) {
+                                check(pmud_kept_load(&loaded, page, n, slot));
+                                check_equal(memcmp(&loaded, &spans[slot], sizeof(loaded)), 0);
+                        }
+                }
+                check(page->used <= SPAN_SLOTS * SPAN_PIECES(n) * sizeof(struct span_piece));
+                free(page);
         }
 }
 
@@ -309,6 +340,7 @@ int main(int argc, char **argv)
                 UNIT_CASE(test_quantiles_hold_the_bound_against_sorted_data),
                 UNIT_CASE(test_buckets_tile_all_values_as_the_writer_fills_them),
                 UNIT_CASE(test_huge_values_keep_max_exact),
+                UNIT_CASE(test_kept_spans_come_back_whole),
                 UNIT_CASE(test_odd_quantiles_and_empty_summaries),
                 UNIT_CASE(test_a_writer_that_died_in_mid_write_is_not_waited_for),
                 UNIT_CASE_WITH(test_a_writer_that_resumes_during_a_copy_is_at_most_one_span_off,
