@@ -243,14 +243,13 @@ static void add_mean(struct table *table, const struct row *row)
 {
         double mean = pmud_summary_mean(&row->spans->summary);
 
-        table_double(table, row->spans->summary.count > 0 ? mean * row->counter.scale : NAN);
         if (row->spans->summary.count == 0)
-                return;
-        if (mean < 1000 && row->counter.scale == 1 && !row->counter.unit[0])
-                table_shown_as(table, "%.*f", mean < 1 ? 3 : 1, mean);
+                table_null(table);
+        else if (mean < 1000 && row->counter.scale == 1 && !row->counter.unit[0])
+                table_double_as(table, mean, format_fixed(mean, mean < 1 ? 3 : 1).text);
         else
-                table_shown_as(table, "%s",
-                               format_value(&row->counter, (uint64_t)fmin(mean + 0.5, 0x1p63)).text);
+                table_double_as(table, mean * row->counter.scale,
+                                format_value(&row->counter, (uint64_t)fmin(mean + 0.5, 0x1p63)).text);
 }
 
 static void add_buckets(struct table *table, const struct row *row)
@@ -270,6 +269,7 @@ static void add_row(struct table *table, const struct row *row, uint64_t time_ns
                     const struct output_options *output)
 {
         const struct pmud_summary *summary = &row->spans->summary;
+        const char *modes = named_counter_modes(&row->counter);
         bool any = summary->count > 0;
 
         table_time(table, time_ns);
@@ -280,9 +280,7 @@ static void add_row(struct table *table, const struct row *row, uint64_t time_ns
         table_text(table, row->target.label);
         table_text(table, row->target.region);
         table_text(table, row->counter.name);
-        table_text(table, named_counter_modes(&row->counter));
-        if (!show_modes)
-                table_shown_as(table, "%s", "");
+        table_text_as(table, modes, show_modes ? modes : "");
         table_text(table, unless_empty(row->counter.id.pmu));
         table_text(table, row->counter.unit);
         table_count(table, summary->count);
@@ -297,9 +295,7 @@ static void add_row(struct table *table, const struct row *row, uint64_t time_ns
         add_span(table, row, any, pmud_summary_quantile(summary, 0.999));
         add_span(table, row, any, summary->max);
         add_span(table, row, true, row->spans->overhead);
-        table_double(table, row_ipc(row));
-        if (!isnan(row_ipc(row)))
-                table_shown_as(table, "%s", format_ratio(&row->ratio).text);
+        table_double_as(table, row_ipc(row), isnan(row_ipc(row)) ? NULL : format_ratio(&row->ratio).text);
         if (output->histogram && output->format == OUTPUT_JSON)
                 add_buckets(table, row);
         else
@@ -319,6 +315,7 @@ int distributions_print(const struct report *report, bool periodic, const struct
         for (size_t i = 0; i < report->n_rows; i++)
                 show_modes |= named_counter_hides_modes(&report->rows[i]->counter);
 
+        table_keep_only(table, output->format);
         for (size_t i = 0; i < report->n_rows; i++)
                 add_row(table, report->rows[i], time_ns, show_modes, output);
         table_chain(metrics, losses);

@@ -36,16 +36,62 @@ int output_flush(FILE *out, struct pmud_error *error)
         return 0;
 }
 
+/*
+ * Writes at least `least` digits, with a comma between each three if `grouped`, and returns their end. A long
+ * table has millions of numbers, for which printf() would take most of the time.
+ */
+static char *put_digits(char *text, uint64_t value, int least, bool grouped)
+{
+        char reversed[24];
+        int n = 0;
+
+        for (; value > 0 || n < least; value /= 10)
+                reversed[n++] = (char)('0' + value % 10);
+        while (n-- > 0) {
+                *text++ = reversed[n];
+                if (grouped && n > 0 && n % 3 == 0)
+                        *text++ = ',';
+        }
+        *text = '\0';
+        return text;
+}
+
+struct formatted format_digits(uint64_t value)
+{
+        struct formatted result;
+
+        put_digits(result.text, value, 1, false);
+        return result;
+}
+
 struct formatted format_count(uint64_t value)
 {
-        struct formatted result = { "" };
-        char digits[24], *end = result.text;
-        int length = snprintf(digits, sizeof(digits), "%" PRIu64, value);
+        struct formatted result;
 
-        for (int i = 0; i < length; i++) {
-                if (i > 0 && (length - i) % 3 == 0)
-                        *end++ = ',';
-                *end++ = digits[i];
+        put_digits(result.text, value, 1, true);
+        return result;
+}
+
+struct formatted format_fixed(double value, int decimals)
+{
+        static const unsigned powers[] = { 1, 10, 100, 1000 };
+        unsigned power = powers[decimals];
+        struct formatted result;
+
+        if (signbit(value) || !(value < 1e6)) {
+                snprintf(result.text, sizeof(result.text), "%.*f", decimals, value);
+                return result;
+        }
+
+        /* fma() does not round the product, so only a true tie gives 0. That goes to the even digit. */
+        unsigned whole = (unsigned)(value * power);
+        double above_half = fma(value, power, -(whole + 0.5));
+        whole += above_half > 0 || (above_half == 0 && whole % 2 == 1);
+
+        char *end = put_digits(result.text, whole / power, 1, false);
+        if (decimals > 0) {
+                *end++ = '.';
+                put_digits(end, whole % power, decimals, false);
         }
         return result;
 }
@@ -59,7 +105,6 @@ struct formatted format_quantity(double value, const char *unit)
         bool is_bare = !unit[0] || unit[0] == '/' || strcmp(unit, "B") == 0 || strncmp(unit, "B/", 2) == 0 ||
                        strcmp(unit, "Hz") == 0;
         size_t steps = is_time ? ARRAY_SIZE(times) : is_bare ? ARRAY_SIZE(prefixes) : 1, step = 0;
-        struct formatted result;
 
         for (; fabs(value) >= 999.5 && step + 1 < steps; step++)
                 value /= 1000;
@@ -67,8 +112,15 @@ struct formatted format_quantity(double value, const char *unit)
         int decimals = (fabs(value) < 99.95) + (fabs(value) < 9.995);
         if (step == 0 && value == floor(value))
                 decimals = 0;
-        snprintf(result.text, sizeof(result.text), "%.*f%s%s%s", decimals, value, step || unit[0] ? " " : "",
-                 is_time ? times[step] : prefixes[step], is_time ? unit + 2 : unit);
+
+        struct formatted result = format_fixed(value, decimals);
+        const char *rest[] = { step || unit[0] ? " " : "", is_time ? times[step] : prefixes[step],
+                               is_time ? unit + 2 : unit };
+        size_t length = strlen(result.text);
+        for (size_t i = 0; i < ARRAY_SIZE(rest); i++)
+                for (const char *c = rest[i]; *c && length + 1 < sizeof(result.text); c++)
+                        result.text[length++] = *c;
+        result.text[length] = '\0';
         return result;
 }
 
@@ -114,17 +166,24 @@ struct formatted format_user(uid_t uid)
 
 struct formatted format_time(uint64_t realtime_ns)
 {
+        /* The rows of one report have one time. */
+        static struct formatted last;
+        static time_t last_then, last_now;
         time_t then = (time_t)(realtime_ns / NS_PER_S), now = time(NULL);
         struct formatted result = { "?" };
         struct tm local, today;
 
+        if (last.text[0] && then == last_then && now == last_now)
+                return last;
         if (!localtime_r(&then, &local) || !localtime_r(&now, &today))
                 return result;
         if (local.tm_year == today.tm_year && local.tm_yday == today.tm_yday)
                 strftime(result.text, sizeof(result.text), "%T", &local);
         else
                 strftime(result.text, sizeof(result.text), "%F %T", &local);
-        return result;
+        last_then = then;
+        last_now = now;
+        return last = result;
 }
 
 struct formatted format_thread(uint32_t pid, uint32_t tid)

@@ -29,8 +29,17 @@ static inline bool row_is_explained(const struct row *row, const char *region)
         return row->explanation && (!region || strcmp(row->target.region, region) == 0);
 }
 
+static inline bool is_plain_ascii(char c)
+{
+        return c >= ' ' && c <= '~';
+}
+
 /* format.c */
 
+/* Digits without commas. */
+struct formatted format_digits(uint64_t value);
+/* As "%.*f" does, for at most 3 decimals. */
+struct formatted format_fixed(double value, int decimals);
 /* A raw value of a counter: a time or another quantity in three digits, a count in full. */
 struct formatted format_value(const struct named_counter *counter, uint64_t value);
 /* The same for a mean, and with a count in three digits too once it is long. */
@@ -49,31 +58,78 @@ struct formatted format_domain(const struct target *target);
 /* Fails if anything that was written to `out` did not arrive. */
 int output_flush(FILE *out, struct pmud_error *error);
 
+/* json.c */
+
+/* Text that grows. It starts as zeros, and has no NUL at its end. */
+struct bytes {
+        char *data;
+        size_t size, room;
+        bool has_failed; /* for lack of memory, so that some of it is missing */
+};
+
+bool bytes_grow(struct bytes *bytes, size_t more);
+
+static inline void bytes_add(struct bytes *bytes, const char *data, size_t size)
+{
+        if (size == 0 || (size > bytes->room - bytes->size && !bytes_grow(bytes, size)))
+                return;
+        memcpy(bytes->data + bytes->size, data, size);
+        bytes->size += size;
+}
+
+static inline void bytes_add_text(struct bytes *bytes, const char *text)
+{
+        bytes_add(bytes, text, strlen(text));
+}
+
+/* `text` may hold any bytes. Control characters are escaped, also those above ASCII. */
+void json_add_string(struct bytes *json, const char *text);
+/* `value` is finite. */
+void json_add_double(struct bytes *json, double value);
+/* Writes JSON that has no white space with a line for each member. */
+void json_write_indented(const char *json, size_t size, FILE *out);
+
 /* table.c and layout.c */
 
 #define TABLE_MAX_COLUMNS 48
 
-struct cell {
-        struct json_object *value;
-        char *text;   /* with control characters escaped; NULL for null */
-        bool is_bold; /* in Markdown */
+/* The first byte of a cell in a table's `texts`. */
+enum {
+        CELL_HAS_TEXT = 1 << 0, /* otherwise it is null */
+        CELL_IS_BOLD = 1 << 1,  /* in Markdown */
 };
 
+/* A table may have millions of cells, so it keeps them as the text that will be printed. */
 struct table {
         enum table_shape shape;
-        struct cell *cells; /* row by row */
-        size_t n_cells;
+        size_t n_rows; /* that are complete */
+        size_t at;     /* the column of the next cell */
+        bool skips_text, skips_json;
+
+        /* For each cell whose column has a title: its flags, its text with control characters escaped, and a
+         * NUL. */
+        struct bytes texts;
+        size_t *row_starts; /* in `texts` */
+        size_t n_row_starts;
+        size_t last_start;  /* of the cell just added */
+        bool last_is_shown; /* whether that one is in `texts` */
+        struct bytes json;  /* an object for each row, with a newline after it */
+
         struct table *next; /* printed with this one */
         bool omits_titles, out_of_memory;
-        unsigned widths[TABLE_MAX_COLUMNS]; /* as laid out; 0 for a column that is not shown */
+        size_t n_measured;                   /* rows that `longest` covers */
+        unsigned longest[TABLE_MAX_COLUMNS]; /* the width of each column's widest text */
+        bool is_filled[TABLE_MAX_COLUMNS];   /* whether any of its cells has a text that is not empty */
+        unsigned widths[TABLE_MAX_COLUMNS];  /* as laid out; 0 for a column that is not shown */
         size_t n_columns;
         struct column columns[];
 };
 
-static inline const struct cell *table_cell(const struct table *table, size_t row, size_t column)
-{
-        return &table->cells[row * table->n_columns + column];
-}
+/* Saves time and memory in a long table: it is then filled for that format only. */
+void table_keep_only(struct table *table, enum output_format format);
+/* Cells that read as `text`. The value is null if it is NULL, or not finite. */
+void table_text_as(struct table *table, const char *value, const char *text);
+void table_double_as(struct table *table, double value, const char *text);
 
 /* A row's count in its unit: a whole number, exact to 64 bits, wherever the scale allows. */
 void table_amount(struct table *table, bool known, const struct row *row);

@@ -20,9 +20,20 @@ size_t table_lines(const struct table *table)
         return table_rows(table) > 0 ? 1 + table_rows(table) : 0;
 }
 
-static const char *text_at(const struct table *table, size_t line, size_t column)
+/* The text of each column in one line, or NULL. Each text of a row follows its flags. */
+static void find_texts(const struct table *table, size_t line, const char *texts[TABLE_MAX_COLUMNS])
 {
-        return (line == 0 ? table->columns[column].title : table_cell(table, line - 1, column)->text) ?: "-";
+        size_t at = line == 0 ? 0 : table->row_starts[line - 1];
+
+        for (size_t i = 0; i < table->n_columns; i++) {
+                texts[i] = table->columns[i].title;
+                if (line == 0 || !texts[i])
+                        continue;
+
+                const char *cell = table->texts.data + at;
+                texts[i] = *cell & CELL_HAS_TEXT ? cell + 1 : NULL;
+                at += strlen(cell + 1) + 2;
+        }
 }
 
 /* Takes the start of `text` that fits a width of `most`. Returns its width, and sets its length in bytes. */
@@ -32,7 +43,10 @@ static unsigned measure(const char *text, unsigned most, int *length)
         uint32_t character;
         size_t size;
 
-        for (*length = 0; text[*length] && (size = pmud_text_decode(text + *length, &character)) > 0;) {
+        while (width < most && is_plain_ascii(text[width]))
+                width++;
+        for (*length = (int)width;
+             text[*length] && (size = pmud_text_decode(text + *length, &character)) > 0;) {
                 unsigned more = character < 0x80 ? 1 : (unsigned)abs(wcwidth((wchar_t)character));
 
                 if (width + more > most)
@@ -68,26 +82,34 @@ static bool is_shown(const struct table *table, size_t column)
 
         if (!table->columns[column].title || (flags & COLUMN_DETAIL && table->shape != TABLE_RECORD))
                 return false;
-        if (!(flags & COLUMN_OPTIONAL) && table->shape != TABLE_FITTED)
-                return true;
-        for (size_t row = 0; row < table_rows(table); row++)
-                if (table_cell(table, row, column)->text && table_cell(table, row, column)->text[0])
-                        return true;
-        return false;
+        return table->is_filled[column] || (!(flags & COLUMN_OPTIONAL) && table->shape != TABLE_FITTED);
+}
+
+static void measure_new_rows(struct table *table)
+{
+        const char *texts[TABLE_MAX_COLUMNS];
+
+        while (table->n_measured < table->n_rows) {
+                find_texts(table, ++table->n_measured, texts);
+                for (size_t i = 0; i < table->n_columns; i++) {
+                        unsigned width = texts[i] ? width_of(texts[i]) : strlen("-");
+
+                        table->longest[i] = MAX(table->longest[i], width);
+                        table->is_filled[i] |= texts[i] && texts[i][0];
+                }
+        }
 }
 
 static void set_full_widths(struct table *table)
 {
+        measure_new_rows(table);
         for (size_t i = 0; i < table->n_columns; i++) {
-                table->widths[i] = 0;
-                if (!is_shown(table, i))
-                        continue;
-                table->widths[i] = table->columns[i].width;
-                for (size_t line = 0; line < table_lines(table); line++) {
-                        unsigned width = width_of(text_at(table, line, i));
+                const struct column *column = &table->columns[i];
 
-                        table->widths[i] = MAX(table->widths[i], width);
-                }
+                table->widths[i] = 0;
+                if (is_shown(table, i))
+                        table->widths[i] =
+                                MAX(MAX(column->width, table->longest[i]), width_of(column->title));
         }
 }
 
@@ -133,10 +155,10 @@ static bool narrow(struct table *table, unsigned width, unsigned next_to_drop)
 /* Without a UTF-8 locale, ncurses would spell out each byte above ASCII and overrun the line. */
 static void keep_to_ascii(struct table *table)
 {
-        for (size_t i = 0; i < table->n_cells; i++)
-                for (char *at = table->cells[i].text; at && *at; at++)
-                        if ((unsigned char)*at >= 0x80)
-                                *at = '?';
+        for (size_t i = table->n_measured < table->n_rows ? table->row_starts[table->n_measured] : SIZE_MAX;
+             i < table->texts.size; i++)
+                if ((unsigned char)table->texts.data[i] >= 0x80)
+                        table->texts.data[i] = '?';
 }
 
 void table_fit(struct table *table, unsigned width)
@@ -185,8 +207,12 @@ static void write_cell(const struct column *column, unsigned room, const char **
         if (column->flags & COLUMN_RIGHT)
                 *blanks += room - width;
         if (*start) {
-                fprintf(out, "%*s%.*s%s%s", (int)*blanks, "", length, start, is_cut ? "~" : "", tail);
-                *blanks = 0;
+                for (; *blanks > 0; --*blanks)
+                        putc_unlocked(' ', out);
+                for (int i = 0; i < length; i++)
+                        putc_unlocked(start[i], out);
+                if (is_cut)
+                        fprintf(out, "~%s", tail);
         }
         *blanks += GAP + (column->flags & COLUMN_RIGHT ? 0 : room - width);
 }
@@ -196,8 +222,9 @@ static void write_table_line(const struct table *table, size_t line, FILE *out)
 {
         const char *texts[TABLE_MAX_COLUMNS];
 
+        find_texts(table, line, texts);
         for (size_t i = 0; i < table->n_columns; i++)
-                texts[i] = text_at(table, line, i);
+                texts[i] = texts[i] ?: "-";
         for (;;) {
                 unsigned blanks = 0;
                 bool has_more = false;
@@ -225,30 +252,37 @@ char *table_line(const struct table *table, size_t line, char buffer[TABLE_LINE_
         return buffer;
 }
 
+void table_write_lines(const struct table *table, FILE *out)
+{
+        for (size_t line = table && table->omits_titles; line < table_lines(table); line++) {
+                write_table_line(table, line, out);
+                putc_unlocked('\n', out);
+        }
+}
+
 static void write_record(const struct table *table, FILE *out)
 {
+        const char *texts[TABLE_MAX_COLUMNS];
         int width = 0;
 
+        find_texts(table, 1, texts);
         for (size_t i = 0; i < table->n_columns; i++)
-                if (is_shown(table, i) && table->cells[i].text)
+                if (is_shown(table, i) && texts[i])
                         width = MAX(width, (int)strlen(table->columns[i].title));
         for (size_t i = 0; i < table->n_columns; i++)
-                if (is_shown(table, i) && table->cells[i].text)
-                        fprintf(out, "%*s: %s\n", width, table->columns[i].title, table->cells[i].text);
+                if (is_shown(table, i) && texts[i])
+                        fprintf(out, "%*s: %s\n", width, table->columns[i].title, texts[i]);
 }
 
 void table_write_text(struct table *table, FILE *out)
 {
+        set_full_widths(table);
         if (table->shape == TABLE_RECORD) {
                 write_record(table, out);
                 return;
         }
-        set_full_widths(table);
         narrow(table, terminal_width(out) ?: UINT_MAX, 0);
-        for (size_t line = table->omits_titles; line < table_lines(table); line++) {
-                write_table_line(table, line, out);
-                fputc('\n', out);
-        }
+        table_write_lines(table, out);
 }
 
 void markdown_write(const char *text, FILE *out)
@@ -288,13 +322,16 @@ void table_write_markdown(struct table *table, FILE *out)
         fputs("|\n", out);
 
         for (size_t row = 0; row < table_rows(table); row++) {
+                const char *texts[TABLE_MAX_COLUMNS];
+
+                find_texts(table, row + 1, texts);
                 for (size_t i = 0; i < table->n_columns; i++) {
-                        const char *bold = table_cell(table, row, i)->is_bold ? "**" : "";
+                        const char *bold = texts[i] && texts[i][-1] & CELL_IS_BOLD ? "**" : "";
 
                         if (table->widths[i] == 0)
                                 continue;
                         fprintf(out, "| %s", bold);
-                        write_markdown_cell(&table->columns[i], text_at(table, row + 1, i), out);
+                        write_markdown_cell(&table->columns[i], texts[i] ?: "-", out);
                         fprintf(out, "%s ", bold);
                 }
                 fputs("|\n", out);

@@ -8,6 +8,7 @@ output_sources = files(
   'explanations.c',
   'folded.c',
   'format.c',
+  'json.c',
   'layout.c',
   'losses.c',
   'perf_columns.c',

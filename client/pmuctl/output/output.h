@@ -2,7 +2,7 @@
  * Renders reports and tables. Nothing in this folder asks the daemon or waits.
  *
  *   format.c            numbers, times and users as text; messages on stderr
- *   table.c, layout.c   the table: its cells and JSON, and its layout as text or Markdown
+ *   table.c             the table and its cells; layout.c makes text or Markdown of it, and json.c JSON
  *   losses.c            what a report lacks, in each format
  *   the others          one kind of report each, in the order of the sections below
  */
@@ -130,6 +130,8 @@ void table_fit(struct table *table, unsigned width);
 size_t table_lines(const struct table *table);
 /* One line of a table after table_fit(), without a newline. Returns `buffer`. */
 char *table_line(const struct table *table, size_t line, char buffer[TABLE_LINE_SIZE]);
+/* All its lines after table_fit(). */
+void table_write_lines(const struct table *table, FILE *out);
 
 #define LOSS_TEXT_SIZE 1024
 

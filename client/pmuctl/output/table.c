@@ -1,6 +1,5 @@
 /* A table's cells, each with a JSON value and a text, and printing it. layout.c lays out the text. */
 #include <inttypes.h>
-#include <json.h>
 #include <math.h>
 #include <stdarg.h>
 
@@ -8,64 +7,136 @@
 #include "base/text.h"
 #include "client/pmuctl/output/internal.h"
 
-#define ESCAPED_SIZE(text) (4 * strlen(text) + 1)
-
 struct table *table_new(enum table_shape shape, const struct column *columns, size_t n_columns)
 {
         size_t size = n_columns * sizeof(*columns);
         struct table *table = n_columns <= TABLE_MAX_COLUMNS ? malloc(sizeof(*table) + size) : NULL;
 
         if (table) {
-                *table = (struct table){ .shape = shape, .n_columns = n_columns };
+                *table = (struct table){ .shape = shape,
+                                         .skips_json = shape == TABLE_FITTED,
+                                         .n_columns = n_columns };
                 memcpy(table->columns, columns, size);
         }
         return table;
 }
 
+void table_keep_only(struct table *table, enum output_format format)
+{
+        if (!table)
+                return;
+        table->skips_text = format == OUTPUT_JSON;
+        table->skips_json = format != OUTPUT_JSON;
+}
+
 static void clear_cells(struct table *table)
 {
-        for (size_t i = 0; i < table->n_cells; i++) {
-                json_object_put(table->cells[i].value);
-                free(table->cells[i].text);
-        }
-        table->n_cells = 0;
+        table->n_rows = table->at = table->n_row_starts = table->n_measured = 0;
+        table->texts.size = table->json.size = 0;
+        table->last_is_shown = false;
+        memset(table->longest, 0, sizeof(table->longest));
+        memset(table->is_filled, 0, sizeof(table->is_filled));
 }
 
 void table_freep(struct table **table)
 {
         if (!*table)
                 return;
-        clear_cells(*table);
-        free((*table)->cells);
+        free((*table)->texts.data);
+        free((*table)->row_starts);
+        free((*table)->json.data);
         free(take_pointer(table));
-}
-
-size_t table_rows(const struct table *table)
-{
-        return table ? table->n_cells / table->n_columns : 0;
 }
 
 static bool failed(const struct table *table)
 {
-        return !table || table->out_of_memory;
+        return !table || table->out_of_memory || table->texts.has_failed || table->json.has_failed;
+}
+
+size_t table_rows(const struct table *table)
+{
+        return table ? table->n_rows : 0;
+}
+
+/* Whether the next cell has a text, and a JSON value. */
+static bool wants_text(const struct table *table)
+{
+        return !failed(table) && !table->skips_text && table->columns[table->at].title;
+}
+
+static bool wants_json(const struct table *table)
+{
+        return !failed(table) && !table->skips_json && table->columns[table->at].key;
+}
+
+/* Starts the JSON of the next cell, and returns where its value goes. NULL if it has none. */
+static struct bytes *begin_value(struct table *table)
+{
+        if (!wants_json(table))
+                return NULL;
+
+        struct bytes *json = &table->json;
+        bytes_add(json, json->size == 0 || json->data[json->size - 1] == '\n' ? "{" : ",", 1);
+        json_add_string(json, table->columns[table->at].key);
+        bytes_add_text(json, ":");
+        return json;
+}
+
+static void add_value(struct table *table, const char *value)
+{
+        if (begin_value(table))
+                bytes_add_text(&table->json, value);
+}
+
+/* Adds a text, which may be NULL, in place of all that follows `last_start`. */
+static void put_text(struct table *table, char flags, const char *text)
+{
+        struct bytes *texts = &table->texts;
+        size_t most = text ? 4 * strlen(text) + 1 : 1;
+
+        if (1 + most > texts->room - table->last_start && !bytes_grow(texts, 1 + most))
+                return;
+
+        char *end = texts->data + table->last_start;
+        *end++ = (char)(flags | (text ? CELL_HAS_TEXT : 0));
+        for (; text && is_plain_ascii(*text); most--)
+                *end++ = *text++;
+        if (text && *text)
+                end += strlen(pmud_text_escape(text, end, most));
+        *end++ = '\0';
+        texts->size = (size_t)(end - texts->data);
+}
+
+/* Completes the next cell, whose JSON has been added. */
+static void end_cell(struct table *table, const char *text)
+{
+        if (failed(table))
+                return;
+        table->last_is_shown = wants_text(table);
+        table->last_start = table->texts.size;
+        if (table->at == 0 && !table->skips_text) {
+                if (APPEND(table->row_starts, table->n_row_starts))
+                        table->row_starts[table->n_rows] = table->last_start;
+                else
+                        table->out_of_memory = true;
+        }
+        if (table->last_is_shown)
+                put_text(table, 0, text);
+        if (++table->at < table->n_columns || failed(table))
+                return;
+        table->at = 0;
+        table->n_rows++;
+        if (!table->skips_json)
+                bytes_add_text(&table->json,
+                               table->json.size == 0 || table->json.data[table->json.size - 1] == '\n'
+                                       ? "{}\n"
+                                       : "}\n");
 }
 
 void table_null(struct table *table)
 {
-        if (!failed(table))
-                table->out_of_memory = !APPEND(table->cells, table->n_cells);
-}
-
-/* Takes `value`, which is NULL if it could not be made. */
-static void add_value(struct table *table, json_object *value)
-{
-        table_null(table);
-        if (failed(table))
-                json_object_put(value);
-        else if (value)
-                table->cells[table->n_cells - 1].value = value;
-        else
-                table->out_of_memory = true;
+        add_value(table, "null");
+        end_cell(table, NULL);
 }
 
 void table_shown_as(struct table *table, const char *format, ...)
@@ -73,102 +144,42 @@ void table_shown_as(struct table *table, const char *format, ...)
         CLEANUP(freep) char *text = NULL;
         va_list arguments;
 
-        if (failed(table) || table->n_cells == 0)
+        if (failed(table) || !table->last_is_shown)
                 return;
         va_start(arguments, format);
         if (vasprintf(&text, format, arguments) < 0)
                 text = NULL;
         va_end(arguments);
-
-        struct cell *cell = &table->cells[table->n_cells - 1];
-        free(cell->text);
-        cell->text = text ? malloc(ESCAPED_SIZE(text)) : NULL;
-        if (cell->text)
-                pmud_text_escape(text, cell->text, ESCAPED_SIZE(text));
+        if (text)
+                put_text(table, table->texts.data[table->last_start], text);
         else
                 table->out_of_memory = true;
 }
 
 void table_bold(struct table *table)
 {
-        if (!failed(table) && table->n_cells > 0)
-                table->cells[table->n_cells - 1].is_bold = true;
+        if (!failed(table) && table->last_is_shown)
+                table->texts.data[table->last_start] |= CELL_IS_BOLD;
 }
 
-/* JSON is UTF-8, so other bytes are spelled out as they are in text. */
-static json_object *new_string(const char *text)
+void table_text_as(struct table *table, const char *value, const char *text)
 {
-        CLEANUP(freep) char *valid = malloc(ESCAPED_SIZE(text));
-        char *end = valid;
-
-        if (!valid)
-                return NULL;
-        while (*text) {
-                uint32_t character;
-                size_t length = pmud_text_decode(text, &character);
-
-                if (length > 0)
-                        end = mempcpy(end, text, length);
-                else
-                        end += snprintf(end, 5, "\\x%02x", (unsigned char)*text);
-                text += length ?: 1;
-        }
-        return json_object_new_string_len(valid, (int)(end - valid));
-}
-
-/* Takes both. Returns the array, or frees both and returns NULL if either is NULL or memory is short. */
-static json_object *append(json_object *array, json_object *item)
-{
-        if (array && item && json_object_array_add(array, item) == 0)
-                return array;
-        json_object_put(item);
-        json_object_put(array);
-        return NULL;
-}
-
-static json_object *new_row(const struct table *table, size_t row)
-{
-        json_object *object = json_object_new_object();
-
-        for (size_t i = 0; object && i < table->n_columns; i++) {
-                json_object *value = table_cell(table, row, i)->value;
-
-                if (!table->columns[i].key)
-                        continue;
-                if (json_object_object_add(object, table->columns[i].key, json_object_get(value)) < 0) {
-                        json_object_put(value);
-                        json_object_put(take_pointer(&object));
-                }
-        }
-        return object;
-}
-
-static json_object *new_rows(const struct table *table)
-{
-        json_object *array = json_object_new_array();
-
-        for (; table; table = table->next)
-                for (size_t row = 0; row < table_rows(table); row++)
-                        array = append(array, new_row(table, row));
-        return array;
+        if (!value)
+                add_value(table, "null");
+        else if (begin_value(table))
+                json_add_string(&table->json, value);
+        end_cell(table, text);
 }
 
 void table_text(struct table *table, const char *text)
 {
-        if (!text) {
-                table_null(table);
-                return;
-        }
-        add_value(table, new_string(text));
-        table_shown_as(table, "%s", text);
+        table_text_as(table, text, text);
 }
 
 void table_end_row(struct table *table)
 {
-        while (!failed(table) && table->n_cells % table->n_columns != 0) {
-                table_null(table);
-                table_shown_as(table, "%s", "");
-        }
+        while (!failed(table) && table->at != 0)
+                table_text_as(table, NULL, "");
 }
 
 void table_format(struct table *table, const char *format, ...)
@@ -182,14 +193,20 @@ void table_format(struct table *table, const char *format, ...)
         va_end(arguments);
         if (text)
                 table_text(table, text);
-        else
-                add_value(table, NULL);
+        else if (table)
+                table->out_of_memory = true;
+}
+
+static void add_uint(struct table *table, uint64_t value, const char *text)
+{
+        if (wants_json(table))
+                add_value(table, format_digits(value).text);
+        end_cell(table, text);
 }
 
 void table_uint(struct table *table, uint64_t value)
 {
-        add_value(table, json_object_new_uint64(value));
-        table_shown_as(table, "%" PRIu64, value);
+        add_uint(table, value, wants_text(table) ? format_digits(value).text : NULL);
 }
 
 void table_uint_if(struct table *table, bool known, uint64_t value)
@@ -202,47 +219,48 @@ void table_uint_if(struct table *table, bool known, uint64_t value)
 
 void table_unless_0(struct table *table, uint64_t value)
 {
-        table_uint_if(table, value != 0, value);
-        if (value == 0)
-                table_shown_as(table, "%s", "");
+        if (value != 0)
+                table_uint(table, value);
+        else
+                table_text_as(table, NULL, "");
+}
+
+void table_double_as(struct table *table, double value, const char *text)
+{
+        if (!isfinite(value))
+                add_value(table, "null");
+        else if (begin_value(table))
+                json_add_double(&table->json, value);
+        end_cell(table, text);
 }
 
 void table_double(struct table *table, double value)
 {
-        char text[32];
-
-        if (!isfinite(value)) {
-                table_null(table);
-                return;
-        }
-        /* The fewest digits that read back as the same number. */
-        for (int digits = 15; digits <= 17; digits++) {
-                snprintf(text, sizeof(text), "%.*g", digits, value);
-                if (strtod(text, NULL) == value)
-                        break;
-        }
-        add_value(table, json_object_new_double_s(value, text));
-        table_shown_as(table, "%g", value);
+        table_double_as(table, value, NULL);
+        if (isfinite(value))
+                table_shown_as(table, "%g", value);
 }
 
 void table_bool(struct table *table, bool value)
 {
-        add_value(table, json_object_new_boolean(value));
-        table_shown_as(table, "%s", value ? "yes" : "no");
+        add_value(table, value ? "true" : "false");
+        end_cell(table, value ? "yes" : "no");
 }
 
 void table_uid(struct table *table, bool known, uid_t uid)
 {
-        table_uint_if(table, known, uid);
         if (known)
-                table_shown_as(table, "%s", format_user(uid).text);
+                add_uint(table, uid, wants_text(table) ? format_user(uid).text : NULL);
+        else
+                table_null(table);
 }
 
 void table_time(struct table *table, uint64_t realtime_ns)
 {
-        table_uint_if(table, realtime_ns != 0, realtime_ns);
         if (realtime_ns != 0)
-                table_shown_as(table, "%s", format_time(realtime_ns).text);
+                add_uint(table, realtime_ns, wants_text(table) ? format_time(realtime_ns).text : NULL);
+        else
+                table_null(table);
 }
 
 void table_cpus(struct table *table, const struct cpus *cpus)
@@ -262,8 +280,7 @@ void table_hex(struct table *table, bool known, uint64_t value)
 
 void table_count(struct table *table, uint64_t count)
 {
-        table_uint(table, count);
-        table_shown_as(table, "%s", format_count(count).text);
+        add_uint(table, count, wants_text(table) ? format_count(count).text : NULL);
 }
 
 void table_amount(struct table *table, bool known, const struct row *row)
@@ -283,19 +300,18 @@ void table_amount(struct table *table, bool known, const struct row *row)
 
 void table_value(struct table *table, bool known, const struct named_counter *counter, uint64_t value)
 {
-        if (!known || counter->scale == 1)
-                table_uint_if(table, known, value);
+        if (!known)
+                table_null(table);
+        else if (counter->scale == 1)
+                add_uint(table, value, wants_text(table) ? format_value(counter, value).text : NULL);
         else
-                table_double(table, (double)value * counter->scale);
-        if (known)
-                table_shown_as(table, "%s", format_value(counter, value).text);
+                table_double_as(table, (double)value * counter->scale,
+                                wants_text(table) ? format_value(counter, value).text : NULL);
 }
 
 void table_rate(struct table *table, double per_second, const char *unit)
 {
-        table_double(table, per_second);
-        if (isfinite(per_second))
-                table_shown_as(table, "%s", format_rate(per_second, unit).text);
+        table_double_as(table, per_second, isfinite(per_second) ? format_rate(per_second, unit).text : NULL);
 }
 
 void table_metric(struct table *table, const struct metric_row *row)
@@ -304,13 +320,11 @@ void table_metric(struct table *table, const struct metric_row *row)
         char note[sizeof(row->metric->why->message)];
 
         table_text(table, row->metric->name);
-        table_double(table, value);
-        table_shown_as(table, "%s", format_metric(row).text);
+        table_double_as(table, value, format_metric(row).text);
         table_text(table, metric_row_modes(row));
         if (!*metric_row_explain(row, note, sizeof(note)) && row->passes > 1)
                 snprintf(note, sizeof(note), "from the counts of %u runs", row->passes);
-        table_text(table, unless_empty(note));
-        table_shown_as(table, "%s", note);
+        table_text_as(table, unless_empty(note), note);
         table_text(table, row->metric->unit);
         table_text(table, isnan(value) ? "unavailable" : "whole");
         table_null(table);
@@ -318,24 +332,59 @@ void table_metric(struct table *table, const struct metric_row *row)
 
 void table_texts(struct table *table, char *const *texts, size_t n_texts)
 {
-        json_object *array = json_object_new_array();
+        struct bytes *json = begin_value(table), joined = { 0 };
 
-        for (size_t i = 0; i < n_texts; i++)
-                array = append(array, new_string(texts[i]));
-        add_value(table, array);
-        for (size_t i = 0; i < n_texts && !failed(table); i++) {
-                const char *so_far = table->cells[table->n_cells - 1].text;
-
-                table_shown_as(table, "%s%s%s", so_far ?: "", so_far ? "," : "", texts[i]);
+        for (size_t i = 0; i < n_texts; i++) {
+                bytes_add_text(&joined, texts[i]);
+                bytes_add(&joined, i + 1 < n_texts ? "," : "", 1);
+                if (json) {
+                        bytes_add(json, i == 0 ? "[" : ",", 1);
+                        json_add_string(json, texts[i]);
+                }
         }
+        if (json)
+                bytes_add_text(json, n_texts == 0 ? "[]" : "]");
+        if (joined.has_failed && table)
+                table->out_of_memory = true;
+        end_cell(table, joined.data);
+        free(joined.data);
+}
+
+/* Adds the rows of a table, and of those that are chained to it, to an open array. */
+static void add_rows(struct bytes *json, const struct table *table)
+{
+        for (; table; table = table->next) {
+                const char *row = table->json.data, *end;
+
+                for (size_t i = 0; i < table->n_rows; i++, row = end + 1) {
+                        end = rawmemchr(row, '\n');
+                        bytes_add_text(json, json->size > 0 && json->data[json->size - 1] == '[' ? "" : ",");
+                        bytes_add(json, row, (size_t)(end - row));
+                }
+        }
+}
+
+/* Adds a record's object, or the array of any other table. */
+static void add_whole(struct bytes *json, const struct table *table)
+{
+        if (table->shape != TABLE_RECORD) {
+                bytes_add_text(json, "[");
+                add_rows(json, table);
+                bytes_add_text(json, "]");
+        } else if (table->n_rows == 0)
+                bytes_add_text(json, "{}");
+        else
+                bytes_add(json, table->json.data,
+                          (size_t)((char *)rawmemchr(table->json.data, '\n') - table->json.data));
 }
 
 void table_nest(struct table *table, const struct table *other)
 {
-        if (failed(other))
-                add_value(table, NULL);
-        else
-                add_value(table, other->shape == TABLE_RECORD ? new_row(other, 0) : new_rows(other));
+        if (table && failed(other))
+                table->out_of_memory = true;
+        else if (begin_value(table))
+                add_whole(&table->json, other);
+        end_cell(table, NULL);
 }
 
 void table_chain(struct table *table, struct table *other)
@@ -346,43 +395,43 @@ void table_chain(struct table *table, struct table *other)
                 table->out_of_memory = true;
 }
 
-/* Takes `value`. Escapes the control characters above ASCII, which json-c leaves as they are. */
-static bool print_json(json_object *value, int flags, FILE *out)
+/* Writes the rows without a copy of them, which could be large. `*separator` comes before each. */
+static void write_rows(const struct table *table, const char **separator, FILE *out)
 {
-        const char *text = NULL;
+        const char *row = table->json.data, *end;
 
-        if (value)
-                text = json_object_to_json_string_ext(value, flags | JSON_C_TO_STRING_NOSLASHESCAPE);
-
-        bool made = text != NULL;
-        while (made && *text) {
-                uint32_t character = 0;
-                size_t length = pmud_text_decode(text, &character) ?: 1;
-                char one[5] = "", shown[5];
-
-                memcpy(one, text, length);
-                if (character >= 0x7f && pmud_text_escape(one, shown, sizeof(shown))[0] == '\\')
-                        fprintf(out, "\\u%04" PRIx32, character);
-                else
-                        fputs(one, out);
-                text += length;
+        for (size_t i = 0; i < table->n_rows; i++, row = end + 1) {
+                end = rawmemchr(row, '\n');
+                fputs(*separator, out);
+                fwrite(row, 1, (size_t)(end - row), out);
+                *separator = ",";
         }
-        fputc('\n', out);
-        json_object_put(value);
-        return made;
 }
 
 static bool print_as_json(const struct table *table, FILE *out)
 {
-        int whole = isatty(fileno(out)) ? JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED : 0;
+        const char *separator = "";
+        struct bytes whole = { 0 };
 
-        if (table->shape == TABLE_LIST)
-                return print_json(new_rows(table), whole, out);
-        for (; table; table = table->next)
-                for (size_t row = 0; row < table_rows(table); row++)
-                        if (!print_json(new_row(table, row), table->shape == TABLE_RECORD ? whole : 0, out))
-                                return false;
-        return true;
+        if (table->shape == TABLE_LIST && !isatty(fileno(out))) {
+                fputc('[', out);
+                for (; table; table = table->next)
+                        write_rows(table, &separator, out);
+                fputs("]\n", out);
+        } else if (table->shape == TABLE_LIST) {
+                add_whole(&whole, table);
+                bytes_add_text(&whole, "\n");
+                if (!whole.has_failed)
+                        json_write_indented(whole.data, whole.size, out);
+                free(whole.data);
+        } else
+                for (; table; table = table->next) {
+                        if (table->shape == TABLE_RECORD && isatty(fileno(out)))
+                                json_write_indented(table->json.data, table->json.size, out);
+                        else if (table->n_rows > 0)
+                                fwrite(table->json.data, 1, table->json.size, out);
+                }
+        return !whole.has_failed;
 }
 
 int table_print(struct table *table, const struct output_options *output, struct pmud_error *error)

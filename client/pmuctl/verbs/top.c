@@ -8,15 +8,14 @@ static int print_text(struct view *view, struct pmud_error *error)
 {
         const struct loop *loop = &view->overview.loop;
         FILE *out = loop->options->output.out;
-        char line[TABLE_LINE_SIZE];
 
         fprintf(out, "%s%s\n", loop->n_reports > 1 ? "\n" : "", view->headline);
         for (size_t at = 0; at < N_TABLES; at++) {
                 struct table *table = view->tables[at];
 
                 table_fit(table, TABLE_MAX_WIDTH);
-                for (size_t i = 0; i < table_lines(table); i++)
-                        fprintf(out, "%s%s\n", i == 0 ? "\n" : "", table_line(table, i, line));
+                fputs(table_lines(table) > 0 ? "\n" : "", out);
+                table_write_lines(table, out);
         }
         losses_say(&view->overview.region_report.lost);
         if (fflush(out) != 0)
