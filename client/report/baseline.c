@@ -13,49 +13,64 @@
 /* The spans that have one list of counters. A span's cause is found by comparing it with these. */
 struct counter_list {
         unsigned n_counters;
-        struct named_counter *counters;
-        struct pmud_summary *distributions;
-        uint64_t counts[PMUD_MAX_EVENTS], typical[PMUD_MAX_EVENTS];
+        struct counter_set *set; /* one reference; it starts with these counters */
         struct roles roles;
+        uint64_t typical[PMUD_MAX_EVENTS];
+        struct histogram distributions[];
 };
 
 struct waiting_span {
-        struct slow_span span;
         uint32_t pid;
         const struct counter_list *list;
-        struct place places[PMUD_SPAN_PLACES]; /* named while the process may still be there */
-        struct span_stacks *stacks;            /* one reference; may be NULL */
+        struct place
+                *places; /* PMUD_SPAN_PLACES, named while the process may still be there; NULL for none */
+        struct span_stacks *stacks; /* one reference; may be NULL */
+        struct pmud_slow_span head;
+        uint64_t values[]; /* those of the list's counters */
+};
+
+/* Sorting these moves little, and reads no span. */
+struct waiting_entry {
+        uint64_t weight;
+        struct waiting_span *span;
 };
 
 struct baseline {
         unsigned references;
         /* The first list has only the first counter, but of all spans. It decides which are slow. */
-        struct counter_list lists[MAX_LISTS];
+        struct counter_list *lists[MAX_LISTS];
         unsigned n_lists;
-        struct waiting_span *waiting;
+        struct waiting_entry *waiting;
         size_t n_waiting;
         struct explanation *judged; /* since it was last taken; may be NULL */
-
-        /* Within a struct baselines. */
-        struct target target;
-        struct named_counter counter;
-        bool is_used; /* in this window */
-        LIST_ENTRY(baseline) link;
 };
 
-static struct baseline *baseline_new(void)
-{
-        struct baseline *baseline = calloc(1, sizeof(*baseline));
-
-        if (baseline)
-                baseline->references = 1;
-        return baseline;
-}
+/* One of a struct baselines. */
+struct kept_baseline {
+        struct target target;
+        struct named_counter counter;
+        struct baseline *baseline;
+        bool is_used; /* in this window */
+        LIST_ENTRY(kept_baseline) link;
+};
 
 static void forget_waiting(struct baseline *baseline, size_t n_left)
 {
-        while (baseline->n_waiting > n_left)
-                span_stacks_unref(baseline->waiting[--baseline->n_waiting].stacks);
+        while (baseline->n_waiting > n_left) {
+                struct waiting_span *span = baseline->waiting[--baseline->n_waiting].span;
+
+                span_stacks_unref(span->stacks);
+                free(span->places);
+                free(span);
+        }
+        if (n_left == 0)
+                free(take_pointer(&baseline->waiting));
+}
+
+static void empty_list(struct counter_list *list)
+{
+        for (unsigned i = 0; i < list->n_counters; i++)
+                histogram_clear(&list->distributions[i]);
 }
 
 void baseline_free(struct baseline *baseline)
@@ -63,12 +78,12 @@ void baseline_free(struct baseline *baseline)
         if (!baseline || --baseline->references > 0)
                 return;
         for (unsigned i = 0; i < baseline->n_lists; i++) {
-                free(baseline->lists[i].counters);
-                free(baseline->lists[i].distributions);
+                empty_list(baseline->lists[i]);
+                counter_set_free(baseline->lists[i]->set);
+                free(baseline->lists[i]);
         }
         explanation_free(baseline->judged);
         forget_waiting(baseline, 0);
-        free(baseline->waiting);
         free(baseline);
 }
 
@@ -93,52 +108,63 @@ static struct roles roles_of(const struct named_counter *counters, unsigned n)
         return roles;
 }
 
-static bool list_has(const struct counter_list *list, const struct named_counter *counters, unsigned n)
+static bool list_has(const struct counter_list *list, const struct counter_set *set, unsigned n)
 {
         if (list->n_counters != n)
                 return false;
-        for (unsigned i = 0; i < n; i++)
-                if (named_counter_compare(&list->counters[i], &counters[i]) != 0)
+        for (unsigned i = 0; list->set != set && i < n; i++)
+                if (named_counter_compare(&list->set->counters[i], &set->counters[i]) != 0)
                         return false;
         return true;
 }
 
-/* The list of these counters, which is added if it is new. If there are too many, the first list. */
-static struct counter_list *find_list(struct baseline *baseline, const struct named_counter *counters,
-                                      unsigned n)
+/* The list of a set's first `n` counters, which is added if it is new. If there are too many, the first list.
+ */
+static struct counter_list *find_list(struct baseline *baseline, struct counter_set *set, unsigned n)
 {
-        struct counter_list *list = baseline->lists;
-
-        for (; list < baseline->lists + baseline->n_lists; list++)
-                if (list_has(list, counters, n))
-                        return list;
+        for (unsigned i = 0; i < baseline->n_lists; i++)
+                if (list_has(baseline->lists[i], set, n))
+                        return baseline->lists[i];
         if (baseline->n_lists == MAX_LISTS)
-                return baseline->lists;
+                return baseline->lists[0];
 
-        *list = (struct counter_list){ n, calloc(n, sizeof(*counters)),
-                                       calloc(n, sizeof(*list->distributions)),
-                                       .roles = roles_of(counters, n) };
-        if (!list->counters || !list->distributions) {
-                free(list->counters);
-                free(list->distributions);
+        struct counter_list *list = calloc(1, sizeof(*list) + n * sizeof(list->distributions[0]));
+        if (!list)
                 return NULL;
-        }
-        memcpy(list->counters, counters, n * sizeof(*counters));
-        baseline->n_lists++;
-        return list;
+        *list = (struct counter_list){ n, set, roles_of(set->counters, n) };
+        set->references++;
+        return baseline->lists[baseline->n_lists++] = list;
 }
 
 static struct counter_list *list_of(struct baseline *baseline, const struct region *region)
 {
-        if (baseline->n_lists == 0 && !find_list(baseline, region->counters, 1))
+        if (baseline->n_lists == 0 && !find_list(baseline, region->counter_set, 1))
                 return NULL;
-        return find_list(baseline, region->counters, region->n_counters);
+        return find_list(baseline, region->counter_set, region->n_counters);
 }
 
-static void list_add(struct counter_list *list, unsigned counter, const struct pmud_summary *spans)
+static int list_add(struct counter_list *list, unsigned counter, const struct histogram *spans)
 {
-        pmud_summary_merge(&list->distributions[counter], spans);
-        add_saturating(&list->counts[counter], spans->count);
+        return spans->count > 0 ? histogram_merge(&list->distributions[counter], spans) : 0;
+}
+
+static uint64_t median_of(const struct histogram *spans)
+{
+        struct pmud_summary summary;
+
+        if (spans->min == spans->max)
+                return spans->min;
+        histogram_to_summary(spans, &summary);
+        return pmud_summary_median(&summary);
+}
+
+static void set_limits(struct pmud_slow_page *limits, const struct counter_list *all)
+{
+        struct pmud_summary summary;
+
+        histogram_to_summary(&all->distributions[0], &summary);
+        limits->typical[0] = all->typical[0];
+        limits->slow_above = pmud_slow_limit(&summary, all->typical[0]);
 }
 
 static int add_stacks(struct explanation *judged, const struct waiting_span *waiting,
@@ -149,8 +175,8 @@ static int add_stacks(struct explanation *judged, const struct waiting_span *wai
         uint64_t collected = 0;
 
         for (unsigned i = 0; i < PMUD_SPAN_PLACES; i++)
-                if (waiting->span.head.places[i].flags & PMUD_PLACE_COLLECTION)
-                        collected = waiting->span.head.places[i].excess;
+                if (waiting->head.places[i].flags & PMUD_PLACE_COLLECTION)
+                        collected = waiting->head.places[i].excess;
         pmud_note_set_shares(&note, shares, collected);
         if (span_stacks_divide(waiting->stacks, &note, &divided) < 0)
                 return -ENOMEM;
@@ -162,34 +188,39 @@ static int add_judged(struct baseline *baseline, const struct waiting_span *wait
                       const struct pmud_slow_page *limits)
 {
         const struct counter_list *list = waiting->list;
-        struct slow_spans slow = { .spans[0] = waiting->span, .n_spans = 1 };
+        struct slow_spans slow; /* it is large, so only what explanation_add_slow() reads is set */
         struct pmud_slow_span *span = &slow.spans[0].head;
-        bool is_slow = pmud_slow_weight(span) > limits->slow_above;
         struct place places[PMUD_SPAN_PLACES];
         struct shares shares;
 
+        slow.spans[0] = (struct slow_span){ waiting->head };
+        memcpy(slow.spans[0].values, waiting->values, list->n_counters * sizeof(waiting->values[0]));
+        slow.n_spans = 1;
+
+        bool is_slow = pmud_slow_weight(span) > limits->slow_above;
         pmud_slow_judge(span, &list->roles, list->typical, limits->typical[0], &shares);
         /* If the few other spans with its counters are just as long, they tell no cause. */
-        if (span->cause == PMUD_CAUSE_NONE && is_slow && list->counts[0] < FEWEST_SPANS)
+        if (span->cause == PMUD_CAUSE_NONE && is_slow && list->distributions[0].count < FEWEST_SPANS)
                 span->cause = PMUD_CAUSE_UNKNOWN;
         if (span->cause == PMUD_CAUSE_NONE)
                 return 0;
 
+        memset(slow.totals, 0, sizeof(slow.totals));
         memcpy(slow.head.typical, list->typical, sizeof(list->typical));
         slow.head.typical[0] = limits->typical[0];
         pmud_places_limit(span->places, PMUD_SPAN_PLACES, &shares);
         for (unsigned i = 0; i < PMUD_SPAN_PLACES; i++) {
-                places[i] = waiting->places[i];
+                places[i] = waiting->places ? waiting->places[i] : (struct place){ 0 };
                 if (places[i].flags & PMUD_PLACE_COLLECTION)
                         places[i].cause = span->places[i].cause;
                 places[i].excess = places[i].longest = MIN(places[i].excess, span->places[i].excess);
         }
         places_join_of_span(places);
         for (unsigned cause = PMUD_CAUSE_NONE + 1; is_slow && cause < PMUD_CAUSES; cause++)
-                pmud_cause_count(&slow.totals[cause].head, cause, PMUD_MAX_EVENTS, span, &shares);
+                pmud_cause_count(&slow.totals[cause].head, cause, list->n_counters, span, &shares);
 
-        int r = explanation_add_slow(&baseline->judged, waiting->pid, list->counters, list->n_counters, &slow,
-                                     places);
+        int r = explanation_add_slow(&baseline->judged, waiting->pid, list->set->counters, list->n_counters,
+                                     &slow, places);
         for (unsigned i = 0; r == 0 && is_slow && i < PMUD_SPAN_PLACES; i++)
                 r = places_add(&baseline->judged->places, &places[i]);
         return r == 0 && waiting->stacks ? add_stacks(baseline->judged, waiting, &shares, is_slow) : r;
@@ -197,33 +228,34 @@ static int add_judged(struct baseline *baseline, const struct waiting_span *wait
 
 static int compare_longest_first(const void *left, const void *right)
 {
-        const struct waiting_span *a = left, *b = right;
+        const struct waiting_entry *a = left, *b = right;
 
-        return COMPARE(pmud_slow_weight(&b->span.head), pmud_slow_weight(&a->span.head));
+        return COMPARE(b->weight, a->weight);
 }
 
 /* Renews the medians, and judges the waiting spans but for the `n_left` longest. 0 or -ENOMEM. */
 static int judge(struct baseline *baseline, size_t n_left)
 {
-        struct counter_list *all = baseline->lists;
         struct pmud_slow_page limits = { 0 };
         int r = 0;
 
-        for (struct counter_list *list = all; list < all + baseline->n_lists; list++)
-                for (unsigned i = 0; i < list->n_counters; i++)
-                        list->typical[i] = pmud_summary_median(&list->distributions[i]);
-        /* While there are too few to compare, they wait for a later window or scrape, if there is room. */
-        if (baseline->n_waiting == 0 || (all->counts[0] < FEWEST_SPANS && baseline->n_waiting < MAX_WAITING))
+        for (struct counter_list **list = baseline->lists; list < baseline->lists + baseline->n_lists; list++)
+                for (unsigned i = 0; i < (*list)->n_counters; i++)
+                        (*list)->typical[i] = median_of(&(*list)->distributions[i]);
+        if (baseline->n_waiting == 0)
                 return 0;
 
-        limits.typical[0] = all->typical[0];
-        limits.slow_above = pmud_slow_limit(all->distributions, all->typical[0]);
+        /* While there are too few to compare, they wait for a later window or scrape, if there is room. */
+        const struct counter_list *all = baseline->lists[0];
+        if (all->distributions[0].count < FEWEST_SPANS && baseline->n_waiting < MAX_WAITING)
+                return 0;
+
+        set_limits(&limits, all);
         qsort(baseline->waiting, baseline->n_waiting, sizeof(*baseline->waiting), compare_longest_first);
         /* The very worst are listed even if they are not slow, as they are on a page. */
         for (size_t i = n_left; i < baseline->n_waiting; i++)
-                if (i < PMUD_WORST_SPANS ||
-                    pmud_slow_weight(&baseline->waiting[i].span.head) > limits.slow_above)
-                        r = add_judged(baseline, &baseline->waiting[i], &limits) ?: r;
+                if (i < PMUD_WORST_SPANS || baseline->waiting[i].weight > limits.slow_above)
+                        r = add_judged(baseline, baseline->waiting[i].span, &limits) ?: r;
         forget_waiting(baseline, n_left);
         return r;
 }
@@ -234,25 +266,48 @@ static int start_afresh(struct baseline *baseline)
         int r = judge(baseline, 0);
 
         forget_waiting(baseline, 0);
-        for (struct counter_list *list = baseline->lists; list < baseline->lists + baseline->n_lists;
-             list++) {
-                memset(list->distributions, 0, list->n_counters * sizeof(*list->distributions));
-                memset(list->counts, 0, sizeof(list->counts));
-        }
+        for (unsigned i = 0; i < baseline->n_lists; i++)
+                empty_list(baseline->lists[i]);
         return r;
 }
 
 int baseline_add_spans(struct baseline *baseline, const struct region *region,
-                       const struct slow_reading *slow, unsigned counter, const struct pmud_summary *spans)
+                       const struct slow_reading *slow, unsigned counter, const struct histogram *spans)
 {
-        struct counter_list *all = baseline->lists, *list = list_of(baseline, region);
+        struct counter_list *list = list_of(baseline, region), *all = baseline->lists[0];
 
         if (!list || (counter == 0 && slow->was_cleared && start_afresh(baseline) < 0))
                 return -ENOMEM;
-        if (counter == 0)
-                list_add(all, 0, spans);
-        if (list != all)
-                list_add(list, counter, spans);
+        if (counter == 0 && list_add(all, 0, spans) < 0)
+                return -ENOMEM;
+        return list != all ? list_add(list, counter, spans) : 0;
+}
+
+static int add_waiting(struct baseline *baseline, const struct counter_list *list,
+                       const struct region *region, const struct slow_span *span)
+{
+        size_t values_size = list->n_counters * sizeof(span->values[0]);
+        struct waiting_span *waiting = malloc(sizeof(*waiting) + values_size);
+        bool has_places = false;
+
+        if (!waiting || !APPEND(baseline->waiting, baseline->n_waiting)) {
+                free(waiting);
+                return -ENOMEM;
+        }
+        *waiting =
+                (struct waiting_span){ region->target.pid, list, NULL,
+                                       span_stacks_ref(region_stacks_find(region, &span->head)), span->head };
+        memcpy(waiting->values, span->values, values_size);
+        baseline->waiting[baseline->n_waiting - 1] =
+                (struct waiting_entry){ pmud_slow_weight(&span->head), waiting };
+
+        for (unsigned i = 0; i < PMUD_SPAN_PLACES; i++)
+                has_places |= span->head.places[i].excess > 0;
+        if (!has_places || !region->file->set->with_places)
+                return 0;
+        if (!(waiting->places = calloc(PMUD_SPAN_PLACES, sizeof(*waiting->places))))
+                return -ENOMEM;
+        place_name_of_span(waiting->places, region->file, &span->head);
         return 0;
 }
 
@@ -260,21 +315,16 @@ int baseline_add_first(struct baseline *baseline, const struct region *region,
                        const struct slow_reading *slow)
 {
         const struct counter_list *list = list_of(baseline, region);
+        int r = list ? 0 : -ENOMEM;
 
-        for (unsigned i = 0; list && i < FIRST_SPANS; i++) {
-                struct waiting_span *waiting;
-
+        for (unsigned i = 0; r == 0 && i < FIRST_SPANS; i++) {
                 if (!(slow->kept.first_used & 1U << i))
                         continue;
-                if (baseline->n_waiting == MAX_WAITING && judge(baseline, MAX_WAITING / 2) < 0)
-                        return -ENOMEM;
-                if (!(waiting = APPEND(baseline->waiting, baseline->n_waiting)))
-                        return -ENOMEM;
-                *waiting = (struct waiting_span){ slow->kept.first[i], region->target.pid, list };
-                place_name_of_span(waiting->places, region->file, &waiting->span.head);
-                waiting->stacks = span_stacks_ref(region_stacks_find(region, &waiting->span.head));
+                if (baseline->n_waiting == MAX_WAITING)
+                        r = judge(baseline, MAX_WAITING / 2);
+                r = r ?: add_waiting(baseline, list, region, &slow->kept.first[i]);
         }
-        return list ? 0 : -ENOMEM;
+        return r;
 }
 
 static int give_to_row(struct baseline *baseline, struct row *row)
@@ -286,14 +336,14 @@ static int give_to_row(struct baseline *baseline, struct row *row)
         explanation_free(take_pointer(&baseline->judged));
 
         for (unsigned i = 0; r == 0 && i < baseline->n_lists; i++) {
-                const struct counter_list *list = &baseline->lists[i];
-                uint64_t counts[PMUD_MAX_EVENTS];
+                const struct counter_list *list = baseline->lists[i];
+                uint64_t counts[PMUD_MAX_EVENTS] = { 0 };
 
                 /* The first list has every span's first counter already. */
-                memcpy(counts, list->counts, sizeof(counts));
-                counts[0] = i == 0 ? counts[0] : 0;
-                r = explanation_add_typical(row->explanation, list->counters, list->n_counters, list->typical,
-                                            counts);
+                for (unsigned j = i > 0; j < list->n_counters; j++)
+                        counts[j] = list->distributions[j].count;
+                r = explanation_add_typical(row->explanation, list->set->counters, list->n_counters,
+                                            list->typical, counts);
         }
         return r;
 }
@@ -310,13 +360,13 @@ int explanation_complete(struct row *row)
 
 static int compare_rows(const void *left, const void *right)
 {
-        const struct baseline *a = left, *b = right;
+        const struct kept_baseline *a = left, *b = right;
 
         return region_targets_compare(&a->target, &b->target)
                        ?: named_counter_compare(&a->counter, &b->counter);
 }
 
-struct baseline *baselines_get(struct baselines *baselines, struct row *row)
+struct baseline *baseline_of_row(struct row *row, struct baseline **kept)
 {
         struct explanation *explanation = row->explanation ?: calloc(1, sizeof(*explanation));
 
@@ -324,50 +374,65 @@ struct baseline *baselines_get(struct baselines *baselines, struct row *row)
         if (!explanation || explanation->baseline)
                 return explanation ? explanation->baseline : NULL;
 
-        struct baseline *made = baseline_new();
-        if (!made || !baselines)
-                return explanation->baseline = made;
-        made->target = row->target;
-        made->counter = row->counter;
+        struct baseline *baseline = kept && *kept ? *kept : calloc(1, sizeof(*baseline));
+        if (!baseline)
+                return NULL;
+        if (kept && !*kept) {
+                *kept = baseline;
+                baseline->references++;
+        }
+        baseline->references++;
+        return explanation->baseline = baseline;
+}
 
-        struct baseline **found = tsearch(made, &baselines->index, compare_rows);
+struct baseline *baselines_get(struct baselines *baselines, struct row *row)
+{
+        if (row->explanation && row->explanation->baseline)
+                return row->explanation->baseline;
+
+        struct kept_baseline *made = malloc(sizeof(*made));
+        if (!made)
+                return NULL;
+        *made = (struct kept_baseline){ row->target, row->counter };
+
+        struct kept_baseline **found = tsearch(made, &baselines->index, compare_rows);
         if (!found || *found != made)
-                baseline_free(made);
+                free(made);
         if (!found)
                 return NULL;
 
-        struct baseline *baseline = *found;
-        if (baseline->link.le_prev)
-                LIST_REMOVE(baseline, link);
-        LIST_INSERT_HEAD(&baselines->list, baseline, link);
-        baseline->is_used = true;
-        baseline->references++;
-        return explanation->baseline = baseline;
+        struct kept_baseline *kept = *found;
+        if (kept->link.le_prev)
+                LIST_REMOVE(kept, link);
+        LIST_INSERT_HEAD(&baselines->list, kept, link);
+        kept->is_used = true;
+        return baseline_of_row(row, &kept->baseline);
+}
+
+static void free_kept(void *kept)
+{
+        baseline_free(((struct kept_baseline *)kept)->baseline);
+        free(kept);
 }
 
 void baselines_prune(struct baselines *baselines)
 {
         size_t n_unused = 0;
 
-        for (struct baseline *baseline = LIST_FIRST(&baselines->list), *next; baseline; baseline = next) {
-                next = LIST_NEXT(baseline, link);
-                if (baseline->is_used || ++n_unused <= MAX_UNUSED_BASELINES) {
-                        baseline->is_used = false;
+        for (struct kept_baseline *kept = LIST_FIRST(&baselines->list), *next; kept; kept = next) {
+                next = LIST_NEXT(kept, link);
+                if (kept->is_used || ++n_unused <= MAX_UNUSED_BASELINES) {
+                        kept->is_used = false;
                         continue;
                 }
-                LIST_REMOVE(baseline, link);
-                tdelete(baseline, &baselines->index, compare_rows);
-                baseline_free(baseline);
+                LIST_REMOVE(kept, link);
+                tdelete(kept, &baselines->index, compare_rows);
+                free_kept(kept);
         }
-}
-
-static void free_indexed(void *baseline)
-{
-        baseline_free(baseline);
 }
 
 void baselines_clear(struct baselines *baselines)
 {
-        tdestroy(baselines->index, free_indexed);
+        tdestroy(baselines->index, free_kept);
         *baselines = (struct baselines){ 0 };
 }

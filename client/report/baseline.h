@@ -8,6 +8,7 @@
 
 #include <sys/queue.h>
 
+#include "client/report/histogram.h"
 #include "proto/slow.h"
 
 struct baseline;
@@ -18,9 +19,15 @@ struct slow_reading;
 /* Gives up one reference. `baseline` may be NULL. */
 void baseline_free(struct baseline *baseline);
 
+/*
+ * The baseline of a first counter's row. A row that has none gets `*kept`, which is made if it is NULL. With
+ * NULL for `kept` it ends with the row. NULL without memory.
+ */
+struct baseline *baseline_of_row(struct row *row, struct baseline **kept);
+
 /* Both return 0 or -ENOMEM. */
 int baseline_add_spans(struct baseline *baseline, const struct region *region,
-                       const struct slow_reading *slow, unsigned counter, const struct pmud_summary *spans);
+                       const struct slow_reading *slow, unsigned counter, const struct histogram *spans);
 int baseline_add_first(struct baseline *baseline, const struct region *region,
                        const struct slow_reading *slow);
 
@@ -29,12 +36,11 @@ int explanation_complete(struct row *row);
 
 /* Baselines that last from one window to the next, by row. It starts as zeros. */
 struct baselines {
-        void *index;                /* for tsearch(3) */
-        LIST_HEAD(, baseline) list; /* the last used first */
+        void *index;                     /* for tsearch(3) */
+        LIST_HEAD(, kept_baseline) list; /* the last used first */
 };
 
-/* The baseline of a first counter's row. With NULL for `baselines` it ends with the row. NULL without memory.
- */
+/* As baseline_of_row(). */
 struct baseline *baselines_get(struct baselines *baselines, struct row *row);
 /* For the end of a window. Of the baselines that it has not used, only the latest stay. */
 void baselines_prune(struct baselines *baselines);

@@ -93,6 +93,8 @@ static void add_totals(struct explanation *explanation, const struct slow_spans 
                 struct cause *cause = &explanation->causes[c];
                 double count = (double)total->head.count;
 
+                if (total->head.count == 0 && total->head.excess == 0)
+                        continue;
                 add_shares(cause, &total->head);
                 for (unsigned i = 0; count > 0 && i < n_counters; i++)
                         if (numbers[i] >= 0) {
@@ -154,10 +156,15 @@ static int compare_by_age(const void *left, const void *right, void *now_ns)
 static void keep_worst(struct explanation *explanation, uint64_t now_ns)
 {
         struct worst_span *spans = explanation->worst;
-        size_t n_kept = 0;
+        size_t n_sorted = 1, n_kept = 0;
         uint32_t causes = 0;
 
-        qsort(spans, explanation->n_worst, sizeof(*spans), compare_by_value);
+        /* Spans often come in order, and they are large. */
+        while (n_sorted < explanation->n_worst &&
+               compare_by_value(&spans[n_sorted - 1], &spans[n_sorted]) <= 0)
+                n_sorted++;
+        if (n_sorted < explanation->n_worst)
+                qsort(spans, explanation->n_worst, sizeof(*spans), compare_by_value);
         if (explanation->n_worst <= PMUD_KEPT_SPANS)
                 return;
         for (size_t i = 0; i < explanation->n_worst; i++) {
@@ -214,10 +221,10 @@ static void keep_slower(struct slowest_thread *slowest, const struct slowest_thr
 }
 
 int explanation_add(struct row *row, const struct region *region, const struct slow_reading *slow,
-                    const struct pmud_summary *spans)
+                    const struct histogram *spans)
 {
         struct slowest_thread thread = { region->target.pid, region->target.tid, spans->count,
-                                         pmud_summary_quantile(spans, 0.5), region->n_counters > 1 };
+                                         histogram_quantile(spans, 0.5), region->n_counters > 1 };
         struct place places[PMUD_KEPT_SPANS * PMUD_SPAN_PLACES];
 
         for (size_t i = 0; i < slow->kept.n_spans; i++) {
@@ -232,6 +239,8 @@ int explanation_add(struct row *row, const struct region *region, const struct s
         for (unsigned i = 0; i < PMUD_PLACES; i++) {
                 struct place place;
 
+                if (slow->kept.places[i].place.excess == 0)
+                        continue;
                 place_name(&place, region->file, &slow->kept.places[i]);
                 /* A page has only the longest of all time, which may be from before these spans. */
                 if (!(place.flags & PMUD_PLACE_LATE))
@@ -278,6 +287,8 @@ int explanation_merge(struct row *row, const struct explanation *other, uint64_t
                 struct cause *cause = &explanation->causes[c];
                 const struct cause *more = &other->causes[c];
 
+                if (more->count == 0 && more->excess == 0)
+                        continue;
                 add_shares(cause, &(struct pmud_cause_total){ more->count, more->excess, more->late,
                                                               more->with_wakeups });
                 merge_means(cause->values, more->values, numbers, n);
@@ -465,7 +476,7 @@ const struct slowest_thread *row_slow_thread(const struct row *row)
 {
         const struct slowest_thread *thread = &row->explanation->slowest_thread;
         /* Not the typical value, which in a window is that of all time. */
-        double median = (double)pmud_summary_quantile(&row->spans->summary, 0.5);
+        double median = (double)histogram_quantile(&row->spans->summary, 0.5);
 
         return thread->count > 0 && (double)thread->typical > median * FAR_SLOWER ? thread : NULL;
 }

@@ -1,6 +1,7 @@
 /* The region files that a reader has mapped: their regions, their threads' ids, and what they have lost. */
 #include <inttypes.h>
 #include <search.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 
@@ -19,19 +20,23 @@ struct thread_id {
         uint32_t inner, outer;
 };
 
-/* One counter of one record. */
-struct counter_key {
-        const struct region *region;
-        unsigned counter;
+/* The counters of the latest records of a walk, as the file has them. A file seldom has more lists. */
+#define KNOWN_SETS 4
+
+struct known_sets {
+        struct pmud_page_counter written[KNOWN_SETS][PMUD_MAX_EVENTS];
+        struct counter_set *sets[KNOWN_SETS];
+        size_t n_added;
 };
 
-static int compare_counter_keys(const void *left, const void *right)
-{
-        const struct counter_key *a = left, *b = right;
+/* A thread has a few records of one name. Only so many are searched, since a file could have any number. */
+#define MAX_EARLIER_RECORDS 32
 
-        return COMPARE(a->region->target.thread, b->region->target.thread)
-                       ?: strcmp(a->region->target.region, b->region->target.region)
-                       ?: named_counter_compare(&a->region->counters[a->counter], &b->region->counters[b->counter]);
+static int compare_thread_and_name(const void *left, const void *right)
+{
+        const struct region *a = left, *b = right;
+
+        return COMPARE(a->target.thread, b->target.thread) ?: strcmp(a->target.region, b->target.region);
 }
 
 size_t region_set_position(const struct region_set *set, uint64_t id)
@@ -136,38 +141,82 @@ static uint64_t *memory_of(struct region_set *set, uint32_t uid)
         return &user->used;
 }
 
-static int add_region(struct mapped_file *file, const struct checked_record *record)
+void counter_set_free(struct counter_set *set)
 {
-        struct region *region = calloc(1, sizeof(*region) + record->n_counters * sizeof(region->counters[0]));
+        if (set && --set->references == 0)
+                free(set);
+}
+
+static bool has_counter(const struct named_counter *counters, unsigned n, const struct named_counter *counter)
+{
+        for (unsigned i = 0; i < n; i++)
+                if (named_counter_compare(&counters[i], counter) == 0)
+                        return true;
+        return false;
+}
+
+/* Returns a new reference, or NULL without memory. */
+static struct counter_set *get_counters(struct known_sets *known, const struct checked_record *record)
+{
+        size_t size = record->n_counters * sizeof(record->counters[0]);
+
+        for (size_t i = 0; i < MIN(known->n_added, KNOWN_SETS); i++)
+                if (known->sets[i]->count == record->n_counters &&
+                    memcmp(known->written[i], record->counters, size) == 0) {
+                        known->sets[i]->references++;
+                        return known->sets[i];
+                }
+
+        struct counter_set *set = calloc(1, sizeof(*set) + record->n_counters * sizeof(set->counters[0]));
+        if (!set)
+                return NULL;
+        *set = (struct counter_set){ 1, record->n_counters };
+        for (unsigned i = 0; i < set->count; i++) {
+                set->counters[i] = named_counter_of(&record->counters[i]);
+                set->use_ticks |= (uint32_t)counter_uses_ticks(&record->counters[i]) << i;
+                set->repeats |= (uint32_t)has_counter(set->counters, i, &set->counters[i]) << i;
+        }
+        memcpy(known->written[known->n_added % KNOWN_SETS], record->counters, size);
+        return known->sets[known->n_added++ % KNOWN_SETS] = set;
+}
+
+/* Links a new region to the earlier ones of its thread and name. 0 or -ENOMEM. */
+static int link_region(struct region *region)
+{
+        struct region **latest = tsearch(region, &region->file->latest, compare_thread_and_name);
+
+        if (!latest || *latest == region)
+                return latest ? 0 : -ENOMEM;
+        region->earlier = *latest;
+        *latest = region->earlier->later = region;
+
+        const struct region *earlier = region->earlier;
+        for (unsigned n = 0; earlier && n < MAX_EARLIER_RECORDS; n++, earlier = earlier->earlier)
+                for (unsigned i = 0; i < region->n_counters; i++)
+                        if (has_counter(earlier->counters, earlier->n_counters, &region->counters[i]))
+                                region->continued |= 1U << i;
+        return 0;
+}
+
+static int add_region(struct mapped_file *file, const struct checked_record *record, struct known_sets *known)
+{
+        struct counter_set *counters = get_counters(known, record);
+        struct region *region = counters ? malloc(sizeof(*region)) : NULL;
 
         if (!region || !APPEND(file->regions, file->n_regions)) {
+                counter_set_free(counters);
                 free(region);
                 return -ENOMEM;
         }
-        file->regions[file->n_regions - 1] = region;
-        region->file = file;
-        region->offset = record->offset;
-        region->target = file->target;
-        region->target.thread = record->thread;
+        *region = (struct region){ .target = { .pid = file->target.pid, .thread = record->thread },
+                                   .n_counters = counters->count,
+                                   .counters = counters->counters,
+                                   .counter_set = counters,
+                                   .file = file,
+                                   .offset = record->offset };
         text_copy(region->target.region, sizeof(region->target.region), record->name);
-
-        for (unsigned i = 0; i < record->n_counters; i++) {
-                CLEANUP(freep) struct counter_key *key = malloc(sizeof(*key));
-                struct counter_key **first;
-
-                region->counters[region->n_counters++] = named_counter_of(&record->counters[i]);
-                region->use_ticks |= (uint32_t)counter_uses_ticks(&record->counters[i]) << i;
-                if (!key)
-                        return -ENOMEM;
-                *key = (struct counter_key){ region, i };
-                if (!(first = tsearch(key, &file->counter_keys, compare_counter_keys)))
-                        return -ENOMEM;
-                if (*first == key)
-                        key = NULL;
-                else
-                        region->continued |= 1U << i;
-        }
-        return 0;
+        file->regions[file->n_regions - 1] = region;
+        return link_region(region);
 }
 
 static int compare_inner_ids(const void *a, const void *b)
@@ -235,16 +284,18 @@ int mapped_file_refresh(struct mapped_file *file, struct region_set *set)
 {
         uint64_t *used = memory_of(set, file->target.uid), before = file->reader.charged;
         struct checked_record record;
+        struct known_sets known;
         int r = 0;
 
         if (!used)
                 return -ENOMEM;
+        known.n_added = 0;
 
         /* An ended file is released as soon as it is read, and its process's successors may use the quota. */
         uint64_t budget = set->memory_quota - MIN(file->ended ? before : *used, set->memory_quota);
         while (r == 0 && file->reader.header &&
                pmud_region_reader_next(&file->reader, set->ticks_hz, &budget, &record) > 0)
-                r = add_region(file, &record);
+                r = add_region(file, &record, &known);
         *used += file->reader.charged - before;
 
         file->ids_are_current = false;
@@ -310,19 +361,33 @@ void mapped_file_add_losses(struct mapped_file *file, bool only_new, struct loss
                 add_loss(file, only_new, lost, LOSS_NAMED_EVENTS, header.n_refusals, header.problem.message);
 }
 
+void mapped_file_drop_pages(const struct mapped_file *file)
+{
+        if (file->reader.header)
+                madvise((void *)file->reader.header, file->reader.mapped, MADV_DONTNEED);
+}
+
+static void region_free(struct region *region)
+{
+        for (unsigned i = 0; region->positions && i < region->n_counters; i++)
+                histogram_clear(&region->positions[i].summary);
+        free(region->positions);
+        free(region->slow_position);
+        baseline_free(region->baseline);
+        region_stacks_free(region->stacks);
+        counter_set_free(region->counter_set);
+        free(region);
+}
+
 void mapped_file_release(struct mapped_file *file, struct region_set *set)
 {
         for (size_t i = 0; i < set->n_users; i++)
                 if (set->users[i].uid == file->target.uid)
                         set->users[i].used -= file->reader.charged;
-        for (size_t i = 0; i < file->n_regions; i++) {
-                free(file->regions[i]->positions);
-                free(file->regions[i]->slow_position);
-                region_stacks_free(file->regions[i]->stacks);
-                free(file->regions[i]);
-        }
+        for (size_t i = 0; i < file->n_regions; i++)
+                region_free(file->regions[i]);
         pmud_region_reader_close(&file->reader);
-        tdestroy(take_pointer(&file->counter_keys), free);
+        tdestroy(take_pointer(&file->latest), keep_node);
         free(take_pointer(&file->regions));
         free(take_pointer(&file->ids));
         place_names_free(take_pointer(&file->names));

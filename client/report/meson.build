@@ -19,8 +19,8 @@ report_deps = [
   cc.find_library('iberty', has_headers: 'libiberty/demangle.h', header_args: '-DHAVE_DECL_BASENAME=1'),
 ]
 report_lib = static_library('report',
-  'baseline.c', 'explanation.c', 'files.c', 'losses.c', 'metric.c', 'region.c', 'regions.c', 'report.c', 'runs.c',
-  'standstill.c',
+  'baseline.c', 'explanation.c', 'files.c', 'histogram.c', 'losses.c', 'metric.c', 'packed.c', 'region.c', 'regions.c',
+  'report.c', 'runs.c', 'standstill.c',
   'elf_files.c', 'modules.c', 'symbols.c', 'unwind.c',
   'comparison.c', 'pairs.c', 'verdicts.c',
   'codec.c', 'saved.c', 'saved_format.c', 'saved_frames.c', 'saved_slow.c',

@@ -436,9 +436,10 @@ static bool are_inputs(const struct builtin *builtin, const struct row *dividend
 
 void rows_add_to_ratios(struct row *const *rows, const double *values, size_t n)
 {
-        for (size_t kind = RATIO_IPC; kind < ARRAY_SIZE(builtins); kind++)
-                for (size_t i = 0; i < n; i++)
-                        for (size_t j = 0; j < n; j++) {
+        for (size_t i = 0; i < n; i++)
+                for (size_t kind = RATIO_IPC; rows[i] && kind < ARRAY_SIZE(builtins); kind++)
+                        for (size_t j = 0; rows[i]->counter.generic == builtins[kind].dividend && j < n;
+                             j++) {
                                 if (!are_inputs(&builtins[kind], rows[i], rows[j]))
                                         continue;
                                 rows[i]->ratio.metric = &builtins[kind].metric;

@@ -1,82 +1,66 @@
 #include <sys/param.h>
 
-#include "client/report/regions.h"
+#include "client/report/packed.h"
+
+/* The slow spans, as far as region_read_new_slow() has returned them. */
+struct slow_position {
+        uint32_t clears, first_used;
+        struct cause_total totals[PMUD_CAUSES];
+        struct pmud_place_total places[PMUD_PLACES];
+        uint64_t fingerprints[PMUD_KEPT_SPANS];
+};
+
+struct target region_target(const struct region *region)
+{
+        struct target target = region->file->target;
+
+        target.tid = region->target.tid;
+        target.thread = region->target.thread;
+        memcpy(target.region, region->target.region, sizeof(target.region));
+        return target;
+}
 
 static bool reset_is_pending(const struct region *region)
 {
         return pmud_region_reader_awaits_reset(&region->file->reader, region->offset);
 }
 
-void region_read_all(const struct region *region, unsigned counter, struct pmud_summary *spans)
+int region_read_all(const struct region *region, unsigned counter, struct histogram *ret)
 {
+        struct pmud_summary spans;
+
+        *ret = (struct histogram){ 0 };
         if (reset_is_pending(region))
-                pmud_summary_clear(spans);
-        else
-                pmud_summary_take(spans, region->page, region->n_counters, counter);
+                return 0;
+        pmud_summary_take(&spans, region->page, region->n_counters, counter);
+        return histogram_from_summary(ret, &spans);
 }
 
-/* Replaces `figure` by how far it is above `highest`, or by 0, and raises `highest` by as much. */
-static void keep_rise(uint64_t *figure, uint64_t *highest)
+int region_read_new(struct region *region, unsigned counter, struct histogram *ret)
 {
-        *figure = *figure > *highest ? *figure - *highest : 0;
-        *highest += *figure;
-}
-
-/*
- * Takes the spans of `before` out of `spans`, and moves `before` on. A page has only the extremes of all
- * time. Those of the new spans are exact if they set a record, and otherwise come from their buckets.
- */
-static void subtract(struct pmud_summary *spans, struct pmud_summary *before)
-{
-        uint64_t least = UINT64_MAX, most = 0, old_min = before->min, old_max = before->max;
-        bool had_spans = before->count > 0;
-
-        before->min = spans->min;
-        before->max = spans->max;
-        keep_rise(&spans->count, &before->count);
-        keep_rise(&spans->dropped, &before->dropped);
-        for (unsigned i = 0; i < PMUD_DROP_REASONS; i++)
-                keep_rise(&spans->dropped_by[i], &before->dropped_by[i]);
-        keep_rise(&spans->sum, &before->sum);
-        for (unsigned i = 0; i < PMUD_BUCKETS; i++) {
-                keep_rise(&spans->buckets[i], &before->buckets[i]);
-                if (spans->buckets[i] > 0) {
-                        most = pmud_bucket_middle(i);
-                        least = MIN(least, most);
-                }
-        }
-        if (spans->count == 0 || !had_spans)
-                return;
-
-        uint64_t mean = spans->sum / spans->count, mean_rounded_up = mean + (spans->sum % spans->count > 0);
-        if (spans->count == 1)
-                least = most = mean;
-        if (spans->min >= old_min)
-                spans->min = MAX(MIN(least, mean), spans->min);
-        if (spans->max <= old_max)
-                spans->max = MAX(MIN(most, spans->max), mean_rounded_up);
-}
-
-int region_read_new(struct region *region, unsigned counter, struct pmud_summary *spans)
-{
+        *ret = (struct histogram){ 0 };
         region->positions = region->positions ?: calloc(region->n_counters, sizeof(*region->positions));
         if (!region->positions)
                 return -ENOMEM;
 
         struct region_position *position = &region->positions[counter];
+        struct pmud_summary spans;
         bool obsolete = reset_is_pending(region);
-        uint32_t clears = pmud_summary_take(spans, region->page, region->n_counters, counter);
+        uint32_t clears = pmud_summary_take(&spans, region->page, region->n_counters, counter);
 
-        if (clears % 2) /* the page is being cleared, and `spans` is empty */
+        if (clears % 2) /* the page is being cleared */
                 return 0;
-        if (position->is_set && position->clears == clears) {
-                subtract(spans, &position->summary);
-                return 0;
+
+        bool is_first = !position->is_set || position->clears != clears;
+        if (is_first) {
+                histogram_clear(&position->summary);
+                *position = (struct region_position){ true, clears };
         }
-        *position = (struct region_position){ true, clears, *spans };
-        if (obsolete)
-                pmud_summary_clear(spans);
-        return 0;
+
+        int r = histogram_from_summary(ret, &spans) ?: histogram_subtract(ret, &position->summary);
+        if (is_first && obsolete)
+                histogram_clear(ret);
+        return r;
 }
 
 static void clear_slow(struct slow_reading *slow, int state)
@@ -90,8 +74,10 @@ static uint32_t take_slow(const struct region *region, struct slow_reading *slow
 {
         uint32_t clears = pmud_slow_take(&slow->kept, region->page, region->n_counters);
 
-        for (struct slow_span *span = slow->kept.first; span < slow->kept.first + FIRST_SPANS; span++)
-                span->head.tid = mapped_file_thread(region->file, span->head.tid);
+        for (unsigned i = 0; i < FIRST_SPANS; i++)
+                if (slow->kept.first_used & 1U << i)
+                        slow->kept.first[i].head.tid =
+                                mapped_file_thread(region->file, slow->kept.first[i].head.tid);
         for (struct slow_span *span = slow->kept.spans; span < slow->kept.spans + slow->kept.n_spans; span++)
                 span->head.tid = mapped_file_thread(region->file, span->head.tid);
         slow->state = SLOW_READ;
@@ -168,17 +154,22 @@ int region_read_new_slow(struct region *region, struct slow_reading *ret)
 {
         bool obsolete = reset_is_pending(region);
         uint32_t clears = take_slow(region, ret);
-        struct slow_position *position = region->slow_position;
+        struct slow_position position, before;
 
         if (ret->state != SLOW_READ)
                 return 0;
+        if (region->slow_position)
+                sparse_copy_read(region->slow_position, &before, sizeof(before));
 
-        bool was_cleared = position && position->clears != clears, is_first = !position || was_cleared;
-        if (!position && !(position = region->slow_position = malloc(sizeof(*position))))
-                return -ENOMEM;
-        if (is_first)
-                *position = (struct slow_position){ .clears = clears };
-        subtract_slow(&ret->kept, position);
+        bool was_cleared = region->slow_position && before.clears != clears,
+             is_first = !region->slow_position || was_cleared;
+        position = is_first ? (struct slow_position){ .clears = clears } : before;
+        subtract_slow(&ret->kept, &position);
+        if (is_first || memcmp(&position, &before, sizeof(position)) != 0) {
+                free(region->slow_position);
+                if (!(region->slow_position = sparse_copy_new(&position, sizeof(position))))
+                        return -ENOMEM;
+        }
         if (is_first && obsolete)
                 clear_slow(ret, SLOW_READ);
         ret->was_cleared = was_cleared;

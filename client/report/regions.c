@@ -3,7 +3,7 @@
 #include <sys/param.h>
 
 #include "base/array.h"
-#include "client/report/regions.h"
+#include "client/report/packed.h"
 
 /* No span counts less than an empty one did, divided by this, unless its counter stands still. */
 #define EMPTY_SPAN_PARTS 4
@@ -15,11 +15,11 @@ struct span_sums {
         double means[PMUD_MAX_EVENTS];
 };
 
-static void span_sums_set(struct span_sums *sums, unsigned counter, const struct pmud_summary *spans)
+static void span_sums_set(struct span_sums *sums, unsigned counter, const struct histogram *spans)
 {
         sums->is_read[counter] = true;
         sums->counts[counter] = spans->count;
-        sums->means[counter] = pmud_summary_mean(spans);
+        sums->means[counter] = histogram_mean(spans);
 }
 
 int region_targets_compare(const struct target *a, const struct target *b)
@@ -61,13 +61,13 @@ static int compare_metrics_for_display(const void *left, const void *right)
         return compare_metrics(*(struct metric_row *const *)left, *(struct metric_row *const *)right);
 }
 
-static struct target row_target(const struct region_report *regions, struct target target)
+/* Turns a region's target into that of its rows. */
+static void merge_target(const struct region_report *regions, struct target *target)
 {
         if (regions->merge)
-                target.region_id = target.thread = target.tid = 0;
+                target->region_id = target->thread = target->tid = 0;
         if (regions->merge && !regions->by_service)
-                target.runs_in = (struct cgroup_names){ 0 };
-        return target;
+                target->runs_in = (struct cgroup_names){ 0 };
 }
 
 static int add_metrics(struct region_report *regions, const struct target *target,
@@ -84,9 +84,11 @@ static int add_metrics(struct region_report *regions, const struct target *targe
                 spans = read->is_read[i] && read->counts[i] == 0 ? 0 : spans;
         }
         for (size_t place = 0; place < regions->metrics->count; place++) {
-                struct metric_row key = { row_target(regions, *target), .place = (unsigned)place };
-                struct metric_row **found = tfind(&key, &regions->metric_index, compare_metrics), *row;
+                struct metric_row key = { *target, .place = (unsigned)place };
 
+                merge_target(regions, &key.target);
+
+                struct metric_row **found = tfind(&key, &regions->metric_index, compare_metrics), *row;
                 if (!found && regions->max_metrics && regions->report.n_metrics == regions->max_metrics) {
                         regions->metrics_left_out += spans > 0;
                         return 0;
@@ -103,61 +105,62 @@ static int add_metrics(struct region_report *regions, const struct target *targe
         return 0;
 }
 
-static struct row *find_row(struct region_report *regions, const struct target *target,
+/* `key` has the target, after merge_target(), and zeros. This gives it the counter. */
+static struct row *find_row(struct region_report *regions, struct row *key,
                             const struct named_counter *counter, unsigned place)
 {
-        struct row key = { .target = row_target(regions, *target), .counter = *counter, .place = place };
-
+        key->counter = *counter;
+        key->place = place;
         /* A counter with a partial id is told from others by its name too. */
-        key.counter.id_is_partial |= regions->by_spelling;
+        key->counter.id_is_partial |= regions->by_spelling;
 
-        struct row **found = tfind(&key, &regions->index, compare_keys);
+        struct row **found = tfind(key, &regions->index, compare_keys);
         if (found)
                 return *found;
 
-        struct row *row = report_add(&regions->report, &key);
+        struct row *row = report_add(&regions->report, key);
         return row && tsearch(row, &regions->index, compare_keys) ? row : NULL;
 }
 
 /* Whether the lease has this counter earlier too. Its spans must not go into their row twice. */
 static bool is_repeat(const struct region *region, unsigned counter)
 {
-        for (unsigned i = 0; i < counter; i++)
-                if (named_counter_compare(&region->counters[i], &region->counters[counter]) == 0)
-                        return true;
-        return false;
+        return region->counter_set->repeats & 1U << counter;
 }
 
 static uint32_t hash_of_record(const struct region *region)
 {
         const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
-        uint64_t hash = (region->target.region_id * odd + region->offset) * odd;
+        uint64_t hash = (region->file->target.region_id * odd + region->offset) * odd;
 
         return (hash ^ hash >> 32) * odd >> 32;
 }
 
-static void drop_spans(struct pmud_summary *spans)
+static void drop_spans(struct histogram *spans)
 {
         uint64_t dropped = spans->dropped;
 
         add_saturating(&dropped, spans->count);
-        pmud_summary_clear(spans);
+        histogram_clear(spans);
         spans->dropped = dropped;
 }
 
 /* The counters whose values may be false, since the daemon has found a fault of the ticks. */
 static uint32_t find_untimed(const struct region *region)
 {
-        return PMUD_LOAD(region->file->reader.header->ticks_fault) == TICKS_SOUND ? 0 : region->use_ticks;
+        return PMUD_LOAD(region->file->reader.header->ticks_fault) == TICKS_SOUND
+                       ? 0
+                       : region->counter_set->use_ticks;
 }
 
 /* Drops all spans of those counters, and returns a bit for each. */
-static uint32_t drop_untimed(const struct region *region, struct pmud_summary *spans, struct losses *lost)
+static uint32_t drop_untimed(const struct region *region, struct histogram *spans, struct losses *lost)
 {
         uint32_t untimed = find_untimed(region);
 
         if (untimed)
-                losses_add(lost, LOSS_UNSTABLE_TICKS, spans[__builtin_ctz(untimed)].count, &region->target,
+                losses_add(lost, LOSS_UNSTABLE_TICKS, spans[__builtin_ctz(untimed)].count,
+                           &region->file->target,
                            ticks_fault_text(PMUD_LOAD(region->file->reader.header->ticks_fault)));
         for (unsigned i = 0; i < region->n_counters; i++)
                 if (untimed & 1U << i)
@@ -166,7 +169,7 @@ static uint32_t drop_untimed(const struct region *region, struct pmud_summary *s
 }
 
 /* Drops all spans of the counters that stood still, since it is not known which of them are short. */
-static uint32_t drop_stalled(struct region_set *set, const struct region *region, struct pmud_summary *spans,
+static uint32_t drop_stalled(struct region_set *set, const struct region *region, struct histogram *spans,
                              bool only_new, struct losses *lost)
 {
         const volatile struct pmud_region_counter *on_page = (const void *)(region->page + 1);
@@ -193,15 +196,16 @@ static uint32_t drop_stalled(struct region_set *set, const struct region *region
         for (unsigned i = 0; i < region->n_counters; i++) {
                 if (!(stalled & 1U << i))
                         continue;
-                losses_add(lost, LOSS_STALLED, spans[i].count, &region->target, region->counters[i].name);
+                losses_add(lost, LOSS_STALLED, spans[i].count, &region->file->target,
+                           region->counters[i].name);
                 drop_spans(&spans[i]);
         }
         return stalled;
 }
 
-/* Reads each counter's spans, and with `explain` the slow ones. 0 or -ENOMEM. */
+/* Reads each counter's spans, which start as zeros, and with `explain` the slow ones. 0 or -ENOMEM. */
 static int read_region(struct region_report *regions, struct region_set *set, struct region *region,
-                       struct pmud_summary *spans, struct slow_reading *slow, uint32_t *stalled)
+                       struct histogram *spans, struct slow_reading *slow, uint32_t *stalled)
 {
         if (regions->explain && !regions->only_new)
                 region_read_all_slow(region, slow);
@@ -209,11 +213,8 @@ static int read_region(struct region_report *regions, struct region_set *set, st
                 return -ENOMEM;
 
         for (unsigned i = 0; i < region->n_counters; i++)
-                if (is_repeat(region, i))
-                        pmud_summary_clear(&spans[i]);
-                else if (!regions->only_new)
-                        region_read_all(region, i, &spans[i]);
-                else if (region_read_new(region, i, &spans[i]) < 0)
+                if (!is_repeat(region, i) && (regions->only_new ? region_read_new(region, i, &spans[i])
+                                                                : region_read_all(region, i, &spans[i])) < 0)
                         return -ENOMEM;
 
         uint32_t untimed = drop_untimed(region, spans, &regions->report.lost);
@@ -226,42 +227,49 @@ static int read_region(struct region_report *regions, struct region_set *set, st
         return 0;
 }
 
-static int add_region(struct region_report *regions, struct region_set *set, struct region *region)
+/* The baseline of a first counter's row. NULL without memory. */
+static struct baseline *find_baseline(const struct region_report *regions, struct region *region,
+                                      struct row *row)
+{
+        if (!regions->only_new)
+                return baseline_of_row(row, NULL);
+        if (regions->merge)
+                return baselines_get(&region->file->set->baselines, row);
+        /* An earlier record of these rows has left its baseline with the row by now. */
+        return baseline_of_row(row, &region->baseline);
+}
+
+static int add_reading(struct region_report *regions, struct region *region,
+                       const struct histogram *of_counters, const struct slow_reading *slow, uint32_t stalled)
 {
         struct baseline *baseline = NULL;
         const volatile struct pmud_region_counter *on_page = (const void *)(region->page + 1);
-        struct row *rows[PMUD_MAX_EVENTS] = { 0 };
+        struct row key = { region_target(region) }, *rows[PMUD_MAX_EVENTS] = { 0 };
         double sums[PMUD_MAX_EVENTS] = { 0 }, count = 0;
-        struct pmud_summary of_counters[PMUD_MAX_EVENTS];
-        struct slow_reading slow;
-        uint32_t stalled;
         struct span_sums read = { 0 };
 
-        if (regions->name && strcmp(regions->name, region->target.region) != 0)
-                return 0;
-        if (read_region(regions, set, region, of_counters, &slow, &stalled) < 0)
-                return -ENOMEM;
-
+        merge_target(regions, &key.target);
         for (unsigned i = 0; i < region->n_counters; i++) {
-                const struct pmud_summary *spans = &of_counters[i];
+                const struct histogram *spans = &of_counters[i];
                 uint64_t overhead = on_page[i].overhead;
 
                 if (is_repeat(region, i))
                         continue;
-                rows[i] = find_row(regions, &region->target, &region->counters[i], i);
+                rows[i] = find_row(regions, &key, &region->counters[i], i);
                 if (!rows[i])
                         return -ENOMEM;
                 if (i == 0 && regions->explain &&
-                    (!(baseline = baselines_get(regions->only_new ? &set->baselines : NULL, rows[i])) ||
-                     explanation_add(rows[i], region, &slow, spans) < 0 ||
+                    (!(baseline = find_baseline(regions, region, rows[i])) ||
+                     explanation_add(rows[i], region, slow, spans) < 0 ||
                      (!find_untimed(region) &&
                       region_stacks_give(region, regions->only_new, rows[i]->explanation) < 0)))
                         return -ENOMEM;
-                if (baseline && baseline_add_spans(baseline, region, &slow, i, spans) < 0)
+                if (baseline && baseline_add_spans(baseline, region, slow, i, spans) < 0)
                         return -ENOMEM;
 
                 struct distribution *all = rows[i]->spans;
-                pmud_summary_merge(&all->summary, spans);
+                if (histogram_merge(&all->summary, spans) < 0)
+                        return -ENOMEM;
                 all->overhead = all->threads == 0 ? overhead : MIN(all->overhead, overhead);
                 all->threads += all->threads == 0 || !(region->continued & 1U << i);
                 all->records += hash_of_record(region);
@@ -270,13 +278,80 @@ static int add_region(struct region_report *regions, struct region_set *set, str
 
                 /* A running thread adds spans between two readings, so all sums are scaled to one count. */
                 count = count ?: (double)spans->count;
-                sums[i] = stalled & 1U << i ? NAN : pmud_summary_mean(spans) * count;
+                sums[i] = stalled & 1U << i ? NAN : histogram_mean(spans) * count;
                 span_sums_set(&read, i, spans);
         }
-        if (baseline && baseline_add_first(baseline, region, &slow) < 0)
+        if (baseline && baseline_add_first(baseline, region, slow) < 0)
                 return -ENOMEM;
         rows_add_to_ratios(rows, sums, region->n_counters);
-        return add_metrics(regions, &region->target, region->counters, region->n_counters, &read);
+        return add_metrics(regions, &key.target, region->counters, region->n_counters, &read);
+}
+
+static int add_region(struct region_report *regions, struct region_set *set, struct region *region)
+{
+        struct histogram of_counters[PMUD_MAX_EVENTS];
+        struct slow_reading slow;
+        uint32_t stalled;
+
+        if (regions->name && strcmp(regions->name, region->target.region) != 0)
+                return 0;
+        memset(of_counters, 0, region->n_counters * sizeof(of_counters[0]));
+
+        int r = read_region(regions, set, region, of_counters, &slow, &stalled)
+                        ?: add_reading(regions, region, of_counters, &slow, stalled);
+        for (unsigned i = 0; i < region->n_counters; i++)
+                histogram_clear(&of_counters[i]);
+        return r;
+}
+
+/* Uses the rows' medians as the typical values, where reports were merged and there is no baseline. */
+static void take_typical_from_rows(struct region_report *regions, const struct row *row)
+{
+        struct explanation *explanation = row->explanation;
+
+        for (size_t i = 0; i < explanation->n_counters; i++) {
+                struct row key = { .target = row->target, .counter = explanation->counters[i] };
+                struct row **found = tfind(&key, &regions->index, compare_keys);
+                struct mean *typical = &explanation->typical[i];
+
+                if (found)
+                        typical->sum =
+                                (double)histogram_quantile(&(*found)->spans->summary, 0.5) * typical->weight;
+        }
+}
+
+static void sort_rows(struct report *report)
+{
+        if (report->n_rows > 0)
+                qsort(report->rows, report->n_rows, sizeof(struct row *), compare_for_display);
+}
+
+static int complete_rows(struct region_report *regions)
+{
+        struct report *report = &regions->report;
+
+        for (size_t i = 0; i < report->n_rows; i++) {
+                struct row *row = report->rows[i];
+
+                if (row->explanation && !row->explanation->baseline)
+                        take_typical_from_rows(regions, row);
+                if (row->explanation && explanation_complete(row) < 0)
+                        return -ENOMEM;
+        }
+        sort_rows(report);
+        return 0;
+}
+
+/* Adds a record and the later ones that share its rows, and packs those. */
+static int add_packed(struct region_report *regions, struct region_set *set, struct region *first)
+{
+        int r = 0;
+
+        for (struct region *region = first; region && r == 0; region = region->later)
+                r = add_region(regions, set, region);
+        r = r ?: complete_rows(regions);
+        tdestroy(take_pointer(&regions->index), keep_node);
+        return r ?: report_pack_rows(&regions->report);
 }
 
 static int add_file(struct region_report *regions, struct region_set *set, struct mapped_file *file)
@@ -286,10 +361,15 @@ static int add_file(struct region_report *regions, struct region_set *set, struc
 
         int r = mapped_file_refresh(file, set);
         for (size_t i = 0; i < file->n_regions && r == 0; i++)
-                r = add_region(regions, set, file->regions[i]);
+                if (!regions->packs || regions->merge)
+                        r = add_region(regions, set, file->regions[i]);
+                else if (!file->regions[i]->earlier)
+                        r = add_packed(regions, set, file->regions[i]);
         mapped_file_add_losses(file, regions->only_new, &regions->report.lost);
         if (file->ended)
                 mapped_file_release(file, set);
+        else if (!regions->only_new)
+                mapped_file_drop_pages(file);
         return r;
 }
 
@@ -309,45 +389,14 @@ int region_report_add_ended(struct region_report *regions, struct region_set *se
         return set->any_ended ? add_files(regions, set, false) : 0;
 }
 
-/* Uses the rows' medians as the typical values, where reports were merged and there is no baseline. */
-static void take_typical_from_rows(struct region_report *regions, const struct row *row)
-{
-        struct explanation *explanation = row->explanation;
-
-        for (size_t i = 0; i < explanation->n_counters; i++) {
-                struct row key = { .target = row->target, .counter = explanation->counters[i] };
-                struct row **found = tfind(&key, &regions->index, compare_keys);
-                struct mean *typical = &explanation->typical[i];
-
-                if (found)
-                        typical->sum = (double)pmud_summary_quantile(&(*found)->spans->summary, 0.5) *
-                                       typical->weight;
-        }
-}
-
-static void sort_rows(struct report *report)
-{
-        if (report->n_rows > 0)
-                qsort(report->rows, report->n_rows, sizeof(struct row *), compare_for_display);
-}
-
 static int complete(struct region_report *regions)
 {
         struct report *report = &regions->report;
 
-        for (size_t i = 0; i < report->n_rows; i++) {
-                struct row *row = report->rows[i];
-
-                if (row->explanation && !row->explanation->baseline)
-                        take_typical_from_rows(regions, row);
-                if (row->explanation && explanation_complete(row) < 0)
-                        return -ENOMEM;
-        }
-        sort_rows(report);
         if (report->n_metrics > 0)
                 qsort(report->metrics, report->n_metrics, sizeof(struct metric_row *),
                       compare_metrics_for_display);
-        return 0;
+        return complete_rows(regions) ?: report_sort_packed(report);
 }
 
 static int compare_row_keys(const void *left, const void *right)
@@ -403,15 +452,18 @@ static void add_run(struct span_run *to, const struct span_run *run)
 
 static int merge_row(struct region_report *regions, const struct row *from, unsigned run)
 {
-        struct row *row = find_row(regions, &from->target, &from->counter, from->place);
         const struct distribution *spans = from->spans;
+        struct row key = { from->target };
 
+        merge_target(regions, &key.target);
+
+        struct row *row = find_row(regions, &key, &from->counter, from->place);
         if (!row || !make_runs(row->spans, run ?: spans->n_runs) ||
+            histogram_merge(&row->spans->summary, &spans->summary) < 0 ||
             (from->explanation && explanation_merge(row, from->explanation, regions->report.time_ns) < 0))
                 return -ENOMEM;
 
         struct distribution *all = row->spans;
-        pmud_summary_merge(&all->summary, &spans->summary);
         all->overhead = all->threads == 0 ? spans->overhead : MIN(all->overhead, spans->overhead);
         all->threads += spans->threads;
         all->records += spans->records;
@@ -427,7 +479,7 @@ static int merge_row(struct region_report *regions, const struct row *from, unsi
                 struct span_run whole = { spans->summary.count, spans->summary.sum };
 
                 for (size_t i = 0; i < N_RUN_QUANTILES; i++)
-                        whole.quantiles[i] = pmud_summary_quantile(&spans->summary, RUN_QUANTILES[i]);
+                        whole.quantiles[i] = histogram_quantile(&spans->summary, RUN_QUANTILES[i]);
                 add_run(&all->runs[run - 1], &whole);
         }
         return 0;
@@ -493,8 +545,7 @@ struct report region_report_take_rows(struct region_report *regions)
 {
         struct report report = regions->report;
 
-        for (size_t i = 0; i < report.n_rows; i++)
-                tdelete(report.rows[i], &regions->index, compare_keys);
+        tdestroy(take_pointer(&regions->index), keep_node);
         regions->report = (struct report){ .metrics = take_pointer(&report.metrics), report.n_metrics };
         report.n_metrics = 0;
         return report;
@@ -506,8 +557,7 @@ struct report region_report_take(struct region_report *regions)
 
         report.metrics = regions->report.metrics;
         report.n_metrics = regions->report.n_metrics;
-        for (size_t i = 0; i < report.n_metrics; i++)
-                tdelete(report.metrics[i], &regions->metric_index, compare_metrics);
+        tdestroy(take_pointer(&regions->metric_index), keep_node);
         regions->report = (struct report){ 0 };
         return report;
 }

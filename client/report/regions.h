@@ -19,21 +19,29 @@
 #include "proto/pmud.pb-c.h"
 #include "proto/region_file.h"
 
+/* For tdestroy(3), where the tree does not own its items. */
+static inline void keep_node(void *item)
+{
+}
+
 /* One counter of the page, as far as region_read_new() has returned it. */
 struct region_position {
         bool is_set;
         uint32_t clears;
-        struct pmud_summary summary;
+        struct histogram summary;
 };
 
-/* The slow spans, as far as region_read_new_slow() has returned them. */
-struct slow_position {
-        uint32_t clears;
-        struct cause_total totals[PMUD_CAUSES];
-        struct pmud_place_total places[PMUD_PLACES];
-        uint64_t fingerprints[PMUD_KEPT_SPANS];
-        uint32_t first_used;
+/* The counters of a record. Records of one file that have the same ones share this. */
+struct counter_set {
+        unsigned references;
+        unsigned count;
+        uint32_t use_ticks; /* a bit for each counter: see counter_uses_ticks() */
+        uint32_t repeats;   /* a bit for each that comes earlier in the list too */
+        struct named_counter counters[];
 };
+
+/* Gives up one reference. */
+void counter_set_free(struct counter_set *set);
 
 /* `kept` is empty in all states but the first. */
 struct slow_reading {
@@ -47,23 +55,37 @@ struct slow_reading {
 
 /* One record of a file. Those with the same `target.thread` and name share their rows. */
 struct region {
-        struct target target;
+        struct {
+                uint32_t pid, tid, thread;
+                char region[PMUD_MAX_NAME + 1];
+        } target; /* the rest of its target is the file's */
+        unsigned n_counters;
+        const struct named_counter *counters; /* those of `counter_set` */
+        struct counter_set *counter_set;      /* one reference */
         struct mapped_file *file;
         uint64_t offset;
         const struct pmud_region_page *page; /* as of the last mapped_file_refresh(), like the tid */
+        struct region *earlier, *later;      /* the neighbours among the records that share its rows */
         uint32_t continued;                  /* a bit for each counter that an earlier such record has too */
-        uint32_t use_ticks;                  /* a bit for each counter: see counter_uses_ticks() */
-        struct slow_position *slow_position;
-        struct region_stacks *stacks;      /* NULL until a span is noted */
+
+        /* For readings of only the new spans. Each is NULL until it is needed. */
         struct region_position *positions; /* one for each counter */
-        unsigned n_counters;
-        struct named_counter counters[];
+        struct sparse_copy *slow_position;
+        struct baseline *baseline; /* one reference; only while the region is not merged with others */
+
+        struct region_stacks *stacks; /* NULL until a span is noted */
 };
 
-/* One counter's spans so far. There are none while the region's thread has yet to carry out a reset. */
-void region_read_all(const struct region *region, unsigned counter, struct pmud_summary *spans);
-/* The spans that no earlier call has returned. 0 or -ENOMEM. */
-int region_read_new(struct region *region, unsigned counter, struct pmud_summary *spans);
+struct target region_target(const struct region *region);
+
+/*
+ * One counter's spans so far. There are none while the region's thread has yet to carry out a reset. Both
+ * overwrite
+ * `*ret`, which the caller clears, and return 0 or -ENOMEM.
+ */
+int region_read_all(const struct region *region, unsigned counter, struct histogram *ret);
+/* The spans that no earlier call has returned. */
+int region_read_new(struct region *region, unsigned counter, struct histogram *ret);
 
 /* The same two for slow spans. Read them before the distributions, which then lack none of them. */
 void region_read_all_slow(const struct region *region, struct slow_reading *ret);
@@ -91,7 +113,7 @@ struct mapped_file {
         ino_t inode;
         struct region **regions;
         size_t n_regions;
-        void *counter_keys; /* the first record of each thread, name and counter, for tsearch(3) */
+        void *latest; /* the latest record of each thread and name, for tsearch(3) */
 
         uint64_t n_refused;
         struct pmud_error refusal;
@@ -122,7 +144,7 @@ struct region_set {
         struct user_memory *users;
         size_t n_users;
         struct losses lost;         /* those that belong to no file */
-        struct baselines baselines; /* for reports of only the new spans */
+        struct baselines baselines; /* for merged reports of only the new spans */
 };
 
 /* Where the file with that id is, or would go. */
@@ -140,6 +162,8 @@ void mapped_file_update(struct mapped_file *file, const Pmud__Wire__RegionFile *
 /* Finds the new records, and brings all of the file's up to date. Call it before reading any. 0 or -ENOMEM.
  */
 int mapped_file_refresh(struct mapped_file *file, struct region_set *set);
+/* Gives back the memory that reading the file has added to this process. It can be read again. */
+void mapped_file_drop_pages(const struct mapped_file *file);
 /* Unmaps a file that has ended and frees its regions, ahead of region_set_prune(). */
 void mapped_file_release(struct mapped_file *file, struct region_set *set);
 /* Adds all that the file has lost, or what no earlier call with `only_new` has added. */
@@ -237,7 +261,7 @@ struct explanation {
 
 /* Adds a region's slow spans, read together with `spans`, to its first counter's row. 0 or -ENOMEM. */
 int explanation_add(struct row *row, const struct region *region, const struct slow_reading *slow,
-                    const struct pmud_summary *spans);
+                    const struct histogram *spans);
 /*
  * Adds the totals by cause and the worst spans of one reading; `places` has PMUD_SPAN_PLACES for each span.
  * `*explanation` may be NULL at first. 0 or -ENOMEM.
@@ -307,6 +331,7 @@ struct region_report {
         bool by_service;   /* a merge keeps services and containers apart */
         bool by_spelling;  /* and two spellings of one counter */
         bool explain;      /* the rows of first counters get explanations */
+        bool packs;        /* rows that are not merged are packed: see packed.h */
         const char *name;  /* only the regions of this name; NULL for all */
         bool only_new;     /* each reading of a region adds only the spans since the one before */
         uint64_t after_id; /* files up to this id are left out, as those of an earlier run */

@@ -2,7 +2,7 @@
 
 #include "base/array.h"
 #include "base/text.h"
-#include "client/report/regions.h"
+#include "client/report/packed.h"
 
 static const struct {
         const char *unit, *base_unit;
@@ -117,13 +117,14 @@ const char *named_counter_suffix(const struct named_counter *counter)
 struct row *report_add(struct report *report, const struct row *row)
 {
         size_t spans_size = row->target.kind == TARGET_REGION ? sizeof(struct distribution) : 0;
-        struct row *copy = calloc(1, sizeof(*row) + spans_size);
+        struct row *copy = malloc(sizeof(*row) + spans_size);
 
         if (!copy || !APPEND(report->rows, report->n_rows)) {
                 free(copy);
                 return NULL;
         }
         *copy = *row;
+        memset(copy->spans, 0, spans_size);
         return report->rows[report->n_rows - 1] = copy;
 }
 
@@ -137,16 +138,25 @@ void report_clear_metrics(struct report *report)
         report->n_metrics = 0;
 }
 
-void report_clear(struct report *report)
+void report_clear_rows(struct report *report)
 {
         for (size_t i = 0; i < report->n_rows; i++) {
                 explanation_free(report->rows[i]->explanation);
                 free(report->rows[i]->runs.values);
-                if (report->rows[i]->target.kind == TARGET_REGION)
+                if (report->rows[i]->target.kind == TARGET_REGION) {
                         free(report->rows[i]->spans->runs);
+                        histogram_clear(&report->rows[i]->spans->summary);
+                }
                 free(report->rows[i]);
         }
-        free(report->rows);
+        free(take_pointer(&report->rows));
+        report->n_rows = 0;
+}
+
+void report_clear(struct report *report)
+{
+        report_clear_rows(report);
+        packed_rows_free(report->packed);
         report_clear_metrics(report);
         free(report->runs.values);
         *report = (struct report){ 0 };

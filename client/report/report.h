@@ -6,6 +6,7 @@
  *   report.h    counters and rows (report.c), what was lost (losses.c), metrics (metric.c), repeated runs
  *               and their noise (runs.c)
  *   regions.h   reading regions' pages into rows, and explaining their slow spans
+ *   histogram.h a distribution of spans; packed.h keeps many rows in little memory
  *   standstill.h  finding the counts whose counter stood still
  *   saved.h     a report in a file; comparison.h compares two
  *
@@ -18,8 +19,8 @@
 #include "base/cgroup.h"
 #include "base/counter.h"
 #include "base/util.h"
+#include "client/report/histogram.h"
 #include "events/metrics/metrics.h"
-#include "proto/summary.h"
 
 /* A counter as a report holds it: what tells it from other counters, and how its values are shown. */
 struct named_counter {
@@ -96,7 +97,7 @@ struct distribution {
         unsigned threads;
         uint32_t records;  /* a hash of the records that it adds up: equal for rows of the same spans, or 0 */
         uint64_t overhead; /* what an empty span measures: the least of the merged regions' */
-        struct pmud_summary summary;
+        struct histogram summary;
 };
 
 /* What each of several runs came to: NAN where that was not whole. */
@@ -216,6 +217,7 @@ struct report {
         struct losses lost;
         struct row **rows;
         size_t n_rows;
+        struct packed_rows *packed; /* in place of those, where a report of regions was asked to pack them */
         struct metric_row **metrics;
         size_t n_metrics;
         unsigned passes;        /* how often a command was run, if that was more than once */
@@ -225,6 +227,7 @@ struct report {
 /* Adds a copy of `row`, with an empty distribution if it is a region's. NULL without memory. */
 struct row *report_add(struct report *report, const struct row *row);
 void report_clear(struct report *report);
+void report_clear_rows(struct report *report);
 void report_clear_metrics(struct report *report);
 
 /* A sum over ALL_DOMAINS is followed by a row for each socket or CPU. Returns how many follow this row. */

@@ -97,23 +97,19 @@ void code_counter(struct slot slot, struct named_counter *counter)
         BOOL(object, "level", counter->is_level);
 }
 
-static void code_buckets(struct slot slot, uint64_t *buckets)
+static void code_buckets(struct slot slot, struct histogram *histogram)
 {
-        size_t n = 0;
-
-        for (unsigned i = 0; i < PMUD_BUCKETS; i++)
-                n += buckets[i] > 0;
-
+        size_t n = histogram->n_buckets;
         struct slot array = code_array(slot, &n, PMUD_BUCKETS);
-        for (unsigned i = 0, at = 0; i < n && !slot.codec->has_failed; i++, at++) {
-                while (!slot.codec->is_reading && buckets[at] == 0)
-                        at++;
 
+        for (unsigned i = 0, at = 0; i < n && !slot.codec->has_failed; i++, at++) {
                 uint64_t values[3] = { 0 };
+
                 if (!slot.codec->is_reading) {
+                        at = histogram->buckets[i].number;
                         values[0] = pmud_bucket_low(at);
                         values[1] = pmud_bucket_high(at);
-                        values[2] = buckets[at];
+                        values[2] = histogram->buckets[i].count;
                 }
 
                 size_t n_values = ARRAY_SIZE(values);
@@ -125,22 +121,23 @@ static void code_buckets(struct slot slot, uint64_t *buckets)
                 if (at == PMUD_BUCKETS || pmud_bucket_low(at) != values[0] ||
                     pmud_bucket_high(at) != values[1])
                         slot_fail(&bucket, "does not have the bounds of a bucket after the one before it");
-                else
-                        buckets[at] = values[2];
+                else if (slot.codec->is_reading && values[2] > 0 &&
+                         histogram_add_buckets(histogram, &(struct bucket){ at, values[2] }, 1) < 0)
+                        slot_need(&slot, NULL);
         }
 }
 
 /* What does not add up in a distribution, or NULL. */
 static const char *find_mismatch(const struct distribution *spans)
 {
-        const struct pmud_summary *summary = &spans->summary;
+        const struct histogram *summary = &spans->summary;
         uint64_t count = 0, run_count = 0, run_sum = 0, least = 0, most = 0, product;
 
-        for (unsigned i = 0; i < PMUD_BUCKETS; i++) {
-                uint64_t n = summary->buckets[i], low = pmud_bucket_low(i), high = pmud_bucket_high(i);
+        for (size_t i = 0; i < summary->n_buckets; i++) {
+                unsigned number = summary->buckets[i].number;
+                uint64_t n = summary->buckets[i].count, low = pmud_bucket_low(number),
+                         high = pmud_bucket_high(number);
 
-                if (n == 0)
-                        continue;
                 if (high < summary->min || low > summary->max)
                         return "a bucket beyond its min or max";
                 low = low > summary->min ? low : summary->min;
@@ -183,7 +180,7 @@ static void code_span_runs(struct slot slot, struct distribution *spans)
 static void code_spans(struct slot slot, struct distribution *spans)
 {
         struct slot object = code_object(slot);
-        struct pmud_summary *summary = &spans->summary;
+        struct histogram *summary = &spans->summary;
         /* A page copied while its thread wrote it need not add up. Any other mismatch is an edit. */
         bool adds_up = slot.codec->is_reading || !find_mismatch(spans);
 
@@ -198,7 +195,7 @@ static void code_spans(struct slot slot, struct distribution *spans)
         U32(object, "threads", spans->threads);
         OPTIONAL(U32, object, "records", spans->records);
         BOOL(object, "adds_up", adds_up);
-        code_buckets(slot_at(&object, "buckets"), summary->buckets);
+        code_buckets(slot_at(&object, "buckets"), summary);
         code_span_runs(slot_at(&object, "runs"), spans);
         if (slot_is_read(&slot) && adds_up && find_mismatch(spans))
                 slot_fail(&object, "has %s", find_mismatch(spans));

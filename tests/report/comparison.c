@@ -109,7 +109,7 @@ static void add_span_run(struct saved_report *saved, double usual, double slow)
                              { .name = "ticks", .scale = 1, .unit = "ns" } };
         struct distribution *spans =
                 (saved->report.n_rows ? saved->report.rows[0] : report_add(&saved->report, &first))->spans;
-        struct pmud_summary *all = &spans->summary;
+        struct histogram *all = &spans->summary;
         uint64_t low = (uint64_t)usual, high = (uint64_t)fmax(slow, usual);
         struct span_run *run = APPEND(spans->runs, spans->n_runs);
 
@@ -120,8 +120,8 @@ static void add_span_run(struct saved_report *saved, double usual, double slow)
         all->max = all->max > high ? all->max : high;
         all->count += run->count;
         all->sum += run->sum;
-        all->buckets[pmud_bucket_of(low)] += SPANS - SLOW_SPANS;
-        all->buckets[pmud_bucket_of(high)] += SLOW_SPANS;
+        histogram_add_buckets(all, &(struct bucket){ pmud_bucket_of(low), SPANS - SLOW_SPANS }, 1);
+        histogram_add_buckets(all, &(struct bucket){ pmud_bucket_of(high), SLOW_SPANS }, 1);
 }
 
 static void add_shaped_runs(struct saved_report *saved, const struct shape *shape, unsigned runs,

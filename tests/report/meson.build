@@ -1,7 +1,7 @@
 # Made-up regions, for the outputs that show them.
 pages_dep = declare_dependency(link_with: static_library('pages', 'pages.c', 'writer.c', dependencies: pmuctl_dep), dependencies: pmuctl_dep)
 
-foreach name : ['cgroups', 'collections', 'comparison', 'counts', 'explain', 'places', 'regions', 'stack-output', 'standstill', 'table']
+foreach name : ['cgroups', 'collections', 'compact', 'comparison', 'counts', 'explain', 'places', 'regions', 'stack-output', 'standstill', 'table']
   test('report-' + name, executable('report-' + name, name + '.c', dependencies: [cases_dep, pages_dep]),
     protocol: 'tap',
     suite: 'unit',

@@ -81,7 +81,7 @@ static void new_records_and_spans_are_returned_once(void)
                 add(&program, thread, "a", PAGE_TICKS);
         page_record(&page, 1, VALUES(9));
 
-        const struct pmud_summary *spans = &read_set()->rows[0]->spans->summary;
+        const struct histogram *spans = &read_set()->rows[0]->spans->summary;
         check(spans->count == 1 && spans->sum == 9 && spans->min == 9 && spans->max == 9);
         check_equal(read_set()->rows[0]->spans->summary.count, 0);
         check_equal(program.file->n_regions, 101);

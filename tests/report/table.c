@@ -60,6 +60,41 @@ static void a_terminal_folds_text_and_cuts_no_number(void)
         check_text(text, "     N  TEXT\r\n123456  abcdefghijkl\r\n        mnop\r\n");
 }
 
+/* A list with one row, which has a text and an empty list. */
+static void print_json(const char *text, FILE *out)
+{
+        static const struct column columns[] = { { "text" }, { NULL, "ONLY TEXT" }, { "list" } };
+        CLEANUP(table_freep)
+        struct table *table = TABLE(TABLE_LIST, columns), *list = TABLE(TABLE_LIST, columns);
+
+        table_text(table, text);
+        table_uint(table, 1);
+        table_nest(table, list);
+        check_equal(table_print(table, &(struct output_options){ out, OUTPUT_JSON }, NULL), 0);
+        fclose(out);
+}
+
+static void json_escapes_all_but_printable_utf8(void)
+{
+        char text[256] = "";
+
+        print_json("\"\\/\n\x01\x7f\xc3\xa9\xe2\x80\xa8\xff", fmemopen(text, sizeof(text), "w"));
+        check_text(text, "[{\"text\":\"\\\"\\\\/\\n\\u0001\\u007f\xc3\xa9\\u2028\\\\xff\",\"list\":[]}]\n");
+}
+
+static void json_is_indented_for_a_terminal(void)
+{
+        CLEANUP(closep) int terminal = posix_openpt(O_RDWR | O_NOCTTY);
+        char text[256] = "";
+
+        check_equal(unlockpt(terminal), 0);
+        print_json("{\",:}", fopen(ptsname(terminal), "we"));
+        while (read(terminal, text + strlen(text), sizeof(text) - 1 - strlen(text)) > 0)
+                continue;
+        check_text(text,
+                   "[\r\n  {\r\n    \"text\": \"{\\\",:}\",\r\n    \"list\": [\r\n    ]\r\n  }\r\n]\r\n");
+}
+
 static void add_cgroup(struct report *report, struct target target, const uint64_t counts[3], double share)
 {
         const uint32_t generics[] = { 0, GENERIC_HARDWARE(CPU_CYCLES), GENERIC_HARDWARE(INSTRUCTIONS) };
@@ -98,6 +133,8 @@ int main(int argc, char **argv)
                 UNIT_CASE(names_are_cut_before_columns_are_dropped),
                 UNIT_CASE(without_a_locale_each_byte_above_ascii_is_a_question_mark),
                 UNIT_CASE(a_terminal_folds_text_and_cuts_no_number),
+                UNIT_CASE(json_escapes_all_but_printable_utf8),
+                UNIT_CASE(json_is_indented_for_a_terminal),
                 UNIT_CASE(top_lists_the_busiest_services_first),
         };
 

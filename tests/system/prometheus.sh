@@ -256,7 +256,7 @@ test_prometheus_agrees_with_pmuctl_and_fills_the_dashboard() {
         mapfile -t queries < <(dashboard_queries)
         ((${#queries[@]} == $(grep -cE '"expr"|label_values' "$dashboard")))
         for query in "${queries[@]}"; do
-                ask "($query) >= 0" || fail "no data for $query" # which leaves NaN out
+                soon ask "($query) >= 0" # which leaves NaN out
         done
         stop_exporter
 }
@@ -283,7 +283,7 @@ test_the_service_monitor_keeps_our_labels_and_the_pod_gets_its_name() {
                                    pod: kubelet, namespace: kube-system, endpoint: https-metrics } }] },
                 { job_name: pods, metrics_path: /pods.txt, static_configs: [{ targets: ['127.0.0.1:$port'] }] }"
         soon ask 'pmud_region_span_count{job="pmud",service="a.service",container="",namespace=""} == 3'
-        ask "pmud_region_span_count{service=\"\",container=\"c\",pod_uid=\"$uid\"} == 3"
+        soon ask "pmud_region_span_count{service=\"\",container=\"c\",pod_uid=\"$uid\"} == 3"
 
         query=$(grep -A 1 '^pmud_region_span_count \* on' "$tree/docs/operating.md")
         soon ask "count_values without () (\"spans\", $query) and on (namespace, pod) kube_pod_info"

@@ -31,22 +31,17 @@ static bool can_draw_blocks(void)
 }
 
 /* Divides the buckets from the first filled one to the last among at most `most` bars. Returns how many. */
-static unsigned make_bars(const struct pmud_summary *summary, struct bar *bars, unsigned most)
+static unsigned make_bars(const struct histogram *summary, struct bar *bars, unsigned most)
 {
-        unsigned first = 0, last = PMUD_BUCKETS - 1, step, n = 0;
+        /* Without any bucket there is one empty bar. */
+        unsigned first = summary->n_buckets > 0 ? summary->buckets[0].number : PMUD_BUCKETS - 1;
+        unsigned last = summary->n_buckets > 0 ? summary->buckets[summary->n_buckets - 1].number : first;
+        unsigned step = (last - first) / most + 1, n = 0;
 
-        while (first < last && summary->buckets[first] == 0)
-                first++;
-        while (last > first && summary->buckets[last] == 0)
-                last--;
-        step = (last - first) / most + 1;
-
-        for (unsigned i = first; i <= last; i++) {
-                if ((i - first) % step == 0)
-                        bars[n++] = (struct bar){ .low = pmud_bucket_low(i) };
-                bars[n - 1].high = pmud_bucket_high(i);
-                bars[n - 1].count += summary->buckets[i];
-        }
+        for (unsigned i = first; i <= last; i += step)
+                bars[n++] = (struct bar){ pmud_bucket_low(i), pmud_bucket_high(MIN(i + step - 1, last)) };
+        for (size_t i = 0; i < summary->n_buckets; i++)
+                bars[(summary->buckets[i].number - first) / step].count += summary->buckets[i].count;
         return n;
 }
 
@@ -83,7 +78,7 @@ static void draw_bar(double length, FILE *out)
                 fputs(blocks ? eighths[parts % LEVELS] : "|", out);
 }
 
-static void draw_marks(const struct pmud_summary *summary, const struct bar *bar, FILE *out)
+static void draw_marks(const struct histogram *summary, const struct bar *bar, FILE *out)
 {
         static const struct {
                 const char *name;
@@ -91,7 +86,7 @@ static void draw_marks(const struct pmud_summary *summary, const struct bar *bar
         } marks[] = { { "p50", 0.5 }, { "p99", 0.99 }, { "p99.9", 0.999 } };
 
         for (size_t i = 0; i < ARRAY_SIZE(marks); i++) {
-                uint64_t value = pmud_summary_quantile(summary, marks[i].q);
+                uint64_t value = histogram_quantile(summary, marks[i].q);
 
                 if (value >= bar->low && value <= bar->high)
                         fprintf(out, " %s", marks[i].name);
@@ -115,7 +110,7 @@ static void draw_title(const struct row *row, FILE *out)
 /* A titled bar chart, of at most MAX_BARS lines. */
 static void histogram_draw(const struct row *row, FILE *out)
 {
-        const struct pmud_summary *summary = &row->spans->summary;
+        const struct histogram *summary = &row->spans->summary;
         int value_width = 0, count_width, room;
         struct bar bars[MAX_BARS];
         uint64_t top;
@@ -153,15 +148,19 @@ struct formatted histogram_sketch(const struct row *row, unsigned width)
 {
         static const char *const blocks[LEVELS + 1] = { " ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█" };
         static const char *const plain[LEVELS + 1] = { " ", ".", ".", ":", ":", "+", "+", "#", "#" };
-        const char *const *levels = can_draw_blocks() ? blocks : plain;
+        static const char *const *levels;
         struct formatted result = { "" };
         struct bar bars[MAX_SKETCH];
         unsigned n = make_bars(&row->spans->summary, bars, MIN(width, MAX_SKETCH));
         double top = log1p((double)tallest(bars, n));
         char *end = result.text;
 
+        levels = levels ?: can_draw_blocks() ? blocks : plain;
         for (unsigned i = 0; i < n; i++)
-                end = stpcpy(end, levels[(int)ceil(log1p((double)bars[i].count) / top * LEVELS)]);
+                end = stpcpy(
+                        end,
+                        levels[bars[i].count == 0 ? 0
+                                                  : (int)ceil(log1p((double)bars[i].count) / top * LEVELS)]);
         return result;
 }
 
@@ -241,7 +240,7 @@ static void add_span(struct table *table, const struct row *row, bool known, uin
 
 static void add_mean(struct table *table, const struct row *row)
 {
-        double mean = pmud_summary_mean(&row->spans->summary);
+        double mean = histogram_mean(&row->spans->summary);
 
         if (row->spans->summary.count == 0)
                 table_null(table);
@@ -256,19 +255,21 @@ static void add_buckets(struct table *table, const struct row *row)
 {
         CLEANUP(table_freep) struct table *buckets = TABLE(TABLE_LIST, bucket_columns);
 
-        for (unsigned i = 0; i < PMUD_BUCKETS; i++)
-                if (row->spans->summary.buckets[i] > 0) {
-                        add_span(buckets, row, true, pmud_bucket_low(i));
-                        add_span(buckets, row, true, pmud_bucket_high(i));
-                        table_uint(buckets, row->spans->summary.buckets[i]);
-                }
+        table_keep_only(buckets, OUTPUT_JSON);
+        for (size_t i = 0; i < row->spans->summary.n_buckets; i++) {
+                const struct bucket *bucket = &row->spans->summary.buckets[i];
+
+                add_span(buckets, row, true, pmud_bucket_low(bucket->number));
+                add_span(buckets, row, true, pmud_bucket_high(bucket->number));
+                table_uint(buckets, bucket->count);
+        }
         table_nest(table, buckets);
 }
 
 static void add_row(struct table *table, const struct row *row, uint64_t time_ns, bool show_modes,
                     const struct output_options *output)
 {
-        const struct pmud_summary *summary = &row->spans->summary;
+        const struct histogram *summary = &row->spans->summary;
         const char *modes = named_counter_modes(&row->counter);
         bool any = summary->count > 0;
 
@@ -290,9 +291,9 @@ static void add_row(struct table *table, const struct row *row, uint64_t time_ns
         add_span(table, row, true, summary->sum);
         add_span(table, row, any, summary->min);
         add_mean(table, row);
-        add_span(table, row, any, pmud_summary_quantile(summary, 0.5));
-        add_span(table, row, any, pmud_summary_quantile(summary, 0.99));
-        add_span(table, row, any, pmud_summary_quantile(summary, 0.999));
+        add_span(table, row, any, histogram_quantile(summary, 0.5));
+        add_span(table, row, any, histogram_quantile(summary, 0.99));
+        add_span(table, row, any, histogram_quantile(summary, 0.999));
         add_span(table, row, any, summary->max);
         add_span(table, row, true, row->spans->overhead);
         table_double_as(table, row_ipc(row), isnan(row_ipc(row)) ? NULL : format_ratio(&row->ratio).text);
@@ -311,25 +312,33 @@ int distributions_print(const struct report *report, bool periodic, const struct
         CLEANUP(table_freep) struct table *losses = losses_table(report, periodic, output);
         uint64_t time_ns = periodic ? report->time_ns : 0;
         bool show_modes = false; /* in text, only where the names would mislead */
+        size_t n_rows = report_count_rows(report);
+        bool has_drops = false;
+        struct row_buffer buffer;
 
-        for (size_t i = 0; i < report->n_rows; i++)
-                show_modes |= named_counter_hides_modes(&report->rows[i]->counter);
+        for (size_t i = 0; i < n_rows; i++)
+                show_modes |= named_counter_hides_modes(report_row_counter(report, i));
 
         table_keep_only(table, output->format);
-        for (size_t i = 0; i < report->n_rows; i++)
-                add_row(table, report->rows[i], time_ns, show_modes, output);
+        for (size_t i = 0; i < n_rows; i++) {
+                const struct row *row = report_row(report, i, &buffer);
+
+                add_row(table, row, time_ns, show_modes, output);
+                for (unsigned reason = 0; reason < PMUD_DROP_REASONS; reason++)
+                        has_drops |= row->spans->summary.dropped_by[reason] > 0;
+        }
         table_chain(metrics, losses);
         table_chain(table, metrics);
 
         int r = table_print(table, output, error);
         if (output->format != OUTPUT_JSON) {
-                for (size_t i = 0; output->histogram && i < report->n_rows; i++)
-                        histogram_draw(report->rows[i], output->out);
-                if (periodic && report->n_rows > 0)
+                for (size_t i = 0; output->histogram && i < n_rows; i++)
+                        histogram_draw(report_row(report, i, &buffer), output->out);
+                if (periodic && n_rows > 0)
                         fputc('\n', output->out);
                 fflush(output->out);
-                for (size_t i = 0; i < report->n_rows; i++)
-                        losses_say_drops(report->rows[i]);
+                for (size_t i = 0; has_drops && i < n_rows; i++)
+                        losses_say_drops(report_row(report, i, &buffer));
         }
         losses_say(&report->lost);
         return r;

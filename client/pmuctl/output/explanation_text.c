@@ -78,7 +78,7 @@ static void write_heading(const struct writer *writer)
 static void write_summary(const struct writer *writer, const char *rest)
 {
         const struct row *row = writer->row;
-        const struct pmud_summary *summary = &row->spans->summary;
+        const struct histogram *summary = &row->spans->summary;
         bool has_tail = summary->count >= 1000; /* with fewer, p99.9 is the maximum */
         char name[sizeof(row->counter.name) + 8] = "";
 
@@ -86,10 +86,10 @@ static void write_summary(const struct writer *writer, const char *rest)
                 snprintf(name, sizeof(name), " %s%s", row->counter.name, named_counter_suffix(&row->counter));
         write_line(writer, 2, "%s: %s span%s, p50 %s, %s %s%s. %s", row->target.region,
                    format_count(summary->count).text, plural(summary->count),
-                   format_value(&row->counter, pmud_summary_quantile(summary, 0.5)).text,
+                   format_value(&row->counter, histogram_quantile(summary, 0.5)).text,
                    has_tail ? "p99.9" : "max",
-                   format_value(&row->counter, pmud_summary_quantile(summary, has_tail ? 0.999 : 1)).text,
-                   name, rest);
+                   format_value(&row->counter, histogram_quantile(summary, has_tail ? 0.999 : 1)).text, name,
+                   rest);
 }
 
 static void write_limits_of_rings(const struct writer *writer)

@@ -157,7 +157,7 @@ static void add_region(struct table *table, const struct row *row, uint64_t now_
 {
         static const double quantiles[] = { 0.5, 0.99, 0.999, 1 };
         const struct explanation *explanation = row->explanation;
-        const struct pmud_summary *summary = &row->spans->summary;
+        const struct histogram *summary = &row->spans->summary;
         const struct cgroup_names *runs_in = &row->target.runs_in;
         CLEANUP(table_freep) struct table *worst = TABLE(TABLE_LIST, span_columns);
         enum finding finding = row_finding(row);
@@ -183,7 +183,7 @@ static void add_region(struct table *table, const struct row *row, uint64_t now_
         table_value(table, true, &row->counter, summary->sum);
         for (size_t i = 0; i < ARRAY_SIZE(quantiles); i++)
                 table_value(table, summary->count > 0, &row->counter,
-                            pmud_summary_quantile(summary, quantiles[i]));
+                            histogram_quantile(summary, quantiles[i]));
         table_uint_if(table, finding != FINDING_UNREAD, explanation_slow(explanation));
         table_double(table,
                      finding != FINDING_UNREAD ? explanation_excess(explanation) * row->counter.scale : NAN);
@@ -232,7 +232,7 @@ static int compare_by_time_lost(const void *left, const void *right)
 /* Whether a region has nothing to tell beside the one that lost most. */
 static bool is_idle(const struct row *row, const struct row *worst)
 {
-        const struct pmud_summary *spans = &row->spans->summary;
+        const struct histogram *spans = &row->spans->summary;
         double most = MAX(time_lost(row), (double)spans->max * row->counter.scale);
 
         if (spans->dropped > 0 || row->explanation->unread > 0 || row_slow_thread(row))

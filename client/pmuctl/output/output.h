@@ -9,7 +9,7 @@
 #pragma once
 
 #include "base/cpus.h"
-#include "client/report/regions.h"
+#include "client/report/packed.h"
 
 enum output_format {
         OUTPUT_TEXT,
@@ -232,18 +232,23 @@ struct region_choices {
 
 /* One region, or one merge of regions: consecutive rows of the report. */
 struct region_entry {
-        struct row *const *rows;
-        size_t n_rows;
-        const struct row *first; /* the row of its first counter */
-        double weight;           /* what the chosen order sorts by */
-        size_t line;             /* its first in the table */
+        size_t first, n_rows; /* the first is the row of its first counter */
+        double weight;        /* what the chosen order sorts by */
+        size_t line;          /* its first in the table */
+        bool has_places;
 };
 
 /* The regions that a table shows, in its order. It starts as zeros. */
 struct region_list {
+        const struct report *report;
         struct region_entry *entries;
         size_t n_entries;
 };
+
+static inline struct target region_list_target(const struct region_list *list, size_t entry)
+{
+        return report_row_target(list->report, list->entries[entry].first);
+}
 
 const char *region_order_name(enum region_order order);
 void region_list_clear(struct region_list *list);

@@ -44,15 +44,16 @@ static uint64_t bound(unsigned i)
         return i < 2 ? i : ((i % 2 ? UINT64_C(4) : UINT64_C(3)) << (i / 2 - 1)) - 1;
 }
 
-static void add_spans(struct series *series, const struct pmud_summary *spans)
+static void add_spans(struct series *series, const struct histogram *spans)
 {
         add_saturating(&series->sum, spans->sum);
         add_saturating(&series->dropped, spans->dropped);
-        for (unsigned i = 0, place = 0; i < PMUD_BUCKETS; i++) {
+        for (unsigned i = 0, place = 0; i < spans->n_buckets; i++) {
                 while (place < BOUNDS &&
-                       (double)pmud_bucket_middle(i) * series->counter.scale > (double)bound(place))
+                       (double)pmud_bucket_middle(spans->buckets[i].number) * series->counter.scale >
+                               (double)bound(place))
                         place++;
-                add_saturating(&series->buckets[place], spans->buckets[i]);
+                add_saturating(&series->buckets[place], spans->buckets[i].count);
         }
 }
 
@@ -217,7 +218,7 @@ static bool add_row(struct series_set *set, const struct row *row, bool is_live,
 {
         struct series *series = find_series(set, &row->target, &row->counter);
         const struct explanation *explanation = row->explanation;
-        const struct pmud_summary *spans = &row->spans->summary;
+        const struct histogram *spans = &row->spans->summary;
 
         if (!series || !count_the_same(&series->counter, &row->counter)) {
                 losses_add(lost, LOSS_NO_SERIES, spans->count + spans->dropped, &row->target,

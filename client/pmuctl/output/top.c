@@ -1,5 +1,6 @@
 /* The tables in which top shows reports: regions, services, the rates of a feed, and metrics. */
 #include <math.h>
+#include <search.h>
 
 #include "base/array.h"
 #include "client/pmuctl/output/internal.h"
@@ -54,32 +55,56 @@ static struct formatted format_cause(const struct row *row)
         return result;
 }
 
-static struct formatted name_thread(const struct target *target)
+struct thread_name {
+        uint32_t pid, tid;
+        struct formatted name;
+};
+
+static int compare_threads(const void *left, const void *right)
 {
-        return target->tid ? format_thread(target->pid, target->tid) : (struct formatted){ "" };
+        const struct thread_name *a = left, *b = right;
+
+        return COMPARE(a->tid, b->tid) ?: COMPARE(a->pid, b->pid);
 }
 
-static bool entry_matches(const struct region_entry *entry, const char *filter)
+/* A thread has many regions, so `known` keeps the names that were read from /proc, for tsearch(3). */
+static struct formatted name_thread(void **known, const struct target *target)
 {
-        const struct target *target = &entry->first->target;
+        struct thread_name thread = { target->pid, target->tid },
+                           **found = tfind(&thread, known, compare_threads);
+
+        if (found || !target->tid)
+                return found ? (*found)->name : thread.name;
+        thread.name = format_thread(target->pid, target->tid);
+
+        struct thread_name *kept = malloc(sizeof(*kept));
+        if (kept)
+                *kept = thread;
+        if (kept && !tsearch(kept, known, compare_threads))
+                free(kept);
+        return thread.name;
+}
+
+static bool region_matches(const struct row *first, const char *thread, const char *filter)
+{
+        const struct target *target = &first->target;
 
         return !filter[0] || strcasestr(target->label, filter) || strcasestr(target->region, filter) ||
-               strcasestr(target->runs_in.service, filter) ||
-               strcasestr(format_cause(entry->first).text, filter) ||
-               strcasestr(name_thread(target).text, filter);
+               strcasestr(target->runs_in.service, filter) || strcasestr(format_cause(first).text, filter) ||
+               strcasestr(thread, filter);
 }
 
 static double sort_weight(const struct row *row, enum region_order order)
 {
-        const struct pmud_summary *summary = &row->spans->summary;
+        const struct histogram *summary = &row->spans->summary;
 
         switch (order) {
         case ORDER_BY_EXCESS:
                 return row->explanation ? explanation_excess(row->explanation) * row->counter.scale : 0;
         case ORDER_BY_P999:
-                return (double)pmud_summary_quantile(summary, 0.999) * row->counter.scale;
+                return (double)histogram_quantile(summary, 0.999) * row->counter.scale;
         case ORDER_BY_MAX:
-                return (double)pmud_summary_max(summary) * row->counter.scale;
+                return (double)histogram_max(summary) * row->counter.scale;
         case ORDER_BY_COUNT:
                 return (double)summary->count;
         default:
@@ -91,24 +116,26 @@ static int compare_entries(const void *left, const void *right)
 {
         const struct region_entry *a = left, *b = right;
 
-        return COMPARE(b->weight, a->weight) ?: COMPARE(a->rows, b->rows);
+        return COMPARE(b->weight, a->weight) ?: COMPARE(a->first, b->first);
 }
 
 static void find_entries(struct region_list *list, const struct report *report, enum region_order order)
 {
         struct region_entry *entry = NULL;
+        struct row_buffer buffer;
 
-        for (size_t i = 0; i < report->n_rows; i++) {
-                const struct row *row = report->rows[i];
-
-                if (!entry || region_targets_compare(&entry->first->target, &row->target) != 0) {
+        for (size_t i = 0; i < report_count_rows(report); i++) {
+                if (!entry || report_row_starts_region(report, i)) {
                         if (!(entry = APPEND(list->entries, list->n_entries)))
                                 break;
-                        *entry = (struct region_entry){ &report->rows[i], 0, row, sort_weight(row, order) };
+                        entry->first = i;
+                        entry->weight = order == ORDER_BY_NAME
+                                                ? 0
+                                                : sort_weight(report_row(report, i, &buffer), order);
                 }
                 entry->n_rows++;
         }
-        if (list->n_entries > 0)
+        if (list->n_entries > 0 && order != ORDER_BY_NAME)
                 qsort(list->entries, list->n_entries, sizeof(*entry), compare_entries);
 }
 
@@ -119,21 +146,23 @@ static void add_span(struct table *table, const struct row *row, double value)
 
 static void add_row(struct table *table, const struct row *row, const char *thread, double seconds)
 {
-        const struct pmud_summary *summary = &row->spans->summary;
+        const struct histogram *summary = &row->spans->summary;
         double count = (double)summary->count;
+        char event[sizeof(row->counter.name) + sizeof(":uk")];
 
         table_text(table, row->target.label);
         table_text(table, row->target.region);
         table_unless_0(table, row->target.tid);
         table_text(table, thread);
-        table_format(table, "%s%s", row->counter.name, named_counter_suffix(&row->counter));
+        stpcpy(stpcpy(event, row->counter.name), named_counter_suffix(&row->counter));
+        table_text(table, event);
         table_text(table, seconds > 0 ? "" : format_quantity(count, "").text);
         table_text(table, seconds > 0 ? format_quantity(count / seconds, "/s").text : "");
         table_unless_0(table, summary->dropped);
-        add_span(table, row, pmud_summary_mean(summary));
-        add_span(table, row, (double)pmud_summary_quantile(summary, 0.5));
-        add_span(table, row, (double)pmud_summary_quantile(summary, 0.99));
-        add_span(table, row, (double)pmud_summary_quantile(summary, 0.999));
+        add_span(table, row, histogram_mean(summary));
+        add_span(table, row, (double)histogram_quantile(summary, 0.5));
+        add_span(table, row, (double)histogram_quantile(summary, 0.99));
+        add_span(table, row, (double)histogram_quantile(summary, 0.999));
         add_span(table, row, (double)summary->max);
         table_text(table, isnan(row_ipc(row)) ? "" : format_ratio(&row->ratio).text);
         table_text(table, format_cause(row).text);
@@ -141,16 +170,21 @@ static void add_row(struct table *table, const struct row *row, const char *thre
 }
 
 /* Returns whether any of its rows is shown. */
-static bool add_entry(struct table *table, struct region_entry *entry, const struct region_choices *choices,
-                      double seconds)
+static bool add_entry(struct table *table, const struct report *report, struct region_entry *entry,
+                      const struct region_choices *choices, double seconds, void **threads)
 {
-        struct formatted thread = name_thread(&entry->first->target);
-        bool matches = entry_matches(entry, choices->filter), any = false;
+        struct row_buffer buffer;
+        const struct row *first = report_row(report, entry->first, &buffer);
+        struct formatted thread = name_thread(threads, &first->target);
+        bool matches = region_matches(first, thread.text, choices->filter), any = false;
 
         entry->line = table_lines(table) ?: 1;
+        entry->has_places = first->explanation && first->explanation->places.count > 0;
         for (size_t i = 0; i < (choices->first_event_only ? 1 : entry->n_rows); i++)
-                if (matches || strcasestr(entry->rows[i]->counter.name, choices->filter)) {
-                        add_row(table, entry->rows[i], thread.text, seconds);
+                if (matches ||
+                    strcasestr(report_row_counter(report, entry->first + i)->name, choices->filter)) {
+                        add_row(table, i == 0 ? first : report_row(report, entry->first + i, &buffer),
+                                thread.text, seconds);
                         any = true;
                 }
         return any;
@@ -158,47 +192,53 @@ static bool add_entry(struct table *table, struct region_entry *entry, const str
 
 static int compare_names(const void *a, const void *b)
 {
-        return strcmp(*(const char *const *)a, *(const char *const *)b);
+        return strcmp(a, b);
 }
 
+/* Also true without memory. */
 static bool has_repeated_name(const struct region_list *list)
 {
-        CLEANUP(freep) const char **names = calloc(list->n_entries + 1, sizeof(*names));
+        void *seen = NULL;
+        bool is_repeat = false;
 
-        if (!names)
-                return true;
-        for (size_t i = 0; i < list->n_entries; i++)
-                names[i] = list->entries[i].first->target.region;
-        qsort(names, list->n_entries, sizeof(*names), compare_names);
-        for (size_t i = 1; i < list->n_entries; i++)
-                if (strcmp(names[i - 1], names[i]) == 0)
-                        return true;
-        return false;
+        for (size_t i = 0; i < list->n_entries && !is_repeat; i++) {
+                char *name = strdup(region_list_target(list, i).region);
+                char **found = name ? tsearch(name, &seen, compare_names) : NULL;
+
+                is_repeat = !found || *found != name;
+                if (is_repeat)
+                        free(name);
+        }
+        tdestroy(seen, free);
+        return is_repeat;
 }
 
 struct table *top_regions(struct region_list *list, const struct report *report,
                           const struct region_choices *choices, double seconds)
 {
         struct table *table = TABLE(TABLE_FITTED, region_columns);
+        void *threads = NULL;
         size_t n_shown = 0;
 
         region_list_clear(list);
         if (!table)
                 return NULL;
+        list->report = report;
         find_entries(list, report, choices->order);
         for (size_t i = 0; i < list->n_entries; i++)
-                if (add_entry(table, &list->entries[i], choices, seconds))
+                if (add_entry(table, report, &list->entries[i], choices, seconds, &threads))
                         list->entries[n_shown++] = list->entries[i];
         list->n_entries = n_shown;
+        tdestroy(threads, free);
 
         /* The column that tells two regions of one name apart stays, however narrow the screen. */
         if (n_shown > 1 && has_repeated_name(list))
-                table->columns[list->entries[0].first->target.tid ? TID_COLUMN : LABEL_COLUMN].rank = 0;
+                table->columns[region_list_target(list, 0).tid ? TID_COLUMN : LABEL_COLUMN].rank = 0;
         return table;
 }
 
 struct top_place {
-        const struct row *row;
+        size_t row;
         const struct place *place;
         double ns;
 };
@@ -216,27 +256,32 @@ struct table *top_places(const struct region_list *list)
         };
         struct top_place largest[MAX_TOP_PLACES + 1] = { 0 }; /* the last is the one to be sorted in */
         struct table *table = TABLE(TABLE_FITTED, columns);
+        struct row_buffer buffer;
 
         for (size_t i = 0; i < list->n_entries; i++) {
-                const struct row *row = list->entries[i].first;
+                const struct region_entry *entry = &list->entries[i];
+                const struct row *row =
+                        entry->has_places ? report_row(list->report, entry->first, &buffer) : NULL;
 
-                for (size_t j = 0; row->explanation && j < row->explanation->places.count; j++) {
+                for (size_t j = 0; row && j < row->explanation->places.count; j++) {
                         const struct place *place = &row->explanation->places.list[j];
 
                         largest[MAX_TOP_PLACES] =
-                                (struct top_place){ row, place, (double)place->excess * row->counter.scale };
+                                (struct top_place){ entry->first, place,
+                                                    (double)place->excess * row->counter.scale };
                         qsort(largest, ARRAY_SIZE(largest), sizeof(*largest), compare_places);
                 }
         }
         for (const struct top_place *top = largest; top < largest + MAX_TOP_PLACES && top->place; top++) {
-                struct stack_style style = { stacks_shared_by_all(top->row->explanation) };
+                const struct row *row = report_row(list->report, top->row, &buffer);
+                struct stack_style style = { stacks_shared_by_all(row->explanation) };
                 char code[TEXT_SIZE / 4], words[TEXT_SIZE / 4];
 
                 stack_describe(top->place->stack, 3, &style, code, sizeof(code));
-                place_describe(top->place, top->row, words, sizeof(words));
-                table_text(table, format_briefly(&top->row->counter, (double)top->place->excess).text);
+                place_describe(top->place, row, words, sizeof(words));
+                table_text(table, format_briefly(&row->counter, (double)top->place->excess).text);
                 table_count(table, top->place->count);
-                table_text(table, top->row->target.region);
+                table_text(table, row->target.region);
                 table_text(table, pmud_cause_name(top->place->cause));
                 table_format(table, "%s%s%s", code, code[0] && words[0] ? ", " : "", words);
         }

@@ -8,6 +8,8 @@
 
 #define CATCH_UP_ROUNDS 4096 /* a command's orphans may open regions for ever */
 #define CATCH_UP_MS 10       /* for the daemon to send the next part of its backlog */
+/* A backlog forms only behind a full socket, and that holds more news than this. */
+#define LITTLE_NEWS 16
 /* Rows are large, so series take those of ended regions once there are so many, and not only at a scrape. */
 #define MAX_WAITING_ROWS 512
 /* A command is run to be measured, so its scopes should wait for a busy daemon rather than miss spans. */
@@ -149,8 +151,9 @@ static int sample_regions(struct source *source, struct pmud_error *error)
 
         standstill_begin_reading(&watcher->set.standstill);
         /* Regions are freed on the way, since a long backlog could use up the mappings of a process. */
-        for (unsigned i = 0;
-             source->loop->has_ended && i < CATCH_UP_ROUNDS && watcher_take_news(watcher, CATCH_UP_MS); i++)
+        for (unsigned i = 0; source->loop->has_ended && i < CATCH_UP_ROUNDS &&
+                             watcher_take_news(watcher, watcher->n_news < LITTLE_NEWS ? 0 : CATCH_UP_MS);
+             i++)
                 if (add_ended(self, error) < 0)
                         return -ENOMEM;
         /* A listing arrives after all earlier news, so the last report misses nothing. */

@@ -77,9 +77,12 @@ static size_t find_selected(const struct screen *screen)
 {
         const struct region_list *list = &screen->view->list;
 
-        for (size_t i = 0; i < list->n_entries; i++)
-                if (region_targets_compare(&list->entries[i].first->target, &screen->selected) == 0)
+        for (size_t i = 0; i < list->n_entries; i++) {
+                struct target target = region_list_target(list, i);
+
+                if (region_targets_compare(&target, &screen->selected) == 0)
                         return i;
+        }
         return 0;
 }
 
@@ -102,7 +105,7 @@ static int update_selection(struct screen *screen, int room)
                 at++;
         while (at > 0 && page_line_of(view, at) >= screen->scroll + room)
                 at--;
-        screen->selected = view->list.entries[at].first->target;
+        screen->selected = region_list_target(&view->list, at);
         return page_line_of(view, at);
 }
 
@@ -231,7 +234,7 @@ static void step(struct screen *screen, int by)
         if (screen->detail.is_open)
                 screen->detail_scroll += by;
         else if (next < view->list.n_entries) {
-                screen->selected = view->list.entries[next].first->target;
+                screen->selected = region_list_target(&view->list, next);
                 screen->seek_selected = true;
         } else
                 screen->scroll += by;
@@ -242,7 +245,10 @@ static void handle_key_in_tables(struct screen *screen, int key)
         struct view *view = screen->view;
 
         if (is_enter(key) && view->list.n_entries > 0) {
-                region_detail_open(&screen->detail, view, view->list.entries[find_selected(screen)].first,
+                size_t first = view->list.entries[find_selected(screen)].first;
+                struct row_buffer buffer;
+
+                region_detail_open(&screen->detail, view, report_row(view->list.report, first, &buffer),
                                    (unsigned)COLS);
                 screen->detail_scroll = 0;
                 refresh_detail(screen);

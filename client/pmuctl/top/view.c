@@ -199,7 +199,7 @@ int view_open(struct view *view, const struct options *options, struct pmud_erro
         int r = overview_init(overview, options, error);
 
         regions->merge = options->merge;
-        regions->only_new = regions->explain = true;
+        regions->only_new = regions->explain = regions->packs = true;
         overview->regions.with_places = true;
         /* One view into a pipe is over before any stack could be taken. */
         overview->regions.with_stacks = isatty(STDOUT_FILENO) || options->interval_ms || options->count;
@@ -286,7 +286,7 @@ void region_detail_open(struct region_detail *detail, const struct view *view, c
 
 static bool row_has_region(const struct row *row, const struct region *region)
 {
-        struct target target = region->target;
+        struct target target = region_target(region);
 
         if (row->target.region_id == 0) {
                 target.region_id = target.thread = 0;

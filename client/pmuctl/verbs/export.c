@@ -147,7 +147,7 @@ static enum MHD_Result serve(void *context, struct MHD_Connection *connection, c
                 return respond(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "use GET\n");
         if (strcmp(url, "/metrics") != 0)
                 return respond(connection, strcmp(url, "/") == 0 ? MHD_HTTP_OK : MHD_HTTP_NOT_FOUND,
-                               "pmud's metrics are at /metrics\n");
+                               "pmud's series are at /metrics\n");
         if (!request) { /* only the headers so far */
                 *state = calloc(1, sizeof(*request));
                 return *state ? MHD_YES : MHD_NO;

@@ -211,11 +211,12 @@ static int run_metrics(const struct options *options, struct pmud_error *error)
 
 const struct verb verb_metrics = {
         .name = "metrics",
-        .summary = "Prometheus text, once",
+        .summary = "print the series for Prometheus, once",
         .help = "Prints leases, feeds, refusals, free counters, and the regions' histograms and slow\n"
                 "spans in Prometheus's text format. A histogram holds the spans of ended threads and\n"
                 "workers for as long as their process or master lives; pmuctl export keeps them for longer.\n"
-                "With --load: only the regions of a saved report.\n",
+                "With --load: only the regions of a saved report.\n"
+                "It has nothing to do with the formulas of -M.\n",
         .options = OPTION_OUTPUT | OPTION_LOAD,
         .run = run_metrics,
 };

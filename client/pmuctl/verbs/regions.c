@@ -107,7 +107,7 @@ static int print(const struct region_job *job, const struct report *report, bool
         }
         if (job->style && job->trace)
                 trace_add(job->trace, report, job->style->region);
-        if (report->n_rows == 0 && !options->json && report->lost.n_notes == 0)
+        if (report_count_rows(report) == 0 && !options->json && report->lost.n_notes == 0)
                 say_no_regions(options);
         return r >= 0 && losses_of_regions(&report->lost) ? EXIT_FAILURE : r;
 }
@@ -283,6 +283,7 @@ static int run_job(struct region_job *job, struct pmud_error *error)
         regions->only_new = is_periodic(options);
         regions->merge |= options->repeat > 0;
         regions->explain |= options->save != NULL;
+        regions->packs = !is_held_back(options);
         job->source.with_places = regions->explain;
         job->source.with_stacks = job->style && (options->command || regions->only_new);
         regions->metrics = &job->metrics.list;
@@ -403,17 +404,13 @@ static int run_explain(const struct options *options, struct pmud_error *error)
 static bool has_region(const char *socket, const char *name)
 {
         const struct options options = { .socket = socket };
-        CLEANUP(job_clear) struct region_job job = { &options };
+        CLEANUP(job_clear)
+        struct region_job job = { &options, .source.regions = { .merge = true, .name = name } };
         struct source source = { &source_regions, &job.source, NULL, &job.report };
         CLEANUP(loop_close) struct loop loop = LOOP_INIT(&options, &source, 1);
         struct pmud_error error = { 0 };
 
-        if (loop_open(&loop, &error) < 0 || loop_sample(&loop, &error) < 0)
-                return false;
-        for (size_t i = 0; i < job.report.n_rows; i++)
-                if (strcmp(job.report.rows[i]->target.region, name) == 0)
-                        return true;
-        return false;
+        return loop_open(&loop, &error) >= 0 && loop_sample(&loop, &error) >= 0 && job.report.n_rows > 0;
 }
 
 /* A bare name is run only if an option needs a command, since a region may well be called "shutdown". */

@@ -1,0 +1,335 @@
+#include <search.h>
+#include <sys/param.h>
+
+#include "base/array.h"
+#include "client/report/packed.h"
+
+/* Zeros are skipped by blocks of this many words, and within a block by a mask. */
+#define BLOCK_WORDS 32
+
+/* For each block: a mask of its words that are not 0, and then those words. */
+struct sparse_copy {
+        uint32_t first_mask;
+};
+
+struct packed_row {
+        const struct packed_region *region;
+        const struct named_counter *counter;
+        struct packed_explanation *explanation; /* may be NULL */
+        unsigned place;
+        struct ratio ratio;
+        struct distribution spans;
+};
+
+struct packed_explanation {
+        const struct named_counter *counters;
+        struct sparse_copy *totals; /* a struct explanation */
+        struct sparse_copy *worst;
+        bool owns_more; /* places, stacks or timelines, which are found by unpacking it */
+};
+
+struct packed_region {
+        const struct target *file; /* all of its target but for the next three */
+        uint32_t thread, tid;
+        char name[PMUD_MAX_NAME + 1];
+        size_t n_rows;
+        struct packed_row rows[];
+};
+
+struct packed_rows {
+        struct packed_region **regions;
+        size_t n_regions;
+        const struct packed_row **rows; /* once they are sorted */
+        size_t n_rows;
+        void *shared; /* struct shared, for tsearch(3) */
+};
+
+/* Bytes that many rows have alike. */
+struct shared {
+        const void *data;
+        size_t size;
+        max_align_t copy[];
+};
+
+static size_t words_in_block(size_t size, size_t at)
+{
+        return MIN((size - at) / sizeof(uint32_t), BLOCK_WORDS);
+}
+
+struct sparse_copy *sparse_copy_new(const void *data, size_t size)
+{
+        static const uint32_t zeros[BLOCK_WORDS];
+        CLEANUP(freep) uint32_t *words = malloc(size + size / BLOCK_WORDS + 2 * sizeof(uint32_t));
+        size_t n = 0;
+
+        for (size_t at = 0; words && at < size; at += sizeof(zeros)) {
+                const char *block = (const char *)data + at;
+                size_t n_words = words_in_block(size, at), mask_at = n++;
+                uint32_t mask = 0;
+
+                if (memcmp(block, zeros, n_words * sizeof(*words)) != 0)
+                        for (size_t i = 0; i < n_words; i++) {
+                                memcpy(&words[n], block + i * sizeof(*words), sizeof(*words));
+                                mask |= (uint32_t)(words[n] != 0) << i;
+                                n += words[n] != 0;
+                        }
+                words[mask_at] = mask;
+        }
+
+        /* Shrinking `words` in place would leave the heap full of gaps. */
+        void *copy = words ? malloc(MAX(n, 1) * sizeof(*words)) : NULL;
+        return copy ? memcpy(copy, words, n * sizeof(*words)) : NULL;
+}
+
+void sparse_copy_read(const struct sparse_copy *copy, void *ret, size_t size)
+{
+        const uint32_t *word = &copy->first_mask;
+
+        memset(ret, 0, size);
+        for (size_t at = 0; at < size; at += BLOCK_WORDS * sizeof(*word))
+                for (uint32_t mask = *word++; mask != 0; mask &= mask - 1)
+                        memcpy((char *)ret + at + __builtin_ctz(mask) * sizeof(*word), word++, sizeof(*word));
+}
+
+static int compare_shared(const void *left, const void *right)
+{
+        const struct shared *a = left, *b = right;
+
+        return COMPARE(a->size, b->size) ?: memcmp(a->data, b->data, a->size);
+}
+
+/* A copy of those bytes that lasts as long as `packed`. NULL without memory. */
+static const void *share(struct packed_rows *packed, const void *data, size_t size)
+{
+        struct shared **found = tfind(&(struct shared){ data, size }, &packed->shared, compare_shared);
+
+        if (found)
+                return (*found)->data;
+
+        struct shared *shared = malloc(sizeof(*shared) + size);
+        if (!shared)
+                return NULL;
+        *shared = (struct shared){ memcpy(shared->copy, data, size), size };
+        if (tsearch(shared, &packed->shared, compare_shared))
+                return shared->data;
+        free(shared);
+        return NULL;
+}
+
+/* Takes over the explanation's places, stacks and timelines, unless it returns NULL for lack of memory. */
+static struct packed_explanation *pack_explanation(struct packed_rows *packed,
+                                                   struct explanation *explanation)
+{
+        struct packed_explanation made = {
+                share(packed, explanation->counters,
+                      explanation->n_counters * sizeof(*explanation->counters)),
+                sparse_copy_new(explanation, sizeof(*explanation)),
+                sparse_copy_new(explanation->worst, explanation->n_worst * sizeof(*explanation->worst)),
+        };
+        struct packed_explanation *copy =
+                made.counters && made.totals && made.worst ? malloc(sizeof(made)) : NULL;
+
+        if (!copy) {
+                free(made.totals);
+                free(made.worst);
+                return NULL;
+        }
+        made.owns_more = explanation->places.list || explanation->stacks.list;
+        for (size_t i = 0; i < explanation->n_worst; i++)
+                made.owns_more |= explanation->worst[i].timeline != NULL;
+        explanation->places.list = NULL;
+        explanation->stacks.list = NULL;
+        explanation->n_worst = 0;
+        *copy = made;
+        return copy;
+}
+
+static struct explanation *unpack_explanation(const struct packed_explanation *packed,
+                                              struct row_buffer *buffer)
+{
+        struct explanation *explanation = &buffer->explanation;
+
+        sparse_copy_read(packed->totals, explanation, sizeof(*explanation));
+        sparse_copy_read(packed->worst, buffer->worst, explanation->n_worst * sizeof(buffer->worst[0]));
+        explanation->counters = (struct named_counter *)packed->counters;
+        explanation->worst = buffer->worst;
+        return explanation;
+}
+
+static void free_explanation(struct packed_explanation *packed)
+{
+        if (packed->owns_more) {
+                struct row_buffer buffer;
+                const struct explanation *explanation = unpack_explanation(packed, &buffer);
+
+                free(explanation->places.list);
+                free(explanation->stacks.list);
+                for (size_t i = 0; i < explanation->n_worst; i++)
+                        timeline_unref(explanation->worst[i].timeline);
+        }
+        free(packed->totals);
+        free(packed->worst);
+        free(packed);
+}
+
+static struct packed_region *add_region(struct packed_rows *packed, struct target target, size_t n_rows)
+{
+        CLEANUP(freep)
+        struct packed_region *region = malloc(sizeof(*region) + n_rows * sizeof(region->rows[0]));
+
+        if (!region)
+                return NULL;
+        *region = (struct packed_region){ .thread = target.thread, .tid = target.tid };
+        memcpy(region->name, target.region, sizeof(region->name));
+        target.thread = target.tid = 0;
+        memset(target.region, 0, sizeof(target.region));
+        if (!(region->file = share(packed, &target, sizeof(target))) ||
+            !APPEND(packed->regions, packed->n_regions))
+                return NULL;
+        return packed->regions[packed->n_regions - 1] = take_pointer(&region);
+}
+
+int report_pack_rows(struct report *report)
+{
+        struct packed_region *region = NULL;
+
+        for (size_t i = 0; i < report->n_rows; i++) {
+                struct packed_rows *packed = report->packed = report->packed ?: calloc(1, sizeof(*packed));
+                struct row *row = report->rows[i];
+
+                /* The rows of a region may name different threads, if one has taken over from another. */
+                if (packed && (!region || region->tid != row->target.tid))
+                        region = add_region(packed, row->target, report->n_rows - i);
+                if (!region)
+                        return -ENOMEM;
+
+                struct packed_row *to = &region->rows[region->n_rows];
+                *to = (struct packed_row){ region, share(packed, &row->counter, sizeof(row->counter)),
+                                           .place = row->place, row->ratio, *row->spans };
+                if (!to->counter ||
+                    (row->explanation && !(to->explanation = pack_explanation(packed, row->explanation))))
+                        return -ENOMEM;
+                row->spans->summary.buckets = NULL;
+                region->n_rows++;
+        }
+        report_clear_rows(report);
+        return 0;
+}
+
+static int compare_regions(const struct packed_region *a, const struct packed_region *b)
+{
+        int order = a->file == b->file ? 0 : strcmp(a->file->label, b->file->label) ?: COMPARE(a->file->uid, b->file->uid);
+
+        return order ?: strcmp(a->name, b->name) ?: COMPARE(a->file->region_id, b->file->region_id) ?: COMPARE(a->thread, b->thread);
+}
+
+/* Parts of one region stay in the order in which they were packed. */
+static int compare_indices(const void *left, const void *right, void *context)
+{
+        struct packed_region **regions = context;
+        size_t a = *(const size_t *)left, b = *(const size_t *)right;
+
+        return compare_regions(regions[a], regions[b]) ?: COMPARE(a, b);
+}
+
+int report_sort_packed(struct report *report)
+{
+        struct packed_rows *packed = report->packed;
+
+        if (!packed)
+                return 0;
+
+        CLEANUP(freep) size_t *order = calloc(packed->n_regions + 1, sizeof(*order));
+        if (!order)
+                return -ENOMEM;
+        for (size_t i = 0; i < packed->n_regions; i++)
+                order[i] = i;
+        qsort_r(order, packed->n_regions, sizeof(*order), compare_indices, packed->regions);
+
+        packed->n_rows = 0;
+        for (size_t i = 0; i < packed->n_regions; i++)
+                for (size_t j = 0; j < packed->regions[order[i]]->n_rows; j++) {
+                        if (!APPEND(packed->rows, packed->n_rows))
+                                return -ENOMEM;
+                        packed->rows[packed->n_rows - 1] = &packed->regions[order[i]]->rows[j];
+                }
+        return 0;
+}
+
+void packed_rows_free(struct packed_rows *packed)
+{
+        if (!packed)
+                return;
+        for (size_t i = 0; i < packed->n_regions; i++) {
+                struct packed_region *region = packed->regions[i];
+
+                for (struct packed_row *row = region->rows; row < region->rows + region->n_rows; row++) {
+                        if (row->explanation)
+                                free_explanation(row->explanation);
+                        free(row->spans.summary.buckets);
+                }
+                free(region);
+        }
+        free(packed->regions);
+        free(packed->rows);
+        tdestroy(packed->shared, free);
+        free(packed);
+}
+
+size_t report_count_rows(const struct report *report)
+{
+        return report->packed ? report->packed->n_rows : report->n_rows;
+}
+
+static void unpack_target(const struct packed_region *region, struct target *ret)
+{
+        *ret = *region->file;
+        ret->thread = region->thread;
+        ret->tid = region->tid;
+        memcpy(ret->region, region->name, sizeof(ret->region));
+}
+
+struct target report_row_target(const struct report *report, size_t index)
+{
+        struct target target;
+
+        if (!report->packed)
+                return report->rows[index]->target;
+        unpack_target(report->packed->rows[index]->region, &target);
+        return target;
+}
+
+const struct named_counter *report_row_counter(const struct report *report, size_t index)
+{
+        return report->packed ? report->packed->rows[index]->counter : &report->rows[index]->counter;
+}
+
+bool report_row_starts_region(const struct report *report, size_t index)
+{
+        if (index == 0)
+                return true;
+        if (!report->packed)
+                return region_targets_compare(&report->rows[index - 1]->target,
+                                              &report->rows[index]->target) != 0;
+
+        const struct packed_region *before = report->packed->rows[index - 1]->region,
+                                   *region = report->packed->rows[index]->region;
+        return before != region && compare_regions(before, region) != 0;
+}
+
+const struct row *report_row(const struct report *report, size_t index, struct row_buffer *buffer)
+{
+        if (!report->packed)
+                return report->rows[index];
+
+        const struct packed_row *packed = report->packed->rows[index];
+        struct row *row = (struct row *)buffer->row;
+        memset(&row->place, 0, sizeof(*row) - offsetof(struct row, place));
+        unpack_target(packed->region, &row->target);
+        row->counter = *packed->counter;
+        row->place = packed->place;
+        row->ratio = packed->ratio;
+        row->explanation = packed->explanation ? unpack_explanation(packed->explanation, buffer) : NULL;
+        *row->spans = packed->spans;
+        return row;
+}
