@@ -38,6 +38,7 @@ groups:
           increase(pmud_spans_unplaced_total[15m]) > 0
           or increase(pmud_spans_left_out_total[15m]) > 0
           or increase(pmud_spans_stalled_total[15m]) > 0
+          or increase(pmud_spans_reset_total[15m]) > 0
           or increase(pmud_regions_unread_total[15m]) > 0
           or increase(pmud_processes_refused_total[15m]) > 0
           or increase(pmud_named_events_missed_total[15m]) > 0

@@ -18,6 +18,7 @@ const char *loss_name(enum loss kind)
                 [LOSS_UNSTABLE_TICKS] = "unstable_ticks",
                 [LOSS_NO_SERIES] = "no_series",
                 [LOSS_STALLED] = "stalled",
+                [LOSS_RESET] = "reset",
         };
 
         return names[kind];

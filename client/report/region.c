@@ -36,8 +36,9 @@ int region_read_all(const struct region *region, unsigned counter, struct histog
         return histogram_from_summary(ret, &spans);
 }
 
-int region_read_new(struct region *region, unsigned counter, struct histogram *ret)
+int region_read_new(struct region *region, unsigned counter, struct histogram *ret, uint64_t *ret_removed)
 {
+        *ret_removed = 0;
         *ret = (struct histogram){ 0 };
         region->positions = region->positions ?: calloc(region->n_counters, sizeof(*region->positions));
         if (!region->positions)
@@ -53,8 +54,12 @@ int region_read_new(struct region *region, unsigned counter, struct histogram *r
 
         bool is_first = !position->is_set || position->clears != clears;
         if (is_first) {
+                uint64_t accounted = position->removed + position->summary.count + position->summary.dropped;
+
+                *ret_removed = spans.removed - MIN(accounted, spans.removed) +
+                               (obsolete ? spans.count + spans.dropped : 0);
                 histogram_clear(&position->summary);
-                *position = (struct region_position){ true, clears };
+                *position = (struct region_position){ true, clears, spans.removed };
         }
 
         int r = histogram_from_summary(ret, &spans) ?: histogram_subtract(ret, &position->summary);

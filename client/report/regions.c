@@ -212,10 +212,17 @@ static int read_region(struct region_report *regions, struct region_set *set, st
         else if (regions->explain && region_read_new_slow(region, slow) < 0)
                 return -ENOMEM;
 
-        for (unsigned i = 0; i < region->n_counters; i++)
-                if (!is_repeat(region, i) && (regions->only_new ? region_read_new(region, i, &spans[i])
-                                                                : region_read_all(region, i, &spans[i])) < 0)
+        for (unsigned i = 0; i < region->n_counters; i++) {
+                uint64_t removed = 0;
+
+                if (!is_repeat(region, i) &&
+                    (regions->only_new ? region_read_new(region, i, &spans[i], &removed)
+                                       : region_read_all(region, i, &spans[i])) < 0)
                         return -ENOMEM;
+                if (i == 0 && removed > 0 && !region->file->has_unread_past)
+                        losses_add(&regions->report.lost, LOSS_RESET, removed, &region->file->target,
+                                   region->target.region);
+        }
 
         uint32_t untimed = drop_untimed(region, spans, &regions->report.lost);
         *stalled = drop_stalled(set, region, spans, regions->only_new, &regions->report.lost);
@@ -365,6 +372,7 @@ static int add_file(struct region_report *regions, struct region_set *set, struc
                         r = add_region(regions, set, file->regions[i]);
                 else if (!file->regions[i]->earlier)
                         r = add_packed(regions, set, file->regions[i]);
+        file->has_unread_past &= !regions->only_new;
         mapped_file_add_losses(file, regions->only_new, &regions->report.lost);
         if (file->ended)
                 mapped_file_release(file, set);

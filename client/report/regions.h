@@ -28,6 +28,7 @@ static inline void keep_node(void *item)
 struct region_position {
         bool is_set;
         uint32_t clears;
+        uint64_t removed; /* by resets, before the spans of `summary` */
         struct histogram summary;
 };
 
@@ -84,8 +85,9 @@ struct target region_target(const struct region *region);
  * `*ret`, which the caller clears, and return 0 or -ENOMEM.
  */
 int region_read_all(const struct region *region, unsigned counter, struct histogram *ret);
-/* The spans that no earlier call has returned. */
-int region_read_new(struct region *region, unsigned counter, struct histogram *ret);
+/* The spans that no earlier call has returned. Sets `*ret_removed` to how many more a reset has taken away.
+ */
+int region_read_new(struct region *region, unsigned counter, struct histogram *ret, uint64_t *ret_removed);
 
 /* The same two for slow spans. Read them before the distributions, which then lack none of them. */
 void region_read_all_slow(const struct region *region, struct slow_reading *ret);
@@ -106,8 +108,10 @@ struct mapped_file {
         uint64_t id;          /* by which the daemon knows it now */
         struct target target; /* what its regions have in common; it keeps the first id */
         bool is_of_lease, is_nested, is_sum;
-        bool ended;  /* nothing writes to it any more */
-        bool listed; /* named by the latest listing, or by news since */
+        bool ended;           /* nothing writes to it any more */
+        bool has_unread_past; /* it is older than the reader, and has not been read; its resets so far lost
+                                 nothing */
+        bool listed;          /* named by the latest listing, or by news since */
 
         struct region_reader reader; /* zeros if the file could not be mapped */
         ino_t inode;

@@ -174,6 +174,7 @@ enum loss {
         LOSS_UNSTABLE_TICKS,    /* spans whose times may be false */
         LOSS_NO_SERIES,         /* spans, once for each event, that Prometheus's histograms had no room for */
         LOSS_STALLED,           /* spans, once for each event, whose counter may have stood still */
+        LOSS_RESET,             /* spans that a reset removed between two readings */
         N_LOSSES,
 };
 

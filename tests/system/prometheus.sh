@@ -92,6 +92,32 @@ test_histograms_outlast_threads_resets_processes_and_the_daemon() {
         stop_exporter
 }
 
+test_spans_that_a_reset_removes_between_scrapes_are_counted() {
+        start
+        start_client spans page-faults app rx 9x1 reset 10x1 wait 5x2 reset 3x2 wait reset 1x1 wait 7x1 wait 2x1 wait
+        start_exporter pmuctl export
+        scrape
+        spans_are 10 10
+        matches "$out" '^pmud_spans_reset_total 0$' # those 9 were gone before the exporter began
+        resume_client
+        scrape
+        spans_are 13 16
+        matches "$out" '^pmud_spans_reset_total 5$'
+        resume_client # this reset removes only spans that were served
+        scrape
+        spans_are 14 17
+        matches "$out" '^pmud_spans_reset_total 5$'
+
+        resume_client
+        pmuctl regions --reset
+        resume_client
+        spans page-faults app rx 4x1 reset 6x1 # it begins and ends between two scrapes
+        scrape
+        spans_are 22 25
+        matches "$out" '^pmud_spans_reset_total 16$'
+        stop_exporter
+}
+
 # slow_spans_are COUNT EXCESS, of the one series in $out.
 slow_spans_are() {
         matches "$out" "^pmud_region_slow_spans_total\{.*,cause=\"unknown\"\} $1$"

@@ -59,6 +59,9 @@ static const struct {
                            "a hypervisor does that while its host uses the PMU, so see pmuctl status",
                            "pmud_spans_stalled_total",
                            "Spans, once for each event, that were dropped since a counter stood still." },
+        [LOSS_RESET] = { "lost ", " spans that a reset removed before they were read",
+                         "intervals and scrapes need no reset, so leave it out", "pmud_spans_reset_total",
+                         "Spans that a reset of their region removed before a scrape had them." },
 };
 
 const char *loss_reason(enum loss kind)
@@ -146,7 +149,7 @@ void losses_say_drops(const struct row *row)
                 [PMUD_DROP_OTHER_THREAD] = "for a begin or end on another thread than the lease's; "
                                            "give each thread its own lease, and keep a span on one thread",
                 [PMUD_DROP_UNPAIRED] =
-                        "for an end without a begin of its own; "
+                        "for an end without a begin of its own, or a begin without an end as after longjmp; "
                         "pair them, and give a signal handler or a recursive call its own region",
         };
 

@@ -62,7 +62,9 @@ static void update_file(struct watcher *watcher, const Pmud__Wire__RegionFile *d
 
         if (!file && !is_wanted(watcher, description, is_news))
                 return;
-        if (!file && !(file = region_set_add(set, description))) {
+        if (!file && (file = region_set_add(set, description)))
+                file->has_unread_past = !is_news && !watcher->has_ever_listed;
+        if (!file) {
                 set->lost.counts[LOSS_UNMAPPED_REGIONS]++;
                 return;
         }
