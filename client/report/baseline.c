@@ -25,14 +25,14 @@ struct waiting_span {
         struct place
                 *places; /* PMUD_SPAN_PLACES, named while the process may still be there; NULL for none */
         struct span_stacks *stacks; /* one reference; may be NULL */
-        struct pmud_slow_span head;
-        uint64_t values[]; /* those of the list's counters */
+        struct slow_span span;      /* only the values of the list's counters are set */
 };
 
 /* Sorting these moves little, and reads no span. */
 struct waiting_entry {
         uint64_t weight;
-        struct waiting_span *span;
+        unsigned slot;
+        bool owns_more; /* its span has places or stacks */
 };
 
 struct baseline {
@@ -40,8 +40,10 @@ struct baseline {
         /* The first list has only the first counter, but of all spans. It decides which are slow. */
         struct counter_list *lists[MAX_LISTS];
         unsigned n_lists;
+        /* Both arrays have `n_slots` items. The entries beyond `n_waiting` name the slots that are free. */
+        struct waiting_span *slots;
         struct waiting_entry *waiting;
-        size_t n_waiting;
+        unsigned n_slots, n_waiting;
         struct explanation *judged; /* since it was last taken; may be NULL */
 };
 
@@ -57,14 +59,18 @@ struct kept_baseline {
 static void forget_waiting(struct baseline *baseline, size_t n_left)
 {
         while (baseline->n_waiting > n_left) {
-                struct waiting_span *span = baseline->waiting[--baseline->n_waiting].span;
+                const struct waiting_entry *entry = &baseline->waiting[--baseline->n_waiting];
 
-                span_stacks_unref(span->stacks);
-                free(span->places);
-                free(span);
+                if (entry->owns_more) {
+                        span_stacks_unref(baseline->slots[entry->slot].stacks);
+                        free(baseline->slots[entry->slot].places);
+                }
         }
-        if (n_left == 0)
-                free(take_pointer(&baseline->waiting));
+        if (n_left > 0)
+                return;
+        free(take_pointer(&baseline->waiting));
+        free(take_pointer(&baseline->slots));
+        baseline->n_slots = 0;
 }
 
 static void empty_list(struct counter_list *list)
@@ -175,8 +181,8 @@ static int add_stacks(struct explanation *judged, const struct waiting_span *wai
         uint64_t collected = 0;
 
         for (unsigned i = 0; i < PMUD_SPAN_PLACES; i++)
-                if (waiting->head.places[i].flags & PMUD_PLACE_COLLECTION)
-                        collected = waiting->head.places[i].excess;
+                if (waiting->span.head.places[i].flags & PMUD_PLACE_COLLECTION)
+                        collected = waiting->span.head.places[i].excess;
         pmud_note_set_shares(&note, shares, collected);
         if (span_stacks_divide(waiting->stacks, &note, &divided) < 0)
                 return -ENOMEM;
@@ -184,7 +190,7 @@ static int add_stacks(struct explanation *judged, const struct waiting_span *wai
         return is_slow ? slow_stacks_give(&divided, judged) : 0;
 }
 
-static int add_judged(struct baseline *baseline, const struct waiting_span *waiting,
+static int add_judged(struct explanation **judged, const struct waiting_span *waiting,
                       const struct pmud_slow_page *limits)
 {
         const struct counter_list *list = waiting->list;
@@ -193,8 +199,7 @@ static int add_judged(struct baseline *baseline, const struct waiting_span *wait
         struct place places[PMUD_SPAN_PLACES];
         struct shares shares;
 
-        slow.spans[0] = (struct slow_span){ waiting->head };
-        memcpy(slow.spans[0].values, waiting->values, list->n_counters * sizeof(waiting->values[0]));
+        memcpy(&slow.spans[0], &waiting->span, pmud_slow_span_size(list->n_counters));
         slow.n_spans = 1;
 
         bool is_slow = pmud_slow_weight(span) > limits->slow_above;
@@ -205,7 +210,9 @@ static int add_judged(struct baseline *baseline, const struct waiting_span *wait
         if (span->cause == PMUD_CAUSE_NONE)
                 return 0;
 
-        memset(slow.totals, 0, sizeof(slow.totals));
+        for (unsigned cause = PMUD_CAUSE_NONE + 1; cause < PMUD_CAUSES; cause++)
+                slow.totals[cause].head = (struct pmud_cause_total){ 0 };
+        memset(slow.totals[span->cause].sums, 0, sizeof(slow.totals[0].sums));
         memcpy(slow.head.typical, list->typical, sizeof(list->typical));
         slow.head.typical[0] = limits->typical[0];
         pmud_places_limit(span->places, PMUD_SPAN_PLACES, &shares);
@@ -219,11 +226,11 @@ static int add_judged(struct baseline *baseline, const struct waiting_span *wait
         for (unsigned cause = PMUD_CAUSE_NONE + 1; is_slow && cause < PMUD_CAUSES; cause++)
                 pmud_cause_count(&slow.totals[cause].head, cause, list->n_counters, span, &shares);
 
-        int r = explanation_add_slow(&baseline->judged, waiting->pid, list->set->counters, list->n_counters,
-                                     &slow, places);
+        int r = explanation_add_slow(judged, waiting->pid, list->set->counters, list->n_counters, &slow,
+                                     places);
         for (unsigned i = 0; r == 0 && is_slow && i < PMUD_SPAN_PLACES; i++)
-                r = places_add(&baseline->judged->places, &places[i]);
-        return r == 0 && waiting->stacks ? add_stacks(baseline->judged, waiting, &shares, is_slow) : r;
+                r = places_add(&(*judged)->places, &places[i]);
+        return r == 0 && waiting->stacks ? add_stacks(*judged, waiting, &shares, is_slow) : r;
 }
 
 static int compare_longest_first(const void *left, const void *right)
@@ -233,8 +240,9 @@ static int compare_longest_first(const void *left, const void *right)
         return COMPARE(b->weight, a->weight);
 }
 
-/* Renews the medians, and judges the waiting spans but for the `n_left` longest. 0 or -ENOMEM. */
-static int judge(struct baseline *baseline, size_t n_left)
+/* Renews the medians, and judges the waiting spans but for the `n_left` longest, into `*judged`. 0 or
+ * -ENOMEM. */
+static int judge(struct baseline *baseline, size_t n_left, struct explanation **judged)
 {
         struct pmud_slow_page limits = { 0 };
         int r = 0;
@@ -255,7 +263,7 @@ static int judge(struct baseline *baseline, size_t n_left)
         /* The very worst are listed even if they are not slow, as they are on a page. */
         for (size_t i = n_left; i < baseline->n_waiting; i++)
                 if (i < PMUD_WORST_SPANS || baseline->waiting[i].weight > limits.slow_above)
-                        r = add_judged(baseline, baseline->waiting[i].span, &limits) ?: r;
+                        r = add_judged(judged, &baseline->slots[baseline->waiting[i].slot], &limits) ?: r;
         forget_waiting(baseline, n_left);
         return r;
 }
@@ -263,7 +271,7 @@ static int judge(struct baseline *baseline, size_t n_left)
 /* After a reset, what was typical before it no longer is. */
 static int start_afresh(struct baseline *baseline)
 {
-        int r = judge(baseline, 0);
+        int r = judge(baseline, 0, &baseline->judged);
 
         forget_waiting(baseline, 0);
         for (unsigned i = 0; i < baseline->n_lists; i++)
@@ -283,32 +291,43 @@ int baseline_add_spans(struct baseline *baseline, const struct region *region,
         return list != all ? list_add(list, counter, spans) : 0;
 }
 
+static int add_slots(struct baseline *baseline)
+{
+        unsigned n = MAX(2 * baseline->n_slots, FIRST_SPANS);
+        struct waiting_span *slots = reallocarray(baseline->slots, n, sizeof(*slots));
+        struct waiting_entry *entries = slots ? reallocarray(baseline->waiting, n, sizeof(*entries)) : NULL;
+
+        baseline->slots = slots ?: baseline->slots;
+        if (!entries)
+                return -ENOMEM;
+        baseline->waiting = entries;
+        for (; baseline->n_slots < n; baseline->n_slots++)
+                entries[baseline->n_slots].slot = baseline->n_slots;
+        return 0;
+}
+
 static int add_waiting(struct baseline *baseline, const struct counter_list *list,
                        const struct region *region, const struct slow_span *span)
 {
-        size_t values_size = list->n_counters * sizeof(span->values[0]);
-        struct waiting_span *waiting = malloc(sizeof(*waiting) + values_size);
+        if (baseline->n_waiting == baseline->n_slots && add_slots(baseline) < 0)
+                return -ENOMEM;
+
+        struct waiting_entry *entry = &baseline->waiting[baseline->n_waiting++];
+        struct waiting_span *waiting = &baseline->slots[entry->slot];
         bool has_places = false;
 
-        if (!waiting || !APPEND(baseline->waiting, baseline->n_waiting)) {
-                free(waiting);
-                return -ENOMEM;
-        }
-        *waiting =
-                (struct waiting_span){ region->target.pid, list, NULL,
-                                       span_stacks_ref(region_stacks_find(region, &span->head)), span->head };
-        memcpy(waiting->values, span->values, values_size);
-        baseline->waiting[baseline->n_waiting - 1] =
-                (struct waiting_entry){ pmud_slow_weight(&span->head), waiting };
-
         for (unsigned i = 0; i < PMUD_SPAN_PLACES; i++)
-                has_places |= span->head.places[i].excess > 0;
-        if (!has_places || !region->file->set->with_places)
-                return 0;
-        if (!(waiting->places = calloc(PMUD_SPAN_PLACES, sizeof(*waiting->places))))
-                return -ENOMEM;
-        place_name_of_span(waiting->places, region->file, &span->head);
-        return 0;
+                has_places |= span->head.places[i].excess > 0 && region->file->set->with_places;
+        waiting->pid = region->target.pid;
+        waiting->list = list;
+        waiting->places = has_places ? calloc(PMUD_SPAN_PLACES, sizeof(*waiting->places)) : NULL;
+        waiting->stacks = span_stacks_ref(region_stacks_find(region, &span->head));
+        memcpy(&waiting->span, span, pmud_slow_span_size(list->n_counters));
+        entry->weight = pmud_slow_weight(&span->head);
+        entry->owns_more = waiting->places || waiting->stacks;
+        if (waiting->places)
+                place_name_of_span(waiting->places, region->file, &span->head);
+        return has_places && !waiting->places ? -ENOMEM : 0;
 }
 
 int baseline_add_first(struct baseline *baseline, const struct region *region,
@@ -321,7 +340,7 @@ int baseline_add_first(struct baseline *baseline, const struct region *region,
                 if (!(slow->kept.first_used & 1U << i))
                         continue;
                 if (baseline->n_waiting == MAX_WAITING)
-                        r = judge(baseline, MAX_WAITING / 2);
+                        r = judge(baseline, MAX_WAITING / 2, &baseline->judged);
                 r = r ?: add_waiting(baseline, list, region, &slow->kept.first[i]);
         }
         return r;
@@ -329,7 +348,9 @@ int baseline_add_first(struct baseline *baseline, const struct region *region,
 
 static int give_to_row(struct baseline *baseline, struct row *row)
 {
-        int r = judge(baseline, 0);
+        /* With nothing to merge them with, the spans go straight to the row. */
+        bool is_direct = !baseline->judged && row->explanation->n_worst == 0;
+        int r = judge(baseline, 0, is_direct ? &row->explanation : &baseline->judged);
 
         if (r == 0 && baseline->judged)
                 r = explanation_merge(row, baseline->judged, clock_ns(CLOCK_REALTIME));

@@ -14,10 +14,6 @@
 
 #include "client/report/saved.h"
 
-/* The names by which verdicts.c calls these on a row's histogram. */
-#define pmud_summary_mean histogram_mean
-#define pmud_summary_quantile histogram_quantile
-
 /* The chance that any judged figure of unchanged code lies outside its noise, if the runs are independent. */
 #define FALSE_ALARM_CHANCE 0.01
 

@@ -55,9 +55,12 @@ static int match_counters(struct explanation *explanation, const struct named_co
         uint32_t taken = 0;
 
         for (size_t i = 0; i < n; i++) {
-                size_t at = 0;
+                /* The lists are mostly the same, so look in the same place first. */
+                bool is_there = i < explanation->n_counters &&
+                                named_counter_compare(&explanation->counters[i], &counters[i]) == 0;
+                size_t at = is_there ? i : 0;
 
-                while (at < explanation->n_counters &&
+                while (!is_there && at < explanation->n_counters &&
                        named_counter_compare(&explanation->counters[at], &counters[i]) != 0)
                         at++;
                 if (at == explanation->n_counters && at < PMUD_MAX_EVENTS) {

@@ -29,11 +29,16 @@ int histogram_from_summary(struct histogram *ret, const struct pmud_summary *sum
 
 void histogram_to_summary(const struct histogram *histogram, struct pmud_summary *ret)
 {
-        *ret = (struct pmud_summary){ .count = histogram->count,
-                                      .dropped = histogram->dropped,
-                                      .sum = histogram->sum,
-                                      .min = histogram->min,
-                                      .max = histogram->max };
+        unsigned first = pmud_bucket_of(histogram->min), last = pmud_bucket_of(histogram->max);
+
+        memset(ret, 0, offsetof(struct pmud_summary, buckets));
+        memset(&ret->buckets[MIN(first, last)], 0,
+               (MAX(first, last) - MIN(first, last) + 1) * sizeof(ret->buckets[0]));
+        ret->count = histogram->count;
+        ret->dropped = histogram->dropped;
+        ret->sum = histogram->sum;
+        ret->min = histogram->min;
+        ret->max = histogram->max;
         memcpy(ret->dropped_by, histogram->dropped_by, sizeof(ret->dropped_by));
         for (size_t i = 0; i < histogram->n_buckets; i++)
                 ret->buckets[histogram->buckets[i].number] = histogram->buckets[i].count;

@@ -26,6 +26,7 @@ void histogram_clear(struct histogram *histogram);
 /* Overwrites `*ret`. Takes only the buckets from min to max, as a copy of a page has no others. 0 or -ENOMEM.
  */
 int histogram_from_summary(struct histogram *ret, const struct pmud_summary *summary);
+/* Likewise clears only those buckets of `*ret`. Its median and its limit of slow spans need no others. */
 void histogram_to_summary(const struct histogram *histogram, struct pmud_summary *ret);
 
 /* Both return 0 or -ENOMEM. The second changes only the buckets; `more` has rising numbers. */

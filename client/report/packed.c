@@ -4,12 +4,18 @@
 #include "base/array.h"
 #include "client/report/packed.h"
 
-/* Zeros are skipped by blocks of this many words, and within a block by a mask. */
-#define BLOCK_WORDS 32
+#define BLOCK_WORDS 64
+#define LINE_WORDS                                                                              \
+        8 /* of a cache line. Most lines of a struct are all zeros, and are skipped in one step \
+           */
+/* Sorted rows lie all over the heap, so each step of the way to one is fetched this many rows before the
+ * next. */
+#define PREFETCH_ROWS ((size_t)8)
+#define USUAL_COPY_SIZE 512
 
-/* For each block: a mask of its words that are not 0, and then those words. */
+/* For each block of words: a mask of those that are not 0, and then those. */
 struct sparse_copy {
-        uint32_t first_mask;
+        uint64_t first_mask;
 };
 
 struct packed_row {
@@ -44,6 +50,10 @@ struct packed_rows {
         void *shared; /* struct shared, for tsearch(3) */
 };
 
+_Static_assert(sizeof(struct explanation) <= SPARSE_COPY_MAX &&
+                       PMUD_KEPT_SPANS * sizeof(struct worst_span) <= SPARSE_COPY_MAX,
+               "they are copied whole");
+
 /* Bytes that many rows have alike. */
 struct shared {
         const void *data;
@@ -51,44 +61,59 @@ struct shared {
         max_align_t copy[];
 };
 
-static size_t words_in_block(size_t size, size_t at)
+static uint64_t word_at(const void *data, size_t index)
 {
-        return MIN((size - at) / sizeof(uint32_t), BLOCK_WORDS);
+        uint64_t word;
+
+        memcpy(&word, (const char *)data + index * sizeof(word), sizeof(word));
+        return word;
+}
+
+static bool is_line_of_zeros(const void *data, size_t first)
+{
+        uint64_t any = 0;
+
+#pragma GCC unroll 8
+        for (size_t i = 0; i < LINE_WORDS; i++)
+                any |= word_at(data, first + i);
+        return any == 0;
 }
 
 struct sparse_copy *sparse_copy_new(const void *data, size_t size)
 {
-        static const uint32_t zeros[BLOCK_WORDS];
-        CLEANUP(freep) uint32_t *words = malloc(size + size / BLOCK_WORDS + 2 * sizeof(uint32_t));
-        size_t n = 0;
+        uint64_t words[SPARSE_COPY_MAX / sizeof(uint64_t) / BLOCK_WORDS * (BLOCK_WORDS + 1) + 1],
+                *mask = words;
+        size_t n_words = size / sizeof(*words), n = 0;
 
-        for (size_t at = 0; words && at < size; at += sizeof(zeros)) {
-                const char *block = (const char *)data + at;
-                size_t n_words = words_in_block(size, at), mask_at = n++;
-                uint32_t mask = 0;
+        for (size_t line = 0; line < n_words; line += LINE_WORDS) {
+                size_t end = MIN(line + LINE_WORDS, n_words);
+                uint64_t filled = 0;
 
-                if (memcmp(block, zeros, n_words * sizeof(*words)) != 0)
-                        for (size_t i = 0; i < n_words; i++) {
-                                memcpy(&words[n], block + i * sizeof(*words), sizeof(*words));
-                                mask |= (uint32_t)(words[n] != 0) << i;
-                                n += words[n] != 0;
-                        }
-                words[mask_at] = mask;
+                if (line % BLOCK_WORDS == 0)
+                        *(mask = &words[n++]) = 0;
+                if (end == line + LINE_WORDS && is_line_of_zeros(data, line))
+                        continue;
+                for (size_t i = line; i < end; i++) {
+                        words[n] = word_at(data, i);
+                        filled |= (uint64_t)(words[n] != 0) << i % BLOCK_WORDS;
+                        n += words[n] != 0;
+                }
+                *mask |= filled;
         }
 
-        /* Shrinking `words` in place would leave the heap full of gaps. */
-        void *copy = words ? malloc(MAX(n, 1) * sizeof(*words)) : NULL;
+        void *copy = malloc(MAX(n, 1) * sizeof(*words));
         return copy ? memcpy(copy, words, n * sizeof(*words)) : NULL;
 }
 
 void sparse_copy_read(const struct sparse_copy *copy, void *ret, size_t size)
 {
-        const uint32_t *word = &copy->first_mask;
+        const uint64_t *word = &copy->first_mask;
 
         memset(ret, 0, size);
         for (size_t at = 0; at < size; at += BLOCK_WORDS * sizeof(*word))
-                for (uint32_t mask = *word++; mask != 0; mask &= mask - 1)
-                        memcpy((char *)ret + at + __builtin_ctz(mask) * sizeof(*word), word++, sizeof(*word));
+                for (uint64_t mask = *word++; mask != 0; mask &= mask - 1)
+                        memcpy((char *)ret + at + __builtin_ctzll(mask) * sizeof(*word), word++,
+                               sizeof(*word));
 }
 
 static int compare_shared(const void *left, const void *right)
@@ -317,6 +342,28 @@ bool report_row_starts_region(const struct report *report, size_t index)
         return before != region && compare_regions(before, region) != 0;
 }
 
+static inline __attribute__((always_inline)) void prefetch_rows(const struct packed_rows *packed,
+                                                                size_t index)
+{
+        if (index + 3 * PREFETCH_ROWS >= packed->n_rows)
+                return;
+
+        const struct packed_row *far = packed->rows[index + 3 * PREFETCH_ROWS],
+                                *near = packed->rows[index + 2 * PREFETCH_ROWS];
+        const struct packed_explanation *next = packed->rows[index + PREFETCH_ROWS]->explanation;
+        prefetch_bytes(far, sizeof(*far));
+        prefetch_bytes(near->region, sizeof(*near->region));
+        prefetch_bytes(near->spans.summary.buckets,
+                       MIN(near->spans.summary.n_buckets * sizeof(struct bucket), USUAL_COPY_SIZE));
+        __builtin_prefetch(near->explanation);
+        if (packed->rows[index + PREFETCH_ROWS]->place == 0)
+                prefetch_bytes(packed->rows[index + PREFETCH_ROWS]->region->file, sizeof(struct target));
+        if (next) {
+                prefetch_bytes(next->totals, USUAL_COPY_SIZE);
+                prefetch_bytes(next->worst, USUAL_COPY_SIZE);
+        }
+}
+
 const struct row *report_row(const struct report *report, size_t index, struct row_buffer *buffer)
 {
         if (!report->packed)
@@ -324,6 +371,7 @@ const struct row *report_row(const struct report *report, size_t index, struct r
 
         const struct packed_row *packed = report->packed->rows[index];
         struct row *row = (struct row *)buffer->row;
+        prefetch_rows(report->packed, index);
         memset(&row->place, 0, sizeof(*row) - offsetof(struct row, place));
         unpack_target(packed->region, &row->target);
         row->counter = *packed->counter;

@@ -6,10 +6,20 @@
 
 #include "client/report/regions.h"
 
-/* A copy of a struct that leaves out its words of zeros. `size` is a multiple of 4. The owner frees it. */
+/* Has the processor start to load them. That never faults, so it gives no page to a hole of a file. GCC drops
+ * a call of a function that only does that, so it must be inline. */
+static inline __attribute__((always_inline)) void prefetch_bytes(const void *start, size_t size)
+{
+        for (size_t at = 0; at < size; at += 64)
+                __builtin_prefetch((const void *)((uintptr_t)start + at));
+}
+
+/* A copy of a struct that leaves out its words of zeros. The owner frees it. */
 struct sparse_copy;
 
-/* NULL without memory. */
+#define SPARSE_COPY_MAX (64 << 10)
+
+/* `size` is a multiple of 8, and at most that. NULL without memory. */
 struct sparse_copy *sparse_copy_new(const void *data, size_t size);
 /* Fills as many bytes as were copied. */
 void sparse_copy_read(const struct sparse_copy *copy, void *ret, size_t size);

@@ -7,6 +7,8 @@
 
 /* No span counts less than an empty one did, divided by this, unless its counter stands still. */
 #define EMPTY_SPAN_PARTS 4
+/* Of a region's page, with the parts that it mostly has. */
+#define USUAL_REGION_SIZE 3072
 
 /* What one reading of a region gave for each counter. It starts as zeros. */
 struct span_sums {
@@ -105,21 +107,47 @@ static int add_metrics(struct region_report *regions, const struct target *targe
         return 0;
 }
 
-/* `key` has the target, after merge_target(), and zeros. This gives it the counter. */
-static struct row *find_row(struct region_report *regions, struct row *key,
-                            const struct named_counter *counter, unsigned place)
+static bool packs_rows(const struct region_report *regions)
+{
+        return regions->packs && !regions->merge;
+}
+
+static void set_counter(const struct region_report *regions, struct row *key,
+                        const struct named_counter *counter, unsigned place)
 {
         key->counter = *counter;
         key->place = place;
         /* A counter with a partial id is told from others by its name too. */
         key->counter.id_is_partial |= regions->by_spelling;
+}
 
+/* The row with the key's target and counter, which is added if it is new. NULL without memory. */
+static struct row *find_row(struct region_report *regions, const struct row *key)
+{
         struct row **found = tfind(key, &regions->index, compare_keys);
         if (found)
                 return *found;
 
         struct row *row = report_add(&regions->report, key);
         return row && tsearch(row, &regions->index, compare_keys) ? row : NULL;
+}
+
+/* The same, but mostly without a search. `before` is the row of the region's counter before, or NULL. */
+static struct row *find_row_of_region(struct region_report *regions, struct row *key,
+                                      const struct region *region, unsigned counter, struct row *before)
+{
+        struct row *likely = before ? before->next_counter : NULL;
+
+        set_counter(regions, key, &region->counters[counter], counter);
+        if (likely && named_counter_compare(&likely->counter, &key->counter) == 0)
+                return likely;
+
+        /* No other record will look for these rows before they are packed. */
+        bool is_alone = packs_rows(regions) && !region->earlier && !region->later;
+        struct row *row = is_alone ? report_add(&regions->report, key) : find_row(regions, key);
+        if (before)
+                before->next_counter = row;
+        return row;
 }
 
 /* Whether the lease has this counter earlier too. Its spans must not go into their row twice. */
@@ -262,7 +290,7 @@ static int add_reading(struct region_report *regions, struct region *region,
 
                 if (is_repeat(region, i))
                         continue;
-                rows[i] = find_row(regions, &key, &region->counters[i], i);
+                rows[i] = find_row_of_region(regions, &key, region, i, i > 0 ? rows[i - 1] : NULL);
                 if (!rows[i])
                         return -ENOMEM;
                 if (i == 0 && regions->explain &&
@@ -367,11 +395,14 @@ static int add_file(struct region_report *regions, struct region_set *set, struc
                 return 0;
 
         int r = mapped_file_refresh(file, set);
-        for (size_t i = 0; i < file->n_regions && r == 0; i++)
-                if (!regions->packs || regions->merge)
+        for (size_t i = 0; i < file->n_regions && r == 0; i++) {
+                if (i + 1 < file->n_regions)
+                        prefetch_bytes(file->regions[i + 1]->page, USUAL_REGION_SIZE);
+                if (!packs_rows(regions))
                         r = add_region(regions, set, file->regions[i]);
                 else if (!file->regions[i]->earlier)
                         r = add_packed(regions, set, file->regions[i]);
+        }
         file->has_unread_past &= !regions->only_new;
         mapped_file_add_losses(file, regions->only_new, &regions->report.lost);
         if (file->ended)
@@ -464,8 +495,9 @@ static int merge_row(struct region_report *regions, const struct row *from, unsi
         struct row key = { from->target };
 
         merge_target(regions, &key.target);
+        set_counter(regions, &key, &from->counter, from->place);
 
-        struct row *row = find_row(regions, &key, &from->counter, from->place);
+        struct row *row = find_row(regions, &key);
         if (!row || !make_runs(row->spans, run ?: spans->n_runs) ||
             histogram_merge(&row->spans->summary, &spans->summary) < 0 ||
             (from->explanation && explanation_merge(row, from->explanation, regions->report.time_ns) < 0))

@@ -134,6 +134,7 @@ struct row {
         struct ratio ratio; /* of which this row is the dividend */
 
         struct explanation *explanation; /* owned; only on a region's first counter, if asked for */
+        struct row *next_counter; /* while a report of regions is made: the row that has mostly followed it */
 
         struct distribution spans[]; /* a region's row has one, in place of a count */
 };

@@ -134,7 +134,7 @@ static struct measurement measure_mean(const struct row *row, double *values)
                 return row_has_data(row) ? measure_total(row, values) : (struct measurement){ NAN };
 
         const struct distribution *spans = row->spans;
-        double mean = pmud_summary_mean(&spans->summary), squares = 0, scale = row->counter.scale;
+        double mean = histogram_mean(&spans->summary), squares = 0, scale = row->counter.scale;
         struct measurement measured = { mean * scale, .typical = log1p(mean) };
         size_t n = 0;
 
@@ -160,7 +160,7 @@ static struct measurement measure_quantile(const struct row *row, size_t which, 
                 return (struct measurement){ NAN };
 
         const struct distribution *spans = row->spans;
-        uint64_t value = pmud_summary_quantile(&spans->summary, RUN_QUANTILES[which]);
+        uint64_t value = histogram_quantile(&spans->summary, RUN_QUANTILES[which]);
         double scale = row->counter.scale;
         struct measurement measured = { (double)value * scale, .typical = log1p((double)value) };
         struct run_values runs = { values };

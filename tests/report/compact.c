@@ -24,7 +24,7 @@ static void add_random_spans(struct pmud_summary *summary)
 
 static void check_same_spans(const struct histogram *histogram, const struct pmud_summary *summary)
 {
-        struct pmud_summary spread;
+        struct pmud_summary spread = { 0 };
 
         histogram_to_summary(histogram, &spread);
         check(memcmp(spread.buckets, summary->buckets, sizeof(spread.buckets)) == 0);
@@ -62,11 +62,11 @@ static void histograms_merge_and_subtract_as_summaries_do(void)
 
 static void a_sparse_copy_has_every_byte(void)
 {
-        for (size_t size = 0; size <= 600; size += sizeof(uint32_t)) {
+        for (size_t size = 0; size <= 600; size += sizeof(uint64_t)) {
                 unsigned char data[600], again[sizeof(data)];
 
                 for (size_t i = 0; i < sizeof(data); i++)
-                        data[i] = random_below(size % 12 * 30 + 1) == 0 ? 1 + random_below(255) : 0;
+                        data[i] = random_below(size % 24 * 15 + 1) == 0 ? 1 + random_below(255) : 0;
                 memset(again, 0xff, sizeof(again));
 
                 CLEANUP(freep) struct sparse_copy *copy = sparse_copy_new(data, size);

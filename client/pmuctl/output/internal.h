@@ -93,10 +93,11 @@ void json_write_indented(const char *json, size_t size, FILE *out);
 
 #define TABLE_MAX_COLUMNS 48
 
-/* The first byte of a cell in a table's `texts`. */
-enum {
-        CELL_HAS_TEXT = 1 << 0, /* otherwise it is null */
-        CELL_IS_BOLD = 1 << 1,  /* in Markdown */
+/* In a table's `texts`, this precedes a cell's text, which has its control characters escaped, and a NUL. */
+struct cell {
+        uint8_t size, width; /* of the text; UINT8_MAX where that is too little */
+        bool is_null : 1;    /* its text is then "-" */
+        bool is_bold : 1;    /* in Markdown */
 };
 
 /* A table may have millions of cells, so it keeps them as the text that will be printed. */
@@ -106,9 +107,7 @@ struct table {
         size_t at;     /* the column of the next cell */
         bool skips_text, skips_json;
 
-        /* For each cell whose column has a title: its flags, its text with control characters escaped, and a
-         * NUL. */
-        struct bytes texts;
+        struct bytes texts; /* a struct cell with its text, for each cell whose column has a title */
         size_t *row_starts; /* in `texts` */
         size_t n_row_starts;
         size_t last_start;  /* of the cell just added */
@@ -153,6 +152,8 @@ void table_metric(struct table *table, const struct metric_row *row);
 /* Has the next table_print() print the other table too: in JSON as more rows, and in text below. */
 void table_chain(struct table *table, struct table *other);
 
+/* In a terminal's columns. */
+unsigned text_width(const char *text);
 /* Both need a table that has rows. */
 void table_write_text(struct table *table, FILE *out);
 void table_write_markdown(struct table *table, FILE *out);

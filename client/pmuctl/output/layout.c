@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "client/pmuctl/output/internal.h"
 
+#define WRITE_SIZE 65536
 #define GAP 2
 #define LEAST_FOLDED 12 /* no column is folded to less */
 #define LONG_NAME 24    /* a name of rank 0 stays this long while a column of a rank above 3 can go */
@@ -20,19 +21,34 @@ size_t table_lines(const struct table *table)
         return table_rows(table) > 0 ? 1 + table_rows(table) : 0;
 }
 
-/* The text of each column in one line, or NULL. Each text of a row follows its flags. */
-static void find_texts(const struct table *table, size_t line, const char *texts[TABLE_MAX_COLUMNS])
+/* One cell or title, as it is shown. */
+struct shown {
+        const char *text;
+        size_t size;
+        unsigned width;
+        bool is_null, is_bold;
+};
+
+/* A column without a title gets a null cell. */
+static void find_cells(const struct table *table, size_t line, struct shown cells[TABLE_MAX_COLUMNS])
 {
         size_t at = line == 0 ? 0 : table->row_starts[line - 1];
 
         for (size_t i = 0; i < table->n_columns; i++) {
-                texts[i] = table->columns[i].title;
-                if (line == 0 || !texts[i])
-                        continue;
+                const char *title = table->columns[i].title;
 
-                const char *cell = table->texts.data + at;
-                texts[i] = *cell & CELL_HAS_TEXT ? cell + 1 : NULL;
-                at += strlen(cell + 1) + 2;
+                if (!title || line == 0) {
+                        cells[i] = title ? (struct shown){ title, strlen(title), text_width(title) }
+                                         : (struct shown){ "", .is_null = true };
+                        continue;
+                }
+
+                const struct cell *cell = (const struct cell *)(table->texts.data + at);
+                const char *text = (const char *)(cell + 1);
+                cells[i] = (struct shown){ text, cell->size < UINT8_MAX ? cell->size : strlen(text),
+                                           cell->width < UINT8_MAX ? cell->width : text_width(text),
+                                           cell->is_null, cell->is_bold };
+                at += sizeof(*cell) + cells[i].size + 1;
         }
 }
 
@@ -43,10 +59,7 @@ static unsigned measure(const char *text, unsigned most, int *length)
         uint32_t character;
         size_t size;
 
-        while (width < most && is_plain_ascii(text[width]))
-                width++;
-        for (*length = (int)width;
-             text[*length] && (size = pmud_text_decode(text + *length, &character)) > 0;) {
+        for (*length = 0; text[*length] && (size = pmud_text_decode(text + *length, &character)) > 0;) {
                 unsigned more = character < 0x80 ? 1 : (unsigned)abs(wcwidth((wchar_t)character));
 
                 if (width + more > most)
@@ -57,7 +70,7 @@ static unsigned measure(const char *text, unsigned most, int *length)
         return width;
 }
 
-static unsigned width_of(const char *text)
+unsigned text_width(const char *text)
 {
         return measure(text, UINT_MAX, &(int){ 0 });
 }
@@ -65,7 +78,7 @@ static unsigned width_of(const char *text)
 /* The end of `text` that fits a width of `most`. */
 static const char *find_end(const char *text, unsigned most)
 {
-        unsigned width = width_of(text);
+        unsigned width = text_width(text);
         int length;
 
         if (width <= most)
@@ -87,15 +100,13 @@ static bool is_shown(const struct table *table, size_t column)
 
 static void measure_new_rows(struct table *table)
 {
-        const char *texts[TABLE_MAX_COLUMNS];
+        struct shown cells[TABLE_MAX_COLUMNS];
 
         while (table->n_measured < table->n_rows) {
-                find_texts(table, ++table->n_measured, texts);
+                find_cells(table, ++table->n_measured, cells);
                 for (size_t i = 0; i < table->n_columns; i++) {
-                        unsigned width = texts[i] ? width_of(texts[i]) : strlen("-");
-
-                        table->longest[i] = MAX(table->longest[i], width);
-                        table->is_filled[i] |= texts[i] && texts[i][0];
+                        table->longest[i] = MAX(table->longest[i], cells[i].width);
+                        table->is_filled[i] |= !cells[i].is_null && cells[i].size > 0;
                 }
         }
 }
@@ -109,7 +120,7 @@ static void set_full_widths(struct table *table)
                 table->widths[i] = 0;
                 if (is_shown(table, i))
                         table->widths[i] =
-                                MAX(MAX(column->width, table->longest[i]), width_of(column->title));
+                                MAX(MAX(column->width, table->longest[i]), text_width(column->title));
         }
 }
 
@@ -152,23 +163,12 @@ static bool narrow(struct table *table, unsigned width, unsigned next_to_drop)
         return true;
 }
 
-/* Without a UTF-8 locale, ncurses would spell out each byte above ASCII and overrun the line. */
-static void keep_to_ascii(struct table *table)
-{
-        for (size_t i = table->n_measured < table->n_rows ? table->row_starts[table->n_measured] : SIZE_MAX;
-             i < table->texts.size; i++)
-                if ((unsigned char)table->texts.data[i] >= 0x80)
-                        table->texts.data[i] = '?';
-}
-
 void table_fit(struct table *table, unsigned width)
 {
         unsigned full[TABLE_MAX_COLUMNS];
 
         if (!table)
                 return;
-        if (MB_CUR_MAX == 1)
-                keep_to_ascii(table);
         set_full_widths(table);
         memcpy(full, table->widths, sizeof(full));
         for (;;) {
@@ -186,92 +186,100 @@ void table_fit(struct table *table, unsigned width)
 }
 
 /*
- * Writes as much of `*text` as fits the column, and leaves in it what is folded onto the next line. `*blanks`
- * are the spaces still to be written, which wait for more text so that no line ends in spaces.
+ * Adds as much of the cell as fits the column, and leaves in it what is folded onto the next line. `*blanks`
+ * are the spaces still to be added, which wait for more text so that no line ends in spaces.
  */
-static void write_cell(const struct column *column, unsigned room, const char **text, unsigned *blanks,
-                       FILE *out)
+static void add_cell(const struct column *column, unsigned room, struct shown *cell, unsigned *blanks,
+                     struct bytes *out)
 {
-        const char *start = *text, *tail = "";
-        int length;
-        unsigned width = measure(start, room, &length);
+        const char *start = cell->text, *tail = "";
+        int length = (int)cell->size;
+        unsigned width = cell->width <= room ? cell->width : measure(start, room, &length);
         bool is_cut = start[length] && !(column->flags & COLUMN_WRAP);
 
-        *text = is_cut ? "" : start + length;
+        *cell = is_cut ? (struct shown){ "" }
+                       : (struct shown){ start + length, cell->size - length, cell->width - width };
         if (is_cut) {
                 tail = column->flags & COLUMN_CUT_MIDDLE ? find_end(start, (room - 1) / 2) : "";
-                width = width_of(tail) + 1;
+                width = text_width(tail) + 1;
                 width += measure(start, room - width, &length);
         }
 
         if (column->flags & COLUMN_RIGHT)
                 *blanks += room - width;
-        if (*start) {
+        if (*start && (*blanks <= out->room - out->size || bytes_grow(out, *blanks))) {
                 for (; *blanks > 0; --*blanks)
-                        putc_unlocked(' ', out);
-                for (int i = 0; i < length; i++)
-                        putc_unlocked(start[i], out);
-                if (is_cut)
-                        fprintf(out, "~%s", tail);
+                        out->data[out->size++] = ' ';
+                bytes_add(out, start, length);
+        }
+        if (is_cut) {
+                bytes_add_text(out, "~");
+                bytes_add_text(out, tail);
         }
         *blanks += GAP + (column->flags & COLUMN_RIGHT ? 0 : room - width);
 }
 
-/* Writes no newline at its end, but may write some within a row that is folded. */
-static void write_table_line(const struct table *table, size_t line, FILE *out)
+/* Adds no newline at its end, but may add some within a row that is folded. */
+static void add_line(const struct table *table, size_t line, struct bytes *out)
 {
-        const char *texts[TABLE_MAX_COLUMNS];
+        struct shown cells[TABLE_MAX_COLUMNS];
 
-        find_texts(table, line, texts);
-        for (size_t i = 0; i < table->n_columns; i++)
-                texts[i] = texts[i] ?: "-";
+        find_cells(table, line, cells);
         for (;;) {
                 unsigned blanks = 0;
                 bool has_more = false;
 
                 for (size_t i = 0; i < table->n_columns; i++)
                         if (table->widths[i] > 0) {
-                                write_cell(&table->columns[i], table->widths[i], &texts[i], &blanks, out);
-                                has_more |= texts[i][0] != '\0';
+                                add_cell(&table->columns[i], table->widths[i], &cells[i], &blanks, out);
+                                has_more |= cells[i].size > 0;
                         }
                 if (!has_more)
                         return;
-                fputc('\n', out);
+                bytes_add_text(out, "\n");
         }
 }
 
 char *table_line(const struct table *table, size_t line, char buffer[TABLE_LINE_SIZE])
 {
-        FILE *out = fmemopen(buffer, TABLE_LINE_SIZE - 1, "w");
+        struct bytes text = { 0 };
 
-        buffer[0] = buffer[TABLE_LINE_SIZE - 1] = '\0';
-        if (!out)
-                return buffer;
-        write_table_line(table, line, out);
-        fclose(out);
+        add_line(table, line, &text);
+        snprintf(buffer, TABLE_LINE_SIZE, "%.*s", (int)text.size, text.data ?: "");
+        free(text.data);
         return buffer;
 }
 
-void table_write_lines(const struct table *table, FILE *out)
+bool table_write_lines(const struct table *table, FILE *out)
 {
+        struct bytes text = { 0 };
+
         for (size_t line = table && table->omits_titles; line < table_lines(table); line++) {
-                write_table_line(table, line, out);
-                putc_unlocked('\n', out);
+                add_line(table, line, &text);
+                bytes_add_text(&text, "\n");
+                if (text.has_failed)
+                        break;
+                if (text.size >= WRITE_SIZE || line + 1 == table_lines(table)) {
+                        fwrite(text.data, 1, text.size, out);
+                        text.size = 0;
+                }
         }
+        free(text.data);
+        return !text.has_failed;
 }
 
 static void write_record(const struct table *table, FILE *out)
 {
-        const char *texts[TABLE_MAX_COLUMNS];
+        struct shown cells[TABLE_MAX_COLUMNS];
         int width = 0;
 
-        find_texts(table, 1, texts);
+        find_cells(table, 1, cells);
         for (size_t i = 0; i < table->n_columns; i++)
-                if (is_shown(table, i) && texts[i])
+                if (is_shown(table, i) && !cells[i].is_null)
                         width = MAX(width, (int)strlen(table->columns[i].title));
         for (size_t i = 0; i < table->n_columns; i++)
-                if (is_shown(table, i) && texts[i])
-                        fprintf(out, "%*s: %s\n", width, table->columns[i].title, texts[i]);
+                if (is_shown(table, i) && !cells[i].is_null)
+                        fprintf(out, "%*s: %s\n", width, table->columns[i].title, cells[i].text);
 }
 
 void table_write_text(struct table *table, FILE *out)
@@ -282,7 +290,7 @@ void table_write_text(struct table *table, FILE *out)
                 return;
         }
         narrow(table, terminal_width(out) ?: UINT_MAX, 0);
-        table_write_lines(table, out);
+        table->out_of_memory |= !table_write_lines(table, out);
 }
 
 void markdown_write(const char *text, FILE *out)
@@ -322,16 +330,16 @@ void table_write_markdown(struct table *table, FILE *out)
         fputs("|\n", out);
 
         for (size_t row = 0; row < table_rows(table); row++) {
-                const char *texts[TABLE_MAX_COLUMNS];
+                struct shown cells[TABLE_MAX_COLUMNS];
 
-                find_texts(table, row + 1, texts);
+                find_cells(table, row + 1, cells);
                 for (size_t i = 0; i < table->n_columns; i++) {
-                        const char *bold = texts[i] && texts[i][-1] & CELL_IS_BOLD ? "**" : "";
+                        const char *bold = cells[i].is_bold ? "**" : "";
 
                         if (table->widths[i] == 0)
                                 continue;
                         fprintf(out, "| %s", bold);
-                        write_markdown_cell(&table->columns[i], texts[i] ?: "-", out);
+                        write_markdown_cell(&table->columns[i], cells[i].text, out);
                         fprintf(out, "%s ", bold);
                 }
                 fputs("|\n", out);

@@ -130,8 +130,8 @@ void table_fit(struct table *table, unsigned width);
 size_t table_lines(const struct table *table);
 /* One line of a table after table_fit(), without a newline. Returns `buffer`. */
 char *table_line(const struct table *table, size_t line, char buffer[TABLE_LINE_SIZE]);
-/* All its lines after table_fit(). */
-void table_write_lines(const struct table *table, FILE *out);
+/* All its lines after table_fit(). False without memory. */
+bool table_write_lines(const struct table *table, FILE *out);
 
 #define LOSS_TEXT_SIZE 1024
 

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
+#include <sys/param.h>
 
 #include "base/array.h"
 #include "base/text.h"
@@ -88,23 +89,47 @@ static void add_value(struct table *table, const char *value)
                 bytes_add_text(&table->json, value);
 }
 
+static struct cell *last_cell(const struct table *table)
+{
+        return (struct cell *)(table->texts.data + table->last_start);
+}
+
+/* Escapes the rest of a cell's text into `end`, which has `room` bytes. Returns the new end. */
+static char *put_escaped(const struct table *table, const char *text, char *end, size_t room)
+{
+        /* Without a UTF-8 locale, ncurses would spell out each byte above ASCII and overrun the line. */
+        bool only_ascii = table->shape == TABLE_FITTED && MB_CUR_MAX == 1;
+
+        for (pmud_text_escape(text, end, room); *end; end++)
+                if (only_ascii && (unsigned char)*end >= 0x80)
+                        *end = '?';
+        return end;
+}
+
 /* Adds a text, which may be NULL, in place of all that follows `last_start`. */
-static void put_text(struct table *table, char flags, const char *text)
+static void put_text(struct table *table, const char *text, bool is_bold)
 {
         struct bytes *texts = &table->texts;
-        size_t most = text ? 4 * strlen(text) + 1 : 1;
+        const char *rest = text ?: "-";
+        size_t plain = 0;
 
-        if (1 + most > texts->room - table->last_start && !bytes_grow(texts, 1 + most))
+        while (is_plain_ascii(rest[plain]))
+                plain++;
+
+        size_t escaped_room = rest[plain] ? 4 * strlen(rest + plain) + 1 : 1,
+               most = sizeof(struct cell) + plain + escaped_room;
+        if (most > texts->room - table->last_start && !bytes_grow(texts, most))
                 return;
 
-        char *end = texts->data + table->last_start;
-        *end++ = (char)(flags | (text ? CELL_HAS_TEXT : 0));
-        for (; text && is_plain_ascii(*text); most--)
-                *end++ = *text++;
-        if (text && *text)
-                end += strlen(pmud_text_escape(text, end, most));
-        *end++ = '\0';
-        texts->size = (size_t)(end - texts->data);
+        char *start = (char *)(last_cell(table) + 1), *end = mempcpy(start, rest, plain);
+        *end = '\0';
+        if (rest[plain])
+                end = put_escaped(table, rest + plain, end, escaped_room);
+
+        size_t width = rest[plain] ? text_width(start) : plain;
+        *last_cell(table) =
+                (struct cell){ MIN(end - start, UINT8_MAX), MIN(width, UINT8_MAX), !text, is_bold };
+        texts->size = (size_t)(end + 1 - texts->data);
 }
 
 /* Completes the next cell, whose JSON has been added. */
@@ -121,7 +146,7 @@ static void end_cell(struct table *table, const char *text)
                         table->out_of_memory = true;
         }
         if (table->last_is_shown)
-                put_text(table, 0, text);
+                put_text(table, text, false);
         if (++table->at < table->n_columns || failed(table))
                 return;
         table->at = 0;
@@ -151,7 +176,7 @@ void table_shown_as(struct table *table, const char *format, ...)
                 text = NULL;
         va_end(arguments);
         if (text)
-                put_text(table, table->texts.data[table->last_start], text);
+                put_text(table, text, last_cell(table)->is_bold);
         else
                 table->out_of_memory = true;
 }
@@ -159,7 +184,7 @@ void table_shown_as(struct table *table, const char *format, ...)
 void table_bold(struct table *table)
 {
         if (!failed(table) && table->last_is_shown)
-                table->texts.data[table->last_start] |= CELL_IS_BOLD;
+                last_cell(table)->is_bold = true;
 }
 
 void table_text_as(struct table *table, const char *value, const char *text)
@@ -448,6 +473,7 @@ int table_print(struct table *table, const struct output_options *output, struct
                         (output->format == OUTPUT_MARKDOWN ? table_write_markdown
                                                            : table_write_text)(table, output->out);
                         has_written = true;
+                        done &= !failed(table);
                 }
                 clear_cells(table);
         }

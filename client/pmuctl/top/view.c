@@ -199,10 +199,12 @@ int view_open(struct view *view, const struct options *options, struct pmud_erro
         int r = overview_init(overview, options, error);
 
         regions->merge = options->merge;
-        regions->only_new = regions->explain = regions->packs = true;
+        regions->explain = regions->packs = true;
         overview->regions.with_places = true;
-        /* One view into a pipe is over before any stack could be taken. */
+        /* One view into a pipe is over before any stack could be taken, and no later one needs to know what
+         * it showed. */
         overview->regions.with_stacks = isatty(STDOUT_FILENO) || options->interval_ms || options->count;
+        regions->only_new = overview->regions.with_stacks || !overview->sources[OVERVIEW_CGROUPS].is_off;
         overview->sources[OVERVIEW_CGROUPS].report = &view->cgroup_report;
         overview->loop.is_periodic = true;
         /* The first view needs no wait, since regions have their spans so far to show. */

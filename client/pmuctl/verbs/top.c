@@ -15,7 +15,8 @@ static int print_text(struct view *view, struct pmud_error *error)
 
                 table_fit(table, TABLE_MAX_WIDTH);
                 fputs(table_lines(table) > 0 ? "\n" : "", out);
-                table_write_lines(table, out);
+                if (!table_write_lines(table, out))
+                        return pmud_fail_memory(error);
         }
         losses_say(&view->overview.region_report.lost);
         if (fflush(out) != 0)
