@@ -2,7 +2,10 @@
 
 #include "client/report/packed.h"
 
-/* The slow spans, as far as region_read_new_slow() has returned them. */
+/* No span counts less than an empty one did, divided by this, unless its counter stands still. */
+#define EMPTY_SPAN_PARTS 4
+
+/* The slow spans, as far as read_new_slow() has returned them. */
 struct slow_position {
         uint32_t clears, first_used;
         struct cause_total totals[PMUD_CAUSES];
@@ -25,7 +28,9 @@ static bool reset_is_pending(const struct region *region)
         return pmud_region_reader_awaits_reset(&region->file->reader, region->offset);
 }
 
-int region_read_all(const struct region *region, unsigned counter, struct histogram *ret)
+/* Overwrites `*ret` with one counter's spans so far. There are none while a reset is pending. 0 or -ENOMEM.
+ */
+static int read_all(const struct region *region, unsigned counter, struct histogram *ret)
 {
         struct pmud_summary spans;
 
@@ -36,7 +41,8 @@ int region_read_all(const struct region *region, unsigned counter, struct histog
         return histogram_from_summary(ret, &spans);
 }
 
-int region_read_new(struct region *region, unsigned counter, struct histogram *ret, uint64_t *ret_removed)
+/* The same for those that no earlier call has returned. `*ret_removed` is how many more a reset has taken. */
+static int read_new(struct region *region, unsigned counter, struct histogram *ret, uint64_t *ret_removed)
 {
         *ret_removed = 0;
         *ret = (struct histogram){ 0 };
@@ -155,7 +161,7 @@ static void subtract_slow(struct slow_spans *slow, struct slow_position *before)
         memcpy(before->fingerprints, fingerprints, sizeof(fingerprints));
 }
 
-int region_read_new_slow(struct region *region, struct slow_reading *ret)
+static int read_new_slow(struct region *region, struct slow_reading *ret)
 {
         bool obsolete = reset_is_pending(region);
         uint32_t clears = take_slow(region, ret);
@@ -178,5 +184,102 @@ int region_read_new_slow(struct region *region, struct slow_reading *ret)
         if (is_first && obsolete)
                 clear_slow(ret, SLOW_READ);
         ret->was_cleared = was_cleared;
+        return 0;
+}
+
+static void drop_spans(struct histogram *spans)
+{
+        uint64_t dropped = spans->dropped;
+
+        add_saturating(&dropped, spans->count);
+        histogram_clear(spans);
+        spans->dropped = dropped;
+}
+
+uint32_t region_untimed(const struct region *region)
+{
+        return PMUD_LOAD(region->file->reader.header->ticks_fault) == TICKS_SOUND
+                       ? 0
+                       : region->counter_set->use_ticks;
+}
+
+/* Drops all spans of those counters, and returns a bit for each. */
+static uint32_t drop_untimed(const struct region *region, struct histogram *spans, struct losses *lost)
+{
+        uint32_t untimed = region_untimed(region);
+
+        if (untimed)
+                losses_add(lost, LOSS_UNSTABLE_TICKS, spans[__builtin_ctz(untimed)].count,
+                           &region->file->target,
+                           ticks_fault_text(PMUD_LOAD(region->file->reader.header->ticks_fault)));
+        for (unsigned i = 0; i < region->n_counters; i++)
+                if (untimed & 1U << i)
+                        drop_spans(&spans[i]);
+        return untimed;
+}
+
+/* Drops all spans of the counters that stood still, since it is not known which of them are short. */
+static uint32_t drop_stalled(struct region_set *set, const struct region *region, struct histogram *spans,
+                             bool only_new, struct losses *lost)
+{
+        const volatile struct pmud_region_counter *on_page = (const void *)(region->page + 1);
+        /* A file's id is the time at which the daemon took it. Nothing says when it was last reset. */
+        bool is_from_start = !only_new && PMUD_LOAD(region->file->reader.header->resets) == 0;
+        uint64_t age_ns = is_from_start ? clock_ns(CLOCK_BOOTTIME) - region->file->id : 0;
+        struct judged_count judged[PMUD_MAX_EVENTS] = { 0 };
+        uint64_t ran_ns = 0;
+
+        for (unsigned i = 0; i < region->n_counters; i++)
+                if (counter_meaning(&region->counters[i]) == MEANS_TIME_ON_CPU)
+                        ran_ns = MAX(ran_ns, spans[i].sum);
+        for (unsigned i = 0; i < region->n_counters; i++)
+                if (spans[i].count > 0)
+                        judged[i] = (struct judged_count){
+                                &region->counters[i],
+                                spans[i].sum,
+                                ran_ns,
+                                .has_empty_span = spans[i].min < on_page[i].overhead / EMPTY_SPAN_PARTS,
+                                .age_ns = age_ns,
+                        };
+
+        uint32_t stalled = standstill_find(&set->standstill, judged, region->n_counters);
+        for (unsigned i = 0; i < region->n_counters; i++) {
+                if (!(stalled & 1U << i))
+                        continue;
+                losses_add(lost, LOSS_STALLED, spans[i].count, &region->file->target,
+                           region->counters[i].name);
+                drop_spans(&spans[i]);
+        }
+        return stalled;
+}
+
+int region_read(struct region_report *regions, struct region *region, struct histogram *spans,
+                struct slow_reading *slow, uint32_t *stalled)
+{
+        /* The slow spans come first, so that the distributions lack none of them. */
+        if (regions->explain && !regions->only_new)
+                region_read_all_slow(region, slow);
+        else if (regions->explain && read_new_slow(region, slow) < 0)
+                return -ENOMEM;
+
+        for (unsigned i = 0; i < region->n_counters; i++) {
+                uint64_t removed = 0;
+
+                if (!region_repeats(region, i) &&
+                    (regions->only_new ? read_new(region, i, &spans[i], &removed)
+                                       : read_all(region, i, &spans[i])) < 0)
+                        return -ENOMEM;
+                if (i == 0 && removed > 0 && !region->file->has_unread_past)
+                        losses_add(&regions->report.lost, LOSS_RESET, removed, &region->file->target,
+                                   region->target.region);
+        }
+
+        uint32_t untimed = drop_untimed(region, spans, &regions->report.lost);
+        *stalled = drop_stalled(region->file->set, region, spans, regions->only_new, &regions->report.lost);
+        /* The slow spans hold those counters' values too, and their causes rest on them. */
+        if ((untimed || *stalled) && regions->explain) {
+                memset(&slow->kept, 0, sizeof(slow->kept));
+                slow->state = SLOW_UNREAD;
+        }
         return 0;
 }

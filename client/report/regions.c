@@ -5,8 +5,6 @@
 #include "base/array.h"
 #include "client/report/packed.h"
 
-/* No span counts less than an empty one did, divided by this, unless its counter stands still. */
-#define EMPTY_SPAN_PARTS 4
 /* Of a region's page, with the parts that it mostly has. */
 #define USUAL_REGION_SIZE 3072
 
@@ -150,116 +148,12 @@ static struct row *find_row_of_region(struct region_report *regions, struct row 
         return row;
 }
 
-/* Whether the lease has this counter earlier too. Its spans must not go into their row twice. */
-static bool is_repeat(const struct region *region, unsigned counter)
-{
-        return region->counter_set->repeats & 1U << counter;
-}
-
 static uint32_t hash_of_record(const struct region *region)
 {
         const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
         uint64_t hash = (region->file->target.region_id * odd + region->offset) * odd;
 
         return (hash ^ hash >> 32) * odd >> 32;
-}
-
-static void drop_spans(struct histogram *spans)
-{
-        uint64_t dropped = spans->dropped;
-
-        add_saturating(&dropped, spans->count);
-        histogram_clear(spans);
-        spans->dropped = dropped;
-}
-
-/* The counters whose values may be false, since the daemon has found a fault of the ticks. */
-static uint32_t find_untimed(const struct region *region)
-{
-        return PMUD_LOAD(region->file->reader.header->ticks_fault) == TICKS_SOUND
-                       ? 0
-                       : region->counter_set->use_ticks;
-}
-
-/* Drops all spans of those counters, and returns a bit for each. */
-static uint32_t drop_untimed(const struct region *region, struct histogram *spans, struct losses *lost)
-{
-        uint32_t untimed = find_untimed(region);
-
-        if (untimed)
-                losses_add(lost, LOSS_UNSTABLE_TICKS, spans[__builtin_ctz(untimed)].count,
-                           &region->file->target,
-                           ticks_fault_text(PMUD_LOAD(region->file->reader.header->ticks_fault)));
-        for (unsigned i = 0; i < region->n_counters; i++)
-                if (untimed & 1U << i)
-                        drop_spans(&spans[i]);
-        return untimed;
-}
-
-/* Drops all spans of the counters that stood still, since it is not known which of them are short. */
-static uint32_t drop_stalled(struct region_set *set, const struct region *region, struct histogram *spans,
-                             bool only_new, struct losses *lost)
-{
-        const volatile struct pmud_region_counter *on_page = (const void *)(region->page + 1);
-        /* A file's id is the time at which the daemon took it. Nothing says when it was last reset. */
-        bool is_from_start = !only_new && PMUD_LOAD(region->file->reader.header->resets) == 0;
-        uint64_t age_ns = is_from_start ? clock_ns(CLOCK_BOOTTIME) - region->file->id : 0;
-        struct judged_count judged[PMUD_MAX_EVENTS] = { 0 };
-        uint64_t ran_ns = 0;
-
-        for (unsigned i = 0; i < region->n_counters; i++)
-                if (counter_meaning(&region->counters[i]) == MEANS_TIME_ON_CPU)
-                        ran_ns = MAX(ran_ns, spans[i].sum);
-        for (unsigned i = 0; i < region->n_counters; i++)
-                if (spans[i].count > 0)
-                        judged[i] = (struct judged_count){
-                                &region->counters[i],
-                                spans[i].sum,
-                                ran_ns,
-                                .has_empty_span = spans[i].min < on_page[i].overhead / EMPTY_SPAN_PARTS,
-                                .age_ns = age_ns,
-                        };
-
-        uint32_t stalled = standstill_find(&set->standstill, judged, region->n_counters);
-        for (unsigned i = 0; i < region->n_counters; i++) {
-                if (!(stalled & 1U << i))
-                        continue;
-                losses_add(lost, LOSS_STALLED, spans[i].count, &region->file->target,
-                           region->counters[i].name);
-                drop_spans(&spans[i]);
-        }
-        return stalled;
-}
-
-/* Reads each counter's spans, which start as zeros, and with `explain` the slow ones. 0 or -ENOMEM. */
-static int read_region(struct region_report *regions, struct region_set *set, struct region *region,
-                       struct histogram *spans, struct slow_reading *slow, uint32_t *stalled)
-{
-        if (regions->explain && !regions->only_new)
-                region_read_all_slow(region, slow);
-        else if (regions->explain && region_read_new_slow(region, slow) < 0)
-                return -ENOMEM;
-
-        for (unsigned i = 0; i < region->n_counters; i++) {
-                uint64_t removed = 0;
-
-                if (!is_repeat(region, i) &&
-                    (regions->only_new ? region_read_new(region, i, &spans[i], &removed)
-                                       : region_read_all(region, i, &spans[i])) < 0)
-                        return -ENOMEM;
-                if (i == 0 && removed > 0 && !region->file->has_unread_past)
-                        losses_add(&regions->report.lost, LOSS_RESET, removed, &region->file->target,
-                                   region->target.region);
-        }
-
-        uint32_t untimed = drop_untimed(region, spans, &regions->report.lost);
-        *stalled = drop_stalled(set, region, spans, regions->only_new, &regions->report.lost);
-        /* The slow spans hold those counters' values too, and their causes rest on them. */
-        if ((untimed || *stalled) && regions->explain) {
-                memset(&slow->kept, 0, sizeof(slow->kept));
-                slow->state = SLOW_UNREAD;
-        }
-        return 0;
 }
 
 /* The baseline of a first counter's row. NULL without memory. */
@@ -288,7 +182,7 @@ static int add_reading(struct region_report *regions, struct region *region,
                 const struct histogram *spans = &of_counters[i];
                 uint64_t overhead = on_page[i].overhead;
 
-                if (is_repeat(region, i))
+                if (region_repeats(region, i))
                         continue;
                 rows[i] = find_row_of_region(regions, &key, region, i, i > 0 ? rows[i - 1] : NULL);
                 if (!rows[i])
@@ -296,7 +190,7 @@ static int add_reading(struct region_report *regions, struct region *region,
                 if (i == 0 && regions->explain &&
                     (!(baseline = find_baseline(regions, region, rows[i])) ||
                      explanation_add(rows[i], region, slow, spans) < 0 ||
-                     (!find_untimed(region) &&
+                     (!region_untimed(region) &&
                       region_stacks_give(region, regions->only_new, rows[i]->explanation) < 0)))
                         return -ENOMEM;
                 if (baseline && baseline_add_spans(baseline, region, slow, i, spans) < 0)
@@ -322,7 +216,7 @@ static int add_reading(struct region_report *regions, struct region *region,
         return add_metrics(regions, &key.target, region->counters, region->n_counters, &read);
 }
 
-static int add_region(struct region_report *regions, struct region_set *set, struct region *region)
+static int add_region(struct region_report *regions, struct region *region)
 {
         struct histogram of_counters[PMUD_MAX_EVENTS];
         struct slow_reading slow;
@@ -332,7 +226,7 @@ static int add_region(struct region_report *regions, struct region_set *set, str
                 return 0;
         memset(of_counters, 0, region->n_counters * sizeof(of_counters[0]));
 
-        int r = read_region(regions, set, region, of_counters, &slow, &stalled)
+        int r = region_read(regions, region, of_counters, &slow, &stalled)
                         ?: add_reading(regions, region, of_counters, &slow, stalled);
         for (unsigned i = 0; i < region->n_counters; i++)
                 histogram_clear(&of_counters[i]);
@@ -378,12 +272,12 @@ static int complete_rows(struct region_report *regions)
 }
 
 /* Adds a record and the later ones that share its rows, and packs those. */
-static int add_packed(struct region_report *regions, struct region_set *set, struct region *first)
+static int add_packed(struct region_report *regions, struct region *first)
 {
         int r = 0;
 
         for (struct region *region = first; region && r == 0; region = region->later)
-                r = add_region(regions, set, region);
+                r = add_region(regions, region);
         r = r ?: complete_rows(regions);
         tdestroy(take_pointer(&regions->index), keep_node);
         return r ?: report_pack_rows(&regions->report);
@@ -399,9 +293,9 @@ static int add_file(struct region_report *regions, struct region_set *set, struc
                 if (i + 1 < file->n_regions)
                         prefetch_bytes(file->regions[i + 1]->page, USUAL_REGION_SIZE);
                 if (!packs_rows(regions))
-                        r = add_region(regions, set, file->regions[i]);
+                        r = add_region(regions, file->regions[i]);
                 else if (!file->regions[i]->earlier)
-                        r = add_packed(regions, set, file->regions[i]);
+                        r = add_packed(regions, file->regions[i]);
         }
         file->has_unread_past &= !regions->only_new;
         mapped_file_add_losses(file, regions->only_new, &regions->report.lost);

@@ -24,7 +24,7 @@ static inline void keep_node(void *item)
 {
 }
 
-/* One counter of the page, as far as region_read_new() has returned it. */
+/* One counter of the page, as far as readings of only the new spans have had it. */
 struct region_position {
         bool is_set;
         uint32_t clears;
@@ -79,19 +79,27 @@ struct region {
 
 struct target region_target(const struct region *region);
 
-/*
- * One counter's spans so far. There are none while the region's thread has yet to carry out a reset. Both
- * overwrite
- * `*ret`, which the caller clears, and return 0 or -ENOMEM.
- */
-int region_read_all(const struct region *region, unsigned counter, struct histogram *ret);
-/* The spans that no earlier call has returned. Sets `*ret_removed` to how many more a reset has taken away.
- */
-int region_read_new(struct region *region, unsigned counter, struct histogram *ret, uint64_t *ret_removed);
+/* Whether the record has this counter earlier too. Its spans must not go into their row twice. */
+static inline bool region_repeats(const struct region *region, unsigned counter)
+{
+        return region->counter_set->repeats & 1U << counter;
+}
 
-/* The same two for slow spans. Read them before the distributions, which then lack none of them. */
+/* The counters whose values may be false, since the daemon has found a fault of the ticks. */
+uint32_t region_untimed(const struct region *region);
+
+struct region_report;
+
+/*
+ * Reads each counter's spans, and with `explain` the slow ones: all so far, or with `only_new` those that no
+ * earlier reading had. `spans` start as zeros, and the caller clears them. What is dropped goes into the
+ * report's losses, and
+ * `*stalled` gets a bit for each counter that stood still. 0 or -ENOMEM.
+ */
+int region_read(struct region_report *regions, struct region *region, struct histogram *spans,
+                struct slow_reading *slow, uint32_t *stalled);
+/* The slow spans so far. There are none while the region's thread has yet to carry out a reset. */
 void region_read_all_slow(const struct region *region, struct slow_reading *ret);
-int region_read_new_slow(struct region *region, struct slow_reading *ret);
 
 /* Whether the stacks of a file's process are taken. */
 struct file_watch {
