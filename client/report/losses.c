@@ -32,6 +32,14 @@ bool losses_of_regions(const struct losses *lost)
         return false;
 }
 
+bool losses_are_failures(const struct losses *lost)
+{
+        for (size_t i = 0; i < N_LOSSES; i++)
+                if (lost->counts[i] > 0 && i != LOSS_RESET)
+                        return true;
+        return false;
+}
+
 /* A program's losses of one kind share a note, which keeps the first detail. */
 static void add_note(struct losses *lost, const struct loss_note *added)
 {

@@ -205,6 +205,8 @@ struct losses {
 const char *loss_name(enum loss kind);
 /* Whether any of `counts` is above 0. */
 bool losses_of_regions(const struct losses *lost);
+/* The same, but for resets. Someone asked for those, so they are shown and fail no command. */
+bool losses_are_failures(const struct losses *lost);
 void losses_add(struct losses *lost, enum loss kind, uint64_t count, const struct target *program,
                 const char *detail);
 /* Adds the losses whose kinds have their bit set. */

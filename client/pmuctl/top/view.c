@@ -154,7 +154,7 @@ static int add_daemon(struct view *view, struct pmud_error *error)
         snprintf(view->headline, sizeof(view->headline),
                  "pmud%s  leases %" PRIu32 "  feeds %" PRIu32 "  regions %" PRIu32 "  clients %" PRIu32
                  "  refusals %" PRIu64,
-                 losses_of_regions(&view->overview.region_report.lost) ? "  REGIONS LOST" : "",
+                 losses_are_failures(&view->overview.region_report.lost) ? "  REGIONS LOST" : "",
                  status->leases, status->feeds, status->regions, status->clients, status_refusals(status));
 
         view->tables[TOP_HOLDINGS] = TABLE(TABLE_FITTED, holding_columns);

@@ -109,7 +109,7 @@ static int print(const struct region_job *job, const struct report *report, bool
                 trace_add(job->trace, report, job->style->region);
         if (report_count_rows(report) == 0 && !options->json && report->lost.n_notes == 0)
                 say_no_regions(options);
-        return r >= 0 && losses_of_regions(&report->lost) ? EXIT_FAILURE : r;
+        return r >= 0 && losses_are_failures(&report->lost) ? EXIT_FAILURE : r;
 }
 
 static int print_sample(struct loop *loop, struct pmud_error *error)

@@ -21,7 +21,7 @@ static int print_text(struct view *view, struct pmud_error *error)
         losses_say(&view->overview.region_report.lost);
         if (fflush(out) != 0)
                 return pmud_fail_system(error, -errno, "write the report");
-        return losses_of_regions(&view->overview.region_report.lost) ? EXIT_FAILURE : 0;
+        return losses_are_failures(&view->overview.region_report.lost) ? EXIT_FAILURE : 0;
 }
 
 static int print_sample(struct loop *loop, struct pmud_error *error)
