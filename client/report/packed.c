@@ -123,9 +123,15 @@ static int compare_shared(const void *left, const void *right)
         return COMPARE(a->size, b->size) ?: memcmp(a->data, b->data, a->size);
 }
 
-/* A copy of those bytes that lasts as long as `packed`. NULL without memory. */
-static const void *share(struct packed_rows *packed, const void *data, size_t size)
+/*
+ * A copy of those bytes that lasts as long as `packed`, or NULL without memory. `likely` is an earlier one of
+ * that size, or NULL.
+ */
+static const void *share(struct packed_rows *packed, const void *data, size_t size, const void *likely)
 {
+        if (likely && memcmp(likely, data, size) == 0)
+                return likely;
+
         struct shared **found = tfind(&(struct shared){ data, size }, &packed->shared, compare_shared);
 
         if (found)
@@ -146,8 +152,8 @@ static struct packed_explanation *pack_explanation(struct packed_rows *packed,
                                                    struct explanation *explanation)
 {
         struct packed_explanation made = {
-                share(packed, explanation->counters,
-                      explanation->n_counters * sizeof(*explanation->counters)),
+                share(packed, explanation->counters, explanation->n_counters * sizeof(*explanation->counters),
+                      NULL),
                 sparse_copy_new(explanation, sizeof(*explanation)),
                 sparse_copy_new(explanation->worst, explanation->n_worst * sizeof(*explanation->worst)),
         };
@@ -197,8 +203,14 @@ static void free_explanation(struct packed_explanation *packed)
         free(packed);
 }
 
+static const struct packed_region *last_region(const struct packed_rows *packed)
+{
+        return packed && packed->n_regions > 0 ? packed->regions[packed->n_regions - 1] : NULL;
+}
+
 static struct packed_region *add_region(struct packed_rows *packed, struct target target, size_t n_rows)
 {
+        const struct packed_region *last = last_region(packed);
         CLEANUP(freep)
         struct packed_region *region = malloc(sizeof(*region) + n_rows * sizeof(region->rows[0]));
 
@@ -208,7 +220,7 @@ static struct packed_region *add_region(struct packed_rows *packed, struct targe
         memcpy(region->name, target.region, sizeof(region->name));
         target.thread = target.tid = 0;
         memset(target.region, 0, sizeof(target.region));
-        if (!(region->file = share(packed, &target, sizeof(target))) ||
+        if (!(region->file = share(packed, &target, sizeof(target), last ? last->file : NULL)) ||
             !APPEND(packed->regions, packed->n_regions))
                 return NULL;
         return packed->regions[packed->n_regions - 1] = take_pointer(&region);
@@ -216,6 +228,7 @@ static struct packed_region *add_region(struct packed_rows *packed, struct targe
 
 int report_pack_rows(struct report *report)
 {
+        const struct packed_region *last = last_region(report->packed);
         struct packed_region *region = NULL;
 
         for (size_t i = 0; i < report->n_rows; i++) {
@@ -229,7 +242,9 @@ int report_pack_rows(struct report *report)
                         return -ENOMEM;
 
                 struct packed_row *to = &region->rows[region->n_rows];
-                *to = (struct packed_row){ region, share(packed, &row->counter, sizeof(row->counter)),
+                *to = (struct packed_row){ region,
+                                           share(packed, &row->counter, sizeof(row->counter),
+                                                 last && i < last->n_rows ? last->rows[i].counter : NULL),
                                            .place = row->place, row->ratio, *row->spans };
                 if (!to->counter ||
                     (row->explanation && !(to->explanation = pack_explanation(packed, row->explanation))))
