@@ -2,7 +2,7 @@
 #include <sys/param.h>
 
 #include "base/array.h"
-#include "client/report/regions.h"
+#include "client/report/packed.h"
 
 /* With so many first spans waiting, the shorter half is judged. The slow ones thus wait for the most others.
  */
@@ -14,6 +14,8 @@
 struct counter_list {
         unsigned n_counters;
         struct counter_set *set; /* one reference; it starts with these counters */
+        struct counter_set
+                *last_found; /* one reference: the latest set that was found to start with them too */
         struct roles roles;
         uint64_t typical[PMUD_MAX_EVENTS];
         struct histogram distributions[];
@@ -86,6 +88,7 @@ void baseline_free(struct baseline *baseline)
         for (unsigned i = 0; i < baseline->n_lists; i++) {
                 empty_list(baseline->lists[i]);
                 counter_set_free(baseline->lists[i]->set);
+                counter_set_free(baseline->lists[i]->last_found);
                 free(baseline->lists[i]);
         }
         explanation_free(baseline->judged);
@@ -114,13 +117,16 @@ static struct roles roles_of(const struct named_counter *counters, unsigned n)
         return roles;
 }
 
-static bool list_has(const struct counter_list *list, const struct counter_set *set, unsigned n)
+static bool list_has(struct counter_list *list, struct counter_set *set, unsigned n)
 {
-        if (list->n_counters != n)
-                return false;
-        for (unsigned i = 0; list->set != set && i < n; i++)
+        if (list->n_counters != n || list->last_found == set)
+                return list->n_counters == n;
+        for (unsigned i = 0; i < n; i++)
                 if (named_counter_compare(&list->set->counters[i], &set->counters[i]) != 0)
                         return false;
+        counter_set_free(list->last_found);
+        list->last_found = set;
+        set->references++;
         return true;
 }
 
@@ -137,8 +143,8 @@ static struct counter_list *find_list(struct baseline *baseline, struct counter_
         struct counter_list *list = calloc(1, sizeof(*list) + n * sizeof(list->distributions[0]));
         if (!list)
                 return NULL;
-        *list = (struct counter_list){ n, set, roles_of(set->counters, n) };
-        set->references++;
+        *list = (struct counter_list){ n, set, set, roles_of(set->counters, n) };
+        set->references += 2;
         return baseline->lists[baseline->n_lists++] = list;
 }
 
@@ -343,6 +349,13 @@ int baseline_add_first(struct baseline *baseline, const struct region *region,
                         r = judge(baseline, MAX_WAITING / 2, &baseline->judged);
                 r = r ?: add_waiting(baseline, list, region, &slow->kept.first[i]);
         }
+        /* A merge's slots are many and in no order, so fetch those that its next region will need. */
+        for (unsigned i = baseline->n_waiting;
+             baseline->n_slots > FIRST_SPANS &&
+             i < MIN(baseline->n_waiting + __builtin_popcount(slow->kept.first_used), baseline->n_slots);
+             i++)
+                prefetch_bytes(&baseline->slots[baseline->waiting[i].slot],
+                               offsetof(struct waiting_span, span) + pmud_slow_span_size(region->n_counters));
         return r;
 }
 

@@ -25,6 +25,7 @@ struct thread_id {
 
 struct known_sets {
         struct pmud_page_counter written[KNOWN_SETS][PMUD_MAX_EVENTS];
+        uint64_t offsets[KNOWN_SETS];
         struct counter_set *sets[KNOWN_SETS];
         size_t n_added;
 };
@@ -162,7 +163,8 @@ static struct counter_set *get_counters(struct known_sets *known, const struct c
 
         for (size_t i = 0; i < MIN(known->n_added, KNOWN_SETS); i++)
                 if (known->sets[i]->count == record->n_counters &&
-                    memcmp(known->written[i], record->counters, size) == 0) {
+                    (known->offsets[i] == record->counters_at ||
+                     memcmp(known->written[i], record->counters, size) == 0)) {
                         known->sets[i]->references++;
                         return known->sets[i];
                 }
@@ -176,6 +178,7 @@ static struct counter_set *get_counters(struct known_sets *known, const struct c
                 set->use_ticks |= (uint32_t)counter_uses_ticks(&record->counters[i]) << i;
                 set->repeats |= (uint32_t)has_counter(set->counters, i, &set->counters[i]) << i;
         }
+        known->offsets[known->n_added % KNOWN_SETS] = record->counters_at;
         memcpy(known->written[known->n_added % KNOWN_SETS], record->counters, size);
         return known->sets[known->n_added++ % KNOWN_SETS] = set;
 }

@@ -144,6 +144,13 @@ static void histogram_draw(const struct row *row, FILE *out)
         }
 }
 
+static int level_of(uint64_t count, uint64_t top)
+{
+        if (count == 0 || count == top)
+                return count == 0 ? 0 : LEVELS;
+        return (int)ceil(log1p((double)count) / log1p((double)top) * LEVELS);
+}
+
 struct formatted histogram_sketch(const struct row *row, unsigned width)
 {
         static const char *const blocks[LEVELS + 1] = { " ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█" };
@@ -152,15 +159,12 @@ struct formatted histogram_sketch(const struct row *row, unsigned width)
         struct formatted result = { "" };
         struct bar bars[MAX_SKETCH];
         unsigned n = make_bars(&row->spans->summary, bars, MIN(width, MAX_SKETCH));
-        double top = log1p((double)tallest(bars, n));
+        uint64_t top = tallest(bars, n);
         char *end = result.text;
 
         levels = levels ?: can_draw_blocks() ? blocks : plain;
         for (unsigned i = 0; i < n; i++)
-                end = stpcpy(
-                        end,
-                        levels[bars[i].count == 0 ? 0
-                                                  : (int)ceil(log1p((double)bars[i].count) / top * LEVELS)]);
+                end = stpcpy(end, levels[level_of(bars[i].count, top)]);
         return result;
 }
 
