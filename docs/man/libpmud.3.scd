@@ -100,6 +100,11 @@ scope may run in a *pthread_atfork*(3) handler, in a key destructor and in the
 program's own *malloc*(3). One that was begun before a *fork*(2) is recorded by the
 parent alone.
 
+A *PMUD_SCOPE* that is left by *longjmp*(3) is counted as dropped when the next
+scope of its name begins at the same place on the stack, or else when its thread
+ends or calls *exit*(3). It is not counted if it was begun by *pmud_scope_begin*, or
+in a process whose scopes have changed threads.
+
 When a thread ends, the process's next new thread writes on in its regions. So a
 process has regions for as many threads as it ever had at once, and no span leaves
 the totals.
@@ -135,7 +140,9 @@ only *read*(2) can read is read so in each span.
 Scopes keep at most two file descriptors in a process, and one more in each thread
 for each named event that is read by *read*(2). They map 68 MiB at first, and about
 4 MiB for each thread; in a 32-bit program 16 MiB and 512 KiB, and under a limit
-about a sixteenth of it. Only the pages that they touch take memory. A later
+about a sixteenth of it. Only the pages that they touch take memory: for each name in
+each thread about 8 KiB, or 12 to 16 KiB with *cycles* and *instructions* or with
+many places. A later
 *mlockall*(2) locks all of that. If it comes first, they map 2 MiB, and 1 MiB for
 each thread.
 
@@ -328,7 +335,9 @@ regions* shows while the program runs. A span with a gap, a write or a stop in i
 is counted as dropped, as is an end without a begin. A second begin starts the span
 again. Regions may nest and overlap, and an outer span includes the inner one's
 begin and end. On an inline lease, a begin and an end take no lock and allocate
-nothing. The same _name_ in one lease gives the same region. A NULL
+nothing. *pmud_region_open* touches the region's first 8 KiB, which usual spans do not
+outgrow. An end that needs more takes a page fault after it has read the counters;
+*mlockall*(2) prevents that. The same _name_ in one lease gives the same region. A NULL
 lease gives a NULL region, and a NULL region does nothing, so a program can run
 on without counters.
 

@@ -64,7 +64,7 @@ libmicrohttpd.
 	A dropped span is part of none. It had a gap, a write or a stop in it, or was
 	a scope that the daemon refused or did not serve in time; or it
 	was a begin or an end on another thread than the lease's, or an end without a
-	begin of its own. A line on standard error names each of the last two causes.
+	begin of its own, or a scope without an end. A line on standard error names these.
 
 	*-r* _N_ runs the command _N_ times, and merges the spans of all runs. A run that
 	fails is the last, and is left out unless it is the first.
@@ -587,6 +587,10 @@ _missed_regions_ (pmud_regions_lost_total)
 _connections_ (pmud_connections_lost_total)
 	Times without the daemon, during which regions may have come and gone unseen.
 
+_reset_ (pmud_spans_reset_total)
+	Spans that a reset removed between two intervals or scrapes, before they were
+	read. This loss does not change the exit status.
+
 _no_series_ (pmud_spans_left_out_total)
 	Spans, once for each event, for which the exporter had no room.
 
@@ -598,8 +602,7 @@ _region_ and _event_, and _modes_ if the event's name does not show them.
 pmud_region_span, pmud_region_dropped_total
 	The histogram of the spans, in events or nanoseconds; the dropped spans. The 72
 	bounds are fixed, two to each power of two up to 2^36 - 1, so a quantile is
-	within a half of the true value. Spans that a reset clears between two scrapes are
-	not in it.
+	within a half of the true value.
 
 pmud_region_slow_spans_total, pmud_region_slow_excess_total
 	The slow spans and their excess, by _cause_.

@@ -116,7 +116,8 @@ it fails with *-EDQUOT*. *pmuctl status* shows what is in use.
 
 *memory* = _SIZE_
 	Shared memory that the daemon holds for the user, in bytes or with *K*, *M* or
-	*G* (powers of 1024). A region takes about 8 KiB for each counter, and a feed
+	*G* (powers of 1024). A region is charged the most that it can take, which is
+	about 8 KiB for each counter and 20 KiB more. A feed takes
 	2 KiB for each kernel event that it reads. A client that is out of locked
 	memory takes a page for each counter that it reads inline. The default is *3G*. Regions of
 	ended leases and workers give way, oldest first, to whatever their user opens.
