@@ -38,6 +38,7 @@ static unsigned make_bars(const struct histogram *summary, struct bar *bars, uns
         unsigned last = summary->n_buckets > 0 ? summary->buckets[summary->n_buckets - 1].number : first;
         unsigned step = (last - first) / most + 1, n = 0;
 
+        memset(bars, 0, most * sizeof(*bars));
         for (unsigned i = first; i <= last; i += step)
                 bars[n++] = (struct bar){ pmud_bucket_low(i), pmud_bucket_high(MIN(i + step - 1, last)) };
         for (size_t i = 0; i < summary->n_buckets; i++)

@@ -69,9 +69,15 @@ struct bytes {
 
 bool bytes_grow(struct bytes *bytes, size_t more);
 
+/* Makes room for so many more. False without memory. */
+static inline bool bytes_reserve(struct bytes *bytes, size_t more)
+{
+        return (more <= bytes->room - bytes->size || bytes_grow(bytes, more)) && bytes->data;
+}
+
 static inline void bytes_add(struct bytes *bytes, const char *data, size_t size)
 {
-        if (size == 0 || (size > bytes->room - bytes->size && !bytes_grow(bytes, size)))
+        if (size == 0 || !bytes_reserve(bytes, size))
                 return;
         memcpy(bytes->data + bytes->size, data, size);
         bytes->size += size;

@@ -207,7 +207,7 @@ static void add_cell(const struct column *column, unsigned room, struct shown *c
 
         if (column->flags & COLUMN_RIGHT)
                 *blanks += room - width;
-        if (*start && (*blanks <= out->room - out->size || bytes_grow(out, *blanks))) {
+        if (*start && bytes_reserve(out, *blanks + length)) {
                 for (; *blanks > 0; --*blanks)
                         out->data[out->size++] = ' ';
                 bytes_add(out, start, length);
