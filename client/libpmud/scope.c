@@ -174,7 +174,8 @@ static void watch(struct pmud_scope *scope, struct table *table, unsigned number
 
         if (number != CALIBRATION_NUMBER && table->set.lease->n_counters <= first_capture_at(scope->epoch) &&
             pmud_watch_begin(table, number, scope->start, 0, &first)) {
-                scope->start[first_capture_at(scope->epoch)] = first;
+                /* This may be ENTRY_SEQUENCE_AT, so the upper half keeps it from passing for a sequence. */
+                scope->start[first_capture_at(scope->epoch)] = UINT64_MAX << 32 | first;
                 scope->epoch |= EPOCH_WATCHED;
         }
 }
