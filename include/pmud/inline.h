@@ -355,12 +355,22 @@ PMUD_HELPER struct pmud_region_handle *pmud_site_region(struct pmud_site site)
         return PMUD_AS(struct pmud_region_handle *, regions[site.number]);
 }
 
-PMUD_HELPER bool pmud_thread_needs_library(struct pmud_site site)
+/* The same for a begin, which also finds none while the thread needs the library. */
+PMUD_HELPER struct pmud_region_handle *pmud_site_region_to_begin(struct pmud_site site)
 {
-        const uint32_t *word;
+        struct pmud_thread thread;
 
-        PMUD_THREAD_FIELD(word, site.thread, needs_library);
-        return PMUD_GET(*word) != 0;
+#ifdef PMUD_ARCH_MEMORY_OPERANDS
+        PMUD_THREAD_FIELD(thread.regions, site.thread, regions);
+        PMUD_THREAD_FIELD(thread.needs_library, site.thread, needs_library);
+#else
+        thread = *PMUD_AS(const struct pmud_thread *, pmud_arch_self() + PMUD_TO(uintptr_t, site.thread) - 1);
+#endif
+
+        struct pmud_region *region = thread.regions[site.number];
+        if (PMUD_UNLIKELY(!region) || PMUD_UNLIKELY(PMUD_GET(*thread.needs_library)))
+                return PMUD_NULL;
+        return PMUD_AS(struct pmud_region_handle *, region);
 }
 
 /*
@@ -373,10 +383,9 @@ PMUD_HELPER struct pmud_site pmud_scope_begin_at(struct pmud_scope *scope, struc
         struct pmud_site found = { PMUD_GET(site->thread), PMUD_GET(site->number) };
 
         if (PMUD_LIKELY(found.thread)) {
-                struct pmud_region_handle *region = pmud_site_region(found);
+                struct pmud_region_handle *region = pmud_site_region_to_begin(found);
 
-                if (PMUD_LIKELY(region) && PMUD_LIKELY(!pmud_thread_needs_library(found)) &&
-                    PMUD_LIKELY(!pmud_region_work_of(region)->open_scope)) {
+                if (PMUD_LIKELY(region) && PMUD_LIKELY(!pmud_region_work_of(region)->open_scope)) {
                         const struct pmud_lease_handle *lease = region->lease;
 
                         scope->epoch = lease->epoch;
