@@ -146,9 +146,18 @@ static double default_scope(const char *unused)
         return with_default_scopes(loop_scope, false);
 }
 
+/* The least of three processes, since one process's figure varies by up to 10 instructions. */
 static double default_woken_scope(const char *unused)
 {
-        return with_default_scopes(loop_woken_scope, false);
+        double least = UNAVAILABLE;
+
+        for (unsigned i = 0; i < 3; i++) {
+                double figure = with_default_scopes(loop_woken_scope, false);
+
+                if (figure != UNAVAILABLE && (least == UNAVAILABLE || figure < least))
+                        least = figure;
+        }
+        return least;
 }
 
 static double default_span(const char *unused)
