@@ -32,7 +32,9 @@ static inline size_t pmud_slow_span_size(size_t n_counters)
         return sizeof(struct pmud_slow_span) + n_counters * sizeof(uint64_t);
 }
 
-/* The most pieces that a span takes. Packing may add its weight, a word of padding, and a byte for two words.
+/*
+ * The most pieces that a span takes. Packing adds its weight and perhaps a word of padding. Two words then
+ * take up to 17 bytes, and a piece holds 30.
  */
 #define SPAN_PIECES(n_counters) \
         ((sizeof(struct pmud_slow_span) / sizeof(uint64_t) + (n_counters) + 2) * 17 / 2 / 30 + 1)
@@ -66,8 +68,7 @@ static inline struct pmud_slow_page *pmud_slow_page_of(const struct pmud_region_
         return (struct pmud_slow_page *)((char *)page + pmud_region_page_size(n_counters));
 }
 
-/* A part of `size` bytes in a region that nobody trusts. NULL if there is none, or if it would not lie
- * inside. */
+/* A part of `size` bytes in a region that nobody trusts. NULL if there is none, or it lies outside. */
 static inline void *pmud_part_find(const struct pmud_region_page *page, size_t n_counters, size_t entry,
                                    size_t size)
 {

@@ -3,9 +3,8 @@
  * for each lease on which it has opened regions. It sends the daemon the fd once, and then adds regions by
  * itself. So the file describes itself, and a reader trusts none of it.
  *
- * The header is at offset 0. Each region is a record, and behind it what proto/parts.h
- * describes. A record is complete before it is linked into the header's list, and
- * never changes or goes away afterwards.
+ * The header is at offset 0. Each region is a record, and behind it what proto/parts.h describes. A record
+ * is complete before it is linked into the header's list, and never changes or goes away afterwards.
  *
  * The file's mode is 0444, so that a viewer who gets a read-only fd cannot open it again for writing.
  */

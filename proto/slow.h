@@ -1,6 +1,6 @@
 /*
- * The slow spans behind a region's page: the rule for which spans are slow, and a copy
- * that is safe to take from a page that nobody trusts. proto/parts.h says where they lie.
+ * The slow spans behind a region's page: the rule for which spans are slow, and a copy that is safe to take
+ * from a page that nobody trusts. proto/parts.h says where they lie.
  *
  * A region's "first spans" have too few others beside them to be judged by their thread, which keeps them
  * whole. They are in none of the page's totals. Whoever merges regions judges them against the merged
@@ -91,7 +91,7 @@ void pmud_slow_judge(struct pmud_slow_span *span, const struct roles *roles, con
 /* Adds a slow span's share of one cause to that cause's total. */
 void pmud_cause_count(struct pmud_cause_total *total, enum pmud_cause cause, size_t n_counters,
                       const struct pmud_slow_span *span, const struct shares *shares);
-/* These three are for the region's writer. The first does that for each cause that has a share. */
+/* These three are for the region's writer. The first calls pmud_cause_count() for each of a span's causes. */
 void pmud_slow_count(struct pmud_region_page *page, size_t n_counters, const struct pmud_slow_span *span,
                      const struct shares *shares);
 /* Adds `n` places of a span that ended at `time_ns`. */

@@ -4,8 +4,7 @@
  *
  *   8 bytes   its weight, which is 0 in an unused slot
  *   8 bytes   its time_ns
- *   the rest  its other words, in pairs: a byte with two lengths, and then each word without its leading
- * zeros
+ *   the rest  its other words, in pairs: a byte with two lengths, then each word without leading zeros
  *
  * These bytes fill a list of pieces, which a slot keeps for its next span.
  */

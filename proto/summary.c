@@ -53,8 +53,7 @@ void pmud_view_of_page(struct bucket_view *view, const struct pmud_region_page *
         const volatile uint16_t *rows = pmud_region_counters(page)[counter].rows;
         unsigned last = pmud_bucket_of(view->max) / BUCKETS_PER_OCTAVE;
 
-        /* The first two octaves share a row. In all but the first, a value's highest 5 bits are 16 or more.
-         */
+        /* The first two octaves share a row. From the second on, a value's top 5 bits are 16 or more. */
         for (unsigned octave = pmud_bucket_of(view->min) / BUCKETS_PER_OCTAVE; octave <= last; octave++) {
                 size_t entry = rows[PMUD_ROWS - MAX(octave, 1)];
 

@@ -110,13 +110,11 @@ struct region {
         uint32_t waiting_resets; /* the file's count of resets when they were dropped */
         bool clearing;           /* taken by the thread that clears the page of an owner who has ended */
         uint64_t removed;        /* for the page, so that a clear can be repeated */
-        /* For scope_quick.h: the buckets of 0 switches, faults and interrupts. The first is NULL until all
-         * are. */
+        /* For scope_quick.h: the buckets for 0 switches, faults and interrupts. Valid if the first is set. */
         uint64_t *zero_buckets[3];
-        /* Of the PMUD_SCOPEs that began while `open_scope` was set: the latest if it is open, and how many
-         * are. */
-        uintptr_t nested_scope;
-        unsigned n_nested;
+        /* A PMUD_SCOPE is "nested" if it began while `work.open_scope` was set. */
+        uintptr_t nested_scope; /* the address of the latest one, or 0 once that has ended */
+        unsigned n_nested;      /* how many have not ended */
         SLIST_ENTRY(region) link;
         uint64_t offset; /* of its record in the file */
         const char *name;

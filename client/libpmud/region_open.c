@@ -5,10 +5,9 @@
 #include "client/libpmud/region.h"
 
 #define MAX_REGIONS 1024 /* of one lease */
-#define PREPARED_BYTES                                                                                  \
-        8192             /* of a lease's region are touched when it is opened; usual spans need no more \
-                          */
 #define FIRST_REGIONS 64 /* that the first mapping of a lease's file has room for */
+/* So much of a region is touched when it is opened, so that recording usual spans takes no page fault. */
+#define PREPARED_BYTES 8192
 
 struct lease_regions {
         struct region_file file;

@@ -195,8 +195,7 @@ struct table {
 /* Marks a scope with a late start. No lease's epoch has it, so that scope ends in the library. */
 #define EPOCH_LATE (UINT64_C(1) << 30)
 #define EPOCH_WATCHED (UINT64_C(1) << 29) /* likewise, for one whose stacks are taken */
-#define EPOCH_NESTED \
-        (UINT64_C(1) << 28) /* likewise, for a PMUD_SCOPE that began while its name had one open */
+#define EPOCH_NESTED (UINT64_C(1) << 28)  /* likewise, for a nested one; see struct region */
 #define EPOCH_MARKS (EPOCH_LATE | EPOCH_WATCHED | EPOCH_NESTED)
 #define EPOCH_COUNT (EPOCH_NESTED - 1) /* it rises, also when the thread changes leases */
 
@@ -227,9 +226,8 @@ struct thread {
         struct table *suspended;     /* of a named list, while its lease's entry is stale */
         struct region *spare_region; /* zeroed, since the file had no room for its page */
         uint64_t serial;
-        /* As of the last switch that scope_quick.h has looked at: its entry's waiting for a CPU, and
-         * sequence. */
-        uint64_t ready_ns;
+        /* These two are copied from its entry by accept_switch(). */
+        uint64_t ready_ns; /* all the time that it has waited for a CPU */
         uint32_t accepted_sequence;
         uint32_t tid;
         uint32_t first_epoch; /* the low bits of the first epoch of its lease */
@@ -316,8 +314,7 @@ void pmud_watch_note(const struct region *region, struct span_note *note, const 
 
 /* scope.c, for span.c */
 
-/* A name's number, or 0. It is quicker than pmud_scope_number() for a name that was at this address before.
- */
+/* A name's number, or 0. Quicker than pmud_scope_number() if the name was at this address before. */
 unsigned pmud_scope_recall(const char *name);
 /* The name's number, once the thread is prepared. It is 0 if the span has been counted as unplaced. */
 unsigned pmud_scope_prepare_for(const char *name, unsigned number);

@@ -102,7 +102,7 @@ static void use_table(struct table *table)
         self.follows_rule = !pmud_scope_settings.events_are_named && current_lease()->entry.shared;
         /* The entry may have been another thread's, and spans from an earlier lease get no note. */
         self.n_watched = 0;
-        self.accepted_sequence = 1; /* which no entry has */
+        self.accepted_sequence = 1; /* no entry has it, so the next quick read looks at the entry anew */
         if (current_lease()->entry.shared) {
                 entry_watch(&current_lease()->entry)->capture_from_ns = 0;
                 entry_watch(&current_lease()->entry)->is_due = false;

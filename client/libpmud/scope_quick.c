@@ -1,7 +1,7 @@
 /* The less usual ends of a span on the lease of an entry. */
 #include "client/libpmud/scope_quick.h"
 
-/* Only once a span has had 0 in each may the three counters be added to without a look at their `min`. */
+/* end_by_entry() adds to these buckets without updating `min`, so each counter's must be 0 already. */
 static void find_zero_buckets(struct region *region)
 {
         struct pmud_region_page *page = region->handle.page;

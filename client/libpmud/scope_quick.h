@@ -17,7 +17,7 @@
 
 #define QUICK static inline __attribute__((always_inline))
 
-/* The lease of an entry is a held one, so this needs no load. */
+/* The lease of an entry lies in a struct held_lease, behind its handle, which saves loading a pointer. */
 QUICK struct lease *entry_lease_of(const struct region *region)
 {
         return &((struct held_lease *)region->handle.lease)->lease;
@@ -181,7 +181,7 @@ QUICK enum progress end_by_entry(struct region *region, unsigned n_added, const 
         struct pmud_region_counter *counters = pmud_region_counters(page);
         uint32_t sequence = page->sequence;
 
-        /* Whoever finishes this end takes the span from there. */
+        /* If the library has to finish this end, it takes each value as `now` less `start`. */
         memset(handle->start, 0, FIRST_ADDED * sizeof(*start));
         memcpy(&handle->start[FIRST_ADDED], &start[FIRST_ADDED], n_added * sizeof(*start));
         memset(&region->work.now[OWN_SWITCHES], 0, (FIRST_ADDED - OWN_SWITCHES) * sizeof(*start));

@@ -93,7 +93,7 @@ void pmud_scope_drop_abandoned(struct region *region, unsigned count)
                 pmud_region_drop_own(region, PMUD_DROP_UNPAIRED, CALLER_STACK);
 }
 
-/* When a thread ends, or ends the process, none of its scopes that are still open will. */
+/* For a thread that ends, or calls exit(): its scopes that are still open will never end. */
 static __attribute__((destructor)) void drop_open_scopes(void)
 {
         struct region *region;

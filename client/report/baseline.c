@@ -13,9 +13,8 @@
 /* The spans that have one list of counters. A span's cause is found by comparing it with these. */
 struct counter_list {
         unsigned n_counters;
-        struct counter_set *set; /* one reference; it starts with these counters */
-        struct counter_set
-                *last_found; /* one reference: the latest set that was found to start with them too */
+        struct counter_set *set;        /* one reference; it starts with these counters */
+        struct counter_set *last_found; /* one reference; the latest set that started with them */
         struct roles roles;
         uint64_t typical[PMUD_MAX_EVENTS];
         struct histogram distributions[];
@@ -24,8 +23,8 @@ struct counter_list {
 struct waiting_span {
         uint32_t pid;
         const struct counter_list *list;
-        struct place
-                *places; /* PMUD_SPAN_PLACES, named while the process may still be there; NULL for none */
+        /* PMUD_SPAN_PLACES of them, named while the process may still be there; NULL for none. */
+        struct place *places;
         struct span_stacks *stacks; /* one reference; may be NULL */
         struct slow_span span;      /* only the values of the list's counters are set */
 };
@@ -130,8 +129,7 @@ static bool list_has(struct counter_list *list, struct counter_set *set, unsigne
         return true;
 }
 
-/* The list of a set's first `n` counters, which is added if it is new. If there are too many, the first list.
- */
+/* Finds or adds the list of a set's first `n` counters. With too many lists, it returns the first. */
 static struct counter_list *find_list(struct baseline *baseline, struct counter_set *set, unsigned n)
 {
         for (unsigned i = 0; i < baseline->n_lists; i++)
@@ -246,8 +244,7 @@ static int compare_longest_first(const void *left, const void *right)
         return COMPARE(b->weight, a->weight);
 }
 
-/* Renews the medians, and judges the waiting spans but for the `n_left` longest, into `*judged`. 0 or
- * -ENOMEM. */
+/* Renews the medians, and judges all but the `n_left` longest waiting spans. 0 or -ENOMEM. */
 static int judge(struct baseline *baseline, size_t n_left, struct explanation **judged)
 {
         struct pmud_slow_page limits = { 0 };

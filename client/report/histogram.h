@@ -23,10 +23,9 @@ struct histogram {
 /* Frees the buckets, and leaves zeros. */
 void histogram_clear(struct histogram *histogram);
 
-/* Overwrites `*ret`. Takes only the buckets from min to max, as a copy of a page has no others. 0 or -ENOMEM.
- */
+/* Overwrites `*ret`. Looks only at the buckets from min to max. 0 or -ENOMEM. */
 int histogram_from_summary(struct histogram *ret, const struct pmud_summary *summary);
-/* Likewise clears only those buckets of `*ret`. Its median and its limit of slow spans need no others. */
+/* Sets only the buckets from min to max, which is enough for a median and the limit for slow spans. */
 void histogram_to_summary(const struct histogram *histogram, struct pmud_summary *ret);
 
 /* Both return 0 or -ENOMEM. The second changes only the buckets; `more` has rising numbers. */

@@ -5,11 +5,9 @@
 #include "client/report/packed.h"
 
 #define BLOCK_WORDS 64
-#define LINE_WORDS                                                                              \
-        8 /* of a cache line. Most lines of a struct are all zeros, and are skipped in one step \
-           */
-/* Sorted rows lie all over the heap, so each step of the way to one is fetched this many rows before the
- * next. */
+/* Of a cache line. Most lines of a struct are all zeros, and are skipped in one step. */
+#define LINE_WORDS 8
+/* Sorted rows lie all over the heap. Each pointer to a row's data is prefetched so many rows ahead. */
 #define PREFETCH_ROWS ((size_t)8)
 #define USUAL_COPY_SIZE 512
 

@@ -6,8 +6,10 @@
 
 #include "client/report/regions.h"
 
-/* Has the processor start to load them. That never faults, so it gives no page to a hole of a file. GCC drops
- * a call of a function that only does that, so it must be inline. */
+/*
+ * Has the processor start to load those bytes. That never faults, so it gives no page to a hole of a file.
+ * It must be inline, since gcc drops a call of a function that only prefetches.
+ */
 static inline __attribute__((always_inline)) void prefetch_bytes(const void *start, size_t size)
 {
         for (size_t at = 0; at < size; at += 64)
@@ -29,8 +31,7 @@ void sparse_copy_read(const struct sparse_copy *copy, void *ret, size_t size);
  * are a report's `packed`, in place of its `rows`. Read them through report_row(), which serves for both.
  */
 
-/* Moves the report's rows to its packed ones. They are complete and sorted, and of one region. 0 or -ENOMEM.
- */
+/* Packs the report's rows, which must be complete, sorted and of one region. 0 or -ENOMEM. */
 int report_pack_rows(struct report *report);
 /* Call this after the last of those. It sorts as region_targets_compare() does. 0 or -ENOMEM. */
 int report_sort_packed(struct report *report);

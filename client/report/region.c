@@ -28,8 +28,7 @@ static bool reset_is_pending(const struct region *region)
         return pmud_region_reader_awaits_reset(&region->file->reader, region->offset);
 }
 
-/* Overwrites `*ret` with one counter's spans so far. There are none while a reset is pending. 0 or -ENOMEM.
- */
+/* Overwrites `*ret` with one counter's spans so far: none while a reset is pending. 0 or -ENOMEM. */
 static int read_all(const struct region *region, unsigned counter, struct histogram *ret)
 {
         struct pmud_summary spans;

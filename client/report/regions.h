@@ -117,8 +117,7 @@ struct mapped_file {
         struct target target; /* what its regions have in common; it keeps the first id */
         bool is_of_lease, is_nested, is_sum;
         bool ended;           /* nothing writes to it any more */
-        bool has_unread_past; /* it is older than the reader, and has not been read; its resets so far lost
-                                 nothing */
+        bool has_unread_past; /* older than the reader and not read yet, so past resets are no loss */
         bool listed;          /* named by the latest listing, or by news since */
 
         struct region_reader reader; /* zeros if the file could not be mapped */

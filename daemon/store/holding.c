@@ -192,7 +192,6 @@ int holding_charge(struct holding *holding, enum resource resource, uint64_t amo
                           holding->uid, resource, amount, error);
 }
 
-/* It takes the description, which may be NULL, in any case. */
 static bool counts_core_events(const struct holding *holding)
 {
         const struct description *description = holding->description;
@@ -207,7 +206,9 @@ static bool counts_core_events(const struct holding *holding)
         return false;
 }
 
-/* A hypervisor may stop the counters and start them again between two reports, which leaves a likely count.
+/*
+ * A hypervisor may stop the counters and start them again between two reports. The count is then too low, but
+ * looks right. Starts the timer that looks for this, and returns true, if it can happen to the holding.
  */
 static bool watch_for_stalls(const struct holding *holding)
 {
@@ -225,13 +226,14 @@ int holdings_check_stall(sd_event_source *timer, uint64_t due, void *context)
         const struct holding *holding;
 
         TAILQ_FOREACH_REVERSE(holding, &broker->holdings, holdings, link)
-        if (watch_for_stalls(holding))
-                break;
+                if (watch_for_stalls(holding))
+                        break;
         if (holding)
                 hardware_recheck_counting(&broker->hardware);
         return 0;
 }
 
+/* It takes the description, which may be NULL, in any case. */
 static int list_as(struct holding *holding, uint64_t id, struct description *description,
                    struct pmud_error *error)
 {

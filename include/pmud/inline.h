@@ -126,8 +126,7 @@ PMUD_HELPER uint64_t pmud_row_of(uint64_t value)
         return row;
 }
 
-/* Adds a value, and returns true, unless it lies outside the counter's min and max or its row is not in use.
- */
+/* Adds a value. False, with nothing added, if it lies outside min and max or its row is not in use. */
 PMUD_HELPER bool pmud_region_add(struct pmud_region_page *page, struct pmud_region_counter *counter,
                                  uint64_t value)
 {

@@ -166,8 +166,7 @@ struct pmud_region_counter {
 /* Why a span was dropped. One that has none of these reasons had a gap, a write, a stop or a failed read. */
 enum pmud_drop_reason {
         PMUD_DROP_OTHER_THREAD, /* a begin or an end on a thread that does not own the lease */
-        /* An end with no begin of its own, as when a signal handler enters the region; or a scope with no
-         * end. */
+        /* An end with no begin, as when a signal handler enters the region; or a scope with no end. */
         PMUD_DROP_UNPAIRED,
 };
 
@@ -282,9 +281,7 @@ struct pmud_place_total {
         uint64_t inherited;      /* the excess of the places that it displaced; see proto/place.c */
 };
 
-/*
- * Follows a region's counters. It is cleared with the region's page, and has the same writer.
- */
+/* Follows a region's counters. It is cleared with the region's page, and has the same writer. */
 struct pmud_slow_page {
         uint32_t sequence;    /* odd while any of it is being written */
         uint32_t tid;         /* the thread that writes it now, as above */
@@ -292,8 +289,7 @@ struct pmud_slow_page {
         uint64_t typical[16]; /* each counter's median, as of a recent span */
         /* These are the entries of parts; see proto/parts.h. */
         uint16_t causes[PMUD_CAUSES], places[PMUD_PLACES];
-        /* The worst of all time and the recent ones, in no order; then the first, which are not judged yet.
-         */
+        /* The worst spans of all time, the recent ones, and the first ones, which are not judged yet. */
         uint16_t spans[PMUD_KEPT_SPANS + PMUD_FIRST_SPANS];
 };
 

@@ -32,8 +32,7 @@ void child_adopt_orphans(const struct child *child);
 /* Lets the child exec. If it cannot, says why and returns false; child_wait then gives 126 or 127. */
 bool child_exec(struct child *child);
 
-/* How long a process, and the children that it has waited for, have run in user mode; 0 if that is not known.
- */
+/* How long a process, and the children that it has waited for, have run in user mode; 0 if unknown. */
 uint64_t process_user_ns(pid_t pid, bool with_children);
 
 /* Its exit code as a shell gives it: 128 and the signal, if one ended it. */

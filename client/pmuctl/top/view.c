@@ -201,8 +201,7 @@ int view_open(struct view *view, const struct options *options, struct pmud_erro
         regions->merge = options->merge;
         regions->explain = regions->packs = true;
         overview->regions.with_places = true;
-        /* One view into a pipe is over before any stack could be taken, and no later one needs to know what
-         * it showed. */
+        /* A single view into a pipe ends before a stack could be taken, and need not note what it read. */
         overview->regions.with_stacks = isatty(STDOUT_FILENO) || options->interval_ms || options->count;
         regions->only_new = overview->regions.with_stacks || !overview->sources[OVERVIEW_CGROUPS].is_off;
         overview->sources[OVERVIEW_CGROUPS].report = &view->cgroup_report;
