@@ -407,7 +407,6 @@ void pmud_region_set_take_over(struct region_set *set, uint32_t tid)
                 if (region->work.recording)
                         repair(region);
                 region->work.recording = 0;
-                region->work.open_scope = region->nested_scope = region->n_nested = 0;
         }
 }
 

@@ -115,6 +115,7 @@ struct region {
         /* A PMUD_SCOPE is "nested" if it began while `work.open_scope` was set. */
         uintptr_t nested_scope; /* the address of the latest one, or 0 once that has ended */
         unsigned n_nested;      /* how many have not ended */
+        unsigned number;        /* of a scope's name */
         SLIST_ENTRY(region) link;
         uint64_t offset; /* of its record in the file */
         const char *name;

@@ -355,16 +355,16 @@ static __attribute__((noinline)) void end_scope(const struct pmud_scope *scope, 
                                                 const uint64_t *now)
 {
         uintptr_t stack = CALLER_STACK;
-        struct region *region;
 
         switch (pmud_scope_origin(scope->epoch)) {
         case IN_THIS_LEASE:
                 end_in_this_lease(number, scope, now, stack);
                 break;
         case IN_EARLIER_LEASE:
-                /* The thread may still have the lease, whose entry is stale. */
-                if ((region = region_of(pmud_scope_table()->regions[number])))
-                        note_end(region, scope);
+                /* If the thread's table lacks the region, the note of this scope is still in another. */
+                TABLES_FOREACH(table, self.writer)
+                        if (table->regions[number])
+                                note_end(region_of(table->regions[number]), scope);
                 if (scope->epoch & EPOCH_WITHOUT_TICKS)
                         pmud_scope_drop(number, DROP_UNMEASURED);
                 else

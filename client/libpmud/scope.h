@@ -217,6 +217,10 @@ struct writer {
         struct table ticks;
 };
 
+#define TABLES_FOREACH(table, writer)                       \
+        for (struct table *table = &(writer)->ticks; table; \
+             table = table == &(writer)->ticks ? SLIST_FIRST(&(writer)->tables) : SLIST_NEXT(table, link))
+
 struct thread {
         struct pmud_thread inline_part;
         struct pmud_region *const *entry_regions; /* like `regions` there, for scope_quick.h */
@@ -289,6 +293,8 @@ struct table *pmud_scope_read_start(uint64_t *values, uint64_t *epoch, struct la
 
 /* Counts `count` PMUD_SCOPEs of a region of the calling thread's as dropped, since they will never end. */
 void pmud_scope_drop_abandoned(struct region *region, unsigned count);
+/* Moves the notes of a name's open scopes to its region in the thread's table, from any other table. */
+void pmud_scope_gather_open(struct region *region);
 
 /* Where a span with a given epoch began. */
 enum origin {

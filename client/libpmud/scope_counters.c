@@ -93,11 +93,14 @@ static void use_table(struct table *table)
 {
         uint64_t before = self.table ? self.table->set.lease->epoch & EPOCH_COUNT : 0;
         bool has_ticks = table->set.roles.counters[ROLE_ELAPSED] == 1;
+        struct region *region;
 
         self.first_epoch = before + 1;
         table->set.lease->epoch =
                 self.serial << 32 | (has_ticks ? 0 : EPOCH_WITHOUT_TICKS) | self.first_epoch;
         pmud_region_set_take_over(&table->set, self.tid);
+        SLIST_FOREACH(region, &table->set.regions, link)
+                pmud_scope_gather_open(region);
         self.table = table;
         self.follows_rule = !pmud_scope_settings.events_are_named && current_lease()->entry.shared;
         /* The entry may have been another thread's, and spans from an earlier lease get no note. */

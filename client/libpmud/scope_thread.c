@@ -93,17 +93,37 @@ void pmud_scope_drop_abandoned(struct region *region, unsigned count)
                 pmud_region_drop_own(region, PMUD_DROP_UNPAIRED, CALLER_STACK);
 }
 
+static void forget_open_scopes(struct region *region)
+{
+        region->work.open_scope = region->nested_scope = region->n_nested = 0;
+}
+
+void pmud_scope_gather_open(struct region *region)
+{
+        TABLES_FOREACH(table, self.writer) {
+                struct region *other = region_of(table->regions[region->number]);
+
+                if (!other || other == region || (!other->work.open_scope && other->n_nested == 0))
+                        continue;
+                region->work.open_scope = other->work.open_scope;
+                region->nested_scope = other->nested_scope;
+                region->n_nested = other->n_nested;
+                forget_open_scopes(other);
+        }
+}
+
 /* For a thread that ends, or calls exit(): its scopes that are still open will never end. */
 static __attribute__((destructor)) void drop_open_scopes(void)
 {
         struct region *region;
 
-        if (!has_writer() || !self.table)
+        if (!has_writer())
                 return;
-        SLIST_FOREACH(region, &self.table->set.regions, link) {
-                pmud_scope_drop_abandoned(region, (region->work.open_scope != 0) + region->n_nested);
-                region->work.open_scope = region->nested_scope = region->n_nested = 0;
-        }
+        TABLES_FOREACH(table, self.writer)
+                SLIST_FOREACH(region, &table->set.regions, link) {
+                        pmud_scope_drop_abandoned(region, (region->work.open_scope != 0) + region->n_nested);
+                        forget_open_scopes(region);
+                }
 }
 
 /*
@@ -268,6 +288,9 @@ static __attribute__((noinline)) struct region *new_region(struct table *table, 
                 table->regions[CALIBRATION_NUMBER] = NULL;
                 self.table = current;
                 table->regions[number] = (struct pmud_region *)region;
+                region->number = number;
+                if (table == current)
+                        pmud_scope_gather_open(region);
         }
         self.wants_upkeep |= pmud_process_lacks_room(self.process);
         pmud_counters_update_inline_part(true);

@@ -32,7 +32,7 @@ test('library-entries',
 if is_variable('instance_dep')
   plugin = shared_module('plugin', 'plugin.c', dependencies: libpmud_static_dep)
   programs = []
-  names = ['fds', 'invitations', 'recorder', 'scope-counts', 'scopes', 'signals', 'span-counts', 'threads']
+  names = ['fds', 'invitations', 'jumps', 'recorder', 'scope-counts', 'scopes', 'signals', 'span-counts', 'threads']
   # A sanitizer makes system calls of its own, and needs more memory than the lowest limits leave.
   if get_option('b_sanitize') == 'none'
     names += ['limits', 'sandbox']

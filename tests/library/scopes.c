@@ -1,6 +1,5 @@
 /* Scopes and spans in programs whose threads, daemon and fds come and go. */
 #include <pthread.h>
-#include <setjmp.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -376,56 +375,6 @@ static void each_new_thread_has_room_for_the_names_of_the_others(void)
         check_equal(recorded_by(getpid(), NULL).spans, 3000);
 }
 
-static jmp_buf way_out;
-
-/* It has so many scopes open at its deepest, and leaves them all by a jump if it `fails`. */
-static __attribute__((noinline)) void parse(const char *name, unsigned depth, bool fails)
-{
-        PMUD_SCOPE(name);
-
-        if (depth > 1)
-                parse(name, depth - 1, fails);
-        else if (fails)
-                longjmp(way_out, 1);
-}
-
-static __attribute__((noinline)) void serve(bool fails)
-{
-        PMUD_SCOPE("serve");
-
-        if (fails)
-                longjmp(way_out, 1);
-}
-
-static void parse_twice(void *unused)
-{
-        parse("parse", 5, false);
-        if (!setjmp(way_out))
-                parse("parse", 5, true);
-}
-
-static void check_jumps(void)
-{
-        for (volatile unsigned i = 0; i <= 100; i++)
-                if (!setjmp(way_out))
-                        serve(i % 4 == 3);
-        in_thread(parse_twice, NULL);
-        check_text(ask("regions --merge",
-                       "map(select(.event == \"ticks\") | [.region, .count, .dropped]) | sort"),
-                   "[[\"parse\",5,5],[\"serve\",76,25]]");
-}
-
-static void a_scope_that_is_left_by_longjmp_is_counted_as_dropped(void)
-{
-        check_jumps();
-}
-
-static void so_is_one_with_the_default_events(void)
-{
-        check_call(unsetenv("PMUD_EVENTS"));
-        check_jumps();
-}
-
 static void a_drop_shows_after_a_reset_although_no_span_ends_well(void)
 {
         request(NULL);
@@ -580,8 +529,6 @@ int main(int argc, char **argv)
 #endif
                 SCOPE_CASE(a_change_of_threads_without_a_pause_is_dropped),
                 SCOPE_CASE(each_new_thread_has_room_for_the_names_of_the_others),
-                SCOPE_CASE(a_scope_that_is_left_by_longjmp_is_counted_as_dropped),
-                SCOPE_CASE(so_is_one_with_the_default_events),
                 SCOPE_CASE(a_task_adds_up_its_pieces_on_many_threads),
                 SCOPE_CASE(a_drop_shows_after_a_reset_although_no_span_ends_well),
                 SCOPE_CASE(a_program_may_close_all_its_fds),
