@@ -76,16 +76,24 @@ INLINE struct system_call call_of(const struct task_struct *task)
         return (struct system_call){ call, argument };
 }
 
+/* Written as an offset in bytes, which takes one shift less. */
 INLINE __u32 *marks_of(__u32 tgid)
 {
-        return &state.marks[tgid % TGID_LIMIT / 32];
+        return (__u32 *)((char *)state.marks + (tgid / 8 & (sizeof(state.marks) - sizeof(__u32))));
+}
+
+/* The lowest bit is the process's mark. BPF shifts by the count modulo 32, which C cannot say. */
+INLINE __u32 mark_of(const struct task_struct *task)
+{
+        __u32 tgid = task->tgid, marks = *marks_of(tgid);
+
+        asm("%0 >>= %1" : "+w"(marks) : "w"(tgid));
+        return marks;
 }
 
 INLINE bool is_marked(const struct task_struct *task)
 {
-        __u32 tgid = task->tgid;
-
-        return *marks_of(tgid) >> tgid % 32 & 1;
+        return mark_of(task) & 1;
 }
 
 /* Returns its slot, or -1. */
@@ -100,7 +108,10 @@ __noinline int search_process(__u32 tgid)
 INLINE struct marked_process *process_at(__u32 slot)
 {
         barrier_var(slot); /* or clang drops the bound that the verifier needs */
-        return &state.processes[slot % PROCESS_SLOTS];
+
+        struct marked_process *process = &state.processes[slot % PROCESS_SLOTS];
+        barrier_var(process); /* or clang works the address out anew for each field */
+        return process;
 }
 
 /* Returns its slot, or -1. */
@@ -188,15 +199,12 @@ __noinline int claim_entry(__u32 slot, __u32 tid)
         return -1;
 }
 
-/* The entry of a marked process's thread, or NULL. */
-INLINE struct recorder_entry *find_entry_in(int slot, const struct task_struct *task)
+/* The entry of a thread of the process in that slot, or NULL. */
+INLINE struct recorder_entry *find_entry_of(const struct marked_process *process, __u32 slot,
+                                            const struct task_struct *task)
 {
-        if (slot < 0)
-                return NULL;
-
-        const struct marked_process *process = process_at(slot);
         __u8 *hint = &state.hints[(__u32)task->pid % HINT_SLOTS];
-        __u32 tid = own_id(task).number;
+        __u32 tid = process->is_in_first_namespace ? task->pid : own_id(task).number;
         struct recorder_entry *entry = entry_at(process, tid, *hint);
 
         if (entry && entry->tid == tid)
@@ -213,6 +221,27 @@ INLINE struct recorder_entry *find_entry_in(int slot, const struct task_struct *
 INLINE int process_of(const struct task_struct *task)
 {
         return task->flags & PF_EXITING ? -1 : find_process(task->tgid);
+}
+
+INLINE struct recorder_entry *find_entry_in(int slot, const struct task_struct *task)
+{
+        return slot < 0 ? NULL : find_entry_of(process_at(slot), slot, task);
+}
+
+/* find_entry_in(process_of(task), task), with one look less for a process that is in its first slot. */
+INLINE struct recorder_entry *find_entry(const struct task_struct *task)
+{
+        int slot = (int)process_slot(task->tgid, 0);
+        const struct marked_process *process = process_at(slot);
+
+        if (task->flags & PF_EXITING)
+                return NULL;
+        if (process->tgid != (__u32)task->tgid) {
+                if ((slot = search_process(task->tgid)) < 0)
+                        return NULL;
+                process = process_at(slot);
+        }
+        return find_entry_of(process, slot, task);
 }
 
 /* Whether the exec that filled the auxiliary vector at that address gave privileges. True if unknown. */
@@ -263,6 +292,7 @@ INLINE struct recorder_entry *enrol(int slot, const struct task_struct *task, __
 
         if (!entry)
                 return NULL;
+        process_at(slot)->is_in_first_namespace = own_id(task).namespace == 0;
         entry->switches = switches_of(task);
         entry->faults = faults_of(task);
         entry->interrupts = entry->preempted_ns = entry->throttled_ns = entry->n_waits = 0;

@@ -77,6 +77,7 @@ INLINE void clear_thread(struct recorder_thread *thread)
         __builtin_memset(thread, 0, sizeof(*thread));
 }
 
+/* For a thread that comes back from blocking. It is still in the call in which it blocked. */
 INLINE void note_call(struct recorder_wait *wait, const struct task_struct *task)
 {
         struct system_call call = call_of(task);
@@ -84,8 +85,8 @@ INLINE void note_call(struct recorder_wait *wait, const struct task_struct *task
         if (call.number >= 0) {
                 wait->call = (__s16)call.number;
                 wait->argument = call.argument;
-        } else if (!(task->__state & TASK_STOPPED_OR_TRACED))
-                wait->flags |= RECORDER_WAIT_IN_FAULT;
+                wait->flags &= ~RECORDER_WAIT_IN_FAULT;
+        }
 }
 
 /* Whether an interrupt runs this code, and `current` only happened to be on the CPU. */
@@ -172,10 +173,9 @@ INLINE __u64 find_throttling(struct recorder_entry *entry, const struct task_str
         return longest;
 }
 
-static __noinline void leave_cpu(const struct task_struct *task, const struct task_struct *next,
-                                 bool is_preempted)
+INLINE void leave_cpu(const struct task_struct *task, const struct task_struct *next, bool is_preempted)
 {
-        struct recorder_entry *entry = find_entry_in(process_of(task), task);
+        struct recorder_entry *entry = find_entry(task);
 
         if (!entry)
                 return;
@@ -191,10 +191,16 @@ static __noinline void leave_cpu(const struct task_struct *task, const struct ta
                 entry->running_behind_ns = behind > 0 && behind < BEHIND_UNKNOWN ? behind : 0;
         }
         entry->sequence += RECORDER_STEP;
-        *wait = (struct recorder_wait){ .left_ns = now, .woken_ns = now, .call = RECORDER_NO_CALL };
+        /* For a compound literal, clang would clear two bytes at a time. */
+        __builtin_memset(wait, 0, sizeof(*wait));
+        barrier();
+        wait->left_ns = wait->woken_ns = now;
+        wait->call = RECORDER_NO_CALL;
         if (!is_preempted && task->__state) {
-                wait->flags = RECORDER_WAIT_BLOCKED;
-                note_call(wait, task);
+                /* Unless it was stopped, it is in a fault or a call. Only a wait that is kept is told apart.
+                 */
+                wait->flags = RECORDER_WAIT_BLOCKED |
+                              (task->__state & TASK_STOPPED_OR_TRACED ? 0 : RECORDER_WAIT_IN_FAULT);
                 return;
         }
         note_limits(entry, task);
@@ -275,18 +281,18 @@ INLINE void keep_wait(struct recorder_entry *entry, const struct recorder_wait *
         *oldest = *wait;
 }
 
-static __noinline void return_to_cpu(const struct task_struct *task, const struct task_struct *previous)
+INLINE void return_to_cpu(const struct task_struct *task, const struct task_struct *previous)
 {
-        int slot = process_of(task);
-        struct recorder_entry *entry = find_entry_in(slot, task);
+        struct recorder_entry *entry = find_entry(task);
 
         if (!entry) {
-                enrol(slot, task, 0);
+                enrol(process_of(task), task, 0);
                 return;
         }
 
         __u64 now = bpf_ktime_get_ns();
-        if (!is_waiting(entry))
+        bool was_seen_leaving = is_waiting(entry);
+        if (!was_seen_leaving)
                 rebuild_wait(entry, task, now);
 
         /* A wake-up that came while the thread was still leaving its CPU has left `woken_ns` at `left_ns`. */
@@ -297,6 +303,8 @@ static __noinline void return_to_cpu(const struct task_struct *task, const struc
                 wait->woken_ns = ready_ns = wait->left_ns;
         if (now - wait->left_ns >= RECORDER_SHORT_NS) {
                 wait->back_ns = now;
+                if (was_seen_leaving && (wait->flags & RECORDER_WAIT_BLOCKED))
+                        note_call(wait, task);
                 wait->throttled_ns = throttled = find_throttling(entry, task, ready_ns, now);
                 if (ready_ns - wait->left_ns >= RECORDER_FILE_NS && wait->call != RECORDER_NO_CALL)
                         note_file(wait, task);
@@ -314,9 +322,20 @@ static __noinline void return_to_cpu(const struct task_struct *task, const struc
         entry->sequence += RECORDER_STEP;
 }
 
+/* Apart from its hook, so that the hook saves no registers at other processes' switches. */
+static __noinline void note_switch(void **arguments, __u32 mark_of_previous, __u32 mark_of_next)
+{
+        const struct task_struct *previous = arguments[1], *next = arguments[2];
+
+        if (mark_of_previous & 1)
+                leave_cpu(previous, next, (__u64)arguments[0] & 1);
+        if (mark_of_next & 1)
+                return_to_cpu(next, previous);
+}
+
 static __noinline void wake(const struct task_struct *task, const void *on_stack)
 {
-        struct recorder_entry *entry = find_entry_in(process_of(task), task);
+        struct recorder_entry *entry = find_entry(task);
 
         if (!entry || (!(entry->pending.flags & RECORDER_WAIT_BLOCKED) && is_waiting(entry)))
                 return;
@@ -436,12 +455,10 @@ SEC("raw_tp") int on_interrupt(void *context)
 
 SEC("tp_btf/sched_switch") int on_switch(void **arguments)
 {
-        const struct task_struct *previous = arguments[1], *next = arguments[2];
+        __u32 of_previous = mark_of(arguments[1]), of_next = mark_of(arguments[2]);
 
-        if (is_marked(previous))
-                leave_cpu(previous, next, (__u64)arguments[0] & 1);
-        if (is_marked(next))
-                return_to_cpu(next, previous);
+        if ((of_previous | of_next) & 1)
+                note_switch(arguments, of_previous, of_next);
         return 0;
 }
 

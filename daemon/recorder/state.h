@@ -18,9 +18,10 @@ struct marked_process {
         __u16 tables[RECORDER_TABLES]; /* their slots */
         __u8 n_tables;                 /* 0 in a free slot */
         __u8 counts_interrupts;
-        __u8 is_full;    /* a thread has found no room since the last table was added */
-        __u8 is_checked; /* the program has seen that no exec gave it privileges */
-        __u8 unused[10]; /* a size that is a power of two makes indexing cheap */
+        __u8 is_full;               /* a thread has found no room since the last table was added */
+        __u8 is_checked;            /* the program has seen that no exec gave it privileges */
+        __u8 is_in_first_namespace; /* of process ids; once the program has seen that, it looks no id up */
+        __u8 unused[9];             /* a size that is a power of two makes indexing cheap */
 };
 
 /* What a token stands for. A thread takes the slot of its id from whichever had it. */

@@ -89,8 +89,8 @@ static void *hide_leaving(void *context)
 {
         volatile struct recorder_entry *entry = context;
 
-        for (unsigned waited = 0;
-             waited < 1000 && (entry->pending.left_ns <= entry->back_ns || entry->pending.call != SYS_futex);
+        for (unsigned waited = 0; waited < 1000 && (entry->pending.left_ns <= entry->back_ns ||
+                                                    !(entry->pending.flags & RECORDER_WAIT_BLOCKED));
              waited++)
                 sleep_ms(1);
         entry->pending =
