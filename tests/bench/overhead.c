@@ -13,7 +13,6 @@
 
 #define PAGES 256
 /* So few that on a board some runs have no timer tick. */
-#define REQUESTS 200
 #define LATE_REQUESTS 50
 #define TABLE_TRIES 50
 #define LASTING_US 200000
@@ -138,13 +137,13 @@ struct work {
 };
 
 /* A partner in SCHED_BATCH never preempts, so each late request blocks until the partner wakes it. */
-#define TIME_REQUESTS(...)                                                                             \
-        ({                                                                                             \
-                struct work work_ = {.request = MEASURE(REQUESTS, switch_out_and_in(); __VA_ARGS__) }; \
-                MUST(sched_setscheduler(partner, SCHED_BATCH, &(struct sched_param){ 0 }) == 0);       \
-                work_.late_request = MEASURE(LATE_REQUESTS, ask_partner(ANSWER_LATE); __VA_ARGS__);    \
-                MUST(sched_setscheduler(partner, SCHED_OTHER, &(struct sched_param){ 0 }) == 0);       \
-                work_;                                                                                 \
+#define TIME_REQUESTS(...)                                                                          \
+        ({                                                                                          \
+                struct work work_ = { .request = TIME_SWITCHES(__VA_ARGS__) };                      \
+                MUST(sched_setscheduler(partner, SCHED_BATCH, &(struct sched_param){ 0 }) == 0);    \
+                work_.late_request = MEASURE(LATE_REQUESTS, ask_partner(ANSWER_LATE); __VA_ARGS__); \
+                MUST(sched_setscheduler(partner, SCHED_OTHER, &(struct sched_param){ 0 }) == 0);    \
+                work_;                                                                              \
         })
 
 static void keep_least(struct work *least, struct work work)
@@ -200,7 +199,7 @@ static void check_recorded(pid_t pid)
         snprintf(command, sizeof(command),
                  "pmuctl regions --merge --pid %d --json | jq -e 'any(.event == \"context-switches\" and "
                  ".count >= %d and .dropped == 0)' >/dev/null",
-                 pid, RUNS * (REQUESTS + LATE_REQUESTS));
+                 pid, RUNS * (SWITCHES + LATE_REQUESTS));
         MUST(system(command) == 0); /* NOLINT(cert-env33-c): the command is a constant */
 }
 
