@@ -88,47 +88,6 @@ static json_object *get_as(const struct slot *slot, json_type type, const char *
         return NULL;
 }
 
-const char *codec_text(json_object *value)
-{
-        return json_object_to_json_string_ext(value, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE);
-}
-
-/* The item exists, so this needs no memory and cannot fail. */
-static void replace(const struct slot *item, json_object *value)
-{
-        json_object_array_put_idx(item->parent->json, item->index, value);
-}
-
-void slot_unpack(const struct slot *item)
-{
-        if (!slot_is_read(item) || !item->codec->reads_packed)
-                return;
-
-        /* The root and the array take two levels. */
-        json_tokener *tokener = slot_need(item, json_tokener_new_ex(CODEC_MAX_DEPTH - 2));
-        if (!tokener)
-                return;
-
-        json_object *packed = get(item);
-        int length = json_object_get_string_len(packed);
-        json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
-        replace(item, json_tokener_parse_ex(tokener, json_object_get_string(packed), length));
-        if (json_tokener_get_error(tokener) || json_tokener_get_parse_end(tokener) < (size_t)length)
-                slot_fail(item, "is not one line of JSON");
-        json_tokener_free(tokener);
-}
-
-void slot_pack(const struct slot *item)
-{
-        if (slot_is_read(item))
-                replace(item, NULL);
-        else if (is_written(item)) {
-                const char *text = codec_text(json_object_array_get_idx(item->parent->json, item->index));
-
-                replace(item, slot_need(item, text ? json_object_new_string(text) : NULL));
-        }
-}
-
 bool code_if(struct slot slot, bool is_there)
 {
         if (!is_written(&slot))

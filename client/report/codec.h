@@ -2,9 +2,7 @@
  * Moves values between structs and a JSON tree, in either direction, so that one description of a format
  * serves its writer and its reader and the two cannot drift apart.
  *
- *   slot     a place in the tree: a key of an object, or an index of an array
- *   packed   an item of an array that is kept as a string with its JSON text. A tree takes fifteen times the
- *            memory of its text, so the rows of a report are packed but for the one that is being coded
+ *   slot   a place in the tree: a key of an object, or an index of an array
  *
  * A writer only reads through the pointers that it is given. After the first fault every call does nothing
  * and every array is empty, so a description need not check as it goes.
@@ -15,12 +13,9 @@
 
 #include "base/util.h"
 
-#define CODEC_MAX_DEPTH 32
-
 struct codec {
         bool is_reading, has_failed;
         bool lacks_memory;
-        bool reads_packed;           /* a reader's rows are packed. A writer's always are */
         char fault[512];             /* "rows[3].spans.sum is missing" */
         struct saved_frames *frames; /* the description's own; see saved_format.h */
 };
@@ -52,13 +47,6 @@ static inline bool slot_is_read(const struct slot *slot)
 void slot_fail(const struct slot *slot, const char *format, ...) PRINTF(2, 3);
 /* Returns `pointer`, and fails if that is NULL. */
 void *slot_need(const struct slot *slot, void *pointer);
-
-/* Call these before and after coding a row. A reader has no more use for the row then, and frees it. */
-void slot_unpack(const struct slot *item);
-void slot_pack(const struct slot *item);
-
-/* The text of a value as a file has it, which lasts as long as the value. NULL without memory. */
-const char *codec_text(struct json_object *value);
 
 /* Whether the slot is other than null. A writer says so in `is_there`, and then codes the value. */
 bool code_if(struct slot slot, bool is_there);

@@ -8,7 +8,7 @@
 #include "client/report/codec.h"
 #include "client/report/saved.h"
 
-#define ROWS_START "\n\"rows\":[\n"
+#define MAX_DEPTH 32
 #define UTF8_MARK "\xef\xbb\xbf"
 #define SAVE_AGAIN "save it again with --save"
 
@@ -78,7 +78,7 @@ static size_t line_at(const char *text, size_t offset)
 static int parse_json(json_object **ret, const char *text, size_t size, const char *path,
                       struct pmud_error *error)
 {
-        json_tokener *tokener = json_tokener_new_ex(CODEC_MAX_DEPTH);
+        json_tokener *tokener = json_tokener_new_ex(MAX_DEPTH);
 
         if (!tokener)
                 return pmud_fail_memory(error);
@@ -99,49 +99,32 @@ static int parse_json(json_object **ret, const char *text, size_t size, const ch
         return 0;
 }
 
-/*
- * Parses a file whose rows have a line each, as print_root() writes them, and leaves the rows packed. NULL
- * for any other text.
- */
-static json_object *parse_all_but_rows(const char *text, size_t size)
+int saved_parse(struct saved_report *ret, const char *text, size_t size, const char *path,
+                struct pmud_error *error)
 {
-        const char *line = memmem(text, size, ROWS_START, strlen(ROWS_START));
-        const char *tail = line ? memmem(line, size - (size_t)(line - text), "}\n]", 3) : NULL;
-        json_tokener *tokener = tail ? json_tokener_new_ex(CODEC_MAX_DEPTH) : NULL;
         CLEANUP(putp) json_object *json = NULL;
-
-        if (!tokener)
-                return NULL;
-        line += strlen(ROWS_START);
-        tail++;
-
-        size_t tail_size = size - (size_t)(tail - text);
-        json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
-        json_object_put(json_tokener_parse_ex(tokener, text, (int)(line - text)));
-        if (json_tokener_get_error(tokener) == json_tokener_continue)
-                json = json_tokener_parse_ex(tokener, tail, (int)tail_size);
-
-        json_object *rows = json_object_object_get(json, "rows");
-        bool is_good = json_tokener_get_parse_end(tokener) == tail_size &&
-                       json_object_is_type(rows, json_type_array) && json_object_array_length(rows) == 0;
-        json_tokener_free(tokener);
-
-        while (is_good && line < tail) {
-                const char *end = memmem(line, (size_t)(tail - line), ",\n", 2) ?: tail;
-                CLEANUP(putp) json_object *row = json_object_new_string_len(line, (int)(end - line));
-
-                is_good = row && json_object_array_add(rows, row) == 0 && take_pointer(&row);
-                line = end + 2;
-        }
-        return is_good ? take_pointer(&json) : NULL;
-}
-
-static int read_tree(struct saved_report *ret, json_object *json, bool rows_are_packed, const char *path,
-                     struct pmud_error *error)
-{
-        struct codec codec = { .is_reading = true, .reads_packed = rows_are_packed };
+        struct codec codec = { .is_reading = true };
         uint32_t version = 0;
 
+        if (is_too_large(text, size))
+                return fail_file(error,
+                                 "%s is too large: a report has at most %zu MiB, %d objects and %d values; "
+                                 "save fewer regions, as with --merge or --pid",
+                                 path, SAVED_MAX_BYTES >> 20, SAVED_MAX_OBJECTS, SAVED_MAX_VALUES);
+        if (size >= 2 &&
+            (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0 || !text[0] || !text[1]))
+                return fail_file(
+                        error, "%s is UTF-16 or binary, and a report is UTF-8; convert it with iconv", path);
+        if (size >= strlen(UTF8_MARK) && memcmp(text, UTF8_MARK, strlen(UTF8_MARK)) == 0) {
+                text += strlen(UTF8_MARK);
+                size -= strlen(UTF8_MARK);
+        }
+        if (size == 0)
+                return fail_file(error, "%s is empty; " SAVE_AGAIN, path);
+
+        int r = parse_json(&json, text, size, path, error);
+        if (r < 0)
+                return r;
         if (strcmp(json_object_get_string(json_object_object_get(json, "format")) ?: "", SAVED_FORMAT) != 0)
                 return fail_file(error,
                                  "%s is not a saved report: its \"format\" is not \"" SAVED_FORMAT
@@ -164,36 +147,6 @@ static int read_tree(struct saved_report *ret, json_object *json, bool rows_are_
                                 : 0;
 }
 
-int saved_parse(struct saved_report *ret, const char *text, size_t size, const char *path,
-                struct pmud_error *error)
-{
-        if (is_too_large(text, size))
-                return fail_file(error,
-                                 "%s is too large: a report has at most %zu MiB, %d objects and %d values; "
-                                 "save fewer regions, as with --merge or --pid",
-                                 path, SAVED_MAX_BYTES >> 20, SAVED_MAX_OBJECTS, SAVED_MAX_VALUES);
-        if (size >= 2 &&
-            (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0 || !text[0] || !text[1]))
-                return fail_file(
-                        error, "%s is UTF-16 or binary, and a report is UTF-8; convert it with iconv", path);
-        if (size >= strlen(UTF8_MARK) && memcmp(text, UTF8_MARK, strlen(UTF8_MARK)) == 0) {
-                text += strlen(UTF8_MARK);
-                size -= strlen(UTF8_MARK);
-        }
-        if (size == 0)
-                return fail_file(error, "%s is empty; " SAVE_AGAIN, path);
-
-        CLEANUP(putp) json_object *json = parse_all_but_rows(text, size);
-        if (json && read_tree(ret, json, true, path, NULL) == 0)
-                return 0;
-
-        /* The file is laid out otherwise, or has a fault, which only parsing all of it describes well. */
-        json_object_put(take_pointer(&json));
-        saved_clear(ret);
-        *ret = (struct saved_report){ 0 };
-        return parse_json(&json, text, size, path, error) ?: read_tree(ret, json, false, path, error);
-}
-
 int saved_read(struct saved_report *ret, const char *path, struct pmud_error *error)
 {
         bool is_stdin = strcmp(path, "-") == 0;
@@ -209,9 +162,10 @@ int saved_read(struct saved_report *ret, const char *path, struct pmud_error *er
         return saved_parse(ret, text, size, is_stdin ? "standard input" : path, error);
 }
 
-static bool print_value(json_object *value, bool is_packed, FILE *out)
+static bool print_value(json_object *value, FILE *out)
 {
-        const char *text = is_packed ? json_object_get_string(value) : codec_text(value);
+        const char *text = json_object_to_json_string_ext(value, JSON_C_TO_STRING_PLAIN |
+                                                                         JSON_C_TO_STRING_NOSLASHESCAPE);
 
         return text && fputs(text, out) >= 0;
 }
@@ -229,10 +183,9 @@ static bool print_root(json_object *root, FILE *out)
                 fprintf(out, "%s\n\"%s\":", before, key);
                 for (size_t i = 0; i < n; i++) {
                         fputs(i == 0 ? "[\n" : ",\n", out);
-                        is_whole &= print_value(json_object_array_get_idx(value, i), strcmp(key, "rows") == 0,
-                                                out);
+                        is_whole &= print_value(json_object_array_get_idx(value, i), out);
                 }
-                is_whole &= n > 0 ? fputs("\n]", out) >= 0 : print_value(value, false, out);
+                is_whole &= n > 0 ? fputs("\n]", out) >= 0 : print_value(value, out);
                 before = ",";
         }
         return fputs("\n}\n", out) >= 0 && is_whole && !ferror(out);

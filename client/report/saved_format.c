@@ -428,13 +428,8 @@ void saved_code(const struct slot *root, struct saved_report *saved)
         code_frames(root, &frames, report);
 
         struct slot rows = code_array(slot_at(root, "rows"), &n, SAVED_MAX_ROWS);
-        for (size_t i = 0; i < n && !root->codec->has_failed; i++) {
-                struct slot row = slot_item(&rows, i);
-
-                slot_unpack(&row);
-                code_row(row, saved);
-                slot_pack(&row);
-        }
+        for (size_t i = 0; i < n && !root->codec->has_failed; i++)
+                code_row(slot_item(&rows, i), saved);
         if (slot_is_read(root) && saved->kind == SAVED_REGIONS)
                 order_regions(&rows, report);
 

@@ -360,20 +360,6 @@ test_an_edited_file_is_read_right_or_refused() {
 }
 
 # Later versions may show more, but all that the file's own version showed must stay as it was.
-# The rows of such a file are parsed one by one. Those that jq has written are not.
-test_an_edit_that_keeps_a_line_for_each_row_is_read_right_or_refused() {
-        local file=$KEPT/1-regions.json first
-        first=$(($(grep -n '^"rows":\[$' "$file" | cut -d : -f 1) + 1))
-        jq . "$file" | pmuctl regions --load - --json --histogram > right
-        pmuctl regions --load "$file" --json --histogram | diff right -
-        sed "$((first + 1))s/,/,\n/" "$file" | pmuctl regions --load - --json --histogram | diff right -
-        sed "${first}{N;s/\n//}" "$file" | pmuctl regions --load - --json --histogram | diff right -
-
-        sed "$((first + 1))s/:/=/" "$file" > edited && refused "not valid JSON in line $((first + 1)) "
-        sed "${first}s/,$//" "$file" > edited && refused "not valid JSON in line $((first + 1)) "
-        sed "$((first + 1))s/\"sum\"/\"total\"/" "$file" > edited && refused 'rows\[1\].spans.sum is missing'
-}
-
 test_the_files_of_every_version_open_whole() {
         local shown verb
         for shown in "$KEPT"/*.shown; do
