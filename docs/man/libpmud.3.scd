@@ -103,7 +103,9 @@ parent alone.
 A *PMUD_SCOPE* that is left by *longjmp*(3) is counted as dropped when the next
 scope of its name begins at the same place on the stack, or else when its thread
 ends or calls *exit*(3). It is not counted if it was begun by *pmud_scope_begin*, or
-in a process whose scopes have changed threads.
+in a process whose scopes have changed threads. Coroutines that take turns on one
+stack, by copying it, put their scopes at the same place. One of those may be counted
+as dropped and also be recorded, so use *pmud_span_begin* there.
 
 When a thread ends, the process's next new thread writes on in its regions. So a
 process has regions for as many threads as it ever had at once, and no span leaves
