@@ -73,6 +73,7 @@ struct inquiry {
         double value[N_ROLES], typical[N_ROLES];
         double left; /* of the excess */
         double shares[PMUD_CAUSES];
+        unsigned given; /* a bit for each cause that has a share */
 };
 
 static bool has(const struct inquiry *inquiry, enum role role)
@@ -92,10 +93,13 @@ static double rise(const struct inquiry *inquiry, enum role role)
 
 static void give(struct inquiry *inquiry, enum pmud_cause cause, double most)
 {
-        double share = MIN(MAX(most, 0), inquiry->left);
+        if (most > 0 && inquiry->left > 0) {
+                double share = MIN(most, inquiry->left);
 
-        inquiry->shares[cause] += share;
-        inquiry->left -= share;
+                inquiry->given |= 1u << cause;
+                inquiry->shares[cause] += share;
+                inquiry->left -= share;
+        }
 }
 
 /* The part of `time` that is beyond `*usual`, which it uses up. */
@@ -199,15 +203,24 @@ static uint64_t share_of(const struct shares *shares, enum pmud_cause cause)
         return shares->within[cause] + shares->late[cause];
 }
 
-/* The cause with the largest share, leaving one out. */
-static enum pmud_cause find_largest(const struct shares *shares, enum pmud_cause but)
-{
-        enum pmud_cause largest = PMUD_CAUSE_NONE;
+/* The two causes with the largest shares. */
+struct ranking {
+        enum pmud_cause first, second;
+};
 
+static struct ranking rank(const struct shares *shares)
+{
+        struct ranking ranking = { PMUD_CAUSE_NONE, PMUD_CAUSE_NONE };
+
+#pragma GCC unroll 16
         for (enum pmud_cause cause = PMUD_CAUSE_NONE + 1; cause < PMUD_CAUSES; cause++)
-                if (cause != but && share_of(shares, cause) > share_of(shares, largest))
-                        largest = cause;
-        return largest;
+                if (share_of(shares, cause) == 0)
+                        continue;
+                else if (share_of(shares, cause) > share_of(shares, ranking.first))
+                        ranking = (struct ranking){ cause, ranking.first };
+                else if (share_of(shares, cause) > share_of(shares, ranking.second))
+                        ranking.second = cause;
+        return ranking;
 }
 
 /* Divides `excess` in the proportions that the counters show. What rounding leaves goes to the largest. */
@@ -218,6 +231,7 @@ static void divide_within(const struct pmud_slow_span *span, const uint64_t *val
         struct inquiry inquiry = { roles };
         uint64_t left = excess;
 
+#pragma GCC unroll 8
         for (enum role role = 0; role < N_ROLES; role++) {
                 double scale = role == ROLE_ELAPSED ? roles->ns_per_tick : 1;
 
@@ -239,13 +253,15 @@ static void divide_within(const struct pmud_slow_span *span, const uint64_t *val
         else if (is_first(&inquiry, ROLE_INSTRUCTIONS) && !kernel_rose)
                 give(&inquiry, PMUD_CAUSE_MORE_INSTRUCTIONS, whole);
 
-        for (enum pmud_cause cause = PMUD_CAUSE_NONE + 1; whole > 0 && cause < PMUD_CAUSES; cause++) {
+        for (unsigned given = inquiry.given; given; given &= given - 1) {
+                enum pmud_cause cause = __builtin_ctz(given);
                 double share = inquiry.shares[cause] / whole * (double)excess + 0.5;
 
                 shares->within[cause] = share < (double)left ? (uint64_t)share : left;
                 left -= shares->within[cause];
         }
-        shares->within[find_largest(shares, PMUD_CAUSE_NONE) ?: PMUD_CAUSE_UNKNOWN] += left;
+        if (left > 0)
+                shares->within[rank(shares).first ?: PMUD_CAUSE_UNKNOWN] += left;
 }
 
 void pmud_cause_divide(struct pmud_slow_span *span, const uint64_t *values, const struct roles *roles,
@@ -258,10 +274,10 @@ void pmud_cause_divide(struct pmud_slow_span *span, const uint64_t *values, cons
         ret->late[PMUD_CAUSE_THROTTLED] = MIN(span->late_throttled, late);
         ret->late[PMUD_CAUSE_PREEMPTED] = late - ret->late[PMUD_CAUSE_THROTTLED];
 
-        enum pmud_cause first = find_largest(ret, PMUD_CAUSE_NONE), second = find_largest(ret, first);
-        bool names_something =
-                second < PMUD_CAUSE_ON_CPU && (double)share_of(ret, second) >= (double)excess * SECOND_SHARE;
+        struct ranking largest = rank(ret);
+        bool names_something = largest.second < PMUD_CAUSE_ON_CPU &&
+                               (double)share_of(ret, largest.second) >= (double)excess * SECOND_SHARE;
 
-        span->cause = first ?: PMUD_CAUSE_UNKNOWN;
-        span->second_cause = names_something ? second : PMUD_CAUSE_NONE;
+        span->cause = largest.first ?: PMUD_CAUSE_UNKNOWN;
+        span->second_cause = names_something ? largest.second : PMUD_CAUSE_NONE;
 }

@@ -117,7 +117,8 @@ void pmud_slow_judge(struct pmud_slow_span *span, const struct roles *roles, con
 
         if (weight > noticeable(typical[0])) {
                 pmud_cause_divide(span, pmud_span_values(span), roles, typical, excess, ret);
-                pmud_places_limit(span->places, PMUD_SPAN_PLACES, ret);
+                if (span->places[0].cause != PMUD_CAUSE_NONE)
+                        pmud_places_limit(span->places, PMUD_SPAN_PLACES, ret);
         } else {
                 span->cause = span->second_cause = PMUD_CAUSE_NONE;
                 *ret = (struct shares){ .within[PMUD_CAUSE_UNKNOWN] = excess };
@@ -142,10 +143,18 @@ void pmud_cause_count(struct pmud_cause_total *total, enum pmud_cause cause, siz
 void pmud_slow_count(struct pmud_region_page *page, size_t n_counters, const struct pmud_slow_span *span,
                      const struct shares *shares)
 {
+        unsigned causes = 1u << span->cause;
+
+#pragma GCC unroll 16
         for (unsigned cause = PMUD_CAUSE_NONE + 1; cause < PMUD_CAUSES; cause++)
-                if (cause == span->cause || shares->within[cause] || shares->late[cause])
-                        pmud_cause_count(pmud_cause_total_at(page, n_counters, cause), cause, n_counters,
-                                         span, shares);
+                if (shares->within[cause] | shares->late[cause])
+                        causes |= 1u << cause;
+        for (causes &= ~(1u << PMUD_CAUSE_NONE); causes; causes &= causes - 1) {
+                unsigned cause = __builtin_ctz(causes);
+
+                pmud_cause_count(pmud_cause_total_at(page, n_counters, cause), cause, n_counters, span,
+                                 shares);
+        }
 }
 
 void pmud_slow_add_place(struct pmud_region_page *page, size_t n_counters,

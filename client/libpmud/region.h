@@ -59,8 +59,9 @@ struct slow_log {
         unsigned n_counters;
         uint64_t review_at;   /* the count of spans at which the medians and the limit are worked out again */
         uint64_t least_worst; /* the first counter of the least of the worst spans; 0 while there is room */
-        uint64_t second;      /* of CLOCK_REALTIME, in which the last slow span ended */
-        unsigned recent;      /* where that second's spans are */
+        uint64_t least_recent; /* the same for those of `second` */
+        uint64_t second;       /* of CLOCK_REALTIME, in which the last slow span ended */
+        unsigned recent;       /* where that second's spans are */
 };
 
 /* For a clear of the region's page. */

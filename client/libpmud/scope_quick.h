@@ -71,7 +71,8 @@ QUICK bool read_entry_lease(const struct region *region, unsigned n_added, uint6
         uint32_t sequence = entry->sequence;
 
         PMUD_COMPILER_FENCE();
-        if (sequence != pmud_this_thread.accepted_sequence && !accept_switch(lease, entry, sequence))
+        if (PMUD_UNLIKELY(sequence != pmud_this_thread.accepted_sequence) &&
+            !accept_switch(lease, entry, sequence))
                 return false;
 
         uint64_t ticks = pmud_arch_ticks();

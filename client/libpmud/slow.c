@@ -34,7 +34,7 @@ void pmud_slow_log_repair(struct slow_log *log)
 {
         if (log->page->sequence % 2) {
                 log->review_at = MIN(log->review_at, 1);
-                log->least_worst = 0;
+                log->least_worst = log->least_recent = 0;
                 __atomic_store_n(&log->page->sequence, log->page->sequence + 1, __ATOMIC_RELEASE);
         }
 }
@@ -83,12 +83,13 @@ static void review(struct slow_log *log)
                 }
 }
 
-static void put_among_worst(struct slow_log *log, const struct slow_span *span)
+/* Offers the span to those slots, and returns what the next must exceed to get one of them. */
+static uint64_t offer(struct slow_log *log, unsigned first, unsigned count, const struct slow_span *span)
 {
-        pmud_kept_offer(log->spans, log->n_counters, 0, PMUD_WORST_SPANS, span);
+        pmud_kept_offer(log->spans, log->n_counters, first, count, span);
 
-        unsigned least = pmud_kept_find_least(log->spans, log->n_counters, 0, PMUD_WORST_SPANS);
-        log->least_worst = pmud_kept_order(log->spans, log->n_counters, least).weight;
+        unsigned least = pmud_kept_find_least(log->spans, log->n_counters, first, count);
+        return pmud_kept_order(log->spans, log->n_counters, least).weight;
 }
 
 static void put_among_recent(struct slow_log *log, const struct slow_span *span)
@@ -97,13 +98,15 @@ static void put_among_recent(struct slow_log *log, const struct slow_span *span)
         uint64_t second = span->head.time_ns >> 30;
         bool is_new = second != log->second;
 
+        if (!is_new && pmud_slow_weight(&span->head) <= log->least_recent)
+                return;
         log->second = second;
         log->recent = (log->recent + is_new) % PMUD_RECENT_SECONDS;
 
         unsigned first = FIRST_RECENT_SLOT + log->recent * PMUD_RECENT_PER_SECOND;
         for (unsigned i = 0; is_new && i < PMUD_RECENT_PER_SECOND; i++)
                 pmud_kept_clear(log->spans, log->n_counters, first + i);
-        pmud_kept_offer(log->spans, log->n_counters, first, PMUD_RECENT_PER_SECOND, span);
+        log->least_recent = offer(log, first, PMUD_RECENT_PER_SECOND, span);
 }
 
 /* The coarse clock needs no system call wherever there is a time base. */
@@ -189,11 +192,14 @@ static void keep(struct slow_log *log, const uint64_t *values, const struct off_
         uint64_t weight = pmud_slow_weight(&span.head);
         pmud_slow_judge(&span.head, log->roles, page->typical, page->typical[0], &shares);
         if (weight > least_to_keep(log))
-                put_among_worst(log, &span);
+                log->least_worst = offer(log, 0, PMUD_WORST_SPANS, &span);
         if (weight > page->slow_above) {
                 pmud_slow_count(log->spans, log->n_counters, &span.head, &shares);
-                pmud_places_limit(places, n_places, &shares);
-                pmud_slow_count_places(log->spans, log->n_counters, places, n_places, span.head.time_ns);
+                if (n_places > 0) {
+                        pmud_places_limit(places, n_places, &shares);
+                        pmud_slow_count_places(log->spans, log->n_counters, places, n_places,
+                                               span.head.time_ns);
+                }
                 put_among_recent(log, &span);
                 fill_note(off, &span, &shares);
         }

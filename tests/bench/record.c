@@ -5,6 +5,7 @@
 #include "tests/bench/counters.h"
 #include "tests/bench/woken.h"
 
+#define TRIES 4
 #define NAMES 20
 #define SPANS_PER_NAME 2000
 
@@ -21,7 +22,7 @@ static __attribute__((noinline)) double loop_once(struct pmud_region *region)
         return (double)(clock_ns(CLOCK_MONOTONIC) - begun_ns) / CALLS;
 }
 
-static double fresh_region(const char *events)
+static double fresh_region_once(const char *events)
 {
         CLEANUP(close_lease) struct pmud_lease *lease = open_inline(events);
         struct pmud_summary *summary;
@@ -42,6 +43,13 @@ static double fresh_region(const char *events)
 static __attribute__((noinline)) double loop_scope(void)
 {
         return MEASURE(CALLS, PMUD_SCOPE("empty"));
+}
+
+/* As in a real program, one span in 100 is slow, and has its causes worked out. */
+static __attribute__((noinline)) double loop_uneven_scope(void)
+{
+#define UNEVEN_WORK idle_loop(turn_ % 101 ? 0 : 100 + turn_ % 64)
+        return TIME_LOOP(CALLS, PMUD_SCOPE("uneven"); UNEVEN_WORK) - TIME_LOOP(CALLS, UNEVEN_WORK);
 }
 
 static __attribute__((noinline)) double loop_woken_scope(void)
@@ -141,23 +149,51 @@ static double with_default_scopes(double (*measure)(void), bool as_command)
         return figure;
 }
 
-static double default_scope(const char *unused)
+static double default_scope_once(const char *unused)
 {
         return with_default_scopes(loop_scope, false);
 }
 
-/* The least of three processes, since one process's figure varies by up to 10 instructions. */
-static double default_woken_scope(const char *unused)
+static double default_woken_scope_once(const char *unused)
+{
+        return with_default_scopes(loop_woken_scope, false);
+}
+
+/*
+ * One try may meet a timer's interrupt or the daemon's work. And a board's clock is so coarse that in some
+ * tries one empty span in 100 is slow, and in others none.
+ */
+static double least_of_tries(double (*measure)(const char *), const char *events)
 {
         double least = UNAVAILABLE;
 
-        for (unsigned i = 0; i < 3; i++) {
-                double figure = with_default_scopes(loop_woken_scope, false);
+        for (unsigned tries = 0; tries < TRIES; tries++) {
+                double figure = measure(events);
 
                 if (figure != UNAVAILABLE && (least == UNAVAILABLE || figure < least))
                         least = figure;
         }
         return least;
+}
+
+static double fresh_region(const char *events)
+{
+        return least_of_tries(fresh_region_once, events);
+}
+
+static double default_scope(const char *unused)
+{
+        return least_of_tries(default_scope_once, NULL);
+}
+
+static double default_woken_scope(const char *unused)
+{
+        return least_of_tries(default_woken_scope_once, NULL);
+}
+
+static double uneven_scope(const char *unused)
+{
+        return with_default_scopes(loop_uneven_scope, false);
 }
 
 static double default_span(const char *unused)
@@ -181,6 +217,7 @@ int main(int argc, char **argv)
                 { "fresh-region", fresh_region, TWO },
                 { "default-scope", default_scope },
                 { "default-scope-woken", default_woken_scope },
+                { "uneven-scope", uneven_scope },
                 { "default-span", default_span },
                 { "name-kib", name_kib },
                 { "auto-name-kib", auto_name_kib },
