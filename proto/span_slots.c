@@ -153,9 +153,11 @@ bool pmud_kept_load(struct slow_span *ret, const struct pmud_region_page *page, 
         union unpacked to = { .words = { from.order.time_ns } };
         const uint8_t *at = from.bytes + sizeof(from.order);
         for (size_t i = 1; i < n_words; i += 2) {
-                unsigned lengths = *at;
+                unsigned lengths = *at++;
 
-                at = get_word(&to.words[i], at + 1, lengths & 15);
+                if (lengths == 0)
+                        continue;
+                at = get_word(&to.words[i], at, lengths & 15);
                 at = get_word(&to.words[i + 1], at, lengths >> 4);
         }
         to.words[n_words] = 0;

@@ -45,6 +45,7 @@ struct baseline {
         struct waiting_span *slots;
         struct waiting_entry *waiting;
         unsigned n_slots, n_waiting;
+        bool lists_only_worst;      /* as in struct region_report */
         struct explanation *judged; /* since it was last taken; may be NULL */
 };
 
@@ -195,7 +196,7 @@ static int add_stacks(struct explanation *judged, const struct waiting_span *wai
 }
 
 static int add_judged(struct explanation **judged, const struct waiting_span *waiting,
-                      const struct pmud_slow_page *limits)
+                      const struct pmud_slow_page *limits, bool is_listed)
 {
         const struct counter_list *list = waiting->list;
         struct slow_spans slow; /* it is large, so only what explanation_add_slow() reads is set */
@@ -204,7 +205,7 @@ static int add_judged(struct explanation **judged, const struct waiting_span *wa
         struct shares shares;
 
         memcpy(&slow.spans[0], &waiting->span, pmud_slow_span_size(list->n_counters));
-        slow.n_spans = 1;
+        slow.n_spans = is_listed;
 
         bool is_slow = pmud_slow_weight(span) > limits->slow_above;
         pmud_slow_judge(span, &list->roles, list->typical, limits->typical[0], &shares);
@@ -265,8 +266,11 @@ static int judge(struct baseline *baseline, size_t n_left, struct explanation **
         qsort(baseline->waiting, baseline->n_waiting, sizeof(*baseline->waiting), compare_longest_first);
         /* The very worst are listed even if they are not slow, as they are on a page. */
         for (size_t i = n_left; i < baseline->n_waiting; i++)
-                if (i < PMUD_WORST_SPANS || baseline->waiting[i].weight > limits.slow_above)
-                        r = add_judged(judged, &baseline->slots[baseline->waiting[i].slot], &limits) ?: r;
+                if (i < (baseline->lists_only_worst ? 1 : PMUD_WORST_SPANS) ||
+                    baseline->waiting[i].weight > limits.slow_above)
+                        r = add_judged(judged, &baseline->slots[baseline->waiting[i].slot], &limits,
+                                       i == n_left || !baseline->lists_only_worst)
+                                    ?: r;
         forget_waiting(baseline, n_left);
         return r;
 }
@@ -334,11 +338,12 @@ static int add_waiting(struct baseline *baseline, const struct counter_list *lis
 }
 
 int baseline_add_first(struct baseline *baseline, const struct region *region,
-                       const struct slow_reading *slow)
+                       const struct slow_reading *slow, bool lists_only_worst)
 {
         const struct counter_list *list = list_of(baseline, region);
         int r = list ? 0 : -ENOMEM;
 
+        baseline->lists_only_worst = lists_only_worst;
         for (unsigned i = 0; r == 0 && i < FIRST_SPANS; i++) {
                 if (!(slow->kept.first_used & 1U << i))
                         continue;

@@ -29,7 +29,7 @@ struct baseline *baseline_of_row(struct row *row, struct baseline **kept);
 int baseline_add_spans(struct baseline *baseline, const struct region *region,
                        const struct slow_reading *slow, unsigned counter, const struct histogram *spans);
 int baseline_add_first(struct baseline *baseline, const struct region *region,
-                       const struct slow_reading *slow);
+                       const struct slow_reading *slow, bool lists_only_worst);
 
 /* Judges a row's first spans, and sets its typical values. Call this last. 0 or -ENOMEM. */
 int explanation_complete(struct row *row);

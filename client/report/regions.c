@@ -210,7 +210,7 @@ static int add_reading(struct region_report *regions, struct region *region,
                 sums[i] = stalled & 1U << i ? NAN : histogram_mean(spans) * count;
                 span_sums_set(&read, i, spans);
         }
-        if (baseline && baseline_add_first(baseline, region, slow) < 0)
+        if (baseline && baseline_add_first(baseline, region, slow, regions->lists_only_worst) < 0)
                 return -ENOMEM;
         rows_add_to_ratios(rows, sums, region->n_counters);
         return add_metrics(regions, &key.target, region->counters, region->n_counters, &read);

@@ -339,13 +339,14 @@ void span_name_thread(struct worst_span *span);
 /* A report of regions while it is made. Set the choices in the first block, and zero the rest. */
 struct region_report {
         bool merge;
-        bool by_service;   /* a merge keeps services and containers apart */
-        bool by_spelling;  /* and two spellings of one counter */
-        bool explain;      /* the rows of first counters get explanations */
-        bool packs;        /* rows that are not merged are packed: see packed.h */
-        const char *name;  /* only the regions of this name; NULL for all */
-        bool only_new;     /* each reading of a region adds only the spans since the one before */
-        uint64_t after_id; /* files up to this id are left out, as those of an earlier run */
+        bool by_service;       /* a merge keeps services and containers apart */
+        bool by_spelling;      /* and two spellings of one counter */
+        bool explain;          /* the rows of first counters get explanations */
+        bool lists_only_worst; /* of a region's first spans, all are added up but only the worst is listed */
+        bool packs;            /* rows that are not merged are packed: see packed.h */
+        const char *name;      /* only the regions of this name; NULL for all */
+        bool only_new;         /* each reading of a region adds only the spans since the one before */
+        uint64_t after_id;     /* files up to this id are left out, as those of an earlier run */
         const struct metric_list *metrics; /* each region gets a row for each; may be NULL */
         size_t max_metrics;                /* rows of those; 0 is no limit */
 

@@ -208,9 +208,11 @@ static void add_cell(const struct column *column, unsigned room, struct shown *c
         if (column->flags & COLUMN_RIGHT)
                 *blanks += room - width;
         if (*start && bytes_reserve(out, *blanks + length)) {
-                for (; *blanks > 0; --*blanks)
-                        out->data[out->size++] = ' ';
-                bytes_add(out, start, length);
+                char *end = out->data + out->size;
+
+                memcpy((char *)memset(end, ' ', *blanks) + *blanks, start, length);
+                out->size += *blanks + length;
+                *blanks = 0;
         }
         if (is_cut) {
                 bytes_add_text(out, "~");

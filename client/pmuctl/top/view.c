@@ -200,6 +200,8 @@ int view_open(struct view *view, const struct options *options, struct pmud_erro
 
         regions->merge = options->merge;
         regions->explain = regions->packs = true;
+        /* A region's worst spans are read anew when it is opened. */
+        regions->lists_only_worst = true;
         overview->regions.with_places = true;
         /* A single view into a pipe ends before a stack could be taken, and need not note what it read. */
         overview->regions.with_stacks = isatty(STDOUT_FILENO) || options->interval_ms || options->count;
