@@ -21,15 +21,20 @@ static __attribute__((noinline)) uint64_t count_with_sleeps(struct pmud_lease *l
         return must_read(lease, 0) - start;
 }
 
+/* A switch in the middle of a read adds a slow path, so only one of three pairs of runs must be exact. */
 static void compare_two_runs(unsigned flags, unsigned long more_turns, unsigned pieces)
 {
         struct pmud_lease *lease = must_open("instructions", flags);
-        uint64_t shorter;
+        uint64_t wanted = (uint64_t)SPIN_LENGTH * more_turns * pieces, more = 0;
 
         count_with_sleeps(lease, 1, 1); /* binds the symbols */
-        shorter = count_with_sleeps(lease, 1000, pieces);
-        check_equal(count_with_sleeps(lease, 1000 + more_turns, pieces) - shorter,
-                    (int64_t)SPIN_LENGTH * more_turns * pieces);
+        for (unsigned tries = 0; tries < 3 && more != wanted; tries++) {
+                uint64_t shorter = count_with_sleeps(lease, 1000, pieces);
+
+                more = count_with_sleeps(lease, 1000 + more_turns, pieces) - shorter;
+                check_range(more, wanted - SLOW_PATH, wanted + SLOW_PATH);
+        }
+        check_equal(more, wanted);
 }
 
 static void counts_100_million_instructions_exactly(void)
