@@ -178,6 +178,8 @@ static double least_of_tries(double (*measure)(const char *), const char *events
 
 static double fresh_region(const char *events)
 {
+        /* What an earlier benchmark has left the kernel and the daemon to do would count here. */
+        sleep(UNHOOK_SECONDS);
         return least_of_tries(fresh_region_once, events);
 }
 
