@@ -5,7 +5,6 @@
  * bounded number of times, and nothing that it has read is ever used as a size or a divisor.
  */
 #include <errno.h>
-#include <float.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -276,15 +275,6 @@ double pmud_summary_mean(const struct pmud_summary *summary)
         return summary->count ? (double)summary->sum / (double)summary->count : 0;
 }
 
-/* The ceiling of q * total for 0 < q < 1, where 0.07 * 100 is 7 although the product is a hair more. */
-static uint64_t nearest_rank(double q, uint64_t total)
-{
-        double place = q * (double)total * (1 - 2 * DBL_EPSILON);
-        uint64_t rank = (uint64_t)place;
-
-        return (double)rank < place ? rank + 1 : rank;
-}
-
 uint64_t pmud_summary_quantile(const struct pmud_summary *summary, double q)
 {
         uint64_t total = buckets_total(summary), rank, middle;
@@ -293,7 +283,7 @@ uint64_t pmud_summary_quantile(const struct pmud_summary *summary, double q)
         if (summary->count == 0 || !(q > 0))
                 return pmud_summary_min(summary);
         /* Spans that ended during the copy are in the buckets but not in the count. */
-        rank = q < 1 ? nearest_rank(q, total) : total;
+        rank = pmud_quantile_rank(q, total);
         if (rank >= total)
                 return summary->max;
         if (rank <= 1)

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <float.h>
+
 #include "proto/parts.h"
 
 /* How often a reader tries to copy a page's count, sum, min and max while no span is being added. */
@@ -44,6 +46,18 @@ uint64_t *pmud_counter_admit(struct pmud_region_page *page, size_t n_counters, u
 /* For a region's writer: adds `spans` to a counter, but not to the page's count. */
 void pmud_counter_merge(struct pmud_region_page *page, size_t n_counters, unsigned counter,
                         const struct pmud_summary *spans);
+
+/* The ceiling of q * total for q > 0, at most total. 0.07 * 100 gives 7, though the product is a bit more. */
+static inline uint64_t pmud_quantile_rank(double q, uint64_t total)
+{
+        if (q >= 1)
+                return total;
+
+        double place = q * (double)total * (1 - 2 * DBL_EPSILON);
+        uint64_t rank = (uint64_t)place;
+
+        return (double)rank < place ? rank + 1 : rank;
+}
 
 /* The least and the greatest value that a bucket holds. */
 uint64_t pmud_bucket_low(unsigned bucket);

@@ -1,5 +1,4 @@
 #include <errno.h>
-#include <float.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -173,15 +172,6 @@ uint64_t histogram_max(const struct histogram *histogram)
         return histogram->count ? histogram->max : 0;
 }
 
-/* The ceiling of q * total for 0 < q < 1, where 0.07 * 100 is 7 although the product is a hair more. */
-static uint64_t nearest_rank(double q, uint64_t total)
-{
-        double place = q * (double)total * (1 - 2 * DBL_EPSILON);
-        uint64_t rank = (uint64_t)place;
-
-        return (double)rank < place ? rank + 1 : rank;
-}
-
 uint64_t histogram_quantile(const struct histogram *histogram, double q)
 {
         const struct bucket *bucket = histogram->buckets;
@@ -193,7 +183,7 @@ uint64_t histogram_quantile(const struct histogram *histogram, double q)
         for (size_t i = 0; i < histogram->n_buckets; i++)
                 total += bucket[i].count;
 
-        uint64_t rank = q < 1 ? nearest_rank(q, total) : total;
+        uint64_t rank = pmud_quantile_rank(q, total);
         if (rank >= total)
                 return histogram->max;
         if (rank <= 1)
