@@ -16,6 +16,10 @@
 
 #define SPAN_SLOTS (PMUD_KEPT_SPANS + PMUD_FIRST_SPANS)
 
+/* Faults and switches are mostly few. While a counter's max is below this, its row has only so many buckets.
+ */
+#define FEW_BUCKETS 4
+
 /* Most of a span's bytes are 0, so it is kept packed (see span_slots.c), in a list of these. */
 struct span_piece {
         uint8_t bytes[30];
@@ -44,15 +48,21 @@ static inline size_t pmud_region_page_size(size_t n_counters)
         return sizeof(struct pmud_region_page) + n_counters * sizeof(struct pmud_region_counter);
 }
 
+static inline size_t pmud_slow_page_size(size_t n_counters)
+{
+        return offsetof(struct pmud_slow_page, typical) + n_counters * sizeof(uint64_t);
+}
+
 static inline size_t pmud_region_head_size(size_t n_counters)
 {
-        return pmud_region_page_size(n_counters) + sizeof(struct pmud_slow_page);
+        return pmud_region_page_size(n_counters) + pmud_slow_page_size(n_counters);
 }
 
 /* The bytes of a region's head and of its room. */
 static inline size_t pmud_region_size(size_t n_counters)
 {
-        return pmud_region_head_size(n_counters) + n_counters * PMUD_BUCKETS * sizeof(uint64_t) +
+        return pmud_region_head_size(n_counters) +
+               n_counters * (PMUD_BUCKETS + FEW_BUCKETS) * sizeof(uint64_t) +
                PMUD_CAUSES * pmud_cause_total_size(n_counters) +
                PMUD_PLACES * sizeof(struct pmud_place_total) +
                SPAN_SLOTS * SPAN_PIECES(n_counters) * sizeof(struct span_piece);

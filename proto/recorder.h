@@ -68,7 +68,7 @@ struct recorder_wait {
 /* What a thread says about a span in which something was captured. proto/stacks.h defines the terms. */
 struct span_note {
         __u64 span;          /* the same in all notes of one span, and in no other's of the process; or 0 */
-        __u64 region;        /* the offset of its record in the region file */
+        __u64 region;        /* the offset of its region's page in the file */
         __u32 first, end;    /* the numbers of its captures on this thread, without `end` */
         __u32 n_earlier;     /* how many captures its earlier pieces had */
         __u16 kind;          /* enum span_note_kind */

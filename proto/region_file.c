@@ -184,7 +184,7 @@ static int read_record(struct region_reader *reader, uint64_t ticks_hz, uint64_t
         *budget -= end - reader->charged;
         reader->charged = end;
         reader->n_read++;
-        ret->offset = offset;
+        ret->page_at = offset + region_page_distance(record.name);
         ret->counters_at = record.counters_at;
         ret->thread = record.thread;
         ret->n_counters = record.n_counters;

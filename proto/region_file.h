@@ -21,7 +21,7 @@
 #define REGION_FILE_OF_LEASE "pmud-regions"
 
 #define REGION_FILE_HEADER_SIZE 2048
-#define REGION_FILE_ALIGNMENT 64 /* of every offset */
+#define REGION_FILE_ALIGNMENT 64 /* of records and of their counters */
 #define REGION_PAGE_SIZE 4096    /* a region that starts at a multiple of this touches the fewest pages */
 #define SOCKET_PATH_SIZE 112     /* more than a socket's address holds, so a path that is too long stays so */
 
@@ -130,14 +130,18 @@ struct region_record {
                                  which stands for the daemon's rate */
         uint32_t n_counters;
         uint32_t thread; /* a number from 0, not an id; the id of the latest thread is in the slow page */
-        char name[PMUD_MAX_NAME + 1];
-        char padding[40];
+        char name[PMUD_MAX_NAME + 1]; /* the region's page starts at the first word behind its NUL */
 };
 
 _Static_assert(sizeof(struct region_file_header) <= REGION_FILE_HEADER_SIZE, "records start behind it");
-_Static_assert(sizeof(struct region_record) % REGION_FILE_ALIGNMENT == 0, "a page follows it");
 _Static_assert(offsetof(struct region_file_header, invitations) == 32 && sizeof(struct invitations) == 40,
                "32-bit programs have the same layout");
+
+/* How far a region's page lies behind the start of its record. */
+static inline size_t region_page_distance(const char *name)
+{
+        return roundup(offsetof(struct region_record, name) + strlen(name) + 1, sizeof(uint64_t));
+}
 
 static inline size_t region_record_size(size_t n_counters)
 {
@@ -165,7 +169,7 @@ struct region_reader {
 
 /* A record as it was checked. Its page is pmud_region_reader_page(). */
 struct checked_record {
-        uint64_t offset, counters_at;
+        uint64_t page_at, counters_at;
         uint32_t thread, n_counters;
         char name[PMUD_MAX_NAME + 1];                       /* not empty, but of any bytes */
         struct pmud_page_counter counters[PMUD_MAX_EVENTS]; /* their scales are finite, and above 0 */
@@ -194,14 +198,14 @@ void pmud_region_header_copy(struct region_file_header *ret, const struct region
 
 /* The page of a record that was returned. The pointer lasts until the next pmud_region_reader_next(). */
 static inline const struct pmud_region_page *pmud_region_reader_page(const struct region_reader *reader,
-                                                                     uint64_t offset)
+                                                                     uint64_t page_at)
 {
-        return (const void *)((const char *)reader->header + offset + sizeof(struct region_record));
+        return (const void *)((const char *)reader->header + page_at);
 }
 
 /* Whether the page's thread has yet to carry out a reset. Its spans then count as none. */
-static inline bool pmud_region_reader_awaits_reset(const struct region_reader *reader, uint64_t offset)
+static inline bool pmud_region_reader_awaits_reset(const struct region_reader *reader, uint64_t page_at)
 {
-        return __atomic_load_n(&pmud_region_reader_page(reader, offset)->resets, __ATOMIC_ACQUIRE) !=
+        return __atomic_load_n(&pmud_region_reader_page(reader, page_at)->resets, __ATOMIC_ACQUIRE) !=
                __atomic_load_n(&reader->header->resets, __ATOMIC_ACQUIRE);
 }

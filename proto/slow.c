@@ -223,7 +223,7 @@ static void make_empty(struct slow_spans *slow)
 static void copy(struct slow_spans *to, const struct pmud_region_page *page, size_t n)
 {
         make_empty(to);
-        memcpy(&to->head, pmud_slow_page_of(page, n), sizeof(to->head));
+        memcpy(&to->head, pmud_slow_page_of(page, n), pmud_slow_page_size(n));
         /* Otherwise the compiler may check an entry of the original in place of the copy's. */
         PMUD_COMPILER_FENCE();
         for (unsigned cause = PMUD_CAUSE_NONE + 1; cause < PMUD_CAUSES; cause++)

@@ -65,15 +65,35 @@ void pmud_view_of_page(struct bucket_view *view, const struct pmud_region_page *
 static uint64_t *require_bucket(struct pmud_region_page *page, size_t n_counters, unsigned counter,
                                 uint64_t value)
 {
+        struct pmud_region_counter *of = &pmud_region_counters(page)[counter];
         unsigned row = pmud_row_of(value), unused = value < EXACT_BUCKETS ? 0 : BUCKETS_PER_OCTAVE;
-        uint16_t *entry = &pmud_region_counters(page)[counter].rows[row];
+        size_t n_buckets = of->max < FEW_BUCKETS ? FEW_BUCKETS : EXACT_BUCKETS - unused;
+        uint16_t *entry = &of->rows[row];
 
         if (!*entry)
-                PMUD_STORE(*entry,
-                           pmud_part_take(page, n_counters, (EXACT_BUCKETS - unused) * sizeof(uint64_t)) -
-                                   unused);
+                PMUD_STORE(*entry, pmud_part_take(page, n_counters, n_buckets * sizeof(uint64_t)) - unused);
         return (uint64_t *)page +
                MIN(*entry + (value << row >> 59), pmud_region_size(n_counters) / sizeof(uint64_t) - 1);
+}
+
+/* A row of FEW_BUCKETS is replaced by a whole one first, so that no reader looks beyond its end. */
+static void raise_max(struct pmud_region_page *page, size_t n_counters, unsigned counter, uint64_t max)
+{
+        struct pmud_region_counter *of = &pmud_region_counters(page)[counter];
+        uint16_t *entry = &of->rows[PMUD_ROWS - 1];
+        size_t size = FEW_BUCKETS * sizeof(uint64_t);
+        const void *few = of->max < FEW_BUCKETS && max >= FEW_BUCKETS
+                                  ? pmud_part_find(page, n_counters, *entry, size)
+                                  : NULL;
+
+        if (few) {
+                uint16_t whole = pmud_part_take(page, n_counters, EXACT_BUCKETS * sizeof(uint64_t));
+
+                memmove((uint64_t *)page + whole, few, size);
+                __atomic_store_n(entry, whole, __ATOMIC_RELEASE);
+                pmud_barrier_before_writing();
+        }
+        of->max = max;
 }
 
 uint64_t *pmud_counter_admit(struct pmud_region_page *page, size_t n_counters, unsigned counter,
@@ -84,7 +104,7 @@ uint64_t *pmud_counter_admit(struct pmud_region_page *page, size_t n_counters, u
         if (value < to->min)
                 to->min = value;
         if (value > to->max)
-                to->max = value;
+                raise_max(page, n_counters, counter, value);
         return require_bucket(page, n_counters, counter, value);
 }
 
@@ -96,7 +116,7 @@ void pmud_counter_merge(struct pmud_region_page *page, size_t n_counters, unsign
         if (spans->count == 0)
                 return;
         to->min = page->count > 0 ? MIN(to->min, spans->min) : spans->min;
-        to->max = MAX(to->max, spans->max);
+        raise_max(page, n_counters, counter, MAX(to->max, spans->max));
         to->sum += spans->sum;
         for (uint64_t i = pmud_bucket_of(spans->min); i <= pmud_bucket_of(spans->max); i++)
                 if (spans->buckets[i] > 0)
@@ -179,7 +199,6 @@ static void copy(struct pmud_summary *summary, const struct pmud_region_page *pa
         summary->removed = load(&page->removed);
 
         pmud_view_of_page(&view, page, n_counters, counter);
-        memset(summary->buckets, 0, sizeof(summary->buckets));
         for (uint64_t i = pmud_bucket_of(summary->min); i <= pmud_bucket_of(summary->max); i++)
                 summary->buckets[i] = load(view_bucket(&view, i));
 
@@ -278,7 +297,7 @@ double pmud_summary_mean(const struct pmud_summary *summary)
 uint64_t pmud_summary_quantile(const struct pmud_summary *summary, double q)
 {
         uint64_t total = buckets_total(summary), rank, middle;
-        unsigned bucket = 0;
+        unsigned bucket = pmud_bucket_of(summary->min);
 
         if (summary->count == 0 || !(q > 0))
                 return pmud_summary_min(summary);

@@ -39,7 +39,7 @@ static inline const uint64_t *view_bucket(const struct bucket_view *view, unsign
 
 /*
  * For a region's writer: makes a counter's min and max cover a value, and returns the value's bucket. After
- * this, pmud_region_add() takes the value.
+ * this, pmud_region_add() takes the value. If it raises max, the counter's other buckets may move.
  */
 uint64_t *pmud_counter_admit(struct pmud_region_page *page, size_t n_counters, unsigned counter,
                              uint64_t value);
@@ -68,7 +68,8 @@ uint64_t pmud_bucket_middle(unsigned bucket);
 /*
  * Copies one counter's distribution in a bounded time, whatever the page holds; the caller vouches only
  * for its size. Returns the page's `clears`, which tells whether two copies may be subtracted.
- * `resets` is not looked at.
+ * `resets` is not looked at. Only the buckets from min to max are set, so nothing may be merged into the
+ * copy.
  */
 uint32_t pmud_summary_take(struct pmud_summary *summary, const struct pmud_region_page *page,
                            size_t n_counters, unsigned counter);

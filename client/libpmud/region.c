@@ -134,6 +134,8 @@ static bool finish_span(struct region *region, unsigned done)
                 }
                 pmud_region_drop(region, PMUD_DROP_UNPAIRED);
         } else {
+                /* Those buckets may be about to move. */
+                region->zero_buckets[0] = NULL;
                 for (; done < region->handle.n_counters; done++) {
                         pmud_counter_admit(page, region->handle.n_counters, done, span_value(region, done));
                         PMUD_COMPILER_FENCE();
@@ -413,14 +415,16 @@ void pmud_region_set_take_over(struct region_set *set, uint32_t tid)
 bool pmud_region_init(struct region *region, struct region_set *set, const char *name)
 {
         struct region_record *record =
-                pmud_arena_take(&set->file->arena, region_record_size(set->n_counters), &region->offset);
+                pmud_arena_take(&set->file->arena, region_record_size(set->n_counters), &region->page_at);
 
         if (!record)
                 return false;
         *record = (struct region_record){ .counters_at = set->counters_at, set->n_counters, set->thread };
         text_copy(record->name, sizeof(record->name), name);
 
-        struct pmud_region_page *page = (struct pmud_region_page *)(record + 1);
+        size_t distance = region_page_distance(name);
+        struct pmud_region_page *page = (struct pmud_region_page *)((char *)record + distance);
+        region->page_at += distance;
         region->set = set;
         region->name = name;
         region->handle =
@@ -435,15 +439,16 @@ bool pmud_region_init(struct region *region, struct region_set *set, const char 
 void pmud_region_publish(struct region *region, struct region_set *set, void (*empty)(struct region *))
 {
         struct region_file_header *header = set->file->header;
-        struct region_record *record = (struct region_record *)region->handle.page - 1;
+        size_t distance = region_page_distance(region->name);
+        struct region_record *record = (struct region_record *)((char *)region->handle.page - distance);
         uint64_t older = PMUD_LOAD(header->newest);
 
         calibrate(region, empty);
         SLIST_INSERT_HEAD(&set->regions, region, link);
         do
                 record->older = older;
-        while (!__atomic_compare_exchange_n(&header->newest, &older, region->offset, true, __ATOMIC_RELEASE,
-                                            __ATOMIC_RELAXED));
+        while (!__atomic_compare_exchange_n(&header->newest, &older, region->page_at - distance, true,
+                                            __ATOMIC_RELEASE, __ATOMIC_RELAXED));
         __atomic_fetch_add(&header->region_bytes, region_record_size(set->n_counters), __ATOMIC_RELAXED);
         __atomic_fetch_add(&header->n_regions, 1, __ATOMIC_RELAXED);
 }

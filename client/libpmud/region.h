@@ -118,7 +118,7 @@ struct region {
         unsigned n_nested;      /* how many have not ended */
         unsigned number;        /* of a scope's name */
         SLIST_ENTRY(region) link;
-        uint64_t offset; /* of its record in the file */
+        uint64_t page_at; /* the offset of its page in the file */
         const char *name;
 };
 

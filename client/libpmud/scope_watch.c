@@ -86,7 +86,7 @@ void pmud_watch_note(const struct region *region, struct span_note *note, const 
 
         if (!watch)
                 return;
-        note->region = region ? region->offset : 0;
+        note->region = region ? region->page_at : 0;
         note->end_ns = end ? pmud_entry_time_of(lease_unless_forked(self.table->set.lease), end) : 0;
         watch->notes[watch->n_notes % RECORDER_NOTES] = *note;
         watch->n_notes++;

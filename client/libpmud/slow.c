@@ -25,7 +25,8 @@ void pmud_tag(uint64_t value)
 
 void pmud_slow_log_clear(struct slow_log *log)
 {
-        memset(&log->page->slow_above, 0, sizeof(*log->page) - offsetof(struct pmud_slow_page, slow_above));
+        memset(&log->page->slow_above, 0,
+               pmud_slow_page_size(log->n_counters) - offsetof(struct pmud_slow_page, slow_above));
         PMUD_COMPILER_FENCE();
         *log = (struct slow_log){ log->page, log->spans, log->roles, log->n_counters };
 }
@@ -69,7 +70,7 @@ static void review(struct slow_log *log)
         struct shares unused;
 
         log->review_at = count + count / 8;
-        memcpy(before, typical, sizeof(before));
+        memcpy(before, typical, log->n_counters * sizeof(*before));
         pmud_slow_review(log->spans, log->n_counters);
         if (!differ(before, typical, log->n_counters * sizeof(*before)))
                 return;

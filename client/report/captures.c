@@ -217,10 +217,10 @@ static struct span_stacks *describe(const struct collection *from)
         return span;
 }
 
-static struct region *find_region(struct mapped_file *file, uint64_t offset)
+static struct region *find_region(struct mapped_file *file, uint64_t page_at)
 {
         for (size_t i = file->n_regions; i-- > 0;)
-                if (file->regions[i]->offset == offset)
+                if (file->regions[i]->page_at == page_at)
                         return file->regions[i];
         return NULL;
 }

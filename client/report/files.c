@@ -216,7 +216,7 @@ static int add_region(struct mapped_file *file, const struct checked_record *rec
                                    .counters = counters->counters,
                                    .counter_set = counters,
                                    .file = file,
-                                   .offset = record->offset };
+                                   .page_at = record->page_at };
         text_copy(region->target.region, sizeof(region->target.region), record->name);
         file->regions[file->n_regions - 1] = region;
         return link_region(region);
@@ -305,7 +305,7 @@ int mapped_file_refresh(struct mapped_file *file, struct region_set *set)
         for (size_t i = 0; i < file->n_regions; i++) {
                 struct region *region = file->regions[i];
 
-                region->page = pmud_region_reader_page(&file->reader, region->offset);
+                region->page = pmud_region_reader_page(&file->reader, region->page_at);
 
                 uint32_t written = PMUD_LOAD(pmud_slow_page_of(region->page, region->n_counters)->tid);
                 region->target.tid = file->is_sum ? 0 : mapped_file_thread(file, written);

@@ -25,7 +25,7 @@ struct target region_target(const struct region *region)
 
 static bool reset_is_pending(const struct region *region)
 {
-        return pmud_region_reader_awaits_reset(&region->file->reader, region->offset);
+        return pmud_region_reader_awaits_reset(&region->file->reader, region->page_at);
 }
 
 /* Overwrites `*ret` with one counter's spans so far: none while a reset is pending. 0 or -ENOMEM. */

@@ -151,7 +151,7 @@ static struct row *find_row_of_region(struct region_report *regions, struct row 
 static uint32_t hash_of_record(const struct region *region)
 {
         const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
-        uint64_t hash = (region->file->target.region_id * odd + region->offset) * odd;
+        uint64_t hash = (region->file->target.region_id * odd + region->page_at) * odd;
 
         return (hash ^ hash >> 32) * odd >> 32;
 }
@@ -168,8 +168,8 @@ static struct baseline *find_baseline(const struct region_report *regions, struc
         return baseline_of_row(row, &region->baseline);
 }
 
-static int add_reading(struct region_report *regions, struct region *region,
-                       const struct histogram *of_counters, const struct slow_reading *slow, uint32_t stalled)
+static int add_reading(struct region_report *regions, struct region *region, struct histogram *of_counters,
+                       const struct slow_reading *slow, uint32_t stalled)
 {
         struct baseline *baseline = NULL;
         const volatile struct pmud_region_counter *on_page = (const void *)(region->page + 1);
@@ -179,7 +179,7 @@ static int add_reading(struct region_report *regions, struct region *region,
 
         merge_target(regions, &key.target);
         for (unsigned i = 0; i < region->n_counters; i++) {
-                const struct histogram *spans = &of_counters[i];
+                struct histogram *spans = &of_counters[i];
                 uint64_t overhead = on_page[i].overhead;
 
                 if (region_repeats(region, i))
@@ -197,7 +197,7 @@ static int add_reading(struct region_report *regions, struct region *region,
                         return -ENOMEM;
 
                 struct distribution *all = rows[i]->spans;
-                if (histogram_merge(&all->summary, spans) < 0)
+                if (histogram_take_over(&all->summary, spans) < 0)
                         return -ENOMEM;
                 all->overhead = all->threads == 0 ? overhead : MIN(all->overhead, overhead);
                 all->threads += all->threads == 0 || !(region->continued & 1U << i);

@@ -64,7 +64,7 @@ struct region {
         const struct named_counter *counters; /* those of `counter_set` */
         struct counter_set *counter_set;      /* one reference */
         struct mapped_file *file;
-        uint64_t offset;
+        uint64_t page_at;
         const struct pmud_region_page *page; /* as of the last mapped_file_refresh(), like the tid */
         struct region *earlier, *later;      /* the neighbours among the records that share its rows */
         uint32_t continued;                  /* a bit for each counter that an earlier such record has too */

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/counter.h"
+#include "base/text.h"
 #include "daemon/regions/internal.h"
 #include "proto/page.h"
 
@@ -72,7 +73,7 @@ static const struct summed_region *add_region(struct sum_file *sum, const struct
         if (!region)
                 return NULL;
         *region = (struct summed_region){ *like };
-        region->record.offset = offset;
+        region->record.page_at = offset + region_page_distance(like->name);
         if (!tsearch(region, &sum->regions, compare_regions))
                 return NULL;
         for (unsigned i = 0; i < like->n_counters; i++)
@@ -81,7 +82,7 @@ static const struct summed_region *add_region(struct sum_file *sum, const struct
         struct region_file_header *header = at(sum, 0);
         struct region_record *record = at(sum, offset);
         *record = (struct region_record){ header->newest, sum->used, like->n_counters };
-        memcpy(record->name, like->name, sizeof(record->name));
+        text_copy(record->name, sizeof(record->name), like->name);
         memcpy(at(sum, sum->used), like->counters, counters_size);
         header->newest = offset;
         header->n_regions++;
@@ -102,8 +103,7 @@ static void add_page(struct sum_file *sum, const struct checked_record *record,
         const struct summed_region *region = found ? *found : add_region(sum, record);
         struct region_file_header *header = at(sum, 0);
         if (region) {
-                pmud_region_merge(at(sum, region->record.offset + sizeof(struct region_record)), page,
-                                  record->n_counters, &region->roles);
+                pmud_region_merge(at(sum, region->record.page_at), page, record->n_counters, &region->roles);
                 return;
         }
         header->unplaced[UNPLACED_NO_ROOM] += spans;
@@ -140,8 +140,8 @@ int sum_file_add(struct sum_file *sum, int fd, struct pmud_error *error)
         if (r == 0) {
                 add_header(at(sum, 0), reader.header);
                 while ((r = pmud_region_reader_next(&reader, pmud_ticks_hz(), &budget, &record)) > 0)
-                        if (!pmud_region_reader_awaits_reset(&reader, record.offset))
-                                add_page(sum, &record, pmud_region_reader_page(&reader, record.offset));
+                        if (!pmud_region_reader_awaits_reset(&reader, record.page_at))
+                                add_page(sum, &record, pmud_region_reader_page(&reader, record.page_at));
         }
         if (r == -EDQUOT)
                 return pmud_fail(error, r, "too-many-regions",

@@ -283,14 +283,16 @@ struct pmud_place_total {
 
 /* Follows a region's counters. It is cleared with the region's page, and has the same writer. */
 struct pmud_slow_page {
-        uint32_t sequence;    /* odd while any of it is being written */
-        uint32_t tid;         /* the thread that writes it now, as above */
-        uint64_t slow_above;  /* a span is slow if its first counter, with its late start, exceeds this */
-        uint64_t typical[16]; /* each counter's median, as of a recent span */
+        uint32_t sequence;   /* odd while any of it is being written */
+        uint32_t tid;        /* the thread that writes it now, as above */
+        uint64_t slow_above; /* a span is slow if its first counter, with its late start, exceeds this */
         /* These are the entries of parts; see proto/parts.h. */
         uint16_t causes[PMUD_CAUSES], places[PMUD_PLACES];
         /* The worst spans of all time, the recent ones, and the first ones, which are not judged yet. */
         uint16_t spans[PMUD_KEPT_SPANS + PMUD_FIRST_SPANS];
+        /* Each counter's median, as of a recent span. A region has only as many of these as it has counters.
+         */
+        uint64_t typical[16];
 };
 
 struct pmud_feed_domain {

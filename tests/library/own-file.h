@@ -40,7 +40,7 @@ static inline struct recorded recorded_by(pid_t pid, const char *name)
                 return all;
         check_equal(pmud_region_reader_open(&reader, fd), 0);
         while ((r = pmud_region_reader_next(&reader, NS_PER_S, &budget, &record)) > 0) {
-                const struct pmud_region_page *page = pmud_region_reader_page(&reader, record.offset);
+                const struct pmud_region_page *page = pmud_region_reader_page(&reader, record.page_at);
 
                 if (name && strcmp(record.name, name) != 0)
                         continue;

@@ -80,6 +80,22 @@ static void a_new_thread_counts_from_its_first_span_with_no_lease(void)
                    "[\"ticks\",\"task-clock\",\"context-switches\",\"page-faults\"]");
 }
 
+/* Spans with no fault take a short cut to their bucket, which moves when a span first has many. */
+static void spans_with_no_fault_stay_counted_after_one_with_many(void)
+{
+        start_with_recorder();
+        await_entry();
+        for (int i = 0; i < 200; i++)
+                if (i == 100)
+                        fault_and_sleep("mixed");
+                else
+                        run_scope("mixed");
+        check_text(
+                ask("regions --histogram",
+                    "map(select(.region == \"mixed\") | .count - (.buckets | map(.count) | add)) | unique"),
+                "[0]");
+}
+
 static void take_own_table(void *unused)
 {
         check_text(output_of("grep -c bpf-map /proc/%d/maps || true", (int)getpid()), "0");
@@ -212,6 +228,7 @@ int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
                 OWN_DAEMON_CASE(a_new_thread_counts_from_its_first_span_with_no_lease),
+                OWN_DAEMON_CASE(spans_with_no_fault_stay_counted_after_one_with_many),
                 OWN_DAEMON_CASE(a_forked_child_inherits_no_table_and_gets_its_own),
                 OWN_DAEMON_CASE(threads_beyond_one_table_get_a_further_one),
                 OWN_DAEMON_CASE(a_thread_goes_back_to_ticks_and_takes_the_next_daemons_table),

@@ -82,7 +82,7 @@ static void record_span(uint64_t running_ns, uint64_t faults, struct off_cpu *of
         page_record(&page, 1, values);
         writer_add(values, off);
         if (off->note)
-                off->note->region = REGION_FILE_HEADER_SIZE;
+                off->note->region = (char *)page.head - (char *)page.header;
 }
 
 static void record_quick_spans(unsigned count)
@@ -334,7 +334,7 @@ static void wild_notes_and_waits_place_no_more_than_was_lost(void)
                 scramble(&note, sizeof(note));
                 note.kind = below(4);
                 if (below(8) > 0) {
-                        note.region = REGION_FILE_HEADER_SIZE;
+                        note.region = (char *)page.head - (char *)page.header;
                         note.first = n_captures[0] - below(40);
                         note.end = n_captures[0];
                 }

@@ -18,7 +18,7 @@ static struct page add_thread(unsigned counters, uint64_t count, const uint64_t 
         struct page page = page_add(&set, "request", NULL, counters);
 
         page_record(&page, count, typical);
-        memcpy(page.slow->typical, typical, sizeof(page.slow->typical));
+        memcpy(page.slow->typical, typical, page.n_counters * sizeof(*typical));
         return page;
 }
 

@@ -76,7 +76,7 @@ uint64_t file_add_record(struct region_file_header *header, uint64_t offset, uin
 struct page file_page(struct region_file_header *header, uint64_t offset)
 {
         struct region_record *record = (struct region_record *)((char *)header + offset);
-        struct pmud_region_page *head = (struct pmud_region_page *)(record + 1);
+        struct pmud_region_page *head = (void *)((char *)record + region_page_distance(record->name));
 
         return (struct page){ head, pmud_slow_page_of(head, record->n_counters), header,
                               .n_counters = record->n_counters };

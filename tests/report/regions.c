@@ -136,7 +136,8 @@ static void an_invalid_record_is_a_loss_and_the_earlier_ones_stay(void)
 static void ticks_without_a_scale_get_the_daemons(void)
 {
         struct program program = start("app");
-        struct region_record *record = (struct region_record *)add(&program, 0, "a", PAGE_TICKS).head - 1;
+        struct region_record *record =
+                (void *)((char *)add(&program, 0, "a", PAGE_TICKS).head - region_page_distance("a"));
 
         ((struct pmud_page_counter *)((char *)program.header + record->counters_at))->scale = 0;
         set.ticks_hz = 250000000;
@@ -171,7 +172,7 @@ static void empty_buckets_are_not_read(void)
         struct program program = start("app");
         struct page page = add(&program, 0, "a", PAGE_TICKS);
         struct pmud_region_counter *counter = (struct pmud_region_counter *)(page.head + 1);
-        struct pmud_summary spans;
+        struct pmud_summary spans = { 0 };
 
         page_record(&page, 1, VALUES(5));
         *pmud_counter_admit(page.head, 1, 0, UINT64_MAX) = 1;

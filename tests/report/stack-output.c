@@ -56,7 +56,7 @@ static struct page add_page(const char *name)
                          PAGE_TICKS | PAGE_TASK_CLOCK | PAGE_SWITCHES | PAGE_FAULTS | PAGE_INTERRUPTS);
 
         page_record(&page, 1000, typical);
-        memcpy(page.slow->typical, typical, sizeof(typical));
+        memcpy(page.slow->typical, typical, page.n_counters * sizeof(*typical));
         return page;
 }
 

@@ -17,8 +17,8 @@ static void add_file(struct listed *listed, const Pmud__Wire__Reply *reply, int 
         for (unsigned why = 0; why < N_UNPLACED; why++)
                 listed->unplaced += reader.header->unplaced[why];
         while (pmud_region_reader_next(&reader, reply->ticks_hz, &budget, &record) > 0)
-                if (!pmud_region_reader_awaits_reset(&reader, record.offset))
-                        listed->spans += pmud_region_reader_page(&reader, record.offset)->count;
+                if (!pmud_region_reader_awaits_reset(&reader, record.page_at))
+                        listed->spans += pmud_region_reader_page(&reader, record.page_at)->count;
 }
 
 static void add_reply(struct listed *listed, const struct frame *frame)

@@ -174,6 +174,29 @@ static void test_kept_spans_come_back_whole(void)
         }
 }
 
+static void test_a_row_of_few_buckets_grows_before_a_larger_value_comes(void)
+{
+        static const uint64_t values[] = { 0, 0, 3, 17, 31, 1000 };
+        struct pmud_summary summary;
+        struct page page;
+
+        page_clear(&page);
+        for (unsigned i = 0; i < 3; i++)
+                page_add(&page, values[i]);
+        check_equal(page.header.used, FEW_BUCKETS * sizeof(uint64_t));
+
+        /* Inline code adds whatever lies below the max, with no call of the library. */
+        page_add(&page, 1000);
+        check(pmud_region_add(&page.header, &page.counter, 17) &&
+              pmud_region_add(&page.header, &page.counter, 31));
+        page.header.count += 2;
+        pmud_summary_take(&summary, &page.header, 1, 0);
+        for (unsigned i = 0; i < ARRAY_SIZE(values); i++)
+                summary.buckets[pmud_bucket_of(values[i])]--;
+        for (unsigned i = 0; i <= pmud_bucket_of(1000); i++)
+                check_equal(summary.buckets[i], 0);
+}
+
 static void test_odd_quantiles_and_empty_summaries(void)
 {
         struct pmud_summary summary;
@@ -341,6 +364,7 @@ int main(int argc, char **argv)
                 UNIT_CASE(test_buckets_tile_all_values_as_the_writer_fills_them),
                 UNIT_CASE(test_huge_values_keep_max_exact),
                 UNIT_CASE(test_kept_spans_come_back_whole),
+                UNIT_CASE(test_a_row_of_few_buckets_grows_before_a_larger_value_comes),
                 UNIT_CASE(test_odd_quantiles_and_empty_summaries),
                 UNIT_CASE(test_a_writer_that_died_in_mid_write_is_not_waited_for),
                 UNIT_CASE_WITH(test_a_writer_that_resumes_during_a_copy_is_at_most_one_span_off,
