@@ -36,7 +36,7 @@ pmuctl_deps = [
   report_dep,
   dependency('json-c', version: '>= 0.14'),
 ]
-pmuctl_args = ['-DPMUD_LIBDIR="@0@"'.format(prefix / get_option('libdir'))]
+pmuctl_args = report_args + ['-DPMUD_LIBDIR="@0@"'.format(prefix / get_option('libdir'))]
 
 ncurses = dependency('ncursesw', required: get_option('top'))
 if ncurses.found()

@@ -18,13 +18,16 @@ report_deps = [
   dependency('zlib'),
   cc.find_library('iberty', has_headers: 'libiberty/demangle.h', header_args: '-DHAVE_DECL_BASENAME=1'),
 ]
+# On x86, gcc would copy and clear a report's large structs with `rep`, which is slower than the C library.
+report_args = cc.get_supported_arguments('-mstringop-strategy=libcall')
 report_lib = static_library('report',
-  'baseline.c', 'explanation.c', 'files.c', 'histogram.c', 'losses.c', 'metric.c', 'packed.c', 'region.c', 'regions.c',
-  'report.c', 'runs.c', 'standstill.c',
+  'baseline.c', 'explanation.c', 'files.c', 'histogram.c', 'losses.c', 'metric.c', 'packed.c', 'pool.c', 'region.c',
+  'regions.c', 'report.c', 'runs.c', 'standstill.c',
   'elf_files.c', 'modules.c', 'symbols.c', 'unwind.c',
   'comparison.c', 'pairs.c', 'verdicts.c',
   'codec.c', 'saved.c', 'saved_format.c', 'saved_frames.c', 'saved_slow.c',
   'addresses.c', 'objects.c', 'places.c', 'stack.c', 'captures.c', 'span_stacks.c',
+  c_args: report_args,
   dependencies: report_deps,
 )
 report_dep = declare_dependency(link_with: report_lib, dependencies: report_deps)

@@ -2,7 +2,9 @@
 #include <sys/param.h>
 
 #include "base/array.h"
+#include "base/text.h"
 #include "client/report/packed.h"
+#include "client/report/pool.h"
 
 #define BLOCK_WORDS 64
 /* Of a cache line. Most lines of a struct are all zeros, and are skipped in one step. */
@@ -20,6 +22,7 @@ struct packed_row {
         const struct packed_region *region;
         const struct named_counter *counter;
         struct packed_explanation *explanation; /* may be NULL */
+        bool owns_more; /* its explanation has places, stacks or timelines, which are found by unpacking it */
         unsigned place;
         struct ratio ratio;
         struct distribution spans;
@@ -29,18 +32,25 @@ struct packed_explanation {
         const struct named_counter *counters;
         struct sparse_copy *totals; /* a struct explanation */
         struct sparse_copy *worst;
-        bool owns_more; /* places, stacks or timelines, which are found by unpacking it */
+};
+
+/* What tells regions apart. Both pointers are to shared bytes. */
+struct region_key {
+        const struct target *file; /* all of its target but for the name and the thread */
+        const char *name;
+        uint32_t thread;
+        uint32_t number; /* in the order of packing */
 };
 
 struct packed_region {
-        const struct target *file; /* all of its target but for the next three */
-        uint32_t thread, tid;
-        char name[PMUD_MAX_NAME + 1];
+        struct region_key key;
+        uint32_t tid;
         size_t n_rows;
         struct packed_row rows[];
 };
 
 struct packed_rows {
+        struct pool pool; /* of the regions with all their parts, and of shared bytes */
         struct packed_region **regions;
         size_t n_regions;
         const struct packed_row **rows; /* once they are sorted */
@@ -56,7 +66,6 @@ _Static_assert(sizeof(struct explanation) <= SPARSE_COPY_MAX &&
 struct shared {
         const void *data;
         size_t size;
-        max_align_t copy[];
 };
 
 static uint64_t word_at(const void *data, size_t index)
@@ -77,7 +86,8 @@ static bool is_line_of_zeros(const void *data, size_t first)
         return any == 0;
 }
 
-struct sparse_copy *sparse_copy_new(const void *data, size_t size)
+/* With NULL for `pool`, the copy is from malloc(). */
+static struct sparse_copy *make_sparse_copy(struct pool *pool, const void *data, size_t size)
 {
         uint64_t words[SPARSE_COPY_MAX / sizeof(uint64_t) / BLOCK_WORDS * (BLOCK_WORDS + 1) + 1],
                 *mask = words;
@@ -99,8 +109,13 @@ struct sparse_copy *sparse_copy_new(const void *data, size_t size)
                 *mask |= filled;
         }
 
-        void *copy = malloc(MAX(n, 1) * sizeof(*words));
+        void *copy = pool ? pool_take(pool, n * sizeof(*words)) : malloc(MAX(n, 1) * sizeof(*words));
         return copy ? memcpy(copy, words, n * sizeof(*words)) : NULL;
+}
+
+struct sparse_copy *sparse_copy_new(const void *data, size_t size)
+{
+        return make_sparse_copy(NULL, data, size);
 }
 
 void sparse_copy_read(const struct sparse_copy *copy, void *ret, size_t size)
@@ -135,14 +150,17 @@ static const void *share(struct packed_rows *packed, const void *data, size_t si
         if (found)
                 return (*found)->data;
 
-        struct shared *shared = malloc(sizeof(*shared) + size);
-        if (!shared)
-                return NULL;
-        *shared = (struct shared){ memcpy(shared->copy, data, size), size };
-        if (tsearch(shared, &packed->shared, compare_shared))
-                return shared->data;
-        free(shared);
-        return NULL;
+        struct shared made = { pool_copy(&packed->pool, data, size), size };
+        struct shared *kept = made.data ? pool_copy(&packed->pool, &made, sizeof(made)) : NULL;
+        return kept && tsearch(kept, &packed->shared, compare_shared) ? made.data : NULL;
+}
+
+static bool owns_more(const struct explanation *explanation)
+{
+        for (size_t i = 0; i < explanation->n_worst; i++)
+                if (explanation->worst[i].timeline)
+                        return true;
+        return explanation->places.list || explanation->stacks.list;
 }
 
 /* Takes over the explanation's places, stacks and timelines, unless it returns NULL for lack of memory. */
@@ -152,24 +170,19 @@ static struct packed_explanation *pack_explanation(struct packed_rows *packed,
         struct packed_explanation made = {
                 share(packed, explanation->counters, explanation->n_counters * sizeof(*explanation->counters),
                       NULL),
-                sparse_copy_new(explanation, sizeof(*explanation)),
-                sparse_copy_new(explanation->worst, explanation->n_worst * sizeof(*explanation->worst)),
+                make_sparse_copy(&packed->pool, explanation, sizeof(*explanation)),
+                make_sparse_copy(&packed->pool, explanation->worst,
+                                 explanation->n_worst * sizeof(*explanation->worst)),
         };
-        struct packed_explanation *copy =
-                made.counters && made.totals && made.worst ? malloc(sizeof(made)) : NULL;
+        struct packed_explanation *copy = made.counters && made.totals && made.worst
+                                                  ? pool_copy(&packed->pool, &made, sizeof(made))
+                                                  : NULL;
 
-        if (!copy) {
-                free(made.totals);
-                free(made.worst);
+        if (!copy)
                 return NULL;
-        }
-        made.owns_more = explanation->places.list || explanation->stacks.list;
-        for (size_t i = 0; i < explanation->n_worst; i++)
-                made.owns_more |= explanation->worst[i].timeline != NULL;
         explanation->places.list = NULL;
         explanation->stacks.list = NULL;
         explanation->n_worst = 0;
-        *copy = made;
         return copy;
 }
 
@@ -185,20 +198,15 @@ static struct explanation *unpack_explanation(const struct packed_explanation *p
         return explanation;
 }
 
-static void free_explanation(struct packed_explanation *packed)
+static void free_more(const struct packed_explanation *packed)
 {
-        if (packed->owns_more) {
-                struct row_buffer buffer;
-                const struct explanation *explanation = unpack_explanation(packed, &buffer);
+        struct row_buffer buffer;
+        const struct explanation *explanation = unpack_explanation(packed, &buffer);
 
-                free(explanation->places.list);
-                free(explanation->stacks.list);
-                for (size_t i = 0; i < explanation->n_worst; i++)
-                        timeline_unref(explanation->worst[i].timeline);
-        }
-        free(packed->totals);
-        free(packed->worst);
-        free(packed);
+        free(explanation->places.list);
+        free(explanation->stacks.list);
+        for (size_t i = 0; i < explanation->n_worst; i++)
+                timeline_unref(explanation->worst[i].timeline);
 }
 
 static const struct packed_region *last_region(const struct packed_rows *packed)
@@ -209,19 +217,19 @@ static const struct packed_region *last_region(const struct packed_rows *packed)
 static struct packed_region *add_region(struct packed_rows *packed, struct target target, size_t n_rows)
 {
         const struct packed_region *last = last_region(packed);
-        CLEANUP(freep)
-        struct packed_region *region = malloc(sizeof(*region) + n_rows * sizeof(region->rows[0]));
+        struct packed_region *region =
+                pool_take(&packed->pool, sizeof(*region) + n_rows * sizeof(region->rows[0]));
 
         if (!region)
                 return NULL;
-        *region = (struct packed_region){ .thread = target.thread, .tid = target.tid };
-        memcpy(region->name, target.region, sizeof(region->name));
+        *region = (struct packed_region){ { .thread = target.thread, packed->n_regions }, target.tid };
+        region->key.name = share(packed, target.region, strlen(target.region) + 1, NULL);
         target.thread = target.tid = 0;
         memset(target.region, 0, sizeof(target.region));
-        if (!(region->file = share(packed, &target, sizeof(target), last ? last->file : NULL)) ||
-            !APPEND(packed->regions, packed->n_regions))
+        region->key.file = share(packed, &target, sizeof(target), last ? last->key.file : NULL);
+        if (!region->key.name || !region->key.file || !APPEND(packed->regions, packed->n_regions))
                 return NULL;
-        return packed->regions[packed->n_regions - 1] = take_pointer(&region);
+        return packed->regions[packed->n_regions - 1] = region;
 }
 
 int report_pack_rows(struct report *report)
@@ -243,31 +251,35 @@ int report_pack_rows(struct report *report)
                 *to = (struct packed_row){ region,
                                            share(packed, &row->counter, sizeof(row->counter),
                                                  last && i < last->n_rows ? last->rows[i].counter : NULL),
-                                           .place = row->place, row->ratio, *row->spans };
-                if (!to->counter ||
+                                           .owns_more = row->explanation && owns_more(row->explanation),
+                                           row->place,
+                                           row->ratio,
+                                           *row->spans };
+                struct histogram *spans = &to->spans.summary;
+                spans->buckets =
+                        pool_copy(&packed->pool, spans->buckets, spans->n_buckets * sizeof(*spans->buckets));
+                if (!to->counter || !spans->buckets ||
                     (row->explanation && !(to->explanation = pack_explanation(packed, row->explanation))))
                         return -ENOMEM;
-                row->spans->summary.buckets = NULL;
                 region->n_rows++;
         }
         report_clear_rows(report);
         return 0;
 }
 
-static int compare_regions(const struct packed_region *a, const struct packed_region *b)
+static int compare_regions(const struct region_key *a, const struct region_key *b)
 {
         int order = a->file == b->file ? 0 : strcmp(a->file->label, b->file->label) ?: COMPARE(a->file->uid, b->file->uid);
 
-        return order ?: strcmp(a->name, b->name) ?: COMPARE(a->file->region_id, b->file->region_id) ?: COMPARE(a->thread, b->thread);
+        return order ?: (a->name == b->name ? 0 : strcmp(a->name, b->name)) ?: COMPARE(a->file->region_id, b->file->region_id) ?: COMPARE(a->thread, b->thread);
 }
 
 /* Parts of one region stay in the order in which they were packed. */
-static int compare_indices(const void *left, const void *right, void *context)
+static int compare_keys(const void *left, const void *right)
 {
-        struct packed_region **regions = context;
-        size_t a = *(const size_t *)left, b = *(const size_t *)right;
+        const struct region_key *a = left, *b = right;
 
-        return compare_regions(regions[a], regions[b]) ?: COMPARE(a, b);
+        return compare_regions(a, b) ?: COMPARE(a->number, b->number);
 }
 
 int report_sort_packed(struct report *report)
@@ -277,19 +289,20 @@ int report_sort_packed(struct report *report)
         if (!packed)
                 return 0;
 
-        CLEANUP(freep) size_t *order = calloc(packed->n_regions + 1, sizeof(*order));
-        if (!order)
+        /* Copies lie together, so they are quicker to compare. */
+        CLEANUP(freep) struct region_key *keys = calloc(packed->n_regions + 1, sizeof(*keys));
+        if (!keys)
                 return -ENOMEM;
         for (size_t i = 0; i < packed->n_regions; i++)
-                order[i] = i;
-        qsort_r(order, packed->n_regions, sizeof(*order), compare_indices, packed->regions);
+                keys[i] = packed->regions[i]->key;
+        qsort(keys, packed->n_regions, sizeof(*keys), compare_keys);
 
         packed->n_rows = 0;
         for (size_t i = 0; i < packed->n_regions; i++)
-                for (size_t j = 0; j < packed->regions[order[i]]->n_rows; j++) {
+                for (size_t j = 0; j < packed->regions[keys[i].number]->n_rows; j++) {
                         if (!APPEND(packed->rows, packed->n_rows))
                                 return -ENOMEM;
-                        packed->rows[packed->n_rows - 1] = &packed->regions[order[i]]->rows[j];
+                        packed->rows[packed->n_rows - 1] = &packed->regions[keys[i].number]->rows[j];
                 }
         return 0;
 }
@@ -301,16 +314,14 @@ void packed_rows_free(struct packed_rows *packed)
         for (size_t i = 0; i < packed->n_regions; i++) {
                 struct packed_region *region = packed->regions[i];
 
-                for (struct packed_row *row = region->rows; row < region->rows + region->n_rows; row++) {
-                        if (row->explanation)
-                                free_explanation(row->explanation);
-                        free(row->spans.summary.buckets);
-                }
-                free(region);
+                for (struct packed_row *row = region->rows; row < region->rows + region->n_rows; row++)
+                        if (row->owns_more)
+                                free_more(row->explanation);
         }
         free(packed->regions);
         free(packed->rows);
-        tdestroy(packed->shared, free);
+        tdestroy(packed->shared, keep_node);
+        pool_clear(&packed->pool);
         free(packed);
 }
 
@@ -321,10 +332,10 @@ size_t report_count_rows(const struct report *report)
 
 static void unpack_target(const struct packed_region *region, struct target *ret)
 {
-        *ret = *region->file;
-        ret->thread = region->thread;
+        *ret = *region->key.file;
+        ret->thread = region->key.thread;
         ret->tid = region->tid;
-        memcpy(ret->region, region->name, sizeof(ret->region));
+        text_copy(ret->region, sizeof(ret->region), region->key.name);
 }
 
 struct target report_row_target(const struct report *report, size_t index)
@@ -342,6 +353,12 @@ const struct named_counter *report_row_counter(const struct report *report, size
         return report->packed ? report->packed->rows[index]->counter : &report->rows[index]->counter;
 }
 
+bool report_row_may_have_places(const struct report *report, size_t index)
+{
+        return report->packed ? report->packed->rows[index]->owns_more
+                              : report->rows[index]->explanation != NULL;
+}
+
 bool report_row_starts_region(const struct report *report, size_t index)
 {
         if (index == 0)
@@ -352,7 +369,7 @@ bool report_row_starts_region(const struct report *report, size_t index)
 
         const struct packed_region *before = report->packed->rows[index - 1]->region,
                                    *region = report->packed->rows[index]->region;
-        return before != region && compare_regions(before, region) != 0;
+        return before != region && compare_regions(&before->key, &region->key) != 0;
 }
 
 static inline __attribute__((always_inline)) void prefetch_rows(const struct packed_rows *packed,
@@ -370,7 +387,7 @@ static inline __attribute__((always_inline)) void prefetch_rows(const struct pac
                        MIN(near->spans.summary.n_buckets * sizeof(struct bucket), USUAL_COPY_SIZE));
         __builtin_prefetch(near->explanation);
         if (packed->rows[index + PREFETCH_ROWS]->place == 0)
-                prefetch_bytes(packed->rows[index + PREFETCH_ROWS]->region->file, sizeof(struct target));
+                prefetch_bytes(packed->rows[index + PREFETCH_ROWS]->region->key.file, sizeof(struct target));
         if (next) {
                 prefetch_bytes(next->totals, USUAL_COPY_SIZE);
                 prefetch_bytes(next->worst, USUAL_COPY_SIZE);

@@ -50,6 +50,8 @@ size_t report_count_rows(const struct report *report);
 const struct row *report_row(const struct report *report, size_t index, struct row_buffer *buffer);
 /* Whether that row is its region's first. */
 bool report_row_starts_region(const struct report *report, size_t index);
+/* False if that row has no explanation, or surely none with places. */
+bool report_row_may_have_places(const struct report *report, size_t index);
 /* That row's counter and target, for which it need not be unpacked. */
 const struct named_counter *report_row_counter(const struct report *report, size_t index);
 struct target report_row_target(const struct report *report, size_t index);

@@ -111,11 +111,13 @@ static void write_top(const struct report *report, const struct choices *choices
         struct region_choices chosen = { choices->order % N_REGION_ORDERS,
                                          choices->flags & FIRST_EVENT_ONLY };
         CLEANUP(region_list_clear) struct region_list list = { 0 };
-        CLEANUP(table_freep)
-        struct table *table = top_regions(&list, report, &chosen, choices->flags & IS_WINDOW);
         char line[TABLE_LINE_SIZE];
         struct output output;
 
+        region_list_fill(&list, report, &chosen);
+
+        CLEANUP(table_freep)
+        struct table *table = top_regions(&list, 0, SIZE_MAX, choices->flags & IS_WINDOW);
         open_output(&output);
         table_fit(table, choices->width);
         for (size_t i = 0; i < table_lines(table); i++) {
@@ -152,9 +154,8 @@ static void write_all(struct region_set *set, struct series_set *series, const s
 /* The header, the record and its counters. */
 static void edit_file(const struct page *page, const struct edit *edit)
 {
-        char *starts[] = { (char *)page->header, (char *)page->head - sizeof(struct region_record),
-                           (char *)page->head - sizeof(struct region_record) +
-                                   region_record_size(page->n_counters) };
+        char *record = (char *)page->header + REGION_FILE_HEADER_SIZE;
+        char *starts[] = { (char *)page->header, record, record + region_record_size(page->n_counters) };
 
         ((uint64_t *)starts[edit->place % ARRAY_SIZE(starts)])[edit->field] = edit->value;
 }

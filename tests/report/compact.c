@@ -118,10 +118,9 @@ static char *show(struct region_set *set, bool packs)
                                                 NULL),
                             0);
         for (enum region_order order = 0; order < N_REGION_ORDERS; order++) {
-                CLEANUP(table_freep)
-                struct table *table =
-                        top_regions(&list, &regions.report, &(struct region_choices){ order }, 0);
+                region_list_fill(&list, &regions.report, &(struct region_choices){ order });
 
+                CLEANUP(table_freep) struct table *table = top_regions(&list, 0, SIZE_MAX, 0);
                 table_fit(table, TABLE_MAX_WIDTH);
                 table_write_lines(table, out);
         }

@@ -224,8 +224,9 @@ static void the_rings_say_what_they_cannot_tell(void)
         check_contains(explain(true), "\"blocked_may_be_preempted\":true");
         check_contains(output, "\"throttled_ns\":null,\"paused_ns\":0,\"late_ns\":null");
 
-        CLEANUP(table_freep)
-        struct table *top = top_regions(&list, &regions.report, &(struct region_choices){ 0 }, 0);
+        region_list_fill(&list, &regions.report, &(struct region_choices){ 0 });
+
+        CLEANUP(table_freep) struct table *top = top_regions(&list, 0, SIZE_MAX, 0);
         table_fit(top, TABLE_MAX_WIDTH);
         check_contains(table_line(top, 1, line), "blocked or preempted");
 

@@ -239,6 +239,35 @@ test_top_fits_its_terminal_and_obeys_its_keys() {
         [[ $(< code) == 0 ]]
 }
 
+# shows_regions_near LINE: 27 neighbours of the sorted names in $names, which start a little above that line.
+shows_regions_near() {
+        local shown first
+        shown=$(terminal capture-pane -p | awk '$1 ~ /^app/ { print $1, $2 }')
+        first=$(grep -nx -m1 -- "${shown%%$'\n'*}" <<< "$names" | cut -d: -f1)
+        ((${first:-0} > $1 - 20 && first <= $1)) && [[ $shown == "$(sed -n "$first,+26p" <<< "$names")" ]]
+}
+
+test_top_scrolls_through_thousands_of_regions() {
+        local label names pages sent=0
+        start
+        for label in app{1..3}; do
+                start_client spans ticks "$label" r more=1000 wait
+        done
+        names=$(printf '%s\n' app{1..3}\ r{,{0..999}} | LC_ALL=C sort)
+        terminal new-session -d -x 140 -y 30 'pmuctl top -i 60000'
+        terminal display-message -p '#{pid}' >> started
+        soon screen_shows 'arrows scroll'
+        for pages in 1 37 38 74 75 110; do
+                terminal send-keys -N $((pages - sent)) PageDown
+                sent=$pages
+                soon shows_regions_near $((27 * pages))
+        done
+        terminal send-keys End
+        soon screen_shows '^app3 +r999 '
+        terminal send-keys q
+        soon terminal_is_closed
+}
+
 test_the_examples_run() {
         start
         expect 0 pmuctl regions --json -o report -- "$EXAMPLES/packet-loop" ticks 0.3

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "client/pmuctl/output/internal.h"
+#include "client/report/pool.h"
 
 #define FIRST_ROOM 256
 
@@ -12,11 +13,12 @@ bool bytes_grow(struct bytes *bytes, size_t more)
         size_t room = MAX(2 * bytes->room, bytes->size + more + FIRST_ROOM);
         char *data = bytes->has_failed ? NULL : realloc(bytes->data, room);
 
-        if (data)
-                *bytes = (struct bytes){ data, bytes->size, room };
-        else
-                bytes->has_failed = true;
-        return data != NULL;
+        bytes->has_failed = !data;
+        if (!data)
+                return false;
+        prefer_huge_pages(data, room);
+        *bytes = (struct bytes){ data, bytes->size, room };
+        return true;
 }
 
 /* Adds the first character of `text`, and returns its length. */

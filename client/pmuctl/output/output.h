@@ -234,15 +234,17 @@ struct region_choices {
 struct region_entry {
         size_t first, n_rows; /* the first is the row of its first counter */
         double weight;        /* what the chosen order sorts by */
-        size_t line;          /* its first in the table */
-        bool has_places;
+        size_t line;          /* its first in a table of the whole list */
+        bool matches;         /* the filter, which otherwise chooses among its events */
 };
 
-/* The regions that a table shows, in its order. It starts as zeros. */
+/* The regions that top shows, in its order. It starts as zeros. */
 struct region_list {
         const struct report *report;
         struct region_entry *entries;
         size_t n_entries;
+        size_t n_lines; /* of a table of them all, with its titles */
+        struct region_choices choices;
 };
 
 static inline struct target region_list_target(const struct region_list *list, size_t entry)
@@ -251,14 +253,16 @@ static inline struct target region_list_target(const struct region_list *list, s
 }
 
 const char *region_order_name(enum region_order order);
+/* Makes the list anew. It then points into the report. */
+void region_list_fill(struct region_list *list, const struct report *report,
+                      const struct region_choices *choices);
 void region_list_clear(struct region_list *list);
 
 /*
- * Also fills `list` anew, which then points into the report. `seconds` is the length of the report's
- * interval, or 0 for the spans so far.
+ * The titles, and of the list's other lines those from `first` up to `end`. `seconds` is the length of the
+ * report's interval, or 0 for the spans so far.
  */
-struct table *top_regions(struct region_list *list, const struct report *report,
-                          const struct region_choices *choices, double seconds);
+struct table *top_regions(const struct region_list *list, size_t first, size_t end, double seconds);
 /* The largest places of the regions in the list. */
 struct table *top_places(const struct region_list *list);
 /* Cgroups whose first counter is the CPU time, the busiest first, named by their service or their path. */

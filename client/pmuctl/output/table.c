@@ -111,22 +111,19 @@ static void put_text(struct table *table, const char *text, bool is_bold)
 {
         struct bytes *texts = &table->texts;
         const char *rest = text ?: "-";
-        size_t plain = 0;
+        size_t most = sizeof(struct cell) + 4 * strlen(rest) + 1;
 
-        while (is_plain_ascii(rest[plain]))
-                plain++;
-
-        size_t escaped_room = rest[plain] ? 4 * strlen(rest + plain) + 1 : 1,
-               most = sizeof(struct cell) + plain + escaped_room;
         if (most > texts->room - table->last_start && !bytes_grow(texts, most))
                 return;
 
-        char *start = (char *)(last_cell(table) + 1), *end = mempcpy(start, rest, plain);
+        char *start = (char *)(last_cell(table) + 1), *end = start;
+        while (is_plain_ascii(*rest))
+                *end++ = *rest++;
         *end = '\0';
-        if (rest[plain])
-                end = put_escaped(table, rest + plain, end, escaped_room);
+        if (*rest)
+                end = put_escaped(table, rest, end, 4 * strlen(rest) + 1);
 
-        size_t width = rest[plain] ? text_width(start) : plain;
+        size_t width = *rest ? text_width(start) : (size_t)(end - start);
         *last_cell(table) =
                 (struct cell){ MIN(end - start, UINT8_MAX), MIN(width, UINT8_MAX), !text, is_bold };
         texts->size = (size_t)(end + 1 - texts->data);

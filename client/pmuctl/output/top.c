@@ -85,13 +85,15 @@ static struct formatted name_thread(void **known, const struct target *target)
         return thread.name;
 }
 
-static bool region_matches(const struct row *first, const char *thread, const char *filter)
+static bool region_matches(const struct report *report, size_t first_row, const char *filter, void **threads)
 {
+        struct row_buffer buffer;
+        const struct row *first = report_row(report, first_row, &buffer);
         const struct target *target = &first->target;
 
-        return !filter[0] || strcasestr(target->label, filter) || strcasestr(target->region, filter) ||
+        return strcasestr(target->label, filter) || strcasestr(target->region, filter) ||
                strcasestr(target->runs_in.service, filter) || strcasestr(format_cause(first).text, filter) ||
-               strcasestr(thread, filter);
+               strcasestr(name_thread(threads, target).text, filter);
 }
 
 static double sort_weight(const struct row *row, enum region_order order)
@@ -139,9 +141,53 @@ static void find_entries(struct region_list *list, const struct report *report, 
                 qsort(list->entries, list->n_entries, sizeof(*entry), compare_entries);
 }
 
-static void add_span(struct table *table, const struct row *row, double value)
+static bool is_shown(const struct region_list *list, const struct region_entry *entry, size_t row)
 {
-        table_text(table, row->spans->summary.count > 0 ? format_briefly(&row->counter, value).text : "-");
+        return (row == 0 || !list->choices.first_event_only) &&
+               (entry->matches ||
+                strcasestr(report_row_counter(list->report, entry->first + row)->name, list->choices.filter));
+}
+
+void region_list_fill(struct region_list *list, const struct report *report,
+                      const struct region_choices *choices)
+{
+        size_t n_shown = 0, line = 1;
+        void *threads = NULL;
+
+        region_list_clear(list);
+        *list = (struct region_list){ report, .choices = *choices };
+        find_entries(list, report, choices->order);
+        for (size_t i = 0; i < list->n_entries; i++) {
+                struct region_entry *entry = &list->entries[i];
+
+                entry->matches = !choices->filter[0] ||
+                                 region_matches(report, entry->first, choices->filter, &threads);
+                entry->line = line;
+                for (size_t row = 0; row < entry->n_rows; row++)
+                        line += is_shown(list, entry, row);
+                if (line > entry->line)
+                        list->entries[n_shown++] = *entry;
+        }
+        list->n_entries = n_shown;
+        list->n_lines = n_shown > 0 ? line : 0;
+        tdestroy(threads, free);
+}
+
+/* The mean, the quantiles and the maximum. They are often equal, and formatting them takes most of a row's
+ * time. */
+static void add_statistics(struct table *table, const struct row *row)
+{
+        const struct histogram *spans = &row->spans->summary;
+        double values[] = { histogram_mean(spans), (double)histogram_quantile(spans, 0.5),
+                            (double)histogram_quantile(spans, 0.99), (double)histogram_quantile(spans, 0.999),
+                            (double)spans->max };
+        struct formatted value = { "-" };
+
+        for (size_t i = 0; i < ARRAY_SIZE(values); i++) {
+                if (spans->count > 0 && (i == 0 || values[i] != values[i - 1]))
+                        value = format_briefly(&row->counter, values[i]);
+                table_text(table, value.text);
+        }
 }
 
 static void add_row(struct table *table, const struct row *row, const char *thread, double seconds)
@@ -159,35 +205,10 @@ static void add_row(struct table *table, const struct row *row, const char *thre
         table_text(table, seconds > 0 ? "" : format_quantity(count, "").text);
         table_text(table, seconds > 0 ? format_quantity(count / seconds, "/s").text : "");
         table_unless_0(table, summary->dropped);
-        add_span(table, row, histogram_mean(summary));
-        add_span(table, row, (double)histogram_quantile(summary, 0.5));
-        add_span(table, row, (double)histogram_quantile(summary, 0.99));
-        add_span(table, row, (double)histogram_quantile(summary, 0.999));
-        add_span(table, row, (double)summary->max);
+        add_statistics(table, row);
         table_text(table, isnan(row_ipc(row)) ? "" : format_ratio(&row->ratio).text);
         table_text(table, format_cause(row).text);
         table_text(table, summary->count > 0 ? histogram_sketch(row, SHAPE_WIDTH).text : "");
-}
-
-/* Returns whether any of its rows is shown. */
-static bool add_entry(struct table *table, const struct report *report, struct region_entry *entry,
-                      const struct region_choices *choices, double seconds, void **threads)
-{
-        struct row_buffer buffer;
-        const struct row *first = report_row(report, entry->first, &buffer);
-        struct formatted thread = name_thread(threads, &first->target);
-        bool matches = region_matches(first, thread.text, choices->filter), any = false;
-
-        entry->line = table_lines(table) ?: 1;
-        entry->has_places = first->explanation && first->explanation->places.count > 0;
-        for (size_t i = 0; i < (choices->first_event_only ? 1 : entry->n_rows); i++)
-                if (matches ||
-                    strcasestr(report_row_counter(report, entry->first + i)->name, choices->filter)) {
-                        add_row(table, i == 0 ? first : report_row(report, entry->first + i, &buffer),
-                                thread.text, seconds);
-                        any = true;
-                }
-        return any;
 }
 
 static int compare_names(const void *a, const void *b)
@@ -213,26 +234,32 @@ static bool has_repeated_name(const struct region_list *list)
         return is_repeat;
 }
 
-struct table *top_regions(struct region_list *list, const struct report *report,
-                          const struct region_choices *choices, double seconds)
+struct table *top_regions(const struct region_list *list, size_t first, size_t end, double seconds)
 {
         struct table *table = TABLE(TABLE_FITTED, region_columns);
+        struct row_buffer buffer;
         void *threads = NULL;
-        size_t n_shown = 0;
 
-        region_list_clear(list);
         if (!table)
                 return NULL;
-        list->report = report;
-        find_entries(list, report, choices->order);
-        for (size_t i = 0; i < list->n_entries; i++)
-                if (add_entry(table, report, &list->entries[i], choices, seconds, &threads))
-                        list->entries[n_shown++] = list->entries[i];
-        list->n_entries = n_shown;
+        for (size_t i = 0; i < list->n_entries && list->entries[i].line < end; i++) {
+                const struct region_entry *entry = &list->entries[i];
+                struct formatted thread = { "" };
+
+                for (size_t at = 0, line = entry->line; at < entry->n_rows && line < end; at++) {
+                        if (!is_shown(list, entry, at) || line++ < first)
+                                continue;
+
+                        const struct row *row = report_row(list->report, entry->first + at, &buffer);
+                        if (!thread.text[0])
+                                thread = name_thread(&threads, &row->target);
+                        add_row(table, row, thread.text, seconds);
+                }
+        }
         tdestroy(threads, free);
 
         /* The column that tells two regions of one name apart stays, however narrow the screen. */
-        if (n_shown > 1 && has_repeated_name(list))
+        if (list->n_entries > 1 && has_repeated_name(list))
                 table->columns[region_list_target(list, 0).tid ? TID_COLUMN : LABEL_COLUMN].rank = 0;
         return table;
 }
@@ -260,8 +287,9 @@ struct table *top_places(const struct region_list *list)
 
         for (size_t i = 0; i < list->n_entries; i++) {
                 const struct region_entry *entry = &list->entries[i];
-                const struct row *row =
-                        entry->has_places ? report_row(list->report, entry->first, &buffer) : NULL;
+                const struct row *row = report_row_may_have_places(list->report, entry->first)
+                                                ? report_row(list->report, entry->first, &buffer)
+                                                : NULL;
 
                 for (size_t j = 0; row && j < row->explanation->places.count; j++) {
                         const struct place *place = &row->explanation->places.list[j];
@@ -291,7 +319,7 @@ struct table *top_places(const struct region_list *list)
 void region_list_clear(struct region_list *list)
 {
         free(take_pointer(&list->entries));
-        list->n_entries = 0;
+        list->n_entries = list->n_lines = 0;
 }
 
 /* One cgroup: consecutive rows of the report, of which the first has the CPU time. */

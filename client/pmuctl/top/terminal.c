@@ -11,6 +11,8 @@
 #include "client/pmuctl/top/top.h"
 
 #define MAX_KEYS 64
+/* Only the regions near the screen are formatted, in blocks of so many lines, so that columns seldom move. */
+#define BLOCK_LINES 1000
 #define ESCAPE 27
 #define ESCAPE_MS 50 /* to tell that key from the start of an arrow's sequence */
 
@@ -57,14 +59,19 @@ static void put_bar(int y, const char *text, attr_t style)
         put_cut(y, text, length, style);
 }
 
+static int lines_of(const struct view *view, size_t table)
+{
+        return (int)(table == TOP_REGIONS ? view->list.n_lines : table_lines(view->tables[table]));
+}
+
 /* The lines of the page that the first so many tables take, each with a blank one above it. */
 static int page_lines(const struct view *view, size_t n_tables)
 {
-        size_t n = 0;
+        int n = 0;
 
         for (size_t i = 0; i < n_tables; i++)
-                n += table_lines(view->tables[i]) + (table_lines(view->tables[i]) > 0);
-        return (int)n;
+                n += lines_of(view, i) + (lines_of(view, i) > 0);
+        return n;
 }
 
 static int page_line_of(const struct view *view, size_t entry)
@@ -77,7 +84,7 @@ static size_t find_selected(const struct screen *screen)
 {
         const struct region_list *list = &screen->view->list;
 
-        for (size_t i = 0; i < list->n_entries; i++) {
+        for (size_t i = 0; screen->selected.region[0] && i < list->n_entries; i++) {
                 struct target target = region_list_target(list, i);
 
                 if (region_targets_compare(&target, &screen->selected) == 0)
@@ -137,17 +144,24 @@ static void draw_tables(struct screen *screen, int room)
         screen->scroll = MAX(MIN(screen->scroll, hidden), 0);
 
         int selected = update_selection(screen, room), y = 1 - screen->scroll;
+        int above =
+                MAX(MIN(screen->scroll - page_lines(view, TOP_REGIONS), lines_of(view, TOP_REGIONS)) - 2, 0);
+        int skipped = above / BLOCK_LINES * BLOCK_LINES;
+
+        view_show_regions(view, 1 + skipped, 2 + skipped + BLOCK_LINES + MAX(room, BLOCK_LINES));
         for (size_t at = 0; at < N_TABLES; at++) {
                 struct table *table = view->tables[at];
 
                 table_fit(table, (unsigned)COLS);
-                y += table_lines(table) > 0;
-                for (size_t i = 0; i < table_lines(table); i++, y++) {
+                y += lines_of(view, at) > 0;
+                for (int i = 0; i < lines_of(view, at); i++, y++) {
                         bool titles = i == 0 || y == 1; /* they stay while their rows scroll */
+                        size_t row = titles ? 0 : i - (at == TOP_REGIONS ? skipped : 0);
 
-                        if (y < 1 || y > room)
+                        /* A table is short of lines only for lack of memory. */
+                        if (y < 1 || y > room || row >= table_lines(table))
                                 continue;
-                        put_line(y, table_line(table, titles ? 0 : i, line), A_NORMAL);
+                        put_line(y, table_line(table, row, line), A_NORMAL);
                         if (titles || y - 1 + screen->scroll == selected)
                                 mvchgat(y, 0, -1, titles ? A_REVERSE : A_BOLD | A_UNDERLINE, 0, NULL);
                 }

@@ -32,14 +32,17 @@ struct view {
         uint64_t interval_began_ns;
 };
 
-/* Opens the sources and makes the first view. Fails without a daemon. The caller clears it in any case. */
+/* Opens the sources and makes the first view. Fails without a daemon. The caller closes it in any case. */
 int view_open(struct view *view, const struct options *options, struct pmud_error *error);
-void view_clear(struct view *view);
+/* Gives back its counters. Its memory is left to the exit, since freeing many regions takes long. */
+void view_close(struct view **view);
 
 /* Call it after each sample. If the daemon has gone, the headline says so. */
 void view_update(struct view *view);
 /* Lists the regions of the last sample again, after a change of `choices`. */
 void view_arrange(struct view *view);
+/* Fills the table of regions with those lines of the list. Until then it is empty or out of date. */
+void view_show_regions(struct view *view, size_t first, size_t end);
 /* Flips `merge` or `only_new` of the regions' report, and takes a sample at once. */
 void view_toggle_regions(struct view *view, bool *choice);
 /* Shows or hides the services. Hidden, they hold no counters. */

@@ -135,11 +135,15 @@ static void add_services(struct view *view)
 
 void view_arrange(struct view *view)
 {
-        table_freep(&view->tables[TOP_REGIONS]);
-        view->tables[TOP_REGIONS] =
-                top_regions(&view->list, &view->overview.region_report, &view->choices, view->seconds);
+        region_list_fill(&view->list, &view->overview.region_report, &view->choices);
         table_freep(&view->tables[TOP_PLACES]);
         view->tables[TOP_PLACES] = top_places(&view->list);
+}
+
+void view_show_regions(struct view *view, size_t first, size_t end)
+{
+        table_freep(&view->tables[TOP_REGIONS]);
+        view->tables[TOP_REGIONS] = top_regions(&view->list, first, end, view->seconds);
 }
 
 static int add_daemon(struct view *view, struct pmud_error *error)
@@ -242,13 +246,10 @@ void view_toggle_services(struct view *view)
         add_services(view);
 }
 
-void view_clear(struct view *view)
+void view_close(struct view **view)
 {
-        for (size_t i = 0; i < N_TABLES; i++)
-                table_freep(&view->tables[i]);
-        region_list_clear(&view->list);
-        report_clear(&view->cgroup_report);
-        overview_clear(&view->overview);
+        source_close(&(*view)->overview.sources[OVERVIEW_FEED]);
+        source_close(&(*view)->overview.sources[OVERVIEW_CGROUPS]);
 }
 
 static void write_rows(struct region_detail *detail, const struct view *view, const struct row *const *rows,

@@ -10,6 +10,7 @@ static int print_text(struct view *view, struct pmud_error *error)
         FILE *out = loop->options->output.out;
 
         fprintf(out, "%s%s\n", loop->n_reports > 1 ? "\n" : "", view->headline);
+        view_show_regions(view, 0, SIZE_MAX);
         for (size_t at = 0; at < N_TABLES; at++) {
                 struct table *table = view->tables[at];
 
@@ -32,22 +33,23 @@ static int print_sample(struct loop *loop, struct pmud_error *error)
 
 static int run(const struct options *options, struct pmud_error *error)
 {
-        CLEANUP(view_clear) struct view view = { 0 };
-        struct loop *loop = &view.overview.loop;
-        int r = view_open(&view, options, error);
+        static struct view kept_until_exit;
+        CLEANUP(view_close) struct view *view = &kept_until_exit;
+        struct loop *loop = &view->overview.loop;
+        int r = view_open(view, options, error);
 
-        if (r < 0 || terminal_show(&view, &r, error))
+        if (r < 0 || terminal_show(view, &r, error))
                 return r;
         if (!options->count && !options->interval_ms)
                 loop->count = 1;
         loop->report = print_sample;
-        loop->context = &view;
+        loop->context = view;
 
         /* Services have nothing to show until some time has passed, so with them the first view is skipped.
          */
-        if (view.overview.sources[OVERVIEW_CGROUPS].is_counting)
+        if (view->overview.sources[OVERVIEW_CGROUPS].is_counting)
                 loop->n_reports = 0;
-        else if ((r = print_text(&view, error)) < 0)
+        else if ((r = print_text(view, error)) < 0)
                 return r;
         return loop_run_to_end(loop, error) ?: r;
 }
