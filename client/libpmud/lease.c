@@ -18,6 +18,9 @@
 #include "client/libpmud/lease.h"
 #include "proto/page.h"
 
+#define STALE_TRIES 4
+#define STALE_SLEEP_NS 20000
+
 static int add_counter(struct lease *lease, const struct pmud_page_counter *published, struct frame *grant,
                        struct pmud_error *error)
 {
@@ -242,6 +245,19 @@ static bool runs_without_access(struct lease *lease, uint64_t *values)
         return r >= 0;
 }
 
+/* A stale entry is right again at the thread's next return to a CPU, which a short sleep brings about. */
+static int measure_first(struct lease *lease, uint64_t *values)
+{
+        int r = pmud_measure(lease, lease->all, values);
+
+        for (unsigned tries = 0; r < 0 && lease->entry.shared && tries < STALE_TRIES; tries++) {
+                if (entry_is_stale(&lease->entry))
+                        nanosleep(&(struct timespec){ .tv_nsec = STALE_SLEEP_NS }, NULL);
+                r = pmud_measure(lease, lease->all, values);
+        }
+        return r;
+}
+
 int pmud_lease_begin(struct lease *lease, struct pmud_error *error)
 {
         uint64_t values[PMUD_MAX_EVENTS] = { 0 };
@@ -253,7 +269,7 @@ int pmud_lease_begin(struct lease *lease, struct pmud_error *error)
                 return r;
         pmud_measure_rebase(lease);
 
-        r = pmud_measure(lease, lease->all, values);
+        r = measure_first(lease, values);
         if (r < 0 && lease->in_registers && runs_without_access(lease, values) &&
             (r = fall_back_to_read(
                      lease,

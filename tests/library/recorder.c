@@ -166,7 +166,6 @@ static void a_named_list_reads_the_entry_and_notices_a_stop(void)
         check_survives_its_daemon();
 }
 
-/* Such a lease has no kernel event, so nothing in the daemon holds it once the connection has closed. */
 /* The entry is made to look as it does after such a return, up to the thread's next real switch. */
 static void a_named_list_counts_again_at_the_switch_after_a_missed_return(void)
 {
@@ -187,6 +186,23 @@ static void a_named_list_counts_again_at_the_switch_after_a_missed_return(void)
         check_equal(recorded_by(getpid(), NULL).header.n_refusals, 0);
 }
 
+/* A thread waits for its grant just before its lease starts. */
+static void a_lease_starts_after_a_missed_return(void)
+{
+        static struct held_lease held;
+        static struct pmud_note_page status;
+
+        start_with_recorder();
+        await_entry();
+        pmud_lease_make_own(&held.lease, &held.handle, &status, &own_lease()->entry);
+
+        volatile struct recorder_entry *entry = (volatile struct recorder_entry *)held.lease.entry.shared;
+        entry->pending.left_ns = entry->back_ns + 1;
+        entry->sequence += RECORDER_STEP;
+        check_equal(pmud_lease_begin(&held.lease, NULL), 0);
+}
+
+/* Such a lease has no kernel event, so nothing in the daemon holds it once the connection has closed. */
 static void a_list_that_the_recorder_serves_whole_keeps_counting(void)
 {
         start_with_recorder();
@@ -234,6 +250,7 @@ int main(int argc, char **argv)
                 OWN_DAEMON_CASE(a_thread_goes_back_to_ticks_and_takes_the_next_daemons_table),
                 OWN_DAEMON_CASE(a_named_list_reads_the_entry_and_notices_a_stop),
                 OWN_DAEMON_CASE(a_named_list_counts_again_at_the_switch_after_a_missed_return),
+                OWN_DAEMON_CASE(a_lease_starts_after_a_missed_return),
                 OWN_DAEMON_CASE(a_list_that_the_recorder_serves_whole_keeps_counting),
                 OWN_DAEMON_CASE(a_list_with_no_room_for_hidden_counters_gets_the_rings),
                 OWN_DAEMON_CASE(without_the_recorder_the_rings_serve),
