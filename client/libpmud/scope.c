@@ -389,12 +389,30 @@ static __attribute__((noinline)) void finish_scope(const struct pmud_scope *scop
                 end_scope(scope, number, progress == END_READ ? region->work.now : NULL);
 }
 
+/* A span that the quick way records is not slow, so it needs no note. Any other keeps its mark. */
+static __attribute__((noinline)) void end_watched_scope(const struct pmud_scope *scope, uintptr_t number,
+                                                        struct region *region)
+{
+        enum progress progress = end_by_entry(region, 0, scope->start, scope->epoch & ~EPOCH_WATCHED);
+
+        if (progress == END_DONE || progress >= END_REFUSED)
+                pmud_watch_end(0);
+        if (progress == END_DONE)
+                region->work.open_scope = 0;
+        else
+                finish_scope(scope, number, region, progress);
+}
+
 void pmud_scope_end_slow(const struct pmud_scope *scope, uintptr_t number, const uint64_t *now)
 {
         struct region *region = region_of(self.entry_regions[number]);
 
         if (PMUD_UNLIKELY(!region) || PMUD_UNLIKELY(now)) {
                 end_scope(scope, number, now);
+                return;
+        }
+        if (PMUD_UNLIKELY(scope->epoch & EPOCH_WATCHED)) {
+                end_watched_scope(scope, number, region);
                 return;
         }
 

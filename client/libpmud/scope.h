@@ -185,8 +185,9 @@ static inline struct region_file_header *pmud_process_header(const struct proces
 struct table {
         SLIST_ENTRY(table) link;
         struct region_set set;
-        uint64_t layout; /* equal for tables that have the same counters */
-        bool has_added;  /* its counters are an entry's, and those that `auto` adds */
+        uint64_t layout;     /* equal for tables that have the same counters */
+        bool has_only_entry; /* its counters are an entry's */
+        bool has_added;      /* they are an entry's, and those that `auto` adds */
         struct pmud_region *regions[N_NUMBERS];
 };
 

@@ -47,7 +47,7 @@ void pmud_counters_update_inline_part(bool may_need_library)
 {
         /* Inline code copies only the first few counters, so with more it must find no region. */
         bool is_narrow = self.table && self.table->set.n_counters <= PMUD_SCOPE_INLINE_COUNTERS;
-        bool is_of_entry = self.table && uses(self.writer->of_entry) && current_lease()->n_counters == N_OWN;
+        bool is_of_entry = self.table && self.table->has_only_entry;
         const uint32_t *word = &zero;
 
         if (self.table && may_need_library) {
@@ -168,14 +168,15 @@ static uint64_t layout_of(const struct lease *lease)
         return hash;
 }
 
-static bool has_added_counters(const struct lease *lease)
+/* Whether it has all of an entry's counters in their order, and so many in registers. */
+static bool has_entry_and(const struct lease *lease, unsigned n_added)
 {
         for (unsigned own = OWN_CLOCK; own < FIRST_ADDED && own < lease->n_counters; own++)
                 if (lease->counters[own].method != PMUD_METHOD_RECORDER ||
                     pmud_entry_identify(lease->counters[own].published) != own)
                         return false;
-        return lease->n_counters == N_OWN + N_ADDED && lease->inline_ticks == BIT(OWN_TICKS) &&
-               lease->in_registers == (BIT(FIRST_ADDED) | BIT(FIRST_ADDED + 1));
+        return lease->n_counters == N_OWN + n_added && lease->inline_ticks == BIT(OWN_TICKS) &&
+               lease->in_registers == (BIT(n_added) - 1) << FIRST_ADDED;
 }
 
 /* The writer's table for a lease that has just started. NULL without room. */
@@ -266,6 +267,7 @@ static void use_entry(bool enrol)
         struct table *table = find_table(&writer->of_entry->lease);
         if (!table)
                 return;
+        table->has_only_entry = writer->of_entry->lease.n_counters == N_OWN;
         stop_wanting_lease();
         use_table(table);
         /* A command has the hardware counters from its first span. */
@@ -331,7 +333,9 @@ static void request_lease(uint64_t deadline_ns)
                 if (i + 1 == table->set.roles.counters[ROLE_ELAPSED] ||
                     (lease->counters[i].method == PMUD_METHOD_RECORDER && !(lease->clocks & BIT(i))))
                         pmud_measure_shift(lease, i, -lease->counters[i].bias);
-        table->has_added = has_added_counters(lease);
+        table->has_added = has_entry_and(lease, N_ADDED);
+        /* That is what `auto` gives a command on a machine with no PMU. */
+        table->has_only_entry = !pmud_scope_settings.events_are_named && has_entry_and(lease, 0);
         self.wants_lease = false;
         use_table(table);
 }

@@ -24,7 +24,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-CONNECTIONS = (16, 1)
+CONNECTIONS = [int(word) for word in os.environ.get("CONNECTIONS", "16 1").split()]
 TURN_MS = 100  # for each load. It is also pmuctl's interval, so each measurement pays for one report
 WARM_SECONDS = 0.04
 FIRST_ROUNDS = 3  # these are not counted
