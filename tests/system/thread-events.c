@@ -86,6 +86,8 @@ static void check_tells_what_each_thread_gets_and_why(void)
                          (int)getpid())),
                 "true false 50000 50000 0.05,true true 1000 1000 0.001");
         check_contains(output_of("\"$PMUCTL\" %s", verb), " 5.00%");
+        header->costs.read_ns = 0;
+        check_text(ask(verb, ".[0].threads | map(.gets_counters)"), "[false,false]");
         stop_instance();
 }
 

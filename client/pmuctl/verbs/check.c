@@ -313,7 +313,7 @@ static struct table *list_threads(const struct scope_state *state)
                 double overhead = activity->running_ns ? pmud_auto_overhead(&state->costs, activity) : NAN;
 
                 table_unless_0(table, activity->tid);
-                table_bool(table, state->threads[i].verdict == AUTO_CHEAP);
+                table_bool(table, state->threads[i].verdict == AUTO_CHEAP && state->costs.read_ns);
                 add_rate(table, activity->switches, activity);
                 add_rate(table, activity->spans, activity);
                 table_double(table, overhead);
