@@ -16,6 +16,9 @@
 /* A mean passes only if a rise of the limit plus this lies ERRORS standard errors above what was measured. */
 #define MARGIN 0.2
 #define ERRORS 3
+/* Runs that follow each other are alike, so the standard error of many is too small. */
+#define ERRORS_OF_MANY_RUNS 4
+#define MANY_RUNS 8
 
 #define P99 1 /* in RUN_QUANTILES */
 /* With fewer spans in a run, its p99 is its maximum. */
@@ -88,6 +91,7 @@ struct measurement {
         /* Of the typical runs, as log(1 + raw value), so that a slow side does not seem the noisier one. */
         double typical;
         struct run_sample of_typical;
+        double least, median; /* for a mean: of the spans, or else of the runs */
 };
 
 static int compare_doubles(const void *left, const void *right)
@@ -122,9 +126,13 @@ static struct measurement measure_total(const struct row *row, double *values)
                                         .all = { runs->count, pow(runs_deviation(runs) * scale, 2) },
                                         .typical = log1p(mean) };
 
-        if (runs->count > 1 && !isnan(mean))
-                measure_typical(&measured, memcpy(values, runs->values, runs->count * sizeof(double)),
-                                runs->count);
+        if (runs->count < 2 || isnan(mean))
+                return measured;
+        qsort(memcpy(values, runs->values, runs->count * sizeof(double)), runs->count, sizeof(double),
+              compare_doubles);
+        measured.least = values[0] * scale;
+        measured.median = values[runs->count / 2] * scale;
+        measure_typical(&measured, values, runs->count);
         return measured;
 }
 
@@ -135,7 +143,9 @@ static struct measurement measure_mean(const struct row *row, double *values)
 
         const struct distribution *spans = row->spans;
         double mean = histogram_mean(&spans->summary), squares = 0, scale = row->counter.scale;
-        struct measurement measured = { mean * scale, .typical = log1p(mean) };
+        struct measurement measured = { mean * scale, .typical = log1p(mean),
+                                        .least = (double)spans->summary.min * scale,
+                                        .median = (double)histogram_quantile(&spans->summary, 0.5) * scale };
         size_t n = 0;
 
         /* Runs need not have equally many spans, so the deviation of each is weighted by its number. */
@@ -292,13 +302,19 @@ static struct finding judge_mean(const struct compared_row *row, const struct me
                 return mean->is_real ? (struct finding){ VERDICT_REGRESSION }
                                      : (struct finding){ VERDICT_INCONCLUSIVE,
                                                          runs_to_show(rise, a, b, both->chance) };
+        /* A busy machine seldom slows the fastest span, so that can show a rise which noise has cancelled. */
+        if (mean->noise > mean->before * limit && both->before.least > 0 &&
+            is_over(both->after.least - both->before.least, both->before.median, limit, row->floor))
+                return (struct finding){ VERDICT_INCONCLUSIVE,
+                                         runs_to_show(mean->before * limit, a, b, both->chance) };
         /* Noisy runs have exactly one mean only if they are the same runs. */
         if (rise == 0 || (mean->is_real && rise < 0))
                 return (struct finding){ VERDICT_NO_CHANGE };
 
         /* Noise can cancel a real rise. A fall that is not real is no evidence against one. */
         double room = fmax(mean->before * (limit + MARGIN), row->floor) - fmax(rise, 0);
-        if (ERRORS * error_between(a, b) > fmax(room, mean->before * ROUNDING))
+        double errors = MIN(a.runs, b.runs) >= MANY_RUNS ? ERRORS_OF_MANY_RUNS : ERRORS;
+        if (errors * error_between(a, b) > fmax(room, mean->before * ROUNDING))
                 return (struct finding){ VERDICT_INCONCLUSIVE, runs_to_show(room, a, b, both->chance) };
         return (struct finding){ VERDICT_NO_CHANGE };
 }

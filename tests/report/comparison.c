@@ -226,6 +226,24 @@ static void one_very_slow_run_does_not_hide_what_the_others_show(void)
         check(row.verdict == VERDICT_REGRESSION && row.figure == FIGURE_MEAN);
 }
 
+/* The machine was busy in all but one of the old runs, and so the mean has fallen. */
+static void a_slowdown_shows_in_the_fastest_span_when_noise_cancels_it(void)
+{
+        for (unsigned percent = 100; percent <= 130; percent += 30) {
+                CLEANUP(saved_clear) struct saved_report before = { 0 };
+                CLEANUP(saved_clear) struct saved_report after = { 0 };
+                CLEANUP(comparison_clear) struct comparison comparison = { .limit = 0.1 };
+
+                for (unsigned run = 0; run < 10; run++) {
+                        add_span_run(&before, run == 0 ? 1e5 : 2e5, 0);
+                        add_span_run(&after, 1e3 * percent, 0);
+                }
+                check_equal(comparison_make(&comparison, &before, &after), 0);
+                check_equal(comparison.rows[0].verdict, percent > 100 ? VERDICT_INCONCLUSIVE : VERDICT_LOWER);
+                check_equal(comparison.fails, percent > 100);
+        }
+}
+
 static void threads_of_one_name_add_up_and_repeats_do_not(void)
 {
         CLEANUP(saved_clear) struct saved_report before = { 0 };
@@ -328,6 +346,7 @@ int main(int argc, char **argv)
                 UNIT_CASE(a_tail_that_is_30_times_as_long_fails),
                 UNIT_CASE(a_few_very_slow_runs_are_inconclusive_until_there_are_more),
                 UNIT_CASE(one_very_slow_run_does_not_hide_what_the_others_show),
+                UNIT_CASE(a_slowdown_shows_in_the_fastest_span_when_noise_cancels_it),
                 UNIT_CASE(threads_of_one_name_add_up_and_repeats_do_not),
                 UNIT_CASE(a_multiplexed_count_fails_the_gate),
                 UNIT_CASE(a_counter_in_other_modes_is_another),
