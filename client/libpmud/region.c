@@ -150,11 +150,12 @@ static bool finish_span(struct region *region, unsigned done)
 
 static uint64_t spans_in_buckets(const struct region *region, unsigned counter)
 {
-        struct bucket_view view = { 0, UINT64_MAX };
+        const struct pmud_region_counter *of = &pmud_region_counters(region->handle.page)[counter];
+        struct bucket_view view = { of->min, of->max };
         uint64_t spans = 0;
 
         pmud_view_of_page(&view, region->handle.page, region->handle.n_counters, counter);
-        for (unsigned i = 0; i < PMUD_BUCKETS; i++)
+        for (unsigned i = pmud_bucket_of(view.min); i <= pmud_bucket_of(view.max); i++)
                 spans += *view_bucket(&view, i);
         return spans;
 }

@@ -176,6 +176,26 @@ static void a_jump_out_of_an_end_leaves_no_half_span(void)
         check_spans(region, 2, 0);
 }
 
+/* The row of a counter that stays near 0 is short, and what lies behind it must not pass for buckets. */
+static void a_jump_before_the_first_counter_adds_no_span(void)
+{
+        uint64_t start = pmud_ticks();
+
+        need_own_counts();
+        lease = must_open("major-faults:u,ticks", 0);
+        region = must_open_region(lease, "span");
+        for (int i = 0; i < 5; i++)
+                empty_span(region);
+
+        /* As an end leaves them that was deeper in the stack. */
+        struct pmud_region_handle *handle = (struct pmud_region_handle *)region;
+        pmud_region_work_of(handle)->recording = pmud_arch_stack() - 8192;
+        handle->page->sequence++;
+        empty_span(region);
+        check_whole(pmud_ticks() - start);
+        check_spans(region, 6, 0);
+}
+
 /* Makes spans under a hail of signals, and returns how many ends came back. */
 static uint64_t spans_under(void (*handler)(int))
 {
@@ -239,6 +259,7 @@ int main(int argc, char **argv)
                 DAEMON_CASE(a_handler_keeps_out_of_the_read_that_it_interrupts),
                 DAEMON_CASE(a_span_inside_an_end_is_dropped),
                 DAEMON_CASE(a_jump_out_of_an_end_leaves_no_half_span),
+                DAEMON_CASE(a_jump_before_the_first_counter_adds_no_span),
                 DAEMON_CASE(every_span_of_a_handler_is_counted_or_dropped),
                 DAEMON_CASE(a_handler_that_only_begins_makes_no_false_span),
                 DAEMON_CASE(jumps_from_anywhere_lose_no_finished_span),
