@@ -16,8 +16,7 @@
 
 #define SPAN_SLOTS (PMUD_KEPT_SPANS + PMUD_FIRST_SPANS)
 
-/* Faults and switches are mostly few. While a counter's max is below this, its row has only so many buckets.
- */
+/* While a counter's max is below this, as that of faults mostly is, its one row has only so many buckets. */
 #define FEW_BUCKETS 4
 
 /* Most of a span's bytes are 0, so it is kept packed (see span_slots.c), in a list of these. */

@@ -290,8 +290,7 @@ struct pmud_slow_page {
         uint16_t causes[PMUD_CAUSES], places[PMUD_PLACES];
         /* The worst spans of all time, the recent ones, and the first ones, which are not judged yet. */
         uint16_t spans[PMUD_KEPT_SPANS + PMUD_FIRST_SPANS];
-        /* Each counter's median, as of a recent span. A region has only as many of these as it has counters.
-         */
+        /* Each counter's median, as of a recent span. A region has only as many as it has counters. */
         uint64_t typical[16];
 };
 

@@ -243,7 +243,8 @@ struct region_list {
         const struct report *report;
         struct region_entry *entries;
         size_t n_entries;
-        size_t n_lines; /* of a table of them all, with its titles */
+        size_t n_lines;    /* of a table of them all, with its titles */
+        bool repeats_name; /* two of its regions have one name */
         struct region_choices choices;
 };
 

@@ -141,6 +141,29 @@ static void find_entries(struct region_list *list, const struct report *report, 
                 qsort(list->entries, list->n_entries, sizeof(*entry), compare_entries);
 }
 
+static int compare_names(const void *a, const void *b)
+{
+        return strcmp(a, b);
+}
+
+/* Also true without memory. */
+static bool has_repeated_name(const struct region_list *list)
+{
+        void *seen = NULL;
+        bool is_repeat = false;
+
+        for (size_t i = 0; i < list->n_entries && !is_repeat; i++) {
+                char *name = strdup(region_list_target(list, i).region);
+                char **found = name ? tsearch(name, &seen, compare_names) : NULL;
+
+                is_repeat = !found || *found != name;
+                if (is_repeat)
+                        free(name);
+        }
+        tdestroy(seen, free);
+        return is_repeat;
+}
+
 static bool is_shown(const struct region_list *list, const struct region_entry *entry, size_t row)
 {
         return (row == 0 || !list->choices.first_event_only) &&
@@ -170,11 +193,11 @@ void region_list_fill(struct region_list *list, const struct report *report,
         }
         list->n_entries = n_shown;
         list->n_lines = n_shown > 0 ? line : 0;
+        list->repeats_name = n_shown > 1 && has_repeated_name(list);
         tdestroy(threads, free);
 }
 
-/* The mean, the quantiles and the maximum. They are often equal, and formatting them takes most of a row's
- * time. */
+/* The mean, the quantiles and the maximum. Formatting takes long, so equal ones share their text. */
 static void add_statistics(struct table *table, const struct row *row)
 {
         const struct histogram *spans = &row->spans->summary;
@@ -211,29 +234,6 @@ static void add_row(struct table *table, const struct row *row, const char *thre
         table_text(table, summary->count > 0 ? histogram_sketch(row, SHAPE_WIDTH).text : "");
 }
 
-static int compare_names(const void *a, const void *b)
-{
-        return strcmp(a, b);
-}
-
-/* Also true without memory. */
-static bool has_repeated_name(const struct region_list *list)
-{
-        void *seen = NULL;
-        bool is_repeat = false;
-
-        for (size_t i = 0; i < list->n_entries && !is_repeat; i++) {
-                char *name = strdup(region_list_target(list, i).region);
-                char **found = name ? tsearch(name, &seen, compare_names) : NULL;
-
-                is_repeat = !found || *found != name;
-                if (is_repeat)
-                        free(name);
-        }
-        tdestroy(seen, free);
-        return is_repeat;
-}
-
 struct table *top_regions(const struct region_list *list, size_t first, size_t end, double seconds)
 {
         struct table *table = TABLE(TABLE_FITTED, region_columns);
@@ -259,7 +259,7 @@ struct table *top_regions(const struct region_list *list, size_t first, size_t e
         tdestroy(threads, free);
 
         /* The column that tells two regions of one name apart stays, however narrow the screen. */
-        if (list->n_entries > 1 && has_repeated_name(list))
+        if (list->repeats_name)
                 table->columns[region_list_target(list, 0).tid ? TID_COLUMN : LABEL_COLUMN].rank = 0;
         return table;
 }
