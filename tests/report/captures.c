@@ -8,6 +8,7 @@
 
 #define US UINT64_C(1000)
 #define MS NS_PER_MS
+#define SAMPLE_US (STACK_SAMPLE_NS / US)
 #define TYPICAL_NS (10 * US)
 #define NS_PER_TICK 2
 #define N_THREADS 3
@@ -157,9 +158,9 @@ static void a_span_is_divided_among_its_own_captures(void)
         send_samples(0, "mad", 2, 0);
 
         struct recorder_wait waits[] = { send_sleep(0, "ms", 3 * MS), send_sleep(0, "mt", 1 * MS) };
-        end_span(first, 16 * MS, 0, waits, ARRAY_SIZE(waits));
-        check_equal(at_place(PMUD_CAUSE_ON_CPU, "mab"), 10000);
-        check_equal(at_place(PMUD_CAUSE_ON_CPU, "ma"), 4000);
+        end_span(first, 16 * SAMPLE_US * US, 0, waits, ARRAY_SIZE(waits));
+        check_equal(at_place(PMUD_CAUSE_ON_CPU, "mab"), 10 * SAMPLE_US);
+        check_equal(at_place(PMUD_CAUSE_ON_CPU, "ma"), 4 * SAMPLE_US);
         check_equal(at_place(PMUD_CAUSE_BLOCKED, "ms"), 3000);
         check_equal(at_place(PMUD_CAUSE_BLOCKED, "mt"), 1000);
         check_equal(explain()->places.count, 4);
@@ -184,8 +185,8 @@ static void lost_captures_are_counted_and_get_no_time(void)
         send_samples(0, "ma", 4, 0);
         n_captures[0] += 3;
         send_samples(0, "", 2, 0);
-        end_span(0, 10 * MS, 0, NULL, 0);
-        check_equal(at_place(PMUD_CAUSE_ON_CPU, "ma"), 4000);
+        end_span(0, 10 * SAMPLE_US * US, 0, NULL, 0);
+        check_equal(at_place(PMUD_CAUSE_ON_CPU, "ma"), 4 * SAMPLE_US);
         check_equal(explain()->lost_captures, 5);
 
         send_record(&(struct stack_record){ STACK_LOST, .number = 2 });
@@ -220,7 +221,7 @@ static void a_task_gets_its_own_pieces_however_late_its_note_is_read(void)
         struct span_note last = { 1, .n_earlier = 6 };
 
         start();
-        record_span(8 * MS, 0, &(struct off_cpu){ .note = &last, .paused_ns = MS });
+        record_span(8 * SAMPLE_US * US, 0, &(struct off_cpu){ .note = &last, .paused_ns = MS });
 
         struct span_note pieces[] = { piece_of(1, 1, "ma", 4), piece_of(2, 1, "mx", 8),
                                       piece_of(1, 2, "mb", 2) };
@@ -229,8 +230,8 @@ static void a_task_gets_its_own_pieces_however_late_its_note_is_read(void)
         send_note(2, &pieces[2]);
         sleep_ms(50);
         send_note(0, &last);
-        check_equal(at_place(PMUD_CAUSE_ON_CPU, "ma"), 4000);
-        check_equal(at_place(PMUD_CAUSE_ON_CPU, "mb"), 2000);
+        check_equal(at_place(PMUD_CAUSE_ON_CPU, "ma"), 4 * SAMPLE_US);
+        check_equal(at_place(PMUD_CAUSE_ON_CPU, "mb"), 2 * SAMPLE_US);
         check_equal(explain()->places.count, 2);
         check_equal(explain()->lost_captures, 0);
 }
