@@ -15,8 +15,8 @@
 
 #define STACK_BYTES_MAX (32 << 10) /* from the stack pointer upwards */
 #define STACK_REGISTERS 33
-#define STACK_SAMPLE_NS 1500000 /* a span of 2 ms gets one, if it is long after its first half millisecond \
-                                 */
+/* A span of 2 ms gets a sample, if it is long after its first half millisecond. */
+#define STACK_SAMPLE_NS 1500000
 #define STACK_RING_SIZE (8 << 20)
 /* A record wakes the viewer unless one did so this recently, and also when it fills a quarter of the ring. */
 #define STACK_WAKE_NS 10000000

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <sys/mman.h>
 
+#include "client/libpmud/region.h"
 #include "tests/library/library.h"
 
 #define SIGNALS 20000
@@ -188,9 +189,8 @@ static void a_jump_before_the_first_counter_adds_no_span(void)
                 empty_span(region);
 
         /* As an end leaves them that was deeper in the stack. */
-        struct pmud_region_handle *handle = (struct pmud_region_handle *)region;
-        pmud_region_work_of(handle)->recording = pmud_arch_stack() - 8192;
-        handle->page->sequence++;
+        region_of(region)->work.recording = (uintptr_t)__builtin_frame_address(0) - 8192;
+        region_of(region)->handle.page->sequence++;
         empty_span(region);
         check_whole(pmud_ticks() - start);
         check_spans(region, 6, 0);
