@@ -52,7 +52,6 @@ int explanation_find(const struct explanation *explanation, enum meaning meaning
 static int match_counters(struct explanation *explanation, const struct named_counter *counters, size_t n,
                           int *numbers)
 {
-        size_t room = explanation->n_counters;
         uint32_t taken = 0;
 
         for (size_t i = 0; i < n; i++) {
@@ -65,15 +64,9 @@ static int match_counters(struct explanation *explanation, const struct named_co
                        named_counter_compare(&explanation->counters[at], &counters[i]) != 0)
                         at++;
                 if (at == explanation->n_counters && at < PMUD_MAX_EVENTS) {
-                        /* The rest are likely to be new too. */
-                        struct named_counter *all = at < room ? explanation->counters
-                                                              : reallocarray(explanation->counters,
-                                                                             room = at + n - i, sizeof(*all));
-
-                        if (!all)
+                        if (!APPEND(explanation->counters, explanation->n_counters))
                                 return -ENOMEM;
-                        explanation->counters = all;
-                        all[explanation->n_counters++] = counters[i];
+                        explanation->counters[at] = counters[i];
                 }
                 numbers[i] = at == PMUD_MAX_EVENTS || taken & 1U << at ? -1 : (int)at;
                 taken |= 1U << at;

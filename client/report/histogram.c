@@ -3,7 +3,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "base/util.h"
 #include "client/report/histogram.h"
 
 void histogram_clear(struct histogram *histogram)
@@ -101,16 +100,6 @@ int histogram_merge(struct histogram *histogram, const struct histogram *other)
                 histogram->dropped_by[i] += other->dropped_by[i];
         histogram->sum += other->sum;
         return histogram_add_buckets(histogram, other->buckets, other->n_buckets);
-}
-
-int histogram_take_over(struct histogram *histogram, struct histogram *other)
-{
-        if (!histogram->buckets) {
-                histogram->buckets = take_pointer(&other->buckets);
-                histogram->n_buckets = other->n_buckets;
-                other->n_buckets = 0;
-        }
-        return histogram_merge(histogram, other);
 }
 
 static void subtract_buckets(struct histogram *spans, const struct histogram *before)

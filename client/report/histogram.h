@@ -31,8 +31,6 @@ void histogram_to_summary(const struct histogram *histogram, struct pmud_summary
 /* Both return 0 or -ENOMEM. The second changes only the buckets; `more` has rising numbers. */
 int histogram_merge(struct histogram *histogram, const struct histogram *other);
 int histogram_add_buckets(struct histogram *histogram, const struct bucket *more, size_t n_more);
-/* A merge that may take the other's buckets away, which saves a copy. */
-int histogram_take_over(struct histogram *histogram, struct histogram *other);
 
 /*
  * Of two readings of one page, takes the earlier one's spans out of `spans`, and moves `before` on to the

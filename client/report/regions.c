@@ -168,8 +168,8 @@ static struct baseline *find_baseline(const struct region_report *regions, struc
         return baseline_of_row(row, &region->baseline);
 }
 
-static int add_reading(struct region_report *regions, struct region *region, struct histogram *of_counters,
-                       const struct slow_reading *slow, uint32_t stalled)
+static int add_reading(struct region_report *regions, struct region *region,
+                       const struct histogram *of_counters, const struct slow_reading *slow, uint32_t stalled)
 {
         struct baseline *baseline = NULL;
         const volatile struct pmud_region_counter *on_page = (const void *)(region->page + 1);
@@ -179,7 +179,7 @@ static int add_reading(struct region_report *regions, struct region *region, str
 
         merge_target(regions, &key.target);
         for (unsigned i = 0; i < region->n_counters; i++) {
-                struct histogram *spans = &of_counters[i];
+                const struct histogram *spans = &of_counters[i];
                 uint64_t overhead = on_page[i].overhead;
 
                 if (region_repeats(region, i))
@@ -197,7 +197,7 @@ static int add_reading(struct region_report *regions, struct region *region, str
                         return -ENOMEM;
 
                 struct distribution *all = rows[i]->spans;
-                if (histogram_take_over(&all->summary, spans) < 0)
+                if (histogram_merge(&all->summary, spans) < 0)
                         return -ENOMEM;
                 all->overhead = all->threads == 0 ? overhead : MIN(all->overhead, overhead);
                 all->threads += all->threads == 0 || !(region->continued & 1U << i);

@@ -99,12 +99,17 @@ static int compare_doubles(const void *left, const void *right)
         return COMPARE(*(const double *)left, *(const double *)right);
 }
 
-/* The trimmed mean and its variance, as in Yuen's test. It overwrites the raw `values` of the runs. */
+/*
+ * The trimmed mean and its variance, as in Yuen's test; and the raw least and median. It overwrites the raw
+ * `values` of the runs.
+ */
 static void measure_typical(struct measurement *measured, double *values, size_t n)
 {
         size_t trimmed = n < FEWEST_TO_TRIM ? 0 : n / TRIMMED_ONE_IN, kept = n - 2 * trimmed;
 
         qsort(values, n, sizeof(double), compare_doubles);
+        measured->least = values[0];
+        measured->median = values[n / 2];
         for (size_t i = trimmed; i < n - trimmed; i++)
                 values[i] = log1p(values[i]);
         for (size_t i = 0; i < trimmed; i++) {
@@ -126,13 +131,11 @@ static struct measurement measure_total(const struct row *row, double *values)
                                         .all = { runs->count, pow(runs_deviation(runs) * scale, 2) },
                                         .typical = log1p(mean) };
 
-        if (runs->count < 2 || isnan(mean))
-                return measured;
-        qsort(memcpy(values, runs->values, runs->count * sizeof(double)), runs->count, sizeof(double),
-              compare_doubles);
-        measured.least = values[0] * scale;
-        measured.median = values[runs->count / 2] * scale;
-        measure_typical(&measured, values, runs->count);
+        if (runs->count > 1 && !isnan(mean))
+                measure_typical(&measured, memcpy(values, runs->values, runs->count * sizeof(double)),
+                                runs->count);
+        measured.least *= scale;
+        measured.median *= scale;
         return measured;
 }
 
@@ -143,9 +146,7 @@ static struct measurement measure_mean(const struct row *row, double *values)
 
         const struct distribution *spans = row->spans;
         double mean = histogram_mean(&spans->summary), squares = 0, scale = row->counter.scale;
-        struct measurement measured = { mean * scale, .typical = log1p(mean),
-                                        .least = (double)spans->summary.min * scale,
-                                        .median = (double)histogram_quantile(&spans->summary, 0.5) * scale };
+        struct measurement measured = { mean * scale, .typical = log1p(mean) };
         size_t n = 0;
 
         /* Runs need not have equally many spans, so the deviation of each is weighted by its number. */
@@ -161,6 +162,8 @@ static struct measurement measure_mean(const struct row *row, double *values)
         measured.all = (struct run_sample){ spans->n_runs, squares / (double)(MAX(spans->n_runs, 2) - 1) };
         if (n > 1)
                 measure_typical(&measured, values, n);
+        measured.least = (double)spans->summary.min * scale;
+        measured.median = (double)histogram_quantile(&spans->summary, 0.5) * scale;
         return measured;
 }
 
