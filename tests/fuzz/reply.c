@@ -34,14 +34,20 @@ static int make_file(const void *data, size_t size, unsigned flags)
         return fd;
 }
 
-/* Its times rise with each read. Mapped, it is a page with index 0, so no register is ever read. */
+/*
+ * Its times rise with each read. Mapped, it is a page with index 0, so no register is ever read. As with a
+ * perf event, a ring follows that page, and the ring's head is a multiple of 8.
+ */
 static int make_counter(void)
 {
         uint64_t readings[170][3];
 
         for (size_t i = 0; i < ARRAY_SIZE(readings); i++)
-                readings[i][0] = readings[i][1] = readings[i][2] = i;
-        return make_file(readings, sizeof(readings), MFD_ALLOW_SEALING);
+                readings[i][0] = readings[i][1] = readings[i][2] = 8 * i;
+
+        int fd = make_file(readings, sizeof(readings), MFD_ALLOW_SEALING);
+        assert(ftruncate(fd, 2 * (off_t)getpagesize()) == 0);
+        return fd;
 }
 
 int __wrap_connect(int fd, const struct sockaddr *address, socklen_t size)

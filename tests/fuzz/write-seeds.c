@@ -45,7 +45,7 @@ static void grant_lease(const struct pmud_page_counter *counters, unsigned count
         struct {
                 struct pmud_lease_page header;
                 struct pmud_page_counter counters[3];
-        } page = { { PROTOCOL_VERSION, .n_counters = count } };
+        } page = { { PROTOCOL_VERSION, .n_counters = count, .ticks_hz = NS_PER_S } };
 
         memcpy(page.counters, counters, count * sizeof(*counters));
         REPLY(.has_challenge = true, .challenge = { 8, (uint8_t *)"01234567" });
@@ -88,9 +88,24 @@ static void write_replies(void)
                 { .name = "task-clock", .flags = PMUD_COUNTS_SOFTWARE, .parts = 1 },
                 { .name = "cycles", .method = PMUD_METHOD_RDPMC, .parts = 2 },
         };
+        static const struct pmud_page_counter rings[] = {
+                { .name = "page-faults",
+                  .method = PMUD_METHOD_RING,
+                  .flags = PMUD_COUNTS_SOFTWARE,
+                  .parts = 2 },
+                { .name = "task-clock",
+                  .method = PMUD_METHOD_RING,
+                  .flags = PMUD_COUNTS_SOFTWARE | PMUD_COUNTS_CLOCK,
+                  .parts = 1 },
+                { .name = "context-switches",
+                  .method = PMUD_METHOD_RING,
+                  .flags = PMUD_COUNTS_SOFTWARE | PMUD_COUNTS_BY_CLOCK },
+        };
 
         begin_reply("mixed", 0);
         grant_lease(counters, 3, REPLY_COUNTER);
+        begin_reply("rings", 0);
+        grant_lease(rings, 3, REPLY_COUNTER);
         begin_reply("hybrid", 0);
         grant_lease(counters + 2, 1, REPLY_COUNTER);
         begin_reply("reconnect", 2);
