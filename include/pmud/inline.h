@@ -28,12 +28,13 @@ PMUD_COLD void pmud_region_begin_slow(struct pmud_region *region);
 PMUD_COLD void pmud_region_end_slow(struct pmud_region *region, const uint64_t *now);
 /* Finishes the end that pmud_region_record() left after `done` counters. */
 PMUD_COLD void pmud_region_record_slow(struct pmud_region *region, uintptr_t done);
-/* For a PMUD_SCOPE. `site` is NULL if its name is not a constant. */
-PMUD_COLD PMUD_NO_PLT void pmud_scope_begin_slow(struct pmud_scope *scope, struct pmud_site *site,
-                                                 const char *name);
-PMUD_COLD PMUD_NO_PLT void pmud_scope_end_slow(const struct pmud_scope *scope, uintptr_t number,
-                                               const uint64_t *now);
 PMUD_COLD int pmud_feed_read_slow(const struct pmud_feed *feed, uint64_t *values, uint64_t *time_ns);
+/*
+ * For a PMUD_SCOPE. `site` is NULL if its name is not a constant. By default every scope calls these two. If
+ * they were cold, gcc would compile the code that the scope measures for size.
+ */
+PMUD_NO_PLT void pmud_scope_begin_slow(struct pmud_scope *scope, struct pmud_site *site, const char *name);
+PMUD_NO_PLT void pmud_scope_end_slow(const struct pmud_scope *scope, uintptr_t number, const uint64_t *now);
 
 /* A static analyser cannot follow values through assembly, and would call them uninitialised. */
 #if !defined(__clang_analyzer__) || defined(PMUD_EXPORTING)

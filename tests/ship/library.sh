@@ -136,5 +136,13 @@ test_a_jump_into_a_scope_does_not_compile() {
         each_compiler refuses_the_jump -c jump.c
 }
 
+# gcc compiles a function for size, and puts it into .text.unlikely, if it always calls a cold one.
+test_a_scope_does_not_make_its_function_cold() {
+        printf '%s\n' '#include <pmud.h>' 'unsigned f(const char *name, unsigned n) { PMUD_SCOPE(name); return n / 7; }' > named.c
+        expect 0 gcc -O2 -I "$scratch/prefix/include" -c named.c
+        expect 0 objdump -t named.o
+        matches "$out" '\.text\s.* f$'
+}
+
 prepare install_alone
 run_cases "$@"
