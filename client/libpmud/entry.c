@@ -76,11 +76,10 @@ static bool copy_wait(const struct lease *lease, uint64_t number, struct recorde
 
 uint64_t pmud_entry_time_of(const struct lease *lease, const uint64_t *values)
 {
-        unsigned clock = __builtin_ctz(lease->clocks), ticks = __builtin_ctz(lease->inline_ticks);
-        uint64_t rate = SLOT_FIELD(&lease->handle->slots[clock], SLOT_RATE);
+        unsigned ticks = __builtin_ctz(lease->inline_ticks);
 
-        return pmud_clock_scale(values[ticks] - lease->counters[ticks].bias, rate) +
-               lease->counters[clock].clock.time_offset - lease->entry.clock_offset_ns;
+        return entry_time_at(lease, __builtin_ctz(lease->clocks),
+                             values[ticks] - lease->counters[ticks].bias);
 }
 
 /*

@@ -29,6 +29,7 @@
 #include <signal.h>
 #include <sys/queue.h>
 
+#include "base/arch/arch.h"
 #include "base/sanitizer.h"
 #include "proto/cause.h"
 #include "proto/connection.h"
@@ -334,6 +335,13 @@ static inline bool entry_is_stale(const struct entry *entry)
 static inline volatile struct recorder_watch *entry_watch(const struct entry *entry)
 {
         return entry->shared ? (volatile struct recorder_watch *)&entry->shared->watch : NULL;
+}
+
+/* The recorder's time at a recent value of pmud_ticks(). `clock` is the number of the lease's clock. */
+static inline uint64_t entry_time_at(const struct lease *lease, unsigned clock, uint64_t ticks)
+{
+        return pmud_clock_scale(ticks, SLOT_FIELD(&lease->handle->slots[clock], SLOT_RATE)) +
+               lease->counters[clock].clock.time_offset - lease->entry.clock_offset_ns;
 }
 
 static inline bool entry_has_stopped(const struct entry *entry)

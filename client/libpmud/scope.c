@@ -5,14 +5,10 @@
  * A PMUD_SCOPE that is left by longjmp never ends. So a region notes where its open one lies, and that one is
  * counted as dropped when another begins in the same memory, or else when the thread ends.
  */
-
-/* By default every scope comes here, so these functions are not compiled as cold ones. */
-#ifndef PMUD_COLD
-#define PMUD_COLD
-#endif
 #include <sys/param.h>
 
 #include "client/libpmud/scope_quick.h"
+#include "client/libpmud/scope_watch.h"
 
 #define self pmud_this_thread
 
@@ -167,17 +163,21 @@ static void note_end(struct region *region, const struct pmud_scope *scope)
                 __atomic_fetch_sub(&region->n_nested, 1, __ATOMIC_RELAXED);
 }
 
+static void mark_watched(struct pmud_scope *scope, unsigned first_at, uint32_t first)
+{
+        /* This may be ENTRY_SEQUENCE_AT, so the upper half keeps it from passing for a sequence. */
+        scope->start[first_at] = UINT64_MAX << 32 | first;
+        scope->epoch |= EPOCH_WATCHED;
+}
+
 /* Marks a scope that has just read its start values, if its stacks are taken. */
 static void watch(struct pmud_scope *scope, struct table *table, unsigned number)
 {
         uint32_t first;
 
         if (number != CALIBRATION_NUMBER && table->set.lease->n_counters <= first_capture_at(scope->epoch) &&
-            pmud_watch_begin(table, number, scope->start, 0, &first)) {
-                /* This may be ENTRY_SEQUENCE_AT, so the upper half keeps it from passing for a sequence. */
-                scope->start[first_capture_at(scope->epoch)] = UINT64_MAX << 32 | first;
-                scope->epoch |= EPOCH_WATCHED;
-        }
+            pmud_watch_begin(table, number, scope->start, 0, &first))
+                mark_watched(scope, first_capture_at(scope->epoch), first);
 }
 
 /* Only the scope of a PMUD_SCOPE `stays` in its place. The program may move any other while it is open. */
@@ -210,10 +210,9 @@ static void begin_scope(struct pmud_scope *scope, unsigned number, bool stays, u
 }
 
 /* Whether a begin has nothing to attend to, but perhaps for a viewer that takes stacks. */
-static bool is_only_watched(const struct region *region)
+QUICK bool is_only_watched(const struct lease *lease)
 {
-        const volatile struct recorder_watch *watch =
-                entry_watch(&lease_unless_forked(region->handle.lease)->entry);
+        const volatile struct recorder_watch *watch = entry_watch(&lease->entry);
 
         return watch && self.inline_part.needs_library == &watch->needs_library && !watch->is_due &&
                !self.suspended;
@@ -225,7 +224,7 @@ static bool begin_ready_scope(struct pmud_scope *scope, unsigned number, bool st
         struct region *region = find_quickly(number);
         bool is_watched = region && PMUD_LOAD(*self.inline_part.needs_library);
 
-        if (!region || (is_watched && !is_only_watched(region)))
+        if (!region || (is_watched && !is_only_watched(lease_unless_forked(region->handle.lease))))
                 return false;
         if (!begin_quickly(region, has_entry_lease(number), scope->start, &scope->epoch))
                 return false;
@@ -273,6 +272,24 @@ static __attribute__((noinline)) void begin_at_site(struct pmud_scope *scope, st
                 begin_unready(scope, site, name);
 }
 
+/* The usual begin on the lease of an entry, for a thread that has something to attend to. */
+static __attribute__((noinline)) void begin_watched_scope(struct pmud_scope *scope, struct pmud_site *site,
+                                                          const char *name, struct region *region)
+{
+        const struct lease *lease = entry_lease_of(region);
+        uint32_t first;
+
+        if (!is_only_watched(lease) || scope->site.number == CALIBRATION_NUMBER ||
+            !begin_quickly(region, true, scope->start, &scope->epoch)) {
+                begin_at_site(scope, site, name);
+                return;
+        }
+        region->work.open_scope = (uintptr_t)scope;
+        if (watch_open(lease, OWN_CLOCK, region, entry_time_at(lease, OWN_CLOCK, scope->start[OWN_TICKS]), 0,
+                       &first))
+                mark_watched(scope, first_capture_at(0), first);
+}
+
 void pmud_scope_begin_slow(struct pmud_scope *scope, struct pmud_site *site, const char *name)
 {
         if (PMUD_UNLIKELY(!site)) {
@@ -284,9 +301,10 @@ void pmud_scope_begin_slow(struct pmud_scope *scope, struct pmud_site *site, con
         struct region *region = region_of(self.entry_regions[found.number]);
 
         scope->site = found;
-        if (PMUD_UNLIKELY(!region || !found.thread || PMUD_GET(*self.inline_part.needs_library) ||
-                          region->work.open_scope))
+        if (PMUD_UNLIKELY(!region || !found.thread || region->work.open_scope))
                 begin_at_site(scope, site, name);
+        else if (PMUD_UNLIKELY(PMUD_GET(*self.inline_part.needs_library)))
+                begin_watched_scope(scope, site, name, region);
         else if (PMUD_LIKELY(begin_quickly(region, true, scope->start, &scope->epoch)))
                 region->work.open_scope = (uintptr_t)scope;
         else
@@ -396,7 +414,7 @@ static __attribute__((noinline)) void end_watched_scope(const struct pmud_scope 
         enum progress progress = end_by_entry(region, 0, scope->start, scope->epoch & ~EPOCH_WATCHED);
 
         if (progress == END_DONE || progress >= END_REFUSED)
-                pmud_watch_end(0);
+                watch_close(entry_watch(&entry_lease_of(region)->entry));
         if (progress == END_DONE)
                 region->work.open_scope = 0;
         else

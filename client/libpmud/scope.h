@@ -13,7 +13,7 @@
  *   scope.c              the library's part of scopes
  *   scope_quick.[ch]     the usual begin and end of those two
  *   scope_collections.c  timing the garbage collections that a runtime tells of
- *   scope_watch.c        telling the recorder about spans, while a viewer takes stacks
+ *   scope_watch.[ch]     telling the recorder about spans, while a viewer takes stacks
  *   scope_thread.c       a thread's writer, its tables and its regions
  *   scope_counters.c     which lease a thread records with, and how it comes by another
  *   scope_process.c      the process's region file and private memory

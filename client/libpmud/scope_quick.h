@@ -153,8 +153,6 @@ QUICK enum progress end_by_entry(struct region *region, unsigned n_added, const 
                                  uint64_t epoch)
 {
         struct pmud_region_handle *handle = &region->handle;
-        const struct recorder_entry *entry =
-                (const struct recorder_entry *)entry_lease_of(region)->entry.shared;
         uint64_t ticks = pmud_arch_ticks() - start[OWN_TICKS];
 
         if (PMUD_UNLIKELY(region->work.recording))
@@ -165,6 +163,10 @@ QUICK enum progress end_by_entry(struct region *region, unsigned n_added, const 
         if (n_added > 0 && !read_added(region, region->work.now))
                 return END_EVENTFUL;
 
+        /* This is loaded after the ticks, whose read would wait for it if the span has pushed it out of the
+         * cache. */
+        const struct recorder_entry *entry =
+                (const struct recorder_entry *)entry_lease_of(region)->entry.shared;
         uint64_t *no_switches = region->zero_buckets[0], *no_faults = region->zero_buckets[1];
         uint64_t faults = entry->faults - start[OWN_FAULTS],
                  interrupts = entry->interrupts - start[OWN_INTERRUPTS];

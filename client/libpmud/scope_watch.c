@@ -4,16 +4,9 @@
  * here.
  */
 #include <poll.h>
-#include <sys/param.h>
 
-#include "base/arch/arch.h"
-#include "client/libpmud/scope.h"
+#include "client/libpmud/scope_watch.h"
 
-/* A span is long at twice the typical length, or at the limit for slow spans if that is less, but not before:
- */
-#define LONG_NS 100000
-/* The recorder looks at a watched thread far more often than this. */
-#define UNWATCHED_AFTER_NS 1000000000
 #define AWAIT_STEP_NS 200000
 
 #define self pmud_this_thread
@@ -34,12 +27,6 @@ void pmud_watch_await(void)
                 ppoll(NULL, 0, &(struct timespec){ .tv_nsec = AWAIT_STEP_NS }, NULL);
 }
 
-/* In ticks. 0 for a region that has judged no spans yet, or that a resumed task has yet to make. */
-static uint64_t long_above(const struct region *region)
-{
-        return region ? MIN(region->slow.page->slow_above, 2 * region->slow.page->typical[0]) : 0;
-}
-
 bool pmud_watch_begin(struct table *table, unsigned number, const uint64_t *start, uint64_t age_ticks,
                       uint32_t *first)
 {
@@ -48,36 +35,20 @@ bool pmud_watch_begin(struct table *table, unsigned number, const uint64_t *star
 
         if (!watch || !watch->is_watched)
                 return false;
-
-        uint64_t now_ns = pmud_entry_time_of(lease, start);
-        if ((int64_t)(now_ns - watch->seen_ns) > UNWATCHED_AFTER_NS ||
-            table->set.roles.counters[ROLE_ELAPSED] != 1) {
-                watch->is_watched = false;
-                watch->capture_from_ns = self.n_watched = 0;
+        if (table->set.roles.counters[ROLE_ELAPSED] != 1) {
+                watch_stop(watch);
                 return false;
         }
-
-        uint64_t rate = SLOT_FIELD(&lease->handle->slots[__builtin_ctz(lease->clocks)], SLOT_RATE);
-        uint64_t long_ns =
-                MAX(pmud_clock_scale(long_above(region_of(table->regions[number])), rate), LONG_NS);
-        uint64_t from_ns = now_ns + long_ns - MIN(pmud_clock_scale(age_ticks, rate), long_ns);
-
-        *first = watch->n_captures;
-        if (self.n_watched++ == 0 || from_ns < watch->capture_from_ns)
-                watch->capture_from_ns = from_ns;
-        return true;
+        return watch_open(lease, __builtin_ctz(lease->clocks), region_of(table->regions[number]),
+                          pmud_entry_time_of(lease, start), age_ticks, first);
 }
 
 uint32_t pmud_watch_end(uint32_t first)
 {
         volatile struct recorder_watch *watch = own_watch();
 
-        self.n_watched -= self.n_watched > 0;
-        if (!watch)
-                return first;
-        if (self.n_watched == 0)
-                watch->capture_from_ns = 0;
-        return watch->n_captures;
+        watch_close(watch);
+        return watch ? watch->n_captures : first;
 }
 
 void pmud_watch_note(const struct region *region, struct span_note *note, const uint64_t *end)
