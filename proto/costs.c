@@ -29,6 +29,8 @@ double pmud_auto_overhead(const struct machine_costs *costs, const struct thread
 enum auto_verdict pmud_auto_judge(const struct machine_costs *costs, const struct thread_activity *activity,
                                   bool has_counters)
 {
+        if (costs->has_no_pmu)
+                return AUTO_UNDECIDED;
         if (pmud_costs_reads_trap(costs))
                 return AUTO_COSTLY;
         if (activity->is_command)

@@ -14,6 +14,7 @@ struct machine_costs {
         uint32_t read_ns;      /* reading one hardware counter inline */
         uint32_t switch_ns;    /* what hardware counters add when their thread leaves a CPU and returns */
         uint32_t syscall_ns;   /* a system call that does next to nothing */
+        uint32_t has_no_pmu;   /* 1 if the daemon has found none for the cores, else 0 */
 };
 
 /* A thread is first judged when it has lived this long, and then at most this often. */

@@ -334,7 +334,7 @@ static void request_lease(uint64_t deadline_ns)
                     (lease->counters[i].method == PMUD_METHOD_RECORDER && !(lease->clocks & BIT(i))))
                         pmud_measure_shift(lease, i, -lease->counters[i].bias);
         table->has_added = has_entry_and(lease, N_ADDED);
-        /* That is what `auto` gives a command on a machine with no PMU. */
+        /* That is what `auto` gives where the PMU has no room. */
         table->has_only_entry = !pmud_scope_settings.events_are_named && has_entry_and(lease, 0);
         self.wants_lease = false;
         use_table(table);

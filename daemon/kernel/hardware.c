@@ -307,6 +307,7 @@ static int load(struct hardware *hardware, struct pmud_error *error)
                 access_close(&hardware->access);
                 access_open(&hardware->access, hardware->access.may_switch);
         }
+        hardware->costs.has_no_pmu = hardware->cores.count == 0;
         hardware->next_probe = 0;
         return 0;
 }

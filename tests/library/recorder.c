@@ -81,6 +81,14 @@ static void a_new_thread_counts_from_its_first_span_with_no_lease(void)
 }
 
 /* Spans with no fault take a short cut to their bucket, which moves when a span first has many. */
+static void a_command_holds_no_lease_that_adds_nothing(void)
+{
+        start_with_recorder();
+        check_call(setenv("PMUD_TIMEOUT_MS", "60000", true));
+        await_entry();
+        check(own_lease()->hardware || own_lease()->ref.id == 0);
+}
+
 static void spans_with_no_fault_stay_counted_after_one_with_many(void)
 {
         start_with_recorder();
@@ -244,6 +252,7 @@ int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
                 OWN_DAEMON_CASE(a_new_thread_counts_from_its_first_span_with_no_lease),
+                OWN_DAEMON_CASE(a_command_holds_no_lease_that_adds_nothing),
                 OWN_DAEMON_CASE(spans_with_no_fault_stay_counted_after_one_with_many),
                 OWN_DAEMON_CASE(a_forked_child_inherits_no_table_and_gets_its_own),
                 OWN_DAEMON_CASE(threads_beyond_one_table_get_a_further_one),
