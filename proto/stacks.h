@@ -11,6 +11,8 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 #include "proto/recorder.h"
 
 #define STACK_BYTES_MAX (32 << 10) /* from the stack pointer upwards */
@@ -18,7 +20,8 @@
 /* A span of 2 ms gets a sample, if it is long after its first half millisecond. */
 #define STACK_SAMPLE_NS 1500000
 #define STACK_RING_SIZE (8 << 20)
-/* A record wakes the viewer unless one did so this recently, and also when it fills a quarter of the ring. */
+/* An urgent record wakes the viewer unless one did so this recently. Any does when it fills a quarter of the
+ * ring. */
 #define STACK_WAKE_NS 10000000
 
 enum stack_record_kind {
@@ -60,3 +63,17 @@ struct stack_note {
         struct stack_record head;
         struct span_note note;
 };
+
+/*
+ * Whether the viewer must read a record soon, since it needs the process's mappings or fds as they were.
+ * Others wait for its next report: each wake-up interrupts the watched thread.
+ */
+static inline __attribute__((always_inline)) bool stack_record_is_urgent(const struct stack_record *record)
+{
+        const struct stack_capture *capture = (const void *)record;
+        const struct stack_note *noted = (const void *)record;
+
+        if (record->kind == STACK_WAIT)
+                return capture->wait.flags & RECORDER_WAIT_BLOCKED;
+        return record->kind != STACK_NOTE || noted->note.kind != SPAN_NOTE_SLOW || noted->note.blocked > 0;
+}

@@ -129,10 +129,12 @@ INLINE bool send(__u32 viewer, void *record, __u64 size, __u64 room)
 
         if (unread + size + room > STACK_RING_SIZE)
                 return false;
-        if (now - *woken_ns >= STACK_WAKE_NS || (unread ^ (unread + size)) >= STACK_RING_SIZE / 4) {
+        if (now - *woken_ns >= STACK_WAKE_NS && stack_record_is_urgent(record)) {
                 *woken_ns = now;
                 flags = BPF_RB_FORCE_WAKEUP;
         }
+        if ((unread ^ (unread + size)) >= STACK_RING_SIZE / 4)
+                flags = BPF_RB_FORCE_WAKEUP;
         return bpf_ringbuf_output(ring, record, size, flags) == 0;
 }
 

@@ -2,6 +2,7 @@
 #include <grp.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -215,6 +216,50 @@ static void a_look_at_an_empty_ring_does_not_cancel_the_next(void)
         }
 }
 
+static void write_slow_note(uint64_t blocked)
+{
+        entry->watch.notes[entry->watch.n_notes % RECORDER_NOTES] =
+                (struct span_note){ entry->watch.n_notes + 1, .kind = SPAN_NOTE_SLOW, .blocked = blocked };
+        entry->watch.n_notes++;
+}
+
+static void note_running(void)
+{
+        write_slow_note(0);
+}
+
+static void note_blocking(void)
+{
+        write_slow_note(1);
+}
+
+/* poll(2) would find an unread record by itself. An epoll has an event only after a wake-up. */
+static void only_an_urgent_record_wakes_the_viewer(void)
+{
+        struct epoll_event event = { EPOLLIN };
+        uint64_t wake_ns = UINT64_MAX;
+        int epoll = epoll_create1(EPOLL_CLOEXEC);
+        struct seen seen = { 0 };
+
+        start_recorder();
+        start_target(NULL);
+        target->long_from_ns = 0;
+        await_rounds(2);
+
+        struct stack_stream *stream = watch_target();
+        await_rounds(2);
+        check_call(epoll_ctl(epoll, EPOLL_CTL_ADD, stack_stream_wait_on(stream, &wake_ns), &event));
+        have_target(note_running);
+        await_rounds(ENOUGH);
+        check_equal(epoll_wait(epoll, &event, 1, 0), 0);
+        check_equal(take(&seen, stream)->notes, 1);
+        stack_stream_wait_on(stream, &wake_ns);
+        check_equal(wake_ns, UINT64_MAX);
+
+        have_target(note_blocking);
+        check_equal(epoll_wait(epoll, &event, 1, PATIENCE_MS), 1);
+}
+
 /* Freeing this memory takes many samples' time, during which the thread no longer has it. */
 static void fill_memory_in_long_span(void)
 {
@@ -402,6 +447,7 @@ int main(int argc, char **argv)
                 CASE(guest_the_service_has_the_rights_for_stacks, AS_ROOT | BY_NAME),
                 SYSTEM_CASE(each_note_comes_or_is_counted),
                 SYSTEM_CASE(a_look_at_an_empty_ring_does_not_cancel_the_next),
+                SYSTEM_CASE(only_an_urgent_record_wakes_the_viewer),
                 SYSTEM_CASE(an_exit_or_exec_in_a_long_span_is_no_refusal),
                 SYSTEM_CASE(a_full_ring_leaves_a_gap_and_room_for_notes),
                 SYSTEM_CASE(only_a_viewer_that_has_not_kept_a_child_waiting_is_awaited),

@@ -21,7 +21,7 @@ struct stack_stream {
         unsigned long *consumed;
         const unsigned long *produced; /* the records start on the next page */
         unsigned long position;        /* after the record that was returned last */
-        bool has_read;                 /* since the ring was last found empty */
+        bool has_met_urgent;           /* a record, since the ring was last found empty */
         uint64_t look_ns;              /* when to look for records that have woken nobody; 0 for never */
 };
 
@@ -193,20 +193,23 @@ const struct stack_record *stack_stream_next(struct stack_stream *stream)
                 const struct stack_record *record = (const void *)(header + BPF_RINGBUF_HDR_SZ);
                 uint32_t size = __atomic_load_n((const uint32_t *)(const void *)header, __ATOMIC_ACQUIRE);
 
-                stream->has_read = true;
-                if (size & BPF_RINGBUF_BUSY_BIT)
+                if (size & BPF_RINGBUF_BUSY_BIT) {
+                        stream->has_met_urgent = true;
                         break;
+                }
                 stream->position += BPF_RINGBUF_HDR_SZ + (size + 7) / 8 * 8;
-                if (has_its_size(record, size))
+                if (has_its_size(record, size)) {
+                        stream->has_met_urgent |= stack_record_is_urgent(record);
                         return record;
+                }
         }
 
-        /* What comes soon after a record wakes nobody, so look once more when that time is over. */
-        if (stream->has_read)
+        /* What comes soon after an urgent record wakes nobody, so look once more when that time is over. */
+        if (stream->has_met_urgent)
                 stream->look_ns = now_ns + STACK_WAKE_NS;
         else if (now_ns >= stream->look_ns)
                 stream->look_ns = 0;
-        stream->has_read = false;
+        stream->has_met_urgent = false;
         return NULL;
 }
 
