@@ -37,7 +37,9 @@ make_x86_qemu() {
         )
         quietly ninja --quiet -C build qemu-system-x86_64
         # QEMU's own code has warnings at -O1. Ours may have none.
-        (cd build && eval "$(qemu_compile_command lab-pmu.c | sed 's/^[^ ]*/gcc/') -O1 -Werror")
+        for name in "$X86_PMU"/*.c; do
+                (cd build && eval "$(qemu_compile_command "${name##*/}" | sed 's/^[^ ]*/gcc/') -O1 -Werror")
+        done
         mv build/qemu-system-x86_64 "$1"
         rm -rf "$source"
 }

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
- * Performance counters for QEMU's x86 emulator, complete enough for Linux's own Intel and AMD drivers: the
- * core PMU with its overflow NMI, RAPL, and the uncore of Skylake's desktop parts. It is compiled into QEMU,
- * hence the licence. The processor's family and model choose the chip.
+ * A core PMU for QEMU's x86 emulator, with its overflow NMI, complete enough for Linux's own Intel and AMD
+ * drivers. The processor's family and model choose the chip. The files here are compiled into QEMU, hence the
+ * licence.
  *
  * QEMU runs translated blocks of instructions, each at one privilege level. Every CPU has a "budget" for
  * each mode, user and kernel, and a block takes its length off that when it starts. Counters are worked out
@@ -15,18 +15,14 @@
 #include "qemu/osdep.h"
 #include "cpu.h"
 #include "exec/exec-all.h"
-#include "exec/cpu_ldst.h"
 #include "exec/helper-proto.h"
-#include "exec/helper-gen.h"
 #include "hw/boards.h"
 #include "hw/i386/apic_internal.h"
 #include "qemu/main-loop.h"
 #include "qemu/timer.h"
 #include "sysemu/cpu-timers.h"
-#include "sysemu/cpus.h"
 #include "tcg/helper-tcg.h"
-#include "tcg/tcg-op.h"
-#include "lab-pmu.h"
+#include "lab-shared.h"
 /* clang-format on */
 
 #define CPUS_MAX 8
@@ -46,7 +42,6 @@
 #define SELECT_USER BIT_ULL(16)
 #define SELECT_KERNEL BIT_ULL(17)
 #define SELECT_INTERRUPT BIT_ULL(20)
-#define SELECT_ENABLE BIT_ULL(22)
 #define GLOBAL_METRICS BIT_ULL(48)
 
 /* These leaves of CPUID take a setting in ECX, for all CPUs. tests/harness/virtual.h has their other half. */
@@ -55,12 +50,6 @@
 #define EVERY_EVENT 0x100
 
 static uint32_t trap_ns, stalled_event;
-
-enum mode {
-        KERNEL,
-        USER,
-        N_MODES
-};
 
 static const struct chip {
         unsigned family, model;
@@ -175,12 +164,6 @@ static uint64_t rate_of(const struct core *core, const struct counter *counter, 
         if (event == 0xa4 && !core->chip->amd) /* issue slots */
                 return 4 * cycles;
         return 1;
-}
-
-/* With -icount, QEMU aborts on the clock or an interrupt outside an instruction that it takes for I/O. */
-static void allow_io(CPUX86State *env)
-{
-        env_cpu(env)->can_do_io = 1;
 }
 
 static void raise_overflow(CPUX86State *env, const struct core *core)
@@ -318,30 +301,6 @@ void helper_lab_pmu_rdpmc(CPUX86State *env)
         answer(env, counter ? counter->value : topdown_fractions(core));
 }
 
-/* One rdmsr or wrmsr. */
-struct access {
-        CPUX86State *env;
-        uint32_t number;
-        bool write;
-        uint64_t value;
-        uintptr_t caller;
-};
-
-static bool transfer(struct access *access, uint64_t *stored)
-{
-        if (access->write)
-                *stored = access->value;
-        else
-                access->value = *stored;
-        return true;
-}
-
-static bool read_only(struct access *access, uint64_t value)
-{
-        access->value = value;
-        return true;
-}
-
 static bool transfer_count(struct access *access, bool fixed, uint32_t number)
 {
         access->value %= RANGE;
@@ -417,77 +376,6 @@ static bool amd_core_msr(struct access *access, struct core *core)
         }
 }
 
-/* Energy and uncore events follow the machine's clock. rdmsr and wrmsr end their block, so that is exact. */
-static uint64_t microseconds(CPUX86State *env)
-{
-        allow_io(env);
-        return qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL) / 1000;
-}
-
-/* In units of 2^-14 J. Linux ignores a domain that reads 0. */
-static bool read_energy(struct access *access, unsigned watts)
-{
-        return read_only(access, (uint32_t)(1 + (microseconds(access->env) * watts << 14) / 1000000));
-}
-
-static bool energy_msr(struct access *access)
-{
-        switch (access->number) {
-        case 0x606:
-        case 0xc0010299: /* the units of time, energy and power */
-                return read_only(access, 10 << 16 | 14 << 8 | 3);
-        case 0x611:
-        case 0xc001029b: /* the package */
-                return read_energy(access, 10);
-        case 0x639: /* its cores */
-                return read_energy(access, 5);
-        case 0x619: /* memory */
-                return read_energy(access, 2);
-        default:
-                return false;
-        }
-}
-
-#define CBOXES 4
-#define CBOX_COUNTERS 4
-#define UNCORE_WIDTH 44
-
-struct uncore_counter {
-        uint64_t select, value, settled_us;
-};
-
-/* Event N counts N in each microsecond, and the uncore's clock 800. */
-static bool transfer_uncore(struct access *access, struct uncore_counter *counter, bool selector, bool clock)
-{
-        uint64_t now = microseconds(access->env);
-
-        if (counter->select & SELECT_ENABLE)
-                counter->value += (now - counter->settled_us) * (clock ? 800 : counter->select & 0xff);
-        counter->value %= BIT_ULL(UNCORE_WIDTH);
-        counter->settled_us = now;
-        return transfer(access, selector ? &counter->select : &counter->value);
-}
-
-/* Linux uses these from one CPU at a time, so they need no lock. */
-static bool uncore_msr(struct access *access)
-{
-        static struct uncore_counter cboxes[CBOXES][CBOX_COUNTERS], arbiter[2], clock;
-        unsigned box = extract32(access->number, 4, 2), at = access->number & 0xf;
-
-        switch (access->number) {
-        case 0x394 ... 0x395:
-                return transfer_uncore(access, &clock, access->number == 0x394, true);
-        case 0x3b0 ... 0x3b3:
-                return transfer_uncore(access, &arbiter[at % 2], at >= 2, false);
-        case 0x700 ... 0x73f: /* in each box, selectors from 0 and counters from 6 */
-                if (at < CBOX_COUNTERS)
-                        return transfer_uncore(access, &cboxes[box][at], true, false);
-                return at - 6 < CBOX_COUNTERS && transfer_uncore(access, &cboxes[box][at - 6], false, false);
-        default:
-                return false;
-        }
-}
-
 bool lab_pmu_msr(CPUX86State *env, bool write, uintptr_t caller)
 {
         struct access access = { env, env->regs[R_ECX], write,
@@ -497,7 +385,7 @@ bool lab_pmu_msr(CPUX86State *env, bool write, uintptr_t caller)
         settle(env, core);
         if ((core->chip->amd ? amd_core_msr : intel_core_msr)(&access, core))
                 trap(env, core);
-        else if (!energy_msr(&access) && !uncore_msr(&access))
+        else if (!lab_uncore_msr(&access))
                 return false;
         if (write)
                 set_budgets(env, core);
@@ -542,57 +430,6 @@ void lab_pmu_cpuid(CPUX86State *env, uint32_t *eax, uint32_t *ebx, uint32_t *ecx
         }
 }
 
-static enum mode mode_of(const TranslationBlock *block)
-{
-        return block->flags & HF_CPL_MASK ? USER : KERNEL;
-}
-
-static TCGv_i64 emit_load_budget(const TranslationBlock *block)
-{
-        TCGv_i64 budget = tcg_temp_new_i64();
-
-        tcg_gen_ld_i64(budget, cpu_env, offsetof(CPUX86State, lab_pmu_budget) + 8 * mode_of(block));
-        return budget;
-}
-
-/* Returns the subtraction, so that its amount can be filled in later. */
-static TCGOp *emit_spend(const TranslationBlock *block, int64_t amount)
-{
-        TCGv_i64 budget = emit_load_budget(block);
-
-        tcg_gen_sub_i64(budget, budget, tcg_constant_i64(amount));
-        TCGOp *subtraction = tcg_last_op();
-        tcg_gen_st_i64(budget, cpu_env, offsetof(CPUX86State, lab_pmu_budget) + 8 * mode_of(block));
-        tcg_temp_free_i64(budget);
-        return subtraction;
-}
-
-/* Each CPU's thread translates its own blocks. */
-static __thread TCGOp *spends_block;
-
-void lab_pmu_block_begins(const TranslationBlock *block)
-{
-        TCGv_i64 budget = emit_load_budget(block);
-        TCGLabel *some_left = gen_new_label();
-
-        tcg_gen_brcondi_i64(TCG_COND_GE, budget, 0, some_left);
-        tcg_temp_free_i64(budget);
-        gen_helper_lab_pmu_spent(cpu_env);
-        gen_set_label(some_left);
-        spends_block = emit_spend(block, 0);
-}
-
-void lab_pmu_block_ends(int n_instructions)
-{
-        tcg_set_insn_param(spends_block, 2, tcgv_i64_arg(tcg_constant_i64(n_instructions)));
-}
-
-/* QEMU runs a `rep` instruction anew for each element, and a chip retires it once. */
-void lab_pmu_string_repeats(const TranslationBlock *block)
-{
-        emit_spend(block, -1);
-}
-
 void lab_pmu_block_faults(CPUState *cpu, const TranslationBlock *block, int n_not_run)
 {
         CPUX86State *env = cpu->env_ptr;
@@ -601,28 +438,4 @@ void lab_pmu_block_faults(CPUState *cpu, const TranslationBlock *block, int n_no
 
         /* A faulting rdpmc or wrmsr may have settled already, and counters never run backwards. */
         env->lab_pmu_budget[mode] = MIN(env->lab_pmu_budget[mode] + n_not_run, core->granted[mode]);
-}
-
-/*
- * Linux patches its own code, as at the first perf_event_open, by way of an int3. With a thread for each CPU,
- * QEMU can translate that int3 just as another CPU overwrites it, and keep the translation. Linux would die
- * of it.
- */
-void lab_pmu_check_int3(CPUX86State *env)
-{
-        if (!(env->hflags & HF_CPL_MASK) && cpu_ldub_data(env, env->segs[R_CS].base + env->eip) != 0xcc) {
-                tb_flush(env_cpu(env));
-                cpu_loop_exit(env_cpu(env));
-        }
-}
-
-/*
- * At each pause QEMU leaves its loop, so that another CPU can run. Linux spins on pause while it calibrates
- * its timers, with the others still halted, and those exits would take a third of a boot.
- */
-void helper_lab_pmu_pause(CPUX86State *env, int length)
-{
-        for (CPUState *other = first_cpu; other; other = CPU_NEXT(other))
-                if (other != env_cpu(env) && !cpu_thread_is_idle(other))
-                        helper_pause(env, length);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* What QEMU calls in lab-pmu.c. The script `hook-in` adds the calls. */
+/* What QEMU calls in the files here. The script `hook-in` adds the calls. */
 #pragma once
 
 /* While a block is translated: these emit the code that counts its instructions. */
