@@ -381,7 +381,10 @@ PMUD_HELPER struct pmud_site pmud_scope_begin_at(struct pmud_scope *scope, struc
                                                  const char *name)
 {
         struct pmud_site found = { PMUD_GET(site->thread), PMUD_GET(site->number) };
+        uint64_t *start = scope->start;
 
+        /* Otherwise gcc works the address out in each turn of a loop, and saves it for a second try. */
+        __asm__("" : "+r"(start));
         if (PMUD_LIKELY(found.thread)) {
                 struct pmud_region_handle *region = pmud_site_region_to_begin(found);
 
@@ -389,7 +392,7 @@ PMUD_HELPER struct pmud_site pmud_scope_begin_at(struct pmud_scope *scope, struc
                         const struct pmud_lease_handle *lease = region->lease;
 
                         scope->epoch = lease->epoch;
-                        if (PMUD_LIKELY(pmud_read_all(lease, true, scope->start))) {
+                        if (PMUD_LIKELY(pmud_read_all(lease, true, start))) {
                                 pmud_region_work_of(region)->open_scope = PMUD_AS(uintptr_t, scope);
                                 return found;
                         }
