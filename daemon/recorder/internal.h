@@ -32,6 +32,7 @@ enum {
         FD_ON_SWITCH,
         FD_ON_WAKING,
         FD_ON_INTERRUPT,
+        FD_ON_HOTPLUG,
         FD_ON_FAULT_EVENT,
         /* From here on, in place of each that is not loaded, there is a copy of FD_ON_FAULT_EVENT. */
         FD_ON_FAULT,
@@ -154,6 +155,8 @@ uint64_t program_checksum(void);
 int program_load(int fds[N_PROGRAM_FDS], bool is_private, struct pmud_error *error);
 /* Returns the socket that holds the hooks. Closing its last fd stops all tables, and detaches the hooks. */
 int program_attach(const int fds[N_PROGRAM_FDS], struct recorder_state *state, struct pmud_error *error);
+/* Whether the attached hooks no longer see every page fault. They are then detached, and attached anew. */
+bool program_misses_faults(const struct recorder_state *state);
 
 /* job.c */
 

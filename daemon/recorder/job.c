@@ -87,7 +87,8 @@ static void plan_tables(struct recorder *recorder, struct job *job)
 
 static void plan(struct recorder *recorder, struct job *job)
 {
-        bool serves = !recorder_why_not(recorder);
+        bool serves = !recorder_why_not(recorder) &&
+                      !(recorder->socket >= 0 && program_misses_faults(recorder->state));
         struct recorded *process;
 
         *job = (struct job){ .socket = -1 };

@@ -168,7 +168,7 @@ static int get_table(struct recorder *recorder, const struct caller *caller, gid
         if (r < 0)
                 return r;
         recorder_note_need(recorder);
-        if (recorder->socket < 0)
+        if (recorder->socket < 0 || program_misses_faults(recorder->state))
                 return -EAGAIN;
 
         bool is_new = !(*process = process_find_live(recorder, caller->pid));

@@ -543,3 +543,13 @@ SEC("tp_btf/flock_lock_inode") int on_flock(void **arguments)
                 bpf_loop(PROCESS_SLOTS * RECORDER_TABLES, stop_table, NULL, 0);
         return 0;
 }
+
+/* A CPU that goes offline loses its events for faults, and one that comes online has none. */
+SEC("raw_tp") int on_hotplug(void *context)
+{
+        if (!state.has_lost_events) {
+                state.has_lost_events = true;
+                bpf_loop(PROCESS_SLOTS * RECORDER_TABLES, stop_table, NULL, 0);
+        }
+        return 0;
+}

@@ -11,6 +11,7 @@
 #include <sys/syscall.h>
 
 #include "base/array.h"
+#include "base/file.h"
 #include "daemon/kernel/log.h"
 #include "daemon/recorder/internal.h"
 
@@ -31,6 +32,7 @@ static const char *const names[N_PROGRAM_FDS] = {
         [FD_ON_SWITCH] = "on_switch",
         [FD_ON_WAKING] = "on_waking",
         [FD_ON_INTERRUPT] = "on_interrupt",
+        [FD_ON_HOTPLUG] = "on_hotplug",
         [FD_ON_FAULT_EVENT] = "on_fault_event",
         [FD_ON_FAULT] = "on_fault",
         [FD_ON_GET_PAGES] = "on_get_pages",
@@ -194,14 +196,34 @@ static int attach_to_event(struct hooks *hooks, int program, int cpu, uint64_t c
         return hooks_add(hooks, fd) ?: ioctl(fd, PERF_EVENT_IOC_SET_BPF, program) < 0 ? -errno : 0;
 }
 
-/* Software events cost each fault more, but need no hooks in the kernel's functions. */
-static int attach_to_faults(struct hooks *hooks, const int fds[N_PROGRAM_FDS])
+/* While it is, the kernel accepts hooks in its functions, and never runs them. */
+static bool ftrace_is_off(void)
 {
-        int r = 0;
+        char text[16];
 
-        if (attach_range(hooks, fds, FD_ON_GET_PAGES, FD_ON_FAULT_START) == 0 ||
-            attach_range(hooks, fds, FD_ON_FAULT, FD_ON_FAULT) == 0)
+        return pmud_file_read(AT_FDCWD, "/proc/sys/kernel/ftrace_enabled", text, sizeof(text)) >= 0 &&
+               text[0] == '0';
+}
+
+bool program_misses_faults(const struct recorder_state *state)
+{
+        return state->counts_faults_by_events ? PMUD_LOAD(state->has_lost_events) : ftrace_is_off();
+}
+
+/* Software events cost each fault more, but need no hooks in the kernel's functions. */
+static int attach_to_faults(struct hooks *hooks, const int fds[N_PROGRAM_FDS], struct recorder_state *state)
+{
+        state->has_lost_events = false;
+        state->counts_faults_by_events =
+                ftrace_is_off() || (attach_range(hooks, fds, FD_ON_GET_PAGES, FD_ON_FAULT_START) < 0 &&
+                                    attach_range(hooks, fds, FD_ON_FAULT, FD_ON_FAULT) < 0);
+        if (!state->counts_faults_by_events)
                 return 0;
+
+        /* This comes first, so that no CPU can change unseen. A kernel for one CPU lacks the tracepoint. */
+        int r = hooks_add(hooks, bpf_raw_tracepoint_open("cpuhp_enter", fds[FD_ON_HOTPLUG]));
+        if (r == -ENOENT)
+                r = 0;
 
         int n_cpus = libbpf_num_possible_cpus();
         for (int cpu = 0; r == 0 && cpu < n_cpus; cpu++)
@@ -269,7 +291,7 @@ int program_attach(const int fds[N_PROGRAM_FDS], struct recorder_state *state, s
         CLEANUP(hooks_clear) struct hooks hooks = { 0 };
         int r = attach_range(&hooks, fds, FD_ON_FLOCK, FD_ON_WAKING);
 
-        r = r ?: attach_to_interrupts(&hooks, fds[FD_ON_INTERRUPT]) ?: attach_to_faults(&hooks, fds);
+        r = r ?: attach_to_interrupts(&hooks, fds[FD_ON_INTERRUPT]) ?: attach_to_faults(&hooks, fds, state);
 
         CLEANUP(closep) int socket = r ?: put_in_socket(&hooks);
         r = socket < 0 ? socket : show_socket_to_program(socket, state);

@@ -39,6 +39,9 @@ struct recorder_state {
 
         /* The socket that holds the hooks: its inode's number, and then its address as the program saw it. */
         __u64 socket_number, socket_address;
+
+        __u8 counts_faults_by_events; /* on each CPU, and not by hooks in the kernel's functions */
+        __u8 has_lost_events;         /* a CPU has come or gone since those were opened */
 };
 
 /* A process is in one of PROCESS_PROBES slots. Neighbouring ids are spread out, since they come in runs. */

@@ -1,6 +1,7 @@
 /*
- * The recorder's counts beside the kernel's own, under a default scope. These cases need no PMU and change no
- * setting, so they also run natively. Those named guest_* need a board on which nothing else uses BPF.
+ * The recorder's counts beside the kernel's own, under a default scope. Most cases need no PMU and change no
+ * setting, so they also run natively. Those named guest_* need a board on which nothing else uses BPF, and
+ * the one named last_* leaves that board's ftrace off.
  */
 #include <linux/bpf.h>
 #include <linux/filter.h>
@@ -20,6 +21,7 @@
 #include "base/cpus.h"
 #include "proto/recorder.h"
 #include "tests/boards/served.h"
+#include "tests/harness/root.h"
 
 #define ROUNDS 1000
 #define ROUNDS_IN_CHILD 10
@@ -394,12 +396,49 @@ static void guest_is_attached_only_while_a_process_needs_it(void)
         }
 }
 
+/* Runs spans with a fault each until some have every event, and checks that none of those has missed its
+ * fault. */
+static void check_each_fault_counts(const char *name)
+{
+        uint64_t end = clock_ns(CLOCK_MONOTONIC) + PATIENCE_MS * NS_PER_MS;
+        char *page = mmap(NULL, getpagesize(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+        check(page != MAP_FAILED);
+        do {
+                check(clock_ns(CLOCK_MONOTONIC) < end);
+                for (int i = 0; i < 20; i++, sleep_ms(10)) {
+                        PMUD_SCOPE(name);
+
+                        check_call(madvise(page, getpagesize(), MADV_DONTNEED));
+                        *(volatile char *)page = 1;
+                }
+        } while (!strstr(own_rows(name, ".count"), events[FAULTS]));
+        check_range(figure_of(own_rows(name, ".min"), FAULTS), 1, INT64_MAX);
+        check(!has_mapping(PERF_MAPPING));
+}
+
+/* Without ftrace, software events count the faults. The kernel ends those of a CPU that goes offline. */
+static void last_no_fault_is_missed_without_ftrace_or_after_hotplug(void)
+{
+        await_recorder();
+        output_of("sysctl -qw kernel.ftrace_enabled=0");
+        /* A process that asks for a table makes the daemon look at once. */
+        in_child(use_the_recorder, NULL);
+        check_each_fault_counts("without-ftrace");
+
+        set_cpu_online(1, false);
+        set_cpu_online(1, true);
+        move_to(0, 1);
+        check_each_fault_counts("after-hotplug");
+}
+
 int main(int argc, char **argv)
 {
         static const struct test_case cases[] = {
                 CASE(a_million_spans_agree_with_the_kernel_and_make_no_system_call, 0),
                 CASE(more_waits_than_the_table_keeps_give_right_totals, 0),
                 CASE(guest_faults_count_by_any_way_and_only_if_they_succeed, BY_NAME),
+                CASE(last_no_fault_is_missed_without_ftrace_or_after_hotplug, AS_ROOT | BY_NAME),
                 CASE(guest_is_attached_only_while_a_process_needs_it, AS_ROOT | BY_NAME),
         };
         struct cpus cpus;
