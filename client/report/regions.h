@@ -103,7 +103,8 @@ void region_read_all_slow(const struct region *region, struct slow_reading *ret)
 
 /* Whether the stacks of a file's process are taken. */
 struct file_watch {
-        bool is_on, is_settled; /* once it is settled, nobody asks again on this stream */
+        bool is_on, is_settled; /* while it is settled, nobody asks again on this stream */
+        uint32_t progress;      /* that of the file's invitations, when it was last asked */
         uint64_t retry_ns;
         unsigned n_tries;
         char *why_not; /* the cause and the next step, or NULL */

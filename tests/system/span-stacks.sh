@@ -86,6 +86,30 @@ test_windows_have_stacks_also_after_a_restart() {
         json "$FILTERS all(.[]; adds_up)" -s
 }
 
+# The hooks lie in the queue of a socket.
+is_detached() {
+        ! grep -qs 'scm_fds:.[1-9]' "/proc/$daemon/fdinfo/"*
+}
+
+test_windows_have_stacks_also_after_the_recorder_is_attached_anew() {
+        local program
+        start
+        background long-spans lasting
+        program=$!
+        background pmuctl explain --json -i 300 --pid "$program" > windows
+        soon has_stacks_since 1
+        # A program that ran meanwhile would be refused a table, and go on without one.
+        kill -STOP "$program"
+        printf '[counters]\nrecorder = no\n' > pmud.conf
+        kill -HUP "$daemon"
+        soon is_detached
+        : > pmud.conf
+        kill -HUP "$daemon"
+        soon status_is '.scopes_method == "recorder"'
+        kill -CONT "$program"
+        soon has_stacks_since $(($(wc -l < windows) + 4))
+}
+
 test_without_the_recorder_it_says_why_there_are_none() {
         need_level 2
         printf '[counters]\nrecorder = no\n' > pmud.conf

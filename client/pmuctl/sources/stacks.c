@@ -6,6 +6,7 @@
 
 #define REOPEN_NS (10 * NS_PER_S) /* after a refusal, since each goes into the daemon's log */
 #define RECONNECT_NS NS_PER_S
+#define RECHECK_NS NS_PER_S
 /* A process gets its table soon after its file is known. The pause between tries doubles, up to 4 s. */
 #define FIRST_RETRY_NS NS_PER_MS
 #define MAX_TRIES 13
@@ -22,6 +23,11 @@ static void settle(struct mapped_file *file, const char *why_not)
 static bool has_scopes(const struct mapped_file *file)
 {
         return !file->is_of_lease && !file->is_sum && !file->ended && file->reader.header;
+}
+
+static uint32_t progress_of(const struct mapped_file *file)
+{
+        return PMUD_LOAD(file->reader.header->invitations.progress);
 }
 
 static bool needs_stream(const struct stack_watch *watch, const struct region_set *set)
@@ -60,6 +66,8 @@ static void watch_file(struct stack_watch *watch, struct mapped_file *file, uint
                 settle(file, watch->error.message);
         if (state->is_settled || now_ns < state->retry_ns)
                 return;
+
+        state->progress = progress_of(file);
 
         int r = stack_stream_watch(watch->stream, file->id, file->target.pid, &error);
         if (r == -EAGAIN && state->n_tries < MAX_TRIES) {
@@ -100,10 +108,16 @@ static int take_records(struct stack_watch *watch, struct region_set *set)
 
 static void watch_files(struct stack_watch *watch, struct region_set *set, uint64_t now_ns)
 {
-        watch->files_ns = UINT64_MAX;
+        watch->files_ns = now_ns + RECHECK_NS;
         for (size_t i = 0; i < set->n_files; i++) {
                 struct file_watch *state = &set->files[i]->watch;
 
+                /* A watch ends when the recorder stops. A new table then comes by an invitation. */
+                if (watch->stream && state->is_on && has_scopes(set->files[i]) &&
+                    state->progress != progress_of(set->files[i])) {
+                        state->is_settled = false;
+                        state->n_tries = 0;
+                }
                 if (!state->is_settled)
                         watch_file(watch, set->files[i], now_ns);
                 if (!state->is_settled)
