@@ -48,11 +48,12 @@ build_every_way() {
         done
 }
 
-# run_every_way [PREFIX...]: the daemon, which is new, must have granted each of them something.
+# run_every_way [PREFIX...]: the daemon, which is new, must have granted each of them a lease. Only
+# named events take one on every machine.
 run_every_way() {
         local compiler
         for compiler in gcc clang g++ clang++; do
-                expect 0 "$@" env PMUD_TIMEOUT_MS=60000 "./by-$compiler"
+                expect 0 "$@" env PMUD_EVENTS=ticks,task-clock PMUD_TIMEOUT_MS=60000 "./by-$compiler"
         done
         expect 0 "$@" pmuctl status --json
         json '.grants >= 4'
