@@ -20,8 +20,10 @@
 /* A span of 2 ms gets a sample, if it is long after its first half millisecond. */
 #define STACK_SAMPLE_NS 1500000
 #define STACK_RING_SIZE (8 << 20)
-/* An urgent record wakes the viewer unless one did so this recently. Any does when it fills a quarter of the
- * ring. */
+/*
+ * An urgent record wakes the viewer, unless one did so this recently. Any record does when it fills a quarter
+ * of the ring.
+ */
 #define STACK_WAKE_NS 10000000
 
 enum stack_record_kind {

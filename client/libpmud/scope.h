@@ -32,6 +32,9 @@
 
 #include "client/libpmud/region.h"
 
+/* For the usual begin and end, which make no call. */
+#define QUICK static inline __attribute__((always_inline))
+
 /* There are more numbers than names, since two threads that add one name together take one each. */
 #define N_NUMBERS (PMUD_MAX_SCOPES + 256)
 #define CALIBRATION_NUMBER 1 /* of the empty scope that measures a new region's overhead */

@@ -15,8 +15,6 @@
 #include "base/arch/arch.h"
 #include "client/libpmud/scope.h"
 
-#define QUICK static inline __attribute__((always_inline))
-
 /* The lease of an entry lies in a struct held_lease, behind its handle, which saves loading a pointer. */
 QUICK struct lease *entry_lease_of(const struct region *region)
 {
@@ -163,8 +161,7 @@ QUICK enum progress end_by_entry(struct region *region, unsigned n_added, const 
         if (n_added > 0 && !read_added(region, region->work.now))
                 return END_EVENTFUL;
 
-        /* This is loaded after the ticks, whose read would wait for it if the span has pushed it out of the
-         * cache. */
+        /* This load comes after the read of the ticks, which would wait for its cache miss. */
         const struct recorder_entry *entry =
                 (const struct recorder_entry *)entry_lease_of(region)->entry.shared;
         uint64_t *no_switches = region->zero_buckets[0], *no_faults = region->zero_buckets[1];

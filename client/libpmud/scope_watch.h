@@ -1,13 +1,11 @@
-/* What each span does while a viewer takes stacks. It is inline for the usual begin and end; see
- * scope_watch.c. */
+/* The part of scope_watch.c that every watched span runs, inline for the usual begin and end. */
 #pragma once
 
 #include <sys/param.h>
 
-#include "client/libpmud/scope_quick.h"
+#include "client/libpmud/scope.h"
 
-/* A span is long at twice the typical length, or at the limit for slow spans if that is less, but not before:
- */
+/* A span is long at twice the typical length or at the limit for slow spans, but not before this. */
 #define LONG_NS 100000
 /* The recorder looks at a watched thread far more often than this. */
 #define UNWATCHED_AFTER_NS 1000000000

@@ -196,7 +196,7 @@ static int attach_to_event(struct hooks *hooks, int program, int cpu, uint64_t c
         return hooks_add(hooks, fd) ?: ioctl(fd, PERF_EVENT_IOC_SET_BPF, program) < 0 ? -errno : 0;
 }
 
-/* While it is, the kernel accepts hooks in its functions, and never runs them. */
+/* With ftrace off, the kernel accepts hooks in its functions, and never runs them. */
 static bool ftrace_is_off(void)
 {
         char text[16];

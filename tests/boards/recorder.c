@@ -396,8 +396,7 @@ static void guest_is_attached_only_while_a_process_needs_it(void)
         }
 }
 
-/* Runs spans with a fault each until some have every event, and checks that none of those has missed its
- * fault. */
+/* Runs spans with a fault each until some count faults, and checks that none of those counts 0. */
 static void check_each_fault_counts(const char *name)
 {
         uint64_t end = clock_ns(CLOCK_MONOTONIC) + PATIENCE_MS * NS_PER_MS;
@@ -420,6 +419,7 @@ static void check_each_fault_counts(const char *name)
 /* Without ftrace, software events count the faults. The kernel ends those of a CPU that goes offline. */
 static void last_no_fault_is_missed_without_ftrace_or_after_hotplug(void)
 {
+        check(getenv("LAB_BOARD"));
         await_recorder();
         output_of("sysctl -qw kernel.ftrace_enabled=0");
         /* A process that asks for a table makes the daemon look at once. */

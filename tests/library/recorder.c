@@ -80,7 +80,6 @@ static void a_new_thread_counts_from_its_first_span_with_no_lease(void)
                    "[\"ticks\",\"task-clock\",\"context-switches\",\"page-faults\"]");
 }
 
-/* Spans with no fault take a short cut to their bucket, which moves when a span first has many. */
 static void a_command_holds_no_lease_that_adds_nothing(void)
 {
         start_with_recorder();
@@ -89,6 +88,7 @@ static void a_command_holds_no_lease_that_adds_nothing(void)
         check(own_lease()->hardware || own_lease()->ref.id == 0);
 }
 
+/* Spans with no fault take a short cut to their bucket, which moves when a span first has many. */
 static void spans_with_no_fault_stay_counted_after_one_with_many(void)
 {
         start_with_recorder();
