@@ -114,6 +114,8 @@ static void forbid_the_librarys_calls(void)
         };
 
         install_filter(filter, ARRAY_SIZE(filter));
+        /* The thread may have been invited just before, and an invitation lasts up to 100 ms. */
+        sleep_ms(200);
 }
 
 /* A sleep, a fault and a fault in a system call; and now and then a migration or a fork. */
