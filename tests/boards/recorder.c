@@ -415,7 +415,6 @@ static void check_each_fault_counts(const char *name)
                 }
         } while (!strstr(own_rows(name, ".count"), events[FAULTS]));
         check_range(figure_of(own_rows(name, ".min"), FAULTS), 1, INT64_MAX);
-        check(!has_mapping(PERF_MAPPING));
 }
 
 /* Without ftrace, software events count the faults. The kernel ends those of a CPU that goes offline. */

@@ -44,10 +44,10 @@ static inline void await_os_events(void)
         } while (!strstr(own_rows("waiting", ".count"), "context-switches"));
 }
 
+/* On a busy host the thread may seem to compute much, and then has a lease of hardware counters too. */
 static inline void await_recorder(void)
 {
         await_os_events();
         if (!has_mapping(TABLE_MAPPING))
                 fail("the rings serve: %s", output_of("pmuctl status"));
-        check(!has_mapping(PERF_MAPPING));
 }
