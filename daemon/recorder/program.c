@@ -199,10 +199,9 @@ static int attach_to_event(struct hooks *hooks, int program, int cpu, uint64_t c
 /* With ftrace off, the kernel accepts hooks in its functions, and never runs them. */
 static bool ftrace_is_off(void)
 {
-        char text[16];
+        long is_on;
 
-        return pmud_file_read(AT_FDCWD, "/proc/sys/kernel/ftrace_enabled", text, sizeof(text)) >= 0 &&
-               text[0] == '0';
+        return pmud_file_read_long(AT_FDCWD, "/proc/sys/kernel/ftrace_enabled", &is_on) >= 0 && !is_on;
 }
 
 bool program_misses_faults(const struct recorder_state *state)

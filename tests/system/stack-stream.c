@@ -149,10 +149,16 @@ static void guest_the_service_has_the_rights_for_stacks(void)
         check_captures_come(watch_target());
 }
 
+static void write_note_of(enum span_note_kind kind, uint64_t blocked)
+{
+        entry->watch.notes[entry->watch.n_notes % RECORDER_NOTES] =
+                (struct span_note){ entry->watch.n_notes + 1, .kind = kind, .blocked = blocked };
+        entry->watch.n_notes++;
+}
+
 static void write_note(void)
 {
-        entry->watch.notes[entry->watch.n_notes % RECORDER_NOTES].span = entry->watch.n_notes + 1;
-        entry->watch.n_notes++;
+        write_note_of(SPAN_NOTE_PIECE, 0);
 }
 
 static void write_many_notes(void)
@@ -196,11 +202,9 @@ static void each_note_comes_or_is_counted(void)
         }
 }
 
-/* The second note mostly wakes nobody, since it follows the first too soon. */
-static void a_look_at_an_empty_ring_does_not_cancel_the_next(void)
+/* No span of this target becomes long, so the stream has only the notes that a case has it write. */
+static struct stack_stream *watch_without_captures(void)
 {
-        struct seen seen = { 0 };
-
         start_recorder();
         start_target(NULL);
         target->long_from_ns = 0;
@@ -208,6 +212,15 @@ static void a_look_at_an_empty_ring_does_not_cancel_the_next(void)
 
         struct stack_stream *stream = watch_target();
         await_rounds(2);
+        return stream;
+}
+
+/* The second note mostly wakes nobody, since it follows the first too soon. */
+static void a_look_at_an_empty_ring_does_not_cancel_the_next(void)
+{
+        struct stack_stream *stream = watch_without_captures();
+        struct seen seen = { 0 };
+
         for (unsigned n_notes = 1; n_notes <= ENOUGH; n_notes++) {
                 target->action = write_note;
                 take_until(&seen, stream, seen.notes == n_notes);
@@ -216,21 +229,14 @@ static void a_look_at_an_empty_ring_does_not_cancel_the_next(void)
         }
 }
 
-static void write_slow_note(uint64_t blocked)
-{
-        entry->watch.notes[entry->watch.n_notes % RECORDER_NOTES] =
-                (struct span_note){ entry->watch.n_notes + 1, .kind = SPAN_NOTE_SLOW, .blocked = blocked };
-        entry->watch.n_notes++;
-}
-
 static void note_running(void)
 {
-        write_slow_note(0);
+        write_note_of(SPAN_NOTE_SLOW, 0);
 }
 
 static void note_blocking(void)
 {
-        write_slow_note(1);
+        write_note_of(SPAN_NOTE_SLOW, 1);
 }
 
 /* poll(2) would find an unread record by itself. An epoll has an event only after a wake-up. */
@@ -239,15 +245,9 @@ static void only_an_urgent_record_wakes_the_viewer(void)
         struct epoll_event event = { EPOLLIN };
         uint64_t wake_ns = UINT64_MAX;
         int epoll = epoll_create1(EPOLL_CLOEXEC);
+        struct stack_stream *stream = watch_without_captures();
         struct seen seen = { 0 };
 
-        start_recorder();
-        start_target(NULL);
-        target->long_from_ns = 0;
-        await_rounds(2);
-
-        struct stack_stream *stream = watch_target();
-        await_rounds(2);
         check_call(epoll_ctl(epoll, EPOLL_CTL_ADD, stack_stream_wait_on(stream, &wake_ns), &event));
         have_target(note_running);
         await_rounds(ENOUGH);
